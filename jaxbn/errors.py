@@ -1,0 +1,48 @@
+"""The errors and notices that users see."""
+
+import difflib
+import os
+import sys
+import warnings
+from collections.abc import Iterable
+
+
+class JaxbnError(ValueError):
+    """A mistake in the input. The message names the cause and, where there is one, the remedy."""
+
+
+class TooLargeError(JaxbnError):
+    """The work is past a documented limit, and was refused before it began."""
+
+
+class Notice(UserWarning):
+    """Something was done to the data that the user should know of."""
+
+
+def notify(message: str) -> None:
+    """Issue a `Notice`, attributed to the first caller outside the package."""
+    package = os.path.dirname(__file__) + os.sep
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, Notice, stacklevel=level)
+
+
+def listing(values: Iterable[object], most: int = 8) -> str:
+    """Values quoted for a message, cut short after `most`."""
+    items = list(values)
+    text = ", ".join(repr(item) for item in items[:most])
+    return text if len(items) <= most else f"{text} and {len(items) - most:,} more"
+
+
+def plural(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'' if n == 1 else 's'}"
+
+
+def not_found(kind: str, name: object, known: Iterable[object]) -> JaxbnError:
+    """The error for a name that is not among `known`, with the nearest match."""
+    known = list(known)
+    folded = {str(item).casefold(): item for item in known}
+    near = difflib.get_close_matches(str(name).casefold(), folded, n=1)
+    hint = f"did you mean {folded[near[0]]!r}?" if near else f"choose from {listing(known)}."
+    return JaxbnError(f"Unknown {kind} {name!r}; {hint}")

@@ -1,0 +1,1 @@
+"""Exact class probabilities and sampling."""

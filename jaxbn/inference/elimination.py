@@ -1,0 +1,74 @@
+"""Summing out missing values in log space, for many rows at once.
+
+Which values a row lacks is data, not program: every variable of the plan is summed over, and an observed
+one has all its other states masked out.
+"""
+
+import functools
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxbn.inference.circuit import ZERO, Circuit
+from jaxbn.numerics import safe
+from jaxbn.numerics.chunks import chunk_size, split
+
+
+def eliminate(circuit: Circuit, logs: Array, columns: Array) -> Array:
+    """The circuit's share of each class's log score, `[rows, classes, draws]`, up to a constant in each row.
+
+    `logs` is `[cells, draws]` and `columns` is `[variables, rows]`.
+    """
+    rows, draws = columns.shape[1], logs.shape[1]
+    together = chunk_size(draws, circuit.slots * rows // 128)  # fewer than all only for a huge circuit
+    if together == draws:
+        return _run(circuit, logs, columns)
+    scores = lax.map(lambda part: _run(circuit, part.T, columns), split(logs.T, together))
+    return jnp.moveaxis(scores, 0, 2).reshape(rows, len(circuit.result), -1)[..., :draws]
+
+
+def _take(values: Array, where: Array | np.ndarray) -> Array:
+    return values.at[where].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def _load(circuit: Circuit, logs: Array, columns: Array) -> Array:
+    """All slots, `[slots, rows, draws]`, with the first ones filled from the tables."""
+    loads, varying = circuit.loads, len(circuit.loads.table)
+    slots = jnp.zeros((circuit.slots, columns.shape[1], logs.shape[1]), logs.dtype).at[ZERO].set(-jnp.inf)
+
+    def put(slots: Array, part: slice, values: Array) -> Array:
+        seen, state = _take(columns, loads.column[part]), loads.state[part, None]
+        excluded = (seen >= 0) & (state >= 0) & (seen != state)
+        masked = jnp.where(excluded[..., None], -jnp.inf, values)
+        return lax.dynamic_update_slice_in_dim(slots, masked, 2 + part.start, 0)
+
+    if varying:  # the table of a missing leaf sums to 1, so it loads as log 1
+        start = _take(loads.fixed.find(columns, -1), loads.table)
+        values = _take(logs, jnp.maximum(start, 0) + loads.cell[:varying, None])
+        slots = put(slots, slice(0, varying), jnp.where(start[..., None] < 0, 0, values))
+    return put(slots, slice(varying, None), _take(logs, loads.cell[varying:])[:, None])
+
+
+def _run(circuit: Circuit, logs: Array, columns: Array) -> Array:
+    rows, draws = columns.shape[1], logs.shape[1]
+    slots = _load(circuit, logs, columns).reshape(-1, rows * draws)
+
+    def block(slots: Array, step: tuple[Array, Array]) -> tuple[Array, None]:
+        position, operands = step
+        # One gather for each operand: XLA vectorises these, but not slices of a single gather.
+        *sides, shift = [_take(slots, where) for where in operands]
+        terms = [left + right for left, right in zip(sides, sides[len(sides) // 2 :], strict=False)]
+        top = safe.finite(lax.stop_gradient(functools.reduce(jnp.maximum, terms)))
+        total = functools.reduce(jnp.add, [jnp.exp(term - top) for term in terms])
+        values = safe.log(total) + (top - safe.finite(lax.stop_gradient(shift)))
+        # A scatter, since XLA would run the sums on one core if it could fuse them into a slice update.
+        filled = slots.at[position].set(
+            values, mode="promise_in_bounds", unique_indices=True, wrap_negative_indices=False
+        )
+        return filled, None
+
+    positions = jnp.arange(2 + len(circuit.loads.cell), circuit.slots, dtype=jnp.int32)
+    positions = positions.reshape(len(circuit.operands), -1)
+    slots = lax.scan(block, slots, (positions, jnp.asarray(circuit.operands)))[0]
+    return _take(slots, circuit.result).reshape(-1, rows, draws).transpose(1, 0, 2)

@@ -1,0 +1,73 @@
+"""Drawing rows from a network."""
+
+from functools import lru_cache, partial
+from numbers import Integral
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxbn.errors import JaxbnError
+from jaxbn.model.layout import Lookup, Rows, layout
+from jaxbn.model.network import Network, single
+from jaxbn.model.structure import Structure
+from jaxbn.numerics import random
+from jaxbn.numerics.chunks import join
+
+BLOCK = 4096
+"""Rows for each random stream. Fixed, so that a key gives the same rows on every device."""
+
+
+def sample(key: Array, network: Network, n: int) -> Array:
+    """Draw `n` rows of `data`, each variable after its parents. Under `jit`, `n` is static.
+
+    A state of probability zero is never drawn.
+    """
+    if not isinstance(n, Integral) or n < 0:
+        raise JaxbnError(f"The number of rows must be a whole number, 0 or more, not {n!r}.")
+    structure = network.structure
+    widest = max(map(len, structure.states.values()))
+    return _sample(key, single(network), layout(structure).rows, *_steps(structure), int(n), widest)
+
+
+@lru_cache(maxsize=64)
+def _steps(structure: Structure) -> tuple[Lookup, np.ndarray, np.ndarray]:
+    """For each variable in drawing order: where its row starts, its column and its number of states."""
+    order = np.array([structure.index(name) for name in structure.order], np.int32)
+    offsets, columns, strides = (part[order] for part in layout(structure).lookup)
+    widths = np.array([len(structure.states[name]) for name in structure.order], np.int32)
+    return Lookup(offsets, columns, np.where(columns == order[:, None], 0, strides)), order, widths
+
+
+def _cumulative(probs: Array, rows: Rows, widest: int) -> Array:
+    """Running sums along each row, added in order so that a zero adds exactly nothing."""
+    place = jnp.arange(len(probs), dtype=jnp.int32) - rows.starts[rows.of_cell]
+    sums = lax.fori_loop(1, widest, lambda k, s: jnp.where(place == k, jnp.roll(s, 1) + s, s), probs)
+    total = sums[rows.starts + rows.widths - 1][rows.of_cell]
+    return jnp.where(sums == total, 1, sums / total)
+
+
+@partial(jax.jit, static_argnames=("n", "widest"))
+def _sample(
+    key: Array, probs: Array, rows: Rows, lookup: Lookup, order: Array, widths: Array, n: int, widest: int
+) -> Array:
+    cumulative = _cumulative(lax.stop_gradient(probs), rows, widest)
+    size, secret = max(1, min(n, BLOCK)), random.secret_of(key)
+
+    def draw(columns: Array, step: tuple[Lookup, Array, Array, Array]) -> tuple[Array, None]:
+        parents, column, width, uniform = step
+        start = parents.find(columns, 0)
+        state = jnp.zeros(size, jnp.int32)
+        for bit in reversed(range((widest - 1).bit_length())):  # binary search for the first sum above it
+            probe = start + jnp.minimum(state + (1 << bit), width) - 1
+            passed = cumulative.at[probe].get(mode="promise_in_bounds") <= uniform
+            state = jnp.where(passed, state + (1 << bit), state)
+        return lax.dynamic_update_index_in_dim(columns, state, column, 0), None
+
+    def block(number: Array) -> Array:
+        uniforms = random.uniform(secret, number, (len(order), size), probs.dtype)
+        empty = jnp.zeros((len(order), size), jnp.int32)
+        return lax.scan(draw, empty, (lookup, order, widths, uniforms))[0].T
+
+    return join(lax.map(block, jnp.arange(-(-n // size))), n)

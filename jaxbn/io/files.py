@@ -1,0 +1,85 @@
+"""Reading text and writing files whole, gzipped or not."""
+
+import gzip
+import os
+import secrets
+import shutil
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from jaxbn.errors import JaxbnError, TooLargeError
+
+PathLike = str | os.PathLike[str]
+
+MAX_BYTES = 2**30
+
+
+def is_gzip(path: PathLike) -> bool:
+    return Path(path).suffix.lower() == ".gz"
+
+
+def extension(path: PathLike) -> str:
+    """The extension that names the format: ".bif" for "alarm.bif.gz"."""
+    return Path(Path(path).stem if is_gzip(path) else path).suffix.lower()
+
+
+def read_bytes(path: PathLike) -> bytes:
+    """The file's content, unpacked if its name ends in .gz."""
+    try:
+        with gzip.open(path) if is_gzip(path) else open(path, "rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise JaxbnError(f"{path} is not a whole gzip file ({error}); get a fresh copy.") from None
+    if len(content) > MAX_BYTES:
+        raise TooLargeError(f"{path} holds more than the limit of {MAX_BYTES:,} bytes; split it.")
+    if not content or content.isspace():
+        raise JaxbnError(f"{path} is empty.")
+    return content
+
+
+def read_text(path: PathLike) -> str:
+    """The file's text, from UTF-8, UTF-16 or Windows-1252."""
+    from charset_normalizer import from_bytes
+
+    best = from_bytes(read_bytes(path), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
+    if best is None:
+        raise JaxbnError(f"{path} is not text in a known encoding; save it as UTF-8.")
+    return str(best)
+
+
+def check_writable(path: PathLike) -> None:
+    """Refuse a path that cannot be written, so that callers can do so before the work."""
+    folder = Path(path).resolve().parent
+    if Path(path).is_dir():
+        raise JaxbnError(f"Cannot write {path}: it is a folder; give a file's name.")
+    if not folder.is_dir():
+        raise JaxbnError(f"Cannot write {path}: its folder does not exist.")
+    if not os.access(path if Path(path).exists() else folder, os.W_OK):
+        raise JaxbnError(f"Cannot write {path}: permission denied.")
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[IO[Any]]:
+    """A text file that takes the place of `path` only once it is whole."""
+    check_writable(path)
+    if Path(path).exists() and not Path(path).is_file():  # a pipe or a device, which must stay one
+        with open(path, "w", encoding="utf-8", newline="") as stream:
+            yield stream
+        return
+    final = Path(path).resolve()
+    draft = final.with_name(f".jaxbn-{secrets.token_hex(8)}.tmp")
+    try:
+        draft.touch(exist_ok=False)
+        if final.exists():
+            shutil.copymode(final, draft)
+        opener: Any = gzip.open if is_gzip(path) else open
+        with opener(draft, "wt", encoding="utf-8", newline="") as file:
+            yield file
+        with open(draft, "rb+") as written:
+            os.fsync(written.fileno())
+        os.replace(draft, final)
+    finally:
+        draft.unlink(missing_ok=True)

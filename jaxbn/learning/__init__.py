@@ -1,0 +1,1 @@
+"""From a table to counts, estimates, bins and graphs."""

@@ -1,0 +1,123 @@
+"""How each column of a user's table becomes a discrete variable."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxbn.errors import JaxbnError, TooLargeError, notify, plural
+from jaxbn.learning import binning
+from jaxbn.learning.identifiers import numbers_are_identifier, text_is_identifier
+from jaxbn.model.encoding import Unknown, encode_states
+from jaxbn.model.values import distinct, read_numbers, storable
+
+MAX_STATES = 1000
+FEW_VALUES = 10
+"""By default, whole numbers with at most this many different values keep a state each."""
+
+
+@dataclass(frozen=True)
+class Column:
+    """Categories, or with `cuts` the bins of numbers, of which training saw the range `seen`."""
+
+    name: str
+    states: tuple[Any, ...]
+    cuts: tuple[float, ...] | None = None
+    seen: tuple[float, float] | None = None
+
+    def __post_init__(self) -> None:
+        if len(self.states) > MAX_STATES:
+            raise TooLargeError(
+                f"Column {self.name!r} has {len(self.states):,} different values and the limit is "
+                f"{MAX_STATES:,}; group them or leave the column out."
+            )
+        if self.cuts is not None and len(self.cuts) + 1 != len(self.states):
+            raise JaxbnError(
+                f"Column {self.name!r} has {plural(len(self.states), 'state')}, so it needs "
+                f"{plural(len(self.states) - 1, 'cut point')}, not {len(self.cuts)}."
+            )
+
+    def encode(self, values: pd.Series, unknown: Unknown) -> np.ndarray:
+        if self.cuts is None:
+            return encode_states(self.name, values, self.states, unknown)
+        numbers = _only_numbers(self.name, values)
+        if self.seen is not None and (reach := self.seen[1] - self.seen[0]):
+            low, high = self.seen
+            far = numbers[(numbers < low - reach) | (numbers > high + reach)]
+            if len(far):
+                notify(
+                    f"Column {self.name!r} has {plural(len(far), 'value')} far outside the training range of "
+                    f"{low:g} to {high:g}, such as {far[0]:g}, scored in the end bin."
+                )
+        return np.where(np.isnan(numbers), -1, np.searchsorted(self.cuts, numbers))
+
+
+def _not_a_number(name: str, values: pd.Series, text: np.ndarray, remedy: str) -> JaxbnError:
+    row = int(text.argmax())
+    return JaxbnError(
+        f"Column {name!r} holds numbers, but its row {row + 1} has {values.iloc[row]!r}; correct or empty "
+        f"that cell{remedy}."
+    )
+
+
+def _only_numbers(name: str, values: pd.Series) -> np.ndarray:
+    numbers, text = read_numbers(values)
+    if text.any():
+        raise _not_a_number(name, values, text, "")
+    return numbers
+
+
+def _range(numbers: np.ndarray) -> tuple[float, float] | None:
+    finite = numbers[np.isfinite(numbers)]
+    return (float(finite.min()), float(finite.max())) if len(finite) else None
+
+
+def categories(name: str, values: pd.Series) -> Column:
+    """A state for each declared category, or else for each value that occurs."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        found = distinct(pd.Series(values.cat.categories))[1]
+        return Column(name, tuple(dict.fromkeys(map(storable, found))))
+    states = set(map(storable, distinct(values)[1]))
+    return Column(name, tuple(sorted(states, key=lambda state: (isinstance(state, str), state))))
+
+
+def with_cuts(name: str, values: pd.Series, cuts: Any, states: Sequence[Any] | None = None) -> Column:
+    """Bins at the user's cut points, named by `states` if given."""
+    points = np.atleast_1d(pd.to_numeric(np.array(cuts, object).ravel(), errors="coerce")).astype(float)
+    if not len(points) or not np.isfinite(points).all() or (np.diff(points) <= 0).any():
+        raise JaxbnError(f"The cut points of {name!r} must be finite numbers in rising order, not {cuts!r}.")
+    ends = tuple(points.tolist())
+    return Column(name, tuple(states or binning.labels(ends)), ends, _range(_only_numbers(name, values)))
+
+
+def infer(name: str, values: pd.Series, bins: int | None, may_be_identifier: bool) -> Column | None:
+    """Categories or bins, by what the column holds; None for an identifier."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return categories(name, values)
+    numbers, text = read_numbers(values)
+    known = numbers[~np.isnan(numbers)]
+    levels, counts = np.unique(known[np.isfinite(known)], return_counts=True)
+    if text.any() or not len(levels):
+        codes, found = distinct(values)
+        if _mostly_numbers(counts, codes[text]) and not (may_be_identifier and numbers_are_identifier(name, known)):
+            raise _not_a_number(name, values, text, ", or call the column categorical")
+        if may_be_identifier and text_is_identifier(name, len(found), int((codes >= 0).sum())):
+            return None
+        return categories(name, values)
+    if may_be_identifier and numbers_are_identifier(name, known):
+        return None
+    whole = (levels == np.round(levels)).all()
+    if bins is None:
+        bins = len(levels) if whole and len(levels) <= FEW_VALUES else binning.default_bins(len(known))
+    cuts = tuple(binning.equal_frequency(levels, counts, bins))
+    states = tuple(map(int, levels)) if whole and len(levels) <= bins else binning.labels(cuts)
+    return Column(name, states, cuts, _range(known))
+
+
+def _mostly_numbers(counts: np.ndarray, words: np.ndarray) -> bool:
+    """Whether the words are strays among numbers, and not categories such as "2", "3", "4", "5more"."""
+    if len(counts) > FEW_VALUES:
+        return len(words) <= counts.sum() / 4 or len(np.unique(words)) <= len(counts) / 10
+    return len(counts) > 2 and len(words) == 1

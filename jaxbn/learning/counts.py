@@ -1,0 +1,114 @@
+"""Counting rows into tables, and estimating probabilities from the counts."""
+
+from dataclasses import dataclass, field
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxbn.errors import JaxbnError
+from jaxbn.model.encoding import checked
+from jaxbn.model.layout import Lookup, Rows, layout, table_of
+from jaxbn.model.network import Network
+from jaxbn.model.structure import Structure
+from jaxbn.numerics import safe
+from jaxbn.numerics.chunks import chunk_size, split
+
+DEFAULT_PRIOR = 0.5
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Counts:
+    """The rows seen in each cell, `cells[..., cells]`, laid out like a network's tables. They add up."""
+
+    structure: Structure = field(metadata={"static": True})
+    cells: Array
+
+    def table(self, name: str) -> Array:
+        """The variable's counts: any batch axes, the parents' axes in order, then its own."""
+        return table_of(self.structure, self.cells, name)
+
+    def __add__(self, other: "Counts") -> "Counts":
+        if not isinstance(other, Counts):
+            return NotImplemented
+        if other.structure != self.structure:
+            raise JaxbnError("Counts can be added only if they have the same structure.")
+        return Counts(self.structure, self.cells + other.cells)
+
+    def __radd__(self, other: int) -> "Counts":
+        return self if other == 0 else NotImplemented  # so that sum() works
+
+
+def count(structure: Structure, data: ArrayLike, weights: ArrayLike | None = None) -> Counts:
+    """Count `data` into the structure's tables: in integers, or as sums of `weights[rows]`.
+
+    An incomplete row counts in every table whose variables it has.
+
+    >>> structure = Structure({"rain": ["no", "yes"], "wet": ["no", "yes"]}, {"wet": ["rain"]})
+    >>> count(structure, np.array([[0, 0], [1, 1], [1, -1]])).table("rain").tolist()
+    [1, 2]
+    """
+    rows = checked(structure, data)
+    if weights is not None:
+        host = safe.concrete(weights)
+        weights = jnp.asarray(weights)
+        if weights.shape != (len(rows),):
+            raise JaxbnError(f"Expected one weight for each of {len(rows)} rows, not shape {weights.shape}.")
+        if host is not None and not (np.isfinite(host) & (host >= 0)).all():
+            raise JaxbnError("Weights must be finite and not negative.")
+        weights = weights.astype(jnp.result_type(float))
+    return Counts(structure, _count(layout(structure).lookup, rows, weights, structure.cells))
+
+
+def add_rows(totals: Array, lookup: Lookup, chunk: Array, weights: Array) -> Array:
+    """Add `weights[rows, ...]` to the cells of `totals[cells, ...]` that each row of `chunk` falls in."""
+    found = lookup.find(chunk.T, len(totals))
+    return lax.scan(lambda sums, cells: (sums.at[cells].add(weights, mode="drop"), None), totals, found)[0]
+
+
+@partial(jax.jit, static_argnames="cells")
+def _count(lookup: Lookup, data: Array, weights: Array | None, cells: int) -> Array:
+    weights = jnp.ones(len(data), jnp.int32) if weights is None else weights
+    size = chunk_size(len(data), data.shape[1])
+    zeros = jnp.zeros(cells, weights.dtype)
+
+    def step(totals: Array, chunk: tuple[Array, Array]) -> tuple[Array, None]:
+        # Summing each chunk from zero keeps float32 weights accurate far past 2**24 rows.
+        return totals + add_rows(zeros, lookup, *chunk), None
+
+    return lax.scan(step, zeros, (split(data, size), split(weights, size)))[0]
+
+
+def estimate(counts: Counts, prior: ArrayLike = DEFAULT_PRIOR) -> Network:
+    """Tables from counts, with `prior` added to every cell: a number, or an array `[cells]`.
+
+    `prior=0` is maximum likelihood. As in Egmont-Petersen et al. (2005), a row with no counts is then all
+    zeros, and a case that needs it is impossible.
+
+    >>> counts = count(Structure({"toss": ["heads", "tails"]}, {}), np.array([[0], [0], [0]]))
+    >>> estimate(counts).table("toss").tolist(), estimate(counts, prior=0).table("toss").tolist()
+    ([0.875, 0.125], [1.0, 0.0])
+    """
+    check_prior(prior)
+    if np.shape(prior) not in ((), (counts.structure.cells,)):
+        raise JaxbnError(
+            f"The prior must be a number or have shape ({counts.structure.cells},), not {np.shape(prior)}."
+        )
+    return Network(counts.structure, _estimate(layout(counts.structure).rows, counts.cells, prior))
+
+
+def check_prior(prior: ArrayLike) -> None:
+    host = safe.concrete(prior)
+    if host is not None and (host.dtype.kind not in "iuf" or not (np.isfinite(host) & (host >= 0)).all()):
+        raise JaxbnError(f"The prior must be a finite number, 0 or more, not {prior!r}.")
+
+
+@jax.jit
+def _estimate(rows: Rows, cells: Array, prior: Array) -> Array:
+    dtype = cells.dtype if jnp.issubdtype(cells.dtype, jnp.floating) else jnp.result_type(float)
+    smoothed = (cells.astype(dtype) + jnp.broadcast_to(prior, cells.shape).astype(dtype)).T
+    return safe.divide(smoothed, rows.total(smoothed)).T

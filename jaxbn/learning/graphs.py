@@ -1,0 +1,100 @@
+"""Graphs for classifiers: naive Bayes, TAN, and a list of edges."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxbn.errors import JaxbnError, TooLargeError
+from jaxbn.model.encoding import checked
+from jaxbn.model.structure import MAX_CELLS, Structure
+from jaxbn.numerics import safe
+
+States = Mapping[str, Sequence[Any]]
+
+MAX_TAN_TABLE = 2**16
+"""TAN never joins two features whose table would have more cells than this."""
+
+
+def naive_bayes(states: States, target: str) -> Structure:
+    """The target as the only parent of every other variable."""
+    Structure(states, {}).index(target)
+    return Structure(states, {name: [target] for name in states if name != target})
+
+
+def from_edges(states: States, edges: Iterable[Sequence[str]]) -> Structure:
+    """The graph with exactly these (parent, child) edges."""
+    parents: dict[str, list[str]] = {}
+    for parent, child in dict.fromkeys(map(tuple, edges)):
+        parents.setdefault(child, []).append(parent)
+    return Structure(states, parents)
+
+
+def tan(states: States, target: str, data: ArrayLike, root: str | None = None) -> Structure:
+    """Tree-augmented naive Bayes (Friedman, Geiger and Goldszmidt 1997).
+
+    The features form the tree of greatest mutual information given the target, directed away from `root`,
+    by default the first feature. Each pair is scored on the rows that have both. The graph depends on the
+    values of `data`, so this does not run under `jit`.
+    """
+    naive = naive_bayes(states, target)
+    features = [name for name in naive.variables if name != target]
+    if root is not None and root not in features:
+        raise JaxbnError(f"The root of the tree must be a feature, not {root!r}.")
+    rows = np.asarray(checked(naive, data))
+    if len(features) < 2:
+        return naive
+    widths = np.array([len(naive.states[name]) for name in features])
+    classes, widest = len(naive.states[target]), int(widths.max())
+    if classes * widest * int(widths.sum()) > MAX_CELLS:
+        raise TooLargeError(
+            f"Comparing every pair of features takes more than {MAX_CELLS:,} cells; use naive Bayes, or leave "
+            f"out {features[widths.argmax()]!r}, which has {widest:,} states."
+        )
+    owners = np.repeat(np.arange(len(features), dtype=np.int32), widths)
+    columns, labels = np.delete(rows, naive.index(target), 1), rows[:, naive.index(target)]
+    starts = (np.cumsum(widths) - widths).astype(np.int32)
+    gains = np.array(_information(columns.astype(np.int32), labels.astype(np.int32), starts, owners, classes, widest))
+    gains[classes * np.outer(widths, widths) > MAX_TAN_TABLE] = -np.inf
+    links = _spanning_forest(gains, features.index(root) if root else 0)
+    tree = [(features[parent], features[child]) for parent, child in links]
+    return from_edges(states, [*naive.edges, *tree])
+
+
+@partial(jax.jit, static_argnames=("classes", "widest"))
+def _information(columns: Array, labels: Array, starts: Array, owners: Array, classes: int, widest: int) -> Array:
+    """`[features, features]`: mutual information given the class, times the rows that have both."""
+    features, states = len(starts), len(owners)
+
+    def against_all(own: Array) -> Array:
+        cell = (own * classes + labels)[:, None] + (columns + starts[None]) * (widest * classes)
+        known = ((own >= 0) & (labels >= 0))[:, None] & (columns >= 0)
+        size = states * widest * classes
+        joint = jnp.zeros(size, jnp.int32).at[jnp.where(known, cell, size)].add(1, mode="drop")
+        n = joint.reshape(states, widest, classes).astype(float)
+        own_margin = jax.ops.segment_sum(n, owners, features)[owners]
+        expected = safe.divide(own_margin * n.sum(1, keepdims=True), own_margin.sum(1, keepdims=True))
+        terms = n * jnp.log(jnp.where(n > 0, safe.divide(n, expected), 1))
+        return jax.ops.segment_sum(terms.sum((1, 2)), owners, features)
+
+    return lax.map(against_all, columns.T)
+
+
+def _spanning_forest(gains: np.ndarray, root: int) -> list[tuple[int, int]]:
+    """Prim's algorithm. A node that only -inf reaches starts a tree of its own."""
+    best, source = gains[root].copy(), np.full(len(gains), root)
+    waiting = np.delete(np.arange(len(gains)), root)
+    links = []
+    while len(waiting):
+        node = waiting[best[waiting].argmax()]
+        if np.isfinite(best[node]):
+            links.append((int(source[node]), int(node)))
+        waiting = waiting[waiting != node]
+        better = gains[node] > best
+        best[better], source[better] = gains[node, better], node
+    return links

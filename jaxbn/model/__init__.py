@@ -1,0 +1,1 @@
+"""Graphs, the flat layout of their tables, networks and encoding."""

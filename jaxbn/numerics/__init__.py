@@ -1,0 +1,1 @@
+"""Safe arithmetic, samplers and chunking. Knows nothing of networks."""

@@ -1,0 +1,24 @@
+"""Cutting rows into chunks, so that memory is bounded and work stays in the cache."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+def chunk_size(rows: int, cells_per_row: int) -> int:
+    """How many rows to work on at once when each needs `cells_per_row` numbers."""
+    budget = 2**18 if jax.default_backend() == "cpu" else 2**25
+    fits = max(1, budget // max(1, cells_per_row))
+    return max(1, min(rows, 1 << (fits.bit_length() - 1)))
+
+
+def split(x: Array, size: int, fill: int = 0) -> Array:
+    """`x` as `[chunks, size, ...]`, the last chunk padded with `fill`."""
+    chunks = -(-x.shape[0] // size)
+    padding = [(0, chunks * size - x.shape[0])] + [(0, 0)] * (x.ndim - 1)
+    return jnp.pad(x, padding, constant_values=fill).reshape(chunks, size, *x.shape[1:])
+
+
+def join(x: Array, rows: int) -> Array:
+    """The inverse of `split`."""
+    return x.reshape(x.shape[0] * x.shape[1], *x.shape[2:])[:rows]
