@@ -1,0 +1,3 @@
+from jaxbn.cli.app import main
+
+main()

@@ -1,0 +1,168 @@
+"""From a training table and the user's settings to columns, encoded rows and a graph."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxbn.classifier.inputs import Labels
+from jaxbn.errors import JaxbnError, listing, not_found, notify, plural
+from jaxbn.learning import columns as learn
+from jaxbn.learning import graphs
+from jaxbn.learning.columns import Column
+from jaxbn.model.structure import Structure
+from jaxbn.model.values import distinct, find_columns, match, recode, storable
+
+
+class Design(NamedTuple):
+    structure: Structure
+    target: str
+    classes: np.ndarray
+    columns: tuple[Column, ...]
+    data: np.ndarray
+
+
+def design(frame: pd.DataFrame, labels: Labels, graph: Any, bins: Any, cuts: Any, categorical: Any) -> Design:
+    """Decide every variable's states and the graph. Arguments are as for `BNClassifier`."""
+    automatic = isinstance(bins, str) and bins == "auto"
+    if not automatic and not (isinstance(bins, Integral) and 2 <= int(bins) <= learn.MAX_STATES):
+        raise JaxbnError(f"The number of bins must be 'auto' or a whole number from 2 to 1,000, not {bins!r}.")
+    if not isinstance(cuts, Mapping | None):
+        raise JaxbnError("Give cuts as a mapping from column to cut points, such as {'age': [25, 40]}.")
+    cuts = dict(zip(_named(frame, cuts or {}), (cuts or {}).values(), strict=True))
+    categorical = set(_named(frame, () if categorical is None else categorical))
+    if both := categorical & cuts.keys():
+        raise JaxbnError(f"Column {listing(both)} is called categorical and has cut points; choose one.")
+    if labels.name in frame.columns:
+        raise JaxbnError(f"The target {labels.name!r} is also a column of X; drop it from X.")
+
+    if isinstance(graph, Structure):
+        return _for_structure(frame, labels, graph, cuts)
+    edges = _edges(graph)
+    named = None if edges is None else list(dict.fromkeys(name for edge in edges for name in edge))
+    target = _target_name(frame, labels, named)
+    if named is not None and (unused := [name for name in frame.columns if name not in named]):
+        notify(f"Left out {listing(unused)}: not in the graph.")
+        frame = frame.drop(columns=unused)
+    search = named is None and frame.shape[1] > 1
+    columns = _learn_columns(frame, labels, None if automatic else int(bins), cuts, categorical, search)
+    states = {column.name: column.states for column in columns}
+    states[target] = tuple(map(storable, labels.classes))
+    data = np.stack([*(column.encode(frame[column.name], "missing") for column in columns), labels.codes], 1)
+    data = data[labels.codes >= 0].astype(np.int32)
+    if edges is not None:
+        structure = graphs.from_edges(states, edges)
+    else:
+        structure = graphs.tan(states, target, data) if graph == "tan" else graphs.naive_bayes(states, target)
+    return Design(structure, target, labels.classes, tuple(columns), data)
+
+
+def _named(frame: pd.DataFrame, chosen: Iterable[Any]) -> list[str]:
+    """Column names, from names or positions."""
+    names = []
+    for item in [chosen] if isinstance(chosen, str) else chosen:
+        position = int(item) if isinstance(item, Integral) else match([item], frame.columns)[0]
+        if isinstance(item, bool) or not 0 <= position < frame.shape[1]:
+            raise not_found("column", item, frame.columns)
+        names.append(frame.columns[position])
+    return names
+
+
+def _edges(graph: Any) -> list[tuple[str, str]] | None:
+    if isinstance(graph, str):
+        if graph not in ("naive", "tan"):
+            raise not_found("structure", graph, ["naive", "tan"])
+        return None
+    edges = list(graph) if isinstance(graph, Iterable) else []
+    if not edges or any(np.shape(edge) != (2,) for edge in edges):
+        raise JaxbnError("The structure must be 'naive', 'tan', a Structure or a list of (parent, child) pairs.")
+    return [(str(parent), str(child)) for parent, child in edges]
+
+
+def _target_name(frame: pd.DataFrame, labels: Labels, variables: Sequence[str] | None) -> str:
+    """y's name; without one, the graph's only variable that is not a column."""
+    if variables is None:
+        name = labels.name or "class"
+        while name in frame.columns:
+            name += "_"
+        return name
+    strays = [name for name in variables if name not in frame.columns and name != labels.name]
+    if labels.name is None and len(strays) == 1:
+        return strays[0]
+    if labels.name is None:
+        raise JaxbnError("Cannot tell which variable of the graph is the target; pass y as a named Series.")
+    if labels.name not in variables:
+        raise JaxbnError(f"The target {labels.name!r} is not in the graph, which has {listing(variables)}.")
+    if strays:
+        raise not_found("variable", strays[0], [*frame.columns, labels.name])
+    return labels.name
+
+
+def _learn_columns(
+    frame: pd.DataFrame,
+    labels: Labels,
+    bins: int | None,
+    cuts: Mapping[str, Any],
+    categorical: set[str],
+    find_identifiers: bool,
+) -> list[Column]:
+    columns, identifiers, empty = [], [], []
+    for name, values in frame.items():
+        if (labels.codes < 0).any():  # blanked and not dropped, so that messages keep the user's row numbers
+            frame[name] = values = values.where(labels.codes >= 0)
+        column: Column | None
+        if name in cuts:
+            column = learn.with_cuts(name, values, cuts[name])
+        elif name in categorical:
+            column = learn.categories(name, values)
+        else:
+            column = learn.infer(name, values, bins, find_identifiers)
+        if column is None:
+            identifiers.append(name)
+        elif not column.states:
+            empty.append(name)
+        else:
+            columns.append(column)
+    if identifiers:
+        notify(
+            f"Left out as identifiers: {listing(identifiers)}. To keep one, call it categorical or give it cut points."
+        )
+    if empty:
+        notify(f"Left out as empty: {listing(empty)}.")
+    if not columns:
+        raise JaxbnError("No column is left to learn from; a table needs at least one feature beside the target.")
+    return columns
+
+
+def _for_structure(frame: pd.DataFrame, labels: Labels, structure: Structure, cuts: Mapping[str, Any]) -> Design:
+    """The user's graph and states. A value that is not one of them is an error here, not a missing value."""
+    found = pd.DataFrame({name: values.array for name, values in find_columns(frame, structure.variables).items()})
+    target = _target_name(found, labels, structure.variables)
+    if unused := [name for name, at in zip(frame, match(frame, found.columns), strict=True) if at < 0]:
+        notify(f"Left out {listing(unused)}: not in the graph.")
+    data = np.empty((len(frame), len(structure.variables)), np.int32)
+    columns = []
+    for name, values in found.items():
+        states = structure.states[name]
+        if name in cuts:
+            columns.append(learn.with_cuts(name, values, cuts[name], states))
+        else:
+            columns.append(Column(name, states))
+        data[:, structure.index(name)] = columns[-1].encode(values, "error")
+        if not distinct(values)[1]:
+            notify(f"Column {name!r} is empty, so its table and its children's hold only the prior.")
+
+    states = structure.states[target]
+    position = match(labels.classes.tolist(), states)
+    if -1 in position or len(set(position)) < len(position):
+        raise JaxbnError(
+            f"The classes {listing(labels.classes.tolist())} do not match the "
+            f"{plural(len(states), 'state')} of {target!r}, {listing(states)}."
+        )
+    data[:, structure.index(target)] = recode(labels.codes, position)
+    classes = labels.classes
+    if len(classes) < len(states):  # a declared class that no row has
+        classes = np.array(sorted(states), object if isinstance(states[0], str) else None)
+    return Design(structure, target, classes, tuple(columns), data[labels.codes >= 0])

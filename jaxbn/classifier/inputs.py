@@ -1,0 +1,91 @@
+"""The X and y that users pass to the estimator, as a frame and as class codes."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_array, column_or_1d
+
+from jaxbn.errors import JaxbnError, TooLargeError, listing, plural
+from jaxbn.learning.columns import MAX_STATES
+from jaxbn.model.values import as_frame, distinct, match, recode, storable, to_number
+
+
+def features(X: Any) -> tuple[pd.DataFrame, bool]:
+    """X as a frame, and whether it came with names. Unnamed columns are x0, x1, ..."""
+    cases = isinstance(X, list) and len(X) > 0 and isinstance(X[0], dict)
+    if hasattr(X, "columns") or isinstance(X, dict) or cases:
+        frame = as_frame(X)
+    else:
+        rows = np.array(X, object) if isinstance(X, list) else X  # or numbers beside text would become text
+        frame = pd.DataFrame(check_array(rows, dtype=None, ensure_all_finite=False, input_name="X"))
+    if any(isinstance(name, str) for name in frame.columns):
+        return as_frame(frame.set_axis([str(name) for name in frame.columns], axis=1)), True
+    return frame.set_axis([f"x{k}" for k in range(frame.shape[1])], axis=1), False
+
+
+class Labels(NamedTuple):
+    name: str | None
+    classes: np.ndarray
+    """Sorted, as scikit-learn's metrics assume."""
+    codes: np.ndarray
+    """Each row's position in `classes`, or -1."""
+
+
+def labels(y: Any) -> Labels:
+    if y is None:
+        raise JaxbnError("BNClassifier requires y to be passed, but the target y is None.")
+    y = y.to_pandas() if hasattr(y, "to_pandas") else y
+    if isinstance(y, pd.DataFrame) and y.shape[1] == 1:
+        y = y.iloc[:, 0]
+    if not isinstance(y, pd.Series | pd.Categorical):
+        y = column_or_1d(np.array(y, object) if isinstance(y, list) else np.asarray(y), warn=True)
+    column = pd.Series(y)
+    codes, seen = distinct(column)
+    if not seen:
+        raise JaxbnError("No row has a class: every value of the target y is empty or NaN.")
+    _check_classes(seen)
+    declared = distinct(pd.Series(column.cat.categories))[1] if column.dtype == "category" else seen
+    try:
+        names = sorted(set(map(storable, declared)))
+    except TypeError:
+        raise JaxbnError(f"The classes mix text and numbers ({listing(seen)}); make them one type.") from None
+    numeric = isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf"
+    classes = np.array(names, column.dtype if numeric else object if isinstance(names[0], str) else None)
+    name = column.name if isinstance(column.name, str) and column.name else None
+    return Labels(name, classes, recode(codes, match(seen, names)))
+
+
+def _check_classes(seen: Sequence[Any]) -> None:
+    if any(isinstance(value, float) and np.isinf(value) for value in seen):
+        raise JaxbnError("Input y contains infinity; every class must be a label or a whole number.")
+    amounts = [value for value in seen if (number := to_number(value)) is not None and number % 1 > 0]
+    if any(isinstance(value, float) for value in amounts) or len(amounts) > 20:
+        raise JaxbnError(
+            f"Unknown label type: the target holds continuous values such as {amounts[0]}; "
+            "group them into classes first."
+        )
+    if len(seen) > MAX_STATES:
+        raise TooLargeError(
+            f"The target has {plural(len(seen), 'different value')} and the limit is {MAX_STATES:,} classes; "
+            "check that it is the right column."
+        )
+    if len(seen) == 1:
+        raise JaxbnError(f"The target has only one class, {seen[0]!r}; a classifier needs rows of at least two.")
+
+
+def cost_matrix(costs: Any, classes: np.ndarray) -> np.ndarray | None:
+    """`costs[truth][decision]`, checked against the classes."""
+    if costs is None:
+        return None
+    try:
+        matrix = np.array(costs, float)
+    except (TypeError, ValueError):
+        matrix = np.array(np.nan)
+    if matrix.shape != (len(classes),) * 2 or not np.isfinite(matrix).all():
+        raise JaxbnError(
+            f"The costs must be {len(classes)} rows of {len(classes)} finite numbers, a row for each true "
+            f"class and a column for each decision, in the order {listing(classes.tolist())}."
+        )
+    return matrix

@@ -1,0 +1,116 @@
+"""The model file: JSON, described in docs/files.md. Loading it runs no code."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxbn.classifier.model import Model
+from jaxbn.errors import JaxbnError
+from jaxbn.intervals.weighted_rows import UNSHARED, check_draws
+from jaxbn.io.files import PathLike, read_bytes, replacing
+from jaxbn.learning.columns import Column
+from jaxbn.model.layout import layout, span
+from jaxbn.model.structure import Structure
+from jaxbn.model.values import match, storable
+
+FORMAT = "jaxbn-model"
+VERSION = 1
+
+
+def _checksum(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def write(path: PathLike, model: Model, estimator: Mapping[str, Any]) -> None:
+    """Save `model`, with the estimator's own fields, which must be plain JSON values."""
+    structure, columns = model.structure, {column.name: column for column in model.columns}
+    variables = [
+        {
+            "name": name,
+            "states": [state if type(state) is float else storable(state) for state in structure.states[name]],
+            "parents": structure.parents[name],
+            "cuts": columns[name].cuts if name in columns else None,
+            "range": columns[name].seen if name in columns else None,
+            "table": model.probs[span(structure, name)].tolist(),
+            "counts": model.counts[span(structure, name)].tolist(),
+        }
+        for name in structure.variables
+    ]
+    content = {
+        "target": model.target,
+        "classes": model.classes.tolist(),
+        "estimator": estimator,
+        "variables": variables,
+        "intervals": {
+            "method": "weighted_rows",
+            "draws": len(model.deviations),
+            "seed": model.seed,
+            "deviations": base64.b64encode(model.deviations.tobytes()).decode(),
+        },
+    }
+    document = {"format": FORMAT, "version": VERSION, "sha256": _checksum(content), "model": content}
+    with replacing(path) as file:
+        file.write(json.dumps(document, allow_nan=False) + "\n")
+
+
+def read(path: PathLike) -> tuple[Model, dict[str, Any]]:
+    raw = read_bytes(path)
+    try:
+        document = json.loads(raw)
+    except (ValueError, RecursionError):
+        fault = "is damaged or cut short" if FORMAT.encode() in raw[:100] else "is not a jaxbn model file"
+        raise JaxbnError(f"{path} {fault}; use a file that `jaxbn fit` or `save` wrote.") from None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise JaxbnError(f"{path} is not a jaxbn model file; use a file that `jaxbn fit` or `save` wrote.")
+    version = document.get("version")
+    if isinstance(version, int) and version > VERSION:
+        raise JaxbnError(
+            f"{path} has format version {version}, newer than the {VERSION} this jaxbn reads; upgrade jaxbn."
+        )
+    try:
+        if version != VERSION or document["sha256"] != _checksum(document["model"]):
+            raise ValueError("its content does not match its checksum and version")
+        return _model(document["model"]), dict(document["model"]["estimator"])
+    except (LookupError, TypeError, ValueError, OverflowError) as error:
+        raise damaged(path, error) from None
+
+
+def damaged(path: PathLike, error: Exception) -> JaxbnError:
+    cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+    return JaxbnError(f"{path} is damaged ({cause}); restore it or fit the model again.")
+
+
+def _model(content: Mapping[str, Any]) -> Model:
+    variables, target, intervals = content["variables"], content["target"], content["intervals"]
+    structure = Structure({v["name"]: v["states"] for v in variables}, {v["name"]: v["parents"] for v in variables})
+    for v in variables:
+        if not len(v["table"]) == len(v["counts"]) == structure.size(v["name"]):
+            raise ValueError(f"the table of {v['name']!r} has the wrong size")
+    probs = np.concatenate([np.array(v["table"], float) for v in variables])
+    counts = np.concatenate([np.array(v["counts"], np.int32) for v in variables])
+    sums = np.add.reduceat(probs, layout(structure).rows.starts)
+    if (probs < 0).any() or (counts < 0).any() or not (np.isclose(sums, 1) | (sums == 0)).all():
+        raise ValueError("a table does not hold probabilities and counts")
+    names, states = content["classes"], structure.states[target]
+    if sorted(match(names, states)) != list(range(len(states))):
+        raise ValueError("the classes are not the target's states")
+    columns = tuple(
+        Column(
+            v["name"],
+            structure.states[v["name"]],
+            None if v["cuts"] is None else tuple(map(float, v["cuts"])),
+            None if v["range"] is None else (float(v["range"][0]), float(v["range"][1])),
+        )
+        for v in variables
+        if v["name"] != target
+    )
+    if intervals["draws"]:
+        check_draws(structure, intervals["draws"])
+    deviations = np.frombuffer(base64.b64decode(intervals["deviations"], validate=True), np.int8)
+    deviations = deviations.reshape(intervals["draws"], int((counts > UNSHARED).sum()))
+    classes = np.array(names, object if isinstance(names[0], str) else None)
+    return Model(structure, target, classes, columns, probs, counts, deviations, int(intervals["seed"]))

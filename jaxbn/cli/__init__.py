@@ -1,0 +1,1 @@
+"""The command line. Nothing here imports JAX until a command runs."""

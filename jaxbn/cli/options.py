@@ -1,0 +1,105 @@
+"""Options that several commands share, and their conversion to the library's arguments."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+import jaxbn
+from jaxbn.errors import JaxbnError, not_found
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MODEL, _COLUMNS = "Model", "Columns"
+
+Data = Annotated[Path, Argument(help="A CSV or TSV file with a header, gzipped or not.", show_default=False)]
+Target = Annotated[str, Option("--target", "-t", help="The column to predict.", show_default=False)]
+Graph = Annotated[str | None, Option("--structure", help="tan (the default) or naive.", rich_help_panel=_MODEL)]
+Edges = Annotated[
+    list[str] | None,
+    Option("--edge", help="An edge of your own graph, as 'parent->child'. Repeat it.", rich_help_panel=_MODEL),
+]
+Prior = Annotated[
+    float | None,
+    Option(help="Added to every count: 0.5 by default, 0 for maximum likelihood.", rich_help_panel=_MODEL),
+]
+Costs = Annotated[
+    str | None,
+    Option(
+        help="Costs such as '0,5;1,0': a row for each true class, a column for each decision, classes sorted.",
+        rich_help_panel=_MODEL,
+    ),
+]
+Bins = Annotated[
+    int | None,
+    Option(help="The most bins for a numeric column; by default, by size.", rich_help_panel=_COLUMNS),
+]
+Cuts = Annotated[
+    list[str] | None,
+    Option(help="Your own cut points, as 'age=25,40,60'. Repeat it.", rich_help_panel=_COLUMNS),
+]
+Categorical = Annotated[
+    list[str] | None,
+    Option(help="A column whose values are categories. Repeat it.", rich_help_panel=_COLUMNS),
+]
+Ignore = Annotated[list[str] | None, Option(help="A column to leave out. Repeat it.", rich_help_panel=_COLUMNS)]
+DecimalMark = Annotated[
+    str | None, Option(help="'.' or ',', if the file's numbers leave it open.", rich_help_panel=_COLUMNS)
+]
+Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Seeds everything random.")]
+
+
+def training_table(
+    path: Path, target: str, ignore: list[str] | None, decimal: str | None
+) -> tuple["pd.DataFrame", "pd.Series"]:
+    from jaxbn.model.values import find_columns
+
+    frame = jaxbn.read_table(path, decimal=decimal)
+    names = [target, *(ignore or [])]
+    found = find_columns(frame, names)
+    for name in names:
+        if name not in found:
+            raise not_found("column", name, frame.columns)
+    return frame.drop(columns=[column.name for column in found.values()]), found[target]
+
+
+def classifier(
+    structure: str | None,
+    edges: list[str] | None,
+    cuts: list[str] | None,
+    costs: str | None,
+    **settings: Any,
+) -> "jaxbn.BNClassifier":
+    """An unfitted classifier. What the user did not give keeps the estimator's default."""
+    if structure and edges:
+        raise JaxbnError("Give either --structure or --edge, not both.")
+    settings["structure"] = [_pair(edge, "->", "--edge 'parent->child'") for edge in edges] if edges else structure
+    if cuts:
+        pairs = (_pair(text, "=", "--cuts 'age=25,40,60'") for text in cuts)
+        settings["cuts"] = {name: _numbers(points, "--cuts") for name, points in pairs}
+    if costs:
+        settings["costs"] = [_numbers(row, "--costs") for row in costs.split(";")]
+    return jaxbn.BNClassifier(**{name: value for name, value in settings.items() if value is not None})
+
+
+def check_output(output: Path, *sources: Path) -> None:
+    from jaxbn.io.files import check_writable
+
+    check_writable(output)
+    if output.is_file() and any(source.exists() and output.samefile(source) for source in sources):
+        raise JaxbnError(f"The output {output} is also an input; give it another name.")
+
+
+def _pair(text: str, sign: str, example: str) -> tuple[str, str]:
+    left, _, right = (part.strip() for part in text.rpartition(sign))
+    if not left or not right:
+        raise JaxbnError(f"Cannot read {text!r}; write it like {example}.")
+    return left, right
+
+
+def _numbers(text: str, option: str) -> list[float]:
+    try:
+        return [float(word) for word in text.split(",")]
+    except ValueError:
+        raise JaxbnError(f"Cannot read {text!r} in {option}; give numbers with commas between them.") from None
