@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 from sklearn.utils.validation import check_array, column_or_1d
 
 from jaxbn.errors import JaxbnError, TooLargeError, listing, plural
@@ -15,7 +16,7 @@ from jaxbn.model.values import as_frame, distinct, match, recode, storable, to_n
 def features(X: Any) -> tuple[pd.DataFrame, bool]:
     """X as a frame, and whether it came with names. Unnamed columns are x0, x1, ..."""
     cases = isinstance(X, list) and len(X) > 0 and isinstance(X[0], dict)
-    if hasattr(X, "columns") or isinstance(X, dict) or cases:
+    if hasattr(X, "columns") or (isinstance(X, dict) and not issparse(X)) or cases:
         frame = as_frame(X)
     else:
         rows = np.array(X, object) if isinstance(X, list) else X  # or numbers beside text would become text

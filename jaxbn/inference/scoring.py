@@ -26,6 +26,7 @@ def predict_proba(network: Network, target: str, data: ArrayLike, *, missing: Co
     gives NaN. `missing` names the only variables that may be missing. It is needed just where `data` is
     traced and the network is too large to plan for every pattern.
 
+    >>> import numpy as np
     >>> structure = Structure({"rain": ["no", "yes"], "wet": ["no", "yes"]}, {"wet": ["rain"]})
     >>> network = Network.from_tables(structure, {"rain": [0.8, 0.2], "wet": [[0.75, 0.25], [0, 1]]})
     >>> np.asarray(predict_proba(network, "rain", np.array([[-1, 1], [-1, -1]]))).round(3)

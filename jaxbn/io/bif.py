@@ -81,7 +81,9 @@ def parse(text: str) -> Network:
 
 
 def _unquote(token: str) -> str:
-    return re.sub(r'\\(["\\])', r"\1", token[1:-1]) if token.startswith('"') else str(token)
+    if not token.startswith('"'):
+        return str(token)
+    return re.sub(r'\\(["\\r])', lambda escape: escape[1].replace("r", "\r"), token[1:-1])
 
 
 def _names(tree: Any) -> list[str]:
@@ -129,7 +131,7 @@ def _table(structure: Structure, name: str, entries: list[Any]) -> np.ndarray:
 
 def _quote(value: object) -> str:
     text = str(value)
-    return text if _BARE.fullmatch(text) else '"' + re.sub(r'(["\\])', r"\\\1", text) + '"'
+    return text if _BARE.fullmatch(text) else '"' + re.sub(r'(["\\])', r"\\\1", text).replace("\r", r"\r") + '"'
 
 
 def render(network: Network) -> str:

@@ -86,9 +86,15 @@ def _header(text: str) -> _Header:
     records = [(line, record) for line, record in records if any(record)]
     if not records:
         raise JaxbnError("there is no header.")
-    # A title fills at most half of a line. A header fills more, counting an index column's empty name.
-    filled = max(sum(map(bool, record)) for _, record in records)
-    line, names = next(item for item in records if 2 * (1 + sum(map(bool, item[1][1:]))) > min(width, filled))
+    # A title fills at most half of a line, or is a short line above a gap. A header fills more than half,
+    # counting an index column's empty name.
+    filled, lines = max(sum(map(bool, record)) for _, record in records), {line for line, _ in records}
+    headers = (
+        (line, record)
+        for line, record in records
+        if 2 * (1 + sum(map(bool, record[1:]))) > min(width, filled) and (len(record) >= width or line + 1 in lines)
+    )
+    line, names = next(headers, records[0])
     if line != records[0][0]:
         notify(f"Line {line} is taken as the header, and the text above it as a title.")
     if repeated := [name for name, times in Counter(names).items() if name and times > 1]:

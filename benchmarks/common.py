@@ -1,0 +1,74 @@
+"""What the benchmarks share: the corpus, timing and tables of results."""
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import time
+import warnings
+from pathlib import Path
+
+import jax
+
+import jaxbn
+
+sys.path.append(str(Path(__file__).parent.parent / "tests"))  # for the oracles
+warnings.simplefilter("ignore", jaxbn.Notice)
+
+
+def corpus() -> Path:
+    if "JAXBN_CORPUS" not in os.environ:
+        sys.exit("Set JAXBN_CORPUS to the folder of public networks and tables; see docs/performance.md.")
+    return Path(os.environ["JAXBN_CORPUS"])
+
+
+def network(name: str) -> jaxbn.Network:
+    return jaxbn.read_network(next(corpus().glob(f"networks/bnlearn/{name}.bif*")))
+
+
+def table(name: str):
+    """X and y of a corpus table."""
+    path = next(corpus().glob(f"tables/{name}.csv*"))
+    frame = jaxbn.read_table(path)
+    target = "Rating" if name == "corporate_rating" else frame.columns[-1]
+    return frame.drop(columns=target), frame[target]
+
+
+def encoded(model: jaxbn.BNClassifier, X, y):
+    """A table as `data` for the model's network, binned as the model bins it."""
+    data = model._encode(X).astype("int32", order="C")
+    structure = model.network_.structure
+    column = structure.index(model.target_)
+    data[:, column] = jaxbn.encode(structure, y.to_frame())[:, column]
+    return data
+
+
+def timed(work, repeats: int = 5):
+    """The result, the extra seconds of the first call, and the best warm seconds."""
+    seconds = []
+    for _ in range(repeats + 1):
+        start = time.perf_counter()
+        result = jax.block_until_ready(work())
+        seconds.append(time.perf_counter() - start)
+    return result, max(0, seconds[0] - min(seconds[1:])), min(seconds[1:])
+
+
+def in_r(script: str, *arguments) -> dict[str, float]:
+    """The "name seconds" lines that an R script beside this file prints; nothing without R and bnlearn."""
+    if not shutil.which("Rscript") or subprocess.run(["Rscript", "-e", "library(bnlearn)"]).returncode:
+        print("bnlearn is absent, so its figures are left out.", file=sys.stderr)
+        return {}
+    command = ["Rscript", Path(__file__).parent / script, *map(str, arguments)]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    return {name: float(seconds) for name, seconds in map(str.split, lines)}
+
+
+def header(*columns: str) -> None:
+    print(f"\n{jax.devices()[0].device_kind}, {os.cpu_count()} cores, {platform.machine()}, jax {jax.__version__}\n")
+    row(*columns)
+    row(*["---"] * len(columns))
+
+
+def row(*cells) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)

@@ -1,0 +1,52 @@
+import os
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import settings
+
+settings.register_profile("quick", max_examples=12, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    if "JAXBN_CORPUS" not in os.environ:
+        pytest.skip("JAXBN_CORPUS is not set")
+    return Path(os.environ["JAXBN_CORPUS"])
+
+
+@pytest.fixture(autouse=True, scope="module")
+def forget_compiled_kernels():
+    """Each compiled kernel holds memory maps, of which a process may have only so many."""
+    yield
+    jax.clear_caches()
+
+
+@pytest.fixture
+def compilations():
+    """A list that grows by one whenever XLA compiles."""
+    events = []
+
+    def listen(event, duration, **_):
+        if event.endswith("backend_compile_duration"):
+            events.append(duration)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield events
+    jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture
+def loans():
+    """Simulated applicants: X and y."""
+    rng = np.random.default_rng(0)
+    age = rng.integers(19, 76, 400)
+    age[:2] = 19, 75
+    housing = rng.choice(["own", "rent", "free"], 400)
+    amount = np.round(rng.lognormal(8, 0.6, 400), 2)
+    risk = 1 / (1 + np.exp((age - 35) / 12 - (housing == "rent") - (amount > 4000)))
+    y = pd.Series(np.where(rng.random(400) < risk, "bad", "good"), name="outcome")
+    return pd.DataFrame({"age": age, "housing": housing, "amount": amount}), y

@@ -1,0 +1,76 @@
+"""Random networks, and answers by brute force that share no code with the package."""
+
+import itertools
+
+import numpy as np
+
+from jaxbn import Network, Structure
+
+
+def random_network(seed, variables=6, zeros=0.0, most_states=4):
+    rng = np.random.default_rng(seed)
+    names = [f"v{k}" for k in range(variables)]
+    states = {name: [f"s{k}" for k in range(rng.integers(1, most_states) + 1)] for name in rng.permutation(names)}
+    parents = {name: rng.permutation(names[:k])[: rng.integers(0, 4)].tolist() for k, name in enumerate(names)}
+    return random_tables(Structure({str(name): values for name, values in states.items()}, parents), seed, zeros)
+
+
+def random_tables(structure, seed=0, zeros=0.0):
+    rng, tables = np.random.default_rng(seed), {}
+    for name in structure.variables:
+        table = rng.gamma(1, size=structure.shape(name)) + 0.01
+        table *= (rng.random(table.shape) >= zeros) | (table == table.max(-1, keepdims=True))
+        tables[name] = table / table.sum(-1, keepdims=True)
+    return Network.from_tables(structure, tables)
+
+
+def random_rows(structure, rows, missing=0.0, seed=0):
+    rng = np.random.default_rng(seed)
+    data = np.stack([rng.integers(len(states), size=rows) for states in structure.states.values()], 1)
+    return np.where(rng.random(data.shape) < missing, -1, data).astype(np.int32)
+
+
+def joint(network):
+    """The full joint distribution, with an axis for each variable."""
+    structure = network.structure
+    operands = [
+        (np.asarray(network.table(name), float), [structure.variables.index(m) for m in structure.family(name)])
+        for name in structure.variables
+    ]
+    return np.einsum(*itertools.chain(*operands), list(range(len(structure.variables))))
+
+
+def posterior(network, target, data):
+    full, axis = joint(network), network.structure.variables.index(target)
+    result = []
+    for row in np.asarray(data):
+        part = full[tuple(slice(None) if x < 0 or k == axis else slice(x, x + 1) for k, x in enumerate(row))]
+        result.append(np.moveaxis(part, axis, 0).reshape(full.shape[axis], -1).sum(1))
+    with np.errstate(invalid="ignore"):
+        return np.array(result) / np.sum(result, 1, keepdims=True)
+
+
+def in_pyagrum(network):
+    import pyagrum as gum
+
+    structure, peer = network.structure, gum.BayesNet()
+    for name, states in structure.states.items():
+        peer.add(gum.RangeVariable(name, name, 0, len(states) - 1))
+    for parent, child in structure.edges:
+        peer.addArc(parent, child)
+    for name in structure.variables:
+        axes = [structure.family(name).index(member) for member in reversed(peer.cpt(name).names)]
+        peer.cpt(name).fillWith(np.asarray(network.table(name), float).transpose(axes).ravel().tolist())
+    return peer
+
+
+def pyagrum_posterior(peer, structure, target, data):
+    import pyagrum as gum
+
+    engine, result = gum.VariableElimination(peer), []
+    engine.addTarget(target)
+    engine.setNumberOfThreads(1)
+    for row in np.asarray(data).tolist():
+        engine.setEvidence({v: x for v, x in zip(structure.variables, row, strict=True) if x >= 0 and v != target})
+        result.append(engine.posterior(target).tolist())
+    return np.array(result)

@@ -1,0 +1,199 @@
+import jax
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from oracles import posterior, random_network
+from sklearn import metrics
+from sklearn.model_selection import LeaveOneOut, cross_val_predict
+
+import jaxbn
+from jaxbn import BNClassifier, JaxbnError, Notice, Structure
+
+
+@pytest.fixture
+def model(loans):
+    return BNClassifier().fit(*loans)
+
+
+def test_an_unseen_category_is_missing_or_an_error(model, loans):
+    X = loans[0][:3]
+    with pytest.warns(Notice, match=r"'housing' has the unknown 'boat' \(3 rows\)") as notices:
+        table = model.predict_table(X.assign(housing="boat"))
+    assert len(notices) == 1
+    pd.testing.assert_frame_equal(table, model.predict_table(X.assign(housing=None)))
+    with pytest.raises(JaxbnError, match="'boat'"):
+        model.set_params(unknown="error").predict(X.assign(housing="boat"))
+
+
+def test_missing_values_are_summed_out(model, loans):
+    X = pd.DataFrame(
+        {"age": [None, 20, pd.NA, np.nan], "housing": ["own", np.nan, "rent", None], "amount": [1, 1, "?", pd.NA]}
+    )
+    data = np.array([[-1, 1, 0, -1], [0, -1, 0, -1], [-1, 2, -1, -1], [-1, -1, -1, -1]])
+    proba = model.predict_proba(X)
+    np.testing.assert_allclose(proba, posterior(model.network_, "outcome", data), atol=1e-6)
+    assert proba[3, 0] == pytest.approx(((loans[1] == "bad").sum() + 0.5) / 401)
+    lower, upper = model.predict_interval(X)
+    assert ((lower > 0) & (lower < proba) & (proba < upper) & (upper < 1)).all()
+
+
+def test_incomplete_training_rows_count():
+    X = pd.DataFrame({"a": ["u", "u", "v", None], "b": [None, "x", "y", "y"]})
+    network = BNClassifier("naive", prior=0).fit(X, ["no", "no", "no", "yes"]).network_
+    np.testing.assert_allclose(network.table("class"), [0.75, 0.25])
+    np.testing.assert_allclose(network.table("a")[0], [2 / 3, 1 / 3])
+    np.testing.assert_allclose(network.table("b"), [[0.5, 0.5], [0, 1]])
+
+
+def test_an_impossible_row_gets_no_label():
+    X = pd.DataFrame({"a": ["u", "v"], "b": ["x", "y"]})
+    model = BNClassifier("naive", prior=0).fit(X, [0, 1])
+    with pytest.warns(Notice, match="impossible row 2 "):
+        table = model.predict_table(pd.DataFrame({"a": ["u", "u", "v"], "b": ["x", "y", "y"]}))
+    assert table.prediction.tolist() == [0, None, 1]
+    assert table.iloc[1].isna().all() and table.iloc[[0, 2]].notna().all(axis=None)
+
+
+def test_floats_are_binned_not_truncated():
+    model = BNClassifier().fit([[0.1], [0.2], [0.8], [0.9]], ["low", "low", "high", "high"])
+    assert model.cuts_ == {"x0": (0.5,)}
+    assert model.predict([[0.15], [0.85]]).tolist() == ["low", "high"]
+
+
+def test_a_wild_value_is_scored_in_the_end_bin(model, loans):
+    X = loans[0][:1]
+    with pytest.warns(Notice, match="'age' has 1 value far outside the training range of 19 to 75, such as -999"):
+        np.testing.assert_array_equal(model.predict_proba(X.assign(age=-999)), model.predict_proba(X.assign(age=19)))
+
+
+def test_a_row_has_one_answer_however_it_comes(model, loans):
+    X = loans[0]
+    full = model.predict_table(X)
+    pd.testing.assert_frame_equal(model.predict_table(X[7:8][["amount", "age", "housing"]].assign(z=1)), full[7:8])
+    order = np.random.default_rng(0).integers(400, size=400)
+    pd.testing.assert_frame_equal(model.predict_table(X.iloc[order]), full.iloc[order])
+    for same in (pl.from_pandas(X), X.to_numpy(), X.to_numpy().tolist(), X.rename(columns=str.upper)):
+        pd.testing.assert_frame_equal(model.predict_table(same), full)
+    assert model.predict_table(X[:0]).shape == (0, 7)
+
+
+def test_training_pairs_rows_by_position_and_leaves_input_alone(model, loans):
+    X, y = loans
+    for same in ((X.set_axis([0] * 400), y.set_axis(range(400, 0, -1))), (pl.from_pandas(X), pl.from_pandas(y))):
+        np.testing.assert_array_equal(BNClassifier().fit(*same).predict_interval(X), model.predict_interval(X))
+    before = X.copy()
+    with pytest.warns(Notice, match="Left out 10 rows without a class"):
+        partial = BNClassifier().fit(X, y.where(y.index >= 10))
+    pd.testing.assert_frame_equal(X, before)
+    np.testing.assert_array_equal(partial.predict_proba(X), BNClassifier().fit(X[10:], y[10:]).predict_proba(X))
+
+
+def test_absent_columns(model, loans):
+    X = loans[0]
+    with pytest.warns(Notice, match="lacks 'age'"):
+        np.testing.assert_array_equal(model.predict(X.drop(columns="age")), model.predict(X.assign(age=None)))
+    with pytest.raises(JaxbnError, match="None of the model's columns"):
+        model.predict(pd.DataFrame({"other": [1]}))
+    with pytest.raises(JaxbnError, match="row 1 has 'old'"):
+        model.predict(X.assign(age="old"))
+
+
+def test_declared_categories_are_kept():
+    levels = ["low", "mid", "high"]
+    values = ["low", "high"] * 4
+    for X in (pd.DataFrame({"x": pd.Categorical(values, levels)}), pl.DataFrame({"x": values}, {"x": pl.Enum(levels)})):
+        model = BNClassifier(draws=0).fit(X, pd.Categorical(list("abababab"), list("cba")))
+        assert model.network_.structure.states == {"x": tuple(levels), "class": ("a", "b", "c")}
+
+
+def test_cuts_categoricals_and_identifiers(loans):
+    X, y = loans
+    X = X.assign(customer_id=np.arange(400)[::-1], code=np.arange(400) % 15, blank=None)
+    with pytest.warns(Notice) as notices:
+        model = BNClassifier("naive", cuts={"age": [30, 50]}, categorical=["code"], bins=3, draws=0).fit(X, y)
+    assert "identifiers: 'customer_id'" in str(notices[0].message) and "empty: 'blank'" in str(notices[1].message)
+    states = model.network_.structure.states
+    assert states["age"] == ("<= 30", "(30, 50]", "> 50") and states["code"] == tuple(range(15))
+    assert len(states["amount"]) == 3 and "customer_id" not in states
+    young = (X.age[y == "bad"] <= 30).sum()
+    assert model.network_.table("age")[0, 0] == pytest.approx((young + 0.5) / ((y == "bad").sum() + 1.5))
+
+
+@pytest.mark.parametrize("as_edges", [False, True])
+def test_a_graph_of_ones_own_uses_the_whole_blanket(as_edges):
+    network = random_network(4)
+    structure = network.structure
+    assert structure.parents["v2"] and structure.children["v2"]
+    data = jaxbn.sample(jax.random.key(0), network, 500)
+    frame = jaxbn.decode(structure, data)
+    X = frame.drop(columns="v2")
+    model = BNClassifier(list(structure.edges) if as_edges else structure, draws=0).fit(X, frame.v2)
+    expected = posterior(jaxbn.estimate(jaxbn.count(structure, data)), "v2", data[:50])
+    np.testing.assert_allclose(model.predict_proba(X[:50]), expected, atol=1e-6)
+
+
+def test_the_last_of_three_classes_can_win_whatever_the_structures_order():
+    structure = Structure({"y": ["z", "a", "m"], "x": ["p", "q", "r"]}, {"x": ["y"]})
+    X, y = pd.DataFrame({"x": list("pqr") * 9}), pd.Series(list("amz") * 9, name="y")
+    model = BNClassifier(structure).fit(X, y)
+    assert model.classes_.tolist() == model.predict(X[:3]).tolist() == ["a", "m", "z"]
+    assert model.predict_interval(X[:3])[0].argmax(1).tolist() == [0, 1, 2]
+
+
+def test_costs_move_the_threshold(model, loans):
+    X, y = loans
+    decided = BNClassifier(costs=[[0, 5], [1, 0]]).fit(X, y).predict(X)
+    np.testing.assert_array_equal(decided == "bad", model.predict_proba(X)[:, 0] > 1 / 6)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"structure": "tann"}, "did you mean 'tan'"),
+        ({"structure": [("outcome", "agee")]}, "Unknown variable 'agee'"),
+        ({"structure": [("outcome", "age"), ("age", "outcome"), ("amount", "housing")]}, "cycle"),
+        ({"structure": [("age", "amount")]}, "'outcome' is not in the graph"),
+        ({"prior": -1}, "prior"),
+        ({"bins": 1}, "bins"),
+        ({"cuts": {"age": [50, 30]}}, "rising order"),
+        ({"cuts": {"housing": [1]}}, "'housing' holds numbers, but"),
+        ({"categorical": ["height"]}, "Unknown column 'height'"),
+        ({"costs": [[0, 1]]}, "2 rows of 2"),
+    ],
+)
+def test_bad_settings(loans, settings, message):
+    with pytest.raises(JaxbnError, match=message):
+        BNClassifier(**settings).fit(*loans)
+
+
+def test_bad_targets(loans):
+    X, y = loans
+    for features, target, message in [
+        (X, ["good"] * 400, "only one class, 'good'"),
+        (X, X.amount.to_numpy(), "continuous"),
+        (X, y[:5], "400 rows but y has 5"),
+        (X.assign(outcome=y), y, "also a column of X"),
+        (X[:0], y[:0], "no rows"),
+    ]:
+        with pytest.raises(JaxbnError, match=message):
+            BNClassifier().fit(features, target)
+
+
+def test_evaluate_equals_scikit_learns_leave_one_out(loans):
+    X, y = (part[:24] for part in loans)
+    model = BNClassifier("naive", bins=2, costs=[[0, 5], [1, 0]], draws=0)
+    proba = cross_val_predict(model, X, y, cv=LeaveOneOut(), method="predict_proba")
+    decided = np.where(proba[:, 0] > 1 / 6, "bad", "good")
+    scores = jaxbn.evaluate(model, X, y, folds=24)
+    assert scores.log_loss == pytest.approx(metrics.log_loss(y, proba))
+    assert scores.auc == pytest.approx(metrics.roc_auc_score(y, proba[:, 1]), abs=0.01)
+    assert scores.accuracy == pytest.approx(np.mean(decided == y))
+    assert scores.cost == pytest.approx((metrics.confusion_matrix(y, decided) * model.costs).sum() / 24)
+
+
+def test_evaluate_takes_a_class_and_a_level_of_one_row(loans):
+    X, y = loans
+    X.loc[0, "housing"], y[1] = "boat", "fraud"
+    scores = jaxbn.evaluate(BNClassifier("naive"), X, y, folds=3)
+    assert scores.accuracy > 0.7 and scores.log_loss < 0.7

@@ -1,0 +1,83 @@
+import dataclasses
+import io
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+import jaxbn
+from jaxbn.cli.app import app
+
+
+def run(line):
+    return CliRunner().invoke(app, line.split(), catch_exceptions=False)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch, loans):
+    monkeypatch.chdir(tmp_path)
+    pd.concat(loans, axis=1).to_csv("loans.csv", index=False)
+
+
+def test_fit_and_predict_equal_the_estimator(loans):
+    fitted = run("fit loans.csv --target outcome -o model.json")
+    assert fitted.exit_code == 0 and not fitted.stdout and "400 rows, 3 features" in fitted.stderr
+    printed = run("predict model.json loans.csv").stdout
+    assert printed.startswith("prediction,p_bad,lower_bad,upper_bad,p_good,lower_good,upper_good\n")
+    expected = jaxbn.BNClassifier().fit(*loans).predict_table(loans[0])
+    pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(printed)), expected)
+    assert not run("predict model.json loans.csv -o out.csv").stdout and Path("out.csv").read_text() == printed
+
+
+def test_options_reach_the_model():
+    run("fit loans.csv -t Outcome -o m.json --edge outcome->age --cuts age=30,50 --ignore amount --costs 0,5;1,0")
+    model = jaxbn.BNClassifier.load("m.json")
+    assert model.network_.structure.edges == (("outcome", "age"),)
+    assert model.cuts_ == {"age": (30, 50)} and model.costs == [[0, 5], [1, 0]]
+
+
+def test_evaluate(loans):
+    scores = jaxbn.evaluate(jaxbn.BNClassifier("naive"), *loans, folds=2)
+    command = "evaluate loans.csv --target outcome --structure naive --folds 2"
+    assert json.loads(run(command + " --json").stdout) == dataclasses.asdict(scores)
+    assert f"log loss  {scores.log_loss:.4f}" in run(command).stdout
+
+
+def test_notices_go_to_standard_error():
+    run("fit loans.csv --target outcome -o model.json")
+    Path("one.csv").write_text("housing,age,amount\n[red]boat,30,2000\n")
+    result = run("predict model.json one.csv")
+    assert result.stderr == "Notice: Column 'housing' has the unknown '[red]boat' (1 row), treated as missing.\n"
+    assert len(result.stdout.splitlines()) == 2
+    Path("out.csv").write_text("earlier")
+    assert run("predict model.json one.csv --unknown error -o out.csv").exit_code == 2
+    assert Path("out.csv").read_text() == "earlier"
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fit nothing.csv -t outcome -o m.json", "nothing.csv: No such file"),
+        ("fit loans.csv -t outcom -o m.json", "did you mean 'outcome'"),
+        ("fit loans.csv -t amount -o m.json", "continuous"),
+        ("fit loans.csv -t outcome -o nowhere/m.json", "folder does not exist"),
+        ("fit loans.csv -t outcome -o loans.csv", "also an input"),
+        ("fit loans.csv -t outcome -o m.json --cuts age", "--cuts 'age=25,40,60'"),
+        ("predict loans.csv loans.csv", "not a jaxbn model"),
+        ("evaluate loans.csv -t outcome --folds 1", "folds"),
+    ],
+)
+def test_a_mistake_is_one_line_with_status_2(line, message):
+    result = run(line)
+    assert result.exit_code == 2 and message in result.stderr and result.stderr.count("\n") == 1
+
+
+def test_help_does_not_import_jax():
+    command = [sys.executable, "-X", "importtime", "-m", "jaxbn", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "evaluate" in result.stdout and "typer" in imported and not {"jax", "pandas", "sklearn"} & imported

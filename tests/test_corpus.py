@@ -1,0 +1,66 @@
+"""Public networks and tables, from the folder in JAXBN_CORPUS."""
+
+import io
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from oracles import in_pyagrum, pyagrum_posterior
+from typer.testing import CliRunner
+
+import jaxbn
+from jaxbn.cli.app import app
+
+TARGETS = {
+    "alarm.bif": "LVFAILURE",
+    "child.bif": "Disease",
+    "insurance.bif": "Accident",
+    "hepar2.bif": "PBC",
+    "andes.bif": "NEED36",
+    "pathfinder.bif.gz": "Fault",
+}
+
+
+@pytest.mark.parametrize("file", TARGETS)
+def test_posteriors_equal_pyagrums(corpus, file):
+    pytest.importorskip("pyagrum")
+    network = jaxbn.read_network(corpus / "networks/bnlearn" / file)
+    complete = np.asarray(jaxbn.sample(jax.random.key(0), network, 100))
+    peer = in_pyagrum(network)
+    for data in (complete, np.where(np.random.default_rng(0).random(complete.shape) < 0.2, -1, complete)):
+        expected = pyagrum_posterior(peer, network.structure, TARGETS[file], data)
+        np.testing.assert_allclose(jaxbn.predict_proba(network, TARGETS[file], data), expected, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("file", ["alarm.bif", "insurance.bif", "hepar2.bif", "andes.bif"])
+def test_tables_are_read_as_pyagrum_reads_them(corpus, file):
+    peer = pytest.importorskip("pyagrum").loadBN(str(corpus / "networks/bnlearn" / file))
+    network = jaxbn.read_network(corpus / "networks/bnlearn" / file)
+    for name, states in network.structure.states.items():
+        assert states == peer.variable(name).labels()
+        table = peer.cpt(name).reorganize(list(reversed(network.structure.family(name))))
+        np.testing.assert_allclose(network.table(name), table.toarray(), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("file", "target", "left_out"),
+    [
+        ("german_credit.csv", "class", set()),
+        ("credit_crx.csv", "class", set()),
+        ("soybean_large.csv", "class", set()),
+        ("car.csv", "class", set()),
+        ("splice.csv", "Class", {"Instance_name"}),
+        ("taiwan_default.csv.gz", "default.payment.next.month", {"ID"}),
+        ("corporate_rating.csv.gz", "Rating", {"Name", "Symbol", "Date"}),
+    ],
+)
+def test_tables_as_they_come(corpus, tmp_path, file, target, left_out):
+    data, model = str(corpus / "tables" / file), str(tmp_path / "model.json")
+    assert CliRunner().invoke(app, ["fit", data, "--target", target, "-o", model]).exit_code == 0
+    table = pd.read_csv(io.StringIO(CliRunner().invoke(app, ["predict", model, data]).stdout))
+    truth = pd.read_csv(data)
+    assert set(truth) - set(jaxbn.BNClassifier.load(model).network_.structure.variables) == left_out
+    p, lower, upper = (table.filter(regex=f"^{kind}_").to_numpy() for kind in ("p", "lower", "upper"))
+    assert ((lower >= 0) & (lower <= p) & (p <= upper) & (upper <= 1)).all()
+    assert (table.prediction == truth[target]).mean() > truth[target].value_counts(normalize=True).max()

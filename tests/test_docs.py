@@ -1,0 +1,41 @@
+"""The code in docstrings, docs and examples runs."""
+
+import doctest
+import importlib
+import pkgutil
+import re
+import runpy
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import jaxbn
+
+ROOT = Path(__file__).parent.parent
+PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()]
+
+
+def test_docstring_examples():
+    names = [module.name for module in pkgutil.walk_packages(jaxbn.__path__, "jaxbn.") if "__" not in module.name]
+    results = [doctest.testmod(importlib.import_module(name), extraglobs={"jaxbn": jaxbn}) for name in names]
+    assert sum(result.attempted for result in results) > 10 and not any(result.failed for result in results)
+
+
+def test_every_public_name_is_documented():
+    text = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
+    assert [name for name in jaxbn.__all__ if not getattr(jaxbn, name).__doc__ or name not in text] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_pages(page, tmp_path, monkeypatch, loans):
+    monkeypatch.chdir(tmp_path)
+    pd.concat(loans, axis=1).to_csv("loans.csv", index=False)
+    names = {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), names)
+    assert "jaxbn" in names
+
+
+def test_the_demo(capsys):
+    runpy.run_path(str(ROOT / "examples/breast_cancer.py"))
+    assert float(re.search(r"others: ([\d.]+)%", capsys.readouterr().out)[1]) > 90

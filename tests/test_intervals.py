@@ -1,0 +1,110 @@
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from oracles import posterior, random_network, random_rows
+from scipy import special, stats
+
+import jaxbn
+from jaxbn import BNClassifier, JaxbnError, Network, Structure
+from jaxbn.intervals import priors, weighted_rows
+
+KEY = jax.random.key(0)
+
+
+@pytest.mark.parametrize(("seed", "level"), [(0, 0.95), (5, 0.8), (7, 0.5)])
+def test_ends_are_quantiles_of_brute_force_posteriors(seed, level):
+    network = random_network(seed, 5)
+    structure = network.structure
+    batch = jaxbn.plausible_networks(KEY, structure, jaxbn.sample(KEY, network, 100), draws=50)
+    cases = random_rows(structure, 30, 0.3)
+    each = np.array([posterior(Network(structure, probs), "v1", cases) for probs in np.asarray(batch.probs)])
+    expected = np.quantile(special.logit(each), [(1 - level) / 2, (1 + level) / 2], 0, method="weibull")
+    ends = jax.jit(lambda b, c: jaxbn.predict_interval(b, "v1", c, level))(batch, cases)
+    np.testing.assert_allclose(ends, special.expit(expected), atol=1e-5)
+
+
+@pytest.mark.parametrize("heads", [0, 2, 31])
+def test_a_lone_table_has_jeffreys_posterior(heads):
+    coin = Structure({"toss": ["heads", "tails"]}, {})
+    batch = jaxbn.plausible_networks(KEY, coin, np.array([[0]] * heads + [[1]] * 60), draws=20_000)
+    assert stats.kstest(batch.table("toss")[:, 0], stats.beta(heads + 0.5, 60.5).cdf).pvalue > 1e-3
+
+
+def test_one_feature_is_close_to_wilson():
+    X = pd.DataFrame({"group": ["a"] * 273 + ["b"] * 727})
+    y = ["bad"] * 31 + ["good"] * 242 + ["bad"] * 269 + ["good"] * 458
+    lower, upper = BNClassifier().fit(X, y).predict_interval(X[:1])
+    assert (lower[0, 0], upper[0, 0]) == pytest.approx((0.081, 0.157), abs=0.007)
+
+
+def test_the_pull_follows_the_dirichlet_multinomial_likelihood():
+    structure = Structure({"a": range(3), "b": range(2)}, {"b": ["a"]})
+    table = np.array([[5, 1], [4e6, 2e6], [20, 15]])
+    share = (table.sum(0) + 0.5) / (table.sum() + 1)
+    fit = [stats.dirichlet_multinomial.logpmf(table, s * share, table.sum(1)).sum() for s in priors.STRENGTHS]
+    strength = np.exp(special.softmax(fit) @ np.log(priors.STRENGTHS))
+    pull = priors.pull(priors.groups(structure), jax.numpy.asarray(np.r_[table.sum(1), table.ravel()]))
+    np.testing.assert_allclose(pull, np.r_[0, 0, 0, np.tile(strength * share, 3)], rtol=2e-3)
+
+
+def coverage(train, structure, target, cases, truth):
+    def covered(key):
+        first, second = jax.random.split(key)
+        batch = jaxbn.plausible_networks(first, structure, train(second), draws=200)
+        lower, upper = jaxbn.predict_interval(batch, target, cases)
+        return (lower <= truth) & (truth <= upper)
+
+    return float(jax.lax.map(covered, jax.random.split(KEY, 200)).mean())
+
+
+def test_intervals_cover_with_missing_values():
+    network = random_network(4)
+    cases = random_rows(network.structure, 40, 0.3)
+
+    def train(key):
+        data = jaxbn.sample(key, network, 1000)
+        return jax.numpy.where(jax.random.uniform(jax.random.fold_in(key, 1), data.shape) < 0.1, -1, data)
+
+    assert 0.92 < coverage(train, network.structure, "v2", cases, posterior(network, "v2", cases)) < 0.98
+
+
+def test_intervals_cover_when_the_graph_is_wrong():
+    """Naive Bayes on six copies of one feature, where independent Dirichlets cover about 60%."""
+    pair = Structure({"c": [0, 1], "x": [0, 1]}, {"x": ["c"]})
+    network = Network.from_tables(pair, {"c": [0.5, 0.5], "x": [[0.55, 0.45], [0.45, 0.55]]})
+    naive = jaxbn.naive_bayes({name: [0, 1] for name in "cuvwxyz"}, "c")
+    copies, p = np.array([0] + [1] * 6), 0.55**6 / (0.55**6 + 0.45**6)
+    cases, truth = np.array([[-1] + [0] * 6, [-1] + [1] * 6]), np.array([[p, 1 - p], [1 - p, p]])
+    assert 0.91 < coverage(lambda key: jaxbn.sample(key, network, 1000)[:, copies], naive, "c", cases, truth) < 0.98
+
+
+def test_a_zero_count_does_not_collapse_the_interval():
+    X, y = pd.DataFrame({"x": ["a"] * 20 + ["b"] * 20}), [0] * 30 + [1] * 10
+    model = BNClassifier(prior=0).fit(X, y)
+    lower, upper = model.predict_interval(X[:1])
+    assert model.predict_proba(X[:1])[0, 1] == lower[0, 1] == 0 and 0.05 < upper[0, 1] < 0.3
+
+
+def test_cells_of_few_rows_share_no_weight():
+    structure = Structure({"a": range(3), "b": range(2)}, {"b": ["a"]})
+    data = np.array([[0, 0]] * 50 + [[1, 1]] * 50 + [[2, 0]])
+    counts = jaxbn.count(structure, data)
+    shared = np.asarray(weighted_rows.shared_weights(KEY, counts, data, 50))
+    np.testing.assert_array_equal(shared.any(0), counts.cells == 50)
+
+
+def test_bad_requests(loans):
+    X, y = loans
+    model = BNClassifier().fit(X, y)
+    for level in (0, 1, 95, np.nan):
+        with pytest.raises(JaxbnError, match="between 0 and 1"):
+            model.predict_interval(X, level)
+    with pytest.raises(JaxbnError, match="draws=2000"):
+        model.predict_interval(X, 0.999)
+    with pytest.raises(JaxbnError, match="interval method"):
+        model.predict_interval(X, method="magic")
+    with pytest.raises(JaxbnError, match="draws=0"):
+        BNClassifier(draws=0).fit(X, y).predict_interval(X)
+    with pytest.raises(jaxbn.TooLargeError, match="fewer draws"):
+        BNClassifier(draws=10**8).fit(X, y)

@@ -1,0 +1,98 @@
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from jaxbn import BNClassifier, JaxbnError, Structure
+from jaxbn.classifier.model_file import _checksum
+
+DATA = Path(__file__).parent / "data"
+
+
+@pytest.fixture
+def path(tmp_path, loans):
+    BNClassifier().fit(*loans).save(tmp_path / "model.json")
+    return tmp_path / "model.json"
+
+
+@pytest.mark.parametrize("classes", [[3, 7], [False, True], ["FALSE", "TRUE"], [1.0, 2.0], ["(18.9, 28.0]", "é"]])
+def test_state_types_survive(tmp_path, classes):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(
+        {
+            "integers": pd.Categorical(rng.choice([10, 2], 80)),
+            "booleans": rng.random(80) < 0.5,
+            "text": rng.choice(["TRUE", "FALSE"], 80),
+            "intervals": pd.cut(rng.uniform(19, 46, 80), 3),
+            "mixed": [1, "a", 2.5, None] * 20,
+        }
+    )
+    model = BNClassifier("naive").fit(X, classes * 40)
+    model.save(tmp_path / "model.json.gz")
+    loaded = BNClassifier.load(tmp_path / "model.json.gz")
+    pd.testing.assert_frame_equal(loaded.predict_table(X), model.predict_table(X), check_exact=True)
+    assert loaded.network_.structure == model.network_.structure
+    assert repr(loaded.classes_) == repr(model.classes_)
+
+
+def test_settings_survive(tmp_path, loans):
+    X, y = loans
+    states = {"age": ["young", "old"], "outcome": ["good", "bad"]}
+    for structure in ([("outcome", "age")], Structure(states, {"age": ["outcome"]})):
+        model = BNClassifier(structure, cuts={"age": [40]}, costs=[[0, 5], [1, 0]], prior=1).fit(X[["age"]], y)
+        model.save(tmp_path / "model.json")
+        loaded = BNClassifier.load(tmp_path / "model.json")
+        assert loaded.get_params() == model.get_params()
+        pd.testing.assert_frame_equal(loaded.predict_table(X), model.predict_table(X))
+
+
+def test_the_file_does_not_grow_with_the_rows(path, loans):
+    size = path.stat().st_size
+    BNClassifier(bins=5).fit(*(pd.concat([part] * 20) for part in loans)).save(path)
+    assert path.stat().st_size < 1.5 * size
+
+
+def test_a_version_1_file_opens():
+    model = BNClassifier.load(DATA / "loans_v1.json")
+    expected = pd.read_csv(DATA / "loans_v1_predictions.csv")
+    table = model.predict_table(expected[["age", "housing", "amount"]])
+    pd.testing.assert_frame_equal(table, expected[table.columns], atol=1e-4, check_dtype=False)
+
+
+def test_damaged_foreign_and_newer_files(path):
+    text = path.read_text()
+    document = json.loads(text)
+
+    def resealed(**changes):
+        content = document["model"] | changes
+        return json.dumps(document | {"model": content, "sha256": _checksum(content)})
+
+    for content, message in [
+        ("", "is empty"),
+        (text[:500], "damaged or cut short"),
+        (text.replace('"rent"', '"rant"'), "checksum"),
+        (json.dumps(document | {"version": 99}), "version 99, newer"),
+        ("[1]", "not a jaxbn model"),
+        ("age,housing\n", "not a jaxbn model"),
+        (resealed(target="nothing"), "damaged"),
+        (resealed(intervals={}), "damaged"),
+        (resealed(estimator={}), "damaged"),
+    ]:
+        path.write_text(content)
+        with pytest.raises(JaxbnError, match=message):
+            BNClassifier.load(path)
+
+
+def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
+    before, model = path.read_bytes(), BNClassifier.load(path).set_params(prior=2)
+
+    def full(_):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match="No space"):
+        model.save(path)
+    assert path.read_bytes() == before and list(path.parent.iterdir()) == [path]

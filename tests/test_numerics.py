@@ -1,0 +1,40 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.extend.random import threefry_2x32
+from scipy import special, stats
+
+from jaxbn.numerics import random, safe
+
+SECRET = np.array([1234, 2**31 + 5], np.uint32)
+
+
+def test_threefry_is_jaxs_own():
+    counters = jnp.arange(200, dtype=jnp.uint32) * 21474836
+    ours = jnp.concatenate(random.threefry(jnp.asarray(SECRET), counters[:100], counters[100:]))
+    np.testing.assert_array_equal(ours, threefry_2x32(SECRET, counters))
+
+
+def test_uniform_streams_are_uniform_and_unrelated():
+    a, b = (np.asarray(random.uniform(jnp.asarray(SECRET), stream, (100_000,), jnp.float32)) for stream in (0, 1))
+    assert stats.kstest(a, "uniform").pvalue > 1e-3
+    assert abs(np.corrcoef(a, b)[0, 1]) < 0.015
+    assert 0 < a.min() < a.max() < 1
+
+
+@pytest.mark.parametrize("shape", [0.5, 1.0, 3.5, 45.0, 1e4, 1e7])
+def test_gamma_has_the_right_distribution(shape):
+    draws = jax.jit(random.gamma)(SECRET, 7, jnp.full(100_000, shape, jnp.float32))
+    assert stats.kstest(np.asarray(draws, float), stats.gamma(shape).cdf).pvalue > 1e-3
+
+
+def test_log_odds_is_accurate_far_from_even():
+    scores = np.array([[0, -200, -201], [1, 1, 0], [3, -np.inf, 2], [-5, -6, -90]], np.float32)
+    others = np.stack([special.logsumexp(np.delete(scores.astype(float), k, 1), 1) for k in range(3)], 1)
+    np.testing.assert_allclose(safe.log_odds(jnp.asarray(scores), 1), scores - others, atol=1e-4)
+
+
+def test_gradients_are_finite_at_zero():
+    gradient = jax.grad(lambda p: jnp.exp(safe.logsumexp(safe.log(p), 0)))(jnp.zeros(3))
+    np.testing.assert_array_equal(gradient, 0)
