@@ -4,7 +4,6 @@ Egmont-Petersen et al. 2005)."""
 from functools import lru_cache
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -12,9 +11,10 @@ from jax import Array, lax
 from jaxbn.model.layout import Lookup, layout, span, strides_of
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
+from jaxbn.numerics.selection import take
 
-GROUP = 24
-"""Tables added in one pass. More than this are looped over, which bounds the compile time."""
+GROUP = 12
+"""The most tables added in one pass of the loop."""
 
 
 class Blanket(NamedTuple):
@@ -35,19 +35,14 @@ class Blanket(NamedTuple):
     def score(self, entries: Array, columns: Array) -> Array:
         """Log scores `[rows, classes, draws]`, from the tables that each row has every variable of."""
 
-        def add(group: Lookup) -> Array:
-            found = group.find(columns, len(entries) - 1)
-            terms = [entries.at[entry].get(mode="promise_in_bounds") for entry in found]
-            return sum(terms[1:], terms[0])
+        found = self.lookup.find(columns, len(entries) - 1)
 
-        def step(total: Array, group: Lookup) -> tuple[Array, None]:
-            total = total + add(group)
-            return total - safe.peak(total, 1), None
+        def add(total: Array, group: Array) -> tuple[Array, None]:
+            if len(found) > 4:  # keep long float32 sums near zero
+                total -= safe.peak(total, 1)
+            return sum((take(entries, entry) for entry in group), total), None
 
-        if len(self.lookup.offsets) == 1:
-            return add(jax.tree.map(lambda part: part[0], self.lookup))
-        start = jnp.zeros((columns.shape[1], *entries.shape[1:]), entries.dtype)
-        return lax.scan(step, start, self.lookup)[0]
+        return lax.scan(add, jnp.zeros((columns.shape[1], *entries.shape[1:]), entries.dtype), found)[0]
 
     def ruled_out(self, logs: Array, columns: Array) -> Array:
         """`[rows, draws]`: whether a table outside the blanket gives the row probability zero."""
@@ -70,8 +65,8 @@ def blanket(structure: Structure, target: str, without: tuple[str, ...] = ()) ->
         cells.append(grid.reshape(-1, classes))
         offsets.append(entries)
         entries += len(cells[-1])
-    groups = max(1, -(-len(offsets) // GROUP))
-    spare = -len(offsets) % groups if offsets else 1
+    groups = max(2, -(-len(offsets) // GROUP))  # XLA inlines a loop of one pass, and then fuses it badly
+    spare = -len(offsets) % groups if offsets else groups
     lookup = Lookup.build(offsets + [entries] * spare, members + [[]] * spare)
     rest = [structure.index(name) for name in structure.variables if name not in own]
     return Blanket(

@@ -7,12 +7,12 @@ one has all its other states masked out.
 import functools
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxbn.inference.circuit import ZERO, Circuit
 from jaxbn.numerics import safe
 from jaxbn.numerics.chunks import chunk_size, split
+from jaxbn.numerics.selection import take
 
 
 def eliminate(circuit: Circuit, logs: Array, columns: Array) -> Array:
@@ -28,26 +28,22 @@ def eliminate(circuit: Circuit, logs: Array, columns: Array) -> Array:
     return jnp.moveaxis(scores, 0, 2).reshape(rows, len(circuit.result), -1)[..., :draws]
 
 
-def _take(values: Array, where: Array | np.ndarray) -> Array:
-    return values.at[where].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
 def _load(circuit: Circuit, logs: Array, columns: Array) -> Array:
     """All slots, `[slots, rows, draws]`, with the first ones filled from the tables."""
     loads, varying = circuit.loads, len(circuit.loads.table)
     slots = jnp.zeros((circuit.slots, columns.shape[1], logs.shape[1]), logs.dtype).at[ZERO].set(-jnp.inf)
 
     def put(slots: Array, part: slice, values: Array) -> Array:
-        seen, state = _take(columns, loads.column[part]), loads.state[part, None]
+        seen, state = take(columns, loads.column[part]), loads.state[part, None]
         excluded = (seen >= 0) & (state >= 0) & (seen != state)
         masked = jnp.where(excluded[..., None], -jnp.inf, values)
         return lax.dynamic_update_slice_in_dim(slots, masked, 2 + part.start, 0)
 
     if varying:  # the table of a missing leaf sums to 1, so it loads as log 1
-        start = _take(loads.fixed.find(columns, -1), loads.table)
-        values = _take(logs, jnp.maximum(start, 0) + loads.cell[:varying, None])
+        start = take(loads.fixed.find(columns, -1), loads.table)
+        values = take(logs, jnp.maximum(start, 0) + loads.cell[:varying, None])
         slots = put(slots, slice(0, varying), jnp.where(start[..., None] < 0, 0, values))
-    return put(slots, slice(varying, None), _take(logs, loads.cell[varying:])[:, None])
+    return put(slots, slice(varying, None), take(logs, loads.cell[varying:])[:, None])
 
 
 def _run(circuit: Circuit, logs: Array, columns: Array) -> Array:
@@ -57,7 +53,7 @@ def _run(circuit: Circuit, logs: Array, columns: Array) -> Array:
     def block(slots: Array, step: tuple[Array, Array]) -> tuple[Array, None]:
         position, operands = step
         # One gather for each operand: XLA vectorises these, but not slices of a single gather.
-        *sides, shift = [_take(slots, where) for where in operands]
+        *sides, shift = [take(slots, where) for where in operands]
         terms = [left + right for left, right in zip(sides, sides[len(sides) // 2 :], strict=False)]
         top = safe.finite(lax.stop_gradient(functools.reduce(jnp.maximum, terms)))
         total = functools.reduce(jnp.add, [jnp.exp(term - top) for term in terms])
@@ -71,4 +67,4 @@ def _run(circuit: Circuit, logs: Array, columns: Array) -> Array:
     positions = jnp.arange(2 + len(circuit.loads.cell), circuit.slots, dtype=jnp.int32)
     positions = positions.reshape(len(circuit.operands), -1)
     slots = lax.scan(block, slots, (positions, jnp.asarray(circuit.operands)))[0]
-    return _take(slots, circuit.result).reshape(-1, rows, draws).transpose(1, 0, 2)
+    return take(slots, circuit.result).reshape(-1, rows, draws).transpose(1, 0, 2)

@@ -13,7 +13,8 @@ from jaxbn.model.layout import Lookup, Rows, layout
 from jaxbn.model.network import Network, single
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import random
-from jaxbn.numerics.chunks import join
+from jaxbn.numerics.chunks import starts
+from jaxbn.numerics.selection import take
 
 BLOCK = 4096
 """Rows for each random stream. Fixed, so that a key gives the same rows on every device."""
@@ -61,13 +62,14 @@ def _sample(
         state = jnp.zeros(size, jnp.int32)
         for bit in reversed(range((widest - 1).bit_length())):  # binary search for the first sum above it
             probe = start + jnp.minimum(state + (1 << bit), width) - 1
-            passed = cumulative.at[probe].get(mode="promise_in_bounds") <= uniform
+            passed = take(cumulative, probe) <= uniform
             state = jnp.where(passed, state + (1 << bit), state)
         return lax.dynamic_update_index_in_dim(columns, state, column, 0), None
 
-    def block(number: Array) -> Array:
-        uniforms = random.uniform(secret, number, (len(order), size), probs.dtype)
-        empty = jnp.zeros((len(order), size), jnp.int32)
-        return lax.scan(draw, empty, (lookup, order, widths, uniforms))[0].T
+    def block(data: Array, start: Array) -> tuple[Array, None]:
+        uniforms = random.uniform(secret, start, (len(order), size), probs.dtype)
+        columns = lax.scan(draw, jnp.zeros((len(order), size), jnp.int32), (lookup, order, widths, uniforms))[0]
+        return lax.dynamic_update_slice_in_dim(data, columns.T, start, 0), None
 
-    return join(lax.map(block, jnp.arange(-(-n // size))), n)
+    data = jnp.zeros((n, len(order)), jnp.int32)
+    return lax.scan(block, data, starts(n, size))[0] if n else data

@@ -7,7 +7,7 @@ from numbers import Real
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
@@ -15,6 +15,7 @@ from jaxbn.errors import JaxbnError
 from jaxbn.inference.scoring import map_scores
 from jaxbn.model.network import Network
 from jaxbn.numerics import safe
+from jaxbn.numerics.selection import largest
 
 
 def predict_interval(
@@ -67,11 +68,11 @@ def _ends(scores: Array, rank: float) -> tuple[Array, Array]:
     whole, part = int(rank), rank % 1
 
     def from_top(values: Array) -> Array:
-        top = lax.top_k(values, whole + bool(part))[0]
-        return (1 - part) * top[..., -2] + part * top[..., -1] if part else top[..., -1]
+        top = largest(values, whole + bool(part))
+        return (1 - part) * top[-2] + part * top[-1] if part else top[-1]
 
-    undefined = jnp.isnan(odds).any(-1)
-    lower, upper = (jnp.where(undefined, jnp.nan, sign * from_top(sign * odds)) for sign in (-1, 1))
+    by_draw = odds.reshape(-1, odds.shape[2]).T
+    lower, upper = ((sign * from_top(sign * by_draw)).reshape(odds.shape[:2]) for sign in (-1, 1))
     if two:
         return jnp.concatenate([-upper, lower], 1), jnp.concatenate([-lower, upper], 1)
     return lower, upper

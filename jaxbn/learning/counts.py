@@ -15,7 +15,7 @@ from jaxbn.model.layout import Lookup, Rows, layout, table_of
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
-from jaxbn.numerics.chunks import chunk_size, split
+from jaxbn.numerics.chunks import chunk_size, starts
 
 DEFAULT_PRIOR = 0.5
 
@@ -76,11 +76,15 @@ def _count(lookup: Lookup, data: Array, weights: Array | None, cells: int) -> Ar
     size = chunk_size(len(data), data.shape[1])
     zeros = jnp.zeros(cells, weights.dtype)
 
-    def step(totals: Array, chunk: tuple[Array, Array]) -> tuple[Array, None]:
+    def step(totals: Array, bounds: Array) -> tuple[Array, None]:
+        start, fresh = bounds
+        chunk, part = (lax.dynamic_slice_in_dim(whole, start, size) for whole in (data, weights))
+        part = jnp.where(start + jnp.arange(size, dtype=jnp.int32) < fresh, 0, part)
         # Summing each chunk from zero keeps float32 weights accurate far past 2**24 rows.
-        return totals + add_rows(zeros, lookup, *chunk), None
+        return totals + add_rows(zeros, lookup, chunk, part), None
 
-    return lax.scan(step, zeros, (split(data, size), split(weights, size)))[0]
+    bounds = jnp.stack([starts(len(data), size), jnp.arange(0, len(data), size, dtype=jnp.int32)], 1)
+    return lax.scan(step, zeros, bounds)[0] if len(data) else zeros
 
 
 def estimate(counts: Counts, prior: ArrayLike = DEFAULT_PRIOR) -> Network:

@@ -15,6 +15,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxbn.model.structure import Structure
+from jaxbn.numerics.selection import take
 
 
 class Lookup(NamedTuple):
@@ -40,7 +41,7 @@ class Lookup(NamedTuple):
         entry = jnp.asarray(self.offsets)[..., None]
         missing = jnp.zeros((), bool)
         for k in range(self.columns.shape[-1]):
-            state = columns.at[self.columns[..., k]].get(mode="promise_in_bounds").astype(jnp.int32)
+            state = take(columns, self.columns[..., k]).astype(jnp.int32)
             step = state * self.strides[..., k, None]
             entry, missing = entry + step, missing | (step < 0)
         return jnp.where(missing, otherwise, entry)

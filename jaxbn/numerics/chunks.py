@@ -22,3 +22,8 @@ def split(x: Array, size: int, fill: int = 0) -> Array:
 def join(x: Array, rows: int) -> Array:
     """The inverse of `split`."""
     return x.reshape(x.shape[0] * x.shape[1], *x.shape[2:])[:rows]
+
+
+def starts(rows: int, size: int) -> Array:
+    """Where chunks of `size` start, the last moved back to end with the rows. This spares `split`'s copy."""
+    return jnp.minimum(jnp.arange(0, rows, size, dtype=jnp.int32), rows - size)
