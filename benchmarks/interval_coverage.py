@@ -1,7 +1,8 @@
 """Coverage and width of the default 95% interval, over 200 training sets for each figure."""
 
+from dataclasses import replace
+
 import jax
-import jax.numpy as jnp
 import numpy as np
 from common import encoded, header, network, row, table
 
@@ -9,6 +10,7 @@ import jaxbn
 from jaxbn.classifier.design import Design
 from jaxbn.classifier.model import Model
 from jaxbn.intervals.weighted_rows import DEFAULT_DRAWS
+from jaxbn.learning.columns import Column
 from jaxbn.learning.counts import DEFAULT_PRIOR
 
 SETS, CASES = 200, 500
@@ -17,13 +19,11 @@ USUAL_TARGETS = {"alarm": "LVFAILURE", "insurance": "Accident", "child": "Diseas
 
 def intervals(structure, data, seed, queries):
     """The estimator's own intervals for each (target, cases), from encoded training rows."""
-    design = Design(structure, "", np.zeros(0), (), np.asarray(data))
-    fitted = Model.fit(design, DEFAULT_PRIOR, DEFAULT_DRAWS, seed)
-    networks, network = fitted.plausible_networks(), fitted.network()
+    fitted = Model.fit(Design(structure, "", np.zeros(0), (), np.asarray(data)), DEFAULT_PRIOR, DEFAULT_DRAWS, seed)
     for target, cases in queries:
-        lower, upper = jaxbn.predict_interval(networks, target, cases)
-        proba = jaxbn.predict_proba(network, target, cases)
-        yield np.minimum(lower, proba), np.maximum(upper, proba)
+        columns = tuple(Column(name, states) for name, states in structure.states.items() if name != target)
+        model = replace(fitted, target=target, classes=np.array(structure.states[target], object), columns=columns)
+        yield model.interval(model.plausible_networks(), cases, model.proba(cases), 0.95, None)
 
 
 def summary(ends, truth, chosen):
@@ -62,23 +62,22 @@ def on_table(name, graph):
     X, y = table(name)
     model = jaxbn.BNClassifier(graph, objective="likelihood", draws=0).fit(X, y)
     structure, data, rng = model.network_.structure, encoded(model, X, y), np.random.default_rng(0)
-    cases = jnp.asarray(data[rng.permutation(len(data))[:CASES]])
-    truth = np.asarray(jaxbn.predict_proba(jaxbn.estimate(jaxbn.count(structure, data), 1e-9), model.target_, cases))
-    smoothed = np.asarray(jaxbn.predict_proba(model.network_, model.target_, cases))
+    cases = data[rng.permutation(len(data))[:CASES]]
+    with jax.enable_x64(True):
+        counts = jaxbn.count(structure, data)
+        truth, smoothed = (
+            np.asarray(jaxbn.predict_proba(jaxbn.estimate(counts, prior), model.target_, cases))
+            for prior in (0, DEFAULT_PRIOR)
+        )
     samples = (data[rng.integers(len(data), size=2000)] for _ in range(SETS))
     ends = [next(intervals(structure, rows, k, [(model.target_, cases)])) for k, rows in enumerate(samples)]
-    rarer = np.arange(2) == truth.argmin(1)[:, None]  # float32 resolves the smaller probability best
-    row(
-        name,
-        graph,
-        *summary(ends, smoothed, rarer),
-        summary(ends, truth, rarer)[0],
-        summary(ends, truth, middling(truth))[0],
-    )
+    every = ~np.isnan(truth)
+    others = summary(ends, truth, middling(truth))[0], summary(ends, smoothed, every)[0]
+    row(name, graph, *summary(ends, truth, every), *others)
 
 
 if __name__ == "__main__":
-    header("Table", "Graph", "Coverage, %", "Width", "Of the unsmoothed fit, %", "The same within [.01, .99], %")
+    header("Table", "Graph", "Coverage, %", "Width", "Within [.01, .99], %", "Of the smoothed fit, %")
     for name in ("taiwan_default", "adult", "kr_vs_kp", "house_votes_84"):
         for graph in ("naive", "tan"):
             on_table(name, graph)

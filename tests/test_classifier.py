@@ -30,7 +30,8 @@ def test_missing_values_are_summed_out(model, loans):
     X = pd.DataFrame(
         {"age": [None, 20, pd.NA, np.nan], "housing": ["own", np.nan, "rent", None], "amount": [1, 1, "?", pd.NA]}
     )
-    data = np.array([[-1, 1, 0, -1], [0, -1, 0, -1], [-1, 2, -1, -1], [-1, -1, -1, -1]])
+    assert model.network_.structure.variables == ("age", "amount", "housing", "outcome")
+    data = np.array([[-1, 0, 1, -1], [0, 0, -1, -1], [-1, -1, 2, -1], [-1, -1, -1, -1]])
     proba = model.predict_proba(X)
     np.testing.assert_allclose(proba, posterior(model.network_, "outcome", data), atol=1e-6)
     assert proba[3, 0] == pytest.approx(((loans[1] == "bad").sum() + 0.5) / 401)
@@ -87,6 +88,15 @@ def test_training_pairs_rows_by_position_and_leaves_input_alone(model, loans):
         partial = BNClassifier().fit(X, y.where(y.index >= 10))
     pd.testing.assert_frame_equal(X, before)
     np.testing.assert_array_equal(partial.predict_proba(X), BNClassifier().fit(X[10:], y[10:]).predict_proba(X))
+
+
+def test_column_order_and_stray_spellings_change_nothing(model, loans):
+    X, y = loans
+    untidy = X[["housing", "amount", "age"]].assign(housing=X.housing.where(X.index > 9, X.housing.str.title() + " "))
+    with pytest.warns(Notice, match="is read as"):
+        np.testing.assert_array_equal(BNClassifier().fit(untidy, y).predict_interval(X), model.predict_interval(X))
+    genes = BNClassifier(draws=0).fit([["AA"], ["Aa"], ["aa"]], [0, 0, 1])
+    assert genes.network_.structure.states["x0"] == ("AA", "Aa", "aa")
 
 
 def test_absent_columns(model, loans):
@@ -172,6 +182,7 @@ def test_bad_targets(loans):
     for features, target, message in [
         (X, ["good"] * 400, "only one class, 'good'"),
         (X, X.amount.to_numpy(), "continuous"),
+        (X, y.where(y.index > 0, "Good"), "differ only in case"),
         (X, y[:5], "400 rows but y has 5"),
         (X.assign(outcome=y), y, "also a column of X"),
         (X[:0], y[:0], "no rows"),

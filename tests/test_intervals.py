@@ -16,7 +16,7 @@ KEY = jax.random.key(0)
 def test_ends_are_quantiles_of_brute_force_posteriors(seed, level):
     network = random_network(seed, 5)
     structure = network.structure
-    batch = jaxbn.plausible_networks(KEY, structure, jaxbn.sample(KEY, network, 100), draws=50)
+    batch = jaxbn.plausible_networks(KEY, structure, "v1", jaxbn.sample(KEY, network, 100), draws=50)
     cases = random_rows(structure, 30, 0.3)
     each = np.array([posterior(Network(structure, probs), "v1", cases) for probs in np.asarray(batch.probs)])
     expected = np.quantile(special.logit(each), [(1 - level) / 2, (1 + level) / 2], 0, method="weibull")
@@ -27,7 +27,7 @@ def test_ends_are_quantiles_of_brute_force_posteriors(seed, level):
 @pytest.mark.parametrize("heads", [0, 2, 31])
 def test_a_lone_table_has_jeffreys_posterior(heads):
     coin = Structure({"toss": ["heads", "tails"]}, {})
-    batch = jaxbn.plausible_networks(KEY, coin, np.array([[0]] * heads + [[1]] * 60), draws=20_000)
+    batch = jaxbn.plausible_networks(KEY, coin, "toss", np.array([[0]] * heads + [[1]] * 60), draws=20_000)
     assert stats.kstest(batch.table("toss")[:, 0], stats.beta(heads + 0.5, 60.5).cdf).pvalue > 1e-3
 
 
@@ -42,16 +42,26 @@ def test_the_pull_follows_the_dirichlet_multinomial_likelihood():
     structure = Structure({"a": range(3), "b": range(2)}, {"b": ["a"]})
     table = np.array([[5, 1], [4e6, 2e6], [20, 15]])
     share = (table.sum(0) + 0.5) / (table.sum() + 1)
-    fit = [stats.dirichlet_multinomial.logpmf(table, s * share, table.sum(1)).sum() for s in priors.STRENGTHS]
-    strength = np.exp(special.softmax(fit) @ np.log(priors.STRENGTHS))
-    pull = priors.pull(priors.groups(structure), jax.numpy.asarray(np.r_[table.sum(1), table.ravel()]))
+    fit = [stats.dirichlet_multinomial.logpmf(table, s * share, table.sum(1)).sum() for s in priors.TO_OVERALL]
+    strength = np.exp(special.softmax(fit) @ np.log(priors.TO_OVERALL))
+    pull = priors.pull(priors.groups(structure, "b"), jax.numpy.asarray(np.r_[table.sum(1), table.ravel()]))
     np.testing.assert_allclose(pull, np.r_[0, 0, 0, np.tile(strength * share, 3)], rtol=2e-3)
+
+
+@pytest.mark.parametrize(("second", "least", "most"), [([[80, 20], [10, 90]], 40, 200), ([[20, 80], [90, 10]], 0, 4)])
+def test_children_are_pulled_together_only_if_the_classes_look_alike(second, least, most):
+    structure = Structure({"b": range(2), "c": range(2), "a": range(2)}, {"b": ["c", "a"]})
+    table = np.array([[[80, 20], [10, 90]], second], float)
+    pull = priors.pull(priors.groups(structure, "c"), jax.numpy.asarray(np.r_[table.ravel(), [200] * 4]))
+    rows = np.asarray(pull[:8]).reshape(2, 2, 2)
+    assert least < rows.sum(-1).min() and rows.sum(-1).max() < most
+    np.testing.assert_allclose(rows[1] / rows[1].sum(-1, keepdims=True), table.sum(0) / 200, atol=0.02)
 
 
 def coverage(train, structure, target, cases, truth):
     def covered(key):
         first, second = jax.random.split(key)
-        batch = jaxbn.plausible_networks(first, structure, train(second), draws=200)
+        batch = jaxbn.plausible_networks(first, structure, target, train(second), draws=200)
         lower, upper = jaxbn.predict_interval(batch, target, cases)
         return (lower <= truth) & (truth <= upper)
 
@@ -81,9 +91,9 @@ def test_intervals_cover_when_the_graph_is_wrong():
 
 def test_a_zero_count_does_not_collapse_the_interval():
     X, y = pd.DataFrame({"x": ["a"] * 20 + ["b"] * 20}), [0] * 30 + [1] * 10
-    model = BNClassifier(prior=0).fit(X, y)
-    lower, upper = model.predict_interval(X[:1])
-    assert model.predict_proba(X[:1])[0, 1] == lower[0, 1] == 0 and 0.05 < upper[0, 1] < 0.3
+    for prior in (0, 0.5):
+        lower, upper = BNClassifier(prior=prior, objective="likelihood").fit(X, y).predict_interval(X[:1])
+        assert lower[0, 1] == 0 and upper[0, 0] == 1 and 0.05 < upper[0, 1] < 0.3
 
 
 def test_cells_of_few_rows_share_no_weight():

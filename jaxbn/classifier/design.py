@@ -13,7 +13,7 @@ from jaxbn.learning import columns as learn
 from jaxbn.learning import graphs
 from jaxbn.learning.columns import Column
 from jaxbn.model.structure import Structure
-from jaxbn.model.values import distinct, find_columns, match, recode, storable
+from jaxbn.model.values import distinct, find_columns, fold, match, recode, storable
 
 
 class Design(NamedTuple):
@@ -48,6 +48,7 @@ def design(frame: pd.DataFrame, labels: Labels, graph: Any, bins: Any, cuts: Any
         frame = frame.drop(columns=unused)
     search = named is None and frame.shape[1] > 1
     columns = _learn_columns(frame, labels, None if automatic else int(bins), cuts, categorical, search)
+    columns.sort(key=lambda column: fold(column.name))  # so that the order of columns changes no result
     states = {column.name: column.states for column in columns}
     states[target] = tuple(map(storable, labels.classes))
     data = np.stack([*(column.encode(frame[column.name], "missing") for column in columns), labels.codes], 1)

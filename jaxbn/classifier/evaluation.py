@@ -14,7 +14,8 @@ from jaxbn.classifier import inputs
 from jaxbn.classifier.estimator import BNClassifier, decisions
 from jaxbn.classifier.model import Progress
 from jaxbn.errors import JaxbnError, Notice, notify, plural
-from jaxbn.model.values import match
+from jaxbn.learning.columns import Column
+from jaxbn.model.values import match, read_numbers
 
 
 @dataclass(frozen=True)
@@ -49,14 +50,10 @@ def evaluate(
     if len(truth) - np.bincount(truth).max() < 2:
         raise JaxbnError("All rows but one are of one class, which is too few to cross-validate.")
     frame = inputs.features(X)[0].set_axis(whole._inputs, axis=1).iloc[rows]
-    # A column is numbers or categories in every fold, whichever fold its odd values fall in.
-    columns = whole._model.columns
-    model.set_params(
-        categorical=[column.name for column in columns if column.cuts is None],
-        cuts={whole._inputs[k] if isinstance(k, Integral) else k: v for k, v in (model.cuts or {}).items()},
-        unknown="missing",
-    )
-    frame = frame[[column.name for column in columns]]
+    # Every fold has the whole table's categories, so that a rare one cannot change a column's kind or shape.
+    frame = pd.DataFrame({column.name: _declared(column, frame[column.name]) for column in whole._model.columns})
+    cuts = {whole._inputs[k] if isinstance(k, Integral) else k: v for k, v in (model.cuts or {}).items()}
+    model.set_params(categorical=None, cuts=cuts)
     target = pd.Series(pd.Categorical.from_codes(truth, classes), name=whole.target_)
 
     order = np.lexsort((np.random.default_rng(seed).random(len(truth)), truth))
@@ -70,6 +67,12 @@ def evaluate(
         if progress:
             progress(1)
     return _scores(truth, proba, inputs.cost_matrix(model.costs, classes), int(folds))
+
+
+def _declared(column: Column, values: pd.Series) -> Any:
+    if column.cuts is not None:
+        return read_numbers(values)[0]
+    return pd.Categorical.from_codes(column.encode(values, "error"), list(column.states))
 
 
 def _scores(truth: np.ndarray, proba: np.ndarray, costs: np.ndarray | None, folds: int) -> Evaluation:

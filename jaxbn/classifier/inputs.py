@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_array, column_or_1d
 
 from jaxbn.errors import JaxbnError, TooLargeError, listing, plural
 from jaxbn.learning.columns import MAX_STATES
-from jaxbn.model.values import as_frame, distinct, match, recode, storable, to_number
+from jaxbn.model.values import as_frame, distinct, match, recode, respellings, storable, to_number
 
 
 def features(X: Any) -> tuple[pd.DataFrame, bool]:
@@ -72,6 +72,8 @@ def _check_classes(seen: Sequence[Any]) -> None:
             f"The target has {plural(len(seen), 'different value')} and the limit is {MAX_STATES:,} classes; "
             "check that it is the right column."
         )
+    if groups := respellings(seen):
+        raise JaxbnError(f"The classes {listing(groups[0])} differ only in case or spacing; spell them one way.")
     if len(seen) == 1:
         raise JaxbnError(f"The target has only one class, {seen[0]!r}; a classifier needs rows of at least two.")
 

@@ -30,6 +30,8 @@ Progress = Callable[[int], object]
 
 STEPS = 16
 """Shared weights are kept in a byte each, in this many steps to a standard deviation."""
+NEAR = 0.01
+"""An interval's end this close to 0 or 1 is moved there if the unsmoothed counts allow it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +81,7 @@ class Model:
         shared = np.zeros((len(self.deviations), len(self.counts)), np.float32)
         shared[:, stored] = np.maximum(mean + self.deviations * (np.sqrt(mean) / STEPS), 0)
         key = jax.random.key(self.seed, impl="threefry2x32")
-        return weighted_rows.complete(key, Counts(self.structure, jnp.asarray(self.counts)), shared)
+        return weighted_rows.complete(key, Counts(self.structure, jnp.asarray(self.counts)), self.target, shared)
 
     def encode(self, frame: pd.DataFrame, unknown: Unknown) -> np.ndarray:
         names = [column.name for column in self.columns]
@@ -97,11 +99,9 @@ class Model:
                 data[self.structure.index(column.name)] = column.encode(found[column.name], unknown)
         return data.T
 
-    def proba(self, data: np.ndarray, progress: Progress | None = None) -> np.ndarray:
+    def proba(self, data: np.ndarray) -> np.ndarray:
         """`[rows, classes]` in float64 and in the order of `classes`; NaN for an impossible row."""
-        with jax.enable_x64(True):
-            network = self.network()
-            proba = self._in_batches(lambda rows: predict_proba(network, self.target, rows), data, 1, progress)
+        proba = self._proba(self.probs, data)
         if (impossible := np.flatnonzero(np.isnan(proba[:, 0]))).size:
             notify(
                 f"No prediction for the impossible row{'s' * (len(impossible) > 1)} "
@@ -119,7 +119,20 @@ class Model:
             return np.stack(log_odds_interval(networks, self.target, rows, level), 1)
 
         bounds = expit(self._in_batches(ends, data, len(networks.probs), progress), dtype=float)
-        return np.minimum(bounds[:, 0], proba), np.maximum(bounds[:, 1], proba)
+        lower, upper = np.minimum(bounds[:, 0], proba), np.maximum(bounds[:, 1], proba)
+        if not self.counts.all():
+            # No draw is exactly 0, but a cell that no row has reached may never be.
+            with jax.enable_x64(True):
+                unsmoothed = np.asarray(estimate(Counts(self.structure, jnp.asarray(self.counts)), 0).probs)
+            plain = self._proba(unsmoothed, data)
+            lower[(lower < NEAR) & ~(plain > 0)] = 0
+            upper[(upper > 1 - NEAR) & ~(plain < 1)] = 1
+        return lower, upper
+
+    def _proba(self, probs: np.ndarray, data: np.ndarray) -> np.ndarray:
+        with jax.enable_x64(True):
+            network = Network(self.structure, jnp.asarray(probs))
+            return self._in_batches(lambda rows: predict_proba(network, self.target, rows), data, 1, None)
 
     def _in_batches(
         self, score: Callable[[np.ndarray], Any], data: np.ndarray, draws: int, progress: Progress | None

@@ -12,7 +12,7 @@ from typer import Argument, Option
 import jaxbn
 from jaxbn.cli import options as o
 from jaxbn.cli.console import progress, reporting, say
-from jaxbn.errors import listing, plural
+from jaxbn.errors import listing, notify, plural
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -85,6 +85,8 @@ def predict(
         with progress("Reading"):
             fitted = jaxbn.BNClassifier.load(model)
             frame = jaxbn.read_table(data, decimal=decimal)
+        if empty := int(frame.isna().all(axis=1).sum()):
+            notify(f"The table has {plural(empty, 'row')} with no values, given the class shares of training.")
         fitted.set_params(unknown=unknown or fitted.unknown)
         with progress("Scoring", len(frame)) as advance:
             table = fitted.predict_table(frame, level, progress=advance)

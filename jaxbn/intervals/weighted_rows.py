@@ -32,11 +32,13 @@ through them its other cells.
 """
 
 
-def plausible_networks(key: Array, structure: Structure, data: ArrayLike, draws: int = DEFAULT_DRAWS) -> Network:
-    """A batch of networks that the training `data` leaves plausible, for `predict_interval`."""
+def plausible_networks(
+    key: Array, structure: Structure, target: str, data: ArrayLike, draws: int = DEFAULT_DRAWS
+) -> Network:
+    """A batch of networks that the training `data` leaves plausible, for intervals on `target`."""
     first, second = jax.random.split(key)
     counts = count(structure, data)
-    return complete(second, counts, shared_weights(first, counts, data, draws))
+    return complete(second, counts, target, shared_weights(first, counts, data, draws))
 
 
 def check_draws(structure: Structure, draws: int) -> None:
@@ -57,9 +59,9 @@ def shared_weights(key: Array, counts: Counts, data: ArrayLike, draws: int) -> A
     return _shared_weights(key, layout(structure).lookup, counts.cells, checked(structure, data), int(draws))
 
 
-def complete(key: Array, counts: Counts, shared: ArrayLike) -> Network:
+def complete(key: Array, counts: Counts, target: str, shared: ArrayLike) -> Network:
     """Networks from `shared_weights`, by adding the unshared weight and each draw's prior."""
-    return Network(counts.structure, _complete(key, groups(counts.structure), counts.cells, shared))
+    return Network(counts.structure, _complete(key, groups(counts.structure, target), counts.cells, shared))
 
 
 @partial(jax.jit, static_argnames="draws")

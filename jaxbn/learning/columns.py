@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxbn.errors import JaxbnError, TooLargeError, notify, plural
+from jaxbn.errors import JaxbnError, TooLargeError, listing, notify, plural
 from jaxbn.learning import binning
 from jaxbn.learning.identifiers import numbers_are_identifier, text_is_identifier
 from jaxbn.model.encoding import Unknown, encode_states
-from jaxbn.model.values import distinct, read_numbers, storable
+from jaxbn.model.values import distinct, read_numbers, respellings, storable
 
 MAX_STATES = 1000
 FEW_VALUES = 10
@@ -105,7 +105,7 @@ def infer(name: str, values: pd.Series, bins: int | None, may_be_identifier: boo
             raise _not_a_number(name, values, text, ", or call the column categorical")
         if may_be_identifier and text_is_identifier(name, len(found), int((codes >= 0).sum())):
             return None
-        return categories(name, values)
+        return _merged(name, values, codes, found)
     if may_be_identifier and numbers_are_identifier(name, known):
         return None
     whole = (levels == np.round(levels)).all()
@@ -114,6 +114,17 @@ def infer(name: str, values: pd.Series, bins: int | None, may_be_identifier: boo
     cuts = tuple(binning.equal_frequency(levels, counts, bins))
     states = tuple(map(int, levels)) if whole and len(levels) <= bins else binning.labels(cuts)
     return Column(name, states, cuts, _range(known))
+
+
+def _merged(name: str, values: pd.Series, codes: np.ndarray, found: list[Any]) -> Column:
+    """Categories, with only the commonest spelling of each. Encoding matches the others to it."""
+    rows = dict(zip(found, np.bincount(codes[codes >= 0]).tolist(), strict=True))
+    dropped = set()
+    for group in respellings(found):
+        kept, *others = sorted(group, key=lambda text: (-rows[text], text))
+        dropped.update(others)
+        notify(f"In column {name!r}, {listing(others)} is read as {kept!r}; call it categorical to keep them apart.")
+    return Column(name, tuple(state for state in categories(name, values).states if state not in dropped))
 
 
 def _mostly_numbers(counts: np.ndarray, words: np.ndarray) -> bool:

@@ -42,6 +42,15 @@ def loose_key(value: Any) -> Hashable:
     return Decimal(text) if len(text) < 100 and _NUMBER.fullmatch(text) and "e" not in text else text
 
 
+def respellings(values: Iterable[Any]) -> list[list[str]]:
+    """Groups of texts that differ only in case, spacing or Unicode form. Codes such as Aa and aa are not."""
+    groups: dict[str, list[str]] = {}
+    for value in values:
+        if isinstance(value, str):
+            groups.setdefault(fold(value), []).append(value)
+    return [group for key, group in groups.items() if len(group) > 1 and len(set(key)) > 1]
+
+
 def match(values: Iterable[Any], known: Iterable[Any]) -> list[int]:
     """Each value's position in `known`: exact if possible, else by `loose_key` if unique, else -1."""
     exact: dict[Any, int] = {}
