@@ -208,3 +208,39 @@ def test_evaluate_takes_a_class_and_a_level_of_one_row(loans):
     X.loc[0, "housing"], y[1] = "boat", "fraud"
     scores = jaxbn.evaluate(BNClassifier("naive"), X, y, folds=3)
     assert scores.accuracy > 0.7 and scores.log_loss < 0.7
+
+
+def test_a_sparse_column_does_not_starve_a_complete_one():
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=4000)
+    X = pd.DataFrame({"a": [0, 1, 0, 1, 1] + [None] * 3995, "b": y ^ (rng.random(4000) < 0.1)})
+    model = BNClassifier(draws=0).fit(X, y)
+    assert model.predict_proba({"a": None, "b": 1})[0, 1] == pytest.approx(0.9, abs=0.02)
+
+
+def test_labels_are_honoured_whatever_their_type(loans):
+    X, y = loans
+    for names in ([2021, 2022, 2023], [0, 1, 2]):
+        numbered = X.set_axis(names, axis=1)
+        model = BNClassifier(draws=0).fit(numbered, y)
+        np.testing.assert_array_equal(model.predict_proba(numbered[names[::-1]]), model.predict_proba(numbered))
+    costs = pd.DataFrame([[0, 1], [5, 0]], ["good", "bad"], ["good", "bad"])
+    decided = model.set_params(costs=costs).predict(numbered)
+    np.testing.assert_array_equal(decided, model.set_params(costs=[[0, 5], [1, 0]]).predict(numbered))
+
+
+def test_an_unseen_whole_number_is_not_passed_in_silence():
+    model = BNClassifier(draws=0).fit([[1], [2], [3]], ["a", "a", "b"])
+    with pytest.warns(Notice, match="never saw, such as 4"):
+        np.testing.assert_array_equal(model.predict_proba([[4]]), model.predict_proba([[3]]))
+    with pytest.raises(JaxbnError, match="never saw"):
+        model.set_params(unknown="error").predict([[4]])
+
+
+def test_dates_and_durations():
+    X = pd.DataFrame(
+        {"day": pd.to_datetime(["2020-01-01", "2020-01-02"] * 20), "wait": pd.to_timedelta(range(40), "D")}
+    )
+    model = BNClassifier(draws=0, bins=2).fit(X, [0, 1] * 20)
+    assert model.cuts_ == {"wait": (19.5,)}
+    assert model.predict({"day": ["2020-01-01", "2020-01-02"], "wait": [3, 3]}).tolist() == [0, 1]

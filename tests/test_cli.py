@@ -67,6 +67,7 @@ def test_notices_go_to_standard_error():
         ("fit loans.csv -t outcome -o nowhere/m.json", "folder does not exist"),
         ("fit loans.csv -t outcome -o loans.csv", "also an input"),
         ("fit loans.csv -t outcome -o m.json --cuts age", "--cuts 'age=25,40,60'"),
+        ("predict m.json loans.csv -o out.xlsx", "end the name in .csv"),
         ("predict loans.csv loans.csv", "not a jaxbn model"),
         ("evaluate loans.csv -t outcome --folds 1", "folds"),
     ],
@@ -81,3 +82,12 @@ def test_help_does_not_import_jax():
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "evaluate" in result.stdout and "typer" in imported and not {"jax", "pandas", "sklearn"} & imported
+
+
+def test_one_row_reads_as_it_did_in_the_training_file():
+    rows = ["12.500\t10%\tbad", "1.200,50\tfixed\tgood", "800\tvariable\tgood", "950,25\tfixed\tgood"]
+    Path("all.tsv").write_text("\n".join(["amount\trate\toutcome", *rows * 10]))
+    Path("one.tsv").write_text("\n".join(["amount\trate\toutcome", rows[0]]))
+    run("fit all.tsv -t outcome -o model.json")
+    whole, one = run("predict model.json all.tsv"), run("predict model.json one.tsv")
+    assert one.stdout.splitlines() == whole.stdout.splitlines()[:2] and not one.stderr

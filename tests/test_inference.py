@@ -143,3 +143,11 @@ def test_sampling_under_jit_and_vmap_gives_the_same_rows():
     batched = jax.jit(jax.vmap(lambda key: jaxbn.sample(key, network, 100)))(keys)
     np.testing.assert_array_equal(batched[1], jaxbn.sample(keys[1], network, 100))
     assert (batched[0] != batched[1]).any()
+
+
+def test_rows_that_no_data_reached_do_not_disturb_missing_values():
+    parents = {"b": ["c", "a"], "leaf": ["b"]}
+    structure = Structure({name: [0, 1] for name in ("c", "a", "b", "leaf")}, parents)
+    network = jaxbn.estimate(jaxbn.count(structure, np.array([[0, 0, 0, 0], [0, 1, 1, 1], [1, 0, 1, 0]])), prior=0)
+    result = predict_proba(network, "c", np.array([[-1, -1, -1, -1], [-1, 1, -1, -1]]))
+    np.testing.assert_allclose(result, [[2 / 3, 1 / 3]] * 2, atol=1e-6)

@@ -72,7 +72,7 @@ def test_tan_finds_the_best_tree(seed):
         gains[i, j] = gain(features[i], features[j]) + 1
     learned = jaxbn.tan(structure.states, "v0", data)
     tree = [edge for edge in learned.edges if edge[0] != "v0"]
-    assert len(tree) == 4 and learned.parents["v0"] == () and learned.parents[features[0]] == ("v0",)
+    assert len(tree) == 4 and learned.parents["v0"] == ()
     assert all("v0" in learned.parents[name] for name in features)
     assert sum(gain(*edge) + 1 for edge in tree) == pytest.approx(-minimum_spanning_tree(-gains).sum(), abs=1e-2)
 

@@ -51,6 +51,7 @@ def test_gzip_and_titles(read):
 
 
 def test_narrow_files(read):
+    assert read("age,y,,,\n30,a,,,\n31,b,,,\n32,a,see,the,note\n").age.tolist() == ["30", "31", "32"]
     assert read("age\n31\n").to_dict("list") == {"age": ["31"]}
     assert read(",age\n0,31\n").to_dict("list") == {"Unnamed: 0": ["0"], "age": ["31"]}
     assert read("a,b\n,\n1,2\n").to_dict("list") == {"a": [None, "1"], "b": [None, "2"]}
@@ -63,6 +64,7 @@ def test_narrow_files(read):
         ("a,b\n", "a header but no rows"),
         (CLEAN + "Bern,3\n", "line 5 has 2 fields but the header has 3"),
         (CLEAN + "\nBern,3,4,mild\n", "line 6 has 4 fields"),
+        ("amount\n1,5\n2,5\n", "line 2 has 2 fields"),
         (CLEAN + CLEAN, "line 5 repeats the header"),
         (CLEAN.replace("mild", '"mild'), "quote on line 3"),
         (CLEAN.replace("city", "class"), "'class' twice"),

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -31,8 +32,8 @@ def design(frame: pd.DataFrame, labels: Labels, graph: Any, bins: Any, cuts: Any
         raise JaxbnError(f"The number of bins must be 'auto' or a whole number from 2 to 1,000, not {bins!r}.")
     if not isinstance(cuts, Mapping | None):
         raise JaxbnError("Give cuts as a mapping from column to cut points, such as {'age': [25, 40]}.")
-    cuts = dict(zip(_named(frame, cuts or {}), (cuts or {}).values(), strict=True))
-    categorical = set(_named(frame, () if categorical is None else categorical))
+    cuts = dict(zip(column_names(frame, cuts or {}), (cuts or {}).values(), strict=True))
+    categorical = set(column_names(frame, () if categorical is None else categorical))
     if both := categorical & cuts.keys():
         raise JaxbnError(f"Column {listing(both)} is called categorical and has cut points; choose one.")
     if labels.name in frame.columns:
@@ -55,16 +56,20 @@ def design(frame: pd.DataFrame, labels: Labels, graph: Any, bins: Any, cuts: Any
     data = data[labels.codes >= 0].astype(np.int32)
     if edges is not None:
         structure = graphs.from_edges(states, edges)
+    elif graph == "tan":
+        with jax.enable_x64(True):  # or the caller's precision would settle near ties
+            structure = graphs.tan(states, target, data)
     else:
-        structure = graphs.tan(states, target, data) if graph == "tan" else graphs.naive_bayes(states, target)
+        structure = graphs.naive_bayes(states, target)
     return Design(structure, target, labels.classes, tuple(columns), data)
 
 
-def _named(frame: pd.DataFrame, chosen: Iterable[Any]) -> list[str]:
+def column_names(frame: pd.DataFrame, chosen: Iterable[Any]) -> list[str]:
     """Column names, from names or positions."""
     names = []
     for item in [chosen] if isinstance(chosen, str) else chosen:
-        position = int(item) if isinstance(item, Integral) else match([item], frame.columns)[0]
+        position = match([item], frame.columns)[0]
+        position = int(item) if position < 0 and isinstance(item, Integral) else position
         if isinstance(item, bool) or not 0 <= position < frame.shape[1]:
             raise not_found("column", item, frame.columns)
         names.append(frame.columns[position])
@@ -128,7 +133,8 @@ def _learn_columns(
             columns.append(column)
     if identifiers:
         notify(
-            f"Left out as identifiers: {listing(identifiers)}. To keep one, call it categorical or give it cut points."
+            f"Left out as identifiers: {listing(identifiers)}. "
+            "To keep one, call it categorical, or give its numbers cut points."
         )
     if empty:
         notify(f"Left out as empty: {listing(empty)}.")

@@ -18,6 +18,7 @@ from jaxbn.errors import JaxbnError, not_found, notify, plural
 from jaxbn.intervals.percentile import tail_rank
 from jaxbn.intervals.weighted_rows import DEFAULT_DRAWS
 from jaxbn.io.files import PathLike
+from jaxbn.io.tables import Known, read_table
 from jaxbn.learning.counts import DEFAULT_PRIOR
 from jaxbn.model.encoding import Unknown
 from jaxbn.model.network import Network
@@ -106,7 +107,12 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         plan = design(frame, labels, self.structure, self.bins, self.cuts, self.categorical)
         inputs.cost_matrix(self.costs, plan.classes)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        return self._adopt(Model.fit(plan, float(self.prior), self.draws, seed), list(frame.columns), named)
+        return self._adopt(
+            Model.fit(plan, float(self.prior), self.draws, seed),
+            list(frame.columns),
+            named,
+            frame.attrs.get("dialect", {}),
+        )
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """`[rows, classes]`, in the order of `classes_`. An impossible row is NaN, with a notice."""
@@ -138,6 +144,12 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             table |= {f"p_{name}": proba[:, k], f"lower_{name}": lower[:, k], f"upper_{name}": upper[:, k]}
         return pd.DataFrame(table, index=X.index if isinstance(X, pd.DataFrame) else None, copy=False)
 
+    def read_table(self, path: PathLike, *, decimal: str | None = None) -> pd.DataFrame:
+        """Read a file of cases. Where its few rows leave a number's spelling open, it is the training file's."""
+        check_is_fitted(self)
+        states = {column.name: column.states if column.cuts is None else () for column in self._model.columns}
+        return read_table(path, decimal=decimal, known=Known(states, self._dialect))
+
     @property
     def network_(self) -> Network:
         check_is_fitted(self)
@@ -149,11 +161,20 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         settings = self.get_params()
         if isinstance(self.structure, Structure):
             settings["structure"] = None  # it is the model's own
+        elif not isinstance(self.structure, str):
+            settings["structure"] = list(self.structure) or self._model.structure.edges  # an iterator is spent
+        if (costs := inputs.cost_matrix(self.costs, self.classes_)) is not None:
+            settings["costs"] = costs
         if self.cuts is not None:
             settings["cuts"] = list(self.cuts.items())
         if not isinstance(self.random_state, Integral):
             settings["random_state"] = None
-        fields = {"settings": settings, "inputs": self._inputs, "named": hasattr(self, "feature_names_in_")}
+        fields = {
+            "settings": settings,
+            "inputs": self._inputs,
+            "named": hasattr(self, "feature_names_in_"),
+            "dialect": self._dialect,
+        }
         model_file.write(path, self._model, json.loads(json.dumps(fields, default=_as_json)))
 
     @classmethod
@@ -166,7 +187,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
                 settings["structure"] = model.structure if graph is None else [tuple(edge) for edge in graph]
             if settings["cuts"] is not None:
                 settings["cuts"] = dict(settings["cuts"])
-            return cls(**settings)._adopt(model, list(fields["inputs"]), fields["named"])
+            return cls(**settings)._adopt(model, list(fields["inputs"]), fields["named"], dict(fields["dialect"]))
         except (LookupError, TypeError, ValueError) as error:
             raise model_file.damaged(path, error) from None
 
@@ -180,8 +201,8 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         if not isinstance(self.draws, Integral) or self.draws < 0:
             raise JaxbnError(f"The number of draws must be a whole number, 0 or more, not {self.draws!r}.")
 
-    def _adopt(self, model: Model, names: list[str], named: bool) -> Self:
-        self._model, self._inputs = model, names
+    def _adopt(self, model: Model, names: list[str], named: bool, dialect: dict[str, Any]) -> Self:
+        self._model, self._inputs, self._dialect = model, names, dialect
         self.classes_, self.target_, self.n_features_in_ = model.classes, model.target, len(names)
         self.cuts_ = {column.name: column.cuts for column in model.columns if column.cuts is not None}
         self.__dict__.pop("feature_names_in_", None)
@@ -233,4 +254,4 @@ def decisions(proba: np.ndarray, costs: np.ndarray | None) -> np.ndarray:
 
 
 def _as_json(value: Any) -> Any:
-    return list(value) if isinstance(value, set | frozenset) else np.asarray(value).tolist()
+    return value.tolist() if hasattr(value, "tolist") else list(value)

@@ -11,11 +11,12 @@ from sklearn.base import clone
 from sklearn.metrics import roc_auc_score
 
 from jaxbn.classifier import inputs
+from jaxbn.classifier.design import column_names
 from jaxbn.classifier.estimator import BNClassifier, decisions
 from jaxbn.classifier.model import Progress
 from jaxbn.errors import JaxbnError, Notice, notify, plural
 from jaxbn.learning.columns import Column
-from jaxbn.model.values import match, read_numbers
+from jaxbn.model.values import find_columns, match, read_numbers
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,9 @@ def evaluate(
         raise JaxbnError("All rows but one are of one class, which is too few to cross-validate.")
     frame = inputs.features(X)[0].set_axis(whole._inputs, axis=1).iloc[rows]
     # Every fold has the whole table's categories, so that a rare one cannot change a column's kind or shape.
-    frame = pd.DataFrame({column.name: _declared(column, frame[column.name]) for column in whole._model.columns})
-    cuts = {whole._inputs[k] if isinstance(k, Integral) else k: v for k, v in (model.cuts or {}).items()}
+    cuts = dict(zip(column_names(frame, model.cuts or {}), (model.cuts or {}).values(), strict=True))
+    found = find_columns(frame, [column.name for column in whole._model.columns])
+    frame = pd.DataFrame({column.name: _declared(column, found[column.name]) for column in whole._model.columns})
     model.set_params(categorical=None, cuts=cuts)
     target = pd.Series(pd.Categorical.from_codes(truth, classes), name=whole.target_)
 

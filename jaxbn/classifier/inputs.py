@@ -21,9 +21,9 @@ def features(X: Any) -> tuple[pd.DataFrame, bool]:
     else:
         rows = np.array(X, object) if isinstance(X, list) else X  # or numbers beside text would become text
         frame = pd.DataFrame(check_array(rows, dtype=None, ensure_all_finite=False, input_name="X"))
-    if any(isinstance(name, str) for name in frame.columns):
+    if set(frame.columns) != set(range(frame.shape[1])):
         return as_frame(frame.set_axis([str(name) for name in frame.columns], axis=1)), True
-    return frame.set_axis([f"x{k}" for k in range(frame.shape[1])], axis=1), False
+    return frame.sort_index(axis=1).set_axis([f"x{k}" for k in range(frame.shape[1])], axis=1), False
 
 
 class Labels(NamedTuple):
@@ -46,7 +46,7 @@ def labels(y: Any) -> Labels:
     codes, seen = distinct(column)
     if not seen:
         raise JaxbnError("No row has a class: every value of the target y is empty or NaN.")
-    _check_classes(seen)
+    _check_classes(seen, len(codes))
     declared = distinct(pd.Series(column.cat.categories))[1] if column.dtype == "category" else seen
     try:
         names = sorted(set(map(storable, declared)))
@@ -58,7 +58,7 @@ def labels(y: Any) -> Labels:
     return Labels(name, classes, recode(codes, match(seen, names)))
 
 
-def _check_classes(seen: Sequence[Any]) -> None:
+def _check_classes(seen: Sequence[Any], rows: int) -> None:
     if any(isinstance(value, float) and np.isinf(value) for value in seen):
         raise JaxbnError("Input y contains infinity; every class must be a label or a whole number.")
     amounts = [value for value in seen if (number := to_number(value)) is not None and number % 1 > 0]
@@ -67,10 +67,10 @@ def _check_classes(seen: Sequence[Any]) -> None:
             f"Unknown label type: the target holds continuous values such as {amounts[0]}; "
             "group them into classes first."
         )
-    if len(seen) > MAX_STATES:
+    if len(seen) > min(MAX_STATES, max(100, rows // 2)):
         raise TooLargeError(
-            f"The target has {plural(len(seen), 'different value')} and the limit is {MAX_STATES:,} classes; "
-            "check that it is the right column."
+            f"The target has {len(seen):,} different values in {plural(rows, 'row')}, too many for classes; "
+            "check that it is the right column, or group them."
         )
     if groups := respellings(seen):
         raise JaxbnError(f"The classes {listing(groups[0])} differ only in case or spacing; spell them one way.")
@@ -82,6 +82,11 @@ def cost_matrix(costs: Any, classes: np.ndarray) -> np.ndarray | None:
     """`costs[truth][decision]`, checked against the classes."""
     if costs is None:
         return None
+    if isinstance(costs, pd.DataFrame) and not isinstance(costs.columns, pd.RangeIndex):
+        rows, columns = (match(classes.tolist(), labels) for labels in costs.axes)
+        if -1 in rows + columns:
+            raise JaxbnError(f"A frame of costs must have the classes {listing(classes.tolist())} on both axes.")
+        costs = costs.iloc[rows, columns]
     try:
         matrix = np.array(costs, float)
     except (TypeError, ValueError):

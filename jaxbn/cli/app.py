@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -76,25 +75,18 @@ def predict(
     decimal: o.DecimalMark = None,
 ) -> None:
     """Give each row a class, and each class a probability with its interval."""
-    from jaxbn.io.files import extension, replacing
-    from jaxbn.io.tables import write_table
-
     with reporting():
         if output:
-            o.check_output(output, model, data)
+            o.check_table_output(output, model, data)
         with progress("Reading"):
             fitted = jaxbn.BNClassifier.load(model)
-            frame = jaxbn.read_table(data, decimal=decimal)
+            frame = fitted.read_table(data, decimal=decimal)
         if empty := int(frame.isna().all(axis=1).sum()):
             notify(f"The table has {plural(empty, 'row')} with no values, given the class shares of training.")
         fitted.set_params(unknown=unknown or fitted.unknown)
         with progress("Scoring", len(frame)) as advance:
             table = fitted.predict_table(frame, level, progress=advance)
-        if output is None:
-            write_table(table, sys.stdout)
-        else:
-            with progress("Writing"), replacing(output) as file:
-                write_table(table, file, "\t" if extension(output) == ".tsv" else ",")
+        o.write(table, output)
 
 
 @app.command()

@@ -1,11 +1,13 @@
 """Options that several commands share, and their conversion to the library's arguments."""
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 import jaxbn
+from jaxbn.cli.console import progress
 from jaxbn.errors import JaxbnError, not_found
 
 if TYPE_CHECKING:
@@ -60,7 +62,9 @@ def training_table(
     found = find_columns(frame, names)
     for name in names:
         if name not in found:
-            raise not_found("column", name, frame.columns)
+            headless = any(frame[column].eq(column).any() for column in frame)
+            hint = " The first line looks like data; add a header above it." if headless else ""
+            raise JaxbnError(f"{not_found('column', name, frame.columns)}{hint}")
     return frame.drop(columns=[column.name for column in found.values()]), found[target]
 
 
@@ -89,6 +93,26 @@ def check_output(output: Path, *sources: Path) -> None:
     check_writable(output)
     if output.is_file() and any(source.exists() and output.samefile(source) for source in sources):
         raise JaxbnError(f"The output {output} is also an input; give it another name.")
+
+
+def check_table_output(output: Path, *sources: Path) -> None:
+    from jaxbn.io.files import extension
+    from jaxbn.io.tables import OTHER_FORMATS
+
+    check_output(output, *sources)
+    if extension(output) in OTHER_FORMATS:
+        raise JaxbnError(f"Cannot write {output}: tables are written as text; end the name in .csv or .tsv.")
+
+
+def write(table: "pd.DataFrame", output: Path | None) -> None:
+    from jaxbn.io.files import extension, replacing
+    from jaxbn.io.tables import write_table
+
+    if output is None:
+        write_table(table, sys.stdout)
+    else:
+        with progress("Writing"), replacing(output) as file:
+            write_table(table, file, "\t" if extension(output) == ".tsv" else ",")
 
 
 def _pair(text: str, sign: str, example: str) -> tuple[str, str]:

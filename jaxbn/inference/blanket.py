@@ -40,7 +40,8 @@ class Blanket(NamedTuple):
         def add(total: Array, group: Array) -> tuple[Array, None]:
             if len(found) > 4:  # keep long float32 sums near zero
                 total -= safe.peak(total, 1)
-            return sum((take(entries, entry) for entry in group), total), None
+            first, *rest = (take(entries, entry) for entry in group)
+            return total + sum(rest, first), None
 
         return lax.scan(add, jnp.zeros((columns.shape[1], *entries.shape[1:]), entries.dtype), found)[0]
 

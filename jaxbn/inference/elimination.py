@@ -5,22 +5,29 @@ one has all its other states masked out.
 """
 
 import functools
+from collections.abc import Callable
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbn.inference.circuit import ZERO, Circuit
+from jaxbn.model.layout import Rows
 from jaxbn.numerics import safe
 from jaxbn.numerics.chunks import chunk_size, split
 from jaxbn.numerics.selection import take
 
 
+def both_logs(rows: Rows, probs: Array) -> Array:
+    """Log tables for an observed variable and for a missing one, whose every row must sum to 1."""
+    return safe.log(jnp.stack([probs, rows.filled(probs)], 1))
+
+
 def eliminate(circuit: Circuit, logs: Array, columns: Array) -> Array:
     """The circuit's share of each class's log score, `[rows, classes, draws]`, up to a constant in each row.
 
-    `logs` is `[cells, draws]` and `columns` is `[variables, rows]`.
+    `logs` is `[cells, 2, draws]`, from `both_logs`, and `columns` is `[variables, rows]`.
     """
-    rows, draws = columns.shape[1], logs.shape[1]
+    rows, draws = columns.shape[1], logs.shape[2]
     together = chunk_size(draws, circuit.slots * rows // 128)  # fewer than all only for a huge circuit
     if together == draws:
         return _run(circuit, logs, columns)
@@ -31,23 +38,23 @@ def eliminate(circuit: Circuit, logs: Array, columns: Array) -> Array:
 def _load(circuit: Circuit, logs: Array, columns: Array) -> Array:
     """All slots, `[slots, rows, draws]`, with the first ones filled from the tables."""
     loads, varying = circuit.loads, len(circuit.loads.table)
-    slots = jnp.zeros((circuit.slots, columns.shape[1], logs.shape[1]), logs.dtype).at[ZERO].set(-jnp.inf)
+    slots = jnp.zeros((circuit.slots, columns.shape[1], logs.shape[2]), logs.dtype).at[ZERO].set(-jnp.inf)
 
-    def put(slots: Array, part: slice, values: Array) -> Array:
-        seen, state = take(columns, loads.column[part]), loads.state[part, None]
-        excluded = (seen >= 0) & (state >= 0) & (seen != state)
-        masked = jnp.where(excluded[..., None], -jnp.inf, values)
-        return lax.dynamic_update_slice_in_dim(slots, masked, 2 + part.start, 0)
+    def put(slots: Array, part: slice, read: Callable[[Array], Array]) -> Array:
+        seen, state = take(columns, loads.column[part])[..., None], loads.state[part, None, None]
+        observed = jnp.where((state < 0) | (seen == state), read(logs[:, 0]), -jnp.inf)
+        values = jnp.where((state >= 0) & (seen < 0), read(logs[:, 1]), observed)
+        return lax.dynamic_update_slice_in_dim(slots, values, 2 + part.start, 0)
 
     if varying:  # the table of a missing leaf sums to 1, so it loads as log 1
         start = take(loads.fixed.find(columns, -1), loads.table)
-        values = take(logs, jnp.maximum(start, 0) + loads.cell[:varying, None])
-        slots = put(slots, slice(0, varying), jnp.where(start[..., None] < 0, 0, values))
-    return put(slots, slice(varying, None), take(logs, loads.cell[varying:])[:, None])
+        cells = jnp.maximum(start, 0) + loads.cell[:varying, None]
+        slots = put(slots, slice(0, varying), lambda table: jnp.where(start[..., None] < 0, 0, take(table, cells)))
+    return put(slots, slice(varying, None), lambda table: take(table, loads.cell[varying:])[:, None])
 
 
 def _run(circuit: Circuit, logs: Array, columns: Array) -> Array:
-    rows, draws = columns.shape[1], logs.shape[1]
+    rows, draws = columns.shape[1], logs.shape[2]
     slots = _load(circuit, logs, columns).reshape(-1, rows * draws)
 
     def block(slots: Array, step: tuple[Array, Array]) -> tuple[Array, None]:

@@ -11,7 +11,7 @@ from jaxbn.errors import JaxbnError, TooLargeError, listing
 from jaxbn.inference.blanket import Blanket, blanket
 from jaxbn.inference.circuit import Circuit, circuit
 from jaxbn.inference.planning import Plan, full_plan, inner, pruned_plan
-from jaxbn.model.layout import layout
+from jaxbn.model.layout import Rows, layout
 from jaxbn.model.structure import Structure
 
 FULL_PLAN_CELLS = 2**21
@@ -25,6 +25,7 @@ class Route(NamedTuple):
     triggers: np.ndarray
     circuit: Circuit
     beside: Blanket
+    rows: Rows
 
 
 def route_for(structure: Structure, target: str, data: np.ndarray, probs: np.ndarray | None) -> Route | None:
@@ -53,6 +54,7 @@ def route_for_traced(structure: Structure, target: str, data: Any, missing: Coll
         return None
     if missing is None and full_plan(structure, target).cells <= FULL_PLAN_CELLS:
         return _route(structure, target, full_plan(structure, target), hidden)
+    missing = [missing] if isinstance(missing, str) else missing
     allowed = frozenset(structure.variables[column] for column in _columns(structure, missing or ()))
     plan = pruned_plan(structure, target, allowed, frozenset())
     near = {other for name in (target, *plan.order) for other in structure.markov_blanket(name)}
@@ -83,7 +85,9 @@ def _route(structure: Structure, target: str, plan: Plan, watched: Iterable[str]
     triggers[_columns(structure, set(plan.order).intersection(watched))] = True
     if not triggers.any():
         return None
-    return Route(triggers, circuit(structure, target, plan), blanket(structure, target, plan.tables))
+    return Route(
+        triggers, circuit(structure, target, plan), blanket(structure, target, plan.tables), layout(structure).rows
+    )
 
 
 def _refuse_gaps(names: list[str], gaps: np.ndarray) -> None:

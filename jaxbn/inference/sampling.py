@@ -23,7 +23,7 @@ BLOCK = 4096
 def sample(key: Array, network: Network, n: int) -> Array:
     """Draw `n` rows of `data`, each variable after its parents. Under `jit`, `n` is static.
 
-    A state of probability zero is never drawn.
+    A state of probability zero is never drawn. A row that no data reached is taken as uniform.
     """
     if not isinstance(n, Integral) or n < 0:
         raise JaxbnError(f"The number of rows must be a whole number, 0 or more, not {n!r}.")
@@ -53,7 +53,7 @@ def _cumulative(probs: Array, rows: Rows, widest: int) -> Array:
 def _sample(
     key: Array, probs: Array, rows: Rows, lookup: Lookup, order: Array, widths: Array, n: int, widest: int
 ) -> Array:
-    cumulative = _cumulative(lax.stop_gradient(probs), rows, widest)
+    cumulative = _cumulative(rows.filled(lax.stop_gradient(probs)), rows, widest)
     size, secret = max(1, min(n, BLOCK)), random.secret_of(key)
 
     def draw(columns: Array, step: tuple[Lookup, Array, Array, Array]) -> tuple[Array, None]:

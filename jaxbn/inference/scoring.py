@@ -10,7 +10,7 @@ from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from jaxbn.inference.blanket import Blanket, blanket
-from jaxbn.inference.elimination import eliminate
+from jaxbn.inference.elimination import both_logs, eliminate
 from jaxbn.inference.routing import Route, route_for, route_for_traced
 from jaxbn.model.encoding import checked
 from jaxbn.model.network import Network, single
@@ -96,12 +96,12 @@ def _map_scores(finish: Callable[[Array], Any], probs: Array, data: Array, direc
         parts = lax.map(look_up, split(data, chunk_size(rows, per_row)))
         return jax.tree.map(lambda part: join(part, rows), parts)
 
-    beside_entries = route.beside.arrange(logs)
+    beside_entries, for_circuit = route.beside.arrange(logs), both_logs(route.rows, jnp.atleast_2d(probs).T)
 
     @jax.checkpoint
     def sum_out(chunk: Array) -> Any:
         columns = chunk.T.astype(jnp.int32)
-        scores = route.beside.score(beside_entries, columns) + eliminate(route.circuit, logs, columns)
+        scores = route.beside.score(beside_entries, columns) + eliminate(route.circuit, for_circuit, columns)
         return conclude(scores, columns)
 
     # Put the rows that need elimination first, so that only their chunks pay for it.

@@ -36,21 +36,28 @@ def _plain(text: str, mark: str) -> str:
     return str(Decimal(number).scaleb(-2)) if found["unit"] == "%" else number
 
 
-def plain_numbers(columns: Mapping[str, Sequence[str]], mark: str | None, delimiter: str) -> dict[str, list[str]]:
-    """The distinct texts of each column that holds numbers, spelt plainly.
+def holds_numbers(texts: Sequence[str]) -> bool:
+    """Whether most of a column's distinct texts are numerals."""
+    return 2 * sum(map(_is_numeral, texts[:200])) > sum(not is_marker(text) for text in texts[:200])
 
-    Without `mark`, the decimal mark is what the column's unambiguous numbers show, or else the file's.
-    Failing both, it is the point in a comma-separated file, and otherwise an error.
+
+def is_label(state: object) -> bool:
+    """Whether a category is spelt like a number that would be respelt, as "10%" is."""
+    return isinstance(state, str) and _is_numeral(state) and not _PLAIN.fullmatch(state)
+
+
+def plain_numbers(
+    columns: Mapping[str, Sequence[str]], mark: str | None, delimiter: str, usual: str | None
+) -> tuple[dict[str, list[str]], str | None]:
+    """The columns' distinct texts with numbers spelt plainly, and the file's decimal mark if it shows one.
+
+    Without `mark`, the decimal mark is what the column's unambiguous numbers show, or else the file's, or else
+    `usual`. Failing all, it is the point in a comma-separated file, and otherwise an error.
     """
-    numeric = {
-        name: texts
-        for name, texts in columns.items()
-        if 2 * sum(map(_is_numeral, texts[:200])) > sum(not is_marker(text) for text in texts[:200])
-    }
-    shown = {name: _marks_shown(texts) for name, texts in numeric.items()}
-    overall = {found for marks in shown.values() for found in marks}
+    shown = {name: _marks_shown(texts) for name, texts in columns.items()}
+    overall = {mark} if mark else {found for marks in shown.values() for found in marks} or set(usual or ())
     result = {}
-    for name, texts in numeric.items():
+    for name, texts in columns.items():
         marks = {mark} if mark else set(shown[name]) or overall
         if not mark and len(shown[name]) == 2:
             raise JaxbnError(
@@ -66,7 +73,7 @@ def plain_numbers(columns: Mapping[str, Sequence[str]], mark: str | None, delimi
                 )
         chosen = next(iter(marks)) if len(marks) == 1 else "."
         result[name] = [_plain(text, chosen) for text in texts]
-    return result
+    return result, next(iter(overall)) if len(overall) == 1 else None
 
 
 def _marks_shown(texts: Sequence[str]) -> dict[str, str]:

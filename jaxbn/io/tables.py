@@ -4,9 +4,10 @@ import csv
 import io
 import itertools
 import re
+import statistics
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -14,10 +15,10 @@ import pandas as pd
 
 from jaxbn.errors import JaxbnError, not_found, notify, plural
 from jaxbn.io.files import PathLike, extension, read_text
-from jaxbn.io.numerals import plain_numbers
-from jaxbn.model.values import is_marker, recode, to_number
+from jaxbn.io.numerals import holds_numbers, is_label, plain_numbers
+from jaxbn.model.values import is_marker, match, recode, to_number
 
-_OTHER_FORMATS = {".xlsx", ".xls", ".ods", ".parquet", ".arff", ".json", ".zip"}
+OTHER_FORMATS = {".xlsx", ".xls", ".ods", ".parquet", ".arff", ".json", ".zip"}
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 
 
@@ -28,7 +29,15 @@ class _Header(NamedTuple):
     """The header's last line, from 1."""
 
 
-def read_table(path: PathLike, *, decimal: str | None = None) -> pd.DataFrame:
+class Known(NamedTuple):
+    """What a model knows of its tables, so that one row reads as it did among many."""
+
+    states: Mapping[str, Sequence[Any]]
+    dialect: Mapping[str, str | None]
+    """The training file's `delimiter` and `decimal` mark, as `read_table` leaves them in the frame's `attrs`."""
+
+
+def read_table(path: PathLike, *, decimal: str | None = None, known: Known | None = None) -> pd.DataFrame:
     """Read a CSV or TSV file, gzipped or not, as the command line does.
 
     Every cell is text, or missing if it is empty or "?". Numbers are respelt plainly, for `BNClassifier` to
@@ -36,14 +45,14 @@ def read_table(path: PathLike, *, decimal: str | None = None) -> pd.DataFrame:
     """
     if decimal not in (None, ".", ","):
         raise not_found("decimal mark", decimal, [".", ","])
-    if extension(path) in _OTHER_FORMATS:
+    if extension(path) in OTHER_FORMATS:
         raise JaxbnError(f"{path} is not a CSV or TSV file; save it as one.")
     text = read_text(path)
     try:
         header = _header(text)
         cells = _cells(text, header)
         del text
-        return _frame(cells, header, decimal)
+        return _frame(cells, header, decimal, known or Known({}, {}))
     except (JaxbnError, csv.Error) as error:
         raise JaxbnError(f"In {path}, {error}") from None
 
@@ -88,13 +97,16 @@ def _header(text: str) -> _Header:
         raise JaxbnError("there is no header.")
     # A title fills at most half of a line, or is a short line above a gap. A header fills more than half,
     # counting an index column's empty name.
-    filled, lines = max(sum(map(bool, record)) for _, record in records), {line for line, _ in records}
+    filled = statistics.median_high(sum(map(bool, record)) for _, record in records)
+    lines = {line for line, _ in records}
     headers = (
         (line, record)
         for line, record in records
         if 2 * (1 + sum(map(bool, record[1:]))) > min(width, filled) and (len(record) >= width or line + 1 in lines)
     )
     line, names = next(headers, records[0])
+    if holds_numbers(names):  # that is data, so what stands above it is no title
+        line, names = records[0]
     if line != records[0][0]:
         notify(f"Line {line} is taken as the header, and the text above it as a title.")
     if repeated := [name for name, times in Counter(names).items() if name and times > 1]:
@@ -155,18 +167,28 @@ def _fault(text: str, header: _Header) -> JaxbnError | None:
     return None
 
 
-def _frame(cells: list[tuple[np.ndarray, list[str]]], header: _Header, decimal: str | None) -> pd.DataFrame:
+def _frame(
+    cells: list[tuple[np.ndarray, list[str]]], header: _Header, decimal: str | None, known: Known
+) -> pd.DataFrame:
     columns = {
         name or f"Unnamed: {k}": (codes, texts)
         for k, (name, (codes, texts)) in enumerate(zip(header.names, cells, strict=True))
         if name or any(texts)
     }
-    respelt = plain_numbers({name: texts for name, (_, texts) in columns.items()}, decimal, header.delimiter)
+    numeric = {name: holds_numbers(texts) for name, (_, texts) in columns.items()}
+    for states, position in zip(known.states.values(), match(known.states, columns), strict=True):
+        if position >= 0:
+            numeric[list(columns)[position]] = not any(map(is_label, states))
+    usual = known.dialect.get("decimal") if known.dialect.get("delimiter") == header.delimiter else None
+    chosen = {name: texts for name, (_, texts) in columns.items() if numeric[name]}
+    respelt, mark = plain_numbers(chosen, decimal, header.delimiter, usual)
     frame = {}
     for name, (codes, texts) in columns.items():
         values = np.array([None if is_marker(text) else text for text in respelt.get(name, texts)], object)
         frame[name] = pd.Series(values[codes], dtype=object, copy=False)
-    return pd.DataFrame(frame, copy=False)
+    table = pd.DataFrame(frame, copy=False)
+    table.attrs["dialect"] = {"delimiter": header.delimiter, "decimal": mark}
+    return table
 
 
 def write_table(frame: pd.DataFrame, file: IO[str], delimiter: str = ",") -> None:

@@ -43,15 +43,26 @@ class Column:
         if self.cuts is None:
             return encode_states(self.name, values, self.states, unknown)
         numbers = _only_numbers(self.name, values)
+        far = np.zeros(len(numbers), bool)
         if self.seen is not None and (reach := self.seen[1] - self.seen[0]):
-            low, high = self.seen
-            far = numbers[(numbers < low - reach) | (numbers > high + reach)]
-            if len(far):
-                notify(
-                    f"Column {self.name!r} has {plural(len(far), 'value')} far outside the training range of "
-                    f"{low:g} to {high:g}, such as {far[0]:g}, scored in the end bin."
-                )
+            far = (numbers < self.seen[0] - reach) | (numbers > self.seen[1] + reach)
+        if self._has_a_state_for_each_value():
+            new = ~np.isin(numbers, self.states) & ~np.isnan(numbers)
+            found = f"Column {self.name!r} has {plural(new.sum(), 'value')} that training never saw"
+            if new.any() and unknown == "error":
+                raise JaxbnError(f"{found}, such as {numbers[new][0]:g}; its states are {listing(self.states)}.")
+            if (new & ~far).any():
+                notify(f"{found}, such as {numbers[new][0]:g}, scored as the nearest; for codes, call it categorical.")
+        if self.seen is not None and far.any():
+            notify(
+                f"Column {self.name!r} has {plural(far.sum(), 'value')} far outside the training range of "
+                f"{self.seen[0]:g} to {self.seen[1]:g}, such as {numbers[far][0]:g}, scored in the end bin."
+            )
         return np.where(np.isnan(numbers), -1, np.searchsorted(self.cuts, numbers))
+
+    def _has_a_state_for_each_value(self) -> bool:
+        """Not so where whole numbers merely name the bins, as a user's `Structure` may have it."""
+        return all(type(state) is int for state in self.states) and self.seen == (self.states[0], self.states[-1])
 
 
 def _not_a_number(name: str, values: pd.Series, text: np.ndarray, remedy: str) -> JaxbnError:

@@ -39,8 +39,9 @@ def tan(states: States, target: str, data: ArrayLike, root: str | None = None) -
     """Tree-augmented naive Bayes (Friedman, Geiger and Goldszmidt 1997).
 
     The features form the tree of greatest mutual information given the target, directed away from `root`,
-    by default the first feature. Each pair is scored on the rows that have both. The graph depends on the
-    values of `data`, so this does not run under `jit`.
+    by default the first of the most complete features. Each pair is scored on the rows that have both. A
+    feature is never the parent of one whose table would lose over half of a class's rows to its gaps, so the
+    tree may be a forest. The graph depends on the values of `data`, so this does not run under `jit`.
     """
     naive = naive_bayes(states, target)
     features = [name for name in naive.variables if name != target]
@@ -59,19 +60,24 @@ def tan(states: States, target: str, data: ArrayLike, root: str | None = None) -
     owners = np.repeat(np.arange(len(features), dtype=np.int32), widths)
     columns, labels = np.delete(rows, naive.index(target), 1), rows[:, naive.index(target)]
     starts = (np.cumsum(widths) - widths).astype(np.int32)
-    gains = np.array(_information(columns.astype(np.int32), labels.astype(np.int32), starts, owners, classes, widest))
+    scores, shared = _information(columns.astype(np.int32), labels.astype(np.int32), starts, owners, classes, widest)
+    gains, shared = np.array(scores).round(6), np.asarray(shared)  # rounded, so that ties stay ties
     gains[classes * np.outer(widths, widths) > MAX_TAN_TABLE] = -np.inf
-    links = _spanning_forest(gains, features.index(root) if root else 0)
+    gains[(2 * shared + 4 < shared.diagonal().T[None]).any(-1)] = -np.inf  # a row or two is no loss
+    ranking = np.argsort((columns < 0).sum(0), kind="stable")
+    links = _spanning_forest(gains, features.index(root) if root else ranking[0], ranking)
     tree = [(features[parent], features[child]) for parent, child in links]
     return from_edges(states, [*naive.edges, *tree])
 
 
 @partial(jax.jit, static_argnames=("classes", "widest"))
-def _information(columns: Array, labels: Array, starts: Array, owners: Array, classes: int, widest: int) -> Array:
-    """`[features, features]`: mutual information given the class, times the rows that have both."""
+def _information(
+    columns: Array, labels: Array, starts: Array, owners: Array, classes: int, widest: int
+) -> tuple[Array, Array]:
+    """For each pair: mutual information given the class times the rows that have both, and those rows by class."""
     features, states = len(starts), len(owners)
 
-    def against_all(own: Array) -> Array:
+    def against_all(own: Array) -> tuple[Array, Array]:
         cell = (own * classes + labels)[:, None] + (columns + starts[None]) * (widest * classes)
         known = ((own >= 0) & (labels >= 0))[:, None] & (columns >= 0)
         size = states * widest * classes
@@ -80,15 +86,15 @@ def _information(columns: Array, labels: Array, starts: Array, owners: Array, cl
         own_margin = jax.ops.segment_sum(n, owners, features)[owners]
         expected = safe.divide(own_margin * n.sum(1, keepdims=True), own_margin.sum(1, keepdims=True))
         terms = n * jnp.log(jnp.where(n > 0, safe.divide(n, expected), 1))
-        return jax.ops.segment_sum(terms.sum((1, 2)), owners, features)
+        return jax.ops.segment_sum(terms.sum((1, 2)), owners, features), jax.ops.segment_sum(n.sum(1), owners, features)
 
     return lax.map(against_all, columns.T)
 
 
-def _spanning_forest(gains: np.ndarray, root: int) -> list[tuple[int, int]]:
-    """Prim's algorithm. A node that only -inf reaches starts a tree of its own."""
+def _spanning_forest(gains: np.ndarray, root: int, ranking: np.ndarray) -> list[tuple[int, int]]:
+    """Prim's algorithm on `gains[parent, child]`. When only -inf is left, the next in `ranking` starts a tree."""
     best, source = gains[root].copy(), np.full(len(gains), root)
-    waiting = np.delete(np.arange(len(gains)), root)
+    waiting = ranking[ranking != root]
     links = []
     while len(waiting):
         node = waiting[best[waiting].argmax()]

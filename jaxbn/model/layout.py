@@ -62,6 +62,11 @@ class Rows(NamedTuple):
         sums = jax.ops.segment_sum(cells, self.of_cell, len(self.starts), indices_are_sorted=True)
         return sums[self.of_cell]
 
+    def filled(self, probs: Array) -> Array:
+        """`probs[cells, ...]`, with each row that no data reached, which is all zeros, made uniform."""
+        widths = self.widths[self.of_cell].reshape(-1, *[1] * (probs.ndim - 1)).astype(probs.dtype)
+        return jnp.where(self.total(probs) == 0, 1 / widths, probs)
+
 
 class Layout(NamedTuple):
     """Tables lie one after another in the order of the variables, each in C order."""

@@ -38,7 +38,7 @@ def to_number(value: Any) -> float | None:
 
 def loose_key(value: Any) -> Hashable:
     """A key shared by the spellings of one value: 1, 1.0 and "1"; True and "TRUE"; "Own " and "own"."""
-    text = fold(str(value))
+    text = fold(str(value)).removesuffix(" 00:00:00")
     return Decimal(text) if len(text) < 100 and _NUMBER.fullmatch(text) and "e" not in text else text
 
 
@@ -93,6 +93,8 @@ def as_frame(table: Any) -> pd.DataFrame:
         table = table.to_pandas()
     elif isinstance(table, Mapping):
         one_case = not any(map(pd.api.types.is_list_like, table.values()))
+        if len({len(column) for column in table.values() if isinstance(column, list | tuple | np.ndarray)}) > 1:
+            raise JaxbnError("The columns differ in length; give each one value for every row.")
         table = pd.DataFrame([table] if one_case else table)
     elif isinstance(table, list) and table and all(isinstance(case, Mapping) for case in table):
         table = pd.DataFrame(table)
@@ -120,6 +122,8 @@ def read_numbers(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     """The column as floats, NaN where it has no number, and a mask of the cells that hold something else."""
     if column.dtype.kind in "iuf":
         return column.to_numpy(float, na_value=np.nan), np.zeros(len(column), bool)
+    if column.dtype.kind == "m":  # durations, in days
+        return read_numbers(column / pd.Timedelta(days=1))
     codes, values = distinct(column)
     parsed = [*map(to_number, values), math.nan]
     return np.array(parsed, float)[codes], np.array([number is None for number in parsed])[codes]
