@@ -8,6 +8,7 @@ from common import encoded, header, network, row, table
 
 import jaxbn
 from jaxbn.classifier.design import Design
+from jaxbn.classifier.interval_methods import Request, weighted_rows
 from jaxbn.classifier.model import Model
 from jaxbn.intervals.weighted_rows import DEFAULT_DRAWS
 from jaxbn.learning.columns import Column
@@ -23,7 +24,7 @@ def intervals(structure, data, seed, queries):
     for target, cases in queries:
         columns = tuple(Column(name, states) for name, states in structure.states.items() if name != target)
         model = replace(fitted, target=target, classes=np.array(structure.states[target], object), columns=columns)
-        yield model.interval(model.plausible_networks(), cases, model.proba(cases), 0.95, None)
+        yield weighted_rows(Request(model, cases, model.proba(cases), 0.95))
 
 
 def summary(ends, truth, chosen):

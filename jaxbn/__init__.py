@@ -9,14 +9,29 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jaxbn.classifier.estimator import BNClassifier as BNClassifier
     from jaxbn.classifier.evaluation import evaluate as evaluate
+    from jaxbn.distribution.bivariate import bivariate_binomial as bivariate_binomial
+    from jaxbn.distribution.bivariate import bivariate_binomial_logpmf as bivariate_binomial_logpmf
+    from jaxbn.distribution.bivariate import ratio_histogram as ratio_histogram
+    from jaxbn.distribution.bivariate import sample_bivariate_binomial as sample_bivariate_binomial
+    from jaxbn.distribution.methods import sampling_distribution as sampling_distribution
+    from jaxbn.distribution.result import SamplingDistribution as SamplingDistribution
+    from jaxbn.distribution.terms import ordered_terms as ordered_terms
+    from jaxbn.distribution.terms import p_matrix as p_matrix
+    from jaxbn.distribution.training_sets import simulate_counts as simulate_counts
     from jaxbn.errors import JaxbnError as JaxbnError
     from jaxbn.errors import Notice as Notice
     from jaxbn.errors import TooLargeError as TooLargeError
+    from jaxbn.inference.error import ErrorRate as ErrorRate
+    from jaxbn.inference.error import empirical_error_rate as empirical_error_rate
+    from jaxbn.inference.error import error_rate as error_rate
+    from jaxbn.inference.evidence import case_probability as case_probability
+    from jaxbn.inference.evidence import expected_cases as expected_cases
     from jaxbn.inference.sampling import sample as sample
     from jaxbn.inference.scoring import predict_log_proba as predict_log_proba
     from jaxbn.inference.scoring import predict_proba as predict_proba
     from jaxbn.intervals.percentile import predict_interval as predict_interval
     from jaxbn.intervals.weighted_rows import plausible_networks as plausible_networks
+    from jaxbn.io.networks import example_network as example_network
     from jaxbn.io.networks import read_network as read_network
     from jaxbn.io.networks import write_network as write_network
     from jaxbn.io.tables import read_table as read_table
@@ -29,22 +44,43 @@ if TYPE_CHECKING:
     from jaxbn.model.encoding import encode as encode
     from jaxbn.model.network import Network as Network
     from jaxbn.model.structure import Structure as Structure
+    from jaxbn.report.plots import plot_distribution as plot_distribution
+    from jaxbn.report.plots import plot_learning_curve as plot_learning_curve
+    from jaxbn.studies.learning_curve import learning_curve as learning_curve
+    from jaxbn.studies.planning import required_sample_size as required_sample_size
+    from jaxbn.studies.planning import threshold_test as threshold_test
+    from jaxbn.studies.planning import variance_shares as variance_shares
 
 _MODULES = {
     "classifier.estimator": ["BNClassifier"],
     "classifier.evaluation": ["evaluate"],
+    "distribution.bivariate": [
+        "bivariate_binomial",
+        "bivariate_binomial_logpmf",
+        "ratio_histogram",
+        "sample_bivariate_binomial",
+    ],
+    "distribution.methods": ["sampling_distribution"],
+    "distribution.result": ["SamplingDistribution"],
+    "distribution.terms": ["ordered_terms", "p_matrix"],
+    "distribution.training_sets": ["simulate_counts"],
     "errors": ["JaxbnError", "Notice", "TooLargeError"],
+    "inference.error": ["ErrorRate", "empirical_error_rate", "error_rate"],
+    "inference.evidence": ["case_probability", "expected_cases"],
     "inference.sampling": ["sample"],
     "inference.scoring": ["predict_log_proba", "predict_proba"],
     "intervals.percentile": ["predict_interval"],
     "intervals.weighted_rows": ["plausible_networks"],
-    "io.networks": ["read_network", "write_network"],
+    "io.networks": ["example_network", "read_network", "write_network"],
     "io.tables": ["read_table"],
     "learning.counts": ["Counts", "count", "estimate"],
     "learning.graphs": ["naive_bayes", "tan"],
     "model.encoding": ["decode", "encode"],
     "model.network": ["Network"],
     "model.structure": ["Structure"],
+    "report.plots": ["plot_distribution", "plot_learning_curve"],
+    "studies.learning_curve": ["learning_curve"],
+    "studies.planning": ["required_sample_size", "threshold_test", "variance_shares"],
 }
 _HOME = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = sorted(_HOME)

@@ -5,6 +5,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterable
+from numbers import Integral, Real
 
 
 class JaxbnError(ValueError):
@@ -46,3 +47,14 @@ def not_found(kind: str, name: object, known: Iterable[object]) -> JaxbnError:
     near = difflib.get_close_matches(str(name).casefold(), folded, n=1)
     hint = f"did you mean {folded[near[0]]!r}?" if near else f"choose from {listing(known)}."
     return JaxbnError(f"Unknown {kind} {name!r}; {hint}")
+
+
+def check_level(level: float) -> None:
+    if not isinstance(level, Real) or not 0 < level < 1:
+        raise JaxbnError(f"The level must lie strictly between 0 and 1, such as 0.95, not {level!r}.")
+
+
+def check_count(value: object, what: str, least: int = 1) -> int:
+    if not isinstance(value, Integral) or value < least:
+        raise JaxbnError(f"The number of {what} must be a whole number, {least} or more, not {value!r}.")
+    return int(value)

@@ -39,3 +39,10 @@ def test_pages(page, tmp_path, monkeypatch, loans):
 def test_the_demo(capsys):
     runpy.run_path(str(ROOT / "examples/breast_cancer.py"))
     assert float(re.search(r"others: ([\d.]+)%", capsys.readouterr().out)[1]) > 90
+
+
+def test_the_2005_paper(capsys, tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["", "--plot", str(tmp_path / "figures.png")])
+    runpy.run_path(str(ROOT / "examples/paper_2005.py"), run_name="__main__")
+    assert re.search(r"Net1 aBDe +100 +0.7984 +0.7984 +0.0586 +0.0586", capsys.readouterr().out)
+    assert (tmp_path / "figures.png").stat().st_size

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any, Self
 
+import jax
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -13,8 +14,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxbn.classifier import inputs, model_file
 from jaxbn.classifier.design import design
+from jaxbn.classifier.interval_methods import METHODS, Request
 from jaxbn.classifier.model import Model, Progress
-from jaxbn.errors import JaxbnError, not_found, notify, plural
+from jaxbn.errors import JaxbnError, check_count, not_found, notify, plural
+from jaxbn.inference.evidence import expected_cases
+from jaxbn.intervals.bootstrap import training_rows
 from jaxbn.intervals.percentile import tail_rank
 from jaxbn.intervals.weighted_rows import DEFAULT_DRAWS
 from jaxbn.io.files import PathLike
@@ -23,8 +27,6 @@ from jaxbn.learning.counts import DEFAULT_PRIOR
 from jaxbn.model.encoding import Unknown
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
-
-METHODS = ("auto", "weighted_rows")
 
 
 class BNClassifier(ClassifierMixin, BaseEstimator):
@@ -105,7 +107,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             names = [name for name in self.structure.variables if name != labels.name]
             frame = frame.set_axis(names, axis=1) if len(names) == frame.shape[1] else frame
         plan = design(frame, labels, self.structure, self.bins, self.cuts, self.categorical)
-        inputs.cost_matrix(self.costs, plan.classes)
+        inputs.costs_for(self.costs, plan.classes)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         return self._adopt(
             Model.fit(plan, float(self.prior), self.draws, seed),
@@ -127,7 +129,8 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         """`lower, upper`, each `[rows, classes]`.
 
         They bound the probability that this model, with these bins and this graph, would give with
-        unlimited training data. They do not allow for the graph being wrong.
+        unlimited training data. They do not allow for the graph being wrong. `method="parametric_bootstrap"`
+        is eq. 30 of Egmont-Petersen et al. (2005), which covers poorly where counts are small.
         """
         return self._predict_all(X, level, method, None)[1:]
 
@@ -143,6 +146,13 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         for k, name in enumerate(self.classes_):
             table |= {f"p_{name}": proba[:, k], f"lower_{name}": lower[:, k], f"upper_{name}": upper[:, k]}
         return pd.DataFrame(table, index=X.index if isinstance(X, pd.DataFrame) else None, copy=False)
+
+    def expected_cases(self, X: Any) -> np.ndarray:
+        """P(x) N for each row. Egmont-Petersen et al. (2005) trust their interval only where it is above 5."""
+        data = self._encode(X)
+        with jax.enable_x64(True):
+            rows = int(training_rows(self._model.tallies()).max())
+            return np.asarray(expected_cases(self.network_, self.target_, data, rows))
 
     def read_table(self, path: PathLike, *, decimal: str | None = None) -> pd.DataFrame:
         """Read a file of cases. Where its few rows leave a number's spelling open, it is the training file's."""
@@ -163,7 +173,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             settings["structure"] = None  # it is the model's own
         elif not isinstance(self.structure, str):
             settings["structure"] = list(self.structure) or self._model.structure.edges  # an iterator is spent
-        if (costs := inputs.cost_matrix(self.costs, self.classes_)) is not None:
+        if (costs := inputs.costs_for(self.costs, self.classes_)) is not None:
             settings["costs"] = costs
         if self.cuts is not None:
             settings["cuts"] = list(self.cuts.items())
@@ -198,8 +208,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             raise not_found("setting of `unknown`", self.unknown, ["missing", "error"])
         if not isinstance(self.prior, Real) or not 0 <= self.prior < np.inf:
             raise JaxbnError(f"The prior must be a finite number, 0 or more, not {self.prior!r}.")
-        if not isinstance(self.draws, Integral) or self.draws < 0:
-            raise JaxbnError(f"The number of draws must be a whole number, 0 or more, not {self.draws!r}.")
+        check_count(self.draws, "draws", 0)
 
     def _adopt(self, model: Model, names: list[str], named: bool, dialect: dict[str, Any]) -> Self:
         self._model, self._inputs, self._dialect = model, names, dialect
@@ -229,13 +238,12 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         if method not in METHODS:
             raise not_found("interval method", method, METHODS)
         data = self._encode(X)
-        networks = self._model.plausible_networks()
-        tail_rank(level, len(networks.probs))
+        tail_rank(level, self._model.draws)
         proba = self._model.proba(data)
-        return proba, *self._model.interval(networks, data, proba, level, progress)
+        return proba, *METHODS[method](Request(self._model, data, proba, level, progress))
 
     def _labels(self, proba: np.ndarray) -> np.ndarray:
-        chosen = self.classes_[decisions(proba, inputs.cost_matrix(self.costs, self.classes_))]
+        chosen = self.classes_[decisions(proba, inputs.costs_for(self.costs, self.classes_))]
         impossible = np.isnan(proba[:, 0])
         if impossible.any():
             chosen = chosen.astype(object)

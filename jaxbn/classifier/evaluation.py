@@ -68,7 +68,7 @@ def evaluate(
             proba[held] = model.fit(frame[~held], target[~held]).predict_proba(frame[held])
         if progress:
             progress(1)
-    return _scores(truth, proba, inputs.cost_matrix(model.costs, classes), int(folds))
+    return _scores(truth, proba, inputs.costs_for(model.costs, classes), int(folds))
 
 
 def _declared(column: Column, values: pd.Series) -> Any:

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_array, column_or_1d
 
 from jaxbn.errors import JaxbnError, TooLargeError, listing, plural
 from jaxbn.learning.columns import MAX_STATES
+from jaxbn.model.costs import cost_matrix
 from jaxbn.model.values import as_frame, distinct, match, recode, respellings, storable, to_number
 
 
@@ -78,22 +79,5 @@ def _check_classes(seen: Sequence[Any], rows: int) -> None:
         raise JaxbnError(f"The target has only one class, {seen[0]!r}; a classifier needs rows of at least two.")
 
 
-def cost_matrix(costs: Any, classes: np.ndarray) -> np.ndarray | None:
-    """`costs[truth][decision]`, checked against the classes."""
-    if costs is None:
-        return None
-    if isinstance(costs, pd.DataFrame) and not isinstance(costs.columns, pd.RangeIndex):
-        rows, columns = (match(classes.tolist(), labels) for labels in costs.axes)
-        if -1 in rows + columns:
-            raise JaxbnError(f"A frame of costs must have the classes {listing(classes.tolist())} on both axes.")
-        costs = costs.iloc[rows, columns]
-    try:
-        matrix = np.array(costs, float)
-    except (TypeError, ValueError):
-        matrix = np.array(np.nan)
-    if matrix.shape != (len(classes),) * 2 or not np.isfinite(matrix).all():
-        raise JaxbnError(
-            f"The costs must be {len(classes)} rows of {len(classes)} finite numbers, a row for each true "
-            f"class and a column for each decision, in the order {listing(classes.tolist())}."
-        )
-    return matrix
+def costs_for(costs: Any, classes: np.ndarray) -> np.ndarray | None:
+    return None if costs is None else cost_matrix(costs, classes.tolist())

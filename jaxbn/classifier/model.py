@@ -9,14 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from scipy.special import expit
 
 from jaxbn.classifier.design import Design
 from jaxbn.errors import JaxbnError, listing, notify
 from jaxbn.inference.routing import route_for
 from jaxbn.inference.scoring import predict_proba
 from jaxbn.intervals import weighted_rows
-from jaxbn.intervals.percentile import log_odds_interval
 from jaxbn.intervals.weighted_rows import UNSHARED
 from jaxbn.learning.columns import Column
 from jaxbn.learning.counts import Counts, count, estimate
@@ -30,8 +28,6 @@ Progress = Callable[[int], object]
 
 STEPS = 16
 """Shared weights are kept in a byte each, in this many steps to a standard deviation."""
-NEAR = 0.01
-"""An interval's end this close to 0 or 1 is moved there if the unsmoothed counts allow it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +39,7 @@ class Model:
     probs: np.ndarray
     """`[cells]`, in float64."""
     counts: np.ndarray
+    prior: float
     deviations: np.ndarray
     """`[draws, cells of more than UNSHARED rows]`: shared weights, standardised, as int8."""
     seed: int
@@ -67,21 +64,28 @@ class Model:
                 shared = weighted_rows.shared_weights(jax.random.fold_in(key, seed), counts, data, draws)
             deviations = (np.asarray(shared)[:, n > UNSHARED] - mean) / np.sqrt(mean)
         packed = np.clip(np.round(deviations * STEPS), -127, 127).astype(np.int8)
-        return cls(structure, target, classes, columns, probs, n, packed, seed)
+        return cls(structure, target, classes, columns, probs, n, prior, packed, seed)
 
     def network(self) -> Network:
         """The tables, in JAX's current default precision."""
         return Network(self.structure, jnp.asarray(self.probs))
 
-    def plausible_networks(self) -> Network:
+    @property
+    def draws(self) -> int:
         if not len(self.deviations):
             raise JaxbnError("This model was fitted with draws=0, so it has no intervals; fit it with draws.")
+        return len(self.deviations)
+
+    def tallies(self) -> Counts:
+        return Counts(self.structure, jnp.asarray(self.counts))
+
+    def plausible_networks(self) -> Network:
         stored = self.counts > UNSHARED
         mean = (self.counts[stored] - UNSHARED).astype(np.float32)
-        shared = np.zeros((len(self.deviations), len(self.counts)), np.float32)
+        shared = np.zeros((self.draws, len(self.counts)), np.float32)
         shared[:, stored] = np.maximum(mean + self.deviations * (np.sqrt(mean) / STEPS), 0)
         key = jax.random.key(self.seed, impl="threefry2x32")
-        return weighted_rows.complete(key, Counts(self.structure, jnp.asarray(self.counts)), self.target, shared)
+        return weighted_rows.complete(key, self.tallies(), self.target, shared)
 
     def encode(self, frame: pd.DataFrame, unknown: Unknown) -> np.ndarray:
         names = [column.name for column in self.columns]
@@ -101,7 +105,7 @@ class Model:
 
     def proba(self, data: np.ndarray) -> np.ndarray:
         """`[rows, classes]` in float64 and in the order of `classes`; NaN for an impossible row."""
-        proba = self._proba(self.probs, data)
+        proba = self.proba_under(self.probs, data)
         if (impossible := np.flatnonzero(np.isnan(proba[:, 0]))).size:
             notify(
                 f"No prediction for the impossible row{'s' * (len(impossible) > 1)} "
@@ -110,37 +114,20 @@ class Model:
             )
         return proba
 
-    def interval(
-        self, networks: Network, data: np.ndarray, proba: np.ndarray, level: float, progress: Progress | None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The interval over `networks`, widened where necessary to hold the prediction `proba`."""
-
-        def ends(rows: np.ndarray) -> np.ndarray:
-            return np.stack(log_odds_interval(networks, self.target, rows, level), 1)
-
-        bounds = expit(self._in_batches(ends, data, len(networks.probs), progress), dtype=float)
-        lower, upper = np.minimum(bounds[:, 0], proba), np.maximum(bounds[:, 1], proba)
-        if not self.counts.all():
-            # No draw is exactly 0, but a cell that no row has reached may never be.
-            with jax.enable_x64(True):
-                unsmoothed = np.asarray(estimate(Counts(self.structure, jnp.asarray(self.counts)), 0).probs)
-            plain = self._proba(unsmoothed, data)
-            lower[(lower < NEAR) & ~(plain > 0)] = 0
-            upper[(upper > 1 - NEAR) & ~(plain < 1)] = 1
-        return lower, upper
-
-    def _proba(self, probs: np.ndarray, data: np.ndarray) -> np.ndarray:
+    def proba_under(self, probs: np.ndarray, data: np.ndarray) -> np.ndarray:
         with jax.enable_x64(True):
             network = Network(self.structure, jnp.asarray(probs))
-            return self._in_batches(lambda rows: predict_proba(network, self.target, rows), data, 1, None)
+            return self.in_batches(lambda rows: predict_proba(network, self.target, rows), data, 1, None)
 
-    def _in_batches(
+    def in_batches(
         self, score: Callable[[np.ndarray], Any], data: np.ndarray, draws: int, progress: Progress | None
     ) -> np.ndarray:
         """Score in padded batches of a few sizes, which bounds memory and reuses compiled kernels."""
         route = route_for(self.structure, self.target, data, self.probs)  # refuses before any work
-        work = draws * (route.circuit.slots if route else len(self.classes) * len(self.columns))
-        size = min(2**16, 1 << max(0, (2**30 // work).bit_length() - 1))
+        work = len(self.classes) * len(self.columns)
+        if route and len(data):
+            work += int(route.circuit.slots * ((data < 0) & route.triggers).any(1).mean())
+        size = min(2**16, 1 << max(0, (2**31 // (draws * work)).bit_length() - 1))  # a few seconds at most
         size = min(size, max(1 << (len(data) - 1).bit_length(), 1 if route else 64))
         order = match(self.classes.tolist(), self.structure.states[self.target])
         parts = []

@@ -43,6 +43,7 @@ def write(path: PathLike, model: Model, estimator: Mapping[str, Any]) -> None:
     content = {
         "target": model.target,
         "classes": model.classes.tolist(),
+        "prior": model.prior,
         "estimator": estimator,
         "variables": variables,
         "intervals": {
@@ -113,4 +114,6 @@ def _model(content: Mapping[str, Any]) -> Model:
     deviations = np.frombuffer(base64.b64decode(intervals["deviations"], validate=True), np.int8)
     deviations = deviations.reshape(intervals["draws"], int((counts > UNSHARED).sum()))
     classes = np.array(names, object if isinstance(names[0], str) else None)
-    return Model(structure, target, classes, columns, probs, counts, deviations, int(intervals["seed"]))
+    return Model(
+        structure, target, classes, columns, probs, counts, float(content["prior"]), deviations, int(intervals["seed"])
+    )

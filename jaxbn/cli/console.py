@@ -1,5 +1,6 @@
-"""Notices, errors and progress, all on standard error."""
+"""Results on standard output; notices, errors and progress on standard error."""
 
+import json
 import os
 import sys
 import warnings
@@ -17,19 +18,39 @@ def say(message: str) -> None:
     print(message, file=sys.stderr)
 
 
+def show(title: str, results: dict[str, Any], as_json: bool) -> None:
+    """Print named numbers and frames, as aligned text or as JSON, where NaN is null."""
+    if as_json:
+        text = json.dumps(results, default=lambda v: v.to_dict("records") if hasattr(v, "columns") else v.tolist())
+        print(json.dumps(json.loads(text, parse_constant=lambda _: None)))
+        return
+    print(title)
+    frames = {name: value for name, value in results.items() if hasattr(value, "columns")}
+    for name, value in results.items():
+        if name not in frames:
+            parts = (
+                [value]
+                if isinstance(value, str | int)
+                else [f"{x:.6g}" for x in (value.ravel() if hasattr(value, "ravel") else [value])]
+            )
+            print(f"  {name.replace('_', ' '):16}{' to '.join(map(str, parts))}")
+    for name, frame in frames.items():
+        print(f"\n{name.replace('_', ' ').capitalize()}\n{frame.to_string(index=False, float_format='{:.4g}'.format)}")
+
+
 @contextmanager
 def reporting() -> Iterator[None]:
     """Show notices as plain lines, and a user's mistake as one sentence with exit status 2."""
     with warnings.catch_warnings():
         usual = warnings.showwarning
 
-        def show(message: Any, category: type[Warning], *where: Any, **more: Any) -> None:
+        def display(message: Any, category: type[Warning], *where: Any, **more: Any) -> None:
             if issubclass(category, Notice):
                 say(f"Notice: {message}")
             else:
                 usual(message, category, *where, **more)
 
-        warnings.showwarning = show
+        warnings.showwarning = display
         warnings.simplefilter("always", Notice)
         try:
             yield
@@ -42,12 +63,14 @@ def reporting() -> Iterator[None]:
 
 
 @contextmanager
-def progress(description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+def progress(description: str, total: int | None = None, shown: bool = True) -> Iterator[Callable[[int], None]]:
     """A progress bar, if standard error is a terminal. Yields the function that advances it."""
     from rich.console import Console
     from rich.progress import Progress
 
     console = Console(stderr=True)
-    with Progress(console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal) as bar:
+    with Progress(
+        console=console, transient=True, redirect_stdout=False, disable=not (shown and console.is_terminal)
+    ) as bar:
         task = bar.add_task(description, total=total)
         yield lambda done: bar.advance(task, done)

@@ -1,13 +1,15 @@
 """Options that several commands share, and their conversion to the library's arguments."""
 
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 import jaxbn
-from jaxbn.cli.console import progress
 from jaxbn.errors import JaxbnError, not_found
 
 if TYPE_CHECKING:
@@ -49,6 +51,8 @@ Ignore = Annotated[list[str] | None, Option(help="A column to leave out. Repeat 
 DecimalMark = Annotated[
     str | None, Option(help="'.' or ',', if the file's numbers leave it open.", rich_help_panel=_COLUMNS)
 ]
+Output = Annotated[Path | None, Option("--output", "-o", help="Write here, not to standard output.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Seeds everything random.")]
 
 
@@ -81,9 +85,8 @@ def classifier(
     settings["structure"] = [_pair(edge, "->", "--edge 'parent->child'") for edge in edges] if edges else structure
     if cuts:
         pairs = (_pair(text, "=", "--cuts 'age=25,40,60'") for text in cuts)
-        settings["cuts"] = {name: _numbers(points, "--cuts") for name, points in pairs}
-    if costs:
-        settings["costs"] = [_numbers(row, "--costs") for row in costs.split(";")]
+        settings["cuts"] = {name: numbers(points, "--cuts") for name, points in pairs}
+    settings["costs"] = cost_rows(costs)
     return jaxbn.BNClassifier(**{name: value for name, value in settings.items() if value is not None})
 
 
@@ -104,15 +107,18 @@ def check_table_output(output: Path, *sources: Path) -> None:
         raise JaxbnError(f"Cannot write {output}: tables are written as text; end the name in .csv or .tsv.")
 
 
-def write(table: "pd.DataFrame", output: Path | None) -> None:
+@contextmanager
+def table_writer(output: Path | None) -> Iterator[Callable[..., None]]:
+    """`write_table` to the file, which appears once it is whole, or else to standard output."""
     from jaxbn.io.files import extension, replacing
     from jaxbn.io.tables import write_table
 
-    if output is None:
-        write_table(table, sys.stdout)
-    else:
-        with progress("Writing"), replacing(output) as file:
-            write_table(table, file, "\t" if extension(output) == ".tsv" else ",")
+    with replacing(output) if output else nullcontext(sys.stdout) as file:
+        yield partial(write_table, file=file, delimiter="\t" if output and extension(output) == ".tsv" else ",")
+
+
+def cost_rows(costs: str | None) -> list[list[float]] | None:
+    return [numbers(row, "--costs") for row in costs.split(";")] if costs else None
 
 
 def _pair(text: str, sign: str, example: str) -> tuple[str, str]:
@@ -122,7 +128,7 @@ def _pair(text: str, sign: str, example: str) -> tuple[str, str]:
     return left, right
 
 
-def _numbers(text: str, option: str) -> list[float]:
+def numbers(text: str, option: str) -> list[float]:
     try:
         return [float(word) for word in text.split(",")]
     except ValueError:

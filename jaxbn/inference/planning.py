@@ -103,3 +103,10 @@ def pruned_plan(structure: Structure, target: str, missing: frozenset[str], abse
             hidden |= found
             frontier.extend(found)
     return _plan(structure, target, hidden, relevant)
+
+
+@lru_cache(maxsize=64)
+def evidence_plan(structure: Structure, target: str, missing: frozenset[str], absent: frozenset[str]) -> Plan:
+    """Like `pruned_plan`, but keeping what is cut off from the target, which the row's own probability needs."""
+    relevant = structure.ancestors({target} | set(structure.variables) - absent)
+    return _plan(structure, target, missing & inner(structure, target) & relevant, relevant)

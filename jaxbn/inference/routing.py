@@ -74,13 +74,17 @@ def _columns(structure: Structure, names: Iterable[str]) -> np.ndarray:
     return np.array(sorted(map(structure.index, names)), np.int32)
 
 
-def _route(structure: Structure, target: str, plan: Plan, watched: Iterable[str]) -> Route | None:
+def check_plan(plan: Plan) -> None:
     if plan.cells > MAX_PLAN_CELLS:
         raise TooLargeError(
             f"Summing out the missing values needs {plan.cells:,} cells of memory a row, most of all for "
             f"{listing(plan.clique)} together, and the limit is {MAX_PLAN_CELLS:,}; observe some of these, "
             "or score together only rows that lack the same few variables."
         )
+
+
+def _route(structure: Structure, target: str, plan: Plan, watched: Iterable[str]) -> Route | None:
+    check_plan(plan)
     triggers = np.zeros(len(structure.variables), bool)
     triggers[_columns(structure, set(plan.order).intersection(watched))] = True
     if not triggers.any():

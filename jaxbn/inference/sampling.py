@@ -1,14 +1,13 @@
 """Drawing rows from a network."""
 
 from functools import lru_cache, partial
-from numbers import Integral
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxbn.errors import JaxbnError
+from jaxbn.errors import check_count
 from jaxbn.model.layout import Lookup, Rows, layout
 from jaxbn.model.network import Network, single
 from jaxbn.model.structure import Structure
@@ -25,8 +24,7 @@ def sample(key: Array, network: Network, n: int) -> Array:
 
     A state of probability zero is never drawn. A row that no data reached is taken as uniform.
     """
-    if not isinstance(n, Integral) or n < 0:
-        raise JaxbnError(f"The number of rows must be a whole number, 0 or more, not {n!r}.")
+    check_count(n, "rows", 0)
     structure = network.structure
     widest = max(map(len, structure.states.values()))
     return _sample(key, single(network), layout(structure).rows, *_steps(structure), int(n), widest)

@@ -70,11 +70,12 @@ def map_scores(
         route = route_for_traced(structure, target, rows, missing)
     else:
         route = route_for(structure, target, host, safe.concrete(probs))
-    return _map_scores(finish, probs, rows, blanket(structure, target), route)
+    return score(finish, probs, rows, blanket(structure, target), route)
 
 
 @jax.jit
-def _map_scores(finish: Callable[[Array], Any], probs: Array, data: Array, direct: Blanket, route: Route | None) -> Any:
+def score(finish: Callable[[Array], Any], probs: Array, data: Array, direct: Blanket, route: Route | None) -> Any:
+    """`map_scores`, once the look-ups and the route are chosen."""
     logs = safe.log(jnp.atleast_2d(probs)).T
     rows, draws = len(data), logs.shape[1]
     entries = direct.arrange(logs)

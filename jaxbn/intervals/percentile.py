@@ -3,7 +3,6 @@
 import math
 from collections.abc import Collection
 from functools import lru_cache, partial
-from numbers import Real
 
 import jax
 import jax.numpy as jnp
@@ -11,11 +10,14 @@ from jax import Array
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
-from jaxbn.errors import JaxbnError
+from jaxbn.errors import JaxbnError, check_level
 from jaxbn.inference.scoring import map_scores
 from jaxbn.model.network import Network
 from jaxbn.numerics import safe
 from jaxbn.numerics.selection import largest
+
+FAR = 1e4
+"""Log-odds that stand for a probability of exactly 1, but can still be interpolated."""
 
 
 def predict_interval(
@@ -31,14 +33,17 @@ def predict_interval(
     Missing values are summed out in each network. Under `jit`, `level` is static. A row that any of the
     networks finds impossible gives NaN.
     """
-    lower, upper = log_odds_interval(networks, target, data, level, missing)
-    return jax.nn.sigmoid(lower), jax.nn.sigmoid(upper)
+    lower, upper, undefined = log_odds_interval(networks, target, data, level, missing)
+    return jax.nn.sigmoid(jnp.where(undefined > 0, jnp.nan, lower)), jax.nn.sigmoid(
+        jnp.where(undefined > 0, jnp.nan, upper)
+    )
 
 
 def log_odds_interval(
     networks: Network, target: str, data: ArrayLike, level: float, missing: Collection[str] | None = None
-) -> tuple[Array, Array]:
-    """`predict_interval` in log-odds, where float32 still tells apart probabilities close to 1."""
+) -> tuple[Array, Array, Array]:
+    """The ends in log-odds, where float32 still tells apart probabilities close to 1, over the networks that
+    find the row possible; and the share that do not."""
     if networks.probs.ndim != 2:
         raise JaxbnError("An interval needs a batch of networks, such as plausible_networks returns.")
     finish = _finisher(tail_rank(level, len(networks.probs)))
@@ -47,8 +52,7 @@ def log_odds_interval(
 
 def tail_rank(level: float, draws: int) -> float:
     """The rank, from 1, of the draw at the interval's end: a further draw falls inside with chance `level`."""
-    if not isinstance(level, Real) or not 0 < level < 1:
-        raise JaxbnError(f"The level must lie strictly between 0 and 1, such as 0.95, not {level!r}.")
+    check_level(level)
     rank = round((draws + 1) * (1 - level) / 2, 9)
     if rank < 1:
         needed = math.ceil(round(2 / (1 - level), 6))
@@ -62,17 +66,19 @@ def _finisher(rank: float) -> Partial:
     return Partial(partial(_ends, rank=rank))
 
 
-def _ends(scores: Array, rank: float) -> tuple[Array, Array]:
-    two = scores.shape[1] == 2
-    odds = scores[:, 1:] - scores[:, :1] if two else safe.log_odds(scores, 1)
-    whole, part = int(rank), rank % 1
+def _ends(scores: Array, rank: float) -> tuple[Array, Array, Array]:
+    rows, classes, draws = scores.shape
+    odds = scores[:, 1:] - scores[:, :1] if classes == 2 else safe.log_odds(scores, 1)
+    by_draw = jnp.clip(odds, -FAR, FAR).reshape(-1, draws).T
+    lost = jnp.isnan(by_draw).sum(0).astype(odds.dtype)
+    place = jnp.maximum(rank * (1 - lost / (draws + 1)) - 1, 0)
 
     def from_top(values: Array) -> Array:
-        top = largest(values, whole + bool(part))
-        return (1 - part) * top[-2] + part * top[-1] if part else top[-1]
+        top = largest(jnp.where(jnp.isnan(values), -FAR, values), math.ceil(rank))
+        weights = jnp.maximum(1 - jnp.abs(jnp.arange(len(top), dtype=top.dtype)[:, None] - place[None]), 0)
+        return jnp.where(lost < draws, (top * weights).sum(0), jnp.nan)
 
-    by_draw = odds.reshape(-1, odds.shape[2]).T
     lower, upper = ((sign * from_top(sign * by_draw)).reshape(odds.shape[:2]) for sign in (-1, 1))
-    if two:
-        return jnp.concatenate([-upper, lower], 1), jnp.concatenate([-lower, upper], 1)
-    return lower, upper
+    if classes == 2:
+        lower, upper = jnp.concatenate([-upper, lower], 1), jnp.concatenate([-lower, upper], 1)
+    return lower, upper, jnp.broadcast_to(lost.reshape(odds.shape[:2]) / draws, (rows, classes))

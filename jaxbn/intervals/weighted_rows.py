@@ -5,14 +5,13 @@ independent Dirichlets, it keeps the correlation between tables that a wrong gra
 """
 
 from functools import partial
-from numbers import Integral
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxbn.errors import JaxbnError, TooLargeError
+from jaxbn.errors import TooLargeError, check_count
 from jaxbn.intervals.priors import Groups, groups, prior_of_draw, pull
 from jaxbn.learning.counts import Counts, add_rows, count
 from jaxbn.model.encoding import checked
@@ -41,9 +40,17 @@ def plausible_networks(
     return complete(second, counts, target, shared_weights(first, counts, data, draws))
 
 
+def independent_networks(key: Array, counts: Counts, target: str, draws: int) -> Network:
+    """Plausible networks from counts alone, with the tables independent: right if the graph is."""
+    check_draws(counts.structure, draws)
+    first, second = jax.random.split(key)
+    shapes = jnp.tile(jnp.maximum(counts.cells.astype(float) - UNSHARED, 0), (draws, 1))
+    shared = jnp.where(shapes > 0, _gammas(random.secret_of(first), jnp.where(shapes > 0, shapes, 1)), 0)
+    return complete(second, counts, target, shared)
+
+
 def check_draws(structure: Structure, draws: int) -> None:
-    if not isinstance(draws, Integral) or draws < 1:
-        raise JaxbnError(f"The number of draws must be a whole number, 1 or more, not {draws!r}.")
+    check_count(draws, "draws")
     if structure.cells * draws > MAX_DRAWN_CELLS:
         largest = max(structure.variables, key=structure.size)
         raise TooLargeError(

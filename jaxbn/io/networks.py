@@ -1,8 +1,9 @@
 """Network files, by extension."""
 
+from importlib.resources import files
 from types import ModuleType
 
-from jaxbn.errors import JaxbnError, listing
+from jaxbn.errors import JaxbnError, listing, not_found
 from jaxbn.io import bif
 from jaxbn.io.files import PathLike, extension, read_text, replacing
 from jaxbn.model.network import Network, single
@@ -31,3 +32,10 @@ def write_network(network: Network, path: PathLike) -> None:
     text = _format(path).render(network)
     with replacing(path) as file:
         file.write(text)
+
+
+def example_network(name: str = "fig1") -> Network:
+    """A network that ships with the package: "fig1", the credit example of Egmont-Petersen et al. (2005)."""
+    if name != "fig1":
+        raise not_found("example network", name, ["fig1"])
+    return bif.parse(files("jaxbn.io").joinpath("examples", f"{name}.bif").read_text("utf-8"))

@@ -191,13 +191,13 @@ def _frame(
     return table
 
 
-def write_table(frame: pd.DataFrame, file: IO[str], delimiter: str = ",") -> None:
+def write_table(frame: pd.DataFrame, file: IO[str], delimiter: str = ",", header: bool = True) -> None:
     """Write delimited text, with an apostrophe before text that a spreadsheet would run as a formula."""
     safe = frame.rename(columns=_inert)
     for name in safe.select_dtypes(exclude=["number", "bool"]):
         codes, values = pd.factorize(safe[name])
         safe[name] = np.array([*map(_inert, values), None], object)[recode(codes, range(len(values)))]
-    safe.to_csv(file, sep=delimiter, index=False, lineterminator="\n")
+    safe.to_csv(file, sep=delimiter, header=header, index=False, lineterminator="\n")
 
 
 def _inert(value: Any) -> Any:

@@ -27,6 +27,10 @@ def encode(structure: Structure, frame: Any, *, unknown: Unknown = "missing") ->
     >>> encode(structure, {"wet": ["yes", None]}).tolist()
     [[-1, 1], [-1, -1]]
     """
+    return jnp.asarray(encode_on_host(structure, frame, unknown))
+
+
+def encode_on_host(structure: Structure, frame: Any, unknown: Unknown) -> np.ndarray:
     frame = as_frame(frame)
     columns = find_columns(frame, structure.variables)
     if not columns and len(frame.columns):
@@ -37,7 +41,7 @@ def encode(structure: Structure, frame: Any, *, unknown: Unknown = "missing") ->
     data = np.full((len(frame), len(structure.variables)), -1, np.int32)
     for name, column in columns.items():
         data[:, structure.index(name)] = encode_states(name, column, structure.states[name], unknown)
-    return jnp.asarray(data)
+    return data
 
 
 def encode_states(name: str, column: pd.Series, states: Sequence[Any], unknown: Unknown) -> np.ndarray:

@@ -33,6 +33,11 @@ def secret_of(key: Array) -> Array:
     return jax.random.bits(key, (2,), jnp.uint32)
 
 
+def derive(secret: Array, number: Array) -> Array:
+    """A new secret for each number. Do not also draw from the old one."""
+    return jnp.stack(threefry(secret, number.astype(jnp.uint32), jnp.zeros((), jnp.uint32)))
+
+
 def uniform(secret: Array, stream: Array | int, shape: tuple[int, ...], dtype: Any) -> Array:
     """Draws strictly between 0 and 1, in steps of 2**-32 near 0. Streams are independent."""
     counters = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)

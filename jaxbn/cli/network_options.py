@@ -1,0 +1,85 @@
+"""Options of the commands that take a network, and their conversion to the library's arguments."""
+
+import io
+import textwrap
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+import jaxbn
+from jaxbn.cli.options import check_output
+from jaxbn.errors import JaxbnError, not_found
+
+if TYPE_CHECKING:
+    from jax import Array
+
+NetworkFile = Annotated[Path, Argument(help="A BIF file, or fig1 for the built-in example.", show_default=False)]
+Variable = Annotated[str, Option("--target", "-t", help="The class variable.", show_default=False)]
+State = Annotated[str | None, Option(help="The class whose probability is meant; by default the first.")]
+Case = Annotated[list[str] | None, Option(help="Observed values, as 'Income=a,Housing=e'. It can be repeated.")]
+Level = Annotated[float, Option(help="The interval's level.")]
+Plot = Annotated[Path | None, Option(help="Draw a plot to this .png, .svg or .pdf file.")]
+
+
+def load(path: Path) -> "jaxbn.Network":
+    return jaxbn.example_network("fig1") if str(path) == "fig1" and not path.exists() else jaxbn.read_network(path)
+
+
+def key(seed: int) -> "Array":
+    import jax
+
+    return jax.random.key(seed)
+
+
+def question(
+    network: "jaxbn.Network", target: str, state: str | None, parts: list[str] | None
+) -> tuple[str, dict[str, str]]:
+    """The state and the case. Commas and equals signs may be part of a state, as in 'size=>=7.5'."""
+    from jaxbn.distribution.cases import state_index
+
+    structure, case = network.structure, {}
+    chosen = 0 if state is None else state_index(structure, target, state)
+    structure.index(target)
+    for part in parts or []:
+        pairs: list[str] = []
+        for piece in part.split(","):
+            if pairs and "=" not in piece:
+                pairs[-1] += "," + piece
+            else:
+                pairs.append(piece)
+        for pair in pairs:
+            name, sign, value = (word.strip() for word in pair.partition("="))
+            if not sign or name in case:
+                raise JaxbnError(f"Cannot read {pair!r}; give each variable once, like --case 'Income=a,Housing=e'.")
+            case[name] = value
+    return structure.states[target][chosen], case
+
+
+def describe(target: str, state: str, case: dict[str, str]) -> str:
+    given = ", ".join(f"{name}={value}" for name, value in case.items())
+    return f"P({target}={state} | {given})" if given else f"P({target}={state})"
+
+
+def check_plot(path: Path | None, *sources: Path) -> None:
+    if path is not None:
+        check_output(path, *sources)
+        if path.suffix.lower() not in (".png", ".svg", ".pdf"):
+            raise not_found("kind of picture", path.suffix, [".png", ".svg", ".pdf"])
+
+
+def save_plot(path: Path | None, title: str, draw: Callable[[Any], object]) -> None:
+    if path is None:
+        return
+    from matplotlib.figure import Figure
+
+    from jaxbn.io.files import replacing
+
+    figure, picture = Figure((7, 4.2), layout="constrained"), io.BytesIO()
+    ax = figure.subplots()
+    draw(ax)
+    ax.set_title(textwrap.fill(title, 80, max_lines=4), parse_math=False, fontsize="medium")
+    figure.savefig(picture, format=path.suffix[1:].lower(), dpi=130)
+    with replacing(path) as file:
+        file.buffer.write(picture.getvalue())  # type: ignore[attr-defined]

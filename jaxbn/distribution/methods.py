@@ -1,0 +1,85 @@
+"""One way in to every method."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbn.distribution import independent, simulation
+from jaxbn.distribution.bivariate import check_n
+from jaxbn.distribution.cases import read_cases, state_index
+from jaxbn.distribution.result import SamplingDistribution
+from jaxbn.distribution.terms import DEFAULT_BINS, ordered_terms
+from jaxbn.distribution.training_sets import check_results
+from jaxbn.errors import JaxbnError, check_count, not_found
+from jaxbn.learning.counts import check_prior
+from jaxbn.model.network import Network
+from jaxbn.numerics import safe
+
+METHODS = ("simulation", "convolution", "p_matrix", "enumeration", "plain")
+DEFAULT_DRAWS = 20_000
+
+
+def sampling_distribution(
+    network: Network,
+    target: str,
+    state: Any,
+    case: Any,
+    n: int,
+    method: str = "simulation",
+    key: Array | None = None,
+    draws: int = DEFAULT_DRAWS,
+    bins: int = DEFAULT_BINS,
+    prior: float = 0.0,
+) -> SamplingDistribution:
+    """The distribution of the estimate of P(target = state | case), over training sets of `n` rows.
+
+    `case` maps names to states. Under "simulation" and "plain" it may lack values, it may be a list of
+    cases, a frame or `data`, and `state=None` asks for every class; all share the same training sets.
+    `prior` smooths the estimator, as in `estimate`. "convolution" and "enumeration" need no `key`.
+
+    >>> case = {"Income": "a", "Deposit": "not_b", "Security": "not_d", "Housing": "e"}
+    >>> result = sampling_distribution(jaxbn.example_network("fig1"), "Payment", "c", case, 100, "enumeration", bins=3)
+    >>> [round(float(mass), 4) for mass in result.histogram(3)]
+    [0.0089, 0.2428, 0.7483]
+    """
+    if method not in METHODS:
+        raise not_found("method", method, METHODS)
+    n, draws, bins = check_n(n), check_count(draws, "draws"), check_count(bins, "bins")
+    check_prior(prior)
+    if np.ndim(prior):
+        raise JaxbnError("The prior must be one number here.")
+    if not isinstance(n, int) and method not in ("simulation", "convolution"):
+        raise JaxbnError(f"Method {method!r} needs a static n; simulation and convolution take a traced one.")
+    if method in ("simulation", "plain"):
+        return _simulated(network, target, state, case, n, method, key, draws, prior)
+    terms = ordered_terms(network, target, state, case)
+    if method == "convolution":
+        return independent.by_convolution(terms, n, prior)
+    if safe.concrete(prior) != 0:
+        raise JaxbnError(f"Method {method!r} has no prior, as in the paper; use simulation or convolution.")
+    if method == "enumeration":
+        return independent.by_enumeration(terms, n, bins)
+    check_results(draws, 1)
+    return independent.by_p_matrix(_needed(key, method), terms, n, bins, draws)
+
+
+def _needed(key: Array | None, method: str) -> Array:
+    if key is None:
+        raise JaxbnError(f"Method {method!r} draws at random, so it needs a key, such as key=jax.random.key(0).")
+    return key
+
+
+def _simulated(
+    network: Network, target: str, state: Any, case: Any, n: Any, method: str, key: Any, draws: int, prior: float
+) -> SamplingDistribution:
+    structure = network.structure
+    every = np.arange(structure.shape(target)[-1])
+    classes = every if state is None else every[[state_index(structure, target, state)]]
+    data, one = read_cases(network, target, case)
+    check_results(draws, len(data) * len(classes))
+    run = simulation.simulate if method == "simulation" else simulation.simulate_plainly
+    values = jnp.moveaxis(run(_needed(key, method), network, target, classes, data, n, draws, prior), 0, -1)
+    values = values[0 if one else slice(None), slice(None) if state is None else 0]
+    return SamplingDistribution(method, values, None, jnp.isnan(values).mean(-1))

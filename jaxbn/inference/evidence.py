@@ -1,0 +1,72 @@
+"""The probability of a case."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxbn.errors import JaxbnError
+from jaxbn.inference.circuit import ONE, Circuit, circuit
+from jaxbn.inference.elimination import both_logs, eliminate
+from jaxbn.inference.planning import evidence_plan
+from jaxbn.inference.routing import check_plan
+from jaxbn.model.encoding import checked
+from jaxbn.model.layout import Lookup, Rows, layout
+from jaxbn.model.network import Network, single
+from jaxbn.numerics import safe
+from jaxbn.numerics.chunks import chunk_size, join, split
+
+
+def case_probability(network: Network, target: str, data: ArrayLike) -> Array:
+    """P(x) of each row's observed values, the target's aside: the denominator of eq. 7. `data` is concrete."""
+    structure, rows = network.structure, _concrete(network, data)
+    names, gaps = np.array(structure.variables, object), rows < 0
+    plan = evidence_plan(structure, target, frozenset(names[gaps.any(0)]), frozenset(names[gaps.all(0)]))
+    check_plan(plan)
+    program = None
+    if plan.order:
+        program = circuit(structure, target, plan)
+        operands = program.operands.copy()
+        operands[:, -1] = ONE  # no shifts: here the constant is what is asked for
+        program = program._replace(operands=operands)
+    rest = [structure.index(name) for name in structure.variables if name not in plan.tables]
+    lookup = Lookup(*(part[rest] for part in layout(structure).lookup))
+    classes = np.arange(len(structure.states[target]), dtype=np.int32)
+    return _probability(
+        single(network), layout(structure).rows, lookup, program, rows, structure.index(target), classes
+    )
+
+
+def expected_cases(network: Network, target: str, data: ArrayLike, n: int) -> Array:
+    """P(x) N: how many of `n` training rows are expected to match each row on the target's Markov blanket.
+
+    Egmont-Petersen et al. (2005) advise trusting their interval only where this is above 5.
+    """
+    inside = np.isin(network.structure.variables, network.structure.markov_blanket(target))
+    return n * case_probability(network, target, np.where(inside, _concrete(network, data), -1))
+
+
+def _concrete(network: Network, data: ArrayLike) -> np.ndarray:
+    rows = safe.concrete(checked(network.structure, data))
+    if rows is None:
+        raise JaxbnError("The probability of a case is planned for its gaps, so the data must not be traced.")
+    return rows.astype(np.int32)
+
+
+@jax.jit
+def _probability(
+    probs: Array, rows: Rows, lookup: Lookup, program: Circuit | None, data: Array, target: int, classes: Array
+) -> Array:
+    logs = safe.log(probs)
+    padded, for_circuit = jnp.pad(logs, (0, 1)), both_logs(rows, probs[:, None])
+
+    def of_chunk(chunk: Array) -> Array:
+        columns = chunk.T
+        joint = jax.vmap(lambda c: padded[lookup.find(columns.at[target].set(c), len(logs))].sum(0))(classes).T
+        if program is not None:
+            joint += eliminate(program, for_circuit, columns)[..., 0]
+        return jnp.exp(joint).sum(1)
+
+    size = chunk_size(len(data), max(data.shape[1] * len(classes), program.slots // 8 if program else 1))
+    return join(lax.map(of_chunk, split(data, size)), len(data))

@@ -1,0 +1,28 @@
+"""The parametric bootstrap of Egmont-Petersen et al. (2005), eq. 30."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbn.distribution.bivariate import draw_binomial
+from jaxbn.distribution.training_sets import simulate_counts
+from jaxbn.learning.counts import Counts, estimate
+from jaxbn.model.layout import layout
+from jaxbn.model.network import Network
+
+
+def training_rows(counts: Counts) -> np.ndarray:
+    """For each table, the rows that it was counted from."""
+    return np.add.reduceat(np.asarray(counts.cells), layout(counts.structure).lookup.offsets)
+
+
+def bootstrap_networks(key: Array, counts: Counts, prior: float, draws: int) -> Network:
+    """Refits on training sets drawn from the fitted network. A table that lost rows to gaps loses as many."""
+    structure, rows = counts.structure, training_rows(counts)
+    first, second = jax.random.split(key)
+    cells = simulate_counts(first, estimate(counts, prior), int(rows.max()), draws).cells
+    if rows.min() < rows.max():
+        kept = np.repeat(rows / rows.max(), [structure.size(name) for name in structure.variables])
+        cells = draw_binomial(second, cells, jnp.asarray(kept)[None])
+    return estimate(Counts(structure, cells), prior)

@@ -1,0 +1,29 @@
+"""The costs of decisions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxbn.errors import JaxbnError, listing
+from jaxbn.model.values import match
+
+
+def cost_matrix(costs: Any, classes: Sequence[Any]) -> np.ndarray:
+    """`costs[truth][decision]`, checked against the classes. A labelled frame is matched by label."""
+    if isinstance(costs, pd.DataFrame) and not isinstance(costs.columns, pd.RangeIndex):
+        rows, columns = (match(classes, labels) for labels in costs.axes)
+        if -1 in rows + columns:
+            raise JaxbnError(f"A frame of costs must have the classes {listing(classes)} on both axes.")
+        costs = costs.iloc[rows, columns]
+    try:
+        matrix = np.array(costs, float)
+    except (TypeError, ValueError):
+        matrix = np.array(np.nan)
+    if matrix.shape != (len(classes),) * 2 or not np.isfinite(matrix).all():
+        raise JaxbnError(
+            f"The costs must be {len(classes)} rows of {len(classes)} finite numbers, a row for each true "
+            f"class and a column for each decision, in the order {listing(classes)}."
+        )
+    return matrix

@@ -1,0 +1,1 @@
+"""Questions to ask before and after collecting data."""

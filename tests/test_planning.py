@@ -1,0 +1,116 @@
+import json
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special, stats
+from test_cli import run
+from test_paper_2005 import FIG1, FIRST, SECOND
+
+import jaxbn
+from jaxbn import JaxbnError, Network, Structure
+
+KEY = jax.random.key(0)
+COIN = Structure({"toss": ["heads", "tails"]}, {})
+QUESTION = "fig1 --target Payment --state c --case Income=a,Deposit=not_b --case Security=not_d,Housing=e"
+
+
+def coin(p):
+    return Network.from_tables(COIN, {"toss": [p, 1 - p]})
+
+
+def test_the_sample_size_for_a_proportion():
+    n = jaxbn.required_sample_size(KEY, coin(0.3), "toss", "heads", {}, 0.02)
+    assert n == pytest.approx(0.21 * (2 * 1.96 / 0.02) ** 2, rel=0.05)
+
+
+def test_the_sample_size_is_not_fooled_by_a_collapsed_distribution():
+    """With two rows the estimate is nearly always 0, which is narrow but of no use."""
+    n = jaxbn.required_sample_size(KEY, FIG1, "Payment", "c", SECOND, 0.05)
+    lower, upper = jaxbn.sampling_distribution(FIG1, "Payment", "c", SECOND, n, "convolution").interval()
+    assert n > 1000 and float(upper - lower) == pytest.approx(0.05, rel=0.06)
+    with pytest.raises(JaxbnError, match="Even 1,000,000,000 rows"):
+        jaxbn.required_sample_size(KEY, FIG1, "Payment", "c", SECOND, 1e-6)
+
+
+@pytest.mark.parametrize(("heads", "threshold"), [(31, 0.09), (0, 0.002), (273, 0.999)])
+def test_the_threshold_test_of_a_proportion_is_jeffreys(heads, threshold):
+    result = jaxbn.threshold_test(KEY, coin(heads / 273), "toss", "heads", {}, 273, threshold, draws=20_000)
+    assert float(result.p_value) == pytest.approx(stats.beta.cdf(threshold, heads + 0.5, 273.5 - heads), abs=0.01)
+
+
+def test_the_threshold_test_holds_its_size():
+    def rejects(key):
+        fitted = jaxbn.estimate(jaxbn.count(FIG1.structure, jaxbn.sample(key, FIG1, 500)), 0)
+        return jaxbn.threshold_test(key, fitted, "Payment", "c", FIRST, 500, 0.7984, draws=400).p_value < 0.1
+
+    assert 0.05 < jax.lax.map(rejects, jax.random.split(KEY, 400)).mean() < 0.14
+
+
+@pytest.mark.parametrize("case", [FIRST, {"Security": "d", "Deposit": "b"}])
+def test_variance_shares_add_up_to_the_simulated_variance(case):
+    shares = jaxbn.variance_shares(FIG1, "Payment", "c", case)
+    drawn = jaxbn.sampling_distribution(FIG1, "Payment", "c", case, 10**5, key=KEY).values
+    assert shares.variance.sum() == pytest.approx(10**5 * special.logit(drawn).var(), rel=0.04)
+    if case is FIRST:
+        assert shares.term[0] == "P(Security | Payment=not_c, Housing=e)"
+        np.testing.assert_allclose(shares.variance, [3 / 0.177275, 4 / 0.27, 1 / 99 / 0.172725], rtol=1e-4)
+
+
+def test_the_learning_curve_of_a_coin():
+    """The refit picks the commoner side."""
+    curve = jaxbn.learning_curve(KEY, coin(0.6), "toss", [1, 11, 101], replicates=4000)
+    expected = 0.4 + 0.2 * stats.binom.cdf(curve.n // 2, curve.n, 0.6)
+    assert (abs(curve.error - expected) < 4 * curve.standard_error).all() and curve.bayes_error[0] == pytest.approx(0.4)
+
+
+def test_the_distribution_command(tmp_path):
+    found = json.loads(run(f"distribution {QUESTION} -n 100 --method enumeration --bins 3 --json").stdout)
+    assert np.round(found["histogram"], 4).tolist() == [0.0089, 0.2428, 0.7483]
+    assert (found["probability"], found["expected_cases"]) == pytest.approx((0.7984, 5.859), abs=1e-4)
+    assert "undefined" in run(f"distribution {QUESTION} -n 20 --plot {tmp_path}/a.png").stdout
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_plan_command(tmp_path):
+    line = f"plan {QUESTION} --width 0.1 --threshold 0.5 -n 500 --sizes 50,5000 --plot {tmp_path}/a.svg --json"
+    found = json.loads(run(line).stdout)
+    assert found["rows_needed"] == pytest.approx(31.8 * (3.92 * 0.7984 * 0.2016 / 0.1) ** 2, rel=0.08)
+    assert found["p_value"] < 0.01 and len(found["variance_shares"]) == 3
+    assert found["learning_curve"][0]["error"] > found["learning_curve"][1]["error"] > 0.2968
+
+
+def test_the_sample_and_error_rate_commands(tmp_path):
+    assert run(f"sample fig1 -n 500000 -o {tmp_path}/rows.csv").exit_code == 0
+    rows = pd.read_csv(tmp_path / "rows.csv")
+    assert len(rows) == 500_000 and (rows.Payment == "c").mean() == pytest.approx(0.4935, abs=0.003)
+    assert "0.296896" in run("error-rate fig1 -t Payment").stdout
+    counted = json.loads(run(f"error-rate fig1 -t Payment --data {tmp_path}/rows.csv --json").stdout)
+    assert counted["method"] == "test_set" and counted["rate"] == pytest.approx(0.2969, abs=0.003)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("distribution fig1 -t Payment -n 0", "N must be"),
+        ("distribution fig1 -t Payment -n 9 --level 95", "level"),
+        ("distribution fig1 -t Payment -n 9 --case Income", "--case 'Income=a"),
+        ("distribution fig1 -t Payment -n 9 --plot a.doc", "kind of picture"),
+        ("plan fig1 -t Payment --threshold 0.5", "needs both"),
+        ("error-rate fig1 -t Payment --costs 0,1", "2 rows of 2"),
+        ("sample nothing.bif -n 5", "No such file"),
+    ],
+)
+def test_mistakes(line, message):
+    result = run(line)
+    assert result.exit_code == 2 and message in result.stderr and result.stderr.count("\n") == 1
+
+
+def test_names_stay_text_in_plots():
+    from matplotlib.figure import Figure
+
+    result = jaxbn.sampling_distribution(FIG1, "Payment", "c", FIRST, 10, "convolution")
+    ax = jaxbn.plot_distribution(result, Figure().subplots(), title=r"$\nonsense$ and $5")
+    ax.figure.draw_without_rendering()
+    assert "0/0 in" in ax.get_legend().get_texts()[-1].get_text()
