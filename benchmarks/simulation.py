@@ -31,7 +31,8 @@ def against_bnlearn():
         result, compiling, seconds = timed(
             lambda n=n: jaxbn.sampling_distribution(alarm, "LVFAILURE", "FALSE", TABLE_2, n, key=KEY, draws=DRAWS)
         )
-        assert abs(result.mean() - 0.3356) < 0.02
+        convolved = jaxbn.sampling_distribution(alarm, "LVFAILURE", "FALSE", TABLE_2, n, "convolution")
+        assert abs(result.mean() - convolved.mean()) < 0.005
         theirs = (f"{1 / peer:,.0f}", f"{peer * DRAWS / seconds:,.0f}x") if peer else ("absent", "")
         row(f"N = {n:,}", f"{DRAWS / seconds:,.0f}", f"{compiling:.1f}", *theirs)
 

@@ -2,11 +2,13 @@ import os
 from pathlib import Path
 
 import jax
+import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import settings
 
+matplotlib.use("Agg")
 settings.register_profile("quick", max_examples=12, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 

@@ -106,13 +106,12 @@ def _invert(secret: Array, n: Array, p: Array) -> Array:
     any_at_all = -jnp.expm1(log_none)
     negligible = any_at_all * jnp.finfo(p.dtype).eps
 
-    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def step(state: Any) -> Any:
         j, going, k, mass, tail = state
         mass = mass * odds * (trials - j) / (j + 1)
         tail = tail - mass
         return j + 1, going & (u < tail) & (mass > negligible) & (j + 1 < trials), k + going, mass, tail
 
-    start: tuple[Array, ...]
     start = jnp.zeros((), p.dtype), u < any_at_all, jnp.zeros_like(n), jnp.exp(log_none), any_at_all
     return lax.while_loop(lambda state: state[1].any(), step, start)[2]
 
