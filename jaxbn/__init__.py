@@ -46,10 +46,22 @@ if TYPE_CHECKING:
     from jaxbn.model.structure import Structure as Structure
     from jaxbn.report.plots import plot_distribution as plot_distribution
     from jaxbn.report.plots import plot_learning_curve as plot_learning_curve
+    from jaxbn.report.plots import plot_losses as plot_losses
     from jaxbn.studies.learning_curve import learning_curve as learning_curve
+    from jaxbn.studies.ordinal import ordinal_errors as ordinal_errors
     from jaxbn.studies.planning import required_sample_size as required_sample_size
     from jaxbn.studies.planning import threshold_test as threshold_test
     from jaxbn.studies.planning import variance_shares as variance_shares
+    from jaxbn.tuning.annealing import anneal as anneal
+    from jaxbn.tuning.batch import Batch as Batch
+    from jaxbn.tuning.free import FreeTables as FreeTables
+    from jaxbn.tuning.gradient import tune as tune
+    from jaxbn.tuning.gradient import tune_fixed as tune_fixed
+    from jaxbn.tuning.objectives import Blend as Blend
+    from jaxbn.tuning.objectives import Margin as Margin
+    from jaxbn.tuning.objectives import WeightedError as WeightedError
+    from jaxbn.tuning.objectives import mccl as mccl
+    from jaxbn.tuning.objectives import ordinal_costs as ordinal_costs
 
 _MODULES = {
     "classifier.estimator": ["BNClassifier"],
@@ -78,9 +90,15 @@ _MODULES = {
     "model.encoding": ["decode", "encode"],
     "model.network": ["Network"],
     "model.structure": ["Structure"],
-    "report.plots": ["plot_distribution", "plot_learning_curve"],
+    "report.plots": ["plot_distribution", "plot_learning_curve", "plot_losses"],
     "studies.learning_curve": ["learning_curve"],
+    "studies.ordinal": ["ordinal_errors"],
     "studies.planning": ["required_sample_size", "threshold_test", "variance_shares"],
+    "tuning.annealing": ["anneal"],
+    "tuning.batch": ["Batch"],
+    "tuning.free": ["FreeTables"],
+    "tuning.gradient": ["tune", "tune_fixed"],
+    "tuning.objectives": ["Blend", "Margin", "WeightedError", "mccl", "ordinal_costs"],
 }
 _HOME = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = sorted(_HOME)

@@ -46,3 +46,10 @@ def test_the_2005_paper(capsys, tmp_path, monkeypatch):
     runpy.run_path(str(ROOT / "examples/paper_2005.py"), run_name="__main__")
     assert re.search(r"Net1 aBDe +100 +0.7984 +0.7984 +0.0586 +0.0586", capsys.readouterr().out)
     assert (tmp_path / "figures.png").stat().st_size
+
+
+@pytest.mark.parametrize("name", ["learn_the_penalty", "own_objective"])
+def test_the_tuning_examples_improve_their_held_out_score(name, capsys):
+    runpy.run_path(str(ROOT / f"examples/{name}.py"))
+    first, *later = (float(line.split()[-1]) for line in capsys.readouterr().out.splitlines())
+    assert max(later) < first

@@ -40,14 +40,14 @@ def predict_log_proba(
     network: Network, target: str, data: ArrayLike, *, missing: Collection[str] | None = None
 ) -> Array:
     """The logarithm of `predict_proba`, which does not underflow."""
-    return map_scores(Partial(_log_proba), network.structure, single(network), target, data, missing)
+    return map_scores(Partial(log_proba_of), network.structure, single(network), target, data, missing)
 
 
 def _proba(scores: Array) -> Array:
     return safe.softmax(scores[..., 0], 1)
 
 
-def _log_proba(scores: Array) -> Array:
+def log_proba_of(scores: Array) -> Array:
     return safe.log_softmax(scores[..., 0], 1)
 
 

@@ -53,15 +53,18 @@ def count(structure: Structure, data: ArrayLike, weights: ArrayLike | None = Non
     [1, 2]
     """
     rows = checked(structure, data)
-    if weights is not None:
-        host = safe.concrete(weights)
-        weights = jnp.asarray(weights)
-        if weights.shape != (len(rows),):
-            raise JaxbnError(f"Expected one weight for each of {len(rows)} rows, not shape {weights.shape}.")
-        if host is not None and not (np.isfinite(host) & (host >= 0)).all():
-            raise JaxbnError("Weights must be finite and not negative.")
-        weights = weights.astype(jnp.result_type(float))
-    return Counts(structure, _count(layout(structure).lookup, rows, weights, structure.cells))
+    each = None if weights is None else checked_weights(weights, len(rows))
+    return Counts(structure, _count(layout(structure).lookup, rows, each, structure.cells))
+
+
+def checked_weights(weights: ArrayLike, rows: int) -> Array:
+    each = jnp.asarray(weights, float)
+    if each.shape != (rows,):
+        raise JaxbnError(f"Expected one weight for each of {rows} rows, not shape {each.shape}.")
+    host = safe.concrete(each)
+    if host is not None and not (np.isfinite(host) & (host >= 0)).all():
+        raise JaxbnError("Weights must be finite and not negative.")
+    return each
 
 
 def add_rows(totals: Array, lookup: Lookup, chunk: Array, weights: Array) -> Array:

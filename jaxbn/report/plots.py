@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from jax.typing import ArrayLike
 
 from jaxbn.distribution.result import SamplingDistribution
 from jaxbn.errors import JaxbnError
@@ -58,4 +59,12 @@ def plot_learning_curve(curve: pd.DataFrame, ax: "Axes | None" = None) -> "Axes"
     ax.axhline(curve.bayes_error.iloc[0], color="C1", label="Bayes error")
     ax.set(xscale="log", xlabel="Training rows, N", ylabel="Error rate")
     ax.legend(frameon=False)
+    return ax
+
+
+def plot_losses(losses: ArrayLike, ax: "Axes | None" = None) -> "Axes":
+    """The `losses` of a tuning run."""
+    ax = _axes(ax)
+    ax.plot(np.asarray(losses))
+    ax.set(xlabel="Step", ylabel="Training loss")
     return ax

@@ -1,0 +1,1 @@
+"""Tables tuned for classification (Wijayatunga)."""
