@@ -97,6 +97,9 @@ def test_the_sample_and_error_rate_commands(tmp_path):
         ("distribution fig1 -t Payment -n 9 --level 95", "level"),
         ("distribution fig1 -t Payment -n 9 --case Income", "--case 'Income=a"),
         ("distribution fig1 -t Payment -n 9 --plot a.doc", "kind of picture"),
+        ("distribution fig1 -t Payment -n 9 --case Payment=c", "cannot hold the target"),
+        ("distribution fig1 -t Payment -n 9 --case Income=a,Housng=e", "did you mean 'Housing'"),
+        ("distribution fig1 -t Payment -n 1e9 --method plain", "past the limit"),
         ("plan fig1 -t Payment --threshold 0.5", "needs both"),
         ("error-rate fig1 -t Payment --costs 0,1", "2 rows of 2"),
         ("sample nothing.bif -n 5", "No such file"),
@@ -114,3 +117,18 @@ def test_names_stay_text_in_plots():
     ax = jaxbn.plot_distribution(result, Figure().subplots(), title=r"$\nonsense$ and $5")
     ax.figure.draw_without_rendering()
     assert "0/0 in" in ax.get_legend().get_texts()[-1].get_text()
+
+
+def test_odd_names_and_a_certain_case(tmp_path):
+    structure = Structure({"c": ["no", "yes"], "k=v": ["(0,<=5]", "more"], "z": ["a", "b"]}, {"k=v": ["c"]})
+    tables = {"c": [0.5, 0.5], "k=v": [[0, 1], [0.5, 0.5]], "z": [0.5, 0.5]}
+    jaxbn.write_network(Network.from_tables(structure, tables), tmp_path / "a.bif")
+    result = run(f"plan {tmp_path}/a.bif -t c --case k=v=(0,<=5],z=a --threshold 0.5 -n 100 --json")
+    assert json.loads(result.stdout)["p_value"] > 0.99 and "no variance" in result.stderr
+
+
+def test_expected_cases_use_the_blanket_or_else_all_the_evidence():
+    data = jaxbn.encode(
+        FIG1.structure, [{"Income": "a", "Deposit": "b", "Payment": "c", "Housing": "e"}, {"Housing": "e"}]
+    )
+    np.testing.assert_allclose(jaxbn.expected_cases(FIG1, "Deposit", data, 1000), [300 * 0.455, 350], rtol=1e-5)

@@ -1,6 +1,7 @@
 """Options of the commands that take a network, and their conversion to the library's arguments."""
 
 import io
+import re
 import textwrap
 from collections.abc import Callable
 from pathlib import Path
@@ -23,6 +24,13 @@ Level = Annotated[float, Option(help="The interval's level.")]
 Plot = Annotated[Path | None, Option(help="Draw a plot to this .png, .svg or .pdf file.")]
 
 
+def whole(text: str) -> int:
+    """A whole number, which may be written like 1e6."""
+    if not float(text).is_integer():
+        raise ValueError(text)
+    return int(float(text))
+
+
 def load(path: Path) -> "jaxbn.Network":
     return jaxbn.example_network("fig1") if str(path) == "fig1" and not path.exists() else jaxbn.read_network(path)
 
@@ -42,18 +50,14 @@ def question(
     structure, case = network.structure, {}
     chosen = 0 if state is None else state_index(structure, target, state)
     structure.index(target)
-    for part in parts or []:
-        pairs: list[str] = []
-        for piece in part.split(","):
-            if pairs and "=" not in piece:
-                pairs[-1] += "," + piece
-            else:
-                pairs.append(piece)
-        for pair in pairs:
-            name, sign, value = (word.strip() for word in pair.partition("="))
-            if not sign or name in case:
-                raise JaxbnError(f"Cannot read {pair!r}; give each variable once, like --case 'Income=a,Housing=e'.")
-            case[name] = value
+    names = "|".join(map(re.escape, sorted(structure.variables, key=len, reverse=True)))
+    for pair in (pair for part in parts or [] for pair in re.split(rf",(?=\s*(?:{names}|\w+)\s*=)", part, flags=re.I)):
+        found = re.fullmatch(rf"\s*({names}|[^=]+?)\s*=\s*(\S.*?)\s*", pair, re.I)
+        if not found or found[1] in case:
+            raise JaxbnError(f"Cannot read {pair!r}; give each variable once, like --case 'Income=a,Housing=e'.")
+        if found[1] == target:
+            raise JaxbnError(f"The case cannot hold the target {target!r}; choose its class with --state.")
+        case[found[1]] = found[2]
     return structure.states[target][chosen], case
 
 

@@ -9,7 +9,7 @@ import jaxbn
 from jaxbn.cli import network_options as q
 from jaxbn.cli import options as o
 from jaxbn.cli.console import progress, reporting, show
-from jaxbn.errors import JaxbnError, TooLargeError, check_level, notify
+from jaxbn.errors import JaxbnError, TooLargeError, check_count, check_level, notify
 
 Prior = Annotated[float, Option(help="Added to every count by the estimator; 0 is maximum likelihood.")]
 
@@ -17,7 +17,9 @@ Prior = Annotated[float, Option(help="Added to every count by the estimator; 0 i
 def distribution(
     network: q.NetworkFile,
     target: q.Variable,
-    n: Annotated[int, Option("-n", "--n", help="Rows in a training set.", show_default=False)],
+    n: Annotated[
+        int, Option("-n", "--n", parser=q.whole, metavar="N", help="Rows in a training set.", show_default=False)
+    ],
     state: q.State = None,
     case: q.Case = None,
     method: Annotated[str, Option(help="simulation, convolution, p_matrix, enumeration or plain.")] = "simulation",
@@ -65,7 +67,9 @@ def plan(
     case: q.Case = None,
     width: Annotated[float | None, Option(help="Find the N at which the case's interval is this narrow.")] = None,
     threshold: Annotated[float | None, Option(help="Test whether the case's probability exceeds this.")] = None,
-    n: Annotated[int | None, Option("-n", "--n", help="For the test: the rows behind the network.")] = None,
+    n: Annotated[
+        int | None, Option("-n", "--n", parser=q.whole, metavar="N", help="For the test: the rows behind the network.")
+    ] = None,
     sizes: Annotated[str | None, Option(help="Training sizes for a learning curve, as '100,1000'.")] = None,
     prior: Annotated[float | None, Option(help="The estimator's; 0 for --width and 0.5 for the curve.")] = None,
     level: q.Level = 0.95,
@@ -91,7 +95,12 @@ def plan(
                     found["rows_needed"] = jaxbn.required_sample_size(key, *asked, width, level, **smoothing)
                 if threshold is not None and n is not None:
                     found |= jaxbn.threshold_test(key, *asked, n, threshold)._asdict()
-                found["variance_shares"] = jaxbn.variance_shares(*asked)
+                try:
+                    found["variance_shares"] = jaxbn.variance_shares(*asked)
+                except JaxbnError as error:
+                    if not found:
+                        raise
+                    notify(str(error))
         if sizes or plot or not about_case:
             with progress("Learning curve", len(curve_sizes)) as advance:
                 curve = jaxbn.learning_curve(key, net, target, curve_sizes, progress=advance, **smoothing)
@@ -137,7 +146,7 @@ def error_rate(
 
 def sample(
     network: q.NetworkFile,
-    n: Annotated[int, Option("-n", "--n", help="The number of rows.", show_default=False)],
+    n: Annotated[int, Option("-n", "--n", parser=q.whole, metavar="N", help="The number of rows.", show_default=False)],
     output: o.Output = None,
     seed: o.Seed = 0,
 ) -> None:
@@ -145,11 +154,9 @@ def sample(
     with reporting():
         import jax
 
-        from jaxbn.distribution.bivariate import check_n
-
         if output:
             o.check_table_output(output, network)
-        net, n = q.load(network), check_n(n)
+        net, n = q.load(network), check_count(n, "rows")
         size = min(n, 1 + 2**21 // len(net.structure.variables))
         with progress("Sampling", n, output is not None) as advance, o.table_writer(output) as write:
             for start in range(0, n, size):

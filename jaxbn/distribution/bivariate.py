@@ -17,7 +17,7 @@ from jaxbn.numerics.chunks import chunk_size, split
 
 MAX_N = 10**9
 MAX_TABLE_N = 8000
-MAX_BINNED_N = 10**7
+MAX_BINNED = 10**8
 
 
 def check_n(n: Any) -> Any:
@@ -120,9 +120,11 @@ def ratio_histogram(r: ArrayLike, p: ArrayLike, n: int, bins: int) -> Array:
     """
     n, bins = check_n(n), check_count(bins, "bins")
     _check_chances(r, p)
-    if n > MAX_BINNED_N or n * bins >= 2**31:
+    terms = math.prod(np.broadcast_shapes(np.shape(r), np.shape(p)))
+    if n * terms > MAX_BINNED or n * bins >= 2**31:
         raise TooLargeError(
-            f"Binning m/k is limited to N = {MAX_BINNED_N:,} and N x bins < 2**31; use convolution or simulation."
+            f"Binning m/k is limited to N x terms of {MAX_BINNED:,} and N x bins below 2**31; "
+            "use method='convolution' or 'simulation'."
         )
     r, p = jnp.broadcast_arrays(*(jnp.asarray(x, jnp.result_type(r, p, float)) for x in (r, p)))
     return _histograms(r.ravel(), p.ravel(), n, bins).reshape(*r.shape, bins)

@@ -54,6 +54,8 @@ def sampling_distribution(
         raise JaxbnError(f"Method {method!r} needs a static n; simulation and convolution take a traced one.")
     if method in ("simulation", "plain"):
         return _simulated(network, target, state, case, n, method, key, draws, prior)
+    if state is None:
+        raise JaxbnError(f"Method {method!r} takes one state; simulation takes every class at once.")
     terms = ordered_terms(network, target, state, case)
     if method == "convolution":
         return independent.by_convolution(terms, n, prior)
@@ -66,7 +68,7 @@ def sampling_distribution(
 
 
 def _needed(key: Array | None, method: str) -> Array:
-    if key is None:
+    if key is None or isinstance(key, int):
         raise JaxbnError(f"Method {method!r} draws at random, so it needs a key, such as key=jax.random.key(0).")
     return key
 

@@ -16,7 +16,7 @@ from jax.tree_util import Partial
 
 from jaxbn.distribution.cases import bearing_masks
 from jaxbn.distribution.tally import tally
-from jaxbn.distribution.training_sets import Drawer, drawer, over_training_sets
+from jaxbn.distribution.training_sets import Drawer, check_rows, drawer, over_training_sets
 from jaxbn.inference.blanket import Blanket, blanket
 from jaxbn.inference.routing import Route, route_for
 from jaxbn.inference.sampling import sample
@@ -100,6 +100,7 @@ def simulate_plainly(
 ) -> Array:
     """The reference for `simulate`: sample whole rows, refit the whole network, query it."""
     structure = network.structure
+    check_rows(draws, n, len(structure.variables))
     question = Question.build(structure, target, classes, data, bearing_masks(structure, target, data), prior)
     return _plainly(key, network, question, n, draws)
 

@@ -20,6 +20,7 @@ from jaxbn.model.network import Network
 from jaxbn.numerics.chunks import chunk_size, join
 
 MAX_RESULTS = 2**27
+MAX_VALUES = 2**36
 VALUES_PER_SPLIT = 20
 """One binomial draw costs about as much as drawing and counting this many values."""
 
@@ -64,10 +65,22 @@ def drawer(network: Network, wanted: Tally, n: Any, draws: int) -> Drawer:
     if splits <= MAX_SPLITS and (not isinstance(n, int) or splits * VALUES_PER_SPLIT <= n * len(above)):
         return splitter(network, wanted, n, draws)
     if not isinstance(n, int):
-        raise TooLargeError("This network is too tangled to split counts, so rows must be drawn, at one fixed N.")
+        raise TooLargeError(
+            "This network is too tangled to split counts, which a search over N or a traced N needs; "
+            "compute the sampling distribution at each N that you have in mind."
+        )
+    check_rows(draws, n, len(above))
     part = tally(structure, above).structure
     probs = jnp.asarray(joined([factor.values for factor in tables_of(network, above)]))
     return RowDrawer(wanted, n, chunk_size(draws, max(n * len(above), wanted.structure.cells)), Network(part, probs))
+
+
+def check_rows(draws: int, n: int, variables: int) -> None:
+    if draws * n * variables > MAX_VALUES:
+        raise TooLargeError(
+            f"Drawing {draws:,} training sets of {n:,} rows one row at a time is past the limit of {MAX_VALUES:,} "
+            f"values; ask for at most {MAX_VALUES // (n * variables):,} draws, or use method='convolution'."
+        )
 
 
 def check_results(draws: int, each: int) -> None:

@@ -1,5 +1,7 @@
 """The probability of a case."""
 
+from numbers import Real
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -39,12 +41,19 @@ def case_probability(network: Network, target: str, data: ArrayLike) -> Array:
 
 
 def expected_cases(network: Network, target: str, data: ArrayLike, n: int) -> Array:
-    """P(x) N: how many of `n` training rows are expected to match each row on the target's Markov blanket.
+    """P(x) N: how many of `n` training rows are expected to match each row.
 
-    Egmont-Petersen et al. (2005) advise trusting their interval only where this is above 5.
+    As in Egmont-Petersen et al. (2005), who trust their interval only where this is above 5, x is the target's
+    Markov blanket. For a row that lacks some of that, x is all that it has.
     """
-    inside = np.isin(network.structure.variables, network.structure.markov_blanket(target))
-    return n * case_probability(network, target, np.where(inside, _concrete(network, data), -1))
+    if not isinstance(n, Real) or not n >= 1:
+        raise JaxbnError(f"The training set's size N must be 1 or more, not {n!r}.")
+    rows, inside = (
+        _concrete(network, data),
+        np.isin(network.structure.variables, network.structure.markov_blanket(target)),
+    )
+    kept = inside | (rows[:, inside] < 0).any(1, keepdims=True)
+    return n * case_probability(network, target, np.where(kept, rows, -1))
 
 
 def _concrete(network: Network, data: ArrayLike) -> np.ndarray:
