@@ -121,3 +121,4 @@ if __name__ == "__main__":
     header("`jaxbn predict` on 1e6 rows of", "Peak GB", "Seconds")
     peak_memory("german_credit")
     peak_memory("adult")
+    peak_memory("letter")

@@ -50,6 +50,11 @@ def test_gzip_and_titles(read):
             assert read(title + CLEAN).to_numpy().tolist() == ROWS
 
 
+@pytest.mark.parametrize("word", ["≤5", "Ωmega", "İz", "北京"])
+def test_a_short_utf_8_file_is_never_taken_for_windows_1252(read, word):
+    assert read(f"age,size\n54,{word}\n")["size"].tolist() == [word]
+
+
 def test_narrow_files(read):
     assert read("age,y,,,\n30,a,,,\n31,b,,,\n32,a,see,the,note\n").age.tolist() == ["30", "31", "32"]
     assert read("age\n31\n").to_dict("list") == {"age": ["31"]}

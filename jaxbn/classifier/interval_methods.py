@@ -24,20 +24,21 @@ class Request(NamedTuple):
     level: float
     progress: Progress | None = None
 
-    def over(self, networks: Network) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The ends over a batch of networks, and each row's share of them that give 0/0."""
+    def over(self, networks: Network) -> list[np.ndarray]:
+        """The two ends over a batch of networks, and each row's share of them that give 0/0."""
 
-        def ends(rows: np.ndarray) -> np.ndarray:
-            return np.stack(log_odds_interval(networks, self.model.target, rows, self.level), 1)
+        def ends(rows: np.ndarray) -> tuple[np.ndarray, ...]:
+            lower, upper, undefined = map(np.asarray, log_odds_interval(networks, self.model.target, rows, self.level))
+            return expit(lower, dtype=float), expit(upper, dtype=float), undefined[:, 0]
 
-        found = self.model.in_batches(ends, self.data, len(networks.probs), self.progress)
-        return expit(found[:, 0], dtype=float), expit(found[:, 1], dtype=float), found[:, 2, 0]
+        return self.model.in_batches(ends, self.data, len(networks.probs), self.progress)
 
 
 def weighted_rows(request: Request) -> tuple[np.ndarray, np.ndarray]:
     model = request.model
     lower, upper, _ = request.over(model.plausible_networks())
-    lower, upper = np.minimum(lower, request.proba), np.maximum(upper, request.proba)
+    np.minimum(lower, request.proba, out=lower)
+    np.maximum(upper, request.proba, out=upper)
     if not model.counts.all():
         # No draw is exactly 0, but a cell that no row has reached may never be.
         with jax.enable_x64(True):
@@ -59,7 +60,8 @@ def parametric_bootstrap(request: Request) -> tuple[np.ndarray, np.ndarray]:
             f"For {plural(int((undefined > 0).sum()), 'row')}, up to {100 * undefined.max():.3g}% of the bootstrap's "
             "refits give 0/0; the interval is over the rest."
         )
-    return np.where(impossible, np.nan, lower), np.where(impossible, np.nan, upper)
+    lower[impossible] = upper[impossible] = np.nan
+    return lower, upper
 
 
 METHODS = {"auto": weighted_rows, "weighted_rows": weighted_rows, "parametric_bootstrap": parametric_bootstrap}

@@ -117,12 +117,15 @@ class Model:
     def proba_under(self, probs: np.ndarray, data: np.ndarray) -> np.ndarray:
         with jax.enable_x64(True):
             network = Network(self.structure, jnp.asarray(probs))
-            return self.in_batches(lambda rows: predict_proba(network, self.target, rows), data, 1, None)
+            return self.in_batches(lambda rows: [predict_proba(network, self.target, rows)], data, 1, None)[0]
 
     def in_batches(
         self, score: Callable[[np.ndarray], Any], data: np.ndarray, draws: int, progress: Progress | None
-    ) -> np.ndarray:
-        """Score in padded batches of a few sizes, which bounds memory and reuses compiled kernels."""
+    ) -> list[np.ndarray]:
+        """Each of `score`'s results, `[rows]` or `[rows, classes]`, in float64 and in the order of `classes`.
+
+        Batches are padded to a few sizes, which bounds memory and reuses compiled kernels.
+        """
         route = route_for(self.structure, self.target, data, self.probs)  # refuses before any work
         work = len(self.classes) * len(self.columns)
         if route and len(data):
@@ -130,12 +133,15 @@ class Model:
         size = min(2**16, 1 << max(0, (2**31 // (draws * work)).bit_length() - 1))  # a few seconds at most
         size = min(size, max(1 << (len(data) - 1).bit_length(), 1 if route else 64))
         order = match(self.classes.tolist(), self.structure.states[self.target])
-        parts = []
+        results: list[np.ndarray] = []
         for start in range(0, max(1, len(data)), size):
             rows = data[start : start + size]
             padded = np.zeros((size, data.shape[1]), data.dtype)
             padded[: len(rows)] = rows
-            parts.append(np.asarray(score(padded))[: len(rows), ..., order])
+            parts = [np.asarray(part)[: len(rows)] for part in score(padded)]
+            results = results or [np.empty((len(data), *part.shape[1:])) for part in parts]
+            for result, part in zip(results, parts, strict=True):
+                result[start : start + size] = part[:, order] if part.ndim == 2 else part
             if progress:
                 progress(len(rows))
-        return np.concatenate(parts)
+        return results

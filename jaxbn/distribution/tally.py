@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxbn.model.structure import Structure
+from jaxbn.model.values import recode
 
 
 class Tally(NamedTuple):
@@ -19,8 +20,8 @@ class Tally(NamedTuple):
         return np.array(self.codes[self.structure.index(name)], np.int32)
 
     def recode(self, source: Structure, data: np.ndarray) -> np.ndarray:
-        columns = [np.append(self.code(name), -1)[data[:, source.index(name)]] for name in self.structure.variables]
-        return np.stack(columns, 1).astype(np.int32)
+        columns = [recode(data[:, source.index(name)], self.code(name)) for name in self.structure.variables]
+        return np.stack(columns, 1)
 
     def merged(self) -> np.ndarray:
         """`[cells]`: how many of its variable's original states each cell stands for."""

@@ -42,12 +42,13 @@ def read_bytes(path: PathLike) -> bytes:
 
 def read_text(path: PathLike) -> str:
     """The file's text, from UTF-8, UTF-16 or Windows-1252."""
-    from charset_normalizer import from_bytes
+    from bs4.dammit import UnicodeDammit
 
-    best = from_bytes(read_bytes(path), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
-    if best is None:
+    # It tries encodings in this order. Guessing by letter frequencies misreads short UTF-8 files.
+    decoded = UnicodeDammit(read_bytes(path), user_encodings=["utf-8", "windows-1252"])
+    if decoded.unicode_markup is None or decoded.contains_replacement_characters:
         raise JaxbnError(f"{path} is not text in a known encoding; save it as UTF-8.")
-    return str(best)
+    return decoded.unicode_markup
 
 
 def check_writable(path: PathLike) -> None:
