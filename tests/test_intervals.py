@@ -7,6 +7,7 @@ from scipy import special, stats
 
 import jaxbn
 from jaxbn import BNClassifier, JaxbnError, Network, Structure
+from jaxbn.inference import elimination
 from jaxbn.intervals import priors, weighted_rows
 
 KEY = jax.random.key(0)
@@ -22,6 +23,16 @@ def test_ends_are_quantiles_of_brute_force_posteriors(seed, level):
     expected = np.quantile(special.logit(each), [(1 - level) / 2, (1 + level) / 2], 0, method="weibull")
     ends = jax.jit(lambda b, c: jaxbn.predict_interval(b, "v1", c, level))(batch, cases)
     np.testing.assert_allclose(ends, special.expit(expected), atol=1e-5)
+
+
+def test_a_huge_elimination_takes_the_draws_a_few_at_a_time(monkeypatch):
+    network = random_network(4)
+    batch = jaxbn.plausible_networks(KEY, network.structure, "v2", jaxbn.sample(KEY, network, 100), draws=50)
+    cases = random_rows(network.structure, 9, 0.3)
+    together = jaxbn.predict_interval(batch, "v2", cases)
+    monkeypatch.setattr(elimination, "chunk_size", lambda *_: 8)
+    jax.clear_caches()
+    np.testing.assert_allclose(jaxbn.predict_interval(batch, "v2", cases), together, atol=1e-6)
 
 
 @pytest.mark.parametrize("heads", [0, 2, 31])

@@ -64,7 +64,7 @@ def predict(
         with progress("Reading"):
             fitted = jaxbn.BNClassifier.load(model)
             frame = fitted.read_table(data, decimal=decimal)
-        if empty := int(frame.isna().all(axis=1).sum()):
+        if empty := int((frame.isna() | frame.isin(["-", "NA", "n/a"])).all(axis=1).sum()):
             notify(f"The table has {plural(empty, 'row')} with no values, given the class shares of training.")
         fitted.set_params(unknown=unknown or fitted.unknown)
         with progress("Scoring", len(frame)) as advance:
