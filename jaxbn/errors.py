@@ -49,9 +49,13 @@ def not_found(kind: str, name: object, known: Iterable[object]) -> JaxbnError:
     return JaxbnError(f"Unknown {kind} {name!r}; {hint}")
 
 
+def check_share(value: float, what: str, example: float) -> None:
+    if not isinstance(value, Real) or not 0 < value < 1:
+        raise JaxbnError(f"The {what} must lie strictly between 0 and 1, such as {example}, not {value!r}.")
+
+
 def check_level(level: float) -> None:
-    if not isinstance(level, Real) or not 0 < level < 1:
-        raise JaxbnError(f"The level must lie strictly between 0 and 1, such as 0.95, not {level!r}.")
+    check_share(level, "level", 0.95)
 
 
 def check_count(value: object, what: str, least: int = 1) -> int:

@@ -24,7 +24,7 @@ from jaxbn.intervals.weighted_rows import DEFAULT_DRAWS
 from jaxbn.io.files import PathLike
 from jaxbn.io.tables import Known, read_table
 from jaxbn.learning.counts import DEFAULT_PRIOR
-from jaxbn.model.encoding import Unknown
+from jaxbn.model.encoding import Unknown, check_unknown
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 
@@ -204,8 +204,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
     def _check_settings(self) -> None:
         if self.objective != "likelihood":
             raise not_found("objective", self.objective, ["likelihood"])
-        if self.unknown not in ("missing", "error"):
-            raise not_found("setting of `unknown`", self.unknown, ["missing", "error"])
+        check_unknown(self.unknown)
         if not isinstance(self.prior, Real) or not 0 <= self.prior < np.inf:
             raise JaxbnError(f"The prior must be a finite number, 0 or more, not {self.prior!r}.")
         check_count(self.draws, "draws", 0)

@@ -54,9 +54,9 @@ class Question:
 
     def answer(self, cells: Array) -> Array:
         """`[draws, cases, classes]` from counts `[draws, cells]`."""
-        probs, rows = estimate(Counts(self.structure, cells), self.prior).probs, layout(self.structure).rows
-        sizes = [self.structure.size(name) for name in self.structure.variables]
-        table_of_cell, uniform = np.repeat(np.arange(len(sizes)), sizes), 1 / rows.widths[rows.of_cell]
+        probs = estimate(Counts(self.structure, cells), self.prior).probs
+        _, rows, table_of_cell = layout(self.structure)
+        uniform = 1 / rows.widths[rows.of_cell]
 
         def of_group(group: tuple[Array, Array]) -> Array:
             tables = jnp.where(group[0][table_of_cell][None], probs, jnp.asarray(uniform, probs.dtype)[None])

@@ -73,5 +73,5 @@ def blanket(structure: Structure, target: str, without: tuple[str, ...] = ()) ->
     return Blanket(
         np.concatenate(cells),
         Lookup(*(part.reshape(groups, -1, *part.shape[1:]) for part in lookup)),
-        Lookup(*(part[rest] for part in layout(structure).lookup)),
+        layout(structure).lookup.select(rest),
     )

@@ -20,7 +20,7 @@ from jaxbn.inference.scoring import predict_log_proba
 from jaxbn.model.costs import cost_matrix
 from jaxbn.model.encoding import checked
 from jaxbn.model.layout import span
-from jaxbn.model.network import Network, single
+from jaxbn.model.network import Network, single_on_host
 from jaxbn.model.structure import Structure
 from jaxbn.model.values import match
 from jaxbn.numerics import safe
@@ -126,8 +126,7 @@ def _result(method: str, table: Array, costs: Array, spread: Any = 0.0, limits: 
 
 def _deciding_tables(network: Network, target: str, world: Structure) -> list[Factor]:
     """The tables of eq. 14, with their states in the order that `world` has them."""
-    structure, host = network.structure, safe.concrete(network.probs)
-    probs = single(network) if host is None or host.ndim != 1 else host
+    structure, probs = network.structure, single_on_host(network)
     factors = []
     for name in (target, *structure.children[target]):
         table = probs[span(structure, name)].reshape(structure.shape(name))

@@ -33,7 +33,7 @@ def case_probability(network: Network, target: str, data: ArrayLike) -> Array:
         operands[:, -1] = ONE  # no shifts: here the constant is what is asked for
         program = program._replace(operands=operands)
     rest = [structure.index(name) for name in structure.variables if name not in plan.tables]
-    lookup = Lookup(*(part[rest] for part in layout(structure).lookup))
+    lookup = layout(structure).lookup.select(rest)
     classes = np.arange(len(structure.states[target]), dtype=np.int32)
     return _probability(
         single(network), layout(structure).rows, lookup, program, rows, structure.index(target), classes

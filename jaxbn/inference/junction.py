@@ -17,9 +17,8 @@ import numpy as np
 from jaxbn.errors import TooLargeError, listing
 from jaxbn.inference.planning import elimination_steps
 from jaxbn.model.layout import span
-from jaxbn.model.network import Network, single
+from jaxbn.model.network import Network, single_on_host
 from jaxbn.model.structure import Structure
-from jaxbn.numerics import safe
 
 MAX_TREE_CELLS = 2**25
 
@@ -118,8 +117,8 @@ def _tree(structure: Structure, steps: tuple[Step, ...], tables: tuple[str, ...]
 
 def tables_of(network: Network, names: Collection[str]) -> list[Factor]:
     """The named tables. A row that no data reached is taken as uniform, so that they make a distribution."""
-    structure, host = network.structure, safe.concrete(network.probs)
-    probs = single(network) if host is None or host.ndim != 1 else host.astype(float)
+    structure, probs = network.structure, single_on_host(network)
+    probs = probs.astype(float) if isinstance(probs, np.ndarray) else probs
     factors = []
     for name in (name for name in structure.variables if name in names):
         table = probs[span(structure, name)].reshape(structure.shape(name))

@@ -34,7 +34,7 @@ def sample(key: Array, network: Network, n: int) -> Array:
 def _steps(structure: Structure) -> tuple[Lookup, np.ndarray, np.ndarray]:
     """For each variable in drawing order: where its row starts, its column and its number of states."""
     order = np.array([structure.index(name) for name in structure.order], np.int32)
-    offsets, columns, strides = (part[order] for part in layout(structure).lookup)
+    offsets, columns, strides = layout(structure).lookup.select(order)
     widths = np.array([len(structure.states[name]) for name in structure.order], np.int32)
     return Lookup(offsets, columns, np.where(columns == order[:, None], 0, strides)), order, widths
 

@@ -23,6 +23,6 @@ def bootstrap_networks(key: Array, counts: Counts, prior: float, draws: int) -> 
     first, second = jax.random.split(key)
     cells = simulate_counts(first, estimate(counts, prior), int(rows.max()), draws).cells
     if rows.min() < rows.max():
-        kept = np.repeat(rows / rows.max(), [structure.size(name) for name in structure.variables])
+        kept = (rows / rows.max())[layout(structure).table_of_cell]
         cells = draw_binomial(second, cells, jnp.asarray(kept)[None])
     return estimate(Counts(structure, cells), prior)

@@ -39,11 +39,10 @@ class Groups(NamedTuple):
 @lru_cache(maxsize=64)
 def groups(structure: Structure, target: str) -> Groups:
     structure.index(target)
-    rows, names = layout(structure).rows, structure.variables
+    (_, rows, table_of_cell), names = layout(structure), structure.variables
     widths = np.array([len(structure.states[name]) for name in names])
     sizes = np.array([structure.size(name) for name in names])
     tables, cells = np.arange(len(names), dtype=np.int32), np.arange(structure.cells, dtype=np.int32)
-    table_of_cell = np.repeat(tables, sizes)
     state = cells - rows.starts[rows.of_cell] + (np.cumsum(widths, dtype=np.int32) - widths)[table_of_cell]
     for name in structure.children[target]:
         grid = cells[span(structure, name)].reshape(structure.shape(name))

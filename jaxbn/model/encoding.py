@@ -1,7 +1,7 @@
 """Between users' frames and `data`: an integer array `[rows, variables]` with -1 for a missing value."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import jax.numpy as jnp
 import numpy as np
@@ -44,10 +44,14 @@ def encode_on_host(structure: Structure, frame: Any, unknown: Unknown) -> np.nda
     return data
 
 
+def check_unknown(unknown: Unknown) -> None:
+    if unknown not in get_args(Unknown):
+        raise not_found("setting of `unknown`", unknown, get_args(Unknown))
+
+
 def encode_states(name: str, column: pd.Series, states: Sequence[Any], unknown: Unknown) -> np.ndarray:
     """One column as positions in `states`."""
-    if unknown not in ("missing", "error"):
-        raise not_found("setting of `unknown`", unknown, ["missing", "error"])
+    check_unknown(unknown)
     codes, values = distinct(column)
     positions = np.array(match(values, states), int)
     if (positions < 0).any():

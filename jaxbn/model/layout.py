@@ -36,6 +36,9 @@ class Lookup(NamedTuple):
             row[: len(pairs)] = np.reshape(pairs, (-1, 2))
         return cls(np.asarray(offsets, np.int32), packed[..., 0], packed[..., 1])
 
+    def select(self, tables: Sequence[int] | np.ndarray) -> "Lookup":
+        return Lookup(*(part[np.asarray(tables, int)] for part in self))
+
     def find(self, columns: Array, otherwise: ArrayLike) -> Array:
         """The entries `[tables, rows]` of `columns[variables, rows]`; `otherwise` if a member is missing."""
         entry = jnp.asarray(self.offsets)[..., None]
@@ -73,6 +76,7 @@ class Layout(NamedTuple):
 
     lookup: Lookup
     rows: Rows
+    table_of_cell: np.ndarray
 
 
 def strides_of(shape: Sequence[int]) -> list[int]:
@@ -92,7 +96,8 @@ def layout(structure: Structure) -> Layout:
     widths = np.repeat(states, sizes // states)
     of_cell = np.repeat(np.arange(len(widths), dtype=np.int32), widths)
     starts = np.cumsum(widths, dtype=np.int32) - widths
-    return Layout(Lookup.build((np.cumsum(sizes) - sizes).tolist(), members), Rows(of_cell, starts, widths))
+    lookup = Lookup.build((np.cumsum(sizes) - sizes).tolist(), members)
+    return Layout(lookup, Rows(of_cell, starts, widths), np.repeat(np.arange(len(names), dtype=np.int32), sizes))
 
 
 def span(structure: Structure, name: str) -> slice:

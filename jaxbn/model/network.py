@@ -12,6 +12,7 @@ from jax import Array
 from jaxbn.errors import JaxbnError, not_found
 from jaxbn.model.layout import table_of
 from jaxbn.model.structure import Structure
+from jaxbn.numerics import safe
 
 ROW_TOLERANCE = 0.011
 """How far a row may be from summing to 1 and still count as rounded: .33 three times is."""
@@ -62,6 +63,12 @@ def single(network: Network) -> Array:
             f"{network.probs.shape}; use jax.vmap for a batch of networks."
         )
     return jnp.asarray(network.probs)
+
+
+def single_on_host(network: Network) -> Any:
+    """`single` as a NumPy array, which can be sliced without compiling, unless the tables are traced."""
+    host = safe.concrete(network.probs)
+    return host if host is not None and host.ndim == 1 else single(network)
 
 
 def _normalised(structure: Structure, name: str, values: Any) -> np.ndarray | Array:

@@ -1,7 +1,6 @@
 """How many training rows a case needs, and where its uncertainty comes from."""
 
 import math
-from numbers import Real
 from typing import Any, NamedTuple
 
 import jax
@@ -17,7 +16,7 @@ from jaxbn.distribution.result import SamplingDistribution
 from jaxbn.distribution.simulation import simulate
 from jaxbn.distribution.tally import tally
 from jaxbn.distribution.training_sets import check_results
-from jaxbn.errors import JaxbnError, TooLargeError, check_count, check_level
+from jaxbn.errors import JaxbnError, TooLargeError, check_count, check_level, check_share
 from jaxbn.inference.junction import family_marginals, joined, tables_of
 from jaxbn.inference.scoring import map_scores, predict_log_proba, predict_proba
 from jaxbn.intervals.weighted_rows import independent_networks
@@ -46,8 +45,7 @@ def required_sample_size(
     check_level(level)
     check_prior(prior)
     check_results(check_count(draws, "draws"), 1)
-    if not isinstance(width, Real) or not 0 < width < 1:
-        raise JaxbnError(f"The width must lie strictly between 0 and 1, not {width!r}.")
+    check_share(width, "width", 0.1)
     classes, data = np.array([state_index(network.structure, target, state)]), read_case(network, target, case)[None]
 
     def width_at(n: int) -> float:
@@ -84,8 +82,7 @@ def threshold_test(
     The p-value is the share of plausible networks at or below the threshold. These are drawn as for the
     default interval, so a zero count is not taken for certainty, as it is by the bootstrap.
     """
-    if not isinstance(threshold, Real) or not 0 < threshold < 1:
-        raise JaxbnError(f"The threshold must lie strictly between 0 and 1, not {threshold!r}.")
+    check_share(threshold, "threshold", 0.5)
     n, chosen = check_n(n), state_index(network.structure, target, state)
     part, joint, data = _relevant_part(network, target, case)
     networks = independent_networks(key, Counts(part.structure, n * joint.probs), target, draws)

@@ -11,6 +11,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxbn.errors import JaxbnError, check_count
+from jaxbn.model.layout import layout
 from jaxbn.model.network import Network
 from jaxbn.tuning.objectives import Objective
 from jaxbn.tuning.problem import Problem, Tuned
@@ -42,7 +43,7 @@ def anneal(
     structure = network.structure
     # With every value observed, only the tables of the target and its children change a prediction.
     useful = [problem.batch.route is not None or target in structure.family(name) for name in structure.variables]
-    cells = np.repeat(useful, [structure.size(name) for name in structure.variables]) & problem.free.movable
+    cells = np.array(useful)[layout(structure).table_of_cell] & problem.free.movable
     if not cells.any():
         raise JaxbnError(f"Every table that bears on {target!r} is frozen, so there is nothing to tune.")
     rows = np.unique(problem.free.rows.of_cell[cells])
