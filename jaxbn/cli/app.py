@@ -1,8 +1,12 @@
 """The `jaxbn` command."""
 
+import inspect
 import os
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Annotated
+from dataclasses import fields, is_dataclass
+from functools import wraps
+from typing import Annotated, Any
 
 import typer
 from platformdirs import user_cache_path
@@ -10,11 +14,36 @@ from typer import Option
 
 import jaxbn
 from jaxbn.cli import assess, compare, models, networks
+from jaxbn.cli.console import reporting
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (models.fit, models.predict, assess.evaluate, assess.report):
-    app.command(rich_help_panel="From a table")(command)
-for question in (
+
+
+def _add(panel: str, command: Callable[..., None]) -> None:
+    """Each field of a parameter that is a dataclass becomes an option, so that commands can share a group of them."""
+    own = inspect.signature(command).parameters
+    groups = {name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)}
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})
+        with reporting():
+            command(**given)
+
+    spelt = [
+        each.replace(kind=each.KEYWORD_ONLY)
+        for name in own
+        for each in (inspect.signature(groups[name]).parameters.values() if name in groups else [own[name]])
+    ]
+    run.__signature__ = inspect.Signature(spelt)  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in spelt}
+    app.command(rich_help_panel=panel)(run)
+
+
+for _command in (models.fit, models.predict, assess.evaluate, assess.report):
+    _add("From a table", _command)
+for _question in (
     networks.distribution,
     networks.plan,
     networks.error_rate,
@@ -22,7 +51,7 @@ for question in (
     networks.sample,
     networks.convert,
 ):
-    app.command(rich_help_panel="From a network")(question)
+    _add("From a network", _question)
 
 
 def _show_version(asked: bool) -> None:

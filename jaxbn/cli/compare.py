@@ -8,8 +8,8 @@ from typer import Argument, Option
 import jaxbn
 from jaxbn.cli import network_options as q
 from jaxbn.cli import options as o
-from jaxbn.cli.console import progress, reporting, show
-from jaxbn.cli.pictures import check_plot, save_plot
+from jaxbn.cli.console import progress, show
+from jaxbn.cli.outputs import check_apart, check_plot, check_table_output, save_plot
 from jaxbn.errors import JaxbnError
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 def compare(
     source: Annotated[Path, Argument(help="A network file, fig1, or a table to resample.", show_default=False)],
     target: q.Variable,
+    reading: o.Reading,
     case: q.Case = None,
     cases: Annotated[int, Option(min=1, help="Without --case, how many cases to draw.")] = 100,
     sizes: Annotated[str, Option("--sizes", "-n", help="The training sets' sizes.")] = "100,1000",
@@ -30,9 +31,6 @@ def compare(
     draws: Annotated[int, Option(help="Draws behind each interval.")] = 400,
     structure: Annotated[str | None, Option(help="For a table: naive (the default), tan or kdb.")] = None,
     ignore: o.Ignore = None,
-    decimal: o.DecimalMark = None,
-    missing: o.Missing = None,
-    sheet: o.Sheet = None,
     output: Annotated[
         Path | None, Option("--output", "-o", help="Write a row for each method, N, case and class.")
     ] = None,
@@ -42,40 +40,38 @@ def compare(
     as_json: o.Json = False,
 ) -> None:
     """Which interval to trust: coverage and width of each method, over many training sets."""
-    with reporting():
-        from jaxbn.io.networks import is_network
-        from jaxbn.io.writing import table_writer
-        from jaxbn.studies.coverage import DEFAULT_METHODS
+    from jaxbn.io.writing import table_writer
+    from jaxbn.studies.coverage import DEFAULT_METHODS
 
-        check_plot(plot, source)
-        if output:
-            o.check_table_output(output, source)
-        o.check_apart(output, plot, checkpoint)
-        names = [name.strip() for part in methods or DEFAULT_METHODS for name in part.split(",")]
-        ns = list(dict.fromkeys(o.numbers(sizes, "--sizes")))
-        with progress("Comparing", len(names) * len(ns) * replicates) as advance:
-            table, chosen = None, cast(Any, None)
-            if is_network(source) or str(source) == "fig1":
-                if structure or ignore:
-                    raise JaxbnError("--structure and --ignore are for a table; a network has its own graph.")
-                network = q.load(source)
-                chosen = q.question(network, target, None, case)[1] if case else None
-            else:
-                X, y = o.training_table(source, target, ignore, **o.reading(decimal, missing, sheet))
-                model = jaxbn.BNClassifier(structure or "naive", objective="likelihood", draws=0).fit(X, y)
-                network, target, table = model.network_, model.target_, model.encode(X, y)[y.notna()]
-                chosen = model.encode(q.question(network, target, None, case)[1]) if case else None
-            study = jaxbn.coverage_study(
-                q.key(seed), network if table is None else network.structure, target,
-                cases if chosen is None else chosen, ns, names, replicates,
-                table=table, level=level, draws=draws, checkpoint=checkpoint, progress=advance,
-            )  # fmt: skip
-        if output:
-            with table_writer(output) as write:
-                write(study)
-        panels = [lambda ax, by=by: jaxbn.plot_coverage(study, ax, by=by) for by in ("n", "probability")]
-        save_plot(plot, f"{100 * level:g}% intervals for {target}", *panels)
-        show(f"{100 * level:g}% intervals for {target}, {replicates:,} training sets", _summary(study), as_json)
+    check_plot(plot, source)
+    if output:
+        check_table_output(output, source)
+    check_apart(output, plot, checkpoint)
+    names = [name.strip() for part in methods or DEFAULT_METHODS for name in part.split(",")]
+    ns = list(dict.fromkeys(o.numbers(sizes, "--sizes")))
+    with progress("Comparing", len(names) * len(ns) * replicates) as advance:
+        table, chosen = None, cast(Any, None)
+        if q.names_network(source):
+            if structure or ignore:
+                raise JaxbnError("--structure and --ignore are for a table; a network has its own graph.")
+            network = q.load(source)
+            chosen = q.question(network, target, None, case)[1] if case else None
+        else:
+            X, y = reading.training_table(source, target, ignore)
+            model = jaxbn.BNClassifier(structure or "naive", objective="likelihood", draws=0).fit(X, y)
+            network, target, table = model.network_, model.target_, model.encode(X, y)[y.notna()]
+            chosen = model.encode(q.question(network, target, None, case)[1]) if case else None
+        study = jaxbn.coverage_study(
+            q.key(seed), network if table is None else network.structure, target,
+            cases if chosen is None else chosen, ns, names, replicates,
+            table=table, level=level, draws=draws, checkpoint=checkpoint, progress=advance,
+        )  # fmt: skip
+    if output:
+        with table_writer(output) as write:
+            write(study)
+    panels = [lambda ax, by=by: jaxbn.plot_coverage(study, ax, by=by) for by in ("n", "probability")]
+    save_plot(plot, f"{100 * level:g}% intervals for {target}", *panels)
+    show(f"{100 * level:g}% intervals for {target}, {replicates:,} training sets", _summary(study), as_json)
 
 
 def _summary(study: "pd.DataFrame") -> dict[str, Any]:

@@ -9,8 +9,9 @@ from typer import Argument, Option
 import jaxbn
 from jaxbn.cli import network_options as q
 from jaxbn.cli import options as o
-from jaxbn.cli.console import progress, reporting, say
-from jaxbn.cli.pictures import check_plot, save_plot
+from jaxbn.cli.console import progress, say
+from jaxbn.cli.model_options import ModelOptions
+from jaxbn.cli.outputs import check_apart, check_output, check_plot, check_table_output, save_plot
 from jaxbn.errors import JaxbnError, listing, not_found, notify, plural
 
 if TYPE_CHECKING:
@@ -21,50 +22,33 @@ def fit(
     data: o.Data,
     target: o.Target,
     output: Annotated[Path, Option("--output", "-o", help="The model file to write.", show_default=False)],
-    structure: o.Graph = None,
-    edge: o.Edges = None,
-    network: o.OwnNetwork = None,
-    objective: o.Objective = None,
-    k: o.Parents = None,
-    prior: o.Prior = None,
-    costs: o.Costs = None,
-    class_shares: o.Shares = None,
-    bins: o.Bins = None,
-    cuts: o.Cuts = None,
-    categorical: o.Categorical = None,
-    ignore: o.Ignore = None,
-    decimal: o.DecimalMark = None,
-    missing: o.Missing = None,
-    sheet: o.Sheet = None,
+    options: ModelOptions,
+    reading: o.Reading,
     draws: Annotated[int | None, Option(min=40, help="Draws behind the intervals; 400 by default.")] = None,
     plot: Annotated[Path | None, Option(help="Draw the loss at each step of tuning: a .png, .svg or .pdf.")] = None,
-    seed: o.Seed = 0,
 ) -> None:
     """Learn a model from a table and save it."""
-    given = locals()
-    with reporting():
-        o.check_output(output, data, network or data)
-        o.check_apart(output, plot)
-        check_plot(plot, data)
-        with progress("Fitting") as advance:
-            model = o.classifier(given)
-            if plot and hasattr(model, "partial_fit"):
-                raise JaxbnError(
-                    "Counted tables have no loss to plot; leave out --plot, or choose a tuned --objective."
-                )
-            options = o.reading(decimal, missing, sheet)
-            jaxbn.fit_file(model, data, target, ignore=ignore or (), progress=advance, **options).save(output)
-        save_plot(plot, f"Tuning for {model.target_}", lambda ax: jaxbn.plot_losses(model.losses_, ax))
-        features = len(model.network_.structure.variables) - 1
-        say(
-            f"Wrote {output}: {plural(model.n_rows_, 'row')}, {plural(features, 'feature')} "
-            f"({len(model.cuts_)} numeric), classes {listing(model.classes_.tolist())}."
-        )
+    check_output(output, data, options.network or data)
+    check_apart(output, plot)
+    check_plot(plot, data)
+    with progress("Fitting") as advance:
+        model = options.classifier(draws)
+        if plot and hasattr(model, "partial_fit"):
+            raise JaxbnError("Counted tables have no loss to plot; leave out --plot, or choose a tuned --objective.")
+        jaxbn.fit_file(model, data, target, ignore=options.ignore or (), progress=advance, **reading.arguments())
+    model.save(output)
+    save_plot(plot, f"Tuning for {model.target_}", lambda ax: jaxbn.plot_losses(model.losses_, ax))
+    features = len(model.network_.structure.variables) - 1
+    say(
+        f"Wrote {output}: {plural(model.n_rows_, 'row')}, {plural(features, 'feature')} "
+        f"({len(model.cuts_)} numeric), classes {listing(model.classes_.tolist())}."
+    )
 
 
 def predict(
     model: Annotated[Path, Argument(help="A model file from `jaxbn fit`, or a network file.", show_default=False)],
     data: o.Data,
+    reading: o.Reading,
     output: o.Output = None,
     keep: Annotated[
         list[str] | None, Option(help="A column to carry through, such as an identifier. Repeat it.")
@@ -87,19 +71,16 @@ def predict(
     unknown: Annotated[
         str | None, Option(help="What a category that training never saw is: missing (the default) or error.")
     ] = None,
-    decimal: o.DecimalMark = None,
-    missing: o.Missing = None,
-    sheet: o.Sheet = None,
 ) -> None:
     """Give each row a class, and each class a probability with its interval."""
-    with reporting(), ExitStack() as stack:
+    with ExitStack() as stack:
         from jaxbn.classifier.files import about
         from jaxbn.classifier.reasons import strongest
         from jaxbn.io.writing import table_writer
 
-        o.check_apart(output, reasons)
+        check_apart(output, reasons)
         for path in filter(None, (output, reasons)):
-            o.check_table_output(path, model, data)
+            check_table_output(path, model, data)
         fitted = _load(model, target, n)
         changes = {"unknown": unknown, "costs": o.cost_rows(costs), "class_shares": o.shares(class_shares)}
         fitted.set_params(**{name: value for name, value in changes.items() if value is not None})
@@ -109,7 +90,7 @@ def predict(
         advance = stack.enter_context(progress("Scoring", shown=output is not None, unit="rows"))
         write, start, said = stack.enter_context(table_writer(output)), 0, set[str]()
         write_reasons = stack.enter_context(table_writer(reasons)) if reasons else None
-        for frame in fitted.read_batches(data, verbatim=keep or (), **o.reading(decimal, missing, sheet)):
+        for frame in fitted.read_batches(data, verbatim=keep or (), **reading.arguments()):
             with about(data, start, said):
                 table = fitted.predict_table(
                     frame, None if bare and not decide else level, method, advance, decide=decide
@@ -127,9 +108,7 @@ def predict(
 def _load(path: Path, target: str | None, n: int | None) -> "jaxbn.BNClassifier":
     import jax
 
-    from jaxbn.io.networks import is_network
-
-    if not (is_network(path) or str(path) == "fig1"):
+    if not q.names_network(path):
         if target or n:
             raise JaxbnError("--target and -n are for a network file; a model file has its own.")
         return jaxbn.BNClassifier.load(path)

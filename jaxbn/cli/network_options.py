@@ -29,6 +29,12 @@ def whole(text: str) -> int:
     return int(float(text))
 
 
+def names_network(path: Path) -> bool:
+    from jaxbn.io.networks import is_network
+
+    return is_network(path) or str(path) == "fig1"
+
+
 def load(path: Path) -> "jaxbn.Network":
     if ".json" in path.suffixes:
         return jaxbn.BNClassifier.load(path).network_

@@ -8,8 +8,8 @@ from typer import Argument, Option
 import jaxbn
 from jaxbn.cli import network_options as q
 from jaxbn.cli import options as o
-from jaxbn.cli.console import progress, reporting, show
-from jaxbn.cli.pictures import check_plot, save_plot
+from jaxbn.cli.console import progress, show
+from jaxbn.cli.outputs import check_output, check_plot, check_table_output, save_plot
 from jaxbn.errors import JaxbnError, TooLargeError, check_count, check_level, listing, notify
 
 Prior = Annotated[float, Option(help="Added to every count by the estimator; 0 is maximum likelihood.")]
@@ -33,32 +33,31 @@ def distribution(
     as_json: o.Json = False,
 ) -> None:
     """The sampling distribution of a case's estimated probability."""
-    with reporting():
-        check_level(level)
-        check_plot(plot, network)
-        with progress("Computing"):
-            net = q.load(network)
-            state, seen = q.question(net, target, state, case)
-            result = jaxbn.sampling_distribution(net, target, state, seen, n, method, q.key(seed), draws, bins, prior)
-            data = jaxbn.encode(net.structure, [seen])
-            truth = float(jaxbn.predict_proba(net, target, data)[0, net.structure.states[target].index(state)])
-            lower, upper = result.interval(level)
-            found: dict[str, Any] = {"method": method, "n": n, "probability": truth}
-            found |= {"mean": result.mean(), "std": result.std()}
-            found |= {"level": level, "lower": lower, "upper": upper, "undefined": result.undefined}
-            try:
-                found["expected_cases"] = jaxbn.expected_cases(net, target, data, n)[0]
-            except TooLargeError:
-                notify("P(x) N is left out, since the network is too tangled for exact inference.")
-        title = q.describe(target, state, seen)
-        save_plot(
-            plot,
-            f"{title} from N = {n:,}, by {method}",
-            lambda ax: jaxbn.plot_distribution(result, ax, bins=bins, level=level, truth=truth),
-        )
-        if method not in ("simulation", "plain") and found.get("expected_cases", 0) <= 5:
-            notify("P(x) N is at most 5, where taking the terms as independent is unreliable; compare simulation.")
-        show(title, found | ({"histogram": result.histogram(bins)} if as_json else {}), as_json)
+    check_level(level)
+    check_plot(plot, network)
+    with progress("Computing"):
+        net = q.load(network)
+        state, seen = q.question(net, target, state, case)
+        result = jaxbn.sampling_distribution(net, target, state, seen, n, method, q.key(seed), draws, bins, prior)
+        data = jaxbn.encode(net.structure, [seen])
+        truth = float(jaxbn.predict_proba(net, target, data)[0, net.structure.states[target].index(state)])
+        lower, upper = result.interval(level)
+        found: dict[str, Any] = {"method": method, "n": n, "probability": truth}
+        found |= {"mean": result.mean(), "std": result.std()}
+        found |= {"level": level, "lower": lower, "upper": upper, "undefined": result.undefined}
+        try:
+            found["expected_cases"] = jaxbn.expected_cases(net, target, data, n)[0]
+        except TooLargeError:
+            notify("P(x) N is left out, since the network is too tangled for exact inference.")
+    title = q.describe(target, state, seen)
+    save_plot(
+        plot,
+        f"{title} from N = {n:,}, by {method}",
+        lambda ax: jaxbn.plot_distribution(result, ax, bins=bins, level=level, truth=truth),
+    )
+    if method not in ("simulation", "plain") and found.get("expected_cases", 0) <= 5:
+        notify("P(x) N is at most 5, where taking the terms as independent is unreliable; compare simulation.")
+    show(title, found | ({"histogram": result.histogram(bins)} if as_json else {}), as_json)
 
 
 def plan(
@@ -79,35 +78,34 @@ def plan(
     as_json: o.Json = False,
 ) -> None:
     """The rows that a case needs and where its variance comes from, or the learning curve."""
-    with reporting():
-        if (threshold is None) != (n is None):
-            raise JaxbnError("The test needs both --threshold and -n.")
-        about_case = case is not None or width is not None or threshold is not None
-        curve_sizes = o.numbers(sizes or "30,100,300,1000,3000,10000", "--sizes")
-        check_plot(plot, network)
-        net, key = q.load(network), q.key(seed)
-        state, seen = q.question(net, target, state, case)
-        smoothing: dict[str, Any] = {} if prior is None else {"prior": prior}
-        found: dict[str, Any] = {}
-        if about_case:
-            with progress("Simulating"):
-                asked = net, target, state, seen
-                if width is not None:
-                    found["rows_needed"] = jaxbn.required_sample_size(key, *asked, width, level, **smoothing)
-                if threshold is not None and n is not None:
-                    found |= jaxbn.threshold_test(key, *asked, n, threshold)._asdict()
-                try:
-                    found["variance_shares"] = jaxbn.variance_shares(*asked)
-                except JaxbnError as error:
-                    if not found:
-                        raise
-                    notify(str(error))
-        if sizes or plot or not about_case:
-            with progress("Learning curve", len(curve_sizes)) as advance:
-                curve = jaxbn.learning_curve(key, net, target, curve_sizes, progress=advance, **smoothing)
-            found["learning_curve"] = curve
-            save_plot(plot, f"Predicting {target}", lambda ax: jaxbn.plot_learning_curve(curve, ax))
-        show(q.describe(target, state, seen) if about_case else f"Predicting {target}", found, as_json)
+    if (threshold is None) != (n is None):
+        raise JaxbnError("The test needs both --threshold and -n.")
+    about_case = case is not None or width is not None or threshold is not None
+    curve_sizes = o.numbers(sizes or "30,100,300,1000,3000,10000", "--sizes")
+    check_plot(plot, network)
+    net, key = q.load(network), q.key(seed)
+    state, seen = q.question(net, target, state, case)
+    smoothing: dict[str, Any] = {} if prior is None else {"prior": prior}
+    found: dict[str, Any] = {}
+    if about_case:
+        with progress("Simulating"):
+            asked = net, target, state, seen
+            if width is not None:
+                found["rows_needed"] = jaxbn.required_sample_size(key, *asked, width, level, **smoothing)
+            if threshold is not None and n is not None:
+                found |= jaxbn.threshold_test(key, *asked, n, threshold)._asdict()
+            try:
+                found["variance_shares"] = jaxbn.variance_shares(*asked)
+            except JaxbnError as error:
+                if not found:
+                    raise
+                notify(str(error))
+    if sizes or plot or not about_case:
+        with progress("Learning curve", len(curve_sizes)) as advance:
+            curve = jaxbn.learning_curve(key, net, target, curve_sizes, progress=advance, **smoothing)
+        found["learning_curve"] = curve
+        save_plot(plot, f"Predicting {target}", lambda ax: jaxbn.plot_learning_curve(curve, ax))
+    show(q.describe(target, state, seen) if about_case else f"Predicting {target}", found, as_json)
 
 
 def error_rate(
@@ -123,26 +121,25 @@ def error_rate(
     as_json: o.Json = False,
 ) -> None:
     """A network's error rate, confusion matrix and expected cost."""
-    with reporting():
-        import pandas as pd
+    import pandas as pd
 
-        if data and (truth or method != "auto"):
-            raise JaxbnError("A test set stands in for --truth and --method; give one or the other.")
-        with progress("Computing"):
-            net, world, matrix = q.load(network), q.load(truth) if truth else None, o.cost_rows(costs)
-            if data:
-                from jaxbn.io.cells import Known
+    if data and (truth or method != "auto"):
+        raise JaxbnError("A test set stands in for --truth and --method; give one or the other.")
+    with progress("Computing"):
+        net, world, matrix = q.load(network), q.load(truth) if truth else None, o.cost_rows(costs)
+        if data:
+            from jaxbn.io.cells import Known
 
-                frame = jaxbn.read_table(data, known=Known(net.structure.states, {}))
-                result = jaxbn.empirical_error_rate(net, target, jaxbn.encode(net.structure, frame), costs=matrix)
-            else:
-                result = jaxbn.error_rate(net, target, truth=world, costs=matrix, method=method, key=q.key(seed))
-        found = {name: value for name, value in vars(result).items() if value is not None}
-        classes = (world or net).structure.states[target]
-        if not as_json:
-            found["confusion"] = pd.DataFrame(result.confusion.tolist(), columns=[f"decided {c}" for c in classes])
-            found["confusion"].insert(0, "true class", classes)
-        show(f"Predicting {target}", found | ({"classes": classes} if as_json else {}), as_json)
+            frame = jaxbn.read_table(data, known=Known(net.structure.states, {}))
+            result = jaxbn.empirical_error_rate(net, target, jaxbn.encode(net.structure, frame), costs=matrix)
+        else:
+            result = jaxbn.error_rate(net, target, truth=world, costs=matrix, method=method, key=q.key(seed))
+    found = {name: value for name, value in vars(result).items() if value is not None}
+    classes = (world or net).structure.states[target]
+    if not as_json:
+        found["confusion"] = pd.DataFrame(result.confusion.tolist(), columns=[f"decided {c}" for c in classes])
+        found["confusion"].insert(0, "true class", classes)
+    show(f"Predicting {target}", found | ({"classes": classes} if as_json else {}), as_json)
 
 
 def sample(
@@ -152,20 +149,19 @@ def sample(
     seed: o.Seed = 0,
 ) -> None:
     """Draw simulated rows from a network, as CSV."""
-    with reporting():
-        import jax
+    import jax
 
-        from jaxbn.io.writing import table_writer
+    from jaxbn.io.writing import table_writer
 
-        if output:
-            o.check_table_output(output, network)
-        net, n = q.load(network), check_count(n, "rows")
-        size = min(n, 1 + 2**21 // len(net.structure.variables))
-        with progress("Sampling", n, output is not None) as advance, table_writer(output) as write:
-            for start in range(0, n, size):
-                rows = jaxbn.sample(jax.random.fold_in(q.key(seed), start), net, size)[: n - start]
-                write(jaxbn.decode(net.structure, rows))
-                advance(len(rows))
+    if output:
+        check_table_output(output, network)
+    net, n = q.load(network), check_count(n, "rows")
+    size = min(n, 1 + 2**21 // len(net.structure.variables))
+    with progress("Sampling", n, output is not None) as advance, table_writer(output) as write:
+        for start in range(0, n, size):
+            rows = jaxbn.sample(jax.random.fold_in(q.key(seed), start), net, size)[: n - start]
+            write(jaxbn.decode(net.structure, rows))
+            advance(len(rows))
 
 
 def convert(
@@ -176,13 +172,12 @@ def convert(
     named: Annotated[Path | None, Option("--output", "-o", help="The same, as an option.")] = None,
 ) -> None:
     """Write a network, or a model file's network, in another format."""
-    with reporting():
-        import jax
+    import jax
 
-        if not (path := output or named) or (output and named):
-            raise JaxbnError("Name one file to write, as in: jaxbn convert alarm.bif alarm.xdsl")
-        o.check_output(path, network)
-        with jax.enable_x64(True):  # so that no digit is lost
-            jaxbn.write_network(q.load(network), path)
-        if ".json" in network.suffixes and (cuts := jaxbn.BNClassifier.load(network).cuts_):
-            notify(f"A network file has the bins of {listing(cuts, 3)} as labels only; use the model file on numbers.")
+    if not (path := output or named) or (output and named):
+        raise JaxbnError("Name one file to write, as in: jaxbn convert alarm.bif alarm.xdsl")
+    check_output(path, network)
+    with jax.enable_x64(True):  # so that no digit is lost
+        jaxbn.write_network(q.load(network), path)
+    if ".json" in network.suffixes and (cuts := jaxbn.BNClassifier.load(network).cuts_):
+        notify(f"A network file has the bins of {listing(cuts, 3)} as labels only; use the model file on numbers.")

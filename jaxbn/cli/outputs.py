@@ -1,4 +1,4 @@
-"""Writing a command's plot."""
+"""The files that a command writes: checking their names before the work, and saving plots."""
 
 import io
 import textwrap
@@ -6,8 +6,28 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from jaxbn.cli.options import check_output
-from jaxbn.errors import not_found
+from jaxbn.errors import JaxbnError, not_found
+
+
+def check_output(output: Path, *sources: Path) -> None:
+    from jaxbn.io.files import check_writable
+
+    check_writable(output)
+    if output.is_file() and any(source.exists() and output.samefile(source) for source in sources):
+        raise JaxbnError(f"The output {output} is also an input; give it another name.")
+
+
+def check_table_output(output: Path, *sources: Path) -> None:
+    from jaxbn.io.writing import check_table_name
+
+    check_output(output, *sources)
+    check_table_name(output)
+
+
+def check_apart(*outputs: Path | None) -> None:
+    named = [path.resolve() for path in outputs if path]
+    if len(set(named)) < len(named):
+        raise JaxbnError("Two outputs have the same name; give each a file of its own.")
 
 
 def check_plot(path: Path | None, *sources: Path) -> None:
