@@ -13,6 +13,10 @@ class JaxbnError(ValueError):
     """A mistake in the input. The message names the cause and, where there is one, the remedy."""
 
 
+class TableError(JaxbnError):
+    """A mistake in a table's columns or cells. Whoever knows the table's file adds its name."""
+
+
 class TooLargeError(JaxbnError):
     """The work is past a documented limit, and was refused before it began."""
 
@@ -56,6 +60,11 @@ def listing(values: Iterable[object], most: int = 8) -> str:
 
 def plural(n: int, noun: str) -> str:
     return f"{n:,} {noun}{'' if n == 1 else 's'}"
+
+
+def probability_of(event: str, given: Iterable[str]) -> str:
+    conditions = ", ".join(given)
+    return f"P({event} | {conditions})" if conditions else f"P({event})"
 
 
 def not_found(kind: str, name: object, known: Iterable[object]) -> JaxbnError:

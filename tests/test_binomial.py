@@ -8,7 +8,7 @@ from scipy import stats
 
 import jaxbn
 from jaxbn import JaxbnError, bivariate_binomial, bivariate_binomial_logpmf, ratio_histogram
-from jaxbn.distribution.bivariate import draw_binomial
+from jaxbn.numerics.binomial import draw_binomial
 
 KEY = jax.random.key(0)
 

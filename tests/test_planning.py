@@ -110,11 +110,11 @@ def test_mistakes(line, message):
     assert result.exit_code == 2 and message in result.stderr and result.stderr.count("\n") == 1
 
 
-def test_names_stay_text_in_plots():
+def test_the_plot_names_the_undefined_share():
     from matplotlib.figure import Figure
 
     result = jaxbn.sampling_distribution(FIG1, "Payment", "c", FIRST, 10, "convolution")
-    ax = jaxbn.plot_distribution(result, Figure().subplots(), title=r"$\nonsense$ and $5")
+    ax = jaxbn.plot_distribution(result, Figure().subplots())
     ax.figure.draw_without_rendering()
     assert "0/0 in" in ax.get_legend().get_texts()[-1].get_text()
 

@@ -1,6 +1,9 @@
 """Decisions of least expected cost, and whether they hold across an interval."""
 
+from collections.abc import Sequence
+
 import numpy as np
+import pandas as pd
 
 
 def or_unit(costs: np.ndarray | None, classes: int) -> np.ndarray:
@@ -10,6 +13,31 @@ def or_unit(costs: np.ndarray | None, classes: int) -> np.ndarray:
 def decisions(proba: np.ndarray, costs: np.ndarray | None) -> np.ndarray:
     """Each row's class of least expected cost: without costs, the most probable (eq. 1)."""
     return proba.argmax(1) if costs is None else (proba @ costs).argmin(1)
+
+
+def labels(classes: np.ndarray, proba: np.ndarray, costs: np.ndarray | None) -> np.ndarray:
+    """`decisions` by name, with None for an impossible row."""
+    named, impossible = classes[decisions(proba, costs)], np.isnan(proba[:, 0])
+    return np.where(impossible, np.array(None), named.astype(object)) if impossible.any() else named
+
+
+def weighed(proba: np.ndarray, lower: np.ndarray, upper: np.ndarray, costs: np.ndarray | None) -> pd.DataFrame:
+    """Each row's `chosen` class, its `expected_cost`, its worst `regret`, and whether it is `settled`."""
+    chosen, matrix = decisions(proba, costs), or_unit(costs, proba.shape[1])
+    regret = worst_regret(chosen, lower, upper, matrix)
+    return pd.DataFrame(
+        {"chosen": chosen, "expected_cost": (proba @ matrix).min(1), "regret": regret, "settled": regret <= 0}
+    )
+
+
+def prediction_table(
+    classes: np.ndarray, found: Sequence[np.ndarray], costs: np.ndarray | None
+) -> dict[str, np.ndarray]:
+    """The columns of a table of predictions, from the probabilities and, if there are any, their two ends."""
+    table = {"prediction": labels(classes, found[0], costs)}
+    for k, name in enumerate(classes):
+        table |= {f"{kind}_{name}": values[:, k] for kind, values in zip(("p", "lower", "upper"), found, strict=False)}
+    return table
 
 
 def worst_regret(chosen: np.ndarray, lower: np.ndarray, upper: np.ndarray, costs: np.ndarray) -> np.ndarray:

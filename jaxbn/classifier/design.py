@@ -8,9 +8,9 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxbn.classifier.inputs import Labels
+from jaxbn.classifier.inputs import Labels, class_array
 from jaxbn.classifier.settings import Recipe
-from jaxbn.errors import JaxbnError, listing, not_found, notify, plural
+from jaxbn.errors import JaxbnError, TableError, listing, not_found, notify, plural
 from jaxbn.learning import binning, graphs
 from jaxbn.learning import columns as learn
 from jaxbn.learning.columns import Column
@@ -143,7 +143,7 @@ def _learn_columns(
     if empty:
         notify(f"Left out as empty: {listing(empty)}.")
     if not columns:
-        raise JaxbnError("No column is left to learn from; a table needs at least one feature beside the target.")
+        raise TableError("No column is left to learn from; a table needs at least one feature beside the target.")
     return columns
 
 
@@ -168,12 +168,12 @@ def _for_structure(frame: pd.DataFrame, labels: Labels, structure: Structure, cu
     states = structure.states[target]
     position = match(labels.classes.tolist(), states)
     if -1 in position or len(set(position)) < len(position):
-        raise JaxbnError(
+        raise TableError(
             f"The classes {listing(labels.classes.tolist())} do not match the "
             f"{plural(len(states), 'state')} of {target!r}, {listing(states)}."
         )
     data[:, structure.index(target)] = recode(labels.codes, position)
     classes = labels.classes
     if len(classes) < len(states):  # a declared class that no row has
-        classes = np.array(sorted(states), object if isinstance(states[0], str) else None)
+        classes = class_array(sorted(states))
     return Design(structure, target, classes, tuple(columns), data[labels.codes >= 0])

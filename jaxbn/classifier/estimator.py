@@ -11,12 +11,10 @@ from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from jaxbn.classifier import inputs, model_file, overview, reasons, settings, streaming, training
-from jaxbn.classifier.decisions import decisions, or_unit, worst_regret
+from jaxbn.classifier import decisions, inputs, model_file, overview, reasons, settings, streaming, training
 from jaxbn.classifier.design import design
 from jaxbn.classifier.interval_methods import Request, chosen
 from jaxbn.classifier.model import Model, Progress
-from jaxbn.distribution.bivariate import check_n
 from jaxbn.errors import JaxbnError, plural
 from jaxbn.inference.evidence import expected_cases
 from jaxbn.inference.percentile import tail_rank
@@ -25,6 +23,7 @@ from jaxbn.intervals.weighted_rows import DEFAULT_DRAWS
 from jaxbn.io.cells import Known
 from jaxbn.io.files import PathLike
 from jaxbn.io.tables import read_batches, read_table
+from jaxbn.learning.counts import check_n
 from jaxbn.model.encoding import Unknown, encode_states
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
@@ -124,19 +123,17 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             raise JaxbnError("This model's tables were tuned or given, so it has no counts to add to; fit it again.")
         frame, named, labels = inputs.training_table(X, y, True)
         model, data = streaming.encoded(
-            self._model, self._aligned(frame, named), labels, isinstance(self.structure, Structure)
+            self._model, self._source.aligned(frame, named), labels, isinstance(self.structure, Structure)
         )
         self._rows = None
-        return self._adopt(
-            training.with_rows(model, data), self._inputs, hasattr(self, "feature_names_in_"), self._dialect
-        )
+        return self._adopt(training.with_rows(model, data), self._source)
 
     @classmethod
     def from_network(cls, network: Network, target: str, n: int | None = None, **options: Any) -> Self:
         """A classifier with a network's own tables. Given the `n` rows behind them, it has intervals."""
         self = cls(network.structure, objective="likelihood", **options)
         model = training.given(network, target, None if n is None else check_n(n), self.draws, self._seed())
-        return self._adopt(model, [column.name for column in model.columns], True, {})
+        return self._adopt(model, inputs.Source([column.name for column in model.columns], True, {}))
 
     def _seed(self) -> int:
         return int(check_random_state(self.random_state).randint(2**31 - 1))
@@ -150,14 +147,9 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         inputs.costs_for(self.costs, plan.classes)
         if self.class_shares is not None:
             inputs.shares_for(self.class_shares, plan.classes)
-        seed = self._seed()
-        if recipe.objective is None:
-            model = training.counted(plan, recipe.prior, self.draws, seed)
-        else:
-            goal = recipe.goal(self.costs, plan.classes, plan.structure.states[plan.target])
-            model = training.tuned(plan, goal, recipe.parents, self.draws, seed, progress or (lambda _: None))
+        model = training.trained(plan, recipe, self.costs, self.draws, self._seed(), progress)
         self._rows = plan.data.astype(np.int16)  # for the methods that sample; never saved or pickled
-        return self._adopt(model, list(frame.columns), named, frame.attrs.get("dialect", {}))
+        return self._adopt(model, inputs.Source(list(frame.columns), named, frame.attrs.get("dialect", {})))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """`[rows, classes]`, in the order of `classes_`. An impossible row is NaN, with a notice."""
@@ -166,7 +158,8 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """The most probable class, or with `costs` the cheapest. An impossible row gets None."""
-        return self._labels(self.predict_proba(X))
+        proba = self.predict_proba(X)
+        return decisions.labels(self.classes_, proba, self._costs)
 
     def predict_interval(
         self, X: Any, level: float = 0.95, method: str | Method = "auto"
@@ -192,21 +185,16 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         `level=None` leaves out the intervals, and `decide` adds that method's columns. `progress` is called with the
         number of rows in each finished batch.
         """
-        data = self._encode(X)
+        data, costs = self._encode(X), self._costs
         found: Any
         if level is None and not decide:
             found = (self._adjusted.proba(data),)
         else:
             found = self._predict_all(data, 0.95 if level is None else level, method, progress)
-        table = {"prediction": self._labels(found[0])}
-        for k, name in enumerate(self.classes_):
-            table |= {
-                f"{kind}_{name}": values[:, k] for kind, values in zip(("p", "lower", "upper"), found, strict=False)
-            }
+        table = decisions.prediction_table(self.classes_, found, costs)
         if decide:
-            costs = or_unit(inputs.costs_for(self.costs, self.classes_), len(self.classes_))
-            table["expected_cost"] = (found[0] @ costs).min(1)
-            table["settled"] = worst_regret(decisions(found[0], costs), found[-2], found[-1], costs) <= 0
+            made = decisions.weighed(found[0], found[1], found[2], costs)
+            table |= {name: made[name].to_numpy() for name in ("expected_cost", "settled")}
         return pd.DataFrame(table, index=X.index if isinstance(X, pd.DataFrame) else None, copy=False)
 
     def decide(self, X: Any, level: float = 0.95, method: str | Method = "auto") -> pd.DataFrame:
@@ -264,7 +252,8 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
     def _known(self) -> Known:
         check_is_fitted(self)
         return Known(
-            {column.name: column.states if column.cuts is None else () for column in self._model.columns}, self._dialect
+            {column.name: column.states if column.cuts is None else () for column in self._model.columns},
+            self._source.dialect,
         )
 
     @property
@@ -275,49 +264,37 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
     def save(self, path: PathLike) -> None:
         """Write a model file, atomically."""
         check_is_fitted(self)
-        fields = {
-            "settings": settings.to_json(self.get_params(deep=False), self._model),
-            "inputs": self._inputs,
-            "named": hasattr(self, "feature_names_in_"),
-            "dialect": self._dialect,
-        }
-        model_file.write(path, self._model, fields)
+        saved = settings.to_json(self.get_params(deep=False), self._model)
+        model_file.write(path, self._model, {"settings": saved, **self._source._asdict()})
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
         """Read a model file. It predicts as the saved model did."""
         model, fields = model_file.read(path)
         try:
-            unfitted = cls(**settings.from_json(fields["settings"], model))
-            return unfitted._adopt(model, list(fields["inputs"]), fields["named"], dict(fields["dialect"]))
+            source = inputs.Source(list(fields["inputs"]), fields["named"], dict(fields["dialect"]))
+            return cls(**settings.from_json(fields["settings"], model))._adopt(model, source)
         except (LookupError, TypeError, ValueError) as error:
             raise model_file.damaged(path, error) from None
 
-    def _adopt(self, model: Model, names: list[str], named: bool, dialect: dict[str, Any]) -> Self:
-        self._model, self._inputs, self._dialect = model, names, dialect
-        self.classes_, self.target_, self.n_features_in_ = model.classes, model.target, len(names)
+    def _adopt(self, model: Model, source: inputs.Source) -> Self:
+        self._model, self._source = model, source
+        self.classes_, self.target_, self.n_features_in_ = model.classes, model.target, len(source.inputs)
         self.n_rows_ = int(model.counted.max())
         self.losses_ = np.zeros(0) if model.losses is None else model.losses
         self.cuts_ = {column.name: column.cuts for column in model.columns if column.cuts is not None}
         self.__dict__.pop("feature_names_in_", None)
-        if named:
-            self.feature_names_in_ = np.array(names, object)
+        if source.named:
+            self.feature_names_in_ = np.array(source.inputs, object)
         return self
 
     def _encode(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        return self._model.encode(self._aligned(*inputs.features(X)), self.unknown)
+        return self._model.encode(self._source.aligned(*inputs.features(X)), self.unknown)
 
-    def _aligned(self, frame: pd.DataFrame, named: bool) -> pd.DataFrame:
-        by_name = named and (hasattr(self, "feature_names_in_") or frame.columns.isin(self._inputs).any())
-        if not by_name:
-            if frame.shape[1] != self.n_features_in_:
-                raise JaxbnError(
-                    f"X has {frame.shape[1]} features, but {type(self).__name__} is expecting "
-                    f"{self.n_features_in_} features as input."
-                )
-            frame = frame.set_axis(self._inputs, axis=1)
-        return frame
+    @property
+    def _costs(self) -> np.ndarray | None:
+        return inputs.costs_for(self.costs, self.classes_)
 
     @property
     def _adjusted(self) -> Model:
@@ -332,14 +309,6 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         model = self._adjusted
         ends, proba = chosen(model, method, level, self._rows), model.proba(data)
         return proba, *ends(Request(model, data, proba, level, progress))
-
-    def _labels(self, proba: np.ndarray) -> np.ndarray:
-        labels = self.classes_[decisions(proba, inputs.costs_for(self.costs, self.classes_))]
-        impossible = np.isnan(proba[:, 0])
-        if impossible.any():
-            labels = labels.astype(object)
-            labels[impossible] = None
-        return labels
 
     def __getattr__(self, name: str) -> Any:
         if name == "partial_fit":  # hidden from a tuned model, whose user should learn why

@@ -1,29 +1,19 @@
-"""Cross-validation of a classifier."""
+"""The result of cross-validation, and its tables."""
 
 import html
 import json
-import warnings
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
 
 from jaxbn.classifier import inputs, scores
-from jaxbn.classifier.decisions import decisions, or_unit, worst_regret
-from jaxbn.classifier.design import column_names
+from jaxbn.classifier.decisions import or_unit, weighed
 from jaxbn.classifier.estimator import BNClassifier
-from jaxbn.classifier.model import Progress
-from jaxbn.errors import JaxbnError, Notice, notify, plural, recorded
-from jaxbn.learning.columns import Column
-from jaxbn.model.values import distinct, find_columns, match, read_numbers
-from jaxbn.tuning.guarded import folds_of
+from jaxbn.errors import plural
 
-INTERVAL_ROWS = 10_000
-"""At most so many held-out rows, drawn at random, get intervals."""
 MODELS = ("This model", "Counted naive Bayes", "Class shares alone")
 
 
@@ -65,12 +55,9 @@ class Evaluation:
     def decisions(self) -> pd.DataFrame:
         """For each row that has an interval: its `cost`, `expected_cost`, `weight` and whether it was `settled`."""
         rows = np.flatnonzero(~np.isnan(self.lower[:, 0]))
-        chosen = decisions(self.proba[rows], self.costs)
-        regret = worst_regret(chosen, self.lower[rows], self.upper[rows], self.costs)
-        found = {"cost": self.costs[self.truth[rows], chosen], "expected_cost": (self.proba[rows] @ self.costs).min(1)}
-        return pd.DataFrame(
-            found | {"settled": regret <= 0, "regret": regret, "weight": self.weights[rows]}, index=rows
-        )
+        made = weighed(self.proba[rows], self.lower[rows], self.upper[rows], self.costs).set_axis(rows)
+        cost = self.costs[self.truth[rows], made.pop("chosen")]
+        return made.assign(cost=cost, weight=self.weights[rows])
 
     @cached_property
     def referrals(self) -> pd.DataFrame:
@@ -120,83 +107,3 @@ class Evaluation:
 
     def _repr_html_(self) -> str:
         return "".join(f"<p>{html.escape(title)}</p>{frame.to_html()}" for title, frame in self._sections().items())
-
-
-def evaluate(
-    model: BNClassifier,
-    X: Any,
-    y: Any,
-    folds: int = 5,
-    seed: int = 0,
-    progress: Progress | None = None,
-    *,
-    groups: Any = None,
-) -> Evaluation:
-    """Stratified cross-validation. Bins, graph and tables are learned anew in each fold.
-
-    `groups` is a value for each row, or the name of a column that is then no feature. A group's rows stay in one fold.
-    A class with fewer rows than folds is allowed. `progress` is called with 1 after each fold.
-    """
-    frame = inputs.features(X)[0]
-    if isinstance(groups, str):
-        name = column_names(frame, [groups])[0]
-        X, groups = frame.drop(columns=name), frame[name]
-    labels = inputs.labels(y)
-    rows = np.flatnonzero(labels.codes >= 0)
-    units = _units(groups, len(labels.codes))[rows]
-    if not isinstance(folds, Integral) or not 2 <= folds <= len(np.unique(units)):
-        what = "rows" if groups is None else "groups"
-        raise JaxbnError(f"The number of folds must be from 2 to the {len(np.unique(units)):,} {what}, not {folds!r}.")
-    with recorded() as notices:
-        whole = clone(model).fit(X, y)  # gives each notice and error once, with the user's row numbers
-    classes, columns = whole.classes_, whole._model.columns
-    truth = np.array(match(labels.classes.tolist(), classes.tolist()))[labels.codes[rows]]
-    units = np.unique(units, return_inverse=True)[1]
-    fold_of = folds_of(truth[np.unique(units, return_index=True)[1]], folds, seed)[units]
-    if any(len(set(truth[fold_of != fold])) < 2 for fold in range(folds)):
-        raise JaxbnError("A fold would be trained on one class, since the others have too few rows to cross-validate.")
-
-    # Every fold has the whole table's categories, so that a rare one cannot change a column's kind or shape.
-    frame = inputs.features(X)[0].set_axis(whole._inputs, axis=1).iloc[rows]
-    cuts = dict(zip(column_names(frame, model.cuts or {}), (model.cuts or {}).values(), strict=True))
-    found = find_columns(frame, [column.name for column in columns])
-    frame = pd.DataFrame({column.name: _declared(column, found[column.name]) for column in columns})
-    target = pd.Series(pd.Categorical.from_codes(truth, classes), name=whole.target_)
-    own = clone(model).set_params(categorical=None, cuts=cuts)
-    naive = BNClassifier("naive", objective="likelihood", cuts=cuts, class_shares=model.class_shares, draws=0)
-
-    shares = np.bincount(truth, minlength=len(classes)) / len(truth)
-    wanted = shares if model.class_shares is None else inputs.shares_for(model.class_shares, classes)
-    proba, ends = np.empty((3, len(truth), len(classes))), np.full((2, len(truth), len(classes)), np.nan)
-    proba[2] = wanted
-    with_interval = np.random.default_rng(seed).permutation(len(truth)) < INTERVAL_ROWS * bool(model.draws)
-    for fold in range(folds):
-        held = fold_of == fold
-        with warnings.catch_warnings(action="ignore", category=Notice):
-            for k, each in enumerate((own, naive)):
-                proba[k, held] = each.fit(frame[~held], target[~held]).predict_proba(frame[held])
-            if (held & with_interval).any():
-                ends[:, held & with_interval] = own.predict_interval(frame[held & with_interval])
-        if progress:
-            progress(1)
-    if impossible := int(np.isnan(proba[0, :, 0]).sum()):
-        notify(f"{plural(impossible, 'held-out row')} had probability zero, and count as errors.")
-    weights, costs = wanted[truth] / shares[truth], inputs.costs_for(model.costs, classes)
-    table = pd.DataFrame([scores.scores(truth, each, costs, weights, units) for each in proba], index=MODELS)
-    return Evaluation(
-        whole, frame, truth, proba[0], ends[0], ends[1], weights, units, int(folds), table, tuple(notices)
-    )
-
-
-def _units(groups: Any, rows: int) -> np.ndarray:
-    """A number for each row's group. A row without one stands alone."""
-    codes = np.full(rows, -1) if groups is None else distinct(pd.Series(groups))[0]
-    if len(codes) != rows:
-        raise JaxbnError(f"There are {len(codes):,} groups for {plural(rows, 'row')}; give one for each row.")
-    return np.where(codes < 0, rows + np.arange(rows), codes)
-
-
-def _declared(column: Column, values: pd.Series) -> Any:
-    if column.cuts is not None:
-        return read_numbers(values)[0]
-    return pd.Categorical.from_codes(column.encode(values, "error"), list(column.states))

@@ -11,7 +11,7 @@ import pandas as pd
 from jaxbn.classifier import streaming
 from jaxbn.classifier.estimator import BNClassifier
 from jaxbn.classifier.model import Progress
-from jaxbn.errors import JaxbnError, TooLargeError, not_found, notify, plural, recorded
+from jaxbn.errors import TableError, TooLargeError, not_found, notify, plural, recorded
 from jaxbn.io.files import MAX_BYTES, PathLike, name_of
 from jaxbn.io.tables import read_batches
 from jaxbn.model.values import find_columns
@@ -45,9 +45,10 @@ def fit_file(
     second = next(batches, None)
     if second is None or not hasattr(model, "partial_fit"):
         parts = [first] if second is None else [first, second]
+        cells = sum(part.size for part in parts)
         for batch in batches:
             parts.append(batch)
-            if 8 * sum(part.size for part in parts) > MAX_BYTES:
+            if 8 * (cells := cells + batch.size) > MAX_BYTES:
                 raise TooLargeError(
                     f"{path} is too large to tune on; count it with --objective likelihood, or sample it."
                 )
@@ -87,10 +88,8 @@ def about(path: PathLike, start: int, said: set[str], part: str = "") -> Iterato
     try:
         with recorded(once):
             yield
-    except JaxbnError as error:
-        if not str(error).startswith(("Column", "The target", "The classes", "None of", "No ", "Two columns")):
-            raise
-        raise type(error)(f"In {place}: {error}") from None
+    except TableError as error:
+        raise TableError(f"In {place}: {error}") from None
 
 
 def _kind(message: str) -> str:

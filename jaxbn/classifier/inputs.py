@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.sparse import issparse
 from sklearn.utils.validation import check_array, column_or_1d
 
-from jaxbn.errors import JaxbnError, TooLargeError, listing, not_found, notify, plural
+from jaxbn.errors import JaxbnError, TableError, TooLargeError, listing, not_found, notify, plural
 from jaxbn.model.costs import cost_matrix
 from jaxbn.model.structure import MAX_STATES
 from jaxbn.model.values import as_frame, distinct, match, recode, respellings, storable, to_number
@@ -25,6 +25,25 @@ def features(X: Any) -> tuple[pd.DataFrame, bool]:
     if set(frame.columns) != set(range(frame.shape[1])):
         return as_frame(frame.set_axis([str(name) for name in frame.columns], axis=1)), True
     return frame.sort_index(axis=1).set_axis([f"x{k}" for k in range(frame.shape[1])], axis=1), False
+
+
+class Source(NamedTuple):
+    """What a model remembers of its training table, to read later ones alike."""
+
+    inputs: list[str]
+    """Every column, used or not, in order."""
+    named: bool
+    dialect: dict[str, Any]
+
+    def aligned(self, frame: pd.DataFrame, named: bool) -> pd.DataFrame:
+        """The frame under these names: by position, unless it has names of its own to match."""
+        if named and (self.named or frame.columns.isin(self.inputs).any()):
+            return frame
+        if frame.shape[1] != len(self.inputs):
+            raise JaxbnError(
+                f"X has {frame.shape[1]} features, but BNClassifier is expecting {len(self.inputs)} features as input."
+            )
+        return frame.set_axis(self.inputs, axis=1)
 
 
 class Labels(NamedTuple):
@@ -61,27 +80,31 @@ def labels(y: Any, batch: bool = False) -> Labels:
     if not seen and batch:
         return Labels(None, np.zeros(0, object), codes)
     if not seen:
-        raise JaxbnError("No row has a class: every value of the target y is empty or NaN.")
+        raise TableError("No row has a class: every value of the target y is empty or NaN.")
     _check_classes(seen, len(codes))
     if len(seen) == 1 and not batch:
-        raise JaxbnError(f"The target has only one class, {seen[0]!r}; a classifier needs rows of at least two.")
+        raise TableError(f"The target has only one class, {seen[0]!r}; a classifier needs rows of at least two.")
     declared = distinct(pd.Series(column.cat.categories))[1] if column.dtype == "category" else seen
     try:
         names = sorted(set(map(storable, declared)))
     except TypeError:
-        raise JaxbnError(f"The classes mix text and numbers ({listing(seen)}); make them one type.") from None
+        raise TableError(f"The classes mix text and numbers ({listing(seen)}); make them one type.") from None
     numeric = isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf"
-    classes = np.array(names, column.dtype if numeric else object if isinstance(names[0], str) else None)
+    classes = np.array(names, column.dtype) if numeric else class_array(names)
     name = column.name if isinstance(column.name, str) and column.name else None
     return Labels(name, classes, recode(codes, match(seen, names)))
 
 
+def class_array(names: Sequence[Any]) -> np.ndarray:
+    return np.array(names, object if isinstance(names[0], str) else None)
+
+
 def _check_classes(seen: Sequence[Any], rows: int) -> None:
     if any(isinstance(value, float) and np.isinf(value) for value in seen):
-        raise JaxbnError("Input y contains infinity; every class must be a label or a whole number.")
+        raise TableError("Input y contains infinity; every class must be a label or a whole number.")
     amounts = [value for value in seen if (number := to_number(value)) is not None and number % 1 > 0]
     if any(isinstance(value, float) for value in amounts) or len(amounts) > 20:
-        raise JaxbnError(
+        raise TableError(
             f"Unknown label type: the target holds continuous values such as {amounts[0]}; "
             "group them into classes first."
         )
@@ -91,7 +114,7 @@ def _check_classes(seen: Sequence[Any], rows: int) -> None:
             "check that it is the right column, or group them."
         )
     if groups := respellings(seen):
-        raise JaxbnError(f"The classes {listing(groups[0])} differ only in case or spacing; spell them one way.")
+        raise TableError(f"The classes {listing(groups[0])} differ only in case or spacing; spell them one way.")
 
 
 def costs_for(costs: Any, classes: np.ndarray) -> np.ndarray | None:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from jaxbn.classifier.spreads import Refits, SharedWeights, Spread, key_of
-from jaxbn.errors import JaxbnError, listing, notify
+from jaxbn.errors import TableError, listing, notify
 from jaxbn.inference.routing import route_for
 from jaxbn.inference.scoring import predict_proba
 from jaxbn.learning.columns import Column
@@ -119,7 +119,7 @@ class Model:
         names = [column.name for column in self.columns]
         found = find_columns(frame, names)
         if not found:
-            raise JaxbnError(
+            raise TableError(
                 f"None of the model's columns ({listing(names)}) is in this table, which has {listing(frame.columns)}."
             )
         if absent := [name for name in names if name not in found]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxbn.classifier import spread_file
+from jaxbn.classifier.inputs import class_array
 from jaxbn.classifier.model import Model, support_of, support_shape
 from jaxbn.classifier.spreads import SharedWeights
 from jaxbn.errors import JaxbnError, check_count
@@ -117,7 +118,7 @@ def _model(content: Mapping[str, Any]) -> Model:
     spread = spread_file.from_json(intervals, structure, target, counts) if draws else None
     if spread is not None and isinstance(spread, SharedWeights) != (losses is None):
         raise ValueError("its intervals are not those of its tables")
-    classes = np.array(names, object if isinstance(names[0], str) else None)
+    classes = class_array(names)
     prior, seed = float(content["prior"]), int(intervals["seed"])
     return Model(
         structure,

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
+from jaxbn.classifier.information import information
 from jaxbn.classifier.model import Model
-from jaxbn.classifier.reasons import information
 
 Predict = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]]
 

@@ -11,15 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jax.tree_util import Partial
-from scipy.special import rel_entr, stdtrit
+from scipy.special import stdtrit
 
+from jaxbn.classifier.information import information
 from jaxbn.classifier.model import Model
-from jaxbn.errors import JaxbnError, plural
-from jaxbn.inference.evidence import log_joint
+from jaxbn.errors import JaxbnError
 from jaxbn.inference.scoring import map_scores
 from jaxbn.model.layout import span, strides_of
-from jaxbn.model.network import Network
-from jaxbn.numerics.chunks import bucket
 
 PRIOR = "(prior)"
 NUMBERS = ["contribution", "lower", "upper"]
@@ -164,54 +162,3 @@ def _part(model: Model, name: str, turn: int, rows: np.ndarray, data: np.ndarray
         {"row": rows, "turn": turn, "column": label, **text, **dict(zip(NUMBERS, numbers.T, strict=True))}
         | {"cases": cases[which], "information": np.nan, "find_out": False}
     )
-
-
-def information(model: Model, data: np.ndarray) -> np.ndarray:
-    """`[rows, variables]`: the bits that each missing value is expected to tell about the class."""
-    structure, result = model.structure, np.zeros(data.shape)
-    rows, columns = np.nonzero((data < 0) & (np.array(structure.variables, object) != model.target))
-    widths = np.array([len(states) for states in structure.states.values()])[columns]
-    network = Network(structure, jnp.asarray(model.weighted(model.probs), jnp.float32))
-    size = min(bucket(int(widths.sum()), 64), bucket(max(1024, 2**30 // max(structure.cells, 2**15)), 64))
-    ends, first = np.cumsum(widths), 0
-    while first < len(rows):
-        part = slice(first, np.searchsorted(ends, ends[first] - widths[first] + size, side="right"))
-        starts, owner = np.cumsum(widths[part]) - widths[part], np.arange(len(widths[part])).repeat(widths[part])
-        filled = data[rows[part][owner]]
-        filled[np.arange(len(owner)), columns[part][owner]] = np.arange(len(owner)) - starts[owner]
-        # The last row lacks all that any row does, so that every batch has the same plan.
-        filled = np.vstack([np.resize(filled, (size, data.shape[1])), np.where((data < 0).any(0), -1, 0), 0 * data[:1]])
-        logs = np.asarray(log_joint(network, model.target, filled), float)[: len(owner)]
-        with np.errstate(all="ignore"):
-            joint = np.exp(logs - np.maximum.reduceat(logs.max(1), starts)[owner, None])
-            classes = np.add.reduceat(joint, starts)
-            apart = joint.sum(1, keepdims=True) * (classes / classes.sum(1, keepdims=True))[owner]
-            result[rows[part], columns[part]] = np.add.reduceat(rel_entr(joint, apart).sum(1), starts) / classes.sum(1)
-        first = part.stop
-    return np.nan_to_num(result) / np.log(2)
-
-
-def label(line: Any) -> str:
-    """A line of `explain` in words."""
-    if line.column != PRIOR:
-        return f"{line.column}: {line.value}"
-    return f"prior, given {line.given}" if isinstance(line.given, str) else "prior"
-
-
-def strongest(reasons: pd.DataFrame, rows: int, most: int = 3) -> pd.DataFrame:
-    """For each row, its largest reasons in words, and the missing value most worth finding out."""
-    known = reasons[(reasons.value.notna() | reasons.given.notna()) & reasons.contribution.notna()]
-    top = (
-        known.loc[known.contribution.abs().sort_values(ascending=False, kind="stable").index].groupby("row").head(most)
-    )
-    table = np.full((rows, most + 1), None, object)
-    table[top.row, top.groupby("row").cumcount()] = list(map(_in_words, top.itertuples()))
-    table[reasons.row[reasons.find_out], most] = reasons.column[reasons.find_out]
-    return pd.DataFrame(table, columns=[*(f"reason_{k + 1}" for k in range(most)), "find_out"], dtype=object)
-
-
-def _in_words(line: Any) -> str:
-    sign, favoured = (1, line.state) if line.contribution >= 0 else (-1, line.against)
-    low, high = sorted([sign * line.lower, sign * line.upper])
-    behind = "" if np.isnan(low) else f" ({low:.2f} to {high:.2f}, {plural(line.cases, 'case')})"
-    return f"{label(line)} favours {favoured} by {abs(line.contribution):.2f}{behind}"

@@ -10,12 +10,12 @@ import numpy as np
 
 from jaxbn.classifier import inputs
 from jaxbn.classifier.model import Model
-from jaxbn.errors import JaxbnError, check_count, not_found, notify
+from jaxbn.errors import JaxbnError, check_count, notify
 from jaxbn.learning.counts import DEFAULT_PRIOR
 from jaxbn.model.encoding import check_unknown
 from jaxbn.model.structure import Structure
 from jaxbn.model.values import match
-from jaxbn.tuning.objectives import NAMED, Objective, WeightedError, mccl
+from jaxbn.tuning.objectives import NAMED, Objective, WeightedError, looked_up, mccl
 
 OWN = "a function, which a model file does not hold"
 
@@ -37,13 +37,7 @@ class Recipe(NamedTuple):
         check_count(settings["draws"], "draws", 0)
         if prior is not None and not (isinstance(prior, Real) and 0 <= float(prior) < np.inf):
             raise JaxbnError(f"The prior must be a finite number, 0 or more, not {prior!r}.")
-        if isinstance(objective, str):
-            known = {"auto": mccl if prior is None else None, "likelihood": None, **NAMED}
-            if objective not in known:
-                raise not_found("objective", objective, known)
-            objective = known[objective]
-        elif not callable(objective) or isinstance(objective, type):
-            raise JaxbnError(f"An objective is a name or a function of (network, batch), not {objective!r}.")
+        objective = looked_up(objective, {"auto": mccl if prior is None else None, "likelihood": None, **NAMED})
         if objective is not None and prior is not None:
             notify("The prior is for counted tables, and is not used: a tuned model chooses its own smoothing.")
         if isinstance(graph, str) and graph == "auto":

@@ -9,7 +9,7 @@ import pandas as pd
 from jaxbn.classifier.inputs import Labels
 from jaxbn.classifier.model import Model
 from jaxbn.classifier.spreads import SharedWeights
-from jaxbn.errors import JaxbnError, listing
+from jaxbn.errors import TableError, listing
 from jaxbn.learning.columns import Column, categories
 from jaxbn.model.encoding import encode_states
 from jaxbn.model.layout import span
@@ -57,7 +57,7 @@ def _widened(model: Model, frame: pd.DataFrame, labels: Labels) -> Model:
     columns = tuple(_wider(column, found[column.name]) if column.name in found else column for column in model.columns)
     new = labels.classes[np.array(match(labels.classes.tolist(), model.classes.tolist())) < 0]
     if len(new) and isinstance(new[0], str) != isinstance(model.classes[0], str):
-        raise JaxbnError(
+        raise TableError(
             f"The classes mix text and numbers ({listing([*model.classes, *new.tolist()])}); make them one type."
         )
     classes = np.union1d(model.classes, new) if len(new) else model.classes

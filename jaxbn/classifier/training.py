@@ -10,7 +10,9 @@ import numpy as np
 from jax import Array
 
 from jaxbn.classifier.design import Design
+from jaxbn.classifier.inputs import class_array
 from jaxbn.classifier.model import Model, Progress, support_of, support_shape
+from jaxbn.classifier.settings import Recipe
 from jaxbn.classifier.spreads import Refits, SharedWeights, key_of
 from jaxbn.classifier.streaming import emptied
 from jaxbn.errors import TooLargeError
@@ -31,12 +33,32 @@ from jaxbn.tuning.objectives import Objective, mccl
 from jaxbn.tuning.problem import Problem
 
 
-def counted(design: Design, prior: float, draws: int, seed: int) -> Model:
-    structure, target, classes, columns, data = design
-    nothing = np.zeros(0)
-    return with_rows(
-        emptied(Model(structure, target, classes, columns, nothing, None, [], prior, None, draws, seed, None)), data
+def trained(design: Design, recipe: Recipe, costs: Any, draws: int, seed: int, progress: Progress | None) -> Model:
+    if recipe.objective is None:
+        return counted(design, recipe.prior, draws, seed)
+    goal = recipe.goal(costs, design.classes, design.structure.states[design.target])
+    return tuned(design, goal, recipe.parents, draws, seed, progress or (lambda _: None))
+
+
+def _without_tables(design: Design, prior: float, draws: int, seed: int) -> Model:
+    return Model(
+        design.structure,
+        design.target,
+        design.classes,
+        design.columns,
+        np.zeros(0),
+        None,
+        [],
+        prior,
+        None,
+        draws,
+        seed,
+        None,
     )
+
+
+def counted(design: Design, prior: float, draws: int, seed: int) -> Model:
+    return with_rows(emptied(_without_tables(design, prior, draws, seed)), design.data)
 
 
 def with_rows(model: Model, data: np.ndarray) -> Model:
@@ -60,11 +82,7 @@ def given(network: Network, target: str, n: int | None, draws: int, seed: int) -
     """A user's own tables. Their intervals are those of the counts that `n` rows would be expected to give."""
     structure, states = network.structure, network.structure.states
     structure.index(target)
-    probs, counts, spread = (
-        np.concatenate([t.ravel() for t in whole_tables(network).values()]),
-        np.zeros(structure.cells),
-        None,
-    )
+    probs, counts, spread = joined(list(whole_tables(network).values())), np.zeros(structure.cells), None
     with jax.enable_x64(False):
         if n is not None:
             check_draws(structure, draws)
@@ -76,7 +94,7 @@ def given(network: Network, target: str, n: int | None, draws: int, seed: int) -
         if n is not None:
             shapes = np.maximum(counts - UNSHARED, 0)
             spread = SharedWeights.of(np.random.default_rng(seed).gamma(shapes, size=(draws, len(shapes))), counts)
-    classes = np.array(sorted(states[target]), object if isinstance(states[target][0], str) else None)
+    classes = class_array(sorted(states[target]))
     columns = tuple(Column(name, values) for name, values in states.items() if name != target)
     rows = support_of(structure, target, counts)
     return Model(
@@ -93,7 +111,8 @@ def tuned(design: Design, objective: Objective, grow: int, draws: int, seed: int
         else:
             fitted = Fitted.to(design.structure, design.target, design.data, _positions(design), grow, progress)
             start = replace(
-                counted(design._replace(structure=fitted.structure), DEFAULT_PRIOR, 0, seed),
+                _without_tables(design, DEFAULT_PRIOR, draws, seed),
+                structure=fitted.structure,
                 probs=fitted.tables(),
                 spread=fitted.laplace(key, draws) if draws else None,
                 losses=np.array(fitted.state.losses),

@@ -22,7 +22,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 def _add(panel: str, command: Callable[..., None]) -> None:
     """Each field of a parameter that is a dataclass becomes an option, so that commands can share a group of them."""
     own = inspect.signature(command).parameters
-    groups = {name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)}
+    groups: dict[str, Any] = {name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)}
 
     @wraps(command)
     def run(**given: Any) -> None:

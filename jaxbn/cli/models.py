@@ -75,7 +75,7 @@ def predict(
     """Give each row a class, and each class a probability with its interval."""
     with ExitStack() as stack:
         from jaxbn.classifier.files import about
-        from jaxbn.classifier.reasons import strongest
+        from jaxbn.classifier.reason_words import strongest
         from jaxbn.io.writing import table_writer
 
         check_apart(output, reasons)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 import jaxbn
-from jaxbn.errors import JaxbnError
+from jaxbn.errors import JaxbnError, probability_of
 
 if TYPE_CHECKING:
     from jax import Array
@@ -68,5 +68,4 @@ def question(
 
 
 def describe(target: str, state: str, case: dict[str, str]) -> str:
-    given = ", ".join(f"{name}={value}" for name, value in case.items())
-    return f"P({target}={state} | {given})" if given else f"P({target}={state})"
+    return probability_of(f"{target}={state}", (f"{name}={value}" for name, value in case.items()))

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,24 +11,13 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxbn.errors import JaxbnError, TooLargeError, check_count
-from jaxbn.numerics import binomial, random, safe
+from jaxbn.learning.counts import check_n
+from jaxbn.numerics import binomial, safe
+from jaxbn.numerics.binomial import draw_binomial
 from jaxbn.numerics.chunks import chunk_size, split
 
-MAX_N = 10**9
 MAX_TABLE_N = 8000
 MAX_BINNED = 10**8
-
-
-def check_n(n: Any) -> Any:
-    """A training set's size as an int, or as it is if traced. 1e6 will do for a million."""
-    host = safe.concrete(n)
-    if host is None:
-        return n
-    if host.ndim or host.dtype.kind not in "iuf" or not host >= 1 or host != np.floor(host):
-        raise JaxbnError(f"The training set's size N must be a whole number, 1 or more, not {n!r}.")
-    if host > MAX_N:
-        raise TooLargeError(f"A training set of {n:,} rows is past the limit of {MAX_N:,}.")
-    return int(host)
 
 
 def _check_chances(r: ArrayLike, p: ArrayLike) -> None:
@@ -82,19 +70,6 @@ def sample_bivariate_binomial(
     first, second = jax.random.split(key)
     k = draw_binomial(first, jnp.full(shape, check_n(n), jnp.int32), p)
     return k, draw_binomial(second, k, r)
-
-
-@jax.jit
-def draw_binomial(key: Array, n: Array, p: Array) -> Array:
-    """Draws in the shape of `n`, of any size."""
-    p = jnp.broadcast_to(p, n.shape).astype(jnp.result_type(p, float))
-    size, secret = max(1, min(n.size, 4096)), random.secret_of(key)
-    trials, chances = split(n.ravel(), size), split(p.ravel(), size)
-
-    def block(step: tuple[Array, Array, Array]) -> Array:
-        return binomial.sample(random.derive(secret, step[0]), step[1], step[2], 1 - step[2])
-
-    return lax.map(block, (jnp.arange(len(trials)), trials, chances)).ravel()[: n.size].reshape(n.shape)
 
 
 def window(n: Array, p: Array, points: int) -> tuple[Array, Array]:

@@ -10,13 +10,12 @@ from jax import Array
 from jax.sharding import Mesh
 
 from jaxbn.distribution import independent, simulation, summary
-from jaxbn.distribution.bivariate import check_n
 from jaxbn.distribution.cases import read_cases, state_index
 from jaxbn.distribution.result import SamplingDistribution
 from jaxbn.distribution.terms import DEFAULT_BINS, ordered_terms
 from jaxbn.distribution.training_sets import check_results
 from jaxbn.errors import JaxbnError, check_count, not_found
-from jaxbn.learning.counts import check_prior
+from jaxbn.learning.counts import check_n, check_prior
 from jaxbn.model.network import Network
 from jaxbn.numerics import devices, safe
 

@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxbn.distribution.bivariate import ratio_histogram
 from jaxbn.distribution.cases import bearing, read_case, state_index
-from jaxbn.errors import JaxbnError, listing
+from jaxbn.errors import JaxbnError, listing, probability_of
 from jaxbn.inference.junction import family_marginals, joined, tables_of
 from jaxbn.model.network import Network
 from jaxbn.numerics import safe
@@ -74,7 +74,7 @@ def ordered_terms(network: Network, target: str, state: Any, case: Any) -> Terms
         *given, own = (
             f"{v}={structure.states[v][k]}" for v, k in zip(structure.family(name), at(name, c), strict=True)
         )
-        return f"P({own} | {', '.join([*given, *more])})" if given or more else f"P({own})"
+        return probability_of(own, [*given, *more])
 
     found = []
     for k, c in enumerate(order[:-1]):

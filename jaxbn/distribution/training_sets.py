@@ -10,13 +10,12 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh
 
-from jaxbn.distribution.bivariate import check_n
 from jaxbn.distribution.splitting import MAX_SPLITS, Splitter, splits_needed, splitter
 from jaxbn.distribution.tally import Tally, tally
 from jaxbn.errors import TooLargeError, check_count
 from jaxbn.inference.junction import joined, tables_of
 from jaxbn.inference.sampling import sample
-from jaxbn.learning.counts import Counts, count
+from jaxbn.learning.counts import Counts, check_n, count
 from jaxbn.model.network import Network
 from jaxbn.numerics import devices
 from jaxbn.numerics.chunks import chunk_size, join

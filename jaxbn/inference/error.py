@@ -17,7 +17,7 @@ from jaxbn.inference.confusion import decide, exact_confusion
 from jaxbn.inference.junction import Factor, joined
 from jaxbn.inference.sampling import sample
 from jaxbn.inference.scoring import predict_log_proba
-from jaxbn.model.costs import cost_matrix
+from jaxbn.model.costs import cost_array
 from jaxbn.model.encoding import checked
 from jaxbn.model.layout import span
 from jaxbn.model.network import Network, single_on_host
@@ -107,14 +107,6 @@ def empirical_error_rate(network: Network, target: str, data: ArrayLike, *, cost
     tally = jnp.zeros((len(matrix), len(matrix) + 1), jnp.int32).at[labels, chosen].add(jnp.where(labels >= 0, 1, 0))
     right = jnp.trace(tally) / rows
     return _result("test_set", tally / rows, matrix, jnp.sqrt(right * (1 - right) / rows))
-
-
-def cost_array(costs: Any, structure: Structure, target: str) -> Array:
-    structure.index(target)
-    states = structure.states[target]
-    if costs is None:
-        return 1 - jnp.eye(len(states))
-    return costs if isinstance(costs, jax.core.Tracer) else jnp.asarray(cost_matrix(costs, states))
 
 
 def _result(method: str, table: Array, costs: Array, spread: Any = 0.0, limits: Array | None = None) -> ErrorRate:

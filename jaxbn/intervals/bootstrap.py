@@ -4,11 +4,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbn.distribution.bivariate import draw_binomial
 from jaxbn.distribution.training_sets import simulate_counts
 from jaxbn.learning.counts import Counts, estimate
 from jaxbn.model.layout import layout
 from jaxbn.model.network import Network
+from jaxbn.numerics.binomial import draw_binomial
 
 
 def training_rows(counts: Counts) -> Array:

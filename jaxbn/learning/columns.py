@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxbn.errors import JaxbnError, TooLargeError, listing, notify, plural
+from jaxbn.errors import JaxbnError, TableError, TooLargeError, listing, notify, plural
 from jaxbn.learning import binning
 from jaxbn.learning.identifiers import dates_or_prose, numbers_are_identifier, text_is_identifier
 from jaxbn.model.encoding import Unknown, encode_states
@@ -34,7 +34,7 @@ class Column:
                 f"{MAX_STATES:,}; group them or leave the column out."
             )
         if self.cuts is not None and len(self.cuts) + 1 != len(self.states):
-            raise JaxbnError(
+            raise TableError(
                 f"Column {self.name!r} has {plural(len(self.states), 'state')}, so it needs "
                 f"{plural(len(self.states) - 1, 'cut point')}, not {len(self.cuts)}."
             )
@@ -50,7 +50,7 @@ class Column:
             new = ~np.isin(numbers, self.states) & ~np.isnan(numbers)
             found = f"Column {self.name!r} has {plural(new.sum(), 'value')} that training never saw"
             if new.any() and unknown == "error":
-                raise JaxbnError(f"{found}, such as {numbers[new][0]:g}; its states are {listing(self.states)}.")
+                raise TableError(f"{found}, such as {numbers[new][0]:g}; its states are {listing(self.states)}.")
             if (new & ~far).any():
                 notify(f"{found}, such as {numbers[new][0]:g}, scored as the nearest; for codes, call it categorical.")
         if self.seen is not None and far.any():
@@ -68,9 +68,9 @@ class Column:
         )
 
 
-def _not_a_number(name: str, values: pd.Series, text: np.ndarray, remedy: str) -> JaxbnError:
+def _not_a_number(name: str, values: pd.Series, text: np.ndarray, remedy: str) -> TableError:
     row = int(text.argmax())
-    return JaxbnError(
+    return TableError(
         f"Column {name!r} holds numbers, but its row {row + 1} has {values.iloc[row]!r}; correct or empty "
         f"that cell{remedy}."
     )

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +21,7 @@ from jaxbn.numerics.chunks import chunk_size, starts
 
 DEFAULT_PRIOR = 0.5
 MAX_DRAWN_CELLS = 2**27
+MAX_N = 10**9
 
 
 @jax.tree_util.register_dataclass
@@ -127,6 +129,18 @@ def check_draws(structure: Structure, draws: int) -> None:
             f"{draws:,} draws of {structure.cells:,} table cells is past the limit of {MAX_DRAWN_CELLS:,} "
             f"numbers ({largest!r} has the largest table); use fewer draws or bins, or a simpler graph."
         )
+
+
+def check_n(n: Any) -> Any:
+    """A training set's size as an int, or as it is if traced. 1e6 will do for a million."""
+    host = safe.concrete(n)
+    if host is None:
+        return n
+    if host.ndim or host.dtype.kind not in "iuf" or not host >= 1 or host != np.floor(host):
+        raise JaxbnError(f"The training set's size N must be a whole number, 1 or more, not {n!r}.")
+    if host > MAX_N:
+        raise TooLargeError(f"A training set of {n:,} rows is past the limit of {MAX_N:,}.")
+    return int(host)
 
 
 def check_prior(prior: ArrayLike) -> None:

@@ -3,10 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from jax import Array
 
 from jaxbn.errors import JaxbnError, listing
+from jaxbn.model.structure import Structure
 from jaxbn.model.values import match
 
 
@@ -27,3 +31,11 @@ def cost_matrix(costs: Any, classes: Sequence[Any]) -> np.ndarray:
             f"class and a column for each decision, in the order {listing(classes)}."
         )
     return matrix
+
+
+def cost_array(costs: Any, structure: Structure, target: str) -> Array:
+    structure.index(target)
+    states = structure.states[target]
+    if costs is None:
+        return 1 - jnp.eye(len(states))
+    return costs if isinstance(costs, jax.core.Tracer) else jnp.asarray(cost_matrix(costs, states))

@@ -9,7 +9,7 @@ import pandas as pd
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxbn.errors import JaxbnError, listing, not_found, notify, plural
+from jaxbn.errors import JaxbnError, TableError, listing, not_found, notify, plural
 from jaxbn.model.structure import Structure
 from jaxbn.model.values import as_frame, distinct, find_columns, match, recode
 from jaxbn.numerics.safe import concrete
@@ -34,7 +34,7 @@ def encode_on_host(structure: Structure, frame: Any, unknown: Unknown) -> np.nda
     frame = as_frame(frame)
     columns = find_columns(frame, structure.variables)
     if not columns and len(frame.columns):
-        raise JaxbnError(
+        raise TableError(
             f"None of the columns {listing(frame.columns)} is a variable; "
             f"name them from {listing(structure.variables)}."
         )
@@ -61,7 +61,7 @@ def encode_states(name: str, column: pd.Series, states: Sequence[Any], unknown: 
         if len(strays) > 5:
             found += f" and {plural(len(strays) - 5, 'other value')} ({plural(rows[strays[5:]].sum(), 'row')})"
         if unknown == "error":
-            raise JaxbnError(f"Column {name!r} has the unknown {found}; its states are {listing(states)}.")
+            raise TableError(f"Column {name!r} has the unknown {found}; its states are {listing(states)}.")
         notify(f"Column {name!r} has the unknown {found}, treated as missing.")
     return recode(codes, positions)
 

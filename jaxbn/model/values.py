@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxbn.errors import JaxbnError
+from jaxbn.errors import JaxbnError, TableError
 from jaxbn.model.structure import plain
 
 MISSING = ("", "?")
@@ -102,7 +102,7 @@ def as_frame(table: Any) -> pd.DataFrame:
         raise JaxbnError(f"Expected a data frame with named columns, not {type(table).__name__}.")
     if table.columns.has_duplicates:
         name = table.columns[table.columns.duplicated()][0]
-        raise JaxbnError(f"Two columns are named {name!r}; rename one.")
+        raise TableError(f"Two columns are named {name!r}; rename one.")
     return table
 
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbn.numerics import random, safe
+from jaxbn.numerics.chunks import split
 
 
 def excess(k: Array, n: Array, p: Array) -> Array:
@@ -97,6 +98,19 @@ def sample(secret: Array, n: Array, p: Array, q: Array) -> Array:
     small = n * rarer < 10
     k = jnp.where(small, _invert(secret, jnp.where(small, n, 0), rarer), _reject(secret, n, rarer, small))
     return jnp.where(flipped, n - k, k)
+
+
+@jax.jit
+def draw_binomial(key: Array, n: Array, p: Array) -> Array:
+    """Draws in the shape of `n`, of any size."""
+    p = jnp.broadcast_to(p, n.shape).astype(jnp.result_type(p, float))
+    size, secret = max(1, min(n.size, 4096)), random.secret_of(key)
+    trials, chances = split(n.ravel(), size), split(p.ravel(), size)
+
+    def block(step: tuple[Array, Array, Array]) -> Array:
+        return sample(random.derive(secret, step[0]), step[1], step[2], 1 - step[2])
+
+    return lax.map(block, (jnp.arange(len(trials)), trials, chances)).ravel()[: n.size].reshape(n.shape)
 
 
 def _invert(secret: Array, n: Array, p: Array) -> Array:

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from jaxbn.classifier.reasons import PRIOR, label
+from jaxbn.classifier.reason_words import label
+from jaxbn.classifier.reasons import PRIOR
 from jaxbn.errors import JaxbnError, not_found
 from jaxbn.model.structure import Structure
 from jaxbn.model.values import match

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxbn.classifier.decisions import decisions, worst_regret
+from jaxbn.classifier.decisions import weighed
 from jaxbn.classifier.evaluation import Evaluation
 from jaxbn.errors import JaxbnError, Notice
 from jaxbn.io.files import PathLike, check_writable, replacing
@@ -62,7 +62,7 @@ def _examples(evaluation: Evaluation) -> list[dict[str, Any]]:
     model, some = evaluation.model, np.unique(np.linspace(0, evaluation.rows - 1, 500).astype(int))
     X = evaluation.X
     proba, (lower, upper) = model.predict_proba(X.iloc[some]), model.predict_interval(X.iloc[some])
-    regret = worst_regret(decisions(np.nan_to_num(proba), evaluation.costs), lower, upper, evaluation.costs)
+    regret = weighed(proba, lower, upper, evaluation.costs).regret.to_numpy()
     ranked, width = pd.Series(regret, some).dropna().sort_values(), pd.Series((upper - lower).max(1), some)
     gaps = X.iloc[some].isna().any(axis=1).to_numpy()
     chosen = {

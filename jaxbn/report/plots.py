@@ -37,7 +37,6 @@ def plot_distribution(
     bins: int = 40,
     level: float = 0.95,
     truth: float | None = None,
-    title: str | None = None,
 ) -> "Axes":
     """The histogram of one sampling distribution, with its interval and any 0/0 mass."""
     if distribution.values.ndim != 1:
@@ -54,8 +53,6 @@ def plot_distribution(
     ax.set(xlim=(-0.01, 1.01), xlabel="Estimated probability", ylabel="Share of training sets")
     ax.margins(y=0.3)
     ax.legend(frameon=False, loc="upper right" if distribution.mean() < 0.5 else "upper left")
-    if title:
-        ax.set_title(title, parse_math=False, fontsize="medium")
     return ax
 
 

@@ -14,13 +14,12 @@ from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
 from jaxbn.bayes import NotConvergedError
-from jaxbn.distribution.bivariate import check_n
 from jaxbn.errors import JaxbnError, TooLargeError, check_count, check_level
 from jaxbn.inference.percentile import LogOdds
 from jaxbn.intervals.methods import Method, Training, interval_method, run, traceable
 from jaxbn.intervals.weighted_rows import DEFAULT_DRAWS
 from jaxbn.io.files import PathLike
-from jaxbn.learning.counts import DEFAULT_PRIOR, Counts, check_draws, check_prior
+from jaxbn.learning.counts import DEFAULT_PRIOR, Counts, check_draws, check_n, check_prior
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import devices

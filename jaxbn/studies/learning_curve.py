@@ -9,13 +9,12 @@ import numpy as np
 import pandas as pd
 from jax import Array, lax
 
-from jaxbn.distribution.bivariate import check_n
 from jaxbn.distribution.tally import tally
 from jaxbn.distribution.training_sets import check_results, draw_counts, drawer
 from jaxbn.errors import JaxbnError, check_count
 from jaxbn.inference.error import error_rate
 from jaxbn.inference.junction import cells_of
-from jaxbn.learning.counts import DEFAULT_PRIOR, Counts, check_prior, estimate
+from jaxbn.learning.counts import DEFAULT_PRIOR, Counts, check_n, check_prior, estimate
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 

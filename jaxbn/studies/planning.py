@@ -9,18 +9,17 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from jaxbn.distribution.bivariate import MAX_N, check_n
 from jaxbn.distribution.cases import bearing, read_case, state_index
 from jaxbn.distribution.methods import DEFAULT_DRAWS
 from jaxbn.distribution.result import SamplingDistribution
 from jaxbn.distribution.simulation import prepare, simulate
 from jaxbn.distribution.tally import tally
 from jaxbn.distribution.training_sets import check_results
-from jaxbn.errors import JaxbnError, TooLargeError, check_count, check_level, check_share
+from jaxbn.errors import JaxbnError, TooLargeError, check_count, check_level, check_share, probability_of
 from jaxbn.inference.junction import family_marginals, joined, tables_of
 from jaxbn.inference.scoring import map_scores, predict_log_proba, predict_proba
 from jaxbn.intervals.weighted_rows import independent_networks
-from jaxbn.learning.counts import Counts, check_prior
+from jaxbn.learning.counts import MAX_N, Counts, check_n, check_prior
 from jaxbn.model.network import Network
 from jaxbn.numerics import safe
 
@@ -113,10 +112,8 @@ def variance_shares(network: Network, target: str, state: Any, case: Any) -> pd.
         spread = (table * (slope - (table * slope).sum(-1, keepdims=True)) ** 2).sum(-1)
         rows = np.asarray(joint.table(name), float).sum(-1)
         for row in map(tuple, np.argwhere(slope.any(-1) & (rows > 0))):
-            given = ", ".join(
-                f"{v}={structure.states[v][k]}" for v, k in zip(structure.parents[name], row, strict=True)
-            )
-            terms.append((f"P({name} | {given})" if given else f"P({name})", rows[row], spread[row] / rows[row]))
+            given = (f"{v}={structure.states[v][k]}" for v, k in zip(structure.parents[name], row, strict=True))
+            terms.append((probability_of(name, given), rows[row], spread[row] / rows[row]))
     frame = pd.DataFrame(terms, columns=["term", "p", "variance"])
     if not np.isfinite(odds) or not frame.variance.sum() > 0:
         raise JaxbnError("The case's probability is exactly 0 or 1, so its estimate has no variance to share.")

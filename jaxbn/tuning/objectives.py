@@ -4,7 +4,7 @@ It may have two more members. `hard(network, batch)` is the objective that it sm
 chosen. `fixes_prior = True` freezes the target's table. Those here are pytrees, so their settings can be traced.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -15,8 +15,8 @@ from jax import Array
 from jax.tree_util import Partial, register_dataclass
 
 from jaxbn.errors import JaxbnError, check_count, not_found
-from jaxbn.inference.error import cost_array
 from jaxbn.learning.counts import count
+from jaxbn.model.costs import cost_array
 from jaxbn.model.network import Network
 from jaxbn.numerics import safe
 from jaxbn.tuning.batch import Batch
@@ -107,14 +107,20 @@ class Margin:
 NAMED: dict[str, Objective] = {"mccl": mccl, "weighted_error": WeightedError(), "blend": Blend(), "margin": Margin()}
 
 
-def resolve(objective: str | Objective, network: Network, target: str) -> Any:
-    """The objective as a pytree that can be passed through `jit`, with its settings checked."""
+def looked_up(objective: Any, known: Mapping[str, Any] = NAMED) -> Any:
+    """What a name stands for, or a function as it is."""
     if isinstance(objective, str):
-        if objective not in NAMED:
-            raise not_found("objective", objective, NAMED)
-        objective = NAMED[objective]
+        if objective not in known:
+            raise not_found("objective", objective, known)
+        return known[objective]
     if not callable(objective) or isinstance(objective, type):
         raise JaxbnError(f"An objective is a name or a function of (network, batch), not {objective!r}.")
+    return objective
+
+
+def resolve(objective: Any, network: Network, target: str) -> Any:
+    """The objective as a pytree that can be passed through `jit`, with its settings checked."""
+    objective = looked_up(objective)
     if isinstance(objective, WeightedError):
         return replace(objective, costs=cost_array(objective.costs, network.structure, target))
     if isinstance(objective, Blend):
