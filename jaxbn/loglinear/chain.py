@@ -48,16 +48,18 @@ class Chain(NamedTuple):
     def upward(self, logs: Array) -> Array:
         """Log tables for the same joint distribution as the potentials `logs`. Entry 0 is left unnormalised."""
 
+        def row_totals(values: Array, row: Array) -> Array:
+            top = jax.ops.segment_max(values, row, len(row) + 1)
+            return take(top + jnp.log(jax.ops.segment_sum(jnp.exp(values - take(top, row)), row, len(row) + 1)), row)
+
         def step(state: tuple[Array, Array], block: Any) -> tuple[tuple[Array, Array], None]:
             (logs, totals), (own, row, host, link) = state, block
-            values = logs.at[own].get(mode="clip")
-            top = take(jax.ops.segment_max(values, row, len(row) + 1), row)
-            total = top + jnp.log(take(jax.ops.segment_sum(jnp.exp(values - top), row, len(row) + 1), row))
+            total = lax.cond(own[0] < len(logs), row_totals, lambda values, _: values, logs.at[own].get(mode="clip"), row)
             totals = totals.at[own].set(total, mode="drop")
-            logs = logs.at[own].set(values - total, mode="drop")
             return (logs.at[host].add(totals.at[link].get(mode="clip"), mode="drop"), totals), None
 
-        return lax.scan(step, (logs, jnp.zeros_like(logs)), self[2:])[0][0]
+        logs, totals = lax.scan(step, (logs, jnp.zeros_like(logs)), self[2:])[0]
+        return logs - totals
 
     def downward(self, logs: Array) -> Array:
         """P(entry | class), from log tables."""
