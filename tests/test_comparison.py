@@ -122,7 +122,7 @@ def test_the_command_shows_the_papers_interval_collapse(tmp_path, monkeypatch):
     case = "Income=not_a,Deposit=not_b,Security=d,Housing=e"
     line = f"compare fig1 -t Payment --case {case} -n 500 --methods weighted_rows,unsmoothed_bootstrap --draws 200"
     result = CliRunner().invoke(app, f"{line} --json -o study.csv --plot study.svg".split(), catch_exceptions=False)
-    coverage = {row["method"]: row["coverage"] for row in json.loads(result.stdout)["means_over_cases_and_classes"]}
+    coverage = {row["method"]: row["coverage"] for row in json.loads(result.stdout)["means"]}
     assert 0.47 < coverage["unsmoothed_bootstrap"] < 0.67 and coverage["weighted_rows"] > 0.93
     assert pd.read_csv("study.csv").probability.min() == pytest.approx(0.0196, abs=1e-4)
     assert "True probability" in (tmp_path / "study.svg").read_text()

@@ -143,3 +143,25 @@ def test_german_credit_with_costs(corpus):
     table = jaxbn.read_table(corpus / "tables/german_credit.csv")
     found = jaxbn.evaluate(BNClassifier(costs=COSTS), table.drop(columns="class"), table["class"])
     assert found.cost <= 0.56 and found.referrals.cost["settled"] < found.referrals.cost["referred"]
+
+
+def test_costs_and_classes_that_look_mistaken_get_a_notice(loans):
+    X, y = loans
+    for target, costs, words in [
+        (y, [[5, 0], [0, 1]], "Right decisions cost more"),
+        (
+            y.astype(pd.CategoricalDtype(["good", "bad"])),
+            [[0, 1], [5, 0]],
+            "deciding 'bad' when the truth is 'good', at 5",
+        ),
+        (y.mask(y.index < 2, "NA"), None, "'NA' is read as a class, of 2 rows"),
+        (X.age.rename("years"), None, "if it is a measurement"),
+    ]:
+        with pytest.warns(jaxbn.Notice, match=words):
+            BNClassifier("naive", prior=1, draws=0, costs=costs).fit(X, target)
+
+
+def test_a_row_of_a_frame_is_one_case(loans):
+    X, y = loans
+    model = BNClassifier("naive", prior=1, draws=0).fit(X, y)
+    np.testing.assert_array_equal(model.predict_proba(X.iloc[3]), model.predict_proba(X)[3:4])

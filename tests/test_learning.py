@@ -12,7 +12,7 @@ from sklearn.metrics import mutual_info_score
 
 import jaxbn
 from jaxbn import JaxbnError, Structure, count, estimate
-from jaxbn.learning import binning, columns
+from jaxbn.learning import binning, columns, graphs
 
 COIN = Structure({"toss": ["heads", "tails"]}, {})
 
@@ -125,3 +125,13 @@ def test_numbers_and_categories_are_told_apart():
     assert infer(["1", "2.0", "NA", "?", 3] * 9).states == (1, 2, 3)
     with pytest.raises(JaxbnError, match="row 41 has '4o'"):
         infer([*map(str, range(40)), "4o"])
+
+
+def test_the_telling_tree_is_not_drawn_to_features_of_many_states():
+    rng = np.random.default_rng(0)
+    y, a = rng.integers(2, size=(2, 600))
+    data = np.stack([a, *(2 * rng.integers(10, size=(2, 600)) + (a ^ (rng.random((2, 600)) < 0.25))), y], 1)
+    states = {"a": range(2), "b": range(20), "c": range(20), "y": range(2)}
+    assert "c" in jaxbn.tan(states, "y", data).parents["b"]
+    tree = graphs.telling_tree(states, "y", data)
+    assert tree.parents["b"] == tree.parents["c"] == ("y", "a") and tree == graphs.telling_tree(states, "y", data[::-1])

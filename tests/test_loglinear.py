@@ -127,3 +127,15 @@ def test_kdb_follows_sahami():
     found = jaxbn.kdb(structure.states, "y", data).parents
     assert (found["a"], found["b"], set(found["c"]), len(found["d"])) == (("y",), ("y", "a"), {"y", "a", "b"}, 3)
     assert jaxbn.kdb(structure.states, "y", data, 0) == jaxbn.naive_bayes(structure.states, "y")
+
+
+def test_each_value_alone_gets_its_rate_though_no_tree_holds_the_features():
+    rng = np.random.default_rng(0)
+    features = rng.integers(2, size=(20_000, 1)) ^ (rng.random((20_000, 4)) < 0.2)
+    y = rng.random(20_000) < 1 / (1 + np.exp(2 - features.sum(1)))
+    chain = Structure(
+        {name: range(2) for name in "abcdy"}, {"a": ["y"], "b": ["y", "a"], "c": ["y", "b"], "d": ["y", "c"]}
+    )
+    network = jaxbn.fit_mccl(chain, "y", np.column_stack([features, y]))
+    found = posterior(network, "y", 2 * np.eye(4, 5, dtype=int) - 1)[:, 1]
+    np.testing.assert_allclose(found, y @ features / features.sum(0), atol=0.015)  # the tree alone is .04 off

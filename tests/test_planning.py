@@ -132,3 +132,9 @@ def test_expected_cases_use_the_blanket_or_else_all_the_evidence():
         FIG1.structure, [{"Income": "a", "Deposit": "b", "Payment": "c", "Housing": "e"}, {"Housing": "e"}]
     )
     np.testing.assert_allclose(jaxbn.expected_cases(FIG1, "Deposit", data, 1000), [300 * 0.455, 350], rtol=1e-5)
+
+
+def test_a_case_for_a_model_file_takes_numbers(tmp_path, loans):
+    jaxbn.BNClassifier("naive", prior=1, draws=0, cuts={"age": [30, 50]}).fit(*loans).save(tmp_path / "m.json")
+    result = run(f"plan {tmp_path}/m.json -t outcome --case age=50")
+    assert result.stdout.startswith("P(outcome=bad | age=(30, 50])")

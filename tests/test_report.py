@@ -32,6 +32,7 @@ def test_the_report_stands_alone_and_keeps_text_as_text(page):
     soup = BeautifulSoup(page.read_text(), "html.parser")
     assert not soup.find_all(["script", "link", "a"]) and HOSTILE in soup.text
     assert re.search(r"right class \d\d% of the time", soup.find(id="verdict").text)
+    assert "deciding 'good' when the truth is '_bad & $worse$', at 5" in soup.find(id="verdict").text
     assert "Over a fifth of 'amount' is missing" in soup.text and "free text: 'id'" in soup.text
     assert "Most worth finding out: amount" in soup.text and len(soup.find_all("h2")) == 7
     pictures = [
@@ -75,3 +76,13 @@ def test_a_network_shows_its_tables():
     network = jaxbn.example_network("fig1")
     assert network.to_frame("Payment").loc[("not_a", "b"), "c"] == pytest.approx(0.45)
     assert network._repr_html_().count("<table") == 5
+
+
+def test_an_evaluation_sets_observed_rates_beside_the_evidence(loans):
+    X, y = loans
+    X = X.assign(housing=X.housing.mask(X.index < 50))
+    result = jaxbn.evaluate(jaxbn.BNClassifier(prior=1, costs=[[0, 5], [1, 0]]), X, y, 2)
+    rates = result.evidence().query("column == 'housing' and state == 'bad'").set_index("value").observed
+    assert rates.to_dict() == pytest.approx((y == "bad").groupby(X.housing).mean().to_dict())
+    referred, cost = jaxbn.plot_referrals(result).lines[1].get_xydata()[0]
+    assert (referred / 100, cost) == pytest.approx((result.referrals.share.referred, result.referrals.cost.settled))

@@ -112,3 +112,13 @@ def test_a_reduced_simulation_agrees_with_its_replicates():
         np.testing.assert_allclose(reduced.histogram(), kept.histogram(), atol=2e-3)
     with pytest.raises(JaxbnError, match="Only simulation"):
         jaxbn.sampling_distribution(network, "Payment", "c", case, 20, "convolution", reduce=True)
+
+
+def test_a_sample_of_a_large_file_still_shows_its_row_counter(tmp_path, monkeypatch):
+    monkeypatch.setattr("jaxbn.io.tables.BATCH_CELLS", 90_000)
+    monkeypatch.setattr("jaxbn.classifier.streaming.SAMPLE_CELLS", 1)
+    a, y = np.random.default_rng(0).integers(2, size=(2, 70_000))
+    pd.DataFrame({"line": range(70_000), "a": a, "y": y}).to_parquet(tmp_path / "a.parquet")
+    with pytest.warns(Notice, match="identifiers.*'line'"):
+        model = jaxbn.fit_file(jaxbn.BNClassifier(prior=1, draws=0), tmp_path / "a.parquet", "y")
+    assert model.network_.structure.variables == ("a", "y") and model.n_rows_ == 70_000

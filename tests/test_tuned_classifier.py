@@ -147,3 +147,15 @@ def test_settings_that_do_not_go_together(loans):
     assert sorted(map(len, counted.network_.structure.parents.values())) == [0, 1, 2, 3] and not counted.losses_.size
     with pytest.raises(JaxbnError, match="does not fit this counted model"):
         counted.predict_interval(loans[0], method="laplace")
+
+
+def test_a_value_known_alone_is_not_reversed_by_the_others():
+    """Students are safer at any balance, yet riskier overall, since their balances are higher."""
+    rng = np.random.default_rng(0)
+    student = rng.random(6000) < 0.3
+    balance, income = rng.normal(0.5 * student, 1), rng.normal(-2.0 * student, 1)
+    X = pd.DataFrame({"student": student, "balance": balance, "income": income})
+    y = rng.random(6000) < expit(2.5 * balance - 0.5 * student - 3)
+    model = BNClassifier(draws=0).fit(X, y)
+    alone = pd.DataFrame({"student": [False, True], "balance": np.nan, "income": np.nan})
+    np.testing.assert_allclose(model.predict_proba(alone)[:, 1], [y[~student].mean(), y[student].mean()], atol=0.01)

@@ -56,16 +56,19 @@ def design(frame: pd.DataFrame, labels: Labels, recipe: Recipe, bins: Any, cuts:
     states[target] = tuple(map(storable, labels.classes))
     data = np.stack([*(column.encode(frame[column.name], "missing") for column in columns), labels.codes], 1)
     data = data[labels.codes >= 0].astype(np.int32)
-    if edges is not None:
-        structure = graphs.from_edges(states, edges)
-    elif graph == "tan":
-        with jax.enable_x64(True):  # or the caller's precision would settle near ties
-            structure = graphs.tan(states, target, data)
-    elif graph == "kdb":
-        structure = graphs.kdb(states, target, data, recipe.parents)
-    else:
-        structure = graphs.naive_bayes(states, target)
+    structure = _learn_graph(states, target, data, recipe) if edges is None else graphs.from_edges(states, edges)
     return Design(structure, target, labels.classes, tuple(columns), data)
+
+
+def _learn_graph(states: graphs.States, target: str, data: np.ndarray, recipe: Recipe) -> Structure:
+    if recipe.graph == "naive":
+        return graphs.naive_bayes(states, target)
+    with jax.enable_x64(True):  # or the caller's precision would settle near ties
+        if recipe.graph == "tan":
+            return graphs.tan(states, target, data)
+        if recipe.objective is None:
+            return graphs.kdb(states, target, data, recipe.parents)
+        return graphs.telling_tree(states, target, data)  # which tuning grows
 
 
 def column_names(frame: pd.DataFrame, chosen: Iterable[Any]) -> list[str]:

@@ -144,7 +144,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             names = [name for name in self.structure.variables if name != labels.name]
             frame = frame.set_axis(names, axis=1) if len(names) == frame.shape[1] else frame
         plan = design(frame, labels, recipe, self.bins, self.cuts, self.categorical)
-        inputs.costs_for(self.costs, plan.classes)
+        inputs.check_costs(self.costs, plan.classes, labels.declared)
         if self.class_shares is not None:
             inputs.shares_for(self.class_shares, plan.classes)
         model = training.trained(plan, recipe, self.costs, self.draws, self._seed(), progress)

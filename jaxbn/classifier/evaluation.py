@@ -81,6 +81,17 @@ class Evaluation:
         """What `bands` is about."""
         return str(self.model.classes_[1]) if self.proba.shape[1] == 2 else "the most probable class"
 
+    def evidence(self, most: int | None = None) -> pd.DataFrame:
+        """The model's `evidence`, with each class's `observed` rate among the rows that have the value."""
+        lines, structure = self.model.evidence(most), self.model.network_.structure
+        data, classes, rates = self.model.encode(self.X), len(self.model.classes_), []
+        for name in lines.column.unique():
+            rows = np.zeros((len(structure.states[name]) + 1, classes))
+            np.add.at(rows, (data[:, structure.index(name)], self.truth), self.weights)
+            totals = rows[:-1].sum(1, keepdims=True)  # the last line has the gaps
+            rates.append((rows[:-1] / np.where(totals > 0, totals, np.nan)).ravel())
+        return lines.assign(observed=np.concatenate(rates))
+
     def table(self) -> pd.DataFrame:
         """The scores as text, each with its standard error."""
         cells = {

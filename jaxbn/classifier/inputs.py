@@ -9,13 +9,15 @@ from scipy.sparse import issparse
 from sklearn.utils.validation import check_array, column_or_1d
 
 from jaxbn.errors import JaxbnError, TableError, TooLargeError, listing, not_found, notify, plural
-from jaxbn.model.costs import cost_matrix
+from jaxbn.model.costs import cost_matrix, in_words
 from jaxbn.model.structure import MAX_STATES
 from jaxbn.model.values import as_frame, distinct, match, recode, respellings, storable, to_number
 
 
 def features(X: Any) -> tuple[pd.DataFrame, bool]:
     """X as a frame, and whether it came with names. Unnamed columns are x0, x1, ..."""
+    if isinstance(X, pd.Series) and X.index.inferred_type == "string":  # one row of a frame
+        X = [X.to_dict()]
     cases = isinstance(X, list) and len(X) > 0 and isinstance(X[0], dict)
     if hasattr(X, "columns") or (isinstance(X, dict) and not issparse(X)) or cases:
         frame = as_frame(X)
@@ -52,6 +54,8 @@ class Labels(NamedTuple):
     """Sorted, as scikit-learn's metrics assume."""
     codes: np.ndarray
     """Each row's position in `classes`, or -1."""
+    declared: tuple[Any, ...] = ()
+    """The categories of a categorical y, in its own order."""
 
 
 def training_table(X: Any, y: Any, batch: bool = False) -> tuple[pd.DataFrame, bool, Labels]:
@@ -63,7 +67,21 @@ def training_table(X: Any, y: Any, batch: bool = False) -> tuple[pd.DataFrame, b
         raise JaxbnError(f"X has {plural(len(frame), 'row')} but y has {len(found.codes):,}.")
     if unlabelled := int((found.codes < 0).sum()):
         notify(f"Left out {plural(unlabelled, 'row')} without a class.")
+    if not batch:
+        _notice_odd_classes(found)
     return frame, named, found
+
+
+def _notice_odd_classes(found: Labels) -> None:
+    names, rows = found.classes.tolist(), np.bincount(found.codes[found.codes >= 0], minlength=len(found.classes))
+    for name, size in zip(names, rows, strict=True):
+        if isinstance(name, str) and name.upper() in ("NA", "N/A", "#N/A", "NULL") and size:
+            notify(f"{name!r} is read as a class, of {plural(size, 'row')}; if it marks a gap, use --missing {name}.")
+    if len(names) > max(20, rows.sum() / 10) and all(to_number(name) is not None for name in names):
+        notify(
+            f"The target has {len(names)} different numbers in {plural(rows.sum(), 'row')}, and each is read as a "
+            "class; if it is a measurement, group it first."
+        )
 
 
 def labels(y: Any, batch: bool = False) -> Labels:
@@ -92,7 +110,9 @@ def labels(y: Any, batch: bool = False) -> Labels:
     numeric = isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf"
     classes = np.array(names, column.dtype) if numeric else class_array(names)
     name = column.name if isinstance(column.name, str) and column.name else None
-    return Labels(name, classes, recode(codes, match(seen, names)))
+    return Labels(
+        name, classes, recode(codes, match(seen, names)), tuple(map(storable, declared)) * (column.dtype == "category")
+    )
 
 
 def class_array(names: Sequence[Any]) -> np.ndarray:
@@ -119,6 +139,20 @@ def _check_classes(seen: Sequence[Any], rows: int) -> None:
 
 def costs_for(costs: Any, classes: np.ndarray) -> np.ndarray | None:
     return None if costs is None else cost_matrix(costs, classes.tolist())
+
+
+def check_costs(costs: Any, classes: np.ndarray, declared: Sequence[Any]) -> None:
+    """Refuse costs that do not fit, and give notice of those that are likely to be meant another way."""
+    if (matrix := costs_for(costs, classes)) is None:
+        return
+    names = classes.tolist()
+    if np.trace(matrix) > matrix.sum() / len(matrix):
+        notify("Right decisions cost more than wrong ones. If these are gains, give them with a minus sign.")
+    if not isinstance(costs, pd.DataFrame) and declared and list(declared) != names:
+        notify(
+            f"The costs are read in the sorted order {listing(names)}, not in y's declared order. "
+            f"{in_words(matrix, names)} A frame of costs is matched by its labels."
+        )
 
 
 def shares_for(shares: Any, classes: np.ndarray) -> np.ndarray:

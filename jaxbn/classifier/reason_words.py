@@ -7,6 +7,7 @@ import pandas as pd
 
 from jaxbn.classifier.reasons import NUMBERS, PRIOR
 from jaxbn.errors import plural
+from jaxbn.model.values import to_number
 
 
 def label(line: Any) -> str:
@@ -18,7 +19,7 @@ def label(line: Any) -> str:
 
 def strongest(reasons: pd.DataFrame, rows: int, most: int = 3) -> pd.DataFrame:
     """For each row, its largest reasons in words, and the missing value most worth finding out."""
-    known = reasons[(reasons.value.notna() | reasons.given.notna()) & reasons.contribution.notna()]
+    known = reasons[(reasons.value.notna() | reasons.given.notna()) & (reasons.contribution.abs() >= 0.005)]
     top = (
         known.loc[known.contribution.abs().sort_values(ascending=False, kind="stable").index].groupby("row").head(most)
     )
@@ -32,6 +33,7 @@ def strongest(reasons: pd.DataFrame, rows: int, most: int = 3) -> pd.DataFrame:
 
 def _in_words(line: Any) -> str:
     sign, favoured = (1, line.state) if line.contribution >= 0 else (-1, line.against)
+    favoured = favoured if to_number(favoured) is None else f"class {favoured}"
     low, high = sorted([sign * line.lower, sign * line.upper])
     behind = "" if np.isnan(low) else f" ({low:.2f} to {high:.2f}, {plural(line.cases, 'case')})"
     return f"{label(line)} favours {favoured} by {abs(line.contribution):.2f}{behind}"

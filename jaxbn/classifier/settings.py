@@ -46,8 +46,6 @@ class Recipe(NamedTuple):
         if k is not None and not deep:
             raise JaxbnError("The setting k is for structure='kdb'; leave it out for other graphs.")
         parents = (2 if objective is None else 40) if k is None else check_count(k, "parents, k,")
-        if deep and objective is not None:
-            graph = "tan"  # which then grows
         return cls(objective, graph, parents * deep, DEFAULT_PRIOR if prior is None else float(prior))
 
     def goal(self, costs: Any, classes: np.ndarray, states: tuple[Any, ...]) -> Objective:

@@ -21,10 +21,11 @@ SAMPLE_CELLS = 2**21
 
 
 def sample_of(batches: Iterable[pd.DataFrame], target: str) -> tuple[pd.DataFrame, int]:
-    """Rows drawn evenly from all batches, in their order and with every class among them; and how many there were."""
+    """Rows drawn evenly from all batches, indexed by number, with every class among them; and how many there were."""
     rng, rows, seen = np.random.default_rng(0), 0, set[object]()
     kept, ranks, limit = pd.DataFrame(), np.zeros(0), 1.0
-    for batch in batches:
+    for part in batches:
+        batch = part.set_axis(pd.RangeIndex(rows, rows + len(part)))
         rank, firsts = rng.random(len(batch)), batch[target].reset_index(drop=True).dropna().drop_duplicates()
         rank[firsts.index[~firsts.isin(seen)]] = -1
         seen.update(firsts)
@@ -33,7 +34,7 @@ def sample_of(batches: Iterable[pd.DataFrame], target: str) -> tuple[pd.DataFram
         if len(ranks) > (size := max(20_000, SAMPLE_CELLS // batch.shape[1])):
             limit = np.partition(ranks, size)[size]
             kept, ranks = kept[ranks < limit], ranks[ranks < limit]
-    return kept.reset_index(drop=True), rows
+    return kept, rows
 
 
 def emptied(model: Model) -> Model:

@@ -27,6 +27,7 @@ from jaxbn.loglinear.chain import decomposable
 from jaxbn.loglinear.mccl import FEWEST_DRAWS, Fitted
 from jaxbn.model.layout import normalised
 from jaxbn.model.network import Network
+from jaxbn.model.structure import Structure
 from jaxbn.numerics.chunks import bucket
 from jaxbn.tuning import guarded
 from jaxbn.tuning.objectives import Objective, mccl
@@ -113,17 +114,22 @@ def tuned(design: Design, objective: Objective, grow: int, draws: int, seed: int
             start = replace(
                 _without_tables(design, DEFAULT_PRIOR, draws, seed),
                 structure=fitted.structure,
+                support=_rows_by_state(fitted.structure, design),
                 probs=fitted.tables(),
                 spread=fitted.laplace(key, draws) if draws else None,
                 losses=np.array(fitted.state.losses),
             )
         if fitted is None or objective is not mccl:
             start = _further(jax.random.fold_in(key, 1), start, fitted, design.data, objective, progress)
-    structure, support = start.structure, []
-    for name, values in zip(structure.variables, design.data.T, strict=True):
-        shape = support_shape(structure, start.target, name, True)
-        support.append(np.bincount(values + 1, minlength=shape[-1] + 1)[1:].reshape(shape))
-    return replace(start, counts=None, support=support, draws=draws)
+    return replace(start, counts=None, support=_rows_by_state(start.structure, design), draws=draws)
+
+
+def _rows_by_state(structure: Structure, design: Design) -> list[np.ndarray]:
+    shapes = (support_shape(structure, design.target, name, True) for name in structure.variables)
+    return [
+        np.bincount(values + 1, minlength=shape[-1] + 1)[1:].reshape(shape)
+        for values, shape in zip(design.data.T, shapes, strict=True)
+    ]
 
 
 def _further(

@@ -9,7 +9,7 @@ from typer import Option
 
 import jaxbn
 from jaxbn.cli import options as o
-from jaxbn.cli.console import progress, say
+from jaxbn.cli.console import progress, say, say_costs
 from jaxbn.cli.model_options import ModelOptions
 from jaxbn.cli.outputs import check_output
 from jaxbn.errors import JaxbnError, recorded
@@ -63,4 +63,5 @@ def _cross_validated(
             X, y = reading.training_table(data, target, [name for name in options.ignore or () if name != groups])
         with about(data, 0, set()):
             found = jaxbn.evaluate(options.classifier(), X, y, folds, options.seed, advance, groups=groups)
+    say_costs(found.model)
     return replace(found, notices=(*notices, *found.notices))

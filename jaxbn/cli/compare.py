@@ -75,6 +75,9 @@ def compare(
 
 
 def _summary(study: "pd.DataFrame") -> dict[str, Any]:
+    states = study.state.unique()
+    if len(states) == 2:  # one class's misses below are the other's above, and would average out
+        study = study[study.state == states[0]]
     scores = study.drop(columns=["case", "state", "probability", "expected_cases", "level"])
     means = scores.groupby(["n", "method"], sort=False).mean().reset_index()
-    return {"means_over_cases_and_classes": means.sort_values(["n", "interval_score"])}
+    return {"state": str(states[0]) if len(states) == 2 else "all", "means": means.sort_values(["n", "interval_score"])}

@@ -18,6 +18,15 @@ def say(message: str) -> None:
     print(message, file=sys.stderr)
 
 
+def say_costs(model: Any) -> None:
+    """Costs are easily given the wrong way round, so say how they were read."""
+    from jaxbn.model.costs import cost_matrix, in_words
+
+    if model.costs is not None:
+        classes = model.classes_.tolist()
+        say(in_words(cost_matrix(model.costs, classes), classes))
+
+
 def show(title: str, results: dict[str, Any], as_json: bool) -> None:
     """Print named numbers and frames, as aligned text or as JSON, where NaN is null."""
     if as_json:

@@ -9,7 +9,7 @@ from typer import Argument, Option
 import jaxbn
 from jaxbn.cli import network_options as q
 from jaxbn.cli import options as o
-from jaxbn.cli.console import progress, say
+from jaxbn.cli.console import progress, say, say_costs
 from jaxbn.cli.model_options import ModelOptions
 from jaxbn.cli.outputs import check_apart, check_output, check_plot, check_table_output, save_plot
 from jaxbn.errors import JaxbnError, listing, not_found, notify, plural
@@ -43,6 +43,7 @@ def fit(
         f"Wrote {output}: {plural(model.n_rows_, 'row')}, {plural(features, 'feature')} "
         f"({len(model.cuts_)} numeric), classes {listing(model.classes_.tolist())}."
     )
+    say_costs(model)
 
 
 def predict(
@@ -84,6 +85,8 @@ def predict(
         fitted = _load(model, target, n)
         changes = {"unknown": unknown, "costs": o.cost_rows(costs), "class_shares": o.shares(class_shares)}
         fitted.set_params(**{name: value for name, value in changes.items() if value is not None})
+        if costs:
+            say_costs(fitted)
         bare = not (fitted.n_rows_ and fitted.draws) and method == "auto"
         if bare:
             notify("There are no intervals" + (" without -n, the rows behind the network." if target else ": draws=0."))

@@ -1,5 +1,7 @@
 """Options of the commands that take a network, and their conversion to the library's arguments."""
 
+import bisect
+import math
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -65,6 +67,20 @@ def question(
             raise JaxbnError(f"The case cannot hold the target {target!r}; choose its class with --state.")
         case[found[1]] = found[2]
     return structure.states[target][chosen], case
+
+
+def binned(path: Path, case: dict[str, str]) -> dict[str, str]:
+    """The case, with each number for a model file's binned column replaced by its bin."""
+    from jaxbn.model.values import to_number
+
+    if not any(to_number(value) is not None for value in case.values()) or ".json" not in path.suffixes:
+        return case
+    model = jaxbn.BNClassifier.load(path)
+    states, found = model.network_.structure.states, dict(case)
+    for name, value in case.items():
+        if name in model.cuts_ and (number := to_number(value)) is not None and math.isfinite(number):
+            found[name] = states[name][bisect.bisect_left(model.cuts_[name], number)]
+    return found
 
 
 def describe(target: str, state: str, case: dict[str, str]) -> str:

@@ -38,6 +38,7 @@ def distribution(
     with progress("Computing"):
         net = q.load(network)
         state, seen = q.question(net, target, state, case)
+        seen = q.binned(network, seen)
         result = jaxbn.sampling_distribution(net, target, state, seen, n, method, q.key(seed), draws, bins, prior)
         data = jaxbn.encode(net.structure, [seen])
         truth = float(jaxbn.predict_proba(net, target, data)[0, net.structure.states[target].index(state)])
@@ -85,6 +86,7 @@ def plan(
     check_plot(plot, network)
     net, key = q.load(network), q.key(seed)
     state, seen = q.question(net, target, state, case)
+    seen = q.binned(network, seen)
     smoothing: dict[str, Any] = {} if prior is None else {"prior": prior}
     found: dict[str, Any] = {}
     if about_case:

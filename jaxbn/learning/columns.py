@@ -116,14 +116,16 @@ def infer(name: str, values: pd.Series, bins: int | Callable[[int], int], may_be
     levels, counts = np.unique(known[np.isfinite(known)], return_counts=True)
     if text.any() or not len(levels):
         codes, found = distinct(values)
-        if _mostly_numbers(counts, codes[text]) and not (may_be_identifier and numbers_are_identifier(name, known)):
+        if _mostly_numbers(counts, codes[text]) and not (
+            may_be_identifier and numbers_are_identifier(name, known, values.index)
+        ):
             raise _not_a_number(name, values, text, ", or call the column categorical")
         if may_be_identifier and (
             text_is_identifier(name, len(found), int((codes >= 0).sum())) or dates_or_prose(found)
         ):
             return None
         return _merged(name, values, codes, found)
-    if may_be_identifier and numbers_are_identifier(name, known):
+    if may_be_identifier and numbers_are_identifier(name, known, values.index):
         return None
     whole = (levels == np.round(levels)).all()
     if callable(bins):

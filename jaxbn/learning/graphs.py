@@ -53,13 +53,35 @@ def tan(states: States, target: str, data: ArrayLike, root: str | None = None) -
     rows = np.asarray(checked(naive, data))
     if len(features) < 2:
         return naive
+    return _tree(naive, target, rows, _pair_gains(naive, target, rows), root)
+
+
+def telling_tree(states: States, target: str, data: np.ndarray) -> Structure:
+    """`tan` for the dependence that matters most to the class, which is that on the most telling features.
+
+    Each mutual information is taken less that of shuffled columns, or features with many states would always win.
+    """
+    naive, rng = naive_bayes(states, target), np.random.default_rng(0)
+    if len(states) < 3:
+        return naive
+    labels, shuffled = data[:, naive.index(target)], data.copy()
+    for label in np.unique(labels):  # sorted first, so that the order of the rows changes nothing
+        shuffled[labels == label] = rng.permuted(np.sort(data[labels == label], 0), axis=0)
+    gains = _pair_gains(naive, target, data) - np.nan_to_num(_pair_gains(naive, target, shuffled), neginf=0)
+    chance = [(len(states[target]) - 1) * (len(states[name]) - 1) / 2 for name in states if name != target]
+    telling = np.maximum(_relevances(naive, target, data) - chance, 0) + 1
+    telling += telling.mean() / 5  # two features that say little alone may say much together
+    return _tree(naive, target, data, gains * (telling[:, None] + telling), None)
+
+
+def _tree(naive: Structure, target: str, rows: np.ndarray, gains: np.ndarray, root: str | None) -> Structure:
+    features = [name for name in naive.variables if name != target]
     widths, classes = np.array([len(naive.states[name]) for name in features]), len(naive.states[target])
-    gains = _pair_gains(naive, target, rows)
-    gains[classes * np.outer(widths, widths) > MAX_TABLE] = -np.inf
+    gains = np.where(classes * np.outer(widths, widths) > MAX_TABLE, -np.inf, gains)
     ranking = np.argsort(np.delete((rows < 0).sum(0), naive.index(target)), kind="stable")
     links = _spanning_forest(gains, features.index(root) if root else ranking[0], ranking)
     tree = [(features[parent], features[child]) for parent, child in links]
-    return from_edges(states, [*naive.edges, *tree])
+    return from_edges(naive.states, [*naive.edges, *tree])
 
 
 def kdb(states: States, target: str, data: ArrayLike, k: int = 2) -> Structure:
@@ -72,9 +94,7 @@ def kdb(states: States, target: str, data: ArrayLike, k: int = 2) -> Structure:
     features, rows = [name for name in naive.variables if name != target], np.asarray(checked(naive, data))
     if len(features) < 2:
         return naive
-    gains, cells = _pair_gains(naive, target, rows), np.asarray(count(naive, rows).cells)
-    tables = (cells[span(naive, name)].reshape(naive.shape(name)) for name in features)
-    order = np.argsort([-round(_relevance(table), 6) for table in tables], kind="stable")
+    gains, order = _pair_gains(naive, target, rows), np.argsort(-_relevances(naive, target, rows), kind="stable")
     edges = list(naive.edges)
     for place, child in enumerate(order):
         size, earlier = naive.size(features[child]), order[:place]
@@ -88,9 +108,11 @@ def kdb(states: States, target: str, data: ArrayLike, k: int = 2) -> Structure:
     return from_edges(states, edges)
 
 
-def _relevance(table: np.ndarray) -> float:
-    """The mutual information of two variables, times the rows of their count table."""
-    return float(rel_entr(table, np.outer(table.sum(1), table.sum(0)) / max(1, table.sum())).sum())
+def _relevances(naive: Structure, target: str, rows: np.ndarray) -> np.ndarray:
+    """Each feature's mutual information with the target, times the rows that have both."""
+    cells = np.asarray(count(naive, rows).cells)
+    tables = (cells[span(naive, name)].reshape(naive.shape(name)) for name in naive.variables if name != target)
+    return np.round([rel_entr(n, np.outer(n.sum(1), n.sum(0)) / max(1, n.sum())).sum() for n in tables], 6)
 
 
 def _pair_gains(naive: Structure, target: str, rows: np.ndarray) -> np.ndarray:

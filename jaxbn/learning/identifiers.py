@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _DATE = re.compile(
@@ -34,12 +35,13 @@ def dates_or_prose(values: Sequence[Any]) -> bool:
     return (len(texts) > 50 and 2 * dates > len(texts)) or (len(texts) > 100 and 2 * phrases > len(texts))
 
 
-def numbers_are_identifier(name: str, numbers: np.ndarray) -> bool:
+def numbers_are_identifier(name: str, numbers: np.ndarray, index: pd.Index) -> bool:
     """Whether numbers are named as an identifier or count the rows. Distinct amounts are not enough."""
     if (numbers != np.round(numbers)).any():
         return False
     if _named_as_one(name):
         return text_is_identifier(name, len(np.unique(numbers)), len(numbers))
-    # Gaps are allowed, so that a fold of the table is judged like the whole.
+    # Gaps are allowed, so that a fold is judged like the whole table; more, if the index shows a sample's.
+    rows = index[-1] - index[0] if len(index) and index.dtype.kind == "i" and index.is_monotonic_increasing else 0
     rising = len(numbers) > 100 and (np.diff(numbers) > 0).all()
-    return bool(rising and numbers[-1] - numbers[0] < 2.5 * len(numbers))
+    return bool(rising and numbers[-1] - numbers[0] < max(2.5 * len(numbers), rows + 1))

@@ -38,6 +38,8 @@ class Chain(NamedTuple):
     """`[entries, classes]`: positions in the flat array, padded with its length."""
     row_of_entry: np.ndarray
     """A row is known by its first entry."""
+    value: np.ndarray
+    """For each entry, the state of its table's own feature, numbered from 1 through all features; otherwise 0."""
     own: np.ndarray
     row: np.ndarray
     """For each of `own`, where in the block its row starts."""
@@ -54,11 +56,13 @@ class Chain(NamedTuple):
 
         def step(state: tuple[Array, Array], block: Any) -> tuple[tuple[Array, Array], None]:
             (logs, totals), (own, row, host, link) = state, block
-            total = lax.cond(own[0] < len(logs), row_totals, lambda values, _: values, logs.at[own].get(mode="clip"), row)
+            total = lax.cond(
+                own[0] < len(logs), row_totals, lambda values, _: values, logs.at[own].get(mode="clip"), row
+            )
             totals = totals.at[own].set(total, mode="drop")
             return (logs.at[host].add(totals.at[link].get(mode="clip"), mode="drop"), totals), None
 
-        logs, totals = lax.scan(step, (logs, jnp.zeros_like(logs)), self[2:])[0]
+        logs, totals = lax.scan(step, (logs, jnp.zeros_like(logs)), self[-4:])[0]
         return logs - totals
 
     def downward(self, logs: Array) -> Array:
@@ -67,11 +71,12 @@ class Chain(NamedTuple):
         def step(state: tuple[Array, Array], block: Any) -> tuple[tuple[Array, Array], None]:
             (chances, rows), (own, row, host, link) = state, block
             rows = rows.at[link].add(chances.at[host].get(mode="clip"), mode="drop")
-            return (chances.at[own].multiply(rows.at[own[0] + row].get(mode="clip"), mode="drop"), rows), None
+            values = start.at[own].get(mode="clip") * rows.at[own[0] + row].get(mode="clip")
+            return (chances.at[own].set(values, mode="drop"), rows), None
 
         real = (self.cells[:, :1] < self.cells[-1, 0])[..., None]
-        start = jnp.where(real, jnp.exp(logs), 0).at[0].set(1), jnp.zeros_like(logs)
-        return lax.scan(step, start, self[2:], reverse=True)[0][0]
+        start = jnp.where(real, jnp.exp(logs), 0).at[0].set(1)
+        return lax.scan(step, (start, jnp.zeros_like(logs)), self[-4:], reverse=True)[0][0]
 
     def row_total(self, values: Array) -> Array:
         return jax.ops.segment_sum(values, self.row_of_entry, len(values))[self.row_of_entry]
@@ -90,6 +95,7 @@ class Chain(NamedTuple):
 def chain(structure: Structure, target: str) -> Chain:
     classes, order = len(structure.states[target]), structure.order
     cells, rows, entries, states, links, used = [], [], {}, {}, [], 0
+    values, seen = [], 0
     for place, name in enumerate(order):
         family, flat = structure.family(name), span(structure, name)
         grid = np.moveaxis(np.arange(flat.start, flat.stop).reshape(structure.shape(name)), family.index(target), -1)
@@ -97,6 +103,8 @@ def chain(structure: Structure, target: str) -> Chain:
         width, number = shape[-1] if shape else 1, np.arange(grid.size // classes)
         cells.append(grid.reshape(-1, classes))
         rows.append(used + number // width * width)
+        values.append(seen + number % width)
+        seen += width
         entries[name], states[name] = used + number, dict(zip(members, np.indices(shape), strict=True))
         if name != target:
             able = (other for other in order[:place] if states[other].keys() >= set(members[:-1]))
@@ -109,7 +117,8 @@ def chain(structure: Structure, target: str) -> Chain:
     size = bucket(used + 1, 512, 2)
     all_cells = np.pad(np.concatenate(cells), ((0, size - used), (0, 0)), constant_values=structure.cells)
     all_rows = np.concatenate([*rows, np.arange(used, size)])
-    return Chain(all_cells.astype(np.int32), all_rows.astype(np.int32), *_blocks(links[::-1], size))
+    all_values = np.pad(np.concatenate(values), (0, size - used))
+    return Chain(*(part.astype(np.int32) for part in (all_cells, all_rows, all_values)), *_blocks(links[::-1], size))
 
 
 def _blocks(links: list[tuple[np.ndarray, int, np.ndarray, np.ndarray]], size: int) -> np.ndarray:

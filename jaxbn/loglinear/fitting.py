@@ -50,10 +50,15 @@ def fit(
         functions = np.append(0, 1 + np.sort(np.argsort(-worth[1:], kind="stable")[: most - 1]))
     state = restart(np.pad(functions[:, None], ((0, 0), (ORDER - 1, 0))), some, None)
     state.improve(UPDATES + 1)
+    sharp_loss = SHARP * entropy(np.bincount(labels))
     given = {frozenset(edge) for edge in structure.edges if target not in edge}
     for _ in range(ROUNDS if given or graph.most_parents else 0):
         found = search.candidates(structure.variables, basis, state.rows, state.columns, state.weights, state.worth)
-        if not (chosen := _choose(graph, found, given, state.loss, min(MOST_CELLS, max(4096, 16 * len(data))))):
+        # A gain must stand out among so many. Under sharp scores there is little noise to mistake for one.
+        least = np.log(len(found) + 1)
+        if state.losses[-1] < sharp_loss:
+            least = min(least / 2, 0.005 * state.loss)
+        if not (chosen := _choose(graph, found, given, least, min(MOST_CELLS, max(4096, 16 * len(data))))):
             break
         before, given = state.loss, set()
         state = restart(_best_columns(state, chosen, most), some, state)
@@ -68,7 +73,7 @@ def fit(
     state.improve(UPDATES - 1)
     if not state.descend(2e-4, 30):
         notify("Tuning had not converged when it stopped, so the last model is kept; check it with evaluate.")
-    if graph.most_parents and state.loss < SHARP * len(data) * entropy(np.bincount(labels)):
+    if graph.most_parents and state.losses[-1] < sharp_loss:
         _join_strongest(graph, state, min(MOST_CELLS, 128 * len(data)))
     return state
 
@@ -100,9 +105,9 @@ def _most_columns(rows: int, features: int, classes: int) -> int:
     return min(wanted, 1 << room.bit_length() - 1)
 
 
-def _choose(graph: Graph, found: list[Candidate], given: set[search.Term], loss: float, cells: int) -> list[Candidate]:
-    """The `given` terms, and those whose gain stands out among so many, or against so small a loss."""
-    least, features = min(np.log(len(found) + 1) / 2, 0.005 * loss), len(graph.structure.variables)
+def _choose(graph: Graph, found: list[Candidate], given: set[search.Term], least: float, cells: int) -> list[Candidate]:
+    """The `given` terms, and those that gain at `least` so much and that the graph can grow to hold."""
+    features = len(graph.structure.variables)
     chosen = [candidate for candidate in found if candidate.term in given]
     room, tries = len(chosen) + 2 * features, min(200, 10_000 // features) if graph.most_parents else 0
     for candidate in found:

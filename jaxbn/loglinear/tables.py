@@ -2,7 +2,7 @@
 
 Scores fix P(class | features) and leave P(features) free, yet that decides every prediction with a missing value.
 So each entry gets a further potential, the same for all classes, that brings the network as close as it can come
-to the counted one, with the same class shares.
+to the counted one, with the same class shares; `rates` then refines those potentials.
 """
 
 from functools import partial
@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbn.learning.backoff import backed_off
+from jaxbn.loglinear import rates
 from jaxbn.loglinear.chain import Chain, chain
 from jaxbn.model.layout import layout, normalised, span
 from jaxbn.model.structure import Structure
@@ -31,7 +32,8 @@ def to_tables(structure: Structure, target: str, potentials: np.ndarray, counts:
     """Probabilities `[cells]`, in float64."""
     passes, counted = chain(structure, target), backed_off(structure, target, counts)
     goal, scores = (passes.arrange(flat[:, None]).astype(np.float32) for flat in (np.log(counted), potentials))
-    logs = np.array(_convert(passes, scores, goal), float)
+    balanced, joint = _convert(passes, scores, goal)
+    logs = np.array(rates.matched(passes, balanced, joint, counts[span(structure, target)].sum()), float)
     shares = counted[span(structure, target)]
     miss = logs[0, :, 0] - np.log(shares)
     if shares @ (miss - shares @ miss) ** 2 < NEARLY**2:
@@ -64,10 +66,10 @@ def shifted_tables(
 
 
 @jax.jit
-def _convert(passes: Chain, scores: Array, counted: Array) -> Array:
+def _convert(passes: Chain, scores: Array, counted: Array) -> tuple[Array, Array]:
     joint = passes.downward(counted) * jnp.exp(counted[0])
     start = (joint * (counted - scores)).sum(1, keepdims=True) / (joint.sum(1, keepdims=True) + 1e-30)
-    return _balance(passes, scores + start, joint.sum(1), counted[0], 300, 1e-4)
+    return _balance(passes, scores + start, joint.sum(1), counted[0], 300, 1e-4), joint
 
 
 @jax.jit

@@ -33,6 +33,18 @@ def cost_matrix(costs: Any, classes: Sequence[Any]) -> np.ndarray:
     return matrix
 
 
+def in_words(costs: np.ndarray, classes: Sequence[Any]) -> str:
+    """The costliest mistake, which shows at a glance whether the costs are the right way round."""
+    regrets = costs - np.diag(costs)[:, None]
+    truth, decided = np.unravel_index(regrets.argmax(), costs.shape)
+    if regrets.max() <= 0:
+        return "No mistake costs more than the right decision."
+    return (
+        f"The costliest mistake is deciding {classes[decided]!r} when the truth is {classes[truth]!r}, "
+        f"at {costs[truth, decided]:,g}."
+    )
+
+
 def cost_array(costs: Any, structure: Structure, target: str) -> Array:
     structure.index(target)
     states = structure.states[target]

@@ -49,7 +49,7 @@ def plot_confusion(evaluation: Evaluation, ax: "Axes | None" = None) -> "Axes":
     rows, known = np.zeros((len(names),) * 2, int), ~np.isnan(evaluation.proba[:, 0])
     np.add.at(rows, (evaluation.truth[known], decisions(evaluation.proba[known], evaluation.costs)), 1)
     shares, size = rows / np.maximum(rows.sum(1, keepdims=True), 1), float(np.clip(170 / len(names), 2, 10))
-    ax.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none")
+    ax.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none", aspect="auto")
     for i, j in np.argwhere((rows > 0) | (len(names) <= 8)) if len(names) <= 40 else ():
         ax.text(
             j,
@@ -60,9 +60,8 @@ def plot_confusion(evaluation: Evaluation, ax: "Axes | None" = None) -> "Axes":
             fontsize=size,
             color="white" if shares[i, j] > 0.6 else "black",
         )
-    slanted: dict[str, Any] = (
-        {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if sum(map(len, names)) > 36 else {}
-    )
+    crowded = len(names) * max(map(len, names)) > 30 and max(map(len, names)) > 2
+    slanted: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
     ax.set_xticks(range(len(names)), names, fontsize=size, **slanted)
     ax.set_yticks(range(len(names)), names, fontsize=size)
     ax.set(xlabel="Decision", ylabel="True class")
@@ -70,8 +69,9 @@ def plot_confusion(evaluation: Evaluation, ax: "Axes | None" = None) -> "Axes":
 
 
 def plot_referrals(evaluation: Evaluation, ax: "Axes | None" = None) -> "Axes":
-    """The mean cost of the decisions that are kept, as the least settled are referred."""
-    made, ax = _with_intervals(evaluation).decisions.sort_values("regret"), axes_or_new(ax)
+    """The mean cost of the decisions that are kept, as cases are referred: unsettled first, then the riskiest."""
+    made = _with_intervals(evaluation).decisions.sort_values(["settled", "expected_cost"], ascending=[False, True])
+    ax = axes_or_new(ax)
     kept = made.weight.cumsum().to_numpy()
     referred, cost = 100 * (1 - kept / kept[-1]), (made.cost * made.weight).cumsum().to_numpy() / kept
     shown = np.unique(np.linspace(len(made) // 20, len(made) - 1, 200).astype(int))

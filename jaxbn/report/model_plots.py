@@ -61,9 +61,10 @@ def plot_graph(structure: Structure, target: str | None = None, ax: "Axes | None
 
 
 def plot_evidence(evidence: pd.DataFrame, column: str, ax: "Axes | None" = None, *, state: Any = None) -> "Axes":
-    """From `BNClassifier.evidence`: a class's probability for each value of one column, when nothing else is known.
+    """A class's probability for each value of one column, when nothing else is known.
 
-    By default the class is the rarer of two, or else the one that the column tells most about.
+    `evidence` is a classifier's, or an `Evaluation`'s, whose observed rates are drawn as crosses. By default the class
+    is the rarer of two, or else the one that the column tells most about.
     """
     part, states = evidence[evidence.column == column], evidence.state.unique()
     if not len(part):
@@ -79,6 +80,9 @@ def plot_evidence(evidence: pd.DataFrame, column: str, ax: "Axes | None" = None,
     _bars(
         ax, part.probability, part, [f"{literal(v, 24)} · n={n:,}" for v, n in zip(part.value, part.cases, strict=True)]
     )
+    if "observed" in part:
+        ax.plot(part.observed, np.arange(len(part)), "x", color="C1", markersize=4)
+    ax.locator_params(axis="x", nbins=4)
     ax.axvline(part.share.iloc[0], color="0.5", linewidth=0.8, linestyle="--")
     ax.set_xlabel(f"Probability of {literal(state, 30)}", loc="right")
     ax.set_title(literal(column, 36) + more, fontsize="medium", loc="right")

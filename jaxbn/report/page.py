@@ -29,7 +29,7 @@ def write_report(evaluation: Evaluation, path: PathLike, *, source: str | None =
         raise JaxbnError("A report needs intervals, and the model was evaluated with draws=0.")
     model, structure = evaluation.model, evaluation.model.network_.structure
     with warnings.catch_warnings(action="ignore", category=Notice):
-        evidence, examples = model.evidence(MOST_COLUMNS), _examples(evaluation)
+        evidence, examples = evaluation.evidence(MOST_COLUMNS), _examples(evaluation)
     wide = 4.2 + min(3.3, 0.14 * max(0, len(model.classes_) - 4))
     ring = len(structure.variables) > 13
     pictures = {
@@ -66,7 +66,7 @@ def _examples(evaluation: Evaluation) -> list[dict[str, Any]]:
     ranked, width = pd.Series(regret, some).dropna().sort_values(), pd.Series((upper - lower).max(1), some)
     gaps = X.iloc[some].isna().any(axis=1).to_numpy()
     chosen = {
-        "A clear case": ranked.index[len(ranked) // 10],
+        "A clear case" if ranked.iloc[0] <= 0 else "The clearest case": ranked.index[(ranked <= 0).sum() // 4],
         "A case at the edge of being settled": ranked.abs().idxmin(),
         "A case with a wide interval": width.idxmax(),
         **({"A case with a missing value": some[gaps][0]} if gaps.any() else {}),

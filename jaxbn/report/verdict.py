@@ -4,6 +4,7 @@ import numpy as np
 
 from jaxbn.classifier.evaluation import Evaluation
 from jaxbn.errors import listing, plural
+from jaxbn.model.costs import in_words
 
 FEW = 30
 """A class with fewer rows is called thin."""
@@ -38,7 +39,8 @@ def quality(evaluation: Evaluation) -> list[str]:
         sentences = [
             f"On rows that it had not seen, the model's decisions cost {own.cost:,.3g} a case, against "
             f"{blind.cost:,.3g} for giving every case the same decision. Deciding for least cost, and not for "
-            f"accuracy, it chose the right class {percent(own.accuracy, 0)} of the time."
+            f"accuracy, it chose the right class {percent(own.accuracy, 0)} of the time.",
+            in_words(evaluation.costs, evaluation.model.classes_.tolist()),
         ]
     lead = (naive.log_loss - own.log_loss) / max(1e-9, own.log_loss_error, naive.log_loss_error)
     standing = "better than" if lead > 2 else "worse than" if lead < -2 else "about as good as"
@@ -65,6 +67,11 @@ def cautions(evaluation: Evaluation) -> list[str]:
     found = []
     if own.log_loss > blind.log_loss - 2 * own.log_loss_error:
         found.append("The model is not clearly better than knowing only how common each class is.")
+    elif model.costs is not None and own.cost > blind.cost - own.cost_error:
+        found.append(
+            "At these costs the model saves little or nothing over giving every case the same decision. Check that "
+            "the costs are the right way round."
+        )
     if own.auc > 0.995:
         found.append("The classes are told apart almost perfectly. Check that no column gives the answer away.")
     if len(off := evaluation.bands.band[~evaluation.bands.agrees]):

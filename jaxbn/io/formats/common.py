@@ -66,4 +66,6 @@ def blocks(grammar: str, text: str, kind: str) -> list[Any]:
         return list(_parser(grammar).parse(text).children)
     except UnexpectedInput as error:
         line = text.split("\n")[error.line - 1].strip()
-        raise JaxbnError(f"Line {error.line} is not valid {kind}, or the file ends early: {line[:60]!r}.") from None
+        spaced = re.match(r'(variable|node)\s+[^\s"{]+\s+[^\s{]', line)
+        cause = "has a space in a name" if spaced else f"is not valid {kind}, or the file ends early"
+        raise JaxbnError(f"Line {error.line} {cause}: {line[:60]!r}.") from None

@@ -1,0 +1,97 @@
+"""Making a tuned network agree with the class rates of each single value.
+
+A graph leaves out most of the dependence between features. With the scores fixed, a class's probability given one
+value can then be far from its rate in the data, and even on the wrong side of the overall rate. Potentials that are the
+same for all classes change no complete row's prediction, so they are moved toward those rates.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy.optimize import minimize
+from scipy.special import chdtri
+
+from jaxbn.loglinear.chain import Chain
+from jaxbn.numerics.chunks import bucket
+
+FIRMNESS = 100.0
+"""The weight of each feature's rates against the fit to the features' distribution."""
+
+
+class _Aim(NamedTuple):
+    passes: Chain
+    logs: Array
+    chance: Array
+    """`[entries]`: of each entry, all classes together."""
+    joint: Array
+    """`[values, classes]`. Value 0 has the class shares."""
+    noise: float
+    """The divergence that sampling error alone gives a value, which is not worth removing."""
+
+
+def matched(passes: Chain, logs: Array, joint: Array, rows: int) -> Array:
+    """Log tables `[entries, classes, 1]` with the scores of `logs`, and the rates of `joint`, from so many `rows`.
+
+    If `logs` misses those rates by no more than chance would, it is returned as it is.
+    """
+    values, freedom = int(passes.value.max()), joint.shape[1] - 1
+    chance, wanted, misses = _start(passes, logs, joint, bucket(values + 1, 512))
+    tests = 2 * rows * np.asarray(misses)[1:]
+    if tests.max() < chdtri(freedom, 0.05 / values) and tests.sum() < chdtri(freedom * values, 0.05):
+        return logs
+    aim = jax.device_put(_Aim(passes, logs, chance, wanted, freedom / (2 * rows)))
+
+    def loss(position: np.ndarray) -> tuple[float, np.ndarray]:
+        value, slope, _ = _misfit(aim, position.astype(np.float32))
+        return float(value), np.asarray(slope, float)
+
+    options = {"maxfun": np.clip(2**21 // logs.size, 15, 80), "ftol": 0.1 / rows, "gtol": 0}
+    best = minimize(loss, np.zeros(len(logs)), jac=True, method="L-BFGS-B", options=options)
+    return _misfit(aim, best.x.astype(np.float32))[2]
+
+
+def _joint(passes: Chain, logs: Array) -> Array:
+    return passes.downward(logs) * jax.nn.softmax(logs[0], 0)
+
+
+def _divergences(passes: Chain, joint: Array, wanted: Array) -> Array:
+    """For each value: its chance times the divergence of the classes' probabilities from their wanted rates."""
+    own, wanted = jax.ops.segment_sum(joint[..., 0], passes.value, len(wanted)) + 1e-12, wanted + 1e-12
+    own = own.at[1:].set(own[1:] * (wanted[0] / own[0]))  # or each value repeats the class shares' error
+    return (wanted * jnp.log(wanted / own * own.sum(1, keepdims=True) / wanted.sum(1, keepdims=True))).sum(1)
+
+
+@partial(jax.jit, static_argnames="values")
+def _start(passes: Chain, logs: Array, joint: Array, values: int) -> tuple[Array, Array, Array]:
+    wanted = jax.ops.segment_sum(joint[..., 0], passes.value, values)
+    return joint.sum((1, 2)), wanted, _divergences(passes, _joint(passes, logs), wanted)
+
+
+@jax.jit
+def _misfit(aim: _Aim, position: Array) -> tuple[Array, Array, Array]:
+    """The loss, its slope and the log tables. In `position[entries]`, the likelihood's curvature is about 1."""
+    passes, chance = aim.passes, aim.chance + 1e-7
+
+    def potentials(position: Array) -> Array:
+        raw = position / jnp.sqrt(chance)
+        return raw - passes.row_total(chance * raw) / passes.row_total(chance)
+
+    def joint(potentials: Array) -> tuple[Array, Array]:
+        logs = passes.upward(potentials)
+        return _joint(passes, logs), logs
+
+    def penalty(joint: Array) -> Array:
+        each = _divergences(passes, joint, aim.joint)
+        beyond = jnp.sqrt(jnp.maximum(each[1:], aim.noise)) - jnp.sqrt(aim.noise)
+        return FIRMNESS * (10 * each[0] + (beyond**2).sum())
+
+    added, back = jax.vjp(potentials, position)
+    own, moved, logs = jax.linearize(joint, aim.logs + added[:, None, None], has_aux=True)
+    paid, pull = jax.value_and_grad(penalty)(own)
+    # The Jacobian of `joint` is a covariance, so it is its own transpose.
+    slope = (own + moved(pull)).sum((1, 2)) - aim.chance
+    return jax.nn.logsumexp(logs[0]) - (aim.chance * added).sum() + paid, back(slope)[0], logs
