@@ -151,3 +151,15 @@ def test_rows_that_no_data_reached_do_not_disturb_missing_values():
     network = jaxbn.estimate(jaxbn.count(structure, np.array([[0, 0, 0, 0], [0, 1, 1, 1], [1, 0, 1, 0]])), prior=0)
     result = predict_proba(network, "c", np.array([[-1, -1, -1, -1], [-1, 1, -1, -1]]))
     np.testing.assert_allclose(result, [[2 / 3, 1 / 3]] * 2, atol=1e-6)
+
+
+def test_long_work_gets_a_plan_for_its_own_gaps(monkeypatch):
+    names = "abcdefg"
+    parents = {name: ["y", *names[max(0, k - 1) : k]] for k, name in enumerate(names)}
+    network = random_tables(Structure({name: range(3) for name in names + "y"}, parents), 0)
+    structure, probs, data = network.structure, np.asarray(network.probs), random_rows(network.structure, 60)
+    data[::3, 2] = data[::4, 6] = -1
+    whole = routing.route_for(structure, "y", data, probs)
+    monkeypatch.setattr(routing, "WORTH_COMPILING", 0)
+    assert routing.route_for(structure, "y", data, probs).triggers.sum() == 1 < whole.triggers.sum()
+    np.testing.assert_allclose(predict_proba(network, "y", data), posterior(network, "y", data), atol=2e-6)

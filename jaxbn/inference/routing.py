@@ -16,6 +16,8 @@ from jaxbn.model.structure import Structure
 
 FULL_PLAN_CELLS = 2**21
 """Up to this much work a row, one compiled plan serves every pattern of missing values."""
+WORTH_COMPILING = 2**25
+"""Past this much work in all, a far smaller plan for just the gaps at hand repays compiling it."""
 MAX_PLAN_CELLS = 2**25
 
 
@@ -37,14 +39,16 @@ def route_for(structure: Structure, target: str, data: np.ndarray, probs: np.nda
     gaps[:, structure.index(target)] = False
     if not gaps.any():
         return None
-    if full_plan(structure, target).cells <= FULL_PLAN_CELLS:
-        # A gap outside the blanket matters only if it hides a zero that would make the row impossible.
-        watched = hidden if probs is None else {*structure.markov_blanket(target), *_near_zeros(structure, probs)}
-        return _route(structure, target, full_plan(structure, target), watched)
-    gaps = gaps[gaps[:, _columns(structure, hidden.intersection(structure.markov_blanket(target)))].any(1)]
-    names = np.array(structure.variables, object)
-    plan = pruned_plan(structure, target, frozenset(names[gaps.any(0)]), frozenset(names[gaps.all(0)]))
-    return _route(structure, target, plan, structure.markov_blanket(target))
+    full, near = full_plan(structure, target), structure.markov_blanket(target)
+    gaps = gaps[gaps[:, _columns(structure, hidden.intersection(near))].any(1)]
+    long = probs is not None and len(gaps) * len(np.atleast_2d(probs)) * full.cells > WORTH_COMPILING and probs.all()
+    if long or full.cells > FULL_PLAN_CELLS:
+        names = np.array(structure.variables, object)
+        plan = pruned_plan(structure, target, frozenset(names[gaps.any(0)]), frozenset(names[gaps.all(0)]))
+        if full.cells > min(FULL_PLAN_CELLS, 4 * plan.cells):
+            return _route(structure, target, plan, near)
+    # A gap outside the blanket matters only if it hides a zero that would make the row impossible.
+    return _route(structure, target, full, hidden if probs is None else {*near, *_near_zeros(structure, probs)})
 
 
 def route_for_traced(structure: Structure, target: str, data: Any, missing: Collection[str] | None) -> Route | None:

@@ -51,7 +51,7 @@ class Chain(NamedTuple):
         """Log tables for the same joint distribution as the potentials `logs`. Entry 0 is left unnormalised."""
 
         def row_totals(values: Array, row: Array) -> Array:
-            top = jax.ops.segment_max(values, row, len(row) + 1)
+            top = jax.ops.segment_max(lax.stop_gradient(values), row, len(row) + 1)
             return take(top + jnp.log(jax.ops.segment_sum(jnp.exp(values - take(top, row)), row, len(row) + 1)), row)
 
         def step(state: tuple[Array, Array], block: Any) -> tuple[tuple[Array, Array], None]:

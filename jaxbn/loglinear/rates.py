@@ -49,7 +49,7 @@ def matched(passes: Chain, logs: Array, joint: Array, rows: int) -> Array:
         value, slope, _ = _misfit(aim, position.astype(np.float32))
         return float(value), np.asarray(slope, float)
 
-    options = {"maxfun": np.clip(2**21 // logs.size, 15, 80), "ftol": 0.1 / rows, "gtol": 0}
+    options = {"maxfun": np.clip(2**21 // logs.size, 15, 50), "ftol": 0.1 / rows, "gtol": 0}
     best = minimize(loss, np.zeros(len(logs)), jac=True, method="L-BFGS-B", options=options)
     return _misfit(aim, best.x.astype(np.float32))[2]
 
@@ -90,8 +90,9 @@ def _misfit(aim: _Aim, position: Array) -> tuple[Array, Array, Array]:
         return FIRMNESS * (10 * each[0] + (beyond**2).sum())
 
     added, back = jax.vjp(potentials, position)
-    own, moved, logs = jax.linearize(joint, aim.logs + added[:, None, None], has_aux=True)
+    moved = aim.logs + added[:, None, None]
+    own, logs = joint(moved)
     paid, pull = jax.value_and_grad(penalty)(own)
     # The Jacobian of `joint` is a covariance, so it is its own transpose.
-    slope = (own + moved(pull)).sum((1, 2)) - aim.chance
+    slope = (own + jax.jvp(joint, (moved,), (pull,))[1][0]).sum((1, 2)) - aim.chance
     return jax.nn.logsumexp(logs[0]) - (aim.chance * added).sum() + paid, back(slope)[0], logs
