@@ -40,7 +40,7 @@ def matched(passes: Chain, logs: Array, joint: Array, rows: int) -> Array:
     """
     values, freedom = int(passes.value.max()), joint.shape[1] - 1
     chance, wanted, misses = _start(passes, logs, joint, bucket(values + 1, 512))
-    tests = 2 * rows * np.asarray(misses)[1:]
+    tests = 2 * rows * np.asarray(misses)
     if tests.max() < chdtri(freedom, 0.05 / values) and tests.sum() < chdtri(freedom * values, 0.05):
         return logs
     aim = jax.device_put(_Aim(passes, logs, chance, wanted, freedom / (2 * rows)))
@@ -61,7 +61,7 @@ def _joint(passes: Chain, logs: Array) -> Array:
 def _divergences(passes: Chain, joint: Array, wanted: Array) -> Array:
     """For each value: its chance times the divergence of the classes' probabilities from their wanted rates."""
     own, wanted = jax.ops.segment_sum(joint[..., 0], passes.value, len(wanted)) + 1e-12, wanted + 1e-12
-    own = own.at[1:].set(own[1:] * (wanted[0] / own[0]))  # or each value repeats the class shares' error
+    own *= wanted[0] / own[0]  # or every value would repeat the error in the class shares
     return (wanted * jnp.log(wanted / own * own.sum(1, keepdims=True) / wanted.sum(1, keepdims=True))).sum(1)
 
 
@@ -85,9 +85,9 @@ def _misfit(aim: _Aim, position: Array) -> tuple[Array, Array, Array]:
         return _joint(passes, logs), logs
 
     def penalty(joint: Array) -> Array:
-        each = _divergences(passes, joint, aim.joint)
-        beyond = jnp.sqrt(jnp.maximum(each[1:], aim.noise)) - jnp.sqrt(aim.noise)
-        return FIRMNESS * (10 * each[0] + (beyond**2).sum())
+        beyond = jnp.sqrt(jnp.maximum(_divergences(passes, joint, aim.joint), aim.noise)) - jnp.sqrt(aim.noise)
+        drift = jnp.log(joint[0, :, 0] / aim.joint[0])  # of the class shares, where a rare class counts as much as any
+        return FIRMNESS * ((beyond**2).sum() + 5 * drift.var())
 
     added, back = jax.vjp(potentials, position)
     moved = aim.logs + added[:, None, None]
