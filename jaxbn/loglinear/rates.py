@@ -5,7 +5,6 @@ value can then be far from its rate in the data, and even on the wrong side of t
 same for all classes change no complete row's prediction, so they are moved toward those rates.
 """
 
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -27,19 +26,21 @@ class _Aim(NamedTuple):
     logs: Array
     chance: Array
     """`[entries]`: of each entry, all classes together."""
-    joint: Array
+    joint: np.ndarray
     """`[values, classes]`. Value 0 has the class shares."""
     noise: float
     """The divergence that sampling error alone gives a value, which is not worth removing."""
 
 
-def matched(passes: Chain, logs: Array, joint: Array, rows: int) -> Array:
-    """Log tables `[entries, classes, 1]` with the scores of `logs`, and the rates of `joint`, from so many `rows`.
+def matched(passes: Chain, logs: Array, chance: Array, counts: np.ndarray) -> Array:
+    """Log tables `[entries, classes, 1]` with the scores of `logs` and the rates of `counts`, in the same shape.
 
-    If `logs` misses those rates by no more than chance would, it is returned as it is.
+    Entries are kept near their `chance`. If `logs` misses the rates by no more than luck would, it is left as it is.
     """
-    values, freedom = int(passes.value.max()), joint.shape[1] - 1
-    chance, wanted, misses = _start(passes, logs, joint, bucket(values + 1, 512))
+    values, freedom, rows = int(passes.value.max()), counts.shape[1] - 1, float(counts[0].sum())
+    wanted = np.zeros((bucket(values + 1, 512), counts.shape[1]), np.float32)
+    np.add.at(wanted, passes.value, counts[..., 0] / rows)
+    misses = _misses(passes, logs, wanted)
     tests = 2 * rows * np.asarray(misses)
     if tests.max() < chdtri(freedom, 0.05 / values) and tests.sum() < chdtri(freedom * values, 0.05):
         return logs
@@ -49,7 +50,7 @@ def matched(passes: Chain, logs: Array, joint: Array, rows: int) -> Array:
         value, slope, _ = _misfit(aim, position.astype(np.float32))
         return float(value), np.asarray(slope, float)
 
-    options = {"maxfun": np.clip(2**21 // logs.size, 15, 50), "ftol": 0.1 / rows, "gtol": 0}
+    options = {"maxfun": np.clip(2**20 // logs.size, 20, 200), "ftol": 0.1 / rows, "gtol": 0}
     best = minimize(loss, np.zeros(len(logs)), jac=True, method="L-BFGS-B", options=options)
     return _misfit(aim, best.x.astype(np.float32))[2]
 
@@ -65,10 +66,9 @@ def _divergences(passes: Chain, joint: Array, wanted: Array) -> Array:
     return (wanted * jnp.log(wanted / own * own.sum(1, keepdims=True) / wanted.sum(1, keepdims=True))).sum(1)
 
 
-@partial(jax.jit, static_argnames="values")
-def _start(passes: Chain, logs: Array, joint: Array, values: int) -> tuple[Array, Array, Array]:
-    wanted = jax.ops.segment_sum(joint[..., 0], passes.value, values)
-    return joint.sum((1, 2)), wanted, _divergences(passes, _joint(passes, logs), wanted)
+@jax.jit
+def _misses(passes: Chain, logs: Array, wanted: Array) -> Array:
+    return _divergences(passes, _joint(passes, logs), wanted)
 
 
 @jax.jit

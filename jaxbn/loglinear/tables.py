@@ -32,13 +32,25 @@ def to_tables(structure: Structure, target: str, potentials: np.ndarray, counts:
     """Probabilities `[cells]`, in float64."""
     passes, counted = chain(structure, target), backed_off(structure, target, counts)
     goal, scores = (passes.arrange(flat[:, None]).astype(np.float32) for flat in (np.log(counted), potentials))
-    balanced, joint = _convert(passes, scores, goal)
-    logs = np.array(rates.matched(passes, balanced, joint, counts[span(structure, target)].sum()), float)
-    shares = counted[span(structure, target)]
+    shares, (balanced, chance) = counted[span(structure, target)], _convert(passes, scores, goal)
+    levelled = passes.arrange(_levelled(structure, target, counts, shares))
+    logs = np.array(rates.matched(passes, balanced, chance, levelled), float)
     miss = logs[0, :, 0] - np.log(shares)
     if shares @ (miss - shares @ miss) ** 2 < NEARLY**2:
         logs[0, :, 0] -= miss
     return normalised(structure, passes.flatten(logs))[:, 0]
+
+
+def _levelled(structure: Structure, target: str, counts: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """`[cells, 1]`: the counts, scaled so that each table has the same rows of each class whatever its gaps."""
+    rows, parts = shares * counts[span(structure, target)].sum(), []
+    for name in structure.variables:
+        table, axis = counts[span(structure, name)].reshape(structure.shape(name)), structure.family(name).index(target)
+        pooled = table.sum(axis, keepdims=True) + 1e-6
+        table = table + pooled / (2 * pooled.sum())  # for a class that lacks this variable throughout
+        seen = table.sum(tuple(other for other in range(table.ndim) if other != axis), keepdims=True)
+        parts.append((table * rows.reshape(seen.shape) / seen).ravel())
+    return np.concatenate(parts)[:, None]
 
 
 def shifted_tables(
@@ -69,7 +81,7 @@ def shifted_tables(
 def _convert(passes: Chain, scores: Array, counted: Array) -> tuple[Array, Array]:
     joint = passes.downward(counted) * jnp.exp(counted[0])
     start = (joint * (counted - scores)).sum(1, keepdims=True) / (joint.sum(1, keepdims=True) + 1e-30)
-    return _balance(passes, scores + start, joint.sum(1), counted[0], 300, 1e-4), joint
+    return _balance(passes, scores + start, joint.sum(1), counted[0], 300, 1e-4), joint.sum((1, 2))
 
 
 @jax.jit
