@@ -59,7 +59,7 @@ def _joint(passes: Chain, logs: Array) -> Array:
     return passes.downward(logs) * jax.nn.softmax(logs[0], 0)
 
 
-def _divergences(passes: Chain, joint: Array, wanted: Array) -> Array:
+def _divergences(passes: Chain, joint: Array, wanted: Array | np.ndarray) -> Array:
     """For each value: its chance times the divergence of the classes' probabilities from their wanted rates."""
     own, wanted = jax.ops.segment_sum(joint[..., 0], passes.value, len(wanted)) + 1e-12, wanted + 1e-12
     own *= wanted[0] / own[0]  # or every value would repeat the error in the class shares
