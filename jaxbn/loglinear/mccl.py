@@ -24,7 +24,7 @@ from jaxbn.model.structure import Structure
 from jaxbn.numerics.packing import Packed
 
 FEWEST_DRAWS = 50
-WIDENING = 2.5
+WIDENING = 3.2
 """The draws' prior has this many times the fitted variance, for the error in that and for the terms left out."""
 
 

@@ -26,7 +26,7 @@ def plot_roc(evaluation: Evaluation, ax: "Axes | None" = None) -> "Axes":
         lines += ax.plot([*false[kept], 1], [*true[kept], 1], color=("C0", 0.4) if len(judged) > 8 else None)
     ax.plot([0, 1], [0, 1], color="0.6", linewidth=0.8, linestyle="--")
     labels = [literal(classes[k], 24) for k in judged] if len(judged) <= 8 else ["each class"]
-    ax.legend(lines[: len(labels)], labels, frameon=False, fontsize="small", loc="lower right")
+    ax.legend(lines[: len(labels)], labels, edgecolor="none", fontsize="small", loc="lower right")
     ax.set(xlabel="False positive rate", ylabel="True positive rate")
     return ax
 
@@ -38,7 +38,7 @@ def plot_calibration(evaluation: Evaluation, ax: "Axes | None" = None) -> "Axes"
     ax.hlines(bands.rate, bands.lower, bands.upper, color="C0", label="mean interval")
     ax.vlines(bands.predicted, bands.rate_low, bands.rate_high, color="C1", label="95% interval of the rate")
     ax.plot(bands.predicted, bands.rate, "o", color="0.2", markersize=4)
-    ax.legend(frameon=False, fontsize="small", loc="lower right")
+    ax.legend(edgecolor="none", fontsize="small", loc="best")
     ax.set(xlabel=f"Predicted for {literal(evaluation.judged, 26)}", ylabel="Held-out rate")
     return ax
 
@@ -76,7 +76,7 @@ def plot_referrals(evaluation: Evaluation, ax: "Axes | None" = None) -> "Axes":
     referred, cost = 100 * (1 - kept / kept[-1]), (made.cost * made.weight).cumsum().to_numpy() / kept
     shown = np.unique(np.linspace(len(made) // 20, len(made) - 1, 200).astype(int))
     ax.plot(referred[shown], cost[shown], color="C0")
-    if settled := int(made.settled.sum()):
+    if (settled := int(made.settled.sum())) > shown[0]:
         ax.plot(referred[settled - 1], cost[settled - 1], "o", color="C1", label="all unsettled cases referred")
         ax.legend(frameon=False, fontsize="small", loc="best")
     ax.set(xlabel="Cases referred, %", ylabel="Mean cost of the rest", ylim=(min(0, cost[shown].min()), None))

@@ -81,7 +81,7 @@ def plot_evidence(evidence: pd.DataFrame, column: str, ax: "Axes | None" = None,
         ax, part.probability, part, [f"{literal(v, 24)} · n={n:,}" for v, n in zip(part.value, part.cases, strict=True)]
     )
     if "observed" in part:
-        ax.plot(part.observed, np.arange(len(part)), "x", color="C1", markersize=4)
+        ax.plot(part.observed, np.arange(len(part)), "x", color="C1", markersize=5, markeredgewidth=1.3)
     ax.locator_params(axis="x", nbins=4)
     ax.axvline(part.share.iloc[0], color="0.5", linewidth=0.8, linestyle="--")
     ax.set_xlabel(f"Probability of {literal(state, 30)}", loc="right")

@@ -8,6 +8,8 @@ from jaxbn.model.costs import in_words
 
 FEW = 30
 """A class with fewer rows is called thin."""
+TOO_FEW = 10
+"""No rate is quoted for fewer rows."""
 
 
 def percent(share: float, digits: int = 1) -> str:
@@ -45,8 +47,8 @@ def quality(evaluation: Evaluation) -> list[str]:
     lead = (naive.log_loss - own.log_loss) / max(1e-9, own.log_loss_error, naive.log_loss_error)
     standing = "better than" if lead > 2 else "worse than" if lead < -2 else "about as good as"
     sentences.append(f"Its probabilities are {standing} those of plain naive Bayes, and its AUC is {own.auc:.2f}.")
-    made = evaluation.referrals
-    if len(made) == 2:
+    made, rows = evaluation.referrals, evaluation.decisions.settled.value_counts()
+    if len(made) == 2 and rows.min() >= TOO_FEW:
         measure, style = (
             ("cost", "{:,.3g} a case") if evaluation.model.costs is not None else ("were wrong", "{:.1%} of the time")
         )
@@ -56,9 +58,8 @@ def quality(evaluation: Evaluation) -> list[str]:
             f"{style.format(made.cost['referred'])}."
         )
     else:
-        sentences.append(
-            f"{'Every' if 'settled' in made.index else 'No'} decision holds across its whole 95% interval."
-        )
+        which = ("almost " if len(made) == 2 else "") + ("every" if rows.idxmax() else "no")
+        sentences.append(f"{which.capitalize()} decision holds across its whole 95% interval.")
     return sentences
 
 
@@ -79,7 +80,7 @@ def cautions(evaluation: Evaluation) -> list[str]:
             f"Where the predicted probability was {', '.join(off)}, outcomes fell outside the intervals, so do not "
             "take those probabilities at face value."
         )
-    bands = evaluation.bands
+    bands = evaluation.bands[evaluation.bands.rows >= TOO_FEW]
     astray = bands[(bands.predicted > bands.rate_high + 0.03) | (bands.predicted < bands.rate_low - 0.03)]
     if len(astray):
         worst = astray.loc[((astray.predicted - astray.rate).abs() * astray.rows).idxmax()]
