@@ -1,7 +1,7 @@
 """Five-fold accuracy of the default classifier on every corpus table, beside its peers.
 
 Name tables on the command line to run only those. Fit times are each table's median over the folds, so for jaxbn
-they include whatever a new fold compiles; benchmarks/speed.py has the warm time.
+they include whatever most folds compile; benchmarks/tuning_speed.py has the warm time.
 """
 
 import sys
@@ -9,8 +9,8 @@ import time
 
 import numpy as np
 import pandas as pd
-from common import header, row
-from folds import counted, folds, names
+from common import header, row, table_names
+from folds import counted, folds, log_loss
 from peers import BAYESIAN, PEERS
 
 import jaxbn
@@ -26,15 +26,15 @@ def ours(model, fold):
     seconds, held = time.perf_counter() - start, fold.X[n:]
     some = held.iloc[spaced(len(held))]
     hidden = some.mask(np.random.default_rng(0).random(some.shape) < 0.2)
-    return model.predict_proba(held), seconds, model.predict_proba(hidden)
+    # A hidden value is not a blank that might be evidence, so it is given as a gap in encoded rows.
+    data, structure = model.encode(some), model.network_.structure
+    for name in some:
+        data[(hidden[name].isna() & some[name].notna()).to_numpy(), structure.index(name)] = -1
+    return model.predict_proba(held), seconds, np.asarray(jaxbn.predict_proba(model.network_, model.target_, data))
 
 
 def spaced(rows):
     return np.linspace(0, rows - 1, min(rows, HIDDEN_ROWS)).astype(int)
-
-
-def log_loss(proba, truth):
-    return -np.log(np.maximum(proba[np.arange(len(truth)), truth], 1e-6)).mean()
 
 
 def calibration(proba, truth):
@@ -46,7 +46,7 @@ def calibration(proba, truth):
 def measure(name, peers=PEERS):
     runs, truths = {}, []
     for fold, truth in folds(name):
-        found = {"jaxbn": ours(jaxbn.BNClassifier(), fold), "Counted TAN": ours(counted(), fold)}
+        found = {"jaxbn": ours(jaxbn.BNClassifier(draws=0), fold), "Counted TAN": ours(counted(), fold)}
         for model, result in (found | {peer: run(fold) for peer, run in peers.items()}).items():
             runs.setdefault(model, []).append(result)
         truths.append(truth)
@@ -82,4 +82,4 @@ def report(results):
 
 
 if __name__ == "__main__":
-    report(pd.DataFrame([line for name in sys.argv[1:] or names() for line in measure(name)]))
+    report(pd.DataFrame([line for name in sys.argv[1:] or table_names("tables") for line in measure(name)]))

@@ -10,11 +10,16 @@ import warnings
 from pathlib import Path
 
 import jax
+from joblib import Memory
+from sklearn.datasets import load_breast_cancer
 
 import jaxbn
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))  # for the oracles
 warnings.simplefilter("ignore", jaxbn.Notice)
+
+remembered = Memory(Path(__file__).parent / ".peers_cache", verbose=0).cache
+"""Keeps a peer's predictions between runs, since they take far longer than ours. Never used for timings."""
 
 
 def corpus() -> Path:
@@ -27,12 +32,20 @@ def network(name: str) -> jaxbn.Network:
     return jaxbn.read_network(next(corpus().glob(f"networks/bnlearn/{name}.bif*")))
 
 
+def table_names(folder: str) -> list[str]:
+    """Defaults are chosen on the folder "tables", and reported on "practice"."""
+    return sorted(path.name.split(".")[0] for path in corpus().glob(f"{folder}/*.csv*"))
+
+
 def table(name: str):
-    """X and y of a corpus table."""
-    path = next(corpus().glob(f"tables/{name}.csv*"))
+    """X and y of a corpus table, or of scikit-learn's "breast_cancer"."""
+    if name == "breast_cancer":
+        return load_breast_cancer(return_X_y=True, as_frame=True)
+    path = next(path for folder in ("tables", "practice") for path in corpus().glob(f"{folder}/{name}.csv*"))
     frame = jaxbn.read_table(path)
     target = "Rating" if name == "corporate_rating" else frame.columns[-1]
-    return frame.drop(columns=target), frame[target]
+    not_features = ["weight"] if name == "nass_crashes" else []
+    return frame.drop(columns=[target, *not_features]), frame[target]
 
 
 def timed(work, repeats: int = 5):

@@ -1,29 +1,43 @@
-"""The five folds of a corpus table that every classifier is given."""
+"""The folds of a corpus table that every classifier is given."""
+
+import warnings
 
 import numpy as np
 import pandas as pd
-from common import corpus, table
+from common import table
 from peers import Fold
+from sklearn.model_selection import StratifiedKFold
 
 import jaxbn
 from jaxbn.model.values import read_numbers
-
-
-def names():
-    return sorted(path.name.split(".")[0] for path in corpus().glob("tables/*.csv*"))
 
 
 def counted(structure="tan"):
     return jaxbn.BNClassifier(structure, objective="likelihood", draws=0)
 
 
-def folds(name):
-    """Each stratified fold and its held-out classes. Identifier columns are left out for all."""
+def typed_table(name):
+    """X as numbers and declared categories, without its identifier columns, and y as whole numbers from 0."""
     X, y = table(name)
     whole = counted("naive").fit(X, y)
     kept = [column for column in X if column in whole.network_.structure.states]
     X = pd.DataFrame({c: read_numbers(X[c])[0] if c in whole.cuts_ else X[c].astype("category") for c in kept})
-    y = pd.factorize(y, sort=True)[0]
+    return X, pd.factorize(y, sort=True)[0]
+
+
+def halves(y):
+    """The training and held-out rows of two stratified folds."""
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # one table has a class of one row
+        return list(StratifiedKFold(2, shuffle=True, random_state=0).split(y, y))
+
+
+def log_loss(proba, truth):
+    return -np.log(np.maximum(proba[np.arange(len(truth)), truth], 1e-6)).mean()
+
+
+def folds(name):
+    """Each of five stratified folds, and its held-out classes."""
+    X, y = typed_table(name)
     fold_of = np.argsort(np.lexsort((np.random.default_rng(0).random(len(y)), y))) % 5
     for fold in range(5):
         held = fold_of == fold

@@ -10,6 +10,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import train_test_split
 from sklearn.naive_bayes import CategoricalNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -24,10 +25,10 @@ class Fold(NamedTuple):
     """For the training rows, from 0."""
     classes: int
 
-    def run(self, model, table, y=None):
+    def run(self, model, table, y=None, **options):
         n, start = len(self.y), time.perf_counter()
         train, y = (table[:n], self.y) if y is None else y
-        model.fit(train, y)
+        model.fit(train, y, **options)
         seconds, proba = time.perf_counter() - start, np.zeros((len(table) - n, self.classes))
         proba[:, np.unique(y)] = model.predict_proba(table[n:])
         return proba, seconds
@@ -84,9 +85,44 @@ def boosting(fold):
     return fold.run(model, fold.X, (fold.X[: len(kept)][kept], fold.y[kept]))
 
 
+def lightgbm(fold):
+    """It stops early, on a tenth of the training rows."""
+    import lightgbm
+
+    train, check, y, y_check = train_test_split(
+        fold.X[: len(fold.y)], fold.y, test_size=0.1, stratify=fold.y, random_state=0
+    )
+    model = lightgbm.LGBMClassifier(n_estimators=1000, verbose=-1)
+    stop = lightgbm.early_stopping(20, verbose=False)
+    return fold.run(model, fold.X, (train, y), eval_X=check, eval_y=y_check, callbacks=[stop])
+
+
+def catboost(fold):
+    from catboost import CatBoostClassifier
+
+    text = list(fold.X.select_dtypes("category"))
+    codes = fold.X.assign(**{name: fold.X[name].cat.codes for name in text})
+    return fold.run(CatBoostClassifier(cat_features=text, verbose=0, allow_writing_files=False), codes)
+
+
+def ebm(fold):
+    from interpret.glassbox import ExplainableBoostingClassifier
+
+    return fold.run(ExplainableBoostingClassifier(outer_bags=4, n_jobs=1), fold.X)
+
+
 BAYESIAN = {"CategoricalNB": categorical_nb}
 if find_spec("pyagrum"):
     BAYESIAN["pyAgrum TAN"] = pyagrum_tan
 if find_spec("skbn"):
     BAYESIAN |= {"scikit-bayes AnDE": scikit_bayes("AnDE"), "scikit-bayes WeightedAnDE": scikit_bayes("WeightedAnDE")}
 PEERS = BAYESIAN | {"Logistic regression": logistic, "Boosting": boosting}
+STRONGEST = {
+    name: run
+    for name, package, run in [
+        ("LightGBM", "lightgbm", lightgbm),
+        ("CatBoost", "catboost", catboost),
+        ("EBM", "interpret", ebm),
+    ]
+    if find_spec(package)
+}
