@@ -1,12 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-all lint
 
 demo: .venv/demo.ready
 	$(BIN)/python examples/breast_cancer.py
 
 test: .venv/dev.ready
+	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not slow"
+
+test-all: .venv/dev.ready
 	$(BIN)/python -m pytest -n 2 --dist loadfile
 
 lint: .venv/dev.ready

@@ -48,6 +48,10 @@ from jaxbn.learning.graphs import kdb as kdb
 from jaxbn.learning.graphs import naive_bayes as naive_bayes
 from jaxbn.learning.graphs import tan as tan
 from jaxbn.loglinear.mccl import fit_mccl as fit_mccl
+from jaxbn.loglinear.terms import Terms as Terms
+from jaxbn.loglinear.terms import TermsFit as TermsFit
+from jaxbn.loglinear.terms import choose_terms as choose_terms
+from jaxbn.loglinear.terms import fit_terms as fit_terms
 from jaxbn.model.encoding import decode as decode
 from jaxbn.model.encoding import encode as encode
 from jaxbn.model.network import Network as Network

@@ -27,9 +27,10 @@ def corpus():
 
 @pytest.fixture(autouse=True, scope="session")
 def keep_compiled_kernels_on_disk(tmp_path_factory):
-    """For this process, and for those that it starts."""
+    """For this process, those that it starts, and pytest's other workers."""
+    own = tmp_path_factory.getbasetemp()
     for name, value in [
-        ("compilation_cache_dir", str(tmp_path_factory.mktemp("kernels"))),
+        ("compilation_cache_dir", str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "kernels")),
         ("persistent_cache_min_compile_time_secs", 0),
     ]:
         jax.config.update(f"jax_{name}", value)
@@ -40,7 +41,9 @@ def keep_compiled_kernels_on_disk(tmp_path_factory):
 def forget_compiled_kernels():
     """Each compiled kernel holds memory maps, of which a process may have only so many."""
     yield
-    jax.clear_caches()
+    maps = Path("/proc/self/maps")
+    if not maps.exists() or maps.read_bytes().count(b"\n") > 25_000:  # of Linux's 65,530
+        jax.clear_caches()
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@ from functools import partial
 import jax
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from oracles import posterior, random_network
 from sklearn import metrics
@@ -32,10 +31,11 @@ def test_an_unseen_category_is_missing_or_an_error(model, loans):
 
 def test_missing_values_are_summed_out(model, loans):
     X = pd.DataFrame(
-        {"age": [None, 20, pd.NA, np.nan], "housing": ["own", np.nan, "rent", None], "amount": [1, 1, "?", pd.NA]}
+        {"age": [None, 19, pd.NA, np.nan], "housing": ["own", np.nan, "rent", None], "amount": [1, 1, "?", pd.NA]}
     )
-    assert model.network_.structure.variables == ("age", "amount", "housing", "outcome")
+    assert model.network_.structure.variables == ("age", "amount", "housing", "outcome", "(hidden)")
     data = np.array([[-1, 0, 1, -1], [0, 0, -1, -1], [-1, -1, 2, -1], [-1, -1, -1, -1]])
+    data = np.pad(data, ((0, 0), (0, 1)), constant_values=-1)
     proba = model.predict_proba(X)
     np.testing.assert_allclose(proba, posterior(model.network_, "outcome", data), atol=1e-6)
     assert proba[3, 0] == pytest.approx(((loans[1] == "bad").sum() + 0.5) / 401)
@@ -73,6 +73,7 @@ def test_a_wild_value_is_scored_in_the_end_bin(model, loans):
 
 
 def test_a_row_has_one_answer_however_it_comes(model, loans):
+    pl = pytest.importorskip("polars")
     X = loans[0]
     full = model.predict_table(X)
     pd.testing.assert_frame_equal(model.predict_table(X[7:8][["amount", "age", "housing"]].assign(z=1)), full[7:8])
@@ -84,6 +85,7 @@ def test_a_row_has_one_answer_however_it_comes(model, loans):
 
 
 def test_training_pairs_rows_by_position_and_leaves_input_alone(model, loans):
+    pl = pytest.importorskip("polars")
     X, y = loans
     for same in ((X.set_axis([0] * 400), y.set_axis(range(400, 0, -1))), (pl.from_pandas(X), pl.from_pandas(y))):
         np.testing.assert_array_equal(BNClassifier().fit(*same).predict_interval(X), model.predict_interval(X))
@@ -114,6 +116,7 @@ def test_absent_columns(model, loans):
 
 
 def test_declared_categories_are_kept():
+    pl = pytest.importorskip("polars")
     levels = ["low", "mid", "high"]
     values = ["low", "high"] * 4
     for X in (pd.DataFrame({"x": pd.Categorical(values, levels)}), pl.DataFrame({"x": values}, {"x": pl.Enum(levels)})):
@@ -207,6 +210,7 @@ def test_evaluate_equals_scikit_learns_leave_one_out(loans):
     assert scores.cost == pytest.approx((metrics.confusion_matrix(y, decided) * model.costs).sum() / 24)
 
 
+@pytest.mark.slow
 def test_evaluate_takes_a_class_and_a_level_of_one_row(loans):
     X, y = loans
     X.loc[0, "housing"], y[1] = "boat", "fraud"

@@ -135,3 +135,23 @@ def test_one_row_reads_as_it_did_in_the_training_file():
     run("fit all.tsv -t outcome -o model.json")
     whole, one = run("predict model.json all.tsv"), run("predict model.json one.tsv")
     assert one.stdout.splitlines() == whole.stdout.splitlines()[:2] and not one.stderr
+
+
+def test_weights_constraints_and_gaps(loans):
+    table = pd.concat(loans, axis=1).assign(n=1 + np.arange(400) % 2)
+    table.to_csv("weighted.csv", index=False)
+    run("fit weighted.csv -t outcome --weights n --monotone age=-1 --gaps random -o model.json")
+    model = jaxbn.BNClassifier.load("model.json")
+    assert (model.n_rows_, model.gaps, model.monotonic_cst) == (600, "random", {"age": -1})
+    good = model.predict_proba(table.iloc[[0] * 57].assign(age=range(19, 76)))[:, 1]
+    assert (np.diff(good) <= 0).all()  # against the data
+    found = run("evaluate weighted.csv -t outcome --prior 1 --weights n --sampling-weights --json").stdout
+    assert json.loads(found)["rows"] == 400
+    for options in "--monotone age=up", "--monotone housing=1", "--weights housing", "--sampling-weights":
+        assert run(f"fit weighted.csv -t outcome {options} -o other.json").exit_code == 2
+
+
+def test_the_error_rate_of_a_model_file_reads_the_table_as_the_model_does(loans):
+    run("fit loans.csv -t outcome -o model.json")
+    found = json.loads(run("error-rate model.json -t outcome --data loans.csv --json").stdout)
+    assert found["rate"] == pytest.approx(1 - jaxbn.BNClassifier.load("model.json").score(*loans), abs=1e-6)

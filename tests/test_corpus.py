@@ -52,6 +52,7 @@ def test_tables_are_read_as_pyagrum_reads_them(corpus, file):
         ("corporate_rating.csv.gz", "Rating", {"Name", "Symbol", "Date"}),
     ],
 )
+@pytest.mark.slow
 def test_tables_as_they_come(corpus, tmp_path, file, target, left_out):
     data, model = str(corpus / "tables" / file), str(tmp_path / "model.json")
     quick = ["--objective", "likelihood"]
@@ -64,6 +65,7 @@ def test_tables_as_they_come(corpus, tmp_path, file, target, left_out):
     assert (table.prediction == truth[target]).mean() > truth[target].value_counts(normalize=True).max()
 
 
+@pytest.mark.slow
 def test_the_default_finds_what_counting_misses(corpus):
     table = jaxbn.read_table(corpus / "tables/car.csv").sample(frac=1, random_state=0)
     X, y = table.drop(columns="class"), table["class"]

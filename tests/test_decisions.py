@@ -100,6 +100,20 @@ def test_a_child_of_a_missing_parent_gets_its_own_reason(loans):
     assert lines.upper["years"] < 0 and lines.find_out["age"] and lines.cases["years"] > 50
 
 
+@pytest.mark.slow
+def test_reasons_sum_the_hidden_variable_out(loans):
+    X, y = loans[0].assign(kind=np.where(loans[0].housing == "own", "a", "b")), loans[1]
+    model = BNClassifier(draws=0).fit(X, y)
+    structure, cases = model.network_.structure, X[:5].mask(np.eye(5, 4, dtype=bool))
+    assert max(map(len, structure.parents.values())) == 3
+    for row, lines in model.explain(cases).query("information.isna()").groupby("row"):
+        known = np.full((len(lines), len(structure.variables)), -1)
+        for turn, name in enumerate(lines.column[1:], 1):
+            known[turn:, structure.index(name)] = model.encode(cases)[row, structure.index(name)]
+        expected = logit(posterior(model.network_, "outcome", known)[:, 1])
+        np.testing.assert_allclose(lines.contribution.cumsum(), expected, atol=1e-4)
+
+
 def test_scores_and_their_errors_against_scikit_learn_and_the_bootstrap():
     rng = np.random.default_rng(0)
     p, groups, weights = rng.random(150).round(1).repeat(2), np.arange(150).repeat(2), rng.random(300) + 0.5
@@ -139,6 +153,7 @@ def test_intervals_are_checked_against_outcomes():
     assert not jaxbn.evaluate(BNClassifier("naive", objective="likelihood"), copies, y, 2).bands.agrees.all()
 
 
+@pytest.mark.slow
 def test_german_credit_with_costs(corpus):
     table = jaxbn.read_table(corpus / "tables/german_credit.csv")
     found = jaxbn.evaluate(BNClassifier(costs=COSTS), table.drop(columns="class"), table["class"])

@@ -75,6 +75,7 @@ def test_simulations_equal_every_training_set_of_three_rows(method, prior, monke
 
 @settings(max_examples=3)
 @given(st.integers(0, 10_000), st.sampled_from([0, 0.5]), st.sampled_from([0, 10**6]))
+@pytest.mark.slow
 def test_simulation_equals_the_plain_simulator(seed, prior, cost):
     """Many cases, gaps, several classes; by splitting counts and by drawing rows."""
     network = random_network(seed, 7, zeros=0.1)

@@ -36,11 +36,13 @@ def test_pages(page, tmp_path, monkeypatch, loans):
     assert "jaxbn" in names
 
 
+@pytest.mark.slow
 def test_the_demo(capsys):
     runpy.run_path(str(ROOT / "examples/breast_cancer.py"))
     assert float(re.search(r"others: ([\d.]+)%", capsys.readouterr().out)[1]) > 90
 
 
+@pytest.mark.slow
 def test_the_2005_paper(capsys, tmp_path, monkeypatch):
     monkeypatch.setattr("sys.argv", ["", "--plot", str(tmp_path / "figures.png")])
     runpy.run_path(str(ROOT / "examples/paper_2005.py"), run_name="__main__")
@@ -49,6 +51,7 @@ def test_the_2005_paper(capsys, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["learn_the_penalty", "own_objective"])
+@pytest.mark.slow
 def test_the_tuning_examples_improve_their_held_out_score(name, capsys):
     runpy.run_path(str(ROOT / f"examples/{name}.py"))
     first, *later = (float(line.split()[-1]) for line in capsys.readouterr().out.splitlines())

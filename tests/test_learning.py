@@ -12,7 +12,7 @@ from sklearn.metrics import mutual_info_score
 
 import jaxbn
 from jaxbn import JaxbnError, Structure, count, estimate
-from jaxbn.learning import binning, columns, graphs
+from jaxbn.learning import binning, columns
 
 COIN = Structure({"toss": ["heads", "tails"]}, {})
 
@@ -112,12 +112,12 @@ def test_bins_share_rows_evenly_beside_a_heavy_value(ties, sizes):
     ],
 )
 def test_identifiers(name, values, identifier):
-    assert (columns.infer(name, pd.Series(values), binning.default_bins, True) is None) == identifier
+    assert (columns.infer(name, pd.Series(values), np.ones(len(values)), None, False, True) is None) == identifier
 
 
 def test_numbers_and_categories_are_told_apart():
     def infer(values):
-        return columns.infer("x", pd.Series(values, dtype=object), binning.default_bins, True)
+        return columns.infer("x", pd.Series(values, dtype=object), np.ones(len(values)), None, False, True)
 
     assert infer(["2", "3", "4", "5more"] * 9).cuts is None
     assert infer(["None", "NA", "mild"] * 9).states == ("NA", "None", "mild")
@@ -125,13 +125,3 @@ def test_numbers_and_categories_are_told_apart():
     assert infer(["1", "2.0", "NA", "?", 3] * 9).states == (1, 2, 3)
     with pytest.raises(JaxbnError, match="row 41 has '4o'"):
         infer([*map(str, range(40)), "4o"])
-
-
-def test_the_telling_tree_is_not_drawn_to_features_of_many_states():
-    rng = np.random.default_rng(0)
-    y, a = rng.integers(2, size=(2, 600))
-    data = np.stack([a, *(2 * rng.integers(10, size=(2, 600)) + (a ^ (rng.random((2, 600)) < 0.25))), y], 1)
-    states = {"a": range(2), "b": range(20), "c": range(20), "y": range(2)}
-    assert "c" in jaxbn.tan(states, "y", data).parents["b"]
-    tree = graphs.telling_tree(states, "y", data)
-    assert tree.parents["b"] == tree.parents["c"] == ("y", "a") and tree == graphs.telling_tree(states, "y", data[::-1])

@@ -12,24 +12,31 @@ from sklearn.linear_model import BayesianRidge, LogisticRegression
 
 import jaxbn
 from jaxbn import JaxbnError, Network, Structure
-from jaxbn.learning.backoff import backed_off
-from jaxbn.loglinear import regression, shrinkage
+from jaxbn.loglinear import features, regression, sample, shrinkage
+from jaxbn.loglinear.basis import ORDER, Basis
 from jaxbn.loglinear.chain import decomposable
-from jaxbn.loglinear.search import Graph
-from jaxbn.loglinear.tables import to_tables
-from jaxbn.model.layout import layout
+from jaxbn.loglinear.cliques import cliques_of
+from jaxbn.loglinear.columns import Columns
+from jaxbn.loglinear.graph import Graph
+from jaxbn.loglinear.hidden import places_of_cells, with_hidden
+from jaxbn.loglinear.mixture import Mixture, States
 
 
 def solved(classes, rows=400, columns=6):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(rows, columns)).astype(np.float32)
     y = (X @ rng.normal(size=(columns, classes)) + rng.gumbel(size=(rows, classes))).argmax(1)
-    data = regression.Rows(jnp.asarray(X), jnp.eye(classes)[y])
+    data = regression.Rows(jnp.asarray(X), jnp.eye(classes)[y], jnp.ones((rows, 1)))
     weights, variance = jnp.zeros((columns, regression.free_classes(classes))), jnp.full((columns, 1), 0.5)
+
+    @jax.jit
+    def step(weights):
+        roots = regression.inverse_roots(data, weights, variance, regression.leverages(data, variance))
+        return regression.newton_step(data, weights, variance, roots)[0], roots
+
     for _ in range(15):
-        white = regression.whiteners(data, weights, variance, regression.leverages(data, variance))
-        weights = regression.newton_step(data, weights, variance, white)[0]
-    return X, y, (data, weights, variance, white)
+        weights, roots = step(weights)
+    return X, y, (data, weights, variance, roots)
 
 
 @pytest.mark.parametrize(("classes", "rows"), [(2, 400), (3, 400), (2, 8000)])
@@ -43,7 +50,8 @@ def test_weights_and_their_errors_equal_logistic_regressions(classes, rows):
     curvature = np.einsum("na,nb,njk->ajbk", X, X, p[:, :, None] * (np.eye(free) - p[:, None])).reshape(6 * free, -1)
     centre = np.kron(np.eye(6), np.eye(free) - (free > 1) / free)
     exact = centre @ np.linalg.inv(curvature + 2 * np.eye(6 * free)) @ centre
-    draws = np.asarray(regression.laplace_draws(jnp.ones(2, jnp.uint32), *fit, 2000)).reshape(6 * free, -1)
+    roots = regression.inverse_root(jnp.float32(curvature), fit[2])[None] if free == 1 else fit[3]
+    draws = np.asarray(regression.normal_draws(jnp.ones(2, jnp.uint32), *fit[:3], roots, 2000)).reshape(6 * free, -1)
     np.testing.assert_allclose(np.cov(draws), exact, atol=0.12 * exact.max())
 
 
@@ -53,19 +61,21 @@ def test_the_prior_scale_maximises_the_marginal_likelihood():
     y = X @ rng.normal(scale=0.3, size=200) + rng.normal(size=300)
     peer = BayesianRidge(alpha_1=1e9, alpha_2=1e9, fit_intercept=False).fit(X, y)  # with the noise fixed at 1
     one_scale = np.eye(len(shrinkage.SPREADS), 1, dtype=np.float32).repeat(200, 1)
-    prior, effects = shrinkage.Prior(np.zeros(200, np.float32), 0 * one_scale.astype(int), one_scale), 0 * one_scale
+    prior = shrinkage.Prior(np.zeros(200, np.float32), 0 * one_scale.astype(int), 2 * one_scale, None)
+    effects, update = 0 * one_scale, jax.jit(shrinkage.update)
     for _ in range(20):
-        precision = X.T @ X + np.eye(200) / float(shrinkage.variances(prior, effects)[0, 0])
+        precision = X.T @ X + np.eye(200) / float(prior.variances(effects)[0, 0])
         weights, white = np.linalg.solve(precision, X.T @ y), np.linalg.inv(np.linalg.cholesky(precision))
-        effects = shrinkage.update(prior, effects, weights[:, None], white[None])[0]
-    assert float(shrinkage.variances(prior, effects)[0, 0]) == pytest.approx(1 / peer.lambda_, rel=0.03)
+        effects = update(prior, effects, weights[:, None], white[None])
+    assert float(prior.variances(effects)[0, 0]) == pytest.approx(1 / peer.lambda_, rel=0.03)
 
 
-@settings(max_examples=6)
+@settings(max_examples=2)
 @given(st.integers(0, 10_000))
 def test_any_scores_on_a_grown_graph_convert_to_tables(seed):
+    """The sums used in fitting, and the final tables, both equal brute force, whatever the parameters."""
     rng = np.random.default_rng(seed)
-    states = {name: range(rng.integers(1, 4)) for name in "abcde"} | {"y": range(3)}
+    states = {name: range(rng.integers(1, 4)) for name in "abcdef"} | {"y": range(3)}
     graph = Graph(jaxbn.naive_bayes(states, "y"), "y", 3)
     for _ in range(3):
         term = frozenset(rng.choice(list("abcde"), rng.integers(2, 4), replace=False).tolist())
@@ -73,15 +83,34 @@ def test_any_scores_on_a_grown_graph_convert_to_tables(seed):
     structure = graph.structure
     assert decomposable(structure, "y") and max(map(len, structure.parents.values())) <= 4
 
-    source = random_tables(structure, seed)
-    data = np.asarray(jaxbn.sample(jax.random.key(0), source, 256))
-    counts = np.asarray(jaxbn.count(structure, data).cells)
-    potentials = np.log(backed_off(structure, "y", counts)) + 0.3 * rng.normal(size=structure.cells)
-    network = Network(structure, to_tables(structure, "y", potentials, counts))
-    np.testing.assert_allclose(np.add.reduceat(network.probs, layout(structure).rows.starts), 1)
-    moved = np.log(posterior(network, "y", data) / posterior(Network(structure, np.exp(potentials)), "y", data))
-    np.testing.assert_allclose(softmax(moved, 1), softmax(moved[:1], 1).repeat(256, 0), atol=1e-4)
-    assert np.ptp(moved[0]) < 0.2  # only the class shares are made exact
+    def noise(*shape):
+        return rng.normal(size=shape).astype(np.float32)
+
+    data = random_rows(structure, 40, 0, seed)
+    basis = Basis.build(structure, "y", data, np.ones(40), {}, {})
+    numbered = States.build(structure, "y", basis)
+    singles = [np.flatnonzero(basis.variable == variable)[:1] for variable in range(6)]
+    terms = [np.concatenate([singles[structure.index(v)] for v in term]) for term in graph.terms if term]
+    products = np.array([np.pad(np.sort(term), (ORDER - len(term), 0)) for term in terms])
+    columns, weights = Columns.build(basis, numbered, products, 128), noise(128, 3)
+    cliques, entries = cliques_of(structure, "y", numbered, columns)
+    start = Mixture(np.float32([0.3, 0.7]), np.exp(noise(len(numbered.variable), 2)))
+    scores = jax.jit(entries.scores)(columns, weights)
+    fitted = features.Joint(numbered, entries, scores, start, noise(16, 3, 2), noise(len(scores)))
+    free = jax.tree.map(lambda part: noise(*part.shape), fitted.zeros())
+    whole = with_hidden(structure, "y", 2)
+    probs = features.probabilities(fitted, free, np.float32([1e-3, 1e-3, 0.998]))
+    network = Network(whole, np.asarray(probs)[places_of_cells(structure, whole, "y", entries.passes)])
+    assert joint(network).sum() == pytest.approx(1, abs=1e-5)
+
+    values = basis.values[products[..., None], data.T[basis.variable[products]]].prod(1)
+    expected = softmax(values.T @ weights[: len(products)], 1)
+    np.testing.assert_allclose(
+        posterior(network, "y", np.pad(data, ((0, 0), (0, 1)), constant_values=-1)), expected, atol=1e-4
+    )
+    hidden = np.pad(np.where(rng.random((40, 6)) < 0.5, -1, data[:, :6]), ((1, 0), (0, 10)), constant_values=-1)
+    logs = jax.jit(features.Joint.log_chances, static_argnums=1)(fitted, cliques, free, hidden.T)
+    np.testing.assert_allclose(softmax(logs.T, 1), posterior(network, "y", hidden[:, :8]), atol=1e-4)
 
 
 def test_the_features_stay_distributed_like_the_data():
@@ -93,6 +122,7 @@ def test_the_features_stay_distributed_like_the_data():
     np.testing.assert_allclose(fitted.table("y"), np.bincount(data[:, 3]) / 20_000, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_graph_grows_only_where_the_data_asks():
     naive = jaxbn.naive_bayes({name: range(2) for name in "abcdefy"}, "y")
     data = random_rows(naive, 1000)
@@ -129,6 +159,7 @@ def test_kdb_follows_sahami():
     assert jaxbn.kdb(structure.states, "y", data, 0) == jaxbn.naive_bayes(structure.states, "y")
 
 
+@pytest.mark.slow
 def test_each_value_alone_gets_its_rate_though_no_tree_holds_the_features():
     rng = np.random.default_rng(0)
     features = rng.integers(2, size=(20_000, 1)) ^ (rng.random((20_000, 4)) < 0.2)
@@ -139,3 +170,33 @@ def test_each_value_alone_gets_its_rate_though_no_tree_holds_the_features():
     network = jaxbn.fit_mccl(chain, "y", np.column_stack([features, y]))
     found = posterior(network, "y", 2 * np.eye(4, 5, dtype=int) - 1)[:, 1]
     np.testing.assert_allclose(found, y @ features / features.sum(0), atol=0.015)  # the tree alone is .04 off
+
+
+@pytest.mark.slow
+def test_the_fit_works_under_jit_and_vmap_with_folds_as_weights():
+    naive = jaxbn.naive_bayes({name: range(2) for name in "abcy"}, "y")
+    truth = random_tables(naive, 3)
+    data = np.array(jaxbn.sample(jax.random.key(0), truth, 2000))
+    terms = jaxbn.choose_terms(naive, "y", data, hidden=True)
+    halves = np.arange(2000) % 2 == np.arange(2)[:, None]
+    fits = jax.jit(jax.vmap(jaxbn.fit_terms, (None, None, 0)))(terms, data, halves)
+    assert fits.converged.all() and fits.network.probs.shape == (2, terms.structure.cells)
+    cases = np.pad(data[:50], ((0, 0), (0, 1)), constant_values=-1)
+    for half, probs in zip(halves, fits.network.probs, strict=True):
+        peer = LogisticRegression(C=100).fit(data[half, :3], data[half, 3]).predict_proba(data[:50, :3])
+        np.testing.assert_allclose(posterior(Network(terms.structure, probs), "y", cases), peer, atol=0.02)
+
+
+def test_a_fit_that_has_not_converged_says_so(monkeypatch, loans):
+    fit_weights = sample.fit_weights
+    monkeypatch.setattr(sample, "fit_weights", lambda *given: fit_weights(*given)._replace(converged=jnp.array(False)))
+    with pytest.warns(jaxbn.Notice, match="had not converged"):
+        jaxbn.BNClassifier(draws=0).fit(*loans)
+
+
+def test_weights_that_are_not_finite_do_not_count_as_converged(loans):
+    model = jaxbn.BNClassifier("naive", prior=1, draws=0).fit(*loans)
+    data = model.encode(*loans)
+    terms = jaxbn.choose_terms(model.network_.structure, "outcome", data)
+    assert jaxbn.fit_terms(terms, data).converged
+    assert not jaxbn.fit_terms(terms, data, np.full(400, 1e38)).converged

@@ -3,7 +3,6 @@ import pickle
 import jax
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from oracles import random_network, random_rows
 
@@ -68,7 +67,7 @@ def test_tables_may_be_traced_and_batched():
         jaxbn.predict_proba(batch, "rain", np.array([[0, 0]]))
 
 
-@pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame, dict])
+@pytest.mark.parametrize("kind", [pd.DataFrame, lambda columns: pytest.importorskip("polars").DataFrame(columns), dict])
 def test_encode_takes_frames_with_gaps(kind):
     data = jaxbn.encode(WEATHER, kind({"grass": ["wet", None, "?", " Damp"], "other": [1, 2, 3, 4]}))
     assert data.tolist() == [[-1, 2], [-1, -1], [-1, -1], [-1, 1]]

@@ -55,13 +55,13 @@ def test_the_file_does_not_grow_with_the_rows(path, loans):
     assert path.stat().st_size < 1.5 * size
 
 
-@pytest.mark.parametrize("name", ["v1", "v2_laplace", "v2_refits"])
+@pytest.mark.parametrize("name", ["v2_counted", "v2_laplace", "v2_refits", "v3"])
 def test_files_of_each_version_open(name):
     model = BNClassifier.load(DATA / f"loans_{name}.json")
     expected = pd.read_csv(DATA / f"loans_{name}_predictions.csv")
     table = model.predict_table(expected[["age", "housing", "amount"]])
     pd.testing.assert_frame_equal(
-        table, expected[table.columns], atol=1e-4 if name == "v1" else 2e-3, check_dtype=False
+        table, expected[table.columns], atol=1e-4 if name == "v2_counted" else 2e-3, check_dtype=False
     )
 
 
@@ -78,6 +78,9 @@ def test_damaged_foreign_and_newer_files(path):
         (text[:500], "damaged or cut short"),
         (text.replace('"rent"', '"rant"'), "checksum"),
         (json.dumps(document | {"version": 99}), "version 99, newer"),
+        (json.dumps(document | {"version": 1}), "never released"),
+        (resealed(hidden="age"), "damaged"),
+        (resealed(remainder=document["model"]["remainder"] | {"one_known": -1}), "damaged"),
         ("[1]", "not a jaxbn model"),
         ("age,housing\n", "not a jaxbn model"),
         (resealed(target="nothing"), "damaged"),

@@ -13,6 +13,7 @@ from jaxbn import BNClassifier
 
 @pytest.mark.filterwarnings("ignore::jaxbn.errors.Notice")
 @parametrize_with_checks([BNClassifier()])
+@pytest.mark.slow
 def test_estimator_checks(estimator, check):
     check(estimator)
 

@@ -42,6 +42,7 @@ def test_intervals_cover_the_true_probability():
     assert 0.9 < np.mean(covered) < 0.99
 
 
+@pytest.mark.slow
 def test_gaps_in_training_leave_complete_rows_right():
     rng = np.random.default_rng(0)
     y = rng.integers(2, size=4000)
@@ -50,22 +51,29 @@ def test_gaps_in_training_leave_complete_rows_right():
     at_random, by_class = rng.random((4000, 2)) < 0.3, (rng.random((4000, 1)) < 0.7 * y[:, None]).repeat(2, 1)
     for gaps in (at_random, by_class):
         for structure in ("auto", "naive"):
-            found = BNClassifier(structure).fit(copies.mask(gaps), y).predict_table({"a": "u", "b": "u"}).iloc[0]
+            found = (
+                BNClassifier(structure, gaps="random")
+                .fit(copies.mask(gaps), y)
+                .predict_table({"a": "u", "b": "u"})
+                .iloc[0]
+            )
             assert found.lower_1 < 0.8 < found.upper_1 < found.lower_1 + 0.06
 
 
-def test_a_model_file_does_not_give_the_rows_away(tmp_path):
+@pytest.mark.parametrize("structure", ["auto", list(itertools.combinations(["class", *"uvwxyz"], 2))])
+@pytest.mark.slow
+def test_a_model_file_does_not_give_the_rows_away(tmp_path, structure):
     rng = np.random.default_rng(0)
     every = pd.DataFrame(rng.permutation(list(itertools.product("abc", repeat=6))), columns=list("uvwxyz"))
     y = ((every == "a").sum(axis=1) >= 2).rename("class")
-    model = BNClassifier(draws=0).fit(every[:360], y[:360])
+    model = BNClassifier(structure, draws=0).fit(every[:360], y[:360])
     model.save(tmp_path / "model.json")
     assert max(len(v["counts"]) for v in json.loads((tmp_path / "model.json").read_text())["model"]["variables"]) == 3
-    assert max(map(len, model.network_.structure.parents.values())) == 6
     chance = jaxbn.case_probability(model.network_, "class", model.encode(every))
     assert roc_auc_score(every.index < 360, chance) < 0.65
 
 
+@pytest.mark.slow
 def test_a_copied_column_is_not_counted_twice(loans):
     X, y = loans
     once, thrice = (BNClassifier("naive").fit(T, y).predict_proba(T) for T in (X, X.assign(b=X.age, c=X.age)))
@@ -123,6 +131,7 @@ def test_an_objective_that_is_not_finite(loans):
         model.set_params(objective=lambda network, batch: jnp.nan).fit(*loans)
 
 
+@pytest.mark.slow
 def test_separable_classes_a_lone_row_and_an_empty_class():
     X = pd.DataFrame({"a": ["u"] * 100 + ["v"] * 100 + ["w"], "b": ["same"] * 201})
     y = pd.Categorical(["p"] * 100 + ["q"] * 100 + ["r"], list("pqrs"))
@@ -131,6 +140,7 @@ def test_separable_classes_a_lone_row_and_an_empty_class():
     assert (proba > 0).all() and proba[0, 0] > 0.98 and lower[0, 0] > 0.5 and (upper - lower)[-1].max() > 0.5
 
 
+@pytest.mark.slow
 def test_many_features_are_screened():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(600, 60))

@@ -1,6 +1,6 @@
 """From a training table and the user's settings to columns, encoded rows and a graph."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -10,9 +10,11 @@ import pandas as pd
 
 from jaxbn.classifier.inputs import Labels, class_array
 from jaxbn.classifier.settings import Recipe
+from jaxbn.classifier.tuned_design import with_blanks, with_order
+from jaxbn.classifier.weights import notice_repeats
 from jaxbn.errors import JaxbnError, TableError, listing, not_found, notify, plural
-from jaxbn.learning import binning, graphs
 from jaxbn.learning import columns as learn
+from jaxbn.learning import graphs
 from jaxbn.learning.columns import Column
 from jaxbn.model.structure import MAX_STATES, Structure
 from jaxbn.model.values import distinct, find_columns, fold, match, recode, storable
@@ -24,11 +26,19 @@ class Design(NamedTuple):
     classes: np.ndarray
     columns: tuple[Column, ...]
     data: np.ndarray
+    weights: np.ndarray | None
+    """How many cases each row counts as, unless all count as one."""
+    positions: dict[str, np.ndarray]
+    """For a tuned model: see `Column.positions`."""
+    monotone: dict[str, int]
+    """The direction in which the probability of the target's second state moves with each constrained column."""
+    balanced_weights: np.ndarray | None = None
+    """The default model's in place of `weights`, where blanks follow the class but are no evidence."""
 
 
-def design(frame: pd.DataFrame, labels: Labels, recipe: Recipe, bins: Any, cuts: Any, categorical: Any) -> Design:
-    """Decide every variable's states and the graph. Arguments are as for `BNClassifier`."""
-    graph, by_size = recipe.graph, binning.default_bins if recipe.objective is None else binning.fine_bins
+def design(frame: pd.DataFrame, labels: Labels, recipe: Recipe, settings: Mapping[str, Any]) -> Design:
+    """Decide every variable's states and the graph. The `settings` are those of `BNClassifier`."""
+    bins, cuts, categorical = (settings[name] for name in ("bins", "cuts", "categorical"))
     automatic = isinstance(bins, str) and bins == "auto"
     if not automatic and not (isinstance(bins, Integral) and 2 <= int(bins) <= MAX_STATES):
         raise JaxbnError(f"The number of bins must be 'auto' or a whole number from 2 to 1,000, not {bins!r}.")
@@ -41,34 +51,63 @@ def design(frame: pd.DataFrame, labels: Labels, recipe: Recipe, bins: Any, cuts:
     if labels.name in frame.columns:
         raise JaxbnError(f"The target {labels.name!r} is also a column of X; drop it from X.")
 
-    if isinstance(graph, Structure):
-        return _for_structure(frame, labels, graph, cuts)
-    edges = _edges(graph)
+    directions = directions_of(frame, settings["monotonic_cst"])
+
+    if isinstance(recipe.graph, Structure):
+        plan, frame = _for_structure(frame, labels, recipe.graph, cuts)
+        directions = dict(zip(column_names(frame, directions), directions.values(), strict=True))
+        return with_order(plan, frame[labels.codes >= 0], recipe, directions)
+    edges = _edges(recipe.graph)
     named = None if edges is None else list(dict.fromkeys(name for edge in edges for name in edge))
     target = _target_name(frame, labels, named)
     if named is not None and (unused := [name for name in frame.columns if name not in named]):
         notify(f"Left out {listing(unused)}: not in the graph.")
         frame = frame.drop(columns=unused)
-    search = named is None and frame.shape[1] > 1
-    columns = _learn_columns(frame, labels, by_size if automatic else int(bins), cuts, categorical, search)
+    search, tuned = named is None and frame.shape[1] > 1, recipe.objective is not None
+    columns = _learn_columns(frame, labels, None if automatic else int(bins), tuned, cuts, categorical, search)
     columns.sort(key=lambda column: fold(column.name))  # so that the order of columns changes no result
-    states = {column.name: column.states for column in columns}
-    states[target] = tuple(map(storable, labels.classes))
+    known = labels.codes >= 0
     data = np.stack([*(column.encode(frame[column.name], "missing") for column in columns), labels.codes], 1)
-    data = data[labels.codes >= 0].astype(np.int32)
-    structure = _learn_graph(states, target, data, recipe) if edges is None else graphs.from_edges(states, edges)
-    return Design(structure, target, labels.classes, tuple(columns), data)
+    weights = None if labels.cases is None else labels.cases[known]
+    frame = frame.loc[known, [column.name for column in columns]]
+    states = {column.name: column.states for column in columns} | {target: tuple(map(storable, labels.classes))}
+    naive = graphs.naive_bayes(states, target)
+    plan = Design(naive, target, labels.classes, tuple(columns), data[known].astype(np.int32), weights, {}, {})
+    plan = with_order(plan, frame, recipe, directions)
+    if tuned:
+        notice_repeats(frame, plan.data[:, -1], plan.classes)
+        plan = with_blanks(plan, settings["gaps"] == "auto")
+    graph = _learn_graph(plan, recipe) if edges is None else graphs.from_edges(plan.structure.states, edges)
+    return plan._replace(structure=graph)
 
 
-def _learn_graph(states: graphs.States, target: str, data: np.ndarray, recipe: Recipe) -> Structure:
-    if recipe.graph == "naive":
-        return graphs.naive_bayes(states, target)
+def directions_of(frame: pd.DataFrame, constraints: Any) -> dict[str, int]:
+    """The constrained columns, from a mapping or, as in scikit-learn, from a direction for every column."""
+    if constraints is None:
+        return {}
+    constraints = constraints.to_dict() if isinstance(constraints, pd.Series) else constraints
+    if not isinstance(constraints, Mapping):
+        if np.shape(constraints) != (frame.shape[1],):
+            raise JaxbnError(
+                f"Give monotonic_cst as a mapping such as {{'income': -1}}, or as one of 1, -1 and 0 for each of the "
+                f"{plural(frame.shape[1], 'column')}."
+            )
+        constraints = dict(zip(frame.columns, constraints, strict=True))
+    directions = dict(zip(column_names(frame, constraints), constraints.values(), strict=True))
+    for name, direction in directions.items():
+        if direction not in (-1, 0, 1):
+            raise JaxbnError(f"The monotone constraint on {name!r} must be 1, -1 or 0, not {direction!r}.")
+    return {name: int(direction) for name, direction in directions.items() if direction}
+
+
+def _learn_graph(plan: Design, recipe: Recipe) -> Structure:
+    """Tuned, "kdb" starts from naive Bayes, and gains its edges as it is fitted."""
+    if recipe.graph == "naive" or (recipe.graph == "kdb" and recipe.objective is not None):
+        return plan.structure
     with jax.enable_x64(True):  # or the caller's precision would settle near ties
         if recipe.graph == "tan":
-            return graphs.tan(states, target, data)
-        if recipe.objective is None:
-            return graphs.kdb(states, target, data, recipe.parents)
-        return graphs.telling_tree(states, target, data)  # which tuning grows
+            return graphs.tan(plan.structure.states, plan.target, plan.data, weights=plan.weights)
+        return graphs.kdb(plan.structure.states, plan.target, plan.data, recipe.parents, weights=plan.weights)
 
 
 def column_names(frame: pd.DataFrame, chosen: Iterable[Any]) -> list[str]:
@@ -116,7 +155,8 @@ def _target_name(frame: pd.DataFrame, labels: Labels, variables: Sequence[str] |
 def _learn_columns(
     frame: pd.DataFrame,
     labels: Labels,
-    bins: int | Callable[[int], int],
+    bins: int | None,
+    tuned: bool,
     cuts: Mapping[str, Any],
     categorical: set[str],
     find_identifiers: bool,
@@ -131,7 +171,7 @@ def _learn_columns(
         elif name in categorical:
             column = learn.categories(name, values)
         else:
-            column = learn.infer(name, values, bins, find_identifiers)
+            column = learn.infer(name, values, labels.weights, bins, tuned, find_identifiers)
         if column is None:
             identifiers.append(name)
         elif not column.states:
@@ -150,8 +190,13 @@ def _learn_columns(
     return columns
 
 
-def _for_structure(frame: pd.DataFrame, labels: Labels, structure: Structure, cuts: Mapping[str, Any]) -> Design:
-    """The user's graph and states. A value that is not one of them is an error here, not a missing value."""
+def _for_structure(
+    frame: pd.DataFrame, labels: Labels, structure: Structure, cuts: Mapping[str, Any]
+) -> tuple[Design, pd.DataFrame]:
+    """The user's graph and states, and the frame under the graph's names.
+
+    A value that is not one of the states is an error here, not a missing value.
+    """
     found = pd.DataFrame({name: values.array for name, values in find_columns(frame, structure.variables).items()})
     target = _target_name(found, labels, structure.variables)
     if unused := [name for name, at in zip(frame, match(frame, found.columns), strict=True) if at < 0]:
@@ -179,4 +224,6 @@ def _for_structure(frame: pd.DataFrame, labels: Labels, structure: Structure, cu
     classes = labels.classes
     if len(classes) < len(states):  # a declared class that no row has
         classes = class_array(sorted(states))
-    return Design(structure, target, classes, tuple(columns), data[labels.codes >= 0])
+    known = labels.codes >= 0
+    weights = None if labels.cases is None else labels.cases[known]
+    return Design(structure, target, classes, tuple(columns), data[known], weights, {}, {}), found

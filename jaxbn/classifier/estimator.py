@@ -1,7 +1,7 @@
 """The scikit-learn estimator."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import jax
 import numpy as np
@@ -15,9 +15,9 @@ from jaxbn.classifier import decisions, inputs, model_file, overview, reasons, s
 from jaxbn.classifier.design import design
 from jaxbn.classifier.interval_methods import Request, chosen
 from jaxbn.classifier.model import Model, Progress
+from jaxbn.classifier.weights import Weighting
 from jaxbn.errors import JaxbnError, plural
 from jaxbn.inference.evidence import expected_cases
-from jaxbn.inference.percentile import tail_rank
 from jaxbn.intervals.methods import Method
 from jaxbn.intervals.weighted_rows import DEFAULT_DRAWS
 from jaxbn.io.cells import Known
@@ -33,7 +33,8 @@ from jaxbn.tuning.objectives import Objective
 class BNClassifier(ClassifierMixin, BaseEstimator):
     """A Bayesian-network classifier with an interval on every prediction.
 
-    X is a pandas or Polars frame, or an array, of categories and numbers. Missing values are summed out.
+    X is a pandas or Polars frame, or an array, of categories and numbers. Missing values are summed out,
+    unless training shows that a column's blanks are evidence.
 
     Parameters
     ----------
@@ -51,6 +52,14 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         Your own bins. Each includes its upper end.
     categorical : list of columns
         Columns whose every value is a category, even if they look like numbers or identifiers.
+    gaps : "auto" or "random"
+        With "auto", a tuned model takes a blank cell as evidence in the columns where training shows that it is.
+        With "random", a blank is always summed out, as an absent column is.
+    monotonic_cst : mapping from column to 1 or -1, or one of 1, -1 and 0 for each column
+        The second class's probability never falls (1) or never rises (-1) as the column does, in any complete row.
+    weighting : "frequency" or "sampling"
+        What `sample_weight` means: how many cases a row stands for, or only its weight relative to other rows.
+        Sampling weights count as the effective number of rows, however they are scaled.
     unknown : "missing" or "error"
         What a category that training never saw is, at prediction.
     costs : array [classes, classes]
@@ -66,10 +75,10 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
     Attributes
     ----------
     classes_ : the classes, sorted.
-    network_ : the fitted `Network`.
+    network_ : the fitted `Network`. The default model's may end with a hidden variable, which has no column.
     target_ : the target's name in that network.
     losses_ : the training loss at each step of tuning; empty for counted tables.
-    n_rows_ : the number of training rows.
+    n_rows_ : the number of training rows, or of the cases that weighted rows count as.
     cuts_ : the cut points of each numeric column.
     n_features_in_, feature_names_in_ : as in scikit-learn.
     """
@@ -86,6 +95,9 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         bins: int | str = "auto",
         cuts: Mapping[Any, Iterable[float]] | None = None,
         categorical: Iterable[Any] | None = None,
+        gaps: Literal["auto", "random"] = "auto",
+        monotonic_cst: Any = None,
+        weighting: Weighting = "frequency",
         unknown: Unknown = "missing",
         costs: Any = None,
         class_shares: Any = None,
@@ -99,34 +111,44 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         self.bins = bins
         self.cuts = cuts
         self.categorical = categorical
+        self.gaps = gaps
+        self.monotonic_cst = monotonic_cst
+        self.weighting = weighting
         self.unknown = unknown
         self.costs = costs
         self.class_shares = class_shares
         self.draws = draws
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, *, progress: Progress | None = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, progress: Progress | None = None) -> Self:
         """Learn bins, graph and tables. Rows without a class are left out, with a notice.
 
-        `progress` is called with the number of tuning steps just made.
+        `sample_weight` has a weight for each row: see `weighting`. `progress` is called with the number of tuning
+        steps just made.
         """
-        return self._fit(*inputs.training_table(X, y), progress)
+        frame, named, labels = inputs.training_table(X, y)
+        return self._fit(frame, named, labels.weighted(sample_weight, self.weighting), progress)
 
     @available_if(settings.counts_tables)
-    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Add rows to counted tables. The first call learns bins and graph; later ones may bring new categories."""
+        if sample_weight is not None and self.weighting == "sampling":
+            raise JaxbnError("Sampling weights are scaled over all rows at once, so use fit, and not partial_fit.")
         if not hasattr(self, "_model"):
             if classes is not None:
                 y = pd.Series(y).astype(pd.CategoricalDtype(sorted({*classes, *pd.Series(y).dropna()})))
-            return self._fit(*inputs.training_table(X, y, classes is not None), None)
+            frame, named, labels = inputs.training_table(X, y, classes is not None)
+            return self._fit(frame, named, labels.weighted(sample_weight, self.weighting, classes is not None), None)
         if self._model.counts is None or not self.n_rows_:
             raise JaxbnError("This model's tables were tuned or given, so it has no counts to add to; fit it again.")
         frame, named, labels = inputs.training_table(X, y, True)
+        labels = labels.weighted(sample_weight, self.weighting, True)
         model, data = streaming.encoded(
             self._model, self._source.aligned(frame, named), labels, isinstance(self.structure, Structure)
         )
         self._rows = None
-        return self._adopt(training.with_rows(model, data), self._source)
+        weights = None if labels.cases is None else labels.cases[labels.codes >= 0]
+        return self._adopt(training.with_rows(model, data, weights), self._source)
 
     @classmethod
     def from_network(cls, network: Network, target: str, n: int | None = None, **options: Any) -> Self:
@@ -143,18 +165,24 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         if not named and isinstance(self.structure, Structure):
             names = [name for name in self.structure.variables if name != labels.name]
             frame = frame.set_axis(names, axis=1) if len(names) == frame.shape[1] else frame
-        plan = design(frame, labels, recipe, self.bins, self.cuts, self.categorical)
+        plan = design(frame, labels, recipe, self.get_params(deep=False))
         inputs.check_costs(self.costs, plan.classes, labels.declared)
         if self.class_shares is not None:
             inputs.shares_for(self.class_shares, plan.classes)
         model = training.trained(plan, recipe, self.costs, self.draws, self._seed(), progress)
-        self._rows = plan.data.astype(np.int16)  # for the methods that sample; never saved or pickled
+        # For the methods that sample, which take no weights. They are never saved or pickled.
+        self._rows = plan.data.astype(np.int16) if plan.weights is None else None
         return self._adopt(model, inputs.Source(list(frame.columns), named, frame.attrs.get("dialect", {})))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """`[rows, classes]`, in the order of `classes_`. An impossible row is NaN, with a notice."""
         data = self._encode(X)
         return self._adjusted.proba(data)
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The logarithm of `predict_proba`, which does not underflow."""
+        data = self._encode(X)
+        return self._adjusted.proba(data, log=True)
 
     def predict(self, X: Any) -> np.ndarray:
         """The most probable class, or with `costs` the cheapest. An impossible row gets None."""
@@ -166,8 +194,9 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
     ) -> tuple[np.ndarray, np.ndarray]:
         """`lower, upper`, each `[rows, classes]`.
 
-        They bound the probability that this model, with these bins and this graph, would give with
-        unlimited training data. They do not allow for the graph being wrong. docs/intervals.md has the methods.
+        The default model's bound the real probability among cases like the row, and allow for what its terms and bins
+        leave out. A counted model's bound the probability that its bins and graph would give with unlimited training
+        data. docs/intervals.md has the methods.
         """
         return self._predict_all(self._encode(X), level, method)[1:]
 
@@ -213,7 +242,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         best. With two classes `state` is by default the second; otherwise the most probable, against the next.
         """
         data = self._encode(X)
-        tail_rank(level, self._model.draws or 10**9)
+        self._model.check_level(level)
         asked = [None if name is None else inputs.class_position(name, self.classes_) for name in (state, against)]
         return reasons.explain(self._adjusted, data, asked, level)
 
@@ -252,7 +281,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
     def _known(self) -> Known:
         check_is_fitted(self)
         return Known(
-            {column.name: column.states if column.cuts is None else () for column in self._model.columns},
+            {column.name: column.ordinary if column.cuts is None else () for column in self._model.columns},
             self._source.dialect,
         )
 
@@ -280,7 +309,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
     def _adopt(self, model: Model, source: inputs.Source) -> Self:
         self._model, self._source = model, source
         self.classes_, self.target_, self.n_features_in_ = model.classes, model.target, len(source.inputs)
-        self.n_rows_ = int(model.counted.max())
+        self.n_rows_ = round(model.counted.max())
         self.losses_ = np.zeros(0) if model.losses is None else model.losses
         self.cuts_ = {column.name: column.cuts for column in model.columns if column.cuts is not None}
         self.__dict__.pop("feature_names_in_", None)

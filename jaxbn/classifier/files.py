@@ -14,7 +14,7 @@ from jaxbn.classifier.model import Progress
 from jaxbn.errors import TableError, TooLargeError, not_found, notify, plural, recorded
 from jaxbn.io.files import MAX_BYTES, PathLike, name_of
 from jaxbn.io.tables import read_batches
-from jaxbn.model.values import find_columns
+from jaxbn.model.values import distinct, find_columns
 
 
 def split_target(frame: pd.DataFrame, target: str, ignore: Collection[str] = ()) -> tuple[pd.DataFrame, pd.Series]:
@@ -31,10 +31,11 @@ def fit_file(
     target: str,
     *,
     ignore: Collection[str] = (),
+    weights: str | None = None,
     progress: Progress | None = None,
     **options: Any,
 ) -> BNClassifier:
-    """Fit `model` to a file. `options` are those of `read_table`.
+    """Fit `model` to a file. `weights` names a column of sample weights, and `options` are those of `read_table`.
 
     A counted model reads a large file twice, in batches: for a sample that decides the bins and graph, and to count
     every row. A tuned one needs all rows in memory. `progress` is called after each batch or tuning step.
@@ -42,8 +43,14 @@ def fit_file(
     batches, said = read_batches(path, **options), set[str]()
     first = next(batches)
     y = split_target(first, target, ignore)[1]
+
+    def arguments(frame: pd.DataFrame) -> dict[str, Any]:
+        X, y = split_target(frame, target, [name for name in ignore if name != weights])
+        X, each = split_target(X, weights) if weights else (X, None)
+        return {"X": X, "y": y, "sample_weight": each}
+
     second = next(batches, None)
-    if second is None or not hasattr(model, "partial_fit"):
+    if second is None or not hasattr(model, "partial_fit") or (weights and model.weighting == "sampling"):
         parts = [first] if second is None else [first, second]
         cells = sum(part.size for part in parts)
         for batch in batches:
@@ -55,22 +62,24 @@ def fit_file(
         whole = pd.concat(parts, ignore_index=True)
         whole.attrs = parts[-1].attrs
         with about(path, 0, said):
-            return model.fit(*split_target(whole, target, ignore), progress=progress)
+            return model.fit(**arguments(whole), progress=progress)
 
     sample, rows = streaming.sample_of(itertools.chain([first, second], batches), y.name)
     del first, second
     with about(path, 0, said, f"a sample of {plural(rows, 'row')} of "):
-        model.fit(*split_target(sample[sample[y.name].notna()], target, ignore))
+        model.fit(**arguments(sample[sample[y.name].notna()]))
     model._model, start = streaming.emptied(model._model), 0
+    unlabelled = 0
     said.add(_kind("Left out 1 row without a class."))
     for batch in model.read_batches(path, **options):
-        X, y = split_target(batch, target, ignore)
+        given = arguments(batch)
+        unlabelled += int((distinct(given["y"])[0] < 0).sum())
         with about(path, start, said):
-            model.partial_fit(X, y)
+            model.partial_fit(**given)
         start += len(batch)
         if progress:
             progress(1)
-    if unlabelled := rows - model.n_rows_:
+    if unlabelled:
         notify(f"Left out {plural(unlabelled, 'row')} without a class.")
     return model
 

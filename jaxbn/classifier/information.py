@@ -13,7 +13,7 @@ from jaxbn.numerics.chunks import bucket
 def information(model: Model, data: np.ndarray) -> np.ndarray:
     """`[rows, variables]`: the bits that each missing value is expected to tell about the class."""
     structure, result = model.structure, np.zeros(data.shape)
-    rows, columns = np.nonzero((data < 0) & (np.array(structure.variables, object) != model.target))
+    rows, columns = np.nonzero((data < 0) & np.isin(np.arange(data.shape[1]), model.features))
     widths = np.array([len(states) for states in structure.states.values()])[columns]
     network = Network(structure, jnp.asarray(model.weighted(model.probs), jnp.float32))
     size = min(bucket(int(widths.sum()), 64), bucket(max(1024, 2**30 // max(structure.cells, 2**15)), 64))

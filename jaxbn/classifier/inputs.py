@@ -8,6 +8,7 @@ import pandas as pd
 from scipy.sparse import issparse
 from sklearn.utils.validation import check_array, column_or_1d
 
+from jaxbn.classifier.weights import Weighting, cases_of, read_weights
 from jaxbn.errors import JaxbnError, TableError, TooLargeError, listing, not_found, notify, plural
 from jaxbn.model.costs import cost_matrix, in_words
 from jaxbn.model.structure import MAX_STATES
@@ -56,6 +57,23 @@ class Labels(NamedTuple):
     """Each row's position in `classes`, or -1."""
     declared: tuple[Any, ...] = ()
     """The categories of a categorical y, in its own order."""
+    cases: np.ndarray | None = None
+    """How many cases each row counts as, unless all count as one. A row of no weight has no class."""
+
+    @property
+    def weights(self) -> np.ndarray:
+        return np.ones(len(self.codes)) if self.cases is None else self.cases
+
+    def weighted(self, sample_weight: Any, weighting: Weighting, batch: bool = False) -> "Labels":
+        """A `batch` among others may be left with one class, or none."""
+        weights = cases_of(read_weights(sample_weight, len(self.codes)) * (self.codes >= 0), weighting)
+        codes = np.where(weights > 0, self.codes, -1)
+        left = self.classes[np.unique(codes[codes >= 0])].tolist()
+        if not left and not batch:
+            raise TableError("Every weight is zero, so there is no row to learn from.")
+        if len(left) == 1 and not batch:
+            raise TableError(f"Only one class, {left[0]!r}, has weights above zero; a classifier needs at least two.")
+        return self._replace(codes=codes, cases=None if np.isin(weights, (0, 1)).all() else weights)
 
 
 def training_table(X: Any, y: Any, batch: bool = False) -> tuple[pd.DataFrame, bool, Labels]:

@@ -8,23 +8,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 from scipy.special import expit
 
 from jaxbn.classifier.model import Model, Progress
 from jaxbn.classifier.spreads import key_of
 from jaxbn.errors import JaxbnError, check_level, notify, plural
-from jaxbn.inference.percentile import tail_rank
 from jaxbn.inference.scoring import map_scores, predict_log_proba
 from jaxbn.intervals import methods
-from jaxbn.intervals.normal import around_first, normal_ends
+from jaxbn.intervals.normal import normal_ends
 from jaxbn.intervals.weighted_rows import DEFAULT_DRAWS
 from jaxbn.intervals.weighted_rows import ends as settled_ends
 from jaxbn.learning.counts import count
 from jaxbn.loglinear.laplace import Laplace
 from jaxbn.model.network import Network
 
-SLACK = 10
-"""A tuned model's calibration is trusted to within this factor."""
+FORMAT_2_SLACK = 10
+"""Model files of format 2 have no `Remainder`. Their calibration was trusted to within this factor instead."""
 
 
 class Request(NamedTuple):
@@ -41,13 +41,19 @@ class Request(NamedTuple):
         """Two ends as probabilities, widened to hold the prediction.
 
         A normal approximation reaches too far back from a confident prediction. One by MCCL is calibrated, so it is
-        the mean of the true probability, and then Markov's inequality bounds each tail.
+        the mean of the true probability, give or take the surprises seen in training, and then Markov's inequality
+        bounds each tail.
         """
         lower, upper = (expit(end, out=end) for end in log_odds)
-        tail = (1 - self.level) / 2 / SLACK
-        if isinstance(self.model.spread, Laplace):
-            np.maximum(lower, 1 - (1 - self.proba) / tail, out=lower)
-            np.minimum(upper, self.proba / tail, out=upper)
+        model, tail = self.model, (1 - self.level) / 2
+        if isinstance(model.spread, Laplace):
+            if model.remainder is None:
+                surprises, tail = np.zeros(len(model.classes)), tail / FORMAT_2_SLACK
+            else:
+                surprises = model.remainder.surprises[model.order]
+                surprises = surprises if model.factors is None else surprises * model.factors / model.factors.min()
+            np.maximum(lower, 1 - (1 - self.proba + surprises.sum() - surprises) / tail, out=lower)
+            np.minimum(upper, (self.proba + surprises) / tail, out=upper)
         return np.minimum(lower, self.proba, out=lower), np.maximum(upper, self.proba, out=upper)
 
 
@@ -69,12 +75,13 @@ def by_any(request: Request, method: methods.Method, rows: np.ndarray | None) ->
         raise JaxbnError("With class shares and over two classes, only the model's own intervals apply; use 'auto'.")
     shift = 0 if model.factors is None else np.log(model.factors / model.factors[::-1])
     if model.counts is None and rows is None:
-        raise JaxbnError("This method needs the training rows, which a saved model does not hold; fit it again.")
-    counts = count(model.structure, rows) if model.counts is None else model.tallies()  # type: ignore[arg-type]
-    draws, complete = model.draws or DEFAULT_DRAWS, bool(counted.min() == counted.max())
-    training = methods.Training(counts, rows, int(counted.max()), complete, model.prior, draws)
+        raise JaxbnError("This method needs the training rows, which a saved or weighted model does not hold.")
+    counts = count(model.visible, rows) if model.counts is None else model.tallies()  # type: ignore[arg-type]
+    draws, complete = model.draws or DEFAULT_DRAWS, bool(np.allclose(counted, counted.max(), rtol=1e-9))
+    training = methods.Training(counts, rows, round(counted.max()), complete, model.prior, draws)
+    cases = request.data[:, : len(model.visible.variables)]
     with jax.enable_x64(False):
-        ends = methods.run(method, key_of(model.seed), training, model.target, request.data, request.level)
+        ends = methods.run(method, key_of(model.seed), training, model.target, cases, request.level)
     impossible = np.isnan(request.proba)
     if ends.undefined is not None and (undefined := np.asarray(ends.undefined)[~impossible[:, 0], 0]).any():
         notify(
@@ -91,26 +98,38 @@ def by_any(request: Request, method: methods.Method, rows: np.ndarray | None) ->
 
 def refits(request: Request) -> tuple[np.ndarray, np.ndarray]:
     """A normal approximation, with its errors from the model's plausible networks."""
-    model, finish = request.model, around_first(request.level, request.model.draws)
-    tables = np.concatenate([model.weighted(model.probs)[None], model.plausible], dtype=np.float32)
+    model = request.model
+    tables = jnp.asarray(np.concatenate([model.weighted(model.probs)[None], model.plausible], dtype=np.float32))
 
     def ends(rows: np.ndarray) -> Any:
-        return map_scores(finish, model.structure, jnp.asarray(tables), model.target, rows)
+        scores = map_scores(Partial(jnp.asarray), model.structure, tables, model.target, rows)
+        return _around_first(scores, request.level, model.draws, _remainder(model, rows))
 
-    return request.around(model.in_batches(ends, request.data, len(tables), request.progress))
+    most = 2**22 // (max(model.draws, len(tables)) * len(model.classes))
+    return request.around(model.in_batches(ends, request.data, len(tables), request.progress, most))
+
+
+@partial(jax.jit, static_argnames=("level", "draws"))
+def _around_first(scores: Array, level: float, draws: int, remainder: Array | None) -> tuple[Array, Array]:
+    """`normal_ends`, where the first network of `scores[rows, classes, networks]` is the fitted one."""
+    return normal_ends(scores[..., 0], scores[..., 1:] - scores[..., :1], level, draws, remainder)
+
+
+def _remainder(model: Model, data: np.ndarray) -> np.ndarray | None:
+    return None if model.remainder is None else model.remainder.variances(data)
 
 
 def laplace(request: Request) -> tuple[np.ndarray, np.ndarray]:
     """A complete row's errors come straight from the weights'. One with a gap needs whole networks."""
     model, data, spread = request.model, request.data, request.model.spread
     assert isinstance(spread, Laplace)
-    gaps = np.delete(data, model.structure.index(model.target), 1).min(1) < 0
+    gaps = ~model.complete(data)
     lower, upper = np.empty((2, *request.proba.shape))
     network = Network(model.structure, jnp.asarray(model.weighted(model.probs), jnp.float32))
 
     def ends(rows: np.ndarray) -> tuple[Array, Array]:
         scores = predict_log_proba(network, model.target, rows)
-        return normal_ends(scores, spread.shifts(rows), request.level, model.draws)
+        return normal_ends(scores, spread.shifts(rows), request.level, model.draws, _remainder(model, rows))
 
     if not gaps.all():
         whole = request.only(~gaps)
@@ -135,7 +154,7 @@ def chosen(
         if model.spread is None:
             raise JaxbnError("This model was fitted with draws=0, so it has no intervals; fit it with draws.")
         if method in ("auto", model.spread.method):
-            tail_rank(level, model.draws)
+            model.check_level(level)
             return OWN[model.spread.method]
     else:
         found = methods.interval_method(method)

@@ -11,11 +11,15 @@ import numpy as np
 import pandas as pd
 
 from jaxbn.classifier.spreads import Refits, SharedWeights, Spread, key_of
-from jaxbn.errors import TableError, listing, notify
+from jaxbn.errors import TableError, check_level, listing, notify
+from jaxbn.inference.percentile import tail_rank
 from jaxbn.inference.routing import route_for
-from jaxbn.inference.scoring import predict_proba
+from jaxbn.inference.scoring import predict_log_proba, predict_proba
 from jaxbn.learning.columns import Column
 from jaxbn.learning.counts import Counts
+from jaxbn.loglinear.drawn_networks import MOST_STEPS
+from jaxbn.loglinear.hidden import without_hidden
+from jaxbn.loglinear.remainder import Remainder
 from jaxbn.model.encoding import Unknown
 from jaxbn.model.layout import span
 from jaxbn.model.network import Network
@@ -24,6 +28,12 @@ from jaxbn.model.values import find_columns, match
 
 Progress = Callable[[int], object]
 """Called with the number of items just finished."""
+
+
+def whole_if_possible(counts: np.ndarray) -> np.ndarray:
+    """Counts as 32-bit integers if they all are that, and otherwise in float64."""
+    whole = (counts == np.round(counts)).all() and np.abs(counts).max(initial=0) < 2**31
+    return counts.astype(np.int32 if whole else float)
 
 
 def support_shape(structure: Structure, target: str, name: str, tuned: bool) -> tuple[int, ...]:
@@ -36,7 +46,7 @@ def support_of(structure: Structure, target: str, counts: np.ndarray) -> list[np
     found = []
     for name in structure.variables:
         axes = tuple(np.flatnonzero(np.array(support_shape(structure, target, name, False)) == 1))
-        found.append(counts[span(structure, name)].reshape(structure.shape(name)).sum(axes, np.int64, keepdims=True))
+        found.append(counts[span(structure, name)].reshape(structure.shape(name)).sum(axes, keepdims=True))
     return found
 
 
@@ -49,7 +59,10 @@ class Model:
     probs: np.ndarray
     """`[cells]`, in float64."""
     counts: np.ndarray | None
-    """`[cells]`. A tuned model keeps none: those of its large tables would give the training rows away."""
+    """`[cells]`. A tuned model keeps none: those of its large tables would give the training rows away.
+
+    They are whole numbers, unless the rows had weights that are not.
+    """
     support: list[np.ndarray]
     """For each table, its training rows of all classes together, in `support_shape`."""
     prior: float
@@ -61,6 +74,33 @@ class Model:
     """At each step of tuning; None for counted tables."""
     factors: np.ndarray | None = None
     """`[classes]`: what each class's probability is multiplied by, for a population with other class shares."""
+    remainder: Remainder | None = None
+    """What the default model leaves out, which widens its intervals."""
+
+    @property
+    def hidden(self) -> str | None:
+        """The network's hidden variable, if it has one. It comes last, and has no column."""
+        return self.structure.variables[-1] if len(self.structure.variables) > len(self.columns) + 1 else None
+
+    @cached_property
+    def visible(self) -> Structure:
+        """The structure without the hidden variable."""
+        return without_hidden(self.structure) if self.hidden else self.structure
+
+    @cached_property
+    def features(self) -> list[int]:
+        """The positions in encoded data of the variables that have a column."""
+        return sorted(self.structure.index(column.name) for column in self.columns)
+
+    def complete(self, data: np.ndarray) -> np.ndarray:
+        """`[rows]`: whether the row has every feature."""
+        return np.asarray(data[:, self.features].min(1, initial=0) >= 0)
+
+    def check_level(self, level: float) -> None:
+        """Ends that are ranks among the draws need enough of them. A tuned model's for two classes are analytic."""
+        check_level(level)
+        if self.draws and (self.losses is None or len(self.classes) > 2):
+            tail_rank(level, self.draws)
 
     @property
     def counted(self) -> np.ndarray:
@@ -104,7 +144,9 @@ class Model:
             return np.asarray(spread.networks(key, self.tallies(), self.target).probs)
         if isinstance(spread, Refits):
             return spread.networks(self.structure, self.probs).astype(np.float32)
-        return spread.networks(key, self.structure, self.target, self.probs, self.counted, most)
+        # A large network is balanced only roughly, which widens its intervals a little. Format 2 had no such limit.
+        steps = MOST_STEPS if self.remainder is None else int(np.clip(2**19 // self.structure.cells, 3, MOST_STEPS))
+        return spread.networks(key, self.structure, self.target, self.probs, self.counted, most, steps)
 
     @cached_property
     def plausible(self) -> np.ndarray:
@@ -131,11 +173,12 @@ class Model:
                 data[self.structure.index(column.name)] = column.encode(found[column.name], unknown)
         return data.T
 
-    def proba(self, data: np.ndarray) -> np.ndarray:
-        """`[rows, classes]` in float64 and in the order of `classes`; NaN for an impossible row."""
+    def proba(self, data: np.ndarray, log: bool = False) -> np.ndarray:
+        """`[rows, classes]` in float64 and in the order of `classes`, or its `log`; NaN for an impossible row."""
+        predict = predict_log_proba if log else predict_proba
         with jax.enable_x64(True):
             network = Network(self.structure, jnp.asarray(self.weighted(self.probs)))
-            proba = self.in_batches(lambda rows: [predict_proba(network, self.target, rows)], data, 1, None)[0]
+            proba = self.in_batches(lambda rows: [predict(network, self.target, rows)], data, 1, None)[0]
         if (impossible := np.flatnonzero(np.isnan(proba[:, 0]))).size:
             notify(
                 f"No prediction for the impossible row{'s' * (len(impossible) > 1)} "
@@ -156,6 +199,9 @@ class Model:
 
         Batches are padded to a few sizes, which bounds memory and reuses compiled kernels.
         """
+        if self.hidden:  # all its states give a complete row the same prediction, so one spares summing it out
+            data = data.copy()
+            data[:, -1] = np.where(self.complete(data), 0, -1)
         route = route_for(self.structure, self.target, data, self.probs)  # refuses before any work
         work = len(self.classes) * len(self.columns)
         if route and len(data):

@@ -9,18 +9,19 @@ import numpy as np
 
 from jaxbn.classifier import spread_file
 from jaxbn.classifier.inputs import class_array
-from jaxbn.classifier.model import Model, support_of, support_shape
+from jaxbn.classifier.model import Model, support_of, support_shape, whole_if_possible
 from jaxbn.classifier.spreads import SharedWeights
 from jaxbn.errors import JaxbnError, check_count
 from jaxbn.io.files import PathLike, read_bytes, replacing
 from jaxbn.learning.columns import Column
+from jaxbn.loglinear.hidden import with_hidden, without_hidden
 from jaxbn.model.layout import layout, span
 from jaxbn.model.structure import Structure
 from jaxbn.model.values import match, storable
 
 FORMAT = "jaxbn-model"
-VERSION = 2
-"""Version 1 is version 2 with counted tables only, and without `losses`."""
+VERSION = 3
+"""Version 2 is the same without special codes, blanks, a hidden variable, fractional counts or a remainder."""
 
 
 def _checksum(content: Any) -> str:
@@ -37,6 +38,8 @@ def write(path: PathLike, model: Model, estimator: Mapping[str, Any]) -> None:
             "parents": structure.parents[name],
             "cuts": columns[name].cuts if name in columns else None,
             "range": columns[name].seen if name in columns else None,
+            "codes": [storable(code) for code in columns[name].codes] if name in columns else [],
+            "blank": name in columns and columns[name].blank,
             "table": model.probs[span(structure, name)].tolist(),
             "counts": (rows.ravel() if model.counts is None else model.counts[span(structure, name)]).tolist(),
         }
@@ -44,12 +47,14 @@ def write(path: PathLike, model: Model, estimator: Mapping[str, Any]) -> None:
     ]
     content = {
         "target": model.target,
+        "hidden": model.hidden,
         "classes": model.classes.tolist(),
         "prior": model.prior,
         "estimator": estimator,
         "variables": variables,
         "losses": None if model.losses is None else model.losses.tolist(),
         "intervals": {"draws": model.draws, "seed": model.seed, **spread_file.to_json(model.spread)},
+        "remainder": spread_file.remainder_to_json(model.remainder),
     }
     document = {"format": FORMAT, "version": VERSION, "sha256": _checksum(content), "model": content}
     with replacing(path) as file:
@@ -70,8 +75,10 @@ def read(path: PathLike) -> tuple[Model, dict[str, Any]]:
         raise JaxbnError(
             f"{path} has format version {version}, newer than the {VERSION} this jaxbn reads; upgrade jaxbn."
         )
+    if version == 1:
+        raise JaxbnError(f"{path} has format version 1, which was never released; fit the model again.")
     try:
-        if version not in (1, VERSION) or document["sha256"] != _checksum(document["model"]):
+        if version not in (2, VERSION) or document["sha256"] != _checksum(document["model"]):
             raise ValueError("its content does not match its checksum and version")
         return _model(document["model"]), dict(document["model"]["estimator"])
     except (LookupError, TypeError, ValueError, OverflowError) as error:
@@ -86,33 +93,37 @@ def damaged(path: PathLike, error: Exception) -> JaxbnError:
 def _model(content: Mapping[str, Any]) -> Model:
     variables, target, intervals = content["variables"], content["target"], content["intervals"]
     structure = Structure({v["name"]: v["states"] for v in variables}, {v["name"]: v["parents"] for v in variables})
-    losses = None if content.get("losses") is None else np.array(content["losses"], float)
+    hidden = content.get("hidden")
+    losses = None if content["losses"] is None else np.array(content["losses"], float)
     for v in variables:
         if len(v["table"]) != structure.size(v["name"]):
             raise ValueError(f"the table of {v['name']!r} has the wrong size")
     probs = np.concatenate([np.array(v["table"], float) for v in variables])
-    counts = np.hstack([np.array(v["counts"], np.int32) for v in variables])
+    counts = whole_if_possible(np.hstack([np.array(v["counts"], float) for v in variables]))
     if losses is None:
         support = support_of(structure, target, counts.reshape(structure.cells))
     else:
-        support = [
-            np.reshape(v["counts"], support_shape(structure, target, v["name"], True)).astype(int) for v in variables
-        ]
+        shapes = {name: support_shape(structure, target, name, True) for name in structure.variables} | {hidden: (1, 1)}
+        support = [whole_if_possible(np.array(v["counts"], float)).reshape(shapes[v["name"]]) for v in variables]
     sums = np.add.reduceat(probs, layout(structure).rows.starts)
     if (probs < 0).any() or (counts < 0).any() or not (np.isclose(sums, 1) | (sums == 0)).all():
         raise ValueError("a table does not hold probabilities and counts")
     names, states = content["classes"], structure.states[target]
     if sorted(match(names, states)) != list(range(len(states))):
         raise ValueError("the classes are not the target's states")
+    if hidden is not None and structure != with_hidden(without_hidden(structure), target, structure.shape(hidden)[-1]):
+        raise ValueError("its hidden variable is not a parent of every feature")
     columns = tuple(
         Column(
             v["name"],
             structure.states[v["name"]],
             None if v["cuts"] is None else tuple(map(float, v["cuts"])),
             None if v["range"] is None else (float(v["range"][0]), float(v["range"][1])),
+            tuple(map(float, v.get("codes", ()))),
+            bool(v.get("blank")),
         )
         for v in variables
-        if v["name"] != target
+        if v["name"] not in (target, hidden)
     )
     draws = check_count(intervals["draws"], "draws", 0)
     spread = spread_file.from_json(intervals, structure, target, counts) if draws else None
@@ -133,4 +144,5 @@ def _model(content: Mapping[str, Any]) -> Model:
         draws,
         seed,
         losses,
+        remainder=spread_file.remainder_from_json(content.get("remainder"), structure, target, len(columns) + 1),
     )

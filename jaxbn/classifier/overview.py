@@ -16,10 +16,10 @@ def evidence(model: Model, most: int | None, predict: Predict) -> pd.DataFrame:
     structure, classes = model.structure, len(model.classes)
     nothing = np.full((1, len(structure.variables)), -1, np.int16)
     ranked = np.argsort(-information(model, nothing)[0], kind="stable")
-    names = [name for column in ranked if (name := structure.variables[column]) != model.target][:most]
+    names = [structure.variables[column] for column in ranked if column in model.features][:most]
     lines = pd.DataFrame(
         [
-            (name, str(state), code, int(cases))
+            (name, str(state), code, round(cases))
             for name in names
             for code, (state, cases) in enumerate(zip(structure.states[name], _by_state(model, name), strict=True))
         ],
@@ -44,11 +44,11 @@ def thinnest_cells(model: Model, most: int) -> pd.DataFrame:
     """Of the combinations that training had, the rarest in each table, and of those the `most` that are rarest."""
     structure, lines = model.structure, []
     for name, support in zip(structure.variables, model.support, strict=True):
-        if name != model.target and support.any():
+        if name not in (model.target, model.hidden) and support.any():
             index = np.unravel_index(np.where(support > 0, support, np.inf).argmin(), support.shape)
             *parents, (_, state, _) = zip(structure.family(name), index, support.shape, strict=True)
             given = "; ".join(f"{parent}: {structure.states[parent][k]}" for parent, k, size in parents if size > 1)
-            lines.append((name, str(structure.states[name][state]), given, int(support[index])))
+            lines.append((name, str(structure.states[name][state]), given, round(support[index])))
     return (
         pd.DataFrame(lines, columns=["column", "value", "given", "cases"])
         .nsmallest(most, "cases")

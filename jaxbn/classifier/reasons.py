@@ -4,6 +4,7 @@ Variables are taken parents first, and each one's contribution is how far it mov
 If its parents are all known, that is the log ratio of two cells of its table. Otherwise it takes inference.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -13,6 +14,7 @@ import pandas as pd
 from jax.tree_util import Partial
 from scipy.special import stdtrit
 
+from jaxbn.classifier.hidden_reasons import running_log_odds
 from jaxbn.classifier.information import information
 from jaxbn.classifier.model import Model
 from jaxbn.errors import JaxbnError
@@ -22,43 +24,21 @@ from jaxbn.model.layout import span, strides_of
 PRIOR = "(prior)"
 NUMBERS = ["contribution", "lower", "upper"]
 
+Lines = Iterator[tuple[int, np.ndarray, np.ndarray]]
+"""A variable's turn, some rows, and their `NUMBERS`."""
+
 
 def explain(model: Model, data: np.ndarray, asked: list[int | None], level: float) -> pd.DataFrame:
     """`asked` has the two classes to compare, as positions in `model.classes`, or None to choose one."""
-    structure, target, proba = model.structure, model.target, model.proba(data)
+    structure, proba = model.structure, model.proba(data)
     pair = _pairs(np.nan_to_num(proba), asked)
-    below = {target}
-    for name in structure.order:
-        below |= {name} if below.intersection(structure.parents[name]) else set()
-    order = sorted(structure.order, key=lambda name: name in below)
-    order = order[order.index(target) :]
+    order = _order(model)
     tables = np.concatenate(
         [model.weighted(model.probs)[None], *([model.plausible] if model.spread else [])], dtype=float
     )
-    states, gaps = np.array(model.order)[pair], data < 0
-    gaps[:, structure.index(target)] = False
-    worth, parts = information(model, data), []
-    # Rows that need inference somewhere carry their running log-odds under every network.
-    tangled = np.flatnonzero(gaps[:, [structure.index(v) for v in structure.variables if structure.children[v]]].any(1))
-    running, place = np.zeros((len(tangled), len(tables))), np.full(len(data), -1)
-    place[tangled] = np.arange(len(tangled))
-    for turn, name in enumerate(order):
-        family, column = structure.family(name), structure.index(name)
-        lacks_parent = gaps[:, [structure.index(member) for member in family[:-1]]].any(1)
-        rows = np.flatnonzero(~gaps[:, column] & ~lacks_parent & (target in family))
-        if len(rows):
-            cells, which = _cells(model, name, data[rows], states[rows])
-            with np.errstate(all="ignore"):
-                ratios = (np.log(tables[:, cells[0]]) - np.log(tables[:, cells[1]])).T
-            running[place[rows][place[rows] >= 0]] += ratios[which[place[rows] >= 0]]
-            parts.append(_part(model, name, turn, rows, data, _summary(model, ratios, level)[which]))
-        if len(rows := np.flatnonzero(~gaps[:, column] & lacks_parent)):
-            known = data[rows]
-            known[:, [structure.index(later) for later in order[turn + 1 :]]] = -1
-            odds = _log_odds(model, tables, known, states[rows])
-            with np.errstate(invalid="ignore"):
-                parts.append(_part(model, name, turn, rows, data, _summary(model, odds - running[place[rows]], level)))
-            running[place[rows]] = odds
+    states, worth = np.array(model.order)[pair], information(model, data)
+    lines = (_lines_with_hidden if model.hidden else _lines)(model, tables, order, data, states, level)
+    parts = [_part(model, order[turn], turn, rows, data, numbers) for turn, rows, numbers in lines]
     rows, columns = np.nonzero(worth > 1e-9)
     lacking = {
         "row": rows,
@@ -74,6 +54,88 @@ def explain(model: Model, data: np.ndarray, asked: list[int | None], level: floa
         found.insert(1 + side, name, model.classes[pair[found.row, side]])
     found.loc[np.isnan(proba[found.row, 0]), NUMBERS] = np.nan
     return found.astype({"cases": "Int64"})
+
+
+def _order(model: Model) -> list[str]:
+    """The target, and then the variables that can move its odds, parents first."""
+    structure, below = model.visible, {model.target}
+    for name in structure.order:
+        below |= {name} if below.intersection(structure.parents[name]) else set()
+    order = sorted(structure.order, key=lambda name: name in below)
+    if model.hidden:  # features with neither parents nor children come first, where look-ups always serve them
+        order.sort(key=lambda name: name != model.target and len(structure.family(name) + structure.children[name]) > 2)
+    return order[order.index(model.target) :]
+
+
+def _gaps(model: Model, data: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """For each row, whether it lacks the variable, and whether it lacks one of its parents. The target is no gap."""
+    structure = model.visible
+    parents = [structure.index(parent) for parent in structure.parents[name] if parent != model.target]
+    return (data[:, structure.index(name)] < 0) & (name != model.target), np.asarray((data[:, parents] < 0).any(1))
+
+
+def _so_far(model: Model, order: list[str], turn: int, data: np.ndarray) -> np.ndarray:
+    """The rows without the values that come after this turn."""
+    known = data.copy()
+    known[:, [model.structure.index(later) for later in order[turn + 1 :]]] = -1
+    return known
+
+
+def _lines(
+    model: Model, tables: np.ndarray, order: list[str], data: np.ndarray, states: np.ndarray, level: float
+) -> Lines:
+    structure, target = model.structure, model.target
+    inner = [structure.index(name) for name in structure.variables if structure.children[name] and name != target]
+    # Rows that need inference somewhere carry their running log-odds under every network.
+    tangled = np.flatnonzero((data[:, inner] < 0).any(1))
+    running, place = np.zeros((len(tangled), len(tables))), np.full(len(data), -1)
+    place[tangled] = np.arange(len(tangled))
+    for turn, name in enumerate(order):
+        lacks, lacks_parent = _gaps(model, data, name)
+        if len(rows := np.flatnonzero(~lacks & ~lacks_parent & (target in structure.family(name)))):
+            cells, which = _cells(model, name, data[rows], states[rows])
+            with np.errstate(all="ignore"):
+                ratios = (np.log(tables[:, cells[0]]) - np.log(tables[:, cells[1]])).T
+            running[place[rows][place[rows] >= 0]] += ratios[which[place[rows] >= 0]]
+            yield turn, rows, _summary(model, ratios, level)[which]
+        if len(rows := np.flatnonzero(~lacks & lacks_parent)):
+            odds = _log_odds(model, tables, _so_far(model, order, turn, data[rows]), states[rows])
+            with np.errstate(invalid="ignore"):
+                numbers = _summary(model, odds - running[place[rows]], level)
+            running[place[rows]] = odds
+            yield turn, rows, numbers
+
+
+def _lines_with_hidden(
+    model: Model, tables: np.ndarray, order: list[str], data: np.ndarray, states: np.ndarray, level: float
+) -> Lines:
+    """The hidden variable is always missing, so even a row with every feature needs its running log-odds."""
+    lacks, lacks_parent = map(np.array, zip(*(_gaps(model, data, name) for name in order), strict=True))
+    tangled = np.logical_or.accumulate(~lacks & lacks_parent)
+    numbers = np.empty((len(order), len(data), len(NUMBERS)))
+    predicted = model.proba(data, log=True)[:, np.argsort(model.order)]
+    prior = np.log(tables[:, span(model.structure, model.target)]).T
+    with jax.enable_x64(True):
+        by_cell = jnp.asarray(tables.T)
+    size = max(1, 2**23 // (len(tables) * max(len(order), 2 * len(model.structure.states[str(model.hidden)]))))
+    for start in range(0, len(data), size):
+        part = slice(start, start + size)
+        rows, pairs = data[part], states[part]
+        later = running_log_odds(model, by_cell, order[1:], rows, pairs)
+        running = np.concatenate([(prior[pairs[:, 0]] - prior[pairs[:, 1]])[None], later])
+        for turn in np.flatnonzero(tangled[:, part].any(1)).tolist():
+            skipped, asked = tangled[turn, part] & lacks[turn, part], tangled[turn, part] & ~lacks[turn, part]
+            running[turn, skipped] = running[turn - 1, skipped]
+            if asked.any():
+                running[turn, asked] = _log_odds(model, tables, _so_far(model, order, turn, rows[asked]), pairs[asked])
+        # The hidden states agree on a complete row only to float32's rounding. The sum must be the prediction's.
+        complete = model.complete(rows)
+        logs = np.take_along_axis(predicted[part], pairs, 1)[complete]
+        running[-1, complete, 0] = logs[:, 0] - logs[:, 1]
+        steps = np.diff(running, axis=0, prepend=0).reshape(-1, len(tables))
+        numbers[:, part] = _summary(model, steps, level).reshape(len(order), -1, len(NUMBERS))
+    for turn in np.flatnonzero(~lacks.all(1)).tolist():
+        yield turn, np.flatnonzero(~lacks[turn]), numbers[turn, ~lacks[turn]]
 
 
 def _pairs(proba: np.ndarray, asked: list[int | None]) -> np.ndarray:
@@ -133,7 +195,7 @@ def _summary(model: Model, values: np.ndarray, level: float) -> np.ndarray:
 def _part(model: Model, name: str, turn: int, rows: np.ndarray, data: np.ndarray, numbers: np.ndarray) -> pd.DataFrame:
     """The lines for one variable. Words and counts are made once for each combination of values."""
     structure = model.structure
-    members = [member for member in structure.family(name) if member != model.target]
+    members = [member for member in structure.family(name) if member not in (model.target, model.hidden)]
     codes = data[np.ix_(rows, np.array(list(map(structure.index, members)), int))].astype(int) + 1
     widths = [len(structure.states[member]) + 1 for member in members]
     which, distinct = pd.factorize(codes @ np.array(strides_of(widths), int))
@@ -146,7 +208,7 @@ def _part(model: Model, name: str, turn: int, rows: np.ndarray, data: np.ndarray
         np.minimum(each.get(member, 0), size - 1)
         for member, size in zip(structure.family(name), support.shape, strict=True)
     )
-    cases = np.broadcast_to(support[tuple(index)], len(distinct))
+    cases = np.broadcast_to(np.round(support[tuple(index)]).astype(int), len(distinct))
     words = {v: np.array(["", *(f"{v}: {state}" for state in structure.states[v])], object)[each[v]] for v in members}
     words.pop(name, None)
     given = np.array(

@@ -7,10 +7,12 @@ from numbers import Integral, Real
 from typing import Any, NamedTuple, cast
 
 import numpy as np
+import pandas as pd
 
 from jaxbn.classifier import inputs
 from jaxbn.classifier.model import Model
-from jaxbn.errors import JaxbnError, check_count, notify
+from jaxbn.classifier.weights import check_weighting
+from jaxbn.errors import JaxbnError, check_count, not_found, notify
 from jaxbn.learning.counts import DEFAULT_PRIOR
 from jaxbn.model.encoding import check_unknown
 from jaxbn.model.structure import Structure
@@ -34,6 +36,9 @@ class Recipe(NamedTuple):
     def of(cls, settings: Mapping[str, Any]) -> "Recipe":
         objective, graph, prior, k = (settings[name] for name in ("objective", "structure", "prior", "k"))
         check_unknown(settings["unknown"])
+        check_weighting(settings["weighting"])
+        if settings["gaps"] not in ("auto", "random"):
+            raise not_found("setting of `gaps`", settings["gaps"], ["auto", "random"])
         check_count(settings["draws"], "draws", 0)
         if prior is not None and not (isinstance(prior, Real) and 0 <= float(prior) < np.inf):
             raise JaxbnError(f"The prior must be a finite number, 0 or more, not {prior!r}.")
@@ -85,6 +90,8 @@ def to_json(settings: Mapping[str, Any], model: Model) -> dict[str, Any]:
         saved["class_shares"] = inputs.shares_for(settings["class_shares"], model.classes)
     if settings["cuts"] is not None:
         saved["cuts"] = list(settings["cuts"].items())
+    if isinstance(settings["monotonic_cst"], Mapping | pd.Series):
+        saved["monotonic_cst"] = {"by_column": list(settings["monotonic_cst"].items())}
     if not isinstance(settings["random_state"], Integral):
         saved["random_state"] = None
     return json.loads(json.dumps(saved, default=lambda v: v.tolist() if hasattr(v, "tolist") else list(v)))
@@ -98,4 +105,7 @@ def from_json(saved: Mapping[str, Any], model: Model) -> dict[str, Any]:
         settings["objective"] = replace(cast(Any, NAMED[objective[0]]), **objective[1])
     if saved["cuts"] is not None:
         settings["cuts"] = dict(saved["cuts"])
+    if isinstance(saved.get("monotonic_cst"), dict):
+        settings["monotonic_cst"] = dict(saved["monotonic_cst"]["by_column"])
+    settings.setdefault("gaps", "random")  # as a model of format 2 was fitted
     return settings

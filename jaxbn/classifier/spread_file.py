@@ -1,18 +1,21 @@
-"""The `intervals` part of a model file."""
+"""The `intervals` and `remainder` parts of a model file."""
 
 import base64
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxbn.classifier.spreads import Refits, SharedWeights, Spread
 from jaxbn.intervals.weighted_rows import UNSHARED
 from jaxbn.learning.counts import check_draws
-from jaxbn.loglinear.basis import ORDER, Functions
+from jaxbn.loglinear.basis import ORDER
 from jaxbn.loglinear.chain import decomposable
+from jaxbn.loglinear.functions import Functions
 from jaxbn.loglinear.laplace import Laplace
 from jaxbn.loglinear.regression import free_classes
+from jaxbn.loglinear.remainder import Remainder
 from jaxbn.model.structure import Structure
 from jaxbn.numerics.packing import Packed
 
@@ -53,6 +56,35 @@ def from_json(fields: Mapping[str, Any], structure: Structure, target: str, coun
     shape = len(columns), free_classes(len(structure.states[target]))
     return Laplace(
         Functions(values, np.array(variables)), columns, Packed(steps.reshape(*shape, -1), scale.reshape(shape))
+    )
+
+
+def remainder_to_json(remainder: Remainder | None) -> dict[str, Any] | None:
+    return (
+        None if remainder is None else dict(jax.tree.map(lambda part: np.asarray(part).tolist(), remainder._asdict()))
+    )
+
+
+def remainder_from_json(
+    fields: Mapping[str, Any] | None, structure: Structure, target: str, variables: int
+) -> Remainder | None:
+    """For the first so many `variables`, which leaves out a hidden one. Raises as `from_json` does."""
+    if fields is None:
+        return None
+
+    def numbers(values: Any, *shape: int) -> np.ndarray:
+        found = np.array(values, np.float32).reshape(shape)
+        if not (found >= 0).all():
+            raise ValueError("its remainder has a negative variance")
+        return found
+
+    sizes = [len(states) for states in structure.states.values()][:variables]
+    return Remainder(
+        tuple(numbers(own, size) for own, size in zip(fields["by_state"], sizes, strict=True)),
+        numbers(fields["relevance"], variables),
+        float(numbers(fields["one_known"])),
+        float(numbers(fields["half_known"])),
+        numbers(fields["surprises"], len(structure.states[target])),
     )
 
 

@@ -72,7 +72,11 @@ def _widened(model: Model, frame: pd.DataFrame, labels: Labels) -> Model:
     for name in old.variables:
         grid = np.arange(structure.cells)[span(structure, name)].reshape(structure.shape(name))
         moved.append(grid[np.ix_(*(match(old.states[v], states[v]) for v in old.family(name)))].ravel())
-    places, counts, spread = np.concatenate(moved), np.zeros(structure.cells, np.int32), model.spread
+    places, counts, spread = (
+        np.concatenate(moved),
+        np.zeros(structure.cells, np.asarray(model.counts).dtype),
+        model.spread,
+    )
     counts[places] = np.asarray(model.counts)
     if isinstance(spread, SharedWeights):
         spread = spread.moved(counts, places)

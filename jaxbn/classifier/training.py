@@ -11,23 +11,21 @@ from jax import Array
 
 from jaxbn.classifier.design import Design
 from jaxbn.classifier.inputs import class_array
-from jaxbn.classifier.model import Model, Progress, support_of, support_shape
+from jaxbn.classifier.model import Model, Progress, support_of, support_shape, whole_if_possible
 from jaxbn.classifier.settings import Recipe
 from jaxbn.classifier.spreads import Refits, SharedWeights, key_of
 from jaxbn.classifier.streaming import emptied
-from jaxbn.errors import TooLargeError
+from jaxbn.errors import JaxbnError, TooLargeError
 from jaxbn.inference.junction import family_marginals, joined
 from jaxbn.inference.sampling import sample
 from jaxbn.intervals.weighted_rows import UNSHARED, shared_weights
 from jaxbn.io.networks import whole_tables
-from jaxbn.learning import binning
 from jaxbn.learning.columns import Column
-from jaxbn.learning.counts import DEFAULT_PRIOR, check_draws, count, estimate
+from jaxbn.learning.counts import DEFAULT_PRIOR, Counts, check_draws, count, estimate
 from jaxbn.loglinear.chain import decomposable
 from jaxbn.loglinear.mccl import FEWEST_DRAWS, Fitted
 from jaxbn.model.layout import normalised
 from jaxbn.model.network import Network
-from jaxbn.model.structure import Structure
 from jaxbn.numerics.chunks import bucket
 from jaxbn.tuning import guarded
 from jaxbn.tuning.objectives import Objective, mccl
@@ -59,24 +57,27 @@ def _without_tables(design: Design, prior: float, draws: int, seed: int) -> Mode
 
 
 def counted(design: Design, prior: float, draws: int, seed: int) -> Model:
-    return with_rows(emptied(_without_tables(design, prior, draws, seed)), design.data)
+    return with_rows(emptied(_without_tables(design, prior, draws, seed)), design.data, design.weights)
 
 
-def with_rows(model: Model, data: np.ndarray) -> Model:
-    """A counted model after these further rows."""
-    structure, before, spread = model.structure, model.tallies(), model.spread
-    rows = np.pad(data, ((0, bucket(len(data), 256, 8) - len(data)), (0, 0)), constant_values=-1)
-    added = count(structure, rows)
-    counts = before + added
+def with_rows(model: Model, data: np.ndarray, weights: np.ndarray | None = None) -> Model:
+    """A counted model after these further rows, each of which counts as so many cases as its weight."""
+    structure, before, spread = model.structure, np.asarray(model.counts), model.spread
+    spare = bucket(len(data), 256, 8) - len(data)
+    rows = np.pad(data, ((0, spare), (0, 0)), constant_values=-1)
+    cases = None if weights is None else np.pad(weights, (0, spare))
     with jax.enable_x64(True):
+        added = count(structure, rows, cases)
+        counts = Counts(structure, jnp.asarray(before)) + added
         probs = np.asarray(estimate(counts, model.prior).probs)
-    support = support_of(structure, model.target, np.asarray(counts.cells))
+    cells = whole_if_possible(np.asarray(counts.cells))
     if isinstance(spread, SharedWeights):
-        old, key = np.asarray(before.cells), _secret_key(data, model.seed + int(np.asarray(before.cells).sum()))
+        key, unshared = _secret_key(data, model.seed + int(before.sum())), np.maximum(UNSHARED - before, 0)
         with jax.enable_x64(False):
-            shared = shared_weights(key, added, rows, model.draws, len(data), np.maximum(UNSHARED - old, 0))
-        spread = SharedWeights.of(spread.weights(old) + np.asarray(shared), np.asarray(counts.cells))
-    return replace(model, probs=probs, counts=np.asarray(counts.cells), support=support, spread=spread)
+            added = Counts(structure, jnp.asarray(np.asarray(added.cells)))
+            shared = shared_weights(key, added, rows, model.draws, len(data), unshared, cases)
+        spread = SharedWeights.of(spread.weights(before) + np.asarray(shared), cells)
+    return replace(model, probs=probs, counts=cells, support=support_of(structure, model.target, cells), spread=spread)
 
 
 def given(network: Network, target: str, n: int | None, draws: int, seed: int) -> Model:
@@ -106,44 +107,83 @@ def given(network: Network, target: str, n: int | None, draws: int, seed: int) -
 def tuned(design: Design, objective: Objective, grow: int, draws: int, seed: int, progress: Progress) -> Model:
     """MCCL in log-linear form if the graph allows. Any other objective or graph is tuned from there, or from counts."""
     with jax.enable_x64(False):
-        key, fitted = _secret_key(design.data, seed), None
-        if not decomposable(design.structure, design.target):
-            start = counted(design, DEFAULT_PRIOR, min(draws, FEWEST_DRAWS), seed)
-        else:
-            fitted = Fitted.to(design.structure, design.target, design.data, _positions(design), grow, progress)
-            start = replace(
-                _without_tables(design, DEFAULT_PRIOR, draws, seed),
-                structure=fitted.structure,
-                support=_rows_by_state(fitted.structure, design),
-                probs=fitted.tables(),
-                spread=fitted.laplace(key, draws) if draws else None,
-                losses=np.array(fitted.state.losses),
+        if decomposable(design.structure, design.target):
+            fitted, key, start = _log_linear(design, objective is mccl, grow, draws, seed, progress)
+        elif design.monotone:
+            raise JaxbnError(
+                "Monotone constraints need the class as a parent of every feature, and each one's parents joined to "
+                "one another, as in naive Bayes and TAN."
             )
+        else:
+            fitted, key = None, _secret_key(design.data, seed)
+            start = counted(design, DEFAULT_PRIOR, min(draws, FEWEST_DRAWS), seed)
         if fitted is None or objective is not mccl:
-            start = _further(jax.random.fold_in(key, 1), start, fitted, design.data, objective, progress)
-    return replace(start, counts=None, support=_rows_by_state(start.structure, design), draws=draws)
+            start = _further(jax.random.fold_in(key, 1), start, fitted, design, objective, progress)
+    return replace(start, counts=None, support=_rows_by_state(start, design), draws=draws)
 
 
-def _rows_by_state(structure: Structure, design: Design) -> list[np.ndarray]:
-    shapes = (support_shape(structure, design.target, name, True) for name in structure.variables)
-    return [
-        np.bincount(values + 1, minlength=shape[-1] + 1)[1:].reshape(shape)
-        for values, shape in zip(design.data.T, shapes, strict=True)
+def _log_linear(
+    design: Design, final: bool, grow: int, draws: int, seed: int, progress: Progress
+) -> tuple[Fitted, Array, Model]:
+    """The network has a hidden variable only if its graph is ours to grow, and it is `final`: not tuned further."""
+    weights = design.balanced_weights if final and design.balanced_weights is not None else design.weights
+    hidden = final and grow > 0
+    fitted = Fitted.to(
+        design.structure,
+        design.target,
+        design.data,
+        weights,
+        design.positions,
+        design.monotone,
+        grow,
+        hidden,
+        progress,
+    )
+    key = _secret_key(fitted.table.data, seed)
+    binned = [
+        column.name
+        for column in design.columns
+        if column.cuts and not all(type(state) is int for state in column.ordinary)
     ]
+    model = replace(
+        _without_tables(design, DEFAULT_PRIOR, draws, seed),
+        structure=fitted.structure,
+        probs=fitted.tables(),
+        spread=fitted.laplace(key, draws) if draws else None,
+        remainder=fitted.remainder(binned) if draws else None,
+        losses=fitted.losses,
+    )
+    return fitted, key, replace(model, support=_rows_by_state(model, design))
+
+
+def _rows_by_state(model: Model, design: Design) -> list[np.ndarray]:
+    structure = model.structure
+    rows = [
+        np.bincount(values + 1, design.weights, len(states) + 1)[1:]
+        for values, states in zip(design.data.T, structure.states.values(), strict=False)
+    ]
+    shapes = (support_shape(structure, design.target, name, True) for name in model.visible.variables)
+    support = [whole_if_possible(own).reshape(shape) for own, shape in zip(rows, shapes, strict=True)]
+    # Only the total is known of a hidden variable's rows.
+    return support + [support[structure.index(model.target)].sum().reshape(1, 1)] * bool(model.hidden)
 
 
 def _further(
-    key: Array, start: Model, fitted: Fitted | None, data: np.ndarray, objective: Any, progress: Progress
+    key: Array, start: Model, fitted: Fitted | None, design: Design, objective: Any, progress: Progress
 ) -> Model:
     structure, frozen = start.structure, [start.target] if fitted else []  # so that an empty row gets the class shares
+    weights = np.ones(len(design.data)) if design.weights is None else design.weights
 
-    def recounted(left_out: np.ndarray) -> np.ndarray:
-        return np.asarray(estimate(count(structure, np.delete(data, left_out, 0))).probs)
+    def start_without(left_out: np.ndarray) -> np.ndarray:
+        if fitted:
+            return fitted.tables(left_out, weights)
+        kept = np.delete(design.data, left_out, 0), np.delete(weights, left_out)
+        return np.asarray(estimate(count(structure, *kept)).probs)
 
     problem = Problem.build(
-        Network(structure, jnp.asarray(start.probs)), start.target, data, objective, None, frozen, 0.0
+        Network(structure, jnp.asarray(start.probs)), start.target, design.data, objective, weights, frozen, 0.0
     )
-    penalty = guarded.choose_penalty(problem, fitted.tables if fitted else recounted, progress)
+    penalty = guarded.choose_penalty(problem, start_without, progress)
     probs, losses = guarded.tuned(problem, penalty)
     spread = None
     if start.spread is not None:
@@ -151,11 +191,6 @@ def _further(
     return replace(
         start, probs=normalised(structure, np.log(probs, dtype=float)), spread=spread, losses=losses.astype(float)
     )
-
-
-def _positions(design: Design) -> dict[str, np.ndarray]:
-    binned = (column for column in design.columns if column.cuts is not None and len(column.cuts) > 1)
-    return {column.name: binning.middles(column.cuts, column.seen) for column in binned if column.cuts and column.seen}
 
 
 def _secret_key(data: np.ndarray, seed: int) -> Array:

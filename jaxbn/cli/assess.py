@@ -60,8 +60,12 @@ def _cross_validated(
 
     with progress("Cross-validating", folds) as advance:
         with recorded() as notices:
-            X, y = reading.training_table(data, target, [name for name in options.ignore or () if name != groups])
+            X, y = reading.training_table(
+                data, target, [name for name in options.ignore or () if name not in (groups, options.weights)]
+            )
         with about(data, 0, set()):
-            found = jaxbn.evaluate(options.classifier(), X, y, folds, options.seed, advance, groups=groups)
+            found = jaxbn.evaluate(
+                options.classifier(), X, y, folds, options.seed, advance, groups=groups, sample_weight=options.weights
+            )
     say_costs(found.model)
     return replace(found, notices=(*notices, *found.notices))

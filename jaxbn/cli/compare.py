@@ -54,7 +54,7 @@ def compare(
         if q.names_network(source):
             if structure or ignore:
                 raise JaxbnError("--structure and --ignore are for a table; a network has its own graph.")
-            network = q.load(source)
+            network = q.load(source, recounted=True)
             chosen = q.question(network, target, None, case)[1] if case else None
         else:
             X, y = reading.training_table(source, target, ignore)

@@ -35,10 +35,18 @@ def fit(
         model = options.classifier(draws)
         if plot and hasattr(model, "partial_fit"):
             raise JaxbnError("Counted tables have no loss to plot; leave out --plot, or choose a tuned --objective.")
-        jaxbn.fit_file(model, data, target, ignore=options.ignore or (), progress=advance, **reading.arguments())
+        jaxbn.fit_file(
+            model,
+            data,
+            target,
+            ignore=options.ignore or (),
+            weights=options.weights,
+            progress=advance,
+            **reading.arguments(),
+        )
     model.save(output)
     save_plot(plot, f"Tuning for {model.target_}", lambda ax: jaxbn.plot_losses(model.losses_, ax))
-    features = len(model.network_.structure.variables) - 1
+    features = len(model._model.columns)
     say(
         f"Wrote {output}: {plural(model.n_rows_, 'row')}, {plural(features, 'feature')} "
         f"({len(model.cuts_)} numeric), classes {listing(model.classes_.tolist())}."

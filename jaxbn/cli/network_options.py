@@ -1,6 +1,5 @@
 """Options of the commands that take a network, and their conversion to the library's arguments."""
 
-import bisect
 import math
 import re
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 import jaxbn
-from jaxbn.errors import JaxbnError, probability_of
+from jaxbn.errors import JaxbnError, notify, probability_of
 
 if TYPE_CHECKING:
     from jax import Array
@@ -37,9 +36,19 @@ def names_network(path: Path) -> bool:
     return is_network(path) or str(path) == "fig1"
 
 
-def load(path: Path) -> "jaxbn.Network":
-    if ".json" in path.suffixes:
-        return jaxbn.BNClassifier.load(path).network_
+def model_in(path: Path) -> "jaxbn.BNClassifier | None":
+    return jaxbn.BNClassifier.load(path) if ".json" in path.suffixes else None
+
+
+def load(path: Path, recounted: bool = False) -> "jaxbn.Network":
+    """`recounted` says that the question is about tables counted from samples of this network."""
+    if model := model_in(path):
+        if recounted and model._model.hidden:
+            notify(
+                "This is about counting the network's tables, as if its hidden variable were observed, which is far "
+                "less precise than the model; use its own intervals, or fit with --objective likelihood."
+            )
+        return model.network_
     return jaxbn.example_network("fig1") if str(path) == "fig1" and not path.exists() else jaxbn.read_network(path)
 
 
@@ -71,15 +80,17 @@ def question(
 
 def binned(path: Path, case: dict[str, str]) -> dict[str, str]:
     """The case, with each number for a model file's binned column replaced by its bin."""
+    import pandas as pd
+
     from jaxbn.model.values import to_number
 
     if not any(to_number(value) is not None for value in case.values()) or ".json" not in path.suffixes:
         return case
-    model = jaxbn.BNClassifier.load(path)
-    states, found = model.network_.structure.states, dict(case)
-    for name, value in case.items():
-        if name in model.cuts_ and (number := to_number(value)) is not None and math.isfinite(number):
-            found[name] = states[name][bisect.bisect_left(model.cuts_[name], number)]
+    found = dict(case)
+    for column in jaxbn.BNClassifier.load(path)._model.columns:
+        number = to_number(case.get(column.name))
+        if column.cuts is not None and number is not None and not math.isnan(number):
+            found[column.name] = column.states[column.encode(pd.Series([number]), "missing")[0]]
     return found
 
 

@@ -36,7 +36,7 @@ def distribution(
     check_level(level)
     check_plot(plot, network)
     with progress("Computing"):
-        net = q.load(network)
+        net = q.load(network, recounted=True)
         state, seen = q.question(net, target, state, case)
         seen = q.binned(network, seen)
         result = jaxbn.sampling_distribution(net, target, state, seen, n, method, q.key(seed), draws, bins, prior)
@@ -84,7 +84,7 @@ def plan(
     about_case = case is not None or width is not None or threshold is not None
     curve_sizes = o.numbers(sizes or "30,100,300,1000,3000,10000", "--sizes")
     check_plot(plot, network)
-    net, key = q.load(network), q.key(seed)
+    net, key = q.load(network, recounted=True), q.key(seed)
     state, seen = q.question(net, target, state, case)
     seen = q.binned(network, seen)
     smoothing: dict[str, Any] = {} if prior is None else {"prior": prior}
@@ -130,10 +130,7 @@ def error_rate(
     with progress("Computing"):
         net, world, matrix = q.load(network), q.load(truth) if truth else None, o.cost_rows(costs)
         if data:
-            from jaxbn.io.cells import Known
-
-            frame = jaxbn.read_table(data, known=Known(net.structure.states, {}))
-            result = jaxbn.empirical_error_rate(net, target, jaxbn.encode(net.structure, frame), costs=matrix)
+            result = jaxbn.empirical_error_rate(net, target, _test_set(data, network, net), costs=matrix)
         else:
             result = jaxbn.error_rate(net, target, truth=world, costs=matrix, method=method, key=q.key(seed))
     found = {name: value for name, value in vars(result).items() if value is not None}
@@ -142,6 +139,17 @@ def error_rate(
         found["confusion"] = pd.DataFrame(result.confusion.tolist(), columns=[f"decided {c}" for c in classes])
         found["confusion"].insert(0, "true class", classes)
     show(f"Predicting {target}", found | ({"classes": classes} if as_json else {}), as_json)
+
+
+def _test_set(data: Path, path: Path, network: "jaxbn.Network") -> Any:
+    """The table as encoded rows. A model file bins its numbers, and knows which blanks are evidence."""
+    from jaxbn.classifier.files import split_target
+    from jaxbn.io.cells import Known
+
+    if model := q.model_in(path):
+        frame = model.read_table(data)
+        return model.encode(frame, split_target(frame, model.target_)[1])
+    return jaxbn.encode(network.structure, jaxbn.read_table(data, known=Known(network.structure.states, {})))
 
 
 def sample(

@@ -21,7 +21,8 @@ def bootstrap_networks(key: Array, counts: Counts, prior: float, draws: int, com
     """Refits on training sets drawn from the fitted network. A table that lost rows to gaps loses as many."""
     structure, rows = counts.structure, training_rows(counts)
     first, second = jax.random.split(key)
-    cells = simulate_counts(first, estimate(counts, prior), rows.max(), draws).cells  # type: ignore[arg-type]
+    size = jnp.round(rows.max()).astype(jnp.int32)  # weighted rows need not add up to a whole number
+    cells = simulate_counts(first, estimate(counts, prior), size, draws).cells  # type: ignore[arg-type]
     if not complete:
         cells = draw_binomial(second, cells, (rows / rows.max())[layout(structure).table_of_cell][None])
     return estimate(Counts(structure, cells), prior)

@@ -57,14 +57,23 @@ def independent_networks(key: Array, counts: Counts, target: str, draws: int) ->
 
 
 def shared_weights(
-    key: Array, counts: Counts, data: ArrayLike, draws: int, n: ArrayLike | None = None, unshared: ArrayLike = UNSHARED
+    key: Array,
+    counts: Counts,
+    data: ArrayLike,
+    draws: int,
+    n: ArrayLike | None = None,
+    unshared: ArrayLike = UNSHARED,
+    cases: ArrayLike | None = None,
 ) -> Array:
-    """`[draws, cells]`: each cell's sum of row weights, thinned by `unshared`. Rows after the first `n` are empty."""
+    """`[draws, cells]`: each cell's sum of row weights, thinned by `unshared`. Rows after the first `n` are empty.
+
+    A row that stands for so many `cases` gets the sum of their weights, which is a Gamma draw.
+    """
     structure = counts.structure
     check_draws(structure, draws)
     rows = checked(structure, data)
     return _shared_weights(
-        key, layout(structure).lookup, counts.cells, rows, len(rows) if n is None else n, unshared, int(draws)
+        key, layout(structure).lookup, counts.cells, rows, len(rows) if n is None else n, unshared, cases, int(draws)
     )
 
 
@@ -102,7 +111,14 @@ def _settled(lower: Array, upper: Array, odds: Array) -> LogOdds:
 
 @partial(jax.jit, static_argnames="draws")
 def _shared_weights(
-    key: Array, lookup: Lookup, counts: Array, data: Array, rows: Array, unshared: Array, draws: int
+    key: Array,
+    lookup: Lookup,
+    counts: Array,
+    data: Array,
+    rows: Array,
+    unshared: Array,
+    cases: Array | None,
+    draws: int,
 ) -> Array:
     dtype = jnp.result_type(float)
     for_rows, for_cells = jax.random.bits(key, (2, 2), jnp.uint32)
@@ -110,9 +126,13 @@ def _shared_weights(
 
     def excess(stream: Array | int, members: int) -> Array:
         """Weights less their mean, so that float32 sums stay accurate however many rows there are."""
+        if cases is not None:
+            shapes = jnp.broadcast_to(split(cases.astype(dtype), members)[stream, :, None], (members, draws))
+            drawn = _gammas(random.derive(for_rows, jnp.asarray(stream)), jnp.where(shapes > 0, shapes, 1))
+            return jnp.where(shapes > 0, drawn - shapes, 0)
         return -jnp.log(random.uniform(for_rows, stream, (members, draws), dtype)) - 1
 
-    if len(data) > MANY_ROWS and GROUPS * len(n) <= 2**27:
+    if cases is None and len(data) > MANY_ROWS and GROUPS * len(n) <= 2**27:
         groups = (random.uniform(for_rows, 1, chunks.shape[:2], dtype) * GROUPS).astype(jnp.int32)
 
         def tally(totals: Array, step: tuple[Array, Array]) -> tuple[Array, None]:
@@ -128,7 +148,8 @@ def _shared_weights(
             jnp.zeros((len(n), draws), dtype),
         )
     apart = jnp.broadcast_to(unshared, n.shape).astype(dtype)
-    shapes = jnp.maximum(jnp.stack([n - apart, apart]), 1)
+    shapes = jnp.stack([n - apart, apart])
+    shapes = jnp.where(shapes > 0, shapes, 1)
     kept, dropped = _gammas(for_cells, jnp.broadcast_to(shapes[:, None], (2, draws, len(n))))
     share = jnp.where(apart[None] > 0, kept / (kept + dropped), 1)
     return jnp.where((n > apart)[None], jnp.maximum(n[None] + sums.T, 0) * share, 0)

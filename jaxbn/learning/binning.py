@@ -6,6 +6,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+TAIL_SHARES = (0.025, 0.01, 0.005, 0.0025, 0.001, 0.0005, 0.00025, 0.0001)
+TAIL_ROWS = 6
+"""A bin in a tail has at least this many rows."""
+CODE_ROWS = 5
+"""A special code is repeated at least so often."""
+CODE_GAP = 10
+"""A special code lies this many times further from the nearest value than the values there do from one another."""
+
 
 def default_bins(rows: int) -> int:
     """Five bins for most tables, more past 1,300 rows and fewer below 25."""
@@ -17,12 +25,44 @@ def fine_bins(rows: int) -> int:
     return max(2, min(20, math.isqrt(rows)))
 
 
-def middles(cuts: Sequence[float], seen: tuple[float, float]) -> np.ndarray:
-    """A rising number for each of three or more bins. An end bin counts as at most twice as wide as the next."""
-    ends = np.asarray(cuts) / np.abs(cuts).max()
-    low, high = np.clip(np.array(seen) / np.abs(cuts).max(), -4, 4)
-    first, last = max(low, 2 * ends[0] - ends[1]), min(high, 2 * ends[-1] - ends[-2])
-    return np.array([min(first, ends[0]), *(ends[1:] + ends[:-1]) / 2, max(last, ends[-1])])
+def special_codes(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Which of the sorted distinct `values` are codes, such as -999: repeated, and far beyond the rest."""
+    special = np.zeros(len(values), bool)
+    for inward in (np.arange(len(values)), np.arange(len(values))[::-1]):
+        inward = inward[~special[inward]]
+        for codes in range(1, min(5, len(inward) - 1)):
+            if counts[inward[codes - 1]] < CODE_ROWS:
+                break
+            rest = values[inward[codes:]] / 2  # halved, so that no difference overflows
+            gap, near = abs(rest[0] - values[inward[codes - 1]] / 2), rest[:6]
+            spacing = abs(near[-1] - near[0]) / (len(near) - 1)
+            bulk = np.ptp(np.quantile(rest, [0.1, 0.9]))
+            if gap / CODE_GAP > spacing and gap > bulk / 2 and len(rest) > codes:
+                special[inward[:codes]] = True
+    return special
+
+
+def with_tails(values: np.ndarray, counts: np.ndarray, cuts: Sequence[float]) -> list[float]:
+    """`cuts`, and further ones that split each end bin at the `TAIL_SHARES` of the rows, while it has enough."""
+    if not cuts:
+        return []
+    below = np.cumsum(counts)[:-1]
+    low, high = np.searchsorted(values, [cuts[0], cuts[-1]], side="right") - 1
+    added = []
+    for after, beyond in (
+        (np.arange(low), below[:low]),
+        (np.arange(high + 1, len(below)), counts.sum() - below[high + 1 :]),
+    ):
+        remaining = beyond.max(initial=0) + TAIL_ROWS
+        for share in TAIL_SHARES:
+            able = np.flatnonzero(
+                (beyond >= TAIL_ROWS) & (beyond <= min(remaining - TAIL_ROWS, 1.5 * share * counts.sum()))
+            )
+            if len(able):
+                best = able[np.abs(beyond[able] - share * counts.sum()).argmin()]
+                added.append(_between(float(values[after[best]]), float(values[after[best] + 1])))
+                remaining = beyond[best]
+    return sorted([*cuts, *added])
 
 
 def equal_frequency(values: np.ndarray, counts: np.ndarray, bins: int) -> list[float]:

@@ -1,7 +1,7 @@
 """How each column of a user's table becomes a discrete variable."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,23 +9,29 @@ import pandas as pd
 
 from jaxbn.errors import JaxbnError, TableError, TooLargeError, listing, notify, plural
 from jaxbn.learning import binning
-from jaxbn.learning.identifiers import dates_or_prose, numbers_are_identifier, text_is_identifier
+from jaxbn.learning.identifiers import not_categories, numbers_are_identifier, text_is_identifier
 from jaxbn.model.encoding import Unknown, encode_states
 from jaxbn.model.structure import MAX_STATES
-from jaxbn.model.values import distinct, read_numbers, respellings, storable
+from jaxbn.model.values import distinct, match, read_numbers, respellings, storable
 
 FEW_VALUES = 10
 """By default, whole numbers with at most this many different values keep a state each."""
+BLANK = "(blank)"
 
 
 @dataclass(frozen=True)
 class Column:
-    """Categories, or with `cuts` the bins of numbers, of which training saw the range `seen`."""
+    """Categories, or with `cuts` the bins of numbers, of which training saw the range `seen`.
+
+    The states of any special `codes` follow the bins. With `blank`, a last state stands for an empty cell.
+    """
 
     name: str
     states: tuple[Any, ...]
     cuts: tuple[float, ...] | None = None
     seen: tuple[float, float] | None = None
+    codes: tuple[float, ...] = ()
+    blank: bool = False
 
     def __post_init__(self) -> None:
         if len(self.states) > MAX_STATES:
@@ -33,21 +39,43 @@ class Column:
                 f"Column {self.name!r} has {len(self.states):,} different values and the limit is "
                 f"{MAX_STATES:,}; group them or leave the column out."
             )
-        if self.cuts is not None and len(self.cuts) + 1 != len(self.states):
+        if self.cuts is not None and len(self.cuts) + 1 + len(self.codes) + self.blank != len(self.states):
             raise TableError(
                 f"Column {self.name!r} has {plural(len(self.states), 'state')}, so it needs "
                 f"{plural(len(self.states) - 1, 'cut point')}, not {len(self.cuts)}."
             )
 
+    @property
+    def ordinary(self) -> tuple[Any, ...]:
+        """The categories or bins: the states that are neither a special code nor the blank."""
+        return self.states[: len(self.states) - len(self.codes) - self.blank]
+
+    def with_blank(self) -> "Column":
+        label = BLANK
+        while match([label], self.states) != [-1]:
+            label = f"({label})"
+        return replace(self, states=(*self.states, label), blank=True)
+
     def encode(self, values: pd.Series, unknown: Unknown) -> np.ndarray:
+        """Each value's state, or -1. An unknown category is not a blank, so it is -1 in any case."""
         if self.cuts is None:
-            return encode_states(self.name, values, self.states, unknown)
+            found = encode_states(self.name, values, self.ordinary, unknown)
+            return np.where(distinct(values)[0] < 0, len(self.states) - 1, found) if self.blank else found
         numbers = _only_numbers(self.name, values)
+        found = np.where(
+            np.isnan(numbers), len(self.states) - 1 if self.blank else -1, np.searchsorted(self.cuts, numbers)
+        )
+        for state, code in enumerate(self.codes, len(self.ordinary)):
+            found[numbers == code] = state
+        self._notice_strays(numbers[~np.isin(numbers, self.codes)], unknown)
+        return found
+
+    def _notice_strays(self, numbers: np.ndarray, unknown: Unknown) -> None:
         far = np.zeros(len(numbers), bool)
         if self.seen is not None and (reach := self.seen[1] - self.seen[0]):
             far = (numbers < self.seen[0] - reach) | (numbers > self.seen[1] + reach)
         if self.has_a_state_for_each_value():
-            new = ~np.isin(numbers, self.states) & ~np.isnan(numbers)
+            new = ~np.isin(numbers, self.ordinary) & ~np.isnan(numbers)
             found = f"Column {self.name!r} has {plural(new.sum(), 'value')} that training never saw"
             if new.any() and unknown == "error":
                 raise TableError(f"{found}, such as {numbers[new][0]:g}; its states are {listing(self.states)}.")
@@ -58,14 +86,35 @@ class Column:
                 f"Column {self.name!r} has {plural(far.sum(), 'value')} far outside the training range of "
                 f"{self.seen[0]:g} to {self.seen[1]:g}, such as {numbers[far][0]:g}, scored in the end bin."
             )
-        return np.where(np.isnan(numbers), -1, np.searchsorted(self.cuts, numbers))
 
     def has_a_state_for_each_value(self) -> bool:
         """Not so where whole numbers merely name the bins, as a user's `Structure` may have it."""
-        few = len(self.states) <= FEW_VALUES
-        return (
-            few and all(type(state) is int for state in self.states) and self.seen == (self.states[0], self.states[-1])
-        )
+        states = self.ordinary
+        whole = all(type(state) is int for state in states)
+        return len(states) <= FEW_VALUES and whole and self.seen == (states[0], states[-1])
+
+    def positions(self, values: pd.Series, data: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
+        """A rising number for each state, and NaN for those off the scale; None if the states have no order.
+
+        A bin stands for the mean of its training `values`, whose states are `data`.
+        """
+        size = len(self.ordinary)
+        off_scale = [code if np.isinf(code) else np.nan for code in self.codes] + [np.nan] * self.blank
+        if self.cuts is None:
+            declared = values.cat.categories if values.dtype == "category" and values.cat.ordered else []
+            # A user's `Structure` may list the states in another order than the column does.
+            ordered = len(declared) and (np.diff(match(self.ordinary, declared)) > 0).all()
+            return np.append(np.arange(size), off_scale) if ordered else None
+        numbers = read_numbers(values)[0]
+        inside = (data >= 0) & (data < size) & np.isfinite(numbers)
+        rows = np.bincount(data[inside], weights[inside], size)
+        unit = max(np.abs(numbers[inside]).max(initial=1e-300), np.abs(self.cuts).max(initial=0))
+        sums = np.bincount(data[inside], weights[inside] * (numbers[inside] / unit), size)
+        # In float32, so that the order in which the rows were added does not show.
+        means = (sums / np.maximum(rows, 1e-300)).astype(np.float32).astype(float)
+        ends = np.array([*self.cuts[:1], *self.cuts, *self.cuts[-1:]] or [0, 0]) / unit
+        means = np.where(rows > 0, means, (ends[1:] + ends[:-1]) / 2)
+        return np.append(means if (np.diff(means) > 0).all() else np.arange(size), off_scale)
 
 
 def _not_a_number(name: str, values: pd.Series, text: np.ndarray, remedy: str) -> TableError:
@@ -106,33 +155,51 @@ def with_cuts(name: str, values: pd.Series, cuts: Any, states: Sequence[Any] | N
     return Column(name, tuple(states or binning.labels(ends)), ends, _range(_only_numbers(name, values)))
 
 
-def infer(name: str, values: pd.Series, bins: int | Callable[[int], int], may_be_identifier: bool) -> Column | None:
-    """Categories or bins, by what the column holds; None for an identifier. `bins` may go by the known values."""
+def infer(
+    name: str, values: pd.Series, weights: np.ndarray, bins: int | None, tuned: bool, may_be_identifier: bool
+) -> Column | None:
+    """Categories or bins, by what the column holds; None for an identifier. With no `bins`, they go by the rows.
+
+    A `tuned` model shrinks its effects, so it can afford finer bins and more categories than a counted one.
+    """
     if isinstance(values.dtype, pd.CategoricalDtype):
         column = categories(name, values)
-        return None if may_be_identifier and dates_or_prose(column.states) else column
+        return None if may_be_identifier and not_categories(column.states) else column
     numbers, text = read_numbers(values)
-    known = numbers[~np.isnan(numbers)]
-    levels, counts = np.unique(known[np.isfinite(known)], return_counts=True)
+    known, finite = numbers[~np.isnan(numbers)], np.isfinite(numbers)
+    levels, level_of_row = np.unique(numbers[finite], return_inverse=True)
     if text.any() or not len(levels):
         codes, found = distinct(values)
-        if _mostly_numbers(counts, codes[text]) and not (
+        if _mostly_numbers(np.bincount(level_of_row), codes[text]) and not (
             may_be_identifier and numbers_are_identifier(name, known, values.index)
         ):
             raise _not_a_number(name, values, text, ", or call the column categorical")
-        if may_be_identifier and (
-            text_is_identifier(name, len(found), int((codes >= 0).sum())) or dates_or_prose(found)
-        ):
+        rows = max(int((codes >= 0).sum()), round(weights[codes >= 0].sum()))
+        if may_be_identifier and (text_is_identifier(name, len(found), rows, tuned) or not_categories(found)):
             return None
         return _merged(name, values, codes, found)
     if may_be_identifier and numbers_are_identifier(name, known, values.index):
         return None
+    counts = np.bincount(level_of_row, weights[finite])
+    if not tuned:
+        return _binned(
+            name, levels, counts, bins, binning.default_bins(round(weights[~np.isnan(numbers)].sum())), False
+        )
+    special = binning.special_codes(levels, counts)
+    column = _binned(name, levels[~special], counts[~special], bins, binning.fine_bins(round(counts.sum())), True)
+    codes_found = np.union1d(levels[special], known[np.isinf(known)]).tolist()
+    return replace(column, states=(*column.states, *map(storable, codes_found)), codes=tuple(codes_found))
+
+
+def _binned(name: str, levels: np.ndarray, counts: np.ndarray, bins: int | None, by_size: int, tails: bool) -> Column:
+    """From the distinct `levels` and their rows. `by_size` and `tails` apply if the user gave no `bins`."""
     whole = (levels == np.round(levels)).all()
-    if callable(bins):
-        bins = len(levels) if whole and len(levels) <= FEW_VALUES else bins(len(known))
-    cuts = tuple(binning.equal_frequency(levels, counts, bins))
-    states = tuple(map(int, levels)) if whole and len(levels) <= bins else binning.labels(cuts)
-    return Column(name, states, cuts, _range(known))
+    most = bins or (len(levels) if whole and len(levels) <= FEW_VALUES else by_size)
+    cuts = binning.equal_frequency(levels, counts, most)
+    if tails and not bins:
+        cuts = binning.with_tails(levels, counts, cuts)
+    states = tuple(map(int, levels)) if whole and len(levels) <= most else binning.labels(cuts)
+    return Column(name, states, tuple(cuts), _range(levels))
 
 
 def _merged(name: str, values: pd.Series, codes: np.ndarray, found: list[Any]) -> Column:

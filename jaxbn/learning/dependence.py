@@ -6,23 +6,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 from scipy.special import rel_entr
 
 from jaxbn.errors import TooLargeError
-from jaxbn.learning.counts import count
+from jaxbn.learning.counts import checked_weights, count
 from jaxbn.model.layout import span
 from jaxbn.model.structure import MAX_CELLS, Structure
 from jaxbn.numerics import safe
 
 
-def relevances(naive: Structure, target: str, rows: np.ndarray) -> np.ndarray:
+def relevances(naive: Structure, target: str, rows: np.ndarray, weights: ArrayLike | None) -> np.ndarray:
     """Each feature's mutual information with the target, times the rows that have both."""
-    cells = np.asarray(count(naive, rows).cells)
+    cells = np.asarray(count(naive, rows, weights).cells)
     tables = (cells[span(naive, name)].reshape(naive.shape(name)) for name in naive.variables if name != target)
     return np.round([rel_entr(n, np.outer(n.sum(1), n.sum(0)) / max(1, n.sum())).sum() for n in tables], 6)
 
 
-def pair_gains(naive: Structure, target: str, rows: np.ndarray) -> np.ndarray:
+def pair_gains(naive: Structure, target: str, rows: np.ndarray, weights: ArrayLike | None) -> np.ndarray:
     """`[parent, child]` over the features, from `_information`; -inf where the parent's gaps would starve the child."""
     features = [name for name in naive.variables if name != target]
     widths = np.array([len(naive.states[name]) for name in features])
@@ -35,7 +36,10 @@ def pair_gains(naive: Structure, target: str, rows: np.ndarray) -> np.ndarray:
     owners = np.repeat(np.arange(len(features), dtype=np.int32), widths)
     columns, labels = np.delete(rows, naive.index(target), 1), rows[:, naive.index(target)]
     starts = (np.cumsum(widths) - widths).astype(np.int32)
-    scores, shared = _information(columns.astype(np.int32), labels.astype(np.int32), starts, owners, classes, widest)
+    each = np.ones(len(rows), np.int32) if weights is None else checked_weights(weights, len(rows))
+    scores, shared = _information(
+        columns.astype(np.int32), labels.astype(np.int32), each, starts, owners, classes, widest
+    )
     gains, shared = np.array(scores).round(6), np.asarray(shared)  # rounded, so that ties stay ties
     gains[(2 * shared + 4 < shared.diagonal().T[None]).any(-1)] = -np.inf  # a row or two is no loss
     return gains
@@ -43,7 +47,7 @@ def pair_gains(naive: Structure, target: str, rows: np.ndarray) -> np.ndarray:
 
 @partial(jax.jit, static_argnames=("classes", "widest"))
 def _information(
-    columns: Array, labels: Array, starts: Array, owners: Array, classes: int, widest: int
+    columns: Array, labels: Array, weights: Array, starts: Array, owners: Array, classes: int, widest: int
 ) -> tuple[Array, Array]:
     """For each pair: mutual information given the class times the rows that have both, and those rows by class."""
     features, states = len(starts), len(owners)
@@ -52,7 +56,7 @@ def _information(
         cell = (own * classes + labels)[:, None] + (columns + starts[None]) * (widest * classes)
         known = ((own >= 0) & (labels >= 0))[:, None] & (columns >= 0)
         size = states * widest * classes
-        joint = jnp.zeros(size, jnp.int32).at[jnp.where(known, cell, size)].add(1, mode="drop")
+        joint = jnp.zeros(size, weights.dtype).at[jnp.where(known, cell, size)].add(weights[:, None], mode="drop")
         n = joint.reshape(states, widest, classes).astype(float)
         own_margin = jax.ops.segment_sum(n, owners, features)[owners]
         expected = safe.divide(own_margin * n.sum(1, keepdims=True), own_margin.sum(1, keepdims=True))

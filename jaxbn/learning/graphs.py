@@ -31,13 +31,16 @@ def from_edges(states: States, edges: Iterable[Sequence[str]]) -> Structure:
     return Structure(states, parents)
 
 
-def tan(states: States, target: str, data: ArrayLike, root: str | None = None) -> Structure:
+def tan(
+    states: States, target: str, data: ArrayLike, root: str | None = None, *, weights: ArrayLike | None = None
+) -> Structure:
     """Tree-augmented naive Bayes (Friedman, Geiger and Goldszmidt 1997).
 
     The features form the tree of greatest mutual information given the target, directed away from `root`,
     by default the first of the most complete features. Each pair is scored on the rows that have both. A
     feature is never the parent of one whose table would lose over half of a class's rows to its gaps, so the
     tree may be a forest. The graph depends on the values of `data`, so this does not run under `jit`.
+    `weights` says how many cases each row stands for.
     """
     naive = naive_bayes(states, target)
     features = [name for name in naive.variables if name != target]
@@ -46,38 +49,18 @@ def tan(states: States, target: str, data: ArrayLike, root: str | None = None) -
     rows = np.asarray(checked(naive, data))
     if len(features) < 2:
         return naive
-    return _tree(naive, target, rows, pair_gains(naive, target, rows), root)
-
-
-def telling_tree(states: States, target: str, data: np.ndarray) -> Structure:
-    """`tan` for the dependence that matters most to the class, which is that on the most telling features.
-
-    Each mutual information is taken less that of shuffled columns, or features with many states would always win.
-    """
-    naive, rng = naive_bayes(states, target), np.random.default_rng(0)
-    if len(states) < 3:
-        return naive
-    labels, shuffled = data[:, naive.index(target)], data.copy()
-    for label in np.unique(labels):  # sorted first, so that the order of the rows changes nothing
-        shuffled[labels == label] = rng.permuted(np.sort(data[labels == label], 0), axis=0)
-    gains = pair_gains(naive, target, data) - np.nan_to_num(pair_gains(naive, target, shuffled), neginf=0)
-    chance = [(len(states[target]) - 1) * (len(states[name]) - 1) / 2 for name in states if name != target]
-    telling = np.maximum(relevances(naive, target, data) - chance, 0) + 1
-    telling += telling.mean() / 5  # two features that say little alone may say much together
-    return _tree(naive, target, data, gains * (telling[:, None] + telling), None)
-
-
-def _tree(naive: Structure, target: str, rows: np.ndarray, gains: np.ndarray, root: str | None) -> Structure:
-    features = [name for name in naive.variables if name != target]
+    gains = pair_gains(naive, target, rows, weights)
     widths, classes = np.array([len(naive.states[name]) for name in features]), len(naive.states[target])
     gains = np.where(classes * np.outer(widths, widths) > MAX_TABLE, -np.inf, gains)
-    ranking = np.argsort(np.delete((rows < 0).sum(0), naive.index(target)), kind="stable")
-    links = _spanning_forest(gains, features.index(root) if root else ranking[0], ranking)
+    ranking = np.argsort(
+        np.delete(np.average(rows < 0, 0, weights) if len(rows) else rows.sum(0), naive.index(target)), kind="stable"
+    )
+    links = spanning_forest(gains, features.index(root) if root else ranking[0], ranking)
     tree = [(features[parent], features[child]) for parent, child in links]
     return from_edges(naive.states, [*naive.edges, *tree])
 
 
-def kdb(states: States, target: str, data: ArrayLike, k: int = 2) -> Structure:
+def kdb(states: States, target: str, data: ArrayLike, k: int = 2, *, weights: ArrayLike | None = None) -> Structure:
     """The k-dependence classifier (Sahami 1996).
 
     Features are taken in order of their mutual information with the target. Each has as parents the target and the
@@ -87,7 +70,8 @@ def kdb(states: States, target: str, data: ArrayLike, k: int = 2) -> Structure:
     features, rows = [name for name in naive.variables if name != target], np.asarray(checked(naive, data))
     if len(features) < 2:
         return naive
-    gains, order = pair_gains(naive, target, rows), np.argsort(-relevances(naive, target, rows), kind="stable")
+    gains = pair_gains(naive, target, rows, weights)
+    order = np.argsort(-relevances(naive, target, rows, weights), kind="stable")
     edges = list(naive.edges)
     for place, child in enumerate(order):
         size, earlier = naive.size(features[child]), order[:place]
@@ -101,7 +85,7 @@ def kdb(states: States, target: str, data: ArrayLike, k: int = 2) -> Structure:
     return from_edges(states, edges)
 
 
-def _spanning_forest(gains: np.ndarray, root: int, ranking: np.ndarray) -> list[tuple[int, int]]:
+def spanning_forest(gains: np.ndarray, root: int, ranking: np.ndarray) -> list[tuple[int, int]]:
     """Prim's algorithm on `gains[parent, child]`. When only -inf is left, the next in `ranking` starts a tree."""
     best, source = gains[root].copy(), np.full(len(gains), root)
     waiting = ranking[ranking != root]

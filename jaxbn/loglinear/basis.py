@@ -1,131 +1,197 @@
 """The functions of one feature from which class scores are built.
 
-A column of the regression is a product of up to `ORDER` of them, each of another feature, and its term is that set
-of features. Every function averages zero over the training rows and is zero where its feature is missing.
+A column of the regression is a product of up to `ORDER` functions, each of another feature, and its term is that set
+of features. There are two kinds. Smooth functions average zero over the training rows, and together span every effect
+of their feature. Conditions, such as "age is over 40", lie between 0 and 1, and a product of them is a rule.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
-from jax import Array
 from jax.typing import ArrayLike
 from scipy.special import ndtri
 
-from jaxbn.errors import JaxbnError
-from jaxbn.model.layout import span
+from jaxbn.errors import JaxbnError, not_found
 from jaxbn.model.structure import Structure
 from jaxbn.numerics.chunks import bucket
-from jaxbn.numerics.selection import take
 
-ORDER = 5
+ORDER = 6
+APART = 4.0
+"""The prior variance of a state that is off its feature's scale, where that of the whole smooth effect is 1."""
 
 
-@dataclass(frozen=True, eq=False)
-class Functions:
-    """Function 0 is the constant, which pads columns."""
+class _Function(NamedTuple):
+    values: np.ndarray
+    share: float = 0.0
+    roughness: float = 0.0
+    rank: int = 0
+    condition: bool = False
+    slope: int = 0
 
-    values: list[np.ndarray]
-    """For each function, in float32: its value where the feature is missing, then at each state."""
+
+class Basis(NamedTuple):
+    """Each field but the last has a line for each function. Function 0 is the constant, which pads columns."""
+
+    values: np.ndarray
+    """`[functions, states]`, padded with zeros."""
     variable: np.ndarray
     """The feature's column in the data; -1 for the constant."""
-
-    def at(self, functions: np.ndarray, data: np.ndarray) -> np.ndarray:
-        """`[functions, rows]`, from `data[variables, rows]`."""
-        result = np.ones((len(functions), data.shape[1]), np.float32)
-        for row, function in zip(result, functions, strict=True):
-            if function:
-                self.values[function].take(data[self.variable[function]] + 1, out=row, mode="clip")
-        return result
-
-    def features(self, columns: np.ndarray, data: np.ndarray, width: int) -> Array:
-        """`[rows, width]`: the `columns[columns, ORDER]`, then zeros."""
-        used, factors = np.unique(columns, return_inverse=True)
-        values = self.at(np.pad(used, (0, bucket(len(used) + 1, 128) - len(used))), data)
-        values[-1] = 0
-        padding = ((0, width - len(columns)), (0, 0))
-        return _products(values, np.pad(factors.reshape(columns.shape), padding, constant_values=len(values) - 1))
-
-    def potentials(self, structure: Structure, target: str, columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """`weights[columns, classes, ...]` as `[cells, ...]`, whose sum over a case's cells is its class's score."""
-        weights = for_all_classes(weights)
-        terms, waiting = self.variable[columns], np.ones(len(columns), bool)
-        result = np.zeros((structure.cells, *weights.shape[2:]), weights.dtype)
-        for name in structure.order:  # a term goes to the first table that holds all of it
-            family, shape = structure.family(name), list(structure.shape(name))
-            members = [structure.index(member) for member in family]
-            held = waiting & np.isin(terms, [-1, *members]).all(1)
-            waiting &= ~held
-            axis = family.index(target)
-            del members[axis], shape[axis]
-            states = np.indices(shape).reshape(len(shape), int(np.prod(shape)))
-            grid = np.zeros((len(structure.variables), states.shape[1]), np.int16)
-            grid[members] = states
-            used, factors = np.unique(columns[held], return_inverse=True)
-            products = self.at(used, grid)[factors.reshape(-1, ORDER)].prod(1)
-            table = np.tensordot(products, weights[held], (0, 0)).reshape(*shape, *weights.shape[1:])
-            result[span(structure, name)] = np.moveaxis(table, len(shape), axis).reshape(-1, *weights.shape[2:])
-        return result
-
-
-@dataclass(frozen=True, eq=False)
-class Basis(Functions):
-    """Functions with what their prior needs."""
-
+    mean: np.ndarray
+    """Over the training rows."""
     share: np.ndarray
-    """The log of the function's share in its feature's prior variance."""
+    """The log of a smooth function's share in its feature's prior variance."""
     roughness: np.ndarray
     """For an ordered feature, how far `share` lies below that of its smoothest function; otherwise 0."""
     rank: np.ndarray
     """For an ordered feature, the function's place from the smoothest; otherwise 0."""
+    condition: np.ndarray
+    sign: np.ndarray
+    """The sign that a weight must have for the feature's effect to be monotone; 0 if it is free."""
+    scale: np.ndarray
+    """`[variables, states]`: each state's place on its feature's standard scale; NaN if it has none."""
 
     @classmethod
-    def build(cls, structure: Structure, target: str, data: np.ndarray, positions: Mapping[str, ArrayLike]) -> "Basis":
-        """`positions` gives the number that each state of an ordered feature stands for."""
-        for name, places in positions.items():
-            if np.shape(places) != structure.shape(name)[-1:] or not (np.diff(places) > 0).all():
-                raise JaxbnError(f"The positions of {name!r} must be a rising number for each of its states.")
-        values, facts = [np.ones(1, np.float32)], [np.array([[-1, 0, 0, 0]])]
+    def build(
+        cls,
+        structure: Structure,
+        target: str,
+        data: np.ndarray,
+        weights: np.ndarray,
+        positions: Mapping[str, ArrayLike],
+        monotone: Mapping[str, int],
+    ) -> "Basis":
+        """`positions` and `monotone` are as for `choose_terms`."""
+        _check(structure, target, positions, monotone)
+        widest = bucket(max(map(len, structure.states.values())), 64)
+        lines: list[tuple[Any, ...]] = [(np.ones(widest), -1, 1.0, 0.0, 0.0, 0, False, 0)]
+        scale = np.full((len(structure.variables), widest), np.nan, np.float32)
         for column, (name, states) in enumerate(structure.states.items()):
-            if name != target and len(states) > 1:
-                rows = np.bincount(data[:, column] + 1, minlength=len(states) + 1)[1:] + 0.5
-                functions, share = _functions(rows / rows.sum(), positions.get(name))
-                values += list(np.pad(functions, ((0, 0), (1, 0))).astype(np.float32))
-                order = np.array([share - share[0], np.arange(len(share))]) * (name in positions)
-                facts.append(np.array([np.full(len(share), column), share, *order]).T)
-        variable, share, roughness, rank = np.concatenate(facts).T
-        return cls(values, variable.astype(int), share, roughness, rank.astype(int))
+            if name == target or len(states) < 2:
+                continue
+            rows = np.bincount(data[:, column] + 1, weights, len(states) + 1)[1:] + 0.5
+            shares = rows / rows.sum()
+            places = np.asarray(positions.get(name, np.full(len(states), np.nan)), float)
+            standard = _standard_scale(shares, places)
+            scale[column, : len(states)] = standard
+            smooth = _monotone(shares, places, standard) if monotone.get(name) else _smooth(shares, standard)
+            for values, *facts, slope in (*smooth, *_conditions(places, standard, bool(monotone.get(name)))):
+                padded = np.pad(values, (0, widest - len(values)))
+                lines.append((padded, column, shares @ values, *facts, slope * monotone.get(name, 0)))
+        types = np.float32, np.int32, np.float32, np.float32, np.float32, np.int32, bool, np.int32
+        fields = (np.array(field, kind) for field, kind in zip(zip(*lines, strict=True), types, strict=True))
+        return cls._make([*fields, scale])
+
+    def signs(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The sign that each column's weight must have, or 0; and whether some sign keeps the column monotone."""
+        signs = self.sign[columns]
+        positive, negative = (signs > 0).any(1), (signs < 0).any(1)
+        # Smooth functions change sign, and so would the slope of a product of them.
+        smooth_product = (columns[:, -2] > 0) & ~self.condition[columns[:, -1]]
+        return positive.astype(int) - negative, ~(positive & negative) & ~(smooth_product & (positive | negative))
 
 
-def for_all_classes(weights: np.ndarray) -> np.ndarray:
-    """`[columns, classes, ...]`, where two classes had one column of weights."""
-    return np.concatenate([-weights, weights], 1) / 2 if weights.shape[1] == 1 else weights
+def _check(structure: Structure, target: str, positions: Mapping[str, ArrayLike], monotone: Mapping[str, int]) -> None:
+    for name, given in positions.items():
+        places = np.asarray(given, float)
+        if places.shape != structure.shape(name)[-1:] or not (np.diff(places[np.isfinite(places)]) > 0).all():
+            raise JaxbnError(f"The positions of {name!r} must be a rising number for each of its states.")
+    for name, direction in monotone.items():
+        if name not in structure.states or name == target:
+            raise not_found("feature", name, [other for other in structure.variables if other != target])
+        if direction not in (-1, 0, 1):
+            raise JaxbnError(f"The monotone constraint on {name!r} must be 1, -1 or 0, not {direction!r}.")
+        if direction and len(structure.states[target]) > 2:
+            raise JaxbnError(
+                f"A monotone constraint needs two classes, and {target!r} has {len(structure.states[target])}; "
+                "group the classes, or leave the constraint out."
+            )
+        if direction and name not in positions:
+            raise JaxbnError(
+                f"Column {name!r} has unordered categories, so it cannot have a monotone constraint; "
+                "give it as numbers, or as an ordered Categorical."
+            )
 
 
-def _functions(shares: np.ndarray, positions: ArrayLike | None) -> tuple[np.ndarray, np.ndarray]:
-    """The principal components `[states - 1, states]` of a feature's prior, and their log shares of its variance.
+def _standardised(x: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    x = x / np.abs(x).max()
+    x = x - shares @ x
+    return x / np.sqrt(shares @ x**2)
 
-    Categories are independent. An ordered feature has a straight line plus a random walk, along a scale half way
-    between its numbers and their ranks.
+
+def _standard_scale(shares: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Half way between the states' numbers and their normal scores, with mean 0 and variance 1."""
+    scale, on_scale = np.full(len(shares), np.nan), np.isfinite(places)
+    if on_scale.sum() > 1:
+        own = shares[on_scale] / shares[on_scale].sum()
+        normal_scores = ndtri(np.cumsum(own) - own / 2)
+        numbers = _standardised(places[on_scale], own)
+        scale[on_scale] = _standardised(_standardised(normal_scores, own) + numbers, own)
+    return scale
+
+
+def _centred(values: np.ndarray, shares: np.ndarray, variance: float, slope: int = 0) -> _Function:
+    """`values` at unit variance, as a function whose weight on the scale of `values` has this prior `variance`."""
+    values = values - shares @ values
+    size = shares @ values**2
+    return _Function(values / np.sqrt(size), np.log(size * variance), slope=slope)
+
+
+def _smooth(shares: np.ndarray, scale: np.ndarray) -> Iterator[_Function]:
+    """Categories are independent. Ordered states have the principal components of a line plus a random walk."""
+    on_scale, indicators = np.isfinite(scale), np.eye(len(shares))
+    spread = 1 - shares @ shares
+    if len(shares) == 2:
+        yield _centred(indicators[1], shares, 2 / spread)
+        return
+    for indicator in indicators[~on_scale]:
+        yield _centred(indicator, shares, APART if on_scale.any() else 1 / spread)
+    if on_scale.any():
+        z, own = scale[on_scale], shares[on_scale] / shares[on_scale].sum()
+        kernel = np.outer(z, z) - np.abs(z[:, None] - z) / 2
+        centre = np.sqrt(own)[:, None] * (np.eye(len(z)) - own)
+        variances, vectors = np.linalg.eigh(centre @ kernel @ centre.T)
+        logs = np.log(np.maximum(variances[:0:-1] / variances[1:].sum(), 1e-12))
+        for rank, vector in enumerate(vectors.T[:0:-1] / np.sqrt(own)):
+            yield _Function(vector @ indicators[on_scale], logs[rank], logs[rank] - logs[0], rank)
+
+
+def _monotone(shares: np.ndarray, places: np.ndarray, scale: np.ndarray) -> Iterator[_Function]:
+    """The line and the random walk's steps one by one, so that weights of one sign give a monotone effect."""
+    ranked, indicators = np.argsort(places)[: (~np.isnan(places)).sum()], np.eye(len(shares))
+    for indicator in indicators[np.isnan(places)]:
+        yield _centred(indicator, shares, APART)
+    if np.isfinite(scale).any():
+        yield _centred(_line(places, scale), shares, 2 / 3, slope=1)
+    for k in range(1, len(ranked)):
+        length = scale[ranked[k]] - scale[ranked[k - 1]]
+        step = _centred(indicators[ranked[k:]].sum(0), shares, APART if np.isnan(length) else 2 / 3 * length, slope=1)
+        yield step if np.isnan(length) else step._replace(roughness=-2.0)
+
+
+def _line(places: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """The standard scale, with infinities at its ends and other states at 0."""
+    ends = np.where(places > 0, np.nanmax(scale), np.nanmin(scale))
+    return np.where(np.isinf(places), ends, np.nan_to_num(scale))
+
+
+def _conditions(places: np.ndarray, scale: np.ndarray, ramps: bool) -> Iterator[_Function]:
+    """Being in a category or not, and being above or below each cut.
+
+    A constrained feature interacts only through these, so it also gets `ramps`, which rise or fall along its scale.
     """
-
-    def standard(x: np.ndarray) -> np.ndarray:
-        x = x / np.abs(x).max()
-        return (x - shares @ x) / np.sqrt(shares @ (x - shares @ x) ** 2)
-
-    kernel = np.eye(len(shares))
-    if positions is not None:
-        z = standard(standard(ndtri(np.cumsum(shares) - shares / 2)) + standard(np.asarray(positions, float)))
-        kernel = np.outer(z, z) - np.abs(z[:, None] - z) / 2 + 0.02 * kernel
-    centre = np.sqrt(shares)[:, None] * (np.eye(len(shares)) - shares)
-    variances, vectors = np.linalg.eigh(centre @ kernel @ centre.T)
-    return vectors.T[:0:-1] / np.sqrt(shares), np.log(variances[:0:-1] / variances[1:].sum())
-
-
-@jax.jit
-def _products(values: Array, factors: Array) -> Array:
-    first, *rest = (take(values, factor) for factor in factors.T)
-    for factor in rest:
-        first *= factor
-    return first.T
+    ranked, indicators = np.argsort(places)[: (~np.isnan(places)).sum()], np.eye(len(places))
+    for indicator in indicators[np.isnan(places)]:
+        yield _Function(indicator, condition=True)
+        if len(places) > 2:
+            yield _Function(1 - indicator, condition=True)
+    for k in range(1, len(ranked)):
+        yield _Function(indicators[ranked[k:]].sum(0), condition=True, slope=1)
+        yield _Function(indicators[ranked[:k]].sum(0), condition=True, slope=-1)
+    if ramps and np.isfinite(scale).any():
+        on_scale, line = ~np.isnan(places), _line(places, scale)
+        low, high = np.nanmin(scale), np.nanmax(scale)
+        for start in low, 0:
+            yield _Function(on_scale * np.maximum(line - start, 0) / (high - start), condition=True, slope=1)
+        for end in high, 0:
+            yield _Function(on_scale * np.maximum(end - line, 0) / (end - low), condition=True, slope=-1)

@@ -7,8 +7,8 @@ from typing import ClassVar
 import numpy as np
 from jax import Array
 
-from jaxbn.loglinear.basis import Functions, for_all_classes
-from jaxbn.loglinear.tables import shifted_tables
+from jaxbn.loglinear.drawn_networks import shifted_tables
+from jaxbn.loglinear.functions import Functions, for_all_classes
 from jaxbn.model.structure import Structure
 from jaxbn.numerics.chunks import bucket
 from jaxbn.numerics.linear import dot
@@ -35,8 +35,15 @@ class Laplace:
         return dot(features, weights.reshape(len(weights), -1)).reshape(len(data), *weights.shape[1:])
 
     def networks(
-        self, key: Array, structure: Structure, target: str, probs: np.ndarray, counted: np.ndarray, most: int
+        self,
+        key: Array,
+        structure: Structure,
+        target: str,
+        probs: np.ndarray,
+        counted: np.ndarray,
+        most: int,
+        steps: int,
     ) -> np.ndarray:
         """`[draws, cells]`: the first draws as whole networks around the fitted one, `probs`."""
         shifts = self.functions.potentials(structure, target, self.columns, self.deviations.unpack()[..., :most])
-        return shifted_tables(key, structure, target, probs, shifts, counted)
+        return shifted_tables(key, structure, target, probs, shifts, counted, steps)

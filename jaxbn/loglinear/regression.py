@@ -16,55 +16,72 @@ from jax.scipy.linalg import solve_triangular
 from jaxbn.numerics import random
 from jaxbn.numerics.linear import conjugate_gradients, dot
 
+LEAST_STEP = 5e-5
+"""The least size of a weight whose sign is constrained, so that rounding cannot reverse a flat stretch."""
+
 
 class Rows(NamedTuple):
     features: Array
     """`[rows, columns]`"""
     classes: Array
-    """`[rows, classes]`, one-hot; all zeros in a row that only pads."""
+    """`[rows, classes]`: the row's weight under its own class, and zeros."""
+    damping: Array
+    """`[rows, 1]`: a factor on the row's scores, below 1 where they are uncertain."""
+
+    @property
+    def weights(self) -> Array:
+        return self.classes.sum(1, keepdims=True)
 
     def scores(self, weights: Array) -> Array:
-        return dot(self.features, weights)
+        return dot(self.features, weights) * self.damping
 
     def pull(self, residuals: Array) -> Array:
         """The transpose of `scores`."""
-        return dot(residuals.T, self.features).T
+        return dot((residuals * self.damping).T, self.features).T
 
     def loss(self, scores: Array) -> Array:
-        return -(self.classes * jax.nn.log_softmax(_all_classes(scores))).sum()
+        return -(self.classes * jax.nn.log_softmax(all_classes(scores))).sum()
 
-    def expected(self, scores: Array) -> Array:
-        """The probabilities of the classes that have weights."""
-        proba = jax.nn.softmax(_all_classes(scores)) * self.classes.sum(1, keepdims=True)
-        return proba[:, -scores.shape[1] :]
+    def residuals(self, chances: Array) -> Array:
+        return self.classes[:, -chances.shape[1] :] - self.weights * chances
 
-    def residuals(self, expected: Array) -> Array:
-        return self.classes[:, -expected.shape[1] :] - expected
+    def curvatures(self, chances: Array) -> Array:
+        """`[rows, classes]`: the loss's second derivative in each class's own undamped score."""
+        return self.weights * self.damping**2 * chances * (1 - chances)
 
 
 def free_classes(classes: int) -> int:
     return 1 if classes == 2 else classes
 
 
-def _all_classes(scores: Array) -> Array:
-    return jnp.pad(scores, ((0, 0), (1, 0))) if scores.shape[1] == 1 else scores
+def all_classes(scores: Array) -> Array:
+    """`[rows, classes]`, where two classes had one column of scores."""
+    return jnp.concatenate([-scores, scores], 1) / 2 if scores.shape[1] == 1 else scores
+
+
+def chances_of(scores: Array) -> Array:
+    """The probabilities of the classes that have weights."""
+    return jax.nn.sigmoid(scores) if scores.shape[1] == 1 else jax.nn.softmax(scores)
 
 
 def _centred(weights: Array) -> Array:
     return weights if weights.shape[1] == 1 else weights - weights.mean(1, keepdims=True)
 
 
-@jax.jit
 def leverages(rows: Rows, variance: Array) -> Array:
     """Roughly how much each row matters to the curvature: more if it has rare states."""
     return jnp.sqrt((rows.features**2 * jnp.minimum(variance, 1).T).sum(1))
 
 
-@jax.jit
-def whiteners(rows: Rows, weights: Array, variance: Array, leverage: Array) -> Array:
+def inverse_root(gram: Array, variance: Array) -> Array:
+    """L with L'L the inverse of the data's curvature, `gram`, plus the prior's."""
+    gram += jnp.diag(1 / variance[:, 0] + 1e-5 * jnp.diag(gram))  # the last term outweighs float32's rounding
+    return solve_triangular(jnp.linalg.cholesky(gram), jnp.eye(len(gram), dtype=gram.dtype), lower=True)
+
+
+def inverse_roots(rows: Rows, weights: Array, variance: Array, leverage: Array) -> Array:
     """`[classes, columns, columns]`: for each class, L with L'L the inverse of its own curvature."""
-    expected = rows.expected(rows.scores(weights))
-    size = min(len(expected), max(1536, 6144 // weights.shape[1]))
+    size = min(len(leverage), max(1536, 4096 // weights.shape[1]))
 
     def one(curvature: Array) -> Array:
         features = rows.features
@@ -72,11 +89,9 @@ def whiteners(rows: Rows, weights: Array, variance: Array, leverage: Array) -> A
             chosen, chance = _sample(curvature * leverage, size)
             features, curvature = features[chosen], curvature[chosen] / chance
         scaled = features * jnp.sqrt(curvature)[:, None]
-        gram = dot(scaled.T, scaled)
-        gram += jnp.diag(1 / variance[:, 0] + 1e-5 * jnp.diag(gram))  # the last term outweighs float32's rounding
-        return solve_triangular(jnp.linalg.cholesky(gram), jnp.eye(len(gram), dtype=gram.dtype), lower=True)
+        return inverse_root(dot(scaled.T, scaled), variance)
 
-    return lax.map(one, (expected * (1 - expected)).T)
+    return lax.map(one, rows.curvatures(chances_of(rows.scores(weights))).T)
 
 
 def _sample(importance: Array, size: int) -> tuple[Array, Array]:
@@ -91,62 +106,105 @@ def _sample(importance: Array, size: int) -> tuple[Array, Array]:
     return jnp.minimum(chosen, len(chance) - 1), chance.at[chosen].get(mode="fill", fill_value=jnp.inf)
 
 
-def _solve(rows: Rows, expected: Array, variance: Array, white: Array, right: Array, tolerance: float) -> Array:
-    """The inverse of the curvature times `right[columns, classes, systems]`."""
+def _solve(
+    rows: Rows, chances: Array, variance: Array, roots: Array, right: Array, tolerance: float, free: Array | int = 1
+) -> Array:
+    """The inverse of the curvature times `right[columns, classes, systems]`, in the weights that are `free`."""
 
     def times(x: Array) -> Array:
-        moved = rows.scores(x.reshape(len(x), -1)).reshape(-1, *x.shape[1:]) * expected[..., None]
-        moved -= expected[..., None] * moved.sum(1, keepdims=True)
-        return rows.pull(moved.reshape(len(moved), -1)).reshape(x.shape) + x / variance[..., None]
+        moved = rows.scores(x.reshape(len(x), -1)).reshape(-1, *x.shape[1:]) * chances[..., None]
+        moved -= chances[..., None] * moved.sum(1, keepdims=True)
+        return rows.pull(moved.reshape(len(moved), -1) * rows.weights).reshape(x.shape) + x / variance[..., None]
 
     def divide(x: Array) -> Array:
-        half = dot(white, _centred(x).swapaxes(0, 1))
-        return _centred(dot(half.swapaxes(1, 2), white).transpose(2, 0, 1))
+        half = dot(roots, _centred(x * free).swapaxes(0, 1))
+        return _centred(dot(half.swapaxes(1, 2), roots).transpose(2, 0, 1)) * free
 
     return conjugate_gradients(times, divide, right, tolerance, 20)
 
 
-@jax.jit
-def newton_step(rows: Rows, weights: Array, variance: Array, white: Array) -> tuple[Array, Array, Array]:
-    """Better weights, their log loss summed over the rows, and how far the penalised loss fell."""
+def within_signs(weights: Array, signs: Array) -> Array:
+    """The nearest weights that have the `signs[columns, 1]`, where those are not 0."""
+    return jnp.where(signs == 0, weights, signs * jnp.maximum(signs * weights, LEAST_STEP))
+
+
+def newton_step(
+    rows: Rows, weights: Array, variance: Array, roots: Array, signs: Array | None = None
+) -> tuple[Array, Array, Array]:
+    """Better weights, their log loss summed over the rows, and how far the penalised loss fell.
+
+    With `signs` it is a projected Newton step: a weight that is pressed against its bound stays there.
+    """
     scores = rows.scores(weights)
-    expected = rows.expected(scores)
-    slope = rows.pull(rows.residuals(expected)) - weights / variance
-    direction = _solve(rows, expected, variance, white, slope[..., None], 0.5)[..., 0]
-    change, lengths = rows.scores(direction), jnp.array([0, 1 / 64, 1 / 8, 1 / 2, 1, 2], weights.dtype)
-    losses = lax.map(lambda length: rows.loss(scores + length * change), lengths)
-    totals = losses + ((weights + lengths[:, None, None] * direction) ** 2 / variance).sum((1, 2)) / 2
+    chances = chances_of(scores)
+    slope = rows.pull(rows.residuals(chances)) - weights / variance
+    lengths = jnp.array([0, 1 / 256, 1 / 32, 1 / 8, 1 / 2, 1, 2], weights.dtype)[:, None, None]
+    if signs is None:
+        direction = _solve(rows, chances, variance, roots, slope[..., None], 0.5)[..., 0]
+        tried = weights[None] + lengths * direction[None]
+        change = rows.scores(direction)
+        losses = lax.map(lambda length: rows.loss(scores + length * change), lengths)
+    else:
+        near = (signs != 0) & (signs * weights < 20 * LEAST_STEP)
+
+        def pressed(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
+            held = state[0] | (near & (signs * state[1] < 0))
+            free = (~held)[..., None].astype(weights.dtype)
+            return held, _solve(rows, chances, variance, roots, slope[..., None], 0.05, free)[..., 0]
+
+        direction = lax.fori_loop(0, 3, pressed, (jnp.zeros_like(near), slope))[1]
+        tried = within_signs(weights[None] + lengths * direction[None], signs[None])
+        losses = lax.map(lambda one: rows.loss(rows.scores(one)), tried)
+    totals = losses + (tried**2 / variance[None]).sum((1, 2)) / 2
     best = totals.argmin()
-    return weights + lengths[best] * direction, losses[best], totals[0] - totals[best]
+    return tried[best], losses[best], totals[0] - totals[best]
 
 
-@jax.jit
-def sharpness(rows: Rows, weights: Array, white: Array) -> Array:
-    """The factor on the weights that gives the least leave-one-out log loss, by one Newton step for each row.
+def _score_variances(rows: Rows, roots: Array) -> Array:
+    """`[rows, classes]`: the posterior variance of each undamped score, estimated from a few random directions."""
+    classes, columns = roots.shape[:2]
+    probes = max(16, 128 // classes)
+    noise = random.normal(jnp.ones(2, jnp.uint32), 0, (classes, probes, columns), roots.dtype)
+    moved = dot(rows.features, dot(noise, roots).reshape(-1, columns).T)
+    return (moved.reshape(-1, classes, probes) ** 2).mean(-1)
+
+
+def _left_out_scores(rows: Rows, weights: Array, roots: Array) -> Array:
+    """`[rows, classes]`: each row's scores had it been left out of the fit, by one Newton step."""
+    scores, classes = rows.scores(weights), weights.shape[1]
+    chances = chances_of(scores)
+    spread = _score_variances(rows, roots) * rows.damping**2 * max(1, classes - 1) / classes
+    one = jnp.minimum(rows.weights, 1)  # a row of weight 3 stands for three cases, of which one is left out
+    residuals = rows.residuals(chances) * one / jnp.maximum(rows.weights, 1e-30)
+    return scores - residuals * spread / jnp.maximum(1 - one * spread * chances * (1 - chances), 0.05)
+
+
+def sharpness(rows: Rows, weights: Array, roots: Array) -> tuple[Array, Array]:
+    """The factor on the weights that gives the least leave-one-out log loss, and the left-out scores times it.
 
     Marginal likelihood under Laplace's approximation shrinks too far where the classes are nearly separable.
     """
-    scores, classes = rows.scores(weights), weights.shape[1]
-    expected = rows.expected(scores)
-    spread = lax.map(lambda one: (dot(rows.features, one.T) ** 2).sum(1), white).T * max(1, classes - 1) / classes
-    left_out = scores - rows.residuals(expected) * spread / jnp.maximum(1 - spread * expected * (1 - expected), 0.05)
-    logs = jnp.linspace(-0.5, 1.2, 35, dtype=scores.dtype)
-    return jnp.exp(logs[lax.map(lambda log: rows.loss(jnp.exp(log) * left_out) + log**2, logs).argmin()])
+    left_out = _left_out_scores(rows, weights, roots)
+    logs = jnp.linspace(-0.5, 1.2, 86, dtype=weights.dtype)
+    factor = jnp.exp(logs[lax.map(lambda log: rows.loss(jnp.exp(log) * left_out) + log**2, logs).argmin()])
+    return factor, factor * left_out
 
 
 @partial(jax.jit, static_argnames="draws")
-def laplace_draws(secret: Array, rows: Rows, weights: Array, variance: Array, white: Array, draws: int) -> Array:
-    """Normal deviations `[columns, classes, draws]` with the inverse of the curvature as their covariance."""
-    expected = rows.expected(rows.scores(weights))[..., None]
+def normal_draws(secret: Array, rows: Rows, weights: Array, variance: Array, roots: Array, draws: int) -> Array:
+    """Normal deviations `[columns, classes, draws]` with the inverse of the curvature as their covariance.
+
+    With two classes the `roots` must be exact. With more, they need only be near.
+    """
+    chances = chances_of(rows.scores(weights))[..., None]
 
     def normal(stream: int, like: Array) -> Array:
         return random.normal(secret, stream, (*like.shape[:2], draws), like.dtype)
 
     if weights.shape[1] == 1:
-        noise = jnp.sqrt(expected * (1 - expected)) * normal(0, expected)
-    else:
-        noise = jnp.sqrt(expected) * normal(0, expected)
-        noise -= expected * noise.sum(1, keepdims=True)
-    right = rows.pull(noise.reshape(len(noise), -1)).reshape(*weights.shape, draws)
+        return dot(roots[0].T, normal(1, weights)[:, 0])[:, None]
+    noise = jnp.sqrt(chances) * normal(0, chances)
+    noise -= chances * noise.sum(1, keepdims=True)
+    right = rows.pull(noise.reshape(len(noise), -1) * jnp.sqrt(rows.weights)).reshape(*weights.shape, draws)
     right += _centred(normal(1, weights)) / jnp.sqrt(variance)[..., None]
-    return _solve(rows, expected[..., 0], variance, white, right, 0.15)
+    return _solve(rows, chances[..., 0], variance, roots, right, 0.15)

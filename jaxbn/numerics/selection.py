@@ -5,7 +5,7 @@ import numpy as np
 from jax import Array, lax
 
 
-def take(values: Array, where: Array | np.ndarray) -> Array:
+def take(values: Array | np.ndarray, where: Array | np.ndarray) -> Array:
     """`values[where]` for indices known to be in range. Bounds checks make a gather several times slower."""
     return jnp.asarray(values).at[where].get(mode="promise_in_bounds", wrap_negative_indices=False)
 

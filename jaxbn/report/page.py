@@ -27,7 +27,7 @@ def write_report(evaluation: Evaluation, path: PathLike, *, source: str | None =
     check_writable(path)
     if not len(evaluation.decisions):
         raise JaxbnError("A report needs intervals, and the model was evaluated with draws=0.")
-    model, structure = evaluation.model, evaluation.model.network_.structure
+    model, structure = evaluation.model, evaluation.model._model.visible
     with warnings.catch_warnings(action="ignore", category=Notice):
         evidence, examples = evaluation.evidence(MOST_COLUMNS), _examples(evaluation)
     wide = 4.2 + min(3.3, 0.14 * max(0, len(model.classes_) - 4))

@@ -93,7 +93,11 @@ def cautions(evaluation: Evaluation) -> list[str]:
     rows = np.bincount(evaluation.truth, minlength=len(model.classes_))
     if thin := model.classes_[rows < FEW].tolist():
         found.append(f"Little is known about the classes with under {FEW} rows: {listing(thin)}.")
-    gaps = evaluation.X.isna().mean()
+    if telling := [column.name for column in model._model.columns if column.blank]:
+        found.append(
+            f"A blank in {listing(telling)} is used as evidence. Check that new cases are blank for the same reasons."
+        )
+    gaps = evaluation.X.drop(columns=telling).isna().mean()
     if (gaps > 0.2).any():
         found.append(
             f"Over a fifth of {listing(gaps.index[gaps > 0.2], 4)} is missing. Being missing is not used as evidence."
@@ -106,8 +110,9 @@ def cautions(evaluation: Evaluation) -> list[str]:
         found.append(
             f"Reading and fitting the data gave {plural(len(evaluation.notices), 'notice')}, listed at the end."
         )
+    covered = ", and how much the model may leave out" * (model._model.remainder is not None)
     found.append(
-        "An interval shows how much of a probability is the luck of this sample. It does not allow for new cases being "
-        "unlike these, and reasons are associations, not causes."
+        f"An interval shows how much of a probability is the luck of this sample{covered}. It does not allow for new "
+        "cases being unlike these, and reasons are associations, not causes."
     )
     return found

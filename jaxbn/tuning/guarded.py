@@ -13,6 +13,7 @@ from jax import Array, lax
 
 from jaxbn.errors import JaxbnError, notify
 from jaxbn.model.network import Network
+from jaxbn.numerics import random
 from jaxbn.tuning.gradient import run_steps
 from jaxbn.tuning.problem import Problem
 
@@ -37,10 +38,13 @@ def choose_penalty(problem: Problem, start_without: Callable[[np.ndarray], np.nd
     if not np.isfinite(start := float(_merit(problem, problem.free.start.probs, problem.batch.weights))):
         raise JaxbnError(f"The objective is {start} at the start; it must be finite.")
     fold_of, merits = folds_of(np.asarray(problem.batch.labels), FOLDS, 0), []
+    weights = np.asarray(problem.batch.weights)
     for fold in np.unique(fold_of):
-        held = (fold_of == fold).astype(np.float32)
+        held = weights * (fold_of == fold)
         tables = start_without(np.flatnonzero(held)).astype(np.float32)
-        merits.append([_merit(problem, _run(problem, tables, 1 - held, penalty)[0], held) for penalty in PENALTIES])
+        merits.append(
+            [_merit(problem, _run(problem, tables, weights - held, penalty)[0], held) for penalty in PENALTIES]
+        )
         progress(len(PENALTIES) * STEPS)
     found = np.nan_to_num(np.array(merits, float), nan=1e30, posinf=1e30)
     excess = found - found[:, found.mean(0).argmin(), None]
@@ -60,7 +64,7 @@ def tuned(problem: Problem, penalty: float) -> tuple[np.ndarray, np.ndarray]:
 
 
 def refits(key: Array, problem: Problem, penalty: float, starts: np.ndarray, progress: Progress) -> np.ndarray:
-    """`[draws, cells]`: each of `starts` tuned with its own Exp(1) weights on the rows."""
+    """`[draws, cells]`: each of `starts` tuned with its own Exp(1) weight on every case that a row stands for."""
     parts, keys = [], jax.random.split(key, len(starts))
     for first in range(0, len(starts), 10):
         chosen = np.arange(first, first + 10) % len(starts)
@@ -92,7 +96,7 @@ def _merit(problem: Problem, probs: Array, weights: Array) -> Array:
 @jax.jit
 def _refit(keys: Array, problem: Problem, starts: Array, penalty: Array) -> Array:
     def one(draw: tuple[Array, Array]) -> Array:
-        weights = problem.batch.weights * jax.random.exponential(draw[0], problem.batch.weights.shape)
+        weights = random.in_blocks(random.gamma, random.secret_of(draw[0]), problem.batch.weights)
         return _run(problem, draw[1], weights, penalty)[0]
 
     return lax.map(one, (keys, starts))

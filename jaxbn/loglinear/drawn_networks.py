@@ -1,8 +1,7 @@
-"""From class scores to tables whose features are distributed like the data.
+"""Whole networks for draws of the weights, from which rows with gaps get their intervals.
 
-Scores fix P(class | features) and leave P(features) free, yet that decides every prediction with a missing value.
-So each entry gets a further potential, the same for all classes, that brings the network as close as it can come
-to the counted one, with the same class shares; `rates` then refines those potentials.
+A draw changes the scores, and with them the features' distribution. So each entry gets a further potential, the same
+for all classes, that brings that distribution back to the fitted one, give or take its own sampling error.
 """
 
 from functools import partial
@@ -13,52 +12,33 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxbn.learning.backoff import backed_off
-from jaxbn.loglinear import rates
 from jaxbn.loglinear.chain import Chain, chain
-from jaxbn.model.layout import layout, normalised, span
+from jaxbn.model.layout import layout, normalised
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import random
 
 FIRMNESS = 100.0
 """The weight of the class shares against the fit to the features."""
-NEARLY = 0.05
-"""Class shares this close in logs are made exact."""
+MOST_STEPS = 25
+TOLERANCE = 1e-3
+"""Balancing stops when a step gains less than this."""
 
 einsum = partial(jnp.einsum, precision="highest")
 
 
-def to_tables(structure: Structure, target: str, potentials: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Probabilities `[cells]`, in float64."""
-    passes, counted = chain(structure, target), backed_off(structure, target, counts)
-    goal, scores = (passes.arrange(flat[:, None]).astype(np.float32) for flat in (np.log(counted), potentials))
-    shares, (balanced, chance) = counted[span(structure, target)], _convert(passes, scores, goal)
-    levelled = passes.arrange(_levelled(structure, target, counts, shares))
-    logs = np.array(rates.matched(passes, balanced, chance, levelled), float)
-    miss = logs[0, :, 0] - np.log(shares)
-    if shares @ (miss - shares @ miss) ** 2 < NEARLY**2:
-        logs[0, :, 0] -= miss
-    return normalised(structure, passes.flatten(logs))[:, 0]
-
-
-def _levelled(structure: Structure, target: str, counts: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """`[cells, 1]`: the counts, scaled so that each table has the same rows of each class whatever its gaps."""
-    rows, parts = shares * counts[span(structure, target)].sum(), []
-    for name in structure.variables:
-        table, axis = counts[span(structure, name)].reshape(structure.shape(name)), structure.family(name).index(target)
-        pooled = table.sum(axis, keepdims=True) + 1e-6
-        table = table + pooled / (2 * pooled.sum())  # for a class that lacks this variable throughout
-        seen = table.sum(tuple(other for other in range(table.ndim) if other != axis), keepdims=True)
-        parts.append((table * rows.reshape(seen.shape) / seen).ravel())
-    return np.concatenate(parts)[:, None]
-
-
 def shifted_tables(
-    key: Array, structure: Structure, target: str, probs: np.ndarray, shifts: np.ndarray, counted: np.ndarray
+    key: Array,
+    structure: Structure,
+    target: str,
+    probs: np.ndarray,
+    shifts: np.ndarray,
+    counted: np.ndarray,
+    steps: int,
 ) -> np.ndarray:
     """`[draws, cells]`: networks whose scores differ from those of `probs` by `shifts[cells, draws]`.
 
-    Their features are distributed as in `probs`, up to the sampling error of the rows that each table `counted`.
+    Their features are distributed as in `probs`, up to the sampling error of the rows that each table `counted`,
+    as nearly as so many `steps` of balancing bring them.
     """
     passes, draws = chain(structure, target), shifts.shape[1]
     logs, rows = (
@@ -72,30 +52,23 @@ def shifted_tables(
         np.resize(np.arange(draws), (blocks, -(-draws // blocks))),
         strict=True,
     ):
-        moved = _shift(secret, passes, logs, passes.arrange(shifts[:, chosen]).astype(np.float32), rows)
+        moved = _shift(secret, passes, logs, passes.arrange(shifts[:, chosen]).astype(np.float32), rows, steps)
         parts.append(normalised(structure, passes.flatten(np.asarray(moved))))
     return np.concatenate(parts, 1)[:, :draws].T
 
 
 @jax.jit
-def _convert(passes: Chain, scores: Array, counted: Array) -> tuple[Array, Array]:
-    joint = passes.downward(counted) * jnp.exp(counted[0])
-    start = (joint * (counted - scores)).sum(1, keepdims=True) / (joint.sum(1, keepdims=True) + 1e-30)
-    return _balance(passes, scores + start, joint.sum(1), counted[0], 300, 1e-4), joint.sum((1, 2))
-
-
-@jax.jit
-def _shift(secret: Array, passes: Chain, logs: Array, shifts: Array, rows: Array) -> Array:
+def _shift(secret: Array, passes: Chain, logs: Array, shifts: Array, rows: Array, steps: Array) -> Array:
     counts = rows * passes.downward(logs) * jnp.exp(logs[0])
     noise = random.normal(secret, 0, shifts.shape, shifts.dtype) / jnp.sqrt(counts + 1)
     drawn = logs + noise
     drawn = (drawn - jnp.log(passes.row_total(jnp.exp(drawn)))).at[0].set(jax.nn.log_softmax(drawn[0], 0))
     joint = passes.downward(drawn) * jnp.exp(drawn[0])
     start = (joint * (drawn - logs - shifts)).sum(1, keepdims=True) / (joint.sum(1, keepdims=True) + 1e-30)
-    return _balance(passes, logs + shifts + start, joint.sum(1), drawn[0], 25, 1e-3)
+    return _balance(passes, logs + shifts + start, joint.sum(1), drawn[0], steps)
 
 
-def _balance(passes: Chain, logs: Array, goal: Array, shares: Array, steps: int, tolerance: float) -> Array:
+def _balance(passes: Chain, logs: Array, goal: Array, shares: Array, steps: Array) -> Array:
     """Log tables for the scores `logs`, with each entry's chance near `goal[entries, draws]`.
 
     Each step is a natural gradient for the entries and a Gauss-Newton step for the log class `shares`.
@@ -131,7 +104,7 @@ def _balance(passes: Chain, logs: Array, goal: Array, shares: Array, steps: int,
         return number + 1, jnp.where(better, tried, logs), length, 0.7 * gain + 0.3 * jnp.where(better, fall, 0)
 
     def unfinished(state: tuple[Array, ...]) -> Array:
-        return (state[0] < steps) & ((state[3] > tolerance) & (state[2] > 1e-3)).any()
+        return (state[0] < steps) & ((state[3] > TOLERANCE) & (state[2] > 1e-3)).any()
 
     ones = jnp.ones(draws, logs.dtype)
     start = jnp.zeros((), int), centred(passes.upward(logs))[0], ones / 2, ones / 100
