@@ -6,11 +6,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit, logit
+from sklearn.datasets import load_breast_cancer
+from sklearn.metrics import log_loss
 
 import jaxbn
 from jaxbn import BNClassifier, JaxbnError, Notice
 from jaxbn.learning import binning, graphs
+from jaxbn.loglinear import links
+from jaxbn.loglinear.basis import Basis
 from jaxbn.loglinear.canonical import canonical
+from jaxbn.loglinear.mixture import States
 
 N = 5000
 """Most tables here have this size, so that they share compiled kernels."""
@@ -56,7 +61,13 @@ def test_a_special_code_is_a_state_off_the_scale(code, tmp_path):
 
 @pytest.mark.parametrize(
     ("values", "codes"),
-    [([1, 2, 3, 4, 5, 99], [99]), ([-999, -998, 0, 1, 2, 3], [-999, -998]), ([0, 10, 20, 100], []), ([0, 1], [])],
+    [
+        ([1, 2, 3, 4, 5, 99], [99]),
+        ([-999, -998, 0, 1, 2, 3], [-999, -998]),
+        ([0, 10, 20, 100], []),
+        ([0, 1], []),
+        ([1, 2, 3, 4, 30, 90], []),
+    ],
 )
 def test_which_values_are_codes(values, codes):
     values = np.array(values, float)
@@ -171,6 +182,39 @@ def test_absent_columns_give_the_probability_that_the_others_imply():
         assert np.abs(model.predict_proba(X[kept])[:, 1] - truth).mean() < 0.03  # of which bins cost 0.01
     network = jaxbn.predict_proba(model.network_, model.target_, model.encode(X[:100]))
     np.testing.assert_allclose(network, model.predict_proba(X[:100]), atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:The table lacks", "ignore:.*far outside the training range")
+@pytest.mark.slow
+def test_ten_of_breast_cancers_columns_cost_about_what_a_refit_would():
+    X, y = load_breast_cancer(return_X_y=True, as_frame=True)
+    rng = np.random.default_rng(1)
+    choices = [rng.choice(X.columns, 10, replace=False) for _ in range(4)]
+    summed_out = refitted = 0
+    for train, test in (slice(0, None, 2), slice(1, None, 2)), (slice(1, None, 2), slice(0, None, 2)):
+        whole = BNClassifier(draws=0).fit(X[train], y[train])
+        for kept in choices:
+            refit = BNClassifier(draws=0).fit(X[train][kept], y[train])
+            summed_out += log_loss(y[test], whole.predict_proba(X[test][kept]))
+            refitted += log_loss(y[test], refit.predict_proba(X[test]))
+    assert summed_out < 1.1 * refitted
+
+
+def test_smoothed_rows_keep_each_classs_means_and_correlation():
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=200)
+    numbers = y + rng.normal(size=200) + 0.4 * rng.normal(size=(2, 200))
+    data = np.array([*(numbers.argsort().argsort() // 10), y, rng.integers(3, size=200)])
+    structure = jaxbn.naive_bayes({"a": range(20), "b": range(20), "y": range(2), "kind": range(3)}, "y")
+    basis = Basis.build(structure, "y", data.T, np.ones(200), {"a": np.arange(20), "b": np.arange(20)}, {})
+    states = States.build(structure, "y", basis)
+    rows = np.pad(np.tile(data, 40), ((0, len(states.first) - 4), (0, 0))).astype(np.int16)
+    moved = np.asarray(links.smoothed_rows(states, rows, np.bincount(y).astype(np.float32)))
+    assert (moved[2:] == rows[2:]).all()
+    assert np.unique(moved[:2], axis=1).shape[1] > 1.5 * np.unique(rows[:2], axis=1).shape[1]
+    for own in rows[2] == 0, rows[2] == 1:
+        np.testing.assert_allclose(moved[:2, own].mean(1), rows[:2, own].mean(1), atol=0.4)
+        np.testing.assert_allclose(np.corrcoef(moved[:2, own]), np.corrcoef(rows[:2, own]), atol=0.04)
 
 
 @pytest.mark.slow

@@ -7,6 +7,7 @@ from scipy.stats import binomtest
 
 import jaxbn
 from jaxbn import BNClassifier, JaxbnError, Notice
+from jaxbn.classifier.training import _secret_key
 
 COUNTS = pd.DataFrame({"a": ["u", "u", "v", "v"], "y": [1, 0, 1, 0], "n": [31, 242, 100, 100]})
 
@@ -89,3 +90,16 @@ def test_rows_repeated_to_balance_the_classes_get_a_notice(loans):
     rows = np.append(np.flatnonzero(y == "good"), np.flatnonzero(y == "bad")[:30].repeat(5))
     with pytest.warns(Notice, match="In class 'bad', 120 of the 150 rows repeat.*class_shares or sampling weights"):
         BNClassifier(draws=0).fit(X.iloc[rows], y.iloc[rows])
+
+
+def test_the_target_cannot_hold_the_weights(tmp_path):
+    COUNTS.to_csv(tmp_path / "counts.csv", index=False)
+    with pytest.raises(JaxbnError, match="'y' is the target, so it cannot also hold the weights"):
+        jaxbn.fit_file(BNClassifier(), tmp_path / "counts.csv", "y", weights="y")
+
+
+def test_the_key_behind_the_draws_depends_on_the_weights():
+    """The distinct rows of a small table can be guessed, so they alone must not give the key."""
+    rows = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
+    first, second = (_secret_key(rows, np.array([31, 242, 100, last]), 0) for last in (100, 101))
+    assert first != second

@@ -11,7 +11,7 @@ import pandas as pd
 from jaxbn.classifier import streaming
 from jaxbn.classifier.estimator import BNClassifier
 from jaxbn.classifier.model import Progress
-from jaxbn.errors import TableError, TooLargeError, not_found, notify, plural, recorded
+from jaxbn.errors import JaxbnError, TableError, TooLargeError, not_found, notify, plural, recorded
 from jaxbn.io.files import MAX_BYTES, PathLike, name_of
 from jaxbn.io.tables import read_batches
 from jaxbn.model.values import distinct, find_columns
@@ -23,6 +23,11 @@ def split_target(frame: pd.DataFrame, target: str, ignore: Collection[str] = ())
         if name not in found:
             raise not_found("column", name, frame.columns)
     return frame.drop(columns=[column.name for column in found.values()]), found[target]
+
+
+def check_weights_column(weights: str | None, target: str) -> None:
+    if weights == target:
+        raise JaxbnError(f"{target!r} is the target, so it cannot also hold the weights; name another column.")
 
 
 def fit_file(
@@ -40,6 +45,7 @@ def fit_file(
     A counted model reads a large file twice, in batches: for a sample that decides the bins and graph, and to count
     every row. A tuned one needs all rows in memory. `progress` is called after each batch or tuning step.
     """
+    check_weights_column(weights, target)
     batches, said = read_batches(path, **options), set[str]()
     first = next(batches)
     y = split_target(first, target, ignore)[1]

@@ -72,7 +72,8 @@ def with_rows(model: Model, data: np.ndarray, weights: np.ndarray | None = None)
         probs = np.asarray(estimate(counts, model.prior).probs)
     cells = whole_if_possible(np.asarray(counts.cells))
     if isinstance(spread, SharedWeights):
-        key, unshared = _secret_key(data, model.seed + int(before.sum())), np.maximum(UNSHARED - before, 0)
+        key = _secret_key(data, weights, model.seed + int(before.sum()))
+        unshared = np.maximum(UNSHARED - before, 0)
         with jax.enable_x64(False):
             added = Counts(structure, jnp.asarray(np.asarray(added.cells)))
             shared = shared_weights(key, added, rows, model.draws, len(data), unshared, cases)
@@ -115,7 +116,7 @@ def tuned(design: Design, objective: Objective, grow: int, draws: int, seed: int
                 "one another, as in naive Bayes and TAN."
             )
         else:
-            fitted, key = None, _secret_key(design.data, seed)
+            fitted, key = None, _secret_key(design.data, design.weights, seed)
             start = counted(design, DEFAULT_PRIOR, min(draws, FEWEST_DRAWS), seed)
         if fitted is None or objective is not mccl:
             start = _further(jax.random.fold_in(key, 1), start, fitted, design, objective, progress)
@@ -139,7 +140,7 @@ def _log_linear(
         hidden,
         progress,
     )
-    key = _secret_key(fitted.table.data, seed)
+    key = _secret_key(fitted.table.data, fitted.table.weights, seed)
     binned = [
         column.name
         for column in design.columns
@@ -193,8 +194,11 @@ def _further(
     )
 
 
-def _secret_key(data: np.ndarray, seed: int) -> Array:
+def _secret_key(data: np.ndarray, weights: np.ndarray | None, seed: int) -> Array:
     """The noise behind the draws must not be recoverable from a model file, or the rows could be solved for."""
-    secret = hashlib.sha256(np.ascontiguousarray(data).data).digest()
+    digest = hashlib.sha256(np.ascontiguousarray(data).data)
+    if weights is not None:  # in float32, so that the order in which they were added up does not show
+        digest.update(np.ascontiguousarray(weights, np.float32).data)
+    secret = digest.digest()
     key = jax.random.wrap_key_data(jnp.asarray(np.frombuffer(secret[:8], "<u4")), impl="threefry2x32")
     return jax.random.fold_in(key, seed % 2**32)

@@ -56,8 +56,9 @@ def report(
 def _cross_validated(
     data: Path, target: str, options: ModelOptions, reading: o.Reading, folds: int, groups: str | None
 ) -> "jaxbn.Evaluation":
-    from jaxbn.classifier.files import about
+    from jaxbn.classifier.files import about, check_weights_column
 
+    check_weights_column(options.weights, target)
     with progress("Cross-validating", folds) as advance:
         with recorded() as notices:
             X, y = reading.training_table(

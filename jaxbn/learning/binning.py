@@ -13,6 +13,8 @@ CODE_ROWS = 5
 """A special code is repeated at least so often."""
 CODE_GAP = 10
 """A special code lies this many times further from the nearest value than the values there do from one another."""
+SPACED_VALUES = 6
+"""That spacing is measured over so many of the nearest values."""
 
 
 def default_bins(rows: int) -> int:
@@ -34,8 +36,9 @@ def special_codes(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
             if counts[inward[codes - 1]] < CODE_ROWS:
                 break
             rest = values[inward[codes:]] / 2  # halved, so that no difference overflows
-            gap, near = abs(rest[0] - values[inward[codes - 1]] / 2), rest[:6]
-            spacing = abs(near[-1] - near[0]) / (len(near) - 1)
+            gap, near = abs(rest[0] - values[inward[codes - 1]] / 2), rest[:SPACED_VALUES]
+            # A few values do not show how they are spaced, so a code must then be far beyond their whole range.
+            spacing = np.ptp(rest) if len(rest) < SPACED_VALUES else abs(near[-1] - near[0]) / (len(near) - 1)
             bulk = np.ptp(np.quantile(rest, [0.1, 0.9]))
             if gap / CODE_GAP > spacing and gap > bulk / 2 and len(rest) > codes:
                 special[inward[:codes]] = True

@@ -47,7 +47,7 @@ def not_categories(values: Sequence[Any]) -> bool:
 
 def numbers_are_identifier(name: str, numbers: np.ndarray, index: pd.Index) -> bool:
     """Whether numbers are named as an identifier or count the rows. Distinct amounts are not enough."""
-    if (numbers != np.round(numbers)).any():
+    if (numbers != np.round(numbers)).any() or np.isinf(numbers).any():
         return False
     if _named_as_one(name):
         return text_is_identifier(name, len(np.unique(numbers)), len(numbers))

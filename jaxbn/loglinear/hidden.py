@@ -11,6 +11,8 @@ from jaxbn.model.structure import Structure
 FEW_STATES, MANY_STATES = 16, 64
 SHARP = 0.35
 """Few states do where the classes overlap. Many are needed if the log loss is below this share of their entropy."""
+LINKED_STATES = 8
+"""Where edges join the most correlated features, more states gain nothing."""
 SIZES = (1, 4, 8, 16, 32, 64)
 """There are few, so that tables share compiled kernels."""
 MOST_CELLS = 2**19
@@ -19,14 +21,14 @@ ROWS_PER_STATE = 12
 """With fewer, the components would begin to show which rows were in training."""
 
 
-def hidden_states(structure: Structure, target: str, rows: float, noise: float) -> int:
+def hidden_states(structure: Structure, target: str, rows: float, noise: float, linked: bool) -> int:
     """As many as the scores need, the rows and the tables' size allow, and could make a difference.
 
-    `noise` is the log loss as a share of the classes' entropy.
+    `noise` is the log loss as a share of the classes' entropy, and `linked` is the result of `add_links`.
     """
     sizes = sorted(len(states) for name, states in structure.states.items() if name != target)
     enough = 1 if len(sizes) < 2 else 2 * math.prod(sizes[:-1])
-    needed = MANY_STATES if noise < SHARP else FEW_STATES
+    needed = LINKED_STATES if linked else MANY_STATES if noise < SHARP else FEW_STATES
     most = min(needed, MOST_CELLS // structure.cells, int(rows) // ROWS_PER_STATE, enough)
     return max(size for size in SIZES if size <= max(1, most))
 

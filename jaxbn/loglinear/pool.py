@@ -21,8 +21,6 @@ RARE = 30
 """States are asked about in proportion to their rows up to about so many, and beyond that to the square root."""
 SMOOTHING = 5
 """Rows added to both sides of an entry's ratio, so that a thin one starts near independence."""
-JITTER = 2.0
-"""The jitter's standard deviation, as a share of a feature's bins, is this over the root of the rows."""
 GOLDEN_STRIDE = 0.6180339887
 """Stepping through a list by this share of its length spreads every run of steps evenly over it."""
 
@@ -60,11 +58,18 @@ def pooled_rows(states: States, values: Array, weights: Array, mixture: Mixture 
 
 @jax.jit
 def pool_of(
-    states: States, entries: Entries, columns: Columns, weights: Array, values: Array, totals: Array, start: Mixture
+    states: States,
+    entries: Entries,
+    columns: Columns,
+    weights: Array,
+    values: Array,
+    totals: Array,
+    start: Mixture,
+    smoothed: bool,
 ) -> tuple[Array, Pool]:
     """The scores `[entries, classes]` under the regression's `weights`, and the pool for these `pooled_rows`.
 
-    `totals` is the training weight of each class.
+    `totals` is the training weight of each class, and `smoothed` says whether the rows are `smoothed_rows`.
     """
     scores = entries.scores(columns, all_classes(weights))
     found = entries.lookup.find(values, 0)
@@ -77,15 +82,16 @@ def pool_of(
 
     observed = jnp.zeros(len(scores), scores.dtype).at[found].add(totals.sum() / len(targets))
     expected = totals.sum() * dot(take(start.chances.at[-1].set(1), entries.small_states).prod(0), start.shares)
-    dependence = jnp.log((observed + SMOOTHING) / (expected + SMOOTHING))
+    # Smoothed rows all differ in their ordered features, so there the pool's rows count, and not the training rows.
+    ordered = take(jnp.asarray(states.on_scale).at[-1].set(True), entries.small_states).all(0)
+    added = SMOOTHING * jnp.where(smoothed & ordered, jnp.minimum(1, totals.sum() / len(targets)), 1)
+    dependence = jnp.log((observed + added) / (expected + added))
 
     values = jnp.where((states.first < states.first[-1])[:, None], values, -1).at[states.label].set(-1)
     sums = states.sums(values, targets)
     counts = sums.sum(1) * totals.sum() / len(targets)
     asked = _mixed(evenly_spaced(counts / jnp.sqrt(counts + RARE), len(targets)))
     rates = sums / (sums.sum(1, keepdims=True) + 1e-30)
-    values = _jittered(states, values, totals.sum())
-    targets = _with_shares(jax.nn.softmax(take(scores, entries.lookup.find(values, 0)).sum(0), 1), class_shares)
     return scores, Pool(values, targets, rates, asked, class_shares, totals.sum(), table_means, dependence)
 
 
@@ -104,17 +110,6 @@ def alone(states: States, numbers: Array) -> Array:
     variable = take(states.variable, numbers)
     own = jnp.arange(len(states.first), dtype=jnp.int32)[:, None] == variable[None]
     return jnp.where(own, (numbers - take(states.first, variable))[None], -1)
-
-
-def _jittered(states: States, values: Array, rows: Array) -> Array:
-    """`values[variables, rows]` with ordered features moved to nearby states, as in a kernel density estimate.
-
-    Otherwise the components would learn the few training rows, and be overconfident between them.
-    """
-    ordered = states.totals(jnp.asarray(states.on_scale, rows.dtype))[:, None]
-    noise = random.normal(jnp.ones(2, jnp.uint32), 2, values.shape, rows.dtype)
-    moved = jnp.clip(values + jnp.round(noise * ordered * JITTER / jnp.sqrt(rows + 100)), 0, ordered - 1)
-    return jnp.where((values >= 0) & (values < ordered), moved.astype(values.dtype), values)
 
 
 def _mixed(items: Array) -> Array:

@@ -36,7 +36,7 @@ class Sample(NamedTuple):
         host = safe.concrete(data)
         xp = np if host is not None and safe.concrete(weights) is not None else jnp  # NumPy needs no compiling
         rows, variables = np.shape(data)
-        spare = bucket(rows, 256, 4) - rows
+        spare = bucket(rows, 512, 4) - rows
         values = xp.pad(xp.asarray(data, np.int16).T, ((0, len(states.first) - variables), (0, spare)))
         members = values[states.label][:, None] == np.arange(classes, dtype=np.int16)[None]
         counts = xp.where(members, xp.pad(xp.asarray(weights, np.float32), (0, spare))[:, None], np.float32(0))

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from jaxbn.errors import JaxbnError, check_count
 from jaxbn.learning.counts import checked_weights
-from jaxbn.loglinear import features, regression, selection
+from jaxbn.loglinear import features, links, regression, selection
 from jaxbn.loglinear.admission import likely_pairs
 from jaxbn.loglinear.basis import Basis
 from jaxbn.loglinear.chain import decomposable
@@ -49,6 +49,8 @@ class Terms:
     components: int = field(metadata={"static": True})
     """The hidden variable's states; 1 if there is none."""
     cliques: tuple[Clique, ...] = field(metadata={"static": True})
+    linked: bool = field(metadata={"static": True})
+    """Whether the graph has edges that only describe the features, and hold no term."""
     states: States
     columns: Columns
     prior: Prior
@@ -179,11 +181,12 @@ def choose(
     graph = Graph(structure, target, check_count(grow, "parents to grow to", 0))
     pairs = likely_pairs(graph, basis, data[some], weights[some])
     last = selection.select(graph, basis, states, sample, most, pairs, progress)
-    components = hidden_states(graph.structure, target, weights.sum(), last.noise) if hidden else 1
+    linked = hidden and links.add_links(graph, basis, data[some], weights[some], last.noise)
+    components = hidden_states(graph.structure, target, weights.sum(), last.noise, linked) if hidden else 1
     whole = with_hidden(graph.structure, target, components)
     cliques, entries = cliques_of(graph.structure, target, states, last.padded)
     places = places_of_cells(graph.structure, whole, target, entries.passes)
-    terms = Terms(whole, target, components, cliques, states, last.padded, last.prior, entries, places)
+    terms = Terms(whole, target, components, cliques, linked, states, last.padded, last.prior, entries, places)
     return Chosen(
         terms, basis, last, Sample.build(states, classes, data, weights) if len(data) > SEARCH_ROWS else sample
     )
@@ -218,7 +221,11 @@ def _tables(terms: Terms, sample: Sample, weights: Array) -> tuple[Array, Checks
     states, classes, row_weights = terms.states, sample.classes.shape[1], sample.classes.sum(1)
     start = fit_mixture(states, sample.values, row_weights, terms.components)
     rows = pooled_rows(states, sample.values, row_weights, sample.mixture, classes)
-    scores, pool = pool_of(states, terms.entries, terms.columns, weights, rows, sample.classes.sum(0), start)
+    totals = sample.classes.sum(0)
+    if terms.linked:
+        start = links.softened(states, start)
+        rows = links.smoothed_rows(states, rows, totals)
+    scores, pool = pool_of(states, terms.entries, terms.columns, weights, rows, totals, start, terms.linked)
     joint = features.Joint(states, terms.entries, scores, start, pool.table_means, pool.dependence)
     batch = features.batch_size(terms.cliques, len(states.variable), terms.components * classes)
     free, checks = features.fit_features(terms.cliques, joint, pool, batch)
