@@ -22,13 +22,18 @@ NOISY = (
     "<parameters>0.5 0.5 0 1 0.1 0.9</parameters></noisymax>"
     '<deterministic id="d"><state id="x"/><parents>a</parents><resultingstates>x x</resultingstates></deterministic>'
 )
+DATED = "@relation r % note\n@attribute d date 'yyyy-MM-dd'\n@attribute s string\n@data\n2020-01-31,'a\\'b',{2}\n"
 SEEDS = {
     "bif": [TEXT],
     "net": [NET],
     "xdsl": [xdsl(NOISY)],
     "xmlbif": [],
-    "csv": ['Title\n\ncity;amount;y\n"a\nb";1.200,5;u\nc;?;v\n;;\nd;25%;u\n', "a,b\n1,x\n2.5,y\n"],
-    "arff": ["@relation r\n@attribute a {x, 'y z'}\n@attribute n integer\n@data\n'y z',1\n?,?\n{0 x}\n"],
+    "csv": [
+        'Title\n\ncity;amount;y\n"a\nb";1.200,5;u\nc;?;v\n;;\nd;25%;u\n',
+        "a,b\n1,x\n2.5,y\n",
+        'a\n"USD 1,200"\n\n$-\n($3.5)\n',
+    ],
+    "arff": ["@relation r\n@attribute a {x, 'y z'}\n@attribute n integer\n@data\n'y z',1\n?,?\n{0 x}\n", DATED],
 }
 PIECES = [*"(){}[]<>|;,\"'%/\\=&?\n\r\t\0 -.e", "nan", "inf", "1e999", "-1", "9" * 30, "/*", "//", "é", "²", "((" * 500]
 

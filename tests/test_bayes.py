@@ -208,3 +208,13 @@ def test_chains_that_did_not_converge_are_refused():
         assert error.value.samples.probs is probs
     with pytest.raises(bayes.NotConvergedError, match="not settled"):
         bayes.svi(KEY, PAIR, jaxbn.count(PAIR, CREDIT.repeat(100, 0)), steps=40)
+
+
+def test_r_hat_sees_a_narrow_chain_as_arviz_does():
+    arviz = pytest.importorskip("arviz")
+    heads = 0.5 + 0.05 * np.random.default_rng(0).normal(size=(4, 500)) * np.array([[0.04], [1], [1], [1]])
+    with pytest.raises(bayes.NotConvergedError) as error:
+        diagnosed(
+            jaxbn.Structure({"y": ["a", "b"]}, {}), np.stack([heads, 1 - heads], -1), None, np.zeros((4, 500), bool)
+        )
+    assert error.value.samples.r_hat == pytest.approx(float(arviz.rhat(heads)), abs=1e-3)

@@ -115,13 +115,13 @@ def test_absent_columns(model, loans):
         model.predict(X.assign(age="old"))
 
 
-def test_declared_categories_are_kept():
+def test_a_features_declared_categories_are_kept():
     pl = pytest.importorskip("polars")
     levels = ["low", "mid", "high"]
     values = ["low", "high"] * 4
     for X in (pd.DataFrame({"x": pd.Categorical(values, levels)}), pl.DataFrame({"x": values}, {"x": pl.Enum(levels)})):
         model = Counted(draws=0).fit(X, pd.Categorical(list("abababab"), list("cba")))
-        assert model.network_.structure.states == {"x": tuple(levels), "class": ("a", "b", "c")}
+        assert model.network_.structure.states == {"x": tuple(levels), "class": ("a", "b")}
 
 
 def test_cuts_categoricals_and_identifiers(loans):
@@ -189,7 +189,6 @@ def test_bad_targets(loans):
     for features, target, message in [
         (X, ["good"] * 400, "only one class, 'good'"),
         (X, X.amount.to_numpy(), "continuous"),
-        (X, y.where(y.index > 0, "Good"), "differ only in case"),
         (X, y[:5], "400 rows but y has 5"),
         (X.assign(outcome=y), y, "also a column of X"),
         (X[:0], y[:0], "no rows"),
@@ -245,6 +244,7 @@ def test_an_unseen_whole_number_is_not_passed_in_silence():
         model.set_params(unknown="error").predict([[4]])
 
 
+@pytest.mark.filterwarnings("ignore:The class can be read off")
 def test_dates_and_durations():
     X = pd.DataFrame(
         {"day": pd.to_datetime(["2020-01-01", "2020-01-02"] * 20), "wait": pd.to_timedelta(range(40), "D")}
@@ -252,3 +252,8 @@ def test_dates_and_durations():
     model = Counted(draws=0, bins=2).fit(X, [0, 1] * 20)
     assert model.cuts_ == {"wait": (19.5,)}
     assert model.predict({"day": ["2020-01-01", "2020-01-02"], "wait": [3, 3]}).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("n", [7, 100, 1001])
+def test_a_given_network_has_the_rows_that_it_was_given(n):
+    assert BNClassifier.from_network(jaxbn.example_network("fig1"), "Payment", n).n_rows_ == n

@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 import jaxbn
 from jaxbn import BNClassifier, JaxbnError, Network, Structure, bayes
 from jaxbn.cli.app import app
-from jaxbn.studies.checkpoint import fingerprint
+from jaxbn.studies.checkpoint import identities
 
 KEY = jax.random.key(0)
 COIN = Network.from_tables(Structure({"y": ["no", "yes"]}, {}), {"y": [0.9, 0.1]})
@@ -72,8 +72,9 @@ def test_a_study_of_a_coin_equals_the_exact_sums(compilations):
 
 
 def test_an_interrupted_study_resumes_with_the_same_result(tmp_path):
-    def study(progress=None, replicates=80, **where):
-        return jaxbn.coverage_study(KEY, COIN, "y", 1, [20, 50], wald, replicates, progress=progress, **where)
+    def study(progress=None, replicates=80, version="1", **where):
+        where |= {"progress": progress, "versions": version and {"wald": version}}
+        return jaxbn.coverage_study(KEY, COIN, "y", 1, [20, 50], wald, replicates, **where)
 
     steps = []
 
@@ -91,10 +92,22 @@ def test_an_interrupted_study_resumes_with_the_same_result(tmp_path):
     with pytest.raises(JaxbnError, match="not a checkpoint of this same study"):
         study(replicates=81, checkpoint=tmp_path / "study.json")
 
-    def widened(by):
-        return lambda *given: [end * by for end in wald(*given)]
+    with pytest.raises(JaxbnError, match="not a checkpoint of this same study"):
+        study(version="2", checkpoint=tmp_path / "study.json")
+    with pytest.raises(JaxbnError, match="Cannot tell whether 'wald' is as it was"):
+        study(version=None, checkpoint=tmp_path / "study.json")
+    saved = json.loads((tmp_path / "study.json").read_text())
+    saved["sums"][0] *= 10
+    (tmp_path / "study.json").write_text(json.dumps(saved))
+    with pytest.raises(JaxbnError, match="was changed after it was written"):
+        study(checkpoint=tmp_path / "study.json")
 
-    assert fingerprint(widened(1)) == fingerprint(widened(1)) != fingerprint(widened(2))
+
+def test_built_in_methods_are_known_by_name_and_options():
+    methods = {name: jaxbn.interval_method(name) for name in ("dirichlet", "delta", "svi", "nuts")}
+    methods |= {f"prior {prior}": jaxbn.interval_method("dirichlet", prior=prior) for prior in (1, 2)}
+    found = list(identities(methods, {}, None).values())
+    assert None not in found and len(set(map(str, found))) == len(found)
 
 
 def test_a_table_is_resampled_and_a_method_may_run_on_the_host():

@@ -190,3 +190,32 @@ def test_the_corpus_refusals(corpus):
     for file, node in [("xmlbif/oil_wildcatter_decision.xml", "Testing"), ("xdsl/pinball_decision.xdsl", "decision")]:
         with pytest.raises(JaxbnError, match=node):
             read_network(corpus / "networks" / file)
+
+
+def test_xml_is_read_in_the_encoding_that_it_declares(tmp_path):
+    text = (
+        '<?xml version="1.0" encoding="ISO-8859-2"?><BIF VERSION="0.3"><NETWORK>'
+        "<VARIABLE><NAME>Łódź</NAME><OUTCOME>a</OUTCOME><OUTCOME>b</OUTCOME></VARIABLE>"
+        "<DEFINITION><FOR>Łódź</FOR><TABLE>0.5 0.5</TABLE></DEFINITION></NETWORK></BIF>"
+    )
+    (tmp_path / "a.xmlbif").write_bytes(text.encode("iso-8859-2"))
+    assert read_network(tmp_path / "a.xmlbif").structure.variables == ("Łódź",)
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+def test_a_zero_that_rounding_made_negative(read, tmp_path, kind):
+    write_network(
+        jaxbn.Network.from_tables(Structure({"y": ["a", "b"]}, {}), {"y": [0.25, 0.75]}), tmp_path / f"b.{kind}"
+    )
+    text = (tmp_path / f"b.{kind}").read_text().replace("0.75", "1.0000001")
+    assert read(text.replace("0.25", "-1.2e-7"), kind).probs.tolist() == [0, 1]
+    with pytest.raises(JaxbnError, match="negative"):
+        read(text.replace("0.25", "-1e-4"), kind)
+
+
+def test_noisy_max_without_strengths_takes_the_states_in_their_order(read):
+    node = (
+        '<noisymax id="c"><state id="x"/><state id="y"/><parents>a</parents>{}'
+        "<parameters>0.5 0.5 0 1 0.1 0.9</parameters></noisymax>"
+    )
+    np.testing.assert_allclose(read(xdsl(node.format("")), "xdsl").table("c")[:, 0], [0.55, 0.1], atol=1e-6)

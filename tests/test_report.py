@@ -42,6 +42,13 @@ def test_the_report_stands_alone_and_keeps_text_as_text(page):
     assert len(pictures) >= 11 and HOSTILE in words and "租 <b>$5_$" in words and "_bad & $worse$" in words
 
 
+def test_the_report_shows_training_rows_only_when_asked(page, tmp_path):
+    assert "(made up)" in page.read_text() and "The true class was" not in page.read_text()
+    line = f"report {tmp_path}/a.csv -t outcome -o {page} --folds 2 --prior 1 --show-rows"
+    assert CliRunner().invoke(app, line.split(), catch_exceptions=False).exit_code == 0
+    assert "(made up)" not in page.read_text() and "The true class was" in page.read_text()
+
+
 def test_chromium_draws_every_picture_and_prints_the_page(page, tmp_path):
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("Chromium is not installed")

@@ -28,7 +28,6 @@ def read(tmp_path):
         CLEAN,
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
-        CLEAN.encode("cp1252"),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace("\n", "\n \n"),
@@ -61,8 +60,8 @@ def test_narrow_files(read):
     assert read("age,y,,,\n30,a,,,\n31,b,,,\n32,a,see,the,note\n").age.tolist() == ["30", "31", "32"]
     assert read("age\n31\n").to_dict("list") == {"age": ["31"]}
     assert read(",age\n0,31\n").to_dict("list") == {"Unnamed: 0": ["0"], "age": ["31"]}
-    with pytest.warns(Notice, match="Skipped 1 empty row"):
-        assert read("a,b\n,\n?,\n1,2\n").to_dict("list") == {"a": [None, "1"], "b": [None, "2"]}
+    assert read("a,b\n?,\n,\n\n1,2\n,\n").a.isna().tolist() == [True, True, False]
+    assert read("age\n20\n\n70\n\n").age.isna().tolist() == [False, True, False]
     assert list(read("0,1\n1,0\n")) == ["0", "1"] and list(read("name,2019,2020\nu,5,6\n")) == ["name", "2019", "2020"]
 
 
@@ -89,7 +88,7 @@ def test_faults_name_the_file_and_cause(read, content, message):
 
 
 def test_the_decimal_mark_can_be_given(read):
-    assert [read("a;b\n1,234;x\n", decimal=mark).a[0] for mark in ",."] == ["1.234", "1234"]
+    assert [float(read("a;b\n1,234;x\n", decimal=mark).a[0]) for mark in ",."] == [1.234, 1234]
 
 
 def test_written_text_is_not_a_formula():
@@ -108,7 +107,7 @@ def test_markers_and_columns_kept_as_they_are(read):
 
 def test_a_workbook(tmp_path):
     book = openpyxl.Workbook()
-    for row in [["Loans"], [], ["city", "amount", "class"], ["Zürich", 1200.5, "None"], [], ["Genève", None, "mild"]]:
+    for row in [["Loans"], [], ["city", "amount", "class"], ["Zürich", 1200.5, "None"], ["Genève", None, "mild"]]:
         book.active.append(row)
     book.active.append([" Málaga", 0.25, "NA"])
     book.create_sheet("other").append(["day"])
@@ -146,6 +145,7 @@ def test_a_file_that_unpacks_past_the_limit(read, monkeypatch):
         read(gzip.compress(CLEAN.encode() * 100), "a.csv.gz")
 
 
+@pytest.mark.filterwarnings("ignore:.*is read as windows-1252")
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_batches_add_up_to_the_whole(tmp_path, monkeypatch, encoding):
     monkeypatch.setattr("jaxbn.io.tables.LARGE", 10)
@@ -158,3 +158,88 @@ def test_batches_add_up_to_the_whole(tmp_path, monkeypatch, encoding):
     path.write_bytes((text + "Bern\r\n").encode(encoding))
     with pytest.raises(JaxbnError, match="line 93 has 1 field"):
         list(read_batches(path))
+
+
+def test_empty_rows_at_the_end_of_a_batch_are_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr("jaxbn.io.tables.LARGE", 10)
+    monkeypatch.setattr("jaxbn.io.tables.BATCH_CELLS", 5)
+    (tmp_path / "a.csv").write_text("a,b\n" + "".join(f"{k},x\n" + ",\n" * 3 * k for k in range(12)))
+    found = pd.concat(read_batches(tmp_path / "a.csv"), ignore_index=True).a
+    assert found.dropna().index.tolist() == [k + 3 * k * (k - 1) // 2 for k in range(12)]
+    assert found.iloc[-1] == "11"
+
+
+def test_a_code_page_is_named_or_given(read):
+    with pytest.warns(Notice, match="read as windows-1252.*--encoding"):
+        assert read(CLEAN.encode("cp1252")).to_numpy().tolist() == ROWS
+    russian = "город,n\nПсков,1\n".encode("cp1251")  # noqa: RUF001
+    assert read(russian, encoding="windows-1251").to_dict("list") == {"город": ["Псков"], "n": ["1"]}
+    for encoding, message in ("utf-8", "is not utf-8 text"), ("cyrillic-9", "Unknown encoding"):
+        with pytest.raises(JaxbnError, match=message):
+            read(russian, encoding=encoding)
+
+
+@pytest.fixture
+def sheet(tmp_path):
+    def sheet(rows, merged=(), **options):
+        book = openpyxl.Workbook()
+        for row in rows:
+            book.active.append(row)
+        for area in merged:
+            book.active.merge_cells(area)
+        book.save(tmp_path / "a.xlsx")
+        return read_table(tmp_path / "a.xlsx", **options)
+
+    return sheet
+
+
+@pytest.mark.parametrize("decimal", [None, ","])
+def test_a_typed_cell_keeps_its_value(sheet, decimal):
+    assert sheet([["a", "b"], [1.234, "x"], ["1,5", "y"]], decimal=decimal).a.astype(float).tolist() == [1.234, 1.5]
+
+
+def test_a_worksheets_errors_are_gaps_and_its_escapes_are_read(sheet):
+    found = sheet([["a", "n"], ["#N/A", 1], ["#VALUE!", 2], [], ["two_x000D_\nlines", 3]])
+    assert found.a.isna().tolist() == [True, True, True, False] and found.a[3] == "two\r\nlines"
+
+
+def test_merged_cells(sheet):
+    body = [["north", 30, 5.5, "bad"], [None, 40, 6.5, "good"], ["south", 50, 7.5, "bad"]]
+    assert sheet([["area", "age", "pay", "y"], *body], ["A2:A3"]).area.tolist() == ["north", "north", "south"]
+    header = [["Loans"], ["area", "Applicant", None, "y"], [None, "age", "pay", None]]
+    with pytest.warns(Notice) as notices:
+        found = sheet(header + body, ["A1:D1", "A2:A3", "B2:C2", "D2:D3"])
+    assert list(found) == ["area", "Applicant age", "Applicant pay", "y"] and len(found) == 3
+    assert "Lines 2 and 3 have merged cells" in str(notices[0].message)
+
+
+def test_arff_is_read_as_weka_reads_it(read):
+    text = """@RELATION r % a comment
+@attribute\tn\tinteger
+@attribute m INTEGER [1,10]
+@attribute day date "dd/MM/yyyy"
+@attribute kind{a,'it\\'s, b',}
+@data
+2.7,3,"02/01/2020",a,
+4\t5\t?\t'it\\'s, b' % so is this
+1,2,?,?,{3}
+{1 7}, {0.5}
+"""
+    with pytest.warns(Notice, match="The rows have weights"):
+        frame = read(text, "a.arff")
+    assert frame.n.tolist() == [2.7, 4, 1, 0] and frame.m.tolist() == [3, 5, 2, 7]
+    assert frame.day[0] == pd.Timestamp("2020-01-02") and frame.kind.dropna().tolist() == ["a", "it's, b", "a"]
+    assert frame["(weight)"].tolist() == [1, 1, 3, 0.5]
+
+
+def test_parquet_folders_and_integer_categories(tmp_path):
+    frame = pd.DataFrame({"grade": pd.Categorical([3, 1, 2, 1], ordered=True), "year": [2020, 2020, 2021, 2021]})
+    frame.to_parquet(tmp_path / "one.parquet")
+    pd.testing.assert_frame_equal(read_table(tmp_path / "one.parquet"), frame)
+    frame.to_parquet(tmp_path / "parts", partition_cols=["year"])
+    (tmp_path / "parts" / "_SUCCESS").touch()
+    for found in read_table(tmp_path / "parts"), pd.concat(read_batches(tmp_path / "parts")):
+        assert found.to_numpy().tolist() == frame.to_numpy().tolist()
+    (tmp_path / "none").mkdir()
+    with pytest.raises(JaxbnError, match="there is no Parquet file"):
+        read_table(tmp_path / "none")

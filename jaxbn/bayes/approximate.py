@@ -37,7 +37,7 @@ class Samples:
     losses: Array | None = None
     """For `svi`, the negative evidence lower bound at each step."""
     r_hat: float | None = None
-    """The largest over all cells: split, and on ranks."""
+    """The largest over all cells: split, on ranks, and the larger of the plain and the folded one."""
     effective_size: float | None = None
     """The smallest over all cells."""
     divergences: int | None = None
@@ -111,6 +111,12 @@ def nuts(
     return diagnosed(structure, sites["probs"], sites.get("strength"), diverging)
 
 
+def _normal_scores(values: np.ndarray) -> np.ndarray:
+    """`values[chains, draws, cells]`, each replaced by the normal quantile of its rank among all chains."""
+    ranks = rankdata(values.reshape(-1, values.shape[-1]), axis=0)
+    return np.asarray(ndtri((ranks - 0.375) / (len(ranks) + 0.25))).reshape(values.shape)
+
+
 def diagnosed(structure: Structure, probs: Array, strength: Array | None, diverging: Array) -> Samples:
     """Chains as `Samples`, if they converged. Ranks are used, as Vehtari et al. (2021) advise."""
     from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
@@ -122,15 +128,16 @@ def diagnosed(structure: Structure, probs: Array, strength: Array | None, diverg
     if strength is not None:
         values = np.concatenate([values, strength], -1)
         names += map(repr, pooled_tables(structure))
-    ranks = rankdata(values.reshape(-1, len(names)), axis=0)
-    scores = ndtri((ranks - 0.375) / (len(ranks) + 0.25)).reshape(values.shape)
+    draws, scores = values[..., 0].size, _normal_scores(values)
+    folded = _normal_scores(np.abs(values - np.median(values, (0, 1))))  # in which a chain's other spread shows
     with np.errstate(all="ignore"):
-        r_hat = np.nan_to_num(split_gelman_rubin(scores), nan=np.inf, posinf=np.inf)
+        r_hat = np.maximum(split_gelman_rubin(scores), split_gelman_rubin(folded))
+        r_hat = np.nan_to_num(r_hat, nan=np.inf, posinf=np.inf)
         sizes = np.nan_to_num(effective_sample_size(scores))
-    sizes = np.where(sizes < 0, len(ranks), sizes)  # strongly antithetic draws
+    sizes = np.where(sizes < 0, draws, sizes)  # strongly antithetic draws
     divergences = int(diverging.sum())
     samples = Samples(structure, probs, strength, None, float(r_hat.max()), float(sizes.min()), divergences, diverging)
-    if r_hat.max() > MAX_R_HAT or sizes.min() < MIN_EFFECTIVE or divergences > MAX_DIVERGENT * len(ranks):
+    if r_hat.max() > MAX_R_HAT or sizes.min() < MIN_EFFECTIVE or divergences > MAX_DIVERGENT * draws:
         raise NotConvergedError(
             f"The chains did not converge: R-hat reaches {r_hat.max():.3f} (in the table of {names[r_hat.argmax()]}), "
             f"the effective sample size falls to {sizes.min():.0f}, and {plural(divergences, 'draw')} diverged; use "
@@ -138,7 +145,7 @@ def diagnosed(structure: Structure, probs: Array, strength: Array | None, diverg
             samples,
         )
     if divergences:
-        notify(f"{divergences} of {len(ranks):,} draws diverged, which may narrow the tails; raise target_accept.")
+        notify(f"{divergences} of {draws:,} draws diverged, which may narrow the tails; raise target_accept.")
     return samples
 
 

@@ -9,15 +9,16 @@ import pandas as pd
 from sklearn.base import clone
 
 from jaxbn.classifier import inputs, scores
-from jaxbn.classifier.design import column_names, directions_of
+from jaxbn.classifier.design import directions_of
 from jaxbn.classifier.estimator import BNClassifier
 from jaxbn.classifier.evaluation import MODELS, Evaluation
+from jaxbn.classifier.inputs import column_names
 from jaxbn.classifier.model import Progress
 from jaxbn.classifier.weights import read_weights
 from jaxbn.errors import JaxbnError, Notice, notify, plural, recorded
 from jaxbn.learning.columns import Column
 from jaxbn.model.encoding import encode_states
-from jaxbn.model.values import distinct, find_columns, match, read_numbers
+from jaxbn.model.values import WEIGHTS, distinct, find_columns, match
 from jaxbn.tuning.guarded import folds_of
 
 INTERVAL_ROWS = 10_000
@@ -45,9 +46,10 @@ def evaluate(
     """
     X, groups = _taken_out(X, groups)
     X, sample_weight = _taken_out(X, sample_weight)
-    labels = inputs.labels(y)
-    given = read_weights(sample_weight, len(labels.codes))
-    rows = np.flatnonzero((labels.codes >= 0) & (given > 0))
+    with warnings.catch_warnings(action="ignore", category=Notice):  # the fit below gives them
+        _, _, labels, sample_weight = inputs.training_table(X, y, sample_weight)
+    given = read_weights(sample_weight, labels.codes >= 0)
+    rows = np.flatnonzero(given > 0)
     if model.weighting == "frequency" and sample_weight is not None:
         copies = np.maximum(np.round(given * min(1, MOST_CASES / max(1, given[rows].sum()))), 1).astype(int)
         rows, given = rows.repeat(copies[rows]), given / copies
@@ -65,7 +67,9 @@ def evaluate(
         raise JaxbnError("A fold would be trained on one class, since the others have too few rows to cross-validate.")
 
     # Every fold has the whole table's categories, so that a rare one cannot change a column's kind or shape.
-    frame = inputs.features(X)[0].set_axis(whole._source.inputs, axis=1).iloc[rows]
+    with warnings.catch_warnings(action="ignore", category=Notice):
+        cells = inputs.features(X)[0].iloc[rows].drop(columns=WEIGHTS, errors="ignore")
+        frame = whole._values(cells.set_axis(whole._source.inputs, axis=1))
     cuts = dict(zip(column_names(frame, model.cuts or {}), (model.cuts or {}).values(), strict=True))
     directions = directions_of(frame, model.monotonic_cst)
     found = find_columns(frame, [column.name for column in columns])
@@ -86,8 +90,10 @@ def evaluate(
     for fold in range(folds):
         held = fold_of == fold
         with warnings.catch_warnings(action="ignore", category=Notice):
+            # As a batch, a fold keeps the classes that it has no row of.
+            training = inputs.training_table(frame[~held], target[~held], given[~held], batch=True)
             for k, each in enumerate((own, naive)):
-                proba[k, held] = each.fit(frame[~held], target[~held], given[~held]).predict_proba(frame[held])
+                proba[k, held] = each._fit(training, batch=True).predict_proba(frame[held])
             if (held & with_interval).any():
                 ends[:, held & with_interval] = own.predict_interval(frame[held & with_interval])
         if progress:
@@ -120,6 +126,6 @@ def _units(groups: Any, size: int, rows: np.ndarray) -> np.ndarray:
 
 def _declared(column: Column, values: pd.Series) -> Any:
     if column.cuts is not None:
-        return read_numbers(values)[0]
+        return values.array if column.dated else column.numbers(values)
     codes = encode_states(column.name, values, column.ordinary, "error")
     return pd.Categorical.from_codes(codes, list(column.ordinary), values.dtype == "category" and values.cat.ordered)

@@ -8,7 +8,8 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxbn.classifier.inputs import Labels, class_array
+from jaxbn.classifier.classes import Labels, class_array
+from jaxbn.classifier.inputs import column_names
 from jaxbn.classifier.settings import Recipe
 from jaxbn.classifier.tuned_design import with_blanks, with_order
 from jaxbn.classifier.weights import notice_repeats
@@ -18,6 +19,9 @@ from jaxbn.learning import graphs
 from jaxbn.learning.columns import Column
 from jaxbn.model.structure import MAX_STATES, Structure
 from jaxbn.model.values import distinct, find_columns, fold, match, recode, storable
+
+COPY_ROWS = 10
+"""With fewer rows for each class, a column may agree with the target by chance."""
 
 
 class Design(NamedTuple):
@@ -73,12 +77,31 @@ def design(frame: pd.DataFrame, labels: Labels, recipe: Recipe, settings: Mappin
     states = {column.name: column.states for column in columns} | {target: tuple(map(storable, labels.classes))}
     naive = graphs.naive_bayes(states, target)
     plan = Design(naive, target, labels.classes, tuple(columns), data[known].astype(np.int32), weights, {}, {})
+    _notice_copies_of_target(plan)
     plan = with_order(plan, frame, recipe, directions)
     if tuned:
         notice_repeats(frame, plan.data[:, -1], plan.classes)
         plan = with_blanks(plan, settings["gaps"] == "auto")
     graph = _learn_graph(plan, recipe) if edges is None else graphs.from_edges(plan.structure.states, edges)
     return plan._replace(structure=graph)
+
+
+def _notice_copies_of_target(plan: Design) -> None:
+    """A column that has one value for each class, and never another, was most likely made from the target."""
+    classes = plan.data[:, -1]
+    copies, size = [], len(np.unique(classes))
+    for column, values in zip(plan.columns, plan.data.T, strict=False):
+        known = values >= 0
+        if len(column.states) > 2 * size or known.sum() < COPY_ROWS * size:
+            continue
+        pairs = np.unique(values[known] * len(plan.classes) + classes[known])
+        if size == len(pairs) == len(set(pairs // len(plan.classes))) == len(set(pairs % len(plan.classes))) > 1:
+            copies.append(column.name)
+    if copies:
+        notify(
+            f"The class can be read off {listing(copies)} in every row, as from a copy of the target. "
+            "Leave out any column that is not known before the outcome."
+        )
 
 
 def directions_of(frame: pd.DataFrame, constraints: Any) -> dict[str, int]:
@@ -108,18 +131,6 @@ def _learn_graph(plan: Design, recipe: Recipe) -> Structure:
         if recipe.graph == "tan":
             return graphs.tan(plan.structure.states, plan.target, plan.data, weights=plan.weights)
         return graphs.kdb(plan.structure.states, plan.target, plan.data, recipe.parents, weights=plan.weights)
-
-
-def column_names(frame: pd.DataFrame, chosen: Iterable[Any]) -> list[str]:
-    """Column names, from names or positions."""
-    names = []
-    for item in [chosen] if isinstance(chosen, str) else chosen:
-        position = match([item], frame.columns)[0]
-        position = int(item) if position < 0 and isinstance(item, Integral) else position
-        if isinstance(item, bool) or not 0 <= position < frame.shape[1]:
-            raise not_found("column", item, frame.columns)
-        names.append(frame.columns[position])
-    return names
 
 
 def _edges(graph: Any) -> list[tuple[str, str]] | None:
@@ -163,8 +174,6 @@ def _learn_columns(
 ) -> list[Column]:
     columns, identifiers, empty = [], [], []
     for name, values in frame.items():
-        if (labels.codes < 0).any():  # blanked and not dropped, so that messages keep the user's row numbers
-            frame[name] = values = values.where(labels.codes >= 0)
         column: Column | None
         if name in cuts:
             column = learn.with_cuts(name, values, cuts[name])
@@ -180,8 +189,8 @@ def _learn_columns(
             columns.append(column)
     if identifiers:
         notify(
-            f"Left out as identifiers, dates or free text: {listing(identifiers)}. "
-            "To keep one, call it categorical, or give its numbers cut points."
+            f"Left out as identifiers, contact details, dates or free text: {listing(identifiers)}. "
+            "To keep one, call it categorical, or give cut points for its numbers or dates."
         )
     if empty:
         notify(f"Left out as empty: {listing(empty)}.")

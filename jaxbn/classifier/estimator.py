@@ -7,26 +7,30 @@ import jax
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from jaxbn.classifier import decisions, inputs, model_file, overview, reasons, settings, streaming, training
+from jaxbn.classifier.classes import target_cells
 from jaxbn.classifier.design import design
 from jaxbn.classifier.interval_methods import Request, chosen
 from jaxbn.classifier.model import Model, Progress
 from jaxbn.classifier.weights import Weighting
-from jaxbn.errors import JaxbnError, plural
+from jaxbn.errors import JaxbnError, listing, plural
 from jaxbn.inference.evidence import expected_cases
 from jaxbn.intervals.methods import Method
 from jaxbn.intervals.weighted_rows import DEFAULT_DRAWS
-from jaxbn.io.cells import Known
 from jaxbn.io.files import PathLike
 from jaxbn.io.tables import read_batches, read_table
 from jaxbn.learning.counts import check_n
 from jaxbn.model.encoding import Unknown, encode_states
 from jaxbn.model.network import Network
+from jaxbn.model.numerals import is_label
+from jaxbn.model.spelling import Known, as_trained, dialect_of, judged
 from jaxbn.model.structure import Structure
+from jaxbn.model.values import distinct, match, recode
 from jaxbn.tuning.objectives import Objective
 
 
@@ -49,7 +53,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
     bins : "auto" or int
         The most bins for a numeric column.
     cuts : mapping from column to cut points
-        Your own bins. Each includes its upper end.
+        Your own bins, of numbers or dates. Each includes its upper end.
     categorical : list of columns
         Columns whose every value is a category, even if they look like numbers or identifiers.
     gaps : "auto" or "random"
@@ -74,12 +78,12 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
 
     Attributes
     ----------
-    classes_ : the classes, sorted.
+    classes_ : the classes that occur in `y`, sorted.
     network_ : the fitted `Network`. The default model's may end with a hidden variable, which has no column.
     target_ : the target's name in that network.
     losses_ : the training loss at each step of tuning; empty for counted tables.
     n_rows_ : the number of training rows, or of the cases that weighted rows count as.
-    cuts_ : the cut points of each numeric column.
+    cuts_ : the cut points of each numeric column; for dates, in days since 1970.
     n_features_in_, feature_names_in_ : as in scikit-learn.
     """
 
@@ -126,8 +130,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         `sample_weight` has a weight for each row: see `weighting`. `progress` is called with the number of tuning
         steps just made.
         """
-        frame, named, labels = inputs.training_table(X, y)
-        return self._fit(frame, named, labels.weighted(sample_weight, self.weighting), progress)
+        return self._fit(inputs.training_table(X, y, sample_weight), progress=progress)
 
     @available_if(settings.counts_tables)
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -137,15 +140,14 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         if not hasattr(self, "_model"):
             if classes is not None:
                 y = pd.Series(y).astype(pd.CategoricalDtype(sorted({*classes, *pd.Series(y).dropna()})))
-            frame, named, labels = inputs.training_table(X, y, classes is not None)
-            return self._fit(frame, named, labels.weighted(sample_weight, self.weighting, classes is not None), None)
+            declared = classes is not None or target_cells(y).dtype == "category"
+            return self._fit(inputs.training_table(X, y, sample_weight, declared), batch=declared)
         if self._model.counts is None or not self.n_rows_:
             raise JaxbnError("This model's tables were tuned or given, so it has no counts to add to; fit it again.")
-        frame, named, labels = inputs.training_table(X, y, True)
-        labels = labels.weighted(sample_weight, self.weighting, True)
-        model, data = streaming.encoded(
-            self._model, self._source.aligned(frame, named), labels, isinstance(self.structure, Structure)
-        )
+        table = inputs.training_table(X, y, sample_weight, batch=True)
+        labels = table.labels.weighted(table.weights, self.weighting, batch=True)
+        frame = as_trained(self._source.aligned(table.frame, table.named), self._known())
+        model, data = streaming.encoded(self._model, frame, labels, isinstance(self.structure, Structure))
         self._rows = None
         weights = None if labels.cases is None else labels.cases[labels.codes >= 0]
         return self._adopt(training.with_rows(model, data, weights), self._source)
@@ -160,11 +162,14 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
     def _seed(self) -> int:
         return int(check_random_state(self.random_state).randint(2**31 - 1))
 
-    def _fit(self, frame: pd.DataFrame, named: bool, labels: inputs.Labels, progress: Progress | None) -> Self:
+    def _fit(self, table: inputs.Training, batch: bool = False, progress: Progress | None = None) -> Self:
+        frame, named = table.frame, table.named
+        labels = table.labels.weighted(table.weights, self.weighting, batch)
         recipe = settings.Recipe.of(self.get_params(deep=False))
         if not named and isinstance(self.structure, Structure):
             names = [name for name in self.structure.variables if name != labels.name]
             frame = frame.set_axis(names, axis=1) if len(names) == frame.shape[1] else frame
+        frame = judged(frame, self._label_columns(frame))
         plan = design(frame, labels, recipe, self.get_params(deep=False))
         inputs.check_costs(self.costs, plan.classes, labels.declared)
         if self.class_shares is not None:
@@ -172,7 +177,13 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         model = training.trained(plan, recipe, self.costs, self.draws, self._seed(), progress)
         # For the methods that sample, which take no weights. They are never saved or pickled.
         self._rows = plan.data.astype(np.int16) if plan.weights is None else None
-        return self._adopt(model, inputs.Source(list(frame.columns), named, frame.attrs.get("dialect", {})))
+        return self._adopt(model, inputs.Source(list(frame.columns), named, dialect_of(frame)))
+
+    def _label_columns(self, frame: pd.DataFrame) -> list[str]:
+        """The columns whose cells the settings declare to be labels, though they may look like numbers."""
+        names = inputs.column_names(frame, () if self.categorical is None else self.categorical)
+        states = self.structure.states if isinstance(self.structure, Structure) else {}
+        return [*names, *(name for name in frame if any(map(is_label, states.get(name, ()))))]
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """`[rows, classes]`, in the order of `classes_`. An impossible row is NaN, with a notice."""
@@ -188,6 +199,18 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         """The most probable class, or with `costs` the cheapest. An impossible row gets None."""
         proba = self.predict_proba(X)
         return decisions.labels(self.classes_, proba, self._costs)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy of `predict`. A class in `y` may be spelt another way than in training, as "1" for 1."""
+
+        def positions(labels: Any) -> np.ndarray:
+            codes, found = distinct(target_cells(labels))
+            return recode(codes, match(found, self.classes_.tolist()))
+
+        predicted, truth = positions(self.predict(X)), positions(y)
+        if (truth < 0).all():
+            raise JaxbnError(f"No value of y is one of the classes {listing(self.classes_.tolist())}.")
+        return float(accuracy_score(np.where(truth < 0, -2, truth), predicted, sample_weight=sample_weight))
 
     def predict_interval(
         self, X: Any, level: float = 0.95, method: str | Method = "auto"
@@ -280,9 +303,11 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
 
     def _known(self) -> Known:
         check_is_fitted(self)
+        columns = self._model.columns
         return Known(
-            {column.name: column.ordinary if column.cuts is None else () for column in self._model.columns},
+            {column.name: column.ordinary if column.cuts is None else () for column in columns},
             self._source.dialect,
+            {column.name: column.seen for column in columns},
         )
 
     @property
@@ -319,7 +344,11 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
 
     def _encode(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        return self._model.encode(self._source.aligned(*inputs.features(X)), self.unknown)
+        return self._model.encode(self._values(X), self.unknown)
+
+    def _values(self, X: Any) -> pd.DataFrame:
+        """X under training's column names, with its cells read by training's verdicts."""
+        return as_trained(self._source.aligned(*inputs.features(X)), self._known())
 
     @property
     def _costs(self) -> np.ndarray | None:

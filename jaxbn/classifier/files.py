@@ -10,10 +10,11 @@ import pandas as pd
 
 from jaxbn.classifier import streaming
 from jaxbn.classifier.estimator import BNClassifier
+from jaxbn.classifier.inputs import FROM_FILE
 from jaxbn.classifier.model import Progress
 from jaxbn.errors import JaxbnError, TableError, TooLargeError, not_found, notify, plural, recorded
 from jaxbn.io.files import MAX_BYTES, PathLike, name_of
-from jaxbn.io.tables import read_batches
+from jaxbn.io.tables import read_cells, reading_of
 from jaxbn.model.values import distinct, find_columns
 
 
@@ -22,7 +23,9 @@ def split_target(frame: pd.DataFrame, target: str, ignore: Collection[str] = ())
     for name in (target, *ignore):
         if name not in found:
             raise not_found("column", name, frame.columns)
-    return frame.drop(columns=[column.name for column in found.values()]), found[target]
+    y = found[target].copy(deep=False)
+    y.attrs[FROM_FILE] = True
+    return frame.drop(columns=[column.name for column in found.values()]), y
 
 
 def check_weights_column(weights: str | None, target: str) -> None:
@@ -46,7 +49,8 @@ def fit_file(
     every row. A tuned one needs all rows in memory. `progress` is called after each batch or tuning step.
     """
     check_weights_column(weights, target)
-    batches, said = read_batches(path, **options), set[str]()
+    reading = reading_of(**options)
+    batches, said = read_cells(path, reading, whole=False), set[str]()
     first = next(batches)
     y = split_target(first, target, ignore)[1]
 
@@ -67,17 +71,19 @@ def fit_file(
                 )
         whole = pd.concat(parts, ignore_index=True)
         whole.attrs = parts[-1].attrs
+        whole = _with_categories(whole, first)
         with about(path, 0, said):
             return model.fit(**arguments(whole), progress=progress)
 
     sample, rows = streaming.sample_of(itertools.chain([first, second], batches), y.name)
+    sample = _with_categories(sample, first)
     del first, second
     with about(path, 0, said, f"a sample of {plural(rows, 'row')} of "):
         model.fit(**arguments(sample[sample[y.name].notna()]))
     model._model, start = streaming.emptied(model._model), 0
     unlabelled = 0
     said.add(_kind("Left out 1 row without a class."))
-    for batch in model.read_batches(path, **options):
+    for batch in read_cells(path, reading, whole=False):
         given = arguments(batch)
         unlabelled += int((distinct(given["y"])[0] < 0).sum())
         with about(path, start, said):
@@ -88,6 +94,12 @@ def fit_file(
     if unlabelled:
         notify(f"Left out {plural(unlabelled, 'row')} without a class.")
     return model
+
+
+def _with_categories(joined: pd.DataFrame, batch: pd.DataFrame) -> pd.DataFrame:
+    """pandas makes plain values of a column whose batches have different categories."""
+    lost = [name for name in batch if batch[name].dtype == "category" and joined[name].dtype != "category"]
+    return joined.astype({name: pd.CategoricalDtype(ordered=batch[name].cat.ordered) for name in lost})
 
 
 @contextmanager

@@ -1,18 +1,24 @@
 """The X and y that users pass to the estimator, as a frame and as class codes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
-from sklearn.utils.validation import check_array, column_or_1d
+from sklearn.utils.validation import check_array
 
-from jaxbn.classifier.weights import Weighting, cases_of, read_weights
-from jaxbn.errors import JaxbnError, TableError, TooLargeError, listing, not_found, notify, plural
-from jaxbn.model.costs import cost_matrix, in_words
-from jaxbn.model.structure import MAX_STATES
-from jaxbn.model.values import as_frame, distinct, match, recode, respellings, storable, to_number
+from jaxbn.classifier.classes import Labels, labels_of, notice_odd_classes, target_cells
+from jaxbn.classifier.stray_rows import stray_rows
+from jaxbn.errors import JaxbnError, listing, not_found, notify, plural
+from jaxbn.model.costs import cost_matrix, in_words, recoded_hint
+from jaxbn.model.values import WEIGHTS, as_frame, match
+
+NUMBERED = "numbered"
+"""In a frame's `attrs`: its columns came with the labels 0, 1, ..., in any order, and not as an array's."""
+FROM_FILE = "from_file"
+"""In a target's `attrs`: the user never saw its cells as Python values, so their type is ours to choose."""
 
 
 def features(X: Any) -> tuple[pd.DataFrame, bool]:
@@ -21,13 +27,16 @@ def features(X: Any) -> tuple[pd.DataFrame, bool]:
         X = [X.to_dict()]
     cases = isinstance(X, list) and len(X) > 0 and isinstance(X[0], dict)
     if hasattr(X, "columns") or (isinstance(X, dict) and not issparse(X)) or cases:
-        frame = as_frame(X)
+        frame, labelled = as_frame(X), True
     else:
+        labelled = False
         rows = np.array(X, object) if isinstance(X, list) else X  # or numbers beside text would become text
         frame = pd.DataFrame(check_array(rows, dtype=None, ensure_all_finite=False, input_name="X"))
     if set(frame.columns) != set(range(frame.shape[1])):
         return as_frame(frame.set_axis([str(name) for name in frame.columns], axis=1)), True
-    return frame.sort_index(axis=1).set_axis([f"x{k}" for k in range(frame.shape[1])], axis=1), False
+    frame = frame.set_axis([f"x{int(k)}" for k in frame.columns], axis=1)
+    frame.attrs[NUMBERED] = labelled
+    return frame, False
 
 
 class Source(NamedTuple):
@@ -42,6 +51,8 @@ class Source(NamedTuple):
         """The frame under these names: by position, unless it has names of its own to match."""
         if named and (self.named or frame.columns.isin(self.inputs).any()):
             return frame
+        if frame.attrs.get(NUMBERED) and set(frame.columns) == set(self.inputs):
+            return frame
         if frame.shape[1] != len(self.inputs):
             raise JaxbnError(
                 f"X has {frame.shape[1]} features, but BNClassifier is expecting {len(self.inputs)} features as input."
@@ -49,110 +60,55 @@ class Source(NamedTuple):
         return frame.set_axis(self.inputs, axis=1)
 
 
-class Labels(NamedTuple):
-    name: str | None
-    classes: np.ndarray
-    """Sorted, as scikit-learn's metrics assume."""
-    codes: np.ndarray
-    """Each row's position in `classes`, or -1."""
-    declared: tuple[Any, ...] = ()
-    """The categories of a categorical y, in its own order."""
-    cases: np.ndarray | None = None
-    """How many cases each row counts as, unless all count as one. A row of no weight has no class."""
+class Training(NamedTuple):
+    """A table to learn from. Its numbers are not yet respelt, and rows that have no class are blank."""
 
-    @property
-    def weights(self) -> np.ndarray:
-        return np.ones(len(self.codes)) if self.cases is None else self.cases
-
-    def weighted(self, sample_weight: Any, weighting: Weighting, batch: bool = False) -> "Labels":
-        """A `batch` among others may be left with one class, or none."""
-        weights = cases_of(read_weights(sample_weight, len(self.codes)) * (self.codes >= 0), weighting)
-        codes = np.where(weights > 0, self.codes, -1)
-        left = self.classes[np.unique(codes[codes >= 0])].tolist()
-        if not left and not batch:
-            raise TableError("Every weight is zero, so there is no row to learn from.")
-        if len(left) == 1 and not batch:
-            raise TableError(f"Only one class, {left[0]!r}, has weights above zero; a classifier needs at least two.")
-        return self._replace(codes=codes, cases=None if np.isin(weights, (0, 1)).all() else weights)
+    frame: pd.DataFrame
+    named: bool
+    labels: Labels
+    weights: Any
+    """As the user or the table's own column gave them."""
 
 
-def training_table(X: Any, y: Any, batch: bool = False) -> tuple[pd.DataFrame, bool, Labels]:
+def training_table(X: Any, y: Any, sample_weight: Any = None, batch: bool = False) -> Training:
+    """A `batch` among others may have a single class."""
     frame, named = features(X)
     if not len(frame):
         raise JaxbnError("The table has no rows to learn from.")
-    found = labels(y, batch)
-    if len(found.codes) != len(frame):
-        raise JaxbnError(f"X has {plural(len(frame), 'row')} but y has {len(found.codes):,}.")
+    cells = target_cells(y)
+    if len(cells) != len(frame):
+        raise JaxbnError(f"X has {plural(len(frame), 'row')} but y has {len(cells):,}.")
+    if WEIGHTS in frame:
+        sample_weight = frame[WEIGHTS] if sample_weight is None else sample_weight
+        frame = frame.drop(columns=WEIGHTS)
+
+    is_case = np.ones(len(frame), bool)
+    is_case[stray_rows(frame, cells)] = False
+    found = labels_of(cells[is_case], batch, from_file=bool(cells.attrs.get(FROM_FILE)))
+    codes = np.full(len(frame), -1, np.int32)
+    codes[is_case] = found.codes
     if unlabelled := int((found.codes < 0).sum()):
         notify(f"Left out {plural(unlabelled, 'row')} without a class.")
     if not batch:
-        _notice_odd_classes(found)
-    return frame, named, found
+        notice_odd_classes(found)
+    if (codes < 0).any():  # blanked and not dropped, so that messages keep the user's row numbers
+        blanked = frame.copy(deep=False)
+        for name, column in frame.items():
+            blanked[name] = column.where(codes >= 0)
+        frame = blanked
+    return Training(frame, named, found._replace(codes=codes), sample_weight)
 
 
-def _notice_odd_classes(found: Labels) -> None:
-    names, rows = found.classes.tolist(), np.bincount(found.codes[found.codes >= 0], minlength=len(found.classes))
-    for name, size in zip(names, rows, strict=True):
-        if isinstance(name, str) and name.upper() in ("NA", "N/A", "#N/A", "NULL") and size:
-            notify(f"{name!r} is read as a class, of {plural(size, 'row')}; if it marks a gap, use --missing {name}.")
-    if len(names) > max(20, rows.sum() / 10) and all(to_number(name) is not None for name in names):
-        notify(
-            f"The target has {len(names)} different numbers in {plural(rows.sum(), 'row')}, and each is read as a "
-            "class; if it is a measurement, group it first."
-        )
-
-
-def labels(y: Any, batch: bool = False) -> Labels:
-    """A `batch` among others may have a single class."""
-    if y is None:
-        raise JaxbnError("BNClassifier requires y to be passed, but the target y is None.")
-    y = y.to_pandas() if hasattr(y, "to_pandas") else y
-    if isinstance(y, pd.DataFrame) and y.shape[1] == 1:
-        y = y.iloc[:, 0]
-    if not isinstance(y, pd.Series | pd.Categorical):
-        y = column_or_1d(np.array(y, object) if isinstance(y, list) else np.asarray(y), warn=True)
-    column = pd.Series(y)
-    codes, seen = distinct(column)
-    if not seen and batch:
-        return Labels(None, np.zeros(0, object), codes)
-    if not seen:
-        raise TableError("No row has a class: every value of the target y is empty or NaN.")
-    _check_classes(seen, len(codes))
-    if len(seen) == 1 and not batch:
-        raise TableError(f"The target has only one class, {seen[0]!r}; a classifier needs rows of at least two.")
-    declared = distinct(pd.Series(column.cat.categories))[1] if column.dtype == "category" else seen
-    try:
-        names = sorted(set(map(storable, declared)))
-    except TypeError:
-        raise TableError(f"The classes mix text and numbers ({listing(seen)}); make them one type.") from None
-    numeric = isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf"
-    classes = np.array(names, column.dtype) if numeric else class_array(names)
-    name = column.name if isinstance(column.name, str) and column.name else None
-    return Labels(
-        name, classes, recode(codes, match(seen, names)), tuple(map(storable, declared)) * (column.dtype == "category")
-    )
-
-
-def class_array(names: Sequence[Any]) -> np.ndarray:
-    return np.array(names, object if isinstance(names[0], str) else None)
-
-
-def _check_classes(seen: Sequence[Any], rows: int) -> None:
-    if any(isinstance(value, float) and np.isinf(value) for value in seen):
-        raise TableError("Input y contains infinity; every class must be a label or a whole number.")
-    amounts = [value for value in seen if (number := to_number(value)) is not None and number % 1 > 0]
-    if any(isinstance(value, float) for value in amounts) or len(amounts) > 20:
-        raise TableError(
-            f"Unknown label type: the target holds continuous values such as {amounts[0]}; "
-            "group them into classes first."
-        )
-    if len(seen) > min(MAX_STATES, max(100, rows // 2)):
-        raise TooLargeError(
-            f"The target has {len(seen):,} different values in {plural(rows, 'row')}, too many for classes; "
-            "check that it is the right column, or group them."
-        )
-    if groups := respellings(seen):
-        raise TableError(f"The classes {listing(groups[0])} differ only in case or spacing; spell them one way.")
+def column_names(frame: pd.DataFrame, chosen: Iterable[Any]) -> list[str]:
+    """Column names, from names or positions."""
+    names = []
+    for item in [chosen] if isinstance(chosen, str) else chosen:
+        position = match([f"x{item}" if frame.attrs.get(NUMBERED) and isinstance(item, Integral) else item], frame)[0]
+        position = int(item) if position < 0 and isinstance(item, Integral) else position
+        if isinstance(item, bool) or not 0 <= position < frame.shape[1]:
+            raise not_found("column", item, frame.columns)
+        names.append(frame.columns[position])
+    return names
 
 
 def costs_for(costs: Any, classes: np.ndarray) -> np.ndarray | None:
@@ -175,13 +131,17 @@ def check_costs(costs: Any, classes: np.ndarray, declared: Sequence[Any]) -> Non
 
 def shares_for(shares: Any, classes: np.ndarray) -> np.ndarray:
     """The population's class shares in the order of `classes`, from a sequence in that order or a mapping."""
+    hint = ""
     if isinstance(shares, Mapping | pd.Series):
         names, values = zip(*shares.items(), strict=True) if len(shares) else ((), ())
         order = match(classes.tolist(), names)
+        hint = recoded_hint(classes.tolist(), names)
         shares = [values[k] for k in order] if sorted(order) == list(range(len(names))) else []
     found = pd.to_numeric(np.array(shares, object).ravel(), errors="coerce").astype(float)
     if found.shape != classes.shape or not (found > 0).all() or abs(found.sum() - 1) > 0.011:
-        raise JaxbnError(f"The class shares must be above 0 and sum to 1, one for each of {listing(classes.tolist())}.")
+        raise JaxbnError(
+            f"The class shares must be above 0 and sum to 1, one for each of {listing(classes.tolist())}.{hint}"
+        )
     return np.asarray(found / found.sum())
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxbn.classifier import spread_file
-from jaxbn.classifier.inputs import class_array
+from jaxbn.classifier.classes import class_array
 from jaxbn.classifier.model import Model, support_of, support_shape, whole_if_possible
 from jaxbn.classifier.spreads import SharedWeights
 from jaxbn.errors import JaxbnError, check_count
@@ -21,7 +21,7 @@ from jaxbn.model.values import match, storable
 
 FORMAT = "jaxbn-model"
 VERSION = 3
-"""Version 2 is the same without special codes, blanks, a hidden variable, fractional counts or a remainder."""
+"""Version 2 is the same without special codes, blanks, dates, a hidden variable, fractional counts or a remainder."""
 
 
 def _checksum(content: Any) -> str:
@@ -40,6 +40,7 @@ def write(path: PathLike, model: Model, estimator: Mapping[str, Any]) -> None:
             "range": columns[name].seen if name in columns else None,
             "codes": [storable(code) for code in columns[name].codes] if name in columns else [],
             "blank": name in columns and columns[name].blank,
+            "dated": name in columns and columns[name].dated,
             "table": model.probs[span(structure, name)].tolist(),
             "counts": (rows.ravel() if model.counts is None else model.counts[span(structure, name)]).tolist(),
         }
@@ -121,6 +122,7 @@ def _model(content: Mapping[str, Any]) -> Model:
             None if v["range"] is None else (float(v["range"][0]), float(v["range"][1])),
             tuple(map(float, v.get("codes", ()))),
             bool(v.get("blank")),
+            bool(v.get("dated")),
         )
         for v in variables
         if v["name"] not in (target, hidden)

@@ -14,6 +14,7 @@ from jaxbn.classifier.model import Model
 from jaxbn.classifier.weights import check_weighting
 from jaxbn.errors import JaxbnError, check_count, not_found, notify
 from jaxbn.learning.counts import DEFAULT_PRIOR
+from jaxbn.learning.dates import are_dates
 from jaxbn.model.encoding import check_unknown
 from jaxbn.model.structure import Structure
 from jaxbn.model.values import match
@@ -89,12 +90,17 @@ def to_json(settings: Mapping[str, Any], model: Model) -> dict[str, Any]:
     if settings["class_shares"] is not None:
         saved["class_shares"] = inputs.shares_for(settings["class_shares"], model.classes)
     if settings["cuts"] is not None:
-        saved["cuts"] = list(settings["cuts"].items())
+        saved["cuts"] = [(name, _plain_cuts(cuts)) for name, cuts in settings["cuts"].items()]
     if isinstance(settings["monotonic_cst"], Mapping | pd.Series):
         saved["monotonic_cst"] = {"by_column": list(settings["monotonic_cst"].items())}
     if not isinstance(settings["random_state"], Integral):
         saved["random_state"] = None
     return json.loads(json.dumps(saved, default=lambda v: v.tolist() if hasattr(v, "tolist") else list(v)))
+
+
+def _plain_cuts(cuts: Any) -> Any:
+    dated = pd.api.types.is_list_like(cuts) and are_dates(list(cuts))
+    return [str(cut) for cut in cuts] if dated else str(cuts) if are_dates([cuts]) else cuts
 
 
 def from_json(saved: Mapping[str, Any], model: Model) -> dict[str, Any]:

@@ -6,15 +6,16 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from jaxbn.classifier.inputs import Labels
+from jaxbn.classifier.classes import Labels
 from jaxbn.classifier.model import Model
 from jaxbn.classifier.spreads import SharedWeights
 from jaxbn.errors import TableError, listing
 from jaxbn.learning.columns import Column, categories
+from jaxbn.learning.identifiers import are_contact_details
 from jaxbn.model.encoding import encode_states
 from jaxbn.model.layout import span
 from jaxbn.model.structure import Structure
-from jaxbn.model.values import find_columns, match, read_numbers, recode, respellings, storable
+from jaxbn.model.values import find_columns, match, recode, respellings, storable
 
 SAMPLE_CELLS = 2**21
 """Bins and graph are learned from a sample of this many values, but at least 20,000 rows."""
@@ -85,11 +86,12 @@ def _widened(model: Model, frame: pd.DataFrame, labels: Labels) -> Model:
 
 def _wider(column: Column, values: pd.Series) -> Column:
     if column.cuts is not None:
-        numbers = read_numbers(values)[0]
+        numbers = column.numbers(values)
         numbers = np.append(numbers[np.isfinite(numbers)], column.seen or [])
         keep = column.has_a_state_for_each_value() or not len(numbers)
         return column if keep else replace(column, seen=(float(numbers.min()), float(numbers.max())))
     brought = categories(column.name, values).states
     new = [state for state, position in zip(brought, match(brought, column.states), strict=True) if position < 0]
+    new = [state for state in new if not are_contact_details(column.name, [state])]
     twins = {other for _, *others in respellings(new) for other in others}
     return replace(column, states=(*column.states, *(state for state in new if state not in twins)))

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxbn.classifier.classes import class_array
 from jaxbn.classifier.design import Design
-from jaxbn.classifier.inputs import class_array
 from jaxbn.classifier.model import Model, Progress, support_of, support_shape, whole_if_possible
 from jaxbn.classifier.settings import Recipe
 from jaxbn.classifier.spreads import Refits, SharedWeights, key_of
@@ -24,7 +24,7 @@ from jaxbn.learning.columns import Column
 from jaxbn.learning.counts import DEFAULT_PRIOR, Counts, check_draws, count, estimate
 from jaxbn.loglinear.chain import decomposable
 from jaxbn.loglinear.mccl import FEWEST_DRAWS, Fitted
-from jaxbn.model.layout import normalised
+from jaxbn.model.layout import normalised, span
 from jaxbn.model.network import Network
 from jaxbn.numerics.chunks import bucket
 from jaxbn.tuning import guarded
@@ -93,7 +93,7 @@ def given(network: Network, target: str, n: int | None, draws: int, seed: int) -
                 counts = n * joined(list(family_marginals(network, structure.variables).values()))
             except TooLargeError:
                 counts = n / 2**18 * np.asarray(count(structure, sample(key_of(seed), network, 2**18)).cells)
-        counts = np.round(counts).astype(np.int32)
+        counts = np.concatenate([_rounded(counts[span(structure, name)], n or 0) for name in structure.variables])
         if n is not None:
             shapes = np.maximum(counts - UNSHARED, 0)
             spread = SharedWeights.of(np.random.default_rng(seed).gamma(shapes, size=(draws, len(shapes))), counts)
@@ -103,6 +103,14 @@ def given(network: Network, target: str, n: int | None, draws: int, seed: int) -
     return Model(
         structure, target, classes, columns, probs, counts, rows, DEFAULT_PRIOR, spread, draws * bool(n), seed, None
     )
+
+
+def _rounded(counts: np.ndarray, total: int) -> np.ndarray:
+    """Whole counts that still sum to the `total`. Those with the largest remainders are rounded up."""
+    exact = counts.astype(float) * total / max(counts.sum(dtype=float), 1e-300)
+    whole = np.floor(exact).astype(np.int32)
+    whole[np.argsort(whole - exact, kind="stable")[: total - whole.sum()]] += 1
+    return whole
 
 
 def tuned(design: Design, objective: Objective, grow: int, draws: int, seed: int, progress: Progress) -> Model:

@@ -30,7 +30,7 @@ def with_order(plan: "Design", frame: pd.DataFrame, recipe: Recipe, directions: 
     weights, positions = np.ones(len(frame)) if plan.weights is None else plan.weights, {}
     for column in plan.columns:
         found = column.positions(frame[column.name], plan.data[:, plan.structure.index(column.name)], weights)
-        if found is None and column.name in directions and [loose_key(s) for s in column.states] == ["false", "true"]:
+        if found is None and column.name in directions and [loose_key(s) for s in column.states] == [0, 1]:
             found = np.arange(2.0)
         if found is not None:
             positions[column.name] = found

@@ -7,6 +7,7 @@ import pandas as pd
 
 from jaxbn.errors import JaxbnError, TableError, TooLargeError, listing, not_found, notify, plural
 from jaxbn.learning.counts import MAX_N
+from jaxbn.model.spelling import dialect_of, judged
 from jaxbn.model.values import read_numbers
 
 Weighting = Literal["frequency", "sampling"]
@@ -21,17 +22,26 @@ def check_weighting(weighting: Weighting) -> None:
         raise not_found("weighting", weighting, get_args(Weighting))
 
 
-def read_weights(sample_weight: Any, rows: int) -> np.ndarray:
-    """`[rows]`, as the user gave them. One number serves for all rows, and None is 1."""
+def read_weights(sample_weight: Any, used: np.ndarray) -> np.ndarray:
+    """`[rows]`, as the user gave them. One number serves for all rows, and None is 1.
+
+    Only the rows that are `used` need a weight. The others get 0.
+    """
+    rows = len(used)
     if sample_weight is None:
-        return np.ones(rows)
+        return used.astype(float)
     given = np.asarray(sample_weight)
     given = np.full(rows, given) if given.ndim == 0 else given
     if given.shape != (rows,):
         raise JaxbnError(
             f"X has {plural(rows, 'row')} but the weights have shape {given.shape}; give one for each row."
         )
-    weights = given.astype(float) if given.dtype == bool else read_numbers(pd.Series(given))[0]
+    cells = pd.DataFrame({"weights": pd.Series(given).where(used)})
+    if isinstance(sample_weight, pd.Series) and (dialect := dialect_of(sample_weight)):
+        cells.attrs["dialect"] = (
+            dialect | {"decimal": "."} if sample_weight.name in dialect.get("columns", ()) else dialect
+        )
+    weights = np.where(used, given if given.dtype == bool else read_numbers(judged(cells)["weights"])[0], 0.0)
     if (wrong := ~(np.isfinite(weights) & (weights >= 0))).any():
         row = int(wrong.argmax())
         fault = "negative" if weights[row] < 0 else "not a finite number"

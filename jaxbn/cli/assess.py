@@ -42,6 +42,9 @@ def report(
     reading: o.Reading,
     folds: Folds = 5,
     groups: Groups = None,
+    show_rows: Annotated[
+        bool, Option("--show-rows", help="Use training rows as the examples, in place of made-up cases.")
+    ] = False,
 ) -> None:
     """Write a report on the model, as one HTML file that works offline."""
     check_output(output, data, options.network or data)
@@ -49,7 +52,7 @@ def report(
         raise JaxbnError(f"The report is a web page, so end {output} in .html; a browser can print it as PDF.")
     found = _cross_validated(data, target, options, reading, folds, groups)
     with progress("Drawing"):
-        jaxbn.write_report(found, output, source=None if str(data) == "-" else data.name)
+        jaxbn.write_report(found, output, source=None if str(data) == "-" else data.name, show_rows=show_rows)
     say(f"Wrote {output}.")
 
 

@@ -49,7 +49,9 @@ class ModelOptions:
     costs: o.Costs = None
     class_shares: o.Shares = None
     bins: Annotated[int | None, _columns("The most bins for a numeric column; by default, by size.")] = None
-    cuts: Annotated[list[str] | None, _columns("Your own cut points, as 'age=25,40,60'. Repeat it.")] = None
+    cuts: Annotated[list[str] | None, _columns("Cut points, as 'age=25,40,60' or 'opened=2020-01-01'. Repeat it.")] = (
+        None
+    )
     categorical: Annotated[list[str] | None, _columns("A column whose values are categories. Repeat it.")] = None
     weights: Annotated[str | None, _columns("A column that says how many cases each row stands for.")] = None
     sampling_weights: Annotated[
@@ -67,7 +69,7 @@ class ModelOptions:
         settings: dict[str, Any] = {
             **{name: getattr(self, name) for name in ("objective", "k", "prior", "gaps", "bins", "categorical")},
             "structure": self._graph(),
-            "cuts": {name: o.numbers(points, "--cuts") for name, points in cuts} or None,
+            "cuts": {name: o.cut_points(points) for name, points in cuts} or None,
             "monotonic_cst": self._directions() or None,
             "weighting": "sampling" if self.sampling_weights else None,
             "costs": o.cost_rows(self.costs),

@@ -85,6 +85,7 @@ def predict(
     with ExitStack() as stack:
         from jaxbn.classifier.files import about
         from jaxbn.classifier.reason_words import strongest
+        from jaxbn.io.cells import EMPTY_ROWS
         from jaxbn.io.writing import table_writer
 
         check_apart(output, reasons)
@@ -102,7 +103,10 @@ def predict(
         write, start, said = stack.enter_context(table_writer(output)), 0, set[str]()
         write_reasons = stack.enter_context(table_writer(reasons)) if reasons else None
         for frame in fitted.read_batches(data, verbatim=keep or (), **reading.arguments()):
+            empty = frame.attrs.pop(EMPTY_ROWS, [])
             with about(data, start, said):
+                if empty:
+                    notify("A row of empty cells gets an empty result. For a case with no values, write ? in a cell.")
                 table = fitted.predict_table(
                     frame, None if bare and not decide else level, method, advance, decide=decide
                 )
@@ -110,7 +114,10 @@ def predict(
                     found = fitted.explain(frame, level=level)
             if explain:
                 table = table.join(strongest(found, len(table)).set_axis(table.index))
+            if empty:
+                table = _emptied(table, empty)
             if write_reasons:
+                found = found[~found.row.isin(empty)]
                 write_reasons(_with(frame.iloc[found.row], keep, found.assign(row=found.row + start + 1)))
             write(_with(frame, keep, table))
             start += len(frame)
@@ -127,6 +134,12 @@ def _load(path: Path, target: str | None, n: int | None) -> "jaxbn.BNClassifier"
         raise JaxbnError(f"{path} is a network, so name its class variable with --target.")
     with jax.enable_x64(True):
         return jaxbn.BNClassifier.from_network(q.load(path), target, n)
+
+
+def _emptied(table: "pd.DataFrame", rows: list[int]) -> "pd.DataFrame":
+    """The table with nothing in these rows. Whole numbers and booleans in the others do not become floats."""
+    exact = table.select_dtypes(["integer", "bool"]).columns
+    return table.astype(dict.fromkeys(exact, object)).drop(index=rows).reindex(table.index)
 
 
 def _with(frame: "pd.DataFrame", names: list[str] | None, table: "pd.DataFrame") -> "pd.DataFrame":

@@ -144,7 +144,7 @@ def error_rate(
 def _test_set(data: Path, path: Path, network: "jaxbn.Network") -> Any:
     """The table as encoded rows. A model file bins its numbers, and knows which blanks are evidence."""
     from jaxbn.classifier.files import split_target
-    from jaxbn.io.cells import Known
+    from jaxbn.model.spelling import Known
 
     if model := q.model_in(path):
         frame = model.read_table(data)

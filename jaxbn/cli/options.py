@@ -1,5 +1,6 @@
 """Options that several commands share, and the reading of their text."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-import jaxbn
 from jaxbn.errors import JaxbnError
 
 if TYPE_CHECKING:
@@ -16,7 +16,11 @@ if TYPE_CHECKING:
 MODEL, COLUMNS = "Model", "Columns"
 
 Data = Annotated[
-    Path, Argument(help="A CSV, TSV, XLSX, Parquet or ARFF table; - for standard input.", show_default=False)
+    Path,
+    Argument(
+        help="A CSV, TSV, XLSX, Parquet or ARFF table, or a folder of Parquet; - for standard input.",
+        show_default=False,
+    ),
 ]
 Target = Annotated[str, Option("--target", "-t", help="The column to predict.", show_default=False)]
 Costs = Annotated[
@@ -54,16 +58,21 @@ class Reading:
     sheet: Annotated[str | None, Option(help="A workbook's sheet; by default the first.", rich_help_panel=COLUMNS)] = (
         None
     )
+    encoding: Annotated[
+        str | None,
+        Option(help="The code page of text that is not UTF-8, such as windows-1251.", rich_help_panel=COLUMNS),
+    ] = None
 
     def arguments(self) -> dict[str, Any]:
-        return {"decimal": self.decimal, "missing": self.missing or (), "sheet": self.sheet}
+        return {"decimal": self.decimal, "missing": self.missing or (), "sheet": self.sheet, "encoding": self.encoding}
 
     def training_table(
         self, path: Path, target: str, ignore: Collection[str] | None
     ) -> tuple["pd.DataFrame", "pd.Series"]:
         from jaxbn.classifier.files import split_target
+        from jaxbn.io.tables import read_cells, reading_of
 
-        return split_target(jaxbn.read_table(path, **self.arguments()), target, ignore or ())
+        return split_target(next(read_cells(path, reading_of(**self.arguments()), whole=True)), target, ignore or ())
 
 
 def shares(text: str | None) -> dict[str, float] | None:
@@ -80,6 +89,12 @@ def pair(text: str, sign: str, example: str) -> tuple[str, str]:
     if not left or not right:
         raise JaxbnError(f"Cannot read {text!r}; write it like {example}.")
     return left, right
+
+
+def cut_points(text: str) -> list[float] | list[str]:
+    """Dates stay text, for the estimator to read."""
+    words = [word.strip() for word in text.split(",")]
+    return words if all(re.match(r"\d{4}-\d", word) for word in words) else numbers(text, "--cuts")
 
 
 def numbers(text: str, option: str) -> list[float]:

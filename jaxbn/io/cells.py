@@ -1,25 +1,21 @@
-"""From the text in a file's cells to a frame."""
+"""From the cells of delimited text or of a worksheet to a frame. Nothing here decides what a cell means."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from jaxbn.errors import listing, notify, plural
-from jaxbn.io.numerals import holds_numbers, is_label, plain_numbers
+from jaxbn.errors import listing, notify
+from jaxbn.model.numerals import holds_numbers
+from jaxbn.model.spelling import GAPS, Known
 from jaxbn.model.values import is_marker, match
 
-Texts = tuple[np.ndarray, list[str]]
-"""A column: each row's position among its distinct texts, and those texts."""
+Cells = tuple[np.ndarray, list[Any]]
+"""A column: each row's position among its distinct cells, and those cells. An empty one is ""."""
 
-
-class Known(NamedTuple):
-    """What a model knows of its tables, so that one row reads as it did among many."""
-
-    states: Mapping[str, Sequence[Any]]
-    dialect: Mapping[str, Any]
-    """The training file's `delimiter`, `decimal` mark and `missing` markers, as left in a frame's `attrs`."""
+EMPTY_ROWS = "empty_rows"
+"""In a frame's `attrs`, the positions of the rows that had nothing in any cell, not even a question mark."""
 
 
 class Reading(NamedTuple):
@@ -30,6 +26,7 @@ class Reading(NamedTuple):
     known: Known
     verbatim: Collection[str]
     sheet: str | None
+    encoding: str | None
 
     def verbatim_among(self, names: Collection[str]) -> set[str]:
         """The columns to leave as they are. One that the model reads is never among them."""
@@ -37,40 +34,42 @@ class Reading(NamedTuple):
         return {name for name in found if match([name], self.known.states)[0] < 0}
 
 
-def frame_of(names: Sequence[str], cells: Sequence[Texts], delimiter: str, reading: Reading) -> pd.DataFrame:
-    empty = np.all([np.array([not text for text in texts])[codes] for codes, texts in cells], 0)
-    if empty.any():
-        notify(f"Skipped {plural(int(empty.sum()), 'empty row')}. For a case with no values, write ? in a cell.")
+def frame_of(names: Sequence[str], cells: Sequence[Cells], delimiter: str | None, reading: Reading) -> pd.DataFrame:
+    """A column without a name and without cells is left out."""
     columns = {
-        name or f"Unnamed: {k}": (codes[~empty], texts)
-        for k, (name, (codes, texts)) in enumerate(zip(names, cells, strict=True))
-        if name or any(texts)
+        name or f"Unnamed: {k}": column
+        for k, (name, column) in enumerate(zip(names, cells, strict=True))
+        if name or any(column[1])
     }
-    numeric, known = {name: holds_numbers(texts) for name, (_, texts) in columns.items()}, reading.known
-    for states, position in zip(known.states.values(), match(known.states, columns), strict=True):
-        if position >= 0:
-            numeric[list(columns)[position]] = not any(map(is_label, states))
-    kept = reading.verbatim_among(columns)
-    numeric |= dict.fromkeys(kept, False)
-    for name in columns.keys() - kept:
-        columns[name] = columns[name][0], ["" if text in reading.missing else text for text in columns[name][1]]
-    usual = known.dialect.get("decimal") if known.dialect.get("delimiter") == delimiter else None
-    chosen = {name: texts for name, (_, texts) in columns.items() if numeric[name]}
-    respelt, mark = plain_numbers(chosen, reading.decimal, delimiter, usual)
+    kept, gaps = reading.verbatim_among(columns), GAPS.difference(*reading.known.states.values())
     frame = {}
-    gaps = {"nan", "NaN"}.difference(*known.states.values())  # how Python writes a gap, and no word
-    worded = [name for name, (_, texts) in columns.items() if "NA" in texts and not numeric[name]]
-    if worded and not known.states and any("NA" in texts for texts in chosen.values()):
-        notify(f"NA is missing among numbers, but a category in {listing(worded)}; --missing NA makes it a gap.")
-    for name, (codes, texts) in columns.items():
-        values = np.array(
-            [
-                None if not text or (name not in kept and (is_marker(text) or text in gaps)) else text
-                for text in respelt.get(name, texts)
-            ],
-            object,
-        )
-        frame[name] = pd.Series(values[codes], dtype=object, copy=False)
+    for name, (codes, own) in columns.items():
+        values = [
+            None if not cell or (name not in kept and (is_marker(cell) or cell in gaps)) else cell for cell in own
+        ]
+        frame[name] = pd.Series(np.array(values, object)[codes], dtype=object, copy=False)
     table = pd.DataFrame(frame, copy=False)
-    table.attrs["dialect"] = {"delimiter": delimiter, "decimal": mark}
+    empty = np.all([np.array([not cell for cell in own])[codes] for codes, own in cells], 0)
+    table.attrs = {"dialect": {"delimiter": delimiter}, EMPTY_ROWS: np.flatnonzero(empty).tolist()}
+
+    numeric = {name: holds_numbers(own) for name, (_, own) in columns.items() if "NA" in own and name not in kept}
+    worded = [name for name in numeric if not numeric[name]]
+    if worded and any(numeric.values()) and not reading.known.states and "NA" not in reading.missing:
+        notify(f"NA is missing among numbers, but a category in {listing(worded)}; --missing NA makes it a gap.")
     return table
+
+
+def without_trailing_rows(batches: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+    """Empty rows at the end of a table are no rows. Those at the end of a batch wait for the next one."""
+    waiting = 0
+    for batch in batches:
+        filled = np.ones(len(batch), bool)
+        filled[batch.attrs.get(EMPTY_ROWS, [])] = False
+        if not filled.any():
+            waiting += len(batch)
+            continue
+        end = len(batch) - int(filled[::-1].argmax())
+        rows = batch.reindex(range(-waiting, end)).reset_index(drop=True) if waiting or end < len(batch) else batch
+        rows.attrs[EMPTY_ROWS] = [*range(waiting), *(waiting + np.flatnonzero(~filled[:end])).tolist()]
+        waiting = len(batch) - end
+        yield rows

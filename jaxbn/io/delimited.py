@@ -4,20 +4,18 @@ import csv
 import io
 import itertools
 import re
-import statistics
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
-import numpy as np
 import pandas as pd
 
-from jaxbn.errors import JaxbnError, notify, plural
-from jaxbn.io.cells import Reading, Texts, frame_of
-from jaxbn.io.numerals import holds_numbers
-from jaxbn.model.values import to_number
+from jaxbn.errors import JaxbnError, plural
+from jaxbn.io.cells import Cells, Reading, frame_of
+from jaxbn.io.headers import FIRST_LINES, check_header, find_header
 
+DELIMITERS = "\t;|,"
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 
 
@@ -28,31 +26,23 @@ class _Header(NamedTuple):
     """The header's last line, from 1."""
 
 
-def parse(text: str, reading: Reading, delimiters: str = "\t;|,") -> pd.DataFrame:
-    header = _header(text, delimiters)
+def parse(text: str, reading: Reading) -> pd.DataFrame:
+    header = _header(text)
     cells = _cells(text, header, 0)
-    _check_header(header, cells)
+    check_header(header.line, header.names, cells)
     return frame_of(header.names, cells, header.delimiter, reading)
 
 
 def batches(stream: IO[str], reading: Reading, characters: int) -> Iterator[pd.DataFrame]:
     """`parse`, about so many characters at a time. Each part is read under a copy of the header."""
     text = _whole_records(stream, characters).lstrip("\ufeff")
-    header, skipped, mark = _header(text, "\t;|,"), 0, None
-    top, assumed = text[: _end_of(text, header)], False
+    header, skipped = _header(text), 0
+    top = text[: _end_of(text, header)]
     while text[len(top) :].strip() or not skipped:
         cells = _cells(text, header, skipped)
         if not skipped:
-            _check_header(header, cells)
-        frame = frame_of(header.names, cells, header.delimiter, reading)
-        dialect = frame.attrs["dialect"]
-        if dialect["decimal"] and dialect["decimal"] != (mark or ("." if assumed else dialect["decimal"])):
-            raise JaxbnError("the numbers change their decimal mark part-way; give it with --decimal or decimal=.")
-        if mark := dialect["decimal"]:
-            reading = reading._replace(known=reading.known._replace(dialect=dialect))
-        assumed |= not mark and any(re.fullmatch(r"-?\d+[.,]\d{3}", t) for _, texts in cells for t in texts[:200])
-        if len(frame):
-            yield frame
+            check_header(header.line, header.names, cells)
+        yield frame_of(header.names, cells, header.delimiter, reading)
         skipped += max(1, (text.count("\n") or text.count("\r")) - header.line)
         text = top + _whole_records(stream, characters)
 
@@ -71,27 +61,6 @@ def _end_of(text: str, header: _Header) -> int:
     return next(itertools.islice(_LINE.finditer(text), header.line - 1, None)).end()
 
 
-def _check_header(header: _Header, cells: list[Texts]) -> None:
-    """Refuse a first line that is like those below it. Numbers that count up, as years do, are names."""
-    alike = [
-        name in texts or (holds_numbers([name]) and holds_numbers(texts))
-        for name, (_, texts) in zip(header.names, cells, strict=True)
-        if name
-    ]
-    named = any(
-        name
-        and holds_numbers(texts)
-        and to_number(name) is None
-        and not holds_numbers([name])
-        and name not in texts
-        and name != "?"
-        for name, (_, texts) in zip(header.names, cells, strict=True)
-    )
-    steps = np.diff([int(name) for name in header.names if name.isascii() and name.isdigit() and len(name) < 9])
-    if 3 * sum(alike) >= 2 * len(alike) and not named and not (len(steps) and (steps == 1).all()):
-        raise JaxbnError(f"line {header.line} looks like data, not a header; add a line of column names above it.")
-
-
 def _records(text: str, delimiter: str, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
     """The records that are not blank, each with its last line."""
     reader = csv.reader((line[0] for line in _LINE.finditer(text)), delimiter=delimiter, strict=strict)
@@ -107,15 +76,15 @@ def _tidy(field: str) -> str:
     return unicodedata.normalize("NFC", field)
 
 
-def _header(text: str, delimiters: str) -> _Header:
+def _header(text: str) -> _Header:
     """The delimiter that splits the first lines most evenly, and the first line that is not a title."""
     head = text[: 2**20]
     if "\0" in head:
         raise JaxbnError("the content is not text; save the table as CSV.")
     options = []
-    for delimiter in delimiters:
+    for delimiter in DELIMITERS:
         try:
-            records = list(itertools.islice(_records(head, delimiter), 60))
+            records = list(itertools.islice(_records(head, delimiter), FIRST_LINES))
         except csv.Error:
             continue
         widths = Counter(len(record) for _, record in records if len(record) > 1)
@@ -127,31 +96,11 @@ def _header(text: str, delimiters: str) -> _Header:
     if not rows:
         _, _, delimiter, records = options[-1]
         width = 1
-    records = [(line, record) for line, record in records if any(record)]
-    if not records:
-        raise JaxbnError("there is no header.")
-    # A title fills at most half of a line, or is a short line above a gap. A header fills more than half,
-    # counting an index column's empty name.
-    filled = statistics.median_high(sum(map(bool, record)) for _, record in records)
-    lines = {line for line, _ in records}
-    headers = (
-        (line, record)
-        for line, record in records
-        if 2 * (1 + sum(map(bool, record[1:]))) > min(width, filled) and (len(record) >= width or line + 1 in lines)
-    )
-    line, names = next(headers, records[0])
-    if holds_numbers(names):  # that is data, so what stands above it is no title
-        line, names = records[0]
-    if line != records[0][0]:
-        notify(f"Line {line} is taken as the header, and the text above it as a title.")
-    if repeated := [name for name, times in Counter(names).items() if name and times > 1]:
-        raise JaxbnError(
-            f"line {line} has the column name {repeated[0]!r} twice; rename one, or add a header if this is data."
-        )
+    line, names = find_header(records, width)
     return _Header(delimiter, names, line)
 
 
-def _cells(text: str, header: _Header, skipped: int) -> list[Texts]:
+def _cells(text: str, header: _Header, skipped: int) -> list[Cells]:
     """`skipped` lines lay between the header and these rows."""
     import pyarrow as pa
     from pyarrow import csv as arrow
@@ -167,6 +116,7 @@ def _cells(text: str, header: _Header, skipped: int) -> list[Texts]:
             arrow.ParseOptions(
                 delimiter=header.delimiter,
                 newlines_in_values=True,
+                ignore_empty_lines=len(names) > 1,  # with one column, such a line is a row with an empty cell
                 invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
             ),
             arrow.ConvertOptions(column_types=dict.fromkeys(names, pa.dictionary(pa.int32(), pa.string()))),

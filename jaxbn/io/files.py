@@ -1,22 +1,27 @@
 """Reading text and writing files whole, gzipped or not."""
 
+import codecs
 import gzip
 import io
 import os
 import secrets
 import shutil
+import signal
 import sys
+import threading
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any
 
-from jaxbn.errors import JaxbnError, TooLargeError
+from jaxbn.errors import JaxbnError, TooLargeError, notify
 
 PathLike = str | os.PathLike[str]
 
 MAX_BYTES = 2**30
+ASSUMED = "windows-1252"
+"""The code page of text that is not Unicode, unless another is known."""
 
 
 def is_gzip(path: PathLike) -> bool:
@@ -62,32 +67,59 @@ def read_bytes(path: PathLike) -> bytes:
     return bytes(content)
 
 
-def _decoded(content: bytes, path: PathLike) -> Any:
+def _decoded(content: bytes, path: PathLike, given: str | None, usual: str | None) -> tuple[str, str]:
+    """The text and its encoding: the `given` one; or else UTF-8 or UTF-16, or failing those the `usual` code page."""
     from bs4.dammit import UnicodeDammit
 
+    if given:
+        try:
+            return content.decode(given).removeprefix("\ufeff"), given
+        except LookupError:
+            raise JaxbnError(f"Unknown encoding {given!r}; give a name such as 'windows-1251'.") from None
+        except UnicodeError:
+            raise JaxbnError(f"{name_of(path)} is not {given} text; give its own encoding.") from None
     # It tries encodings in this order. Guessing by letter frequencies misreads short UTF-8 files.
-    decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
+    decoded = UnicodeDammit(content, user_encodings=["utf-8", usual or ASSUMED])
     if decoded.unicode_markup is None or decoded.contains_replacement_characters:
-        raise JaxbnError(f"{name_of(path)} is not text in a known encoding; save it as UTF-8.")
-    return decoded
+        raise JaxbnError(f"{name_of(path)} is not text in a known encoding; save it as UTF-8, or give its encoding.")
+    encoding = str(decoded.original_encoding)
+    if not codecs.lookup(encoding).name.startswith("utf") and "\0" not in decoded.unicode_markup:
+        notify(
+            f"{name_of(path)} is not UTF-8, so it is read as {encoding}. If its letters come out wrong, give its "
+            "code page with --encoding or encoding=."
+        )
+    return decoded.unicode_markup, encoding
 
 
-def read_text(path: PathLike) -> str:
-    """The file's text, from UTF-8, UTF-16 or Windows-1252."""
-    return str(_decoded(read_bytes(path), path).unicode_markup)
+def read_text(path: PathLike, encoding: str | None = None, usual: str | None = None) -> str:
+    """The file's text. Without an `encoding`, text that is not Unicode is in the `usual` one, or in Windows-1252."""
+    return _decoded(read_bytes(path), path, encoding, usual)[0]
+
+
+def read_xml(path: PathLike, encoding: str | None = None) -> str:
+    """`read_text`, in the encoding that the XML declares, unless that is a form of Unicode or its ASCII subset."""
+    from bs4.dammit import EncodingDetector
+
+    content = read_bytes(path)
+    declared = EncodingDetector.find_declared_encoding(content) or "utf-8"
+    code_page = None if declared.startswith("utf") or "ascii" in declared else declared
+    return _decoded(content, path, encoding or code_page, None)[0]
 
 
 @contextmanager
-def text_stream(path: PathLike) -> Iterator[IO[str]]:
-    """A file too large to read whole, in the encoding of its first lines."""
+def text_stream(path: PathLike, encoding: str | None = None, usual: str | None = None) -> Iterator[IO[str]]:
+    """`read_text` for a file too large to read whole, in the encoding of its first lines."""
     with _opened(path) as file:
         head = file.read(2**22) + file.readline(2**20)
-        encoding = _decoded(head + b"\0" * (len(head) % 2), path).original_encoding
+        is_wide = b"\0" in head  # UTF-16, whose line may have been cut inside its last character
+        encoding = _decoded(head + b"\0" * (is_wide * len(head) % 2), path, encoding, usual)[1]
         file.seek(0)
         try:
             yield io.TextIOWrapper(file, encoding, newline="")
         except UnicodeDecodeError:
-            raise JaxbnError(f"{path} starts as {encoding} text but does not go on so; save it as UTF-8.") from None
+            raise JaxbnError(
+                f"{path} starts as {encoding} text but does not go on so; give its encoding, or save it as UTF-8."
+            ) from None
 
 
 def check_writable(path: PathLike) -> None:
@@ -103,23 +135,54 @@ def check_writable(path: PathLike) -> None:
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[IO[Any]]:
-    """A text file that takes the place of `path` only once it is whole."""
+    """A text file that takes the place of `path` only once it is whole. No draft stays after a fault or a signal."""
     check_writable(path)
     if Path(path).exists() and not Path(path).is_file():  # a pipe or a device, which must stay one
-        with open(path, "w", encoding="utf-8", newline="") as stream:
+        with _blaming(path, path), open(path, "w", encoding="utf-8", newline="") as stream:
             yield stream
         return
     final = Path(path).resolve()
     draft = final.with_name(f".jaxbn-{secrets.token_hex(8)}.tmp")
+    with _unwinding_on_signals(), _blaming(path, draft):
+        try:
+            draft.touch(exist_ok=False)
+            if final.exists():
+                shutil.copymode(final, draft)
+            opener: Any = gzip.open if is_gzip(path) else open
+            with opener(draft, "wt", encoding="utf-8", newline="") as file:
+                yield file
+            with open(draft, "rb+") as written:
+                os.fsync(written.fileno())
+            os.replace(draft, final)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def _blaming(path: PathLike, draft: PathLike) -> Iterator[None]:
+    """A full disk's error names no file, and others name the draft. Give them the name that the user knows."""
     try:
-        draft.touch(exist_ok=False)
-        if final.exists():
-            shutil.copymode(final, draft)
-        opener: Any = gzip.open if is_gzip(path) else open
-        with opener(draft, "wt", encoding="utf-8", newline="") as file:
-            yield file
-        with open(draft, "rb+") as written:
-            os.fsync(written.fileno())
-        os.replace(draft, final)
+        yield
+    except OSError as error:
+        if isinstance(error, BrokenPipeError) or str(error.filename) not in ("None", str(draft)):
+            raise
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from None
+
+
+@contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """Let `finally` blocks run before a signal ends the process. A handler that the program set itself stays."""
+
+    def leave(number: int, _: Any) -> None:
+        raise SystemExit(128 + number)
+
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    taken = [number for number in numbers if in_main_thread and signal.getsignal(number) == signal.SIG_DFL]
+    for number in taken:
+        signal.signal(number, leave)
+    try:
+        yield
     finally:
-        draft.unlink(missing_ok=True)
+        for number in taken:
+            signal.signal(number, signal.SIG_DFL)

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxbn.errors import JaxbnError, listing, not_found
 from jaxbn.io import names
-from jaxbn.io.files import PathLike, extension, read_text, replacing
+from jaxbn.io.files import PathLike, extension, read_text, read_xml, replacing
 from jaxbn.io.formats import bif, net, xdsl, xmlbif
 from jaxbn.model.layout import span
 from jaxbn.model.network import Network, single
@@ -24,11 +24,15 @@ def _format(path: PathLike) -> ModuleType:
     return _FORMATS[extension(path)]
 
 
-def read_network(path: PathLike) -> Network:
-    """Read BIF, XMLBIF, Hugin NET or GeNIe XDSL, by the extension. Names and states are read as text."""
-    parse, text = _format(path).parse, read_text(path)
+def read_network(path: PathLike, *, encoding: str | None = None) -> Network:
+    """Read BIF, XMLBIF, Hugin NET or GeNIe XDSL, by the extension. Names and states are read as text.
+
+    `encoding` names the code page of a file that is not Unicode and does not declare its own.
+    """
+    kind = _format(path)
+    text = (read_xml if kind in (xmlbif, xdsl) else read_text)(path, encoding)
     try:
-        return names.restored(parse(text), text)
+        return names.restored(kind.parse(text), text)
     except JaxbnError as error:
         raise type(error)(f"{path}: {error}") from None
 

@@ -2,16 +2,19 @@
 
 import io
 import os
+import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import pandas as pd
 
 from jaxbn.errors import JaxbnError, not_found
-from jaxbn.io import delimited, typed
-from jaxbn.io.cells import Known, Reading
+from jaxbn.io import arff, delimited, parquet, workbooks
+from jaxbn.io.cells import Reading, without_trailing_rows
 from jaxbn.io.files import PathLike, extension, is_gzip, name_of, read_bytes, read_text, text_stream
-from jaxbn.model.values import to_number
+from jaxbn.model.numerals import MARKS, unmistakable
+from jaxbn.model.spelling import Known, as_trained, dialect_of, judged, without_markers
 
 OTHER_FORMATS = {".xls", ".ods", ".json", ".zip", ".sav", ".dta", ".feather"}
 WORKBOOKS, PARQUET = (".xlsx", ".xlsm"), (".parquet", ".pq")
@@ -26,6 +29,7 @@ def read_table(
     decimal: str | None = None,
     missing: Collection[str] = (),
     sheet: str | None = None,
+    encoding: str | None = None,
     known: Known | None = None,
     verbatim: Collection[str] = (),
 ) -> pd.DataFrame:
@@ -33,74 +37,99 @@ def read_table(
 
     Cells of text and of workbooks are text, or missing if empty, "?" or one of `missing`. Numbers are respelt plainly,
     for `BNClassifier` to bin, except in the columns named in `verbatim`. `decimal` is "." or ",", for files whose
-    numbers leave it open.
+    numbers leave it open. `encoding` names the code page of text that is not UTF-8 or UTF-16, such as "windows-1251".
     """
-    reading, kind = _reading(decimal, missing, sheet, known, verbatim), extension(path)
-    if kind in OTHER_FORMATS:
-        raise JaxbnError(f"{path} is not CSV, TSV, XLSX, Parquet or ARFF; save it as one of those.")
-    if sheet is not None and kind not in WORKBOOKS:
-        raise JaxbnError(f"{name_of(path)} is not a workbook, so it has no sheets.")
-    if kind in WORKBOOKS or kind in PARQUET:
-        content = read_bytes(path)
-        with _in(path):
-            if kind in PARQUET:
-                return _finished(next(typed.parquet_batches(io.BytesIO(content), None)), reading)
-            return _finished(delimited.parse(typed.sheet_as_csv(content, sheet), reading, ","), reading)
-    text = read_text(path)
-    with _in(path):
-        return _finished(typed.arff_frame(text) if kind == ".arff" else delimited.parse(text, reading), reading)
+    reading = reading_of(decimal, missing, sheet, encoding, known, verbatim)
+    return next(_respelt(path, reading, read_cells(path, reading, whole=True)))
 
 
-def read_batches(
-    path: PathLike,
-    *,
+def read_batches(path: PathLike, **options: Any) -> Iterator[pd.DataFrame]:
+    """`read_table` a part at a time, for Parquet and delimited text of any size. Other files come as one batch."""
+    reading = reading_of(**options)
+    return _respelt(path, reading, read_cells(path, reading, whole=False))
+
+
+def reading_of(
     decimal: str | None = None,
     missing: Collection[str] = (),
     sheet: str | None = None,
+    encoding: str | None = None,
     known: Known | None = None,
     verbatim: Collection[str] = (),
-) -> Iterator[pd.DataFrame]:
-    """`read_table` a part at a time, for Parquet and delimited text of any size. Other files come as one batch."""
-    reading, kind = _reading(decimal, missing, sheet, known, verbatim), extension(path)
-    if kind in PARQUET and not is_gzip(path):
-        with open(path, "rb") as file, _in(path):
-            yield from (_finished(frame, reading) for frame in typed.parquet_batches(file, BATCH_CELLS))
-    elif (
-        kind not in (*WORKBOOKS, *PARQUET, *OTHER_FORMATS, ".arff")
-        and os.path.isfile(path)
-        and os.path.getsize(path) > LARGE // (8 if is_gzip(path) else 1)
-    ):
-        with text_stream(path) as stream, _in(path):
-            yield from (_finished(frame, reading) for frame in delimited.batches(stream, reading, 4 * BATCH_CELLS))
-    else:
-        yield read_table(path, decimal=decimal, missing=missing, sheet=sheet, known=known, verbatim=verbatim)
-
-
-def _reading(
-    decimal: str | None, missing: Collection[str], sheet: str | None, known: Known | None, verbatim: Collection[str]
 ) -> Reading:
-    if decimal not in (None, ".", ","):
-        raise not_found("decimal mark", decimal, [".", ","])
+    if decimal not in (None, *MARKS):
+        raise not_found("decimal mark", decimal, MARKS)
     known = known or Known({}, {})
     markers = [*([missing] if isinstance(missing, str) else missing), *known.dialect.get("missing", ())]
-    return Reading(decimal, sorted({str(marker).strip() for marker in markers}), known, verbatim, sheet)
+    return Reading(decimal, sorted({str(marker).strip() for marker in markers}), known, verbatim, sheet, encoding)
 
 
-def _finished(frame: pd.DataFrame, reading: Reading) -> pd.DataFrame:
-    if not len(frame):
-        raise JaxbnError("there is a header but no rows.")
-    if reading.missing:
-        # A marker such as -999 also stands for -999.0.
-        amounts = {number for marker in reading.missing if (number := to_number(marker)) is not None}
-        for name, column in frame.drop(columns=list(reading.verbatim_among(list(frame)))).items():
-            marked = [
-                v for v in column.dropna().unique() if str(v).strip() in reading.missing or to_number(v) in amounts
-            ]
-            frame[name] = (
-                column.cat.remove_categories(marked) if column.dtype == "category" else column.mask(column.isin(marked))
-            )
-        frame.attrs["dialect"] = frame.attrs.get("dialect", {}) | {"missing": list(reading.missing)}
-    return frame
+def read_cells(path: PathLike, reading: Reading, whole: bool) -> Iterator[pd.DataFrame]:
+    """The cells as the file has them, typed where the format types them. If `whole`, they come in one frame."""
+    given = {name: getattr(reading, name) for name in ("decimal", "missing", "encoding") if getattr(reading, name)}
+    rows = 0
+    for frame in without_trailing_rows(_parsed(path, reading, whole)):
+        if reading.missing:
+            for name in frame.columns.difference(list(reading.verbatim_among(list(frame)))):
+                frame[name] = without_markers(frame[name], reading.missing)
+        frame.attrs["dialect"] = dialect_of(frame) | given
+        rows += len(frame)
+        yield frame
+    if not rows:
+        raise JaxbnError(f"In {name_of(path)}, there is a header but no rows.")
+
+
+def _parsed(path: PathLike, reading: Reading, whole: bool) -> Iterator[pd.DataFrame]:
+    kind, cells = extension(path), None if whole else BATCH_CELLS
+    if kind in OTHER_FORMATS:
+        raise JaxbnError(f"{path} is not CSV, TSV, XLSX, Parquet or ARFF; save it as one of those.")
+    if reading.sheet is not None and kind not in WORKBOOKS:
+        raise JaxbnError(f"{name_of(path)} is not a workbook, so it has no sheets.")
+    encodings = reading.encoding, reading.known.dialect.get("encoding")
+    large = not whole and os.path.isfile(path) and os.path.getsize(path) > LARGE // (8 if is_gzip(path) else 1)
+
+    if os.path.isdir(path):
+        with _in(path):
+            yield from parquet.batches(path, cells)
+    elif kind in PARQUET:
+        with io.BytesIO(read_bytes(path)) if is_gzip(path) else open(path, "rb") as file, _in(path):
+            yield from parquet.batches(file, cells)
+    elif kind in WORKBOOKS:
+        content = read_bytes(path)
+        with _in(path):
+            yield workbooks.parse(content, reading)
+    elif large and kind != ".arff":
+        with text_stream(path, *encodings) as stream, _in(path):
+            yield from delimited.batches(stream, reading, 4 * BATCH_CELLS)
+    else:
+        text = read_text(path, *encodings)
+        with _in(path):
+            yield arff.parse(text) if kind == ".arff" else delimited.parse(text, reading)
+
+
+def _respelt(path: PathLike, reading: Reading, batches: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+    """By the model's verdicts, or without a model by each column's own."""
+    verdicts: dict[str, Any] = {}
+    for cells in batches:
+        with _in(path):
+            if reading.known.states:
+                frame = as_trained(cells, reading.known)
+            else:
+                frame = judged(cells, reading.verbatim_among(list(cells)), verdicts)
+        verdicts |= dialect_of(frame)["columns"]
+        if extension(path) in WORKBOOKS:
+            for name, column in frame.items():
+                frame[name] = _as_text(column, verdicts.get(name, [None])[0])
+        yield frame
+
+
+def _as_text(column: pd.Series, mark: str | None) -> pd.Series:
+    """A worksheet's numbers are returned as text, like all its other cells."""
+    cells = [
+        unmistakable(f"{cell:.15g}", mark) if isinstance(cell, float) else cell
+        for cell in column.where(column.notna(), None)
+    ]
+    return pd.Series(cells, column.index, object)
 
 
 @contextmanager
@@ -108,4 +137,5 @@ def _in(path: PathLike) -> Iterator[None]:
     try:
         yield
     except JaxbnError as error:
-        raise type(error)(f"In {name_of(path)}, {error}") from None
+        message = re.sub(r"^[A-Z](?=[a-z])", lambda first: first[0].lower(), str(error))
+        raise type(error)(f"In {name_of(path)}, {message}") from None

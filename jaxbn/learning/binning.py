@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -94,8 +94,12 @@ def _between(low: float, high: float) -> float:
     return low
 
 
-def labels(cuts: Sequence[float]) -> tuple[str, ...]:
+def _plainly(cut: float) -> str:
+    return repr(float(cut)).removesuffix(".0")
+
+
+def labels(cuts: Sequence[float], spelt: Callable[[float], str] = _plainly) -> tuple[str, ...]:
     """The bins' names. Each bin includes its upper end."""
-    ends = [repr(float(cut)).removesuffix(".0") for cut in cuts]
+    ends = [spelt(cut) for cut in cuts]
     inner = [f"({low}, {high}]" for low, high in itertools.pairwise(ends)]
     return (f"<= {ends[0]}", *inner, f"> {ends[-1]}") if ends else ("any",)

@@ -1,5 +1,6 @@
 """How each column of a user's table becomes a discrete variable."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,15 +9,16 @@ import numpy as np
 import pandas as pd
 
 from jaxbn.errors import JaxbnError, TableError, TooLargeError, listing, notify, plural
-from jaxbn.learning import binning
-from jaxbn.learning.identifiers import not_categories, numbers_are_identifier, text_is_identifier
+from jaxbn.learning import binning, dates
+from jaxbn.learning.identifiers import are_contact_details, not_categories, numbers_are_identifier, text_is_identifier
 from jaxbn.model.encoding import Unknown, encode_states
 from jaxbn.model.structure import MAX_STATES
-from jaxbn.model.values import distinct, match, read_numbers, respellings, storable
+from jaxbn.model.values import commonest_spellings, distinct, loose_key, match, read_numbers, storable
 
 FEW_VALUES = 10
 """By default, whole numbers with at most this many different values keep a state each."""
 BLANK = "(blank)"
+_LEADING_ZERO = re.compile(r"0\d+")
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Column:
     """Categories, or with `cuts` the bins of numbers, of which training saw the range `seen`.
 
     The states of any special `codes` follow the bins. With `blank`, a last state stands for an empty cell.
+    If it is `dated`, the numbers are days.
     """
 
     name: str
@@ -32,6 +35,7 @@ class Column:
     seen: tuple[float, float] | None = None
     codes: tuple[float, ...] = ()
     blank: bool = False
+    dated: bool = False
 
     def __post_init__(self) -> None:
         if len(self.states) > MAX_STATES:
@@ -61,7 +65,7 @@ class Column:
         if self.cuts is None:
             found = encode_states(self.name, values, self.ordinary, unknown)
             return np.where(distinct(values)[0] < 0, len(self.states) - 1, found) if self.blank else found
-        numbers = _only_numbers(self.name, values)
+        numbers = self.numbers(values)
         found = np.where(
             np.isnan(numbers), len(self.states) - 1 if self.blank else -1, np.searchsorted(self.cuts, numbers)
         )
@@ -69,6 +73,29 @@ class Column:
             found[numbers == code] = state
         self._notice_strays(numbers[~np.isin(numbers, self.codes)], unknown)
         return found
+
+    def numbers(self, values: pd.Series) -> np.ndarray:
+        """The values of a column with `cuts`, and NaN for a gap. Where training had 0 and 1, so are False and True."""
+        if self.dated:
+            return dates.read_days(self.name, values)
+        numbers, text = read_numbers(values)
+        if text.any() and self.seen is not None and set(self.seen) <= {0, 1}:
+            codes, cells = distinct(values)
+            truths = np.array([{0: 0, 1: 1}.get(loose_key(cell), np.nan) for cell in cells])[codes]  # type: ignore[call-overload]
+            numbers, text = np.where(text, truths, numbers), text & np.isnan(truths)
+        if text.any():
+            raise _not_a_number(self.name, values, text, "")
+        return numbers
+
+    def example(self, state: int) -> Any:
+        """A value that is encoded as this state. For a bin it is an end of the bin, and no row's own value."""
+        if state < 0 or (self.blank and state == len(self.states) - 1):
+            return None
+        if self.cuts is None or self.has_a_state_for_each_value():
+            return self.states[state]
+        last = self.seen[1] if self.seen else 0
+        ends = (*self.cuts, max([last, *(np.nextafter(cut, np.inf) + self.dated for cut in self.cuts)]), *self.codes)
+        return dates.spelt(ends[state]) if self.dated else ends[state]
 
     def _notice_strays(self, numbers: np.ndarray, unknown: Unknown) -> None:
         far = np.zeros(len(numbers), bool)
@@ -82,9 +109,10 @@ class Column:
             if (new & ~far).any():
                 notify(f"{found}, such as {numbers[new][0]:g}, scored as the nearest; for codes, call it categorical.")
         if self.seen is not None and far.any():
+            low, high, stray = map(dates.spelt if self.dated else "{:g}".format, (*self.seen, numbers[far][0]))
             notify(
                 f"Column {self.name!r} has {plural(far.sum(), 'value')} far outside the training range of "
-                f"{self.seen[0]:g} to {self.seen[1]:g}, such as {numbers[far][0]:g}, scored in the end bin."
+                f"{low} to {high}, such as {stray}, scored in the end bin."
             )
 
     def has_a_state_for_each_value(self) -> bool:
@@ -105,7 +133,7 @@ class Column:
             # A user's `Structure` may list the states in another order than the column does.
             ordered = len(declared) and (np.diff(match(self.ordinary, declared)) > 0).all()
             return np.append(np.arange(size), off_scale) if ordered else None
-        numbers = read_numbers(values)[0]
+        numbers = self.numbers(values)
         inside = (data >= 0) & (data < size) & np.isfinite(numbers)
         rows = np.bincount(data[inside], weights[inside], size)
         unit = max(np.abs(numbers[inside]).max(initial=1e-300), np.abs(self.cuts).max(initial=0))
@@ -125,13 +153,6 @@ def _not_a_number(name: str, values: pd.Series, text: np.ndarray, remedy: str) -
     )
 
 
-def _only_numbers(name: str, values: pd.Series) -> np.ndarray:
-    numbers, text = read_numbers(values)
-    if text.any():
-        raise _not_a_number(name, values, text, "")
-    return numbers
-
-
 def _range(numbers: np.ndarray) -> tuple[float, float] | None:
     finite = numbers[np.isfinite(numbers)]
     return (float(finite.min()), float(finite.max())) if len(finite) else None
@@ -148,11 +169,17 @@ def categories(name: str, values: pd.Series) -> Column:
 
 def with_cuts(name: str, values: pd.Series, cuts: Any, states: Sequence[Any] | None = None) -> Column:
     """Bins at the user's cut points, named by `states` if given."""
-    points = np.atleast_1d(pd.to_numeric(np.array(cuts, object).ravel(), errors="coerce")).astype(float)
+    given = pd.Series(
+        cuts if pd.api.types.is_list_like(cuts) and np.ndim(cuts) == 1 else np.ravel(np.array(cuts, object))
+    )
+    dated = dates.are_dates(given.tolist())
+    points = dates.read_days(name, given) if dated else pd.to_numeric(given, errors="coerce").to_numpy(float)
     if not len(points) or not np.isfinite(points).all() or (np.diff(points) <= 0).any():
-        raise JaxbnError(f"The cut points of {name!r} must be finite numbers in rising order, not {cuts!r}.")
+        raise JaxbnError(f"The cut points of {name!r} must be finite numbers or dates, in rising order, not {cuts!r}.")
     ends = tuple(points.tolist())
-    return Column(name, tuple(states or binning.labels(ends)), ends, _range(_only_numbers(name, values)))
+    labels = binning.labels(ends, dates.spelt) if dated else binning.labels(ends)
+    column = Column(name, tuple(states or labels), ends, dated=dated)
+    return replace(column, seen=_range(column.numbers(values)))
 
 
 def infer(
@@ -164,21 +191,25 @@ def infer(
     """
     if isinstance(values.dtype, pd.CategoricalDtype):
         column = categories(name, values)
-        return None if may_be_identifier and not_categories(column.states) else column
+        unfit = are_contact_details(name, column.states) or (may_be_identifier and not_categories(column.states))
+        return None if unfit else column
+    codes, found = distinct(values)
+    if are_contact_details(name, found):
+        return None
     numbers, text = read_numbers(values)
-    known, finite = numbers[~np.isnan(numbers)], np.isfinite(numbers)
+    present, finite = ~np.isnan(numbers), np.isfinite(numbers)
+    known = numbers[present]
     levels, level_of_row = np.unique(numbers[finite], return_inverse=True)
-    if text.any() or not len(levels):
-        codes, found = distinct(values)
-        if _mostly_numbers(np.bincount(level_of_row), codes[text]) and not (
-            may_be_identifier and numbers_are_identifier(name, known, values.index)
-        ):
+    counts_rows = may_be_identifier and numbers_are_identifier(name, known, values.index[present])
+    are_codes = (levels == np.round(levels)).all() and _have_leading_zeros(found)
+    if text.any() or not len(levels) or are_codes:
+        if not are_codes and not counts_rows and _mostly_numbers(np.bincount(level_of_row), codes[text]):
             raise _not_a_number(name, values, text, ", or call the column categorical")
         rows = max(int((codes >= 0).sum()), round(weights[codes >= 0].sum()))
         if may_be_identifier and (text_is_identifier(name, len(found), rows, tuned) or not_categories(found)):
             return None
         return _merged(name, values, codes, found)
-    if may_be_identifier and numbers_are_identifier(name, known, values.index):
+    if counts_rows:
         return None
     counts = np.bincount(level_of_row, weights[finite])
     if not tuned:
@@ -189,6 +220,11 @@ def infer(
     column = _binned(name, levels[~special], counts[~special], bins, binning.fine_bins(round(counts.sum())), True)
     codes_found = np.union1d(levels[special], known[np.isinf(known)]).tolist()
     return replace(column, states=(*column.states, *map(storable, codes_found)), codes=tuple(codes_found))
+
+
+def _have_leading_zeros(cells: Sequence[Any]) -> bool:
+    """No amount is written so. A postcode or a product's code is."""
+    return any(isinstance(cell, str) and _LEADING_ZERO.fullmatch(cell) for cell in cells)
 
 
 def _binned(name: str, levels: np.ndarray, counts: np.ndarray, bins: int | None, by_size: int, tails: bool) -> Column:
@@ -204,10 +240,8 @@ def _binned(name: str, levels: np.ndarray, counts: np.ndarray, bins: int | None,
 
 def _merged(name: str, values: pd.Series, codes: np.ndarray, found: list[Any]) -> Column:
     """Categories, with only the commonest spelling of each. Encoding matches the others to it."""
-    rows = dict(zip(found, np.bincount(codes[codes >= 0]).tolist(), strict=True))
     dropped = set()
-    for group in respellings(found):
-        kept, *others = sorted(group, key=lambda text: (-rows[text], text))
+    for kept, others in commonest_spellings(codes, found).items():
         dropped.update(others)
         notify(f"In column {name!r}, {listing(others)} is read as {kept!r}; call it categorical to keep them apart.")
     return Column(name, tuple(state for state in categories(name, values).states if state not in dropped))

@@ -1,4 +1,4 @@
-"""Recognising columns that name a row and say nothing about it."""
+"""Recognising columns that name a row or a person, and say nothing about the case."""
 
 import re
 from collections.abc import Sequence
@@ -8,18 +8,41 @@ import numpy as np
 import pandas as pd
 
 from jaxbn.model.structure import MAX_STATES
+from jaxbn.model.values import storable
 
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _DATE = re.compile(
     r"\d{1,4}([-/.])\d\d?\1\d{1,4}\b|\d\d?[- ][^\W\d]{3,9}[- ,]+\d{2,4}|[^\W\d]{3,9} \d\d?, \d{4}|\d\d?:\d\d"
 )
-_EMAIL = re.compile(r"[^@\s]+@[^@\s.]+\.[^@\s]+")
-_ROW_NAMES = {"index", "row", "rownames", "row number", "unnamed", "no", "nr"}
+_EMAIL = re.compile(r"[^@\s]@[^@\s.]+\.[^@\s]*[^\W\d]{2}")
+_PHONE = re.compile(r"(\+|\(|0)[\d ()./-]{8,20}|(1[ .-])?\d{3}[ .-]\d{3}[ .-]\d{4}|\d{3}-\d\d-\d{4}")
+_DIGITS = re.compile(r"[+(]?\d[\d ()./-]{6,20}")
+_STREET = re.compile(
+    r"\d+\w? .{1,40} (street|st|road|rd|avenue|ave|lane|ln|drive|dr|boulevard|blvd|way|court|ct|place|close)\b"
+    r"|.{1,40}(straße|strasse|str\.|straat|weg|gatan|vej) \d|\d+,? (rue|avenue) |(calle|rua|via|ul\.) .{1,40} \d",
+    re.IGNORECASE,
+)
+_ID_WORDS = {"id", "uuid", "identifier"}
+_EXPORTED_INDEX = {"rownames", "row number", "unnamed"}
+_MAYBE_ROW_NUMBER = {"index", "row", "no", "nr"}
+"""Measurements have these names too, as nitric oxide has NO."""
+_PHONE_WORDS = {"phone", "telephone", "tel", "mobile", "cell", "fax", "msisdn"}
+
+COUNTER_ROWS = 100
+"""So many different whole numbers may count the rows, whatever their name."""
+DENSE, SPARSE = 0.6, 0.4
+"""The least share of its range that a counter fills; and that it fills if it starts near 1, or is named as one.
+
+A fold of the table has only some of its numbers.
+"""
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in _WORDS.findall(name)]
 
 
 def _named_as_one(name: str) -> bool:
-    words = [word.lower() for word in _WORDS.findall(name)]
-    return bool({"id", "uuid", "identifier"}.intersection(words)) or " ".join(words) in _ROW_NAMES
+    return bool(_ID_WORDS.intersection(_words(name))) or " ".join(_words(name)) in _EXPORTED_INDEX
 
 
 def text_is_identifier(name: str, distinct: int, rows: int, shrunk: bool = False) -> bool:
@@ -36,22 +59,55 @@ def text_is_identifier(name: str, distinct: int, rows: int, shrunk: bool = False
     )
 
 
-def not_categories(values: Sequence[Any]) -> bool:
-    """Whether these distinct values are email addresses, over 50 dates or over 100 phrases, however they repeat."""
-    texts = list(map(str, values[:1000]))
-    if 2 * sum(bool(_EMAIL.fullmatch(text)) for text in texts) > len(texts):
+def _most(pattern: re.Pattern[str], texts: Sequence[str]) -> bool:
+    return 2 * sum(bool(pattern.match(text)) for text in texts) > len(texts)
+
+
+def is_email(value: Any) -> bool:
+    """Whether there is an email address anywhere in the value."""
+    return isinstance(value, str) and "@" in value and bool(_EMAIL.search(value))
+
+
+def are_contact_details(name: str, values: Sequence[Any]) -> bool:
+    """Whether any of these distinct values has an email address, or most are telephone numbers or street addresses."""
+    if any(map(is_email, values)):
         return True
-    dates, phrases = sum(bool(_DATE.match(text)) for text in texts), sum(text.count(" ") >= 2 for text in texts)
-    return (len(texts) > 50 and 2 * dates > len(texts)) or (len(texts) > 100 and 2 * phrases > len(texts))
+    words = set(_words(name))
+    if words & _PHONE_WORDS:
+        texts = [str(storable(value)) for value in values]
+        if 2 * sum(_is_phone(_DIGITS, text, 7) for text in texts) > len(texts):
+            return True
+    texts = [value for value in values if isinstance(value, str)]
+    phones = sum(_is_phone(_PHONE, text, 9) for text in texts)
+    streets = _most(re.compile(r"(?=.*\d).*[^\W\d]{3}") if "address" in words else _STREET, texts)
+    return 2 * phones > len(values) or (streets and 2 * len(texts) > len(values))
+
+
+def _is_phone(pattern: re.Pattern[str], text: str, digits: int) -> bool:
+    is_decimal = text.count(".") == 1 and " " not in text
+    return bool(pattern.fullmatch(text)) and not is_decimal and sum(map(str.isdigit, text)) >= digits
+
+
+def not_categories(values: Sequence[Any]) -> bool:
+    """Whether these distinct values are over 50 dates or over 100 phrases, however they repeat."""
+    texts = list(map(str, values))
+    phrases = sum(text.count(" ") >= 2 for text in texts)
+    return (len(texts) > 50 and _most(_DATE, texts)) or (len(texts) > 100 and 2 * phrases > len(texts))
 
 
 def numbers_are_identifier(name: str, numbers: np.ndarray, index: pd.Index) -> bool:
-    """Whether numbers are named as an identifier or count the rows. Distinct amounts are not enough."""
-    if (numbers != np.round(numbers)).any() or np.isinf(numbers).any():
+    """Whether numbers are named as an identifier or count the rows. Their order plays no part.
+
+    `index` has the label of each number's row.
+    """
+    if not len(numbers) or (numbers != np.round(numbers)).any() or np.isinf(numbers).any():
         return False
+    different = len(np.unique(numbers))
     if _named_as_one(name):
-        return text_is_identifier(name, len(np.unique(numbers)), len(numbers))
-    # Gaps are allowed, so that a fold is judged like the whole table; more, if the index shows a sample's.
-    rows = index[-1] - index[0] if len(index) and index.dtype.kind == "i" and index.is_monotonic_increasing else 0
-    rising = len(numbers) > 100 and (np.diff(numbers) > 0).all()
-    return bool(rising and numbers[-1] - numbers[0] < max(2.5 * len(numbers), rows + 1))
+        return text_is_identifier(name, different, len(numbers))
+    named = " ".join(_words(name)) in _MAYBE_ROW_NUMBER
+    if different < len(numbers) or different <= (9 if named else COUNTER_ROWS):
+        return False
+    follows_index = index.dtype.kind == "i" and np.ptp(numbers - index.to_numpy()) == 0  # as in a sample of the rows
+    least = SPARSE if named or 0 <= numbers.min() <= 10 else DENSE
+    return bool(follows_index or different > least * (np.ptp(numbers) + 1))

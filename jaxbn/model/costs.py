@@ -19,7 +19,8 @@ def cost_matrix(costs: Any, classes: Sequence[Any]) -> np.ndarray:
     if isinstance(costs, pd.DataFrame) and not isinstance(costs.columns, pd.RangeIndex):
         rows, columns = (match(classes, labels) for labels in costs.axes)
         if -1 in rows + columns:
-            raise JaxbnError(f"A frame of costs must have the classes {listing(classes)} on both axes.")
+            hint = recoded_hint(classes, list(costs.columns))
+            raise JaxbnError(f"A frame of costs must have the classes {listing(classes)} on both axes.{hint}")
         costs = costs.iloc[rows, columns]
     try:
         matrix = np.array(costs, float)
@@ -31,6 +32,17 @@ def cost_matrix(costs: Any, classes: Sequence[Any]) -> np.ndarray:
             f"class and a column for each decision, in the order {listing(classes)}."
         )
     return matrix
+
+
+def recoded_hint(classes: Sequence[Any], labels: Sequence[Any]) -> str:
+    """A further sentence for an error, if a setting has these `labels` and the classes have become 0, 1, ..."""
+    if list(classes) != list(range(len(labels))) or -1 not in match(classes, labels):
+        return ""
+    in_order = sorted(labels, key=lambda label: (isinstance(label, str), label))
+    return (
+        " scikit-learn's cross_val_predict replaces the classes by numbers, so there give this setting as a list "
+        f"without labels, in the sorted order {listing(in_order)}."
+    )
 
 
 def in_words(costs: np.ndarray, classes: Sequence[Any]) -> str:

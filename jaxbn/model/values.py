@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -17,7 +17,11 @@ from jaxbn.model.structure import plain
 MISSING = ("", "?")
 MISSING_NUMBER = frozenset({"na", "n/a", "#n/a", "nan", "null", "none", "-", "."})
 """Missing among numbers only: as categories these are words like any other."""
+WEIGHTS = "(weight)"
+"""The column that holds the row weights of a file that has its own. It is never a feature."""
 
+_INITIALS = ({"y", "n"}, {"t", "f"}, {"m", "f"})
+"""Single letters that stand for a word, whatever their case."""
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?)")
 
 
@@ -37,18 +41,35 @@ def to_number(value: Any) -> float | None:
 
 
 def loose_key(value: Any) -> Hashable:
-    """A key shared by the spellings of one value: 1, 1.0 and "1"; True and "TRUE"; "Own " and "own"."""
+    """A key shared by the spellings of one value: 1, 1.0 and "1"; True, "TRUE" and 1; "Own " and "own"."""
     text = fold(str(value)).removesuffix(" 00:00:00")
+    text = {"false": "0", "true": "1"}.get(text, text)
     return Decimal(text) if len(text) < 100 and _NUMBER.fullmatch(text) and "e" not in text else text
 
 
 def respellings(values: Iterable[Any]) -> list[list[str]]:
-    """Groups of texts that differ only in case, spacing or Unicode form. Codes such as Aa and aa are not."""
+    """Groups of texts that differ only in case, spacing or Unicode form, or as 1 and 1.0 do.
+
+    Codes such as Aa and aa are no such group, and nor are single letters other than initials such as Y and N.
+    """
     groups: dict[str, list[str]] = {}
     for value in values:
         if isinstance(value, str):
-            groups.setdefault(fold(value), []).append(value)
-    return [group for key, group in groups.items() if len(group) > 1 and len(set(key)) > 1]
+            groups.setdefault(re.sub(r"^(-?\d+)\.0+$", r"\1", fold(value)), []).append(value)
+    letters = {key for key in groups if len(key) == 1 and key.isalpha()}
+    initials = letters if any(letters <= pair for pair in _INITIALS) else ()
+    return [
+        group
+        for key, group in groups.items()
+        if len(group) > 1 and (len(set(key)) > 1 or not key.isalpha() or key in initials)
+    ]
+
+
+def commonest_spellings(codes: np.ndarray, values: Sequence[Any]) -> dict[str, list[str]]:
+    """From the result of `distinct`: the commonest of each group of `respellings`, and the others of its group."""
+    rows = dict(zip(values, np.bincount(codes[codes >= 0], minlength=len(values)).tolist(), strict=True))
+    groups = (sorted(group, key=lambda text: (-rows[text], text)) for group in respellings(values))
+    return {kept: others for kept, *others in groups}
 
 
 def match(values: Iterable[Any], known: Iterable[Any]) -> list[int]:

@@ -22,6 +22,8 @@ def cluster_mesh(coordinator: str, processes: int, process: int, *, timeout: int
     """
     if not 0 <= process < check_count(processes, "processes"):
         raise JaxbnError(f"The process must be numbered from 0 to {processes - 1}, not {process!r}.")
+    # That service would catch SIGTERM, and wait for the program to ask about it.
+    jax.config.update("jax_enable_preemption_service", False)
     jax.distributed.initialize(
         coordinator, processes, process, coordinator_bind_address=coordinator, heartbeat_timeout_seconds=timeout
     )

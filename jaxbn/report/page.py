@@ -8,20 +8,28 @@ from functools import partial
 from importlib.resources import files
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 
 from jaxbn.classifier.decisions import weighed
+from jaxbn.classifier.estimator import BNClassifier
 from jaxbn.classifier.evaluation import Evaluation
 from jaxbn.errors import JaxbnError, Notice
+from jaxbn.inference.sampling import sample
 from jaxbn.io.files import PathLike, check_writable, replacing
 from jaxbn.report import evaluation_plots, model_plots, verdict
 
 MOST_COLUMNS, MOST_DRAWN, THINNEST = 12, 150, 12
+CANDIDATES = 500
+"""The examples are chosen among so many cases."""
 
 
-def write_report(evaluation: Evaluation, path: PathLike, *, source: str | None = None) -> None:
-    """Write the report on a cross-validated model. `source` names the data. It shows a few training rows, as bins."""
+def write_report(evaluation: Evaluation, path: PathLike, *, source: str | None = None, show_rows: bool = False) -> None:
+    """Write the report on a cross-validated model. `source` names the data.
+
+    Its example cases are made up. With `show_rows` they are training rows instead, as bins, with their true class.
+    """
     import jinja2
 
     check_writable(path)
@@ -29,7 +37,7 @@ def write_report(evaluation: Evaluation, path: PathLike, *, source: str | None =
         raise JaxbnError("A report needs intervals, and the model was evaluated with draws=0.")
     model, structure = evaluation.model, evaluation.model._model.visible
     with warnings.catch_warnings(action="ignore", category=Notice):
-        evidence, examples = evaluation.evidence(MOST_COLUMNS), _examples(evaluation)
+        evidence, examples = evaluation.evidence(MOST_COLUMNS), _examples(evaluation, show_rows)
     wide = 4.2 + min(3.3, 0.14 * max(0, len(model.classes_) - 4))
     ring = len(structure.variables) > 13
     pictures = {
@@ -49,18 +57,35 @@ def write_report(evaluation: Evaluation, path: PathLike, *, source: str | None =
     template = files("jaxbn.report").joinpath("report.html").read_text("utf-8")
     page = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(template).render(
         e=evaluation, model=model, structure=structure, source=source, pictures=pictures, panels=panels,
-        examples=examples, quality=verdict.quality(evaluation), cautions=verdict.cautions(evaluation),
+        examples=examples, show_rows=show_rows, quality=verdict.quality(evaluation),
+        cautions=verdict.cautions(evaluation),
         kind=verdict.kind(evaluation), share=verdict.percent,
+        dated=[column.name for column in model._model.columns if column.dated],
         thinnest=model.thinnest_cells(THINNEST), missing=evaluation.X.isna().mean(),
     )  # fmt: skip
     with replacing(path) as file:
         file.write(page)
 
 
-def _examples(evaluation: Evaluation) -> list[dict[str, Any]]:
+def _made_up_cases(model: BNClassifier, missing: pd.Series) -> pd.DataFrame:
+    """Cases drawn from the model's own network. The last lacks the column that is most often `missing`, if any is."""
+    with jax.enable_x64(False):
+        data = np.array(sample(jax.random.key(0), model.network_, CANDIDATES))
+    columns, structure = model._model.columns, model._model.structure
+    if missing.max() > 0:
+        data[-1, structure.index(missing.idxmax())] = -1
+    values = {
+        column.name: np.array([column.example(state) for state in (*range(len(column.states)), -1)], object)
+        for column in columns
+    }
+    return pd.DataFrame({name: own[data[:, structure.index(name)]] for name, own in values.items()})
+
+
+def _examples(evaluation: Evaluation, show_rows: bool) -> list[dict[str, Any]]:
     """A clear case, a borderline one, the least certain, and one with a gap."""
-    model, some = evaluation.model, np.unique(np.linspace(0, evaluation.rows - 1, 500).astype(int))
-    X = evaluation.X
+    model = evaluation.model
+    X = evaluation.X if show_rows else _made_up_cases(model, evaluation.X.isna().mean())
+    some = np.unique(np.linspace(0, len(X) - 1, CANDIDATES).astype(int))
     proba, (lower, upper) = model.predict_proba(X.iloc[some]), model.predict_interval(X.iloc[some])
     regret = weighed(proba, lower, upper, evaluation.costs).regret.to_numpy()
     ranked, width = pd.Series(regret, some).dropna().sort_values(), pd.Series((upper - lower).max(1), some)
@@ -83,7 +108,7 @@ def _examples(evaluation: Evaluation) -> list[dict[str, Any]]:
                 "line": line,
                 "state": state,
                 "ends": [line[f"{kind}_{state}"] for kind in ("p", "lower", "upper")],
-                "truth": model.classes_[evaluation.truth[row]],
+                "truth": model.classes_[evaluation.truth[row]] if show_rows else None,
                 "find_out": own.column[own.find_out].tolist(),
                 "picture": _picture(partial(model_plots.plot_reasons, reasons, row=k), 7.5, 0.8 + 0.2 * lines),
             }

@@ -8,14 +8,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from types import CodeType, FunctionType
 from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 
-from jaxbn.errors import JaxbnError
+from jaxbn.errors import JaxbnError, listing, not_found, notify
+from jaxbn.intervals.methods import METHODS, Method
 from jaxbn.io.files import PathLike, check_writable, read_bytes, replacing
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
@@ -50,12 +50,15 @@ class Tallies:
                 found = json.loads(read_bytes(path))
                 if found["study"] != study:
                     raise ValueError
+                intact = found.pop("sha256") == fingerprint(found)
                 tallies.done, tallies.sums = int(found["done"]), np.reshape(found["sums"], shape)
                 tallies.seconds = np.reshape(found["seconds"], shape[:2])
             except (LookupError, TypeError, ValueError):
                 raise JaxbnError(
                     f"{path} is not a checkpoint of this same study; use its settings, or name another file."
                 ) from None
+            if not intact:
+                raise JaxbnError(f"{path} was changed after it was written; delete it to start the study again.")
         if shared and np.ptp(process_allgather(np.array(tallies.done))):
             raise JaxbnError(f"The processes see different checkpoints at {path}; put it on a disk that they share.")
         try:
@@ -81,39 +84,54 @@ class Tallies:
 def _save(path: PathLike | None, study: str, tallies: Tallies) -> None:
     if path is not None:
         sums, seconds = tallies.sums.ravel().tolist(), tallies.seconds.ravel().tolist()
+        content = {"study": study, "done": tallies.done, "sums": sums, "seconds": seconds}
         with replacing(path) as file:
-            file.write(json.dumps({"study": study, "done": tallies.done, "sums": sums, "seconds": seconds}))
+            file.write(json.dumps(content | {"sha256": fingerprint(content)}))
+
+
+def identities(methods: Mapping[str, Method], versions: Mapping[str, str], path: PathLike | None) -> dict[str, Any]:
+    """What shows each method to be the same as in an earlier run.
+
+    A method of this package is known by its name and options. Nothing can show that of a user's own function, which
+    may read any value in the program. So it is known by the version that the user gives, or else matches no other run.
+    """
+    if strays := [name for name in versions if name not in methods]:
+        raise not_found("method", strays[0], methods)
+    found = {name: _built_in(method) or versions.get(name) for name, method in methods.items()}
+    unproven = [name for name, identity in found.items() if identity is None]
+    if unproven and path is not None and Path(path).exists():
+        raise JaxbnError(
+            f"Cannot tell whether {listing(unproven)} is as it was when {path} was written. Delete that file, and "
+            f"pass versions={{{unproven[0]!r}: '1'}} to resume in future. Change the version when the method changes."
+        )
+    if unproven and path is not None:
+        notify(f"This study can be resumed only if it is started with a version for {listing(unproven)}, in versions=.")
+    return found
+
+
+def _built_in(method: Method) -> list[Any] | None:
+    """The name of one of our methods, and any options that are plain values."""
+    for name, known in METHODS.items():
+        if method is known:
+            return [name]
+        own, base = (each if isinstance(each, partial) else partial(each) for each in (method, known))
+        options = {key: value for key, value in own.keywords.items() if base.keywords.get(key) is not value}
+        same = own.func is base.func and own.args == base.args and base.keywords.keys() <= own.keywords.keys()
+        if same and all(isinstance(value, str | int | float | None) for value in options.values()):
+            return [name, options]
+    return None
 
 
 def fingerprint(*parts: Any) -> str:
-    """A digest that differs if any part does. A function is known by its code and the values that it holds."""
-
-    seen: set[int] = set()
+    """A digest that differs if any part does."""
 
     def plain(value: Any) -> Any:
         if isinstance(value, Network):
             return [value.structure, value.probs]
         if isinstance(value, Structure):
             return repr([dict(value.states), dict(value.parents)])
-        if isinstance(value, partial):
-            return [value.func, value.args, value.keywords]
         if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
             return jax.random.key_data(value)
-        if isinstance(value, np.ndarray | np.generic | jax.Array):
-            return hashlib.sha256(str(np.asarray(value).tolist()).encode()).hexdigest()
-        if (
-            isinstance(value, FunctionType)
-            and not (value.__module__ or "").startswith("jaxbn.")
-            and id(value) not in seen
-        ):
-            seen.add(id(value))
-            held = [cell.cell_contents for cell in value.__closure__ or ()]
-            used = [value.__globals__.get(name) for name in value.__code__.co_names]
-            # Lists and the like are left out, since a function may keep notes in them.
-            settled = [item for item in (*held, *used) if not isinstance(item, list | dict | set)]
-            return [value.__code__, value.__defaults__, value.__kwdefaults__, settled]
-        if isinstance(value, CodeType):
-            return [value.co_code.hex(), value.co_consts, value.co_names]
-        return dict(value) if isinstance(value, Mapping) else getattr(value, "__qualname__", type(value).__qualname__)
+        return hashlib.sha256(str(np.asarray(value).tolist()).encode()).hexdigest()
 
     return hashlib.sha256(json.dumps(parts, default=plain).encode()).hexdigest()

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from importlib.metadata import version
 from typing import Any
 
 import jax
@@ -23,7 +24,7 @@ from jaxbn.learning.counts import DEFAULT_PRIOR, Counts, check_draws, check_n, c
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import devices
-from jaxbn.studies.checkpoint import Tallies, fingerprint
+from jaxbn.studies.checkpoint import Tallies, fingerprint, identities
 from jaxbn.studies.population import Population
 
 DEFAULT_METHODS = ("weighted_rows", "unsmoothed_bootstrap", "dirichlet", "delta")
@@ -47,6 +48,7 @@ def coverage_study(
     draws: int = DEFAULT_DRAWS,
     mesh: Mesh | None = None,
     checkpoint: PathLike | None = None,
+    versions: Mapping[str, str] | None = None,
     progress: Callable[[int], object] | None = None,
 ) -> pd.DataFrame:
     """One row for each method, `n`, case and class. All methods see the same `replicates` training sets.
@@ -54,7 +56,8 @@ def coverage_study(
     They are drawn from `network`; or, given a `Structure` and the encoded rows of a `table`, from those with
     replacement, and then the truth is the whole table's unsmoothed fit. `cases` is as for `sampling_distribution`,
     or a number of them to draw. The sets are spread over a `mesh`, and are the same with any. The study resumes from
-    the file `checkpoint`. `progress` is called with the work just done, of methods x sizes x replicates.
+    the file `checkpoint`; for that, `versions` must name a version for each method of your own.
+    `progress` is called with the work just done, of methods x sizes x replicates.
     """
     check_level(level)
     check_prior(prior)
@@ -83,8 +86,10 @@ def coverage_study(
         work = jax.vmap(partial(population.draw, for_sets, size, rows=longest))
         return devices.over_parts(work, mesh, numbers, result="apart")
 
+    same_code = version("jaxbn"), identities(chosen, versions or {}, checkpoint)
+    same_draws = key, jax.config.jax_enable_x64, batch
     study = fingerprint(
-        key, network, table, population.cases, target, sizes, chosen, replicates, level, settings, batch
+        same_code, same_draws, network, table, population.cases, target, sizes, replicates, level, settings
     )
     shape = len(chosen), len(sizes), len(SCORES), *population.truth.shape
     with Tallies.kept_in(checkpoint, study, shape, mesh is not None and mesh.is_multi_process) as tallies:

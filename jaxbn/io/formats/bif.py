@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxbn.errors import JaxbnError, listing, not_found
-from jaxbn.io.formats.common import NAME, blocks, rows_of, structure_of
+from jaxbn.io.formats.common import NAME, ROUNDING, blocks, rows_of, structure_of
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 
@@ -92,7 +92,7 @@ def _numbers(token: Any, name: str, expected: int) -> list[float]:
         raise JaxbnError(f"Line {token.line}, in the table of {name!r}, has a malformed number.") from None
     if len(values) != expected:
         raise JaxbnError(f"Line {token.line} has {len(values)} numbers, but {name!r} needs {expected} there.")
-    return values
+    return [0.0 if -ROUNDING < value < 0 else value for value in values]
 
 
 def _table(structure: Structure, name: str, entries: list[Any]) -> np.ndarray:

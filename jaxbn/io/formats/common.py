@@ -12,6 +12,8 @@ from jaxbn.model.network import Network
 from jaxbn.model.structure import MAX_STATES, Structure
 
 MAX_PARENTS, MAX_NESTING = 30, 64
+ROUNDING = 1e-5
+"""A program that writes 1 minus the rest of a row can give zero as a negative number, down to minus this."""
 NAME = r"[A-Za-z][A-Za-z0-9_]*"
 
 
@@ -41,7 +43,7 @@ def numbers(text: str, name: str, expected: int) -> np.ndarray:
         raise JaxbnError(f"The table of {name!r} has a malformed number ({str(error)[:80]}).") from None
     if len(values) != expected:
         raise JaxbnError(f"The table of {name!r} has {plural(len(values), 'number')}, but needs {expected:,}.")
-    return values
+    return np.where((values < 0) & (values > -ROUNDING), 0, values)
 
 
 def rows_of(network: Network, name: str) -> Iterator[list[str]]:

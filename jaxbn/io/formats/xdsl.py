@@ -50,15 +50,16 @@ def _deterministic(structure: Structure, name: str, node: Element) -> np.ndarray
 def _noisy_max(structure: Structure, name: str, node: Element) -> np.ndarray:
     """Each parent, and then the leak, causes a state on its own, and the child takes the earliest of these.
 
-    `strengths` lists each parent's states in the order of its distributions in `parameters`. Those are net of the leak
-    (Díez's form), as SMILE defines them.
+    `strengths` lists each parent's states in the order of its distributions in `parameters`; without it, they come
+    in their own order. The parameters are net of the leak (Díez's form), as SMILE defines them.
     """
     *widths, states = structure.shape(name)
-    orders = np.split(numbers(_text(node, "strengths"), name, sum(widths)), np.cumsum(widths, dtype=int))[:-1]
+    strengths = _text(node, "strengths") or " ".join(str(state) for width in widths for state in range(width))
+    orders = np.split(numbers(strengths, name, sum(widths)), np.cumsum(widths, dtype=int))[:-1]
     causes = numbers(_text(node, "parameters"), name, (sum(widths) + 1) * states).reshape(-1, states)
     if any(sorted(order) != list(range(len(order))) for order in orders):
         raise JaxbnError(f"The strengths of {name!r} must list each state of each parent once.")
-    if not ((causes >= 0) & (causes <= 1)).all() or (np.abs(causes.sum(1) - 1) > ROW_TOLERANCE).any():
+    if not (causes >= 0).all() or (np.abs(causes.sum(1) - 1) > ROW_TOLERANCE).any():
         raise JaxbnError(f"The parameters of {name!r} must be probabilities that sum to 1 for each cause.")
     tails = causes[:, ::-1].cumsum(1)[:, ::-1]
     *parts, later = np.split(tails / tails[:, :1], np.cumsum(widths, dtype=int))

@@ -1,0 +1,102 @@
+"""Rows of a training table that are not cases: totals, and units under the header."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from jaxbn.errors import notify, plural
+from jaxbn.model.numerals import is_number, numeral
+from jaxbn.model.values import distinct, is_marker, to_number
+
+_TOTAL = re.compile(
+    r"\s*(?:(?P<certain>(?:grand|sub)[- ]?)?total(?:s|e|es)?|totaal|sum(?:me|a|ma)?|somme|gesamt(?:summe|ergebnis)?"
+    r"|average|mean|итого|合計|合计)\s*:?\s*",
+    re.IGNORECASE,
+)
+LAST_ROWS = 3
+"""A row of totals is looked for among so many at the end, and in the first."""
+FEWEST_ROWS = 10
+"""In a smaller table, a number may be the sum of the others by chance."""
+
+
+def stray_rows(frame: pd.DataFrame, y: pd.Series) -> np.ndarray:
+    """The positions of such rows, each of which gets a notice."""
+    if len(frame) < 3:
+        return np.zeros(0, int)
+    columns = [*(column for _, column in frame.items()), y]
+    found = dict.fromkeys(_subtotals(columns), "totals")
+    for row in sorted({0, *range(max(0, len(frame) - LAST_ROWS), len(frame))}):
+        if _is_total(columns, row):
+            found[row] = "totals"
+    if _is_units(columns):
+        found[0] = "units"
+    for kind in ("units", "totals"):
+        if rows := [f"{row + 1:,}" for row in sorted(found) if found[row] == kind]:
+            named = f"row {rows[0]}" if len(rows) == 1 else f"{plural(len(rows), 'row')}, from row {rows[0]} on"
+            notify(f"Left out {named}, for holding {kind} and not a case.")
+    return np.array(sorted(found), int)
+
+
+def _is_blank(cell: object) -> bool:
+    return pd.isna(cell) is True or is_marker(cell)
+
+
+def _is_lone(column: pd.Series, row: int) -> bool:
+    """Whether no other row has this row's value."""
+    return bool(column.isin([column.iloc[row]]).sum() == 1)
+
+
+def _is_numeric(column: pd.Series) -> bool:
+    """Judged on rows below the first, where units would stand."""
+    cells = [cell for cell in column.iloc[1:50].tolist() if not _is_blank(cell)]
+    return 2 * sum(map(is_number, cells)) > len(cells)
+
+
+def _subtotals(columns: list[pd.Series]) -> list[int]:
+    """No category is called a subtotal or a grand total, wherever it stands."""
+    rows = []
+    for column in columns:
+        if column.dtype.kind == "O":
+            codes, cells = distinct(column)
+            labels = (isinstance(cell, str) and _TOTAL.fullmatch(cell) for cell in cells)
+            rows += np.flatnonzero(np.isin(codes, [k for k, it in enumerate(labels) if it and it["certain"]])).tolist()
+    return rows
+
+
+def _is_total(columns: list[pd.Series], row: int) -> bool:
+    """A label such as "Total" needs one further sign. Without a label, two columns must add up."""
+    cells = [column.iloc[row] for column in columns]
+    labelled = [
+        column
+        for column, cell in zip(columns, cells, strict=True)
+        if isinstance(cell, str) and _TOTAL.fullmatch(cell) and _is_lone(column, row)
+    ]
+    if not labelled and (len(columns[0]) < FEWEST_ROWS or _is_blank(cells[-1]) or not _is_lone(columns[-1], row)):
+        return False
+    numeric = [column for column in columns if _is_numeric(column)]
+    sums = sum(_adds_up(column, row) for column in numeric)
+    if not labelled:
+        return sums >= 2
+    lacks_text = any(_is_blank(cell) and not _is_numeric(column) for column, cell in zip(columns, cells, strict=True))
+    return sums > 0 or lacks_text or any(map(_is_numeric, labelled))
+
+
+def _adds_up(column: pd.Series, row: int) -> bool:
+    """Whether the row's number is the sum of all others, with either decimal mark."""
+    codes, cells = distinct(column)
+    for mark in ".,":
+        plain = (found.plain(mark) if isinstance(cell, str) and (found := numeral(cell)) else cell for cell in cells)
+        numbers = np.nan_to_num(np.array([*map(to_number, plain), None], float), posinf=0, neginf=0)[codes]
+        if np.count_nonzero(numbers) > 2 and np.isclose(2 * numbers[row], numbers.sum(), rtol=1e-4, atol=0):
+            return True
+    return False
+
+
+def _is_units(columns: list[pd.Series]) -> bool:
+    """Whether the first row has words where the others have numbers, no number there, and no class of theirs."""
+    if not _is_blank(columns[-1].iloc[0]) and not _is_lone(columns[-1], 0):
+        return False
+    cells = [column.iloc[0] for column in columns if _is_numeric(column)]
+    words = [cell for cell in cells if isinstance(cell, str) and not is_marker(cell) and to_number(cell) is None]
+    return bool(words) and not any(is_number(cell) and not _is_blank(cell) for cell in cells)

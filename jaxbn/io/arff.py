@@ -1,0 +1,166 @@
+"""ARFF, read by the rules of Weka's own loader.
+
+Commas and white space both separate tokens, and % starts a comment. `integer` and `real` are other names for
+`numeric`, and whatever follows them on the line is ignored.
+"""
+
+import re
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxbn.errors import JaxbnError, TooLargeError, listing, notify, plural
+from jaxbn.io.files import MAX_BYTES
+from jaxbn.model.values import WEIGHTS
+
+_TOKEN = re.compile(r"""(%.*)|'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|([{}'"]|[^\x00-\x20,{}%'"]+)""")
+_ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
+_ISO_DATE = "yyyy-MM-dd'T'HH:mm:ss"
+_DATE_FIELDS = {
+    "yyyy": "%Y", "yy": "%y", "MMMM": "%B", "MMM": "%b", "MM": "%m", "M": "%m", "dd": "%d", "d": "%d",
+    "EEEE": "%A", "EEE": "%a", "HH": "%H", "H": "%H", "hh": "%I", "h": "%I", "mm": "%M", "ss": "%S", "SSS": "%f",
+    "a": "%p", "Z": "%z", "X": "%z", "XXX": "%z",
+}  # fmt: skip
+"""Java's date patterns, as Python's."""
+
+
+class Token(NamedTuple):
+    text: str
+    quoted: bool = False
+
+
+OPEN, CLOSE, GAP = Token("{"), Token("}"), Token("?")
+
+
+class Attribute(NamedTuple):
+    name: str
+    kind: str
+    """"numeric", "nominal", "string" or "date"."""
+    categories: tuple[str, ...] = ()
+    date_format: str = ""
+
+    def value(self, token: Token) -> Any:
+        if token == GAP:
+            return None
+        try:
+            if self.kind == "numeric":
+                return float(token.text)
+            if self.kind == "date":
+                return datetime.strptime(token.text, self.date_format).replace(tzinfo=None)
+        except (ValueError, re.error):
+            raise ValueError(f"{token.text[:40]!r} does not suit the {self.kind} attribute {self.name!r}") from None
+        if self.kind == "nominal" and token.text not in self.categories:
+            raise ValueError(f"{token.text[:40]!r} is not a value of {self.name!r}, {listing(self.categories)}")
+        return token.text
+
+    @property
+    def zero(self) -> Any:
+        """What a sparse row leaves out."""
+        return {"numeric": 0.0, "date": datetime(1970, 1, 1)}.get(self.kind, next(iter(self.categories), None))
+
+
+def parse(text: str) -> pd.DataFrame:
+    """Nominal attributes keep their declared categories. Any row weights come last, in the column `WEIGHTS`."""
+    attributes: dict[str, Attribute] = {}
+    rows, weights, in_data = [], [], False
+    for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
+        try:
+            tokens = list(_tokens(line))
+            if tokens and in_data:
+                row, weight = _row(tokens, list(attributes.values()))
+                rows.append(row)
+                weights.append(weight)
+            elif tokens:
+                in_data = _declare(tokens, attributes)
+        except ValueError as error:
+            raise JaxbnError(f"line {number} is not valid ARFF: {error}; correct it.") from None
+        if 8 * len(rows) * len(attributes) > MAX_BYTES:
+            raise TooLargeError(f"the table unpacks to more than the limit of {MAX_BYTES:,} bytes.")
+    if not in_data:
+        raise JaxbnError("there is no @data line.")
+
+    frame = pd.DataFrame(rows, columns=list(attributes))
+    for name, attribute in attributes.items():
+        if attribute.kind == "nominal":
+            frame[name] = pd.Categorical(frame[name], attribute.categories)
+        elif attribute.kind == "numeric":
+            frame[name] = frame[name].astype(float)
+    if (np.array(weights) != 1).any():
+        frame[WEIGHTS] = weights
+        notify(f"The rows have weights, which are in the column {WEIGHTS!r} and are used in fitting.")
+    return frame
+
+
+def _tokens(line: str) -> Iterator[Token]:
+    for found in _TOKEN.finditer(line):
+        comment, single, double, bare = found.groups()
+        if bare in ("'", '"'):
+            raise ValueError("a quote is not closed")
+        if bare:
+            yield Token(bare)
+        elif not comment:
+            yield Token(
+                re.sub(r"\\(.)", lambda escape: _ESCAPES.get(escape[1], escape[1]), single or double or ""), True
+            )
+
+
+def _declare(tokens: list[Token], attributes: dict[str, Attribute]) -> bool:
+    """Add any attribute that this line of the header declares, and say whether the data follows."""
+    keyword = tokens[0].text.lower()
+    if keyword == "@attribute" and len(tokens) > 2:
+        name = tokens[1].text
+        if name in attributes:
+            raise ValueError(f"the attribute {name!r} is declared twice")
+        attributes[name] = _attribute(name, tokens[2], tokens[3:])
+    elif keyword != "@relation" and not (keyword == "@data" and attributes):
+        raise ValueError("expected @relation, an @attribute with its name and type, or after those @data")
+    return keyword == "@data"
+
+
+def _attribute(name: str, kind: Token, rest: list[Token]) -> Attribute:
+    if kind == OPEN:
+        if CLOSE not in rest:
+            raise ValueError(f"the values of {name!r} have no closing brace")
+        values = (token.text for token in rest[: rest.index(CLOSE)] if token != GAP)
+        return Attribute(name, "nominal", tuple(dict.fromkeys(values)))
+    word = kind.text.lower()
+    if word == "date":
+        return Attribute(name, word, date_format=_date_format(rest[0].text if rest else _ISO_DATE))
+    if word not in ("numeric", "real", "integer", "string"):
+        raise ValueError(f"{name!r} has the type {word[:40]!r}, and not numeric, nominal, string or date")
+    return Attribute(name, "string" if word == "string" else "numeric")
+
+
+def _date_format(pattern: str) -> str:
+    def field(found: re.Match[str]) -> str:
+        if found[0].startswith("'"):
+            return found[0].strip("'")
+        if found[0] not in _DATE_FIELDS:
+            raise ValueError(f"the date format has {found[0][:10]!r}, which cannot be read")
+        return _DATE_FIELDS[found[0]]
+
+    return re.sub(r"'[^']*'|([A-Za-z])\1*", field, pattern.replace("%", "%%"))
+
+
+def _row(tokens: list[Token], attributes: list[Attribute]) -> tuple[list[Any], float]:
+    """A row's values, and its weight."""
+    weight = 1.0
+    if len(tokens) > 3 and tokens[-3] == OPEN and tokens[-1] == CLOSE:
+        weight = Attribute("weight", "numeric").value(tokens[-2])
+        tokens = tokens[:-3]
+    if tokens[0] != OPEN:
+        if len(tokens) != len(attributes):
+            raise ValueError(f"it has {plural(len(tokens), 'value')} for {plural(len(attributes), 'attribute')}")
+        return [attribute.value(token) for attribute, token in zip(attributes, tokens, strict=True)], weight
+
+    if tokens[-1] != CLOSE or len(tokens) % 2:
+        raise ValueError("a sparse row must hold pairs of a position and a value, between braces")
+    row = [attribute.zero for attribute in attributes]
+    for position, token in zip(tokens[1:-1:2], tokens[2:-1:2], strict=True):
+        if not position.text.isdecimal() or int(position.text) >= len(attributes):
+            raise ValueError(f"{position.text[:40]!r} is not the position of an attribute")
+        row[int(position.text)] = attributes[int(position.text)].value(token)
+    return row, weight

@@ -1,0 +1,257 @@
+"""The one way from cells to values, for files, frames and single cases.
+
+`judged` looks at each column of a training table alone, and decides how it spells its numbers. `as_trained` reads a
+later table by those verdicts, a cell at a time. Both give a frame whose numbers are spelt plainly, as "1234.5".
+"""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxbn.errors import TableError, listing, notify
+from jaxbn.model.numerals import MARKS, Numeral, is_label, numeral, unmistakable
+from jaxbn.model.values import distinct, find_columns, read_numbers, to_number
+
+GAPS = frozenset({"nan", "NaN", "#N/A", "#VALUE!", "#DIV/0!", "#REF!", "#NAME?", "#NUM!", "#NULL!"})
+"""How Python and spreadsheets write a value that they do not have."""
+LARGEST_SHARE = 5
+"""A column whose training numbers go past this is not one of shares, so a percentage in it is ambiguous."""
+GIVE_THE_MARK = "give the decimal mark, with --decimal or decimal="
+
+Range = tuple[float, float]
+
+
+class Spelling(NamedTuple):
+    """The verdict on one column."""
+
+    mark: str | None
+    """The decimal mark; None if no cell had need of one."""
+    unit: str
+    """"%", the commonest currency, or nothing."""
+
+
+class Known(NamedTuple):
+    """What a model knows of its tables, so that one row reads as it did among many."""
+
+    states: Mapping[str, Sequence[Any]]
+    """Each column's categories, or none for a column of numbers."""
+    dialect: Mapping[str, Any]
+    """The training table's: see `dialect_of`."""
+    ranges: Mapping[str, Range | None] = MappingProxyType({})
+
+
+def dialect_of(table: pd.DataFrame | pd.Series) -> dict[str, Any]:
+    """What is known of how a table was written. It travels in the frame's `attrs`.
+
+    A reader leaves the `delimiter`, and the `decimal` mark, `encoding` and `missing` markers that the user gave. Once
+    the numbers are respelt, `columns` has each column's `Spelling`.
+    """
+    return dict(table.attrs.get("dialect", {}))
+
+
+def judged(
+    frame: pd.DataFrame, skip: Collection[str] = (), earlier: Mapping[str, Sequence[Any]] = MappingProxyType({})
+) -> pd.DataFrame:
+    """The frame with its numbers respelt, and the verdicts in its dialect.
+
+    The columns in `skip` hold labels, however those look. `earlier` has the verdicts on earlier batches of the table.
+    """
+    dialect = dialect_of(frame)
+    verdicts, changed = dict(dialect.get("columns", {})), {}
+    for name, column in frame.items():
+        if name in skip or not _is_text(column):
+            continue
+        codes, cells = distinct(column)
+        numerals = _numerals(cells)
+        words = sum(isinstance(cell, str) and cell not in GAPS and to_number(cell) is None for cell in cells)
+        words -= sum(to_number(text) is None for text in numerals)
+        if name in verdicts or not numerals or 2 * words >= len(cells):
+            changed[name] = _respelt(column, codes, cells, {}, GAPS)
+            continue
+        mark = dialect.get("decimal") or _mark(name, numerals, dialect.get("delimiter"), earlier.get(name, [None])[0])
+        verdicts[name] = list(Spelling(mark, _unit(name, numerals, mark)))
+        plain = {text: unmistakable(found.plain(mark), mark) for text, found in numerals.items()}
+        changed[name] = _respelt(column, codes, cells, plain, GAPS)
+    return _with(frame, changed, dialect | {"columns": verdicts})
+
+
+def as_trained(frame: pd.DataFrame, known: Known) -> pd.DataFrame:
+    """The frame with the model's columns respelt. No cell's value depends on any other cell."""
+    dialect, found = dialect_of(frame), find_columns(frame, known.states)
+    verdicts, changed = dict(dialect.get("columns", {})), {}
+    for name, given in found.items():
+        column, states = without_markers(given, known.dialect.get("missing", ())), known.states[name]
+        trained, respelt_as = _trained_spelling(name, known), verdicts.get(given.name)
+        if not _is_text(column) and not (column.dtype == "category" and not states):
+            if not states and trained.unit == "%":
+                _check_shares(name, read_numbers(column)[0], known.ranges.get(name))
+            changed[given.name] = None if column is given else column
+            continue
+
+        codes, cells = distinct(column)
+        numerals = {} if any(map(is_label, states)) else _numerals(cells)
+        mark = "." if respelt_as else dialect.get("decimal") or _usual_mark(trained, known, dialect.get("delimiter"))
+        if not states:
+            if not dialect.get("decimal"):
+                _check_mark(name, numerals, mark)
+            _check_units(name, cells, numerals, mark, respelt_as and respelt_as[1], trained, known.ranges.get(name))
+        plain = {}
+        for text, each in numerals.items():
+            own = mark or ("." if states else _by_range(name, text, each, dialect["delimiter"], known.ranges.get(name)))
+            plain[text] = unmistakable(each.plain(own), trained.mark)
+        respelt = _respelt(column, codes, cells, plain, GAPS.difference(states))
+        changed[given.name] = column if respelt is None and column is not given else respelt
+        verdicts[given.name] = list(trained)
+    return _with(frame, changed, dialect | {"columns": verdicts})
+
+
+def without_markers(column: pd.Series, markers: Collection[str]) -> pd.Series:
+    """The column with the user's own markers of a gap made missing. The marker -999 also stands for -999.0."""
+    if not markers:
+        return column
+    amounts = {number for marker in markers if (number := to_number(marker)) is not None}
+
+    def is_marked(cell: Any) -> bool:
+        found = numeral(cell) if isinstance(cell, str) else None
+        number = to_number(cell if found is None or found.ambiguous else found.plain(None))
+        return str(cell).strip() in markers or number in amounts
+
+    marked = [cell for cell in column.dropna().unique() if is_marked(cell)]
+    return column.cat.remove_categories(marked) if column.dtype == "category" else column.mask(column.isin(marked))
+
+
+def _is_text(column: pd.Series) -> bool:
+    return column.dtype.kind in "OU" and column.dtype != "category"
+
+
+def _numerals(cells: Sequence[Any]) -> dict[str, Numeral]:
+    """A cell that its format typed as a number is not among them, and so keeps its value."""
+    return {cell: found for cell in cells if isinstance(cell, str) and (found := numeral(cell))}
+
+
+def _respelt(
+    column: pd.Series, codes: np.ndarray, cells: Sequence[Any], plain: Mapping[str, str], gaps: Collection[str]
+) -> pd.Series | None:
+    """None if no cell changes."""
+    new = [None if cell in gaps else plain.get(cell, cell) for cell in cells]
+    if new == cells:
+        return None
+    return pd.Series(np.fromiter([*new, None], object)[codes], column.index, object, column.name, copy=False)
+
+
+def _with(frame: pd.DataFrame, changed: Mapping[str, pd.Series | None], dialect: Mapping[str, Any]) -> pd.DataFrame:
+    result = frame.copy(deep=False)
+    for name, column in changed.items():
+        if column is not None:
+            result[name] = column
+    result.attrs["dialect"] = dict(dialect)
+    return result
+
+
+def _in_doubt(text: str, found: Numeral, delimiter: str | None) -> bool:
+    """Between semicolons, both marks are common. Between tabs or bars, a point is taken as the decimal mark."""
+    return found.ambiguous and delimiter not in (None, ",") and (delimiter == ";" or "," in text)
+
+
+def _ambiguous(name: str, text: str) -> TableError:
+    return TableError(
+        f"{text!r} in column {name!r} could have a decimal mark or a thousands separator; {GIVE_THE_MARK}."
+    )
+
+
+def _mark(name: str, numerals: Mapping[str, Numeral], delimiter: str | None, earlier: str | None) -> str | None:
+    """The decimal mark that the column's own numbers show; or else a point, where that is safe to assume."""
+    shown = {found.shows: text for text, found in numerals.items() if found.shows}
+    if len(shown) == len(MARKS):
+        raise TableError(
+            f"Column {name!r} mixes decimal points and commas, as in {shown['.']!r} and {shown[',']!r}; use one."
+        )
+    if earlier and shown.keys() - {earlier}:
+        raise TableError(f"Column {name!r} changes its decimal mark part-way; {GIVE_THE_MARK}.")
+    if shown or earlier:
+        return next(iter(shown), earlier)
+    if doubtful := [text for text, found in numerals.items() if _in_doubt(text, found, delimiter)]:
+        raise _ambiguous(name, doubtful[0])
+    return "." if any(found.ambiguous for found in numerals.values()) else None
+
+
+def _unit(name: str, numerals: Mapping[str, Numeral], mark: str | None) -> str:
+    units = [found.unit for found in numerals.values() if found.unit]
+    if "%" in units:
+        shares = [float(found.plain(mark)) for found in numerals.values() if found.unit == "%"]
+        bare = [float(found.plain(mark)) for found in numerals.values() if not found.unit]
+        _check_shares(name, np.array(bare), (min(shares), max(shares)))
+    if len(currencies := sorted(set(units) - {"%"})) > 1:
+        notify(f"Column {name!r} has amounts in {listing(currencies)}, which are read as they are, without converting.")
+    return max(sorted(set(units)), key=units.count, default="")
+
+
+def _trained_spelling(name: str, known: Known) -> Spelling:
+    """A model of format 2 has one decimal mark for its whole table."""
+    return Spelling(*known.dialect.get("columns", {}).get(name, (known.dialect.get("decimal"), "")))
+
+
+def _usual_mark(trained: Spelling, known: Known, delimiter: str | None) -> str | None:
+    """Training's mark, unless the file has another delimiter and so comes from elsewhere. None leaves it in doubt."""
+    if trained.mark and delimiter in (None, known.dialect.get("delimiter")):
+        return trained.mark
+    return "." if delimiter in (None, ",") else None
+
+
+def _by_range(name: str, text: str, found: Numeral, delimiter: str, seen: Range | None) -> str:
+    """Of two readings that differ a thousandfold, the only one that is near training's range."""
+    if not _in_doubt(text, found, delimiter):
+        return "."
+    low, high = seen or (-math.inf, math.inf)
+    near = [mark for mark in MARKS if low - abs(low) * 0.9 <= float(found.plain(mark)) <= high + abs(high) * 9]
+    if len(near) != 1:
+        raise _ambiguous(name, text)
+    return near[0]
+
+
+def _check_mark(name: str, numerals: Mapping[str, Numeral], mark: str | None) -> None:
+    """Refuse to read a cell with one mark, when others of its column show that they have the other."""
+    other = next((text for text, found in numerals.items() if mark and found.shows not in (None, mark)), None)
+    unclear = next((text for text, found in numerals.items() if found.ambiguous), None)
+    if other and unclear:
+        raise TableError(
+            f"In column {name!r}, {other!r} has another decimal mark than expected, which leaves {unclear!r} "
+            f"ambiguous; {GIVE_THE_MARK}."
+        )
+
+
+def _check_units(
+    name: str,
+    cells: Sequence[Any],
+    numerals: Mapping[str, Numeral],
+    mark: str | None,
+    removed: str | None,
+    trained: Spelling,
+    seen: Range | None,
+) -> None:
+    """Compare the cells' units with training's. `removed` is the unit of a column that is already respelt."""
+    units = {found.unit for found in numerals.values()} | {removed or ""}
+    if trained.unit == "%" and removed != "%":
+        bare = [numerals[cell].plain(mark) if cell in numerals else cell for cell in cells if "%" not in str(cell)]
+        _check_shares(name, read_numbers(pd.Series(bare, dtype=object))[0], seen)
+    if trained.unit != "%" and "%" in units and seen and max(map(abs, seen)) > LARGEST_SHARE:
+        raise TableError(
+            f"Column {name!r} has percentages, but training had plain numbers from {seen[0]:g} to {seen[1]:g}; "
+            "remove the percent signs."
+        )
+    if trained.unit not in ("", "%") and (others := sorted(units - {"", "%", trained.unit})):
+        notify(f"Column {name!r} has amounts in {listing(others)}, and training's were in {trained.unit!r}.")
+
+
+def _check_shares(name: str, bare: np.ndarray, seen: Range | None) -> None:
+    """Among percentages, 0.75 is 75%. But 75 has most likely lost its sign."""
+    limit = max(1, 2 * max(map(abs, seen or [0])))
+    if len(large := bare[np.isfinite(bare) & (np.abs(bare) > limit)]):
+        raise TableError(
+            f"Column {name!r} holds percentages, but has {large[0]:g} without a percent sign; "
+            f"write it as {large[0]:g}% or as {large[0] / 100:g}."
+        )
