@@ -135,7 +135,7 @@ def test_a_file_from_elsewhere_is_read_by_the_training_range_or_refused():
         *((text, 2673.34) for text in ("USD 2,673.34", "R$ 2.673,34", "₹2,673.34", "2,673.34 EUR", "2 673,34 zł")),
         *((text, 0) for text in (" $-   ", "- €")),
         *((text, -12.5) for text in ("($12.50)", "$ (12.50)", "-CHF 12.50")),
-        *((text, None) for text in ("R0", "ICD 250", "A12", "5 kg", "$$", "-")),
+        *((text, None) for text in ("R0", "CAD2", "TOP10", "ICD 250", "A12", "5 kg", "$$", "-")),
     ],
 )
 def test_amounts_carry_any_currency(text, number):
@@ -150,6 +150,8 @@ def test_percentages_and_plain_numbers_are_not_confused():
     )
     assert "has percentages, but training had plain numbers" in predict(plain, "amount,kind\n75%,own\n75,own\n").stderr
     assert results(percent, "amount,kind\n95%,own\n0.95,own\n15%,own\n").prediction.tolist() == ["bad", "bad", "good"]
+    with pytest.raises(JaxbnError, match="has percentages"):
+        fit_on(TABLE.assign(amount=AMOUNT / 2500)).predict({"amount": "3.5%", "kind": "own"})
     for cell in "75", 75:
         with pytest.raises(JaxbnError, match="75 without a percent sign"):
             percent.predict({"amount": cell, "kind": "own"})
@@ -183,7 +185,7 @@ def test_output_rows_line_up_with_input_rows():
     [
         ({"amount": AMOUNT.sum(), "kind": "Total", "y": (Y == "bad").sum()}, False, "totals"),
         ({"amount": AMOUNT.sum(), "y": (Y == "bad").sum()}, False, "totals"),
-        ({"amount": 5000, "kind": "Subtotal", "y": 1}, True, "totals"),
+        ({"amount": 5000, "kind": "own Total", "y": 55}, True, "totals"),
         ({"amount": "EUR", "kind": "-", "y": "0/1"}, True, "units"),
     ],
 )
@@ -197,7 +199,7 @@ def test_rows_of_totals_and_units_are_named_and_left_out(row, first, kind):
 
 
 def test_a_category_called_total_is_kept():
-    assert counted().fit(X.assign(kind=["partial", "total"] * 150), Y).n_rows_ == ROWS
+    assert counted().fit(X.assign(kind=["partial", "total", "subtotal"] * 100), Y).n_rows_ == ROWS
 
 
 def test_a_class_has_one_spelling():
@@ -224,6 +226,7 @@ def test_a_models_markers_hold_in_frames_too():
     assert model.encode({"amount": [-999, 2000], "kind": ["own"] * 2})[:, 0].tolist() == [-1, 0]
 
 
+@pytest.mark.filterwarnings("ignore:.*has leading zeros")
 def test_codes_with_leading_zeros_are_categories():
     model = fit_on(TABLE.assign(kind=[f"{code:05}" for code in (*range(2110, 2122), 90210, 10001, 60601)] * 20))
     assert "kind" not in model.cuts_ and model.encode({"amount": 2000, "kind": 2114})[0, 1] == 4
@@ -256,7 +259,10 @@ def test_dates_are_kept_with_cut_points(cut):
         np.testing.assert_array_equal(model.encode(X.assign(day=cells))[:, 1], days > "2021-01-01")
     with pytest.raises(JaxbnError, match="its day or its month first"):
         model.predict(X.assign(day="01/02/2021"))
-    TABLE.assign(day=days).to_csv("train.csv", index=False)
+    written = X.assign(day=days.dt.strftime("%d/%m/%Y"))
+    counted(cuts={"day": [cut]}).fit(written, Y).save("model.json")
+    assert BNClassifier.load("model.json").encode(X.assign(day="02/01/2021"))[0, 1] == 1
+    written.assign(y=Y).to_csv("train.csv", index=False)
     assert CliRunner().invoke(app, "evaluate train.csv -t y --prior 1 --folds 2 --cuts day=2021-01-01").exit_code == 0
 
 
@@ -301,7 +307,8 @@ def test_arff_weights_are_used():
         ("kind", "+1 (202) 555-01{:02}"),
         ("kind", "0770090{:04}"),
         ("phone", "2025550{:03}"),
-        ("kind", "{} Example Street"),
+        ("phone1", "202-555-01{:02} x12"),
+        ("kind", "Flat 2, {} Example Street"),
     ],
 )
 def test_contact_details_never_reach_a_model_file(name, form):
@@ -318,3 +325,24 @@ def test_a_later_batch_brings_no_contact_details():
     with pytest.warns(Notice, match="unknown"):
         model = counted().fit(X, Y).partial_fit(X[:2].assign(kind=["free", "u@example.com"]), Y[:2])
     assert model.network_.structure.states["kind"] == ("own", "rent", "free")
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("time_at_address", ["<1 year", "1-2 years", "3-5 years", "6-7 years", "8-9 years", "10 years"]),
+        ("drive", ["4 wheel drive", "2 wheel drive"]),
+        ("cell_count", [4_500_000, 5_100_000]),
+        ("band", ["(1000-20000)", "(20000-50000)"]),
+        ("chip", ["i5@2.4GHz", "i7@3.1GHz"]),
+    ],
+)
+def test_features_that_resemble_contact_details_are_kept(name, values):
+    assert name in counted().fit(X.assign(**{name: np.resize(values, ROWS)}), Y).network_.structure.states
+
+
+def test_a_column_that_was_replaced_after_reading_is_judged_again():
+    TABLE.to_csv("train.csv", index=False)
+    table = jaxbn.read_table("train.csv")
+    model = counted().fit(table[["kind"]].assign(amount="$" + table.amount), Y)
+    assert model.cuts_ == counted().fit(X, Y).cuts_

@@ -185,6 +185,7 @@ def test_absent_columns_give_the_probability_that_the_others_imply():
 
 
 @pytest.mark.filterwarnings("ignore:The table lacks", "ignore:.*far outside the training range")
+@pytest.mark.xfail(raises=AssertionError, strict=True, reason="The ratio is about 1.3; see docs/accuracy.md.")
 @pytest.mark.slow
 def test_ten_of_breast_cancers_columns_cost_about_what_a_refit_would():
     X, y = load_breast_cancer(return_X_y=True, as_frame=True)

@@ -206,6 +206,11 @@ def test_a_worksheets_errors_are_gaps_and_its_escapes_are_read(sheet):
 def test_merged_cells(sheet):
     body = [["north", 30, 5.5, "bad"], [None, 40, 6.5, "good"], ["south", 50, 7.5, "bad"]]
     assert sheet([["area", "age", "pay", "y"], *body], ["A2:A3"]).area.tolist() == ["north", "north", "south"]
+    with pytest.warns(Notice, match="Line 2 is taken as the header"):
+        noted = sheet(
+            [["Loans", None, None, "May"], ["area", "age", "pay", "y"], *body, ["A note"]], ["A1:C1", "A6:D6"]
+        )
+    assert noted.y.isna().tolist() == [False, False, False, True]
     header = [["Loans"], ["area", "Applicant", None, "y"], [None, "age", "pay", None]]
     with pytest.warns(Notice) as notices:
         found = sheet(header + body, ["A1:D1", "A2:A3", "B2:C2", "D2:D3"])
@@ -240,6 +245,10 @@ def test_parquet_folders_and_integer_categories(tmp_path):
     (tmp_path / "parts" / "_SUCCESS").touch()
     for found in read_table(tmp_path / "parts"), pd.concat(read_batches(tmp_path / "parts")):
         assert found.to_numpy().tolist() == frame.to_numpy().tolist()
+    (tmp_path / "many").mkdir()
+    for part in range(12):
+        pd.DataFrame({"n": [part]}).to_parquet(tmp_path / "many" / f"part.{part}.parquet")
+    assert read_table(tmp_path / "many").n.tolist() == list(range(12))
     (tmp_path / "none").mkdir()
     with pytest.raises(JaxbnError, match="there is no Parquet file"):
         read_table(tmp_path / "none")

@@ -126,6 +126,7 @@ def _units(groups: Any, size: int, rows: np.ndarray) -> np.ndarray:
 
 def _declared(column: Column, values: pd.Series) -> Any:
     if column.cuts is not None:
-        return values.array if column.dated else column.numbers(values)
+        numbers = column.numbers(values)
+        return pd.to_datetime(np.round(numbers * 86400), unit="s") if column.dated else numbers
     codes = encode_states(column.name, values, column.ordinary, "error")
     return pd.Categorical.from_codes(codes, list(column.ordinary), values.dtype == "category" and values.cat.ordered)

@@ -41,6 +41,7 @@ def write(path: PathLike, model: Model, estimator: Mapping[str, Any]) -> None:
             "codes": [storable(code) for code in columns[name].codes] if name in columns else [],
             "blank": name in columns and columns[name].blank,
             "dated": name in columns and columns[name].dated,
+            "day_first": columns[name].day_first if name in columns else None,
             "table": model.probs[span(structure, name)].tolist(),
             "counts": (rows.ravel() if model.counts is None else model.counts[span(structure, name)]).tolist(),
         }
@@ -123,6 +124,7 @@ def _model(content: Mapping[str, Any]) -> Model:
             tuple(map(float, v.get("codes", ()))),
             bool(v.get("blank")),
             bool(v.get("dated")),
+            v.get("day_first"),
         )
         for v in variables
         if v["name"] not in (target, hidden)

@@ -7,15 +7,17 @@ import pandas as pd
 
 from jaxbn.errors import notify, plural
 from jaxbn.model.numerals import is_number, numeral
-from jaxbn.model.values import distinct, is_marker, to_number
+from jaxbn.model.values import distinct, is_marker, match, to_number
 
 _TOTAL = re.compile(
-    r"\s*(?:(?P<certain>(?:grand|sub)[- ]?)?total(?:s|e|es)?|totaal|sum(?:me|a|ma)?|somme|gesamt(?:summe|ergebnis)?"
-    r"|average|mean|итого|合計|合计)\s*:?\s*",
+    r"(.*\s)?((sub-?)?total(s|e|es)?|totaal|sum(me|a|ma)?|somme|gesamt(summe|ergebnis)?|average|mean|count|итого|合計|合计)"
+    r"\s?:?\s*",
     re.IGNORECASE,
 )
 LAST_ROWS = 3
-"""A row of totals is looked for among so many at the end, and in the first."""
+"""Most rows of totals are looked for among so many at the end, and in the first row."""
+MOST_TOTALS = 0.2
+"""A label that more than this share of the rows have is a category."""
 FEWEST_ROWS = 10
 """In a smaller table, a number may be the sum of the others by chance."""
 
@@ -54,23 +56,35 @@ def _is_numeric(column: pd.Series) -> bool:
 
 
 def _subtotals(columns: list[pd.Series]) -> list[int]:
-    """No category is called a subtotal or a grand total, wherever it stands."""
-    rows = []
-    for column in columns:
+    """Rows with a label such as "Total", wherever they stand, whose class is a number that no other row has."""
+    *features, y = columns
+    labelled = np.zeros(len(y), bool)
+    for column in features:
         if column.dtype.kind == "O":
             codes, cells = distinct(column)
-            labels = (isinstance(cell, str) and _TOTAL.fullmatch(cell) for cell in cells)
-            rows += np.flatnonzero(np.isin(codes, [k for k, it in enumerate(labels) if it and it["certain"]])).tolist()
-    return rows
+            labelled |= np.isin(codes, [code for code, cell in enumerate(cells) if _is_label(cell)])
+    if not labelled.any() or labelled.mean() > MOST_TOTALS:
+        return []
+    classes = distinct(y[~labelled])[1]
+    rows = np.flatnonzero(labelled)
+    own = y.iloc[rows].tolist()
+    foreign = np.array(match(own, classes)) < 0
+    return [row for row, cell in zip(rows[foreign], np.array(own, object)[foreign], strict=True) if _is_amount(cell)]
+
+
+def _is_amount(cell: object) -> bool:
+    return not _is_blank(cell) and is_number(cell)
+
+
+def _is_label(cell: object) -> bool:
+    return isinstance(cell, str) and len(cell) < 100 and bool(_TOTAL.fullmatch(cell))
 
 
 def _is_total(columns: list[pd.Series], row: int) -> bool:
     """A label such as "Total" needs one further sign. Without a label, two columns must add up."""
     cells = [column.iloc[row] for column in columns]
     labelled = [
-        column
-        for column, cell in zip(columns, cells, strict=True)
-        if isinstance(cell, str) and _TOTAL.fullmatch(cell) and _is_lone(column, row)
+        column for column, cell in zip(columns, cells, strict=True) if _is_label(cell) and _is_lone(column, row)
     ]
     if not labelled and (len(columns[0]) < FEWEST_ROWS or _is_blank(cells[-1]) or not _is_lone(columns[-1], row)):
         return False
@@ -78,8 +92,8 @@ def _is_total(columns: list[pd.Series], row: int) -> bool:
     sums = sum(_adds_up(column, row) for column in numeric)
     if not labelled:
         return sums >= 2
-    lacks_text = any(_is_blank(cell) and not _is_numeric(column) for column, cell in zip(columns, cells, strict=True))
-    return sums > 0 or lacks_text or any(map(_is_numeric, labelled))
+    lacks_class = _is_blank(cells[-1]) or (_is_lone(columns[-1], row) and labelled[0] is not columns[-1])
+    return sums > 0 or lacks_class or any(map(_is_numeric, labelled))
 
 
 def _adds_up(column: pd.Series, row: int) -> bool:
@@ -99,4 +113,4 @@ def _is_units(columns: list[pd.Series]) -> bool:
         return False
     cells = [column.iloc[0] for column in columns if _is_numeric(column)]
     words = [cell for cell in cells if isinstance(cell, str) and not is_marker(cell) and to_number(cell) is None]
-    return bool(words) and not any(is_number(cell) and not _is_blank(cell) for cell in cells)
+    return bool(words) and not any(map(_is_amount, cells))

@@ -1,5 +1,7 @@
 """Parquet files, and folders of them."""
 
+import os
+import re
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -35,13 +37,15 @@ def _file(source: Any) -> tuple[Any, int, Any, Any]:
 
 
 def _folder(source: Any) -> tuple[Any, int, Any, Any]:
-    """As `_file`. Parts come in the order of their names, and a folder named `year=2020` gives a column."""
+    """As `_file`. Parts come in the order of their names, with 2 before 10. A folder `year=2020` gives a column."""
     import pyarrow as pa
     from pyarrow import dataset
 
     found = dataset.dataset(source, format="parquet", partitioning="hive")
     if not found.files:
         raise JaxbnError("there is no Parquet file; name a file, or a folder of Parquet parts.")
+    files = sorted(found.files, key=lambda name: re.sub(r"\d+", lambda number: number[0].zfill(20), name))
+    found = dataset.dataset(files, format="parquet", partitioning="hive", partition_base_dir=os.fspath(source))
     # Otherwise the first part's columns would stand for all.
     schemas = [found.schema, *(part.physical_schema for part in found.get_fragments())]
     found = found.replace_schema(pa.unify_schemas(schemas, promote_options="permissive"))

@@ -35,8 +35,8 @@ def parse(content: bytes, reading: Reading) -> pd.DataFrame:
     width = max(map(len, rows), default=0)
     _check_size(width * len(rows))
     grid = np.full((len(rows), width), "", object)
-    for line, row in zip(grid, rows, strict=True):
-        line[: len(row)] = row
+    for number, row in enumerate(rows):
+        grid[number, : len(row)] = row
     _unmerge(grid, merged)
 
     records = ((number, [str(cell) for cell in row]) for number, row in enumerate(grid, 1) if any(row))
@@ -53,24 +53,32 @@ def parse(content: bytes, reading: Reading) -> pd.DataFrame:
 
 
 def _unmerge(grid: np.ndarray, merged: list[Merged]) -> None:
-    """Give every merged cell its value, and join a header of two rows into the second. A title stays one cell."""
+    """Repeat each merged value down its rows. Across columns it is a title or a note, except in a header."""
+    merged = [area for area in merged if area.rows.start < len(grid) and area.columns.start < grid.shape[1]]
     if not merged:
         return
-    filled = (grid != "").sum(1)
-    top = int((filled > 1).argmax())
-    merged = [area for area in merged if top <= area.rows.start < len(grid) and area.columns.start < grid.shape[1]]
     _check_size(sum(grid[area].size for area in merged))
-    for area in merged:
-        grid[area] = grid[area.rows.start, area.columns.start]
+    top = int(((grid != "").sum(1) > 1).argmax())
+    _join_header(grid, top, [area for area in merged if area.rows.start == top])
+    for rows, columns in merged:
+        if rows.start > top:
+            grid[rows, columns.start] = grid[rows.start, columns.start]
 
-    in_header = [area for area in merged if area.rows.start == top]
-    if in_header and top + 1 < len(grid):
-        spans_both = any(area.rows.stop > top + 1 for area in in_header)
-        if spans_both or not any(map(is_number, grid[top + 1])):
-            pairs = zip(grid[top], grid[top + 1], strict=True)
-            grid[top + 1] = [" ".join(str(part) for part in dict.fromkeys(pair) if part) for pair in pairs]
-            grid[top] = ""
-            notify(f"Lines {top + 1} and {top + 2} have merged cells, and are joined into one header.")
+
+def _join_header(grid: np.ndarray, top: int, merged: list[Merged]) -> None:
+    """If the cells that are `merged` in the row `top` make it the first of two rows of names, join it to the second."""
+    if not merged or top + 1 == len(grid):
+        return
+    upper, lower = grid[top].copy(), grid[top + 1]
+    alone = upper != ""
+    for _, columns in merged:
+        upper[columns], alone[columns] = upper[columns.start], False
+    spans_both = any(area.rows.stop > top + 1 for area in merged)
+    if spans_both or not (any(map(is_number, lower)) or any(lower[alone])):
+        pairs = zip(upper, lower, strict=True)
+        grid[top + 1] = [" ".join(str(part) for part in pair if part) for pair in pairs]
+        grid[top] = ""
+        notify(f"Lines {top + 1} and {top + 2} have merged cells, and are joined into one header.")
 
 
 def _sheet(content: bytes, sheet: str | None) -> tuple[list[list[Any]], list[Merged]]:

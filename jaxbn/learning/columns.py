@@ -10,7 +10,13 @@ import pandas as pd
 
 from jaxbn.errors import JaxbnError, TableError, TooLargeError, listing, notify, plural
 from jaxbn.learning import binning, dates
-from jaxbn.learning.identifiers import are_contact_details, not_categories, numbers_are_identifier, text_is_identifier
+from jaxbn.learning.identifiers import (
+    are_contact_details,
+    is_email,
+    not_categories,
+    numbers_are_identifier,
+    text_is_identifier,
+)
 from jaxbn.model.encoding import Unknown, encode_states
 from jaxbn.model.structure import MAX_STATES
 from jaxbn.model.values import commonest_spellings, distinct, loose_key, match, read_numbers, storable
@@ -26,7 +32,7 @@ class Column:
     """Categories, or with `cuts` the bins of numbers, of which training saw the range `seen`.
 
     The states of any special `codes` follow the bins. With `blank`, a last state stands for an empty cell.
-    If it is `dated`, the numbers are days.
+    If it is `dated`, the numbers are days, and `day_first` is the order in which training wrote them.
     """
 
     name: str
@@ -36,6 +42,7 @@ class Column:
     codes: tuple[float, ...] = ()
     blank: bool = False
     dated: bool = False
+    day_first: bool | None = None
 
     def __post_init__(self) -> None:
         if len(self.states) > MAX_STATES:
@@ -77,7 +84,7 @@ class Column:
     def numbers(self, values: pd.Series) -> np.ndarray:
         """The values of a column with `cuts`, and NaN for a gap. Where training had 0 and 1, so are False and True."""
         if self.dated:
-            return dates.read_days(self.name, values)
+            return dates.read_days(self.name, values, self.day_first)
         numbers, text = read_numbers(values)
         if text.any() and self.seen is not None and set(self.seen) <= {0, 1}:
             codes, cells = distinct(values)
@@ -178,7 +185,9 @@ def with_cuts(name: str, values: pd.Series, cuts: Any, states: Sequence[Any] | N
         raise JaxbnError(f"The cut points of {name!r} must be finite numbers or dates, in rising order, not {cuts!r}.")
     ends = tuple(points.tolist())
     labels = binning.labels(ends, dates.spelt) if dated else binning.labels(ends)
-    column = Column(name, tuple(states or labels), ends, dated=dated)
+    column = Column(
+        name, tuple(states or labels), ends, dated=dated, day_first=dates.day_comes_first(values) if dated else None
+    )
     return replace(column, seen=_range(column.numbers(values)))
 
 
@@ -193,21 +202,29 @@ def infer(
         column = categories(name, values)
         unfit = are_contact_details(name, column.states) or (may_be_identifier and not_categories(column.states))
         return None if unfit else column
-    codes, found = distinct(values)
-    if are_contact_details(name, found):
-        return None
+    # Of typed numbers a few are enough, to see whether they are telephone numbers.
+    typed = values.dtype.kind in "iuf" and np.isfinite(values).any()
+    codes, found = distinct(values.nlargest(100) if typed else values)
     numbers, text = read_numbers(values)
     present, finite = ~np.isnan(numbers), np.isfinite(numbers)
     known = numbers[present]
     levels, level_of_row = np.unique(numbers[finite], return_inverse=True)
+    has_strays = text.any() and _mostly_numbers(np.bincount(level_of_row), codes[text])
+    # An email address among numbers is a stray word like any other.
+    if are_contact_details(name, [cell for cell in found if not is_email(cell)] if has_strays else found):
+        return None
     counts_rows = may_be_identifier and numbers_are_identifier(name, known, values.index[present])
     are_codes = (levels == np.round(levels)).all() and _have_leading_zeros(found)
     if text.any() or not len(levels) or are_codes:
-        if not are_codes and not counts_rows and _mostly_numbers(np.bincount(level_of_row), codes[text]):
+        if not are_codes and not counts_rows and has_strays:
             raise _not_a_number(name, values, text, ", or call the column categorical")
         rows = max(int((codes >= 0).sum()), round(weights[codes >= 0].sum()))
         if may_be_identifier and (text_is_identifier(name, len(found), rows, tuned) or not_categories(found)):
             return None
+        if any(map(is_email, found)):
+            return None
+        if are_codes and len(found) > FEW_VALUES:
+            notify(f"Column {name!r} has leading zeros, so it is read as codes; if it holds amounts, give cut points.")
         return _merged(name, values, codes, found)
     if counts_rows:
         return None
@@ -223,7 +240,7 @@ def infer(
 
 
 def _have_leading_zeros(cells: Sequence[Any]) -> bool:
-    """No amount is written so. A postcode or a product's code is."""
+    """Postcodes and product codes are written so, and amounts seldom are."""
     return any(isinstance(cell, str) and _LEADING_ZERO.fullmatch(cell) for cell in cells)
 
 

@@ -14,6 +14,7 @@ from jaxbn.model.values import distinct, to_number
 
 EPOCH = pd.Timestamp(0, unit="s")
 _YEAR_FIRST = re.compile(r"\s*\d{4}[-/.]\d")
+_YEAR_LAST = re.compile(r"\s*(\d\d?)[-/.](\d\d?)[-/.]\d{4}")
 _HAS_YEAR = re.compile(r"(?<!\d)\d{4}(?!\d)")
 
 
@@ -26,15 +27,22 @@ def are_dates(cuts: Sequence[Any]) -> bool:
     )
 
 
-def read_days(name: str, column: pd.Series) -> np.ndarray:
+def day_comes_first(column: pd.Series) -> bool | None:
+    """The order that dates such as 31/01/2020 show. None if they show neither order, or both."""
+    found = (_YEAR_LAST.match(cell) for cell in distinct(column)[1] if isinstance(cell, str))
+    orders = {int(date[1]) > 12 for date in found if date and max(int(date[1]), int(date[2])) > 12}
+    return orders.pop() if len(orders) == 1 else None
+
+
+def read_days(name: str, column: pd.Series, day_first: bool | None = None) -> np.ndarray:
     """NaN for a gap. A time with a zone counts as its clock shows it."""
     if column.dtype.kind == "M":
         return np.asarray((column.dt.tz_localize(None) - EPOCH) / pd.Timedelta(days=1), float)
     codes, cells = distinct(column)
-    return np.array([*(_day(name, cell) for cell in cells), np.nan])[codes]
+    return np.array([*(_day(name, cell, day_first) for cell in cells), np.nan])[codes]
 
 
-def _day(name: str, cell: Any) -> float:
+def _day(name: str, cell: Any, day_first: bool | None) -> float:
     text = str(cell)
     if isinstance(cell, str) and (number := to_number(text)) is not None and np.isnan(number):
         return np.nan
@@ -44,8 +52,11 @@ def _day(name: str, cell: Any) -> float:
         if _YEAR_FIRST.match(text):
             readings = {pd.Timestamp(text)}
         else:
+            orders = (True, False) if day_first is None else (day_first,)
+            if day_first is not None and (date := _YEAR_LAST.match(text)) and int(date[2 if day_first else 1]) > 12:
+                raise ValueError  # pandas would swap the two
             with warnings.catch_warnings(action="ignore"):  # that only the other order fits
-                readings = {pd.to_datetime(text, dayfirst=order) for order in (True, False)}
+                readings = {pd.to_datetime(text, dayfirst=order) for order in orders}
     except (ValueError, OverflowError):
         raise TableError(f"Column {name!r} holds dates, but has {text!r}; write it like 2020-01-31.") from None
     if len(readings) > 1:

@@ -14,20 +14,30 @@ _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _DATE = re.compile(
     r"\d{1,4}([-/.])\d\d?\1\d{1,4}\b|\d\d?[- ][^\W\d]{3,9}[- ,]+\d{2,4}|[^\W\d]{3,9} \d\d?, \d{4}|\d\d?:\d\d"
 )
-_EMAIL = re.compile(r"[^@\s]@[^@\s.]+\.[^@\s]*[^\W\d]{2}")
-_PHONE = re.compile(r"(\+|\(|0)[\d ()./-]{8,20}|(1[ .-])?\d{3}[ .-]\d{3}[ .-]\d{4}|\d{3}-\d\d-\d{4}")
-_DIGITS = re.compile(r"[+(]?\d[\d ()./-]{6,20}")
+_EMAIL = re.compile(r"[^@\s]@([\w-]+\.)+[^\W\d]{2,}\b")
+_PHONE = re.compile(
+    r"\+\d[\d ()-]{8,}\d|\(\d{2,5}\) ?\d{3,4}[ -]?\d{3,4}|\b\d{3}[.-]\d{3}[.-]\d{4}\b|\b\d{3}-\d\d-\d{4}\b"
+)
+_NATIONAL_PHONE = re.compile(r"^0(?:[ ./-]?\d){8,11}$")
+_DECIMAL = re.compile(r"-?[1-9]\d*|[-+]?\d*\.\d*([eE][-+]?\d+)?")
+_SEVEN_DIGITS = re.compile(r"(?:\d[ ()./-]{0,2}){7}")
 _STREET = re.compile(
-    r"\d+\w? .{1,40} (street|st|road|rd|avenue|ave|lane|ln|drive|dr|boulevard|blvd|way|court|ct|place|close)\b"
-    r"|.{1,40}(straße|strasse|str\.|straat|weg|gatan|vej) \d|\d+,? (rue|avenue) |(calle|rua|via|ul\.) .{1,40} \d",
+    r"\d\w? .{1,40} (street|st|road|rd|avenue|ave|lane|ln|drive|dr|boulevard|blvd|way|court|ct|place|close)\b"
+    r"|\w(straße|strasse|str\.|straat|weg|gatan|vej) \d|\d,? (rue|avenue) |\b(calle|rua|via|ul\.) .{1,40} \d",
     re.IGNORECASE,
 )
+_NUMBER_AND_WORD = re.compile(r"\d,? [^\W\d]{3}|[^\W\d]{3},? \d")
+_PHONE_NAME = re.compile(
+    r"[a-z]*(phone|telefon[eo]?)(number|nummer|no|nr)?|(tel|mobile|cell|fax|msisdn|contact)(number|no|nr)?"
+)
+_ADDRESS_NAME = re.compile(r"(?!.*at)[a-z]*(address|addr|street)(line)?")
 _ID_WORDS = {"id", "uuid", "identifier"}
 _EXPORTED_INDEX = {"rownames", "row number", "unnamed"}
 _MAYBE_ROW_NUMBER = {"index", "row", "no", "nr"}
 """Measurements have these names too, as nitric oxide has NO."""
-_PHONE_WORDS = {"phone", "telephone", "tel", "mobile", "cell", "fax", "msisdn"}
 
+MANY_CONTACTS = 6
+"""A few values that look like addresses may be categories, such as "4 wheel drive". So many are not."""
 COUNTER_ROWS = 100
 """So many different whole numbers may count the rows, whatever their name."""
 DENSE, SPARSE = 0.6, 0.4
@@ -69,23 +79,15 @@ def is_email(value: Any) -> bool:
 
 
 def are_contact_details(name: str, values: Sequence[Any]) -> bool:
-    """Whether any of these distinct values has an email address, or most are telephone numbers or street addresses."""
-    if any(map(is_email, values)):
+    """Whether these distinct values include an email address or a telephone number, or many street addresses."""
+    texts, letters = [value for value in values if isinstance(value, str)], "".join(_words(name))
+    if _PHONE_NAME.fullmatch(letters) and any(_SEVEN_DIGITS.search(str(storable(value))) for value in values):
         return True
-    words = set(_words(name))
-    if words & _PHONE_WORDS:
-        texts = [str(storable(value)) for value in values]
-        if 2 * sum(_is_phone(_DIGITS, text, 7) for text in texts) > len(texts):
-            return True
-    texts = [value for value in values if isinstance(value, str)]
-    phones = sum(_is_phone(_PHONE, text, 9) for text in texts)
-    streets = _most(re.compile(r"(?=.*\d).*[^\W\d]{3}") if "address" in words else _STREET, texts)
-    return 2 * phones > len(values) or (streets and 2 * len(texts) > len(values))
-
-
-def _is_phone(pattern: re.Pattern[str], text: str, digits: int) -> bool:
-    is_decimal = text.count(".") == 1 and " " not in text
-    return bool(pattern.fullmatch(text)) and not is_decimal and sum(map(str.isdigit, text)) >= digits
+    texts = [text for text in texts if not _DECIMAL.fullmatch(text)]
+    if any(map(is_email, texts)) or any(map(_PHONE.search, texts)):
+        return True
+    street = _NUMBER_AND_WORD if _ADDRESS_NAME.fullmatch(letters) else _STREET
+    return sum(bool(street.search(text) or _NATIONAL_PHONE.match(text)) for text in texts) >= MANY_CONTACTS
 
 
 def not_categories(values: Sequence[Any]) -> bool:

@@ -38,6 +38,8 @@ def _pattern(mark: str, group: str) -> re.Pattern[str]:
 _NUMERAL = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 _DASH = re.compile(rf"(?P<before>{_CURRENCY})\s*[-\N{{EN DASH}}]|[-\N{{EN DASH}}]\s*(?P<after>{_CURRENCY})")
 _PLAIN = re.compile(r"-?\d+(\.\d+)?")
+_CODE = re.compile(r"[A-Za-z]+-?\d+|\d+[A-Za-z]+")
+"""Categories such as CAD2 or TOP10, whose letters happen to name a currency."""
 _COULD_BE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 
 
@@ -74,6 +76,8 @@ def numeral(text: str) -> Numeral | None:
         return Numeral(text, None if "." in text else text)
     if text.startswith("+") and text[1:].isdecimal():  # it may be a label, such as "+1"
         return Numeral(text, text)
+    if _CODE.fullmatch(text):
+        return None
     if dash := _DASH.fullmatch(text):  # how an accounting format shows zero
         return Numeral("0", "0", dash["before"] or dash["after"])
     point, comma = (_NUMERAL[mark].fullmatch(text) for mark in MARKS)

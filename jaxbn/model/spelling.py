@@ -16,10 +16,12 @@ from jaxbn.errors import TableError, listing, notify
 from jaxbn.model.numerals import MARKS, Numeral, is_label, numeral, unmistakable
 from jaxbn.model.values import distinct, find_columns, read_numbers, to_number
 
-GAPS = frozenset({"nan", "NaN", "#N/A", "#VALUE!", "#DIV/0!", "#REF!", "#NAME?", "#NUM!", "#NULL!"})
+GAPS = frozenset(
+    {"nan", "NaN", "#N/A", "#VALUE!", "#DIV/0!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"}
+)
 """How Python and spreadsheets write a value that they do not have."""
 LARGEST_SHARE = 5
-"""A column whose training numbers go past this is not one of shares, so a percentage in it is ambiguous."""
+"""A column whose training numbers go past this is not one of shares, so any percentage in it is ambiguous."""
 GIVE_THE_MARK = "give the decimal mark, with --decimal or decimal="
 
 Range = tuple[float, float]
@@ -69,7 +71,8 @@ def judged(
         numerals = _numerals(cells)
         words = sum(isinstance(cell, str) and cell not in GAPS and to_number(cell) is None for cell in cells)
         words -= sum(to_number(text) is None for text in numerals)
-        if name in verdicts or not numerals or 2 * words >= len(cells):
+        is_respelt = name in verdicts and not any(found.unit or "," in text for text, found in numerals.items())
+        if is_respelt or not numerals or 2 * words >= len(cells):
             changed[name] = _respelt(column, codes, cells, {}, GAPS)
             continue
         mark = dialect.get("decimal") or _mark(name, numerals, dialect.get("delimiter"), earlier.get(name, [None])[0])
@@ -238,7 +241,10 @@ def _check_units(
     if trained.unit == "%" and removed != "%":
         bare = [numerals[cell].plain(mark) if cell in numerals else cell for cell in cells if "%" not in str(cell)]
         _check_shares(name, read_numbers(pd.Series(bare, dtype=object))[0], seen)
-    if trained.unit != "%" and "%" in units and seen and max(map(abs, seen)) > LARGEST_SHARE:
+    percentages = [100 * float(found.plain(mark)) for found in numerals.values() if found.unit == "%"]
+    if removed == "%":
+        percentages = (100 * read_numbers(pd.Series(cells, dtype=object))[0]).tolist()
+    if trained.unit != "%" and seen and any(_could_be_plain(number, seen) for number in percentages):
         raise TableError(
             f"Column {name!r} has percentages, but training had plain numbers from {seen[0]:g} to {seen[1]:g}; "
             "remove the percent signs."
@@ -247,9 +253,16 @@ def _check_units(
         notify(f"Column {name!r} has amounts in {listing(others)}, and training's were in {trained.unit!r}.")
 
 
+def _could_be_plain(percentage: float, seen: Range) -> bool:
+    """Whether training, which had no percent signs, may have written this percentage as it is, and not as a share."""
+    largest = max(map(abs, seen))
+    return largest > LARGEST_SHARE or (largest > 1 and seen[0] / 2 <= percentage <= 2 * seen[1])
+
+
 def _check_shares(name: str, bare: np.ndarray, seen: Range | None) -> None:
     """Among percentages, 0.75 is 75%. But 75 has most likely lost its sign."""
-    limit = max(1, 2 * max(map(abs, seen or [0])))
+    largest = max(map(abs, seen or [0])) or 1
+    limit = np.clip(1, 2 * largest, 20 * largest)
     if len(large := bare[np.isfinite(bare) & (np.abs(bare) > limit)]):
         raise TableError(
             f"Column {name!r} holds percentages, but has {large[0]:g} without a percent sign; "

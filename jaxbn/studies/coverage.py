@@ -87,7 +87,7 @@ def coverage_study(
         return devices.over_parts(work, mesh, numbers, result="apart")
 
     same_code = version("jaxbn"), identities(chosen, versions or {}, checkpoint)
-    same_draws = key, jax.config.jax_enable_x64, batch
+    same_draws = key, jax.dtypes.canonicalize_dtype(float).name, batch
     study = fingerprint(
         same_code, same_draws, network, table, population.cases, target, sizes, replicates, level, settings
     )
