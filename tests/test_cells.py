@@ -17,6 +17,7 @@ import jaxbn
 from jaxbn import BNClassifier, JaxbnError, Notice
 from jaxbn.cli.app import app
 from jaxbn.model.numerals import numeral
+from jaxbn.model.spelling import Known, as_trained
 
 ROWS = 300
 RNG = np.random.default_rng(0)
@@ -208,6 +209,8 @@ def test_a_class_has_one_spelling():
         assert counted().fit(X, ["Y", "y", "n", "N"] * 75).classes_.tolist() == ["N", "Y"]
     with pytest.warns(Notice, match="'Y', 'yes' are kept apart"):
         assert len(counted().fit(X, ["Y", "yes", "no"] * 100).classes_) == 3
+    with pytest.warns(Notice, match="'bad.' is read as 'bad'"):
+        assert len(counted().fit(X, ["bad", "bad", "bad.", "good"] * 75).classes_) == 2
     assert len(counted().fit(X, list("AaBb") * 75).classes_) == 4
 
 
@@ -346,3 +349,10 @@ def test_a_column_that_was_replaced_after_reading_is_judged_again():
     table = jaxbn.read_table("train.csv")
     model = counted().fit(table[["kind"]].assign(amount="$" + table.amount), Y)
     assert model.cuts_ == counted().fit(X, Y).cuts_
+
+
+def test_a_model_of_format_2_keeps_its_mark_for_files_only():
+    known = Known({"a": ()}, {"delimiter": ";", "decimal": ","})
+    Path("a.csv").write_text("a;b\n1.234;x\n")
+    assert float(jaxbn.read_table("a.csv", known=known).a[0]) == 1234
+    assert float(as_trained(pd.DataFrame({"a": ["1.234"]}), known).a[0]) == 1.234

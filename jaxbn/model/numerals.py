@@ -41,6 +41,8 @@ _PLAIN = re.compile(r"-?\d+(\.\d+)?")
 _CODE = re.compile(r"[A-Za-z]+-?\d+|\d+[A-Za-z]+")
 """Categories such as CAD2 or TOP10, whose letters happen to name a currency."""
 _COULD_BE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
+SIMPLE = re.compile(rf"(?!{_COULD_BE_THOUSANDS.pattern}$){_PLAIN.pattern}")
+"""A number that is already spelt plainly, and can be read in only one way."""
 
 
 class Numeral(NamedTuple):
@@ -72,7 +74,7 @@ def numeral(text: str) -> Numeral | None:
     Numeral(with_point='1250', with_comma='1.250', unit='$')
     """
     text = text.strip()
-    if _PLAIN.fullmatch(text) and not _COULD_BE_THOUSANDS.fullmatch(text):  # by far the most common
+    if SIMPLE.fullmatch(text):
         return Numeral(text, None if "." in text else text)
     if text.startswith("+") and text[1:].isdecimal():  # it may be a label, such as "+1"
         return Numeral(text, text)

@@ -4,6 +4,7 @@
 later table by those verdicts, a cell at a time. Both give a frame whose numbers are spelt plainly, as "1234.5".
 """
 
+import itertools
 import math
 from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
@@ -13,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from jaxbn.errors import TableError, listing, notify
-from jaxbn.model.numerals import MARKS, Numeral, is_label, numeral, unmistakable
+from jaxbn.model.numerals import MARKS, SIMPLE, Numeral, is_label, numeral, unmistakable
 from jaxbn.model.values import distinct, find_columns, read_numbers, to_number
 
 GAPS = frozenset(
@@ -68,15 +69,15 @@ def judged(
         if name in skip or not _is_text(column):
             continue
         codes, cells = distinct(column)
-        numerals = _numerals(cells)
-        words = sum(isinstance(cell, str) and cell not in GAPS and to_number(cell) is None for cell in cells)
-        words -= sum(to_number(text) is None for text in numerals)
+        unusual = _unusual(cells)
+        numerals = _numerals(unusual)
+        words = sum(text not in numerals and text not in GAPS and to_number(text) is None for text in unusual)
         is_respelt = name in verdicts and not any(found.unit or "," in text for text, found in numerals.items())
         if is_respelt or not numerals or 2 * words >= len(cells):
             changed[name] = _respelt(column, codes, cells, {}, GAPS)
             continue
         mark = dialect.get("decimal") or _mark(name, numerals, dialect.get("delimiter"), earlier.get(name, [None])[0])
-        verdicts[name] = list(Spelling(mark, _unit(name, numerals, mark)))
+        verdicts[name] = list(Spelling(mark, _unit(name, cells, numerals, mark)))
         plain = {text: unmistakable(found.plain(mark), mark) for text, found in numerals.items()}
         changed[name] = _respelt(column, codes, cells, plain, GAPS)
     return _with(frame, changed, dialect | {"columns": verdicts})
@@ -84,10 +85,13 @@ def judged(
 
 def as_trained(frame: pd.DataFrame, known: Known) -> pd.DataFrame:
     """The frame with the model's columns respelt. No cell's value depends on any other cell."""
-    dialect, found = dialect_of(frame), find_columns(frame, known.states)
+    dialect, markers = dialect_of(frame), known.dialect.get("missing", ())
+    typed = {name for name, dtype in zip(frame.columns, frame.dtypes, strict=True) if dtype.kind in "iufb"}
+    settled = {name for name in typed if not markers and _trained_spelling(name, known).unit != "%"}
+    found = find_columns(frame, [name for name in known.states if name not in settled])
     verdicts, changed = dict(dialect.get("columns", {})), {}
     for name, given in found.items():
-        column, states = without_markers(given, known.dialect.get("missing", ())), known.states[name]
+        column, states = without_markers(given, markers), known.states[name]
         trained, respelt_as = _trained_spelling(name, known), verdicts.get(given.name)
         if not _is_text(column) and not (column.dtype == "category" and not states):
             if not states and trained.unit == "%":
@@ -96,8 +100,8 @@ def as_trained(frame: pd.DataFrame, known: Known) -> pd.DataFrame:
             continue
 
         codes, cells = distinct(column)
-        numerals = {} if any(map(is_label, states)) else _numerals(cells)
-        mark = "." if respelt_as else dialect.get("decimal") or _usual_mark(trained, known, dialect.get("delimiter"))
+        numerals = {} if any(map(is_label, states)) else _numerals(_unusual(cells))
+        mark = "." if respelt_as else dialect.get("decimal") or _usual_mark(trained, known, dialect)
         if not states:
             if not dialect.get("decimal"):
                 _check_mark(name, numerals, mark)
@@ -131,18 +135,35 @@ def _is_text(column: pd.Series) -> bool:
     return column.dtype.kind in "OU" and column.dtype != "category"
 
 
-def _numerals(cells: Sequence[Any]) -> dict[str, Numeral]:
-    """A cell that its format typed as a number is not among them, and so keeps its value."""
-    return {cell: found for cell in cells if isinstance(cell, str) and (found := numeral(cell))}
+def _unusual(cells: Sequence[Any]) -> list[str]:
+    """The texts that may need respelling, and one plain decimal to show its mark.
+
+    A cell that its format typed as a number is not among them, and so keeps its value.
+    """
+    texts = [cell for cell in cells if isinstance(cell, str)]
+    decimals = (text for text in texts if "." in text and SIMPLE.fullmatch(text))
+    return [*itertools.filterfalse(SIMPLE.fullmatch, texts), *itertools.islice(decimals, 1)]
+
+
+def _numerals(texts: Sequence[str]) -> dict[str, Numeral]:
+    return {text: found for text in texts if (found := numeral(text))}
+
+
+def _bare(cells: Sequence[Any], numerals: Mapping[str, Numeral], mark: str | None) -> np.ndarray:
+    """The numbers of the cells that have no unit."""
+    bare = [numerals[cell].plain(mark) if cell in numerals else cell for cell in cells]
+    has_unit = np.array([cell in numerals and bool(numerals[cell].unit) for cell in cells], bool)
+    return read_numbers(pd.Series(bare, dtype=object))[0][~has_unit]
 
 
 def _respelt(
     column: pd.Series, codes: np.ndarray, cells: Sequence[Any], plain: Mapping[str, str], gaps: Collection[str]
 ) -> pd.Series | None:
     """None if no cell changes."""
-    new = [None if cell in gaps else plain.get(cell, cell) for cell in cells]
-    if new == cells:
+    changes = {**dict.fromkeys(gaps), **{text: new for text, new in plain.items() if new != text}}
+    if changes.keys().isdisjoint(cells):
         return None
+    new = [changes.get(cell, cell) for cell in cells]
     return pd.Series(np.fromiter([*new, None], object)[codes], column.index, object, column.name, copy=False)
 
 
@@ -182,12 +203,11 @@ def _mark(name: str, numerals: Mapping[str, Numeral], delimiter: str | None, ear
     return "." if any(found.ambiguous for found in numerals.values()) else None
 
 
-def _unit(name: str, numerals: Mapping[str, Numeral], mark: str | None) -> str:
+def _unit(name: str, cells: Sequence[Any], numerals: Mapping[str, Numeral], mark: str | None) -> str:
     units = [found.unit for found in numerals.values() if found.unit]
     if "%" in units:
         shares = [float(found.plain(mark)) for found in numerals.values() if found.unit == "%"]
-        bare = [float(found.plain(mark)) for found in numerals.values() if not found.unit]
-        _check_shares(name, np.array(bare), (min(shares), max(shares)))
+        _check_shares(name, _bare(cells, numerals, mark), (min(shares), max(shares)))
     if len(currencies := sorted(set(units) - {"%"})) > 1:
         notify(f"Column {name!r} has amounts in {listing(currencies)}, which are read as they are, without converting.")
     return max(sorted(set(units)), key=units.count, default="")
@@ -198,9 +218,13 @@ def _trained_spelling(name: str, known: Known) -> Spelling:
     return Spelling(*known.dialect.get("columns", {}).get(name, (known.dialect.get("decimal"), "")))
 
 
-def _usual_mark(trained: Spelling, known: Known, delimiter: str | None) -> str | None:
+def _usual_mark(trained: Spelling, known: Known, dialect: Mapping[str, Any]) -> str | None:
     """Training's mark, unless the file has another delimiter and so comes from elsewhere. None leaves it in doubt."""
-    if trained.mark and delimiter in (None, known.dialect.get("delimiter")):
+    delimiter, usual = dialect.get("delimiter"), known.dialect.get("delimiter")
+    applies = delimiter in (None, usual)
+    if "columns" not in known.dialect:  # format 2 kept its mark for files only, and gave a worksheet commas
+        applies = "delimiter" in dialect and (delimiter or ",") == usual
+    if trained.mark and applies:
         return trained.mark
     return "." if delimiter in (None, ",") else None
 
@@ -239,8 +263,7 @@ def _check_units(
     """Compare the cells' units with training's. `removed` is the unit of a column that is already respelt."""
     units = {found.unit for found in numerals.values()} | {removed or ""}
     if trained.unit == "%" and removed != "%":
-        bare = [numerals[cell].plain(mark) if cell in numerals else cell for cell in cells if "%" not in str(cell)]
-        _check_shares(name, read_numbers(pd.Series(bare, dtype=object))[0], seen)
+        _check_shares(name, _bare(cells, numerals, mark), seen)
     percentages = [100 * float(found.plain(mark)) for found in numerals.values() if found.unit == "%"]
     if removed == "%":
         percentages = (100 * read_numbers(pd.Series(cells, dtype=object))[0]).tolist()

@@ -22,6 +22,7 @@ WEIGHTS = "(weight)"
 
 _INITIALS = ({"y", "n"}, {"t", "f"}, {"m", "f"})
 """Single letters that stand for a word, whatever their case."""
+_FULL_STOP = re.compile(r"(?<=[^\W\d])\.$")
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?)")
 
 
@@ -33,7 +34,7 @@ def fold(text: str) -> str:
 def to_number(value: Any) -> float | None:
     """The value as a number, NaN if it marks a missing number, or None if it is neither."""
     if isinstance(value, str):
-        text = fold(value)
+        text = value if _NUMBER.fullmatch(value) else fold(value)  # most need no folding, which is slow
         if text in MISSING_NUMBER:
             return math.nan
         return float(text) if _NUMBER.fullmatch(text) else None
@@ -42,20 +43,20 @@ def to_number(value: Any) -> float | None:
 
 def loose_key(value: Any) -> Hashable:
     """A key shared by the spellings of one value: 1, 1.0 and "1"; True, "TRUE" and 1; "Own " and "own"."""
-    text = fold(str(value)).removesuffix(" 00:00:00")
+    text = _FULL_STOP.sub("", fold(str(value))).removesuffix(" 00:00:00")
     text = {"false": "0", "true": "1"}.get(text, text)
     return Decimal(text) if len(text) < 100 and _NUMBER.fullmatch(text) and "e" not in text else text
 
 
 def respellings(values: Iterable[Any]) -> list[list[str]]:
-    """Groups of texts that differ only in case, spacing or Unicode form, or as 1 and 1.0 do.
+    """Groups of texts that differ only in case, spacing, Unicode form or a full stop, or as 1 and 1.0 do.
 
     Codes such as Aa and aa are no such group, and nor are single letters other than initials such as Y and N.
     """
     groups: dict[str, list[str]] = {}
     for value in values:
         if isinstance(value, str):
-            groups.setdefault(re.sub(r"^(-?\d+)\.0+$", r"\1", fold(value)), []).append(value)
+            groups.setdefault(re.sub(r"^(-?\d+)\.0+$", r"\1", _FULL_STOP.sub("", fold(value))), []).append(value)
     letters = {key for key in groups if len(key) == 1 and key.isalpha()}
     initials = letters if any(letters <= pair for pair in _INITIALS) else ()
     return [
@@ -92,7 +93,7 @@ def distinct(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
             f"Column {column.name!r} holds lists or other containers; "
             "each cell of the argument must be a string or a number."
         ) from None
-    values = [plain(value) for value in uniques.tolist()]
+    values = [value if type(value) is str else plain(value) for value in uniques.tolist()]
     present = [not is_marker(value) for value in values]
     kept = [value for value, keep in zip(values, present, strict=True) if keep]
     return recode(codes, np.where(present, np.cumsum(present) - 1, -1)), kept
