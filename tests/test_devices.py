@@ -55,6 +55,7 @@ def test_four_devices(alone, tmp_path):
     assert_same(finish(start(tmp_path, devices=4)), alone)
 
 
+@pytest.mark.slow
 def test_two_processes_lose_a_worker_and_resume(alone, tmp_path):
     assert all(isinstance(result, str) for result in pair(tmp_path, "dies"))
     for found in pair(tmp_path):

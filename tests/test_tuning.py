@@ -86,6 +86,7 @@ def test_any_shifts_give_a_network_with_the_same_zeros(seed, size):
     assert joint(moved).sum() == pytest.approx(1, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_any_graph_with_zeros_gaps_and_a_frozen_table():
     network = random_network(4, zeros=0.2)
     data = with_gaps(np.asarray(jaxbn.sample(KEY, network, 300)))
