@@ -145,8 +145,8 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         if self._model.counts is None or not self.n_rows_:
             raise JaxbnError("This model's tables were tuned or given, so it has no counts to add to; fit it again.")
         table = inputs.training_table(X, y, sample_weight, batch=True)
-        labels = table.labels.weighted(table.weights, self.weighting, batch=True)
-        frame = as_trained(self._source.aligned(table.frame, table.named), self._known())
+        frame, labels = table.weighted(self.weighting, batch=True)
+        frame = as_trained(self._source.aligned(frame, table.named), self._known())
         model, data = streaming.encoded(self._model, frame, labels, isinstance(self.structure, Structure))
         self._rows = None
         weights = None if labels.cases is None else labels.cases[labels.codes >= 0]
@@ -163,8 +163,8 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         return int(check_random_state(self.random_state).randint(2**31 - 1))
 
     def _fit(self, table: inputs.Training, batch: bool = False, progress: Progress | None = None) -> Self:
-        frame, named = table.frame, table.named
-        labels = table.labels.weighted(table.weights, self.weighting, batch)
+        frame, labels = table.weighted(self.weighting, batch)
+        named = table.named
         recipe = settings.Recipe.of(self.get_params(deep=False))
         if not named and isinstance(self.structure, Structure):
             names = [name for name in self.structure.variables if name != labels.name]

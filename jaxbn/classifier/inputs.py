@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_array
 
 from jaxbn.classifier.classes import Labels, labels_of, notice_odd_classes, target_cells
 from jaxbn.classifier.stray_rows import stray_rows
+from jaxbn.classifier.weights import Weighting
 from jaxbn.errors import JaxbnError, listing, not_found, notify, plural
 from jaxbn.model.costs import cost_matrix, in_words, recoded_hint
 from jaxbn.model.values import WEIGHTS, as_frame, match
@@ -61,13 +62,23 @@ class Source(NamedTuple):
 
 
 class Training(NamedTuple):
-    """A table to learn from. Its numbers are not yet respelt, and rows that have no class are blank."""
+    """A table to learn from. Its numbers are not yet respelt."""
 
     frame: pd.DataFrame
     named: bool
     labels: Labels
     weights: Any
     """As the user or the table's own column gave them."""
+
+    def weighted(self, weighting: Weighting, batch: bool) -> tuple[pd.DataFrame, Labels]:
+        """Rows without a class or weight are blanked, not dropped, so that messages keep the user's row numbers."""
+        labels = self.labels.weighted(self.weights, weighting, batch)
+        if (labels.codes >= 0).all():
+            return self.frame, labels
+        frame = self.frame.copy(deep=False)
+        for name, column in self.frame.items():
+            frame[name] = column.where(labels.codes >= 0)
+        return frame, labels
 
 
 def training_table(X: Any, y: Any, sample_weight: Any = None, batch: bool = False) -> Training:
@@ -91,11 +102,6 @@ def training_table(X: Any, y: Any, sample_weight: Any = None, batch: bool = Fals
         notify(f"Left out {plural(unlabelled, 'row')} without a class.")
     if not batch:
         notice_odd_classes(found)
-    if (codes < 0).any():  # blanked and not dropped, so that messages keep the user's row numbers
-        blanked = frame.copy(deep=False)
-        for name, column in frame.items():
-            blanked[name] = column.where(codes >= 0)
-        frame = blanked
     return Training(frame, named, found._replace(codes=codes), sample_weight)
 
 
