@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jaxbn.errors import notify, plural
-from jaxbn.model.numerals import is_number, numeral
+from jaxbn.model.numerals import MARKS, is_number, numeral
 from jaxbn.model.values import distinct, is_marker, match, to_number
 
 _TOTAL = re.compile(
@@ -99,7 +99,7 @@ def _is_total(columns: list[pd.Series], row: int) -> bool:
 def _adds_up(column: pd.Series, row: int) -> bool:
     """Whether the row's number is the sum of all others, with either decimal mark."""
     codes, cells = distinct(column)
-    for mark in ".,":
+    for mark in MARKS:
         plain = (found.plain(mark) if isinstance(cell, str) and (found := numeral(cell)) else cell for cell in cells)
         numbers = np.nan_to_num(np.array([*map(to_number, plain), None], float), posinf=0, neginf=0)[codes]
         if np.count_nonzero(numbers) > 2 and np.isclose(2 * numbers[row], numbers.sum(), rtol=1e-4, atol=0):

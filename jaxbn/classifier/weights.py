@@ -36,12 +36,10 @@ def read_weights(sample_weight: Any, used: np.ndarray) -> np.ndarray:
         raise JaxbnError(
             f"X has {plural(rows, 'row')} but the weights have shape {given.shape}; give one for each row."
         )
-    cells = pd.DataFrame({"weights": pd.Series(given).where(used)})
-    if isinstance(sample_weight, pd.Series) and (dialect := dialect_of(sample_weight)):
-        cells.attrs["dialect"] = (
-            dialect | {"decimal": "."} if sample_weight.name in dialect.get("columns", ()) else dialect
-        )
-    weights = np.where(used, given if given.dtype == bool else read_numbers(judged(cells)["weights"])[0], 0.0)
+    column = sample_weight if isinstance(sample_weight, pd.Series) else pd.Series(given)
+    cells = column.where(used).to_frame()
+    cells.attrs["dialect"] = dialect_of(column)
+    weights = np.where(used, given if given.dtype == bool else read_numbers(judged(cells).iloc[:, 0])[0], 0.0)
     if (wrong := ~(np.isfinite(weights) & (weights >= 0))).any():
         row = int(wrong.argmax())
         fault = "negative" if weights[row] < 0 else "not a finite number"

@@ -69,10 +69,6 @@ def text_is_identifier(name: str, distinct: int, rows: int, shrunk: bool = False
     )
 
 
-def _most(pattern: re.Pattern[str], texts: Sequence[str]) -> bool:
-    return 2 * sum(bool(pattern.match(text)) for text in texts) > len(texts)
-
-
 def is_email(value: Any) -> bool:
     """Whether there is an email address anywhere in the value."""
     return isinstance(value, str) and "@" in value and bool(_EMAIL.search(value))
@@ -93,8 +89,9 @@ def are_contact_details(name: str, values: Sequence[Any]) -> bool:
 def not_categories(values: Sequence[Any]) -> bool:
     """Whether these distinct values are over 50 dates or over 100 phrases, however they repeat."""
     texts = list(map(str, values))
+    dates = sum(bool(_DATE.match(text)) for text in texts)
     phrases = sum(text.count(" ") >= 2 for text in texts)
-    return (len(texts) > 50 and _most(_DATE, texts)) or (len(texts) > 100 and 2 * phrases > len(texts))
+    return (len(texts) > 50 and 2 * dates > len(texts)) or (len(texts) > 100 and 2 * phrases > len(texts))
 
 
 def numbers_are_identifier(name: str, numbers: np.ndarray, index: pd.Index) -> bool:

@@ -73,13 +73,14 @@ def judged(
         numerals = _numerals(unusual)
         words = sum(text not in numerals and text not in GAPS and to_number(text) is None for text in unusual)
         is_respelt = name in verdicts and not any(found.unit or "," in text for text, found in numerals.items())
-        if is_respelt or not numerals or 2 * words >= len(cells):
-            changed[name] = _respelt(column, codes, cells, {}, GAPS)
-            continue
-        mark = dialect.get("decimal") or _mark(name, numerals, dialect.get("delimiter"), earlier.get(name, [None])[0])
-        verdicts[name] = list(Spelling(mark, _unit(name, cells, numerals, mark)))
-        plain = {text: unmistakable(found.plain(mark), mark) for text, found in numerals.items()}
-        changed[name] = _respelt(column, codes, cells, plain, GAPS)
+        plain = {}
+        if numerals and not is_respelt and 2 * words < len(cells):
+            earlier_mark = earlier.get(name, [None])[0]
+            mark = dialect.get("decimal") or _mark(name, numerals, dialect.get("delimiter"), earlier_mark)
+            verdicts[name] = list(Spelling(mark, _unit(name, cells, numerals, mark)))
+            plain = {text: unmistakable(found.plain(mark), mark) for text, found in numerals.items()}
+        if (respelt := _respelt(column, codes, cells, plain, GAPS)) is not column:
+            changed[name] = respelt
     return _with(frame, changed, dialect | {"columns": verdicts})
 
 
@@ -92,28 +93,33 @@ def as_trained(frame: pd.DataFrame, known: Known) -> pd.DataFrame:
     verdicts, changed = dict(dialect.get("columns", {})), {}
     for name, given in found.items():
         column, states = without_markers(given, markers), known.states[name]
-        trained, respelt_as = _trained_spelling(name, known), verdicts.get(given.name)
-        if not _is_text(column) and not (column.dtype == "category" and not states):
-            if not states and trained.unit == "%":
-                _check_shares(name, read_numbers(column)[0], known.ranges.get(name))
-            changed[given.name] = None if column is given else column
-            continue
-
-        codes, cells = distinct(column)
-        numerals = {} if any(map(is_label, states)) else _numerals(_unusual(cells))
-        mark = "." if respelt_as else dialect.get("decimal") or _usual_mark(trained, known, dialect)
-        if not states:
-            if not dialect.get("decimal"):
-                _check_mark(name, numerals, mark)
-            _check_units(name, cells, numerals, mark, respelt_as and respelt_as[1], trained, known.ranges.get(name))
-        plain = {}
-        for text, each in numerals.items():
-            own = mark or ("." if states else _by_range(name, text, each, dialect["delimiter"], known.ranges.get(name)))
-            plain[text] = unmistakable(each.plain(own), trained.mark)
-        respelt = _respelt(column, codes, cells, plain, GAPS.difference(states))
-        changed[given.name] = column if respelt is None and column is not given else respelt
-        verdicts[given.name] = list(trained)
+        trained, seen = _trained_spelling(name, known), known.ranges.get(name)
+        if _is_text(column) or (column.dtype == "category" and not states):
+            column = _text_as_trained(name, column, known, dialect)
+            verdicts[given.name] = list(trained)
+        elif not states and trained.unit == "%":
+            _check_shares(name, read_numbers(column)[0], seen)
+        if column is not given:
+            changed[given.name] = column
     return _with(frame, changed, dialect | {"columns": verdicts})
+
+
+def _text_as_trained(name: str, column: pd.Series, known: Known, dialect: Mapping[str, Any]) -> pd.Series:
+    """The model's column `name`, from a table of this `dialect`."""
+    states, trained, seen = known.states[name], _trained_spelling(name, known), known.ranges.get(name)
+    respelt_as = dialect.get("columns", {}).get(column.name)
+    codes, cells = distinct(column)
+    numerals = {} if any(map(is_label, states)) else _numerals(_unusual(cells))
+    mark = "." if respelt_as else dialect.get("decimal") or _usual_mark(trained, known, dialect)
+    if not states:
+        if not dialect.get("decimal"):
+            _check_mark(name, numerals, mark)
+        _check_units(name, cells, numerals, mark, respelt_as and respelt_as[1], trained, seen)
+    plain = {}
+    for text, found in numerals.items():
+        own = mark or ("." if states else _by_range(name, text, found, dialect["delimiter"], seen))
+        plain[text] = unmistakable(found.plain(own), trained.mark)
+    return _respelt(column, codes, cells, plain, GAPS.difference(states))
 
 
 def without_markers(column: pd.Series, markers: Collection[str]) -> pd.Series:
@@ -158,20 +164,19 @@ def _bare(cells: Sequence[Any], numerals: Mapping[str, Numeral], mark: str | Non
 
 def _respelt(
     column: pd.Series, codes: np.ndarray, cells: Sequence[Any], plain: Mapping[str, str], gaps: Collection[str]
-) -> pd.Series | None:
-    """None if no cell changes."""
+) -> pd.Series:
+    """The column itself, if no cell changes."""
     changes = {**dict.fromkeys(gaps), **{text: new for text, new in plain.items() if new != text}}
     if changes.keys().isdisjoint(cells):
-        return None
+        return column
     new = [changes.get(cell, cell) for cell in cells]
     return pd.Series(np.fromiter([*new, None], object)[codes], column.index, object, column.name, copy=False)
 
 
-def _with(frame: pd.DataFrame, changed: Mapping[str, pd.Series | None], dialect: Mapping[str, Any]) -> pd.DataFrame:
+def _with(frame: pd.DataFrame, changed: Mapping[str, pd.Series], dialect: Mapping[str, Any]) -> pd.DataFrame:
     result = frame.copy(deep=False)
     for name, column in changed.items():
-        if column is not None:
-            result[name] = column
+        result[name] = column
     result.attrs["dialect"] = dict(dialect)
     return result
 
@@ -264,14 +269,15 @@ def _check_units(
     units = {found.unit for found in numerals.values()} | {removed or ""}
     if trained.unit == "%" and removed != "%":
         _check_shares(name, _bare(cells, numerals, mark), seen)
-    percentages = [100 * float(found.plain(mark)) for found in numerals.values() if found.unit == "%"]
-    if removed == "%":
-        percentages = (100 * read_numbers(pd.Series(cells, dtype=object))[0]).tolist()
-    if trained.unit != "%" and seen and any(_could_be_plain(number, seen) for number in percentages):
-        raise TableError(
-            f"Column {name!r} has percentages, but training had plain numbers from {seen[0]:g} to {seen[1]:g}; "
-            "remove the percent signs."
-        )
+    if trained.unit != "%" and "%" in units and seen:
+        shares = [float(found.plain(mark)) for found in numerals.values() if found.unit == "%"]
+        if removed == "%":
+            shares = read_numbers(pd.Series(cells, dtype=object))[0].tolist()
+        if any(_could_be_plain(100 * share, seen) for share in shares):
+            raise TableError(
+                f"Column {name!r} has percentages, but training had plain numbers from {seen[0]:g} to {seen[1]:g}; "
+                "remove the percent signs."
+            )
     if trained.unit not in ("", "%") and (others := sorted(units - {"", "%", trained.unit})):
         notify(f"Column {name!r} has amounts in {listing(others)}, and training's were in {trained.unit!r}.")
 

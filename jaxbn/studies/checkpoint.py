@@ -112,8 +112,6 @@ def identities(methods: Mapping[str, Method], versions: Mapping[str, str], path:
 def _built_in(method: Method) -> list[Any] | None:
     """The name of one of our methods, and any options that are plain values."""
     for name, known in METHODS.items():
-        if method is known:
-            return [name]
         own, base = (each if isinstance(each, partial) else partial(each) for each in (method, known))
         options = {key: value for key, value in own.keywords.items() if base.keywords.get(key) is not value}
         same = own.func is base.func and own.args == base.args and base.keywords.keys() <= own.keywords.keys()
