@@ -311,6 +311,7 @@ def test_arff_weights_are_used():
         ("kind", "0770090{:04}"),
         ("phone", "2025550{:03}"),
         ("phone1", "202-555-01{:02} x12"),
+        ("patient_address", "{} Broadway"),
         ("kind", "Flat 2, {} Example Street"),
     ],
 )
@@ -322,6 +323,13 @@ def test_contact_details_never_reach_a_model_file(name, form):
         "amount",
         "y",
     ]
+
+
+def test_a_later_batch_brings_no_street_addresses():
+    streets = [f"{number} Example Street" for number in range(1, 11)]
+    with pytest.warns(Notice, match="unknown"):
+        model = counted().fit(X, Y).partial_fit(X[:10].assign(kind=streets), Y[:10])
+    assert model.network_.structure.states["kind"] == ("own", "rent")
 
 
 def test_a_later_batch_brings_no_contact_details():

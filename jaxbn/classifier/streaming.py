@@ -93,5 +93,7 @@ def _wider(column: Column, values: pd.Series) -> Column:
     brought = categories(column.name, values).states
     new = [state for state, position in zip(brought, match(brought, column.states), strict=True) if position < 0]
     new = [state for state in new if not are_contact_details(column.name, [state])]
+    if are_contact_details(column.name, new):  # street addresses show only where there are several
+        return column
     twins = {other for _, *others in respellings(new) for other in others}
     return replace(column, states=(*column.states, *(state for state in new if state not in twins)))

@@ -30,7 +30,7 @@ _NUMBER_AND_WORD = re.compile(r"\d,? [^\W\d]{3}|[^\W\d]{3},? \d")
 _PHONE_NAME = re.compile(
     r"[a-z]*(phone|telefon[eo]?)(number|nummer|no|nr)?|(tel|mobile|cell|fax|msisdn|contact)(number|no|nr)?"
 )
-_ADDRESS_NAME = re.compile(r"(?!.*at)[a-z]*(address|addr|street)(line)?")
+_ADDRESS_NAME = re.compile(r"[a-z]*(address|addr|street)(line)?")
 _ID_WORDS = {"id", "uuid", "identifier"}
 _EXPORTED_INDEX = {"rownames", "row number", "unnamed"}
 _MAYBE_ROW_NUMBER = {"index", "row", "no", "nr"}
@@ -82,7 +82,8 @@ def are_contact_details(name: str, values: Sequence[Any]) -> bool:
     texts = [text for text in texts if not _DECIMAL.fullmatch(text)]
     if any(map(is_email, texts)) or any(map(_PHONE.search, texts)):
         return True
-    street = _NUMBER_AND_WORD if _ADDRESS_NAME.fullmatch(letters) else _STREET
+    is_named_so = _ADDRESS_NAME.fullmatch(letters) and "at" not in _words(name)  # as "time at address" has
+    street = _NUMBER_AND_WORD if is_named_so else _STREET
     return sum(bool(street.search(text) or _NATIONAL_PHONE.match(text)) for text in texts) >= MANY_CONTACTS
 
 
