@@ -12,7 +12,7 @@ from sklearn.metrics import log_loss
 import jaxbn
 from jaxbn import BNClassifier, JaxbnError, Notice
 from jaxbn.learning import binning, graphs
-from jaxbn.loglinear import links
+from jaxbn.loglinear import features, links
 from jaxbn.loglinear.basis import Basis
 from jaxbn.loglinear.canonical import canonical
 from jaxbn.loglinear.mixture import States
@@ -199,6 +199,17 @@ def test_ten_of_breast_cancers_columns_cost_about_what_a_refit_would():
             summed_out += log_loss(y[test], whole.predict_proba(X[test][kept]))
             refitted += log_loss(y[test], refit.predict_proba(X[test]))
     assert summed_out < 1.1 * refitted
+
+
+def test_complete_rows_keep_their_prediction_where_a_hidden_state_rules_their_values_out(loans, monkeypatch):
+    expected, fit_features = BNClassifier(draws=0).fit(*loans).predict_proba(loans[0]), features.fit_features
+
+    def with_a_narrow_state(*arguments):
+        free, checks = fit_features(*arguments)
+        return free._replace(curves=free.curves.at[:, 1, 0].set(-100)), checks
+
+    monkeypatch.setattr(features, "fit_features", with_a_narrow_state)
+    np.testing.assert_allclose(BNClassifier(draws=0).fit(*loans).predict_proba(loans[0]), expected, atol=0.02)
 
 
 def test_smoothed_rows_keep_each_classs_means_and_correlation():

@@ -42,6 +42,8 @@ PRECISION = 0.02
 """Of a weak normal prior on every parameter."""
 NEARLY = 0.05
 """Class shares that end this close, in logs, are made exact by the intercept."""
+RAREST = -40.0
+"""The least log probability of an entry in its likeliest class, which leaves float32 room for the other classes."""
 
 
 class Parameters(NamedTuple):
@@ -193,5 +195,8 @@ def probabilities(joint: Joint, free: Parameters, class_shares: Array) -> Array:
     top = jax.nn.log_softmax(logs[0], 0) + joint.log_shares(free)[None]
     classes = jax.nn.logsumexp(top, 1)
     near = dot(class_shares, (classes - jnp.log(class_shares)) ** 2) < NEARLY**2
-    flat = jnp.append(logs.at[0].set(top - classes[:, None]), jnp.where(near, jnp.log(class_shares), classes))
+    logs = logs.at[0].set(top - classes[:, None])
+    # An entry's classes are lifted together. Their ratio is a complete row's prediction, however rare the entry is.
+    logs += jnp.maximum(RAREST - logs.max(1, keepdims=True), 0)
+    flat = jnp.append(logs, jnp.where(near, jnp.log(class_shares), classes))
     return jnp.exp(jnp.maximum(flat, -80))  # so that none is zero in float32
