@@ -51,8 +51,9 @@ def test_weights_and_their_errors_equal_logistic_regressions(classes, rows):
     centre = np.kron(np.eye(6), np.eye(free) - (free > 1) / free)
     exact = centre @ np.linalg.inv(curvature + 2 * np.eye(6 * free)) @ centre
     roots = regression.inverse_root(jnp.float32(curvature), fit[2])[None] if free == 1 else fit[3]
-    draws = np.asarray(regression.normal_draws(jnp.ones(2, jnp.uint32), *fit[:3], roots, 2000)).reshape(6 * free, -1)
-    np.testing.assert_allclose(np.cov(draws), exact, atol=0.12 * exact.max())
+    draws, converged = regression.normal_draws(jnp.ones(2, jnp.uint32), *fit[:3], roots, 2000)
+    assert converged
+    np.testing.assert_allclose(np.cov(draws.reshape(6 * free, -1)), exact, atol=0.12 * exact.max())
 
 
 def test_the_prior_scale_maximises_the_marginal_likelihood():

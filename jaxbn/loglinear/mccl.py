@@ -105,10 +105,13 @@ class Fitted:
             affordable = 2**31 // (len(self.table.data) * weights.size) // FEWEST_DRAWS * FEWEST_DRAWS
             draws = min(draws, max(FEWEST_DRAWS, affordable))
             size = -(-draws // -(-draws * rows.classes.size // 2**24))
-        parts = [
+        blocks = [
             regression.normal_draws(random.secret_of(part), rows, weights, found.variance, found.roots, size)
             for part in jax.random.split(key, -(-draws // size))
         ]
+        parts, converged = zip(*blocks, strict=True)
+        if not all(converged):
+            notify("The solver for the weights' errors had not converged, so the intervals may be too narrow.")
         columns, basis = self.chosen.last.columns, self.chosen.basis
         deviations = (
             np.concatenate(parts, -1)[: len(columns), :, :draws] * float(self.details.posterior.sharpness) ** 0.5

@@ -12,12 +12,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
+from jax.scipy.sparse.linalg import cg
 
 from jaxbn.numerics import random
-from jaxbn.numerics.linear import conjugate_gradients, dot
+from jaxbn.numerics.linear import dot
 
 LEAST_STEP = 5e-5
 """The least size of a weight whose sign is constrained, so that rounding cannot reverse a flat stretch."""
+SOLVER_STEPS = 40
+"""The most steps of conjugate gradients. A whitened system seldom needs ten."""
 
 
 class Rows(NamedTuple):
@@ -108,19 +111,28 @@ def _sample(importance: Array, size: int) -> tuple[Array, Array]:
 
 def _solve(
     rows: Rows, chances: Array, variance: Array, roots: Array, right: Array, tolerance: float, free: Array | int = 1
-) -> Array:
-    """The inverse of the curvature times `right[columns, classes, systems]`, in the weights that are `free`."""
+) -> tuple[Array, Array]:
+    """The inverse of the curvature times `right[columns, classes]`, and the share of `right` that is left unsolved.
 
-    def times(x: Array) -> Array:
-        moved = rows.scores(x.reshape(len(x), -1)).reshape(-1, *x.shape[1:]) * chances[..., None]
-        moved -= chances[..., None] * moved.sum(1, keepdims=True)
-        return rows.pull(moved.reshape(len(moved), -1) * rows.weights).reshape(x.shape) + x / variance[..., None]
+    Only the weights that are `free` move. The system is whitened by the `roots`, which makes it nearly the identity.
+    """
 
-    def divide(x: Array) -> Array:
-        half = dot(roots, _centred(x * free).swapaxes(0, 1))
-        return _centred(dot(half.swapaxes(1, 2), roots).transpose(2, 0, 1)) * free
+    def whiten(slope: Array) -> Array:
+        return jnp.einsum("kij,jk->ik", roots, _centred(slope * free), precision="highest")
 
-    return conjugate_gradients(times, divide, right, tolerance, 20)
+    def to_weights(whitened: Array) -> Array:
+        return _centred(jnp.einsum("kij,ik->jk", roots, whitened, precision="highest")) * free
+
+    def times_curvature(whitened: Array) -> Array:
+        change = to_weights(whitened)
+        moved = rows.scores(change) * chances
+        moved -= chances * moved.sum(1, keepdims=True)
+        return whiten(rows.pull(moved * rows.weights) + change / variance)
+
+    goal = whiten(right)
+    solution, _ = cg(times_curvature, goal, x0=goal, tol=tolerance, maxiter=SOLVER_STEPS)
+    unsolved = jnp.linalg.norm(goal - times_curvature(solution)) / (jnp.linalg.norm(goal) + 1e-30)
+    return to_weights(solution), unsolved
 
 
 def within_signs(weights: Array, signs: Array) -> Array:
@@ -140,7 +152,7 @@ def newton_step(
     slope = rows.pull(rows.residuals(chances)) - weights / variance
     lengths = jnp.array([0, 1 / 256, 1 / 32, 1 / 8, 1 / 2, 1, 2], weights.dtype)[:, None, None]
     if signs is None:
-        direction = _solve(rows, chances, variance, roots, slope[..., None], 0.5)[..., 0]
+        direction, _ = _solve(rows, chances, variance, roots, slope, 0.25)
         tried = weights[None] + lengths * direction[None]
         change = rows.scores(direction)
         losses = lax.map(lambda length: rows.loss(scores + length * change), lengths)
@@ -149,8 +161,8 @@ def newton_step(
 
         def pressed(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
             held = state[0] | (near & (signs * state[1] < 0))
-            free = (~held)[..., None].astype(weights.dtype)
-            return held, _solve(rows, chances, variance, roots, slope[..., None], 0.05, free)[..., 0]
+            free = (~held).astype(weights.dtype)
+            return held, _solve(rows, chances, variance, roots, slope, 0.03, free)[0]
 
         direction = lax.fori_loop(0, 3, pressed, (jnp.zeros_like(near), slope))[1]
         tried = within_signs(weights[None] + lengths * direction[None], signs[None])
@@ -191,9 +203,12 @@ def sharpness(rows: Rows, weights: Array, roots: Array) -> tuple[Array, Array]:
 
 
 @partial(jax.jit, static_argnames="draws")
-def normal_draws(secret: Array, rows: Rows, weights: Array, variance: Array, roots: Array, draws: int) -> Array:
-    """Normal deviations `[columns, classes, draws]` with the inverse of the curvature as their covariance.
+def normal_draws(
+    secret: Array, rows: Rows, weights: Array, variance: Array, roots: Array, draws: int
+) -> tuple[Array, Array]:
+    """Normal deviations `[columns, classes, draws]`, and whether the solver behind them converged.
 
+    Their covariance is the inverse of the curvature.
     With two classes the `roots` must be exact. With more, they need only be near.
     """
     chances = chances_of(rows.scores(weights))[..., None]
@@ -202,9 +217,11 @@ def normal_draws(secret: Array, rows: Rows, weights: Array, variance: Array, roo
         return random.normal(secret, stream, (*like.shape[:2], draws), like.dtype)
 
     if weights.shape[1] == 1:
-        return dot(roots[0].T, normal(1, weights)[:, 0])[:, None]
+        return dot(roots[0].T, normal(1, weights)[:, 0])[:, None], jnp.array(True)
     noise = jnp.sqrt(chances) * normal(0, chances)
     noise -= chances * noise.sum(1, keepdims=True)
     right = rows.pull(noise.reshape(len(noise), -1) * jnp.sqrt(rows.weights)).reshape(*weights.shape, draws)
     right += _centred(normal(1, weights)) / jnp.sqrt(variance)[..., None]
-    return _solve(rows, chances[..., 0], variance, roots, right, 0.15)
+    solve = partial(_solve, rows, chances[..., 0], variance, roots, tolerance=0.1)
+    deviations, unsolved = jax.vmap(solve, in_axes=-1, out_axes=-1)(right)
+    return deviations, unsolved.max() < 0.2
