@@ -7,11 +7,11 @@ import numpy as np
 from common import header, network, row, table
 
 import jaxbn
-from jaxbn.classifier.design import Design
 from jaxbn.classifier.interval_methods import Request, weighted_rows
 from jaxbn.classifier.training import counted
+from jaxbn.classifier.training_set import TrainingSet
+from jaxbn.columns.column import Column
 from jaxbn.intervals.weighted_rows import DEFAULT_DRAWS
-from jaxbn.learning.columns import Column
 from jaxbn.learning.counts import DEFAULT_PRIOR
 
 SETS, CASES = 200, 500
@@ -20,7 +20,7 @@ USUAL_TARGETS = {"alarm": "LVFAILURE", "insurance": "Accident", "child": "Diseas
 
 def intervals(structure, data, seed, queries):
     """The estimator's own intervals for each (target, cases), from encoded training rows."""
-    fitted = counted(Design(structure, "", np.zeros(0), (), np.asarray(data)), DEFAULT_PRIOR, DEFAULT_DRAWS, seed)
+    fitted = counted(TrainingSet(structure, "", np.zeros(0), (), np.asarray(data)), DEFAULT_PRIOR, DEFAULT_DRAWS, seed)
     for target, cases in queries:
         columns = tuple(Column(name, states) for name, states in structure.states.items() if name != target)
         model = replace(fitted, target=target, classes=np.array(structure.states[target], object), columns=columns)

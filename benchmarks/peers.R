@@ -1,4 +1,4 @@
-# bnlearn's side of works.py. Prints the best seconds for one job. Arguments: the job, a BIF file, the rows, a target.
+# bnlearn's side of jobs.py. Prints the best seconds for one job. Arguments: the job, a BIF file, the rows, a target.
 library(bnlearn)
 arguments <- commandArgs(trailingOnly = TRUE)
 network <- read.bif(arguments[2])

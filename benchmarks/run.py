@@ -16,7 +16,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 from common import row, timed
-from works import WORKS
+from jobs import JOBS
 
 from jaxbn.numerics import random
 
@@ -41,7 +41,7 @@ def floors():
 
 
 def measure(name, quick):
-    make, size = WORKS[name]
+    make, size = JOBS[name]
     for rows in (size // 10, size) if quick else (size, 10 * size):
         job = make(rows, quick)
         first = timed(job.work, 0)
@@ -79,7 +79,7 @@ def main():
     columns = "Work", "Size", "A second", "Tenfold takes", "Compile, s", "Peak GB", "Against its floor", "Against peers"
     row(*columns)
     row(*["---"] * len(columns))
-    for name in (name for name in WORKS if options.only in name):
+    for name in (name for name in JOBS if options.only in name):
         small, large = apart("--job", name, *["--quick"] * options.quick)
         seconds, floor = large["seconds"], large["uniforms"] * machine["uniform"] + large["traffic"] * machine["byte"]
         ratios = {peer: time and time / seconds for peer, time in large["peers"].items()}

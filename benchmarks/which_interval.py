@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 import jaxbn
 
-NETWORKS = {"fig1": "Payment", "alarm": "LVFAILURE", "insurance": "Accident", "child": "Disease", "hepar2": "PBC"}
+NETJOBS = {"fig1": "Payment", "alarm": "LVFAILURE", "insurance": "Accident", "child": "Disease", "hepar2": "PBC"}
 TABLES = ["german_credit", "kr_vs_kp", "house_votes_84"]
 METHODS = ["weighted_rows", "dirichlet", "dirichlet_hdi", "uniform", "perks", "delta", "delta_beta"]
 METHODS += ["parametric_bootstrap", "unsmoothed_bootstrap"]
@@ -20,8 +20,8 @@ SIZES, CASES, REPLICATES, DRAWS = [50, 200, 1000, 10_000], 100, 100, 200
 
 def study(name, folder):
     options = {"draws": DRAWS, "checkpoint": folder / f"{name}.json"}
-    if name in NETWORKS:
-        source, target = jaxbn.example_network() if name == "fig1" else network(name), NETWORKS[name]
+    if name in NETJOBS:
+        source, target = jaxbn.example_network() if name == "fig1" else network(name), NETJOBS[name]
     else:
         X, y = table(name)
         model = jaxbn.BNClassifier("naive", objective="likelihood", draws=0).fit(X, y)
@@ -49,15 +49,15 @@ def report(results, folder):
     rarer = np.minimum(results.probability, 1 - results.probability)
     results["band"] = pd.cut(rarer, [-1, 0, 0.01, 1], labels=["0 or 1", "within .01", "between"])
     results["rule"] = pd.cut(results.expected_cases, [-1, 1, 5, 50, np.inf])
-    results["name"] = pd.Categorical(results.source, [*NETWORKS, *TABLES])
+    results["name"] = pd.Categorical(results.source, [*NETJOBS, *TABLES])
     between = results[results.band == "between"]
     for part, by, values, digits in [
         (results, "name", "coverage", 1),
         (between, "n", "coverage", 1),
         (results, "band", "coverage", 1),
         (results, "n", "interval_score", 3),
-        (results[results.source.isin(NETWORKS)], "rule", "coverage", 1),
-        (between[between.source.isin(NETWORKS)], "rule", "coverage", 1),
+        (results[results.source.isin(NETJOBS)], "rule", "coverage", 1),
+        (between[between.source.isin(NETJOBS)], "rule", "coverage", 1),
         (results.assign(all="ms", milliseconds=1000 * results.seconds), "all", "milliseconds", 1),
     ]:
         show(part, by, values, digits)
@@ -71,6 +71,6 @@ def report(results, folder):
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     folder.mkdir(exist_ok=True)
-    results = pd.concat([study(name, folder) for name in [*NETWORKS, *TABLES]], ignore_index=True)
+    results = pd.concat([study(name, folder) for name in [*NETJOBS, *TABLES]], ignore_index=True)
     results.to_pickle(folder / "results.pickle")
     report(results, folder)

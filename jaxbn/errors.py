@@ -28,9 +28,11 @@ class Notice(UserWarning):
 def notify(message: str) -> None:
     """Issue a `Notice`, attributed to the first caller outside the package."""
     package = os.path.dirname(__file__) + os.sep
-    frame, level = sys._getframe(), 1
+    frame = sys._getframe()
+    level = 1
     while frame.f_back and frame.f_code.co_filename.startswith(package):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level = level + 1
     warnings.warn(message, Notice, stacklevel=level)
 
 

@@ -16,8 +16,8 @@ from typer.testing import CliRunner
 import jaxbn
 from jaxbn import BNClassifier, JaxbnError, Notice
 from jaxbn.cli.app import app
-from jaxbn.model.numerals import numeral
-from jaxbn.model.spelling import Known, as_trained
+from jaxbn.columns.numerals import numeral
+from jaxbn.columns.spelling import Known, as_trained
 
 ROWS = 300
 RNG = np.random.default_rng(0)

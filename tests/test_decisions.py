@@ -13,8 +13,8 @@ from sklearn import metrics
 
 import jaxbn
 from jaxbn import BNClassifier, JaxbnError
-from jaxbn.classifier import scores
 from jaxbn.classifier.decisions import worst_regret
+from jaxbn.evaluation import scores
 
 COSTS = [[0, 5], [1, 0]]
 

@@ -11,7 +11,8 @@ from sklearn.metrics import log_loss
 
 import jaxbn
 from jaxbn import BNClassifier, JaxbnError, Notice
-from jaxbn.learning import binning, graphs
+from jaxbn.columns import binning
+from jaxbn.learning import graphs
 from jaxbn.loglinear import features, links
 from jaxbn.loglinear.basis import Basis
 from jaxbn.loglinear.canonical import canonical

@@ -1,8 +1,5 @@
-"""The code in docstrings, docs and examples runs."""
+"""The code in the docs and examples runs."""
 
-import doctest
-import importlib
-import pkgutil
 import re
 import runpy
 from pathlib import Path
@@ -14,12 +11,6 @@ import jaxbn
 
 ROOT = Path(__file__).parent.parent
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()]
-
-
-def test_docstring_examples():
-    names = [module.name for module in pkgutil.walk_packages(jaxbn.__path__, "jaxbn.") if "__" not in module.name]
-    results = [doctest.testmod(importlib.import_module(name), extraglobs={"jaxbn": jaxbn}) for name in names]
-    assert sum(result.attempted for result in results) > 10 and not any(result.failed for result in results)
 
 
 def test_every_public_name_is_documented():

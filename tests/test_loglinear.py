@@ -26,7 +26,7 @@ def solved(classes, rows=400, columns=6):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(rows, columns)).astype(np.float32)
     y = (X @ rng.normal(size=(columns, classes)) + rng.gumbel(size=(rows, classes))).argmax(1)
-    data = regression.Rows(jnp.asarray(X), jnp.eye(classes)[y], jnp.ones((rows, 1)))
+    data = regression.RegressionRows(jnp.asarray(X), jnp.eye(classes)[y], jnp.ones((rows, 1)))
     weights, variance = jnp.zeros((columns, regression.free_classes(classes))), jnp.full((columns, 1), 0.5)
 
     @jax.jit

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from jaxbn import BNClassifier, JaxbnError, Structure
-from jaxbn.classifier.model_file import _checksum
+from jaxbn.storage.model_file import _checksum
 
 DATA = Path(__file__).parent / "data"
 

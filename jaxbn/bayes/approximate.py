@@ -22,7 +22,9 @@ from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 
 MAX_CELLS = 20_000
-MAX_R_HAT, MIN_EFFECTIVE, MAX_DIVERGENT = 1.05, 100, 0.01
+MAX_R_HAT = 1.05
+MIN_EFFECTIVE = 100
+MAX_DIVERGENT = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,13 +59,15 @@ class Samples:
         """For ArviZ: each table under its variable's name, with a labelled axis `<member>_state` for each member."""
         import arviz
 
-        structure, probs = self.structure, np.asarray(self.probs)
+        structure = self.structure
+        probs = np.asarray(self.probs)
         label = {name: f"P({name})" if name in ("chain", "draw") else name for name in structure.variables}
         tables = {label[name]: table_of(structure, probs, name) for name in structure.variables}  # type: ignore[arg-type]
         dims = {label[name]: [f"{member}_state" for member in structure.family(name)] for name in structure.variables}
         coords = {f"{name}_state": list(map(str, states)) for name, states in structure.states.items()}
         if self.strength is not None:
-            tables["prior strength"], dims["prior strength"] = self.strength, ["pooled table"]
+            tables["prior strength"] = self.strength
+            dims["prior strength"] = ["pooled table"]
             coords["pooled table"] = pooled_tables(structure)
         groups: dict[str, Any] = {"posterior": {name: np.asarray(values) for name, values in tables.items()}}
         if self.diverging is not None:
@@ -107,7 +111,8 @@ def nuts(
         chain_method=lambda one: jax.jit(partial(jax.lax.map, one)), progress_bar=False,
     )  # fmt: skip
     run.run(key, extra_fields=["diverging"])
-    sites, diverging = run.get_samples(group_by_chain=True), run.get_extra_fields(group_by_chain=True)["diverging"]
+    sites = run.get_samples(group_by_chain=True)
+    diverging = run.get_extra_fields(group_by_chain=True)["diverging"]
     return diagnosed(structure, sites["probs"], sites.get("strength"), diverging)
 
 
@@ -128,7 +133,8 @@ def diagnosed(structure: Structure, probs: Array, strength: Array | None, diverg
     if strength is not None:
         values = np.concatenate([values, strength], -1)
         names += map(repr, pooled_tables(structure))
-    draws, scores = values[..., 0].size, _normal_scores(values)
+    draws = values[..., 0].size
+    scores = _normal_scores(values)
     folded = _normal_scores(np.abs(values - np.median(values, (0, 1))))  # in which a chain's other spread shows
     with np.errstate(all="ignore"):
         r_hat = np.maximum(split_gelman_rubin(scores), split_gelman_rubin(folded))
@@ -161,7 +167,8 @@ def svi(
     from numpyro.infer.autoguide import AutoLowRankMultivariateNormal
 
     _check_size(structure, check_count(draws, "draws"))
-    program, (first, second) = partial(model, structure, data, **options), jax.random.split(key)
+    program = partial(model, structure, data, **options)
+    (first, second) = jax.random.split(key)
     guide = AutoLowRankMultivariateNormal(program, init_loc_fn=init_to_mean, rank=min(8, structure.cells // 2))
     # The rate stays high enough to the end that a bound which can still rise is seen to.
     optimizer = optax.adam(optax.exponential_decay(0.05, check_count(steps, "steps", 40), 0.04))

@@ -18,7 +18,7 @@ from jaxbn.inference.sampling import sample
 from jaxbn.inference.scoring import Logs, predict_proba
 from jaxbn.learning.counts import Counts, check_draws, count, estimate
 from jaxbn.model.encoding import checked
-from jaxbn.model.layout import Rows, layout, table_of
+from jaxbn.model.layout import TableRows, layout, table_of
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import random, safe
@@ -108,7 +108,8 @@ class Posterior:
 
     def log_marginal_likelihood(self) -> Array:
         """log P(the rows seen, in their order), with the tables integrated over the prior."""
-        rows, counts = layout(self.structure).rows, self.counts.astype(self.prior.dtype)
+        rows = layout(self.structure).rows
+        counts = self.counts.astype(self.prior.dtype)
         by_cell = safe.log_rising(self.prior, counts)
         by_row = safe.log_rising(rows.total(self.prior)[rows.starts], rows.total(counts)[rows.starts])
         return by_cell.sum() - by_row.sum()
@@ -151,9 +152,9 @@ def _counted(structure: Structure, data: ArrayLike | Counts) -> Array:
 
 
 @partial(jax.jit, static_argnames="draws")
-def _log_sample(key: Array, rows: Rows, concentration: Array, draws: int) -> Array:
+def _log_sample(key: Array, rows: TableRows, concentration: Array, draws: int) -> Array:
     shapes = jnp.broadcast_to(concentration[:, None], (len(concentration), draws))
-    logs = random.in_blocks(random.log_gamma, random.secret_of(key), shapes)
+    logs = random.in_blocks(random.log_gamma, random.raw_key_of(key), shapes)
     logs -= jax.ops.segment_max(logs, rows.of_cell, len(rows.starts), indices_are_sorted=True)[rows.of_cell]
     return (logs - jnp.log(rows.total(jnp.exp(logs)))).T
 

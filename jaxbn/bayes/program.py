@@ -39,7 +39,8 @@ def model(
     import numpyro
     from numpyro.distributions import Dirichlet
 
-    concentration, rows = pseudo_counts(structure, prior, sample_size), layout(structure).rows
+    concentration = pseudo_counts(structure, prior, sample_size)
+    rows = layout(structure).rows
     if hierarchical:
         concentration += _shared(structure)
     probs = jnp.ones_like(concentration)
@@ -69,13 +70,15 @@ def _shared(structure: Structure) -> Array:
     if not names:
         raise JaxbnError("No table has more than one row, so there is nothing for a hierarchical prior to share.")
     widths = np.array([len(structure.states[name]) for name in names])
-    starts, common = np.cumsum(widths) - widths, jnp.zeros(widths.sum() + 1)
+    starts = np.cumsum(widths) - widths
+    common = jnp.zeros(widths.sum() + 1)
     for width, states in _by_width(starts, widths).items():
         common = common.at[states].set(
             numpyro.sample(f"common_of_{width}", Dirichlet(jnp.ones(states.shape)).to_event(1))
         )
     strength = numpyro.sample("strength", LogNormal(jnp.log(1.0 * widths), 1).to_event(1))
-    state, table = np.full(structure.cells, widths.sum()), np.zeros(structure.cells, int)
+    state = np.full(structure.cells, widths.sum())
+    table = np.zeros(structure.cells, int)
     for k, name in enumerate(names):
         state[span(structure, name)] = starts[k] + np.arange(structure.size(name)) % widths[k]
         table[span(structure, name)] = k
@@ -91,7 +94,8 @@ def _distinct(structure: Structure, data: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _joint(network: Network, data: ArrayLike | Counts) -> Array:
-    structure, logs = network.structure, jnp.log(network.probs)
+    structure = network.structure
+    logs = jnp.log(network.probs)
     if isinstance(data, Counts):
         if data.structure != structure:
             raise JaxbnError("The counts must have the model's own structure.")
@@ -103,7 +107,8 @@ def _joint(network: Network, data: ArrayLike | Counts) -> Array:
     total = (cells * logs).sum()
     if hard.any():
         hub = max(structure.variables, key=lambda name: len(structure.children[name]))
-        seen, each = rows[hard, structure.index(hub), None], log_joint(network, hub, rows[hard])
+        seen = rows[hard, structure.index(hub), None]
+        each = log_joint(network, hub, rows[hard])
         possible = (seen < 0) | (seen == np.arange(each.shape[1]))
         total += (times[hard] * safe.logsumexp(jnp.where(possible, each, -jnp.inf), 1)).sum()
     return total

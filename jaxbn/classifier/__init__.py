@@ -1,1 +1,1 @@
-"""The scikit-learn estimator, its model file and its evaluation."""
+"""The scikit-learn estimator: its settings, its training and its decisions."""

@@ -17,13 +17,15 @@ def decisions(proba: np.ndarray, costs: np.ndarray | None) -> np.ndarray:
 
 def labels(classes: np.ndarray, proba: np.ndarray, costs: np.ndarray | None) -> np.ndarray:
     """`decisions` by name, with None for an impossible row."""
-    named, impossible = classes[decisions(proba, costs)], np.isnan(proba[:, 0])
+    named = classes[decisions(proba, costs)]
+    impossible = np.isnan(proba[:, 0])
     return np.where(impossible, np.array(None), named.astype(object)) if impossible.any() else named
 
 
 def weighed(proba: np.ndarray, lower: np.ndarray, upper: np.ndarray, costs: np.ndarray | None) -> pd.DataFrame:
     """Each row's `chosen` class, its `expected_cost`, its worst `regret`, and whether it is `settled`."""
-    chosen, matrix = decisions(proba, costs), or_unit(costs, proba.shape[1])
+    chosen = decisions(proba, costs)
+    matrix = or_unit(costs, proba.shape[1])
     regret = worst_regret(chosen, lower, upper, matrix)
     return pd.DataFrame(
         {"chosen": chosen, "expected_cost": (proba @ matrix).min(1), "regret": regret, "settled": regret <= 0}
@@ -49,9 +51,11 @@ def worst_regret(chosen: np.ndarray, lower: np.ndarray, upper: np.ndarray, costs
     worst = np.full(len(chosen), np.nan)
     for decision in np.unique(chosen):
         savings = np.delete(costs[:, decision, None] - costs, decision, 1).T
-        order, members = np.argsort(-savings, 1), np.flatnonzero(chosen == decision)
+        order = np.argsort(-savings, 1)
+        members = np.flatnonzero(chosen == decision)
         for rows in np.array_split(members, 1 + len(members) * savings.size // 2**22):
-            room, left = (upper[rows] - lower[rows])[:, order], 1 - lower[rows].sum(1)[:, None, None]
+            room = (upper[rows] - lower[rows])[:, order]
+            left = 1 - lower[rows].sum(1)[:, None, None]
             given = np.clip(left - (room.cumsum(2) - room), 0, room)
             worst[rows] = (lower[rows] @ savings.T + (given * np.take_along_axis(savings, order, 1)).sum(2)).max(1)
     return worst

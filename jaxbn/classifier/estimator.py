@@ -12,13 +12,17 @@ from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from jaxbn.classifier import decisions, inputs, model_file, overview, reasons, settings, streaming, training
-from jaxbn.classifier.classes import target_cells
-from jaxbn.classifier.design import design
+from jaxbn.classifier import class_settings, decisions, settings, streaming, training
 from jaxbn.classifier.interval_methods import Request, chosen
-from jaxbn.classifier.model import Model, Progress
-from jaxbn.classifier.weights import Weighting
+from jaxbn.classifier.training_set import design
+from jaxbn.columns import inputs
+from jaxbn.columns.classes import target_cells
+from jaxbn.columns.numerals import is_label
+from jaxbn.columns.spelling import Known, as_trained, dialect_of, judged
+from jaxbn.columns.weights import Weighting
 from jaxbn.errors import JaxbnError, listing, plural
+from jaxbn.explanation import overview, reasons
+from jaxbn.fitted.model import Model
 from jaxbn.inference.evidence import expected_cases
 from jaxbn.intervals.methods import Method
 from jaxbn.intervals.weighted_rows import DEFAULT_DRAWS
@@ -27,10 +31,10 @@ from jaxbn.io.tables import read_batches, read_table
 from jaxbn.learning.counts import check_n
 from jaxbn.model.encoding import Unknown, encode_states
 from jaxbn.model.network import Network
-from jaxbn.model.numerals import is_label
-from jaxbn.model.spelling import Known, as_trained, dialect_of, judged
 from jaxbn.model.structure import Structure
 from jaxbn.model.values import distinct, match, recode
+from jaxbn.numerics.chunks import Progress
+from jaxbn.storage import model_file
 from jaxbn.tuning.objectives import Objective
 
 
@@ -162,7 +166,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
     def _seed(self) -> int:
         return int(check_random_state(self.random_state).randint(2**31 - 1))
 
-    def _fit(self, table: inputs.Training, batch: bool = False, progress: Progress | None = None) -> Self:
+    def _fit(self, table: inputs.TrainingTable, batch: bool = False, progress: Progress | None = None) -> Self:
         frame, labels = table.weighted(self.weighting, batch)
         named = table.named
         recipe = settings.Recipe.of(self.get_params(deep=False))
@@ -171,9 +175,9 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             frame = frame.set_axis(names, axis=1) if len(names) == frame.shape[1] else frame
         frame = judged(frame, self._label_columns(frame))
         plan = design(frame, labels, recipe, self.get_params(deep=False))
-        inputs.check_costs(self.costs, plan.classes, labels.declared)
+        class_settings.check_costs(self.costs, plan.classes, labels.declared)
         if self.class_shares is not None:
-            inputs.shares_for(self.class_shares, plan.classes)
+            class_settings.shares_for(self.class_shares, plan.classes)
         model = training.trained(plan, recipe, self.costs, self.draws, self._seed(), progress)
         # For the methods that sample, which take no weights. They are never saved or pickled.
         self._rows = plan.data.astype(np.int16) if plan.weights is None else None
@@ -207,7 +211,8 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             codes, found = distinct(target_cells(labels))
             return recode(codes, match(found, self.classes_.tolist()))
 
-        predicted, truth = positions(self.predict(X)), positions(y)
+        predicted = positions(self.predict(X))
+        truth = positions(y)
         if (truth < 0).all():
             raise JaxbnError(f"No value of y is one of the classes {listing(self.classes_.tolist())}.")
         return float(accuracy_score(np.where(truth < 0, -2, truth), predicted, sample_weight=sample_weight))
@@ -237,7 +242,8 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         `level=None` leaves out the intervals, and `decide` adds that method's columns. `progress` is called with the
         number of rows in each finished batch.
         """
-        data, costs = self._encode(X), self._costs
+        data = self._encode(X)
+        costs = self._costs
         found: Any
         if level is None and not decide:
             found = (self._adjusted.proba(data),)
@@ -266,7 +272,9 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         """
         data = self._encode(X)
         self._model.check_level(level)
-        asked = [None if name is None else inputs.class_position(name, self.classes_) for name in (state, against)]
+        asked = [
+            None if name is None else class_settings.class_position(name, self.classes_) for name in (state, against)
+        ]
         return reasons.explain(self._adjusted, data, asked, level)
 
     def evidence(self, most: int | None = None, level: float = 0.95) -> pd.DataFrame:
@@ -285,7 +293,8 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
 
     def encode(self, X: Any, y: Any = None) -> np.ndarray:
         """Rows as `data` for `network_`, binned as the model bins them. Without `y`, the target is missing."""
-        data, structure = self._encode(X).astype(np.int32, order="C"), self._model.structure
+        data = self._encode(X).astype(np.int32, order="C")
+        structure = self._model.structure
         if y is not None:
             classes = encode_states(self.target_, pd.Series(y), structure.states[self.target_], "error")
             if len(classes) != len(data):
@@ -332,8 +341,11 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             raise model_file.damaged(path, error) from None
 
     def _adopt(self, model: Model, source: inputs.Source) -> Self:
-        self._model, self._source = model, source
-        self.classes_, self.target_, self.n_features_in_ = model.classes, model.target, len(source.inputs)
+        self._model = model
+        self._source = source
+        self.classes_ = model.classes
+        self.target_ = model.target
+        self.n_features_in_ = len(source.inputs)
         self.n_rows_ = round(model.counted.max())
         self.losses_ = np.zeros(0) if model.losses is None else model.losses
         self.cuts_ = {column.name: column.cuts for column in model.columns if column.cuts is not None}
@@ -352,20 +364,21 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
 
     @property
     def _costs(self) -> np.ndarray | None:
-        return inputs.costs_for(self.costs, self.classes_)
+        return class_settings.costs_for(self.costs, self.classes_)
 
     @property
     def _adjusted(self) -> Model:
         check_is_fitted(self)
         if self.class_shares is None:
             return self._model
-        return self._model.for_shares(inputs.shares_for(self.class_shares, self.classes_))
+        return self._model.for_shares(class_settings.shares_for(self.class_shares, self.classes_))
 
     def _predict_all(
         self, data: np.ndarray, level: float, method: str | Method, progress: Progress | None = None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         model = self._adjusted
-        ends, proba = chosen(model, method, level, self._rows), model.proba(data)
+        ends = chosen(model, method, level, self._rows)
+        proba = model.proba(data)
         return proba, *ends(Request(model, data, proba, level, progress))
 
     def __getattr__(self, name: str) -> Any:

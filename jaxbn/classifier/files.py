@@ -10,12 +10,12 @@ import pandas as pd
 
 from jaxbn.classifier import streaming
 from jaxbn.classifier.estimator import BNClassifier
-from jaxbn.classifier.inputs import FROM_FILE
-from jaxbn.classifier.model import Progress
+from jaxbn.columns.inputs import FROM_FILE
 from jaxbn.errors import JaxbnError, TableError, TooLargeError, not_found, notify, plural, recorded
 from jaxbn.io.files import MAX_BYTES, PathLike, name_of
-from jaxbn.io.tables import read_cells, reading_of
+from jaxbn.io.tables import read_cells, read_options
 from jaxbn.model.values import distinct, find_columns
+from jaxbn.numerics.chunks import Progress
 
 
 def split_target(frame: pd.DataFrame, target: str, ignore: Collection[str] = ()) -> tuple[pd.DataFrame, pd.Series]:
@@ -49,8 +49,9 @@ def fit_file(
     every row. A tuned one needs all rows in memory. `progress` is called after each batch or tuning step.
     """
     check_weights_column(weights, target)
-    reading = reading_of(**options)
-    batches, said = read_cells(path, reading, whole=False), set[str]()
+    reading = read_options(**options)
+    batches = read_cells(path, reading, whole=False)
+    said = set[str]()
     first = next(batches)
     y = split_target(first, target, ignore)[1]
 
@@ -80,7 +81,8 @@ def fit_file(
     del first, second
     with about(path, 0, said, f"a sample of {plural(rows, 'row')} of "):
         model.fit(**arguments(sample[sample[y.name].notna()]))
-    model._model, start = streaming.emptied(model._model), 0
+    model._model = streaming.emptied(model._model)
+    start = 0
     unlabelled = 0
     said.add(_kind("Left out 1 row without a class."))
     for batch in read_cells(path, reading, whole=False):

@@ -11,9 +11,9 @@ from jax import Array
 from jax.tree_util import Partial
 from scipy.special import expit
 
-from jaxbn.classifier.model import Model, Progress
 from jaxbn.classifier.spreads import key_of
 from jaxbn.errors import JaxbnError, check_level, notify, plural
+from jaxbn.fitted.model import Model
 from jaxbn.inference.scoring import map_scores, predict_log_proba
 from jaxbn.intervals import methods
 from jaxbn.intervals.normal import normal_ends
@@ -22,6 +22,7 @@ from jaxbn.intervals.weighted_rows import ends as settled_ends
 from jaxbn.learning.counts import count
 from jaxbn.loglinear.laplace import Laplace
 from jaxbn.model.network import Network
+from jaxbn.numerics.chunks import Progress
 
 FORMAT_2_SLACK = 10
 """Model files of format 2 have no `Remainder`. Their calibration was trusted to within this factor instead."""
@@ -45,10 +46,12 @@ class Request(NamedTuple):
         bounds each tail.
         """
         lower, upper = (expit(end, out=end) for end in log_odds)
-        model, tail = self.model, (1 - self.level) / 2
+        model = self.model
+        tail = (1 - self.level) / 2
         if isinstance(model.spread, Laplace):
             if model.remainder is None:
-                surprises, tail = np.zeros(len(model.classes)), tail / FORMAT_2_SLACK
+                surprises = np.zeros(len(model.classes))
+                tail = tail / FORMAT_2_SLACK
             else:
                 surprises = model.remainder.surprises[model.order]
                 surprises = surprises if model.factors is None else surprises * model.factors / model.factors.min()
@@ -70,14 +73,16 @@ def weighted_rows(request: Request) -> tuple[np.ndarray, np.ndarray]:
 
 def by_any(request: Request, method: methods.Method, rows: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """`rows` are the training rows, if the estimator still has them."""
-    model, counted = request.model, request.model.counted
+    model = request.model
+    counted = request.model.counted
     if model.factors is not None and len(model.classes) > 2:
         raise JaxbnError("With class shares and over two classes, only the model's own intervals apply; use 'auto'.")
     shift = 0 if model.factors is None else np.log(model.factors / model.factors[::-1])
     if model.counts is None and rows is None:
         raise JaxbnError("This method needs the training rows, which a saved or weighted model does not hold.")
     counts = count(model.visible, rows) if model.counts is None else model.tallies()  # type: ignore[arg-type]
-    draws, complete = model.draws or DEFAULT_DRAWS, bool(np.allclose(counted, counted.max(), rtol=1e-9))
+    draws = model.draws or DEFAULT_DRAWS
+    complete = bool(np.allclose(counted, counted.max(), rtol=1e-9))
     training = methods.Training(counts, rows, round(counted.max()), complete, model.prior, draws)
     cases = request.data[:, : len(model.visible.variables)]
     with jax.enable_x64(False):
@@ -121,7 +126,9 @@ def _remainder(model: Model, data: np.ndarray) -> np.ndarray | None:
 
 def laplace(request: Request) -> tuple[np.ndarray, np.ndarray]:
     """A complete row's errors come straight from the weights'. One with a gap needs whole networks."""
-    model, data, spread = request.model, request.data, request.model.spread
+    model = request.model
+    data = request.data
+    spread = request.model.spread
     assert isinstance(spread, Laplace)
     gaps = ~model.complete(data)
     lower, upper = np.empty((2, *request.proba.shape))

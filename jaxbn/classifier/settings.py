@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import pandas as pd
 
-from jaxbn.classifier import inputs
-from jaxbn.classifier.model import Model
-from jaxbn.classifier.weights import check_weighting
+from jaxbn.classifier import class_settings
+from jaxbn.columns.dates import are_dates
+from jaxbn.columns.weights import check_weighting
 from jaxbn.errors import JaxbnError, check_count, not_found, notify
+from jaxbn.fitted.model import Model
 from jaxbn.learning.counts import DEFAULT_PRIOR
-from jaxbn.learning.dates import are_dates
 from jaxbn.model.encoding import check_unknown
 from jaxbn.model.structure import Structure
 from jaxbn.model.values import match
@@ -60,7 +60,7 @@ class Recipe(NamedTuple):
         if not isinstance(self.objective, WeightedError):
             return self.objective
         own = costs if self.objective.costs is None else self.objective.costs
-        matrix = inputs.costs_for(1 - np.eye(len(classes)) if own is None else own, classes)
+        matrix = class_settings.costs_for(1 - np.eye(len(classes)) if own is None else own, classes)
         assert matrix is not None
         order = match(states, classes.tolist())
         regrets = (matrix - matrix.min(1, keepdims=True))[np.ix_(order, order)]
@@ -76,19 +76,21 @@ def counts_tables(estimator: Any) -> bool:
 
 
 def to_json(settings: Mapping[str, Any], model: Model) -> dict[str, Any]:
-    saved, graph, objective = dict(settings), settings["structure"], settings["objective"]
+    saved = dict(settings)
+    graph = settings["structure"]
+    objective = settings["objective"]
     if isinstance(graph, Structure):
         saved["structure"] = None  # it is the model's own
     elif not isinstance(graph, str):
         saved["structure"] = list(graph) or model.structure.edges  # an iterator is spent
     if not isinstance(objective, str):
         if isinstance(objective, WeightedError):
-            objective = replace(objective, costs=inputs.costs_for(objective.costs, model.classes))
+            objective = replace(objective, costs=class_settings.costs_for(objective.costs, model.classes))
         name = {type(known): name for name, known in NAMED.items() if known is not mccl}.get(type(objective))
         saved["objective"] = [name, asdict(objective)] if name else "mccl" if objective is mccl else OWN
-    saved["costs"] = inputs.costs_for(settings["costs"], model.classes)
+    saved["costs"] = class_settings.costs_for(settings["costs"], model.classes)
     if settings["class_shares"] is not None:
-        saved["class_shares"] = inputs.shares_for(settings["class_shares"], model.classes)
+        saved["class_shares"] = class_settings.shares_for(settings["class_shares"], model.classes)
     if settings["cuts"] is not None:
         saved["cuts"] = [(name, _plain_cuts(cuts)) for name, cuts in settings["cuts"].items()]
     if isinstance(settings["monotonic_cst"], Mapping | pd.Series):

@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from jaxbn.classifier.classes import Labels
-from jaxbn.classifier.model import Model
 from jaxbn.classifier.spreads import SharedWeights
+from jaxbn.columns.classes import Labels
+from jaxbn.columns.column import Column, categories
+from jaxbn.columns.identifiers import are_contact_details
 from jaxbn.errors import TableError, listing
-from jaxbn.learning.columns import Column, categories
-from jaxbn.learning.identifiers import are_contact_details
+from jaxbn.fitted.model import Model
 from jaxbn.model.encoding import encode_states
 from jaxbn.model.layout import span
 from jaxbn.model.structure import Structure
@@ -23,18 +23,26 @@ SAMPLE_CELLS = 2**21
 
 def sample_of(batches: Iterable[pd.DataFrame], target: str) -> tuple[pd.DataFrame, int]:
     """Rows drawn evenly from all batches, indexed by number, with every class among them; and how many there were."""
-    rng, rows, seen = np.random.default_rng(0), 0, set[object]()
-    kept, ranks, limit = pd.DataFrame(), np.zeros(0), 1.0
+    rng = np.random.default_rng(0)
+    rows = 0
+    seen = set[object]()
+    kept = pd.DataFrame()
+    ranks = np.zeros(0)
+    limit = 1.0
     for part in batches:
         batch = part.set_axis(pd.RangeIndex(rows, rows + len(part)))
-        rank, firsts = rng.random(len(batch)), batch[target].reset_index(drop=True).dropna().drop_duplicates()
+        rank = rng.random(len(batch))
+        firsts = batch[target].reset_index(drop=True).dropna().drop_duplicates()
         rank[firsts.index[~firsts.isin(seen)]] = -1
         seen.update(firsts)
         kept = pd.concat([kept, batch[rank < limit]]) if rows else batch
-        ranks, rows, kept.attrs = np.append(ranks, rank[rank < limit]), rows + len(batch), batch.attrs
+        ranks = np.append(ranks, rank[rank < limit])
+        rows = rows + len(batch)
+        kept.attrs = batch.attrs
         if len(ranks) > (size := max(20_000, SAMPLE_CELLS // batch.shape[1])):
             limit = np.partition(ranks, size)[size]
-            kept, ranks = kept[ranks < limit], ranks[ranks < limit]
+            kept = kept[ranks < limit]
+            ranks = ranks[ranks < limit]
     return kept, rows
 
 
@@ -47,7 +55,8 @@ def emptied(model: Model) -> Model:
 def encoded(model: Model, frame: pd.DataFrame, labels: Labels, fixed: bool) -> tuple[Model, np.ndarray]:
     """The model made ready for a batch, unless its states are `fixed`; and the batch's rows that have a class."""
     model = model if fixed else _widened(model, frame, labels)
-    data, structure = model.encode(frame, "error" if fixed else "missing").astype(np.int16), model.structure
+    data = model.encode(frame, "error" if fixed else "missing").astype(np.int16)
+    structure = model.structure
     classes = encode_states(model.target, pd.Series(labels.classes), structure.states[model.target], "error")
     data[:, structure.index(model.target)] = recode(labels.codes, classes)
     return model, data[labels.codes >= 0]
@@ -55,7 +64,8 @@ def encoded(model: Model, frame: pd.DataFrame, labels: Labels, fixed: bool) -> t
 
 def _widened(model: Model, frame: pd.DataFrame, labels: Labels) -> Model:
     """With a place for each category and class that the batch brings, and the batch's numbers in each range."""
-    old, found = model.structure, find_columns(frame, [column.name for column in model.columns])
+    old = model.structure
+    found = find_columns(frame, [column.name for column in model.columns])
     columns = tuple(_wider(column, found[column.name]) if column.name in found else column for column in model.columns)
     new = labels.classes[np.array(match(labels.classes.tolist(), model.classes.tolist())) < 0]
     if len(new) and isinstance(new[0], str) != isinstance(model.classes[0], str):
@@ -69,15 +79,14 @@ def _widened(model: Model, frame: pd.DataFrame, labels: Labels) -> Model:
     if states == dict(old.states):
         return replace(model, columns=columns)
 
-    structure, moved = Structure(states, old.parents), []
+    structure = Structure(states, old.parents)
+    moved = []
     for name in old.variables:
         grid = np.arange(structure.cells)[span(structure, name)].reshape(structure.shape(name))
         moved.append(grid[np.ix_(*(match(old.states[v], states[v]) for v in old.family(name)))].ravel())
-    places, counts, spread = (
-        np.concatenate(moved),
-        np.zeros(structure.cells, np.asarray(model.counts).dtype),
-        model.spread,
-    )
+    places = np.concatenate(moved)
+    counts = np.zeros(structure.cells, np.asarray(model.counts).dtype)
+    spread = model.spread
     counts[places] = np.asarray(model.counts)
     if isinstance(spread, SharedWeights):
         spread = spread.moved(counts, places)

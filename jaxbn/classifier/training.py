@@ -9,37 +9,37 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbn.classifier.classes import class_array
-from jaxbn.classifier.design import Design
-from jaxbn.classifier.model import Model, Progress, support_of, support_shape, whole_if_possible
 from jaxbn.classifier.settings import Recipe
 from jaxbn.classifier.spreads import Refits, SharedWeights, key_of
 from jaxbn.classifier.streaming import emptied
+from jaxbn.classifier.training_set import TrainingSet
+from jaxbn.columns.classes import class_array
+from jaxbn.columns.column import Column
 from jaxbn.errors import JaxbnError, TooLargeError
+from jaxbn.fitted.model import Model, integers_if_possible, support_of, support_shape
 from jaxbn.inference.junction import family_marginals, joined
 from jaxbn.inference.sampling import sample
 from jaxbn.intervals.weighted_rows import UNSHARED, shared_weights
 from jaxbn.io.networks import whole_tables
-from jaxbn.learning.columns import Column
 from jaxbn.learning.counts import DEFAULT_PRIOR, Counts, check_draws, count, estimate
 from jaxbn.loglinear.chain import decomposable
 from jaxbn.loglinear.mccl import FEWEST_DRAWS, Fitted
 from jaxbn.model.layout import normalised, span
 from jaxbn.model.network import Network
-from jaxbn.numerics.chunks import bucket
+from jaxbn.numerics.chunks import Progress, bucket
 from jaxbn.tuning import guarded
 from jaxbn.tuning.objectives import Objective, mccl
 from jaxbn.tuning.problem import Problem
 
 
-def trained(design: Design, recipe: Recipe, costs: Any, draws: int, seed: int, progress: Progress | None) -> Model:
+def trained(design: TrainingSet, recipe: Recipe, costs: Any, draws: int, seed: int, progress: Progress | None) -> Model:
     if recipe.objective is None:
         return counted(design, recipe.prior, draws, seed)
     goal = recipe.goal(costs, design.classes, design.structure.states[design.target])
     return tuned(design, goal, recipe.parents, draws, seed, progress or (lambda _: None))
 
 
-def _without_tables(design: Design, prior: float, draws: int, seed: int) -> Model:
+def _without_tables(design: TrainingSet, prior: float, draws: int, seed: int) -> Model:
     return Model(
         design.structure,
         design.target,
@@ -56,13 +56,15 @@ def _without_tables(design: Design, prior: float, draws: int, seed: int) -> Mode
     )
 
 
-def counted(design: Design, prior: float, draws: int, seed: int) -> Model:
+def counted(design: TrainingSet, prior: float, draws: int, seed: int) -> Model:
     return with_rows(emptied(_without_tables(design, prior, draws, seed)), design.data, design.weights)
 
 
 def with_rows(model: Model, data: np.ndarray, weights: np.ndarray | None = None) -> Model:
     """A counted model after these further rows, each of which counts as so many cases as its weight."""
-    structure, before, spread = model.structure, np.asarray(model.counts), model.spread
+    structure = model.structure
+    before = np.asarray(model.counts)
+    spread = model.spread
     spare = bucket(len(data), 256, 8) - len(data)
     rows = np.pad(data, ((0, spare), (0, 0)), constant_values=-1)
     cases = None if weights is None else np.pad(weights, (0, spare))
@@ -70,9 +72,9 @@ def with_rows(model: Model, data: np.ndarray, weights: np.ndarray | None = None)
         added = count(structure, rows, cases)
         counts = Counts(structure, jnp.asarray(before)) + added
         probs = np.asarray(estimate(counts, model.prior).probs)
-    cells = whole_if_possible(np.asarray(counts.cells))
+    cells = integers_if_possible(np.asarray(counts.cells))
     if isinstance(spread, SharedWeights):
-        key = _secret_key(data, weights, model.seed + int(before.sum()))
+        key = _private_key(data, weights, model.seed + int(before.sum()))
         unshared = np.maximum(UNSHARED - before, 0)
         with jax.enable_x64(False):
             added = Counts(structure, jnp.asarray(np.asarray(added.cells)))
@@ -83,9 +85,12 @@ def with_rows(model: Model, data: np.ndarray, weights: np.ndarray | None = None)
 
 def given(network: Network, target: str, n: int | None, draws: int, seed: int) -> Model:
     """A user's own tables. Their intervals are those of the counts that `n` rows would be expected to give."""
-    structure, states = network.structure, network.structure.states
+    structure = network.structure
+    states = network.structure.states
     structure.index(target)
-    probs, counts, spread = joined(list(whole_tables(network).values())), np.zeros(structure.cells), None
+    probs = joined(list(whole_tables(network).values()))
+    counts = np.zeros(structure.cells)
+    spread = None
     with jax.enable_x64(False):
         if n is not None:
             check_draws(structure, draws)
@@ -113,7 +118,7 @@ def _rounded(counts: np.ndarray, total: int) -> np.ndarray:
     return whole
 
 
-def tuned(design: Design, objective: Objective, grow: int, draws: int, seed: int, progress: Progress) -> Model:
+def tuned(design: TrainingSet, objective: Objective, grow: int, draws: int, seed: int, progress: Progress) -> Model:
     """MCCL in log-linear form if the graph allows. Any other objective or graph is tuned from there, or from counts."""
     with jax.enable_x64(False):
         if decomposable(design.structure, design.target):
@@ -124,7 +129,8 @@ def tuned(design: Design, objective: Objective, grow: int, draws: int, seed: int
                 "one another, as in naive Bayes and TAN."
             )
         else:
-            fitted, key = None, _secret_key(design.data, design.weights, seed)
+            fitted = None
+            key = _private_key(design.data, design.weights, seed)
             start = counted(design, DEFAULT_PRIOR, min(draws, FEWEST_DRAWS), seed)
         if fitted is None or objective is not mccl:
             start = _further(jax.random.fold_in(key, 1), start, fitted, design, objective, progress)
@@ -132,7 +138,7 @@ def tuned(design: Design, objective: Objective, grow: int, draws: int, seed: int
 
 
 def _log_linear(
-    design: Design, final: bool, grow: int, draws: int, seed: int, progress: Progress
+    design: TrainingSet, final: bool, grow: int, draws: int, seed: int, progress: Progress
 ) -> tuple[Fitted, Array, Model]:
     """The network has a hidden variable only if its graph is ours to grow, and it is `final`: not tuned further."""
     weights = design.balanced_weights if final and design.balanced_weights is not None else design.weights
@@ -148,7 +154,7 @@ def _log_linear(
         hidden,
         progress,
     )
-    key = _secret_key(fitted.table.data, fitted.table.weights, seed)
+    key = _private_key(fitted.table.data, fitted.table.weights, seed)
     binned = [
         column.name
         for column in design.columns
@@ -165,20 +171,20 @@ def _log_linear(
     return fitted, key, replace(model, support=_rows_by_state(model, design))
 
 
-def _rows_by_state(model: Model, design: Design) -> list[np.ndarray]:
+def _rows_by_state(model: Model, design: TrainingSet) -> list[np.ndarray]:
     structure = model.structure
     rows = [
         np.bincount(values + 1, design.weights, len(states) + 1)[1:]
         for values, states in zip(design.data.T, structure.states.values(), strict=False)
     ]
     shapes = (support_shape(structure, design.target, name, True) for name in model.visible.variables)
-    support = [whole_if_possible(own).reshape(shape) for own, shape in zip(rows, shapes, strict=True)]
+    support = [integers_if_possible(own).reshape(shape) for own, shape in zip(rows, shapes, strict=True)]
     # Only the total is known of a hidden variable's rows.
     return support + [support[structure.index(model.target)].sum().reshape(1, 1)] * bool(model.hidden)
 
 
 def _further(
-    key: Array, start: Model, fitted: Fitted | None, design: Design, objective: Any, progress: Progress
+    key: Array, start: Model, fitted: Fitted | None, design: TrainingSet, objective: Any, progress: Progress
 ) -> Model:
     structure, frozen = start.structure, [start.target] if fitted else []  # so that an empty row gets the class shares
     weights = np.ones(len(design.data)) if design.weights is None else design.weights
@@ -202,7 +208,7 @@ def _further(
     )
 
 
-def _secret_key(data: np.ndarray, weights: np.ndarray | None, seed: int) -> Array:
+def _private_key(data: np.ndarray, weights: np.ndarray | None, seed: int) -> Array:
     """The noise behind the draws must not be recoverable from a model file, or the rows could be solved for."""
     digest = hashlib.sha256(np.ascontiguousarray(data).data)
     if weights is not None:  # in float32, so that the order in which they were added up does not show

@@ -24,7 +24,7 @@ def evaluate(
     data: o.Data,
     target: o.Target,
     options: ModelOptions,
-    reading: o.Reading,
+    reading: o.FileOptions,
     folds: Folds = 5,
     groups: Groups = None,
     as_json: o.Json = False,
@@ -39,7 +39,7 @@ def report(
     target: o.Target,
     output: Annotated[Path, Option("--output", "-o", help="The HTML file to write.", show_default=False)],
     options: ModelOptions,
-    reading: o.Reading,
+    reading: o.FileOptions,
     folds: Folds = 5,
     groups: Groups = None,
     show_rows: Annotated[
@@ -57,7 +57,7 @@ def report(
 
 
 def _cross_validated(
-    data: Path, target: str, options: ModelOptions, reading: o.Reading, folds: int, groups: str | None
+    data: Path, target: str, options: ModelOptions, reading: o.FileOptions, folds: int, groups: str | None
 ) -> "jaxbn.Evaluation":
     from jaxbn.classifier.files import about, check_weights_column
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def compare(
     source: Annotated[Path, Argument(help="A network file, fig1, or a table to resample.", show_default=False)],
     target: q.Variable,
-    reading: o.Reading,
+    reading: o.FileOptions,
     case: q.Case = None,
     cases: Annotated[int, Option(min=1, help="Without --case, how many cases to draw.")] = 100,
     sizes: Annotated[str, Option("--sizes", "-n", help="The training sets' sizes.")] = "100,1000",
@@ -50,7 +50,8 @@ def compare(
     names = [name.strip() for part in methods or DEFAULT_METHODS for name in part.split(",")]
     ns = list(dict.fromkeys(o.numbers(sizes, "--sizes")))
     with progress("Comparing", len(names) * len(ns) * replicates) as advance:
-        table, chosen = None, cast(Any, None)
+        table = None
+        chosen = cast(Any, None)
         if q.names_network(source):
             if structure or ignore:
                 raise JaxbnError("--structure and --ignore are for a table; a network has its own graph.")
@@ -59,7 +60,9 @@ def compare(
         else:
             X, y = reading.training_table(source, target, ignore)
             model = jaxbn.BNClassifier(structure or "naive", objective="likelihood", draws=0).fit(X, y)
-            network, target, table = model.network_, model.target_, model.encode(X, y)[y.notna()]
+            network = model.network_
+            target = model.target_
+            table = model.encode(X, y)[y.notna()]
             chosen = model.encode(q.question(network, target, None, case)[1]) if case else None
         study = jaxbn.coverage_study(
             q.key(seed), network if table is None else network.structure, target,

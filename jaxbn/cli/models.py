@@ -23,7 +23,7 @@ def fit(
     target: o.Target,
     output: Annotated[Path, Option("--output", "-o", help="The model file to write.", show_default=False)],
     options: ModelOptions,
-    reading: o.Reading,
+    reading: o.FileOptions,
     draws: Annotated[int | None, Option(min=40, help="Draws behind the intervals; 400 by default.")] = None,
     plot: Annotated[Path | None, Option(help="Draw the loss at each step of tuning: a .png, .svg or .pdf.")] = None,
 ) -> None:
@@ -57,7 +57,7 @@ def fit(
 def predict(
     model: Annotated[Path, Argument(help="A model file from `jaxbn fit`, or a network file.", show_default=False)],
     data: o.Data,
-    reading: o.Reading,
+    reading: o.FileOptions,
     output: o.Output = None,
     keep: Annotated[
         list[str] | None, Option(help="A column to carry through, such as an identifier. Repeat it.")
@@ -84,7 +84,7 @@ def predict(
     """Give each row a class, and each class a probability with its interval."""
     with ExitStack() as stack:
         from jaxbn.classifier.files import about
-        from jaxbn.classifier.reason_words import strongest
+        from jaxbn.explanation.reason_words import strongest
         from jaxbn.io.cells import EMPTY_ROWS
         from jaxbn.io.writing import table_writer
 
@@ -100,7 +100,9 @@ def predict(
         if bare:
             notify("There are no intervals" + (" without -n, the rows behind the network." if target else ": draws=0."))
         advance = stack.enter_context(progress("Scoring", shown=output is not None, unit="rows"))
-        write, start, said = stack.enter_context(table_writer(output)), 0, set[str]()
+        write = stack.enter_context(table_writer(output))
+        start = 0
+        said = set[str]()
         write_reasons = stack.enter_context(table_writer(reasons)) if reasons else None
         for frame in fitted.read_batches(data, verbatim=keep or (), **reading.arguments()):
             empty = frame.attrs.pop(EMPTY_ROWS, [])

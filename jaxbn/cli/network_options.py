@@ -64,7 +64,8 @@ def question(
     """The state and the case. Commas and equals signs may be part of a state, as in 'size=>=7.5'."""
     from jaxbn.distribution.cases import state_index
 
-    structure, case = network.structure, {}
+    structure = network.structure
+    case = {}
     chosen = 0 if state is None else state_index(structure, target, state)
     structure.index(target)
     names = "|".join(map(re.escape, sorted(structure.variables, key=len, reverse=True)))

@@ -84,7 +84,8 @@ def plan(
     about_case = case is not None or width is not None or threshold is not None
     curve_sizes = o.numbers(sizes or "30,100,300,1000,3000,10000", "--sizes")
     check_plot(plot, network)
-    net, key = q.load(network, recounted=True), q.key(seed)
+    net = q.load(network, recounted=True)
+    key = q.key(seed)
     state, seen = q.question(net, target, state, case)
     seen = q.binned(network, seen)
     smoothing: dict[str, Any] = {} if prior is None else {"prior": prior}
@@ -128,7 +129,9 @@ def error_rate(
     if data and (truth or method != "auto"):
         raise JaxbnError("A test set stands in for --truth and --method; give one or the other.")
     with progress("Computing"):
-        net, world, matrix = q.load(network), q.load(truth) if truth else None, o.cost_rows(costs)
+        net = q.load(network)
+        world = q.load(truth) if truth else None
+        matrix = o.cost_rows(costs)
         if data:
             result = jaxbn.empirical_error_rate(net, target, _test_set(data, network, net), costs=matrix)
         else:
@@ -144,7 +147,7 @@ def error_rate(
 def _test_set(data: Path, path: Path, network: "jaxbn.Network") -> Any:
     """The table as encoded rows. A model file bins its numbers, and knows which blanks are evidence."""
     from jaxbn.classifier.files import split_target
-    from jaxbn.model.spelling import Known
+    from jaxbn.columns.spelling import Known
 
     if model := q.model_in(path):
         frame = model.read_table(data)
@@ -165,7 +168,8 @@ def sample(
 
     if output:
         check_table_output(output, network)
-    net, n = q.load(network), check_count(n, "rows")
+    net = q.load(network)
+    n = check_count(n, "rows")
     size = min(n, 1 + 2**21 // len(net.structure.variables))
     with progress("Sampling", n, output is not None) as advance, table_writer(output) as write:
         for start in range(0, n, size):

@@ -13,7 +13,8 @@ from jaxbn.errors import JaxbnError
 if TYPE_CHECKING:
     import pandas as pd
 
-MODEL, COLUMNS = "Model", "Columns"
+MODEL = "Model"
+COLUMNS = "Columns"
 
 Data = Annotated[
     Path,
@@ -45,7 +46,7 @@ Ignore = Annotated[list[str] | None, Option(help="A column to leave out. Repeat 
 
 
 @dataclass(frozen=True)
-class Reading:
+class FileOptions:
     """How to read a table."""
 
     decimal: Annotated[
@@ -70,9 +71,9 @@ class Reading:
         self, path: Path, target: str, ignore: Collection[str] | None
     ) -> tuple["pd.DataFrame", "pd.Series"]:
         from jaxbn.classifier.files import split_target
-        from jaxbn.io.tables import read_cells, reading_of
+        from jaxbn.io.tables import read_cells, read_options
 
-        return split_target(next(read_cells(path, reading_of(**self.arguments()), whole=True)), target, ignore or ())
+        return split_target(next(read_cells(path, read_options(**self.arguments()), whole=True)), target, ignore or ())
 
 
 def shares(text: str | None) -> dict[str, float] | None:

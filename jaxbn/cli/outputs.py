@@ -44,7 +44,8 @@ def save_plot(path: Path | None, title: str, *panels: Callable[[Any], object]) -
 
     from jaxbn.io.files import replacing
 
-    figure, picture = Figure((2 + 5 * len(panels), 4.2), layout="constrained"), io.BytesIO()
+    figure = Figure((2 + 5 * len(panels), 4.2), layout="constrained")
+    picture = io.BytesIO()
     for draw, ax in zip(panels, figure.subplots(1, len(panels), squeeze=False)[0], strict=True):
         draw(ax)
     figure.suptitle(textwrap.fill(title, 80, max_lines=4), parse_math=False, fontsize="medium")

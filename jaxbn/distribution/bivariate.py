@@ -77,7 +77,8 @@ def window(n: Array, p: Array, points: int) -> tuple[Array, Array]:
 
     They are consecutive if that is enough. Otherwise they are evenly spaced, and stand for their neighbours.
     """
-    n, chance = jnp.asarray(n, jnp.int32)[..., None], lax.stop_gradient(p)
+    n = jnp.asarray(n, jnp.int32)[..., None]
+    chance = lax.stop_gradient(p)
     reach = 6 * jnp.sqrt(n * chance * (1 - chance)) + 8
     first = jnp.maximum(n * chance - reach, 0).astype(jnp.int32)
     last = jnp.minimum((n * chance + reach).astype(jnp.int32), n)
@@ -93,7 +94,8 @@ def ratio_histogram(r: ArrayLike, p: ArrayLike, n: int, bins: int) -> Array:
     Bins are closed on the left, the last on both sides. As in the paper, k = 0 counts as 0. Only the
     window that holds the mass is visited, a few of its rows at a time.
     """
-    n, bins = check_n(n), check_count(bins, "bins")
+    n = check_n(n)
+    bins = check_count(bins, "bins")
     _check_chances(r, p)
     terms = math.prod(np.broadcast_shapes(np.shape(r), np.shape(p)))
     if n * terms > MAX_BINNED or n * bins >= 2**31:

@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from jaxbn.distribution.bivariate import ratio_histogram, window
 from jaxbn.distribution.result import SamplingDistribution, bin_of
-from jaxbn.distribution.terms import Terms
+from jaxbn.distribution.terms import OrderedTerms
 from jaxbn.errors import JaxbnError, TooLargeError
 from jaxbn.model.layout import strides_of
 from jaxbn.numerics import random, safe
@@ -22,7 +22,7 @@ GRID = 2**15
 WINDOW = 128
 
 
-def by_enumeration(terms: Terms, n: int, bins: int) -> SamplingDistribution:
+def by_enumeration(terms: OrderedTerms, n: int, bins: int) -> SamplingDistribution:
     """Eqs. 26-28: every combination of the terms' bin centres."""
     if bins ** len(terms.labels) > MAX_COMBINATIONS:
         raise TooLargeError(
@@ -34,9 +34,10 @@ def by_enumeration(terms: Terms, n: int, bins: int) -> SamplingDistribution:
 
 
 @jax.jit
-def _enumerate(terms: Terms, matrix: Array) -> tuple[Array, Array]:
+def _enumerate(terms: OrderedTerms, matrix: Array) -> tuple[Array, Array]:
     rows, bins = matrix.shape
-    total, steps = bins**rows, np.array(strides_of([bins] * rows), np.int32)
+    total = bins**rows
+    steps = np.array(strides_of([bins] * rows), np.int32)
     size = chunk_size(total, rows)
 
     def add(sums: Array, start: Array) -> tuple[Array, None]:
@@ -53,19 +54,20 @@ def _enumerate(terms: Terms, matrix: Array) -> tuple[Array, Array]:
     return jnp.clip(safe.divide(moments, masses), edges[:-1], edges[1:] * (1 - 2e-6)), masses
 
 
-def by_p_matrix(key: Array, terms: Terms, n: int, bins: int, draws: int) -> SamplingDistribution:
+def by_p_matrix(key: Array, terms: OrderedTerms, n: int, bins: int, draws: int) -> SamplingDistribution:
     """The paper's simulation: a bin centre drawn from each row of P."""
     values = _draw(key, terms, ratio_histogram(terms.r, terms.p, n, bins), draws)
     return SamplingDistribution("p_matrix", values, None, _zeros(terms, n)[2])
 
 
 @partial(jax.jit, static_argnames="draws")
-def _draw(key: Array, terms: Terms, matrix: Array, draws: int) -> Array:
-    running, secret = jnp.cumsum(matrix, 1), random.secret_of(key)
+def _draw(key: Array, terms: OrderedTerms, matrix: Array, draws: int) -> Array:
+    running = jnp.cumsum(matrix, 1)
+    raw_key = random.raw_key_of(key)
     size = chunk_size(draws, len(matrix))
 
     def block(number: Array) -> Array:
-        uniforms = random.uniform(secret, number, (len(matrix), size), matrix.dtype)
+        uniforms = random.uniform(raw_key, number, (len(matrix), size), matrix.dtype)
         chosen = jax.vmap(jnp.searchsorted)(running, uniforms * running[:, -1:])
         return terms.posterior((chosen.astype(matrix.dtype) + 0.5) / matrix.shape[1])
 
@@ -73,7 +75,7 @@ def _draw(key: Array, terms: Terms, matrix: Array, draws: int) -> Array:
 
 
 @jax.jit
-def _zeros(terms: Terms, n: Array) -> Array:
+def _zeros(terms: OrderedTerms, n: Array) -> Array:
     """The chances that an unsmoothed estimate is 0, 1 and 0/0.
 
     A class is out if no row has it with the target's parents, or if one of its children's terms is 0. The
@@ -97,7 +99,7 @@ def _zeros(terms: Terms, n: Array) -> Array:
     return jnp.maximum(jnp.stack([out[0] - both, out[1] - both, both]), 0)
 
 
-def by_convolution(terms: Terms, n: int, prior: float) -> SamplingDistribution:
+def by_convolution(terms: OrderedTerms, n: int, prior: float) -> SamplingDistribution:
     """The log-odds as a sum of unbinned independent terms, convolved by FFT."""
     if terms.classes != 2:
         raise JaxbnError(f"Convolution needs two classes, and the target has {terms.classes}; use method='simulation'.")
@@ -105,8 +107,9 @@ def by_convolution(terms: Terms, n: int, prior: float) -> SamplingDistribution:
 
 
 @jax.jit
-def _convolve(terms: Terms, n: Array, prior: Array) -> tuple[Array, Array, Array]:
-    dtype, children = terms.r.dtype, len(terms.labels) // 2
+def _convolve(terms: OrderedTerms, n: Array, prior: Array) -> tuple[Array, Array, Array]:
+    dtype = terms.r.dtype
+    children = len(terms.labels) // 2
     signs = np.repeat([0, 1, -1], [1, children, children])  # 0 marks the class term
     each = tuple(jnp.asarray(part, dtype) for part in (terms.r, terms.p, signs, terms.states))
 
@@ -115,7 +118,8 @@ def _convolve(terms: Terms, n: Array, prior: Array) -> tuple[Array, Array, Array
         r, p, sign, states = term
         k, weight = window(n, p, WINDOW)
         m, mass = window(k, r, WINDOW)
-        m, k = m.astype(dtype), k.astype(dtype)[:, None]
+        m = m.astype(dtype)
+        k = k.astype(dtype)[:, None]
         value = jnp.log((m + prior) / jnp.where(sign == 0, k - m + prior, k + states * prior))
         mass = jnp.where(jnp.isfinite(value) & (m <= k), weight[:, None] * mass, 0).ravel()
         value = jnp.where(mass > 0, value.ravel() * jnp.where(sign == 0, 1, sign), 0)
@@ -133,7 +137,8 @@ def _convolve(terms: Terms, n: Array, prior: Array) -> tuple[Array, Array, Array
         # Each atom is shared between its two neighbours on the grid, which keeps the mean.
         value, mass = atoms(term[0])
         position = (value - term[1]) / step
-        below, share = jnp.floor(position).astype(jnp.int32), position - jnp.floor(position)
+        below = jnp.floor(position).astype(jnp.int32)
+        share = position - jnp.floor(position)
         grid = jnp.zeros(GRID, dtype).at[below % GRID].add(mass * (1 - share)).at[(below + 1) % GRID].add(mass * share)
         return spectrum * jnp.fft.rfft(grid), None
 

@@ -1,6 +1,5 @@
 """One way in to every method."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -18,6 +17,7 @@ from jaxbn.errors import JaxbnError, check_count, not_found
 from jaxbn.learning.counts import check_n, check_prior
 from jaxbn.model.network import Network
 from jaxbn.numerics import devices, safe
+from jaxbn.numerics.chunks import Progress
 
 METHODS = ("simulation", "convolution", "p_matrix", "enumeration", "plain")
 DEFAULT_DRAWS = 20_000
@@ -38,7 +38,7 @@ def sampling_distribution(
     *,
     mesh: Mesh | None = None,
     reduce: bool | None = None,
-    progress: Callable[[int], object] | None = None,
+    progress: Progress | None = None,
 ) -> SamplingDistribution:
     """The distribution of the estimate of P(target = state | case), over training sets of `n` rows.
 
@@ -56,7 +56,9 @@ def sampling_distribution(
     """
     if method not in METHODS:
         raise not_found("method", method, METHODS)
-    n, draws, bins = check_n(n), check_count(draws, "draws"), check_count(bins, "bins")
+    n = check_n(n)
+    draws = check_count(draws, "draws")
+    bins = check_count(bins, "bins")
     check_prior(prior)
     if np.ndim(prior):
         raise JaxbnError("The prior must be one number here.")
@@ -67,8 +69,10 @@ def sampling_distribution(
     if method in ("simulation", "plain"):
         every = np.arange(network.structure.shape(target)[-1])
         classes = every if state is None else every[[state_index(network.structure, target, state)]]
-        (data, one), key = read_cases(network, target, case), _needed(key, method)
-        query, each = (network, target, classes, data, n, draws, prior), len(data) * len(classes)
+        (data, one) = read_cases(network, target, case)
+        key = _needed(key, method)
+        query = (network, target, classes, data, n, draws, prior)
+        each = len(data) * len(classes)
         if method == "simulation" and (draws * each > MOST_KEPT and draws > summary.BINS if reduce is None else reduce):
             check_results(summary.BINS, each)
             found = summary.summarise(key, *simulation.prepare(*query), draws, devices.flat(mesh), progress)

@@ -68,7 +68,8 @@ class SamplingDistribution:
 
     def histogram(self, bins: int = 40) -> Array:
         """The probability of each equal bin on [0, 1]. Bins are closed on the left, the last on both sides."""
-        bins, (values, masses) = check_count(bins, "bins"), self._flat()
+        bins = check_count(bins, "bins")
+        (values, masses) = self._flat()
         sums = jax.vmap(lambda v, w: jax.ops.segment_sum(w, bin_of(v, bins), bins))(values, masses)
         return (sums / sums.sum(1, keepdims=True)).reshape(*self.values.shape[:-1], bins)
 

@@ -16,7 +16,7 @@ from jax.sharding import Mesh
 from jax.tree_util import Partial
 
 from jaxbn.distribution.cases import bearing_masks
-from jaxbn.distribution.tally import tally
+from jaxbn.distribution.needed_counts import needed_counts
 from jaxbn.distribution.training_sets import Drawer, check_rows, drawer, over_training_sets
 from jaxbn.inference.blanket import Blanket, blanket
 from jaxbn.inference.routing import Route, route_for
@@ -82,7 +82,7 @@ def prepare(
         for name, column in zip(structure.variables, data.T, strict=True)
         if column.min() >= 0
     }
-    wanted = tally(structure, tables, kept)
+    wanted = needed_counts(structure, tables, kept)
     masks = masks[:, [structure.index(name) for name in wanted.structure.variables]]
     cases = wanted.recode(structure, data)
     question = Question.build(

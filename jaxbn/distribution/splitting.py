@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxbn.distribution.tally import Tally
+from jaxbn.distribution.needed_counts import NeededCounts
 from jaxbn.inference.junction import Tree, cells_of, conditionals_of, joined, junction_tree
 from jaxbn.model.layout import span, strides_of
 from jaxbn.model.network import Network
@@ -51,13 +51,13 @@ class Splitter:
 
     def draw(self, key: Array) -> Array:
         """`[batch, cells]`: the counts of so many training sets."""
-        secret = random.secret_of(key)
+        raw_key = random.raw_key_of(key)
 
         def block(slots: Array, step: tuple[Array, Any]) -> tuple[Array, None]:
             number, (splits, sources, targets) = step
             n = slots[sources]
             p, q = jnp.broadcast_to(self.chances[:, splits, None], (2, *n.shape))
-            k = binomial.sample(random.derive(secret, number), n, p, q)
+            k = binomial.sample(random.derive(raw_key, number), n, p, q)
             parts = jnp.broadcast_to(jnp.stack([k, n - k])[:, :, None], (*targets.shape, self.batch))
             return slots.at[targets].add(parts, mode="drop"), None
 
@@ -65,11 +65,11 @@ class Splitter:
         return lax.scan(block, slots, (jnp.arange(len(self.program.splits)), self.program))[0][: self.cells].T
 
 
-def _groups(source: Structure, tree: Tree, tally: Tally) -> dict[int, np.ndarray]:
+def _groups(source: Structure, tree: Tree, needed: NeededCounts) -> dict[int, np.ndarray]:
     """For each used step, the part that each state goes to. States merge unless a later split tells them apart."""
     given = {name for k in tree.used for name in tree.steps[k].given}
     names = {k: tree.steps[k].name for k in tree.used}
-    return {k: np.arange(len(source.states[name])) if name in given else tally.code(name) for k, name in names.items()}
+    return {k: np.arange(len(source.states[name])) if name in given else needed.code(name) for k, name in names.items()}
 
 
 def _parts(groups: np.ndarray) -> int:
@@ -77,17 +77,19 @@ def _parts(groups: np.ndarray) -> int:
 
 
 @lru_cache(maxsize=32)
-def splits_needed(source: Structure, tally: Tally) -> int:
+def splits_needed(source: Structure, needed: NeededCounts) -> int:
     """The binomial draws for one training set. Raises if the junction tree is too large."""
-    tree = junction_tree(source, tally.tables)
-    groups = _groups(source, tree, tally)
+    tree = junction_tree(source, needed.tables)
+    groups = _groups(source, tree, needed)
     return sum(cells_of(source, tree.steps[k].given) * (_parts(groups[k]) - 1) for k in tree.used)
 
 
-def splitter(network: Network, tally: Tally, n: Any, draws: int) -> Splitter:
-    tree = junction_tree(network.structure, tally.tables)
-    conditionals, groups = conditionals_of(network, tree), _groups(network.structure, tree, tally)
-    successes, failures = [], []
+def splitter(network: Network, needed: NeededCounts, n: Any, draws: int) -> Splitter:
+    tree = junction_tree(network.structure, needed.tables)
+    conditionals = conditionals_of(network, tree)
+    groups = _groups(network.structure, tree, needed)
+    successes = []
+    failures = []
     for k in tree.used:
         belongs = groups[k][None] == np.arange(_parts(groups[k]))[:, None]
         parts = (conditionals[k].reshape(1, -1, len(groups[k])) * belongs[:, None]).sum(2)
@@ -96,15 +98,17 @@ def splitter(network: Network, tally: Tally, n: Any, draws: int) -> Splitter:
         successes.append(parts[:-1] / total)
         failures.append(left[1:] / total)
     chances = jnp.asarray(joined([*successes, np.zeros(1), *failures, np.ones(1)])).reshape(2, -1)
-    program, slots = _program(network.structure, tally)
+    program, slots = _program(network.structure, needed)
     batch = chunk_size(draws, max(64 * program.splits.shape[1], slots // 16))
-    return Splitter(tally.structure.cells, slots, batch, program, chances, jnp.asarray(n))
+    return Splitter(needed.structure.cells, slots, batch, program, chances, jnp.asarray(n))
 
 
 @lru_cache(maxsize=8)
-def _program(source: Structure, tally: Tally) -> tuple[Program, int]:
-    tree = junction_tree(source, tally.tables)
-    groups, total, zero = _groups(source, tree, tally), tally.structure.cells, tally.structure.cells + 1
+def _program(source: Structure, needed: NeededCounts) -> tuple[Program, int]:
+    tree = junction_tree(source, needed.tables)
+    groups = _groups(source, tree, needed)
+    total = needed.structure.cells
+    zero = needed.structure.cells + 1
     used = zero + 1
 
     def allocate(size: int) -> np.ndarray:
@@ -115,7 +119,8 @@ def _program(source: Structure, tally: Tally) -> tuple[Program, int]:
     # The counts that each step starts from: one set of slots for each distinct margin of each clique.
     margins: dict[int | None, dict[tuple[str, ...], np.ndarray]] = {None: {(): np.array([total])}}
     for k in tree.used:
-        given, known = tree.steps[k].given, margins.setdefault(tree.above[k], {})
+        given = tree.steps[k].given
+        known = margins.setdefault(tree.above[k], {})
         if given not in known:
             known[given] = allocate(cells_of(source, given))
     homed: dict[int, list[str]] = {}
@@ -130,15 +135,19 @@ def _program(source: Structure, tally: Tally) -> tuple[Program, int]:
         for given, slots in margins.get(k, {}).items():
             yield slots[np.ravel_multi_index([states[v] for v in given], [len(source.states[v]) for v in given])]
         for name in homed.get(k, ()):
-            steps = zip(source.family(name), strides_of(tally.structure.shape(name)), strict=True)
-            yield span(tally.structure, name).start + sum(tally.code(v)[states[v]] * stride for v, stride in steps)
+            steps = zip(source.family(name), strides_of(needed.structure.shape(name)), strict=True)
+            yield span(needed.structure, name).start + sum(needed.code(v)[states[v]] * stride for v, stride in steps)
 
     ready: dict[int | None, int] = {None: 0}
-    levels, sources, targets = [], [], []
+    levels = []
+    sources = []
+    targets = []
     for k in tree.used:
-        step, parts = tree.steps[k], _parts(groups[k])
+        step = tree.steps[k]
+        parts = _parts(groups[k])
         goals = np.stack(list(destinations(k, [parts, *(len(source.states[v]) for v in step.given)])), -1)
-        rows, start = goals.shape[1], ready[tree.above[k]]
+        rows = goals.shape[1]
+        start = ready[tree.above[k]]
         rests = allocate((parts - 2) * rows)
         onward = np.full((len(rests), goals.shape[2]), NOWHERE)
         onward[:, 0] = rests

@@ -4,7 +4,6 @@ Bins are even in asinh of the log-odds, centred and scaled by the first replicat
 tails. Each keeps the sum of its values as well as their number, and becomes one atom at their mean.
 """
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -18,29 +17,34 @@ from scipy.special import expit
 from jaxbn.distribution.result import SamplingDistribution
 from jaxbn.distribution.training_sets import Drawer
 from jaxbn.numerics import devices
+from jaxbn.numerics.chunks import Progress
 
-BINS, REACH = 4096, 8.0
+BINS = 4096
+REACH = 8.0
 ZERO, ONE, UNDEFINED = range(BINS, BINS + 3)
 SEGMENT = 2**20
 """Replicates for each device in one call, between which float32 sums move to the host."""
 
 
 def summarise(
-    key: Array, source: Drawer, answer: Any, draws: int, mesh: Mesh | None, progress: Callable[[int], object] | None
+    key: Array, source: Drawer, answer: Any, draws: int, mesh: Mesh | None, progress: Progress | None
 ) -> SamplingDistribution:
     """Of `answer(counts)[replicates, cases, classes]`, over the replicates that `over_training_sets` would give."""
     first = np.asarray(_block(key, source, answer, 0), float)
-    shape, first = first.shape[1:], first.reshape(len(first), -1)
+    shape = first.shape[1:]
+    first = first.reshape(len(first), -1)
     with np.errstate(all="ignore"):
         odds = np.ma.masked_invalid(np.log(first) - np.log1p(-first))
-    centre, dtype = np.ma.filled(odds.mean(0), 0), jnp.result_type(float)
+    centre = np.ma.filled(odds.mean(0), 0)
+    dtype = jnp.result_type(float)
     scale = np.where(odds.count(0) > 8, np.maximum(np.ma.filled(odds.std(0), 1), 1e-6), 1)
     middles = centre[:, None] + scale[:, None] * np.sinh(((np.arange(BINS) + 0.5) / BINS * 2 - 1) * REACH)
     anchors = np.pad(expit(middles), ((0, 0), (0, 3))).astype(dtype)
     anchors[:, ONE] = 1
     grid = centre.astype(dtype), scale.astype(dtype), anchors
 
-    numbers, offsets = np.zeros(anchors.shape, np.int64), np.zeros(anchors.shape)
+    numbers = np.zeros(anchors.shape, np.int64)
+    offsets = np.zeros(anchors.shape)
     segment = max(1, SEGMENT // source.batch) * source.batch * devices.size_of(mesh)
     for start in range(0, draws, segment):
         wanted = min(segment, draws - start)
@@ -61,8 +65,10 @@ def _block(key: Array, source: Drawer, answer: Any, number: Array) -> Array:
 
 @partial(jax.jit, static_argnames="mesh")
 def _segment(key: Array, source: Drawer, answer: Any, grid: Any, first: Array, wanted: Array, mesh: Mesh | None) -> Any:
-    (centre, scale, anchors), hands = grid, devices.size_of(mesh)
-    each, blocks = jnp.arange(len(centre))[None], -(-wanted // source.batch)
+    (centre, scale, anchors) = grid
+    hands = devices.size_of(mesh)
+    each = jnp.arange(len(centre))[None]
+    blocks = -(-wanted // source.batch)
 
     def work(hand: Array) -> Any:
         def add(turn: Array, totals: Any) -> Any:

@@ -20,7 +20,7 @@ DEFAULT_BINS = 40
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
-class Terms:
+class OrderedTerms:
     """The conditional probabilities that make up P(state | case), in the order of eq. 15.
 
     First comes the class given its parents, then each child given that class, then each child given the
@@ -38,23 +38,26 @@ class Terms:
 
     def posterior(self, values: Array) -> Array:
         """Eq. 14, for values `[terms, ...]` of the terms."""
-        first, rest = values[: self.classes - 1], values[self.classes - 1 :]
+        first = values[: self.classes - 1]
+        rest = values[self.classes - 1 :]
         none = jnp.zeros_like(first[:1])
         prior = jnp.concatenate([safe.log(first), none]) + jnp.concatenate([none, jnp.log1p(-first).cumsum(0)])
         children = safe.log(rest).reshape(self.classes, len(rest) // self.classes, *values.shape[1:])
         return safe.softmax(prior + children.sum(1), 0)[0]
 
 
-def ordered_terms(network: Network, target: str, state: Any, case: Any) -> Terms:
+def ordered_terms(network: Network, target: str, state: Any, case: Any) -> OrderedTerms:
     """The terms of P(target = state | case), each with its parents' probability from exact inference.
 
     >>> case = {"Income": "a", "Deposit": "not_b", "Security": "not_d", "Housing": "e"}
     >>> ordered_terms(jaxbn.example_network("fig1"), "Payment", "c", case).labels[1]
     'P(Security=not_d | Payment=c, Housing=e)'
     """
-    structure, chosen = network.structure, state_index(network.structure, target, state)
+    structure = network.structure
+    chosen = state_index(network.structure, target, state)
     row = read_case(network, target, case)
-    names, classes = bearing(structure, target, row), structure.states[target]
+    names = bearing(structure, target, row)
+    classes = structure.states[target]
     needed = dict.fromkeys(member for name in names for member in structure.family(name) if member != target)
     if lacking := [name for name in needed if row[structure.index(name)] < 0]:
         raise JaxbnError(
@@ -85,10 +88,11 @@ def ordered_terms(network: Network, target: str, state: Any, case: Any) -> Terms
         found.append((label(target, c, *earlier), len(classes), r, marginals[target][parents].sum() * left))
     for c in order:
         for name in (name for name in names if name != target):
-            cell, states = at(name, c), len(structure.states[name])
+            cell = at(name, c)
+            states = len(structure.states[name])
             found.append((label(name, c), states, tables[name][cell], marginals[name][cell[:-1]].sum()))
     labels, widths, rs, ps = zip(*found, strict=True)
-    return Terms(labels, widths, len(classes), *(jnp.minimum(jnp.asarray(joined(x)), 1) for x in (rs, ps)))
+    return OrderedTerms(labels, widths, len(classes), *(jnp.minimum(jnp.asarray(joined(x)), 1) for x in (rs, ps)))
 
 
 def p_matrix(network: Network, target: str, state: Any, case: Any, n: int, bins: int = DEFAULT_BINS) -> Array:

@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh
 
-from jaxbn.distribution.splitting import MAX_SPLITS, Splitter, splits_needed, splitter
-from jaxbn.distribution.tally import Tally, tally
+from jaxbn.distribution.needed_counts import NeededCounts, needed_counts
+from jaxbn.distribution.splitting import MAX_SPLITS, Splitter, splitter
 from jaxbn.errors import TooLargeError, check_count
 from jaxbn.inference.junction import joined, tables_of
 from jaxbn.inference.sampling import sample
@@ -29,17 +29,18 @@ VALUES_PER_SPLIT = 20
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class RowDrawer:
-    tally: Tally = field(metadata={"static": True})
+    needed: NeededCounts = field(metadata={"static": True})
     n: int = field(metadata={"static": True})
     batch: int = field(metadata={"static": True})
     network: Network
 
     def draw(self, key: Array) -> Array:
         """`[batch, cells]`: the counts of so many training sets."""
-        counted, source = self.tally.structure, self.network.structure
+        counted = self.needed.structure
+        source = self.network.structure
         columns = np.array([source.index(name) for name in counted.variables])
-        codes = np.concatenate(self.tally.codes).astype(np.int32)
-        offsets = np.cumsum([0, *map(len, self.tally.codes)], dtype=np.int32)[:-1]
+        codes = np.concatenate(self.needed.codes).astype(np.int32)
+        offsets = np.cumsum([0, *map(len, self.needed.codes)], dtype=np.int32)[:-1]
         blocks = -(-self.n // chunk_size(self.n, len(source.variables)))
         size = -(-self.n // blocks)
 
@@ -55,7 +56,7 @@ class RowDrawer:
 Drawer = Splitter | RowDrawer
 
 
-def drawer(network: Network, wanted: Tally, n: Any, draws: int) -> Drawer:
+def drawer(network: Network, wanted: NeededCounts, n: Any, draws: int) -> Drawer:
     """Split counts unless drawing rows is cheaper. An `n` that is an array always splits."""
     structure = network.structure
     above = structure.ancestors(wanted.tables)
@@ -71,7 +72,7 @@ def drawer(network: Network, wanted: Tally, n: Any, draws: int) -> Drawer:
             "compute the sampling distribution at each N that you have in mind."
         )
     check_rows(draws, n, len(above))
-    part = tally(structure, above).structure
+    part = needed_counts(structure, above).structure
     probs = jnp.asarray(joined([factor.values for factor in tables_of(network, above)]))
     return RowDrawer(wanted, n, chunk_size(draws, max(n * len(above), wanted.structure.cells)), Network(part, probs))
 
@@ -99,9 +100,10 @@ def over_training_sets(key: Array, source: Drawer, draws: int, summarise: Any, m
 
 def simulate_counts(key: Array, network: Network, n: int, draws: int, *, mesh: Mesh | None = None) -> Counts:
     """The counts `[draws, cells]` of training sets of `n` rows, distributed just as if the rows were drawn."""
-    structure, draws = network.structure, check_count(draws, "draws")
+    structure = network.structure
+    draws = check_count(draws, "draws")
     check_results(draws, structure.cells)
-    source = drawer(network, tally(structure, structure.states), check_n(n), draws)
+    source = drawer(network, needed_counts(structure, structure.states), check_n(n), draws)
     return Counts(structure, draw_counts(key, source, draws, devices.flat(mesh)))
 
 

@@ -56,9 +56,13 @@ def blanket(structure: Structure, target: str, without: tuple[str, ...] = ()) ->
     """The look-ups for `target`, leaving aside the tables of `without`."""
     classes = len(structure.states[target])
     own = {target, *structure.children[target]}
-    cells, offsets, members, entries = [np.zeros((0, classes), np.int32)], [], [], 0
+    cells = [np.zeros((0, classes), np.int32)]
+    offsets = []
+    members = []
+    entries = 0
     for name in sorted(own.difference(without), key=structure.index):
-        family, place = structure.family(name), span(structure, name)
+        family = structure.family(name)
+        place = span(structure, name)
         grid = np.arange(place.start, place.stop, dtype=np.int32).reshape(structure.shape(name))
         grid = np.moveaxis(grid, family.index(target), -1)
         columns = [structure.index(member) for member in family if member != target]

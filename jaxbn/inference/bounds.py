@@ -30,7 +30,8 @@ def applies(structure: Structure, target: str) -> bool:
 
 def naive_bayes_bounds(network: Network, target: str, costs: Array) -> tuple[Array, Array]:
     """The bounds `[2]`, and the confusion matrix `[2, 3]` of the classifier that attains the upper one."""
-    structure, probs = network.structure, single(network)
+    structure = network.structure
+    probs = single(network)
     children = structure.children[target]
     widest = max((len(structure.states[name]) for name in children), default=1)
     cells = np.full((len(children), widest, 2), len(probs))

@@ -16,7 +16,8 @@ from jaxbn.inference.planning import Plan
 from jaxbn.model.layout import Lookup, span, strides_of
 from jaxbn.model.structure import Structure
 
-ONE, ZERO = 0, 1
+ONE = 0
+ZERO = 1
 """The slots that hold log 1 and log 0."""
 
 
@@ -59,7 +60,9 @@ class _Factor(NamedTuple):
 
 class _Builder:
     def __init__(self, first: int, terms: int) -> None:
-        self.first, self.used, self.terms = first, first, terms
+        self.first = first
+        self.used = first
+        self.terms = terms
         self.levels: dict[int, list[tuple[np.ndarray, np.ndarray]]] = {}
 
     def combine(self, a: _Factor, b: _Factor, summed: str | None = None) -> _Factor:
@@ -71,12 +74,15 @@ class _Builder:
         shift = (a if a.level > b.level else b).slots.flat[0]
         level = max(a.level, b.level) + 1
         while len(left := self._emit(left, right, shift, level)) > 1:
-            right, shift, level = np.full_like(left, ONE), ONE, level + 1
+            right = np.full_like(left, ONE)
+            shift = ONE
+            level = level + 1
         return _Factor(scope, left[0, ...], level)
 
     def _emit(self, left: np.ndarray, right: np.ndarray, shift: int, level: int) -> np.ndarray:
         """Instructions that sum the first axis in runs of `terms`. Returns their slots."""
-        runs, shape = -(-len(left) // self.terms), left.shape[1:]
+        runs = -(-len(left) // self.terms)
+        shape = left.shape[1:]
         operands = np.full((2 * self.terms + 1, runs, *shape), ZERO, np.int32)
         for k in range(self.terms):
             taken = len(left[k :: self.terms])
@@ -94,7 +100,9 @@ class _Builder:
         """The instructions in blocks of one width, with slots renumbered in the order they are filled."""
         typical = max(1, (self.used - self.first) // (2 * max(1, len(self.levels))))
         width = min(4096, 1 << (typical.bit_length() - 1))
-        renumber, position, packed = np.arange(self.used, dtype=np.int32), self.first, []
+        renumber = np.arange(self.used, dtype=np.int32)
+        position = self.first
+        packed = []
         for _, group in sorted(self.levels.items()):
             slots, operands = (np.concatenate(parts, -1) for parts in zip(*group, strict=True))
             renumber[slots] = position + np.arange(len(slots))
@@ -107,7 +115,10 @@ class _Builder:
 def _load(structure: Structure, target: str, plan: Plan) -> tuple[Loads, list[_Factor]]:
     free = {target, *plan.order}
     members: list[list[tuple[int, int]]] = []
-    tables, parts, factors, used = [np.zeros(0, np.int32)], [], [], 2
+    tables = [np.zeros(0, np.int32)]
+    parts = []
+    factors = []
+    used = 2
     for name in sorted(plan.tables, key=lambda name: free.issuperset(structure.family(name))):
         steps = dict(zip(structure.family(name), strides_of(structure.shape(name)), strict=True))
         scope = tuple(member for member in steps if member in free)

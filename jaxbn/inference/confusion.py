@@ -64,7 +64,8 @@ def exact_confusion(
 
 
 def _product(factors: Sequence[Factor], target: str, classes: int, features: list[str], cut: int) -> Product:
-    parts, used = [], 0
+    parts = []
+    used = 0
     groups: list[tuple[list[int], list[list[tuple[int, int]]]]] = [([], []) for _ in range(3)]
     for factor in factors:
         scope = [name for name in factor.scope if name != target]

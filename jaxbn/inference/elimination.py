@@ -11,13 +11,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbn.inference.circuit import ZERO, Circuit
-from jaxbn.model.layout import Rows
+from jaxbn.model.layout import TableRows
 from jaxbn.numerics import safe
 from jaxbn.numerics.chunks import chunk_size, split
 from jaxbn.numerics.selection import take
 
 
-def both_logs(rows: Rows, probs: Array) -> Array:
+def both_logs(rows: TableRows, probs: Array) -> Array:
     """Log tables for an observed variable and for a missing one, whose every row must sum to 1."""
     return safe.log(jnp.stack([probs, rows.filled(probs)], 1))
 
@@ -27,7 +27,8 @@ def eliminate(circuit: Circuit, logs: Array, columns: Array) -> Array:
 
     `logs` is `[cells, 2, draws]`, from `both_logs`, and `columns` is `[variables, rows]`.
     """
-    rows, draws = columns.shape[1], logs.shape[2]
+    rows = columns.shape[1]
+    draws = logs.shape[2]
     together = chunk_size(draws, circuit.slots * rows // 128)  # fewer than all only for a huge circuit
     if together == draws:
         return _run(circuit, logs, columns)
@@ -37,11 +38,13 @@ def eliminate(circuit: Circuit, logs: Array, columns: Array) -> Array:
 
 def _load(circuit: Circuit, logs: Array, columns: Array) -> Array:
     """All slots, `[slots, rows, draws]`, with the first ones filled from the tables."""
-    loads, varying = circuit.loads, len(circuit.loads.table)
+    loads = circuit.loads
+    varying = len(circuit.loads.table)
     slots = jnp.zeros((circuit.slots, columns.shape[1], logs.shape[2]), logs.dtype).at[ZERO].set(-jnp.inf)
 
     def put(slots: Array, part: slice, read: Callable[[Array], Array]) -> Array:
-        seen, state = take(columns, loads.column[part])[..., None], loads.state[part, None, None]
+        seen = take(columns, loads.column[part])[..., None]
+        state = loads.state[part, None, None]
         observed = jnp.where((state < 0) | (seen == state), read(logs[:, 0]), -jnp.inf)
         values = jnp.where((state >= 0) & (seen < 0), read(logs[:, 1]), observed)
         return lax.dynamic_update_slice_in_dim(slots, values, 2 + part.start, 0)
@@ -54,7 +57,8 @@ def _load(circuit: Circuit, logs: Array, columns: Array) -> Array:
 
 
 def _run(circuit: Circuit, logs: Array, columns: Array) -> Array:
-    rows, draws = columns.shape[1], logs.shape[2]
+    rows = columns.shape[1]
+    draws = logs.shape[2]
     slots = _load(circuit, logs, columns).reshape(-1, rows * draws)
 
     def block(slots: Array, step: tuple[Array, Array]) -> tuple[Array, None]:

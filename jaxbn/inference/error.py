@@ -110,7 +110,8 @@ def empirical_error_rate(network: Network, target: str, data: ArrayLike, *, cost
 
 
 def _result(method: str, table: Array, costs: Array, spread: Any = 0.0, limits: Array | None = None) -> ErrorRate:
-    confusion, undecided = table[:, :-1], table[:, -1]
+    confusion = table[:, :-1]
+    undecided = table[:, -1]
     rate = (confusion * (1 - jnp.eye(len(costs)))).sum() + undecided.sum()
     cost = (confusion * costs).sum() + (undecided * costs.max(1)).sum()
     return ErrorRate(method, rate, cost, confusion, undecided.sum(), jnp.asarray(spread), limits)
@@ -118,7 +119,8 @@ def _result(method: str, table: Array, costs: Array, spread: Any = 0.0, limits: 
 
 def _deciding_tables(network: Network, target: str, world: Structure) -> list[Factor]:
     """The tables of eq. 14, with their states in the order that `world` has them."""
-    structure, probs = network.structure, single_on_host(network)
+    structure = network.structure
+    probs = single_on_host(network)
     factors = []
     for name in (target, *structure.children[target]):
         table = probs[span(structure, name)].reshape(structure.shape(name))

@@ -14,7 +14,7 @@ from jaxbn.inference.elimination import both_logs, eliminate
 from jaxbn.inference.planning import evidence_plan
 from jaxbn.inference.routing import check_plan
 from jaxbn.model.encoding import checked
-from jaxbn.model.layout import Lookup, Rows, layout
+from jaxbn.model.layout import Lookup, TableRows, layout
 from jaxbn.model.network import Network, single
 from jaxbn.numerics import safe
 from jaxbn.numerics.chunks import chunk_size, join, split
@@ -27,8 +27,10 @@ def case_probability(network: Network, target: str, data: ArrayLike) -> Array:
 
 def log_joint(network: Network, target: str, data: ArrayLike) -> Array:
     """`[rows, classes]`: the log probability of each row's observed values together with each class."""
-    structure, rows = network.structure, _concrete(network, data)
-    names, gaps = np.array(structure.variables, object), rows < 0
+    structure = network.structure
+    rows = _concrete(network, data)
+    names = np.array(structure.variables, object)
+    gaps = rows < 0
     plan = evidence_plan(structure, target, frozenset(names[gaps.any(0)]), frozenset(names[gaps.all(0)]))
     check_plan(plan)
     program = None
@@ -51,10 +53,8 @@ def expected_cases(network: Network, target: str, data: ArrayLike, n: int) -> Ar
     """
     if not isinstance(n, Real) or not n >= 1:
         raise JaxbnError(f"The training set's size N must be 1 or more, not {n!r}.")
-    rows, inside = (
-        _concrete(network, data),
-        np.isin(network.structure.variables, network.structure.markov_blanket(target)),
-    )
+    rows = _concrete(network, data)
+    inside = np.isin(network.structure.variables, network.structure.markov_blanket(target))
     kept = inside | (rows[:, inside] < 0).any(1, keepdims=True)
     return n * case_probability(network, target, np.where(kept, rows, -1))
 
@@ -68,10 +68,11 @@ def _concrete(network: Network, data: ArrayLike) -> np.ndarray:
 
 @jax.jit
 def _log_joint(
-    probs: Array, rows: Rows, lookup: Lookup, program: Circuit | None, data: Array, target: int, classes: Array
+    probs: Array, rows: TableRows, lookup: Lookup, program: Circuit | None, data: Array, target: int, classes: Array
 ) -> Array:
     logs = safe.log(probs)
-    padded, for_circuit = jnp.pad(logs, (0, 1)), both_logs(rows, probs[:, None])
+    padded = jnp.pad(logs, (0, 1))
+    for_circuit = both_logs(rows, probs[:, None])
 
     def of_chunk(chunk: Array) -> Array:
         columns = chunk.T

@@ -117,7 +117,8 @@ def _tree(structure: Structure, steps: tuple[Step, ...], tables: tuple[str, ...]
 
 def tables_of(network: Network, names: Collection[str]) -> list[Factor]:
     """The named tables. A row that no data reached is taken as uniform, so that they make a distribution."""
-    structure, probs = network.structure, single_on_host(network)
+    structure = network.structure
+    probs = single_on_host(network)
     probs = probs.astype(float) if isinstance(probs, np.ndarray) else probs
     factors = []
     for name in (name for name in structure.variables if name in names):

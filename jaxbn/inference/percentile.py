@@ -112,7 +112,8 @@ def _shortest(scores: Array, rank: float) -> LogOdds:
     """Of the runs of draws as long as the equal-tailed one, or one longer, the narrowest in probability."""
     odds = jnp.sort(safe.log_odds(scores, 1), -1)
     starts = math.floor(2 * rank) - 1
-    lowers, uppers = odds[..., :starts], odds[..., -starts:]
+    lowers = odds[..., :starts]
+    uppers = odds[..., -starts:]
     flip = jnp.where(odds[..., odds.shape[-1] // 2, None] > 0, -1, 1).astype(
         odds.dtype
     )  # toward 0, where floats are fine

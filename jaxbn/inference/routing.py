@@ -11,7 +11,7 @@ from jaxbn.errors import JaxbnError, TooLargeError, listing
 from jaxbn.inference.blanket import Blanket, blanket
 from jaxbn.inference.circuit import Circuit, circuit
 from jaxbn.inference.planning import Plan, full_plan, inner, pruned_plan
-from jaxbn.model.layout import Rows, layout
+from jaxbn.model.layout import TableRows, layout
 from jaxbn.model.structure import Structure
 
 FULL_PLAN_CELLS = 2**21
@@ -27,7 +27,7 @@ class Route(NamedTuple):
     triggers: np.ndarray
     circuit: Circuit
     beside: Blanket
-    rows: Rows
+    rows: TableRows
 
 
 def route_for(structure: Structure, target: str, data: np.ndarray, probs: np.ndarray | None) -> Route | None:
@@ -39,7 +39,8 @@ def route_for(structure: Structure, target: str, data: np.ndarray, probs: np.nda
     gaps[:, structure.index(target)] = False
     if not gaps.any():
         return None
-    full, near = full_plan(structure, target), structure.markov_blanket(target)
+    full = full_plan(structure, target)
+    near = structure.markov_blanket(target)
     gaps = gaps[gaps[:, _columns(structure, hidden.intersection(near))].any(1)]
     long = probs is not None and len(gaps) * len(np.atleast_2d(probs)) * full.cells > WORTH_COMPILING and probs.all()
     if long or full.cells > FULL_PLAN_CELLS:

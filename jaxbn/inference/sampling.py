@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbn.errors import check_count
-from jaxbn.model.layout import Lookup, Rows, layout
+from jaxbn.model.layout import Lookup, TableRows, layout
 from jaxbn.model.network import Network, single
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import random
@@ -45,7 +45,7 @@ def _steps(structure: Structure) -> tuple[Lookup, np.ndarray, np.ndarray]:
     )
 
 
-def _cumulative(probs: Array, rows: Rows, widest: int) -> Array:
+def _cumulative(probs: Array, rows: TableRows, widest: int) -> Array:
     """Running sums along each row, added in order so that a zero adds exactly nothing."""
     place = jnp.arange(len(probs), dtype=jnp.int32) - rows.starts[rows.of_cell]
     sums = lax.fori_loop(1, widest, lambda k, s: jnp.where(place == k, jnp.roll(s, 1) + s, s), probs)
@@ -55,10 +55,11 @@ def _cumulative(probs: Array, rows: Rows, widest: int) -> Array:
 
 @partial(jax.jit, static_argnames=("n", "widest"))
 def _sample(
-    key: Array, probs: Array, rows: Rows, lookup: Lookup, order: Array, widths: Array, n: int, widest: int
+    key: Array, probs: Array, rows: TableRows, lookup: Lookup, order: Array, widths: Array, n: int, widest: int
 ) -> Array:
     cumulative = _cumulative(rows.filled(lax.stop_gradient(probs)), rows, widest)
-    size, secret = max(1, min(n, BLOCK)), random.secret_of(key)
+    size = max(1, min(n, BLOCK))
+    raw_key = random.raw_key_of(key)
 
     narrow = jnp.int8 if widest <= 128 else jnp.int32
 
@@ -77,7 +78,7 @@ def _sample(
         return lax.dynamic_update_index_in_dim(columns, state, column, 0), None
 
     def block(start: Array) -> Array:
-        uniforms = random.uniform(secret, start, (len(order), size), probs.dtype)
+        uniforms = random.uniform(raw_key, start, (len(order), size), probs.dtype)
         return lax.scan(draw, jnp.zeros((len(order), size), narrow), (lookup, order, widths, uniforms))[0]
 
     # Blocks are kept narrow and turned in one step at the end, which runs on every core.

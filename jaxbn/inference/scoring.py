@@ -95,7 +95,8 @@ def score(
 ) -> Any:
     """`map_scores`, once the look-ups and the route are chosen."""
     logs = jnp.atleast_2d(probs.values if isinstance(probs, Logs) else safe.log(probs)).T
-    rows, draws = len(data), logs.shape[1]
+    rows = len(data)
+    draws = logs.shape[1]
     entries = direct.arrange(logs)
     any_zero = jnp.isneginf(logs).any()
 

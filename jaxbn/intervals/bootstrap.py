@@ -19,7 +19,8 @@ def training_rows(counts: Counts) -> Array:
 
 def bootstrap_networks(key: Array, counts: Counts, prior: float, draws: int, complete: bool) -> Network:
     """Refits on training sets drawn from the fitted network. A table that lost rows to gaps loses as many."""
-    structure, rows = counts.structure, training_rows(counts)
+    structure = counts.structure
+    rows = training_rows(counts)
     first, second = jax.random.split(key)
     size = jnp.round(rows.max()).astype(jnp.int32)  # weighted rows need not add up to a whole number
     cells = simulate_counts(first, estimate(counts, prior), size, draws).cells  # type: ignore[arg-type]

@@ -16,7 +16,7 @@ from jaxbn.inference.blanket import Blanket
 from jaxbn.inference.percentile import LogOdds
 from jaxbn.inference.routing import Route
 from jaxbn.inference.scoring import Logs, prepared, score
-from jaxbn.model.layout import Rows, layout
+from jaxbn.model.layout import TableRows, layout
 from jaxbn.numerics import safe
 from jaxbn.numerics.chunks import chunk_size, join, split
 
@@ -33,7 +33,8 @@ def delta_ends(posterior: Posterior, target: str, data: ArrayLike, level: float,
     if shape not in ("normal", "beta"):
         raise not_found("shape", shape, ["normal", "beta"])
     odds, variance = _moments(posterior, target, data)
-    p, q = jax.nn.sigmoid(odds), jax.nn.sigmoid(-odds)
+    p = jax.nn.sigmoid(odds)
+    q = jax.nn.sigmoid(-odds)
     if shape == "normal":
         reach = float(ndtri((1 + level) / 2)) * jnp.sqrt(variance)
         lower, upper = (
@@ -57,7 +58,8 @@ def _beta_ends(odds: np.ndarray, variance: np.ndarray, level: float) -> np.ndarr
     with np.errstate(all="ignore"):
         small = 1 / (1 + np.exp(np.minimum(np.abs(odds), 25)))[..., None]
         size = 1 / (variance[..., None] * small * (1 - small)) - 1
-        a, b = small * size, (1 - small) * size
+        a = small * size
+        b = (1 - small) * size
         ends = np.log(betaincinv(a, b, tails)) - np.log(betaincinv(b, a, 1 - tails))
     ends = np.where(size > 0, ends, [-np.inf, np.inf]) - np.maximum(np.abs(odds) - 25, 0)[..., None]
     ends = np.where(odds[..., None] > 0, -ends[..., ::-1], ends)
@@ -75,7 +77,7 @@ def _log_odds(scores: Array) -> Array:
 
 
 @jax.jit
-def _linearised(concentration: Array, rows: Rows, data: Array, direct: Blanket, route: Route | None) -> Any:
+def _linearised(concentration: Array, rows: TableRows, data: Array, direct: Blanket, route: Route | None) -> Any:
     total = rows.total(concentration)
     mean = concentration / total
 

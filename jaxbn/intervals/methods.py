@@ -56,7 +56,8 @@ Method = Callable[[Array, Training, str, np.ndarray, float], Any]
 
 
 def by_weighted_rows(key: Array, training: Training, target: str, cases: np.ndarray, level: float) -> LogOdds:
-    (first, second), counts = jax.random.split(key), training.counts
+    (first, second) = jax.random.split(key)
+    counts = training.counts
     shared = weighted_rows.shared_weights(first, counts, training.rows("Weighting"), training.draws, training.n)
     networks = weighted_rows.complete(second, counts, target, shared)
     return weighted_rows.ends(networks, counts, training.prior, target, cases, level)

@@ -22,7 +22,8 @@ def normal_ends(
     Student's t allows for how few the errors are. With over two classes, `draws` mixtures of them are ranked.
     `remainder[rows]` is a further variance of the log-odds between any two classes.
     """
-    few, tail = shifts.shape[-1], (1 + level) / 2
+    few = shifts.shape[-1]
+    tail = (1 + level) / 2
     reach = float(stdtrit(few, tail) / np.sqrt(few))
     remainder = jnp.zeros_like(scores[:, 0]) if remainder is None else remainder
     if scores.shape[1] == 2:

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import gammaln
 
-from jaxbn.model.layout import Rows, layout, span
+from jaxbn.model.layout import TableRows, layout, span
 from jaxbn.model.structure import Structure
 
 JEFFREYS = 0.5
@@ -26,7 +26,7 @@ TO_POOLED = 2 ** np.arange(-1, 8.5, 0.5)
 class Groups(NamedTuple):
     """How cells pool. A state is one state of one variable, numbered through all variables."""
 
-    rows: Rows
+    rows: TableRows
     table_of_cell: np.ndarray
     state_of_cell: np.ndarray
     table_of_state: np.ndarray
@@ -39,10 +39,12 @@ class Groups(NamedTuple):
 @lru_cache(maxsize=64)
 def groups(structure: Structure, target: str) -> Groups:
     structure.index(target)
-    (_, rows, table_of_cell), names = layout(structure), structure.variables
+    (_, rows, table_of_cell) = layout(structure)
+    names = structure.variables
     widths = np.array([len(structure.states[name]) for name in names])
     sizes = np.array([structure.size(name) for name in names])
-    tables, cells = np.arange(len(names), dtype=np.int32), np.arange(structure.cells, dtype=np.int32)
+    tables = np.arange(len(names), dtype=np.int32)
+    cells = np.arange(structure.cells, dtype=np.int32)
     state = cells - rows.starts[rows.of_cell] + (np.cumsum(widths, dtype=np.int32) - widths)[table_of_cell]
     for name in structure.children[target]:
         grid = cells[span(structure, name)].reshape(structure.shape(name))
@@ -75,7 +77,8 @@ def _to_overall(groups: Groups, counts: Array) -> Array:
 
 
 def _to_pooled(groups: Groups, counts: Array, overall: Array) -> Array:
-    rows, base = groups.rows, overall + 1 / _widths(groups.rows, counts)
+    rows = groups.rows
+    base = overall + 1 / _widths(groups.rows, counts)
     pooled = jax.ops.segment_sum(counts, groups.twin_of_cell, len(counts))[groups.twin_of_cell]
     # Each class is judged against the others alone. That compares every pair twice, hence the half.
     others = (pooled - counts) + base
@@ -91,7 +94,7 @@ def _within(strength: Array, rows: Array) -> Array:
     return strength * rows / (strength + rows)
 
 
-def _widths(rows: Rows, like: Array) -> Array:
+def _widths(rows: TableRows, like: Array) -> Array:
     return rows.widths[rows.of_cell].astype(like.dtype)
 
 

@@ -28,7 +28,8 @@ from jaxbn.numerics.linear import dot
 DEFAULT_DRAWS = 400
 NEAR = 0.01
 """An interval's end this close to 0 or 1 is moved there if the unsmoothed counts allow it."""
-MANY_ROWS, GROUPS = 2**16, 2048
+MANY_ROWS = 2**16
+GROUPS = 2048
 """Past so many rows, random groups of them share a weight, so that the cost does not grow with the draws."""
 UNSHARED = 3
 """This many rows' worth of each cell's weight is drawn apart from all other cells.
@@ -52,7 +53,7 @@ def independent_networks(key: Array, counts: Counts, target: str, draws: int) ->
     check_draws(counts.structure, draws)
     first, second = jax.random.split(key)
     shapes = jnp.tile(jnp.maximum(counts.cells.astype(float) - UNSHARED, 0), (draws, 1))
-    shared = jnp.where(shapes > 0, _gammas(random.secret_of(first), jnp.where(shapes > 0, shapes, 1)), 0)
+    shared = jnp.where(shapes > 0, _gammas(random.raw_key_of(first), jnp.where(shapes > 0, shapes, 1)), 0)
     return complete(second, counts, target, shared)
 
 
@@ -101,8 +102,10 @@ def _log_odds(scores: Array) -> Array:
 
 @jax.jit
 def _settled(lower: Array, upper: Array, odds: Array) -> LogOdds:
-    near, (own, plain) = math.log(NEAR / (1 - NEAR)), jnp.moveaxis(odds, -1, 0)
-    lower, upper = jnp.minimum(lower, own), jnp.maximum(upper, own)
+    near = math.log(NEAR / (1 - NEAR))
+    (own, plain) = jnp.moveaxis(odds, -1, 0)
+    lower = jnp.minimum(lower, own)
+    upper = jnp.maximum(upper, own)
     return LogOdds(
         jnp.where((lower < near) & ~(plain > -jnp.inf), -jnp.inf, lower),
         jnp.where((upper > -near) & ~(plain < jnp.inf), jnp.inf, upper),
@@ -122,7 +125,8 @@ def _shared_weights(
 ) -> Array:
     dtype = jnp.result_type(float)
     for_rows, for_cells = jax.random.bits(key, (2, 2), jnp.uint32)
-    n, chunks = counts.astype(dtype), split(data, max(1, min(len(data), 512)), fill=-1)
+    n = counts.astype(dtype)
+    chunks = split(data, max(1, min(len(data), 512)), fill=-1)
 
     def excess(stream: Array | int, members: int) -> Array:
         """Weights less their mean, so that float32 sums stay accurate however many rows there are."""
@@ -157,10 +161,11 @@ def _shared_weights(
 
 @jax.jit
 def _complete(key: Array, groups: Groups, counts: Array, shared: Array) -> Array:
-    n, draws = counts.astype(shared.dtype), len(shared)
+    n = counts.astype(shared.dtype)
+    draws = len(shared)
     positions = (jnp.arange(draws, dtype=n.dtype)[:, None] + 0.5) / draws
     shapes = jnp.minimum(n, UNSHARED)[None] + prior_of_draw(pull(groups, n)[None], positions)
-    weights = (shared + _gammas(random.secret_of(key), shapes)).T
+    weights = (shared + _gammas(random.raw_key_of(key), shapes)).T
     return (weights / groups.rows.total(weights)).T
 
 

@@ -32,7 +32,9 @@ class Token(NamedTuple):
     quoted: bool = False
 
 
-OPEN, CLOSE, GAP = Token("{"), Token("}"), Token("?")
+OPEN = Token("{")
+CLOSE = Token("}")
+GAP = Token("?")
 
 
 class Attribute(NamedTuple):
@@ -65,7 +67,9 @@ class Attribute(NamedTuple):
 def parse(text: str) -> pd.DataFrame:
     """Nominal attributes keep their declared categories. Any row weights come last, in the column `WEIGHTS`."""
     attributes: dict[str, Attribute] = {}
-    rows, weights, in_data = [], [], False
+    rows = []
+    weights = []
+    in_data = False
     for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
         try:
             tokens = list(_tokens(line))

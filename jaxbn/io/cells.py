@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxbn.columns.numerals import holds_numbers
+from jaxbn.columns.spelling import GAPS, Known
 from jaxbn.errors import listing, notify
-from jaxbn.model.numerals import holds_numbers
-from jaxbn.model.spelling import GAPS, Known
 from jaxbn.model.values import is_marker, match
 
 Cells = tuple[np.ndarray, list[Any]]
@@ -18,7 +18,7 @@ EMPTY_ROWS = "empty_rows"
 """In a frame's `attrs`, the positions of the rows that had nothing in any cell, not even a question mark."""
 
 
-class Reading(NamedTuple):
+class ReadOptions(NamedTuple):
     """The options of `read_table`."""
 
     decimal: str | None
@@ -34,14 +34,15 @@ class Reading(NamedTuple):
         return {name for name in found if match([name], self.known.states)[0] < 0}
 
 
-def frame_of(names: Sequence[str], cells: Sequence[Cells], delimiter: str | None, reading: Reading) -> pd.DataFrame:
+def frame_of(names: Sequence[str], cells: Sequence[Cells], delimiter: str | None, reading: ReadOptions) -> pd.DataFrame:
     """A column without a name and without cells is left out."""
     columns = {
         name or f"Unnamed: {k}": column
         for k, (name, column) in enumerate(zip(names, cells, strict=True))
         if name or any(column[1])
     }
-    kept, gaps = reading.verbatim_among(columns), GAPS.difference(*reading.known.states.values())
+    kept = reading.verbatim_among(columns)
+    gaps = GAPS.difference(*reading.known.states.values())
     frame = {}
     for name, (codes, own) in columns.items():
         values = [

@@ -12,7 +12,7 @@ from typing import IO, NamedTuple
 import pandas as pd
 
 from jaxbn.errors import JaxbnError, plural
-from jaxbn.io.cells import Cells, Reading, frame_of
+from jaxbn.io.cells import Cells, ReadOptions, frame_of
 from jaxbn.io.headers import FIRST_LINES, check_header, find_header
 
 DELIMITERS = "\t;|,"
@@ -26,17 +26,18 @@ class _Header(NamedTuple):
     """The header's last line, from 1."""
 
 
-def parse(text: str, reading: Reading) -> pd.DataFrame:
+def parse(text: str, reading: ReadOptions) -> pd.DataFrame:
     header = _header(text)
     cells = _cells(text, header, 0)
     check_header(header.line, header.names, cells)
     return frame_of(header.names, cells, header.delimiter, reading)
 
 
-def batches(stream: IO[str], reading: Reading, characters: int) -> Iterator[pd.DataFrame]:
+def batches(stream: IO[str], reading: ReadOptions, characters: int) -> Iterator[pd.DataFrame]:
     """`parse`, about so many characters at a time. Each part is read under a copy of the header."""
     text = _whole_records(stream, characters).lstrip("\ufeff")
-    header, skipped = _header(text), 0
+    header = _header(text)
+    skipped = 0
     top = text[: _end_of(text, header)]
     while text[len(top) :].strip() or not skipped:
         cells = _cells(text, header, skipped)

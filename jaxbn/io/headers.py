@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jaxbn.columns.numerals import holds_numbers, is_number
 from jaxbn.errors import JaxbnError, notify
 from jaxbn.io.cells import Cells
-from jaxbn.model.numerals import holds_numbers, is_number
 from jaxbn.model.values import to_number
 
 FIRST_LINES = 60

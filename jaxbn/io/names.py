@@ -27,7 +27,8 @@ def made_plain(network: Network, patterns: tuple[str, str]) -> tuple[Network, st
     """The network under plain names, with its tables on the host; and the comment that undoes that."""
     structure = network.structure
     names = _plain(list(map(str, structure.variables)), patterns[0], "x")
-    states, real = {}, {}
+    states = {}
+    real = {}
     for (name, values), plain in zip(structure.states.items(), names, strict=True):
         labels = list(map(str, values))
         if len(set(labels)) < len(labels):
@@ -71,7 +72,8 @@ def restored(network: Network, text: str) -> Network:
 
 
 def _plain(names: Sequence[str], pattern: str, prefix: str) -> list[str]:
-    taken, result = {name for name in names if re.fullmatch(pattern, name)}, []
+    taken = {name for name in names if re.fullmatch(pattern, name)}
+    result = []
     for name in names:
         if not re.fullmatch(pattern, name):
             words = re.sub("|".join(_SIGNS), lambda sign: _SIGNS[sign[0]], unicodedata.normalize("NFKD", name))

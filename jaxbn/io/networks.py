@@ -52,7 +52,8 @@ def write_network(network: Network, path: PathLike) -> None:
 
 def whole_tables(network: Network) -> dict[str, np.ndarray]:
     """Each table in float64, if all their rows are distributions."""
-    structure, probs = network.structure, np.asarray(single(network), float)
+    structure = network.structure
+    probs = np.asarray(single(network), float)
     tables = {name: probs[span(structure, name)].reshape(structure.shape(name)) for name in structure.variables}
     for name, table in tables.items():
         if not table.any(-1).all():

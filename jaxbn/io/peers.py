@@ -15,12 +15,14 @@ def to_pgmpy(network: Network) -> Any:
     from pgmpy.factors.discrete import TabularCPD
     from pgmpy.models import DiscreteBayesianNetwork
 
-    structure, peer = network.structure, DiscreteBayesianNetwork()
+    structure = network.structure
+    peer = DiscreteBayesianNetwork()
     peer.add_nodes_from(structure.variables)
     peer.add_edges_from(structure.edges)
     for name, table in whole_tables(network).items():
         states = {member: list(structure.states[member]) for member in structure.family(name)}
-        columns, parents = table.reshape(-1, table.shape[-1]).T, list(structure.parents[name])
+        columns = table.reshape(-1, table.shape[-1]).T
+        parents = list(structure.parents[name])
         peer.add_cpds(
             TabularCPD(name, len(columns), columns, parents or None, table.shape[:-1] or None, state_names=states)
         )
@@ -32,13 +34,15 @@ def from_pgmpy(peer: Any) -> Network:
     cpds = {cpd.variable: cpd for cpd in peer.get_cpds() if hasattr(cpd, "state_names")}
     if lacking := [name for name in peer.nodes if name not in cpds]:
         raise JaxbnError(f"Variable {lacking[0]!r} has no discrete table.")
-    states, tables = {str(name): cpds[name].state_names[name] for name in peer.nodes}, {}
+    states = {str(name): cpds[name].state_names[name] for name in peer.nodes}
+    tables = {}
     for name, cpd in cpds.items():
         if set(cpd.variables[1:]) != set(peer.predecessors(name)):
             raise JaxbnError(f"The table of {name!r} does not have the parents that the graph gives it.")
         table = np.moveaxis(np.asarray(cpd.values), 0, -1)
         for axis, parent in enumerate(cpd.variables[1:]):  # each table keeps its own order of a parent's states
-            own, wanted = list(cpd.state_names[parent]), states[str(parent)]
+            own = list(cpd.state_names[parent])
+            wanted = states[str(parent)]
             if set(own) != set(wanted):
                 raise JaxbnError(f"The tables of {name!r} and {parent!r} disagree on the states of {parent!r}.")
             table = table.take([own.index(state) for state in wanted], axis)
@@ -51,7 +55,8 @@ def to_pyagrum(network: Network) -> Any:
     """A pyAgrum `BayesNet`, whose states are text."""
     import pyagrum
 
-    structure, peer = network.structure, pyagrum.BayesNet()
+    structure = network.structure
+    peer = pyagrum.BayesNet()
     for name, states in structure.states.items():
         peer.add(pyagrum.LabelizedVariable(name, name, list(map(str, states))))
     for name, table in whole_tables(network).items():

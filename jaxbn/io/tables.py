@@ -9,15 +9,16 @@ from typing import Any
 
 import pandas as pd
 
+from jaxbn.columns.numerals import MARKS, unmistakable
+from jaxbn.columns.spelling import Known, as_trained, dialect_of, judged, without_markers
 from jaxbn.errors import JaxbnError, not_found
 from jaxbn.io import arff, delimited, parquet, workbooks
-from jaxbn.io.cells import Reading, without_trailing_rows
+from jaxbn.io.cells import ReadOptions, without_trailing_rows
 from jaxbn.io.files import PathLike, extension, is_gzip, name_of, read_bytes, read_text, text_stream
-from jaxbn.model.numerals import MARKS, unmistakable
-from jaxbn.model.spelling import Known, as_trained, dialect_of, judged, without_markers
 
 OTHER_FORMATS = {".xls", ".ods", ".json", ".zip", ".sav", ".dta", ".feather"}
-WORKBOOKS, PARQUET = (".xlsx", ".xlsm"), (".parquet", ".pq")
+WORKBOOKS = (".xlsx", ".xlsm")
+PARQUET = (".parquet", ".pq")
 LARGE = 2**25
 """Bytes on disk past which `read_batches` does not read text whole; an eighth of that if it is gzipped."""
 BATCH_CELLS = 2**21
@@ -39,32 +40,32 @@ def read_table(
     for `BNClassifier` to bin, except in the columns named in `verbatim`. `decimal` is "." or ",", for files whose
     numbers leave it open. `encoding` names the code page of text that is not UTF-8 or UTF-16, such as "windows-1251".
     """
-    reading = reading_of(decimal, missing, sheet, encoding, known, verbatim)
+    reading = read_options(decimal, missing, sheet, encoding, known, verbatim)
     return next(_respelt(path, reading, read_cells(path, reading, whole=True)))
 
 
 def read_batches(path: PathLike, **options: Any) -> Iterator[pd.DataFrame]:
     """`read_table` a part at a time, for Parquet and delimited text of any size. Other files come as one batch."""
-    reading = reading_of(**options)
+    reading = read_options(**options)
     return _respelt(path, reading, read_cells(path, reading, whole=False))
 
 
-def reading_of(
+def read_options(
     decimal: str | None = None,
     missing: Collection[str] = (),
     sheet: str | None = None,
     encoding: str | None = None,
     known: Known | None = None,
     verbatim: Collection[str] = (),
-) -> Reading:
+) -> ReadOptions:
     if decimal not in (None, *MARKS):
         raise not_found("decimal mark", decimal, MARKS)
     known = known or Known({}, {})
     markers = [*([missing] if isinstance(missing, str) else missing), *known.dialect.get("missing", ())]
-    return Reading(decimal, sorted({str(marker).strip() for marker in markers}), known, verbatim, sheet, encoding)
+    return ReadOptions(decimal, sorted({str(marker).strip() for marker in markers}), known, verbatim, sheet, encoding)
 
 
-def read_cells(path: PathLike, reading: Reading, whole: bool) -> Iterator[pd.DataFrame]:
+def read_cells(path: PathLike, reading: ReadOptions, whole: bool) -> Iterator[pd.DataFrame]:
     """The cells as the file has them, typed where the format types them. If `whole`, they come in one frame."""
     given = {name: getattr(reading, name) for name in ("decimal", "missing", "encoding") if getattr(reading, name)}
     rows = 0
@@ -79,8 +80,9 @@ def read_cells(path: PathLike, reading: Reading, whole: bool) -> Iterator[pd.Dat
         raise JaxbnError(f"In {name_of(path)}, there is a header but no rows.")
 
 
-def _parsed(path: PathLike, reading: Reading, whole: bool) -> Iterator[pd.DataFrame]:
-    kind, cells = extension(path), None if whole else BATCH_CELLS
+def _parsed(path: PathLike, reading: ReadOptions, whole: bool) -> Iterator[pd.DataFrame]:
+    kind = extension(path)
+    cells = None if whole else BATCH_CELLS
     if kind in OTHER_FORMATS:
         raise JaxbnError(f"{path} is not CSV, TSV, XLSX, Parquet or ARFF; save it as one of those.")
     if reading.sheet is not None and kind not in WORKBOOKS:
@@ -107,7 +109,7 @@ def _parsed(path: PathLike, reading: Reading, whole: bool) -> Iterator[pd.DataFr
             yield arff.parse(text) if kind == ".arff" else delimited.parse(text, reading)
 
 
-def _respelt(path: PathLike, reading: Reading, batches: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+def _respelt(path: PathLike, reading: ReadOptions, batches: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
     """By the model's verdicts, or without a model by each column's own."""
     verdicts: dict[str, Any] = {}
     for cells in batches:

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxbn.columns.numerals import is_number
 from jaxbn.errors import JaxbnError, TooLargeError, listing, not_found, notify
-from jaxbn.io.cells import Reading, frame_of
+from jaxbn.io.cells import ReadOptions, frame_of
 from jaxbn.io.files import MAX_BYTES
 from jaxbn.io.headers import FIRST_LINES, check_header, find_header
-from jaxbn.model.numerals import is_number
 
 MAX_SHEET_CELLS = 2**26
 
@@ -29,7 +29,7 @@ class Merged(NamedTuple):
     columns: slice
 
 
-def parse(content: bytes, reading: Reading) -> pd.DataFrame:
+def parse(content: bytes, reading: ReadOptions) -> pd.DataFrame:
     """A worksheet's cells: floats for numbers with decimals, which no spelling can then change, and otherwise text."""
     rows, merged = _sheet(content, reading.sheet)
     width = max(map(len, rows), default=0)
@@ -69,10 +69,12 @@ def _join_header(grid: np.ndarray, top: int, merged: list[Merged]) -> None:
     """If the cells that are `merged` in the row `top` make it the first of two rows of names, join it to the second."""
     if not merged or top + 1 == len(grid):
         return
-    upper, lower = grid[top].copy(), grid[top + 1]
+    upper = grid[top].copy()
+    lower = grid[top + 1]
     alone = upper != ""
     for _, columns in merged:
-        upper[columns], alone[columns] = upper[columns.start], False
+        upper[columns] = upper[columns.start]
+        alone[columns] = False
     spans_both = any(area.rows.stop > top + 1 for area in merged)
     if spans_both or not (any(map(is_number, lower)) or any(lower[alone])):
         pairs = zip(upper, lower, strict=True)
@@ -97,7 +99,8 @@ def _sheet(content: bytes, sheet: str | None) -> tuple[list[list[Any]], list[Mer
             if not filled:
                 return [], []
             page = shown[filled[0]]
-            rows, merged = list(_rows(page)), _merged(page)
+            rows = list(_rows(page))
+            merged = _merged(page)
             if len(rows) * max(map(len, rows)) > sum(sum(map(bool, row)) for row in rows):
                 _check_formulas(openpyxl.load_workbook(io.BytesIO(content), read_only=True)[filled[0]], page)
     except JaxbnError:

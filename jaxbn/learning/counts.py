@@ -13,15 +13,14 @@ from jax.typing import ArrayLike
 
 from jaxbn.errors import JaxbnError, TooLargeError, check_count
 from jaxbn.model.encoding import checked
-from jaxbn.model.layout import Lookup, Rows, layout, table_of
+from jaxbn.model.layout import Lookup, TableRows, layout, table_of
 from jaxbn.model.network import Network
-from jaxbn.model.structure import Structure
+from jaxbn.model.structure import MAX_N, Structure
 from jaxbn.numerics import devices, safe
 from jaxbn.numerics.chunks import chunk_size, starts
 
 DEFAULT_PRIOR = 0.5
 MAX_DRAWN_CELLS = 2**27
-MAX_N = 10**9
 
 
 @jax.tree_util.register_dataclass
@@ -150,7 +149,7 @@ def check_prior(prior: ArrayLike) -> None:
 
 
 @jax.jit
-def _estimate(rows: Rows, cells: Array, prior: Array) -> Array:
+def _estimate(rows: TableRows, cells: Array, prior: Array) -> Array:
     dtype = cells.dtype if jnp.issubdtype(cells.dtype, jnp.floating) else jnp.result_type(float)
     smoothed = (cells.astype(dtype) + jnp.broadcast_to(prior, cells.shape).astype(dtype)).T
     return safe.divide(smoothed, rows.total(smoothed)).T

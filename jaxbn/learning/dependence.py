@@ -27,14 +27,16 @@ def pair_gains(naive: Structure, target: str, rows: np.ndarray, weights: ArrayLi
     """`[parent, child]` over the features, from `_information`; -inf where the parent's gaps would starve the child."""
     features = [name for name in naive.variables if name != target]
     widths = np.array([len(naive.states[name]) for name in features])
-    classes, widest = len(naive.states[target]), int(widths.max())
+    classes = len(naive.states[target])
+    widest = int(widths.max())
     if classes * widest * int(widths.sum()) > MAX_CELLS:
         raise TooLargeError(
             f"Comparing every pair of features takes more than {MAX_CELLS:,} cells; use naive Bayes, or leave "
             f"out {features[widths.argmax()]!r}, which has {widest:,} states."
         )
     owners = np.repeat(np.arange(len(features), dtype=np.int32), widths)
-    columns, labels = np.delete(rows, naive.index(target), 1), rows[:, naive.index(target)]
+    columns = np.delete(rows, naive.index(target), 1)
+    labels = rows[:, naive.index(target)]
     starts = (np.cumsum(widths) - widths).astype(np.int32)
     each = np.ones(len(rows), np.int32) if weights is None else checked_weights(weights, len(rows))
     scores, shared = _information(
@@ -50,7 +52,8 @@ def _information(
     columns: Array, labels: Array, weights: Array, starts: Array, owners: Array, classes: int, widest: int
 ) -> tuple[Array, Array]:
     """For each pair: mutual information given the class times the rows that have both, and those rows by class."""
-    features, states = len(starts), len(owners)
+    features = len(starts)
+    states = len(owners)
 
     def against_all(own: Array) -> tuple[Array, Array]:
         cell = (own * classes + labels)[:, None] + (columns + starts[None]) * (widest * classes)

@@ -50,7 +50,8 @@ def tan(
     if len(features) < 2:
         return naive
     gains = pair_gains(naive, target, rows, weights)
-    widths, classes = np.array([len(naive.states[name]) for name in features]), len(naive.states[target])
+    widths = np.array([len(naive.states[name]) for name in features])
+    classes = len(naive.states[target])
     gains = np.where(classes * np.outer(widths, widths) > MAX_TABLE, -np.inf, gains)
     ranking = np.argsort(
         np.delete(np.average(rows < 0, 0, weights) if len(rows) else rows.sum(0), naive.index(target)), kind="stable"
@@ -66,15 +67,18 @@ def kdb(states: States, target: str, data: ArrayLike, k: int = 2, *, weights: Ar
     Features are taken in order of their mutual information with the target. Each has as parents the target and the
     `k` earlier features that tell most about it given the target, within the same limits as in `tan`.
     """
-    naive, k = naive_bayes(states, target), check_count(k, "parents", 0)
-    features, rows = [name for name in naive.variables if name != target], np.asarray(checked(naive, data))
+    naive = naive_bayes(states, target)
+    k = check_count(k, "parents", 0)
+    features = [name for name in naive.variables if name != target]
+    rows = np.asarray(checked(naive, data))
     if len(features) < 2:
         return naive
     gains = pair_gains(naive, target, rows, weights)
     order = np.argsort(-relevances(naive, target, rows, weights), kind="stable")
     edges = list(naive.edges)
     for place, child in enumerate(order):
-        size, earlier = naive.size(features[child]), order[:place]
+        size = naive.size(features[child])
+        earlier = order[:place]
         parents: list[str] = []
         for parent in earlier[np.argsort(-gains[earlier, child], kind="stable")]:
             width = len(naive.states[features[parent]])
@@ -87,7 +91,8 @@ def kdb(states: States, target: str, data: ArrayLike, k: int = 2, *, weights: Ar
 
 def spanning_forest(gains: np.ndarray, root: int, ranking: np.ndarray) -> list[tuple[int, int]]:
     """Prim's algorithm on `gains[parent, child]`. When only -inf is left, the next in `ranking` starts a tree."""
-    best, source = gains[root].copy(), np.full(len(gains), root)
+    best = gains[root].copy()
+    source = np.full(len(gains), root)
     waiting = ranking[ranking != root]
     links = []
     while len(waiting):
@@ -96,5 +101,6 @@ def spanning_forest(gains: np.ndarray, root: int, ranking: np.ndarray) -> list[t
             links.append((int(source[node]), int(node)))
         waiting = waiting[waiting != node]
         better = gains[node] > best
-        best[better], source[better] = gains[node, better], node
+        best[better] = gains[node, better]
+        source[better] = node
     return links

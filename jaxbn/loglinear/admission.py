@@ -12,7 +12,8 @@ from jaxbn.loglinear.posterior import LEAST_LOSS
 from jaxbn.loglinear.search import Candidate
 from jaxbn.numerics.chunks import bucket
 
-LIKELY_PAIRS, LIKELY_STATES = 24, 32
+LIKELY_PAIRS = 24
+LIKELY_STATES = 32
 """At most so many pairs are taken as likely to interact, among features of at most so many categories."""
 AGAINST = -3.0
 """A likely pair enters unless the log Bayes factor for a plausible interaction is below this."""
@@ -21,11 +22,14 @@ MOST_TERMS = 64
 """Of those that enter in one round."""
 
 MOST_CELLS = 2**18
-CELLS_PER_ROW, ALWAYS_ALLOWED = 16, 2**16
+CELLS_PER_ROW = 16
+ALWAYS_ALLOWED = 2**16
 """A graph has at most `MOST_CELLS`, and no more than so many for each row once it is past `ALWAYS_ALLOWED`."""
 CHEAP_CELLS = 2**14
 """Past so many cells, a graph leaves too little room for the hidden variable's states, so cells become dearer."""
-SMALL_TABLE, CHEAP, DEAR = 512, 2**19, 2**17
+SMALL_TABLE = 512
+CHEAP = 2**19
+DEAR = 2**17
 """A term may add a small table, and so many cells times the share of the log loss that it gains."""
 
 
@@ -34,7 +38,8 @@ def likely_pairs(graph: Graph, basis: Basis, data: np.ndarray, weights: np.ndarr
 
     Features that depend on one another given the class tend to interact, as they do in TAN.
     """
-    structure, target = graph.structure, graph.target
+    structure = graph.structure
+    target = graph.target
     pairs = {frozenset(edge) for edge in structure.edges if target not in edge}
     names = [
         name
@@ -70,7 +75,8 @@ def admitted(
             continue
         if not graph.holds(term) and (tries > 0 or expected):
             tries -= 1
-            cells, share = graph.structure.cells, max(0, candidate.gain) / (loss * rows + LEAST_LOSS)
+            cells = graph.structure.cells
+            share = max(0, candidate.gain) / (loss * rows + LEAST_LOSS)
             cheap = min(CHEAP_CELLS, cells + SMALL_TABLE + CHEAP * share)
             graph.add(term, min(most_cells, max(cheap, cells + DEAR * share)))
         if graph.holds(term):

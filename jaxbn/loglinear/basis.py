@@ -85,7 +85,8 @@ class Basis(NamedTuple):
     def signs(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The sign that each column's weight must have, or 0; and whether some sign keeps the column monotone."""
         signs = self.sign[columns]
-        positive, negative = (signs > 0).any(1), (signs < 0).any(1)
+        positive = (signs > 0).any(1)
+        negative = (signs < 0).any(1)
         # Smooth functions change sign, and so would the slope of a product of them.
         smooth_product = (columns[:, -2] > 0) & ~self.condition[columns[:, -1]]
         return positive.astype(int) - negative, ~(positive & negative) & ~(smooth_product & (positive | negative))
@@ -121,7 +122,8 @@ def _standardised(x: np.ndarray, shares: np.ndarray) -> np.ndarray:
 
 def _standard_scale(shares: np.ndarray, places: np.ndarray) -> np.ndarray:
     """Half way between the states' numbers and their normal scores, with mean 0 and variance 1."""
-    scale, on_scale = np.full(len(shares), np.nan), np.isfinite(places)
+    scale = np.full(len(shares), np.nan)
+    on_scale = np.isfinite(places)
     if on_scale.sum() > 1:
         own = shares[on_scale] / shares[on_scale].sum()
         normal_scores = ndtri(np.cumsum(own) - own / 2)
@@ -139,7 +141,8 @@ def _centred(values: np.ndarray, shares: np.ndarray, variance: float, slope: int
 
 def _smooth(shares: np.ndarray, scale: np.ndarray) -> Iterator[_Function]:
     """Categories are independent. Ordered states have the principal components of a line plus a random walk."""
-    on_scale, indicators = np.isfinite(scale), np.eye(len(shares))
+    on_scale = np.isfinite(scale)
+    indicators = np.eye(len(shares))
     spread = 1 - shares @ shares
     if len(shares) == 2:
         yield _centred(indicators[1], shares, 2 / spread)
@@ -147,7 +150,8 @@ def _smooth(shares: np.ndarray, scale: np.ndarray) -> Iterator[_Function]:
     for indicator in indicators[~on_scale]:
         yield _centred(indicator, shares, APART if on_scale.any() else 1 / spread)
     if on_scale.any():
-        z, own = scale[on_scale], shares[on_scale] / shares[on_scale].sum()
+        z = scale[on_scale]
+        own = shares[on_scale] / shares[on_scale].sum()
         kernel = np.outer(z, z) - np.abs(z[:, None] - z) / 2
         centre = np.sqrt(own)[:, None] * (np.eye(len(z)) - own)
         variances, vectors = np.linalg.eigh(centre @ kernel @ centre.T)
@@ -158,7 +162,8 @@ def _smooth(shares: np.ndarray, scale: np.ndarray) -> Iterator[_Function]:
 
 def _monotone(shares: np.ndarray, places: np.ndarray, scale: np.ndarray) -> Iterator[_Function]:
     """The line and the random walk's steps one by one, so that weights of one sign give a monotone effect."""
-    ranked, indicators = np.argsort(places)[: (~np.isnan(places)).sum()], np.eye(len(shares))
+    ranked = np.argsort(places)[: (~np.isnan(places)).sum()]
+    indicators = np.eye(len(shares))
     for indicator in indicators[np.isnan(places)]:
         yield _centred(indicator, shares, APART)
     if np.isfinite(scale).any():
@@ -180,7 +185,8 @@ def _conditions(places: np.ndarray, scale: np.ndarray, ramps: bool) -> Iterator[
 
     A constrained feature interacts only through these, so it also gets `ramps`, which rise or fall along its scale.
     """
-    ranked, indicators = np.argsort(places)[: (~np.isnan(places)).sum()], np.eye(len(places))
+    ranked = np.argsort(places)[: (~np.isnan(places)).sum()]
+    indicators = np.eye(len(places))
     for indicator in indicators[np.isnan(places)]:
         yield _Function(indicator, condition=True)
         if len(places) > 2:
@@ -189,8 +195,10 @@ def _conditions(places: np.ndarray, scale: np.ndarray, ramps: bool) -> Iterator[
         yield _Function(indicators[ranked[k:]].sum(0), condition=True, slope=1)
         yield _Function(indicators[ranked[:k]].sum(0), condition=True, slope=-1)
     if ramps and np.isfinite(scale).any():
-        on_scale, line = ~np.isnan(places), _line(places, scale)
-        low, high = np.nanmin(scale), np.nanmax(scale)
+        on_scale = ~np.isnan(places)
+        line = _line(places, scale)
+        low = np.nanmin(scale)
+        high = np.nanmax(scale)
         for start in low, 0:
             yield _Function(on_scale * np.maximum(line - start, 0) / (high - start), condition=True, slope=1)
         for end in high, 0:

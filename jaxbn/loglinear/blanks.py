@@ -16,7 +16,8 @@ EFFECT_VARIANCE = 2.0
 """The prior variance of a blank's effect on the log-odds, if it has one."""
 PRIOR_ODDS = 0.2
 """That any one of a table's columns has gaps that are evidence."""
-SAMPLE_ROWS, BLANK_ROWS = 2**13, 2**10
+SAMPLE_ROWS = 2**13
+BLANK_ROWS = 2**10
 """A large table is judged on so many rows, and up to so many more of each column's blanks."""
 
 
@@ -33,16 +34,19 @@ def telling_gaps(
     if not len(gappy):
         return []
     kept = _enough_rows(data[:, gappy] < 0)
-    data, weights = data[kept], weights[kept]
+    data = data[kept]
+    weights = weights[kept]
     basis = Basis.build(structure, target, data, weights, positions, {})
-    states, classes = States.build(structure, target, basis), len(structure.states[target])
+    states = States.build(structure, target, basis)
+    classes = len(structure.states[target])
     sample = Sample.build(states, classes, data, weights)
     alone = search.worth_alone(basis, np.asarray(sample.values), np.asarray(sample.classes))
     columns = selection.main_effects(basis, alone, selection.most_columns(basis, len(data), classes))
     fit = selection.fitted_round(basis, states, sample, columns, None, updates=2).fit
     slopes, curvatures = (np.asarray(part, float)[: len(data)] for part in (fit.slopes, fit.curvatures))
     blank = (data[:, gappy] < 0).T.astype(float)
-    inside, whole = blank @ curvatures, curvatures.sum(0) + 1e-30
+    inside = blank @ curvatures
+    whole = curvatures.sum(0) + 1e-30
     gains, _ = search.log_bayes_factor(
         blank @ slopes - inside / whole * slopes.sum(0), inside * (1 - inside / whole), EFFECT_VARIANCE
     )

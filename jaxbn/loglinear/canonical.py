@@ -38,7 +38,8 @@ def canonical(
     colours = _state_colours(structure, target, distinct, totals, ordered)
     features = [name for name in structure.variables if name != target]
     names = [*sorted(features, key=lambda name: sorted(colours[name].tolist())), target]
-    states, columns = {}, []
+    states = {}
+    columns = []
     for name in names:
         order = np.arange(len(colours[name])) if name in ordered else np.argsort(colours[name], kind="stable")
         states[name] = [structure.states[name][position] for position in order]

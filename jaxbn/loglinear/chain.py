@@ -55,7 +55,8 @@ class Chain(NamedTuple):
             return take(top + jnp.log(jax.ops.segment_sum(jnp.exp(values - take(top, row)), row, len(row) + 1)), row)
 
         def step(state: tuple[Array, Array], block: Any) -> tuple[tuple[Array, Array], None]:
-            (logs, totals), (own, row, host, link) = state, block
+            (logs, totals) = state
+            (own, row, host, link) = block
             total = lax.cond(
                 own[0] < len(logs), row_totals, lambda values, _: values, logs.at[own].get(mode="clip"), row
             )
@@ -69,7 +70,8 @@ class Chain(NamedTuple):
         """P(entry | class), from log tables."""
 
         def step(state: tuple[Array, Array], block: Any) -> tuple[tuple[Array, Array], None]:
-            (chances, rows), (own, row, host, link) = state, block
+            (chances, rows) = state
+            (own, row, host, link) = block
             rows = rows.at[link].add(chances.at[host].get(mode="clip"), mode="drop")
             values = start.at[own].get(mode="clip") * rows.at[own[0] + row].get(mode="clip")
             return (chances.at[own].set(values, mode="drop"), rows), None
@@ -93,19 +95,30 @@ class Chain(NamedTuple):
 
 @lru_cache(maxsize=16)
 def chain(structure: Structure, target: str) -> Chain:
-    classes, order = len(structure.states[target]), structure.order
-    cells, rows, entries, states, links, used = [], [], {}, {}, [], 0
-    values, seen = [], 0
+    classes = len(structure.states[target])
+    order = structure.order
+    cells = []
+    rows = []
+    entries = {}
+    states = {}
+    links = []
+    used = 0
+    values = []
+    seen = 0
     for place, name in enumerate(order):
-        family, flat = structure.family(name), span(structure, name)
+        family = structure.family(name)
+        flat = span(structure, name)
         grid = np.moveaxis(np.arange(flat.start, flat.stop).reshape(structure.shape(name)), family.index(target), -1)
-        shape, members = grid.shape[:-1], [member for member in family if member != target]
-        width, number = shape[-1] if shape else 1, np.arange(grid.size // classes)
+        shape = grid.shape[:-1]
+        members = [member for member in family if member != target]
+        width = shape[-1] if shape else 1
+        number = np.arange(grid.size // classes)
         cells.append(grid.reshape(-1, classes))
         rows.append(used + number // width * width)
         values.append(seen + number % width)
         seen += width
-        entries[name], states[name] = used + number, dict(zip(members, np.indices(shape), strict=True))
+        entries[name] = used + number
+        states[name] = dict(zip(members, np.indices(shape), strict=True))
         if name != target:
             able = (other for other in order[:place] if states[other].keys() >= set(members[:-1]))
             host = min(able, key=lambda other: len(entries[other]))
@@ -123,7 +136,8 @@ def chain(structure: Structure, target: str) -> Chain:
 
 def _blocks(links: list[tuple[np.ndarray, int, np.ndarray, np.ndarray]], size: int) -> np.ndarray:
     """From each table's entries, row width, host's entries and their rows: the last four fields of `Chain`."""
-    block, steps = bucket(max(size // 64, *(width for _, width, _, _ in links)), 128), []
+    block = bucket(max(size // 64, *(width for _, width, _, _ in links)), 128)
+    steps = []
     for own, width, host, link in links:
         whole_rows = block // width * width
         for start in range(0, len(own), whole_rows):

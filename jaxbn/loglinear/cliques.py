@@ -81,16 +81,19 @@ def cliques_of(
     structure: Structure, target: str, states: States, columns: Columns
 ) -> tuple[tuple[Clique, ...], Entries]:
     """The cliques, each after its host, and the entries of all tables."""
-    passes, variables = chain(structure, target), len(states.first)
+    passes = chain(structure, target)
+    variables = len(states.first)
     families = {name: [structure.index(v) for v in structure.family(name) if v != target] for name in structure.order}
-    sizes, first = [len(values) for values in structure.states.values()], states.first.tolist()
+    sizes = [len(values) for values in structure.states.values()]
+    first = states.first.tolist()
     grid = np.zeros((variables, len(passes.cells)), np.int16)
     table = np.full(len(passes.cells), variables - 1, np.int32)
     starts = [len(passes.cells) - 1] * variables
     strides: list[list[tuple[int, int]]] = [[] for _ in range(variables)]
     used = 0
     for name, members in families.items():
-        variable, shape = structure.index(name), [sizes[member] for member in members]
+        variable = structure.index(name)
+        shape = [sizes[member] for member in members]
         place = slice(used, used + math.prod(shape))
         grid[members, place] = np.indices(shape).reshape(len(shape), math.prod(shape))
         table[place] = variable
@@ -104,7 +107,8 @@ def cliques_of(
         (bucket(max(len(group.own) for group in groups), 2), len(table)), len(states.variable) - 1, np.int32
     )
     small_states = np.full((SMALL_CLIQUE, len(table)), len(states.variable) - 1, np.int32)
-    lone_entry, cliques = np.zeros(len(states.variable), np.int32), []
+    lone_entry = np.zeros(len(states.variable), np.int32)
+    cliques = []
     for members, own in groups:
         entries = np.flatnonzero(table == members[-1])
         own_states[: len(own), entries] = states.first[own, None] + grid[np.array(own)[:, None], entries]
@@ -139,7 +143,8 @@ def log_total(cliques: tuple[Clique, ...], potentials: Array, allowed: Array) ->
 
     `potentials` is `[lanes, entries]` and at most 1, and `allowed` is `[rows, states]`.
     """
-    lane, row = 0, 1
+    lane = 0
+    row = 1
     inbox: list[list[tuple[Array, tuple[int, ...]]]] = [[] for _ in cliques]
     sizes = []
     for clique, received in reversed(list(zip(cliques, inbox, strict=True))):

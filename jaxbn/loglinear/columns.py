@@ -100,7 +100,8 @@ def gap_variance(columns: Columns, states: States, gaps: Gaps, weights: Array) -
     def of_class(effects: Array) -> Array:
         means = states.totals(effects[:, None] * gaps.chances)
         spreads = states.totals(effects[:, None] ** 2 * gaps.chances) - means**2
-        mean, within = dot(means.T, gaps.missing), dot(spreads.T, gaps.missing)
+        mean = dot(means.T, gaps.missing)
+        within = dot(spreads.T, gaps.missing)
         between = (mean - (gaps.memberships * mean).sum(0, keepdims=True)) ** 2
         return jnp.maximum((gaps.memberships * (within + between)).sum(0), 0)
 

@@ -40,27 +40,28 @@ def shifted_tables(
     Their features are distributed as in `probs`, up to the sampling error of the rows that each table `counted`,
     as nearly as so many `steps` of balancing bring them.
     """
-    passes, draws = chain(structure, target), shifts.shape[1]
+    passes = chain(structure, target)
+    draws = shifts.shape[1]
     logs, rows = (
         passes.arrange(flat[:, None]).astype(np.float32)
         for flat in (np.log(probs), counted[layout(structure).table_of_cell])
     )
     blocks = -(-draws // max(1, min(64, 2**21 // passes.cells.size)))
     parts = []
-    for secret, chosen in zip(
+    for raw_key, chosen in zip(
         jax.random.bits(key, (blocks, 2), jnp.uint32),
         np.resize(np.arange(draws), (blocks, -(-draws // blocks))),
         strict=True,
     ):
-        moved = _shift(secret, passes, logs, passes.arrange(shifts[:, chosen]).astype(np.float32), rows, steps)
+        moved = _shift(raw_key, passes, logs, passes.arrange(shifts[:, chosen]).astype(np.float32), rows, steps)
         parts.append(normalised(structure, passes.flatten(np.asarray(moved))))
     return np.concatenate(parts, 1)[:, :draws].T
 
 
 @jax.jit
-def _shift(secret: Array, passes: Chain, logs: Array, shifts: Array, rows: Array, steps: Array) -> Array:
+def _shift(raw_key: Array, passes: Chain, logs: Array, shifts: Array, rows: Array, steps: Array) -> Array:
     counts = rows * passes.downward(logs) * jnp.exp(logs[0])
-    noise = random.normal(secret, 0, shifts.shape, shifts.dtype) / jnp.sqrt(counts + 1)
+    noise = random.normal(raw_key, 0, shifts.shape, shifts.dtype) / jnp.sqrt(counts + 1)
     drawn = logs + noise
     drawn = (drawn - jnp.log(passes.row_total(jnp.exp(drawn)))).at[0].set(jax.nn.log_softmax(drawn[0], 0))
     joint = passes.downward(drawn) * jnp.exp(drawn[0])

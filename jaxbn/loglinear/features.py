@@ -85,7 +85,9 @@ class Joint(NamedTuple):
         Each table's scores are normalised over the classes. Otherwise the features would crowd toward the values where
         some class scores highest. They are normalised beside offsets that stand for the other tables.
         """
-        states, entries, scores = self.states, self.entries, self.scores[..., None]
+        states = self.states
+        entries = self.entries
+        scores = self.scores[..., None]
         curves = (take(free.curves, states.variable) * _curves(states)[..., None]).sum(1)
         # Ordered states move mostly by their curves, and entries are many: both would overfit at the full rate.
         by_state = jnp.log(self.start.chances) + curves + free.states * jnp.where(states.on_scale, 0.1, 1)[:, None]
@@ -105,7 +107,9 @@ class Joint(NamedTuple):
 
         The first row must be empty, since it gives the normalising constants.
         """
-        states, entries, seen = self.states, self.entries, self.states.indicators(values)
+        states = self.states
+        entries = self.entries
+        seen = self.states.indicators(values)
         logs = self.potentials(free).reshape(len(entries.table), -1)  # a lane for each class and component
         tops = jax.ops.segment_max(lax.stop_gradient(logs), entries.table, len(states.first))
         logs -= take(tops, entries.table)
@@ -140,9 +144,9 @@ class Checks(NamedTuple):
     targets: Array
     """`[batches, classes, rows]`, as are the other fields."""
     predictions: Array
-    rates: Array
+    state_targets: Array
     """The targets of rows that know one value."""
-    predicted_rates: Array
+    state_predictions: Array
 
 
 def batch_size(cliques: tuple[Clique, ...], states: int, lanes: int) -> int:
@@ -154,26 +158,30 @@ def batch_size(cliques: tuple[Clique, ...], states: int, lanes: int) -> int:
 @partial(jax.jit, static_argnames=("cliques", "batch"))
 def fit_features(cliques: tuple[Clique, ...], joint: Joint, pool: Pool, batch: int) -> tuple[Parameters, Checks]:
     """Each step has an empty row, rows with a random share of their values, and rows that know one value."""
-    secret, singles = jnp.ones(2, jnp.uint32), batch // 4
+    raw_key = jnp.ones(2, jnp.uint32)
+    singles = batch // 4
 
     partly = 1.0 if len(joint.start.shares) > 1 else WITHOUT_HIDDEN
 
     def loss(free: Parameters, step: Array) -> tuple[Array, Checks]:
         rows = (step * batch + jnp.arange(batch - singles - 1, dtype=jnp.int32)) % len(pool.targets)
         asked = pool.asked[(step * singles + jnp.arange(singles, dtype=jnp.int32)) % len(pool.asked)]
-        targets, rates = pool.targets[rows].T, pool.rates[asked].T
-        some = hidden_at_random(random.derive(secret, step), pool.values[:, rows], step >= STEPS)
+        targets = pool.targets[rows].T
+        state_targets = pool.state_targets[asked].T
+        some = hidden_at_random(random.derive(raw_key, step), pool.values[:, rows], step >= STEPS)
         values = [jnp.full_like(some[:, :1], -1), some, alone(joint.states, asked).astype(some.dtype)]
         logs = joint.log_chances(cliques, free, jnp.concatenate(values, 1))
         _, given_some, given_one = jnp.split(jax.nn.log_softmax(logs, 0), [1, 1 + len(rows)], 1)
 
-        conditional = -partly * (targets * given_some).sum(0).mean() - ONE_VALUE * (rates * given_one).sum(0).mean()
+        conditional = (
+            -partly * (targets * given_some).sum(0).mean() - ONE_VALUE * (state_targets * given_one).sum(0).mean()
+        )
         generative = -(targets * logs[:, 1 : 1 + len(rows)]).sum(0).mean()
         drift = dot((logs[:, 0] - jnp.log(pool.class_shares)) ** 2, pool.class_shares + 1 / len(logs)) / 2
         penalty = sum((part**2).sum() for part in free) / (2 * pool.total)
         firmness = FIRMNESS * (step / STEPS) ** 2
         total = conditional + GENERATIVE * generative + firmness * drift + PRECISION * penalty
-        return total, Checks(some, targets, jnp.exp(given_some), rates, jnp.exp(given_one))
+        return total, Checks(some, targets, jnp.exp(given_some), state_targets, jnp.exp(given_one))
 
     def improve(state: tuple[Any, Any], step: Array) -> tuple[tuple[Any, Any], Checks]:
         free, moments = state

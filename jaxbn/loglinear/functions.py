@@ -40,10 +40,12 @@ class Functions:
     def potentials(self, structure: Structure, target: str, columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """`weights[columns, classes, ...]` as `[cells, ...]`, whose sum over a case's cells is its class's score."""
         weights = for_all_classes(weights)
-        terms, waiting = self.variable[columns], np.ones(len(columns), bool)
+        terms = self.variable[columns]
+        waiting = np.ones(len(columns), bool)
         result = np.zeros((structure.cells, *weights.shape[2:]), weights.dtype)
         for name in structure.order:  # a term goes to the first table that holds all of it
-            family, shape = structure.family(name), list(structure.shape(name))
+            family = structure.family(name)
+            shape = list(structure.shape(name))
             members = [structure.index(member) for member in family]
             held = waiting & np.isin(terms, [-1, *members]).all(1)
             waiting &= ~held

@@ -29,7 +29,8 @@ class Graph:
 
     def add(self, term: Term, cells_allowed: float) -> bool:
         """Grow to hold `term`, unless the tables would have more cells or parents than allowed."""
-        states, target = self.structure.states, self.target
+        states = self.structure.states
+        target = self.target
         sizes = {name: len(values) for name, values in states.items()}
         if sizes[target] * math.prod(sizes[name] for name in term) > cells_allowed:
             return False

@@ -8,7 +8,8 @@ from jaxbn.loglinear.chain import Chain
 from jaxbn.model.layout import span
 from jaxbn.model.structure import Structure
 
-FEW_STATES, MANY_STATES = 16, 64
+FEW_STATES = 16
+MANY_STATES = 64
 SHARP = 0.35
 """Few states do where the classes overlap. Many are needed if the log loss is below this share of their entropy."""
 LINKED_STATES = 8

@@ -16,12 +16,12 @@ from jaxbn.loglinear.canonical import Canonical, canonical, cell_positions, stat
 from jaxbn.loglinear.functions import Functions
 from jaxbn.loglinear.laplace import Laplace
 from jaxbn.loglinear.remainder import Estimates, Remainder
-from jaxbn.loglinear.selection import Progress
 from jaxbn.loglinear.terms import Chosen, Details, TermsFit
 from jaxbn.model.layout import normalised
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import random
+from jaxbn.numerics.chunks import Progress
 from jaxbn.numerics.packing import Packed
 
 FEWEST_DRAWS = 50
@@ -79,7 +79,8 @@ class Fitted:
         """`[cells]`, in float64. Given the numbers of rows to leave out and all rows' `weights`, those of a refit."""
         fit = self.fit
         if left_out is not None and weights is not None:
-            sample, posterior = self.chosen.sample, self.details.posterior
+            sample = self.chosen.sample
+            posterior = self.details.posterior
             lost = np.bincount(self.table.row[left_out], weights[left_out], len(sample.classes))
             totals = np.pad(self.table.weights, (0, len(lost) - len(self.table.weights)), constant_values=1)
             classes = np.asarray(sample.classes) * np.maximum(1 - lost / totals, 0)[:, None].astype(np.float32)
@@ -99,20 +100,23 @@ class Fitted:
 
     def laplace(self, key: Array, draws: int) -> Laplace:
         """At most `draws` draws: fewer for a large regression with over two classes."""
-        rows, weights, found = self.details.rows, self.details.posterior.weights, self._estimates
+        rows = self.details.rows
+        weights = self.details.posterior.weights
+        found = self._estimates
         size = draws
         if weights.shape[1] > 1:
             affordable = 2**31 // (len(self.table.data) * weights.size) // FEWEST_DRAWS * FEWEST_DRAWS
             draws = min(draws, max(FEWEST_DRAWS, affordable))
             size = -(-draws // -(-draws * rows.classes.size // 2**24))
         blocks = [
-            regression.normal_draws(random.secret_of(part), rows, weights, found.variance, found.roots, size)
+            regression.normal_draws(random.raw_key_of(part), rows, weights, found.variance, found.roots, size)
             for part in jax.random.split(key, -(-draws // size))
         ]
         parts, converged = zip(*blocks, strict=True)
         if not all(converged):
             notify("The solver for the weights' errors had not converged, so the intervals may be too narrow.")
-        columns, basis = self.chosen.last.columns, self.chosen.basis
+        columns = self.chosen.last.columns
+        basis = self.chosen.basis
         deviations = (
             np.concatenate(parts, -1)[: len(columns), :, :draws] * float(self.details.posterior.sharpness) ** 0.5
         )
@@ -130,9 +134,12 @@ class Fitted:
 
     def remainder(self, binned: Collection[str]) -> Remainder:
         """The states of the `binned` features are ranges of numbers, within which their effects vary."""
-        found, first, own = jax.device_get(self._estimates), self.chosen.terms.states.first, self.table.structure
+        found = jax.device_get(self._estimates)
+        first = self.chosen.terms.states.first
+        own = self.table.structure
         names = self.structure.variables[: len(own.variables)]
-        process, within = found.process, found.within_bins
+        process = found.process
+        within = found.within_bins
         by_state = tuple(
             self._in_own_order(name, (process + within * (name in binned))[first[own.index(name)] :]) for name in names
         )

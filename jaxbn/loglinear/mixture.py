@@ -22,7 +22,8 @@ from jaxbn.numerics.selection import take
 STEPS = 30
 SAMPLE_ROWS = 2**13
 """A larger table is represented by a sample of so many rows."""
-LEAST_SPREAD, SEED_SPREAD = 0.15, 0.7
+LEAST_SPREAD = 0.15
+SEED_SPREAD = 0.7
 """An ordered feature's least standard deviation in a component, and its first, on the standard scale."""
 FEW_STATES = 4
 """An ordered feature with at most so many states keeps its counts, which a bell would distort."""
@@ -46,7 +47,8 @@ class States(NamedTuple):
     @classmethod
     def build(cls, structure: Structure, target: str, basis: Basis) -> "States":
         sizes = np.array([len(states) for states in structure.states.values()])
-        variables, states = bucket(len(sizes) + 1, 16), bucket(int(sizes.sum()) + 1, 128, 2)
+        variables = bucket(len(sizes) + 1, 16)
+        states = bucket(int(sizes.sum()) + 1, 128, 2)
         sizes_padded = np.pad(sizes, (0, variables - len(sizes)))
         sizes_padded[-1] = states - sizes.sum()
         scale = np.concatenate([line[:size] for line, size in zip(basis.scale, sizes, strict=True)])
@@ -112,7 +114,8 @@ def fit_mixture(states: States, values: Array, weights: Array, components: int) 
     if len(weights) > size:
         values = values[:, evenly_spaced(weights, size)]
         weights = jnp.full(size, weights.sum() / size)
-    seen, labels = states.indicators(values), jnp.asarray(values)[states.label]
+    seen = states.indicators(values)
+    labels = jnp.asarray(values)[states.label]
     overall = states.normalised(dot(seen, weights) + 0.5)[:, None]
 
     def mixture_of(counts: Array, sizes: Array, least_spread: Array) -> Mixture:
@@ -141,7 +144,8 @@ def _smoothed(states: States, counts: Array, overall: Array, least_spread: Array
 
     A component of a few rows then has no holes between the bins that they happen to fall in.
     """
-    on_scale, z = states.on_scale[:, None], states.scale[:, None]
+    on_scale = states.on_scale[:, None]
+    z = states.scale[:, None]
     ordered = jnp.where(on_scale, counts, 0)
     rows, first, second = (states.totals(ordered * z**power)[states.variable] for power in range(3))
     mean = first / (rows + 1e-6)

@@ -32,7 +32,7 @@ class Pool(NamedTuple):
     """`[variables, rows]`, with the class and the padding left missing."""
     targets: Array
     """`[rows, classes]`"""
-    rates: Array
+    state_targets: Array
     """`[states, classes]`: the mean target of the rows with each state."""
     asked: Array
     """`[rows]`: states whose rates are to be predicted."""
@@ -91,17 +91,17 @@ def pool_of(
     sums = states.sums(values, targets)
     counts = sums.sum(1) * totals.sum() / len(targets)
     asked = _mixed(evenly_spaced(counts / jnp.sqrt(counts + RARE), len(targets)))
-    rates = sums / (sums.sum(1, keepdims=True) + 1e-30)
-    return scores, Pool(values, targets, rates, asked, class_shares, totals.sum(), table_means, dependence)
+    state_targets = sums / (sums.sum(1, keepdims=True) + 1e-30)
+    return scores, Pool(values, targets, state_targets, asked, class_shares, totals.sum(), table_means, dependence)
 
 
-def hidden_at_random(secret: Array, values: Array, alike: Array) -> Array:
+def hidden_at_random(raw_key: Array, values: Array, alike: Array) -> Array:
     """`values[variables, rows]`, where each row keeps a share of its values that is uniform from 0 to 1.
 
     If `alike`, all rows keep the same features.
     """
-    share = random.uniform(secret, 0, (1, values.shape[1]), jnp.float32)
-    kept = random.uniform(secret, 1, values.shape, jnp.float32) < share
+    share = random.uniform(raw_key, 0, (1, values.shape[1]), jnp.float32)
+    kept = random.uniform(raw_key, 1, values.shape, jnp.float32) < share
     return jnp.where(jnp.where(alike, kept[:, :1], kept), values, -1)
 
 
@@ -120,14 +120,14 @@ def _mixed(items: Array) -> Array:
 
 def _completed(states: States, mixture: Mixture, values: Array) -> Array:
     """`values[variables, rows]`, with each gap drawn from the mixture given the rest of its row."""
-    secret = jnp.ones(2, jnp.uint32)
+    raw_key = jnp.ones(2, jnp.uint32)
     memberships = jnp.cumsum(mixture.memberships(states, values), 0)
-    component = (memberships[:-1] < random.uniform(secret, 0, (1, values.shape[1]), memberships.dtype)).sum(0)
+    component = (memberships[:-1] < random.uniform(raw_key, 0, (1, values.shape[1]), memberships.dtype)).sum(0)
     # Each variable's chances sum to 1, so in the running total of all states each one fills a stretch of length 1.
     ends = jnp.cumsum(mixture.chances.T.ravel())
     first = component[None] * len(states.variable) + states.first[:, None]
     last = first + jnp.diff(states.first, append=len(states.variable))[:, None] - 1
-    points = jnp.pad(ends, (1, 0))[first] + random.uniform(secret, 1, values.shape, ends.dtype)
+    points = jnp.pad(ends, (1, 0))[first] + random.uniform(raw_key, 1, values.shape, ends.dtype)
     drawn = jnp.clip(jnp.searchsorted(ends, points), first, last) - first
     return jnp.where(values < 0, drawn.astype(values.dtype), values)
 

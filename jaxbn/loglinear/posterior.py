@@ -9,13 +9,14 @@ from jax import Array, lax
 from jaxbn.loglinear import regression, shrinkage
 from jaxbn.loglinear.columns import Columns, Gaps, gap_variance
 from jaxbn.loglinear.mixture import States
-from jaxbn.loglinear.regression import Rows, chances_of
+from jaxbn.loglinear.regression import RegressionRows, chances_of
 from jaxbn.loglinear.shrinkage import Prior
 
 MOST_TURNS = 24
 NEWTON_STEPS = 4
 """The most in one turn."""
-ROUGH, CLOSE = 0.02, 2e-4
+ROUGH = 0.02
+CLOSE = 2e-4
 """Newton steps stop at a gain of this share of the loss: while the prior still moves, and at the end."""
 STEADY = 1e-3
 """The prior is settled when an update changes the loss by less than this share."""
@@ -23,7 +24,7 @@ LEAST_LOSS = 25
 """Added to the summed loss wherever a gain is compared with it, since that of separable classes tends to zero."""
 
 
-class Posterior(NamedTuple):
+class WeightsFit(NamedTuple):
     weights: Array
     """`[columns, classes]`, with one column for two classes."""
     effects: Array
@@ -82,16 +83,17 @@ def fit_weights(
     effects: Array,
     updates: Array,
     finish: Array,
-) -> Posterior:
+) -> WeightsFit:
     """From these `weights` and `effects`. The prior is updated until the loss is steady, at most `updates` times.
 
     With `finish`, the weights are then fitted closely under that last prior.
     """
-    plain = Rows(features, classes, jnp.ones_like(classes[:, :1]))
+    plain = RegressionRows(features, classes, jnp.ones_like(classes[:, :1]))
     leverage = regression.leverages(plain, prior.variances(effects))
 
     def turn(state: _Turn) -> _Turn:
-        variance, rows = prior.variances(state.effects), plain
+        variance = prior.variances(state.effects)
+        rows = plain
         if gaps is not None:
             spread = of_log_odds(gap_variance(*gaps, state.weights), chances_of(rows.scores(state.weights)))
             rows = rows._replace(damping=damping_for(spread))
@@ -101,7 +103,8 @@ def fit_weights(
         effects = lax.cond(
             state.settling, lambda: shrinkage.update(prior, state.effects, weights, roots), lambda: state.effects
         )
-        number, losses = state.number, state.losses.at[state.number].set(loss / classes.sum())
+        number = state.number
+        losses = state.losses.at[state.number].set(loss / classes.sum())
         steady = (number > 0) & (jnp.abs(losses[number] - losses[number - 1]) < STEADY * losses[number])
         settling = state.settling & ~steady & (number + 1 < updates)
         converged = jnp.where(finish, close & ~state.settling, ~settling)
@@ -124,11 +127,11 @@ def fit_weights(
         lambda: regression.sharpness(rows, last.weights, last.roots),
         lambda: (jnp.ones((), weights.dtype), jnp.zeros_like(chances)),
     )
-    return Posterior(*last[2:], sharpness, left_out, rows.residuals(chances) * rows.damping, rows.curvatures(chances))
+    return WeightsFit(*last[2:], sharpness, left_out, rows.residuals(chances) * rows.damping, rows.curvatures(chances))
 
 
 def _descend(
-    rows: Rows, weights: Array, variance: Array, roots: Array, signs: Any, tolerance: Array
+    rows: RegressionRows, weights: Array, variance: Array, roots: Array, signs: Any, tolerance: Array
 ) -> tuple[Array, Array, Array]:
     """Newton steps: the weights, their summed log loss, and whether the last step gained under `tolerance` of it."""
 

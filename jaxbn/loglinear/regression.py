@@ -23,7 +23,7 @@ SOLVER_STEPS = 40
 """The most steps of conjugate gradients. A whitened system seldom needs ten."""
 
 
-class Rows(NamedTuple):
+class RegressionRows(NamedTuple):
     features: Array
     """`[rows, columns]`"""
     classes: Array
@@ -71,7 +71,7 @@ def _centred(weights: Array) -> Array:
     return weights if weights.shape[1] == 1 else weights - weights.mean(1, keepdims=True)
 
 
-def leverages(rows: Rows, variance: Array) -> Array:
+def leverages(rows: RegressionRows, variance: Array) -> Array:
     """Roughly how much each row matters to the curvature: more if it has rare states."""
     return jnp.sqrt((rows.features**2 * jnp.minimum(variance, 1).T).sum(1))
 
@@ -82,7 +82,7 @@ def inverse_root(gram: Array, variance: Array) -> Array:
     return solve_triangular(jnp.linalg.cholesky(gram), jnp.eye(len(gram), dtype=gram.dtype), lower=True)
 
 
-def inverse_roots(rows: Rows, weights: Array, variance: Array, leverage: Array) -> Array:
+def inverse_roots(rows: RegressionRows, weights: Array, variance: Array, leverage: Array) -> Array:
     """`[classes, columns, columns]`: for each class, L with L'L the inverse of its own curvature."""
     size = min(len(leverage), max(1536, 4096 // weights.shape[1]))
 
@@ -90,7 +90,8 @@ def inverse_roots(rows: Rows, weights: Array, variance: Array, leverage: Array) 
         features = rows.features
         if size < len(curvature):
             chosen, chance = _sample(curvature * leverage, size)
-            features, curvature = features[chosen], curvature[chosen] / chance
+            features = features[chosen]
+            curvature = curvature[chosen] / chance
         scaled = features * jnp.sqrt(curvature)[:, None]
         return inverse_root(dot(scaled.T, scaled), variance)
 
@@ -110,7 +111,13 @@ def _sample(importance: Array, size: int) -> tuple[Array, Array]:
 
 
 def _solve(
-    rows: Rows, chances: Array, variance: Array, roots: Array, right: Array, tolerance: float, free: Array | int = 1
+    rows: RegressionRows,
+    chances: Array,
+    variance: Array,
+    roots: Array,
+    right: Array,
+    tolerance: float,
+    free: Array | int = 1,
 ) -> tuple[Array, Array]:
     """The inverse of the curvature times `right[columns, classes]`, and the share of `right` that is left unsolved.
 
@@ -141,7 +148,7 @@ def within_signs(weights: Array, signs: Array) -> Array:
 
 
 def newton_step(
-    rows: Rows, weights: Array, variance: Array, roots: Array, signs: Array | None = None
+    rows: RegressionRows, weights: Array, variance: Array, roots: Array, signs: Array | None = None
 ) -> tuple[Array, Array, Array]:
     """Better weights, their log loss summed over the rows, and how far the penalised loss fell.
 
@@ -172,7 +179,7 @@ def newton_step(
     return tried[best], losses[best], totals[0] - totals[best]
 
 
-def _score_variances(rows: Rows, roots: Array) -> Array:
+def _score_variances(rows: RegressionRows, roots: Array) -> Array:
     """`[rows, classes]`: the posterior variance of each undamped score, estimated from a few random directions."""
     classes, columns = roots.shape[:2]
     probes = max(16, 128 // classes)
@@ -181,9 +188,10 @@ def _score_variances(rows: Rows, roots: Array) -> Array:
     return (moved.reshape(-1, classes, probes) ** 2).mean(-1)
 
 
-def _left_out_scores(rows: Rows, weights: Array, roots: Array) -> Array:
+def _left_out_scores(rows: RegressionRows, weights: Array, roots: Array) -> Array:
     """`[rows, classes]`: each row's scores had it been left out of the fit, by one Newton step."""
-    scores, classes = rows.scores(weights), weights.shape[1]
+    scores = rows.scores(weights)
+    classes = weights.shape[1]
     chances = chances_of(scores)
     spread = _score_variances(rows, roots) * rows.damping**2 * max(1, classes - 1) / classes
     one = jnp.minimum(rows.weights, 1)  # a row of weight 3 stands for three cases, of which one is left out
@@ -191,7 +199,7 @@ def _left_out_scores(rows: Rows, weights: Array, roots: Array) -> Array:
     return scores - residuals * spread / jnp.maximum(1 - one * spread * chances * (1 - chances), 0.05)
 
 
-def sharpness(rows: Rows, weights: Array, roots: Array) -> tuple[Array, Array]:
+def sharpness(rows: RegressionRows, weights: Array, roots: Array) -> tuple[Array, Array]:
     """The factor on the weights that gives the least leave-one-out log loss, and the left-out scores times it.
 
     Marginal likelihood under Laplace's approximation shrinks too far where the classes are nearly separable.
@@ -204,7 +212,7 @@ def sharpness(rows: Rows, weights: Array, roots: Array) -> tuple[Array, Array]:
 
 @partial(jax.jit, static_argnames="draws")
 def normal_draws(
-    secret: Array, rows: Rows, weights: Array, variance: Array, roots: Array, draws: int
+    raw_key: Array, rows: RegressionRows, weights: Array, variance: Array, roots: Array, draws: int
 ) -> tuple[Array, Array]:
     """Normal deviations `[columns, classes, draws]`, and whether the solver behind them converged.
 
@@ -214,7 +222,7 @@ def normal_draws(
     chances = chances_of(rows.scores(weights))[..., None]
 
     def normal(stream: int, like: Array) -> Array:
-        return random.normal(secret, stream, (*like.shape[:2], draws), like.dtype)
+        return random.normal(raw_key, stream, (*like.shape[:2], draws), like.dtype)
 
     if weights.shape[1] == 1:
         return dot(roots[0].T, normal(1, weights)[:, 0])[:, None], jnp.array(True)

@@ -16,8 +16,8 @@ from jaxbn.loglinear import regression, shrinkage
 from jaxbn.loglinear.columns import Columns
 from jaxbn.loglinear.features import Checks
 from jaxbn.loglinear.mixture import States
-from jaxbn.loglinear.posterior import Posterior
-from jaxbn.loglinear.regression import Rows, all_classes, chances_of
+from jaxbn.loglinear.posterior import WeightsFit
+from jaxbn.loglinear.regression import RegressionRows, all_classes, chances_of
 from jaxbn.loglinear.shrinkage import Prior
 from jaxbn.numerics import random
 from jaxbn.numerics.linear import dot
@@ -29,7 +29,8 @@ NOISES = 16
 """So many columns of white noise show what the residuals give where nothing is left out."""
 REACH = 2.0
 """The kernel's inverse squared length scale, in the standard units of the features that matter."""
-TYPICAL, CATEGORICAL = 0.1, 10.0
+TYPICAL = 0.1
+CATEGORICAL = 10.0
 """The process's variance has an exponential prior with the mean TYPICAL + CATEGORICAL c².
 
 c is the chance that two rows differ in an unordered feature, averaged by relevance. Nothing keeps the interactions of
@@ -79,7 +80,7 @@ class Estimates(NamedTuple):
 
 @jax.jit
 def estimated(
-    states: States, columns: Columns, prior: Prior, values: Array, rows: Rows, fit: Posterior, checks: Checks
+    states: States, columns: Columns, prior: Prior, values: Array, rows: RegressionRows, fit: WeightsFit, checks: Checks
 ) -> Estimates:
     """`values[variables, rows]` are the training rows."""
     shares = states.sums(values, rows.weights)[:, 0] / rows.weights.sum()
@@ -98,9 +99,9 @@ def estimated(
 
 def _angles(states: States, relevance: Array) -> Array:
     """`[states, WAVES]`: summed over a row's states, the angles of its cosines."""
-    secret = jnp.ones(2, jnp.uint32)
-    slopes = take(random.normal(secret, 0, (len(states.first), WAVES), relevance.dtype), states.variable)
-    levels = random.normal(secret, 1, slopes.shape, relevance.dtype)
+    raw_key = jnp.ones(2, jnp.uint32)
+    slopes = take(random.normal(raw_key, 0, (len(states.first), WAVES), relevance.dtype), states.variable)
+    levels = random.normal(raw_key, 1, slopes.shape, relevance.dtype)
     angles = jnp.where(states.on_scale[:, None], states.scale[:, None] * slopes, levels)
     return angles * jnp.sqrt(REACH * take(relevance, states.variable))[:, None]
 
@@ -115,7 +116,9 @@ def _waves(states: States, angles: Array, values: Array, weights: Array) -> Arra
     return waves - dot(groups, means)
 
 
-def _score_test(rows: Rows, fit: Posterior, fitted: Array, averaged: Array, waves: Array) -> tuple[Array, Array]:
+def _score_test(
+    rows: RegressionRows, fit: WeightsFit, fitted: Array, averaged: Array, waves: Array
+) -> tuple[Array, Array]:
     """Exact roots under the `averaged` prior variances, and the evidence about the process.
 
     That evidence is a moment estimate of its variance, the estimate's standard error, and the share of the process
@@ -123,12 +126,14 @@ def _score_test(rows: Rows, fit: Posterior, fitted: Array, averaged: Array, wave
     """
     noise = random.normal(jnp.ones(2, jnp.uint32), 2, (len(waves), NOISES), waves.dtype)
     both = jnp.concatenate([rows.features, waves, noise], 1)
-    width, chances = len(fitted), chances_of(rows.scores(fit.weights))
+    width = len(fitted)
+    chances = chances_of(rows.scores(fit.weights))
 
     def of_class(own: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         curvature, residuals, weights = own
         scaled = both * jnp.sqrt(curvature)[:, None]
-        gram, pulls = dot(scaled.T, scaled), dot(residuals, both)
+        gram = dot(scaled.T, scaled)
+        pulls = dot(residuals, both)
         root = regression.inverse_root(gram[:width, :width], fitted)
         absorbed = dot(root, gram[:width, width:])
         left = gram[width:, width:] - dot(absorbed.T, absorbed)
@@ -137,7 +142,8 @@ def _score_test(rows: Rows, fit: Posterior, fitted: Array, averaged: Array, wave
         noise_left = jnp.trace(left[WAVES:, WAVES:]) / (jnp.trace(gram[-NOISES:, -NOISES:]) + 1e-30)
         smaller = jnp.minimum((residuals**2).sum() / (noise_left * curvature.sum() + 1e-30), 1)
         left = left[:WAVES, :WAVES]
-        squares, trace = (left**2).sum(), jnp.trace(left)
+        squares = (left**2).sum()
+        trace = jnp.trace(left)
         signal = (squares - (jnp.diag(left) ** 2).sum()) / (WAVES - 1)
         sums = jnp.stack([(slopes**2).sum() - smaller * trace, signal, 2 * squares, trace / WAVES, curvature.sum()])
         return regression.inverse_root(gram[:width, :width], averaged), sums
@@ -182,15 +188,16 @@ def _misfits(states: States, checks: Checks, relevance: Array, angles: Array) ->
         products = dot(places, places.T)
         kernel = jnp.exp(products - (jnp.diag(products)[:, None] + jnp.diag(products)[None]) / 2)
         kernel *= 1 - jnp.eye(len(places), dtype=places.dtype)
-        residuals, curvatures = targets - predictions, predictions * (1 - predictions)
+        residuals = targets - predictions
+        curvatures = predictions * (1 - predictions)
         shape = 4 * known * (1 - known)
         excess = shape * (dot(residuals, kernel) * residuals).sum()
         return jnp.stack([excess, shape**2 * (dot(curvatures, kernel**2) * curvatures).sum()])
 
     excess, signal = lax.map(of_batch, (checks.values, checks.targets, checks.predictions)).sum(0)
-    middle = (checks.rates + checks.predicted_rates) / 2
+    middle = (checks.state_targets + checks.state_predictions) / 2
     curvatures = middle * (1 - middle) + 1e-9
-    one_known = ((checks.rates - checks.predicted_rates) ** 2 / curvatures).sum() / curvatures.sum()
+    one_known = ((checks.state_targets - checks.state_predictions) ** 2 / curvatures).sum() / curvatures.sum()
     return one_known, jnp.maximum(excess, 0) / (signal + 1e-6)
 
 

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from jaxbn.loglinear.columns import Columns, Gaps, column_values, expected_gaps
 from jaxbn.loglinear.mixture import Mixture, States, fit_mixture
-from jaxbn.loglinear.posterior import Posterior, fit_weights
+from jaxbn.loglinear.posterior import WeightsFit, fit_weights
 from jaxbn.loglinear.shrinkage import Prior
 from jaxbn.numerics import safe
 from jaxbn.numerics.chunks import bucket
@@ -54,7 +54,7 @@ class Sample(NamedTuple):
         start: tuple[ArrayLike, ArrayLike],
         updates: int,
         finish: bool,
-    ) -> tuple[Array, Posterior]:
+    ) -> tuple[Array, WeightsFit]:
         """The columns' values `[rows, columns]`, and the fit from the weights and effects in `start`."""
         features = column_values(columns, self.values, self.gaps)
         gaps = None if self.gaps is None else (columns, states, self.gaps)

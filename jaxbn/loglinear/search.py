@@ -81,7 +81,8 @@ def candidates(
     first = np.unique(groups_of(np.concatenate([columns, new])), return_index=True)[1][len(columns) :] - len(columns)
     signs, allowed = basis.signs(new[first])
     first = first[allowed & (signs * np.where(rising[a[first], b[first]], 1, -1) >= 0)]
-    smooth, rules = first[~is_rule[a[first]]], first[is_rule[a[first]]]
+    smooth = first[~is_rule[a[first]]]
+    rules = first[is_rule[a[first]]]
     found = [
         candidate
         for judge, own in ((_terms, smooth), (_rules, rules))
@@ -167,14 +168,18 @@ def _variables(basis: Basis, column: np.ndarray) -> tuple[int, ...]:
 
 def worth_alone(basis: Basis, values: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """For each function, about what it would be worth as the only column."""
-    shares, worth = classes.sum(0) / classes.sum(), np.zeros(len(basis.share))
-    labels, weights = classes.argmax(1), classes.sum(1)
+    shares = classes.sum(0) / classes.sum()
+    worth = np.zeros(len(basis.share))
+    labels = classes.argmax(1)
+    weights = classes.sum(1)
     for variable in np.unique(basis.variable[1:]):
         own = basis.variable == variable
         cells = (values[variable].astype(int) + 1) * len(shares) + labels
         counts = np.bincount(cells, weights, (basis.values.shape[1] + 1) * len(shares)).reshape(-1, len(shares))[1:]
-        centred, rows = basis.values[own] - basis.mean[own, None], counts.sum(1, keepdims=True)
-        slopes, curvatures = centred @ (counts - rows * shares), centred**2 @ (rows * shares * (1 - shares))
+        centred = basis.values[own] - basis.mean[own, None]
+        rows = counts.sum(1, keepdims=True)
+        slopes = centred @ (counts - rows * shares)
+        curvatures = centred**2 @ (rows * shares * (1 - shares))
         worth[own] = ((curvatures + slopes**2) / (curvatures + np.exp(2 - basis.share[own, None]))).sum(1)
     return worth
 
@@ -196,7 +201,8 @@ def _tests(
     The fit already has the two factors alone, so only what their product adds is tested. `smooth[left]` marks the
     parents that are not rules. Rows that lack the right feature count as having its mean.
     """
-    parents, numbers = column_values(left, rows.values, rows.gaps), states.numbers(rows.values)
+    parents = column_values(left, rows.values, rows.gaps)
+    numbers = states.numbers(rows.values)
     functions = right.factors[:, -1]
     table = jnp.zeros((len(states.variable), len(functions)), parents.dtype)
     table = table.at[right.state[functions], np.arange(len(functions))[:, None]].set(right.values[functions])
@@ -204,12 +210,15 @@ def _tests(
     variance = jnp.exp(shares[0][:, None] + shares[1][None])[..., None] * SCALES[None, None]
 
     def add(totals: Array, one: tuple[Array, Array]) -> tuple[Array, Array]:
-        r, h = one[0][:, None], one[1][:, None]
+        r = one[0][:, None]
+        h = one[1][:, None]
         total = h.sum() + 1e-30
         centres = smooth * dot(h[:, 0], parents) / total
 
         def add_rows(sums: tuple[Array, Array], chunk: tuple[Array, ...]) -> tuple[tuple[Array, Array], None]:
-            a, r, h = chunk[0] - centres[None], chunk[1], chunk[2]
+            a = chunk[0] - centres[None]
+            r = chunk[1]
+            h = chunk[2]
             lines = jnp.concatenate([r * a, h * a, h * a**2, r, h], 1)
             by_state = lax.scan(lambda part, own: (part.at[own].add(lines), None), sums[0], chunk[3].T)[0]
             return (by_state, sums[1] + lines.sum(0)), None
@@ -221,11 +230,13 @@ def _tests(
         b = own * (
             table - dot(sums[:, -1], table * own)[None] / (dot(sums[:, -1], own.astype(table.dtype))[None] + 1e-30)
         )
-        with_b, with_bb = dot(sums.T, b), dot(sums.T, b**2)
+        with_b = dot(sums.T, b)
+        with_bb = dot(sums.T, b**2)
         r_ab, h_ab, h_aab = jnp.split(with_b[:-2], 3)
         _, h_abb, h_aabb = jnp.split(with_bb[:-2], 3)
         r_a, _, h_aa = jnp.split(overall[:-2, None] + 1e-30, 3)
-        r_b, h_bb = with_b[-2:-1], with_bb[-1:] + 1e-30
+        r_b = with_b[-2:-1]
+        h_bb = with_bb[-1:] + 1e-30
 
         # Weighted least squares takes a out of the product; and if it is smooth, also b and the constant.
         slope = r_ab - h_aab / h_aa * r_a

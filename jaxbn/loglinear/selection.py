@@ -1,6 +1,6 @@
 """Choosing the regression's columns on the host, in rounds of fitting and searching."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +13,12 @@ from jaxbn.loglinear.basis import ORDER, Basis
 from jaxbn.loglinear.columns import Columns
 from jaxbn.loglinear.graph import Graph, Term
 from jaxbn.loglinear.mixture import States
-from jaxbn.loglinear.posterior import Posterior
+from jaxbn.loglinear.posterior import WeightsFit
 from jaxbn.loglinear.regression import free_classes
 from jaxbn.loglinear.sample import Sample
 from jaxbn.loglinear.search import Candidate, Residuals
 from jaxbn.loglinear.shrinkage import Prior, groups_of
-from jaxbn.numerics.chunks import bucket
+from jaxbn.numerics.chunks import Progress, bucket
 
 MAX_NUMBERS = 2**30
 """In the matrix of rows by columns."""
@@ -30,8 +30,6 @@ LEAST_PROGRESS = 0.03
 LEAST_WORTH = 0.05
 """Columns that are worth less are kept only while there is room to spare."""
 
-Progress = Callable[[int], object]
-
 
 class Round(NamedTuple):
     """A set of columns, with a rough fit."""
@@ -40,7 +38,7 @@ class Round(NamedTuple):
     """`[columns, ORDER]`, numbering the functions of the basis."""
     padded: Columns
     prior: Prior
-    fit: Posterior
+    fit: WeightsFit
     losses: np.ndarray
     """The training log loss after each turn of this round and the earlier ones."""
     noise: float
@@ -61,7 +59,8 @@ def fitted_round(
 ) -> Round:
     """Columns that the `earlier` round had start from their weights and prior there."""
     width = bucket(len(columns), 128, 2)
-    padded, prior = Columns.build(basis, states, columns, width), Prior.build(basis, columns, width)
+    padded = Columns.build(basis, states, columns, width)
+    prior = Prior.build(basis, columns, width)
     weights = np.zeros((width, free_classes(sample.classes.shape[1])), np.float32)
     effects = np.zeros(prior.group.shape, np.float32)
     if earlier:
@@ -100,7 +99,8 @@ def select(
         chosen = admitted(graph, found, likely, current.noise, current.losses[-1], classes.sum())
         if not chosen:
             break
-        earlier, likely = current, ()
+        earlier = current
+        likely = ()
         current = fitted_round(basis, states, sample, _best_columns(basis, earlier, chosen, most), earlier)
         progress(len(current.losses) - len(earlier.losses))
         if current.losses[-1] > (1 - LEAST_PROGRESS) * earlier.losses[-1]:

@@ -16,7 +16,9 @@ from jaxbn.loglinear.basis import Basis
 
 SPREADS = {"all": 2.0, "order": 1.5, "term": 1.5, "column": 0.5, "smoothness": 0.4, "feature's smoothness": 0.3}
 """Each factor, with the standard deviation of its effects."""
-INTERCEPT, MAIN_EFFECT, RULE = 3.0, -1.0, 0.0
+INTERCEPT = 3.0
+MAIN_EFFECT = -1.0
+RULE = 0.0
 """Base log variances. A main effect's is shared among its functions."""
 FURTHER_FEATURE = -3.0
 """Added to a smooth term's base for each feature after the first."""
@@ -36,7 +38,8 @@ class Prior(NamedTuple):
 
     @classmethod
     def build(cls, basis: Basis, columns: np.ndarray, width: int) -> "Prior":
-        order, roughness = (columns > 0).sum(1), basis.roughness[columns].sum(1)
+        order = (columns > 0).sum(1)
+        roughness = basis.roughness[columns].sum(1)
         rule = basis.condition[columns[:, -1]]
         smooth = basis.share[columns].sum(1) + MAIN_EFFECT + FURTHER_FEATURE * (order - 1)
         base = np.where(order == 0, INTERCEPT, np.where(rule, RULE, smooth))
@@ -82,11 +85,13 @@ def worth(variance: Array, weights: Array, roots: Array) -> Array:
 
 def update(prior: Prior, effects: Array, weights: Array, roots: Array) -> Array:
     """Effects under which each group's variance matches its squared weights for each one that is well determined."""
-    squares, freedom = (weights**2).sum(1), determined(prior.variances(effects), roots)
+    squares = (weights**2).sum(1)
+    freedom = determined(prior.variances(effects), roots)
 
     def improve(turn: Array, effects: Array) -> Array:
         k = turn % len(effects)
-        explained, covariate = squares * jnp.exp(-prior.log_variance(effects)), jnp.asarray(prior.covariate)[k]
+        explained = squares * jnp.exp(-prior.log_variance(effects))
+        covariate = jnp.asarray(prior.covariate)[k]
         parts = jnp.stack([covariate * (explained - freedom), covariate**2 * jnp.maximum(explained, freedom)], 1)
         slope, curvature = jax.ops.segment_sum(parts / 2, jnp.asarray(prior.group)[k], len(squares)).T
         return effects.at[k].add((slope - effects[k]) / (curvature + 1))
@@ -100,8 +105,10 @@ def averaged_variances(prior: Prior, effects: Array, weights: Array, roots: Arra
     The scale's posterior is taken on a grid, with the weights as independent measurements. The result gives each
     weight its posterior variance averaged over that grid.
     """
-    variance, term = prior.variances(effects), list(SPREADS).index("term")
-    group, grid = jnp.asarray(prior.group)[term], jnp.linspace(-3, 3, 25, dtype=weights.dtype)[None]
+    variance = prior.variances(effects)
+    term = list(SPREADS).index("term")
+    group = jnp.asarray(prior.group)[term]
+    grid = jnp.linspace(-3, 3, 25, dtype=weights.dtype)[None]
     share = jnp.clip(1 - (roots**2).sum(1).T.mean(1, keepdims=True) / variance, 1e-4, 1 - 1e-4)
     factors = jnp.exp(jnp.asarray(prior.covariate)[term, :, None] * grid)
     ratios = factors * share / (1 - share)  # of the prior's variance to the measurement's

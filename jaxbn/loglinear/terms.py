@@ -23,15 +23,16 @@ from jaxbn.loglinear.graph import Graph
 from jaxbn.loglinear.hidden import hidden_states, places_of_cells, with_hidden, without_hidden
 from jaxbn.loglinear.mixture import States, fit_mixture
 from jaxbn.loglinear.pool import pool_of, pooled_rows
-from jaxbn.loglinear.posterior import Posterior
-from jaxbn.loglinear.regression import Rows
+from jaxbn.loglinear.posterior import WeightsFit
+from jaxbn.loglinear.regression import RegressionRows
 from jaxbn.loglinear.sample import Sample
-from jaxbn.loglinear.selection import Progress, Round
+from jaxbn.loglinear.selection import Round
 from jaxbn.loglinear.shrinkage import Prior
 from jaxbn.model.encoding import checked
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
+from jaxbn.numerics.chunks import Progress
 
 SEARCH_ROWS = 2**16
 """Columns are chosen on at most this many rows."""
@@ -175,7 +176,8 @@ def choose(
     """`choose_terms`, for rows that all have a class and some weight."""
     classes = len(structure.states[target])
     basis = Basis.build(structure, target, data, weights, positions, monotone)
-    most, states = selection.most_columns(basis, len(data), classes), States.build(structure, target, basis)
+    most = selection.most_columns(basis, len(data), classes)
+    states = States.build(structure, target, basis)
     some = np.random.default_rng(0).permutation(len(data))[:SEARCH_ROWS] if len(data) > SEARCH_ROWS else slice(None)
     sample = Sample.build(states, classes, data[some], weights[some])
     graph = Graph(structure, target, check_count(grow, "parents to grow to", 0))
@@ -195,8 +197,8 @@ def choose(
 class Details(NamedTuple):
     """What intervals need of a fit."""
 
-    rows: Rows
-    posterior: Posterior
+    rows: RegressionRows
+    posterior: WeightsFit
     checks: Checks
 
 
@@ -213,12 +215,14 @@ def fit_sample(terms: Terms, sample: Sample, start: tuple[ArrayLike, ArrayLike])
         terms.structure, probs[terms.places] if host is None else jax.device_put(host[np.asarray(terms.places)])
     )
     fit = TermsFit(network, weights, variances, posterior.losses, converged)
-    return fit, Details(Rows(values, sample.classes, posterior.damping), posterior, checks)
+    return fit, Details(RegressionRows(values, sample.classes, posterior.damping), posterior, checks)
 
 
 def _tables(terms: Terms, sample: Sample, weights: Array) -> tuple[Array, Checks]:
     """See `features.probabilities`, for the scores that these weights give."""
-    states, classes, row_weights = terms.states, sample.classes.shape[1], sample.classes.sum(1)
+    states = terms.states
+    classes = sample.classes.shape[1]
+    row_weights = sample.classes.sum(1)
     start = fit_mixture(states, sample.values, row_weights, terms.components)
     rows = pooled_rows(states, sample.values, row_weights, sample.mixture, classes)
     totals = sample.classes.sum(0)

@@ -46,11 +46,12 @@ class Lookup(NamedTuple):
         for k in range(self.columns.shape[-1]):
             state = take(columns, self.columns[..., k]).astype(jnp.int32)
             step = state * self.strides[..., k, None]
-            entry, missing = entry + step, missing | (step < 0)
+            entry = entry + step
+            missing = missing | (step < 0)
         return jnp.where(missing, otherwise, entry)
 
 
-class Rows(NamedTuple):
+class TableRows(NamedTuple):
     """The rows of all tables. A row is one distribution: a variable, given one state of each parent."""
 
     of_cell: np.ndarray
@@ -75,7 +76,7 @@ class Layout(NamedTuple):
     """Tables lie one after another in the order of the variables, each in C order."""
 
     lookup: Lookup
-    rows: Rows
+    rows: TableRows
     table_of_cell: np.ndarray
 
 
@@ -97,7 +98,7 @@ def layout(structure: Structure) -> Layout:
     of_cell = np.repeat(np.arange(len(widths), dtype=np.int32), widths)
     starts = np.cumsum(widths, dtype=np.int32) - widths
     lookup = Lookup.build(structure.offsets, members)
-    return Layout(lookup, Rows(of_cell, starts, widths), np.repeat(np.arange(len(names), dtype=np.int32), sizes))
+    return Layout(lookup, TableRows(of_cell, starts, widths), np.repeat(np.arange(len(names), dtype=np.int32), sizes))
 
 
 def span(structure: Structure, name: str) -> slice:

@@ -57,7 +57,8 @@ class Network:
 
     def to_frame(self, name: str) -> pd.DataFrame:
         """One network's table, with a row for each combination of the parents and a column for each state."""
-        states, parents = self.structure.states, self.structure.family(name)[:-1]
+        states = self.structure.states
+        parents = self.structure.family(name)[:-1]
         rows = pd.MultiIndex.from_product([states[parent] for parent in parents], names=parents) if parents else [""]
         values = np.asarray(table_of(self.structure, single_on_host(self), name)).reshape(len(rows), -1)
         return pd.DataFrame(values, rows, pd.Index(states[name], name=name))

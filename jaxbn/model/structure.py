@@ -16,6 +16,8 @@ from jaxbn.errors import JaxbnError, TooLargeError, listing, not_found
 MAX_CELLS = 2**26
 MAX_STATES = 1000
 """Of a variable that comes from a file or a column."""
+MAX_N = 10**9
+"""The most rows of a training set, which keeps every count within a 32-bit integer."""
 
 
 def plain(value: Any) -> Any:

@@ -19,7 +19,8 @@ def excess(k: Array, n: Array, p: Array) -> Array:
         high = lax.reduce_precision(x, info.nexp, info.nmant // 2)
         return high, x - high
 
-    (n_high, n_low), (p_high, p_low) = halves(n), halves(p)
+    (n_high, n_low) = halves(n)
+    (p_high, p_low) = halves(p)
     return ((k - n_high * p_high) - n_high * p_low - n_low * p_high) - n_low * p_low
 
 
@@ -60,7 +61,8 @@ def pmf(k: Any, n: Any, p: Any) -> Array:
 
 @jax.custom_jvp
 def _log_pmf(k: Array, n: Array, p: Array) -> Array:
-    rest, gap = n - k, excess(k, n, p)
+    rest = n - k
+    gap = excess(k, n, p)
     inside = _stirling_error(n) - _stirling_error(k) - _stirling_error(rest)
     inside += jnp.log(n / (2 * math.pi * k * rest)) / 2
     inside -= _deviance(k, n * p, gap) + _deviance(rest, n * (1 - p), -gap)
@@ -84,19 +86,21 @@ def _pmf(k: Array, n: Array, p: Array) -> Array:
 @_pmf.defjvp
 def _pmf_slope(values: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
     k, n, p = values
-    value, distance = _pmf(k, n, p), jnp.where(p == 0, k, n - k)
+    value = _pmf(k, n, p)
+    distance = jnp.where(p == 0, k, n - k)
     at_end = n * (2 * p - 1) * jnp.where(distance == 0, 1, jnp.where(distance == 1, -1, 0))
     return value, safe.divide(value * excess(k, n, p), p * (1 - p), at_end) * tangents[2]
 
 
-def sample(secret: Array, n: Array, p: Array, q: Array) -> Array:
+def sample(raw_key: Array, n: Array, p: Array, q: Array) -> Array:
     """Integer draws of `n` trials at chance `p`. `q` is 1 - p, given apart so that it keeps its digits.
 
     The arguments have one shape. Rounds repeat until the whole array is done, so keep it to a few thousand.
     """
-    flipped, rarer = q < p, jnp.maximum(jnp.minimum(p, q), 0)
+    flipped = q < p
+    rarer = jnp.maximum(jnp.minimum(p, q), 0)
     small = n * rarer < 10
-    k = jnp.where(small, _invert(secret, jnp.where(small, n, 0), rarer), _reject(secret, n, rarer, small))
+    k = jnp.where(small, _invert(raw_key, jnp.where(small, n, 0), rarer), _reject(raw_key, n, rarer, small))
     return jnp.where(flipped, n - k, k)
 
 
@@ -104,19 +108,23 @@ def sample(secret: Array, n: Array, p: Array, q: Array) -> Array:
 def draw_binomial(key: Array, n: Array, p: Array) -> Array:
     """Draws in the shape of `n`, of any size."""
     p = jnp.broadcast_to(p, n.shape).astype(jnp.result_type(p, float))
-    size, secret = max(1, min(n.size, 4096)), random.secret_of(key)
-    trials, chances = split(n.ravel(), size), split(p.ravel(), size)
+    size = max(1, min(n.size, 4096))
+    raw_key = random.raw_key_of(key)
+    trials = split(n.ravel(), size)
+    chances = split(p.ravel(), size)
 
     def block(step: tuple[Array, Array, Array]) -> Array:
-        return sample(random.derive(secret, step[0]), step[1], step[2], 1 - step[2])
+        return sample(random.derive(raw_key, step[0]), step[1], step[2], 1 - step[2])
 
     return lax.map(block, (jnp.arange(len(trials)), trials, chances)).ravel()[: n.size].reshape(n.shape)
 
 
-def _invert(secret: Array, n: Array, p: Array) -> Array:
+def _invert(raw_key: Array, n: Array, p: Array) -> Array:
     """Inversion of the upper tail, whose small values the uniform draws resolve best."""
-    trials, u = n.astype(p.dtype), random.uniform(secret, 0, n.shape, p.dtype)
-    log_none, odds = trials * jnp.log1p(-p), p / (1 - p)
+    trials = n.astype(p.dtype)
+    u = random.uniform(raw_key, 0, n.shape, p.dtype)
+    log_none = trials * jnp.log1p(-p)
+    odds = p / (1 - p)
     any_at_all = -jnp.expm1(log_none)
     negligible = any_at_all * jnp.finfo(p.dtype).eps
 
@@ -130,19 +138,22 @@ def _invert(secret: Array, n: Array, p: Array) -> Array:
     return lax.while_loop(lambda state: state[1].any(), step, start)[2]
 
 
-def _reject(secret: Array, n: Array, p: Array, skip: Array) -> Array:
+def _reject(raw_key: Array, n: Array, p: Array, skip: Array) -> Array:
     """Transformed rejection (Hörmann 1993), in whole steps from the mode, against the exact pmf."""
     trials = n.astype(p.dtype)
     mode = jnp.floor((trials + 1) * p)
-    centre, at_mode = 0.5 - excess(mode, trials, p), _log_pmf(mode, trials, p)
+    centre = 0.5 - excess(mode, trials, p)
+    at_mode = _log_pmf(mode, trials, p)
     spread = jnp.sqrt(trials * p * (1 - p))
     b = 1.15 + 2.53 * spread
-    a, scale = -0.0873 + 0.0248 * b + 0.01 * p, (2.83 + 5.1 / b) * spread
+    a = -0.0873 + 0.0248 * b + 0.01 * p
+    scale = (2.83 + 5.1 / b) * spread
 
     def propose(state: tuple[Array, Array]) -> tuple[Array, Array]:
         turn, k = state
-        u = random.uniform(secret, turn, n.shape, p.dtype) - 0.5
-        v, edge = random.uniform(secret, turn + 1, n.shape, p.dtype), 0.5 - jnp.abs(u)
+        u = random.uniform(raw_key, turn, n.shape, p.dtype) - 0.5
+        v = random.uniform(raw_key, turn + 1, n.shape, p.dtype)
+        edge = 0.5 - jnp.abs(u)
         steps = jnp.floor((2 * a / edge + b) * u + centre)
         fits = jnp.log(v * scale / (a / edge**2 + b)) <= _log_pmf(mode + steps, trials, p) - at_mode
         return turn + 2, jnp.where((k < 0) & fits, mode.astype(n.dtype) + steps.astype(n.dtype), k)

@@ -8,6 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+Progress = Callable[[int], object]
+"""A function that long work calls now and then, with the number of items just finished."""
+
 
 @cache
 def _budget() -> int:

@@ -33,7 +33,8 @@ def plot_coverage(study: pd.DataFrame, ax: "Axes | None" = None, *, by: str = "n
     ax = axes_or_new(ax)
     bands = np.searchsorted(BANDS[1:-1], study.probability, side="right") + 0.5
     ax.axhline(100 * study.level.iloc[0], color="0.4", linewidth=1, linestyle="--")
-    lines, names = [], []
+    lines = []
+    names = []
     for k, (name, part) in enumerate(study.assign(x=study.n if by == "n" else bands).groupby("method", sort=False)):
         means = 100 * part.groupby("x")[["coverage", "coverage_error"]].mean()
         lines.append(
@@ -70,14 +71,17 @@ def plot_bootstrap_and_posterior(
 ) -> "Axes":
     """For one case and one training set: the 2005 paper's bootstrap distribution, drawn over the posterior."""
     tail_rank(level, draws)
-    belief, (first, second) = bayes.posterior(counts.structure, counts, prior), jax.random.split(key)
-    row, which = read_case(belief.mean(), target, case)[None], state_index(counts.structure, target, state)
+    belief = bayes.posterior(counts.structure, counts, prior)
+    (first, second) = jax.random.split(key)
+    row = read_case(belief.mean(), target, case)[None]
+    which = state_index(counts.structure, target, state)
     refits = bootstrap_networks(first, counts, 0.0, draws, np.ptp(np.asarray(training_rows(counts))) == 0)
     believed, refitted = (
         np.asarray(jax.vmap(lambda network: predict_proba(network, target, row)[0, which])(networks))
         for networks in (belief.sample(second, draws), refits)
     )
-    defined, ax = refitted[~np.isnan(refitted)], axes_or_new(ax)
+    defined = refitted[~np.isnan(refitted)]
+    ax = axes_or_new(ax)
     low, high = np.quantile(np.concatenate([believed, defined]), [0.002, 0.998])
     edges = np.linspace(min(low, truth if truth is not None else 1), max(high, truth or 0, low + 1e-6), 41)
     lost = f", {1 - len(defined) / draws:.0%} undefined" * (len(defined) < 0.995 * draws)

@@ -6,8 +6,8 @@ import numpy as np
 from sklearn.metrics import roc_curve
 
 from jaxbn.classifier.decisions import decisions
-from jaxbn.classifier.evaluation import Evaluation
 from jaxbn.errors import JaxbnError
+from jaxbn.evaluation.result import Evaluation
 from jaxbn.report.plots import axes_or_new, literal
 
 if TYPE_CHECKING:
@@ -16,8 +16,10 @@ if TYPE_CHECKING:
 
 def plot_roc(evaluation: Evaluation, ax: "Axes | None" = None) -> "Axes":
     """The held-out ROC curve: of the second of two classes, or else of each against the rest."""
-    ax, classes = axes_or_new(ax), evaluation.model.classes_
-    judged, lines = np.unique(evaluation.truth)[len(classes) == 2 :], []
+    ax = axes_or_new(ax)
+    classes = evaluation.model.classes_
+    judged = np.unique(evaluation.truth)[len(classes) == 2 :]
+    lines = []
     for k in judged:
         false, true, _ = roc_curve(
             evaluation.truth == k, np.nan_to_num(evaluation.proba[:, k]), sample_weight=evaluation.weights
@@ -33,7 +35,8 @@ def plot_roc(evaluation: Evaluation, ax: "Axes | None" = None) -> "Axes":
 
 def plot_calibration(evaluation: Evaluation, ax: "Axes | None" = None) -> "Axes":
     """For each band of predicted probability: its mean interval across, and the held-out rate's upward."""
-    bands, ax = _with_intervals(evaluation).bands, axes_or_new(ax)
+    bands = _with_intervals(evaluation).bands
+    ax = axes_or_new(ax)
     ax.plot([0, 1], [0, 1], color="0.6", linewidth=0.8, linestyle="--")
     ax.hlines(bands.rate, bands.lower, bands.upper, color="C0", label="mean interval")
     ax.vlines(bands.predicted, bands.rate_low, bands.rate_high, color="C1", label="95% interval of the rate")
@@ -45,10 +48,13 @@ def plot_calibration(evaluation: Evaluation, ax: "Axes | None" = None) -> "Axes"
 
 def plot_confusion(evaluation: Evaluation, ax: "Axes | None" = None) -> "Axes":
     """Held-out rows by true class and decision, shaded by their share of the true class."""
-    ax, names = axes_or_new(ax), [literal(name, 18) for name in evaluation.model.classes_]
-    rows, known = np.zeros((len(names),) * 2, int), ~np.isnan(evaluation.proba[:, 0])
+    ax = axes_or_new(ax)
+    names = [literal(name, 18) for name in evaluation.model.classes_]
+    rows = np.zeros((len(names),) * 2, int)
+    known = ~np.isnan(evaluation.proba[:, 0])
     np.add.at(rows, (evaluation.truth[known], decisions(evaluation.proba[known], evaluation.costs)), 1)
-    shares, size = rows / np.maximum(rows.sum(1, keepdims=True), 1), float(np.clip(170 / len(names), 2, 10))
+    shares = rows / np.maximum(rows.sum(1, keepdims=True), 1)
+    size = float(np.clip(170 / len(names), 2, 10))
     ax.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none", aspect="auto")
     for i, j in np.argwhere((rows > 0) | (len(names) <= 8)) if len(names) <= 40 else ():
         ax.text(
@@ -73,7 +79,8 @@ def plot_referrals(evaluation: Evaluation, ax: "Axes | None" = None) -> "Axes":
     made = _with_intervals(evaluation).decisions.sort_values(["settled", "expected_cost"], ascending=[False, True])
     ax = axes_or_new(ax)
     kept = made.weight.cumsum().to_numpy()
-    referred, cost = 100 * (1 - kept / kept[-1]), (made.cost * made.weight).cumsum().to_numpy() / kept
+    referred = 100 * (1 - kept / kept[-1])
+    cost = (made.cost * made.weight).cumsum().to_numpy() / kept
     shown = np.unique(np.linspace(len(made) // 20, len(made) - 1, 200).astype(int))
     ax.plot(referred[shown], cost[shown], color="C0")
     if (settled := int(made.settled.sum())) > shown[0]:

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from jaxbn.classifier.reason_words import label
-from jaxbn.classifier.reasons import PRIOR
 from jaxbn.errors import JaxbnError, not_found
+from jaxbn.explanation.reason_words import label
+from jaxbn.explanation.reasons import PRIOR
 from jaxbn.model.structure import Structure
 from jaxbn.model.values import match
 from jaxbn.report.plots import axes_or_new, literal
@@ -15,7 +15,8 @@ from jaxbn.report.plots import axes_or_new, literal
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-MOST_VALUES, MOST_REASONS = 20, 8
+MOST_VALUES = 20
+MOST_REASONS = 8
 
 
 def plot_graph(structure: Structure, target: str | None = None, ax: "Axes | None" = None) -> "Axes":
@@ -34,7 +35,8 @@ def plot_graph(structure: Structure, target: str | None = None, ax: "Axes | None
         if parent == hub:
             ax.plot(*np.stack([0 * spot[child], spot[child]], 1), color="0.9", linewidth=0.6, zorder=0)
             continue
-        (a, b), (c, d) = spot[parent], spot[child]
+        (a, b) = spot[parent]
+        (c, d) = spot[child]
         bend = -np.sign(a * d - b * c) * 0.3 * (1 + a * c + b * d) / 2
         style = {
             "arrowstyle": "-|>",
@@ -66,7 +68,8 @@ def plot_evidence(evidence: pd.DataFrame, column: str, ax: "Axes | None" = None,
     `evidence` is a classifier's, or an `Evaluation`'s, whose observed rates are drawn as crosses. By default the class
     is the rarer of two, or else the one that the column tells most about.
     """
-    part, states = evidence[evidence.column == column], evidence.state.unique()
+    part = evidence[evidence.column == column]
+    states = evidence.state.unique()
     if not len(part):
         raise not_found("column", column, evidence.column.unique())
     if state is None:
@@ -74,7 +77,8 @@ def plot_evidence(evidence: pd.DataFrame, column: str, ax: "Axes | None" = None,
         state = part.state[part.share.idxmin()] if len(states) == 2 else moved.idxmax()
     if (position := match([state], states)[0]) < 0:
         raise not_found("class", state, states)
-    part, ax = part[part.state == states[position]], axes_or_new(ax)
+    part = part[part.state == states[position]]
+    ax = axes_or_new(ax)
     more = f", the commonest {MOST_VALUES} values" * (len(part) > MOST_VALUES)
     part = part.loc[part.cases.nlargest(MOST_VALUES).index.sort_values()]
     _bars(
@@ -95,7 +99,8 @@ def plot_reasons(reasons: pd.DataFrame, ax: "Axes | None" = None, *, row: int = 
     if not len(part):
         raise JaxbnError(f"There are no reasons for row {row!r}; rows count from 0.")
     size = part.contribution.abs().mask(part.column == PRIOR, np.inf)
-    shown, ax = part.loc[size.nlargest(MOST_REASONS + 1).index], axes_or_new(ax)
+    shown = part.loc[size.nlargest(MOST_REASONS + 1).index]
+    ax = axes_or_new(ax)
     labels = [f"{literal(label(line), 52)} · n={line.cases:,}" for line in shown.itertuples()]
     if len(rest := part.drop(shown.index)):
         shown = pd.concat([shown, pd.DataFrame({"contribution": [rest.contribution.sum()]})])

@@ -14,13 +14,15 @@ import pandas as pd
 
 from jaxbn.classifier.decisions import weighed
 from jaxbn.classifier.estimator import BNClassifier
-from jaxbn.classifier.evaluation import Evaluation
 from jaxbn.errors import JaxbnError, Notice
+from jaxbn.evaluation.result import Evaluation
 from jaxbn.inference.sampling import sample
 from jaxbn.io.files import PathLike, check_writable, replacing
 from jaxbn.report import evaluation_plots, model_plots, verdict
 
-MOST_COLUMNS, MOST_DRAWN, THINNEST = 12, 150, 12
+MOST_COLUMNS = 12
+MOST_DRAWN = 150
+THINNEST = 12
 CANDIDATES = 500
 """The examples are chosen among so many cases."""
 
@@ -35,9 +37,11 @@ def write_report(evaluation: Evaluation, path: PathLike, *, source: str | None =
     check_writable(path)
     if not len(evaluation.decisions):
         raise JaxbnError("A report needs intervals, and the model was evaluated with draws=0.")
-    model, structure = evaluation.model, evaluation.model._model.visible
+    model = evaluation.model
+    structure = evaluation.model._model.visible
     with warnings.catch_warnings(action="ignore", category=Notice):
-        evidence, examples = evaluation.evidence(MOST_COLUMNS), _examples(evaluation, show_rows)
+        evidence = evaluation.evidence(MOST_COLUMNS)
+        examples = _examples(evaluation, show_rows)
     wide = 4.2 + min(3.3, 0.14 * max(0, len(model.classes_) - 4))
     ring = len(structure.variables) > 13
     pictures = {
@@ -71,7 +75,8 @@ def _made_up_cases(model: BNClassifier, missing: pd.Series) -> pd.DataFrame:
     """Cases drawn from the model's own network. The last lacks the column that is most often `missing`, if any is."""
     with jax.enable_x64(False):
         data = np.array(sample(jax.random.key(0), model.network_, CANDIDATES))
-    columns, structure = model._model.columns, model._model.structure
+    columns = model._model.columns
+    structure = model._model.structure
     if missing.max() > 0:
         data[-1, structure.index(missing.idxmax())] = -1
     values = {
@@ -86,9 +91,11 @@ def _examples(evaluation: Evaluation, show_rows: bool) -> list[dict[str, Any]]:
     model = evaluation.model
     X = evaluation.X if show_rows else _made_up_cases(model, evaluation.X.isna().mean())
     some = np.unique(np.linspace(0, len(X) - 1, CANDIDATES).astype(int))
-    proba, (lower, upper) = model.predict_proba(X.iloc[some]), model.predict_interval(X.iloc[some])
+    proba = model.predict_proba(X.iloc[some])
+    (lower, upper) = model.predict_interval(X.iloc[some])
     regret = weighed(proba, lower, upper, evaluation.costs).regret.to_numpy()
-    ranked, width = pd.Series(regret, some).dropna().sort_values(), pd.Series((upper - lower).max(1), some)
+    ranked = pd.Series(regret, some).dropna().sort_values()
+    width = pd.Series((upper - lower).max(1), some)
     gaps = X.iloc[some].isna().any(axis=1).to_numpy()
     chosen = {
         "A clear case" if ranked.iloc[0] <= 0 else "The clearest case": ranked.index[(ranked <= 0).sum() // 4],
@@ -98,10 +105,14 @@ def _examples(evaluation: Evaluation, show_rows: bool) -> list[dict[str, Any]]:
     }
     titles = {row: title for title, row in reversed(chosen.items())}
     cases = X.iloc[list(titles)[::-1]]
-    table, reasons, examples = model.predict_table(cases, decide=True), model.explain(cases), []
+    table = model.predict_table(cases, decide=True)
+    reasons = model.explain(cases)
+    examples = []
     for k, (row, title) in enumerate(reversed(titles.items())):
-        line, own = table.iloc[k], reasons[reasons.row == k]
-        state, lines = own.state.iloc[0], min(len(own), model_plots.MOST_REASONS + 2)
+        line = table.iloc[k]
+        own = reasons[reasons.row == k]
+        state = own.state.iloc[0]
+        lines = min(len(own), model_plots.MOST_REASONS + 2)
         examples.append(
             {
                 "title": title,
@@ -121,7 +132,8 @@ def _picture(draw: Callable[..., object], width: float, height: float) -> dict[s
     import matplotlib
     from matplotlib.figure import Figure
 
-    content, style = io.BytesIO(), {"svg.fonttype": "none", "svg.hashsalt": "jaxbn", "font.size": 9}
+    content = io.BytesIO()
+    style = {"svg.fonttype": "none", "svg.hashsalt": "jaxbn", "font.size": 9}
     with matplotlib.rc_context(style), warnings.catch_warnings(), np.errstate(invalid="ignore"):  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure = Figure((width, height), layout="constrained")

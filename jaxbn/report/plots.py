@@ -58,7 +58,8 @@ def plot_distribution(
 
 def plot_learning_curve(curve: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
     """The result of `learning_curve`."""
-    ax, curve = axes_or_new(ax), curve.sort_values("n")
+    ax = axes_or_new(ax)
+    curve = curve.sort_values("n")
     ax.fill_between(curve.n, curve.low, curve.high, color="C0", alpha=0.2, linewidth=0, label="middle 90% of refits")
     ax.plot(curve.n, curve.error, "o-", color="C0", label="expected error")
     ax.axhline(curve.bayes_error.iloc[0], color="C1", label="Bayes error")

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from jaxbn.classifier.evaluation import Evaluation
 from jaxbn.errors import listing, plural
+from jaxbn.evaluation.result import Evaluation
 from jaxbn.model.costs import in_words
 
 FEW = 30
@@ -47,7 +47,8 @@ def quality(evaluation: Evaluation) -> list[str]:
     lead = (naive.log_loss - own.log_loss) / max(1e-9, own.log_loss_error, naive.log_loss_error)
     standing = "better than" if lead > 2 else "worse than" if lead < -2 else "about as good as"
     sentences.append(f"Its probabilities are {standing} those of plain naive Bayes, and its AUC is {own.auc:.2f}.")
-    made, rows = evaluation.referrals, evaluation.decisions.settled.value_counts()
+    made = evaluation.referrals
+    rows = evaluation.decisions.settled.value_counts()
     if len(made) == 2 and rows.min() >= TOO_FEW:
         measure, style = (
             ("cost", "{:,.3g} a case") if evaluation.model.costs is not None else ("were wrong", "{:.1%} of the time")
@@ -64,7 +65,9 @@ def quality(evaluation: Evaluation) -> list[str]:
 
 
 def cautions(evaluation: Evaluation) -> list[str]:
-    own, blind, model = evaluation.scores.iloc[0], evaluation.scores.iloc[2], evaluation.model
+    own = evaluation.scores.iloc[0]
+    blind = evaluation.scores.iloc[2]
+    model = evaluation.model
     found = []
     if own.log_loss > blind.log_loss - 2 * own.log_loss_error:
         found.append("The model is not clearly better than knowing only how common each class is.")

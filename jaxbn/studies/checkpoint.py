@@ -25,24 +25,26 @@ EVERY = 5.0
 
 
 @dataclass
-class Tallies:
+class RunningSums:
     done: int
     """Batches of training sets."""
     sums: np.ndarray
     """`[methods, sizes, ...]`"""
     seconds: np.ndarray
-    save: Callable[["Tallies"], None]
+    save: Callable[["RunningSums"], None]
     saved_at: float
 
     @classmethod
     @contextmanager
-    def kept_in(cls, path: PathLike | None, study: str, shape: tuple[int, ...], shared: bool) -> Iterator["Tallies"]:
+    def kept_in(
+        cls, path: PathLike | None, study: str, shape: tuple[int, ...], shared: bool
+    ) -> Iterator["RunningSums"]:
         """As the file left them, if there is one. They are saved every few seconds, and however the study ends.
 
         If the study is `shared` by several processes, all read the file and the first writes it.
         """
         save = partial(_save, None if shared and jax.process_index() else path, study)
-        tallies = cls(0, np.zeros(shape), np.zeros(shape[:2]), save, time.monotonic())
+        running = cls(0, np.zeros(shape), np.zeros(shape[:2]), save, time.monotonic())
         if path is not None:
             check_writable(path)
         if path is not None and Path(path).exists():
@@ -51,25 +53,27 @@ class Tallies:
                 if found["study"] != study:
                     raise ValueError
                 intact = found.pop("sha256") == fingerprint(found)
-                tallies.done, tallies.sums = int(found["done"]), np.reshape(found["sums"], shape)
-                tallies.seconds = np.reshape(found["seconds"], shape[:2])
+                running.done = int(found["done"])
+                running.sums = np.reshape(found["sums"], shape)
+                running.seconds = np.reshape(found["seconds"], shape[:2])
             except (LookupError, TypeError, ValueError):
                 raise JaxbnError(
                     f"{path} is not a checkpoint of this same study; use its settings, or name another file."
                 ) from None
             if not intact:
                 raise JaxbnError(f"{path} was changed after it was written; delete it to start the study again.")
-        if shared and np.ptp(process_allgather(np.array(tallies.done))):
+        if shared and np.ptp(process_allgather(np.array(running.done))):
             raise JaxbnError(f"The processes see different checkpoints at {path}; put it on a disk that they share.")
         try:
-            yield tallies
+            yield running
         finally:
-            if tallies.done:
-                tallies.save(tallies)
+            if running.done:
+                running.save(running)
 
     def add(self, size: int, sums: np.ndarray, seconds: Sequence[float]) -> None:
         """`sums[batches, methods, ...]`, in order, so that the totals do not depend on how many come at once."""
-        totals, times = self.sums.copy(), self.seconds.copy()
+        totals = self.sums.copy()
+        times = self.seconds.copy()
         for batch in sums:
             totals[:, size] += batch
         times[:, size] += seconds
@@ -81,10 +85,11 @@ class Tallies:
             self.saved_at = time.monotonic()
 
 
-def _save(path: PathLike | None, study: str, tallies: Tallies) -> None:
+def _save(path: PathLike | None, study: str, running: RunningSums) -> None:
     if path is not None:
-        sums, seconds = tallies.sums.ravel().tolist(), tallies.seconds.ravel().tolist()
-        content = {"study": study, "done": tallies.done, "sums": sums, "seconds": seconds}
+        sums = running.sums.ravel().tolist()
+        seconds = running.seconds.ravel().tolist()
+        content = {"study": study, "done": running.done, "sums": sums, "seconds": seconds}
         with replacing(path) as file:
             file.write(json.dumps(content | {"sha256": fingerprint(content)}))
 

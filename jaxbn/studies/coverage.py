@@ -1,7 +1,7 @@
 """How often, and how tightly, interval methods cover the truth."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from importlib.metadata import version
 from typing import Any
@@ -24,7 +24,8 @@ from jaxbn.learning.counts import DEFAULT_PRIOR, Counts, check_draws, check_n, c
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import devices
-from jaxbn.studies.checkpoint import Tallies, fingerprint, identities
+from jaxbn.numerics.chunks import Progress
+from jaxbn.studies.checkpoint import RunningSums, fingerprint, identities
 from jaxbn.studies.population import Population
 
 DEFAULT_METHODS = ("weighted_rows", "unsmoothed_bootstrap", "dirichlet", "delta")
@@ -49,7 +50,7 @@ def coverage_study(
     mesh: Mesh | None = None,
     checkpoint: PathLike | None = None,
     versions: Mapping[str, str] | None = None,
-    progress: Callable[[int], object] | None = None,
+    progress: Progress | None = None,
 ) -> pd.DataFrame:
     """One row for each method, `n`, case and class. All methods see the same `replicates` training sets.
 
@@ -61,13 +62,15 @@ def coverage_study(
     """
     check_level(level)
     check_prior(prior)
-    chosen, replicates = _named(methods), check_count(replicates, "replicates", 2)
+    chosen = _named(methods)
+    replicates = check_count(replicates, "replicates", 2)
     sizes = list(dict.fromkeys(check_n(size) for size in (n if isinstance(n, Iterable) and np.ndim(n) else [n])))  # type: ignore[arg-type]
     if not sizes:
         raise JaxbnError("A study needs at least one size.")
     for_cases, for_sets = jax.random.split(key)
     population = Population.build(for_cases, network, target, cases, table)
-    structure, longest = population.structure, max(sizes)
+    structure = population.structure
+    longest = max(sizes)
     check_draws(structure, draws)
     if longest * len(structure.variables) > MAX_VALUES:
         raise TooLargeError(
@@ -92,20 +95,20 @@ def coverage_study(
         same_code, same_draws, network, table, population.cases, target, sizes, replicates, level, settings
     )
     shape = len(chosen), len(sizes), len(SCORES), *population.truth.shape
-    with Tallies.kept_in(checkpoint, study, shape, mesh is not None and mesh.is_multi_process) as tallies:
-        if progress and tallies.done:
-            progress(len(chosen) * (tallies.done // blocks * replicates + tallies.done % blocks * batch))
-        while tallies.done < len(sizes) * blocks:
-            which, block = divmod(tallies.done, blocks)
+    with RunningSums.kept_in(checkpoint, study, shape, mesh is not None and mesh.is_multi_process) as running:
+        if progress and running.done:
+            progress(len(chosen) * (running.done // blocks * replicates + running.done % blocks * batch))
+        while running.done < len(sizes) * blocks:
+            which, block = divmod(running.done, blocks)
             keys, rows, cells = jax.block_until_ready(draw(sizes[which], block * batch + np.arange(hands * batch)))
             wanted = min(hands * batch, replicates - block * batch)
             sums, seconds = zip(
                 *(judge(keys, rows, cells, sizes[which], wanted, batch) for judge in judges), strict=True
             )
-            tallies.add(which, np.stack(sums, 1), seconds)
+            running.add(which, np.stack(sums, 1), seconds)
             if progress:
                 progress(len(chosen) * wanted)
-    return _frame(tallies, list(chosen), sizes, replicates, population).assign(level=level)
+    return _frame(running, list(chosen), sizes, replicates, population).assign(level=level)
 
 
 def _named(methods: Any) -> dict[str, Method]:
@@ -129,7 +132,11 @@ class _Judge:
             raise JaxbnError(
                 "A method that runs on the host, as NUTS does, cannot be spread over a mesh; leave one out."
             )
-        self.method, self.population, self.level, self.settings, self.mesh = method, population, level, settings, mesh
+        self.method = method
+        self.population = population
+        self.level = level
+        self.settings = settings
+        self.mesh = mesh
         self.compiled: Any = None
 
     def __call__(
@@ -157,26 +164,28 @@ class _Judge:
         except NotConvergedError:
             ends = LogOdds(*jnp.full((2, *population.truth.shape), jnp.nan))
         undefined = ~(ends.lower <= ends.upper)
-        below, above = population.truth < ends.lower, population.truth > ends.upper
-        (lower, upper), truth = ends.probabilities(), jax.nn.sigmoid(population.truth)
+        below = population.truth < ends.lower
+        above = population.truth > ends.upper
+        (lower, upper) = ends.probabilities()
+        truth = jax.nn.sigmoid(population.truth)
         score = upper - lower + 2 / (1 - self.level) * (jnp.maximum(lower - truth, 0) + jnp.maximum(truth - upper, 0))
         found = jnp.stack([~(below | above), below, above, undefined, upper - lower, score], dtype=score.dtype)
         return jnp.where(undefined[None], jnp.array([0, 0, 0, 1, 1, 1], score.dtype)[:, None, None], found)
 
 
 def _frame(
-    tallies: Tallies, names: list[str], sizes: list[int], replicates: int, population: Population
+    running: RunningSums, names: list[str], sizes: list[int], replicates: int, population: Population
 ) -> pd.DataFrame:
     states = population.structure.states[population.target]
     axes = {"method": names, "n": sizes, "case": range(len(population.cases)), "state": states}
     frame = pd.MultiIndex.from_product(list(axes.values()), names=list(axes)).to_frame(index=False)
-    means = np.moveaxis(tallies.sums / replicates, 2, 0)
+    means = np.moveaxis(running.sums / replicates, 2, 0)
     columns = {
         "probability": np.asarray(jax.nn.sigmoid(population.truth), float),
         "expected_cases": np.array(sizes)[:, None, None] * population.chance[:, None],
         SCORES[0]: means[0],
         "coverage_error": np.sqrt(means[0] * (1 - means[0]) / (replicates - 1)),
         **dict(zip(SCORES[1:], means[1:], strict=True)),
-        "seconds": tallies.seconds[..., None, None] / replicates,
+        "seconds": running.seconds[..., None, None] / replicates,
     }
     return frame.assign(**{name: np.broadcast_to(values, means[0].shape).ravel() for name, values in columns.items()})

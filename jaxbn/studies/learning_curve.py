@@ -1,6 +1,6 @@
 """Expected error against the size of the training set."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from jax import Array, lax
 
-from jaxbn.distribution.tally import tally
+from jaxbn.distribution.needed_counts import needed_counts
 from jaxbn.distribution.training_sets import check_results, draw_counts, drawer
 from jaxbn.errors import JaxbnError, check_count
 from jaxbn.inference.error import error_rate
@@ -17,6 +17,7 @@ from jaxbn.inference.junction import cells_of
 from jaxbn.learning.counts import DEFAULT_PRIOR, Counts, check_n, check_prior, estimate
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
+from jaxbn.numerics.chunks import Progress
 
 MAX_EXACT = 2**18
 TEST_CASES = 4096
@@ -30,7 +31,7 @@ def learning_curve(
     *,
     replicates: int = 200,
     prior: float = DEFAULT_PRIOR,
-    progress: Callable[[int], object] | None = None,
+    progress: Progress | None = None,
 ) -> pd.DataFrame:
     """The error rate of the network's graph, refitted on `replicates` training sets of each size.
 
@@ -39,12 +40,13 @@ def learning_curve(
     configurations, and otherwise on 4,096 fresh cases. `progress` is called with 1 after each size.
     """
     check_prior(prior)
-    sizes, structure = [check_n(n) for n in sizes], network.structure
+    sizes = [check_n(n) for n in sizes]
+    structure = network.structure
     if not sizes:
         raise JaxbnError("A learning curve needs at least one size.")
     check_count(replicates, "replicates", 2)
     exact = cells_of(structure, structure.markov_blanket(target)) <= MAX_EXACT
-    wanted = tally(structure, {target, *structure.children[target]})
+    wanted = needed_counts(structure, {target, *structure.children[target]})
     check_results(replicates, wanted.structure.cells)
     best = error_rate(network, target, key=key)
     judge = jax.jit(partial(_errors, network, target, wanted.structure, "auto" if exact else "monte_carlo"))

@@ -11,16 +11,17 @@ from jax import Array
 
 from jaxbn.distribution.cases import bearing, read_case, state_index
 from jaxbn.distribution.methods import DEFAULT_DRAWS
+from jaxbn.distribution.needed_counts import needed_counts
 from jaxbn.distribution.result import SamplingDistribution
 from jaxbn.distribution.simulation import prepare, simulate
-from jaxbn.distribution.tally import tally
 from jaxbn.distribution.training_sets import check_results
 from jaxbn.errors import JaxbnError, TooLargeError, check_count, check_level, check_share, probability_of
 from jaxbn.inference.junction import family_marginals, joined, tables_of
 from jaxbn.inference.scoring import map_scores, predict_log_proba, predict_proba
 from jaxbn.intervals.weighted_rows import independent_networks
-from jaxbn.learning.counts import MAX_N, Counts, check_n, check_prior
+from jaxbn.learning.counts import Counts, check_n, check_prior
 from jaxbn.model.network import Network
+from jaxbn.model.structure import MAX_N
 from jaxbn.numerics import safe
 
 
@@ -45,7 +46,8 @@ def required_sample_size(
     check_prior(prior)
     check_results(check_count(draws, "draws"), 1)
     check_share(width, "width", 0.1)
-    classes, data = np.array([state_index(network.structure, target, state)]), read_case(network, target, case)[None]
+    classes = np.array([state_index(network.structure, target, state)])
+    data = read_case(network, target, case)[None]
 
     def width_at(n: int) -> float:
         values = simulate(key, *prepare(network, target, classes, data, jnp.int32(n), draws, prior), draws, None)[
@@ -54,7 +56,8 @@ def required_sample_size(
         lower, upper = SamplingDistribution("simulation", values, None, jnp.zeros(())).interval(level)
         return float(upper - lower) if jnp.isnan(values).mean() <= 1 - level else math.inf
 
-    enough, found = MAX_N, width_at(MAX_N)
+    enough = MAX_N
+    found = width_at(MAX_N)
     if found > width:
         raise TooLargeError(f"Even {MAX_N:,} rows do not make the interval {width} wide; ask for a wider one.")
     while True:  # width falls as 1 / sqrt(N), which suggests how far down is still safe
@@ -84,7 +87,8 @@ def threshold_test(
     default interval, so a zero count is not taken for certainty, as it is by the bootstrap.
     """
     check_share(threshold, "threshold", 0.5)
-    n, chosen = check_n(n), state_index(network.structure, target, state)
+    n = check_n(n)
+    chosen = state_index(network.structure, target, state)
     part, joint, data = _relevant_part(network, target, case)
     networks = independent_networks(key, Counts(part.structure, n * joint.probs), target, draws)
     drawn = map_scores(jax.tree_util.Partial(_proba), part.structure, networks.probs, target, data)[0, chosen]
@@ -124,7 +128,7 @@ def variance_shares(network: Network, target: str, state: Any, case: Any) -> pd.
 def _relevant_part(network: Network, target: str, case: Any) -> tuple[Network, Network, np.ndarray]:
     """The tables that bear on a case as a network, their families' joint probabilities likewise, and the case."""
     row = read_case(network, target, case)
-    wanted = tally(network.structure, bearing(network.structure, target, row))
+    wanted = needed_counts(network.structure, bearing(network.structure, target, row))
     structure = wanted.structure
     uniform = {name: np.full(len(states), 1 / len(states)) for name, states in structure.states.items()}
     tables = uniform | {factor.scope[-1]: factor.values for factor in tables_of(network, wanted.tables)}

@@ -11,7 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxbn.distribution.cases import read_cases
-from jaxbn.distribution.tally import tally
+from jaxbn.distribution.needed_counts import needed_counts
 from jaxbn.errors import JaxbnError, TooLargeError, check_count
 from jaxbn.inference.evidence import expected_cases
 from jaxbn.inference.sampling import sample
@@ -52,17 +52,22 @@ class Population:
         if isinstance(cases, Integral):
             number = check_count(cases, "cases")
             cases = sample(key, source, number) if rows is None else _some(key, source, target, rows, number)
-        data, whole = read_cases(source, target, cases)[0], source.structure
+        data = read_cases(source, target, cases)[0]
+        whole = source.structure
         truth = np.asarray(safe.log_odds(predict_log_proba(source, target, data), 1))
         try:
             chance = np.asarray(expected_cases(source, target, data, 1), float)
         except TooLargeError:
             chance = np.full(len(data), np.nan)
 
-        names, blanket = np.array(whole.variables, object), whole.markov_blanket(target)
+        names = np.array(whole.variables, object)
+        blanket = whole.markov_blanket(target)
         shielded = (data[:, np.isin(names, blanket)] >= 0).all()
-        part = tally(whole, whole.ancestors([target, *(blanket if shielded else names[(data >= 0).any(0)])])).structure
-        probs, kept = single_on_host(source), list(map(whole.index, part.variables))
+        part = needed_counts(
+            whole, whole.ancestors([target, *(blanket if shielded else names[(data >= 0).any(0)])])
+        ).structure
+        probs = single_on_host(source)
+        kept = list(map(whole.index, part.variables))
         network = Network(part, jnp.asarray(np.concatenate([probs[span(whole, name)] for name in part.variables])))
         return cls(network, None if rows is None else rows[:, kept], target, data[:, kept], truth, chance)
 

@@ -63,7 +63,8 @@ def _chains(key: Array, problem: Problem, rows: Array, schedule: Array, jump: Ar
         moved = problem.free.rows.of_cell == jax.random.choice(which, rows)
         proposal = shifts + jnp.where(moved, jump * jax.random.normal(how, shifts.shape, shifts.dtype), 0)
         found = problem.merit(proposal)
-        accept, record = found - value <= draw[1] * jax.random.exponential(whether), found < least
+        accept = found - value <= draw[1] * jax.random.exponential(whether)
+        record = found < least
         current = jnp.where(accept, proposal, shifts), jnp.where(accept, found, value)
         kept = jnp.where(record, proposal, best), jnp.where(record, found, least)
         return (current, kept), kept[1]

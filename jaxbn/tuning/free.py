@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxbn.errors import JaxbnError
-from jaxbn.model.layout import Rows, layout, span
+from jaxbn.model.layout import TableRows, layout, span
 from jaxbn.model.network import Network, single
 from jaxbn.numerics import safe
 
@@ -23,7 +23,7 @@ class FreeTables:
     """
 
     start: Network
-    rows: Rows
+    rows: TableRows
     movable: np.ndarray
 
     @classmethod

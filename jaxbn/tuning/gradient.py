@@ -1,6 +1,6 @@
 """Tuning by gradient, with any optax optimiser."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from functools import cache, partial
 from typing import Any
 
@@ -15,6 +15,7 @@ from jax.typing import ArrayLike
 from jaxbn.errors import JaxbnError, check_count, notify
 from jaxbn.learning.counts import count
 from jaxbn.model.network import Network
+from jaxbn.numerics.chunks import Progress
 from jaxbn.tuning.objectives import Objective, member
 from jaxbn.tuning.problem import Problem, Tuned
 
@@ -38,7 +39,7 @@ def tune(
     key: Array | None = None,
     mesh: Mesh | None = None,
     tolerance: float = 1e-6,
-    progress: Callable[[int], object] | None = None,
+    progress: Progress | None = None,
 ) -> Tuned:
     """Tune the tables of `network`, usually counted ones, for classifying `data`.
 
@@ -52,14 +53,20 @@ def tune(
     problem = Problem.build(network, target, data, objective, weights, frozen, penalty, mesh)
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(problem)):
         raise JaxbnError("tune looks at the loss to know when to stop, so it cannot be traced; use tune_fixed.")
-    steps, batch_size = check_count(steps, "steps"), _checked_size(batch_size, key)
-    annealed, scale = member(problem.objective, "hard", None) is not None, jnp.ones_like(network.probs)
+    steps = check_count(steps, "steps")
+    batch_size = _checked_size(batch_size, key)
+    annealed = member(problem.objective, "hard", None) is not None
+    scale = jnp.ones_like(network.probs)
     if optimizer is None and not annealed and batch_size is None:
-        optimizer, scale = _default("lbfgs"), _even_curvature(problem)
+        optimizer = _default("lbfgs")
+        scale = _even_curvature(problem)
     optimizer = optimizer or _default("adam")
 
     position = problem.free.zeros()
-    state, best, merits, losses = optimizer.init(position), network, [float(_merit(problem, position))], []
+    state = optimizer.init(position)
+    best = network
+    merits = [float(_merit(problem, position))]
+    losses = []
     if not np.isfinite(merits[0]):
         raise JaxbnError(f"The objective is {merits[0]} at the start; it must be finite.")
     converged = False
@@ -112,8 +119,10 @@ def tune_fixed(
     whether the last ten steps changed the loss by less than 1e-4.
     """
     problem = Problem.build(network, target, data, objective, weights, frozen, penalty, mesh)
-    steps, batch_size = check_count(steps, "steps"), _checked_size(batch_size, key)
-    optimizer, start = optimizer or _default("adam"), problem.free.zeros()
+    steps = check_count(steps, "steps")
+    batch_size = _checked_size(batch_size, key)
+    optimizer = optimizer or _default("adam")
+    start = problem.free.zeros()
     shifts, _, losses = run_steps(
         problem, start, optimizer.init(start), 1.0, jnp.arange(steps), steps, key, optimizer, batch_size
     )
@@ -155,7 +164,8 @@ def run_steps(
     @jax.checkpoint
     def step(carry: tuple[Array, Any], number: Array) -> tuple[tuple[Array, Any], Array]:
         position, state = carry
-        rows, share = None, (number / jnp.maximum(steps - 1, 1)).astype(position.dtype)
+        rows = None
+        share = (number / jnp.maximum(steps - 1, 1)).astype(position.dtype)
         if batch_size is not None:
             rows = jax.random.randint(jax.random.fold_in(key, number), (batch_size,), 0, len(problem.batch.data))
 

@@ -14,6 +14,7 @@ from jax import Array, lax
 from jaxbn.errors import JaxbnError, notify
 from jaxbn.model.network import Network
 from jaxbn.numerics import random
+from jaxbn.numerics.chunks import Progress
 from jaxbn.tuning.gradient import run_steps
 from jaxbn.tuning.problem import Problem
 
@@ -21,8 +22,6 @@ PENALTIES = np.array([300, 30, 3, 0.3], np.float32)
 FOLDS = 5
 STEPS = 100
 _ADAM = optax.adam(optax.cosine_decay_schedule(0.15, STEPS))
-
-Progress = Callable[[int], object]
 
 
 def folds_of(labels: np.ndarray, folds: int, seed: int) -> np.ndarray:
@@ -37,7 +36,8 @@ def choose_penalty(problem: Problem, start_without: Callable[[np.ndarray], np.nd
     """
     if not np.isfinite(start := float(_merit(problem, problem.free.start.probs, problem.batch.weights))):
         raise JaxbnError(f"The objective is {start} at the start; it must be finite.")
-    fold_of, merits = folds_of(np.asarray(problem.batch.labels), FOLDS, 0), []
+    fold_of = folds_of(np.asarray(problem.batch.labels), FOLDS, 0)
+    merits = []
     weights = np.asarray(problem.batch.weights)
     for fold in np.unique(fold_of):
         held = weights * (fold_of == fold)
@@ -53,7 +53,8 @@ def choose_penalty(problem: Problem, start_without: Callable[[np.ndarray], np.nd
 
 def tuned(problem: Problem, penalty: float) -> tuple[np.ndarray, np.ndarray]:
     """Tables that are never worse on the training rows than the start, and the loss at each step."""
-    start, weights = problem.free.start.probs, problem.batch.weights
+    start = problem.free.start.probs
+    weights = problem.batch.weights
     probs, losses = _run(problem, start, weights, np.float32(penalty))
     if not (np.isfinite(losses).all() and np.isfinite(probs).all()):
         notify("The loss stopped being finite, so the starting tables are kept; check the objective.")
@@ -65,7 +66,8 @@ def tuned(problem: Problem, penalty: float) -> tuple[np.ndarray, np.ndarray]:
 
 def refits(key: Array, problem: Problem, penalty: float, starts: np.ndarray, progress: Progress) -> np.ndarray:
     """`[draws, cells]`: each of `starts` tuned with its own Exp(1) weight on every case that a row stands for."""
-    parts, keys = [], jax.random.split(key, len(starts))
+    parts = []
+    keys = jax.random.split(key, len(starts))
     for first in range(0, len(starts), 10):
         chosen = np.arange(first, first + 10) % len(starts)
         parts.append(np.asarray(_refit(keys[chosen], problem, starts[chosen].astype(np.float32), np.float32(penalty))))
@@ -82,7 +84,8 @@ def _posed(problem: Problem, probs: Any, weights: Any, penalty: Any) -> Problem:
 @jax.jit
 def _run(problem: Problem, probs: Array, weights: Array, penalty: Array) -> tuple[Array, Array]:
     problem, size = _posed(problem, probs, weights, penalty), 1024 if problem.batch.route is None else 256
-    zeros, minibatch = problem.free.zeros(), size if len(weights) > 2 * size else None
+    zeros = problem.free.zeros()
+    minibatch = size if len(weights) > 2 * size else None
     run = partial(run_steps, problem, zeros, _ADAM.init(zeros), 1.0, jnp.arange(STEPS), STEPS)
     shifts, _, losses = run(jax.random.key(0), _ADAM, minibatch)
     return problem.free.network(shifts).probs, losses
@@ -96,7 +99,7 @@ def _merit(problem: Problem, probs: Array, weights: Array) -> Array:
 @jax.jit
 def _refit(keys: Array, problem: Problem, starts: Array, penalty: Array) -> Array:
     def one(draw: tuple[Array, Array]) -> Array:
-        weights = random.in_blocks(random.gamma, random.secret_of(draw[0]), problem.batch.weights)
+        weights = random.in_blocks(random.gamma, random.raw_key_of(draw[0]), problem.batch.weights)
         return _run(problem, draw[1], weights, penalty)[0]
 
     return lax.map(one, (keys, starts))

@@ -47,7 +47,8 @@ class Problem:
         penalty: Any,
         mesh: Mesh | None = None,
     ) -> "Problem":
-        goal, batch = resolve(objective, network, target), Batch.build(network.structure, target, data, weights, mesh)
+        goal = resolve(objective, network, target)
+        batch = Batch.build(network.structure, target, data, weights, mesh)
         strength = safe.concrete(penalty)
         if strength is not None and (strength.ndim or not 0 <= strength < np.inf):
             raise JaxbnError(f"The penalty must be a finite number, 0 or more, not {penalty!r}.")

@@ -64,7 +64,8 @@ def parse(text: str) -> Network:
         elif any(isinstance(entry, str) for entry in rest):
             raise JaxbnError(f"Line {head.line} gives {name!r} a function such as noisy-max; export full tables.")
         else:
-            parents[name], entries[name] = _names(rest[0]), rest[1:]
+            parents[name] = _names(rest[0])
+            entries[name] = rest[1:]
     structure = structure_of(states, parents)
     tables = {name: _table(structure, name, rows) for name, rows in entries.items() if rows}
     return Network.from_tables(structure, tables)
@@ -96,9 +97,11 @@ def _numbers(token: Any, name: str, expected: int) -> list[float]:
 
 
 def _table(structure: Structure, name: str, entries: list[Any]) -> np.ndarray:
-    shape, parents = structure.shape(name), structure.parents[name]
+    shape = structure.shape(name)
+    parents = structure.parents[name]
     positions = [{state: k for k, state in enumerate(structure.states[parent])} for parent in parents]
-    table, given = np.zeros(shape), np.zeros(shape[:-1], bool)
+    table = np.zeros(shape)
+    given = np.zeros(shape[:-1], bool)
     for entry in sorted(entries, key=lambda entry: entry.data == "default"):
         token = entry.children[-1]
         where: Any = ...
@@ -117,7 +120,8 @@ def _table(structure: Structure, name: str, entries: list[Any]) -> np.ndarray:
                 raise JaxbnError(f"Line {token.line}: {not_found(f'state of {parents[k]}', labels[k], positions[k])}")
         if np.count_nonzero(given[where]):
             raise JaxbnError(f"Line {token.line} repeats a row of the table of {name!r}; keep one.")
-        table[where], given[where] = values, True
+        table[where] = values
+        given[where] = True
     if not given.all():
         row = zip(parents, np.argwhere(~given)[0], strict=True)
         raise JaxbnError(f"The table of {name!r} has no row for {listing(structure.states[p][k] for p, k in row)}.")
@@ -125,7 +129,8 @@ def _table(structure: Structure, name: str, entries: list[Any]) -> np.ndarray:
 
 
 def render(network: Network) -> str:
-    structure, lines = network.structure, ["network unknown {", "}"]
+    structure = network.structure
+    lines = ["network unknown {", "}"]
     for name, states in structure.states.items():
         lines += [f"variable {name} {{", f"  type discrete [ {len(states)} ] {{ {', '.join(states)} }};", "}"]
     for name, parents in structure.parents.items():

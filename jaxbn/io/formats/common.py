@@ -11,7 +11,8 @@ from jaxbn.errors import JaxbnError, TooLargeError, plural
 from jaxbn.model.network import Network
 from jaxbn.model.structure import MAX_STATES, Structure
 
-MAX_PARENTS, MAX_NESTING = 30, 64
+MAX_PARENTS = 30
+MAX_NESTING = 64
 ROUNDING = 1e-5
 """A program that writes 1 minus the rest of a row can give zero as a negative number, down to minus this."""
 NAME = r"[A-Za-z][A-Za-z0-9_]*"

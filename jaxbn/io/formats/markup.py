@@ -15,7 +15,8 @@ def root_of(text: str, tag: str) -> Element:
     from defusedxml.ElementTree import iterparse
 
     # The text is already decoded, and XMLBIF 0.2's declaration is not valid XML.
-    events, depth = iterparse(io.StringIO(re.sub(r"\A(\s*)<\?xml[^>]*>", r"\1", text, flags=re.I)), ("start", "end")), 0
+    events = iterparse(io.StringIO(re.sub(r"\A(\s*)<\?xml[^>]*>", r"\1", text, flags=re.I)), ("start", "end"))
+    depth = 0
     try:
         for event, element in events:
             element.tag = element.tag.rpartition("}")[2].lower()

@@ -75,7 +75,8 @@ def _states(values: dict[str, Any]) -> list[str]:
     """Their labels. A numbered, interval or boolean node may leave those empty."""
     found = (match[1] for match in _STRING_OR_COMMENT.finditer(values.get("states", "")))
     labels = [re.sub(r'\\(["\\])', r"\1", label) for label in found if label is not None]
-    kind, points = _bare(values.get("subtype", "")).strip(), _bare(values.get("state_values", "")).split()
+    kind = _bare(values.get("subtype", "")).strip()
+    points = _bare(values.get("state_values", "")).split()
     if any(labels):
         return labels
     if kind == "interval":
@@ -84,7 +85,8 @@ def _states(values: dict[str, Any]) -> list[str]:
 
 
 def render(network: Network) -> str:
-    structure, lines = network.structure, ["net", "{", "}"]
+    structure = network.structure
+    lines = ["net", "{", "}"]
     for name, states in structure.states.items():
         lines += [f"node {name}", "{", "  states = ( " + " ".join(f'"{state}"' for state in states) + " );", "}"]
     for name, parents in structure.parents.items():

@@ -39,7 +39,8 @@ def _whole(structure: Structure, name: str, node: Element) -> np.ndarray:
 
 
 def _deterministic(structure: Structure, name: str, node: Element) -> np.ndarray:
-    results, position = _text(node, "resultingstates").split(), {s: k for k, s in enumerate(structure.states[name])}
+    results = _text(node, "resultingstates").split()
+    position = {s: k for k, s in enumerate(structure.states[name])}
     if len(results) * len(position) != structure.size(name):
         raise JaxbnError(f"Node {name!r} must have one resulting state for each combination of its parents.")
     if strays := [result for result in results if result not in position]:
@@ -72,11 +73,14 @@ _TABLES = {"cpt": _whole, "deterministic": _deterministic, "noisymax": _noisy_ma
 
 
 def render(network: Network) -> str:
-    structure, root = network.structure, Element("smile", version="1.0", id="unknown", numsamples="10000")
-    nodes, picture = child(root, "nodes"), child(child(root, "extensions"), "genie", version="1.0", name="unknown")
+    structure = network.structure
+    root = Element("smile", version="1.0", id="unknown", numsamples="10000")
+    nodes = child(root, "nodes")
+    picture = child(child(root, "extensions"), "genie", version="1.0", name="unknown")
     depth: dict[str, int] = {}
     for name in structure.order:  # GeNIe needs each parent before its children
-        node, parents = child(nodes, "cpt", id=name), structure.parents[name]
+        node = child(nodes, "cpt", id=name)
+        parents = structure.parents[name]
         for state in structure.states[name]:
             child(node, "state", id=state)
         if parents:
@@ -84,7 +88,9 @@ def render(network: Network) -> str:
         child(node, "probabilities", " ".join(map(" ".join, rows_of(network, name))))
 
         level = max((depth[parent] + 1 for parent in parents), default=0)
-        x, y, depth[name] = 20 + 130 * list(depth.values()).count(level), 20 + 90 * level, level
+        x = 20 + 130 * list(depth.values()).count(level)
+        y = 20 + 90 * level
+        depth[name] = level
         icon = child(picture, "node", id=name)
         child(icon, "name", name)
         child(icon, "interior", color="e5f6f7")

@@ -20,7 +20,8 @@ def parse(text: str) -> Network:
         raise JaxbnError(f"There are {len(networks)} networks; a file must hold one.")
     states: dict[str, list[str]] = {}
     for variable in networks[0].iterfind("variable"):
-        name, kinds = _only(variable, "name"), [variable.get("TYPE", variable.get("type")), *texts(variable, "type")]
+        name = _only(variable, "name")
+        kinds = [variable.get("TYPE", variable.get("type")), *texts(variable, "type")]
         if others := [kind for kind in kinds if kind and kind.lower() not in ("nature", "chance", "discrete")]:
             raise not_chance(name, others[0])
         add(states, name, texts(variable, "outcome", "value"), "declaration")
@@ -33,7 +34,8 @@ def parse(text: str) -> Network:
     for name, element in definitions.items():
         if len(found := texts(element, "table")) != 1 or texts(element, "entry", "default"):
             raise JaxbnError(f"Node {name!r} must have one whole TABLE; export full tables.")
-        values, shape = numbers(found[0], name, structure.size(name)), structure.shape(name)
+        values = numbers(found[0], name, structure.size(name))
+        shape = structure.shape(name)
         slowest = element.tag == "probability"
         tables[name] = np.moveaxis(values.reshape(shape[-1], *shape[:-1]), 0, -1) if slowest else values.reshape(shape)
     return Network.from_tables(structure, tables)
@@ -46,7 +48,8 @@ def _only(element: Element, tag: str) -> str:
 
 
 def render(network: Network) -> str:
-    structure, root = network.structure, Element("BIF", VERSION="0.3")
+    structure = network.structure
+    root = Element("BIF", VERSION="0.3")
     body = child(root, "NETWORK")
     child(body, "NAME", "unknown")
     for name, states in structure.states.items():

@@ -36,7 +36,8 @@ def special_codes(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
             if counts[inward[codes - 1]] < CODE_ROWS:
                 break
             rest = values[inward[codes:]] / 2  # halved, so that no difference overflows
-            gap, near = abs(rest[0] - values[inward[codes - 1]] / 2), rest[:SPACED_VALUES]
+            gap = abs(rest[0] - values[inward[codes - 1]] / 2)
+            near = rest[:SPACED_VALUES]
             # A few values do not show how they are spaced, so a code must then be far beyond their whole range.
             spacing = np.ptp(rest) if len(rest) < SPACED_VALUES else abs(near[-1] - near[0]) / (len(near) - 1)
             bulk = np.ptp(np.quantile(rest, [0.1, 0.9]))

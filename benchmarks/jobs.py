@@ -15,8 +15,8 @@ from common import in_r, network, table, timed
 from oracles import in_pyagrum, pyagrum_posterior, random_tables
 
 import jaxbn
+from jaxbn.distribution.needed_counts import needed_counts
 from jaxbn.distribution.splitting import splits_needed
-from jaxbn.distribution.tally import tally
 from jaxbn.inference.junction import family_marginals
 
 KEY = jax.random.key(0)
@@ -187,7 +187,7 @@ def refits(draws, quick):
         lambda: jaxbn.estimate(jaxbn.simulate_counts(KEY, net, 10**5, draws)),
         lambda fitted: near(fitted.table("HISTORY").mean(0), net.table("HISTORY"), 2e-3),
         bnlearn("refit", net, 10**5, times=draws),
-        uniforms=2 * draws * splits_needed(net.structure, tally(net.structure, net.structure.states)),
+        uniforms=2 * draws * splits_needed(net.structure, needed_counts(net.structure, net.structure.states)),
     )
 
 
@@ -231,7 +231,7 @@ def tuning(rows, quick):
     return Job(lambda: work(data), lambda losses: jnp.min(losses) < losses[0], {}, traffic=20 * 2 * 4 * 37 * rows)
 
 
-WORKS = {
+JOBS = {
     "Sample alarm rows": (sampling, 10**5),
     "Count alarm rows": (counting, 10**5),
     "TAN probabilities on letter": (scoring, 10**5),

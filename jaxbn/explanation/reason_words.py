@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxbn.classifier.reasons import NUMBERS, PRIOR
 from jaxbn.errors import plural
+from jaxbn.explanation.reasons import NUMBERS, PRIOR
 from jaxbn.model.values import to_number
 
 

@@ -40,7 +40,8 @@ MANY_CONTACTS = 6
 """A few values that look like addresses may be categories, such as "4 wheel drive". So many are not."""
 COUNTER_ROWS = 100
 """So many different whole numbers may count the rows, whatever their name."""
-DENSE, SPARSE = 0.6, 0.4
+DENSE = 0.6
+SPARSE = 0.4
 """The least share of its range that a counter fills; and that it fills if it starts near 1, or is named as one.
 
 A fold of the table has only some of its numbers.
@@ -76,7 +77,8 @@ def is_email(value: Any) -> bool:
 
 def are_contact_details(name: str, values: Sequence[Any]) -> bool:
     """Whether these distinct values include an email address or a telephone number, or many street addresses."""
-    texts, letters = [value for value in values if isinstance(value, str)], "".join(_words(name))
+    texts = [value for value in values if isinstance(value, str)]
+    letters = "".join(_words(name))
     if _PHONE_NAME.fullmatch(letters) and any(_SEVEN_DIGITS.search(str(storable(value))) for value in values):
         return True
     texts = [text for text in texts if not _DECIMAL.fullmatch(text)]

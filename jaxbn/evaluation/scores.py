@@ -13,9 +13,13 @@ def scores(
     truth: np.ndarray, proba: np.ndarray, costs: np.ndarray | None, weights: np.ndarray, groups: np.ndarray
 ) -> dict[str, float]:
     """Each of `NAMES`, and with "_error" its standard error, in which the rows of a group are one unit."""
-    impossible, classes = np.isnan(proba[:, 0]), proba.shape[1]
-    proba, own, weights = np.nan_to_num(proba), np.eye(classes, dtype=bool)[truth], weights / weights.sum()
-    chosen, matrix = decisions(proba, costs), or_unit(costs, classes)
+    impossible = np.isnan(proba[:, 0])
+    classes = proba.shape[1]
+    proba = np.nan_to_num(proba)
+    own = np.eye(classes, dtype=bool)[truth]
+    weights = weights / weights.sum()
+    chosen = decisions(proba, costs)
+    matrix = or_unit(costs, classes)
     each = {
         "accuracy": (chosen == truth) & ~impossible,
         "log_loss": -np.log(np.maximum(proba[own], 1e-15)),
@@ -50,15 +54,20 @@ def bands(hit: np.ndarray, ends: np.ndarray, weights: np.ndarray, groups: np.nda
 
     A band agrees if its mean interval meets the 95% Wilson interval of its rate, for the rows' effective number.
     """
-    lines, band = [], np.searchsorted(EDGES, ends[0], side="right")
+    lines = []
+    band = np.searchsorted(EDGES, ends[0], side="right")
     for k in np.unique(band[~np.isnan(ends[0])]):
         rows = (band == k) & ~np.isnan(ends[0])
         share = weights[rows] / weights[rows].sum()
-        rate, (predicted, lower, upper) = share @ hit[rows], ends[:, rows] @ share
-        error, n = _error(share * (hit[rows] - rate), groups[rows]), 1 / (share**2).sum()
+        rate = share @ hit[rows]
+        (predicted, lower, upper) = ends[:, rows] @ share
+        error = _error(share * (hit[rows] - rate), groups[rows])
+        n = 1 / (share**2).sum()
         n = min(n, rate * (1 - rate) / error**2) if error > 1e-9 else n
-        middle, half = (n * rate + 1.92) / (n + 3.84), 1.96 * np.sqrt(max(0, n * rate * (1 - rate)) + 0.96) / (n + 3.84)
-        low, high = max(0, middle - half), min(1, middle + half)
+        middle = (n * rate + 1.92) / (n + 3.84)
+        half = 1.96 * np.sqrt(max(0, n * rate * (1 - rate)) + 0.96) / (n + 3.84)
+        low = max(0, middle - half)
+        high = min(1, middle + half)
         name = f"{[0, *EDGES][k]:g} to {[*EDGES, 1][k]:g}"
         lines.append(
             (name, int(rows.sum()), predicted, lower, upper, rate, low, high, bool(low <= upper and lower <= high))

@@ -158,11 +158,11 @@ def parquet(folder, rows=5 * 10**7):
 
 def simulations(folder):
     query = (
-        "from works import *; jaxbn.sampling_distribution(alarm(False), 'LVFAILURE', 'FALSE', TABLE_2, 1000, key=KEY, "
+        "from jobs import *; jaxbn.sampling_distribution(alarm(False), 'LVFAILURE', 'FALSE', TABLE_2, 1000, key=KEY, "
     )
     for power in (6, 7):
         alone(f"1e{power} replicates of Table 2's query, reduced", query + f"draws=10**{power}, reduce=True)")
-    exact = "from works import *; float(jaxbn.error_rate(alike_features(28)[0], 'c', method='exact'))"
+    exact = "from jobs import *; float(jaxbn.error_rate(alike_features(28)[0], 'c', method='exact'))"
     alone("Exact error rate over 2^28 configurations", exact)
 
 

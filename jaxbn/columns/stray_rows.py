@@ -5,8 +5,8 @@ import re
 import numpy as np
 import pandas as pd
 
+from jaxbn.columns.numerals import MARKS, is_number, numeral
 from jaxbn.errors import notify, plural
-from jaxbn.model.numerals import MARKS, is_number, numeral
 from jaxbn.model.values import distinct, is_marker, match, to_number
 
 _TOTAL = re.compile(

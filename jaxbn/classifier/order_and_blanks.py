@@ -15,19 +15,22 @@ from jaxbn.model.values import loose_key, match, storable
 from jaxbn.tuning.objectives import mccl
 
 if TYPE_CHECKING:
-    from jaxbn.classifier.design import Design
+    from jaxbn.classifier.training_set import TrainingSet
 
 LEAST_IN_COMMON = 0.2
 """Rows are not balanced if that would keep less than this share of their weight."""
 
 
-def with_order(plan: "Design", frame: pd.DataFrame, recipe: Recipe, directions: Mapping[str, int]) -> "Design":
+def with_order(
+    plan: "TrainingSet", frame: pd.DataFrame, recipe: Recipe, directions: Mapping[str, int]
+) -> "TrainingSet":
     """With the positions of ordered states, and the constraints along them. `frame` has the rows of `plan.data`."""
     if directions and recipe.objective is not mccl:
         raise JaxbnError("Monotone constraints need the default objective, 'mccl'; leave out the objective and prior.")
     if recipe.objective is None:
         return plan
-    weights, positions = np.ones(len(frame)) if plan.weights is None else plan.weights, {}
+    weights = np.ones(len(frame)) if plan.weights is None else plan.weights
+    positions = {}
     for column in plan.columns:
         found = column.positions(frame[column.name], plan.data[:, plan.structure.index(column.name)], weights)
         if found is None and column.name in directions and [loose_key(s) for s in column.states] == [0, 1]:
@@ -46,7 +49,7 @@ def with_order(plan: "Design", frame: pd.DataFrame, recipe: Recipe, directions: 
     return plan._replace(positions=positions, monotone=monotone)
 
 
-def with_blanks(plan: "Design", evidence: bool) -> "Design":
+def with_blanks(plan: "TrainingSet", evidence: bool) -> "TrainingSet":
     """If blanks may be `evidence`, with a state for those of each column where training shows that they are."""
     if plan.data.min() >= 0:
         return plan

@@ -14,10 +14,10 @@ import pandas as pd
 from jax.tree_util import Partial
 from scipy.special import stdtrit
 
-from jaxbn.classifier.hidden_reasons import running_log_odds
-from jaxbn.classifier.information import information
-from jaxbn.classifier.model import Model
 from jaxbn.errors import JaxbnError
+from jaxbn.explanation.hidden_reasons import running_log_odds
+from jaxbn.explanation.information import information
+from jaxbn.fitted.model import Model
 from jaxbn.inference.scoring import map_scores
 from jaxbn.model.layout import span, strides_of
 
@@ -30,13 +30,15 @@ Lines = Iterator[tuple[int, np.ndarray, np.ndarray]]
 
 def explain(model: Model, data: np.ndarray, asked: list[int | None], level: float) -> pd.DataFrame:
     """`asked` has the two classes to compare, as positions in `model.classes`, or None to choose one."""
-    structure, proba = model.structure, model.proba(data)
+    structure = model.structure
+    proba = model.proba(data)
     pair = _pairs(np.nan_to_num(proba), asked)
     order = _order(model)
     tables = np.concatenate(
         [model.weighted(model.probs)[None], *([model.plausible] if model.spread else [])], dtype=float
     )
-    states, worth = np.array(model.order)[pair], information(model, data)
+    states = np.array(model.order)[pair]
+    worth = information(model, data)
     lines = (_lines_with_hidden if model.hidden else _lines)(model, tables, order, data, states, level)
     parts = [_part(model, order[turn], turn, rows, data, numbers) for turn, rows, numbers in lines]
     rows, columns = np.nonzero(worth > 1e-9)
@@ -58,7 +60,8 @@ def explain(model: Model, data: np.ndarray, asked: list[int | None], level: floa
 
 def _order(model: Model) -> list[str]:
     """The target, and then the variables that can move its odds, parents first."""
-    structure, below = model.visible, {model.target}
+    structure = model.visible
+    below = {model.target}
     for name in structure.order:
         below |= {name} if below.intersection(structure.parents[name]) else set()
     order = sorted(structure.order, key=lambda name: name in below)
@@ -84,11 +87,13 @@ def _so_far(model: Model, order: list[str], turn: int, data: np.ndarray) -> np.n
 def _lines(
     model: Model, tables: np.ndarray, order: list[str], data: np.ndarray, states: np.ndarray, level: float
 ) -> Lines:
-    structure, target = model.structure, model.target
+    structure = model.structure
+    target = model.target
     inner = [structure.index(name) for name in structure.variables if structure.children[name] and name != target]
     # Rows that need inference somewhere carry their running log-odds under every network.
     tangled = np.flatnonzero((data[:, inner] < 0).any(1))
-    running, place = np.zeros((len(tangled), len(tables))), np.full(len(data), -1)
+    running = np.zeros((len(tangled), len(tables)))
+    place = np.full(len(data), -1)
     place[tangled] = np.arange(len(tangled))
     for turn, name in enumerate(order):
         lacks, lacks_parent = _gaps(model, data, name)
@@ -120,11 +125,13 @@ def _lines_with_hidden(
     size = max(1, 2**23 // (len(tables) * max(len(order), 2 * len(model.structure.states[str(model.hidden)]))))
     for start in range(0, len(data), size):
         part = slice(start, start + size)
-        rows, pairs = data[part], states[part]
+        rows = data[part]
+        pairs = states[part]
         later = running_log_odds(model, by_cell, order[1:], rows, pairs)
         running = np.concatenate([(prior[pairs[:, 0]] - prior[pairs[:, 1]])[None], later])
         for turn in np.flatnonzero(tangled[:, part].any(1)).tolist():
-            skipped, asked = tangled[turn, part] & lacks[turn, part], tangled[turn, part] & ~lacks[turn, part]
+            skipped = tangled[turn, part] & lacks[turn, part]
+            asked = tangled[turn, part] & ~lacks[turn, part]
             running[turn, skipped] = running[turn - 1, skipped]
             if asked.any():
                 running[turn, asked] = _log_odds(model, tables, _so_far(model, order, turn, rows[asked]), pairs[asked])
@@ -169,7 +176,8 @@ def _log_odds(model: Model, tables: np.ndarray, data: np.ndarray, states: np.nda
         def scores(rows: np.ndarray) -> Any:
             return [map_scores(Partial(jnp.asarray), model.structure, jnp.asarray(probs), model.target, rows)]
 
-        size, parts = max(1, 2**22 // (len(probs) * len(model.classes))), []
+        size = max(1, 2**22 // (len(probs) * len(model.classes)))
+        parts = []
         for start in range(0, len(data), size):
             found = model.in_batches(scores, data[start : start + size], len(probs), None)[0]
             both = np.take_along_axis(found, states[start : start + size, :, None], 1)
@@ -182,7 +190,8 @@ def _log_odds(model: Model, tables: np.ndarray, data: np.ndarray, states: np.nda
 
 def _summary(model: Model, values: np.ndarray, level: float) -> np.ndarray:
     """The `NUMBERS`, from `values[items, networks]`."""
-    own, drawn = values[:, :1], values[:, 1:]
+    own = values[:, :1]
+    drawn = values[:, 1:]
     if not drawn.shape[1]:
         return np.hstack([own, np.full((len(own), 2), np.nan)])
     if model.losses is None:

@@ -8,17 +8,19 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from jaxbn.classifier import inputs, scores
-from jaxbn.classifier.design import directions_of
+from jaxbn.classifier import class_settings
 from jaxbn.classifier.estimator import BNClassifier
-from jaxbn.classifier.evaluation import MODELS, Evaluation
-from jaxbn.classifier.inputs import column_names
-from jaxbn.classifier.model import Progress
-from jaxbn.classifier.weights import read_weights
+from jaxbn.classifier.training_set import directions_of
+from jaxbn.columns import inputs
+from jaxbn.columns.column import Column
+from jaxbn.columns.inputs import column_names
+from jaxbn.columns.weights import read_weights
 from jaxbn.errors import JaxbnError, Notice, notify, plural, recorded
-from jaxbn.learning.columns import Column
+from jaxbn.evaluation import scores
+from jaxbn.evaluation.result import MODELS, Evaluation
 from jaxbn.model.encoding import encode_states
 from jaxbn.model.values import WEIGHTS, distinct, find_columns, match
+from jaxbn.numerics.chunks import Progress
 from jaxbn.tuning.guarded import folds_of
 
 INTERVAL_ROWS = 10_000
@@ -52,14 +54,17 @@ def evaluate(
     rows = np.flatnonzero(given > 0)
     if model.weighting == "frequency" and sample_weight is not None:
         copies = np.maximum(np.round(given * min(1, MOST_CASES / max(1, given[rows].sum()))), 1).astype(int)
-        rows, given = rows.repeat(copies[rows]), given / copies
-    units, given = _units(groups, len(labels.codes), rows), given[rows]
+        rows = rows.repeat(copies[rows])
+        given = given / copies
+    units = _units(groups, len(labels.codes), rows)
+    given = given[rows]
     if len(rows) and (not isinstance(folds, Integral) or not 2 <= folds <= len(np.unique(units))):
         what = "rows" if groups is None else "groups"
         raise JaxbnError(f"The number of folds must be from 2 to the {len(np.unique(units)):,} {what}, not {folds!r}.")
     with recorded() as notices:
         whole = clone(model).fit(X, y, sample_weight)  # gives each notice and error once, with the user's row numbers
-    classes, columns = whole.classes_, whole._model.columns
+    classes = whole.classes_
+    columns = whole._model.columns
     truth = np.array(match(labels.classes.tolist(), classes.tolist()))[labels.codes[rows]]
     units = np.unique(units, return_inverse=True)[1]
     fold_of = folds_of(truth[np.unique(units, return_index=True)[1]], folds, seed)[units]
@@ -83,8 +88,9 @@ def evaluate(
     )
 
     shares = np.bincount(truth, given, len(classes)) / given.sum()
-    wanted = shares if model.class_shares is None else inputs.shares_for(model.class_shares, classes)
-    proba, ends = np.empty((3, len(truth), len(classes))), np.full((2, len(truth), len(classes)), np.nan)
+    wanted = shares if model.class_shares is None else class_settings.shares_for(model.class_shares, classes)
+    proba = np.empty((3, len(truth), len(classes)))
+    ends = np.full((2, len(truth), len(classes)), np.nan)
     proba[2] = wanted
     with_interval = np.random.default_rng(seed).permutation(len(truth)) < INTERVAL_ROWS * bool(model.draws)
     for fold in range(folds):
@@ -100,7 +106,8 @@ def evaluate(
             progress(1)
     if impossible := int(np.isnan(proba[0, :, 0]).sum()):
         notify(f"{plural(impossible, 'held-out row')} had probability zero, and count as errors.")
-    weights, costs = given / given.mean() * wanted[truth] / shares[truth], inputs.costs_for(model.costs, classes)
+    weights = given / given.mean() * wanted[truth] / shares[truth]
+    costs = class_settings.costs_for(model.costs, classes)
     table = pd.DataFrame([scores.scores(truth, each, costs, weights, units) for each in proba], index=MODELS)
     return Evaluation(
         whole, frame, truth, proba[0], ends[0], ends[1], weights, units, int(folds), table, tuple(notices)

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxbn.classifier.model import Model
+from jaxbn.fitted.model import Model
 from jaxbn.model.layout import Lookup, layout, span
 from jaxbn.numerics.chunks import bucket
 from jaxbn.numerics.selection import take
@@ -17,7 +17,8 @@ def running_log_odds(model: Model, tables: Array, order: list[str], data: np.nda
     `tables` is `[cells, networks]`, in float64. Only look-ups are used, so a row's results are right only until it
     has a value whose parent is missing.
     """
-    structure, hidden = model.structure, str(model.hidden)
+    structure = model.structure
+    hidden = str(model.hidden)
     lookup = layout(structure).lookup.select([structure.index(name) for name in order])
     # The hidden variable is the first parent of each feature, so its state has the largest stride.
     strides = np.array([structure.size(name) // len(structure.states[hidden]) for name in order])
@@ -25,7 +26,8 @@ def running_log_odds(model: Model, tables: Array, order: list[str], data: np.nda
     both = np.repeat(np.pad(data.astype(np.int32), ((0, size - len(data)), (0, 0))), 2, 0)
     both[:, structure.index(model.target)] = np.pad(states, ((0, size - len(data)), (0, 0))).ravel()
     both[:, structure.index(hidden)] = 0
-    host, shape = np.asarray(tables), (len(model.classes), -1, tables.shape[1])
+    host = np.asarray(tables)
+    shape = (len(model.classes), -1, tables.shape[1])
     start = host[span(structure, model.target), None] * host[span(structure, hidden)].reshape(shape)
     with jax.enable_x64(True):
         found = _forward(tables, lookup, strides, both.T, start[both[:, structure.index(model.target)]])

@@ -43,7 +43,8 @@ def from_json(fields: Mapping[str, Any], structure: Structure, target: str, coun
     scale = _array(fields["scales"], "<f4")
     if fields["method"] == Refits.method:
         return Refits(Packed(steps.reshape(structure.cells, -1), scale.reshape(structure.cells)))
-    variables, values = [-1], [np.ones(1, np.float32)]
+    variables = [-1]
+    values = [np.ones(1, np.float32)]
     for variable, own in fields["functions"]:
         variables.append(int(variable))
         values.append(

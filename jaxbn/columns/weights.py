@@ -5,9 +5,9 @@ from typing import Any, Literal, get_args
 import numpy as np
 import pandas as pd
 
+from jaxbn.columns.spelling import dialect_of, judged
 from jaxbn.errors import JaxbnError, TableError, TooLargeError, listing, not_found, notify, plural
-from jaxbn.learning.counts import MAX_N
-from jaxbn.model.spelling import dialect_of, judged
+from jaxbn.model.structure import MAX_N
 from jaxbn.model.values import read_numbers
 
 Weighting = Literal["frequency", "sampling"]

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxbn.errors import JaxbnError, TableError, TooLargeError, listing, notify, plural
-from jaxbn.learning import binning, dates
-from jaxbn.learning.identifiers import (
+from jaxbn.columns import binning, dates
+from jaxbn.columns.identifiers import (
     are_contact_details,
     is_email,
     not_categories,
     numbers_are_identifier,
     text_is_identifier,
 )
+from jaxbn.errors import JaxbnError, TableError, TooLargeError, listing, notify, plural
 from jaxbn.model.encoding import Unknown, encode_states
 from jaxbn.model.structure import MAX_STATES
 from jaxbn.model.values import commonest_spellings, distinct, loose_key, match, read_numbers, storable
@@ -89,7 +89,8 @@ class Column:
         if text.any() and self.seen is not None and set(self.seen) <= {0, 1}:
             codes, cells = distinct(values)
             truths = np.array([{0: 0, 1: 1}.get(loose_key(cell), np.nan) for cell in cells])[codes]  # type: ignore[call-overload]
-            numbers, text = np.where(text, truths, numbers), text & np.isnan(truths)
+            numbers = np.where(text, truths, numbers)
+            text = text & np.isnan(truths)
         if text.any():
             raise _not_a_number(self.name, values, text, "")
         return numbers
@@ -206,7 +207,8 @@ def infer(
     typed = values.dtype.kind in "iuf" and np.isfinite(values).any()
     codes, found = distinct(values.nlargest(100) if typed else values)
     numbers, text = read_numbers(values)
-    present, finite = ~np.isnan(numbers), np.isfinite(numbers)
+    present = ~np.isnan(numbers)
+    finite = np.isfinite(numbers)
     known = numbers[present]
     levels, level_of_row = np.unique(numbers[finite], return_inverse=True)
     has_strays = text.any() and _mostly_numbers(np.bincount(level_of_row), codes[text])

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import column_or_1d
 
-from jaxbn.classifier.weights import Weighting, cases_of, read_weights
+from jaxbn.columns.weights import Weighting, cases_of, read_weights
 from jaxbn.errors import JaxbnError, TableError, TooLargeError, listing, notify, plural
 from jaxbn.model.structure import MAX_STATES
 from jaxbn.model.values import commonest_spellings, distinct, fold, match, recode, storable, to_number
@@ -120,7 +120,8 @@ def _check_classes(seen: Sequence[Any], rows: int) -> None:
 
 
 def notice_odd_classes(found: Labels) -> None:
-    names, rows = found.classes.tolist(), np.bincount(found.codes[found.codes >= 0], minlength=len(found.classes))
+    names = found.classes.tolist()
+    rows = np.bincount(found.codes[found.codes >= 0], minlength=len(found.classes))
     for name, size in zip(names, rows, strict=True):
         if isinstance(name, str) and name.upper() in ("NA", "N/A", "#N/A", "NULL") and size:
             notify(f"{name!r} is read as a class, of {plural(size, 'row')}; if it marks a gap, use --missing {name}.")

@@ -5,15 +5,16 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from jaxbn.classifier.information import information
-from jaxbn.classifier.model import Model
+from jaxbn.explanation.information import information
+from jaxbn.fitted.model import Model
 
 Predict = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]]
 
 
 def evidence(model: Model, most: int | None, predict: Predict) -> pd.DataFrame:
     """A line for each value and class of the `most` telling columns. `predict` gives probabilities and two ends."""
-    structure, classes = model.structure, len(model.classes)
+    structure = model.structure
+    classes = len(model.classes)
     nothing = np.full((1, len(structure.variables)), -1, np.int16)
     ranked = np.argsort(-information(model, nothing)[0], kind="stable")
     names = [structure.variables[column] for column in ranked if column in model.features][:most]
@@ -42,7 +43,8 @@ def _by_state(model: Model, name: str) -> np.ndarray:
 
 def thinnest_cells(model: Model, most: int) -> pd.DataFrame:
     """Of the combinations that training had, the rarest in each table, and of those the `most` that are rarest."""
-    structure, lines = model.structure, []
+    structure = model.structure
+    lines = []
     for name, support in zip(structure.variables, model.support, strict=True):
         if name not in (model.target, model.hidden) and support.any():
             index = np.unravel_index(np.where(support > 0, support, np.inf).argmin(), support.shape)

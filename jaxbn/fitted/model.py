@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 
 from jaxbn.classifier.spreads import Refits, SharedWeights, Spread, key_of
+from jaxbn.columns.column import Column
 from jaxbn.errors import TableError, check_level, listing, notify
 from jaxbn.inference.percentile import tail_rank
 from jaxbn.inference.routing import route_for
 from jaxbn.inference.scoring import predict_log_proba, predict_proba
-from jaxbn.learning.columns import Column
 from jaxbn.learning.counts import Counts
 from jaxbn.loglinear.drawn_networks import MOST_STEPS
 from jaxbn.loglinear.hidden import without_hidden
@@ -25,12 +25,10 @@ from jaxbn.model.layout import span
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.model.values import find_columns, match
-
-Progress = Callable[[int], object]
-"""Called with the number of items just finished."""
+from jaxbn.numerics.chunks import Progress
 
 
-def whole_if_possible(counts: np.ndarray) -> np.ndarray:
+def integers_if_possible(counts: np.ndarray) -> np.ndarray:
     """Counts as 32-bit integers if they all are that, and otherwise in float64."""
     whole = (counts == np.round(counts)).all() and np.abs(counts).max(initial=0) < 2**31
     return counts.astype(np.int32 if whole else float)
@@ -111,7 +109,8 @@ class Model:
         """`probs[..., cells]` with the `factors` in the target's table, which is never summed over."""
         if self.factors is None:
             return probs
-        probs, own = probs.copy(), span(self.structure, self.target)
+        probs = probs.copy()
+        own = span(self.structure, self.target)
         probs[..., own] *= np.resize(self.factors[np.argsort(self.order)], own.stop - own.start)
         return probs
 
@@ -138,7 +137,8 @@ class Model:
 
     def drawn_tables(self, most: int) -> np.ndarray:
         """`[draws, cells]`: plausible networks, in float32. `most` limits those that are slow to make."""
-        spread, key = self.spread, key_of(self.seed)
+        spread = self.spread
+        key = key_of(self.seed)
         assert spread is not None
         if isinstance(spread, SharedWeights):
             return np.asarray(spread.networks(key, self.tallies(), self.target).probs)

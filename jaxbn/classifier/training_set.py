@@ -8,15 +8,15 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxbn.classifier.classes import Labels, class_array
-from jaxbn.classifier.inputs import column_names
+from jaxbn.classifier.order_and_blanks import with_blanks, with_order
 from jaxbn.classifier.settings import Recipe
-from jaxbn.classifier.tuned_design import with_blanks, with_order
-from jaxbn.classifier.weights import notice_repeats
+from jaxbn.columns import column as learn
+from jaxbn.columns.classes import Labels, class_array
+from jaxbn.columns.column import Column
+from jaxbn.columns.inputs import column_names
+from jaxbn.columns.weights import notice_repeats
 from jaxbn.errors import JaxbnError, TableError, listing, not_found, notify, plural
-from jaxbn.learning import columns as learn
 from jaxbn.learning import graphs
-from jaxbn.learning.columns import Column
 from jaxbn.model.structure import MAX_STATES, Structure
 from jaxbn.model.values import distinct, find_columns, fold, match, recode, storable
 
@@ -24,7 +24,7 @@ COPY_ROWS = 10
 """With fewer rows for each class, a column may agree with the target by chance."""
 
 
-class Design(NamedTuple):
+class TrainingSet(NamedTuple):
     structure: Structure
     target: str
     classes: np.ndarray
@@ -40,7 +40,7 @@ class Design(NamedTuple):
     """The default model's in place of `weights`, where blanks follow the class but are no evidence."""
 
 
-def design(frame: pd.DataFrame, labels: Labels, recipe: Recipe, settings: Mapping[str, Any]) -> Design:
+def design(frame: pd.DataFrame, labels: Labels, recipe: Recipe, settings: Mapping[str, Any]) -> TrainingSet:
     """Decide every variable's states and the graph. The `settings` are those of `BNClassifier`."""
     bins, cuts, categorical = (settings[name] for name in ("bins", "cuts", "categorical"))
     automatic = isinstance(bins, str) and bins == "auto"
@@ -67,7 +67,8 @@ def design(frame: pd.DataFrame, labels: Labels, recipe: Recipe, settings: Mappin
     if named is not None and (unused := [name for name in frame.columns if name not in named]):
         notify(f"Left out {listing(unused)}: not in the graph.")
         frame = frame.drop(columns=unused)
-    search, tuned = named is None and frame.shape[1] > 1, recipe.objective is not None
+    search = named is None and frame.shape[1] > 1
+    tuned = recipe.objective is not None
     columns = _learn_columns(frame, labels, None if automatic else int(bins), tuned, cuts, categorical, search)
     columns.sort(key=lambda column: fold(column.name))  # so that the order of columns changes no result
     known = labels.codes >= 0
@@ -76,7 +77,7 @@ def design(frame: pd.DataFrame, labels: Labels, recipe: Recipe, settings: Mappin
     frame = frame.loc[known, [column.name for column in columns]]
     states = {column.name: column.states for column in columns} | {target: tuple(map(storable, labels.classes))}
     naive = graphs.naive_bayes(states, target)
-    plan = Design(naive, target, labels.classes, tuple(columns), data[known].astype(np.int32), weights, {}, {})
+    plan = TrainingSet(naive, target, labels.classes, tuple(columns), data[known].astype(np.int32), weights, {}, {})
     _notice_copies_of_target(plan)
     plan = with_order(plan, frame, recipe, directions)
     if tuned:
@@ -86,10 +87,11 @@ def design(frame: pd.DataFrame, labels: Labels, recipe: Recipe, settings: Mappin
     return plan._replace(structure=graph)
 
 
-def _notice_copies_of_target(plan: Design) -> None:
+def _notice_copies_of_target(plan: TrainingSet) -> None:
     """A column that has one value for each class, and never another, was most likely made from the target."""
     classes = plan.data[:, -1]
-    copies, size = [], len(np.unique(classes))
+    copies = []
+    size = len(np.unique(classes))
     for column, values in zip(plan.columns, plan.data.T, strict=False):
         known = values >= 0
         if len(column.states) > 2 * size or known.sum() < COPY_ROWS * size:
@@ -123,7 +125,7 @@ def directions_of(frame: pd.DataFrame, constraints: Any) -> dict[str, int]:
     return {name: int(direction) for name, direction in directions.items() if direction}
 
 
-def _learn_graph(plan: Design, recipe: Recipe) -> Structure:
+def _learn_graph(plan: TrainingSet, recipe: Recipe) -> Structure:
     """Tuned, "kdb" starts from naive Bayes, and gains its edges as it is fitted."""
     if recipe.graph == "naive" or (recipe.graph == "kdb" and recipe.objective is not None):
         return plan.structure
@@ -172,7 +174,9 @@ def _learn_columns(
     categorical: set[str],
     find_identifiers: bool,
 ) -> list[Column]:
-    columns, identifiers, empty = [], [], []
+    columns = []
+    identifiers = []
+    empty = []
     for name, values in frame.items():
         column: Column | None
         if name in cuts:
@@ -201,7 +205,7 @@ def _learn_columns(
 
 def _for_structure(
     frame: pd.DataFrame, labels: Labels, structure: Structure, cuts: Mapping[str, Any]
-) -> tuple[Design, pd.DataFrame]:
+) -> tuple[TrainingSet, pd.DataFrame]:
     """The user's graph and states, and the frame under the graph's names.
 
     A value that is not one of the states is an error here, not a missing value.
@@ -235,4 +239,4 @@ def _for_structure(
         classes = class_array(sorted(states))
     known = labels.codes >= 0
     weights = None if labels.cases is None else labels.cases[known]
-    return Design(structure, target, classes, tuple(columns), data[known], weights, {}, {}), found
+    return TrainingSet(structure, target, classes, tuple(columns), data[known], weights, {}, {}), found

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxbn.columns.numerals import MARKS, SIMPLE, Numeral, is_label, numeral, unmistakable
 from jaxbn.errors import TableError, listing, notify
-from jaxbn.model.numerals import MARKS, SIMPLE, Numeral, is_label, numeral, unmistakable
 from jaxbn.model.values import distinct, find_columns, read_numbers, to_number
 
 GAPS = frozenset(
@@ -64,7 +64,8 @@ def judged(
     The columns in `skip` hold labels, however those look. `earlier` has the verdicts on earlier batches of the table.
     """
     dialect = dialect_of(frame)
-    verdicts, changed = dict(dialect.get("columns", {})), {}
+    verdicts = dict(dialect.get("columns", {}))
+    changed = {}
     for name, column in frame.items():
         if name in skip or not _is_text(column):
             continue
@@ -86,14 +87,18 @@ def judged(
 
 def as_trained(frame: pd.DataFrame, known: Known) -> pd.DataFrame:
     """The frame with the model's columns respelt. No cell's value depends on any other cell."""
-    dialect, markers = dialect_of(frame), known.dialect.get("missing", ())
+    dialect = dialect_of(frame)
+    markers = known.dialect.get("missing", ())
     typed = {name for name, dtype in zip(frame.columns, frame.dtypes, strict=True) if dtype.kind in "iufb"}
     settled = {name for name in typed if not markers and _trained_spelling(name, known).unit != "%"}
     found = find_columns(frame, [name for name in known.states if name not in settled])
-    verdicts, changed = dict(dialect.get("columns", {})), {}
+    verdicts = dict(dialect.get("columns", {}))
+    changed = {}
     for name, given in found.items():
-        column, states = without_markers(given, markers), known.states[name]
-        trained, seen = _trained_spelling(name, known), known.ranges.get(name)
+        column = without_markers(given, markers)
+        states = known.states[name]
+        trained = _trained_spelling(name, known)
+        seen = known.ranges.get(name)
         if _is_text(column) or (column.dtype == "category" and not states):
             column = _text_as_trained(name, column, known, dialect)
             verdicts[given.name] = list(trained)
@@ -106,7 +111,9 @@ def as_trained(frame: pd.DataFrame, known: Known) -> pd.DataFrame:
 
 def _text_as_trained(name: str, column: pd.Series, known: Known, dialect: Mapping[str, Any]) -> pd.Series:
     """The model's column `name`, from a table of this `dialect`."""
-    states, trained, seen = known.states[name], _trained_spelling(name, known), known.ranges.get(name)
+    states = known.states[name]
+    trained = _trained_spelling(name, known)
+    seen = known.ranges.get(name)
     respelt_as = dialect.get("columns", {}).get(column.name)
     codes, cells = distinct(column)
     numerals = {} if any(map(is_label, states)) else _numerals(_unusual(cells))
@@ -225,7 +232,8 @@ def _trained_spelling(name: str, known: Known) -> Spelling:
 
 def _usual_mark(trained: Spelling, known: Known, dialect: Mapping[str, Any]) -> str | None:
     """Training's mark, unless the file has another delimiter and so comes from elsewhere. None leaves it in doubt."""
-    delimiter, usual = dialect.get("delimiter"), known.dialect.get("delimiter")
+    delimiter = dialect.get("delimiter")
+    usual = known.dialect.get("delimiter")
     applies = delimiter in (None, usual)
     if "columns" not in known.dialect:  # format 2 kept its mark for files only, and gave a worksheet commas
         applies = "delimiter" in dialect and (delimiter or ",") == usual

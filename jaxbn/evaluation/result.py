@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxbn.classifier import inputs, scores
+from jaxbn.classifier import class_settings
 from jaxbn.classifier.decisions import or_unit, weighed
 from jaxbn.classifier.estimator import BNClassifier
 from jaxbn.errors import plural
+from jaxbn.evaluation import scores
 
 MODELS = ("This model", "Counted naive Bayes", "Class shares alone")
 
@@ -49,7 +50,7 @@ class Evaluation:
 
     @property
     def costs(self) -> np.ndarray:
-        return or_unit(inputs.costs_for(self.model.costs, self.model.classes_), len(self.model.classes_))
+        return or_unit(class_settings.costs_for(self.model.costs, self.model.classes_), len(self.model.classes_))
 
     @cached_property
     def decisions(self) -> pd.DataFrame:
@@ -62,7 +63,8 @@ class Evaluation:
     @cached_property
     def referrals(self) -> pd.DataFrame:
         """The `share` of decisions that were settled and referred, and the mean `cost` of each."""
-        made, lines = self.decisions, {}
+        made = self.decisions
+        lines = {}
         for name, part in (("settled", made[made.settled]), ("referred", made[~made.settled])):
             if len(part):
                 lines[name] = part.weight.sum() / made.weight.sum(), np.average(part.cost, weights=part.weight)
@@ -83,8 +85,11 @@ class Evaluation:
 
     def evidence(self, most: int | None = None) -> pd.DataFrame:
         """The model's `evidence`, with each class's `observed` rate among the rows that have the value."""
-        lines, structure = self.model.evidence(most), self.model.network_.structure
-        data, classes, rates = self.model.encode(self.X), len(self.model.classes_), []
+        lines = self.model.evidence(most)
+        structure = self.model.network_.structure
+        data = self.model.encode(self.X)
+        classes = len(self.model.classes_)
+        rates = []
         for name in lines.column.unique():
             rows = np.zeros((len(structure.states[name]) + 1, classes))
             np.add.at(rows, (data[:, structure.index(name)], self.truth), self.weights)

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from jaxbn.classifier import spread_file
-from jaxbn.classifier.classes import class_array
-from jaxbn.classifier.model import Model, support_of, support_shape, whole_if_possible
 from jaxbn.classifier.spreads import SharedWeights
+from jaxbn.columns.classes import class_array
+from jaxbn.columns.column import Column
 from jaxbn.errors import JaxbnError, check_count
+from jaxbn.fitted.model import Model, integers_if_possible, support_of, support_shape
 from jaxbn.io.files import PathLike, read_bytes, replacing
-from jaxbn.learning.columns import Column
 from jaxbn.loglinear.hidden import with_hidden, without_hidden
 from jaxbn.model.layout import layout, span
 from jaxbn.model.structure import Structure
 from jaxbn.model.values import match, storable
+from jaxbn.storage import draws_file
 
 FORMAT = "jaxbn-model"
 VERSION = 3
@@ -30,7 +30,8 @@ def _checksum(content: Any) -> str:
 
 def write(path: PathLike, model: Model, estimator: Mapping[str, Any]) -> None:
     """Save `model`, with the estimator's own fields, which must be plain JSON values."""
-    structure, columns = model.structure, {column.name: column for column in model.columns}
+    structure = model.structure
+    columns = {column.name: column for column in model.columns}
     variables = [
         {
             "name": name,
@@ -55,8 +56,8 @@ def write(path: PathLike, model: Model, estimator: Mapping[str, Any]) -> None:
         "estimator": estimator,
         "variables": variables,
         "losses": None if model.losses is None else model.losses.tolist(),
-        "intervals": {"draws": model.draws, "seed": model.seed, **spread_file.to_json(model.spread)},
-        "remainder": spread_file.remainder_to_json(model.remainder),
+        "intervals": {"draws": model.draws, "seed": model.seed, **draws_file.to_json(model.spread)},
+        "remainder": draws_file.remainder_to_json(model.remainder),
     }
     document = {"format": FORMAT, "version": VERSION, "sha256": _checksum(content), "model": content}
     with replacing(path) as file:
@@ -93,7 +94,9 @@ def damaged(path: PathLike, error: Exception) -> JaxbnError:
 
 
 def _model(content: Mapping[str, Any]) -> Model:
-    variables, target, intervals = content["variables"], content["target"], content["intervals"]
+    variables = content["variables"]
+    target = content["target"]
+    intervals = content["intervals"]
     structure = Structure({v["name"]: v["states"] for v in variables}, {v["name"]: v["parents"] for v in variables})
     hidden = content.get("hidden")
     losses = None if content["losses"] is None else np.array(content["losses"], float)
@@ -101,16 +104,17 @@ def _model(content: Mapping[str, Any]) -> Model:
         if len(v["table"]) != structure.size(v["name"]):
             raise ValueError(f"the table of {v['name']!r} has the wrong size")
     probs = np.concatenate([np.array(v["table"], float) for v in variables])
-    counts = whole_if_possible(np.hstack([np.array(v["counts"], float) for v in variables]))
+    counts = integers_if_possible(np.hstack([np.array(v["counts"], float) for v in variables]))
     if losses is None:
         support = support_of(structure, target, counts.reshape(structure.cells))
     else:
         shapes = {name: support_shape(structure, target, name, True) for name in structure.variables} | {hidden: (1, 1)}
-        support = [whole_if_possible(np.array(v["counts"], float)).reshape(shapes[v["name"]]) for v in variables]
+        support = [integers_if_possible(np.array(v["counts"], float)).reshape(shapes[v["name"]]) for v in variables]
     sums = np.add.reduceat(probs, layout(structure).rows.starts)
     if (probs < 0).any() or (counts < 0).any() or not (np.isclose(sums, 1) | (sums == 0)).all():
         raise ValueError("a table does not hold probabilities and counts")
-    names, states = content["classes"], structure.states[target]
+    names = content["classes"]
+    states = structure.states[target]
     if sorted(match(names, states)) != list(range(len(states))):
         raise ValueError("the classes are not the target's states")
     if hidden is not None and structure != with_hidden(without_hidden(structure), target, structure.shape(hidden)[-1]):
@@ -130,11 +134,12 @@ def _model(content: Mapping[str, Any]) -> Model:
         if v["name"] not in (target, hidden)
     )
     draws = check_count(intervals["draws"], "draws", 0)
-    spread = spread_file.from_json(intervals, structure, target, counts) if draws else None
+    spread = draws_file.from_json(intervals, structure, target, counts) if draws else None
     if spread is not None and isinstance(spread, SharedWeights) != (losses is None):
         raise ValueError("its intervals are not those of its tables")
     classes = class_array(names)
-    prior, seed = float(content["prior"]), int(intervals["seed"])
+    prior = float(content["prior"])
+    seed = int(intervals["seed"])
     return Model(
         structure,
         target,
@@ -148,5 +153,5 @@ def _model(content: Mapping[str, Any]) -> Model:
         draws,
         seed,
         losses,
-        remainder=spread_file.remainder_from_json(content.get("remainder"), structure, target, len(columns) + 1),
+        remainder=draws_file.remainder_from_json(content.get("remainder"), structure, target, len(columns) + 1),
     )

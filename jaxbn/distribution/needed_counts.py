@@ -9,7 +9,7 @@ from jaxbn.model.structure import Structure
 from jaxbn.model.values import recode
 
 
-class Tally(NamedTuple):
+class NeededCounts(NamedTuple):
     structure: Structure
     """The wanted tables' variables. A variable whose own table is not wanted is a root here."""
     tables: tuple[str, ...]
@@ -30,14 +30,17 @@ class Tally(NamedTuple):
         return np.concatenate([np.tile(row, size // len(row)) for row, size in zip(states, sizes, strict=True)])
 
 
-def tally(source: Structure, tables: Collection[str], kept: Mapping[str, Collection[int]] | None = None) -> Tally:
+def needed_counts(
+    source: Structure, tables: Collection[str], kept: Mapping[str, Collection[int]] | None = None
+) -> NeededCounts:
     """The tally of `tables`. Of a variable in `kept`, all other states are merged."""
     wanted = {member for name in tables for member in source.family(name)}
-    states, codes = {}, []
+    states = {}
+    codes = []
     for name in (name for name in source.variables if name in wanted):
         every = range(len(source.states[name]))
         apart = sorted(kept[name]) if kept and name in kept and len(kept[name]) + 1 < len(every) else list(every)
         codes.append(tuple(apart.index(state) if state in apart else len(apart) for state in every))
         states[name] = source.states[name] if len(apart) == len(every) else range(len(apart) + 1)
     names = tuple(name for name in source.variables if name in tables)
-    return Tally(Structure(states, {name: source.parents[name] for name in names}), names, tuple(codes))
+    return NeededCounts(Structure(states, {name: source.parents[name] for name in names}), names, tuple(codes))

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.special import rel_entr
 
-from jaxbn.classifier.model import Model
+from jaxbn.fitted.model import Model
 from jaxbn.inference.evidence import log_joint
 from jaxbn.model.network import Network
 from jaxbn.numerics.chunks import bucket
@@ -12,15 +12,18 @@ from jaxbn.numerics.chunks import bucket
 
 def information(model: Model, data: np.ndarray) -> np.ndarray:
     """`[rows, variables]`: the bits that each missing value is expected to tell about the class."""
-    structure, result = model.structure, np.zeros(data.shape)
+    structure = model.structure
+    result = np.zeros(data.shape)
     rows, columns = np.nonzero((data < 0) & np.isin(np.arange(data.shape[1]), model.features))
     widths = np.array([len(states) for states in structure.states.values()])[columns]
     network = Network(structure, jnp.asarray(model.weighted(model.probs), jnp.float32))
     size = min(bucket(int(widths.sum()), 64), bucket(max(1024, 2**30 // max(structure.cells, 2**15)), 64))
-    ends, first = np.cumsum(widths), 0
+    ends = np.cumsum(widths)
+    first = 0
     while first < len(rows):
         part = slice(first, np.searchsorted(ends, ends[first] - widths[first] + size, side="right"))
-        starts, owner = np.cumsum(widths[part]) - widths[part], np.arange(len(widths[part])).repeat(widths[part])
+        starts = np.cumsum(widths[part]) - widths[part]
+        owner = np.arange(len(widths[part])).repeat(widths[part])
         filled = data[rows[part][owner]]
         filled[np.arange(len(owner)), columns[part][owner]] = np.arange(len(owner)) - starts[owner]
         # The last row lacks all that any row does, so that every batch has the same plan.

@@ -1,6 +1,6 @@
 """The X and y that users pass to the estimator, as a frame and as class codes."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -9,11 +9,10 @@ import pandas as pd
 from scipy.sparse import issparse
 from sklearn.utils.validation import check_array
 
-from jaxbn.classifier.classes import Labels, labels_of, notice_odd_classes, target_cells
-from jaxbn.classifier.stray_rows import stray_rows
-from jaxbn.classifier.weights import Weighting
-from jaxbn.errors import JaxbnError, listing, not_found, notify, plural
-from jaxbn.model.costs import cost_matrix, in_words, recoded_hint
+from jaxbn.columns.classes import Labels, labels_of, notice_odd_classes, target_cells
+from jaxbn.columns.stray_rows import stray_rows
+from jaxbn.columns.weights import Weighting
+from jaxbn.errors import JaxbnError, not_found, notify, plural
 from jaxbn.model.values import WEIGHTS, as_frame, match
 
 NUMBERED = "numbered"
@@ -28,7 +27,8 @@ def features(X: Any) -> tuple[pd.DataFrame, bool]:
         X = [X.to_dict()]
     cases = isinstance(X, list) and len(X) > 0 and isinstance(X[0], dict)
     if hasattr(X, "columns") or (isinstance(X, dict) and not issparse(X)) or cases:
-        frame, labelled = as_frame(X), True
+        frame = as_frame(X)
+        labelled = True
     else:
         labelled = False
         rows = np.array(X, object) if isinstance(X, list) else X  # or numbers beside text would become text
@@ -61,7 +61,7 @@ class Source(NamedTuple):
         return frame.set_axis(self.inputs, axis=1)
 
 
-class Training(NamedTuple):
+class TrainingTable(NamedTuple):
     """A table to learn from. Its numbers are not yet respelt."""
 
     frame: pd.DataFrame
@@ -81,7 +81,7 @@ class Training(NamedTuple):
         return frame, labels
 
 
-def training_table(X: Any, y: Any, sample_weight: Any = None, batch: bool = False) -> Training:
+def training_table(X: Any, y: Any, sample_weight: Any = None, batch: bool = False) -> TrainingTable:
     """A `batch` among others may have a single class."""
     frame, named = features(X)
     if not len(frame):
@@ -102,7 +102,7 @@ def training_table(X: Any, y: Any, sample_weight: Any = None, batch: bool = Fals
         notify(f"Left out {plural(unlabelled, 'row')} without a class.")
     if not batch:
         notice_odd_classes(found)
-    return Training(frame, named, found._replace(codes=codes), sample_weight)
+    return TrainingTable(frame, named, found._replace(codes=codes), sample_weight)
 
 
 def column_names(frame: pd.DataFrame, chosen: Iterable[Any]) -> list[str]:
@@ -115,43 +115,3 @@ def column_names(frame: pd.DataFrame, chosen: Iterable[Any]) -> list[str]:
             raise not_found("column", item, frame.columns)
         names.append(frame.columns[position])
     return names
-
-
-def costs_for(costs: Any, classes: np.ndarray) -> np.ndarray | None:
-    return None if costs is None else cost_matrix(costs, classes.tolist())
-
-
-def check_costs(costs: Any, classes: np.ndarray, declared: Sequence[Any]) -> None:
-    """Refuse costs that do not fit, and give notice of those that are likely to be meant another way."""
-    if (matrix := costs_for(costs, classes)) is None:
-        return
-    names = classes.tolist()
-    if np.trace(matrix) > matrix.sum() / len(matrix):
-        notify("Right decisions cost more than wrong ones. If these are gains, give them with a minus sign.")
-    if not isinstance(costs, pd.DataFrame) and declared and list(declared) != names:
-        notify(
-            f"The costs are read in the sorted order {listing(names)}, not in y's declared order. "
-            f"{in_words(matrix, names)} A frame of costs is matched by its labels."
-        )
-
-
-def shares_for(shares: Any, classes: np.ndarray) -> np.ndarray:
-    """The population's class shares in the order of `classes`, from a sequence in that order or a mapping."""
-    hint = ""
-    if isinstance(shares, Mapping | pd.Series):
-        names, values = zip(*shares.items(), strict=True) if len(shares) else ((), ())
-        order = match(classes.tolist(), names)
-        hint = recoded_hint(classes.tolist(), names)
-        shares = [values[k] for k in order] if sorted(order) == list(range(len(names))) else []
-    found = pd.to_numeric(np.array(shares, object).ravel(), errors="coerce").astype(float)
-    if found.shape != classes.shape or not (found > 0).all() or abs(found.sum() - 1) > 0.011:
-        raise JaxbnError(
-            f"The class shares must be above 0 and sum to 1, one for each of {listing(classes.tolist())}.{hint}"
-        )
-    return np.asarray(found / found.sum())
-
-
-def class_position(name: Any, classes: np.ndarray) -> int:
-    if (position := match([name], classes.tolist())[0]) < 0:
-        raise not_found("class", name, classes.tolist())
-    return position
