@@ -17,7 +17,7 @@ from oracles import in_pyagrum, pyagrum_posterior, random_tables
 import jaxbn
 from jaxbn.distribution.needed_counts import needed_counts
 from jaxbn.distribution.splitting import splits_needed
-from jaxbn.inference.junction import family_marginals
+from jaxbn.inference.marginals import family_marginals
 
 KEY = jax.random.key(0)
 TABLE_2 = {"HISTORY": "FALSE", "HYPOVOLEMIA": "FALSE", "LVEDVOLUME": "LOW", "STROKEVOLUME": "LOW"}

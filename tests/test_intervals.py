@@ -7,7 +7,7 @@ from scipy import special, stats
 
 import jaxbn
 from jaxbn import BNClassifier, JaxbnError, Network, Structure
-from jaxbn.inference import elimination
+from jaxbn.inference import gaps
 from jaxbn.intervals import priors, weighted_rows
 
 KEY = jax.random.key(0)
@@ -30,7 +30,7 @@ def test_a_huge_elimination_takes_the_draws_a_few_at_a_time(monkeypatch):
     batch = jaxbn.plausible_networks(KEY, network.structure, "v2", jaxbn.sample(KEY, network, 100), draws=50)
     cases = random_rows(network.structure, 9, 0.3)
     together = jaxbn.predict_interval(batch, "v2", cases)
-    monkeypatch.setattr(elimination, "chunk_size", lambda *_: 8)
+    monkeypatch.setattr(gaps, "chunk_size", lambda *_: 8)
     jax.clear_caches()
     np.testing.assert_allclose(jaxbn.predict_interval(batch, "v2", cases), together, atol=1e-6)
 

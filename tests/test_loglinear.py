@@ -14,9 +14,9 @@ import jaxbn
 from jaxbn import JaxbnError, Network, Structure
 from jaxbn.loglinear import features, regression, sample, shrinkage
 from jaxbn.loglinear.basis import ORDER, Basis
-from jaxbn.loglinear.chain import decomposable
 from jaxbn.loglinear.cliques import cliques_of
 from jaxbn.loglinear.columns import Columns
+from jaxbn.loglinear.entries import decomposable
 from jaxbn.loglinear.graph import Graph
 from jaxbn.loglinear.hidden import places_of_cells, with_hidden
 from jaxbn.loglinear.mixture import Mixture, States
@@ -101,7 +101,7 @@ def test_any_scores_on_a_grown_graph_convert_to_tables(seed):
     free = jax.tree.map(lambda part: noise(*part.shape), fitted.zeros())
     whole = with_hidden(structure, "y", 2)
     probs = features.probabilities(fitted, free, np.float32([1e-3, 1e-3, 0.998]))
-    network = Network(whole, np.asarray(probs)[places_of_cells(structure, whole, "y", entries.passes)])
+    network = Network(whole, np.asarray(probs)[places_of_cells(structure, whole, "y", entries.layout)])
     assert joint(network).sum() == pytest.approx(1, abs=1e-5)
 
     values = basis.values[products[..., None], data.T[basis.variable[products]]].prod(1)

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxbn.errors import JaxbnError, not_found
-from jaxbn.inference.junction import family_marginals, joined
+from jaxbn.inference.marginals import family_marginals, joined
 from jaxbn.model.layout import layout
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure

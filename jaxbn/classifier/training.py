@@ -17,12 +17,12 @@ from jaxbn.columns.classes import class_array
 from jaxbn.columns.column import Column
 from jaxbn.errors import JaxbnError, TooLargeError
 from jaxbn.fitted.model import Model, integers_if_possible, support_of, support_shape
-from jaxbn.inference.junction import family_marginals, joined
+from jaxbn.inference.marginals import family_marginals, joined
 from jaxbn.inference.sampling import sample
 from jaxbn.intervals.weighted_rows import UNSHARED, shared_weights
 from jaxbn.io.networks import whole_tables
 from jaxbn.learning.counts import DEFAULT_PRIOR, Counts, check_draws, count, estimate
-from jaxbn.loglinear.chain import decomposable
+from jaxbn.loglinear.entries import decomposable
 from jaxbn.loglinear.mccl import FEWEST_DRAWS, Fitted
 from jaxbn.model.layout import normalised, span
 from jaxbn.model.network import Network

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxbn.errors import JaxbnError, not_found
-from jaxbn.inference.planning import pruned_plan
+from jaxbn.inference.plan import pruned_plan
 from jaxbn.inference.scoring import predict_proba
 from jaxbn.model.encoding import checked, encode_on_host
 from jaxbn.model.network import Network

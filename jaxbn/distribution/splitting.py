@@ -16,7 +16,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbn.distribution.needed_counts import NeededCounts
-from jaxbn.inference.junction import Tree, cells_of, conditionals_of, joined, junction_tree
+from jaxbn.inference.marginals import Tree, joined, junction_tree, sum_out
+from jaxbn.inference.plan import cells_of
 from jaxbn.model.layout import span, strides_of
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
@@ -86,7 +87,7 @@ def splits_needed(source: Structure, needed: NeededCounts) -> int:
 
 def splitter(network: Network, needed: NeededCounts, n: Any, draws: int) -> Splitter:
     tree = junction_tree(network.structure, needed.tables)
-    conditionals = conditionals_of(network, tree)
+    conditionals, _ = sum_out(network, tree.plan)
     groups = _groups(network.structure, tree, needed)
     successes = []
     failures = []

@@ -11,7 +11,7 @@ from jax import Array
 from jaxbn.distribution.bivariate import ratio_histogram
 from jaxbn.distribution.cases import bearing, read_case, state_index
 from jaxbn.errors import JaxbnError, listing, probability_of
-from jaxbn.inference.junction import family_marginals, joined, tables_of
+from jaxbn.inference.marginals import family_marginals, joined, tables_of
 from jaxbn.model.network import Network
 from jaxbn.numerics import safe
 

@@ -13,7 +13,7 @@ from jax.sharding import Mesh
 from jaxbn.distribution.needed_counts import NeededCounts, needed_counts
 from jaxbn.distribution.splitting import MAX_SPLITS, Splitter, splitter
 from jaxbn.errors import TooLargeError, check_count
-from jaxbn.inference.junction import joined, tables_of
+from jaxbn.inference.marginals import joined, tables_of
 from jaxbn.inference.sampling import sample
 from jaxbn.learning.counts import Counts, check_n, count
 from jaxbn.model.network import Network

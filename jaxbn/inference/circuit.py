@@ -1,164 +1,126 @@
-"""An elimination plan written out as arrays of instructions.
+"""Message passing recorded as arrays of instructions: an arithmetic circuit.
 
-One small compiled loop then runs any plan, so compile time does not grow with the network. Values live in
-numbered slots, in logs. The first slots are loaded from the tables; each later one is
+One small compiled loop, in `engine`, then runs any circuit, so compile time does not grow with the network. Values are
+logarithms, and live in numbered slots. The first slots are the inputs. Each later slot is filled by an instruction:
 
-    logsumexp over terms of (slot[left] + slot[right]) - slot[shift]
+    slot = logsumexp over a few terms of (slot[left] + slot[right]) - slot[shift]
 """
 
-import itertools
-from functools import lru_cache
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Int
 
-from jaxbn.inference.planning import Plan
-from jaxbn.model.layout import Lookup, span, strides_of
-from jaxbn.model.structure import Structure
+from jaxbn.inference.messages import Factor, pass_messages
 
-ONE = 0
-ZERO = 1
+ONE, ZERO = 0, 1
 """The slots that hold log 1 and log 0."""
+FIRST_INPUT = 2
+"""The inputs come after those two."""
+WIDEST = 4096
+"""The most instructions in a block, which keeps a block's operands in the cache."""
+
+Instructions = Int[np.ndarray, "blocks operands width"]
+"""The operands are the terms' left slots, their right slots, and the shift. A block fills the next `width` slots."""
 
 
-class Loads(NamedTuple):
-    """Where the slots after ONE and ZERO come from: first those that differ by row, then the rest."""
-
-    fixed: Lookup
-    """For each table, the part of the index that a row's observed variables give."""
-    table: np.ndarray
-    """For each slot that differs by row, its table."""
-    cell: np.ndarray
-    """For each slot, the rest of the index."""
-    column: np.ndarray
-    state: np.ndarray
-    """A slot is log 0 if its `column` is observed and is not its `state`; never, if `state` is -1."""
+class Recording(NamedTuple):
+    instructions: Instructions
+    result: Int[np.ndarray, "..."]
+    """The slots of the product of all that is left, with an axis for each variable that was not summed out."""
+    steps: list[tuple[Factor, Factor, Factor]]
+    """For each step, the slots of the two factors whose product it sums, and those of its message."""
 
 
-class Circuit(NamedTuple):
-    loads: Loads
-    operands: np.ndarray
-    """`[blocks, 2 * terms + 1, width]`: left slots, right slots and the shift. A block fills `width` slots."""
-    result: np.ndarray
-    """`[classes]`: the slots of the answer."""
+def record(
+    factors: Iterable[Factor], order: Sequence[str], inputs: int, terms: int, rescale: bool, width: int | None = None
+) -> Recording:
+    """The circuit that sums the variables of `order` out of `factors`, whose values are the slots of so many `inputs`.
 
-    @property
-    def slots(self) -> int:
-        return 2 + len(self.loads.cell) + self.operands.shape[0] * self.operands.shape[2]
+    An instruction adds so many `terms`. With `rescale`, the result is right only up to a constant, but its logs stay
+    near zero, where float32 is accurate. A block's `width` is chosen to suit the circuit, unless it is given.
+    """
+    recorder = _Recorder(FIRST_INPUT + inputs, terms, rescale)
+    steps = []
+
+    def send(step: int, bucket: list[Factor]) -> Factor:
+        left, right = recorder.as_two(bucket)
+        message = recorder.multiply(left, right, order[step])
+        steps.append((left, right, message))
+        return message
+
+    left_over = pass_messages(factors, [[name] for name in order], send)
+    result = recorder.multiply(*recorder.as_two(left_over))
+    instructions, renumbered = recorder.pack(width)
+
+    def moved(factor: Factor) -> Factor:
+        return Factor(factor.scope, renumbered[factor.values])
+
+    return Recording(instructions, moved(result).values, [(moved(a), moved(b), moved(c)) for a, b, c in steps])
 
 
-class _Factor(NamedTuple):
-    scope: tuple[str, ...]
-    slots: np.ndarray
-    level: int
-    """Instructions of one level depend only on lower levels."""
+class _Recorder:
+    """Arithmetic on factors whose values are slots. It writes down instructions in place of computing."""
 
-    def over(self, scope: tuple[str, ...]) -> np.ndarray:
-        slots = self.slots.transpose([self.scope.index(name) for name in scope if name in self.scope])
-        return np.expand_dims(slots, [axis for axis, name in enumerate(scope) if name not in self.scope])
-
-
-class _Builder:
-    def __init__(self, first: int, terms: int) -> None:
+    def __init__(self, first: int, terms: int, rescale: bool) -> None:
         self.first = first
         self.used = first
         self.terms = terms
+        self.rescale = rescale
+        # An instruction depends only on those of lower levels. Inputs are on level 0.
         self.levels: dict[int, list[tuple[np.ndarray, np.ndarray]]] = {}
+        self.level_of_first_slot: dict[int, int] = {}
 
-    def combine(self, a: _Factor, b: _Factor, summed: str | None = None) -> _Factor:
-        """The product of two factors, with one variable summed out."""
+    def level(self, factor: Factor) -> int:
+        return self.level_of_first_slot.get(int(factor.values.flat[0]), 0)
+
+    def as_two(self, bucket: list[Factor]) -> list[Factor]:
+        """Two factors with the same product as the bucket. The smallest are multiplied first."""
+        while len(bucket) > 2:
+            a, b, *rest = sorted(bucket, key=lambda factor: (factor.values.size, self.level(factor)))
+            bucket = [*rest, self.multiply(a, b)]
+        return bucket + [Factor((), np.array(ONE, np.int32))] * (2 - len(bucket))
+
+    def multiply(self, a: Factor, b: Factor, summed: str | None = None) -> Factor:
+        """The product of two factors, with one variable summed out if it is named."""
         scope = tuple(name for name in dict.fromkeys(a.scope + b.scope) if name != summed)
-        axes = ("" if summed is None else summed, *scope)
-        left, right = np.broadcast_arrays(a.over(axes), b.over(axes))
-        # A shift shared by a whole factor cancels in the end, and keeps float32 logs near zero.
-        shift = (a if a.level > b.level else b).slots.flat[0]
-        level = max(a.level, b.level) + 1
-        while len(left := self._emit(left, right, shift, level)) > 1:
-            right = np.full_like(left, ONE)
-            shift = ONE
-            level = level + 1
-        return _Factor(scope, left[0, ...], level)
+        left, right = np.broadcast_arrays(a.over((summed, *scope)), b.over((summed, *scope)))
+        # A shift that a whole factor shares cancels in the end.
+        shift = max(b, a, key=self.level).values.flat[0] if self.rescale else ONE
+        level = max(self.level(a), self.level(b)) + 1
+        sums = self._emit(left, right, shift, level)
+        while len(sums) > 1:
+            level += 1
+            sums = self._emit(sums, np.full_like(sums, ONE), ONE, level)
+        self.level_of_first_slot[int(sums.flat[0])] = level
+        return Factor(scope, sums[0, ...])
 
     def _emit(self, left: np.ndarray, right: np.ndarray, shift: int, level: int) -> np.ndarray:
-        """Instructions that sum the first axis in runs of `terms`. Returns their slots."""
+        """Writes instructions that sum the first axis in runs of `terms`, and returns their slots."""
         runs = -(-len(left) // self.terms)
-        shape = left.shape[1:]
-        operands = np.full((2 * self.terms + 1, runs, *shape), ZERO, np.int32)
-        for k in range(self.terms):
-            taken = len(left[k :: self.terms])
-            operands[k, :taken], operands[self.terms + k, :taken] = (
-                left[k :: self.terms],
-                right[k :: self.terms],
-            )
+        operands = np.full((2 * self.terms + 1, runs, *left.shape[1:]), ZERO, np.int32)
+        for term in range(self.terms):
+            taken = len(left[term :: self.terms])
+            operands[term, :taken] = left[term :: self.terms]
+            operands[self.terms + term, :taken] = right[term :: self.terms]
         operands[-1] = shift
         slots = np.arange(self.used, self.used + operands[0].size, dtype=np.int32)
         self.used += len(slots)
         self.levels.setdefault(level, []).append((slots, operands.reshape(len(operands), -1)))
-        return slots.reshape(runs, *shape)
+        return slots.reshape(operands.shape[1:])
 
-    def pack(self, result: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The instructions in blocks of one width, with slots renumbered in the order they are filled."""
-        typical = max(1, (self.used - self.first) // (2 * max(1, len(self.levels))))
-        width = min(4096, 1 << (typical.bit_length() - 1))
-        renumber = np.arange(self.used, dtype=np.int32)
+    def pack(self, width: int | None) -> tuple[Instructions, Int[np.ndarray, "slots"]]:
+        """The instructions in blocks of one width, and each slot's new number, in the order that they are filled."""
+        half_a_level = max(1, (self.used - self.first) // (2 * len(self.levels)))
+        width = min(WIDEST, width or 1 << (half_a_level.bit_length() - 1))
+        renumbered = np.arange(self.used, dtype=np.int32)
         position = self.first
         packed = []
         for _, group in sorted(self.levels.items()):
             slots, operands = (np.concatenate(parts, -1) for parts in zip(*group, strict=True))
-            renumber[slots] = position + np.arange(len(slots))
-            packed.append(np.pad(renumber[operands], ((0, 0), (0, -len(slots) % width))))
+            renumbered[slots] = position + np.arange(len(slots))
+            packed.append(np.pad(renumbered[operands], ((0, 0), (0, -len(slots) % width))))
             position += packed[-1].shape[1]
         blocks = np.concatenate(packed, 1).reshape(2 * self.terms + 1, -1, width)
-        return np.ascontiguousarray(blocks.transpose(1, 0, 2)), renumber[result]
-
-
-def _load(structure: Structure, target: str, plan: Plan) -> tuple[Loads, list[_Factor]]:
-    free = {target, *plan.order}
-    members: list[list[tuple[int, int]]] = []
-    tables = [np.zeros(0, np.int32)]
-    parts = []
-    factors = []
-    used = 2
-    for name in sorted(plan.tables, key=lambda name: free.issuperset(structure.family(name))):
-        steps = dict(zip(structure.family(name), strides_of(structure.shape(name)), strict=True))
-        scope = tuple(member for member in steps if member in free)
-        shape = [len(structure.states[member]) for member in scope]
-        states = np.indices(shape).reshape(len(scope), -1)
-        cell = np.array([steps[member] for member in scope]) @ states + span(structure, name).start
-        if len(scope) < len(steps):
-            tables.append(np.full(len(cell), len(members), np.int32))
-            members.append([(structure.index(member), steps[member]) for member in steps if member not in free])
-        own = states[-1] if name in free and name != target else -1
-        parts.append(np.broadcast_arrays(cell, structure.index(name), own))
-        factors.append(_Factor(scope, np.arange(used, used + len(cell), dtype=np.int32).reshape(shape), 0))
-        used += len(cell)
-    cells, columns, own_states = np.concatenate(parts, 1, dtype=np.int32)
-    return Loads(Lookup.build([0] * len(members), members), np.concatenate(tables), cells, columns, own_states), factors
-
-
-@lru_cache(maxsize=8)
-def circuit(structure: Structure, target: str, plan: Plan) -> Circuit:
-    loads, factors = _load(structure, target, plan)
-    states = [len(structure.states[name]) for name in plan.order]
-    builder = _Builder(2 + len(loads.cell), terms=min(4, max(2, round(np.mean(states)))))
-    turn = {name: position for position, name in enumerate((*plan.order, target))}
-    buckets: list[list[_Factor]] = [[] for _ in turn]
-    unit = _Factor((), np.array(ONE, np.int32), 0)
-
-    def file(factor: _Factor) -> None:
-        buckets[min((turn[name] for name in factor.scope), default=-1)].append(factor)
-
-    def down_to_two(bucket: list[_Factor]) -> list[_Factor]:
-        while len(bucket) > 2:
-            a, b, *rest = sorted(bucket, key=lambda factor: (factor.slots.size, factor.level))
-            bucket = [*rest, builder.combine(a, b)]
-        return list(itertools.islice(itertools.chain(bucket, itertools.repeat(unit)), 2))
-
-    for factor in factors:
-        file(factor)
-    for name, bucket in zip(plan.order, buckets, strict=False):
-        a, b = down_to_two(bucket)
-        file(builder.combine(a, b, name))
-    a, b = down_to_two(buckets[-1])
-    result = np.broadcast_to(builder.combine(a, b).slots, len(structure.states[target]))
-    return Circuit(loads, *builder.pack(result))
+        return np.ascontiguousarray(blocks.transpose(1, 0, 2)), renumbered

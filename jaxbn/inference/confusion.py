@@ -11,8 +11,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbn.errors import TooLargeError
-from jaxbn.inference import junction
-from jaxbn.inference.junction import Factor
+from jaxbn.inference import marginals
+from jaxbn.inference.messages import Factor
+from jaxbn.inference.plan import cells_of, make_plan
 from jaxbn.model.layout import Lookup, strides_of
 from jaxbn.model.network import Network
 from jaxbn.numerics import safe
@@ -44,15 +45,14 @@ def exact_confusion(
 ) -> Array:
     """`[classes, classes + 1]`: P(true class, decision), where the product of `deciding` scores the classes."""
     structure = truth.structure
-    if (total := junction.cells_of(structure, features)) > MAX_CONFIGURATIONS:
+    if (total := cells_of(structure, features)) > MAX_CONFIGURATIONS:
         raise TooLargeError(
             f"The Markov blanket of {target!r} has about 2**{total.bit_length() - 1} configurations, and the "
             "limit is 2**30; use method='monte_carlo'."
         )
     among = structure.ancestors([target, *features])
-    steps = junction.steps_for(structure, among, among - {target, *features})
-    junction.check_size(structure, steps)
-    joint = junction.sum_out(junction.tables_of(truth, among), steps)[1]
+    plan = make_plan(structure, among, among - {target, *features})
+    _, joint = marginals.sum_out(truth, plan)
 
     classes = len(structure.states[target])
     features = [name for name in structure.order if name in features]  # neighbours mostly fall in one part
@@ -76,7 +76,7 @@ def _product(factors: Sequence[Factor], target: str, classes: int, features: lis
         group[1].append(list(zip(columns, strides_of(values.shape[:-1]), strict=True)))
         parts.append(values)
         used += values.size // classes
-    entries = jnp.asarray(junction.joined(parts)).reshape(-1, classes).T
+    entries = jnp.asarray(marginals.joined(parts)).reshape(-1, classes).T
     return Product(entries, *(Lookup.build(*group) for group in groups))
 
 

@@ -14,7 +14,8 @@ from jaxbn.errors import JaxbnError, TooLargeError, check_count, listing, not_fo
 from jaxbn.inference import bounds
 from jaxbn.inference.blanket import blanket
 from jaxbn.inference.confusion import decide, exact_confusion
-from jaxbn.inference.junction import Factor, joined
+from jaxbn.inference.marginals import joined
+from jaxbn.inference.messages import Factor
 from jaxbn.inference.sampling import sample
 from jaxbn.inference.scoring import predict_log_proba
 from jaxbn.model.costs import cost_array

@@ -9,10 +9,8 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxbn.errors import JaxbnError
-from jaxbn.inference.circuit import ONE, Circuit, circuit
-from jaxbn.inference.elimination import both_logs, eliminate
-from jaxbn.inference.planning import evidence_plan
-from jaxbn.inference.routing import check_plan
+from jaxbn.inference.gaps import GapCircuit, both_logs, gap_circuit, sum_gaps
+from jaxbn.inference.plan import evidence_plan
 from jaxbn.model.encoding import checked
 from jaxbn.model.layout import Lookup, TableRows, layout
 from jaxbn.model.network import Network, single
@@ -32,13 +30,7 @@ def log_joint(network: Network, target: str, data: ArrayLike) -> Array:
     names = np.array(structure.variables, object)
     gaps = rows < 0
     plan = evidence_plan(structure, target, frozenset(names[gaps.any(0)]), frozenset(names[gaps.all(0)]))
-    check_plan(plan)
-    program = None
-    if plan.order:
-        program = circuit(structure, target, plan)
-        operands = program.operands.copy()
-        operands[:, -1] = ONE  # no shifts: here the constant is what is asked for
-        program = program._replace(operands=operands)
+    program = gap_circuit(structure, target, plan, rescale=False) if plan.steps else None
     rest = [structure.index(name) for name in structure.variables if name not in plan.tables]
     lookup = layout(structure).lookup.select(rest)
     classes = np.arange(len(structure.states[target]), dtype=np.int32)
@@ -68,7 +60,7 @@ def _concrete(network: Network, data: ArrayLike) -> np.ndarray:
 
 @jax.jit
 def _log_joint(
-    probs: Array, rows: TableRows, lookup: Lookup, program: Circuit | None, data: Array, target: int, classes: Array
+    probs: Array, rows: TableRows, lookup: Lookup, program: GapCircuit | None, data: Array, target: int, classes: Array
 ) -> Array:
     logs = safe.log(probs)
     padded = jnp.pad(logs, (0, 1))
@@ -78,7 +70,7 @@ def _log_joint(
         columns = chunk.T
         joint = jax.vmap(lambda c: padded[lookup.find(columns.at[target].set(c), len(logs))].sum(0))(classes).T
         if program is not None:
-            joint += eliminate(program, for_circuit, columns)[..., 0]
+            joint += sum_gaps(program, for_circuit, columns)[..., 0]
         return joint
 
     size = chunk_size(len(data), max(data.shape[1] * len(classes), program.slots // 8 if program else 1))

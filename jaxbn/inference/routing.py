@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxbn.errors import JaxbnError, TooLargeError, listing
+from jaxbn.errors import JaxbnError, listing
 from jaxbn.inference.blanket import Blanket, blanket
-from jaxbn.inference.circuit import Circuit, circuit
-from jaxbn.inference.planning import Plan, full_plan, inner, pruned_plan
+from jaxbn.inference.gaps import GapCircuit, gap_circuit
+from jaxbn.inference.plan import Plan, full_plan, inner, pruned_plan
 from jaxbn.model.layout import TableRows, layout
 from jaxbn.model.structure import Structure
 
@@ -18,14 +18,13 @@ FULL_PLAN_CELLS = 2**21
 """Up to this much work a row, one compiled plan serves every pattern of missing values."""
 WORTH_COMPILING = 2**25
 """Past this much work in all, a far smaller plan for just the gaps at hand repays compiling it."""
-MAX_PLAN_CELLS = 2**25
 
 
 class Route(NamedTuple):
     """Rows that lack a variable marked in `triggers` go through `circuit`, with `beside` for the rest."""
 
     triggers: np.ndarray
-    circuit: Circuit
+    circuit: GapCircuit
     beside: Blanket
     rows: TableRows
 
@@ -79,23 +78,13 @@ def _columns(structure: Structure, names: Iterable[str]) -> np.ndarray:
     return np.array(sorted(map(structure.index, names)), np.int32)
 
 
-def check_plan(plan: Plan) -> None:
-    if plan.cells > MAX_PLAN_CELLS:
-        raise TooLargeError(
-            f"Summing out the missing values needs {plan.cells:,} cells of memory a row, most of all for "
-            f"{listing(plan.clique)} together, and the limit is {MAX_PLAN_CELLS:,}; observe some of these, "
-            "or score together only rows that lack the same few variables."
-        )
-
-
 def _route(structure: Structure, target: str, plan: Plan, watched: Iterable[str]) -> Route | None:
-    check_plan(plan)
     triggers = np.zeros(len(structure.variables), bool)
     triggers[_columns(structure, set(plan.order).intersection(watched))] = True
     if not triggers.any():
         return None
     return Route(
-        triggers, circuit(structure, target, plan), blanket(structure, target, plan.tables), layout(structure).rows
+        triggers, gap_circuit(structure, target, plan), blanket(structure, target, plan.tables), layout(structure).rows
     )
 
 

@@ -11,7 +11,7 @@ from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from jaxbn.inference.blanket import Blanket, blanket
-from jaxbn.inference.elimination import both_logs, eliminate
+from jaxbn.inference.gaps import both_logs, sum_gaps
 from jaxbn.inference.routing import Route, route_for, route_for_traced
 from jaxbn.model.encoding import checked
 from jaxbn.model.network import Network, single
@@ -123,7 +123,7 @@ def score(
     @jax.checkpoint
     def sum_out(chunk: Array) -> Any:
         columns = chunk.T.astype(jnp.int32)
-        scores = route.beside.score(beside_entries, columns) + eliminate(route.circuit, for_circuit, columns)
+        scores = route.beside.score(beside_entries, columns) + sum_gaps(route.circuit, for_circuit, columns)
         return conclude(scores, columns)
 
     # Put the rows that need elimination first, so that only their chunks pay for it.

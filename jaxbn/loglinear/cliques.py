@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxbn.loglinear.chain import Chain, chain
+from jaxbn.inference.messages import Factor, pass_messages
 from jaxbn.loglinear.columns import Columns, column_values
+from jaxbn.loglinear.entries import EntryLayout, entry_layout
 from jaxbn.loglinear.mixture import States
 from jaxbn.model.layout import Lookup, strides_of
 from jaxbn.model.structure import Structure
@@ -27,14 +28,12 @@ TINY = 1e-18
 
 class Clique(NamedTuple):
     start: int
-    """Its first entry, in the layout of `Chain`."""
+    """Its first entry, in the layout of `EntryLayout`."""
     members: tuple[int, ...]
     """Each feature's first state number, which also serves as its name."""
     shape: tuple[int, ...]
     own: tuple[int, ...]
-    """The members that are summed out here. The others are passed on to the host."""
-    host: int | None
-    """An earlier clique that has those others."""
+    """The members that are summed out here. The others are in an earlier clique too."""
 
     @property
     def entries(self) -> slice:
@@ -42,12 +41,12 @@ class Clique(NamedTuple):
 
 
 class Entries(NamedTuple):
-    """The entries of the tables that hold scores, in the layout of `Chain`.
+    """The entries of the tables that hold scores, in the layout of `EntryLayout`.
 
     Such a table is a lone feature's or a clique's, and is known by the variable whose family it is.
     """
 
-    passes: Chain
+    layout: EntryLayout
     lookup: Lookup
     """Each variable's table, as entries."""
     grid: np.ndarray
@@ -80,15 +79,15 @@ class Entries(NamedTuple):
 def cliques_of(
     structure: Structure, target: str, states: States, columns: Columns
 ) -> tuple[tuple[Clique, ...], Entries]:
-    """The cliques, each after its host, and the entries of all tables."""
-    passes = chain(structure, target)
+    """The cliques, parents first, and the entries of all tables."""
+    layout = entry_layout(structure, target)
     variables = len(states.first)
     families = {name: [structure.index(v) for v in structure.family(name) if v != target] for name in structure.order}
     sizes = [len(values) for values in structure.states.values()]
     first = states.first.tolist()
-    grid = np.zeros((variables, len(passes.cells)), np.int16)
-    table = np.full(len(passes.cells), variables - 1, np.int32)
-    starts = [len(passes.cells) - 1] * variables
+    grid = np.zeros((variables, len(layout.cells)), np.int16)
+    table = np.full(len(layout.cells), variables - 1, np.int32)
+    starts = [len(layout.cells) - 1] * variables
     strides: list[list[tuple[int, int]]] = [[] for _ in range(variables)]
     used = 0
     for name, members in families.items():
@@ -102,7 +101,6 @@ def cliques_of(
         used = place.stop
 
     groups = _groups([members for members in families.values() if members])
-    joined = [group for group in groups if len(group.members) > 1]
     own_states = np.full(
         (bucket(max(len(group.own) for group in groups), 2), len(table)), len(states.variable) - 1, np.int32
     )
@@ -119,10 +117,8 @@ def cliques_of(
             small_states[: len(members), entries] = (
                 states.first[members, None] + grid[np.array(members)[:, None], entries]
             )
-        shared = set(members) - set(own)
-        host = next(k for k, other in enumerate(joined) if shared <= set(other.members)) if shared else None
         names, own_names = (tuple(first[member] for member in part) for part in (members, own))
-        cliques.append(Clique(int(entries[0]), names, tuple(sizes[member] for member in members), own_names, host))
+        cliques.append(Clique(int(entries[0]), names, tuple(sizes[member] for member in members), own_names))
 
     terms = columns.variable[columns.factors]
     table_of_column = np.full(len(terms), structure.index(target), np.int32)
@@ -134,7 +130,7 @@ def cliques_of(
     lookup = Lookup.build(starts, strides)
     holds_scores = np.isin(np.arange(variables), [group.members[-1] for group in groups])
     return tuple(cliques), Entries(
-        passes, lookup, grid, table, own_states, holds_scores, small_states, lone_entry, table_of_column
+        layout, lookup, grid, table, own_states, holds_scores, small_states, lone_entry, table_of_column
     )
 
 
@@ -143,29 +139,30 @@ def log_total(cliques: tuple[Clique, ...], potentials: Array, allowed: Array) ->
 
     `potentials` is `[lanes, entries]` and at most 1, and `allowed` is `[rows, states]`.
     """
-    lane = 0
-    row = 1
-    inbox: list[list[tuple[Array, tuple[int, ...]]]] = [[] for _ in cliques]
-    sizes = []
-    for clique, received in reversed(list(zip(cliques, inbox, strict=True))):
-        axis = {member: 2 + k for k, member in enumerate(clique.members)}
-        shared = tuple(member for member in clique.members if member not in clique.own)
+    lane, row = -2, -1  # These two axes are named like features, but are never summed out.
+    order = [clique.own for clique in reversed(cliques)]
+    factors = []
+    for clique in cliques:
         evidence = jnp.ones_like(allowed[:, 0])
         for member in clique.own:
             states = clique.shape[clique.members.index(member)]
-            evidence = evidence[..., None] * allowed[:, member : member + states].reshape(
-                -1, *[1] * (evidence.ndim - 1), states
-            )
-        operands = [potentials[:, clique.entries].reshape(-1, *clique.shape), [lane, *axis.values()]]
-        operands += [evidence, [row, *(axis[member] for member in clique.own)]]
-        for message, scope in received:
-            operands += [message, [lane, row, *(axis[member] for member in scope)]]
-        message = jnp.einsum(*operands, [lane, row, *(axis[member] for member in shared)], precision="highest") + TINY
-        size = lax.stop_gradient(message.sum(range(2, message.ndim), keepdims=True)) if shared else message
-        sizes.append(size.reshape(size.shape[:2]))
-        if clique.host is not None:
-            inbox[clique.host].append((message / size, shared))
-    return jnp.log(jnp.stack(sizes)).sum(0)
+            mask = allowed[:, member : member + states]
+            evidence = evidence[..., None] * jnp.expand_dims(mask, range(1, evidence.ndim))
+        factors.append(Factor((lane, *clique.members), potentials[:, clique.entries].reshape(-1, *clique.shape)))
+        factors.append(Factor((row, *clique.own), evidence))
+    scales = []
+
+    def send(step: int, bucket: list[Factor]) -> Factor:
+        shared = tuple(member for member in cliques[~step].members if member not in order[step])
+        operands = [part for factor in bucket for part in (factor.values, factor.scope)]
+        message = jnp.einsum(*operands, (lane, row, *shared), precision="highest") + TINY
+        # Each message is scaled to sum to 1, so that a long product cannot underflow.
+        scale = lax.stop_gradient(message.sum(range(2, message.ndim), keepdims=True)) if shared else message
+        scales.append(scale.reshape(scale.shape[:2]))
+        return Factor((lane, row, *shared), message / scale)
+
+    pass_messages(factors, order, send)
+    return jnp.log(jnp.stack(scales)).sum(0)
 
 
 class _Group(NamedTuple):

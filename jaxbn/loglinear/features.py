@@ -199,7 +199,7 @@ def probabilities(joint: Joint, free: Parameters, class_shares: Array) -> Array:
     """The flattened `[entries, classes, components]`, with the hidden variable in entry 0; then the target's table."""
     entries = joint.entries
     logs = jnp.where(take(entries.holds_scores, entries.table)[:, None, None], joint.potentials(free), 0)
-    logs = entries.passes.upward(logs.at[0].set(joint.scores[0, :, None]))
+    logs, _ = entries.layout.normalise(logs.at[0].set(joint.scores[0, :, None]))
     top = jax.nn.log_softmax(logs[0], 0) + joint.log_shares(free)[None]
     classes = jax.nn.logsumexp(top, 1)
     near = dot(class_shares, (classes - jnp.log(class_shares)) ** 2) < NEARLY**2

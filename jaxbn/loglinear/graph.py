@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from jaxbn.inference.planning import elimination_steps
+from jaxbn.inference.plan import elimination_steps
 from jaxbn.model.structure import Structure
 
 Term = frozenset[str]

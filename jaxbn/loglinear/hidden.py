@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from jaxbn.loglinear.chain import Chain
+from jaxbn.loglinear.entries import EntryLayout
 from jaxbn.model.layout import span
 from jaxbn.model.structure import Structure
 
@@ -52,7 +52,7 @@ def without_hidden(whole: Structure) -> Structure:
     return Structure({name: whole.states[name] for name in names}, parents)
 
 
-def places_of_cells(structure: Structure, whole: Structure, target: str, passes: Chain) -> np.ndarray:
+def places_of_cells(structure: Structure, whole: Structure, target: str, entries: EntryLayout) -> np.ndarray:
     """Where each cell of `whole`, from `with_hidden`, is in the flattened `[entries, classes, hidden states]`.
 
     The target's own table comes after that array, and entry 0 has the hidden variable's.
@@ -60,8 +60,8 @@ def places_of_cells(structure: Structure, whole: Structure, target: str, passes:
     hidden = whole.variables[len(structure.variables) :]
     states = len(whole.states[hidden[0]]) if hidden else 1
     place = np.empty(structure.cells + 1, np.int32)
-    place[passes.cells] = np.arange(passes.cells.size).reshape(passes.cells.shape) * states
+    place[entries.cells] = np.arange(entries.cells.size).reshape(entries.cells.shape) * states
     parts = {name: np.add.outer(np.arange(states), place[span(structure, name)]) for name in structure.variables}
-    own = passes.cells.size * states + np.arange(structure.size(target))
+    own = entries.cells.size * states + np.arange(structure.size(target))
     parts |= {name: parts[target].T for name in hidden} | {target: own}
     return np.concatenate([parts[name].ravel() for name in whole.variables]).astype(np.int32)

@@ -15,9 +15,9 @@ from jaxbn.learning.counts import checked_weights
 from jaxbn.loglinear import features, links, regression, selection
 from jaxbn.loglinear.admission import likely_pairs
 from jaxbn.loglinear.basis import Basis
-from jaxbn.loglinear.chain import decomposable
 from jaxbn.loglinear.cliques import Clique, Entries, cliques_of
 from jaxbn.loglinear.columns import Columns
+from jaxbn.loglinear.entries import decomposable
 from jaxbn.loglinear.features import Checks
 from jaxbn.loglinear.graph import Graph
 from jaxbn.loglinear.hidden import hidden_states, places_of_cells, with_hidden, without_hidden
@@ -187,7 +187,7 @@ def choose(
     components = hidden_states(graph.structure, target, weights.sum(), last.noise, linked) if hidden else 1
     whole = with_hidden(graph.structure, target, components)
     cliques, entries = cliques_of(graph.structure, target, states, last.padded)
-    places = places_of_cells(graph.structure, whole, target, entries.passes)
+    places = places_of_cells(graph.structure, whole, target, entries.layout)
     terms = Terms(whole, target, components, cliques, linked, states, last.padded, last.prior, entries, places)
     return Chosen(
         terms, basis, last, Sample.build(states, classes, data, weights) if len(data) > SEARCH_ROWS else sample

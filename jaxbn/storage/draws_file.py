@@ -11,7 +11,7 @@ from jaxbn.classifier.spreads import Refits, SharedWeights, Spread
 from jaxbn.intervals.weighted_rows import UNSHARED
 from jaxbn.learning.counts import check_draws
 from jaxbn.loglinear.basis import ORDER
-from jaxbn.loglinear.chain import decomposable
+from jaxbn.loglinear.entries import decomposable
 from jaxbn.loglinear.functions import Functions
 from jaxbn.loglinear.laplace import Laplace
 from jaxbn.loglinear.regression import free_classes

@@ -13,7 +13,7 @@ from jaxbn.distribution.needed_counts import needed_counts
 from jaxbn.distribution.training_sets import check_results, draw_counts, drawer
 from jaxbn.errors import JaxbnError, check_count
 from jaxbn.inference.error import error_rate
-from jaxbn.inference.junction import cells_of
+from jaxbn.inference.plan import cells_of
 from jaxbn.learning.counts import DEFAULT_PRIOR, Counts, check_n, check_prior, estimate
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure

@@ -16,7 +16,7 @@ from jaxbn.distribution.result import SamplingDistribution
 from jaxbn.distribution.simulation import prepare, simulate
 from jaxbn.distribution.training_sets import check_results
 from jaxbn.errors import JaxbnError, TooLargeError, check_count, check_level, check_share, probability_of
-from jaxbn.inference.junction import family_marginals, joined, tables_of
+from jaxbn.inference.marginals import family_marginals, joined, tables_of
 from jaxbn.inference.scoring import map_scores, predict_log_proba, predict_proba
 from jaxbn.intervals.weighted_rows import independent_networks
 from jaxbn.learning.counts import Counts, check_n, check_prior

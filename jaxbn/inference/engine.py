@@ -1,0 +1,73 @@
+"""The loop that runs a circuit, upward for sums and downward for marginals.
+
+Each slot holds many lanes, such as rows, classes or draws, and every lane is a separate problem.
+"""
+
+import functools
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import DTypeLike
+from jaxtyping import Float, Int
+
+from jaxbn.inference.circuit import FIRST_INPUT, ZERO, Instructions
+from jaxbn.numerics import safe
+from jaxbn.numerics.selection import take
+
+Slots = Float[Array, "slots lanes"]
+
+
+def slot_count(instructions: Instructions, inputs: int) -> int:
+    return FIRST_INPUT + inputs + instructions.shape[0] * instructions.shape[2]
+
+
+def empty_slots(count: int, lanes: tuple[int, ...], dtype: DTypeLike) -> Float[Array, "slots ..."]:
+    """Slots in which only the two constants are set."""
+    return jnp.zeros((count, *lanes), dtype).at[ZERO].set(-jnp.inf)
+
+
+def upward(instructions: Instructions, slots: Slots) -> Slots:
+    """Fills every slot after the inputs."""
+
+    def run_block(slots: Slots, block: tuple[Array, Array]) -> tuple[Slots, None]:
+        positions, operands = block
+        terms = _terms(slots, operands)
+        top = safe.finite(lax.stop_gradient(functools.reduce(jnp.maximum, terms)))
+        total = functools.reduce(jnp.add, [jnp.exp(term - top) for term in terms])
+        values = safe.log(total) + (top - safe.finite(lax.stop_gradient(take(slots, operands[-1]))))
+        # This is a scatter, since XLA would run the sums on one core if it could fuse them into a slice update.
+        place = slots.at[positions]
+        return place.set(values, mode="promise_in_bounds", unique_indices=True, wrap_negative_indices=False), None
+
+    return lax.scan(run_block, slots, _blocks(instructions, len(slots)))[0]
+
+
+def downward(instructions: Instructions, slots: Slots, result: Int[Array, ""]) -> Slots:
+    """The share of the result's sum that passes through each slot. For an input, that is its marginal probability.
+
+    The `slots` are those from `upward`, for a circuit that does not rescale.
+    """
+
+    def run_block(shares: Slots, block: tuple[Array, Array]) -> tuple[Slots, None]:
+        positions, operands = block
+        total = safe.finite(take(slots, positions))
+        by_term = [take(shares, positions) * jnp.exp(term - total) for term in _terms(slots, operands)]
+        # A term's share goes to both its left and its right slot.
+        place = shares.at[operands[:-1]]
+        return place.add(jnp.stack(by_term * 2), mode="promise_in_bounds", wrap_negative_indices=False), None
+
+    start = jnp.zeros_like(slots).at[result].set(1)
+    return lax.scan(run_block, start, _blocks(instructions, len(slots)), reverse=True)[0]
+
+
+def _terms(slots: Slots, operands: Int[Array, "operands width"]) -> list[Float[Array, "width lanes"]]:
+    # Each operand has a gather of its own. XLA vectorises these, but not the slices of a single gather.
+    sides = [take(slots, operand) for operand in operands[:-1]]
+    return [left + right for left, right in zip(sides, sides[len(sides) // 2 :], strict=False)]
+
+
+def _blocks(instructions: Instructions, slots: int) -> tuple[Int[Array, "blocks width"], Array]:
+    """Each block's positions among the slots, and its operands."""
+    blocks, _, width = instructions.shape
+    positions = jnp.arange(slots - blocks * width, slots, dtype=jnp.int32)
+    return positions.reshape(blocks, width), jnp.asarray(instructions)
