@@ -7,7 +7,6 @@ import numpy as np
 from common import header, network, row, table
 
 import jaxbn
-from jaxbn.classifier.interval_methods import Request, weighted_rows
 from jaxbn.classifier.training import counted
 from jaxbn.classifier.training_set import TrainingSet
 from jaxbn.columns.column import Column
@@ -20,11 +19,13 @@ USUAL_TARGETS = {"alarm": "LVFAILURE", "insurance": "Accident", "child": "Diseas
 
 def intervals(structure, data, seed, queries):
     """The estimator's own intervals for each (target, cases), from encoded training rows."""
-    fitted = counted(TrainingSet(structure, "", np.zeros(0), (), np.asarray(data)), DEFAULT_PRIOR, DEFAULT_DRAWS, seed)
+    fitted = counted(
+        TrainingSet(structure, "", np.zeros(0), (), np.asarray(data), None, {}, {}), DEFAULT_PRIOR, DEFAULT_DRAWS, seed
+    )
     for target, cases in queries:
         columns = tuple(Column(name, states) for name, states in structure.states.items() if name != target)
         model = replace(fitted, target=target, classes=np.array(structure.states[target], object), columns=columns)
-        yield weighted_rows(Request(model, cases, model.proba(cases), 0.95))
+        yield model.interval(cases, 0.95, "auto", None, None)[1:]
 
 
 def summary(ends, truth, chosen):

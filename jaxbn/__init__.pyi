@@ -27,9 +27,9 @@ from .inference.sampling import sample as sample
 from .inference.scoring import predict_log_proba as predict_log_proba
 from .inference.scoring import predict_proba as predict_proba
 from .intervals.delta import delta_variance as delta_variance
-from .intervals.methods import Training as Training
 from .intervals.methods import interval as interval
 from .intervals.methods import interval_method as interval_method
+from .intervals.protocol import Training as Training
 from .intervals.weighted_rows import plausible_networks as plausible_networks
 from .io.networks import example_network as example_network
 from .io.networks import read_network as read_network

@@ -7,7 +7,7 @@ from scipy.stats import binomtest
 
 import jaxbn
 from jaxbn import BNClassifier, JaxbnError, Notice
-from jaxbn.classifier.training import _private_key
+from jaxbn.intervals.stored_draws import private_key
 
 COUNTS = pd.DataFrame({"a": ["u", "u", "v", "v"], "y": [1, 0, 1, 0], "n": [31, 242, 100, 100]})
 
@@ -101,5 +101,5 @@ def test_the_target_cannot_hold_the_weights(tmp_path):
 def test_the_key_behind_the_draws_depends_on_the_weights():
     """The distinct rows of a small table can be guessed, so they alone must not give the key."""
     rows = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
-    first, second = (_private_key(rows, np.array([31, 242, 100, last]), 0) for last in (100, 101))
+    first, second = (private_key(rows, np.array([31, 242, 100, last]), 0) for last in (100, 101))
     assert first != second

@@ -13,7 +13,6 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from jaxbn.classifier import class_settings, decisions, settings, streaming, training
-from jaxbn.classifier.interval_methods import Request, chosen
 from jaxbn.classifier.training_set import design
 from jaxbn.columns import inputs
 from jaxbn.columns.classes import target_cells
@@ -22,9 +21,11 @@ from jaxbn.columns.spelling import Known, as_trained, dialect_of, judged
 from jaxbn.columns.weights import Weighting
 from jaxbn.errors import JaxbnError, listing, plural
 from jaxbn.explanation import overview, reasons
+from jaxbn.fitted.counted import CountedModel
 from jaxbn.fitted.model import Model
+from jaxbn.fitted.tuned import TunedModel
 from jaxbn.inference.evidence import expected_cases
-from jaxbn.intervals.methods import Method
+from jaxbn.intervals.protocol import Method
 from jaxbn.intervals.weighted_rows import DEFAULT_DRAWS
 from jaxbn.io.files import PathLike
 from jaxbn.io.tables import read_batches, read_table
@@ -146,7 +147,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
                 y = pd.Series(y).astype(pd.CategoricalDtype(sorted({*classes, *pd.Series(y).dropna()})))
             declared = classes is not None or target_cells(y).dtype == "category"
             return self._fit(inputs.training_table(X, y, sample_weight, declared), batch=declared)
-        if self._model.counts is None or not self.n_rows_:
+        if not isinstance(self._model, CountedModel) or not self.n_rows_:
             raise JaxbnError("This model's tables were tuned or given, so it has no counts to add to; fit it again.")
         table = inputs.training_table(X, y, sample_weight, batch=True)
         frame, labels = table.weighted(self.weighting, batch=True)
@@ -154,13 +155,13 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         model, data = streaming.encoded(self._model, frame, labels, isinstance(self.structure, Structure))
         self._rows = None
         weights = None if labels.cases is None else labels.cases[labels.codes >= 0]
-        return self._adopt(training.with_rows(model, data, weights), self._source)
+        return self._adopt(model.with_rows(data, weights), self._source)
 
     @classmethod
     def from_network(cls, network: Network, target: str, n: int | None = None, **options: Any) -> Self:
         """A classifier with a network's own tables. Given the `n` rows behind them, it has intervals."""
         self = cls(network.structure, objective="likelihood", **options)
-        model = training.given(network, target, None if n is None else check_n(n), self.draws, self._seed())
+        model = CountedModel.given(network, target, None if n is None else check_n(n), self.draws, self._seed())
         return self._adopt(model, inputs.Source([column.name for column in model.columns], True, {}))
 
     def _seed(self) -> int:
@@ -346,8 +347,8 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         self.classes_ = model.classes
         self.target_ = model.target
         self.n_features_in_ = len(source.inputs)
-        self.n_rows_ = round(model.counted.max())
-        self.losses_ = np.zeros(0) if model.losses is None else model.losses
+        self.n_rows_ = round(model.table_rows.max())
+        self.losses_ = model.losses if isinstance(model, TunedModel) else np.zeros(0)
         self.cuts_ = {column.name: column.cuts for column in model.columns if column.cuts is not None}
         self.__dict__.pop("feature_names_in_", None)
         if source.named:
@@ -376,10 +377,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
     def _predict_all(
         self, data: np.ndarray, level: float, method: str | Method, progress: Progress | None = None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        model = self._adjusted
-        ends = chosen(model, method, level, self._rows)
-        proba = model.proba(data)
-        return proba, *ends(Request(model, data, proba, level, progress))
+        return self._adjusted.interval(data, level, method, self._rows, progress)
 
     def __getattr__(self, name: str) -> Any:
         if name == "partial_fit":  # hidden from a tuned model, whose user should learn why

@@ -81,7 +81,7 @@ def fit_file(
     del first, second
     with about(path, 0, said, f"a sample of {plural(rows, 'row')} of "):
         model.fit(**arguments(sample[sample[y.name].notna()]))
-    model._model = streaming.emptied(model._model)
+    model._model = model._model.emptied()  # type: ignore[attr-defined]
     start = 0
     unlabelled = 0
     said.add(_kind("Left out 1 row without a class."))

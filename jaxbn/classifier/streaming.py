@@ -6,12 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from jaxbn.classifier.spreads import SharedWeights
 from jaxbn.columns.classes import Labels
 from jaxbn.columns.column import Column, categories
 from jaxbn.columns.identifiers import are_contact_details
 from jaxbn.errors import TableError, listing
-from jaxbn.fitted.model import Model
+from jaxbn.fitted.counted import CountedModel
 from jaxbn.model.encoding import encode_states
 from jaxbn.model.layout import span
 from jaxbn.model.structure import Structure
@@ -46,13 +45,7 @@ def sample_of(batches: Iterable[pd.DataFrame], target: str) -> tuple[pd.DataFram
     return kept, rows
 
 
-def emptied(model: Model) -> Model:
-    """With the same bins and graph, as if no row had been counted."""
-    spread = SharedWeights(np.zeros((model.draws, 0), np.int8)) if model.draws else None
-    return replace(model, counts=np.zeros(model.structure.cells, np.int32), spread=spread)
-
-
-def encoded(model: Model, frame: pd.DataFrame, labels: Labels, fixed: bool) -> tuple[Model, np.ndarray]:
+def encoded(model: CountedModel, frame: pd.DataFrame, labels: Labels, fixed: bool) -> tuple[CountedModel, np.ndarray]:
     """The model made ready for a batch, unless its states are `fixed`; and the batch's rows that have a class."""
     model = model if fixed else _widened(model, frame, labels)
     data = model.encode(frame, "error" if fixed else "missing").astype(np.int16)
@@ -62,7 +55,7 @@ def encoded(model: Model, frame: pd.DataFrame, labels: Labels, fixed: bool) -> t
     return model, data[labels.codes >= 0]
 
 
-def _widened(model: Model, frame: pd.DataFrame, labels: Labels) -> Model:
+def _widened(model: CountedModel, frame: pd.DataFrame, labels: Labels) -> CountedModel:
     """With a place for each category and class that the batch brings, and the batch's numbers in each range."""
     old = model.structure
     found = find_columns(frame, [column.name for column in model.columns])
@@ -85,12 +78,10 @@ def _widened(model: Model, frame: pd.DataFrame, labels: Labels) -> Model:
         grid = np.arange(structure.cells)[span(structure, name)].reshape(structure.shape(name))
         moved.append(grid[np.ix_(*(match(old.states[v], states[v]) for v in old.family(name)))].ravel())
     places = np.concatenate(moved)
-    counts = np.zeros(structure.cells, np.asarray(model.counts).dtype)
-    spread = model.spread
-    counts[places] = np.asarray(model.counts)
-    if isinstance(spread, SharedWeights):
-        spread = spread.moved(counts, places)
-    return replace(model, structure=structure, classes=classes, columns=columns, counts=counts, spread=spread)
+    counts = np.zeros(structure.cells, model.counts.dtype)
+    counts[places] = model.counts
+    shared = model.shared.moved(counts, places)
+    return model.recounted(counts, shared, structure=structure, classes=classes, columns=columns)
 
 
 def _wider(column: Column, values: pd.Series) -> Column:

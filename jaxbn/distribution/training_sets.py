@@ -11,7 +11,7 @@ from jax import Array, lax
 from jax.sharding import Mesh
 
 from jaxbn.distribution.needed_counts import NeededCounts, needed_counts
-from jaxbn.distribution.splitting import MAX_SPLITS, Splitter, splitter
+from jaxbn.distribution.splitting import MAX_SPLITS, Splitter, splits_needed, splitter
 from jaxbn.errors import TooLargeError, check_count
 from jaxbn.inference.marginals import joined, tables_of
 from jaxbn.inference.sampling import sample

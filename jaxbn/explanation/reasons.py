@@ -12,7 +12,6 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jax.tree_util import Partial
-from scipy.special import stdtrit
 
 from jaxbn.errors import JaxbnError
 from jaxbn.explanation.hidden_reasons import running_log_odds
@@ -35,7 +34,7 @@ def explain(model: Model, data: np.ndarray, asked: list[int | None], level: floa
     pair = _pairs(np.nan_to_num(proba), asked)
     order = _order(model)
     tables = np.concatenate(
-        [model.weighted(model.probs)[None], *([model.plausible] if model.spread else [])], dtype=float
+        [model.weighted(model.probs)[None], *([model.plausible] if model.draws else [])], dtype=float
     )
     states = np.array(model.order)[pair]
     worth = information(model, data)
@@ -194,11 +193,7 @@ def _summary(model: Model, values: np.ndarray, level: float) -> np.ndarray:
     drawn = values[:, 1:]
     if not drawn.shape[1]:
         return np.hstack([own, np.full((len(own), 2), np.nan)])
-    if model.losses is None:
-        lower, upper = np.quantile(drawn, [(1 - level) / 2, (1 + level) / 2], 1, method="weibull", keepdims=True)
-        return np.hstack([own, np.minimum(lower, own), np.maximum(upper, own)])
-    half = stdtrit(drawn.shape[1], (1 + level) / 2) * np.sqrt(((drawn - own) ** 2).mean(1, keepdims=True))
-    return np.hstack([own, own - half, own + half])
+    return np.hstack([own, model.ends_of_draws(own, drawn, level)])
 
 
 def _part(model: Model, name: str, turn: int, rows: np.ndarray, data: np.ndarray, numbers: np.ndarray) -> pd.DataFrame:

@@ -1,25 +1,29 @@
-"""A fitted model: what `BNClassifier` learns, holds and saves. All of it is on the host."""
+"""What the two kinds of fitted model share: encoding rows, predicting them, and running interval methods."""
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from jaxtyping import Bool, Float, Int
+from scipy.special import expit
 
-from jaxbn.classifier.spreads import Refits, SharedWeights, Spread, key_of
 from jaxbn.columns.column import Column
-from jaxbn.errors import TableError, check_level, listing, notify
+from jaxbn.errors import JaxbnError, TableError, check_level, listing, notify, plural
 from jaxbn.inference.percentile import tail_rank
 from jaxbn.inference.routing import route_for
 from jaxbn.inference.scoring import predict_log_proba, predict_proba
+from jaxbn.intervals.methods import interval_method
+from jaxbn.intervals.protocol import Fit, Method, NamedMethod, Training, run
+from jaxbn.intervals.stored_draws import public_key
+from jaxbn.intervals.weighted_rows import DEFAULT_DRAWS
 from jaxbn.learning.counts import Counts
-from jaxbn.loglinear.drawn_networks import MOST_STEPS
 from jaxbn.loglinear.hidden import without_hidden
-from jaxbn.loglinear.remainder import Remainder
 from jaxbn.model.encoding import Unknown
 from jaxbn.model.layout import span
 from jaxbn.model.network import Network
@@ -27,58 +31,66 @@ from jaxbn.model.structure import Structure
 from jaxbn.model.values import find_columns, match
 from jaxbn.numerics.chunks import Progress
 
+Data = Int[np.ndarray, "rows variables"]
+ByClass = Float[np.ndarray, "rows classes"]
+
+BATCH_ROWS, BATCH_WORK = 2**16, 2**31
+"""The most rows and the most arithmetic in a batch. These bound its memory, and its time to a few seconds."""
+PLAUSIBLE_CELLS, FEWEST_PLAUSIBLE = 2**20, 32
+"""Where networks are slow to draw, there are as many as have so many cells in all, but no fewer than so many."""
+
 
 def integers_if_possible(counts: np.ndarray) -> np.ndarray:
     """Counts as 32-bit integers if they all are that, and otherwise in float64."""
-    whole = (counts == np.round(counts)).all() and np.abs(counts).max(initial=0) < 2**31
-    return counts.astype(np.int32 if whole else float)
+    are_integers = (counts == np.round(counts)).all() and np.abs(counts).max(initial=0) < 2**31
+    return counts.astype(np.int32 if are_integers else float)
 
 
-def support_shape(structure: Structure, target: str, name: str, tuned: bool) -> tuple[int, ...]:
-    """A table's shape without the classes. A tuned table borrows across its rows, so it keeps only its own variable."""
-    family = structure.family(name)
-    return tuple(len(structure.states[v]) if v == name or not (tuned or v == target) else 1 for v in family)
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Model(ABC):
+    """A fitted model, which `BNClassifier` holds and saves. All its arrays are on the host."""
 
+    is_tuned: ClassVar[bool]
 
-def support_of(structure: Structure, target: str, counts: np.ndarray) -> list[np.ndarray]:
-    found = []
-    for name in structure.variables:
-        axes = tuple(np.flatnonzero(np.array(support_shape(structure, target, name, False)) == 1))
-        found.append(counts[span(structure, name)].reshape(structure.shape(name)).sum(axes, keepdims=True))
-    return found
-
-
-@dataclass(frozen=True, eq=False)
-class Model:
     structure: Structure
     target: str
     classes: np.ndarray
     columns: tuple[Column, ...]
-    probs: np.ndarray
-    """`[cells]`, in float64."""
-    counts: np.ndarray | None
-    """`[cells]`. A tuned model keeps none: those of its large tables would give the training rows away.
-
-    They are whole numbers, unless the rows had weights that are not.
-    """
+    probs: Float[np.ndarray, "cells"]
     support: list[np.ndarray]
-    """For each table, its training rows of all classes together, in `support_shape`."""
+    """For each table, the training rows of all classes together. An axis that is not told apart has length 1."""
     prior: float
-    spread: Spread | None
     draws: int
+    """How many draws are behind an interval. With 0, the model has none of its own."""
     seed: int
-    """For the part of the draws that is not kept."""
-    losses: np.ndarray | None
-    """At each step of tuning; None for counted tables."""
-    factors: np.ndarray | None = None
-    """`[classes]`: what each class's probability is multiplied by, for a population with other class shares."""
-    remainder: Remainder | None = None
-    """What the default model leaves out, which widens its intervals."""
+    """It seeds the part of the draws that is not stored."""
+    hidden: str | None = None
+    """The network's hidden variable, if it has one. It comes last, and has no column."""
+    factors: Float[np.ndarray, "classes"] | None = None
+    """What each class's probability is multiplied by, for a population with other class shares."""
 
     @property
-    def hidden(self) -> str | None:
-        """The network's hidden variable, if it has one. It comes last, and has no column."""
-        return self.structure.variables[-1] if len(self.structure.variables) > len(self.columns) + 1 else None
+    @abstractmethod
+    def own_method(self) -> str:
+        """The name of the interval method that "auto" stands for."""
+
+    @abstractmethod
+    def drawn_tables(self, most: int) -> Float[np.ndarray, "draws cells"]:
+        """The tables of plausible networks. Where they are slow to make, there are at `most` so many."""
+
+    @abstractmethod
+    def ends_of_draws(
+        self, value: Float[np.ndarray, "items 1"], drawn: Float[np.ndarray, "items draws"], level: float
+    ) -> Float[np.ndarray, "items 2"]:
+        """The interval of any quantity, from its fitted `value` and its values in the plausible networks."""
+
+    @abstractmethod
+    def _counts(self, rows: Data | None) -> Counts:
+        """The counts for an interval method, given the training `rows` if the estimator still has them."""
+
+    @abstractmethod
+    def _own_batches(self, data: Data) -> Iterator[tuple[Bool[np.ndarray, "rows"], int, int]]:
+        """The rows that its own method takes together, with the `draws` and the `most` rows for `in_batches`."""
 
     @cached_property
     def visible(self) -> Structure:
@@ -90,124 +102,189 @@ class Model:
         """The positions in encoded data of the variables that have a column."""
         return sorted(self.structure.index(column.name) for column in self.columns)
 
-    def complete(self, data: np.ndarray) -> np.ndarray:
-        """`[rows]`: whether the row has every feature."""
-        return np.asarray(data[:, self.features].min(1, initial=0) >= 0)
-
-    def check_level(self, level: float) -> None:
-        """Ends that are ranks among the draws need enough of them. A tuned model's for two classes are analytic."""
-        check_level(level)
-        if self.draws and (self.losses is None or len(self.classes) > 2):
-            tail_rank(level, self.draws)
-
-    @property
-    def counted(self) -> np.ndarray:
-        """For each table, the training rows behind it."""
-        return np.array([table.sum() for table in self.support])
-
-    def weighted(self, probs: np.ndarray) -> np.ndarray:
-        """`probs[..., cells]` with the `factors` in the target's table, which is never summed over."""
-        if self.factors is None:
-            return probs
-        probs = probs.copy()
-        own = span(self.structure, self.target)
-        probs[..., own] *= np.resize(self.factors[np.argsort(self.order)], own.stop - own.start)
-        return probs
-
-    def for_shares(self, shares: np.ndarray) -> "Model":
-        """This model for a population with those class shares. The last one asked for is kept, with its draws."""
-        kept = vars(self).get("_for_shares")
-        if kept is None or not np.array_equal(kept[0], shares):
-            own = self.proba(np.full((1, len(self.structure.variables)), -1, np.int16))[0]
-            kept = vars(self)["_for_shares"] = shares, replace(self, factors=shares / np.where(own > 0, own, 1))
-        return cast(Model, kept[1])
-
-    def network(self) -> Network:
-        """The tables, in JAX's current default precision."""
-        return Network(self.structure, jnp.asarray(self.probs))
-
     @cached_property
     def order(self) -> list[int]:
         """Each class's position among the target's states."""
         return match(self.classes.tolist(), self.structure.states[self.target])
 
-    def tallies(self) -> Counts:
-        assert self.counts is not None
-        return Counts(self.structure, jnp.asarray(self.counts))
-
-    def drawn_tables(self, most: int) -> np.ndarray:
-        """`[draws, cells]`: plausible networks, in float32. `most` limits those that are slow to make."""
-        spread = self.spread
-        key = key_of(self.seed)
-        assert spread is not None
-        if isinstance(spread, SharedWeights):
-            return np.asarray(spread.networks(key, self.tallies(), self.target).probs)
-        if isinstance(spread, Refits):
-            return spread.networks(self.structure, self.probs).astype(np.float32)
-        # A large network is balanced only roughly, which widens its intervals a little. Format 2 had no such limit.
-        steps = MOST_STEPS if self.remainder is None else int(np.clip(2**19 // self.structure.cells, 3, MOST_STEPS))
-        return spread.networks(key, self.structure, self.target, self.probs, self.counted, most, steps)
+    @cached_property
+    def table_rows(self) -> np.ndarray:
+        """For each table, the training rows behind it."""
+        return np.array([table.sum() for table in self.support])
 
     @cached_property
-    def plausible(self) -> np.ndarray:
-        """`[draws, cells]`, `weighted`. A tuned model has as many as it is quick to sum missing values out of."""
+    def plausible(self) -> Float[np.ndarray, "draws cells"]:
+        """The `drawn_tables`, adjusted to the class shares."""
         with jax.enable_x64(False):
-            return self.weighted(self.drawn_tables(max(32, 2**20 // self.structure.cells)).astype(np.float32))
+            tables = self.drawn_tables(max(FEWEST_PLAUSIBLE, PLAUSIBLE_CELLS // self.structure.cells))
+        return self.weighted(tables.astype(np.float32))
 
     def __getstate__(self) -> dict[str, Any]:
+        """A pickle leaves out what is cached."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    def encode(self, frame: pd.DataFrame, unknown: Unknown) -> np.ndarray:
+    def network(self) -> Network:
+        """The tables, in JAX's current default precision."""
+        return Network(self.structure, jnp.asarray(self.probs))
+
+    def weighted(self, probs: Float[np.ndarray, "... cells"]) -> Float[np.ndarray, "... cells"]:
+        """The tables with the `factors` in the target's table, which is never summed over."""
+        if self.factors is None:
+            return probs
+        probs = probs.copy()
+        by_state = self.factors[np.argsort(self.order)]
+        probs[..., span(self.structure, self.target)] *= np.resize(by_state, self.structure.size(self.target))
+        return probs
+
+    def for_shares(self, shares: Float[np.ndarray, "classes"]) -> Self:
+        """This model for a population with those class shares. The last one asked for is kept, with its draws."""
+        last_shares, adjusted = vars(self).get("_for_shares", (None, None))
+        if not np.array_equal(last_shares, shares):
+            fitted_shares = self.proba(np.full((1, len(self.structure.variables)), -1, np.int16))[0]
+            adjusted = replace(self, factors=shares / np.where(fitted_shares > 0, fitted_shares, 1))
+            vars(self)["_for_shares"] = shares, adjusted
+        return adjusted
+
+    def encode(self, frame: pd.DataFrame, unknown: Unknown) -> Data:
         names = [column.name for column in self.columns]
-        found = find_columns(frame, names)
-        if not found:
+        present = find_columns(frame, names)
+        if not present:
             raise TableError(
                 f"None of the model's columns ({listing(names)}) is in this table, which has {listing(frame.columns)}."
             )
-        if absent := [name for name in names if name not in found]:
+        if absent := [name for name in names if name not in present]:
             notify(f"The table lacks {listing(absent)}, treated as missing in every row.")
-        small = max(map(len, self.structure.states.values())) < 128
-        data = np.full((len(self.structure.variables), len(frame)), -1, np.int8 if small else np.int16)
+        dtype = np.int8 if max(map(len, self.structure.states.values())) < 128 else np.int16
+        data = np.full((len(self.structure.variables), len(frame)), -1, dtype)
         for column in self.columns:
-            if column.name in found:
-                data[self.structure.index(column.name)] = column.encode(found[column.name], unknown)
+            if column.name in present:
+                data[self.structure.index(column.name)] = column.encode(present[column.name], unknown)
         return data.T
 
-    def proba(self, data: np.ndarray, log: bool = False) -> np.ndarray:
-        """`[rows, classes]` in float64 and in the order of `classes`, or its `log`; NaN for an impossible row."""
+    def complete(self, data: Data) -> Bool[np.ndarray, "rows"]:
+        """Whether each row has every feature."""
+        return np.asarray(data[:, self.features].min(1, initial=0) >= 0)
+
+    def proba(self, data: Data, log: bool = False) -> ByClass:
+        """The probabilities in float64, or their `log`, in the order of `classes`. An impossible row has NaN."""
         predict = predict_log_proba if log else predict_proba
         with jax.enable_x64(True):
             network = Network(self.structure, jnp.asarray(self.weighted(self.probs)))
-            proba = self.in_batches(lambda rows: [predict(network, self.target, rows)], data, 1, None)[0]
-        if (impossible := np.flatnonzero(np.isnan(proba[:, 0]))).size:
+            [proba] = self.in_batches(lambda rows: [predict(network, self.target, rows)], data, 1, None)
+        if impossible := (np.flatnonzero(np.isnan(proba[:, 0])) + 1).tolist():
             notify(
-                f"No prediction for the impossible row{'s' * (len(impossible) > 1)} "
-                f"{listing((impossible + 1).tolist())} (counting from 1), which the tables give probability "
-                "zero; tables without zeros, as a prior above 0 gives, score every row."
+                f"No prediction for the impossible {'rows' if len(impossible) > 1 else 'row'} {listing(impossible)} "
+                "(counting from 1), which the tables give probability zero; tables without zeros, as a prior above 0 "
+                "gives, score every row."
             )
         return proba
 
-    def in_batches(
-        self,
-        score: Callable[[np.ndarray], Any],
-        data: np.ndarray,
-        draws: int,
-        progress: Progress | None,
-        most: int = 2**16,
-    ) -> list[np.ndarray]:
-        """Each of `score`'s results, `[rows]` or `[rows, classes]`, in float64 and in the order of `classes`.
+    def check_level(self, level: float) -> None:
+        """Ends that are ranks among the draws need enough of them. A tuned model's for two classes are analytic."""
+        check_level(level)
+        if self.draws and not (self.is_tuned and len(self.classes) == 2):
+            tail_rank(level, self.draws)
 
-        Batches are padded to a few sizes, which bounds memory and reuses compiled kernels.
+    def interval(
+        self, data: Data, level: float, method: str | Method, rows: Data | None, progress: Progress | None
+    ) -> tuple[ByClass, ByClass, ByClass]:
+        """The probabilities, and their lower and upper ends. `rows` are the training rows, if they are still known."""
+        check_level(level)
+        if not self.table_rows.any():
+            raise JaxbnError("A network has intervals only if it is given the rows behind it, as n= or -n.")
+        method = interval_method(self.own_method if method == "auto" else method)
+        if isinstance(method, NamedMethod) and method.tuned != self.is_tuned:
+            fault = (
+                "tuned model; use 'auto', or count the tables with objective='likelihood'"
+                if self.is_tuned
+                else "counted model, but a tuned one; use 'auto'"
+            )
+            raise JaxbnError(f"The method {method.name!r} does not fit this {fault}.")
+        if isinstance(method, NamedMethod) and method.reads_fit:
+            return self._by_own_draws(method, data, level, progress)
+        proba = self.proba(data)
+        lower, upper = self._by_other_method(method, data, level, rows, possible=~np.isnan(proba))
+        if progress:
+            progress(len(data))
+        return proba, lower, upper
+
+    def _by_own_draws(
+        self, method: Method, data: Data, level: float, progress: Progress | None
+    ) -> tuple[ByClass, ByClass, ByClass]:
+        if not self.draws:
+            raise JaxbnError("This model was fitted with draws=0, so it has no intervals; fit it with draws.")
+        self.check_level(level)
+        key, training = self._own_arguments
+        proba = self.proba(data)
+        ends = np.empty((2, *proba.shape))
+        for chosen, draws, most in self._own_batches(data):
+            ends[:, chosen] = self.in_batches(
+                lambda cases: run(method, key, training, self.target, cases, level)[:2],
+                data[chosen],
+                draws,
+                progress,
+                most,
+            )
+        lower, upper = expit(ends, out=ends)
+        # The ends come from float32, so rounding could leave the prediction just outside them.
+        return proba, np.minimum(lower, proba, out=lower), np.maximum(upper, proba, out=upper)
+
+    def _by_other_method(
+        self, method: Method, data: Data, level: float, rows: Data | None, possible: Bool[np.ndarray, "rows classes"]
+    ) -> Iterator[ByClass]:
+        """Such a method knows nothing of the class shares, but with two classes they only shift the log-odds."""
+        if self.factors is not None and len(self.classes) > 2:
+            raise JaxbnError(
+                "With class shares and over two classes, only the model's own intervals apply; use 'auto'."
+            )
+        shift = 0 if self.factors is None else np.log(self.factors / self.factors[::-1])
+        training = self._training(self._counts(rows), rows, None)
+        cases = data[:, : len(self.visible.variables)]
+        with jax.enable_x64(False):
+            ends = run(method, public_key(self.seed), training, self.target, cases, level)
+        undefined = np.zeros(0) if ends.undefined is None else np.asarray(ends.undefined)[possible[:, 0], 0]
+        if undefined.any():
+            notify(
+                f"For {plural(int((undefined > 0).sum()), 'row')}, up to {100 * undefined.max():.3g}% of the "
+                "bootstrap's refits give 0/0; the interval is over the rest."
+            )
+        return (np.where(possible, expit(np.asarray(end, float)[:, self.order] + shift), np.nan) for end in ends[:2])
+
+    def _training(self, counts: Counts | None, rows: Data | None, fit: Fit | None) -> Training:
+        n = self.table_rows.max()
+        complete = bool(np.allclose(self.table_rows, n, rtol=1e-9))
+        return Training(counts, rows, round(n), complete, prior=self.prior, draws=self.draws or DEFAULT_DRAWS, fit=fit)
+
+    def _fit(self) -> Fit:
+        return Fit(
+            network=Network(self.structure, jnp.asarray(self.weighted(self.probs), jnp.float32)),
+            factors=self.weighted(np.ones(len(self.probs), np.float32)),
+            plausible=lambda: self.plausible,
+            is_complete=self.complete,
+        )
+
+    @cached_property
+    def _own_arguments(self) -> tuple[jax.Array, Training]:
+        return public_key(self.seed), self._training(None if self.is_tuned else self._counts(None), None, self._fit())
+
+    def in_batches(
+        self, score: Callable[[Data], Any], data: Data, draws: int, progress: Progress | None, most: int = BATCH_ROWS
+    ) -> list[np.ndarray]:
+        """Each of `score`'s results for all rows, in float64. One of `[rows, classes]` gets the order of `classes`.
+
+        `score` works on so many `draws` of the network. Batches have at `most` so many rows, and are padded to a power
+        of two, so that they reuse compiled kernels.
         """
-        if self.hidden:  # all its states give a complete row the same prediction, so one spares summing it out
+        if self.hidden:  # All its states give a complete row the same prediction, so one spares summing it out.
             data = data.copy()
             data[:, -1] = np.where(self.complete(data), 0, -1)
-        route = route_for(self.structure, self.target, data, self.probs)  # refuses before any work
-        work = len(self.classes) * len(self.columns)
+        route = route_for(self.structure, self.target, data, self.probs)  # This refuses too large a sum at once.
+        work_per_row = len(self.classes) * len(self.columns)
         if route and len(data):
-            work += int(route.circuit.slots * ((data < 0) & route.triggers).any(1).mean())
-        size = 1 << max(0, min(most, 2**16, 2**31 // (draws * work)).bit_length() - 1)  # a few seconds at most
-        size = min(size, max(1 << (len(data) - 1).bit_length(), 1 if route else 64))
+            work_per_row += int(route.circuit.slots * ((data < 0) & route.triggers).any(1).mean())
+        allowed = max(1, min(most, BATCH_ROWS, BATCH_WORK // (draws * work_per_row)))
+        needed = max(1 << (len(data) - 1).bit_length(), 1 if route else 64)
+        size = min(1 << (allowed.bit_length() - 1), needed)
         results: list[np.ndarray] = []
         for start in range(0, max(1, len(data)), size):
             rows = data[start : start + size]

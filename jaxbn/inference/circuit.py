@@ -50,8 +50,8 @@ def record(
         steps.append((left, right, message))
         return message
 
-    left_over = pass_messages(factors, [[name] for name in order], send)
-    result = recorder.multiply(*recorder.as_two(left_over))
+    left, right = recorder.as_two(pass_messages(factors, [[name] for name in order], send))
+    result = recorder.multiply(left, right)
     instructions, renumbered = recorder.pack(width)
 
     def moved(factor: Factor) -> Factor:

@@ -1,12 +1,7 @@
-"""Every way to an interval from a training set, behind one interface.
-
-A method is a function `(key, training, target, cases, level)` that returns the two ends, each `[cases, classes]`:
-as probabilities, or as `LogOdds`. `cases` and `level` are concrete, and the rest may be traced, unless the function
-has the attribute `traceable = False`.
-"""
+"""Every interval method, by name. To add one, write a function that follows `protocol`, and register it here."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,177 +9,245 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 from jax.typing import ArrayLike
+from jaxtyping import Float, Int, PRNGKeyArray
 
 from jaxbn import bayes
 from jaxbn.errors import JaxbnError, check_level, not_found
 from jaxbn.inference.percentile import LogOdds, ends_over
+from jaxbn.inference.scoring import map_scores, predict_log_proba
 from jaxbn.intervals import weighted_rows
 from jaxbn.intervals.bootstrap import bootstrap_networks
 from jaxbn.intervals.delta import delta_ends
-from jaxbn.learning.counts import DEFAULT_PRIOR, Counts, count
+from jaxbn.intervals.normal import ends_around_first, normal_ends
+from jaxbn.intervals.protocol import Cases, Fit, Method, NamedMethod, Training, run
+from jaxbn.learning.counts import DEFAULT_PRIOR, count
 from jaxbn.model.encoding import checked
+from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
 
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True, eq=False)
-class Training:
-    """A training set, as an interval method is given it."""
-
-    counts: Counts
-    data: Any
-    """The rows, or None if they were not kept. Any after the first `n` are all missing."""
-    n: Any
-    complete: bool = field(metadata={"static": True})
-    """Whether every table counted every row."""
-    prior: float = field(default=DEFAULT_PRIOR, metadata={"static": True})
-    draws: int = field(default=weighted_rows.DEFAULT_DRAWS, metadata={"static": True})
-
-    @property
-    def structure(self) -> Structure:
-        return self.counts.structure
-
-    def rows(self, why: str) -> Any:
-        if self.data is None:
-            raise JaxbnError(f"{why} needs the training rows, which a saved model does not hold; fit it again.")
-        return self.data
+METHODS: dict[str, NamedMethod] = {}
+"""`register` fills this."""
 
 
-Method = Callable[[Array, Training, str, np.ndarray, float], Any]
+def register(
+    name: str, *, tuned: bool = False, reads_fit: bool = False, traceable: bool = True, **options: Any
+) -> Callable[[Any], Any]:
+    """A decorator that gives a method a name, under which it has these `options`. See `NamedMethod` for the rest."""
+
+    def add(function: Any) -> Any:
+        METHODS[name] = NamedMethod(name, function, options, tuned, reads_fit, traceable)
+        return function
+
+    return add
 
 
-def by_weighted_rows(key: Array, training: Training, target: str, cases: np.ndarray, level: float) -> LogOdds:
-    (first, second) = jax.random.split(key)
+@register("weighted_rows", reads_fit=True)
+def by_weighted_rows(key: PRNGKeyArray, training: Training, target: str, cases: Cases, level: float) -> LogOdds:
+    """The Bayesian bootstrap, under a range of priors. A fitted classifier has drawn its networks already."""
     counts = training.counts
-    shared = weighted_rows.shared_weights(first, counts, training.rows("Weighting"), training.draws, training.n)
-    networks = weighted_rows.complete(second, counts, target, shared)
+    if training.fit:
+        networks = Network(counts.structure, jnp.asarray(training.fit.plausible()))
+        return weighted_rows.ends(networks, counts, training.prior, target, cases, level, training.fit.factors[None])
+    for_rows, for_cells = jax.random.split(key)
+    shared = weighted_rows.shared_weights(for_rows, counts, training.rows("Weighting"), training.draws, training.n)
+    networks = weighted_rows.complete(for_cells, counts, target, shared)
     return weighted_rows.ends(networks, counts, training.prior, target, cases, level)
 
 
+@register("laplace", tuned=True, reads_fit=True)
+def by_laplace(key: PRNGKeyArray, training: Training, target: str, cases: Cases, level: float) -> LogOdds:
+    """The default model's normal approximation. Only cases with gaps need whole networks for their errors."""
+    fit = training.fit
+    if fit is None or fit.laplace is None:
+        raise _needs_its_classifier("laplace")
+    if not fit.is_complete(cases).all():
+        return _normal_from_networks(fit, target, cases, level, training.draws)
+    scores = predict_log_proba(fit.network, target, cases)
+    return normal_ends(scores, fit.laplace.shifts(cases), _remainder(fit, cases), fit.bound, level, training.draws)
+
+
+@register("refits", tuned=True, reads_fit=True)
+def by_refits(key: PRNGKeyArray, training: Training, target: str, cases: Cases, level: float) -> LogOdds:
+    """A normal approximation, whose errors come from tuning again with random weights on the rows."""
+    if training.fit is None or training.fit.laplace is not None:
+        raise _needs_its_classifier("refits")
+    return _normal_from_networks(training.fit, target, cases, level, training.draws)
+
+
+def _normal_from_networks(fit: Fit, target: str, cases: Cases, level: float, draws: int) -> LogOdds:
+    tables = jnp.asarray(np.concatenate([np.asarray(fit.network.probs)[None], fit.plausible()]))
+    scores = map_scores(Partial(jnp.asarray), fit.network.structure, tables, target, cases)
+    return ends_around_first(scores, _remainder(fit, cases), fit.bound, level, draws)
+
+
+def _remainder(fit: Fit, cases: Cases) -> Float[np.ndarray, "cases"]:
+    return np.zeros(len(cases), np.float32) if fit.remainder is None else fit.remainder.variances(cases)
+
+
+def _needs_its_classifier(name: str) -> JaxbnError:
+    return JaxbnError(f"The method {name!r} does not fit this model, but a classifier tuned in its way; use 'auto'.")
+
+
+@register("unsmoothed_bootstrap", prior=0.0)
+@register("parametric_bootstrap")
 def by_bootstrap(
-    key: Array, training: Training, target: str, cases: np.ndarray, level: float, *, prior: float | None = None
+    key: PRNGKeyArray, training: Training, target: str, cases: Cases, level: float, *, prior: float | None = None
 ) -> LogOdds:
+    """Refits on training sets drawn from the fitted network."""
     prior = training.prior if prior is None else prior
     networks = bootstrap_networks(key, training.counts, prior, training.draws, training.complete)
     return ends_over(training.structure, networks.probs, target, cases, level)
 
 
+@register("bdeu", prior="bdeu")
+@register("perks", prior="perks")
+@register("jeffreys", prior="jeffreys")
+@register("uniform", prior="uniform")
+@register("dirichlet_hdi", kind="hdi")
+@register("dirichlet")
 def by_dirichlet(
-    key: Array,
+    key: PRNGKeyArray,
     training: Training,
     target: str,
-    cases: np.ndarray,
+    cases: Cases,
     level: float,
     *,
     kind: str = "equal_tailed",
     **prior: Any,
 ) -> LogOdds:
+    """Draws from the conjugate posterior."""
     return _posterior(training, prior).log_odds_interval(key, target, cases, level, kind=kind, draws=training.draws)
 
 
+@register("delta_beta", shape="beta")
+@register("delta", shape="normal")
 def by_delta(
-    key: Array, training: Training, target: str, cases: np.ndarray, level: float, *, shape: str = "normal", **prior: Any
+    key: PRNGKeyArray, training: Training, target: str, cases: Cases, level: float, *, shape: str, **prior: Any
 ) -> LogOdds:
+    """The conjugate posterior's variance to first order, in a normal or a Beta distribution."""
     return delta_ends(_posterior(training, prior), target, cases, level, shape)
-
-
-def by_sampler(
-    key: Array,
-    training: Training,
-    target: str,
-    cases: np.ndarray,
-    level: float,
-    *,
-    sampler: Callable[..., bayes.Samples] = bayes.nuts,
-    conditional: bool = False,
-    **options: Any,
-) -> LogOdds:
-    data = training.counts
-    if conditional or not training.complete:
-        data = training.rows("The conditional likelihood" if conditional else "Summing out the training set's gaps")
-    options = {"prior": training.prior, "target": target if conditional else None} | options
-    return ends_over(
-        training.structure, sampler(key, training.structure, data, **options).networks.probs, target, cases, level
-    )
-
-
-by_sampler.traceable = False  # type: ignore[attr-defined]
 
 
 def _posterior(training: Training, options: dict[str, Any]) -> bayes.Posterior:
     return bayes.posterior(training.structure, training.counts, **{"prior": training.prior} | options)
 
 
-METHODS: dict[str, Method] = {
-    "weighted_rows": by_weighted_rows,
-    "parametric_bootstrap": by_bootstrap,
-    "unsmoothed_bootstrap": partial(by_bootstrap, prior=0.0),
-    "dirichlet": by_dirichlet,
-    "dirichlet_hdi": partial(by_dirichlet, kind="hdi"),
-    **{name: partial(by_dirichlet, prior=name) for name in ("uniform", "jeffreys", "perks", "bdeu")},
-    "delta": by_delta,
-    "delta_beta": partial(by_delta, shape="beta"),
-    "nuts": by_sampler,
-    "svi": partial(by_sampler, sampler=bayes.svi),
-    "hierarchical": partial(by_sampler, hierarchical=True),
-    "conditional": partial(by_sampler, conditional=True),
-}
+@register("conditional", tuned=True, traceable=False, conditional=True)
+@register("hierarchical", traceable=False, hierarchical=True)
+@register("svi", traceable=False, sampler=bayes.svi)
+@register("nuts", traceable=False)
+def by_sampler(
+    key: PRNGKeyArray,
+    training: Training,
+    target: str,
+    cases: Cases,
+    level: float,
+    *,
+    sampler: Callable[..., bayes.Samples] = bayes.nuts,
+    conditional: bool = False,
+    **options: Any,
+) -> LogOdds:
+    """Draws from a posterior that has no closed form."""
+    data = training.counts
+    if conditional or not training.complete:
+        data = training.rows("The conditional likelihood" if conditional else "Summing out the training set's gaps")
+    options = {"prior": training.prior, "target": target if conditional else None} | options
+    samples = sampler(key, training.structure, data, **options)
+    return ends_over(training.structure, samples.networks.probs, target, cases, level)
 
 
 def interval_method(method: str | Method, **options: Any) -> Method:
-    """A method by name, with `options` of its own, such as `interval_method("dirichlet", prior="perks")`."""
+    """Looks up an interval method, and sets options of its own.
+
+    Args:
+        method: A name such as "weighted_rows", "parametric_bootstrap", "dirichlet", "delta" or "nuts", or a function
+            `(key, training, target, cases, level)`. "auto" is "weighted_rows".
+        **options: Keyword arguments for the method, such as `prior="perks"` for "dirichlet".
+
+    Returns:
+        A function that `interval`, `coverage_study` and `BNClassifier.predict_interval` take as their method.
+
+    Raises:
+        JaxbnError: If the method is neither a known name nor a function.
+
+    Examples:
+        >>> import jax
+        >>> import jaxbn
+        >>> import numpy as np
+        >>> coin = jaxbn.Structure({"toss": ["heads", "tails"]}, {})
+        >>> tosses = np.array([[0]] * 20 + [[1]] * 80)
+        >>> method = jaxbn.interval_method("delta", prior="uniform")
+        >>> ends = jaxbn.interval(jax.random.key(0), coin, "toss", tosses, np.array([[-1]]), method=method)
+        >>> [round(float(end[0, 0]), 3) for end in ends]
+        [0.128, 0.284]
+    """
     if isinstance(method, str):
         if method not in (*METHODS, "auto"):
             raise not_found("interval method", method, ["auto", *METHODS])
         method = METHODS["weighted_rows" if method == "auto" else method]
     if not callable(method):
         raise JaxbnError(f"An interval method is a name or a function, not {method!r}.")
+    if isinstance(method, NamedMethod):
+        # The conditional likelihood is what tuning maximises, so it makes any sampler a method for tuned tables.
+        tuned = bool(options.get("conditional", method.tuned))
+        return replace(method, options={**method.options, **options}, tuned=tuned)
     return partial(method, **options) if options else method
 
 
-def traceable(method: Method) -> bool:
-    return getattr(method, "traceable", not isinstance(method, partial) or traceable(method.func))
-
-
-def for_tuned(method: Method) -> bool | None:
-    """Whether a shipped method describes tuned tables or counted ones. None for any other method."""
-    function, options = (method.func, method.keywords) if isinstance(method, partial) else (method, {})
-    return bool(options.get("conditional")) if function in METHODS.values() else None
-
-
-def run(method: Method, key: Array, training: Training, target: str, cases: np.ndarray, level: float) -> LogOdds:
-    """A method's result, checked and in log-odds."""
-    ends = method(key, training, target, cases, level)
-    wanted = len(cases), len(training.structure.states[target])
-    if not isinstance(ends, LogOdds):
-        if not isinstance(ends, tuple | list) or [np.shape(end) for end in ends] != [wanted] * 2:
-            raise JaxbnError(f"An interval method must return a lower and an upper end, each of shape {wanted}.")
-        lower, upper = (jnp.clip(jnp.asarray(end, float), 0, 1) for end in ends)
-        ends = LogOdds(safe.log(lower) - safe.log(1 - lower), safe.log(upper) - safe.log(1 - upper))
-    return ends
-
-
 def interval(
-    key: Array,
+    key: PRNGKeyArray,
     structure: Structure,
     target: str,
-    data: ArrayLike,
-    cases: ArrayLike,
+    data: Int[ArrayLike, "rows variables"],
+    cases: Int[ArrayLike, "cases variables"],
     level: float = 0.95,
     method: str | Method = "auto",
     *,
     prior: float = DEFAULT_PRIOR,
     draws: int = weighted_rows.DEFAULT_DRAWS,
-) -> tuple[Array, Array]:
-    """The interval of P(target | case) for tables counted from the training `data`, each end `[cases, classes]`."""
+) -> tuple[Float[Array, "cases classes"], Float[Array, "cases classes"]]:
+    """Computes the interval of P(target | case) for tables that are counted from training rows.
+
+    Args:
+        key: A JAX random key.
+        structure: The graph to count the rows into.
+        target: The class variable.
+        data: The encoded training rows.
+        cases: The encoded cases. Their missing values are summed out.
+        level: The chance that an interval should have of holding the probability.
+        method: A name or a function, as for `interval_method`.
+        prior: What the estimator adds to every count.
+        draws: How many random draws the method makes.
+
+    Returns:
+        The lower and the upper ends, each `[cases, classes]`.
+
+    Raises:
+        JaxbnError: If the level is not between 0 and 1 or needs more draws, or the rows do not fit the structure.
+
+    Examples:
+        Twenty heads in a hundred tosses:
+
+        >>> import jax
+        >>> import jaxbn
+        >>> import numpy as np
+        >>> coin = jaxbn.Structure({"toss": ["heads", "tails"]}, {})
+        >>> tosses = np.array([[0]] * 20 + [[1]] * 80)
+        >>> ends = jaxbn.interval(jax.random.key(0), coin, "toss", tosses, np.array([[-1]]), method="delta")
+        >>> [round(float(end[0, 0]), 3) for end in ends]
+        [0.125, 0.281]
+
+    References:
+        Egmont-Petersen, Feelders and Baesens (2005), eq. 30, for the method "unsmoothed_bootstrap".
+    """
     check_level(level)
     structure.index(target)
     rows = checked(structure, data)
-    host = safe.concrete(rows)
-    training = Training(
-        count(structure, rows), rows, len(rows), host is not None and host.min(initial=0) >= 0, prior, draws
-    )
-    chosen: Any = checked(structure, cases)
-    return run(interval_method(method), key, training, target, chosen, level).probabilities()
+    on_host = safe.concrete(rows)
+    complete = on_host is not None and bool(on_host.min(initial=0) >= 0)
+    training = Training(count(structure, rows), rows, n=len(rows), complete=complete, prior=prior, draws=draws)
+    checked_cases: Any = checked(structure, cases)
+    return run(interval_method(method), key, training, target, checked_cases, level).probabilities()

@@ -1,37 +1,80 @@
 """Intervals from a normal approximation to the class scores, whose covariance is given by a few draws."""
 
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.scipy.special import logit
+from jax.typing import ArrayLike
+from jaxtyping import Float
 from scipy.special import ndtri, stdtrit
 
-from jaxbn.inference.percentile import ends_at_rank, tail_rank
+from jaxbn.inference.percentile import LogOdds, ends_at_rank, tail_rank
 from jaxbn.numerics import random, safe
 from jaxbn.numerics.linear import dot
 
 
+class MarkovBound(NamedTuple):
+    """A limit on how far an interval reaches back from a confident prediction, where a normal one goes too far.
+
+    A calibrated prediction p is the mean of the true probability, give or take the surprises s that training saw. By
+    Markov's inequality, the true probability is above (p + s) / tail with a chance of at most `tail`.
+    """
+
+    surprises: Float[np.ndarray, "classes"]
+    slack: float = 1.0
+    """The calibration is trusted only to within this factor."""
+
+    def applied(self, ends: LogOdds, odds: Float[Array, "rows classes"], level: float) -> LogOdds:
+        tail = (1 - level) / 2 / self.slack
+        most = (jax.nn.sigmoid(odds) + self.surprises[None]) / tail
+        most_for_others = (jax.nn.sigmoid(-odds) + self.surprises.sum() - self.surprises[None]) / tail
+        lower = jnp.maximum(ends.lower, -logit(jnp.clip(most_for_others, 0, 1)))
+        return LogOdds(lower, jnp.minimum(ends.upper, logit(jnp.minimum(most, 1))))
+
+
 @partial(jax.jit, static_argnames=("level", "draws"))
 def normal_ends(
-    scores: Array, shifts: Array, level: float, draws: int, remainder: Array | None = None
-) -> tuple[Array, Array]:
-    """The ends in log-odds, from `scores[rows, classes]` and their errors `shifts[rows, classes, few]`.
+    scores: Float[Array, "rows classes"],
+    errors: Float[Array, "rows classes few"],
+    remainder: Float[ArrayLike, "rows"],
+    bound: MarkovBound | None,
+    level: float,
+    draws: int,
+) -> LogOdds:
+    """The interval around the `scores`, from a few draws of their `errors`. Student's t allows for how few they are.
 
-    Student's t allows for how few the errors are. With over two classes, `draws` mixtures of them are ranked.
-    `remainder[rows]` is a further variance of the log-odds between any two classes.
+    The `remainder` is a further variance of the log-odds between any two classes. With more than two classes the
+    log-odds are not normal, so the ends are ranks among so many `draws`, each a random mixture of the errors.
     """
-    few = shifts.shape[-1]
-    tail = (1 + level) / 2
-    reach = float(stdtrit(few, tail) / np.sqrt(few))
-    remainder = jnp.zeros_like(scores[:, 0]) if remainder is None else remainder
-    if scores.shape[1] == 2:
-        squares = ((shifts[:, 1:] - shifts[:, :1]) ** 2).sum(-1)
-        half = jnp.sqrt(reach**2 * squares + float(ndtri(tail)) ** 2 * remainder[:, None])
-        return safe.log_odds(scores, 1) - half, safe.log_odds(scores, 1) + half
-    mixing = random.normal(jnp.zeros(2, jnp.uint32), 0, (few, draws), shifts.dtype)
-    mixed = dot(shifts - shifts.mean(1, keepdims=True), mixing * (reach / float(ndtri(tail))))
-    further = random.normal(jnp.zeros(2, jnp.uint32), 1, (1, scores.shape[1], draws), shifts.dtype)
-    mixed += jnp.sqrt(remainder / 2)[:, None, None] * further
-    return ends_at_rank(scores[..., None] + mixed, tail_rank(level, draws))[:2]
+    _, classes, few = errors.shape
+    z = float(ndtri((1 + level) / 2))
+    t_per_error = float(stdtrit(few, (1 + level) / 2) / np.sqrt(few))
+    remainder = jnp.asarray(remainder)[:, None]
+    odds = safe.log_odds(scores, 1)
+    if classes == 2:
+        squares = ((errors[:, 1:] - errors[:, :1]) ** 2).sum(-1)
+        half_width = jnp.sqrt(t_per_error**2 * squares + z**2 * remainder)
+        ends = LogOdds(odds - half_width, odds + half_width)
+    else:
+        raw_key = jnp.zeros(2, jnp.uint32)
+        mixing = random.normal(raw_key, 0, (few, draws), errors.dtype)
+        drawn = dot(errors - errors.mean(1, keepdims=True), mixing * (t_per_error / z))
+        drawn += jnp.sqrt(remainder / 2)[..., None] * random.normal(raw_key, 1, (1, classes, draws), errors.dtype)
+        ends = ends_at_rank(scores[..., None] + drawn, tail_rank(level, draws))
+    return ends if bound is None else bound.applied(ends, odds, level)
+
+
+@partial(jax.jit, static_argnames=("level", "draws"))
+def ends_around_first(
+    scores: Float[Array, "rows classes networks"],
+    remainder: Float[ArrayLike, "rows"],
+    bound: MarkovBound | None,
+    level: float,
+    draws: int,
+) -> LogOdds:
+    """`normal_ends`, where the first network is the fitted one, and the others differ from it by their errors."""
+    return normal_ends(scores[..., 0], scores[..., 1:] - scores[..., :1], remainder, bound, level, draws)

@@ -113,7 +113,7 @@ def cautions(evaluation: Evaluation) -> list[str]:
         found.append(
             f"Reading and fitting the data gave {plural(len(evaluation.notices), 'notice')}, listed at the end."
         )
-    covered = ", and how much the model may leave out" * (model._model.remainder is not None)
+    covered = ", and how much the model may leave out" * (getattr(model._model, "remainder", None) is not None)
     found.append(
         f"An interval shows how much of a probability is the luck of this sample{covered}. It does not allow for new "
         "cases being unlike these, and reasons are associations, not causes."

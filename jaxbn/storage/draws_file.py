@@ -1,4 +1,4 @@
-"""The `intervals` and `remainder` parts of a model file."""
+"""The parts of a model file that intervals need. Reading raises ValueError or LookupError if a part is damaged."""
 
 import base64
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxbn.classifier.spreads import Refits, SharedWeights, Spread
+from jaxbn.intervals.stored_draws import CellCounts, Refits, SharedWeights
 from jaxbn.intervals.weighted_rows import UNSHARED
 from jaxbn.learning.counts import check_draws
 from jaxbn.loglinear.basis import ORDER
@@ -19,79 +19,83 @@ from jaxbn.loglinear.remainder import Remainder
 from jaxbn.model.structure import Structure
 from jaxbn.numerics.packing import Packed
 
+Fields = Mapping[str, Any]
 
-def to_json(spread: Spread | None) -> dict[str, Any]:
-    if spread is None:
-        return {"method": None}
-    if isinstance(spread, SharedWeights):
-        return {"method": spread.method, "deviations": _text(spread.deviations, "i1")}
-    steps, scale = spread.deviations
-    fields: dict[str, Any] = {"method": spread.method, "deviations": _text(steps, "i1"), "scales": _text(scale, "<f4")}
-    if isinstance(spread, Laplace):
-        functions = zip(spread.functions.variable.tolist(), spread.functions.values, strict=True)
+WRONG_METHOD = "its intervals are not those of its tables"
+"""The fault in a file whose draws are for another kind of model."""
+
+
+def to_json(draws: SharedWeights | Laplace | Refits) -> dict[str, Any]:
+    if isinstance(draws, SharedWeights):
+        return {"deviations": _to_text(draws.deviations, "i1")}
+    steps, scale = draws.deviations
+    fields: dict[str, Any] = {"deviations": _to_text(steps, "i1"), "scales": _to_text(scale, "<f4")}
+    if isinstance(draws, Laplace):
+        # Neither the constant function nor a function's value at a gap is written.
+        functions = zip(draws.functions.variable.tolist(), draws.functions.values, strict=True)
         fields["functions"] = [[variable, values[1:].tolist()] for variable, values in functions][1:]
-        fields["columns"] = [column[column > 0].tolist() for column in spread.columns]
+        fields["columns"] = [column[column > 0].tolist() for column in draws.columns]
     return fields
 
 
-def from_json(fields: Mapping[str, Any], structure: Structure, target: str, counts: np.ndarray) -> Spread:
-    """Raises ValueError or LookupError if the fields do not fit the structure."""
-    steps = _array(fields["deviations"], "i1")
-    if fields["method"] == SharedWeights.method:
-        check_draws(structure, fields["draws"])
-        return SharedWeights(steps.reshape(fields["draws"], int((counts > UNSHARED).sum())))
-    scale = _array(fields["scales"], "<f4")
-    if fields["method"] == Refits.method:
-        return Refits(Packed(steps.reshape(structure.cells, -1), scale.reshape(structure.cells)))
+def shared_weights_from_json(fields: Fields, structure: Structure, counts: CellCounts) -> SharedWeights:
+    shape = fields["draws"], int((counts > UNSHARED).sum())
+    if not fields["draws"]:
+        return SharedWeights(np.zeros(shape, np.int8))
+    if fields["method"] != "weighted_rows":
+        raise ValueError(WRONG_METHOD)
+    check_draws(structure, fields["draws"])
+    return SharedWeights(_from_text(fields["deviations"], "i1").reshape(shape))
+
+
+def errors_from_json(fields: Fields, structure: Structure, target: str) -> Laplace | Refits:
+    def deviations(*shape: int) -> Packed:
+        steps = _from_text(fields["deviations"], "i1").reshape(*shape, -1)
+        return Packed(steps, _from_text(fields["scales"], "<f4").reshape(shape))
+
+    if fields["method"] == "refits":
+        return Refits(deviations(structure.cells))
+    if fields["method"] != "laplace":
+        raise ValueError(WRONG_METHOD)
     variables = [-1]
     values = [np.ones(1, np.float32)]
-    for variable, own in fields["functions"]:
+    for variable, by_state in fields["functions"]:
+        states = structure.states[structure.variables[variable]]
         variables.append(int(variable))
-        values.append(
-            np.append(0, np.reshape(own, structure.shape(structure.variables[variable])[-1])).astype(np.float32)
-        )
+        values.append(np.append(0, np.reshape(by_state, len(states))).astype(np.float32))
     columns = np.array([[0] * (ORDER - len(column)) + column for column in fields["columns"]], int)
-    known = ((columns >= 0) & (columns < len(values))).all()
-    if fields["method"] != Laplace.method or not known or not decomposable(structure, target):
+    if ((columns < 0) | (columns >= len(values))).any() or not decomposable(structure, target):
         raise ValueError("its intervals do not fit its graph")
-    shape = len(columns), free_classes(len(structure.states[target]))
-    return Laplace(
-        Functions(values, np.array(variables)), columns, Packed(steps.reshape(*shape, -1), scale.reshape(shape))
-    )
+    classes = free_classes(len(structure.states[target]))
+    return Laplace(Functions(values, np.array(variables)), columns, deviations(len(columns), classes))
 
 
-def remainder_to_json(remainder: Remainder | None) -> dict[str, Any] | None:
-    return (
-        None if remainder is None else dict(jax.tree.map(lambda part: np.asarray(part).tolist(), remainder._asdict()))
-    )
+def remainder_to_json(remainder: Remainder) -> dict[str, Any]:
+    return dict(jax.tree.map(lambda part: np.asarray(part).tolist(), remainder._asdict()))
 
 
-def remainder_from_json(
-    fields: Mapping[str, Any] | None, structure: Structure, target: str, variables: int
-) -> Remainder | None:
-    """For the first so many `variables`, which leaves out a hidden one. Raises as `from_json` does."""
-    if fields is None:
-        return None
+def remainder_from_json(fields: Fields, visible: Structure, target: str) -> Remainder:
+    """`visible` is the structure without any hidden variable."""
 
-    def numbers(values: Any, *shape: int) -> np.ndarray:
-        found = np.array(values, np.float32).reshape(shape)
-        if not (found >= 0).all():
+    def variances(values: Any, *shape: int) -> np.ndarray:
+        array = np.array(values, np.float32).reshape(shape)
+        if not (array >= 0).all():
             raise ValueError("its remainder has a negative variance")
-        return found
+        return array
 
-    sizes = [len(states) for states in structure.states.values()][:variables]
+    by_state = zip(fields["by_state"], visible.states.values(), strict=True)
     return Remainder(
-        tuple(numbers(own, size) for own, size in zip(fields["by_state"], sizes, strict=True)),
-        numbers(fields["relevance"], variables),
-        float(numbers(fields["one_known"])),
-        float(numbers(fields["half_known"])),
-        numbers(fields["surprises"], len(structure.states[target])),
+        by_state=tuple(variances(values, len(states)) for values, states in by_state),
+        relevance=variances(fields["relevance"], len(visible.variables)),
+        one_known=float(variances(fields["one_known"])),
+        half_known=float(variances(fields["half_known"])),
+        surprises=variances(fields["surprises"], len(visible.states[target])),
     )
 
 
-def _text(values: np.ndarray, dtype: str) -> str:
+def _to_text(values: np.ndarray, dtype: str) -> str:
     return base64.b64encode(values.astype(dtype).tobytes()).decode()
 
 
-def _array(text: str, dtype: str) -> np.ndarray:
+def _from_text(text: str, dtype: str) -> np.ndarray:
     return np.frombuffer(base64.b64decode(text, validate=True), dtype)

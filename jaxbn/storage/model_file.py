@@ -2,16 +2,17 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from jaxbn.classifier.spreads import SharedWeights
 from jaxbn.columns.classes import class_array
 from jaxbn.columns.column import Column
 from jaxbn.errors import JaxbnError, check_count
-from jaxbn.fitted.model import Model, integers_if_possible, support_of, support_shape
+from jaxbn.fitted.counted import CountedModel
+from jaxbn.fitted.model import Model, integers_if_possible
+from jaxbn.fitted.tuned import TunedModel, tuned_support
 from jaxbn.io.files import PathLike, read_bytes, replacing
 from jaxbn.loglinear.hidden import with_hidden, without_hidden
 from jaxbn.model.layout import layout, span
@@ -20,6 +21,7 @@ from jaxbn.model.values import match, storable
 from jaxbn.storage import draws_file
 
 FORMAT = "jaxbn-model"
+"""It comes first in the file, which tells a damaged model from a file of another kind."""
 VERSION = 3
 """Version 2 is the same without special codes, blanks, dates, a hidden variable, fractional counts or a remainder."""
 
@@ -29,42 +31,55 @@ def _checksum(content: Any) -> str:
 
 
 def write(path: PathLike, model: Model, estimator: Mapping[str, Any]) -> None:
-    """Save `model`, with the estimator's own fields, which must be plain JSON values."""
-    structure = model.structure
-    columns = {column.name: column for column in model.columns}
-    variables = [
-        {
-            "name": name,
-            "states": [state if type(state) is float else storable(state) for state in structure.states[name]],
-            "parents": structure.parents[name],
-            "cuts": columns[name].cuts if name in columns else None,
-            "range": columns[name].seen if name in columns else None,
-            "codes": [storable(code) for code in columns[name].codes] if name in columns else [],
-            "blank": name in columns and columns[name].blank,
-            "dated": name in columns and columns[name].dated,
-            "day_first": columns[name].day_first if name in columns else None,
-            "table": model.probs[span(structure, name)].tolist(),
-            "counts": (rows.ravel() if model.counts is None else model.counts[span(structure, name)]).tolist(),
-        }
-        for name, rows in zip(structure.variables, model.support, strict=True)
-    ]
+    """Saves `model` with the estimator's own fields, which must be plain JSON values."""
+    intervals = {"draws": model.draws, "seed": model.seed, "method": model.own_method if model.draws else None}
+    losses = remainder = None
+    if isinstance(model, TunedModel):
+        counts = [rows.ravel() for rows in model.support]
+        draws: Any = model.errors
+        losses = model.losses.tolist()
+        remainder = model.remainder and draws_file.remainder_to_json(model.remainder)
+    elif isinstance(model, CountedModel):
+        counts = [model.counts[span(model.structure, name)] for name in model.structure.variables]
+        draws = model.shared
     content = {
         "target": model.target,
         "hidden": model.hidden,
         "classes": model.classes.tolist(),
         "prior": model.prior,
         "estimator": estimator,
-        "variables": variables,
-        "losses": None if model.losses is None else model.losses.tolist(),
-        "intervals": {"draws": model.draws, "seed": model.seed, **draws_file.to_json(model.spread)},
-        "remainder": draws_file.remainder_to_json(model.remainder),
+        "variables": list(_variables_to_json(model, counts)),
+        "losses": losses,
+        "intervals": intervals | draws_file.to_json(draws) if model.draws else intervals,
+        "remainder": remainder,
     }
     document = {"format": FORMAT, "version": VERSION, "sha256": _checksum(content), "model": content}
     with replacing(path) as file:
         file.write(json.dumps(document, allow_nan=False) + "\n")
 
 
+def _variables_to_json(model: Model, counts: list[np.ndarray]) -> Iterator[dict[str, Any]]:
+    structure = model.structure
+    columns = {column.name: column for column in model.columns}
+    for (name, states), table_counts in zip(structure.states.items(), counts, strict=True):
+        column = columns.get(name, Column(name, ()))  # The target and a hidden variable have no column.
+        yield {
+            "name": name,
+            "states": [state if type(state) is float else storable(state) for state in states],
+            "parents": structure.parents[name],
+            "cuts": column.cuts,
+            "range": column.seen,
+            "codes": [storable(code) for code in column.codes],
+            "blank": column.blank,
+            "dated": column.dated,
+            "day_first": column.day_first,
+            "table": model.probs[span(structure, name)].tolist(),
+            "counts": table_counts.tolist(),
+        }
+
+
 def read(path: PathLike) -> tuple[Model, dict[str, Any]]:
+    """The model, and the estimator's own fields."""
     raw = read_bytes(path)
     try:
         document = json.loads(raw)
@@ -97,61 +112,66 @@ def _model(content: Mapping[str, Any]) -> Model:
     variables = content["variables"]
     target = content["target"]
     intervals = content["intervals"]
-    structure = Structure({v["name"]: v["states"] for v in variables}, {v["name"]: v["parents"] for v in variables})
     hidden = content.get("hidden")
-    losses = None if content["losses"] is None else np.array(content["losses"], float)
-    for v in variables:
-        if len(v["table"]) != structure.size(v["name"]):
-            raise ValueError(f"the table of {v['name']!r} has the wrong size")
-    probs = np.concatenate([np.array(v["table"], float) for v in variables])
-    counts = integers_if_possible(np.hstack([np.array(v["counts"], float) for v in variables]))
-    if losses is None:
-        support = support_of(structure, target, counts.reshape(structure.cells))
-    else:
-        shapes = {name: support_shape(structure, target, name, True) for name in structure.variables} | {hidden: (1, 1)}
-        support = [integers_if_possible(np.array(v["counts"], float)).reshape(shapes[v["name"]]) for v in variables]
-    sums = np.add.reduceat(probs, layout(structure).rows.starts)
-    if (probs < 0).any() or (counts < 0).any() or not (np.isclose(sums, 1) | (sums == 0)).all():
+    structure = Structure({v["name"]: v["states"] for v in variables}, {v["name"]: v["parents"] for v in variables})
+    counts = [np.array(variable["counts"], float) for variable in variables]
+    if any((table < 0).any() for table in counts):
         raise ValueError("a table does not hold probabilities and counts")
-    names = content["classes"]
     states = structure.states[target]
-    if sorted(match(names, states)) != list(range(len(states))):
+    if sorted(match(content["classes"], states)) != list(range(len(states))):
         raise ValueError("the classes are not the target's states")
-    if hidden is not None and structure != with_hidden(without_hidden(structure), target, structure.shape(hidden)[-1]):
+    visible = structure if hidden is None else without_hidden(structure)
+    if hidden is not None and structure != with_hidden(visible, target, structure.shape(hidden)[-1]):
         raise ValueError("its hidden variable is not a parent of every feature")
-    columns = tuple(
-        Column(
-            v["name"],
-            structure.states[v["name"]],
-            None if v["cuts"] is None else tuple(map(float, v["cuts"])),
-            None if v["range"] is None else (float(v["range"][0]), float(v["range"][1])),
-            tuple(map(float, v.get("codes", ()))),
-            bool(v.get("blank")),
-            bool(v.get("dated")),
-            v.get("day_first"),
-        )
-        for v in variables
-        if v["name"] not in (target, hidden)
+    fields: dict[str, Any] = {
+        "structure": structure,
+        "target": target,
+        "classes": class_array(content["classes"]),
+        "columns": tuple(_column(v, structure) for v in variables if v["name"] not in (target, hidden)),
+        "probs": _tables(variables, structure),
+        "prior": float(content["prior"]),
+        "draws": check_count(intervals["draws"], "draws", 0),
+        "seed": int(intervals["seed"]),
+        "hidden": hidden,
+    }
+    # In the file, a counted model is one without losses.
+    if content["losses"] is None:
+        cells = integers_if_possible(np.hstack(counts).reshape(structure.cells))
+        shared = draws_file.shared_weights_from_json(intervals, structure, cells)
+        return CountedModel.build(counts=cells, shared=shared, **fields)
+    if any(rows.shape != (len(states),) for rows, states in zip(counts, visible.states.values(), strict=False)):
+        raise ValueError("a table's counts have the wrong size")
+    remainder = content.get("remainder")
+    return TunedModel(
+        support=tuned_support(structure, counts),
+        losses=np.array(content["losses"], float),
+        errors=draws_file.errors_from_json(intervals, structure, target) if intervals["draws"] else None,
+        remainder=None if remainder is None else draws_file.remainder_from_json(remainder, visible, target),
+        **fields,
     )
-    draws = check_count(intervals["draws"], "draws", 0)
-    spread = draws_file.from_json(intervals, structure, target, counts) if draws else None
-    if spread is not None and isinstance(spread, SharedWeights) != (losses is None):
-        raise ValueError("its intervals are not those of its tables")
-    classes = class_array(names)
-    prior = float(content["prior"])
-    seed = int(intervals["seed"])
-    return Model(
-        structure,
-        target,
-        classes,
-        columns,
-        probs,
-        counts if losses is None else None,
-        support,
-        prior,
-        spread,
-        draws,
-        seed,
-        losses,
-        remainder=draws_file.remainder_from_json(content.get("remainder"), structure, target, len(columns) + 1),
+
+
+def _tables(variables: list[Mapping[str, Any]], structure: Structure) -> np.ndarray:
+    for variable in variables:
+        if len(variable["table"]) != structure.size(variable["name"]):
+            raise ValueError(f"the table of {variable['name']!r} has the wrong size")
+    probs = np.concatenate([np.array(variable["table"], float) for variable in variables])
+    sums = np.add.reduceat(probs, layout(structure).rows.starts)
+    if (probs < 0).any() or not (np.isclose(sums, 1) | (sums == 0)).all():
+        raise ValueError("a table does not hold probabilities and counts")
+    return probs
+
+
+def _column(variable: Mapping[str, Any], structure: Structure) -> Column:
+    cuts = variable["cuts"]
+    seen = variable["range"]
+    return Column(
+        name=variable["name"],
+        states=structure.states[variable["name"]],
+        cuts=None if cuts is None else tuple(map(float, cuts)),
+        seen=None if seen is None else (float(seen[0]), float(seen[1])),
+        codes=tuple(map(float, variable.get("codes", ()))),
+        blank=bool(variable.get("blank")),
+        dated=bool(variable.get("dated")),
+        day_first=variable.get("day_first"),
     )

@@ -15,7 +15,8 @@ import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 
 from jaxbn.errors import JaxbnError, listing, not_found, notify
-from jaxbn.intervals.methods import METHODS, Method
+from jaxbn.intervals.methods import METHODS
+from jaxbn.intervals.protocol import Method, NamedMethod
 from jaxbn.io.files import PathLike, check_writable, read_bytes, replacing
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
@@ -116,13 +117,12 @@ def identities(methods: Mapping[str, Method], versions: Mapping[str, str], path:
 
 def _built_in(method: Method) -> list[Any] | None:
     """The name of one of our methods, and any options that are plain values."""
-    for name, known in METHODS.items():
-        own, base = (each if isinstance(each, partial) else partial(each) for each in (method, known))
-        options = {key: value for key, value in own.keywords.items() if base.keywords.get(key) is not value}
-        same = own.func is base.func and own.args == base.args and base.keywords.keys() <= own.keywords.keys()
-        if same and all(isinstance(value, str | int | float | None) for value in options.values()):
-            return [name, options]
-    return None
+    if not isinstance(method, NamedMethod):
+        return None
+    defaults = METHODS[method.name].options
+    options = {key: value for key, value in method.options.items() if defaults.get(key) is not value}
+    are_plain = all(isinstance(value, str | int | float | None) for value in options.values())
+    return [method.name, options] if are_plain else None
 
 
 def fingerprint(*parts: Any) -> str:

@@ -17,7 +17,8 @@ from jax.typing import ArrayLike
 from jaxbn.bayes import NotConvergedError
 from jaxbn.errors import JaxbnError, TooLargeError, check_count, check_level
 from jaxbn.inference.percentile import LogOdds
-from jaxbn.intervals.methods import Method, Training, interval_method, run, traceable
+from jaxbn.intervals.methods import interval_method
+from jaxbn.intervals.protocol import Method, Training, run, traceable
 from jaxbn.intervals.weighted_rows import DEFAULT_DRAWS
 from jaxbn.io.files import PathLike
 from jaxbn.learning.counts import DEFAULT_PRIOR, Counts, check_draws, check_n, check_prior

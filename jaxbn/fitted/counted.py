@@ -1,0 +1,150 @@
+"""A model whose tables are counted from the training rows, or were given."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from jaxbn.columns.classes import class_array
+from jaxbn.columns.column import Column
+from jaxbn.errors import TooLargeError
+from jaxbn.fitted.model import BATCH_ROWS, Data, Model, integers_if_possible
+from jaxbn.inference.marginals import family_marginals, joined
+from jaxbn.inference.sampling import sample
+from jaxbn.intervals import weighted_rows
+from jaxbn.intervals.stored_draws import CellCounts, SharedWeights, private_key, public_key
+from jaxbn.intervals.weighted_rows import UNSHARED
+from jaxbn.io.networks import whole_tables
+from jaxbn.learning.counts import DEFAULT_PRIOR, Counts, check_draws, count, estimate
+from jaxbn.model.layout import span
+from jaxbn.model.network import Network
+from jaxbn.model.structure import Structure
+from jaxbn.numerics.chunks import bucket
+
+SAMPLED_ROWS = 2**18
+"""If a given network is too tangled for exact marginals, so many rows estimate them to about 0.001."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CountedModel(Model):
+    is_tuned = False
+    own_method = "weighted_rows"
+
+    counts: CellCounts
+    """They are whole numbers, unless the rows had weights that are not."""
+    shared: SharedWeights
+
+    @classmethod
+    def build(
+        cls, structure: Structure, target: str, counts: CellCounts, prior: float, probs: Any = None, **fields: Any
+    ) -> "CountedModel":
+        """The model with these counts. Its tables are estimated from them, unless `probs` gives them."""
+        if probs is None:
+            with jax.enable_x64(True):
+                probs = np.asarray(estimate(Counts(structure, jnp.asarray(counts)), prior).probs)
+        support = []
+        for name in structure.variables:
+            class_axes = (structure.parents[name].index(target),) if target in structure.parents[name] else ()
+            support.append(counts[span(structure, name)].reshape(structure.shape(name)).sum(class_axes, keepdims=True))
+        return cls(
+            structure=structure, target=target, counts=counts, prior=prior, probs=probs, support=support, **fields
+        )
+
+    @classmethod
+    def empty(cls, structure: Structure, target: str, prior: float, draws: int, **fields: Any) -> "CountedModel":
+        """The model before any row is counted."""
+        shared = SharedWeights(np.zeros((draws, 0), np.int8))
+        return cls.build(
+            structure, target, np.zeros(structure.cells, np.int32), prior, draws=draws, shared=shared, **fields
+        )
+
+    @classmethod
+    def given(cls, network: Network, target: str, n: int | None, draws: int, seed: int) -> "CountedModel":
+        """A user's own tables. Their intervals are those of the counts that `n` rows would be expected to give."""
+        structure = network.structure
+        structure.index(target)
+        probs = joined(list(whole_tables(network).values()))
+        if n is None:
+            counts = np.zeros(structure.cells, np.int32)
+            draws = 0
+        else:
+            check_draws(structure, draws)
+            counts = _expected_counts(network, n, seed)
+        weights = np.random.default_rng(seed).gamma(np.maximum(counts - UNSHARED, 0), size=(draws, len(counts)))
+        return cls.build(
+            structure,
+            target,
+            counts,
+            DEFAULT_PRIOR,
+            probs,
+            classes=class_array(sorted(structure.states[target])),
+            columns=tuple(Column(name, states) for name, states in structure.states.items() if name != target),
+            shared=SharedWeights.of(weights, counts),
+            draws=draws,
+            seed=seed,
+        )
+
+    def recounted(self, counts: CellCounts, shared: SharedWeights, **changes: Any) -> "CountedModel":
+        """This model with other counts, and with any other `changes` to its fields."""
+        kept = ("structure", "target", "classes", "columns", "prior", "draws", "seed")
+        return self.build(counts=counts, shared=shared, **{name: getattr(self, name) for name in kept} | changes)
+
+    def emptied(self) -> "CountedModel":
+        """This model's bins and graph, as if no row had been counted."""
+        return self.recounted(np.zeros(self.structure.cells, np.int32), SharedWeights(self.shared.deviations[:, :0]))
+
+    def with_rows(self, data: Data, weights: Float[np.ndarray, "rows"] | None) -> "CountedModel":
+        """This model after further rows, each of which counts as so many cases as its weight."""
+        spare = bucket(len(data), 256, 8) - len(data)  # Batches of near sizes then share a compiled kernel.
+        rows = np.pad(data, ((0, spare), (0, 0)), constant_values=-1)
+        cases = None if weights is None else np.pad(weights, (0, spare))
+        with jax.enable_x64(True):
+            added = count(self.structure, rows, cases)
+            counts = integers_if_possible(np.asarray((self._counts(None) + added).cells))
+        shared = self.shared.weights(self.counts)
+        if self.draws:
+            key = private_key(data, weights, self.seed + int(self.counts.sum()))
+            unshared = np.maximum(UNSHARED - self.counts, 0)
+            with jax.enable_x64(False):
+                added = Counts(self.structure, jnp.asarray(np.asarray(added.cells)))
+                shared += np.asarray(
+                    weighted_rows.shared_weights(key, added, rows, self.draws, len(data), unshared, cases)
+                )
+        return self.recounted(counts, SharedWeights.of(shared, counts))
+
+    def drawn_tables(self, most: int) -> np.ndarray:
+        counts = self._counts(None)
+        shared = self.shared.weights(np.asarray(counts.cells))
+        return np.asarray(weighted_rows.complete(public_key(self.seed), counts, self.target, shared).probs)
+
+    def ends_of_draws(self, value: np.ndarray, drawn: np.ndarray, level: float) -> np.ndarray:
+        lower, upper = np.quantile(drawn, [(1 - level) / 2, (1 + level) / 2], 1, method="weibull", keepdims=True)
+        return np.hstack([np.minimum(lower, value), np.maximum(upper, value)])
+
+    def _counts(self, rows: Data | None) -> Counts:
+        return Counts(self.structure, jnp.asarray(self.counts))
+
+    def _own_batches(self, data: Data) -> Iterator[tuple[np.ndarray, int, int]]:
+        yield np.ones(len(data), bool), self.draws, BATCH_ROWS
+
+
+def _expected_counts(network: Network, n: int, seed: int) -> CellCounts:
+    """Whole counts near those that `n` rows are expected to give. Each table's counts sum to `n`."""
+    structure = network.structure
+    with jax.enable_x64(False):
+        try:
+            shares = joined(list(family_marginals(network, structure.variables).values()))
+        except TooLargeError:
+            shares = np.asarray(count(structure, sample(public_key(seed), network, SAMPLED_ROWS)).cells, float)
+    tables = []
+    for name in structure.variables:
+        exact = n * shares[span(structure, name)] / shares[span(structure, name)].sum()
+        rounded = np.floor(exact).astype(np.int32)
+        # The cells with the largest remainders are rounded up.
+        rounded[np.argsort(rounded - exact, kind="stable")[: n - rounded.sum()]] += 1
+        tables.append(rounded)
+    return np.concatenate(tables)

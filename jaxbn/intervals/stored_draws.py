@@ -1,0 +1,77 @@
+"""The random draws that a fitted model keeps for its intervals, in a byte for each number."""
+
+import hashlib
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float, Int, Int8, PRNGKeyArray, Real
+
+from jaxbn.intervals.weighted_rows import UNSHARED
+from jaxbn.model.layout import normalised
+from jaxbn.model.structure import Structure
+from jaxbn.numerics.packing import Packed
+
+STEPS = 16
+"""A byte has so many steps to a standard deviation, which leaves it a range of eight either way."""
+
+CellCounts = Real[np.ndarray, "cells"]
+
+
+@dataclass(frozen=True, eq=False)
+class SharedWeights:
+    """A counted model's draws of `weighted_rows.shared_weights`, for the cells of more than `UNSHARED` rows."""
+
+    deviations: Int8[np.ndarray, "draws large_cells"]
+    """Each weight is a Gamma draw, and is kept as its distance from the mean, in `STEPS`."""
+
+    @classmethod
+    def of(cls, weights: Float[np.ndarray, "draws cells"], counts: CellCounts) -> "SharedWeights":
+        mean = counts[counts > UNSHARED] - UNSHARED
+        deviations = (weights[:, counts > UNSHARED] - mean) / np.sqrt(mean)
+        return cls(np.clip(np.round(deviations * STEPS), -127, 127).astype(np.int8))
+
+    def weights(self, counts: CellCounts) -> Float[np.ndarray, "draws cells"]:
+        """The inverse of `of`."""
+        mean = (counts[counts > UNSHARED] - UNSHARED).astype(np.float32)
+        weights = np.zeros((len(self.deviations), len(counts)), np.float32)
+        weights[:, counts > UNSHARED] = np.maximum(mean + self.deviations * (np.sqrt(mean) / STEPS), 0)
+        return weights
+
+    def moved(self, counts: CellCounts, places: Int[np.ndarray, "old_cells"]) -> "SharedWeights":
+        """The weights of the same cells, once those have moved to new `places` among these `counts`."""
+        return SharedWeights(self.deviations[:, np.argsort(places[counts[places] > UNSHARED])])
+
+
+@dataclass(frozen=True, eq=False)
+class Refits:
+    """A tuned model's refits, each with random weights on the rows."""
+
+    deviations: Packed
+    """`[cells, draws]`: their log tables, less the mean of those."""
+
+    @classmethod
+    def of(cls, probs: Float[np.ndarray, "draws cells"]) -> "Refits":
+        logs = np.log(np.maximum(probs.T, 1e-35))
+        return cls(Packed.of(logs - logs.mean(1, keepdims=True)))
+
+    def networks(self, structure: Structure, probs: Float[np.ndarray, "cells"]) -> Float[np.ndarray, "draws cells"]:
+        """The refits' tables, centred on the fitted `probs`."""
+        return normalised(structure, np.log(probs)[:, None] + self.deviations.unpack()).T
+
+
+def public_key(seed: int) -> PRNGKeyArray:
+    """The key for the draws that are made again from a model file. It ignores JAX's default generator."""
+    return jax.random.key(seed, impl="threefry2x32")
+
+
+def private_key(
+    data: Int[np.ndarray, "rows variables"], weights: Float[np.ndarray, "rows"] | None, seed: int
+) -> PRNGKeyArray:
+    """The key for the draws that are stored. If a model file gave it away, the rows could be solved for."""
+    digest = hashlib.sha256(np.ascontiguousarray(data).data)
+    if weights is not None:  # They are hashed in float32, so that the order in which they were added does not show.
+        digest.update(np.ascontiguousarray(weights, np.float32).data)
+    words = np.frombuffer(digest.digest()[:8], "<u4")
+    return jax.random.fold_in(jax.random.wrap_key_data(jnp.asarray(words), impl="threefry2x32"), seed % 2**32)
