@@ -1,1 +1,1 @@
-"""Graphs, the flat layout of their tables, networks and encoding."""
+"""This package holds graphs, networks, the flat layout of their tables, and the encoding of data as integers."""

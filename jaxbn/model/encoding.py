@@ -1,4 +1,8 @@
-"""Between users' frames and `data`: an integer array `[rows, variables]` with -1 for a missing value."""
+"""This module converts between users' frames and encoded data.
+
+Encoded data is an integer array with a column for each variable. It holds the position of each value among the
+variable's states, or -1 for a missing value.
+"""
 
 from collections.abc import Sequence
 from typing import Any, Literal, get_args
@@ -8,6 +12,7 @@ import numpy as np
 import pandas as pd
 from jax import Array
 from jax.typing import ArrayLike
+from jaxtyping import Int
 
 from jaxbn.errors import JaxbnError, TableError, listing, not_found, notify, plural
 from jaxbn.model.structure import Structure
@@ -15,22 +20,40 @@ from jaxbn.model.values import as_frame, distinct, find_columns, match, recode
 from jaxbn.numerics.safe import concrete
 
 Unknown = Literal["missing", "error"]
+"""What to do with a value that is not one of a variable's states."""
 
 
-def encode(structure: Structure, frame: Any, *, unknown: Unknown = "missing") -> Array:
-    """A frame as `data`, with -1 for a missing value or an absent column.
+def encode(structure: Structure, frame: Any, *, unknown: Unknown = "missing") -> Int[Array, "rows variables"]:
+    """Encodes a table as the integers that the library's functions take as `data`.
 
-    None, NaN, `pd.NA`, empty text and "?" are missing. So is a value that is not one of the variable's
-    states, with a notice, unless `unknown="error"`.
+    None, NaN, `pd.NA`, empty text and "?" are missing. Values and column names are matched exactly if possible, and
+    otherwise without regard to case, spacing or type, so that "1" finds the state 1.
 
-    >>> structure = Structure({"rain": ["no", "yes"], "wet": ["no", "yes"]}, {"wet": ["rain"]})
-    >>> encode(structure, {"wet": ["yes", None]}).tolist()
-    [[-1, 1], [-1, -1]]
+    Args:
+        structure: The variables and their states.
+        frame: A pandas or Polars frame, an Arrow table, a mapping of columns, or a list of cases that are each a
+            mapping. Columns that are not variables are ignored.
+        unknown: What to do with a value that is not one of its variable's states. "missing" treats it as missing and
+            gives a notice, and "error" raises.
+
+    Returns:
+        An integer array `[rows, variables]`, with columns in the order of `structure.variables`. It holds each value's
+        position among the states, or -1 for a missing value or an absent column.
+
+    Raises:
+        JaxbnError: If no column is a variable, or a value is unknown and `unknown="error"`.
+
+    Examples:
+        >>> import jaxbn
+        >>> structure = jaxbn.Structure({"rain": ["no", "yes"], "wet": ["no", "yes"]}, {"wet": ["rain"]})
+        >>> jaxbn.encode(structure, {"wet": ["yes", None]}).tolist()
+        [[-1, 1], [-1, -1]]
     """
     return jnp.asarray(encode_on_host(structure, frame, unknown))
 
 
-def encode_on_host(structure: Structure, frame: Any, unknown: Unknown) -> np.ndarray:
+def encode_on_host(structure: Structure, frame: Any, unknown: Unknown) -> Int[np.ndarray, "rows variables"]:
+    """Does the work of `encode`, and returns a NumPy array."""
     frame = as_frame(frame)
     columns = find_columns(frame, structure.variables)
     if not columns and len(frame.columns):
@@ -49,36 +72,56 @@ def check_unknown(unknown: Unknown) -> None:
         raise not_found("setting of `unknown`", unknown, get_args(Unknown))
 
 
-def encode_states(name: str, column: pd.Series, states: Sequence[Any], unknown: Unknown) -> np.ndarray:
-    """One column as positions in `states`."""
+def encode_states(name: str, column: pd.Series, states: Sequence[Any], unknown: Unknown) -> Int[np.ndarray, "rows"]:
+    """Encodes one column as positions in `states`, with -1 for a missing or unknown value."""
     check_unknown(unknown)
     codes, values = distinct(column)
     positions = np.array(match(values, states), int)
     if (positions < 0).any():
-        rows = np.bincount(codes[codes >= 0], minlength=len(values))
-        strays = np.flatnonzero(positions < 0)
-        found = ", ".join(f"{values[i]!r} ({plural(rows[i], 'row')})" for i in strays[:5])
-        if len(strays) > 5:
-            found += f" and {plural(len(strays) - 5, 'other value')} ({plural(rows[strays[5:]].sum(), 'row')})"
+        row_counts = np.bincount(codes[codes >= 0], minlength=len(values))
+        unmatched = np.flatnonzero(positions < 0)
+        # The message names the first five unknown values, and counts the rest.
+        found = ", ".join(f"{values[i]!r} ({plural(row_counts[i], 'row')})" for i in unmatched[:5])
+        rest = unmatched[5:]
+        if len(rest):
+            found += f" and {plural(len(rest), 'other value')} ({plural(row_counts[rest].sum(), 'row')})"
         if unknown == "error":
             raise TableError(f"Column {name!r} has the unknown {found}; its states are {listing(states)}.")
         notify(f"Column {name!r} has the unknown {found}, treated as missing.")
     return recode(codes, positions)
 
 
-def decode(structure: Structure, data: ArrayLike) -> pd.DataFrame:
-    """`data` as a frame of categorical columns: the inverse of `encode`."""
+def decode(structure: Structure, data: Int[ArrayLike, "rows variables"]) -> pd.DataFrame:
+    """Turns encoded data back into a frame. It is the inverse of `encode`.
+
+    Args:
+        structure: The variables and their states.
+        data: Integers `[rows, variables]`, as `encode` and `sample` return them.
+
+    Returns:
+        A pandas frame with a categorical column for each variable. The code -1 becomes a missing value.
+
+    Raises:
+        JaxbnError: If the data has the wrong shape or type, or a code that is out of range.
+
+    Examples:
+        >>> import jaxbn
+        >>> structure = jaxbn.Structure({"rain": ["no", "yes"], "wet": ["no", "yes"]}, {"wet": ["rain"]})
+        >>> jaxbn.decode(structure, [[0, 1], [1, -1]]).to_dict("list")
+        {'rain': ['no', 'yes'], 'wet': ['yes', nan]}
+    """
     codes = np.asarray(checked(structure, data))
-    return pd.DataFrame(
-        {
-            name: pd.Categorical.from_codes(codes[:, column], list(structure.states[name]))
-            for column, name in enumerate(structure.variables)
-        }
-    )
+    columns = {}
+    for position, (name, states) in enumerate(structure.states.items()):
+        columns[name] = pd.Categorical.from_codes(codes[:, position], list(states))
+    return pd.DataFrame(columns)
 
 
-def checked(structure: Structure, data: ArrayLike) -> Array | np.ndarray:
-    """`data`, once its shape, type and (unless traced) range are right. JAX would clamp a bad index."""
+def checked(structure: Structure, data: Int[ArrayLike, "rows variables"]) -> Int[Array | np.ndarray, "rows variables"]:
+    """Checks the shape, type and range of encoded data, and returns it as an array.
+
+    The range matters because JAX would silently clamp a bad index. It cannot be checked while the data is traced.
+    """
     if hasattr(data, "columns"):
         raise JaxbnError("Expected encoded data, not a frame; call encode(structure, frame) first.")
     host = concrete(data)
@@ -89,18 +132,23 @@ def checked(structure: Structure, data: ArrayLike) -> Array | np.ndarray:
             f"not {array.dtype} of shape {array.shape}."
         )
     if host is not None and len(host):
-        sizes = np.array([len(states) for states in structure.states.values()])
-        if host.min() < -1 or (host.max() >= sizes.min() and (_column_max(host) >= sizes).any()):
-            row, column = np.argwhere((host < -1) | (host >= sizes))[0]
+        state_counts = np.array([len(states) for states in structure.states.values()])
+        # The overall maximum is quicker to find than each column's, and often settles the matter.
+        if host.min() < -1 or (host.max() >= state_counts.min() and (_column_max(host) >= state_counts).any()):
+            row, column = np.argwhere((host < -1) | (host >= state_counts))[0]
             raise JaxbnError(
                 f"Row {row} has the code {host[row, column]} for {structure.variables[column]!r}, whose "
-                f"codes run from 0 to {sizes[column] - 1}, with -1 for a missing value."
+                f"codes run from 0 to {state_counts[column] - 1}, with -1 for a missing value."
             )
     return data if isinstance(data, Array) else array
 
 
-def _column_max(host: np.ndarray) -> np.ndarray:
-    # NumPy reduces long rows many times faster than short ones, so fold 64 rows into one first.
-    whole = len(host) // 64 * 64
-    folded = host[:whole].reshape(-1, 64 * host.shape[1]).max(0, initial=0).reshape(64, -1)
-    return np.concatenate([folded, host[whole:]]).max(0)
+def _column_max(data: Int[np.ndarray, "rows variables"]) -> Int[np.ndarray, "variables"]:
+    """Returns each column's maximum.
+
+    NumPy reduces long rows many times faster than short ones, so every 64 rows are first folded into one.
+    """
+    folded_rows = len(data) // 64 * 64
+    folded = data[:folded_rows].reshape(-1, 64 * data.shape[1])
+    maxima = folded.max(0, initial=0).reshape(64, -1)
+    return np.concatenate([maxima, data[folded_rows:]]).max(0)

@@ -1,4 +1,4 @@
-"""The graph of a network and the states of its variables."""
+"""This module defines `Structure`, the graph of a network and the states of its variables."""
 
 import graphlib
 import itertools
@@ -14,18 +14,20 @@ import numpy as np
 from jaxbn.errors import JaxbnError, TooLargeError, listing, not_found
 
 MAX_CELLS = 2**26
+"""The most cells in all tables together. It bounds memory: one copy of them in float32 takes 256 MiB."""
 MAX_STATES = 1000
-"""Of a variable that comes from a file or a column."""
+"""The most states of a variable that comes from a file or a column. Each state adds cells to the tables."""
 MAX_N = 10**9
-"""The most rows of a training set, which keeps every count within a 32-bit integer."""
+"""A training set has at most this many rows, which keeps every count within a 32-bit integer."""
 
 
 def plain(value: Any) -> Any:
-    """A NumPy scalar as its Python equal; anything else as it is."""
+    """Converts a NumPy scalar to its Python equal, and leaves anything else as it is."""
     return value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value
 
 
-def _distinct(values: Iterable[Any], what: str) -> tuple[Any, ...]:
+def _distinct_tuple(values: Iterable[Any], what: str) -> tuple[Any, ...]:
+    """Returns the values as a tuple, if they have an order and no repeats. `what` names them in an error."""
     if isinstance(values, str | set | frozenset) or not isinstance(values, Iterable):
         raise JaxbnError(f"The {what} must be a list or tuple, not {values!r}.")
     items = tuple(plain(value) for value in values)
@@ -36,40 +38,60 @@ def _distinct(values: Iterable[Any], what: str) -> tuple[Any, ...]:
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class Structure:
-    """An acyclic graph over discrete variables. Frozen and hashable.
+    """An acyclic graph over discrete variables, without probabilities.
 
-    Both arguments map a variable's name to a sequence; a root may be left out of `parents`.
-    The order of `states` is the order of `variables`, and of the columns of encoded data.
+    It is frozen and hashable, so it can be a static argument of `jax.jit`.
 
-    >>> Structure({"rain": ["no", "yes"], "wet": ["no", "yes"]}, {"wet": ["rain"]}).shape("wet")
-    (2, 2)
+    Args:
+        states: For each variable's name, its states in order. The order of this mapping is the order of `variables`,
+            and of the columns of encoded data.
+        parents: For each variable's name, its parents in order. A variable without parents may be left out.
+
+    Attributes:
+        states: Each variable's states, as a tuple.
+        parents: Each variable's parents, as a tuple, which is empty for a root.
+        variables: The names of the variables.
+        order: The same names, with every parent before its children.
+
+    Raises:
+        JaxbnError: If the graph has a cycle or names an unknown variable, a variable has no states, or a state or
+            parent is repeated.
+        TooLargeError: If the tables would hold more than $2^{26}$ cells.
+
+    Examples:
+        >>> import jaxbn
+        >>> structure = jaxbn.Structure({"rain": ["no", "yes"], "wet": ["no", "damp", "soaked"]}, {"wet": ["rain"]})
+        >>> structure.edges
+        (('rain', 'wet'),)
+        >>> structure.shape("wet")
+        (2, 3)
     """
 
     states: Mapping[str, tuple[Any, ...]]
     parents: Mapping[str, tuple[str, ...]]
     variables: tuple[str, ...]
     order: tuple[str, ...]
-    """The variables with every parent before its children."""
 
     def __init__(self, states: Mapping[str, Iterable[Any]], parents: Mapping[str, Iterable[str]]) -> None:
         if not states:
             raise JaxbnError("A structure needs at least one variable.")
-        own_states = {name: _distinct(values, f"states of {name!r}") for name, values in states.items()}
-        own_parents = {name: _distinct(parents.get(name, ()), f"parents of {name!r}") for name in states}
-        for name in (*parents, *(parent for group in own_parents.values() for parent in group)):
+        checked_states = {name: _distinct_tuple(values, f"states of {name!r}") for name, values in states.items()}
+        checked_parents = {name: _distinct_tuple(parents.get(name, ()), f"parents of {name!r}") for name in states}
+        for name in itertools.chain(parents, *checked_parents.values()):
             if name not in states:
                 raise not_found("variable", name, states)
-        for name, values in own_states.items():
+        for name, values in checked_states.items():
             if not values:
                 raise JaxbnError(f"Variable {name!r} has no states.")
         try:
-            order = tuple(graphlib.TopologicalSorter(own_parents).static_order())
+            order = tuple(graphlib.TopologicalSorter(checked_parents).static_order())
         except graphlib.CycleError as error:
             cycle = " -> ".join(map(str, error.args[1]))
             raise JaxbnError(f"The graph has a cycle, {cycle}; remove one of these edges.") from None
+        # The class is frozen, so its fields cannot be assigned in the usual way.
         vars(self).update(
-            states=MappingProxyType(own_states),
-            parents=MappingProxyType(own_parents),
+            states=MappingProxyType(checked_states),
+            parents=MappingProxyType(checked_parents),
             variables=tuple(states),
             order=order,
         )
@@ -81,46 +103,94 @@ class Structure:
             )
 
     def index(self, name: str) -> int:
-        """The variable's column in encoded data."""
+        """Finds a variable's column in encoded data.
+
+        Args:
+            name: The variable.
+
+        Returns:
+            Its position in `variables`.
+
+        Raises:
+            JaxbnError: If there is no such variable.
+        """
         if name not in self._columns:
             raise not_found("variable", name, self.variables)
         return self._columns[name]
 
     def family(self, name: str) -> tuple[str, ...]:
-        """The axes of the variable's table: its parents in order, then itself."""
-        self.index(name)
+        """Names the axes of a variable's table.
+
+        Args:
+            name: The variable.
+
+        Returns:
+            Its parents in order, then the variable itself.
+        """
+        self.index(name)  # This raises for an unknown name.
         return (*self.parents[name], name)
 
     def shape(self, name: str) -> tuple[int, ...]:
+        """Gives the shape of a variable's table.
+
+        Args:
+            name: The variable.
+
+        Returns:
+            The number of states of each parent in order, then of the variable itself.
+        """
         return tuple(len(self.states[member]) for member in self.family(name))
 
     def size(self, name: str) -> int:
+        """Counts the cells of a variable's table.
+
+        Args:
+            name: The variable.
+
+        Returns:
+            The product of `shape(name)`.
+        """
         return math.prod(self.shape(name))
 
     def markov_blanket(self, name: str) -> tuple[str, ...]:
-        """The variable's parents, children and children's other parents."""
-        self.index(name)
+        """Finds the variables that, once observed, make a variable independent of all the others.
+
+        Args:
+            name: The variable.
+
+        Returns:
+            Its parents, its children and its children's other parents, in the order of `variables`.
+        """
+        self.index(name)  # This raises for an unknown name.
         members = {member for owner in (name, *self.children[name]) for member in self.family(owner)}
         return tuple(other for other in self.variables if other in members and other != name)
 
     def ancestors(self, names: Iterable[str]) -> frozenset[str]:
-        """The named variables and everything above them."""
-        found = set(names)
+        """Finds the variables from which a directed path leads to any of the named ones.
+
+        Args:
+            names: The variables to start from.
+
+        Returns:
+            The named variables and all their ancestors.
+        """
+        reached = set(names)
         for name in reversed(self.order):
-            if name in found:
-                found.update(self.parents[name])
-        return frozenset(found)
+            if name in reached:
+                reached.update(self.parents[name])
+        return frozenset(reached)
 
     @cached_property
     def children(self) -> Mapping[str, tuple[str, ...]]:
-        found: dict[str, list[str]] = {name: [] for name in self.variables}
+        """Each variable's children, in the order of `variables`."""
+        children: dict[str, list[str]] = {name: [] for name in self.variables}
         for parent, child in self.edges:
-            found[parent].append(child)
-        return MappingProxyType({name: tuple(group) for name, group in found.items()})
+            children[parent].append(child)
+        return MappingProxyType({name: tuple(group) for name, group in children.items()})
 
     @cached_property
     def edges(self) -> tuple[tuple[str, str], ...]:
-        """(parent, child) pairs."""
+        """The edges, as (parent, child) pairs."""
         return tuple((parent, name) for name in self.variables for parent in self.parents[name])
 
     @cached_property
@@ -139,10 +209,10 @@ class Structure:
 
     @cached_property
     def _identity(self) -> Hashable:
-        # With the types, or a compiled function would hand back states (0, 1) for (False, True).
-        return tuple(
-            (name, values, tuple(map(type, values)), self.parents[name]) for name, values in self.states.items()
-        )
+        """What equality and hashing compare."""
+        # The types are included, or a cached compiled function would hand back the states (0, 1) for (False, True).
+        state_types = tuple(tuple(map(type, values)) for values in self.states.values())
+        return tuple(self.states.items()), state_types, tuple(self.parents.values())
 
     @cached_property
     def _hash(self) -> int:
@@ -155,6 +225,7 @@ class Structure:
         return self is other or (isinstance(other, Structure) and self._identity == other._identity)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        # A MappingProxyType cannot be pickled.
         return Structure, (dict(self.states), dict(self.parents))
 
     def __repr__(self) -> str:
