@@ -12,7 +12,7 @@ from sklearn.metrics import mutual_info_score
 
 import jaxbn
 from jaxbn import JaxbnError, Structure, count, estimate
-from jaxbn.columns import binning, column
+from jaxbn.columns import binning, learning
 
 COIN = Structure({"toss": ["heads", "tails"]}, {})
 
@@ -113,12 +113,12 @@ def test_bins_share_rows_evenly_beside_a_heavy_value(ties, sizes):
     ],
 )
 def test_identifiers(name, values, identifier):
-    assert (column.infer(name, pd.Series(values), np.ones(len(values)), None, False, True) is None) == identifier
+    assert (learning.infer(name, pd.Series(values), np.ones(len(values)), None, False, True) is None) == identifier
 
 
 def test_numbers_and_categories_are_told_apart():
     def infer(values):
-        return column.infer("x", pd.Series(values, dtype=object), np.ones(len(values)), None, False, True)
+        return learning.infer("x", pd.Series(values, dtype=object), np.ones(len(values)), None, False, True)
 
     assert infer(["2", "3", "4", "5more"] * 9).cuts is None
     assert infer(["None", "NA", "mild"] * 9).states == ("NA", "None", "mild")

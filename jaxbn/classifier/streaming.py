@@ -8,8 +8,9 @@ import pandas as pd
 
 from jaxbn.classifier.spreads import SharedWeights
 from jaxbn.columns.classes import Labels
-from jaxbn.columns.column import Column, categories
+from jaxbn.columns.column import Column
 from jaxbn.columns.identifiers import are_contact_details
+from jaxbn.columns.learning import categories
 from jaxbn.errors import TableError, listing
 from jaxbn.fitted.model import Model
 from jaxbn.model.encoding import encode_states

@@ -10,7 +10,7 @@ import pandas as pd
 
 from jaxbn.classifier.order_and_blanks import with_blanks, with_order
 from jaxbn.classifier.settings import Recipe
-from jaxbn.columns import column as learn
+from jaxbn.columns import learning as learn
 from jaxbn.columns.classes import Labels, class_array
 from jaxbn.columns.column import Column
 from jaxbn.columns.inputs import column_names

@@ -1,1 +1,1 @@
-"""From the cells of a table to the states of discrete variables."""
+"""This package turns the cells of a table into the states of discrete variables."""

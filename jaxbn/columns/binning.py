@@ -1,94 +1,107 @@
-"""Cut points for numeric columns. They never look at the target."""
+"""This module chooses cut points for numeric columns, without looking at the target.
+
+A column is given as its sorted distinct `values`, and the `counts` of rows that have each.
+"""
 
 import itertools
 import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from jaxtyping import Bool, Float
+
+PerValue = Float[np.ndarray, "values"]
+"""An array with an entry for each of a column's distinct values."""
 
 TAIL_SHARES = (0.025, 0.01, 0.005, 0.0025, 0.001, 0.0005, 0.00025, 0.0001)
+"""Each end bin is split at these shares of the rows, so that rare extreme values get bins of their own."""
 TAIL_ROWS = 6
-"""A bin in a tail has at least this many rows."""
+"""A bin in a tail has at least this many rows, so that its effect does not rest on one or two."""
 CODE_ROWS = 5
-"""A special code is repeated at least so often."""
+"""A special code, such as -999, occurs at least this often. A rarer value may be a mere outlier."""
 CODE_GAP = 10
-"""A special code lies this many times further from the nearest value than the values there do from one another."""
+"""A special code lies this many times further from the nearest value than the values there do from each other."""
 SPACED_VALUES = 6
-"""That spacing is measured over so many of the nearest values."""
+"""That spacing is averaged over this many of the nearest values, so that no single gap decides it."""
 
 
 def default_bins(rows: int) -> int:
-    """Five bins for most tables, more past 1,300 rows and fewer below 25."""
+    """Returns a counted model's number of bins: five for most tables, more past 1,300 rows, and fewer below 25."""
     return max(2, min(12, math.isqrt(rows), max(5, round(rows ** (1 / 3) / 2))))
 
 
 def fine_bins(rows: int) -> int:
-    """For a model that keeps the effects of neighbouring bins alike, and so loses little by having many."""
+    """Returns a tuned model's number of bins. It keeps neighbouring bins alike, so it loses little by having many."""
     return max(2, min(20, math.isqrt(rows)))
 
 
-def special_codes(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Which of the sorted distinct `values` are codes, such as -999: repeated, and far beyond the rest."""
+def special_codes(values: PerValue, counts: PerValue) -> Bool[np.ndarray, "values"]:
+    """Marks the values that are codes, such as -999, because they are repeated and lie far beyond the rest."""
     special = np.zeros(len(values), bool)
-    for inward in (np.arange(len(values)), np.arange(len(values))[::-1]):
+    ascending = np.arange(len(values))
+    for inward in (ascending, ascending[::-1]):
         inward = inward[~special[inward]]
-        for codes in range(1, min(5, len(inward) - 1)):
-            if counts[inward[codes - 1]] < CODE_ROWS:
+        # Try the outermost one to four values as codes.
+        for code_count in range(1, min(5, len(inward) - 1)):
+            innermost = inward[code_count - 1]
+            if counts[innermost] < CODE_ROWS:
                 break
-            rest = values[inward[codes:]] / 2  # halved, so that no difference overflows
-            gap = abs(rest[0] - values[inward[codes - 1]] / 2)
+            rest = values[inward[code_count:]] / 2  # Values are halved, so that no difference overflows.
+            gap = abs(rest[0] - values[innermost] / 2)
             near = rest[:SPACED_VALUES]
             # A few values do not show how they are spaced, so a code must then be far beyond their whole range.
             spacing = np.ptp(rest) if len(rest) < SPACED_VALUES else abs(near[-1] - near[0]) / (len(near) - 1)
-            bulk = np.ptp(np.quantile(rest, [0.1, 0.9]))
-            if gap / CODE_GAP > spacing and gap > bulk / 2 and len(rest) > codes:
-                special[inward[:codes]] = True
+            interdecile_range = np.ptp(np.quantile(rest, [0.1, 0.9]))
+            if gap / CODE_GAP > spacing and gap > interdecile_range / 2 and len(rest) > code_count:
+                special[inward[:code_count]] = True
     return special
 
 
-def with_tails(values: np.ndarray, counts: np.ndarray, cuts: Sequence[float]) -> list[float]:
-    """`cuts`, and further ones that split each end bin at the `TAIL_SHARES` of the rows, while it has enough."""
+def with_tails(values: PerValue, counts: PerValue, cuts: Sequence[float]) -> list[float]:
+    """Adds cuts that split each end bin at the `TAIL_SHARES` of the rows, for as long as it has enough rows."""
     if not cuts:
         return []
-    below = np.cumsum(counts)[:-1]
-    low, high = np.searchsorted(values, [cuts[0], cuts[-1]], side="right") - 1
+    total = counts.sum()
+    # Gap i lies between values i and i + 1. Each tail has the gaps outside its cut, and the rows beyond each of them.
+    rows_below = np.cumsum(counts)[:-1]
+    first_gap, last_gap = np.searchsorted(values, [cuts[0], cuts[-1]], side="right") - 1
+    lower_tail = np.arange(first_gap), rows_below[:first_gap]
+    upper_tail = np.arange(last_gap + 1, len(rows_below)), total - rows_below[last_gap + 1 :]
     added = []
-    for after, beyond in (
-        (np.arange(low), below[:low]),
-        (np.arange(high + 1, len(below)), counts.sum() - below[high + 1 :]),
-    ):
-        remaining = beyond.max(initial=0) + TAIL_ROWS
+    for gaps, rows_beyond in (lower_tail, upper_tail):
+        end_bin_rows = rows_beyond.max(initial=0) + TAIL_ROWS
         for share in TAIL_SHARES:
-            able = np.flatnonzero(
-                (beyond >= TAIL_ROWS) & (beyond <= min(remaining - TAIL_ROWS, 1.5 * share * counts.sum()))
-            )
-            if len(able):
-                best = able[np.abs(beyond[able] - share * counts.sum()).argmin()]
-                added.append(_between(float(values[after[best]]), float(values[after[best] + 1])))
-                remaining = beyond[best]
+            most_rows = min(end_bin_rows - TAIL_ROWS, 1.5 * share * total)  # Ties may overshoot the share by half.
+            allowed = np.flatnonzero((rows_beyond >= TAIL_ROWS) & (rows_beyond <= most_rows))
+            if len(allowed):
+                best = allowed[np.abs(rows_beyond[allowed] - share * total).argmin()]
+                added.append(_between(float(values[gaps[best]]), float(values[gaps[best] + 1])))
+                end_bin_rows = rows_beyond[best]
     return sorted([*cuts, *added])
 
 
-def equal_frequency(values: np.ndarray, counts: np.ndarray, bins: int) -> list[float]:
-    """Cuts that share the rows of sorted distinct `values` as evenly as ties allow.
+def equal_frequency(values: PerValue, counts: PerValue, bins: int) -> list[float]:
+    """Returns cuts that share the rows among the bins as evenly as ties allow.
 
     A value that fills a bin alone, such as the zeros among amounts, uses up only that one bin.
     """
-    if len(values) <= bins:
-        after = np.arange(len(values) - 1)
-    else:
+    gaps = np.arange(len(values) - 1)
+    if len(values) > bins:
+        # Entry k is what is left once the k commonest values have a bin each. The other bins share that.
         largest = np.sort(counts)[::-1][:bins]
-        share = ((counts.sum() - np.cumsum(largest) + largest) / np.arange(bins, 0, -1)).min()
-        weights = np.minimum(counts, share)
-        centres = np.cumsum(weights) - weights / 2
-        after = np.flatnonzero(np.diff(np.floor(centres / share)))
-    return [_between(float(values[i]), float(values[i + 1])) for i in after]
+        rows_left = counts.sum() - np.cumsum(largest) + largest
+        rows_per_bin = (rows_left / np.arange(bins, 0, -1)).min()
+        # Each value goes to the bin that holds the middle of its rows.
+        capped = np.minimum(counts, rows_per_bin)
+        centres = np.cumsum(capped) - capped / 2
+        gaps = np.flatnonzero(np.diff(np.floor(centres / rows_per_bin)))
+    return [_between(float(values[gap]), float(values[gap + 1])) for gap in gaps]
 
 
 def _between(low: float, high: float) -> float:
-    """A short decimal near the middle of a gap, so that rounding moves no value across it."""
+    """Returns the shortest decimal in the middle half of a gap, so that rounding moves no value across it."""
     middle = low / 2 + high / 2
-    for digits in range(17):
+    for digits in range(17):  # Seventeen significant digits identify any float64.
         cut = float(f"{middle:.{digits}e}")
         if abs(cut - middle) <= high / 4 - low / 4 and cut < high:
             return cut
@@ -96,11 +109,12 @@ def _between(low: float, high: float) -> float:
 
 
 def _plainly(cut: float) -> str:
+    """Spells a cut point in full, without the ".0" of a whole number."""
     return repr(float(cut)).removesuffix(".0")
 
 
 def labels(cuts: Sequence[float], spelt: Callable[[float], str] = _plainly) -> tuple[str, ...]:
-    """The bins' names. Each bin includes its upper end."""
+    """Names the bins, each of which includes its upper end. `spelt` turns a cut point into text."""
     ends = [spelt(cut) for cut in cuts]
     inner = [f"({low}, {high}]" for low, high in itertools.pairwise(ends)]
     return (f"<= {ends[0]}", *inner, f"> {ends[-1]}") if ends else ("any",)

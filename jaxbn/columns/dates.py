@@ -1,4 +1,4 @@
-"""Dates as numbers: the days since the start of 1970."""
+"""This module reads dates as numbers, so that they can be binned."""
 
 import datetime
 import re
@@ -8,34 +8,39 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
 from jaxbn.errors import TableError
 from jaxbn.model.values import distinct, to_number
 
 EPOCH = pd.Timestamp(0, unit="s")
+"""Dates are counted in days from the start of 1970, as NumPy's are."""
+_USE_ISO = "write it like 2020-01-31"
+"""This is the remedy for a date that cannot be read, since a date in this form has only one reading."""
 _YEAR_FIRST = re.compile(r"\s*\d{4}[-/.]\d")
+"""Matches the start of a date whose year comes first, such as 2020-01-31."""
 _YEAR_LAST = re.compile(r"\s*(\d\d?)[-/.](\d\d?)[-/.]\d{4}")
+"""Matches a date such as 31/01/2020, and captures the two numbers before the year."""
 _HAS_YEAR = re.compile(r"(?<!\d)\d{4}(?!\d)")
+"""Matches a run of exactly four digits. Without one, the year would have to be guessed."""
 
 
 def are_dates(cuts: Sequence[Any]) -> bool:
-    """Whether cut points are dates, or text such as 2020-01-31."""
-    return any(
-        isinstance(cut, datetime.date | np.datetime64)
-        or (isinstance(cut, str) and to_number(cut) is None and _YEAR_FIRST.match(cut))
-        for cut in cuts
-    )
+    """Says whether any of the cut points is a date, or text such as 2020-01-31."""
+    texts = [cut for cut in cuts if isinstance(cut, str) and to_number(cut) is None]
+    return any(isinstance(cut, datetime.date | np.datetime64) for cut in cuts) or any(map(_YEAR_FIRST.match, texts))
 
 
 def day_comes_first(column: pd.Series) -> bool | None:
-    """The order that dates such as 31/01/2020 show. None if they show neither order, or both."""
-    found = (_YEAR_LAST.match(cell) for cell in distinct(column)[1] if isinstance(cell, str))
-    orders = {int(date[1]) > 12 for date in found if date and max(int(date[1]), int(date[2])) > 12}
+    """Says whether dates such as 31/01/2020 have the day first. Returns None if they show neither order, or both."""
+    matches = (_YEAR_LAST.match(cell) for cell in distinct(column)[1] if isinstance(cell, str))
+    # Only a number above 12 shows the order, since it cannot be a month.
+    orders = {int(date[1]) > 12 for date in matches if date and max(int(date[1]), int(date[2])) > 12}
     return orders.pop() if len(orders) == 1 else None
 
 
-def read_days(name: str, column: pd.Series, day_first: bool | None = None) -> np.ndarray:
-    """NaN for a gap. A time with a zone counts as its clock shows it."""
+def read_days(name: str, column: pd.Series, day_first: bool | None = None) -> Float[np.ndarray, "rows"]:
+    """Reads dates as days since `EPOCH`, with NaN for a missing one. A time with a zone counts as its clock shows."""
     if column.dtype.kind == "M":
         return np.asarray((column.dt.tz_localize(None) - EPOCH) / pd.Timedelta(days=1), float)
     codes, cells = distinct(column)
@@ -43,29 +48,30 @@ def read_days(name: str, column: pd.Series, day_first: bool | None = None) -> np
 
 
 def _day(name: str, cell: Any, day_first: bool | None) -> float:
+    """Reads one date. If `day_first` is None, both orders are tried and must agree."""
     text = str(cell)
-    if isinstance(cell, str) and (number := to_number(text)) is not None and np.isnan(number):
+    number = to_number(text)
+    if isinstance(cell, str) and number is not None and np.isnan(number):
         return np.nan
     try:
-        if not _HAS_YEAR.search(text) or to_number(text) is not None:
+        if not _HAS_YEAR.search(text) or number is not None:
             raise ValueError
         if _YEAR_FIRST.match(text):
             readings = {pd.Timestamp(text)}
         else:
+            date = _YEAR_LAST.match(text)
+            if date and day_first is not None and int(date[2 if day_first else 1]) > 12:
+                raise ValueError  # There is no such month, and pandas would silently swap it with the day.
             orders = (True, False) if day_first is None else (day_first,)
-            if day_first is not None and (date := _YEAR_LAST.match(text)) and int(date[2 if day_first else 1]) > 12:
-                raise ValueError  # pandas would swap the two
-            with warnings.catch_warnings(action="ignore"):  # that only the other order fits
+            with warnings.catch_warnings(action="ignore"):  # pandas warns when only the other order fits.
                 readings = {pd.to_datetime(text, dayfirst=order) for order in orders}
     except (ValueError, OverflowError):
-        raise TableError(f"Column {name!r} holds dates, but has {text!r}; write it like 2020-01-31.") from None
+        raise TableError(f"Column {name!r} holds dates, but has {text!r}; {_USE_ISO}.") from None
     if len(readings) > 1:
-        raise TableError(
-            f"{text!r} in column {name!r} could have its day or its month first; write it like 2020-01-31."
-        )
+        raise TableError(f"{text!r} in column {name!r} could have its day or its month first; {_USE_ISO}.")
     return float((readings.pop().tz_localize(None) - EPOCH) / pd.Timedelta(days=1))
 
 
 def spelt(days: float) -> str:
-    """In ISO form, to the second."""
-    return str(np.datetime64(round(days * 86400), "s")).replace("T", " ").removesuffix(" 00:00:00")
+    """Writes a number of days as an ISO date, with the time to the second unless it is midnight."""
+    return str(np.datetime64(round(days * (24 * 60 * 60)), "s")).replace("T", " ").removesuffix(" 00:00:00")

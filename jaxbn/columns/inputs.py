@@ -1,4 +1,4 @@
-"""The X and y that users pass to the estimator, as a frame and as class codes."""
+"""This module turns the X and y that users pass to the estimator into a frame and class codes."""
 
 from collections.abc import Iterable
 from numbers import Integral
@@ -16,26 +16,29 @@ from jaxbn.errors import JaxbnError, not_found, notify, plural
 from jaxbn.model.values import WEIGHTS, as_frame, match
 
 NUMBERED = "numbered"
-"""In a frame's `attrs`: its columns came with the labels 0, 1, ..., in any order, and not as an array's."""
+"""This key of a frame's `attrs` says that the user labelled the columns 0, 1, ..., perhaps in another order.
+
+Such columns are matched by label, whereas an array's are matched by position.
+"""
 FROM_FILE = "from_file"
-"""In a target's `attrs`: the user never saw its cells as Python values, so their type is ours to choose."""
+"""This key of a target's `attrs` says that the user never saw its cells as Python values, so we choose their type."""
 
 
 def features(X: Any) -> tuple[pd.DataFrame, bool]:
-    """X as a frame, and whether it came with names. Unnamed columns are x0, x1, ..."""
-    if isinstance(X, pd.Series) and X.index.inferred_type == "string":  # one row of a frame
+    """Returns X as a frame, and whether it came with column names. Unnamed columns become x0, x1, ..."""
+    if isinstance(X, pd.Series) and X.index.inferred_type == "string":  # This is one row of a frame.
         X = [X.to_dict()]
-    cases = isinstance(X, list) and len(X) > 0 and isinstance(X[0], dict)
-    if hasattr(X, "columns") or (isinstance(X, dict) and not issparse(X)) or cases:
+    is_list_of_cases = isinstance(X, list) and len(X) > 0 and isinstance(X[0], dict)
+    labelled = hasattr(X, "columns") or (isinstance(X, dict) and not issparse(X)) or is_list_of_cases
+    if labelled:
         frame = as_frame(X)
-        labelled = True
     else:
-        labelled = False
-        rows = np.array(X, object) if isinstance(X, list) else X  # or numbers beside text would become text
+        # A list is kept as objects, or NumPy would turn numbers beside text into text.
+        rows = np.array(X, object) if isinstance(X, list) else X
         frame = pd.DataFrame(check_array(rows, dtype=None, ensure_all_finite=False, input_name="X"))
     if set(frame.columns) != set(range(frame.shape[1])):
         return as_frame(frame.set_axis([str(name) for name in frame.columns], axis=1)), True
-    frame = frame.set_axis([f"x{int(k)}" for k in frame.columns], axis=1)
+    frame = frame.set_axis([f"x{int(number)}" for number in frame.columns], axis=1)
     frame.attrs[NUMBERED] = labelled
     return frame, False
 
@@ -46,10 +49,12 @@ class Source(NamedTuple):
     inputs: list[str]
     """Every column, used or not, in order."""
     named: bool
-    dialect: dict[str, Any]
+    """Whether the columns came with names."""
+    dialect: Any
+    """The table's `spelling.Dialect`, or the plain dict that a model file gave back for it."""
 
     def aligned(self, frame: pd.DataFrame, named: bool) -> pd.DataFrame:
-        """The frame under these names: by position, unless it has names of its own to match."""
+        """Gives a later frame the training table's names by position, unless it has names of its own to match."""
         if named and (self.named or frame.columns.isin(self.inputs).any()):
             return frame
         if frame.attrs.get(NUMBERED) and set(frame.columns) == set(self.inputs):
@@ -66,12 +71,16 @@ class TrainingTable(NamedTuple):
 
     frame: pd.DataFrame
     named: bool
+    """Whether the columns came with names."""
     labels: Labels
     weights: Any
-    """As the user or the table's own column gave them."""
+    """The row weights, as the user or the table's own column gave them."""
 
     def weighted(self, weighting: Weighting, batch: bool) -> tuple[pd.DataFrame, Labels]:
-        """Rows without a class or weight are blanked, not dropped, so that messages keep the user's row numbers."""
+        """Applies the weights, and returns the frame and its labels.
+
+        Rows without a class or a weight are blanked, not dropped, so that messages keep the user's row numbers.
+        """
         labels = self.labels.weighted(self.weights, weighting, batch)
         if (labels.codes >= 0).all():
             return self.frame, labels
@@ -82,7 +91,7 @@ class TrainingTable(NamedTuple):
 
 
 def training_table(X: Any, y: Any, sample_weight: Any = None, batch: bool = False) -> TrainingTable:
-    """A `batch` among others may have a single class."""
+    """Checks the arguments of `fit`, and finds the classes. A `batch` among others may have a single class."""
     frame, named = features(X)
     if not len(frame):
         raise JaxbnError("The table has no rows to learn from.")
@@ -95,22 +104,24 @@ def training_table(X: Any, y: Any, sample_weight: Any = None, batch: bool = Fals
 
     is_case = np.ones(len(frame), bool)
     is_case[stray_rows(frame, cells)] = False
-    found = labels_of(cells[is_case], batch, from_file=bool(cells.attrs.get(FROM_FILE)))
+    labels = labels_of(cells[is_case], batch, from_file=bool(cells.attrs.get(FROM_FILE)))
     codes = np.full(len(frame), -1, np.int32)
-    codes[is_case] = found.codes
-    if unlabelled := int((found.codes < 0).sum()):
+    codes[is_case] = labels.codes
+    if unlabelled := int((labels.codes < 0).sum()):
         notify(f"Left out {plural(unlabelled, 'row')} without a class.")
     if not batch:
-        notice_odd_classes(found)
-    return TrainingTable(frame, named, found._replace(codes=codes), sample_weight)
+        notice_odd_classes(labels)
+    return TrainingTable(frame, named, labels._replace(codes=codes), sample_weight)
 
 
 def column_names(frame: pd.DataFrame, chosen: Iterable[Any]) -> list[str]:
-    """Column names, from names or positions."""
+    """Returns the names of the columns that the user chose, by name or by position."""
     names = []
     for item in [chosen] if isinstance(chosen, str) else chosen:
-        position = match([f"x{item}" if frame.attrs.get(NUMBERED) and isinstance(item, Integral) else item], frame)[0]
-        position = int(item) if position < 0 and isinstance(item, Integral) else position
+        label = f"x{item}" if frame.attrs.get(NUMBERED) and isinstance(item, Integral) else item
+        position = match([label], frame.columns)[0]
+        if position < 0 and isinstance(item, Integral):
+            position = int(item)
         if isinstance(item, bool) or not 0 <= position < frame.shape[1]:
             raise not_found("column", item, frame.columns)
         names.append(frame.columns[position])

@@ -1,4 +1,4 @@
-"""One number as people write it: with a decimal comma, thousands separators, a currency or a percent sign."""
+"""This module reads one number as people write it: with a decimal comma, separators, a currency or a percent sign."""
 
 import re
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from jaxbn.model.values import is_marker, to_number
 
 MARKS = (".", ",")
+"""These are the two decimal marks. A number that uses one may use the other to separate thousands."""
 
 _ISO_4217 = """
     AED AFN ALL AMD ANG AOA ARS AUD AWG AZN BAM BBD BDT BGN BHD BIF BMD BND BOB BRL BSD BTN BWP BYN BZD CAD CDF CHF
@@ -17,101 +18,123 @@ _ISO_4217 = """
     RSD RUB RWF SAR SBD SCR SDG SEK SGD SHP SLE SOS SRD SSP STN SVC SYP SZL THB TJS TMT TND TOP TRY TTD TWD TZS UAH
     UGX USD UYU UZS VES VND VUV WST XAF XCD XCG XOF XPF YER ZAR ZMW ZWG
 """
-_WORDS = "kr|Kr|zł|Kč|Ft|Rs|Rp|RM|RMB|Fr|lei|TL|KSh|Ksh|S/|лв|руб|грн|円|元|원"  # noqa: RUF001
-_SIGNS = r"[A-Z]{0,3}[$¢-¥\u058f\u060b\u09f3\u0e3f\u17db\u20a0-\u20c0\ufdfc\uff04\uffe0\uffe1\uffe5\uffe6]"
-# The rand's R needs its space, since R0 and R1 are common names of categories.
-_CURRENCY = rf"{_SIGNS}|{'|'.join(_ISO_4217.split())}|(?:{_WORDS})\.?|R(?=\s)"
+"""These are the three-letter codes of currencies. They are listed so that other words do not pass as one."""
+_CURRENCY_WORDS = "kr|Kr|zł|Kč|Ft|Rs|Rp|RM|RMB|Fr|lei|TL|KSh|Ksh|S/|лв|руб|грн|円|元|원"  # noqa: RUF001
+"""Matches the local abbreviation of a currency, such as kr."""
+_CURRENCY_SIGNS = r"[A-Z]{0,3}[$¢-¥\u058f\u060b\u09f3\u0e3f\u17db\u20a0-\u20c0\ufdfc\uff04\uffe0\uffe1\uffe5\uffe6]"
+"""Matches a currency symbol with up to three capitals before it, such as € or US$."""
+_CURRENCY = rf"{_CURRENCY_SIGNS}|{'|'.join(_ISO_4217.split())}|(?:{_CURRENCY_WORDS})\.?|R(?=\s)"
+"""Matches any currency. The rand's R needs a space after it, since R0 and R1 are common names of categories."""
 _MINUS = r"\-\N{MINUS SIGN}"
+"""Within a character class, this matches a hyphen or a true minus sign."""
 
 
-def _pattern(mark: str, group: str) -> re.Pattern[str]:
-    separator = f"[{group}'\N{RIGHT SINGLE QUOTATION MARK} \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]"
+def _numeral_pattern(mark: str, thousands: str) -> re.Pattern[str]:
+    """Returns the pattern of a number with this decimal mark, such as "-1,234.5", "($12.50)" or "7.5 %"."""
+    separator = f"[{thousands}'\N{RIGHT SINGLE QUOTATION MARK} \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]"
     return re.compile(
+        # Accountants put a negative amount in brackets.
         rf"(?P<open>\()?(?P<sign>[+{_MINUS}]?)"
-        rf"(?:(?P<before>{_CURRENCY})\s*(?P<late>[{_MINUS}]?)(?P<late_open>\()?)?"
-        rf"(?P<whole>[1-9]\d{{0,2}}(?:(?:{separator}\d\d)*{separator}\d{{3}})+|\d+|(?=[{mark}]\d))"
-        rf"(?:[{mark}](?P<part>\d*))?(?P<power>[eE][-+]?\d{{1,3}})?"
+        # The minus or the bracket may also follow a currency.
+        rf"(?:(?P<before>{_CURRENCY})\s*(?P<late_minus>[{_MINUS}]?)(?P<late_open>\()?)?"
+        # Digits come in threes (or in twos before the last three, as in India), ungrouped, or not at all as in ".5".
+        rf"(?P<integer>[1-9]\d{{0,2}}(?:(?:{separator}\d\d)*{separator}\d{{3}})+|\d+|(?=[{mark}]\d))"
+        rf"(?:[{mark}](?P<fraction>\d*))?(?P<exponent>[eE][-+]?\d{{1,3}})?"
+        # A unit may follow, and any bracket must close.
         rf"\s?(?P<after>%|{_CURRENCY})?(?(late_open)\))(?(open)\))"
     )
 
 
-_NUMERAL = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+_NUMERAL = {".": _numeral_pattern(".", ","), ",": _numeral_pattern(",", ".")}
+"""This holds the pattern of a number for each decimal mark."""
 _DASH = re.compile(rf"(?P<before>{_CURRENCY})\s*[-\N{{EN DASH}}]|[-\N{{EN DASH}}]\s*(?P<after>{_CURRENCY})")
+"""Matches a dash beside a currency, such as "$ -", which is how an accounting format shows zero."""
 _PLAIN = re.compile(r"-?\d+(\.\d+)?")
+"""Matches a number that is spelt plainly, such as -1234.5."""
 _CODE = re.compile(r"[A-Za-z]+-?\d+|\d+[A-Za-z]+")
-"""Categories such as CAD2 or TOP10, whose letters happen to name a currency."""
+"""Matches categories such as CAD2 or TOP10, whose letters may happen to name a currency."""
 _COULD_BE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
+"""Matches a number such as 1.234, whose point could also separate thousands."""
 SIMPLE = re.compile(rf"(?!{_COULD_BE_THOUSANDS.pattern}$){_PLAIN.pattern}")
-"""A number that is already spelt plainly, and can be read in only one way."""
+"""Matches a number that is already spelt plainly, and can be read in only one way."""
 
 
 class Numeral(NamedTuple):
-    """A text's plain spelling if its decimal mark is a point, and if it is a comma. One of them may be None."""
+    """The two readings of a text as a number, each spelt plainly. One is None if the text does not allow it."""
 
     with_point: str | None
+    """The reading with a decimal point."""
     with_comma: str | None
+    """The reading with a decimal comma."""
     unit: str = ""
-    """"%", a currency, or nothing."""
+    """The unit is "%", a currency, or empty."""
 
     @property
-    def shows(self) -> str | None:
+    def evident_mark(self) -> str | None:
         """The decimal mark, if the text can be read with only that one."""
-        return "." if self.with_comma is None else "," if self.with_point is None else None
+        if self.with_comma is None:
+            return "."
+        return "," if self.with_point is None else None
 
     @property
     def ambiguous(self) -> bool:
-        return self.shows is None and self.with_point != self.with_comma
+        """Whether the two marks give different numbers, as they do for "1,250"."""
+        return self.evident_mark is None and self.with_point != self.with_comma
 
     def plain(self, mark: str | None) -> str:
-        """With the mark that the text shows, or else with this one."""
-        return str(self.with_comma if (self.shows or mark) == "," else self.with_point)
+        """Returns the plain spelling, by the text's evident mark if it has one, and otherwise by `mark`."""
+        return str(self.with_comma if (self.evident_mark or mark) == "," else self.with_point)
 
 
 def numeral(text: str) -> Numeral | None:
-    """None if the text is not a number.
+    """Reads a text with both decimal marks. Returns None if it is not a number.
 
+    >>> from jaxbn.columns.numerals import numeral
     >>> numeral("$1,250")
     Numeral(with_point='1250', with_comma='1.250', unit='$')
     """
     text = text.strip()
     if SIMPLE.fullmatch(text):
         return Numeral(text, None if "." in text else text)
-    if text.startswith("+") and text[1:].isdecimal():  # it may be a label, such as "+1"
+    if text.startswith("+") and text[1:].isdecimal():  # The plus is kept, since "+1" may be a label.
         return Numeral(text, text)
     if _CODE.fullmatch(text):
         return None
-    if dash := _DASH.fullmatch(text):  # how an accounting format shows zero
+    if dash := _DASH.fullmatch(text):
         return Numeral("0", "0", dash["before"] or dash["after"])
     point, comma = (_NUMERAL[mark].fullmatch(text) for mark in MARKS)
-    if (found := point or comma) is None:
+    either = point or comma
+    if either is None:
         return None
-    return Numeral(_plain(point), _plain(comma), found["after"] or found["before"] or "")
+    return Numeral(_plain(point), _plain(comma), unit=either["after"] or either["before"] or "")
 
 
-def _plain(found: re.Match[str] | None) -> str | None:
-    if found is None:
+def _plain(parts: re.Match[str] | None) -> str | None:
+    """Spells a matched number plainly. A percentage becomes a share."""
+    if parts is None:
         return None
-    negative = found["open"] or found["late_open"] or found["late"] or found["sign"] not in ("", "+")
-    whole = re.sub(r"\D", "", found["whole"]) or "0"
-    number = f"{'-' if negative else ''}{whole}{'.' + found['part'] if found['part'] else ''}{found['power'] or ''}"
-    return str(Decimal(number).scaleb(-2)) if found["after"] == "%" else number
+    negative = parts["open"] or parts["late_open"] or parts["late_minus"] or parts["sign"] not in ("", "+")
+    integer = re.sub(r"\D", "", parts["integer"]) or "0"  # This drops the separators.
+    fraction = f".{parts['fraction']}" if parts["fraction"] else ""
+    number = f"{'-' if negative else ''}{integer}{fraction}{parts['exponent'] or ''}"
+    return str(Decimal(number).scaleb(-2)) if parts["after"] == "%" else number
 
 
 def unmistakable(plain: str, mark: str | None) -> str:
-    """In a column of decimal commas, 1.234 would be read again as thousands. So there it becomes 1.2340."""
+    """Turns 1.234 into 1.2340 in a column of decimal commas, where it would later be read as thousands."""
     return f"{plain}0" if mark == "," and _COULD_BE_THOUSANDS.fullmatch(plain) else plain
 
 
 def is_number(cell: Any) -> bool:
-    """Whether the cell is a number, or is text that spells one."""
+    """Says whether the cell is a number, or is text that spells one."""
     return numeral(cell) is not None if isinstance(cell, str) else to_number(cell) is not None
 
 
 def holds_numbers(cells: Sequence[Any]) -> bool:
-    """Whether most of a column's first distinct cells are numbers."""
+    """Says whether most of a column's distinct cells are numbers. For speed, only the first 200 are read."""
     return 2 * sum(map(is_number, cells[:200])) > sum(not is_marker(cell) for cell in cells[:200])
 
 
 def is_label(state: object) -> bool:
-    """Whether a category is spelt like a number that would be respelt, as "10%" is."""
+    """Says whether a category is spelt like a number that would be respelt, as "10%" is."""
     return isinstance(state, str) and is_number(state) and not _PLAIN.fullmatch(state)

@@ -1,4 +1,4 @@
-"""The one way from cells to values, for files, frames and single cases.
+"""This module respells the numbers in a table, in the same way for files, frames and single cases.
 
 `judged` looks at each column of a training table alone, and decides how it spells its numbers. `as_trained` reads a
 later table by those verdicts, a cell at a time. Both give a frame whose numbers are spelt plainly, as "1234.5".
@@ -8,10 +8,11 @@ import itertools
 import math
 from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict, cast
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float, Int
 
 from jaxbn.columns.numerals import MARKS, SIMPLE, Numeral, is_label, numeral, unmistakable
 from jaxbn.errors import TableError, listing, notify
@@ -20,125 +21,151 @@ from jaxbn.model.values import distinct, find_columns, read_numbers, to_number
 GAPS = frozenset(
     {"nan", "NaN", "#N/A", "#VALUE!", "#DIV/0!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"}
 )
-"""How Python and spreadsheets write a value that they do not have."""
+"""These texts are how Python and spreadsheets write a value that they do not have, so they are read as missing."""
 LARGEST_SHARE = 5
 """A column whose training numbers go past this is not one of shares, so any percentage in it is ambiguous."""
 GIVE_THE_MARK = "give the decimal mark, with --decimal or decimal="
+"""This is the remedy in every error about an unclear decimal mark."""
 
 Range = tuple[float, float]
+"""The smallest and the largest number of a column."""
 
 
 class Spelling(NamedTuple):
-    """The verdict on one column."""
+    """The verdict on how one column spells its numbers."""
 
     mark: str | None
-    """The decimal mark; None if no cell had need of one."""
+    """The decimal mark, or None if no cell had need of one."""
     unit: str
-    """"%", the commonest currency, or nothing."""
+    """The unit is "%", the commonest currency, or empty."""
+
+
+class Dialect(TypedDict, total=False):
+    """What is known of how a table was written. Any key may be absent.
+
+    It travels in a frame's `attrs["dialect"]` and is saved in model files, so it holds only JSON's types, and its keys
+    must not be renamed.
+    """
+
+    delimiter: str | None
+    """The delimiter of a text file, or None for a worksheet. Other tables lack the key."""
+    decimal: str
+    """The decimal mark that the user gave. A model file of format 2 has its whole table's mark here."""
+    encoding: str
+    """The encoding that the user gave."""
+    missing: Collection[str]
+    """The markers of a missing value that the user gave."""
+    columns: dict[str, list[Any]]
+    """The `Spelling` of each column whose numbers have been respelt, as the list `[mark, unit]`."""
 
 
 class Known(NamedTuple):
-    """What a model knows of its tables, so that one row reads as it did among many."""
+    """What a model knows of its training table, so that one row is read as it would be among many."""
 
     states: Mapping[str, Sequence[Any]]
     """Each column's categories, or none for a column of numbers."""
-    dialect: Mapping[str, Any]
-    """The training table's: see `dialect_of`."""
+    dialect: Dialect
+    """How the training table was written."""
     ranges: Mapping[str, Range | None] = MappingProxyType({})
+    """The range that training saw in each column of numbers."""
+
+    def spelling(self, name: str) -> Spelling:
+        """Returns training's verdict on a column. A model file of format 2 has one mark for its whole table."""
+        return Spelling(*self.dialect.get("columns", {}).get(name, (self.dialect.get("decimal"), "")))
 
 
-def dialect_of(table: pd.DataFrame | pd.Series) -> dict[str, Any]:
-    """What is known of how a table was written. It travels in the frame's `attrs`.
-
-    A reader leaves the `delimiter`, and the `decimal` mark, `encoding` and `missing` markers that the user gave. Once
-    the numbers are respelt, `columns` has each column's `Spelling`.
-    """
-    return dict(table.attrs.get("dialect", {}))
+def dialect_of(table: pd.DataFrame | pd.Series) -> Dialect:
+    """Returns a copy of the table's dialect, which is empty if the table has none."""
+    return cast(Dialect, dict(table.attrs.get("dialect", {})))
 
 
 def judged(
     frame: pd.DataFrame, skip: Collection[str] = (), earlier: Mapping[str, Sequence[Any]] = MappingProxyType({})
 ) -> pd.DataFrame:
-    """The frame with its numbers respelt, and the verdicts in its dialect.
+    """Decides how each column spells its numbers, and returns the frame respelt, with the verdicts in its dialect.
 
     The columns in `skip` hold labels, however those look. `earlier` has the verdicts on earlier batches of the table.
     """
     dialect = dialect_of(frame)
     verdicts = dict(dialect.get("columns", {}))
-    changed = {}
+    respelt = frame.copy(deep=False)
     for name, column in frame.items():
         if name in skip or not _is_text(column):
             continue
         codes, cells = distinct(column)
         unusual = _unusual(cells)
         numerals = _numerals(unusual)
-        words = sum(text not in numerals and text not in GAPS and to_number(text) is None for text in unusual)
-        is_respelt = name in verdicts and not any(found.unit or "," in text for text, found in numerals.items())
+        word_count = sum(text not in numerals and text not in GAPS and to_number(text) is None for text in unusual)
+        # A frame from `read_table` has been here before. Its verdict stands, unless cells were changed since.
+        is_settled = name in verdicts and not any(reading.unit or "," in text for text, reading in numerals.items())
         plain = {}
-        if numerals and not is_respelt and 2 * words < len(cells):
-            earlier_mark = earlier.get(name, [None])[0]
-            mark = dialect.get("decimal") or _mark(name, numerals, dialect.get("delimiter"), earlier_mark)
+        if numerals and not is_settled and 2 * word_count < len(cells):
+            earlier_mark = Spelling(*earlier[name]).mark if name in earlier else None
+            mark = dialect.get("decimal") or _decimal_mark(name, numerals, dialect.get("delimiter"), earlier_mark)
             verdicts[name] = list(Spelling(mark, _unit(name, cells, numerals, mark)))
-            plain = {text: unmistakable(found.plain(mark), mark) for text, found in numerals.items()}
-        if (respelt := _respelt(column, codes, cells, plain, GAPS)) is not column:
-            changed[name] = respelt
-    return _with(frame, changed, dialect | {"columns": verdicts})
+            plain = {text: unmistakable(reading.plain(mark), mark) for text, reading in numerals.items()}
+        new_column = _respelt(column, codes, cells, plain, GAPS)
+        if new_column is not column:
+            respelt[name] = new_column
+    respelt.attrs["dialect"] = dialect | {"columns": verdicts}
+    return respelt
 
 
 def as_trained(frame: pd.DataFrame, known: Known) -> pd.DataFrame:
-    """The frame with the model's columns respelt. No cell's value depends on any other cell."""
+    """Respells the model's columns by training's verdicts. No cell's value depends on any other cell."""
     dialect = dialect_of(frame)
     markers = known.dialect.get("missing", ())
-    typed = {name for name, dtype in zip(frame.columns, frame.dtypes, strict=True) if dtype.kind in "iufb"}
-    settled = {name for name in typed if not markers and _trained_spelling(name, known).unit != "%"}
-    found = find_columns(frame, [name for name in known.states if name not in settled])
+    # A column of numeric type needs no work, unless it may hold markers or should hold shares.
+    numeric = {name for name, dtype in zip(frame.columns, frame.dtypes, strict=True) if dtype.kind in "iufb"}
+    settled = {name for name in numeric if not markers and known.spelling(name).unit != "%"}
+    columns = find_columns(frame, [name for name in known.states if name not in settled])
     verdicts = dict(dialect.get("columns", {}))
-    changed = {}
-    for name, given in found.items():
+    respelt = frame.copy(deep=False)
+    for name, given in columns.items():
         column = without_markers(given, markers)
-        states = known.states[name]
-        trained = _trained_spelling(name, known)
-        seen = known.ranges.get(name)
-        if _is_text(column) or (column.dtype == "category" and not states):
+        holds_numbers = not known.states[name]
+        if _is_text(column) or (column.dtype == "category" and holds_numbers):
             column = _text_as_trained(name, column, known, dialect)
-            verdicts[given.name] = list(trained)
-        elif not states and trained.unit == "%":
-            _check_shares(name, read_numbers(column)[0], seen)
+            verdicts[given.name] = list(known.spelling(name))
+        elif holds_numbers and known.spelling(name).unit == "%":
+            _check_shares(name, read_numbers(column)[0], known.ranges.get(name))
         if column is not given:
-            changed[given.name] = column
-    return _with(frame, changed, dialect | {"columns": verdicts})
+            respelt[given.name] = column
+    respelt.attrs["dialect"] = dialect | {"columns": verdicts}
+    return respelt
 
 
-def _text_as_trained(name: str, column: pd.Series, known: Known, dialect: Mapping[str, Any]) -> pd.Series:
-    """The model's column `name`, from a table of this `dialect`."""
+def _text_as_trained(name: str, column: pd.Series, known: Known, dialect: Dialect) -> pd.Series:
+    """Respells the text of the model's column `name`, which comes from a table of this `dialect`."""
     states = known.states[name]
-    trained = _trained_spelling(name, known)
-    seen = known.ranges.get(name)
-    respelt_as = dialect.get("columns", {}).get(column.name)
+    trained = known.spelling(name)
+    verdict = dialect.get("columns", {}).get(column.name)  # A column that has one is already spelt plainly.
     codes, cells = distinct(column)
     numerals = {} if any(map(is_label, states)) else _numerals(_unusual(cells))
-    mark = "." if respelt_as else dialect.get("decimal") or _usual_mark(trained, known, dialect)
+    mark = "." if verdict else dialect.get("decimal") or _usual_mark(trained, known, dialect)
     if not states:
         if not dialect.get("decimal"):
             _check_mark(name, numerals, mark)
-        _check_units(name, cells, numerals, mark, respelt_as and respelt_as[1], trained, seen)
+        _check_units(name, cells, numerals, mark, Spelling(*verdict).unit if verdict else "", known)
     plain = {}
-    for text, found in numerals.items():
-        own = mark or ("." if states else _by_range(name, text, found, dialect["delimiter"], seen))
-        plain[text] = unmistakable(found.plain(own), trained.mark)
+    for text, reading in numerals.items():
+        cell_mark = mark
+        if not mark and not states and _in_doubt(text, reading, dialect["delimiter"]):
+            cell_mark = _mark_by_range(name, text, reading, known.ranges.get(name))
+        plain[text] = unmistakable(reading.plain(cell_mark), trained.mark)
     return _respelt(column, codes, cells, plain, GAPS.difference(states))
 
 
 def without_markers(column: pd.Series, markers: Collection[str]) -> pd.Series:
-    """The column with the user's own markers of a gap made missing. The marker -999 also stands for -999.0."""
+    """Makes missing the cells that hold one of the user's own markers. The marker -999 also covers -999.0."""
     if not markers:
         return column
-    amounts = {number for marker in markers if (number := to_number(marker)) is not None}
+    marked_numbers = {number for marker in markers if (number := to_number(marker)) is not None}
 
     def is_marked(cell: Any) -> bool:
-        found = numeral(cell) if isinstance(cell, str) else None
-        number = to_number(cell if found is None or found.ambiguous else found.plain(None))
-        return str(cell).strip() in markers or number in amounts
+        reading = numeral(cell) if isinstance(cell, str) else None
+        number = to_number(cell if reading is None or reading.ambiguous else reading.plain(None))
+        return str(cell).strip() in markers or number in marked_numbers
 
     marked = [cell for cell in column.dropna().unique() if is_marked(cell)]
     return column.cat.remove_categories(marked) if column.dtype == "category" else column.mask(column.isin(marked))
@@ -149,7 +176,7 @@ def _is_text(column: pd.Series) -> bool:
 
 
 def _unusual(cells: Sequence[Any]) -> list[str]:
-    """The texts that may need respelling, and one plain decimal to show its mark.
+    """Returns the texts that may need respelling, and one plain decimal to show that the column uses a point.
 
     A cell that its format typed as a number is not among them, and so keeps its value.
     """
@@ -159,148 +186,144 @@ def _unusual(cells: Sequence[Any]) -> list[str]:
 
 
 def _numerals(texts: Sequence[str]) -> dict[str, Numeral]:
-    return {text: found for text in texts if (found := numeral(text))}
+    """Reads those of the texts that are numbers."""
+    return {text: reading for text in texts if (reading := numeral(text))}
 
 
-def _bare(cells: Sequence[Any], numerals: Mapping[str, Numeral], mark: str | None) -> np.ndarray:
-    """The numbers of the cells that have no unit."""
-    bare = [numerals[cell].plain(mark) if cell in numerals else cell for cell in cells]
-    has_unit = np.array([cell in numerals and bool(numerals[cell].unit) for cell in cells], bool)
-    return read_numbers(pd.Series(bare, dtype=object))[0][~has_unit]
+def _bare_numbers(cells: Sequence[Any], numerals: Mapping[str, Numeral], mark: str | None) -> Float[np.ndarray, "bare"]:
+    """Returns the numbers in the cells that have no unit, with NaN for a word."""
+    bare = [cell for cell in cells if cell not in numerals or not numerals[cell].unit]
+    plain = [numerals[cell].plain(mark) if cell in numerals else cell for cell in bare]
+    return read_numbers(pd.Series(plain, dtype=object))[0]
 
 
 def _respelt(
-    column: pd.Series, codes: np.ndarray, cells: Sequence[Any], plain: Mapping[str, str], gaps: Collection[str]
+    column: pd.Series, codes: Int[np.ndarray, "rows"], cells: list[Any], plain: dict[str, str], gaps: Collection[str]
 ) -> pd.Series:
-    """The column itself, if no cell changes."""
-    changes = {**dict.fromkeys(gaps), **{text: new for text, new in plain.items() if new != text}}
+    """Replaces cells by their `plain` spellings, and `gaps` by None. Returns the column itself if no cell changes."""
+    changes = dict.fromkeys(gaps) | {text: new for text, new in plain.items() if new != text}
     if changes.keys().isdisjoint(cells):
         return column
-    new = [changes.get(cell, cell) for cell in cells]
-    return pd.Series(np.fromiter([*new, None], object)[codes], column.index, object, column.name, copy=False)
+    new_cells = [changes.get(cell, cell) for cell in cells]
+    values = np.fromiter([*new_cells, None], object)[codes]  # The code -1 picks the last entry.
+    return pd.Series(values, column.index, dtype=object, name=column.name, copy=False)
 
 
-def _with(frame: pd.DataFrame, changed: Mapping[str, pd.Series], dialect: Mapping[str, Any]) -> pd.DataFrame:
-    result = frame.copy(deep=False)
-    for name, column in changed.items():
-        result[name] = column
-    result.attrs["dialect"] = dict(dialect)
-    return result
+def _in_doubt(text: str, reading: Numeral, delimiter: str | None) -> bool:
+    """Says whether a number such as 1,250 or 1.250 could have either decimal mark, in a file with this delimiter.
 
-
-def _in_doubt(text: str, found: Numeral, delimiter: str | None) -> bool:
-    """Between semicolons, both marks are common. Between tabs or bars, a point is taken as the decimal mark."""
-    return found.ambiguous and delimiter not in (None, ",") and (delimiter == ";" or "," in text)
+    Between semicolons, both marks are common. Between tabs or bars, a point is taken as the decimal mark, but a comma
+    is in doubt. In any other table the mark is taken to be a point.
+    """
+    return reading.ambiguous and delimiter not in (None, ",") and (delimiter == ";" or "," in text)
 
 
 def _ambiguous(name: str, text: str) -> TableError:
-    return TableError(
-        f"{text!r} in column {name!r} could have a decimal mark or a thousands separator; {GIVE_THE_MARK}."
-    )
+    fault = f"{text!r} in column {name!r} could have a decimal mark or a thousands separator"
+    return TableError(f"{fault}; {GIVE_THE_MARK}.")
 
 
-def _mark(name: str, numerals: Mapping[str, Numeral], delimiter: str | None, earlier: str | None) -> str | None:
-    """The decimal mark that the column's own numbers show; or else a point, where that is safe to assume."""
-    shown = {found.shows: text for text, found in numerals.items() if found.shows}
+def _decimal_mark(name: str, numerals: Mapping[str, Numeral], delimiter: str | None, earlier: str | None) -> str | None:
+    """Returns the mark that the column's numbers or an `earlier` batch show, or a point where that is safe."""
+    shown = {reading.evident_mark: text for text, reading in numerals.items() if reading.evident_mark}
     if len(shown) == len(MARKS):
-        raise TableError(
-            f"Column {name!r} mixes decimal points and commas, as in {shown['.']!r} and {shown[',']!r}; use one."
-        )
+        examples = f"{shown['.']!r} and {shown[',']!r}"
+        raise TableError(f"Column {name!r} mixes decimal points and commas, as in {examples}; use one.")
     if earlier and shown.keys() - {earlier}:
         raise TableError(f"Column {name!r} changes its decimal mark part-way; {GIVE_THE_MARK}.")
     if shown or earlier:
         return next(iter(shown), earlier)
-    if doubtful := [text for text, found in numerals.items() if _in_doubt(text, found, delimiter)]:
+    if doubtful := [text for text, reading in numerals.items() if _in_doubt(text, reading, delimiter)]:
         raise _ambiguous(name, doubtful[0])
-    return "." if any(found.ambiguous for found in numerals.values()) else None
+    return "." if any(reading.ambiguous for reading in numerals.values()) else None
 
 
 def _unit(name: str, cells: Sequence[Any], numerals: Mapping[str, Numeral], mark: str | None) -> str:
-    units = [found.unit for found in numerals.values() if found.unit]
+    """Checks that the column's units go together, and returns the commonest."""
+    units = [reading.unit for reading in numerals.values() if reading.unit]
     if "%" in units:
-        shares = [float(found.plain(mark)) for found in numerals.values() if found.unit == "%"]
-        _check_shares(name, _bare(cells, numerals, mark), (min(shares), max(shares)))
-    if len(currencies := sorted(set(units) - {"%"})) > 1:
+        shares = [float(reading.plain(mark)) for reading in numerals.values() if reading.unit == "%"]
+        _check_shares(name, _bare_numbers(cells, numerals, mark), (min(shares), max(shares)))
+    currencies = sorted(set(units) - {"%"})
+    if len(currencies) > 1:
         notify(f"Column {name!r} has amounts in {listing(currencies)}, which are read as they are, without converting.")
     return max(sorted(set(units)), key=units.count, default="")
 
 
-def _trained_spelling(name: str, known: Known) -> Spelling:
-    """A model of format 2 has one decimal mark for its whole table."""
-    return Spelling(*known.dialect.get("columns", {}).get(name, (known.dialect.get("decimal"), "")))
+def _usual_mark(trained: Spelling, known: Known, dialect: Dialect) -> str | None:
+    """Returns training's mark, unless the file has another delimiter and so comes from elsewhere.
 
-
-def _usual_mark(trained: Spelling, known: Known, dialect: Mapping[str, Any]) -> str | None:
-    """Training's mark, unless the file has another delimiter and so comes from elsewhere. None leaves it in doubt."""
+    None leaves the mark in doubt.
+    """
     delimiter = dialect.get("delimiter")
-    usual = known.dialect.get("delimiter")
-    applies = delimiter in (None, usual)
-    if "columns" not in known.dialect:  # format 2 kept its mark for files only, and gave a worksheet commas
-        applies = "delimiter" in dialect and (delimiter or ",") == usual
-    if trained.mark and applies:
+    trained_delimiter = known.dialect.get("delimiter")
+    same_source = delimiter in (None, trained_delimiter)
+    # A model file of format 2 applied its mark to files only, and recorded a comma as a worksheet's delimiter.
+    if "columns" not in known.dialect:
+        same_source = "delimiter" in dialect and (delimiter or ",") == trained_delimiter
+    if trained.mark and same_source:
         return trained.mark
     return "." if delimiter in (None, ",") else None
 
 
-def _by_range(name: str, text: str, found: Numeral, delimiter: str, seen: Range | None) -> str:
-    """Of two readings that differ a thousandfold, the only one that is near training's range."""
-    if not _in_doubt(text, found, delimiter):
-        return "."
+def _mark_by_range(name: str, text: str, reading: Numeral, seen: Range | None) -> str:
+    """Chooses between two readings that differ a thousandfold, if only one is near training's range."""
     low, high = seen or (-math.inf, math.inf)
-    near = [mark for mark in MARKS if low - abs(low) * 0.9 <= float(found.plain(mark)) <= high + abs(high) * 9]
+    # For positive numbers, near means from a tenth of the lowest to ten times the highest.
+    near = [mark for mark in MARKS if low - abs(low) * 0.9 <= float(reading.plain(mark)) <= high + abs(high) * 9]
     if len(near) != 1:
         raise _ambiguous(name, text)
     return near[0]
 
 
 def _check_mark(name: str, numerals: Mapping[str, Numeral], mark: str | None) -> None:
-    """Refuse to read a cell with one mark, when others of its column show that they have the other."""
-    other = next((text for text, found in numerals.items() if mark and found.shows not in (None, mark)), None)
-    unclear = next((text for text, found in numerals.items() if found.ambiguous), None)
-    if other and unclear:
+    """Refuses to read an ambiguous cell with `mark`, when another cell of its column shows the other mark."""
+    contrary = [text for text, reading in numerals.items() if reading.evident_mark not in (None, mark)]
+    unclear = [text for text, reading in numerals.items() if reading.ambiguous]
+    if mark and contrary and unclear:
         raise TableError(
-            f"In column {name!r}, {other!r} has another decimal mark than expected, which leaves {unclear!r} "
+            f"In column {name!r}, {contrary[0]!r} has another decimal mark than expected, which leaves {unclear[0]!r} "
             f"ambiguous; {GIVE_THE_MARK}."
         )
 
 
 def _check_units(
-    name: str,
-    cells: Sequence[Any],
-    numerals: Mapping[str, Numeral],
-    mark: str | None,
-    removed: str | None,
-    trained: Spelling,
-    seen: Range | None,
+    name: str, cells: list[Any], numerals: Mapping[str, Numeral], mark: str | None, removed_unit: str, known: Known
 ) -> None:
-    """Compare the cells' units with training's. `removed` is the unit of a column that is already respelt."""
-    units = {found.unit for found in numerals.values()} | {removed or ""}
-    if trained.unit == "%" and removed != "%":
-        _check_shares(name, _bare(cells, numerals, mark), seen)
+    """Compares the cells' units with training's. `removed_unit` is the unit of a column that is already respelt."""
+    trained = known.spelling(name)
+    seen = known.ranges.get(name)
+    units = {reading.unit for reading in numerals.values()} | {removed_unit}
+    if trained.unit == "%" and removed_unit != "%":
+        _check_shares(name, _bare_numbers(cells, numerals, mark), seen)
     if trained.unit != "%" and "%" in units and seen:
-        shares = [float(found.plain(mark)) for found in numerals.values() if found.unit == "%"]
-        if removed == "%":
+        shares = [float(reading.plain(mark)) for reading in numerals.values() if reading.unit == "%"]
+        if removed_unit == "%":
             shares = read_numbers(pd.Series(cells, dtype=object))[0].tolist()
         if any(_could_be_plain(100 * share, seen) for share in shares):
             raise TableError(
                 f"Column {name!r} has percentages, but training had plain numbers from {seen[0]:g} to {seen[1]:g}; "
                 "remove the percent signs."
             )
-    if trained.unit not in ("", "%") and (others := sorted(units - {"", "%", trained.unit})):
+    others = sorted(units - {"", "%", trained.unit})
+    if others and trained.unit not in ("", "%"):
         notify(f"Column {name!r} has amounts in {listing(others)}, and training's were in {trained.unit!r}.")
 
 
 def _could_be_plain(percentage: float, seen: Range) -> bool:
-    """Whether training, which had no percent signs, may have written this percentage as it is, and not as a share."""
+    """Says whether training, which had no percent signs, may have written 75% as 75 and not as 0.75."""
     largest = max(map(abs, seen))
+    # Numbers a little above 1 could be either, so then the percentage must lie within a factor of two of their range.
     return largest > LARGEST_SHARE or (largest > 1 and seen[0] / 2 <= percentage <= 2 * seen[1])
 
 
-def _check_shares(name: str, bare: np.ndarray, seen: Range | None) -> None:
-    """Among percentages, 0.75 is 75%. But 75 has most likely lost its sign."""
+def _check_shares(name: str, bare: Float[np.ndarray, "bare"], seen: Range | None) -> None:
+    """Refuses a large bare number in a column of percentages. There 0.75 is 75%, but 75 has likely lost its sign."""
     largest = max(map(abs, seen or [0])) or 1
+    # The limit is 1, moved if need be to between 2 and 20 times the largest share that was seen.
     limit = np.clip(1, 2 * largest, 20 * largest)
-    if len(large := bare[np.isfinite(bare) & (np.abs(bare) > limit)]):
+    large = bare[np.isfinite(bare) & (np.abs(bare) > limit)]
+    if len(large):
         raise TableError(
             f"Column {name!r} holds percentages, but has {large[0]:g} without a percent sign; "
             f"write it as {large[0]:g}% or as {large[0] / 100:g}."
