@@ -1,1 +1,1 @@
-"""Files: one module for each format."""
+"""This package reads and writes tables and networks, with one module for each file format."""

@@ -1,4 +1,4 @@
-"""ARFF, read by the rules of Weka's own loader.
+"""This module reads ARFF tables, by the rules of Weka's own loader.
 
 Commas and white space both separate tokens, and % starts a comment. `integer` and `real` are other names for
 `numeric`, and whatever follows them on the line is ignored.
@@ -17,34 +17,45 @@ from jaxbn.io.files import MAX_BYTES
 from jaxbn.model.values import WEIGHTS
 
 _TOKEN = re.compile(r"""(%.*)|'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|([{}'"]|[^\x00-\x20,{}%'"]+)""")
+"""Matches a comment, a text in single quotes, a text in double quotes, or else a brace, lone quote or bare word."""
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
+"""These letters stand for control characters after a backslash. Any other character stands for itself."""
 _ISO_DATE = "yyyy-MM-dd'T'HH:mm:ss"
+"""Weka uses this format for a date attribute that declares none."""
 _DATE_FIELDS = {
     "yyyy": "%Y", "yy": "%y", "MMMM": "%B", "MMM": "%b", "MM": "%m", "M": "%m", "dd": "%d", "d": "%d",
     "EEEE": "%A", "EEE": "%a", "HH": "%H", "H": "%H", "hh": "%I", "h": "%I", "mm": "%M", "ss": "%S", "SSS": "%f",
     "a": "%p", "Z": "%z", "X": "%z", "XXX": "%z",
 }  # fmt: skip
-"""Java's date patterns, as Python's."""
+"""This translates the fields of Java's date patterns, which ARFF uses, into Python's."""
 
 
 class Token(NamedTuple):
+    """A word of a line. A brace or question mark has its special meaning only if it is not quoted."""
+
     text: str
     quoted: bool = False
 
 
 OPEN = Token("{")
+"""This starts a list of categories, a sparse row or a row's weight."""
 CLOSE = Token("}")
+"""This ends what `OPEN` starts."""
 GAP = Token("?")
+"""This stands for a missing value."""
 
 
 class Attribute(NamedTuple):
+    """A column, as the header declares it."""
+
     name: str
     kind: str
-    """"numeric", "nominal", "string" or "date"."""
+    """The kind is "numeric", "nominal", "string" or "date"."""
     categories: tuple[str, ...] = ()
     date_format: str = ""
 
     def value(self, token: Token) -> Any:
+        """Reads one of this column's cells, and raises ValueError if it does not suit the column."""
         if token == GAP:
             return None
         try:
@@ -60,12 +71,13 @@ class Attribute(NamedTuple):
 
     @property
     def zero(self) -> Any:
-        """What a sparse row leaves out."""
-        return {"numeric": 0.0, "date": datetime(1970, 1, 1)}.get(self.kind, next(iter(self.categories), None))
+        """The value of a cell that a sparse row leaves out."""
+        first_category = next(iter(self.categories), None)
+        return {"numeric": 0.0, "date": datetime(1970, 1, 1)}.get(self.kind, first_category)
 
 
 def parse(text: str) -> pd.DataFrame:
-    """Nominal attributes keep their declared categories. Any row weights come last, in the column `WEIGHTS`."""
+    """Reads a table. Nominal attributes keep their declared categories, and row weights go last, in `WEIGHTS`."""
     attributes: dict[str, Attribute] = {}
     rows = []
     weights = []
@@ -81,7 +93,7 @@ def parse(text: str) -> pd.DataFrame:
                 in_data = _declare(tokens, attributes)
         except ValueError as error:
             raise JaxbnError(f"line {number} is not valid ARFF: {error}; correct it.") from None
-        if 8 * len(rows) * len(attributes) > MAX_BYTES:
+        if 8 * len(rows) * len(attributes) > MAX_BYTES:  # A cell takes 8 bytes, even if a sparse row omits it.
             raise TooLargeError(f"the table unpacks to more than the limit of {MAX_BYTES:,} bytes.")
     if not in_data:
         raise JaxbnError("there is no @data line.")
@@ -99,20 +111,19 @@ def parse(text: str) -> pd.DataFrame:
 
 
 def _tokens(line: str) -> Iterator[Token]:
-    for found in _TOKEN.finditer(line):
-        comment, single, double, bare = found.groups()
+    for comment, single_quoted, double_quoted, bare in _TOKEN.findall(line):
         if bare in ("'", '"'):
             raise ValueError("a quote is not closed")
         if bare:
             yield Token(bare)
         elif not comment:
-            yield Token(
-                re.sub(r"\\(.)", lambda escape: _ESCAPES.get(escape[1], escape[1]), single or double or ""), True
-            )
+            # Each backslash, with the character after it, is replaced by what it stands for.
+            text = re.sub(r"\\(.)", lambda escape: _ESCAPES.get(escape[1], escape[1]), single_quoted or double_quoted)
+            yield Token(text, quoted=True)
 
 
 def _declare(tokens: list[Token], attributes: dict[str, Attribute]) -> bool:
-    """Add any attribute that this line of the header declares, and say whether the data follows."""
+    """Adds any attribute that this line of the header declares, and says whether the data follows."""
     keyword = tokens[0].text.lower()
     if keyword == "@attribute" and len(tokens) > 2:
         name = tokens[1].text
@@ -125,6 +136,7 @@ def _declare(tokens: list[Token], attributes: dict[str, Attribute]) -> bool:
 
 
 def _attribute(name: str, kind: Token, rest: list[Token]) -> Attribute:
+    """Reads a declaration from its type and the tokens that follow the type."""
     if kind == OPEN:
         if CLOSE not in rest:
             raise ValueError(f"the values of {name!r} have no closing brace")
@@ -139,18 +151,21 @@ def _attribute(name: str, kind: Token, rest: list[Token]) -> Attribute:
 
 
 def _date_format(pattern: str) -> str:
-    def field(found: re.Match[str]) -> str:
-        if found[0].startswith("'"):
-            return found[0].strip("'")
-        if found[0] not in _DATE_FIELDS:
-            raise ValueError(f"the date format has {found[0][:10]!r}, which cannot be read")
-        return _DATE_FIELDS[found[0]]
+    """Translates a Java date pattern for `strptime`."""
 
-    return re.sub(r"'[^']*'|([A-Za-z])\1*", field, pattern.replace("%", "%%"))
+    def translate(piece: re.Match[str]) -> str:
+        if piece[0].startswith("'"):
+            return piece[0].strip("'")
+        if piece[0] not in _DATE_FIELDS:
+            raise ValueError(f"the date format has {piece[0][:10]!r}, which cannot be read")
+        return _DATE_FIELDS[piece[0]]
+
+    # A piece is literal text in quotes, or a run of one letter, such as yyyy.
+    return re.sub(r"'[^']*'|([A-Za-z])\1*", translate, pattern.replace("%", "%%"))
 
 
 def _row(tokens: list[Token], attributes: list[Attribute]) -> tuple[list[Any], float]:
-    """A row's values, and its weight."""
+    """Reads a row's values and its weight. A row is `a, b, c`, or sparse as `{0 a, 2 c}`, and may end in `{weight}`."""
     weight = 1.0
     if len(tokens) > 3 and tokens[-3] == OPEN and tokens[-1] == CLOSE:
         weight = Attribute("weight", "numeric").value(tokens[-2])

@@ -1,4 +1,4 @@
-"""Finding a table's header among its first lines, in text and in worksheets."""
+"""This module finds a table's header among its first lines, in text and in worksheets."""
 
 import statistics
 from collections import Counter
@@ -12,43 +12,43 @@ from jaxbn.io.cells import Cells
 from jaxbn.model.values import to_number
 
 FIRST_LINES = 60
-"""The header is looked for among so many lines that are not blank."""
+"""The header is sought among this many lines that are not blank, so that rows of data outnumber any title."""
 
 
 def find_header(records: Sequence[tuple[int, list[str]]], width: int) -> tuple[int, list[str]]:
-    """The first of the `records`, each a line's number and its fields, that is not a title."""
-    records = [(line, record) for line, record in records if any(record)]
-    if not records:
+    """Returns the first of the `records` that is not a title. Each is a line's number and its fields."""
+    filled = {line: fields for line, fields in records if any(fields)}
+    if not filled:
         raise JaxbnError("there is no header.")
-    # A title fills at most half of a line, or is a short line above a gap. A header fills more than half,
-    # counting an index column's empty name.
-    filled = statistics.median_high(sum(map(bool, record)) for _, record in records)
-    lines = {line for line, _ in records}
-    headers = (
-        (line, record)
-        for line, record in records
-        if 2 * (1 + sum(map(bool, record[1:]))) > min(width, filled) and (len(record) >= width or line + 1 in lines)
-    )
-    line, names = next(headers, records[0])
-    if holds_numbers(names):  # that is data, so what stands above it is no title
-        line, names = records[0]
-    if line != records[0][0]:
+    first_line = min(filled)
+    usual_width = min(width, statistics.median_high(sum(map(bool, fields)) for fields in filled.values()))
+
+    def is_header(line: int) -> bool:
+        """A title fills at most half of a line, or is a short line above a gap."""
+        name_count = 1 + sum(map(bool, filled[line][1:]))  # The first counts even if empty, as an index's name is.
+        return 2 * name_count > usual_width and (len(filled[line]) >= width or line + 1 in filled)
+
+    line = next(filter(is_header, filled), first_line)
+    if holds_numbers(filled[line]):  # That line is data, so what stands above it is no title.
+        line = first_line
+    if line != first_line:
         notify(f"Line {line} is taken as the header, and the text above it as a title.")
-    if repeated := [name for name, times in Counter(names).items() if name and times > 1]:
-        raise JaxbnError(
-            f"line {line} has the column name {repeated[0]!r} twice; rename one, or add a header if this is data."
-        )
-    return line, names
+    if repeated := [name for name, times in Counter(filled[line]).items() if name and times > 1]:
+        remedy = "rename one, or add a header if this is data"
+        raise JaxbnError(f"line {line} has the column name {repeated[0]!r} twice; {remedy}.")
+    return line, filled[line]
 
 
 def check_header(line: int, names: Sequence[str], cells: Sequence[Cells]) -> None:
-    """Refuse a first line that is like those below it. Numbers that count up, as years do, are names."""
-    columns = [(name, own) for name, (_, own) in zip(names, cells, strict=True) if name]
-    alike = [name in own or (is_number(name) and holds_numbers(own)) for name, own in columns]
-    named = any(
-        holds_numbers(own) and to_number(name) is None and not is_number(name) and name not in own and name != "?"
-        for name, own in columns
-    )
+    """Refuses a header in which at least two thirds of the names are like the cells below them.
+
+    The header stands all the same if a word heads a column of numbers, or if its numbers count up, as years do.
+    """
+    columns = [(name, column.values) for name, column in zip(names, cells, strict=True) if name]
+    like_data = [name in values or (is_number(name) and holds_numbers(values)) for name, values in columns]
+    above_numbers = [name for name, values in columns if holds_numbers(values) and name not in values]
+    has_word = any(to_number(name) is None and not is_number(name) and name != "?" for name in above_numbers)
     steps = np.diff([int(name) for name in names if name.isascii() and name.isdigit() and len(name) < 9])
-    if 3 * sum(alike) >= 2 * len(alike) and not named and not (len(steps) and (steps == 1).all()):
+    counts_up = len(steps) > 0 and (steps == 1).all()
+    if 3 * sum(like_data) >= 2 * len(like_data) and not has_word and not counts_up:
         raise JaxbnError(f"line {line} looks like data, not a header; add a line of column names above it.")

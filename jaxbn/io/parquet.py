@@ -1,4 +1,4 @@
-"""Parquet files, and folders of them."""
+"""This module reads Parquet files, and folders of them."""
 
 import os
 import re
@@ -12,52 +12,58 @@ from jaxbn.io.files import MAX_BYTES, PathLike
 
 
 def batches(source: IO[bytes] | PathLike, cells: int | None) -> Iterator[pd.DataFrame]:
-    """Frames of about so many `cells`; or with None, the whole table. `source` is an open file, or a folder."""
+    """Yields frames of about this many `cells`, or with None the whole table. `source` is an open file or a folder."""
     import pyarrow as pa
+    from pyarrow import parquet
 
     try:
-        schema, rows, whole, parts = _file(source) if hasattr(source, "read") else _folder(source)
-        width = max(1, len(schema))
-        if cells is None and 8 * rows * width > MAX_BYTES:
-            raise TooLargeError(f"the table unpacks to more than the limit of {MAX_BYTES:,} bytes; read it in batches.")
-        if nested := [field.name for field in schema if pa.types.is_nested(field.type)]:
-            raise JaxbnError(f"column {nested[0]!r} holds lists or records; flatten it or leave it out.")
-        for part in [whole()] if cells is None or not rows else parts(batch_size=max(1, cells // width)):
-            yield _frame(part, schema)
+        if isinstance(source, str | os.PathLike):
+            folder = _dataset(source)
+            yield from _frames(folder.schema, folder.count_rows(), folder.to_table, folder.to_batches, cells)
+        else:
+            # Reading through a small buffer keeps a large file out of memory.
+            file = parquet.ParquetFile(source, pre_buffer=False, buffer_size=2**20)
+            yield from _frames(file.schema_arrow, file.metadata.num_rows, file.read, file.iter_batches, cells)
     except (pa.ArrowException, OSError) as error:
         raise JaxbnError(f"the Parquet data cannot be read ({str(error).strip()[:160]}).") from None
 
 
-def _file(source: Any) -> tuple[Any, int, Any, Any]:
-    """The schema, the number of rows, and the functions that read it whole and in parts."""
-    from pyarrow import parquet
+def _frames(schema: Any, rows: int, read_all: Any, read_batches: Any, cells: int | None) -> Iterator[pd.DataFrame]:
+    """Checks the table's size and types, then reads it with one of Arrow's two functions."""
+    import pyarrow as pa
 
-    file = parquet.ParquetFile(source, pre_buffer=False, buffer_size=2**20)
-    return file.schema_arrow, file.metadata.num_rows, file.read, file.iter_batches
+    width = max(1, len(schema))
+    if cells is None and 8 * rows * width > MAX_BYTES:  # A cell takes 8 bytes in a frame.
+        raise TooLargeError(f"the table unpacks to more than the limit of {MAX_BYTES:,} bytes; read it in batches.")
+    if nested := [field.name for field in schema if pa.types.is_nested(field.type)]:
+        raise JaxbnError(f"column {nested[0]!r} holds lists or records; flatten it or leave it out.")
+    for batch in [read_all()] if cells is None or not rows else read_batches(batch_size=max(1, cells // width)):
+        yield _frame(batch, schema)
 
 
-def _folder(source: Any) -> tuple[Any, int, Any, Any]:
-    """As `_file`. Parts come in the order of their names, with 2 before 10. A folder `year=2020` gives a column."""
+def _dataset(folder: PathLike) -> Any:
+    """Opens a folder of Parquet files as one table. A subfolder such as `year=2020` gives a column."""
     import pyarrow as pa
     from pyarrow import dataset
 
-    found = dataset.dataset(source, format="parquet", partitioning="hive")
-    if not found.files:
+    files = dataset.dataset(folder, format="parquet", partitioning="hive").files
+    if not files:
         raise JaxbnError("there is no Parquet file; name a file, or a folder of Parquet parts.")
-    files = sorted(found.files, key=lambda name: re.sub(r"\d+", lambda number: number[0].zfill(20), name))
-    found = dataset.dataset(files, format="parquet", partitioning="hive", partition_base_dir=os.fspath(source))
-    # Otherwise the first part's columns would stand for all.
-    schemas = [found.schema, *(part.physical_schema for part in found.get_fragments())]
-    found = found.replace_schema(pa.unify_schemas(schemas, promote_options="permissive"))
-    return found.schema, found.count_rows(), found.to_table, found.to_batches
+    # Files are read in the order of their names. Padding each run of digits puts part 2 before part 10.
+    files = sorted(files, key=lambda name: re.sub(r"\d+", lambda number: number[0].zfill(20), name))
+    table = dataset.dataset(files, format="parquet", partitioning="hive", partition_base_dir=os.fspath(folder))
+    # The files' schemas are merged, or the first file's columns would stand for all.
+    schemas = [table.schema, *(file.physical_schema for file in table.get_fragments())]
+    return table.replace_schema(pa.unify_schemas(schemas, promote_options="permissive"))
 
 
-def _frame(part: Any, schema: Any) -> pd.DataFrame:
-    frame = part.to_pandas(integer_object_nulls=True)
+def _frame(batch: Any, schema: Any) -> pd.DataFrame:
+    """Converts Arrow's rows to a frame, in which a named index becomes ordinary columns."""
+    frame = batch.to_pandas(integer_object_nulls=True)
     # Parquet keeps only text as a dictionary, but pandas notes which other columns were categories.
     for noted in (schema.pandas_metadata or {}).get("columns", ()):
         name = noted["name"]
         if noted["pandas_type"] == "categorical" and name in frame and frame[name].dtype != "category":
             frame[name] = frame[name].astype(pd.CategoricalDtype(ordered=noted["metadata"]["ordered"]))
-    named = [level for level in frame.index.names if level is not None]
-    return (frame.reset_index(named) if named else frame).reset_index(drop=True)
+    index_names = [level for level in frame.index.names if level is not None]
+    return (frame.reset_index(index_names) if index_names else frame).reset_index(drop=True)

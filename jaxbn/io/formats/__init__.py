@@ -1,4 +1,9 @@
-"""One module for each kind of network file. Each has `parse(text)`, `render(network)`, `COMMENT` and `PLAIN`.
+"""This package has one module for each kind of network file.
 
-`PLAIN` holds the patterns of the variable names and the state names that other programs read in that format.
+Each offers the same four names:
+
+- `parse(text)` returns the network that a file describes.
+- `render(network)` returns the text of a file.
+- `COMMENT` is the template of a comment in that format.
+- `PLAIN` holds two patterns, for the variable names and the state names that other programs can read in that format.
 """

@@ -1,4 +1,4 @@
-"""Hugin's NET language, as Hugin and bnlearn write it."""
+"""This module handles Hugin's NET language, as Hugin and bnlearn write it."""
 
 import itertools
 import re
@@ -11,8 +11,10 @@ from jaxbn.io.formats.common import MAX_NESTING, NAME, add, blocks, not_chance, 
 from jaxbn.model.network import Network
 
 COMMENT = "% {}"
-_WORDS = "net|node|potential|class|instance|discrete|continuous|decision|utility|function|data|states|label|temporal"
-PLAIN = rf"(?!({_WORDS})$){NAME}", rf"{NAME}|\d+"
+_KEYWORDS = "net|node|potential|class|instance|discrete|continuous|decision|utility|function|data|states|label|temporal"
+"""Other programs' parsers reserve these words."""
+PLAIN = rf"(?!({_KEYWORDS})$){NAME}", rf"{NAME}|\d+"
+"""A variable's name is an identifier but no keyword. A state's is any identifier, or digits."""
 
 _GRAMMAR = r"""
 start: _item* | "class" _CLASS "{" (_item | attribute)* "}"
@@ -31,52 +33,60 @@ VALUE: /=([^;"%]++|"(\\.|[^"\\])*+"|%[^\n]*+)*+;/
 %ignore /\s+/
 %ignore /%[^\n]*/
 """
+"""This is NET's grammar, for Lark.
+
+A KIND is a word such as "discrete" or "node", unless what follows shows it to be a name. A VALUE is everything from an
+attribute's "=" to its ";", with any strings and comments, so that a large table is a single token.
+"""
 _STRING_OR_COMMENT = re.compile(r'"((?:\\.|[^"\\])*+)"|%[^\n]*')
+"""Matches a quoted string and captures its content, or matches a comment, so that quotes there are skipped."""
 
 
 def parse(text: str) -> Network:
     states: dict[str, list[str]] = {}
     parents: dict[str, list[str]] = {}
     data = {}
+    # In Lark's trees, `data` names the grammar's rule, and a child is a further tree or a token, which is a str.
     for block in blocks(_GRAMMAR, text, "Hugin NET"):
-        words = [str(part) for part in block.children if isinstance(part, str)]
-        parts = [part for part in block.children if not isinstance(part, str)]
-        values = {str(part.children[0]): part.children[1][1:-1] for part in parts if part.data == "attribute"}
+        words = [str(child) for child in block.children if isinstance(child, str)]
+        trees = [child for child in block.children if not isinstance(child, str)]
+        pairs = (tree.children for tree in trees if tree.data == "attribute")
+        attributes = {str(key): value[1:-1] for key, value in pairs}  # The slice drops the "=" and the ";".
         if block.data == "instance":
             raise not_chance(words[0], "instance")
         if block.data == "node":
-            if others := [kind for kind in words[:-1] if kind not in ("discrete", "node")]:
-                raise not_chance(words[-1], others[0])
-            add(states, words[-1], _states(values), "declaration")
+            *kinds, name = words
+            if others := [kind for kind in kinds if kind not in ("discrete", "node")]:
+                raise not_chance(name, others[0])
+            add(states, name, _states(attributes), "declaration")
         elif block.data == "potential":
-            own, *given = ([str(name) for name in part.children] for part in parts if part.data == "names")
-            if len(own) != 1:
-                raise JaxbnError(f"The potential of {own} must be of one node, given its parents.")
-            add(parents, own[0], given[0] if given else [], "potential")
-            if "data" in values:
-                data[own[0]] = _bare(values["data"])
+            nodes, *given = (list(map(str, tree.children)) for tree in trees if tree.data == "names")
+            if len(nodes) != 1:
+                raise JaxbnError(f"The potential of {nodes} must be of one node, given its parents.")
+            add(parents, nodes[0], given[0] if given else [], "potential")
+            if "data" in attributes:
+                data[nodes[0]] = _bare(attributes["data"])
     structure = structure_of(states, parents)
-    tables = {name: numbers(found, name, structure.size(name)) for name, found in data.items()}
-    return Network.from_tables(
-        structure, {name: table.reshape(structure.shape(name)) for name, table in tables.items()}
-    )
+    tables = {name: numbers(data[name], name, structure.size(name)).reshape(structure.shape(name)) for name in data}
+    return Network.from_tables(structure, tables)
 
 
 def _bare(value: str) -> str:
-    """A list without its comments and brackets."""
+    """Returns the text of a nested list without its comments and brackets."""
     value = re.sub(r"%[^\n]*", " ", value)
     brackets = np.frombuffer(re.sub(r"[^()]+", "", value).encode(), np.uint8)
-    if np.where(brackets == ord("("), 1, -1).cumsum().max(initial=0) > MAX_NESTING:
+    depths = np.where(brackets == ord("("), 1, -1).cumsum()
+    if depths.max(initial=0) > MAX_NESTING:
         raise TooLargeError(f"The brackets are nested past the limit of {MAX_NESTING}.")
     return value.replace("(", " ").replace(")", " ")
 
 
-def _states(values: dict[str, Any]) -> list[str]:
-    """Their labels. A numbered, interval or boolean node may leave those empty."""
-    found = (match[1] for match in _STRING_OR_COMMENT.finditer(values.get("states", "")))
-    labels = [re.sub(r'\\(["\\])', r"\1", label) for label in found if label is not None]
-    kind = _bare(values.get("subtype", "")).strip()
-    points = _bare(values.get("state_values", "")).split()
+def _states(attributes: dict[str, Any]) -> list[str]:
+    """Returns the labels of a node's states. A numbered, interval or boolean node may leave them empty."""
+    strings = (match[1] for match in _STRING_OR_COMMENT.finditer(attributes.get("states", "")))
+    labels = [re.sub(r'\\(["\\])', r"\1", label) for label in strings if label is not None]  # This undoes escapes.
+    kind = _bare(attributes.get("subtype", "")).strip()
+    points = _bare(attributes.get("state_values", "")).split()
     if any(labels):
         return labels
     if kind == "interval":
@@ -91,6 +101,7 @@ def render(network: Network) -> str:
         lines += [f"node {name}", "{", "  states = ( " + " ".join(f'"{state}"' for state in states) + " );", "}"]
     for name, parents in structure.parents.items():
         nested = ["(" + " ".join(row) + ")" for row in rows_of(network, name)]
+        # Each parent, from the last to the first, adds a level of brackets.
         for width in reversed(structure.shape(name)[:-1]):
             nested = ["(" + "\n    ".join(nested[k : k + width]) + ")" for k in range(0, len(nested), width)]
         given = f" | {' '.join(parents)}" if parents else ""

@@ -1,9 +1,10 @@
-"""GeNIe's XDSL. Nodes and states are known by their identifiers."""
+"""This module handles GeNIe's XDSL format. Nodes and states are known by their identifiers, not their display names."""
 
 from typing import Any
 from xml.etree.ElementTree import Element
 
 import numpy as np
+from jaxtyping import Float
 
 from jaxbn.errors import JaxbnError, not_found
 from jaxbn.io.formats.common import NAME, add, not_chance, numbers, rows_of, structure_of
@@ -13,6 +14,7 @@ from jaxbn.model.structure import Structure
 
 COMMENT = "<!-- {} -->"
 PLAIN = NAME, NAME
+"""GeNIe needs identifiers for both variables and states."""
 
 
 def parse(text: str) -> Network:
@@ -23,7 +25,7 @@ def parse(text: str) -> Network:
             raise not_chance(name, "dynamic" if node.get("dynamic") else node.tag)
         add(nodes, name, node, "declaration")
     states = {name: [state.get("id", "") for state in node.iterfind("state")] for name, node in nodes.items()}
-    structure = structure_of(states, {name: " ".join(texts(node, "parents")).split() for name, node in nodes.items()})
+    structure = structure_of(states, {name: _text(node, "parents").split() for name, node in nodes.items()})
     tables = {name: _TABLES[node.tag](structure, name, node) for name, node in nodes.items()}
     return Network.from_tables(structure, tables)
 
@@ -32,53 +34,61 @@ def _text(node: Element, tag: str) -> str:
     return " ".join(texts(node, tag))
 
 
-def _whole(structure: Structure, name: str, node: Element) -> np.ndarray:
+def _full_table(structure: Structure, name: str, node: Element) -> Float[np.ndarray, "..."]:
     if not _text(node, "probabilities"):
         raise JaxbnError(f"Variable {name!r} has no table.")
     return numbers(_text(node, "probabilities"), name, structure.size(name)).reshape(structure.shape(name))
 
 
-def _deterministic(structure: Structure, name: str, node: Element) -> np.ndarray:
+def _deterministic(structure: Structure, name: str, node: Element) -> Float[np.ndarray, "..."]:
+    """Expands a node that lists one certain state for each combination of its parents' states."""
     results = _text(node, "resultingstates").split()
-    position = {s: k for k, s in enumerate(structure.states[name])}
+    position = {state: k for k, state in enumerate(structure.states[name])}
     if len(results) * len(position) != structure.size(name):
         raise JaxbnError(f"Node {name!r} must have one resulting state for each combination of its parents.")
-    if strays := [result for result in results if result not in position]:
-        raise not_found(f"state of {name}", strays[0], position)
+    if unknown := [result for result in results if result not in position]:
+        raise not_found(f"state of {name}", unknown[0], position)
     return np.eye(len(position))[[position[result] for result in results]].reshape(structure.shape(name))
 
 
-def _noisy_max(structure: Structure, name: str, node: Element) -> np.ndarray:
-    """Each parent, and then the leak, causes a state on its own, and the child takes the earliest of these.
+def _noisy_max(structure: Structure, name: str, node: Element) -> Float[np.ndarray, "..."]:
+    """Expands a noisy-max node to a full table.
+
+    Each parent, and then the leak, causes a state on its own, and the child takes the earliest of these. So the
+    chance that the child's state is k or later is the product of that chance over all causes.
 
     `strengths` lists each parent's states in the order of its distributions in `parameters`; without it, they come
     in their own order. The parameters are net of the leak (Díez's form), as SMILE defines them.
     """
-    *widths, states = structure.shape(name)
-    strengths = _text(node, "strengths") or " ".join(str(state) for width in widths for state in range(width))
-    orders = np.split(numbers(strengths, name, sum(widths)), np.cumsum(widths, dtype=int))[:-1]
-    causes = numbers(_text(node, "parameters"), name, (sum(widths) + 1) * states).reshape(-1, states)
+    *parent_sizes, size = structure.shape(name)
+    parent_ends = np.cumsum(parent_sizes, dtype=int)
+    strengths = _text(node, "strengths") or " ".join(str(state) for count in parent_sizes for state in range(count))
+    orders = np.split(numbers(strengths, name, sum(parent_sizes)), parent_ends)[:-1]
+    # There is a distribution for each state of each parent, and a last one for the leak.
+    causes = numbers(_text(node, "parameters"), name, (sum(parent_sizes) + 1) * size).reshape(-1, size)
     if any(sorted(order) != list(range(len(order))) for order in orders):
         raise JaxbnError(f"The strengths of {name!r} must list each state of each parent once.")
     if not (causes >= 0).all() or (np.abs(causes.sum(1) - 1) > ROW_TOLERANCE).any():
         raise JaxbnError(f"The parameters of {name!r} must be probabilities that sum to 1 for each cause.")
     tails = causes[:, ::-1].cumsum(1)[:, ::-1]
-    *parts, later = np.split(tails / tails[:, :1], np.cumsum(widths, dtype=int))
-    for order, part in zip(orders, parts, strict=True):
-        later = later[..., None, :] * part[np.argsort(order)]
-    return np.maximum(-np.diff(later[0], append=0), 0)
+    # The child's tail starts as the leak's, and each parent multiplies it and adds an axis.
+    *parent_tails, child_tail = np.split(tails / tails[:, :1], parent_ends)
+    for order, parent_tail in zip(orders, parent_tails, strict=True):
+        child_tail = child_tail[..., None, :] * parent_tail[np.argsort(order)]
+    return np.maximum(-np.diff(child_tail[0], append=0), 0)
 
 
-_TABLES = {"cpt": _whole, "deterministic": _deterministic, "noisymax": _noisy_max}
+_TABLES = {"cpt": _full_table, "deterministic": _deterministic, "noisymax": _noisy_max}
+"""These are the kinds of node that can be read, each with the function that makes its full table."""
 
 
 def render(network: Network) -> str:
     structure = network.structure
     root = Element("smile", version="1.0", id="unknown", numsamples="10000")
     nodes = child(root, "nodes")
-    picture = child(child(root, "extensions"), "genie", version="1.0", name="unknown")
-    depth: dict[str, int] = {}
-    for name in structure.order:  # GeNIe needs each parent before its children
+    diagram = child(child(root, "extensions"), "genie", version="1.0", name="unknown")
+    levels: dict[str, int] = {}
+    for name in structure.order:  # GeNIe needs each parent before its children.
         node = child(nodes, "cpt", id=name)
         parents = structure.parents[name]
         for state in structure.states[name]:
@@ -87,11 +97,12 @@ def render(network: Network) -> str:
             child(node, "parents", " ".join(parents))
         child(node, "probabilities", " ".join(map(" ".join, rows_of(network, name))))
 
-        level = max((depth[parent] + 1 for parent in parents), default=0)
-        x = 20 + 130 * list(depth.values()).count(level)
+        # The diagram puts each node a level below its lowest parent, as a box of 110 by 40 in a grid of 130 by 90.
+        level = max((levels[parent] + 1 for parent in parents), default=0)
+        x = 20 + 130 * list(levels.values()).count(level)
         y = 20 + 90 * level
-        depth[name] = level
-        icon = child(picture, "node", id=name)
+        levels[name] = level
+        icon = child(diagram, "node", id=name)
         child(icon, "name", name)
         child(icon, "interior", color="e5f6f7")
         child(icon, "outline", color="000080")

@@ -1,9 +1,7 @@
-"""XMLBIF 0.3, as Weka, SamIam and AIspace write it; and 0.2, as JavaBayes did, where the child varies slowest."""
+"""This module handles XMLBIF 0.3, as Weka, SamIam and AIspace write it, and reads 0.2, as JavaBayes wrote it."""
 
 from typing import Any
 from xml.etree.ElementTree import Element
-
-import numpy as np
 
 from jaxbn.errors import JaxbnError
 from jaxbn.io.formats.common import add, not_chance, numbers, rows_of, structure_of
@@ -12,6 +10,7 @@ from jaxbn.model.network import Network
 
 COMMENT = "<!-- {} -->"
 PLAIN = (r"[!-~\xa1-\ud7ff]+( [!-~\xa1-\ud7ff]+)*",) * 2
+"""A name of either kind is words of printable characters with single spaces between, which XML keeps intact."""
 
 
 def parse(text: str) -> Network:
@@ -32,19 +31,23 @@ def parse(text: str) -> Network:
     structure = structure_of(states, {name: texts(element, "given") for name, element in definitions.items()})
     tables = {}
     for name, element in definitions.items():
-        if len(found := texts(element, "table")) != 1 or texts(element, "entry", "default"):
+        contents = texts(element, "table")
+        if len(contents) != 1 or texts(element, "entry", "default"):
             raise JaxbnError(f"Node {name!r} must have one whole TABLE; export full tables.")
-        values = numbers(found[0], name, structure.size(name))
+        values = numbers(contents[0], name, structure.size(name))
         shape = structure.shape(name)
-        slowest = element.tag == "probability"
-        tables[name] = np.moveaxis(values.reshape(shape[-1], *shape[:-1]), 0, -1) if slowest else values.reshape(shape)
+        if element.tag == "probability":  # This is version 0.2, where the variable's own state varies slowest.
+            values = values.reshape(shape[-1], -1).T
+        tables[name] = values.reshape(shape)
     return Network.from_tables(structure, tables)
 
 
 def _only(element: Element, tag: str) -> str:
-    if len(found := texts(element, tag)) != 1:
-        raise JaxbnError(f"A {element.tag.upper()} has {len(found)} {tag.upper()} elements, and needs one.")
-    return found[0]
+    """Returns the text of the element's one child with this tag."""
+    contents = texts(element, tag)
+    if len(contents) != 1:
+        raise JaxbnError(f"A {element.tag.upper()} has {len(contents)} {tag.upper()} elements, and needs one.")
+    return contents[0]
 
 
 def render(network: Network) -> str:
