@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from jaxbn.columns.classes import Labels
-from jaxbn.columns.column import Column, categories
+from jaxbn.columns.column import Column
 from jaxbn.columns.identifiers import are_contact_details
+from jaxbn.columns.learning import categories
 from jaxbn.errors import TableError, listing
 from jaxbn.fitted.counted import CountedModel
 from jaxbn.model.encoding import encode_states
