@@ -13,6 +13,11 @@ from hypothesis import settings
 gc.set_threshold(200_000, 30, 100)
 if jax.__version__.startswith("0.10."):
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1")
+# Compiled kernels are kept on disk for later runs, for pytest's other workers, and for the processes that tests start.
+KERNELS = os.environ.get("JAX_COMPILATION_CACHE_DIR", Path(__file__).parent.parent / ".cache" / "jax")
+for name, value in [("compilation_cache_dir", str(KERNELS)), ("persistent_cache_min_compile_time_secs", 0)]:
+    jax.config.update(f"jax_{name}", value)
+    os.environ[f"JAX_{name.upper()}"] = str(value)
 matplotlib.use("Agg")
 settings.register_profile("quick", max_examples=8, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -25,16 +30,11 @@ def corpus():
     return Path(os.environ["JAXBN_CORPUS"])
 
 
-@pytest.fixture(autouse=True, scope="session")
-def keep_compiled_kernels_on_disk(tmp_path_factory):
-    """For this process, those that it starts, and pytest's other workers."""
-    own = tmp_path_factory.getbasetemp()
-    for name, value in [
-        ("compilation_cache_dir", str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "kernels")),
-        ("persistent_cache_min_compile_time_secs", 0),
-    ]:
-        jax.config.update(f"jax_{name}", value)
-        os.environ[f"JAX_{name.upper()}"] = str(value)
+@pytest.fixture(scope="module")
+def strict_promotion():
+    """For the kernels' tests: a dtype or a rank that is promoted silently becomes an error."""
+    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        yield
 
 
 @pytest.fixture(autouse=True, scope="module")
