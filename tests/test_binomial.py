@@ -58,7 +58,7 @@ def test_the_log_pmf_is_accurate_in_float32(n, r, p):
 @pytest.mark.parametrize(("r", "p"), [(0.3, 0.6), (0.0, 0.5), (1.0, 1.0), (0.4, 0.0)])
 def test_gradients_equal_those_of_the_mean(r, p):
     """E[m] = n p r."""
-    gradient = jax.grad(lambda r, p: (bivariate_binomial(r, p, 30) * jnp.arange(31)[None]).sum(), (0, 1))(r, p)
+    gradient = jax.grad(lambda r, p: (bivariate_binomial(r, p, 30) * jnp.arange(31.0)[None]).sum(), (0, 1))(r, p)
     np.testing.assert_allclose(gradient, [30 * p, 30 * r], atol=1e-3)
     slope = jax.grad(lambda r: bivariate_binomial_logpmf(10, 4, r, 0.5, 30))(0.2)
     assert slope == pytest.approx(4 / 0.2 - 6 / 0.8)

@@ -7,17 +7,17 @@ from scipy import special, stats
 
 from jaxbn.numerics import random, safe
 
-SECRET = np.array([1234, 2**31 + 5], np.uint32)
+RAW_KEY = np.array([1234, 2**31 + 5], np.uint32)
 
 
 def test_threefry_is_jaxs_own():
     counters = jnp.arange(200, dtype=jnp.uint32) * 21474836
-    ours = jnp.concatenate(random.threefry(jnp.asarray(SECRET), counters[:100], counters[100:]))
-    np.testing.assert_array_equal(ours, threefry_2x32(SECRET, counters))
+    ours = jnp.concatenate(random.threefry(jnp.asarray(RAW_KEY), counters[:100], counters[100:]))
+    np.testing.assert_array_equal(ours, threefry_2x32(RAW_KEY, counters))
 
 
 def test_uniform_streams_are_uniform_and_unrelated():
-    a, b = (np.asarray(random.uniform(jnp.asarray(SECRET), stream, (100_000,), jnp.float32)) for stream in (0, 1))
+    a, b = (np.asarray(random.uniform(jnp.asarray(RAW_KEY), stream, (100_000,), jnp.float32)) for stream in (0, 1))
     assert stats.kstest(a, "uniform").pvalue > 1e-3
     assert abs(np.corrcoef(a, b)[0, 1]) < 0.015
     assert 0 < a.min() < a.max() < 1
@@ -25,7 +25,7 @@ def test_uniform_streams_are_uniform_and_unrelated():
 
 @pytest.mark.parametrize("shape", [0.5, 1.0, 3.5, 45.0, 1e4, 1e7])
 def test_gamma_has_the_right_distribution(shape):
-    draws = jax.jit(random.gamma)(SECRET, 7, jnp.full(100_000, shape, jnp.float32))
+    draws = jax.jit(random.gamma)(RAW_KEY, 7, jnp.full(100_000, shape, jnp.float32))
     assert stats.kstest(np.asarray(draws, float), stats.gamma(shape).cdf).pvalue > 1e-3
 
 

@@ -75,12 +75,13 @@ class _Recorder:
     def level(self, factor: Factor) -> int:
         return self.level_of_first_slot.get(int(factor.values.flat[0]), 0)
 
-    def as_two(self, bucket: list[Factor]) -> list[Factor]:
+    def as_two(self, bucket: list[Factor]) -> tuple[Factor, Factor]:
         """Two factors with the same product as the bucket. The smallest are multiplied first."""
         while len(bucket) > 2:
             a, b, *rest = sorted(bucket, key=lambda factor: (factor.values.size, self.level(factor)))
             bucket = [*rest, self.multiply(a, b)]
-        return bucket + [Factor((), np.array(ONE, np.int32))] * (2 - len(bucket))
+        left, right = bucket + [Factor((), np.array(ONE, np.int32))] * (2 - len(bucket))
+        return left, right
 
     def multiply(self, a: Factor, b: Factor, summed: str | None = None) -> Factor:
         """The product of two factors, with one variable summed out if it is named."""

@@ -1,4 +1,4 @@
-"""Error rates: eqs. 2-4 of Egmont-Petersen et al. (2005)."""
+"""These functions give a classifier's error rate, from a network alone or on a test set."""
 
 from dataclasses import dataclass, field
 from functools import partial
@@ -8,45 +8,59 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.typing import ArrayLike
+from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray
 
 from jaxbn.errors import JaxbnError, TooLargeError, check_count, listing, not_found
 from jaxbn.inference import bounds
 from jaxbn.inference.blanket import blanket
-from jaxbn.inference.confusion import decide, exact_confusion
+from jaxbn.inference.confusion import Confusion, Costs, decide, exact_confusion
 from jaxbn.inference.marginals import joined
 from jaxbn.inference.messages import Factor
 from jaxbn.inference.sampling import sample
 from jaxbn.inference.scoring import predict_log_proba
 from jaxbn.model.costs import cost_array
 from jaxbn.model.encoding import checked
-from jaxbn.model.layout import span
+from jaxbn.model.layout import table_of
 from jaxbn.model.network import Network, single_on_host
 from jaxbn.model.structure import Structure
 from jaxbn.model.values import match
 from jaxbn.numerics import safe
 
 METHODS = ("auto", "exact", "bounds", "monte_carlo")
+"""The methods of `error_rate`. The first tries the others in this order, which is that of falling accuracy."""
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class ErrorRate:
-    """How often a classifier is wrong. `float(...)` of it is the rate."""
+    """How often a classifier is wrong, as `error_rate` and `empirical_error_rate` return it.
+
+    `float(...)` of it is the rate.
+
+    Attributes:
+        method: How it was found: `"exact"`, `"bounds"`, `"monte_carlo"` or `"test_set"`.
+        rate: The share of cases that are decided wrongly, or not at all.
+        cost: The expected cost of a case. Without costs it is the rate.
+        confusion: The shares of all cases, `[true class, decision]`, in the order of the target's states.
+        undecided: The share of cases whose probabilities are 0/0. They count as errors, at their class's highest cost.
+        standard_error: That of the rate. It is 0 unless the rate comes from a sample.
+        bounds: Under `"bounds"`, guaranteed lower and upper bounds on the cost, and otherwise None. The other fields
+            describe a classifier that attains the upper bound.
+
+    Examples:
+        >>> import jaxbn
+        >>> result = jaxbn.error_rate(jaxbn.example_network("fig1"), "Payment")
+        >>> result.method, round(float(result), 4), result.confusion.shape
+        ('exact', 0.2969, (2, 2))
+    """
 
     method: str = field(metadata={"static": True})
-    """"exact", "bounds", "monte_carlo" or "test_set"."""
-    rate: Array
-    cost: Array
-    """Expected for each case. Without costs it is the rate."""
-    confusion: Array
-    """`[true class, decision]`, as shares of all cases, in the order of the target's states."""
-    undecided: Array
-    """The share of cases whose probabilities are 0/0. They count as errors, at their class's highest cost."""
-    standard_error: Array
-    """Of the rate; 0 unless it comes from a sample."""
-    bounds: Array | None = None
-    """Under "bounds", guaranteed lower and upper bounds on the cost. The other fields attain the upper."""
+    rate: Float[Array, ""]
+    cost: Float[Array, ""]
+    confusion: Float[Array, "classes classes"]
+    undecided: Float[Array, ""]
+    standard_error: Float[Array, ""]
+    bounds: Float[Array, "2"] | None = None
 
     def __float__(self) -> float:
         return float(self.rate)
@@ -59,110 +73,200 @@ def error_rate(
     truth: Network | None = None,
     costs: Any = None,
     method: str = "auto",
-    key: Array | None = None,
+    key: PRNGKeyArray | None = None,
     draws: int = 1_000_000,
 ) -> ErrorRate:
-    """The error rate of the network's decisions on complete cases, without data (eqs. 2-3).
+    r"""Computes the error rate of a network's decisions on complete cases, without data.
 
-    Cases come from `truth`, by default the network itself, which gives the Bayes error. With
-    `costs[true][decided]`, each decision is the cheapest. "auto" enumerates the Markov blanket if it can;
-    otherwise it bounds two-class naive Bayes, or estimates from `draws` cases drawn with `key` (or a fixed
-    one). The result's `method` says which.
+    The rate is
 
-    >>> round(float(error_rate(jaxbn.example_network("fig1"), "Payment")), 4)
-    0.2969
+    $$\varepsilon = \sum_x P(x) \, \bigl(1 - P(d(x) \mid x)\bigr)$$
+
+    where $d(x)$ is the class that `network` decides for the case $x$, and $P$ is the distribution of `truth`. If that
+    is the network itself and there are no costs, this is the Bayes error.
+
+    Args:
+        network: The network that decides.
+        target: The name of the class variable.
+        truth: The network that the cases come from, by default `network` itself. It may have another graph. Variables
+            and states are matched by name.
+        costs: A matrix `costs[true][decided]`, in the order of the truth's states. With it, each decision is the
+            cheapest class, and without it the most probable.
+        method: `"exact"` enumerates the target's Markov blanket, if that has at most $2^{30}$ configurations.
+            `"bounds"` gives guaranteed bounds for two-class naive Bayes of any size, where no `truth` is given.
+            `"monte_carlo"` estimates from drawn cases. `"auto"` takes the first of these that applies.
+        key: The random key for `"monte_carlo"`. By default it is a fixed one.
+        draws: How many cases `"monte_carlo"` draws.
+
+    Returns:
+        An `ErrorRate`, whose `method` says which method was used.
+
+    Raises:
+        TooLargeError: If the method is `"exact"`, and the network is too large for it.
+        JaxbnError: If the method is unknown or does not apply, the costs are not a square of finite numbers, or the
+            truth lacks a variable of the Markov blanket or gives it other states.
+
+    Examples:
+        >>> import jaxbn
+        >>> network = jaxbn.example_network("fig1")
+        >>> round(float(jaxbn.error_rate(network, "Payment")), 4)
+        0.2969
+
+        If one mistake costs five times the other, the cheapest decisions are wrong more often:
+
+        >>> cautious = jaxbn.error_rate(network, "Payment", costs=[[0, 1], [5, 0]])
+        >>> round(float(cautious.rate), 2), round(float(cautious.cost), 2)
+        (0.45, 0.48)
+
+    References:
+        Egmont-Petersen, Feelders and Baesens (2005), eqs. 2-3.
     """
     if method not in METHODS:
         raise not_found("method", method, METHODS)
     features = network.structure.markov_blanket(target)
-    world = network if truth is None else truth
-    matrix = cost_array(costs, world.structure, target)
-    deciding = _deciding_tables(network, target, world.structure)
-    boundable = truth is None and bounds.applies(network.structure, target)
+    can_bound = truth is None and bounds.applies(network.structure, target)
+    truth = network if truth is None else truth
+    costs = cost_array(costs, truth.structure, target)
+    deciding = _deciding_tables(network, target, truth.structure)
     if method in ("auto", "exact"):
         try:
-            return _result("exact", exact_confusion(world, target, features, deciding, matrix), matrix)
+            return _summarise("exact", exact_confusion(truth, target, features, deciding, costs), costs)
         except TooLargeError:
             if method == "exact":
                 raise
-    if method == "bounds" and not boundable:
+    if method == "bounds" and not can_bound:
         raise JaxbnError("Bounds apply only to two-class naive Bayes judged against itself; use method='auto'.")
-    if boundable and method != "monte_carlo":
-        limits, confusion = bounds.naive_bayes_bounds(network, target, matrix)
-        return _result("bounds", confusion, matrix, limits=limits)
+    if can_bound and method != "monte_carlo":
+        cost_bounds, confusion = bounds.naive_bayes_bounds(network, target, costs)
+        return _summarise("bounds", confusion, costs, cost_bounds=cost_bounds)
     check_count(draws, "draws", 2)
-    decider = _as_network(deciding, world.structure)
     key = jax.random.key(0) if key is None else key
-    confusion, spread = _simulate(key, world, decider, matrix, target, int(draws))
-    return _result("monte_carlo", confusion, matrix, spread)
+    confusion, standard_error = _simulate(key, truth, _as_network(deciding, truth.structure), costs, target, int(draws))
+    return _summarise("monte_carlo", confusion, costs, standard_error)
 
 
-def empirical_error_rate(network: Network, target: str, data: ArrayLike, *, costs: Any = None) -> ErrorRate:
-    """The error rate on the rows of `data` that have a class (eq. 4). Missing values are summed out."""
-    matrix = cost_array(costs, network.structure, target)
+def empirical_error_rate(
+    network: Network, target: str, data: Int[ArrayLike, "rows variables"], *, costs: Any = None
+) -> ErrorRate:
+    r"""Computes the error rate of a network's decisions on a test set.
+
+    The rate is
+
+    $$\hat\varepsilon = \frac{1}{n} \sum_{i=1}^n I\bigl(d(x_i) \ne c_i\bigr)$$
+
+    over the $n$ rows that have a class $c_i$, where $d(x_i)$ is the network's decision. Its standard error is
+    $\sqrt{\hat\varepsilon (1 - \hat\varepsilon) / n}$.
+
+    Args:
+        network: The network that decides.
+        target: The name of the class variable.
+        data: Encoded rows, as from `encode`. Rows without a class are left out. Other missing values are summed out.
+        costs: A matrix `costs[true][decided]`, in the order of the target's states. With it, each decision is the
+            cheapest class, and without it the most probable.
+
+    Returns:
+        An `ErrorRate` whose `method` is `"test_set"`.
+
+    Raises:
+        JaxbnError: If no row has a class, or the data or the costs are malformed.
+
+    Examples:
+        On the network's own rows, the rate is close to its Bayes error of 0.30:
+
+        >>> import jax
+        >>> import jaxbn
+        >>> network = jaxbn.example_network("fig1")
+        >>> data = jaxbn.sample(jax.random.key(0), network, 500)
+        >>> result = jaxbn.empirical_error_rate(network, "Payment", data)
+        >>> round(float(result.rate), 1), round(float(result.standard_error), 2)
+        (0.3, 0.02)
+
+    References:
+        Egmont-Petersen, Feelders and Baesens (2005), eq. 4.
+    """
+    costs = cost_array(costs, network.structure, target)
     labels = jnp.asarray(checked(network.structure, data))[:, network.structure.index(target)]
-    rows = (labels >= 0).sum()
-    if safe.concrete(rows) == 0:
+    labelled = (labels >= 0).sum()
+    if safe.concrete(labelled) == 0:
         raise JaxbnError(f"No row has a value of {target!r}, so there is nothing to compare decisions with.")
-    chosen = decide(jnp.nan_to_num(predict_log_proba(network, target, data), nan=-jnp.inf, neginf=-jnp.inf).T, matrix)
-    tally = jnp.zeros((len(matrix), len(matrix) + 1), jnp.int32).at[labels, chosen].add(jnp.where(labels >= 0, 1, 0))
-    right = jnp.trace(tally) / rows
-    return _result("test_set", tally / rows, matrix, jnp.sqrt(right * (1 - right) / rows))
+    scores = jnp.nan_to_num(predict_log_proba(network, target, data), nan=-jnp.inf, neginf=-jnp.inf)
+    counts = jnp.zeros((len(costs), len(costs) + 1), jnp.int32)
+    counts = counts.at[labels, decide(scores.T, costs)].add(jnp.where(labels >= 0, 1, 0))
+    accuracy = jnp.trace(counts) / labelled
+    standard_error = jnp.sqrt(accuracy * (1 - accuracy) / labelled.astype(accuracy.dtype))
+    return _summarise("test_set", counts / labelled, costs, standard_error)
 
 
-def _result(method: str, table: Array, costs: Array, spread: Any = 0.0, limits: Array | None = None) -> ErrorRate:
-    confusion = table[:, :-1]
-    undecided = table[:, -1]
-    rate = (confusion * (1 - jnp.eye(len(costs)))).sum() + undecided.sum()
-    cost = (confusion * costs).sum() + (undecided * costs.max(1)).sum()
-    return ErrorRate(method, rate, cost, confusion, undecided.sum(), jnp.asarray(spread), limits)
+def _summarise(
+    method: str, shares: Confusion, costs: Costs, standard_error: Array | float = 0.0, cost_bounds: Array | None = None
+) -> ErrorRate:
+    confusion = shares[:, :-1]
+    undecided = shares[:, -1]
+    return ErrorRate(
+        method=method,
+        rate=(confusion * (1 - jnp.eye(len(costs)))).sum() + undecided.sum(),
+        cost=(confusion * costs).sum() + (undecided * costs.max(1)).sum(),
+        confusion=confusion,
+        undecided=undecided.sum(),
+        standard_error=jnp.asarray(standard_error),
+        bounds=cost_bounds,
+    )
 
 
-def _deciding_tables(network: Network, target: str, world: Structure) -> list[Factor]:
-    """The tables of eq. 14, with their states in the order that `world` has them."""
+def _deciding_tables(network: Network, target: str, truth: Structure) -> list[Factor]:
+    """Returns the tables that mention the target, with their states in the order that `truth` has them."""
     structure = network.structure
     probs = single_on_host(network)
     factors = []
     for name in (target, *structure.children[target]):
-        table = probs[span(structure, name)].reshape(structure.shape(name))
+        table = table_of(structure, probs, name)
         for axis, member in enumerate(structure.family(name)):
-            world.index(member)
-            order = match(world.states[member], structure.states[member])
+            truth.index(member)  # This raises an error if the truth lacks the variable.
+            order = match(truth.states[member], structure.states[member])
             if sorted(order) != list(range(table.shape[axis])):
                 raise JaxbnError(
                     f"{member!r} has the states {listing(structure.states[member])} in the classifier but "
-                    f"{listing(world.states[member])} in the truth."
+                    f"{listing(truth.states[member])} in the truth."
                 )
             table = table if order == sorted(order) else table.take(np.array(order), axis)
         factors.append(Factor(structure.family(name), table))
     return factors
 
 
-def _as_network(tables: list[Factor], world: Structure) -> Network:
-    """The deciding tables over all of `world`'s variables. The other tables are never read."""
-    own = {factor.scope[-1]: factor for factor in tables}
-    structure = Structure(world.states, {name: factor.scope[:-1] for name, factor in own.items()})
-    parts = [own[name].values if name in own else np.ones(structure.size(name)) for name in structure.variables]
-    return Network(structure, jnp.asarray(joined(parts)))
+def _as_network(deciding: list[Factor], truth: Structure) -> Network:
+    """Returns the deciding tables as a network over all of the truth's variables. Its other tables are never read."""
+    by_name = {factor.scope[-1]: factor for factor in deciding}
+    structure = Structure(truth.states, {name: factor.scope[:-1] for name, factor in by_name.items()})
+    tables = [by_name[name].values if name in by_name else np.ones(structure.size(name)) for name in structure.states]
+    return Network(structure, jnp.asarray(joined(tables)))
 
 
 @partial(jax.jit, static_argnames=("target", "draws"))
 def _simulate(
-    key: Array, truth: Network, decider: Network, costs: Array, target: str, draws: int
-) -> tuple[Array, Array]:
-    """Each drawn case adds its true class probabilities, which vary less than its drawn class."""
+    key: PRNGKeyArray, truth: Network, decider: Network, costs: Costs, target: str, draws: int
+) -> tuple[Confusion, Float[Array, ""]]:
+    """Estimates the confusion matrix from drawn cases, and gives the standard error of its error rate.
+
+    Each case adds its true class probabilities, which vary less than its drawn class does.
+    """
+    # Cases are drawn in equal blocks of at most 4,096, which bounds the memory.
     blocks = -(-draws // 4096)
     size = -(-draws // blocks)
-    lookups = [blanket(network.structure, target) for network in (truth, decider)]
-    entries = [b.arrange(safe.log(n.probs)[:, None]) for b, n in zip(lookups, (truth, decider), strict=True)]
+    true_blanket = blanket(truth.structure, target)
+    true_entries = true_blanket.arrange(safe.log(truth.probs)[:, None])
+    decider_blanket = blanket(decider.structure, target)
+    decider_entries = decider_blanket.arrange(safe.log(decider.probs)[:, None])
 
-    def block(number: Array) -> tuple[Array, Array]:
+    def simulate_block(number: Array) -> tuple[Confusion, Float[Array, "2"]]:
         columns = sample(jax.random.fold_in(key, number), truth, size).T
-        real, believed = (b.score(e, columns)[..., 0].T for b, e in zip(lookups, entries, strict=True))
-        proba = jnp.nan_to_num(safe.softmax(real, 0), nan=1 / len(costs))
-        hit = jax.nn.one_hot(decide(believed, costs), len(costs) + 1, dtype=proba.dtype, axis=0)
-        wrong = (proba * (1 - hit[:-1])).sum(0)
-        return (proba[:, None] * hit[None]).mean(2), jnp.stack([wrong.mean(), wrong.var()])
+        true_scores = true_blanket.score(true_entries, columns)[..., 0].T
+        decider_scores = decider_blanket.score(decider_entries, columns)[..., 0].T
+        proba = jnp.nan_to_num(safe.softmax(true_scores, 0), nan=1 / len(costs))
+        is_decided = jax.nn.one_hot(decide(decider_scores, costs), len(costs) + 1, dtype=proba.dtype, axis=0)
+        p_wrong = (proba * (1 - is_decided[:-1])).sum(0)
+        return (proba[:, None] * is_decided[None]).mean(2), jnp.stack([p_wrong.mean(), p_wrong.var()])
 
-    tables, moments = lax.map(block, jnp.arange(blocks))
-    return tables.mean(0), jnp.sqrt((moments[:, 0].var() + moments[:, 1].mean()) / (blocks * size - 1))
+    confusions, moments = lax.map(simulate_block, jnp.arange(blocks))
+    # The variance over all cases is that of the blocks' means, plus the mean of their variances.
+    variance = moments[:, 0].var() + moments[:, 1].mean()
+    return confusions.mean(0), jnp.sqrt(variance / (blocks * size - 1))

@@ -14,6 +14,7 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from jaxbn.inference import engine
+from jaxbn.inference.blanket import Columns
 from jaxbn.inference.circuit import FIRST_INPUT, Instructions, record
 from jaxbn.inference.messages import Factor
 from jaxbn.inference.plan import Plan
@@ -23,8 +24,8 @@ from jaxbn.numerics import safe
 from jaxbn.numerics.chunks import chunk_size, split
 from jaxbn.numerics.selection import take
 
-Logs = Float[Array, "cells 2 draws"]
-Columns = Int[Array, "variables rows"]
+BothLogs = Float[Array, "cells 2 draws"]
+"""The log tables for a variable that is observed, and for one that is missing. See `both_logs`."""
 
 
 class Inputs(NamedTuple):
@@ -88,12 +89,12 @@ def _inputs(structure: Structure, target: str, plan: Plan) -> tuple[Inputs, list
     return Inputs(lookup, np.concatenate(tables), *np.concatenate(reads, 1, dtype=np.int32)), factors
 
 
-def both_logs(rows: TableRows, probs: Float[Array, "cells draws"]) -> Logs:
+def both_logs(rows: TableRows, probs: Float[Array, "cells draws"]) -> BothLogs:
     """Log tables for a variable that is observed, and for one that is missing, whose every row must sum to 1."""
     return safe.log(jnp.stack([probs, rows.filled(probs)], 1))
 
 
-def sum_gaps(circuit: GapCircuit, logs: Logs, columns: Columns) -> Float[Array, "rows classes draws"]:
+def sum_gaps(circuit: GapCircuit, logs: BothLogs, columns: Columns) -> Float[Array, "rows classes draws"]:
     """What the circuit's tables add to each class's log score."""
     rows = columns.shape[1]
     draws = logs.shape[2]
@@ -104,13 +105,13 @@ def sum_gaps(circuit: GapCircuit, logs: Logs, columns: Columns) -> Float[Array, 
     return jnp.moveaxis(scores, 0, 2).reshape(rows, len(circuit.result), -1)[..., :draws]
 
 
-def _run(circuit: GapCircuit, logs: Logs, columns: Columns) -> Float[Array, "rows classes draws"]:
+def _run(circuit: GapCircuit, logs: BothLogs, columns: Columns) -> Float[Array, "rows classes draws"]:
     slots = _loaded(circuit, logs, columns)
     filled = engine.upward(circuit.instructions, slots.reshape(len(slots), -1))
     return take(filled, circuit.result).reshape(-1, *slots.shape[1:]).transpose(1, 0, 2)
 
 
-def _loaded(circuit: GapCircuit, logs: Logs, columns: Columns) -> Float[Array, "slots rows draws"]:
+def _loaded(circuit: GapCircuit, logs: BothLogs, columns: Columns) -> Float[Array, "slots rows draws"]:
     """All slots, with the inputs read from the tables."""
     inputs = circuit.inputs
     varying = len(inputs.table)

@@ -72,8 +72,8 @@ def _tree(structure: Structure, plan: Plan, tables: tuple[str, ...]) -> Tree:
 def tables_of(network: Network, names: Collection[str]) -> list[Factor]:
     """The named tables. A row that no data reached is taken as uniform, so that they make a distribution."""
     structure = network.structure
-    probs = single_on_host(network)
-    probs = probs.astype(float) if isinstance(probs, np.ndarray) else probs
+    stored = single_on_host(network)
+    probs: Any = stored.astype(float) if isinstance(stored, np.ndarray) else stored
     factors = []
     for name in sorted(names, key=structure.index):
         table = table_of(structure, probs, name)

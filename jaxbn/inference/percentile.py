@@ -1,4 +1,4 @@
-"""Intervals from the spread of a prediction over a batch of networks."""
+"""An interval is read off the draws of a prediction, one from each network of a batch."""
 
 import math
 from collections.abc import Collection
@@ -9,45 +9,97 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
-from jax.typing import ArrayLike
+from jaxtyping import ArrayLike, Float, Int
 
 from jaxbn.errors import JaxbnError, check_level, not_found
-from jaxbn.inference.scoring import Logs, map_scores
+from jaxbn.inference.scoring import Logs, Scores, map_scores
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
 from jaxbn.numerics.selection import largest
 
-FAR = 1e30
-"""Log-odds that stand for a probability of exactly 1, but can still be interpolated."""
+CERTAIN = 1e30
+"""These log-odds stand for a probability of exactly 1. Infinity would give NaN when it is interpolated."""
 KINDS = ("equal_tailed", "hdi")
+"""An interval leaves the same share of the draws on each side, or is the shortest (of highest density)."""
 
 
 class LogOdds(NamedTuple):
-    """An interval's ends `[rows, classes]` in log-odds, where float32 still tells apart probabilities close to 1."""
+    r"""An interval's ends in log-odds, where float32 still tells apart probabilities close to 1.
 
-    lower: Array
-    upper: Array
-    undefined: Array | None = None
-    """The share of the draws that gave 0/0, and are left out."""
+    The log-odds of a probability $p$ are $\log(p / (1 - p))$.
 
-    def probabilities(self) -> tuple[Array, Array]:
+    Attributes:
+        lower: The lower ends, `[rows, classes]`.
+        upper: The upper ends, `[rows, classes]`.
+        undefined: The share of the draws that gave 0/0 and are left out, `[rows, classes]`, or None.
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> import jaxbn
+        >>> ends = jaxbn.LogOdds(lower=jnp.array([[0.0, -2.0]]), upper=jnp.array([[2.0, 0.0]]))
+        >>> lower, upper = ends.probabilities()
+        >>> round(float(lower[0, 0]), 2), round(float(upper[0, 0]), 2)
+        (0.5, 0.88)
+    """
+
+    lower: Float[Array, "rows classes"]
+    upper: Float[Array, "rows classes"]
+    undefined: Float[Array, "rows classes"] | None = None
+
+    def probabilities(self) -> tuple[Float[Array, "rows classes"], Float[Array, "rows classes"]]:
+        """Converts the ends to probabilities.
+
+        Returns:
+            The lower ends and the upper ends.
+        """
         return jax.nn.sigmoid(self.lower), jax.nn.sigmoid(self.upper)
 
 
 def predict_interval(
     networks: Network,
     target: str,
-    data: ArrayLike,
+    data: Int[ArrayLike, "rows variables"],
     level: float = 0.95,
     *,
     kind: str = "equal_tailed",
     missing: Collection[str] | None = None,
-) -> tuple[Array, Array]:
-    """The interval of P(target | row) over a batch of networks: two arrays `[rows, classes]`.
+) -> tuple[Float[Array, "rows classes"], Float[Array, "rows classes"]]:
+    r"""Computes an interval for each class probability, from how it varies over a batch of networks.
 
-    It is "equal_tailed", or for "hdi" the shortest. Missing values are summed out in each network. Under `jit`,
-    `level` is static. A row that any of the networks finds impossible gives NaN.
+    Each of the $B$ networks gives one draw of $P(c \mid x)$. The equal-tailed interval ends at the draws of rank
+
+    $$r = (B + 1) \, \frac{1 - \text{level}}{2}$$
+
+    from the bottom and from the top, so that a further draw would fall inside with probability `level`. A rank that is
+    not whole is interpolated in log-odds.
+
+    Args:
+        networks: A batch of networks, such as `plausible_networks` returns.
+        target: The name of the class variable. Its column is ignored.
+        data: Encoded rows, as from `encode`. Missing values are summed out in each network.
+        level: The share of the draws that the interval is to cover. Under `jit` it is static.
+        kind: `"equal_tailed"`, or `"hdi"` for the shortest interval.
+        missing: The only variables that may be missing. It is needed just where it is in `predict_proba`.
+
+    Returns:
+        The lower ends and the upper ends. A row that any of the networks finds impossible gives NaN.
+
+    Raises:
+        JaxbnError: If `networks` is not a batch, the kind is unknown, or the level is not between 0 and 1 or needs
+            more networks.
+
+    Examples:
+        In these 99 networks, the chance of heads runs from 0.01 to 0.99:
+
+        >>> import jax.numpy as jnp
+        >>> import jaxbn
+        >>> import numpy as np
+        >>> coin = jaxbn.Structure({"toss": ["heads", "tails"]}, {})
+        >>> networks = jaxbn.Network(coin, jnp.array([[k / 100, 1 - k / 100] for k in range(1, 100)]))
+        >>> lower, upper = jaxbn.predict_interval(networks, "toss", np.array([[-1]]), level=0.9)
+        >>> round(float(lower[0, 0]), 2), round(float(upper[0, 0]), 2)
+        (0.05, 0.95)
     """
     ends = ends_over(networks.structure, networks.probs, target, data, level, kind, missing)
     lower, upper = (jnp.where(ends.undefined, jnp.nan, end) for end in ends.probabilities())  # type: ignore[arg-type]
@@ -56,25 +108,26 @@ def predict_interval(
 
 def ends_over(
     structure: Structure,
-    probs: Array | Logs,
+    probs: Float[Array, "draws cells"] | Logs,
     target: str,
-    data: ArrayLike,
+    data: Int[ArrayLike, "rows variables"],
     level: float,
     kind: str = "equal_tailed",
     missing: Collection[str] | None = None,
 ) -> LogOdds:
-    """The interval over those of the tables `[draws, cells]` that find the row possible."""
+    """Returns each row's interval over the draws. An equal-tailed one leaves out those that find the row impossible."""
     tables = probs.values if isinstance(probs, Logs) else probs
     if tables.ndim != 2:
         raise JaxbnError("An interval needs a batch of networks, such as plausible_networks returns.")
     if kind not in KINDS:
         raise not_found("kind of interval", kind, KINDS)
-    return map_scores(_finisher(tail_rank(level, len(tables)), kind), structure, probs, target, data, missing)
+    return map_scores(_ends_function(tail_rank(level, len(tables)), kind), structure, probs, target, data, missing)
 
 
 def tail_rank(level: float, draws: int) -> float:
-    """The rank, from 1, of the draw at the interval's end: a further draw falls inside with chance `level`."""
+    """Returns the rank, from 1, of the draw at the interval's end. A further draw falls inside with chance `level`."""
     check_level(level)
+    # Rounding keeps a whole number whole, although a level such as 0.9 has no exact float.
     rank = round((draws + 1) * (1 - level) / 2, 9)
     if rank < 1:
         needed = math.ceil(round(2 / (1 - level), 6))
@@ -83,40 +136,44 @@ def tail_rank(level: float, draws: int) -> float:
 
 
 @lru_cache(maxsize=32)
-def _finisher(rank: float, kind: str) -> Partial:
-    """One object for each rank, so that the compiled kernel is found again."""
+def _ends_function(rank: float, kind: str) -> Partial:
+    """Returns the function from scores to ends. It is the same object each time, so `jit` finds its kernel again."""
     return Partial(partial(_shortest if kind == "hdi" else ends_at_rank, rank=rank))
 
 
-def ends_at_rank(scores: Array, rank: float) -> LogOdds:
-    """Equal-tailed ends, from log scores `[rows, classes, draws]`."""
+def ends_at_rank(scores: Scores, rank: float) -> LogOdds:
+    """Returns the equal-tailed ends, which are the draws of this rank from the bottom and from the top."""
     rows, classes, draws = scores.shape
-    odds = scores[:, 1:] - scores[:, :1] if classes == 2 else safe.log_odds(scores, 1)
-    by_draw = jnp.clip(odds, -FAR, FAR).reshape(-1, draws).T
-    lost = jnp.isnan(by_draw).sum(0).astype(odds.dtype)
-    place = jnp.maximum(rank * (1 - lost / (draws + 1)) - 1, 0)
+    # Of two classes, only the second is computed. The first mirrors it.
+    log_odds = scores[:, 1:] - scores[:, :1] if classes == 2 else safe.log_odds(scores, 1)
+    by_draw = jnp.clip(log_odds, -CERTAIN, CERTAIN).reshape(-1, draws).T
+    undefined = jnp.isnan(by_draw).sum(0).astype(log_odds.dtype)
+    # This is the rank among the draws that are defined, counted from 0.
+    position = jnp.maximum(rank * (1 - undefined / (draws + 1)) - 1, 0)
 
-    def from_top(values: Array) -> Array:
-        top = largest(jnp.where(jnp.isnan(values), -FAR, values), math.ceil(rank))
-        weights = jnp.maximum(1 - jnp.abs(jnp.arange(len(top), dtype=top.dtype)[:, None] - place[None]), 0)
+    def upper_end(values: Float[Array, "draws lanes"]) -> Float[Array, "lanes"]:
+        top = largest(jnp.where(jnp.isnan(values), -CERTAIN, values), math.ceil(rank))
+        # The weights interpolate between the two draws on either side of the position.
+        weights = jnp.maximum(1 - jnp.abs(jnp.arange(len(top), dtype=top.dtype)[:, None] - position[None]), 0)
         end = (top * weights).sum(0)
-        return jnp.where(lost < draws, jnp.where(jnp.abs(end) > FAR**0.5, end * jnp.inf, end), jnp.nan)
+        # An end that gives any weight to a certain draw is far beyond real log-odds, and becomes infinite again.
+        end = jnp.where(jnp.abs(end) > CERTAIN**0.5, end * jnp.inf, end)
+        return jnp.where(undefined < draws, end, jnp.nan)
 
-    lower, upper = ((sign * from_top(sign * by_draw)).reshape(odds.shape[:2]) for sign in (-1, 1))
+    lower, upper = ((sign * upper_end(sign * by_draw)).reshape(log_odds.shape[:2]) for sign in (-1, 1))
     if classes == 2:
         lower, upper = jnp.concatenate([-upper, lower], 1), jnp.concatenate([-lower, upper], 1)
-    return LogOdds(lower, upper, jnp.broadcast_to(lost.reshape(odds.shape[:2]) / draws, (rows, classes)))
+    return LogOdds(lower, upper, jnp.broadcast_to(undefined.reshape(log_odds.shape[:2]) / draws, (rows, classes)))
 
 
-def _shortest(scores: Array, rank: float) -> LogOdds:
-    """Of the runs of draws as long as the equal-tailed one, or one longer, the narrowest in probability."""
-    odds = jnp.sort(safe.log_odds(scores, 1), -1)
-    starts = math.floor(2 * rank) - 1
-    lowers = odds[..., :starts]
-    uppers = odds[..., -starts:]
-    flip = jnp.where(odds[..., odds.shape[-1] // 2, None] > 0, -1, 1).astype(
-        odds.dtype
-    )  # toward 0, where floats are fine
-    best = jnp.abs(jax.nn.sigmoid(flip * uppers) - jax.nn.sigmoid(flip * lowers)).argmin(-1, keepdims=True)
-    lower, upper = (jnp.take_along_axis(ends, best, -1)[..., 0] for ends in (lowers, uppers))
-    return LogOdds(lower, upper, jnp.isnan(odds).mean(-1, dtype=odds.dtype))
+def _shortest(scores: Scores, rank: float) -> LogOdds:
+    """Of the runs of sorted draws as long as the equal-tailed one, or one longer, returns the narrowest."""
+    log_odds = jnp.sort(safe.log_odds(scores, 1), -1)
+    runs = math.floor(2 * rank) - 1
+    lowers = log_odds[..., :runs]
+    uppers = log_odds[..., -runs:]
+    # Widths are in probability. Where the median is above a half they are measured on 1 - p, as floats are finer at 0.
+    sign = jnp.where(log_odds[..., log_odds.shape[-1] // 2, None] > 0, -1, 1).astype(log_odds.dtype)
+    narrowest = jnp.abs(jax.nn.sigmoid(sign * uppers) - jax.nn.sigmoid(sign * lowers)).argmin(-1, keepdims=True)
+    lower, upper = (jnp.take_along_axis(ends, narrowest, -1)[..., 0] for ends in (lowers, uppers))
+    return LogOdds(lower, upper, jnp.isnan(log_odds).mean(-1, dtype=log_odds.dtype))

@@ -1,4 +1,4 @@
-"""Drawing rows from a network."""
+"""Rows are drawn from a network by ancestral sampling: each variable after its parents."""
 
 from functools import lru_cache, partial
 
@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Float, Int, PRNGKeyArray
 
 from jaxbn.errors import check_count
 from jaxbn.model.layout import Lookup, TableRows, layout
@@ -16,71 +17,94 @@ from jaxbn.numerics.chunks import join
 from jaxbn.numerics.selection import take
 
 BLOCK = 4160
-"""Rows for each random stream. Fixed, so that a key gives the same rows on every device. A power of two would make
-the variables of one row collide in the cache."""
+"""Each random stream gives so many rows. The number is fixed, so that a key gives the same rows on every device. It is
+not a power of two, which would make the variables of one row collide in the cache."""
 
 
-def sample(key: Array, network: Network, n: int) -> Array:
-    """Draw `n` rows of `data`, each variable after its parents. Under `jit`, `n` is static.
+def sample(key: PRNGKeyArray, network: Network, n: int) -> Int[Array, "rows variables"]:
+    """Draws rows of data from a network, each variable after its parents.
 
-    A state of probability zero is never drawn. A row that no data reached is taken as uniform.
+    A state of probability zero is never drawn. A table's row that no data reached, which is all zeros, is taken as
+    uniform.
+
+    Args:
+        key: A JAX random key.
+        network: One network. Use `jax.vmap` for a batch.
+        n: How many rows to draw. Under `jit` it is static.
+
+    Returns:
+        Encoded rows, with a column for each variable. `decode` gives the states' names.
+
+    Raises:
+        JaxbnError: If `n` is not a whole number of 0 or more, or the network is a batch.
+
+    Examples:
+        The first variable has its first state with probability 0.3:
+
+        >>> import jax
+        >>> import jaxbn
+        >>> network = jaxbn.example_network("fig1")
+        >>> data = jaxbn.sample(jax.random.key(0), network, 500)
+        >>> data.shape
+        (500, 5)
+        >>> round(float((data[:, 0] == 0).mean()), 1)
+        0.3
     """
     check_count(n, "rows", 0)
     structure = network.structure
     widest = max(map(len, structure.states.values()))
-    return _sample(key, single(network), layout(structure).rows, *_steps(structure), int(n), widest)
+    return _sample(key, single(network), layout(structure).rows, *_drawing_order(structure), int(n), widest)
 
 
 @lru_cache(maxsize=64)
-def _steps(structure: Structure) -> tuple[Lookup, np.ndarray, np.ndarray]:
-    """For each variable in drawing order: where its row starts, its column and its number of states."""
+def _drawing_order(structure: Structure) -> tuple[Lookup, Int[np.ndarray, "variables"], Int[np.ndarray, "variables"]]:
+    """Returns, for each variable in turn, a look-up for its table row's start, its column and its number of states."""
     order = np.array([structure.index(name) for name in structure.order], np.int32)
-    offsets, columns, strides = layout(structure).lookup.select(order)
     widths = np.array([len(structure.states[name]) for name in structure.order], np.int32)
-    parents = slice(max(1, columns.shape[1] - 1))  # the last member is at most the variable itself
-    return (
-        Lookup(offsets, columns[:, parents], np.where(columns == order[:, None], 0, strides)[:, parents]),
-        order,
-        widths,
-    )
+    offsets, columns, strides = layout(structure).lookup.select(order)
+    # Only the parents choose the row. A look-up's last member is the variable itself or padding, so it is dropped.
+    strides = np.where(columns == order[:, None], 0, strides)
+    most_parents = max(1, columns.shape[1] - 1)
+    return Lookup(offsets, columns[:, :most_parents], strides[:, :most_parents]), order, widths
 
 
-def _cumulative(probs: Array, rows: TableRows, widest: int) -> Array:
-    """Running sums along each row, added in order so that a zero adds exactly nothing."""
-    place = jnp.arange(len(probs), dtype=jnp.int32) - rows.starts[rows.of_cell]
-    sums = lax.fori_loop(1, widest, lambda k, s: jnp.where(place == k, jnp.roll(s, 1) + s, s), probs)
+def _cumulative(probs: Float[Array, "cells"], rows: TableRows, widest: int) -> Float[Array, "cells"]:
+    """Returns each table row's distribution function. Cells are added in order, so that a zero adds exactly nothing."""
+    state = jnp.arange(len(probs), dtype=jnp.int32) - rows.starts[rows.of_cell]
+    sums = lax.fori_loop(1, widest, lambda k, sums: jnp.where(state == k, jnp.roll(sums, 1) + sums, sums), probs)
     total = sums[rows.starts + rows.widths - 1][rows.of_cell]
+    # It ends at exactly 1, above every uniform draw.
     return jnp.where(sums == total, 1, sums / total)
 
 
 @partial(jax.jit, static_argnames=("n", "widest"))
 def _sample(
-    key: Array, probs: Array, rows: TableRows, lookup: Lookup, order: Array, widths: Array, n: int, widest: int
-) -> Array:
+    key: PRNGKeyArray, probs: Array, rows: TableRows, lookup: Lookup, order: Array, widths: Array, n: int, widest: int
+) -> Int[Array, "rows variables"]:
+    """Draws by inverting distribution functions. `widest` is the most states that any variable has."""
     cumulative = _cumulative(rows.filled(lax.stop_gradient(probs)), rows, widest)
     size = max(1, min(n, BLOCK))
     raw_key = random.raw_key_of(key)
+    code_type = jnp.int8 if widest <= 128 else jnp.int32
 
-    narrow = jnp.int8 if widest <= 128 else jnp.int32
-
-    def draw(columns: Array, step: tuple[Lookup, Array, Array, Array]) -> tuple[Array, None]:
-        parents, column, width, uniform = step
-        start = parents.offsets
+    def draw_variable(columns: Int[Array, "variables size"], variable: tuple) -> tuple[Array, None]:
+        parents, column, width, uniform = variable
+        row_start = parents.offsets
         for parent, stride in zip(parents.columns, parents.strides, strict=True):
-            start += stride * lax.dynamic_index_in_dim(columns, parent, keepdims=False).astype(jnp.int32)
+            row_start += stride * lax.dynamic_index_in_dim(columns, parent, keepdims=False).astype(jnp.int32)
+        # A binary search finds the first state whose cumulative probability is above the uniform draw.
         state = jnp.zeros(size, jnp.int32)
-        for bit in reversed(range((widest - 1).bit_length())):  # binary search for the first sum above it
-            probe = start + jnp.minimum(state + (1 << bit), width) - 1
-            passed = take(cumulative, probe) <= uniform
-            state = jnp.where(passed, state + (1 << bit), state)
+        for bit in reversed(range((widest - 1).bit_length())):
+            probe = row_start + jnp.minimum(state + (1 << bit), width) - 1
+            state = jnp.where(take(cumulative, probe) <= uniform, state + (1 << bit), state)
         # The branch stops XLA fusing the search into the slice update, which it would not vectorise.
-        state = lax.cond(width > 1, jnp.asarray, jnp.zeros_like, state.astype(narrow))
+        state = lax.cond(width > 1, jnp.asarray, jnp.zeros_like, state.astype(code_type))
         return lax.dynamic_update_index_in_dim(columns, state, column, 0), None
 
-    def block(start: Array) -> Array:
-        uniforms = random.uniform(raw_key, start, (len(order), size), probs.dtype)
-        return lax.scan(draw, jnp.zeros((len(order), size), narrow), (lookup, order, widths, uniforms))[0]
+    def draw_block(first_row: Array) -> Int[Array, "variables size"]:
+        uniforms = random.uniform(raw_key, first_row, (len(order), size), probs.dtype)
+        return lax.scan(draw_variable, jnp.zeros((len(order), size), code_type), (lookup, order, widths, uniforms))[0]
 
-    # Blocks are kept narrow and turned in one step at the end, which runs on every core.
-    blocks = lax.map(block, jnp.arange(0, n, size, dtype=jnp.int32))
+    # Blocks keep their narrow type, and are transposed in one step at the end, which runs on every core.
+    blocks = lax.map(draw_block, jnp.arange(0, n, size, dtype=jnp.int32))
     return join(blocks.swapaxes(1, 2), n).astype(jnp.int32)

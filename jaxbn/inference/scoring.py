@@ -1,4 +1,4 @@
-"""Exact class probabilities: look-ups where they suffice, elimination for the other rows."""
+"""Exact class probabilities come from table look-ups where those suffice, and from a circuit for the other rows."""
 
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
@@ -8,129 +8,180 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.tree_util import Partial
-from jax.typing import ArrayLike
+from jaxtyping import ArrayLike, Float, Int
 
-from jaxbn.inference.blanket import Blanket, blanket
+from jaxbn.inference.blanket import Blanket, Columns, Scores, blanket
 from jaxbn.inference.gaps import both_logs, sum_gaps
 from jaxbn.inference.routing import Route, route_for, route_for_traced
 from jaxbn.model.encoding import checked
 from jaxbn.model.network import Network, single
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
-from jaxbn.numerics.chunks import chunk_size, in_place, join, split
+from jaxbn.numerics.chunks import chunk_size, join, map_chunks, split
 
 
 class Logs(NamedTuple):
-    """Log tables, given in place of probabilities that would underflow. Every row sums to 1."""
+    """Log tables, given in place of probabilities that would underflow. Every row of a table must sum to 1."""
 
-    values: Array
+    values: Float[Array, "... cells"]
 
 
-def predict_proba(network: Network, target: str, data: ArrayLike, *, missing: Collection[str] | None = None) -> Array:
-    """P(target | row), `[rows, classes]`: eq. 7 of Egmont-Petersen et al. (2005).
+def predict_proba(
+    network: Network, target: str, data: Int[ArrayLike, "rows variables"], *, missing: Collection[str] | None = None
+) -> Float[Array, "rows classes"]:
+    r"""Computes the exact probability of each class, given each row's observed values.
 
-    Missing values are summed out exactly and the target's column is ignored. A row of probability zero
-    gives NaN. `missing` names the only variables that may be missing. It is needed just where `data` is
-    traced and the network is too large to plan for every pattern.
+    For the observed values $x$ and the class $c$, this is
 
-    >>> import numpy as np
-    >>> structure = Structure({"rain": ["no", "yes"], "wet": ["no", "yes"]}, {"wet": ["rain"]})
-    >>> network = Network.from_tables(structure, {"rain": [0.8, 0.2], "wet": [[0.75, 0.25], [0, 1]]})
-    >>> np.asarray(predict_proba(network, "rain", np.array([[-1, 1], [-1, -1]]))).round(3)
-    array([[0.5, 0.5],
-           [0.8, 0.2]], dtype=float32)
+    $$P(c \mid x) = \frac{P(c, x)}{\sum_{c'} P(c', x)}$$
+
+    where the values that the row lacks are summed out of $P(c, x)$. It works under `jit`, `vmap` and `grad`.
+
+    Args:
+        network: One network. Use `jax.vmap` for a batch.
+        target: The name of the class variable. Its column is ignored.
+        data: Encoded rows, as from `encode`, with -1 for a missing value.
+        missing: The only variables that may be missing. It is needed just where `data` is traced, and the network is
+            too large to plan for every pattern of missing values.
+
+    Returns:
+        The probabilities, with the classes in the order of the target's states. A row of probability zero gives NaN.
+
+    Raises:
+        JaxbnError: If the target is unknown, the data is malformed, or the network is a batch.
+        TooLargeError: If summing out the missing values needs too much memory.
+
+    Examples:
+        In the first row the ground is wet, and in the second nothing is known:
+
+        >>> import jaxbn
+        >>> import numpy as np
+        >>> structure = jaxbn.Structure({"rain": ["no", "yes"], "wet": ["no", "yes"]}, {"wet": ["rain"]})
+        >>> network = jaxbn.Network.from_tables(structure, {"rain": [0.8, 0.2], "wet": [[0.75, 0.25], [0, 1]]})
+        >>> proba = jaxbn.predict_proba(network, "rain", np.array([[-1, 1], [-1, -1]]))
+        >>> np.asarray(proba, float).round(3).tolist()
+        [[0.5, 0.5], [0.8, 0.2]]
+
+    References:
+        Egmont-Petersen, Feelders and Baesens (2005), eq. 7.
     """
-    return map_scores(Partial(_proba), network.structure, single(network), target, data, missing)
+    return map_scores(Partial(_proba_of), network.structure, single(network), target, data, missing)
 
 
 def predict_log_proba(
-    network: Network, target: str, data: ArrayLike, *, missing: Collection[str] | None = None
-) -> Array:
-    """The logarithm of `predict_proba`, which does not underflow."""
+    network: Network, target: str, data: Int[ArrayLike, "rows variables"], *, missing: Collection[str] | None = None
+) -> Float[Array, "rows classes"]:
+    """Computes the logarithm of `predict_proba`, which does not underflow however unlikely a class is.
+
+    Args:
+        network: One network. Use `jax.vmap` for a batch.
+        target: The name of the class variable. Its column is ignored.
+        data: Encoded rows, as from `encode`. Missing values are summed out exactly.
+        missing: The only variables that may be missing. It is needed just where it is in `predict_proba`.
+
+    Returns:
+        The log probabilities. An impossible class gives `-inf`, and a row of probability zero gives NaN.
+
+    Raises:
+        JaxbnError: If the target is unknown, the data is malformed, or the network is a batch.
+        TooLargeError: If summing out the missing values needs too much memory.
+
+    Examples:
+        In the first row the ground is wet, and in the second it is dry, which rules out rain:
+
+        >>> import jaxbn
+        >>> import numpy as np
+        >>> structure = jaxbn.Structure({"rain": ["no", "yes"], "wet": ["no", "yes"]}, {"wet": ["rain"]})
+        >>> network = jaxbn.Network.from_tables(structure, {"rain": [0.8, 0.2], "wet": [[0.75, 0.25], [0, 1]]})
+        >>> logs = jaxbn.predict_log_proba(network, "rain", np.array([[-1, 1], [-1, 0]]))
+        >>> np.asarray(logs, float).round(3).tolist()
+        [[-0.693, -0.693], [0.0, -inf]]
+    """
     return map_scores(Partial(log_proba_of), network.structure, single(network), target, data, missing)
 
 
-def _proba(scores: Array) -> Array:
+def _proba_of(scores: Float[Array, "rows classes 1"]) -> Float[Array, "rows classes"]:
     return safe.softmax(scores[..., 0], 1)
 
 
-def log_proba_of(scores: Array) -> Array:
+def log_proba_of(scores: Float[Array, "rows classes 1"]) -> Float[Array, "rows classes"]:
     return safe.log_softmax(scores[..., 0], 1)
 
 
 def map_scores(
     finish: Partial,
     structure: Structure,
-    probs: Array | Logs,
+    probs: Float[Array, "... cells"] | Logs,
     target: str,
-    data: ArrayLike,
+    data: Int[ArrayLike, "rows variables"],
     missing: Collection[str] | None = None,
 ) -> Any:
-    """Apply `finish` to the log scores `[rows, classes, draws]` of each chunk of rows, and join the results.
+    """Applies `finish` to the `Scores` of each chunk of rows, and joins the results.
 
-    `probs` is `[cells]` or `[draws, cells]`. Scores are exact up to a constant for each row and draw.
+    So the scores of all rows and draws are never held at once. `probs` holds one network's tables, or a batch of draws.
     """
-    known = None if isinstance(probs, Logs) else safe.concrete(probs)
-    return score(finish, probs, *prepared(structure, target, data, known, missing))
+    host_probs = None if isinstance(probs, Logs) else safe.concrete(probs)
+    return score(finish, probs, *prepared(structure, target, data, host_probs, missing))
 
 
 def prepared(
     structure: Structure, target: str, data: ArrayLike, probs: np.ndarray | None, missing: Collection[str] | None
 ) -> tuple[Any, Blanket, Route | None]:
-    """The last three arguments of `score`."""
-    structure.index(target)
+    """Returns the checked rows, the look-ups and the route, which are the last three arguments of `score`."""
+    structure.index(target)  # This raises an error if the target is unknown.
     rows = checked(structure, data)
-    host = safe.concrete(rows)
-    route = (
-        route_for_traced(structure, target, rows, missing)
-        if host is None
-        else route_for(structure, target, host, probs)
-    )
-    return rows, blanket(structure, target), route
+    host_rows = safe.concrete(rows)
+    if host_rows is None:
+        return rows, blanket(structure, target), route_for_traced(structure, target, rows, missing)
+    return rows, blanket(structure, target), route_for(structure, target, host_rows, probs)
 
 
 @jax.jit
 def score(
-    finish: Callable[[Array], Any], probs: Array | Logs, data: Array, direct: Blanket, route: Route | None
+    finish: Callable[[Scores], Any], probs: Array | Logs, data: Array, direct: Blanket, route: Route | None
 ) -> Any:
-    """`map_scores`, once the look-ups and the route are chosen."""
+    """Does the work of `map_scores`. Rows that trigger the `route` take it, and `direct` looks up the others."""
     logs = jnp.atleast_2d(probs.values if isinstance(probs, Logs) else safe.log(probs)).T
     rows = len(data)
     draws = logs.shape[1]
     entries = direct.arrange(logs)
     any_zero = jnp.isneginf(logs).any()
 
-    def conclude(scores: Array, columns: Array) -> Any:
+    def rule_out_and_finish(scores: Scores, columns: Columns) -> Any:
+        # The tables outside the blanket are read only if there is a zero somewhere.
         if len(direct.others.offsets):
-            none = jnp.zeros((len(scores), draws), bool)
-            out = lax.cond(any_zero, lambda: direct.ruled_out(logs, columns), lambda: none)
-            scores = jnp.where(out[:, None], -jnp.inf, scores)
+            all_possible = jnp.zeros((len(scores), draws), bool)
+            impossible = lax.cond(any_zero, lambda: direct.ruled_out(logs, columns), lambda: all_possible)
+            scores = jnp.where(impossible[:, None], -jnp.inf, scores)
         return finish(scores)
 
-    def look_up(chunk: Array) -> Any:
+    def look_up(chunk: Int[Array, "rows variables"]) -> Any:
         columns = chunk.T.astype(jnp.int32)
-        return conclude(direct.score(entries, columns), columns)
+        return rule_out_and_finish(direct.score(entries, columns), columns)
 
-    per_row = max(entries.shape[1] * draws, data.shape[1])
+    # A row takes as much room as its scores or its values. With a single network, chunks are made twice as long.
+    cells_per_row = max(entries.shape[1] * draws, data.shape[1])
     if route is None:
-        return in_place(look_up, data, chunk_size(rows, per_row // (2 if draws == 1 else 1)))
+        return map_chunks(look_up, data, chunk_size(rows, cells_per_row // (2 if draws == 1 else 1)))
 
     beside_entries = route.beside.arrange(logs)
-    for_circuit = (
-        jnp.stack([logs] * 2, 1) if isinstance(probs, Logs) else both_logs(route.rows, jnp.atleast_2d(probs).T)
-    )
+    if isinstance(probs, Logs):
+        circuit_logs = jnp.stack([logs, logs], 1)
+    else:
+        circuit_logs = both_logs(route.rows, jnp.atleast_2d(probs).T)
 
-    @jax.checkpoint
-    def sum_out(chunk: Array) -> Any:
+    @jax.checkpoint  # A gradient recomputes each chunk's slots, and so need not keep those of all chunks.
+    def sum_out(chunk: Int[Array, "rows variables"]) -> Any:
         columns = chunk.T.astype(jnp.int32)
-        scores = route.beside.score(beside_entries, columns) + sum_gaps(route.circuit, for_circuit, columns)
-        return conclude(scores, columns)
+        scores = route.beside.score(beside_entries, columns) + sum_gaps(route.circuit, circuit_logs, columns)
+        return rule_out_and_finish(scores, columns)
 
-    # Put the rows that need elimination first, so that only their chunks pay for it.
-    needs = ((data < 0) & route.triggers).any(1)
-    order = jnp.argsort(~needs)
-    place = jnp.zeros_like(order).at[order].set(jnp.arange(rows, dtype=order.dtype), unique_indices=True)
-    size = chunk_size(rows, max(per_row, route.circuit.slots * draws // 8))
-    chunks = split(needs[order], size).any(1), split(data[order], size)
-    parts = lax.map(lambda chunk: lax.cond(chunk[0], sum_out, look_up, chunk[1]), chunks)
-    return jax.tree.map(lambda part: join(part, rows)[place], parts)
+    # The rows that need the circuit are put first, so that only their chunks pay for it.
+    needs_circuit = ((data < 0) & route.triggers[None]).any(1)
+    order = jnp.argsort(~needs_circuit)
+    inverse_order = jnp.zeros_like(order).at[order].set(jnp.arange(rows, dtype=order.dtype), unique_indices=True)
+    # The circuit's slots count for an eighth. That takes more memory, but gives each instruction more rows to work on.
+    size = chunk_size(rows, max(cells_per_row, route.circuit.slots * draws // 8))
+    flagged_chunks = split(needs_circuit[order], size).any(1), split(data[order], size)
+    results = lax.map(lambda flagged: lax.cond(flagged[0], sum_out, look_up, flagged[1]), flagged_chunks)
+    return jax.tree.map(lambda result: join(result, rows)[inverse_order], results)

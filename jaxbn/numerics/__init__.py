@@ -1,1 +1,1 @@
-"""Safe arithmetic, samplers and chunking. Knows nothing of networks."""
+"""This package holds safe arithmetic, samplers and chunking. It knows nothing of networks."""

@@ -1,42 +1,65 @@
-"""The binomial distribution, accurate in float32 for millions of trials, where JAX's own is not."""
+"""The binomial distribution, accurate in float32 for millions of trials, where JAX's own is not.
+
+Throughout, `k` is the number of successes in `n` trials, each of which succeeds with probability `p`.
+"""
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jaxtyping import ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxbn.numerics import random, safe
-from jaxbn.numerics.chunks import split
+
+Floats = Float[Array, "*shape"]
+Ints = Int[Array, "*shape"]
 
 
-def excess(k: Array, n: Array, p: Array) -> Array:
-    """k - n p, with the product split into exact parts so that the difference keeps its digits."""
+def log_pmf(k: ArrayLike, n: ArrayLike, p: ArrayLike) -> Floats:
+    """Returns log P(k of n), by the saddle-point form of Loader (2000). It is differentiable in `p`."""
+    return _log_pmf(*_broadcast_floats(k, n, p))
 
-    def halves(x: Array) -> tuple[Array, Array]:
-        info = jnp.finfo(x.dtype)
-        high = lax.reduce_precision(x, info.nexp, info.nmant // 2)
-        return high, x - high
 
-    (n_high, n_low) = halves(n)
-    (p_high, p_low) = halves(p)
+def pmf(k: ArrayLike, n: ArrayLike, p: ArrayLike) -> Floats:
+    """Returns P(k of n). It is differentiable in `p`, at 0 and 1 too."""
+    return _pmf(*_broadcast_floats(k, n, p))
+
+
+def _broadcast_floats(k: ArrayLike, n: ArrayLike, p: ArrayLike) -> list[Floats]:
+    dtype = jnp.result_type(p, float)
+    return jnp.broadcast_arrays(*(jnp.asarray(x).astype(dtype) for x in (k, n, p)))
+
+
+def _excess(k: Floats, n: Floats, p: Floats) -> Floats:
+    """Returns k - n p, without the rounding error of the product, which could swamp the difference.
+
+    Each factor is cut into the high and the low half of its digits, so that the partial products lose next to none.
+    """
+    info = jnp.finfo(p.dtype)
+    n_high = lax.reduce_precision(n, info.nexp, info.nmant // 2)
+    n_low = n - n_high
+    p_high = lax.reduce_precision(p, info.nexp, info.nmant // 2)
+    p_low = p - p_high
     return ((k - n_high * p_high) - n_high * p_low - n_low * p_high) - n_low * p_low
 
 
-def _stirling_error(n: Array) -> Array:
-    """log n! less Stirling's approximation, for n of 1 or more."""
+def _stirling_error(n: Floats) -> Floats:
+    """Returns log n! less Stirling's approximation to it, for n of 1 or more."""
     x = 1 / n
     square = x * x
     error = x * (1 / 12 - square * (1 / 360 - square * (1 / 1260 - square * (1 / 1680 - square / 1188))))
+    # That series is asymptotic, so the smallest n get exact values. The finer the floats, the more n need them.
     for k in range(1, 10 if n.dtype == jnp.float64 else 4):
         exact = math.lgamma(k + 1) - (k + 0.5) * math.log(k) + k - math.log(2 * math.pi) / 2
         error = jnp.where(n == k, exact, error)
     return error
 
 
-def _deviance(x: Array, mean: Array, gap: Array) -> Array:
-    """x log(x / mean) - gap, where gap is x - mean."""
+def _deviance(x: Floats, mean: Floats, gap: Floats) -> Floats:
+    """Returns x log(x / mean) - gap, where `gap` is an accurate x - mean."""
+    # The two terms cancel near the mean, so a series in v takes over there. Below |v| = 0.2, each of its terms is under
+    # 1/25 of the one before, and so few of them reach the precision of the floats.
     v = gap / (x + mean)
     series = jnp.zeros_like(v)
     for j in range(11 if x.dtype == jnp.float64 else 5, 0, -1):
@@ -44,119 +67,115 @@ def _deviance(x: Array, mean: Array, gap: Array) -> Array:
     return jnp.where(jnp.abs(v) < 0.2, v * (gap + 2 * x * series), x * jnp.log(x / mean) - gap)
 
 
-def _floats(k: Any, n: Any, p: Any) -> list[Array]:
-    dtype = jnp.result_type(p, float)
-    return jnp.broadcast_arrays(*(jnp.asarray(x).astype(dtype) for x in (k, n, p)))
-
-
-def log_pmf(k: Any, n: Any, p: Any) -> Array:
-    """log P(k of n), by the saddle-point form of Loader (2000). Differentiable in `p`."""
-    return _log_pmf(*_floats(k, n, p))
-
-
-def pmf(k: Any, n: Any, p: Any) -> Array:
-    """P(k of n). Differentiable in `p`, at 0 and 1 too."""
-    return _pmf(*_floats(k, n, p))
-
-
 @jax.custom_jvp
-def _log_pmf(k: Array, n: Array, p: Array) -> Array:
-    rest = n - k
-    gap = excess(k, n, p)
-    inside = _stirling_error(n) - _stirling_error(k) - _stirling_error(rest)
-    inside += jnp.log(n / (2 * math.pi * k * rest)) / 2
-    inside -= _deviance(k, n * p, gap) + _deviance(rest, n * (1 - p), -gap)
-    value = jnp.where(k == 0, n * jnp.log1p(-p), jnp.where(rest == 0, n * jnp.log(p), inside))
-    return jnp.where((k < 0) | (rest < 0), -jnp.inf, jnp.where(n == 0, 0, value))
+def _log_pmf(k: Floats, n: Floats, p: Floats) -> Floats:
+    failures = n - k
+    gap = _excess(k, n, p)
+    # The saddle-point form holds for 0 < k < n. At the two ends, the probability is a plain power.
+    interior = _stirling_error(n) - _stirling_error(k) - _stirling_error(failures)
+    interior += jnp.log(n / (2 * math.pi * k * failures)) / 2
+    interior -= _deviance(k, n * p, gap) + _deviance(failures, n * (1 - p), -gap)
+    value = jnp.where(k == 0, n * jnp.log1p(-p), jnp.where(failures == 0, n * jnp.log(p), interior))
+    return jnp.where((k < 0) | (failures < 0), -jnp.inf, jnp.where(n == 0, 0, value))
 
 
 @_log_pmf.defjvp
-def _log_pmf_slope(values: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
-    k, n, p = values
+def _log_pmf_jvp(primals: tuple[Floats, ...], tangents: tuple[Floats, ...]) -> tuple[Floats, Floats]:
+    """The slope in p is (k - n p) / (p (1 - p)). At p = 0 it is -n, and at p = 1 it is n. Counts have no slope."""
+    k, n, p = primals
     value = _log_pmf(k, n, p)
-    slope = safe.divide(excess(k, n, p), p * (1 - p), n * (2 * p - 1))
-    return value, jnp.where(value == -jnp.inf, 0, slope) * tangents[2]
+    slope = safe.divide(_excess(k, n, p), p * (1 - p), n * (2 * p - 1))
+    return value, jnp.where(value == -jnp.inf, 0, slope) * tangents[-1]
 
 
 @jax.custom_jvp
-def _pmf(k: Array, n: Array, p: Array) -> Array:
+def _pmf(k: Floats, n: Floats, p: Floats) -> Floats:
     return jnp.exp(_log_pmf(k, n, p))
 
 
 @_pmf.defjvp
-def _pmf_slope(values: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
-    k, n, p = values
+def _pmf_jvp(primals: tuple[Floats, ...], tangents: tuple[Floats, ...]) -> tuple[Floats, Floats]:
+    k, n, p = primals
     value = _pmf(k, n, p)
-    distance = jnp.where(p == 0, k, n - k)
-    at_end = n * (2 * p - 1) * jnp.where(distance == 0, 1, jnp.where(distance == 1, -1, 0))
-    return value, safe.divide(value * excess(k, n, p), p * (1 - p), at_end) * tangents[2]
-
-
-def sample(raw_key: Array, n: Array, p: Array, q: Array) -> Array:
-    """Integer draws of `n` trials at chance `p`. `q` is 1 - p, given apart so that it keeps its digits.
-
-    The arguments have one shape. Rounds repeat until the whole array is done, so keep it to a few thousand.
-    """
-    flipped = q < p
-    rarer = jnp.maximum(jnp.minimum(p, q), 0)
-    small = n * rarer < 10
-    k = jnp.where(small, _invert(raw_key, jnp.where(small, n, 0), rarer), _reject(raw_key, n, rarer, small))
-    return jnp.where(flipped, n - k, k)
+    # At p = 0 or 1, one count is certain. As p moves inward, mass flows at the rate n from that count to its neighbour.
+    from_certain = jnp.where(p == 0, k, n - k)
+    slope_at_end = n * (2 * p - 1) * jnp.where(from_certain == 0, 1, jnp.where(from_certain == 1, -1, 0))
+    return value, safe.divide(value * _excess(k, n, p), p * (1 - p), slope_at_end) * tangents[-1]
 
 
 @jax.jit
-def draw_binomial(key: Array, n: Array, p: Array) -> Array:
-    """Draws in the shape of `n`, of any size."""
+def draw_binomial(key: PRNGKeyArray, n: Ints, p: Float[Array, "..."]) -> Ints:
+    """Returns draws in the shape of `n`, which may be of any size. `p` is broadcast to it."""
     p = jnp.broadcast_to(p, n.shape).astype(jnp.result_type(p, float))
-    size = max(1, min(n.size, 4096))
-    raw_key = random.raw_key_of(key)
-    trials = split(n.ravel(), size)
-    chances = split(p.ravel(), size)
 
-    def block(step: tuple[Array, Array, Array]) -> Array:
-        return sample(random.derive(raw_key, step[0]), step[1], step[2], 1 - step[2])
+    def draw_block(raw_key: random.RawKey, number: Array, n: Ints, p: Floats) -> Ints:
+        return sample(random.derive(raw_key, number), n, p, 1 - p)
 
-    return lax.map(block, (jnp.arange(len(trials)), trials, chances)).ravel()[: n.size].reshape(n.shape)
+    return random.in_blocks(draw_block, random.raw_key_of(key), n, p, size=4096)
 
 
-def _invert(raw_key: Array, n: Array, p: Array) -> Array:
-    """Inversion of the upper tail, whose small values the uniform draws resolve best."""
+def sample(raw_key: random.RawKey, n: Ints, p: Floats, q: Floats) -> Ints:
+    """Returns a draw for each `n` and `p`. `q` is 1 - p, which is given apart so that it keeps its digits.
+
+    The arguments have one shape. Rounds repeat until the whole array is done, so keep it to a few thousand.
+    """
+    # The rarer of success and failure is the one that is counted.
+    counts_failures = q < p
+    rarer = jnp.maximum(jnp.minimum(p, q), 0)
+    # The rejection method needs a mean of 10 or more. Below that, inversion takes only a few rounds.
+    small_mean = n.astype(rarer.dtype) * rarer < 10
+    inverted = _by_inversion(raw_key, jnp.where(small_mean, n, 0), rarer)
+    k = jnp.where(small_mean, inverted, _by_rejection(raw_key, n, rarer, skip=small_mean))
+    return jnp.where(counts_failures, n - k, k)
+
+
+def _by_inversion(raw_key: random.RawKey, n: Ints, p: Floats) -> Ints:
+    """Draws by inverting the upper tail, whose small values the uniform draws resolve best.
+
+    Round j starts with `mass` = P(K = j) and `tail` = P(K > j). A draw goes on counting while u is below the tail.
+    """
     trials = n.astype(p.dtype)
     u = random.uniform(raw_key, 0, n.shape, p.dtype)
-    log_none = trials * jnp.log1p(-p)
+    log_p_zero = trials * jnp.log1p(-p)
     odds = p / (1 - p)
-    any_at_all = -jnp.expm1(log_none)
-    negligible = any_at_all * jnp.finfo(p.dtype).eps
+    p_positive = -jnp.expm1(log_p_zero)
+    negligible = p_positive * jnp.finfo(p.dtype).eps  # A smaller mass no longer changes the tail.
 
-    def step(state: Any) -> Any:
-        j, going, k, mass, tail = state
+    def count_one_more(carry: tuple) -> tuple:
+        j, counting, k, mass, tail = carry
         mass = mass * odds * (trials - j) / (j + 1)
         tail = tail - mass
-        return j + 1, going & (u < tail) & (mass > negligible) & (j + 1 < trials), k + going, mass, tail
+        goes_on = counting & (u < tail) & (mass > negligible) & (j + 1 < trials)
+        return j + 1, goes_on, k + counting.astype(k.dtype), mass, tail
 
-    start = jnp.zeros((), p.dtype), u < any_at_all, jnp.zeros_like(n), jnp.exp(log_none), any_at_all
-    return lax.while_loop(lambda state: state[1].any(), step, start)[2]
+    start = jnp.zeros((), p.dtype), u < p_positive, jnp.zeros_like(n), jnp.exp(log_p_zero), p_positive
+    # The loop runs while any draw is still counting.
+    _, _, k, _, _ = lax.while_loop(lambda carry: carry[1].any(), count_one_more, start)
+    return k
 
 
-def _reject(raw_key: Array, n: Array, p: Array, skip: Array) -> Array:
-    """Transformed rejection (Hörmann 1993), in whole steps from the mode, against the exact pmf."""
+def _by_rejection(raw_key: random.RawKey, n: Ints, p: Floats, skip: Bool[Array, "*shape"]) -> Ints:
+    """Draws by the transformed rejection of Hörmann (1993), whose fitted constants and letters these are.
+
+    Proposals are whole steps from the mode, which float32 holds exactly, and they are tested against the exact pmf.
+    """
     trials = n.astype(p.dtype)
     mode = jnp.floor((trials + 1) * p)
-    centre = 0.5 - excess(mode, trials, p)
-    at_mode = _log_pmf(mode, trials, p)
-    spread = jnp.sqrt(trials * p * (1 - p))
-    b = 1.15 + 2.53 * spread
+    centre = 0.5 - _excess(mode, trials, p)
+    log_pmf_at_mode = _log_pmf(mode, trials, p)
+    deviation = jnp.sqrt(trials * p * (1 - p))
+    b = 1.15 + 2.53 * deviation
     a = -0.0873 + 0.0248 * b + 0.01 * p
-    scale = (2.83 + 5.1 / b) * spread
+    alpha = (2.83 + 5.1 / b) * deviation
 
-    def propose(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        turn, k = state
-        u = random.uniform(raw_key, turn, n.shape, p.dtype) - 0.5
-        v = random.uniform(raw_key, turn + 1, n.shape, p.dtype)
-        edge = 0.5 - jnp.abs(u)
-        steps = jnp.floor((2 * a / edge + b) * u + centre)
-        fits = jnp.log(v * scale / (a / edge**2 + b)) <= _log_pmf(mode + steps, trials, p) - at_mode
-        return turn + 2, jnp.where((k < 0) & fits, mode.astype(n.dtype) + steps.astype(n.dtype), k)
+    def propose(stream: Array) -> tuple[Ints, Array]:
+        u = random.uniform(raw_key, stream, n.shape, p.dtype) - 0.5
+        v = random.uniform(raw_key, stream + 1, n.shape, p.dtype)
+        to_edge = 0.5 - jnp.abs(u)
+        steps = jnp.floor((2 * a / to_edge + b) * u + centre)
+        log_height = jnp.log(v * alpha / (a / to_edge**2 + b))
+        accepted = log_height <= _log_pmf(mode + steps, trials, p) - log_pmf_at_mode
+        return mode.astype(n.dtype) + steps.astype(n.dtype), accepted
 
-    start = jnp.uint32(1), jnp.where(skip, 0, jnp.full_like(n, -1))
-    return lax.while_loop(lambda state: (state[0] < 500) & (state[1] < 0).any(), propose, start)[1]
+    # The limit of 250 rounds only ends the loop where nothing can be accepted, as with a p of NaN.
+    return random.until_accepted(propose, jnp.where(skip, 0, jnp.full_like(n, -1)), streams=500)

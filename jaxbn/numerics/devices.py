@@ -1,28 +1,49 @@
-"""Spreading work over the devices of a mesh, on one host or many."""
+"""These functions spread work over the devices of a mesh, on one host or many."""
 
 from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh, PartitionSpec
 
 from jaxbn.errors import JaxbnError, check_count
+from jaxbn.numerics.chunks import pad_rows
 
 AXIS = "jaxbn"
+"""This names a mesh's only axis. Work is only ever split one way, so a user's axes are flattened into it."""
 
 
 def cluster_mesh(coordinator: str, processes: int, process: int, *, timeout: int = 60) -> Mesh:
-    """Join a cluster, and return a mesh of all its devices. Every process calls this before anything else in JAX.
+    """Joins a cluster, and returns a mesh of all its devices.
 
-    `coordinator` is process 0's "host:port", and it listens on that address alone. If a process is silent for
-    `timeout` seconds, the others end with an error.
+    Every process calls this before anything else in JAX, and then runs the same program on the same inputs.
+
+    Args:
+        coordinator: Process 0's `"host:port"`. It listens on that address alone, with no authentication, so keep it
+            on a private network.
+        processes: How many processes the cluster has.
+        process: The number of this process, from 0.
+        timeout: If a process is silent for so many seconds, the others end with an error.
+
+    Returns:
+        A mesh with one axis, to pass as `mesh=` to functions such as `count` and `coverage_study`.
+
+    Raises:
+        JaxbnError: If `processes` is not a count of 1 or more, or `process` is not below it.
+
+    Examples:
+        On the first of two hosts, each with one device. The second host passes `process=1`.
+
+        >>> import jaxbn
+        >>> mesh = jaxbn.cluster_mesh("node0:29500", processes=2, process=0)  # doctest: +SKIP
+        >>> mesh.size  # doctest: +SKIP
+        2
     """
     if not 0 <= process < check_count(processes, "processes"):
         raise JaxbnError(f"The process must be numbered from 0 to {processes - 1}, not {process!r}.")
-    # That service would catch SIGTERM, and wait for the program to ask about it.
+    # The preemption service would catch SIGTERM, and wait for the program to ask about it.
     jax.config.update("jax_enable_preemption_service", False)
     jax.distributed.initialize(
         coordinator, processes, process, coordinator_bind_address=coordinator, heartbeat_timeout_seconds=timeout
@@ -31,34 +52,40 @@ def cluster_mesh(coordinator: str, processes: int, process: int, *, timeout: int
 
 
 def flat(mesh: Mesh | None) -> Mesh | None:
-    """The user's mesh with one automatic axis, whatever axes it had."""
+    """Returns the user's mesh with one automatic axis, whatever axes it had."""
     if not isinstance(mesh, Mesh | None):
         raise JaxbnError(f"Expected a mesh, such as jax.make_mesh((jax.device_count(),), ('all',)), not {mesh!r}.")
     return None if mesh is None else Mesh(mesh.devices.ravel(), (AXIS,))
 
 
 def size_of(mesh: Mesh | None) -> int:
+    """Returns the number of devices that share the work."""
     return 1 if mesh is None else mesh.size
 
 
 def over_parts(work: Callable[..., Any], mesh: Mesh | None, *arrays: Any, result: str, fill: int = 0) -> Any:
-    """`work` on each device's part of the arrays' first axis, which is padded with `fill` to divide evenly.
+    """Runs `work` on each device's shard of the arrays' first axis, which is padded with `fill` to divide evenly.
 
-    The `result` is the parts' "sum", or they are put end to end: "gathered" on every device, or left "apart".
+    `result` says what becomes of the devices' outputs:
+
+    - "sum" adds them up.
+    - "gathered" puts them end to end, with a copy on every device.
+    - "apart" puts them end to end, and leaves each on its own device.
     """
     if mesh is None:
         return work(*arrays)
-    length = len(arrays[0])
-    if spare := -length % mesh.size:
-        arrays = tuple(jnp.pad(x, [(0, spare)] + [(0, 0)] * (x.ndim - 1), constant_values=fill) for x in arrays)
+    rows = len(arrays[0])
+    padding = -rows % mesh.size
+    if padding:
+        arrays = tuple(pad_rows(x, padding, fill) for x in arrays)
 
-    def local(*parts: Array) -> Any:
-        found = work(*parts)
+    def on_one_device(*shards: Array) -> Any:
+        output = work(*shards)
         if result == "apart":
-            return found
-        return lax.psum(found, AXIS) if result == "sum" else lax.all_gather(found, AXIS, tiled=True)
+            return output
+        return lax.psum(output, AXIS) if result == "sum" else lax.all_gather(output, AXIS, tiled=True)
 
-    split = PartitionSpec(AXIS)
-    out = split if result == "apart" else PartitionSpec()
-    found = jax.shard_map(local, mesh=mesh, in_specs=split, out_specs=out, check_vma=False)(*arrays)
-    return found if result == "sum" or not spare else jax.tree.map(lambda x: x[:length], found)
+    sharded = PartitionSpec(AXIS)
+    out_specs = sharded if result == "apart" else PartitionSpec()
+    output = jax.shard_map(on_one_device, mesh=mesh, in_specs=sharded, out_specs=out_specs, check_vma=False)(*arrays)
+    return output if result == "sum" or not padding else jax.tree.map(lambda x: x[:rows], output)

@@ -1,102 +1,130 @@
-"""Uniform draws that XLA can fuse and vectorise on a CPU.
+"""Random draws that XLA can fuse and vectorise on a CPU.
 
-JAX lowers its generator to a loop there, which costs several times more than everything else in sampling
-a network. This is the same generator, Threefry-2x32 with 20 rounds, written out flat.
+JAX lowers its generator to a loop there, which costs several times more than everything else in sampling a network.
+This is the same generator, Threefry-2x32 with 20 rounds, written out flat.
+
+Draws are addressed by a raw key and a stream number. The same pair always gives the same draws, and different streams
+of one key are independent.
 """
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
+from jax.typing import DTypeLike
+from jaxtyping import Float, PRNGKeyArray, UInt32
 
 from jaxbn.numerics.chunks import join, split
 
+RawKey = UInt32[Array, "2"]
+Floats = Float[Array, "*shape"]
+
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+"""Threefry's definition rotates by so many bits in each round. Groups of four rounds take the two rows in turn."""
 _PARITY = np.uint32(0x1BD11BDA)
+"""Threefry's definition makes a third word of the key with this constant."""
 
 
-def threefry(raw_key: Array, a: Array, b: Array) -> tuple[Array, Array]:
-    """Two random uint32 words for each pair of counters, under the two words of `raw_key`."""
+def threefry(raw_key: RawKey, a: UInt32[Array, "..."], b: UInt32[Array, "..."]) -> tuple[Array, Array]:
+    """Returns two random 32-bit words for each pair of counters `a` and `b`."""
     keys = (raw_key[0], raw_key[1], raw_key[0] ^ raw_key[1] ^ _PARITY)
     a = a + keys[0]
     b = b + keys[1]
     for group in range(1, 6):
-        for turn in _ROTATIONS[(group - 1) % 2]:
+        for bits in _ROTATIONS[(group - 1) % 2]:
             a = a + b
-            b = ((b << turn) | (b >> (32 - turn))) ^ a
+            b = ((b << bits) | (b >> (32 - bits))) ^ a
         a = a + keys[group % 3]
         b = b + keys[(group + 1) % 3] + np.uint32(group)
     return a, b
 
 
-def raw_key_of(key: Array) -> Array:
-    """Two words drawn from any JAX key, for `uniform`."""
+def raw_key_of(key: PRNGKeyArray) -> RawKey:
+    """Draws a key for this module's functions from a JAX key of any kind."""
     return jax.random.bits(key, (2,), jnp.uint32)
 
 
-def derive(raw_key: Array, number: Array) -> Array:
-    """A new secret for each number. Do not also draw from the old one."""
+def derive(raw_key: RawKey, number: Array) -> RawKey:
+    """Returns a new key for each number, as `jax.random.fold_in` does. Do not also draw from the old key."""
     return jnp.stack(threefry(raw_key, number.astype(jnp.uint32), jnp.zeros((), jnp.uint32)))
 
 
-def uniform(raw_key: Array, stream: Array | int, shape: tuple[int, ...], dtype: Any) -> Array:
-    """Draws strictly between 0 and 1, in steps of 2**-32 near 0. Streams are independent."""
+def uniform(raw_key: RawKey, stream: Array | int, shape: tuple[int, ...], dtype: DTypeLike) -> Floats:
+    """Returns draws strictly between 0 and 1, in steps of 2**-32 near 0."""
     counters = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
     bits, _ = threefry(raw_key, counters, jnp.asarray(stream).astype(jnp.uint32))
+    # The half keeps a draw above 0. The largest words round up to 1 in float32, so they are capped.
     return jnp.minimum((bits.astype(dtype) + 0.5) * 2.0**-32, 1 - jnp.finfo(dtype).epsneg)
 
 
-def normal(raw_key: Array, stream: Array | int, shape: tuple[int, ...], dtype: Any) -> Array:
-    """Standard normal draws. Streams are those of `uniform`."""
-    return math.sqrt(2) * jax.lax.erf_inv(
-        jnp.maximum(2 * uniform(raw_key, stream, shape, dtype) - 1, -1 + jnp.finfo(dtype).eps)
-    )
+def normal(raw_key: RawKey, stream: Array | int, shape: tuple[int, ...], dtype: DTypeLike) -> Floats:
+    """Returns standard normal draws, by inverting the draws that `uniform` gives for the same stream."""
+    centred = 2 * uniform(raw_key, stream, shape, dtype) - 1
+    return math.sqrt(2) * lax.erf_inv(jnp.maximum(centred, -1 + jnp.finfo(dtype).eps))
 
 
-def in_blocks(sampler: Callable[[Array, Array, Array], Array], raw_key: Array, shapes: Array) -> Array:
-    """`gamma` or `log_gamma` in blocks, since each block repeats until its last draw is accepted."""
-    blocks = split(shapes.ravel(), min(shapes.size, 2048), fill=1)
-    drawn = jax.lax.map(lambda step: sampler(raw_key, *step), (jnp.arange(len(blocks)), blocks))
-    return join(drawn, shapes.size).reshape(shapes.shape)
+def until_accepted(propose: Callable[[Array], tuple[Array, Array]], draws: Array, streams: int) -> Array:
+    """Fills the negative places of `draws` by rejection sampling, with a proposal for the whole array in each round.
 
-
-def gamma(raw_key: Array, stream: Array | int, shape: Array) -> Array:
-    """Gamma draws with the given shape parameters."""
-    value, log_factor = _gamma_parts(raw_key, stream, shape)
-    return value * jnp.exp(log_factor)
-
-
-def log_gamma(raw_key: Array, stream: Array | int, shape: Array) -> Array:
-    """The logarithm of `gamma`, which does not underflow for tiny shapes."""
-    value, log_factor = _gamma_parts(raw_key, stream, shape)
-    return jnp.log(value) + log_factor
-
-
-def _gamma_parts(raw_key: Array, stream: Array | int, shape: Array) -> tuple[Array, Array]:
-    """Draws for shape + 1, and the log of a factor that brings them down, by the method of Marsaglia and Tsang (2000).
-
-    Each round proposes for the whole array at once. Streams must be below 2**24.
+    `propose(stream)` returns the proposals and which of them are accepted. It may use that stream and the next.
+    Stream 0 is left to the caller, and the loop gives up when the stream's number reaches `streams`.
     """
-    first = jnp.asarray(stream).astype(jnp.uint32) << 8
+
+    def one_round(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        stream, draws = carry
+        proposals, accepted = propose(stream)
+        return stream + 2, jnp.where((draws < 0) & accepted, proposals, draws)
+
+    def unfinished(carry: tuple[Array, Array]) -> Array:
+        stream, draws = carry
+        return (stream < streams) & (draws < 0).any()
+
+    return lax.while_loop(unfinished, one_round, (jnp.uint32(1), draws))[1]
+
+
+def in_blocks(sampler: Callable[..., Array], raw_key: RawKey, *parameters: Array, size: int = 2048) -> Array:
+    """Calls `sampler(raw_key, stream, *parameters)` on blocks of the parameters, which are arrays of one shape.
+
+    A sampler such as `gamma` repeats until its last draw is accepted, so a larger `size` wastes more rounds. Each block
+    has its own stream, so the draws depend on the size too.
+    """
+    shape = parameters[0].shape
+    blocks = [split(values.ravel(), max(1, min(values.size, size)), fill=1) for values in parameters]
+    draws = lax.map(lambda numbered: sampler(raw_key, *numbered), (jnp.arange(len(blocks[0])), *blocks))
+    return join(draws, math.prod(shape)).reshape(shape)
+
+
+def gamma(raw_key: RawKey, stream: Array | int, shape: Floats) -> Floats:
+    """Returns a Gamma draw for each shape parameter. The stream must be below 2**24."""
+    boosted, log_factor = _boosted_gamma(raw_key, stream, shape)
+    return boosted * jnp.exp(log_factor)
+
+
+def log_gamma(raw_key: RawKey, stream: Array | int, shape: Floats) -> Floats:
+    """Returns the logarithm of `gamma`'s draws, which does not underflow for tiny shapes."""
+    boosted, log_factor = _boosted_gamma(raw_key, stream, shape)
+    return jnp.log(boosted) + log_factor
+
+
+def _boosted_gamma(raw_key: RawKey, stream: Array | int, shape: Floats) -> tuple[Floats, Floats]:
+    """Returns Gamma draws for `shape + 1`, and the log of a random factor that turns them into draws for `shape`.
+
+    The method and its letters are those of Marsaglia and Tsang (2000), and it needs a shape of 1 or more.
+    """
+    # Each stream of Gamma draws takes 256 streams of uniform ones.
+    first_stream = jnp.asarray(stream).astype(jnp.uint32) << 8
     d = shape + 2 / 3
 
-    def draw(number: Array | int) -> Array:
-        return uniform(raw_key, first + number, shape.shape, shape.dtype)
-
-    def propose(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        turn, value = state
-        x = normal(raw_key, first + turn, shape.shape, shape.dtype)
-        t = x / jnp.sqrt(9 * d)
-        # The log of the acceptance ratio. Its terms cancel for small t, where the series takes over.
+    def propose(offset: Array) -> tuple[Floats, Array]:
+        t = normal(raw_key, first_stream + offset, shape.shape, shape.dtype) / jnp.sqrt(9 * d)
+        # The terms of the log acceptance ratio cancel for small t, so its Taylor series takes over there.
         series = -3 * d * t**4 * (1 / 4 - t / 5 + t**2 / 6 - t**3 / 7)
-        bound = jnp.where(jnp.abs(t) < 0.05, series, 3 * d * (jnp.log1p(t) - t + t**2 / 2 - t**3 / 3))
-        accept = (value < 0) & (jnp.log(draw(turn + 1)) < bound)
-        return turn + 2, jnp.where(accept, d * (1 + t) ** 3, value)
+        log_ratio = jnp.where(jnp.abs(t) < 0.05, series, 3 * d * (jnp.log1p(t) - t + t**2 / 2 - t**3 / 3))
+        u = uniform(raw_key, first_stream + (offset + 1), shape.shape, shape.dtype)
+        return d * (1 + t) ** 3, jnp.log(u) < log_ratio
 
-    start = jnp.uint32(1), jnp.full_like(shape, -1)
-    _, value = jax.lax.while_loop(lambda state: (state[0] < 255) & (state[1] < 0).any(), propose, start)
-    return value, jnp.log(draw(0)) / shape
+    boosted = until_accepted(propose, jnp.full_like(shape, -1), streams=255)
+    return boosted, jnp.log(uniform(raw_key, first_stream, shape.shape, shape.dtype)) / shape

@@ -1,77 +1,83 @@
-"""Logarithms and quotients that keep exact zeros and have finite gradients there."""
+"""These logarithms and quotients keep exact zeros, and have finite gradients there.
+
+Masking only a result with `where` would still let a NaN into its gradient. So they mask the argument as well.
+"""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.special import gammaln
+from jaxtyping import Float
 
-Axis = int | tuple[int, ...] | None
+Floats = Float[Array, "..."]
 
 
 def concrete(x: object) -> np.ndarray | None:
-    """The value of `x` on the host, or None while it is being traced or if other hosts hold parts of it."""
-    if isinstance(x, jax.core.Tracer) or (
-        isinstance(x, Array) and not (x.is_fully_addressable or x.is_fully_replicated)
-    ):
+    """Returns the value of `x` on the host, or None while it is being traced or if other hosts hold parts of it."""
+    if isinstance(x, jax.core.Tracer):
         return None
-    return np.asarray(x)
+    on_other_hosts = isinstance(x, Array) and not (x.is_fully_addressable or x.is_fully_replicated)
+    return None if on_other_hosts else np.asarray(x)
 
 
-def log(x: Array) -> Array:
-    """log(x), with -inf and a gradient of zero at 0."""
-    zero = x == 0
-    return jnp.where(zero, -jnp.inf, jnp.log(jnp.where(zero, 1, x)))
+def log(x: Floats) -> Floats:
+    """Returns log(x). At 0 it is -inf, with a gradient of zero."""
+    is_zero = x == 0
+    return jnp.where(is_zero, -jnp.inf, jnp.log(jnp.where(is_zero, 1, x)))
 
 
-def divide(a: Array, b: Array, otherwise: Array | float = 0.0) -> Array:
-    """a / b, or `otherwise` where b is 0."""
-    zero = b == 0
-    return jnp.where(zero, otherwise, a / jnp.where(zero, 1, b))
+def divide(a: Floats, b: Floats, otherwise: Floats | float = 0.0) -> Floats:
+    """Returns a / b, or `otherwise` where b is 0."""
+    is_zero = b == 0
+    return jnp.where(is_zero, otherwise, a / jnp.where(is_zero, 1, b))
 
 
-def finite(x: Array) -> Array:
-    """`x`, with 0 in place of -inf."""
+def finite(x: Floats) -> Floats:
+    """Returns `x`, with 0 in place of -inf."""
     return jnp.where(x == -jnp.inf, 0, x)
 
 
-def peak(x: Array, axis: Axis) -> Array:
-    """A finite shift that brings the largest of `x` to 0. It carries no gradient."""
+def peak(x: Floats, axis: int | tuple[int, ...] | None) -> Floats:
+    """Returns the largest of `x`, to subtract before `exp`. It keeps the axis, is never -inf, and has no gradient."""
     return finite(jnp.max(jax.lax.stop_gradient(x), axis=axis, keepdims=True))
 
 
-def logsumexp(x: Array, axis: Axis) -> Array:
-    """log(sum(exp(x))), with a gradient of zero where every term is -inf."""
-    top = peak(x, axis)
-    return log(jnp.sum(jnp.exp(x - top), axis=axis)) + jnp.squeeze(top, axis)
+def logsumexp(x: Floats, axis: int | tuple[int, ...] | None) -> Floats:
+    """Returns log(sum(exp(x))), with a gradient of zero where every term is -inf."""
+    shift = peak(x, axis)
+    return log(jnp.sum(jnp.exp(x - shift), axis=axis)) + jnp.squeeze(shift, axis)
 
 
-def softmax(x: Array, axis: int) -> Array:
-    """exp(x) normalised. NaN where every term is -inf, without spoiling other gradients."""
+def softmax(x: Floats, axis: int) -> Floats:
+    """Returns exp(x), normalised. It is NaN where every term is -inf, which does not spoil other gradients."""
     weight = jnp.exp(x - peak(x, axis))
     return divide(weight, weight.sum(axis, keepdims=True), jnp.nan)
 
 
-def log_softmax(x: Array, axis: int) -> Array:
-    """The logarithm of `softmax`, without its underflow."""
+def log_softmax(x: Floats, axis: int) -> Floats:
+    """Returns the logarithm of `softmax`, without its underflow."""
     x = x - peak(x, axis)
-    total = jnp.expand_dims(logsumexp(x, axis), axis)
-    empty = jnp.isneginf(total)
-    return jnp.where(empty, jnp.nan, x - jnp.where(empty, 0, total))
+    log_total = jnp.expand_dims(logsumexp(x, axis), axis)
+    impossible = jnp.isneginf(log_total)
+    return jnp.where(impossible, jnp.nan, x - jnp.where(impossible, 0, log_total))
 
 
-def log_odds(x: Array, axis: int) -> Array:
-    """Each term of `x` less the logsumexp of the others, accurate however far one term leads."""
+def log_odds(x: Floats, axis: int) -> Floats:
+    """Returns each term of `x` less the logsumexp of the others. It is accurate however far one term leads."""
     if x.shape[axis] == 2:
         return x - jnp.flip(x, axis)
     x = x - peak(x, axis)
-    leads = (x == 0) & (jnp.sum(x == 0, axis, keepdims=True) == 1)
-    others = jnp.expand_dims(logsumexp(jnp.where(leads, -jnp.inf, x), axis), axis)
+    # The sum of the others is the total less the term itself. That would cancel for a term that leads alone, so its
+    # others are summed directly.
+    leads_alone = (x == 0) & (jnp.sum(x == 0, axis, keepdims=True) == 1)
+    behind_leader = jnp.expand_dims(logsumexp(jnp.where(leads_alone, -jnp.inf, x), axis), axis)
     total = jnp.sum(jnp.exp(x), axis, keepdims=True)
-    return x - jnp.where(leads, others, log(total - jnp.exp(x)))
+    return x - jnp.where(leads_alone, behind_leader, log(total - jnp.exp(x)))
 
 
-def log_rising(a: Array, n: Array) -> Array:
-    """log Γ(a + n) - log Γ(a), by Stirling's series where the two would cancel."""
-    large = (a - 0.5) * jnp.log1p(n / a) + n * (jnp.log(a + n) - 1) - n / (12 * a * (a + n))
-    return jnp.where(a > 20, large, gammaln(a + n) - gammaln(a))
+def log_rising(a: Floats, n: Floats) -> Floats:
+    """Returns log Γ(a + n) - log Γ(a), the log of the rising factorial."""
+    # The two terms cancel for a large a. Above 20, Stirling's series to this order is as accurate as float32.
+    by_stirling = (a - 0.5) * jnp.log1p(n / a) + n * (jnp.log(a + n) - 1) - n / (12 * a * (a + n))
+    return jnp.where(a > 20, by_stirling, gammaln(a + n) - gammaln(a))
