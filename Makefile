@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint
+.PHONY: demo docs test test-all lint
 
 demo: .venv/demo.ready
 	$(BIN)/python examples/breast_cancer.py
+
+docs: .venv/dev.ready
+	$(BIN)/python -m mkdocs build --strict
 
 test: .venv/dev.ready
 	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not slow"
