@@ -1,26 +1,27 @@
-"""The default classifier's log loss when columns are absent, over that of a refit on the columns that are kept.
+"""The default classifier's log loss with absent columns summed out, divided by that of a refit without them.
 
-The model is fitted to half of a table and judged on the other half, over random choices of columns for each share.
-Name tables on the command line to run only those.
+The models are fitted to half of a table and judged on the other half. Each figure pools three random choices of
+columns. Name tables on the command line to run those instead of the usual six.
 """
 
 import sys
 
 import jax
 import numpy as np
-from common import header, row
+from common import header, kind_of_table, row
 from folds import halves, log_loss, typed_table
 
 import jaxbn
 
-TABLES = ["breast_cancer", "satimage", "letter", "kr_vs_kp", "telco_churn", "caravan", "spam7"]
+TABLES = ["breast_cancer", "satimage", "segment", "vehicle", "spam7", "telco_churn"]
 SHARES = [0.15, 0.33, 0.66]
+"""The shares of the columns that are kept."""
 CHOICES = 3
 HELD_OUT_ROWS = 1500
 
 
-def questions(name):
-    """The training rows, the held-out rows, and for each share the choices of columns."""
+def split_and_choose(name):
+    """Returns the training rows, the held-out rows, and the random choices of columns for each share."""
     X, y = typed_table(name)
     rng = np.random.default_rng(0)
     train, test = halves(y)[0]
@@ -31,16 +32,20 @@ def questions(name):
 
 
 def ratios(name):
-    (X, y), (cases, truth), kept = questions(name)
-    whole = jaxbn.BNClassifier(draws=0).fit(X, y)
+    """Yields the ratio of log losses for each share."""
+    (X, y), (cases, truth), kept = split_and_choose(name)
+    with_all_columns = jaxbn.BNClassifier(draws=0).fit(X, y)
     for choices in kept:
-        refits = (jaxbn.BNClassifier(draws=0).fit(X[columns], y).predict_proba(cases) for columns in choices)
-        summed_out = (whole.predict_proba(cases[columns]) for columns in choices)
-        yield sum(log_loss(p, truth) for p in summed_out) / sum(log_loss(p, truth) for p in refits)
+        summed_out_loss = refit_loss = 0
+        for columns in choices:
+            refit = jaxbn.BNClassifier(draws=0).fit(X[columns], y)
+            refit_loss += log_loss(refit.predict_proba(cases), truth)
+            summed_out_loss += log_loss(with_all_columns.predict_proba(cases[columns]), truth)
+        yield summed_out_loss / refit_loss
     jax.clear_caches()
 
 
 if __name__ == "__main__":
-    header("Table", *(f"{share:.0%} of the columns" for share in SHARES))
+    header("Table", "Kind of table", *(f"Ratio with {share:.0%} of the columns" for share in SHARES))
     for name in sys.argv[1:] or TABLES:
-        row(name, *(f"{ratio:.2f}" for ratio in ratios(name)))
+        row(name, kind_of_table(name), *(f"{ratio:.2f}" for ratio in ratios(name)))

@@ -1,85 +1,136 @@
-"""Five-fold accuracy of the default classifier on every corpus table, beside its peers.
+"""Five-fold accuracy of the default classifier on the development tables, beside its peers.
 
-Name tables on the command line to run only those. Fit times are each table's median over the folds, so for jaxbn
-they include whatever most folds compile; benchmarks/tuning_speed.py has the warm time.
+jaxbn's defaults were chosen on these tables. Name tables on the command line to run only those. peers.py says what
+each peer is given. The fit times include all compiling; tuning_speed.py measures a warm fit.
 """
 
 import sys
 import time
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from common import header, row, table_names
+from common import compile_afresh, header, row, table_names
 from folds import counted, folds, log_loss
 from peers import BAYESIAN, PEERS
 
 import jaxbn
 
 HIDDEN_ROWS = 500
-"""Of each fold, for the run with a fifth of the values hidden."""
+"""This many rows of each fold are also predicted with a fifth of their values hidden."""
+LEAST_LOSS = 0.01
+"""Losses are floored at this in a ratio, so that a table on which both are near 0 cannot dominate the mean."""
 
 
-def ours(model, fold):
-    """Probabilities, seconds to fit, and probabilities with values hidden."""
-    n, start = len(fold.y), time.perf_counter()
-    model.fit(fold.X[:n], pd.Series(pd.Categorical(fold.y, range(fold.classes))))
-    seconds, held = time.perf_counter() - start, fold.X[n:]
-    some = held.iloc[spaced(len(held))]
-    hidden = some.mask(np.random.default_rng(0).random(some.shape) < 0.2)
-    # A hidden value is not a blank that might be evidence, so it is given as a gap in encoded rows.
-    data, structure = model.encode(some), model.network_.structure
-    for name in some:
-        data[(hidden[name].isna() & some[name].notna()).to_numpy(), structure.index(name)] = -1
-    return model.predict_proba(held), seconds, np.asarray(jaxbn.predict_proba(model.network_, model.target_, data))
+class Run(NamedTuple):
+    proba: np.ndarray
+    seconds: float
+    proba_with_gaps: np.ndarray | None = None
 
 
-def spaced(rows):
+def run_jaxbn(model, fold):
+    training_rows = len(fold.y)
+    start = time.perf_counter()
+    model.fit(fold.X[:training_rows], pd.Series(pd.Categorical(fold.y, range(fold.classes))))
+    seconds = time.perf_counter() - start
+
+    held_out = fold.X[training_rows:]
+    cases = held_out.iloc[evenly_spaced(len(held_out))]
+    hidden = (np.random.default_rng(0).random(cases.shape) < 0.2) & cases.notna().to_numpy()
+    # A blank cell might count as evidence, so the values are hidden after encoding.
+    data = model.encode(cases)
+    for column, name in enumerate(cases):
+        data[hidden[:, column], model.network_.structure.index(name)] = -1
+    with_gaps = jaxbn.predict_proba(model.network_, model.target_, data)
+
+    def for_all_classes(proba):
+        """A class that the training rows lack gets probability 0, as it does from the peers."""
+        widened = np.zeros((len(proba), fold.classes))
+        widened[:, model.classes_.astype(int)] = proba
+        return widened
+
+    return Run(for_all_classes(model.predict_proba(held_out)), seconds, for_all_classes(with_gaps))
+
+
+def evenly_spaced(rows):
     return np.linspace(0, rows - 1, min(rows, HIDDEN_ROWS)).astype(int)
 
 
-def calibration(proba, truth):
+def calibration_gap(proba, truth):
     """The mean gap between confidence and accuracy, in ten bands of equal size."""
-    bands = np.array_split((proba.max(1) - (proba.argmax(1) == truth))[np.argsort(proba.max(1))], 10)
-    return np.mean([abs(band.mean()) for band in bands])
+    confidence = proba.max(1)
+    gaps = confidence - (proba.argmax(1) == truth)
+    return np.mean([abs(band.mean()) for band in np.array_split(gaps[np.argsort(confidence)], 10)])
 
 
 def measure(name, peers=PEERS):
-    runs, truths = {}, []
+    """Yields each model's scores on one table."""
+    runs = {model: [] for model in ["jaxbn", "Counted TAN", *peers]}
+    truths = []
     for fold, truth in folds(name):
-        found = {"jaxbn": ours(jaxbn.BNClassifier(draws=0), fold), "Counted TAN": ours(counted(), fold)}
-        for model, result in (found | {peer: run(fold) for peer, run in peers.items()}).items():
-            runs.setdefault(model, []).append(result)
+        runs["jaxbn"].append(run_jaxbn(jaxbn.BNClassifier(draws=0), fold))
+        runs["Counted TAN"].append(run_jaxbn(counted(), fold))
+        for peer, run_peer in peers.items():
+            runs[peer].append(Run(*run_peer(fold)))
         truths.append(truth)
-    truth, some = np.concatenate(truths), np.concatenate([part[spaced(len(part))] for part in truths])
+    truth = np.concatenate(truths)
+    truth_with_gaps = np.concatenate([classes[evenly_spaced(len(classes))] for classes in truths])
     for model, results in runs.items():
-        proba, seconds, *hidden = zip(*results, strict=True)
+        proba, seconds, with_gaps = zip(*results, strict=True)
         proba = np.concatenate(proba)
         yield {
             "table": name,
             "model": model,
             "log loss": log_loss(proba, truth),
             "error": (proba.argmax(1) != truth).mean(),
-            "calibration": calibration(proba, truth),
-            "seconds": np.median(seconds),
-            "hidden": log_loss(np.concatenate(hidden[0]), some) if hidden else np.nan,
+            "calibration": calibration_gap(proba, truth),
+            "seconds": sum(seconds),
+            "hidden": np.nan if with_gaps[0] is None else log_loss(np.concatenate(with_gaps), truth_with_gaps),
         }
 
 
 def report(results):
-    wide = results.pivot(index="table", columns="model")
-    loss, hidden, bayesian = wide["log loss"], wide["hidden"], wide["log loss"][list(BAYESIAN)].min(axis=1)
-    header("Table", "Error", "Log loss", "Best Bayesian peer", "Logistic", "Boosting", "20% hidden", "Counted, hidden")
-    columns = [wide["error"].jaxbn, loss.jaxbn, bayesian, loss["Logistic regression"], loss.Boosting]
+    scores = results.pivot(index="table", columns="model")
+    loss = scores["log loss"]
+    hidden = scores["hidden"]
+    best_bayesian = loss[list(BAYESIAN)].min(axis=1)
+    columns = {
+        "jaxbn's error rate": scores["error"]["jaxbn"],
+        "jaxbn's log loss": loss["jaxbn"],
+        "Best Bayesian peer's log loss": best_bayesian,
+        "Logistic's log loss": loss["Logistic regression"],
+        "Boosting's log loss": loss["Boosting"],
+        "jaxbn's log loss with 20% hidden": hidden["jaxbn"],
+        "Counted TAN's log loss with 20% hidden": hidden["Counted TAN"],
+    }
+    header("Development table", *columns)
     for name in loss.index:
-        row(name, *(f"{column[name]:.3f}" for column in [*columns, hidden.jaxbn, hidden["Counted TAN"]]))
-    header("Model", "Log loss against boosting", "Mean error", "Mean calibration gap", "Seconds to fit all")
+        row(name, *(f"{column[name]:.3f}" for column in columns.values()))
+
+    header(
+        "Model",
+        "Log loss relative to boosting",
+        "Mean error rate",
+        "Mean calibration gap",
+        "Seconds for all fits, with compiling",
+    )
     for model in results.model.unique():
-        ratio = np.exp(np.log(loss[model].clip(0.01) / loss.Boosting.clip(0.01)).mean())
-        means = (f"{wide[score][model].mean():.3f}" for score in ("error", "calibration"))
-        row(model, f"{ratio:.2f}", *means, f"{wide['seconds'][model].sum():.1f}")
-    print(f"\nAt most the best Bayesian peer's log loss on {(loss.jaxbn <= bayesian).sum()} of {len(loss)} tables.")
-    print(f"With values hidden, no worse than counted TAN on {(hidden.jaxbn <= hidden['Counted TAN']).sum()}.")
+        ratios = loss[model].clip(LEAST_LOSS) / loss["Boosting"].clip(LEAST_LOSS)
+        row(
+            model,
+            f"{np.exp(np.log(ratios).mean()):.2f}",
+            f"{scores['error'][model].mean():.3f}",
+            f"{scores['calibration'][model].mean():.3f}",
+            f"{scores['seconds'][model].sum():.1f}",
+        )
+    print(f"\nNo worse than the best Bayesian peer on {(loss['jaxbn'] <= best_bayesian).sum()} of {len(loss)} tables.")
+    print(f"With values hidden, no worse than counted TAN on {(hidden['jaxbn'] <= hidden['Counted TAN']).sum()}.")
+    print("The Bayesian peers get the counted model's bins, which are coarser than the default model's.")
+    print("Boosting predicts a class with fewer than five training rows by its share alone.")
+    print("pyAgrum fits on one thread. jaxbn and boosting may use every core.")
 
 
 if __name__ == "__main__":
-    report(pd.DataFrame([line for name in sys.argv[1:] or table_names("tables") for line in measure(name)]))
+    compile_afresh()
+    names = sys.argv[1:] or table_names("tables")
+    report(pd.DataFrame([scores for name in names for scores in measure(name)]))

@@ -16,49 +16,58 @@ KEY = jax.random.key(0)
 
 
 def large_study(alarm):
-    compiled, start = [], time.perf_counter()
-    jax.monitoring.register_event_duration_secs_listener(
-        lambda event, _, **names: (
-            compiled.append(names.get("fun_name")) if event.endswith("backend_compile_duration") else None
-        )
-    )
+    compiled = []
+
+    def record_compilation(event, _, **details):
+        if event.endswith("backend_compile_duration"):
+            compiled.append(details.get("fun_name"))
+
+    jax.monitoring.register_event_duration_secs_listener(record_compilation)
+    start = time.perf_counter()
     jaxbn.coverage_study(KEY, alarm, "LVFAILURE", 100, [100, 1000, 10_000], replicates=1000)
-    header("1,000 sets, 100 cases, 4 methods, 3 sizes", "Peak GB", "Seconds", "Methods compiled")
+    seconds = time.perf_counter() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    row("alarm", f"{peak:.2f}", f"{time.perf_counter() - start:.0f}", compiled.count("jit(judge)"))
+    print("A coverage study with 1,000 training sets, 100 cases, 4 methods and 3 sizes")
+    header("Network", "Peak memory, GB", "Seconds, with compiling", "Compilations of methods")
+    row("alarm", f"{peak:.2f}", f"{seconds:.0f}", compiled.count("jit(judge)"))
 
 
-def draws(alarm):
-    structure, data, n = alarm.structure, jaxbn.sample(KEY, alarm, 1000), 4000
-    belief = bayes.posterior(structure, data, "uniform")
+def speed_of_draws(alarm, draws=4000):
+    structure = alarm.structure
+    data = jaxbn.sample(KEY, alarm, 1000)
+    posterior = bayes.posterior(structure, data, "uniform")
 
     @jax.jit
     def table_by_table(key):
-        keys, tables = jax.random.split(key, len(structure.variables)), map(belief.table, structure.variables)
+        keys = jax.random.split(key, len(structure.variables))
+        tables = map(posterior.table, structure.variables)
         return [
-            jax.random.dirichlet(k, t.concentration, (n, *t.batch_shape)) for k, t in zip(keys, tables, strict=True)
+            jax.random.dirichlet(table_key, table.concentration, (draws, *table.batch_shape))
+            for table_key, table in zip(keys, tables, strict=True)
         ]
 
-    ours, _, seconds = timed(lambda: belief.sample(KEY, n).probs)
-    np.testing.assert_allclose(ours.mean(0), belief.mean().probs, atol=0.03)
-    header("Draws of alarm's tables", "Effective draws/s", "The conjugate's lead")
-    row("`Posterior.sample`", f"{n / seconds:,.0f}", "")
-    peer = timed(partial(table_by_table, KEY), 2)[2]
-    row("`jax.random.dirichlet`, table by table", f"{n / peer:,.0f}", f"{peer / seconds:.1f}x")
-    # The difference of two runs leaves out compiling and warm-up.
-    runs = []
-    for length in (250, 1250):
+    def run_nuts(length):
         start = time.perf_counter()
-        size = bayes.nuts(KEY, structure, data, prior="uniform", draws=length).effective_size
-        runs.append((size, time.perf_counter() - start))
-    rate = (runs[1][0] - runs[0][0]) / (runs[1][1] - runs[0][1])
-    row("`nuts`, in its worst cell", f"{rate:,.0f}", f"{n / seconds / rate:.0f}x")
+        effective_size = bayes.nuts(KEY, structure, data, prior="uniform", draws=length).effective_size
+        return effective_size, time.perf_counter() - start
+
+    drawn, _, seconds = timed(lambda: posterior.sample(KEY, draws).probs)
+    np.testing.assert_allclose(drawn.mean(0), posterior.mean().probs, atol=0.03)
+    header("Way of drawing alarm's tables", "Effective draws per second", "Time relative to `Posterior.sample`")
+    row("`Posterior.sample`", f"{draws / seconds:,.0f}", "")
+    _, _, jax_seconds = timed(partial(table_by_table, KEY), 2)
+    row("`jax.random.dirichlet`, table by table", f"{draws / jax_seconds:,.0f}", f"{jax_seconds / seconds:.1f}x")
+    # Taking the difference of two runs leaves out compiling and warm-up.
+    short_size, short_seconds = run_nuts(250)
+    long_size, long_seconds = run_nuts(1250)
+    nuts_rate = (long_size - short_size) / (long_seconds - short_seconds)
+    row("`nuts`, in its worst cell", f"{nuts_rate:,.0f}", f"{draws / seconds / nuts_rate:.0f}x")
 
 
 def calibration(sets=2000, n=40):
     """Ranks and coverage of the truth, for networks drawn from the prior with 30% of values hidden.
 
-    So that it compiles once, each training set is given as counts of all the rows that there can be.
+    Each training set is given as the counts of all 27 possible rows, so that the sampler compiles only once.
     """
     import numpyro
     from numpyro.infer import MCMC, NUTS
@@ -67,30 +76,40 @@ def calibration(sets=2000, n=40):
     patterns = np.indices((3, 3, 3)).reshape(3, -1).T - 1
     case = np.array([[-1, 1, -1]])
 
-    def program(times):
+    def program(rows_of_pattern):
         net = bayes.model(structure, prior="uniform")
-        each = jaxbn.log_joint(net, "y", patterns)
-        logs = jax.nn.logsumexp(each, 1, where=(patterns[:, 2:] < 0) | (patterns[:, 2:] == np.arange(2)))
-        numpyro.factor("rows", times @ logs)
+        log_joint = jaxbn.log_joint(net, "y", patterns)
+        possible_classes = (patterns[:, 2:] < 0) | (patterns[:, 2:] == np.arange(2))
+        numpyro.factor("rows", rows_of_pattern @ jax.nn.logsumexp(log_joint, 1, where=possible_classes))
 
-    def one(key):
-        keys = jax.random.split(key, 4)
-        truth = jaxbn.Network(structure, bayes.posterior(structure, None, "uniform").sample(keys[0], 1).probs[0])
-        data = (jaxbn.sample(keys[1], truth, n) + 1) * (jax.random.uniform(keys[2], (n, 3)) > 0.3)
-        run = MCMC(NUTS(program), num_warmup=150, num_samples=398, thinning=2, progress_bar=False)
-        run.run(keys[3], jax.numpy.bincount(data @ np.array([9, 3, 1]), length=27).astype(float))
-        drawn = jaxbn.Network(structure, run.get_samples()["probs"])
-        (lower, upper), p = jaxbn.predict_interval(drawn, "y", case), jaxbn.predict_proba(truth, "y", case)
-        return ((lower <= p) & (p <= upper))[0, 0], (drawn.probs < truth.probs).sum(0)[::2]
+    def one_training_set(key):
+        truth_key, rows_key, gaps_key, nuts_key = jax.random.split(key, 4)
+        prior = bayes.posterior(structure, None, "uniform")
+        truth = jaxbn.Network(structure, prior.sample(truth_key, 1).probs[0])
+        # Each row is three digits in base 3, where 0 is a gap.
+        digits = (jaxbn.sample(rows_key, truth, n) + 1) * (jax.random.uniform(gaps_key, (n, 3)) > 0.3)
+        mcmc = MCMC(NUTS(program), num_warmup=150, num_samples=398, thinning=2, progress_bar=False)
+        mcmc.run(nuts_key, jax.numpy.bincount(digits @ np.array([9, 3, 1]), length=27).astype(float))
+        drawn = jaxbn.Network(structure, mcmc.get_samples()["probs"])
+        lower, upper = (end[0, 0] for end in jaxbn.predict_interval(drawn, "y", case))
+        true_proba = jaxbn.predict_proba(truth, "y", case)[0, 0]
+        ranks = (drawn.probs < truth.probs).sum(0)[::2]  # each row of a table has one free cell
+        return (lower <= true_proba) & (true_proba <= upper), upper - lower, ranks
 
-    covered, ranks = jax.jit(partial(jax.lax.map, one, batch_size=100))(jax.random.split(KEY, sets))
-    values = [chisquare(np.bincount(cell // 10, minlength=20)).pvalue for cell in np.asarray(ranks).T]
-    header("NUTS with 30% hidden", "Coverage, %", "Uniformity of ranks: p for each free parameter")
-    error = 100 * np.sqrt(0.95 * 0.05 / sets)
-    row(f"{sets:,} networks", f"{100 * covered.mean():.1f} ± {error:.1f}", ", ".join(f"{p:.2f}" for p in values))
+    run_all = jax.jit(partial(jax.lax.map, one_training_set, batch_size=100))
+    covered, widths, ranks = run_all(jax.random.split(KEY, sets))
+    p_values = [chisquare(np.bincount(of_cell // 10, minlength=20)).pvalue for of_cell in np.asarray(ranks).T]
+    standard_error = 100 * np.sqrt(0.95 * 0.05 / sets)
+    header("NUTS with 30% hidden", "Coverage, %", "Width", "p-values for uniform ranks, by free parameter")
+    row(
+        f"{sets:,} networks",
+        f"{100 * covered.mean():.1f} ± {standard_error:.1f}",
+        f"{widths.mean():.3f}",
+        ", ".join(f"{p:.2f}" for p in p_values),
+    )
 
 
 if __name__ == "__main__":
     large_study(network("alarm"))
-    draws(network("alarm"))
+    speed_of_draws(network("alarm"))
     calibration()

@@ -1,4 +1,4 @@
-"""What the benchmarks share: the corpus, timing and tables of results."""
+"""What the benchmarks share: reading the corpus, timing, and printing results as Markdown tables."""
 
 import os
 import platform
@@ -33,7 +33,7 @@ def network(name: str) -> jaxbn.Network:
 
 
 def table_names(folder: str) -> list[str]:
-    """Defaults are chosen on the folder "tables", and reported on "practice"."""
+    """The names in a folder of the corpus: "tables" for the development tables, or "practice" for the held-out ones."""
     return sorted(path.name.split(".")[0] for path in corpus().glob(f"{folder}/*.csv*"))
 
 
@@ -49,7 +49,11 @@ def table(name: str):
 
 
 def timed(work, repeats: int = 5):
-    """The result, the extra seconds of the first call, and the best warm seconds; with no repeats, its own."""
+    """Calls `work` once, and then `repeats` more times.
+
+    Returns its result, the extra seconds that the first call took, and the seconds of the fastest later call. With no
+    repeats, the last is the time of the only call.
+    """
     seconds = []
     for _ in range(repeats + 1):
         start = time.perf_counter()
@@ -69,8 +73,24 @@ def in_r(script: str, *arguments) -> dict[str, float]:
     return {name: float(seconds) for name, seconds in map(str.split, lines)}
 
 
+def cores() -> int:
+    """The number of cores that this process may use, which `taskset` can make fewer than the machine has."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+
+
+def compile_afresh() -> None:
+    """Ignores any compilation cache on disk, which would hide the time that compiling takes."""
+    jax.config.update("jax_enable_compilation_cache", False)
+
+
+def kind_of_table(name: str) -> str:
+    """Whether jaxbn's defaults were chosen on this table."""
+    return "Held-out" if name in table_names("practice") else "Development"
+
+
 def header(*columns: str) -> None:
-    print(f"\n{jax.devices()[0].device_kind}, {os.cpu_count()} cores, {platform.machine()}, jax {jax.__version__}\n")
+    """Prints the machine, and then the headings of a table."""
+    print(f"\n{jax.devices()[0].device_kind}, {cores()} cores, {platform.machine()}, jax {jax.__version__}\n")
     row(*columns)
     row(*["---"] * len(columns))
 

@@ -1,4 +1,7 @@
-"""Whole tasks, as a user meets them: start-up, files, reasons, the report and the largest sizes. Name parts to run."""
+"""Times whole tasks as a user meets them: start-up, files, reasons, the report and the largest sizes.
+
+To run only some of them, name their functions on the command line. The tables are development tables.
+"""
 
 import gzip
 import os
@@ -6,53 +9,63 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
 import jax
 import numpy as np
 import pandas as pd
-from common import corpus, header, network, row, table, timed
+from common import compile_afresh, corpus, header, network, row, table, timed
 from sklearn.naive_bayes import CategoricalNB
 
 import jaxbn
 
-PEAK = '\nprint(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))'
-COMMAND = "import sys; from jaxbn.cli.app import app; app(sys.argv[1:], standalone_mode=False)"
+PRINT_PEAK = '\nprint(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))'
+RUN_COMMAND = "import sys; from jaxbn.cli.app import app; app(sys.argv[1:], standalone_mode=False)"
 
 
-def alone(what, code, *arguments):
-    """In a process of its own. Linux only."""
-    start, command = time.perf_counter(), [sys.executable, "-c", code + PEAK, *map(str, arguments)]
-    peak = subprocess.run(command, stdout=subprocess.PIPE, check=True, cwd=Path(__file__).parent).stdout.split()[-1]
-    row(what, f"{int(peak) / 2**20:.2f}", f"{time.perf_counter() - start:.0f}")
+def print_memory(task, code, *arguments):
+    """Runs Python code in a process of its own, and prints its peak memory and its time. This works only on Linux."""
+    command = [sys.executable, "-c", code + PRINT_PEAK, *map(str, arguments)]
+    start = time.perf_counter()
+    output = subprocess.run(command, stdout=subprocess.PIPE, check=True, cwd=Path(__file__).parent).stdout
+    peak_kilobytes = int(output.split()[-1])
+    row(task, f"{peak_kilobytes / 2**20:.2f}", f"{time.perf_counter() - start:.0f}")
 
 
-def compared(what, ours, against, theirs):
-    row(what, f"{ours:.2f}", against, f"{theirs:.2f}", f"{ours / theirs:.2g}")
+def print_comparison(task, seconds, other_task, other_seconds):
+    row(task, f"{seconds:.2f}", other_task, f"{other_seconds:.2f}", f"{seconds / other_seconds:.2g}")
+
+
+def best_seconds(work, repeats):
+    return timed(work, repeats)[2]
+
+
+def python_seconds(arguments, cache, repeats):
+    """The time of a Python process that keeps its compiled kernels in the folder `cache`."""
+    environment = os.environ | {"XDG_CACHE_HOME": str(cache)}
+    environment.pop("JAX_COMPILATION_CACHE_DIR", None)
+    run = partial(subprocess.run, [sys.executable, *arguments], env=environment, capture_output=True, check=True)
+    return best_seconds(lambda: run().returncode, repeats)
 
 
 def start_up(folder):
     X, y = table("german_credit")
     jaxbn.BNClassifier().fit(X, y).save(folder / "model.json")
     X[:20].to_csv(folder / "few.csv", index=False)
+    predicting = python_seconds(["-m", "jaxbn", "predict", folder / "model.json", folder / "few.csv"], folder, 3)
+    importing = python_seconds(["-c", "import jax, pandas, sklearn"], folder, 3)
+    print_comparison("Repeating `jaxbn predict` on 20 rows", predicting, "Importing jax, pandas and sklearn", importing)
 
-    def seconds(*command):
-        settings = os.environ | {"XDG_CACHE_HOME": str(folder)}
-        return timed(
-            lambda: (
-                subprocess.run([sys.executable, *command], env=settings, capture_output=True, check=True).returncode
-            ),
-            3,
-        )[2]
 
-    ours = seconds("-m", "jaxbn", "predict", folder / "model.json", folder / "few.csv")
-    compared(
-        "A second `jaxbn predict` of 20 rows",
-        ours,
-        "Importing jax, pandas and sklearn",
-        seconds("-c", "import jax, pandas, sklearn"),
-    )
+def seconds_to_read_chain(path, nodes):
+    """Writes a network whose nodes form a chain, and times reading it."""
+    states = {f"v{k}": range(8) for k in range(nodes)}
+    parents = {f"v{k}": [f"v{k - 1}"] for k in range(1, nodes)}
+    structure = jaxbn.Structure(states, parents)
+    jaxbn.write_network(jaxbn.estimate(jaxbn.Counts(structure, np.arange(structure.cells))), path)
+    return best_seconds(lambda: jaxbn.read_network(path), 3)
 
 
 def reading(folder):
@@ -60,73 +73,75 @@ def reading(folder):
         return
     from pgmpy.readwrite import BIFReader
 
+    def read_with_pgmpy():
+        BIFReader(str(folder / "a.bif")).get_model()
+
     for name in ("diabetes", "mildew"):
         path = corpus() / f"networks/bnlearn/{name}.bif.gz"
         (folder / "a.bif").write_bytes(gzip.decompress(path.read_bytes()))
-        theirs = timed(lambda: BIFReader(str(folder / "a.bif")).get_model() and None, 0)[2]
-        compared(f"Reading {name}.bif.gz", timed(lambda path=path: jaxbn.read_network(path), 2)[2], "pgmpy", theirs)
+        pgmpy_seconds = best_seconds(read_with_pgmpy, 0)
+        seconds = best_seconds(partial(jaxbn.read_network, path), 2)
+        print_comparison(f"Reading {name}.bif.gz", seconds, "pgmpy", pgmpy_seconds)
     for kind in ("bif", "xmlbif", "net", "xdsl"):
-        seconds = []
-        for nodes in (3000, 300):
-            structure = jaxbn.Structure(
-                {f"v{k}": range(8) for k in range(nodes)}, {f"v{k}": [f"v{k - 1}"] for k in range(1, nodes)}
-            )
-            jaxbn.write_network(
-                jaxbn.estimate(jaxbn.Counts(structure, np.arange(structure.cells))), folder / f"a.{kind}"
-            )
-            seconds.append(timed(lambda kind=kind: jaxbn.read_network(folder / f"a.{kind}"), 3)[2])
-        compared(f"Reading 3,000 nodes of .{kind}", seconds[0], "300 nodes", seconds[1])
+        large, small = (seconds_to_read_chain(folder / f"a.{kind}", nodes) for nodes in (3000, 300))
+        print_comparison(f"Reading 3,000 nodes of .{kind}", large, "300 nodes", small)
 
 
 def reasons(folder):
     for name in ("german_credit", "adult"):
         X, y = table(name)
-        model, many = jaxbn.BNClassifier().fit(X, y), X.iloc[np.arange(100_000) % len(X)]
-        ours, theirs = (
-            timed(lambda f=f, many=many: len(f(many)), 1)[2] for f in (model.explain, model.predict_interval)
-        )
-        compared(f"Explaining 1e5 rows of {name}", ours, "Their intervals", theirs)
+        model = jaxbn.BNClassifier().fit(X, y)
+        cases = X.iloc[np.arange(100_000) % len(X)]
+        explaining = best_seconds(partial(model.explain, cases), 1)
+        intervals = best_seconds(partial(model.predict_interval, cases), 1)
+        print_comparison(f"Explaining 100,000 rows of {name}", explaining, "Their intervals", intervals)
 
 
 def report(folder):
-    def seconds(*command):
-        settings, data = os.environ | {"XDG_CACHE_HOME": tempfile.mkdtemp(dir=folder)}, corpus() / "tables/adult.csv.gz"
-        command = [sys.executable, "-m", "jaxbn", *command, data, "-t", "income"]
-        return timed(lambda: subprocess.run(command, env=settings, capture_output=True, check=True).returncode, 0)[2]
+    def first_run_seconds(*command):
+        arguments = ["-m", "jaxbn", *command, corpus() / "tables/adult.csv.gz", "-t", "income"]
+        return python_seconds(arguments, tempfile.mkdtemp(dir=folder), 0)
 
-    ours, size = seconds("report", "-o", folder / "a.html"), (folder / "a.html").stat().st_size / 1e6
-    compared(f"`jaxbn report` on adult ({size:.1f} MB)", ours, "`jaxbn evaluate`", seconds("evaluate"))
+    seconds = first_run_seconds("report", "-o", folder / "a.html")
+    megabytes = (folder / "a.html").stat().st_size / 1e6
+    task = f"`jaxbn report` on adult ({megabytes:.1f} MB), with compiling"
+    print_comparison(task, seconds, "`jaxbn evaluate`", first_run_seconds("evaluate"))
 
 
 def bootstrap(folder, rows=100_000, refits=1000):
+    """Compares jaxbn's intervals with a bootstrap of scikit-learn's naive Bayes, on the same bins."""
     X, y = table("german_credit")
-    model, many = jaxbn.BNClassifier("naive", objective="likelihood").fit(X, y), pd.concat([X] * (rows // len(X)))
-    ours, _, seconds = timed(lambda: model.fit(X, y).predict_interval(many), 2)
+    copies = rows // len(X)
+    model = jaxbn.BNClassifier("naive", objective="likelihood").fit(X, y)
+    cases = pd.concat([X] * copies)
+    ends, _, seconds = timed(lambda: model.fit(X, y).predict_interval(cases), 2)
+
     data = model.encode(X, y)
-    cases, rng = np.tile(data[:, :-1], (rows // len(X), 1)), np.random.default_rng(0)
-    start, draws = time.perf_counter(), np.empty((refits, rows), np.float32)
+    encoded_cases = np.tile(data[:, :-1], (copies, 1))
+    rng = np.random.default_rng(0)
+    start = time.perf_counter()
+    draws = np.empty((refits, rows), np.float32)
     for draw in draws:
-        chosen = data[rng.integers(len(data), size=len(data))]
-        peer = CategoricalNB(alpha=0.5, min_categories=data[:, :-1].max(0) + 1).fit(chosen[:, :-1], chosen[:, -1])
-        draw[:] = peer.predict_proba(cases)[:, 0]
-    theirs = np.quantile(draws, [0.025, 0.975], 0)
-    assert np.abs(np.array(ours)[..., 0] - theirs).mean() < 0.03
-    compared(
-        "Counted naive Bayes, with 1e5 intervals", seconds, "1,000 CategoricalNB refits", time.perf_counter() - start
-    )
+        resample = data[rng.integers(len(data), size=len(data))]
+        peer = CategoricalNB(alpha=0.5, min_categories=data[:, :-1].max(0) + 1).fit(resample[:, :-1], resample[:, -1])
+        draw[:] = peer.predict_proba(encoded_cases)[:, 0]
+    peer_ends = np.quantile(draws, [0.025, 0.975], 0)
+    peer_seconds = time.perf_counter() - start
+    assert np.abs(np.array(ends)[..., 0] - peer_ends).mean() < 0.03
+    task = "Fitting counted naive Bayes, with intervals for 100,000 rows"
+    print_comparison(task, seconds, "1,000 CategoricalNB refits", peer_seconds)
 
 
 def compiling(folder):
     def seconds(name):
         net = network(name)
-        target, data = (
-            max(net.structure.variables, key=lambda v: len(net.structure.children[v])),
-            jaxbn.sample(jax.random.key(0), net, 1000),
-        )
+        target = max(net.structure.variables, key=lambda variable: len(net.structure.children[variable]))
+        data = jaxbn.sample(jax.random.key(0), net, 1000)
         jax.clear_caches()
-        return timed(lambda: jaxbn.predict_proba(net, target, data), 1)[1]
+        _, compile_seconds, _ = timed(lambda: jaxbn.predict_proba(net, target, data), 1)
+        return compile_seconds
 
-    compared("Compiling the scores of link (724 nodes)", seconds("link"), "alarm (37)", seconds("alarm"))
+    print_comparison("Compiling the scores of link (724 nodes)", seconds("link"), "alarm (37 nodes)", seconds("alarm"))
 
 
 def parquet(folder, rows=5 * 10**7):
@@ -134,47 +149,41 @@ def parquet(folder, rows=5 * 10**7):
 
     rng = np.random.default_rng(0)
     y = rng.integers(2, size=10**6)
-    part = pd.DataFrame({f"x{k}": np.round(rng.normal(y / 2), 2) for k in range(4)} | {"y": y})
-    part = part.assign(**{f"c{k}": np.array(list("abcd"))[rng.integers(3, size=len(y)) + y] for k in range(4)})
-    with table_writer(folder / "rows.parquet") as write:
-        for _ in range(rows // len(part)):
-            write(part)
-    data, model = folder / "rows.parquet", folder / "model.json"
-    alone(
-        "Counting 5e7 simulated rows of 8 features, from Parquet",
-        COMMAND,
-        "fit",
-        data,
-        "-t",
-        "y",
-        "--objective",
-        "likelihood",
-        "-o",
-        model,
-    )
+    numbers = {f"x{k}": np.round(rng.normal(y / 2), 2) for k in range(4)}
+    categories = {f"c{k}": np.array(list("abcd"))[rng.integers(3, size=len(y)) + y] for k in range(4)}
+    batch = pd.DataFrame(numbers | {"y": y} | categories)
+    data = folder / "rows.parquet"
+    with table_writer(data) as write:
+        for _ in range(rows // len(batch)):
+            write(batch)
+
+    model = folder / "model.json"
+    fit = ["fit", data, "-t", "y", "--objective", "likelihood", "-o", model]
+    print_memory("Counting 5e7 simulated rows of 8 features, from Parquet", RUN_COMMAND, *fit)
     assert jaxbn.BNClassifier.load(model).n_rows_ == rows
-    alone("Scoring them with intervals, to Parquet", COMMAND, "predict", model, data, "-o", folder / "out.parquet")
+    predict = ["predict", model, data, "-o", folder / "out.parquet"]
+    print_memory("Scoring those rows with intervals, to Parquet", RUN_COMMAND, *predict)
 
 
 def simulations(folder):
-    query = (
-        "from jobs import *; jaxbn.sampling_distribution(alarm(False), 'LVFAILURE', 'FALSE', TABLE_2, 1000, key=KEY, "
-    )
     for power in (6, 7):
-        alone(f"1e{power} replicates of Table 2's query, reduced", query + f"draws=10**{power}, reduce=True)")
-    exact = "from jobs import *; float(jaxbn.error_rate(alike_features(28)[0], 'c', method='exact'))"
-    alone("Exact error rate over 2^28 configurations", exact)
+        arguments = f"alarm(False), 'LVFAILURE', 'FALSE', TABLE_2, 1000, key=KEY, draws=10**{power}, reduce=True"
+        code = f"from jobs import *; jaxbn.sampling_distribution({arguments})"
+        print_memory(f"1e{power} replicates of one query, reduced", code)
+    code = "from jobs import *; float(jaxbn.error_rate(alike_features(28)[0], 'c', method='exact'))"
+    print_memory("Exact error rate over 2^28 combinations of states", code)
+
+
+def run_chosen(*tasks):
+    for task in tasks:
+        if not sys.argv[1:] or task.__name__ in sys.argv[1:]:
+            with tempfile.TemporaryDirectory() as folder:
+                task(Path(folder))
 
 
 if __name__ == "__main__":
-    for columns, parts in [
-        (
-            ("Task", "Seconds", "Against", "Seconds", "Ratio"),
-            [start_up, reading, reasons, report, bootstrap, compiling],
-        ),
-        (("In a process of its own", "Peak GB", "Seconds"), [parquet, simulations]),
-    ]:
-        header(*columns)
-        for part in (part for part in parts if part.__name__ in (sys.argv[1:] or [part.__name__])):
-            with tempfile.TemporaryDirectory() as folder:
-                part(Path(folder))
+    compile_afresh()
+    header("Task", "Seconds", "Compared with", "Seconds for the comparison", "Ratio of the times")
+    run_chosen(start_up, reading, reasons, report, bootstrap, compiling)
+    header("Task, in a process of its own", "Peak memory, GB", "Seconds")
+    run_chosen(parquet, simulations)

@@ -13,6 +13,7 @@ from jaxbn.model.values import read_numbers
 
 
 def counted(structure="tan"):
+    """A classifier with counted tables and no intervals."""
     return jaxbn.BNClassifier(structure, objective="likelihood", draws=0)
 
 
@@ -32,17 +33,19 @@ def halves(y):
 
 
 def log_loss(proba, truth):
+    """The mean log loss, with probabilities floored at 1e-6."""
     return -np.log(np.maximum(proba[np.arange(len(truth)), truth], 1e-6)).mean()
 
 
 def folds(name):
-    """Each of five stratified folds, and its held-out classes."""
+    """Yields each of five stratified folds, with the classes of its held-out rows."""
     X, y = typed_table(name)
+    # Sort the rows by class, at random within each class, and deal them out in turn.
     fold_of = np.argsort(np.lexsort((np.random.default_rng(0).random(len(y)), y))) % 5
     for fold in range(5):
         held = fold_of == fold
         ordered = pd.concat([X[~held], X[held]], ignore_index=True)
         model = counted("naive").fit(X[~held], y[~held])
         codes = model.encode(ordered)[:, :-1].astype(int)
-        codes = np.where(codes < 0, codes.max(0) + 1, codes)
+        codes = np.where(codes < 0, codes.max(0) + 1, codes)  # a gap becomes a state of its own
         yield Fold(ordered, codes, y[~held], y.max() + 1), y[held]

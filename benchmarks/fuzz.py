@@ -1,6 +1,6 @@
-"""Mutate small files and read them. Prints each input that raises anything but JaxbnError, or takes over a second.
+"""Mutates small files and reads them. Prints each input that raises anything but JaxbnError, or takes over a second.
 
-Arguments: seconds for each format, then any formats.
+The arguments are the seconds to spend on each format, and then any formats to confine it to.
 """
 
 import random
@@ -39,32 +39,44 @@ PIECES = [*"(){}[]<>|;,\"'%/\\=&?\n\r\t\0 -.e", "nan", "inf", "1e999", "-1", "9"
 
 
 def mutated(text, rng):
+    """Replaces a few stretches of the text by nothing, by an awkward piece, or by copies of another stretch."""
     for _ in range(rng.choice([1, 1, 2, 4])):
-        start, other = rng.randrange(len(text) + 1), rng.randrange(len(text) + 1)
-        new = rng.choice(["", rng.choice(PIECES), text[other : other + rng.randrange(60)] * rng.choice([1, 1, 2, 300])])
-        text = text[:start] + new + text[start + rng.choice([0, 1, 3, 10, 60]) :]
+        start = rng.randrange(len(text) + 1)
+        source = rng.randrange(len(text) + 1)
+        piece = rng.choice(PIECES)
+        copies = text[source : source + rng.randrange(60)] * rng.choice([1, 1, 2, 300])
+        replacement = rng.choice(["", piece, copies])
+        text = text[:start] + replacement + text[start + rng.choice([0, 1, 3, 10, 60]) :]
     return text
 
 
 def fuzz(kind, seconds, path):
-    seeds, read = list(SEEDS[kind]), jaxbn.read_table if kind in ("csv", "arff") else jaxbn.read_network
+    seeds = list(SEEDS[kind])
+    read = jaxbn.read_table if kind in ("csv", "arff") else jaxbn.read_network
     if read is jaxbn.read_network:
         jaxbn.write_network(jaxbn.example_network(), path)
         seeds.append(path.read_text())
-    rng, end, tried, seen = random.Random(0), time.monotonic() + seconds, 0, set()
-    while (start := time.monotonic()) < end:
-        text, fault, tried = mutated(rng.choice(seeds), rng), None, tried + 1
+    rng = random.Random(0)
+    deadline = time.monotonic() + seconds
+    tried = 0
+    faults = set()
+    while (start := time.monotonic()) < deadline:
+        text = mutated(rng.choice(seeds), rng)
         path.write_text(text)
+        tried += 1
+        fault = None
         try:
             read(path)
         except jaxbn.JaxbnError:
             pass
         except Exception as error:
             fault = f"{type(error).__name__} at {traceback.extract_tb(error.__traceback__)[-1]}"
-        if (fault := fault or (time.monotonic() > start + 1 and tried > 100 and "slow")) and fault not in seen:
-            seen.add(fault)
+        if not fault and tried > 100 and time.monotonic() > start + 1:  # the first inputs may be slow from warming up
+            fault = "slow"
+        if fault and fault not in faults:
+            faults.add(fault)
             print(f"{kind}: {fault}\n  {text[:1500]!r}")
-    print(f"{kind}: {tried:,} inputs, {len(seen)} kinds of fault", flush=True)
+    print(f"{kind}: {tried:,} inputs, {len(faults)} kinds of fault", flush=True)
 
 
 if __name__ == "__main__":

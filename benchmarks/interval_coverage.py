@@ -1,4 +1,7 @@
-"""Coverage and width of the default 95% interval, over 200 training sets for each figure."""
+"""Coverage and width of a counted model's 95% interval, over 200 training sets for each figure.
+
+The interval's range of priors was chosen on these same networks and tables.
+"""
 
 from dataclasses import replace
 
@@ -14,7 +17,8 @@ from jaxbn.columns.column import Column
 from jaxbn.intervals.weighted_rows import DEFAULT_DRAWS
 from jaxbn.learning.counts import DEFAULT_PRIOR
 
-SETS, CASES = 200, 500
+SETS = 200
+CASES = 500
 USUAL_TARGETS = {"alarm": "LVFAILURE", "insurance": "Accident", "child": "Disease", "hepar2": "PBC"}
 
 
@@ -39,30 +43,37 @@ def middling(truth):
 
 
 def on_network(name):
+    """Judges the usual target, and the two other variables with the most children."""
     net = network(name)
     structure = net.structure
-    by_children = sorted(structure.variables, key=lambda v: -len(structure.children[v]))
+    by_children = sorted(structure.variables, key=lambda variable: -len(structure.children[variable]))
     targets = list(dict.fromkeys([USUAL_TARGETS[name], *by_children]))[:3]
     pool = np.asarray(jaxbn.sample(jax.random.key(2), net, 100_000))
-    queries = [(t, pool[middling(np.asarray(jaxbn.predict_proba(net, t, pool))).any(1)][:CASES]) for t in targets]
-    ends = {
-        n: [
-            list(intervals(structure, jaxbn.sample(jax.random.key(1000 * n + k), net, n), k, queries))
-            for k in range(SETS)
-        ]
-        for n in (200, 2000)
-    }
-    for k, (target, cases) in enumerate(queries):
+    queries = []
+    for target in targets:
+        has_middling_class = middling(np.asarray(jaxbn.predict_proba(net, target, pool))).any(1)
+        queries.append((target, pool[has_middling_class][:CASES]))
+
+    def ends_of_set(n, seed):
+        training_rows = jaxbn.sample(jax.random.key(1000 * n + seed), net, n)
+        return list(intervals(structure, training_rows, seed, queries))
+
+    ends_by_size = [[ends_of_set(n, seed) for seed in range(SETS)] for n in (200, 2000)]
+    for position, (target, cases) in enumerate(queries):
         truth = np.asarray(jaxbn.predict_proba(net, target, cases))
-        figures = [cell for n in ends for cell in summary([e[k] for e in ends[n]], truth, middling(truth))]
-        row(name, target, len(structure.children[target]), *figures)
+        cells = []
+        for sets in ends_by_size:
+            cells += summary([ends[position] for ends in sets], truth, middling(truth))
+        row(name, target, len(structure.children[target]), *cells)
 
 
 def on_table(name, graph):
-    """Bins and graph are the whole table's. The truth is the limit of refits on its resamples."""
+    """Resamples a table, keeping the bins and graph of the whole table. The truth is its unsmoothed fit."""
     X, y = table(name)
     model = jaxbn.BNClassifier(graph, objective="likelihood", draws=0).fit(X, y)
-    structure, data, rng = model.network_.structure, model.encode(X, y), np.random.default_rng(0)
+    structure = model.network_.structure
+    data = model.encode(X, y)
+    rng = np.random.default_rng(0)
     cases = data[rng.permutation(len(data))[:CASES]]
     with jax.enable_x64(True):
         counts = jaxbn.count(structure, data)
@@ -71,17 +82,33 @@ def on_table(name, graph):
             for prior in (0, DEFAULT_PRIOR)
         )
     samples = (data[rng.integers(len(data), size=2000)] for _ in range(SETS))
-    ends = [next(intervals(structure, rows, k, [(model.target_, cases)])) for k, rows in enumerate(samples)]
-    every = ~np.isnan(truth)
-    others = summary(ends, truth, middling(truth))[0], summary(ends, smoothed, every)[0]
-    row(name, graph, *summary(ends, truth, every), *others)
+    ends = [next(intervals(structure, rows, seed, [(model.target_, cases)])) for seed, rows in enumerate(samples)]
+    defined = ~np.isnan(truth)
+    coverage_of_smoothed, _ = summary(ends, smoothed, defined)
+    row(name, graph, *summary(ends, truth, defined), *summary(ends, truth, middling(truth)), coverage_of_smoothed)
 
 
 if __name__ == "__main__":
-    header("Table", "Graph", "Coverage, %", "Width", "Within [.01, .99], %", "Of the smoothed fit, %")
+    header(
+        "Development table",
+        "Graph",
+        "Coverage, %",
+        "Width",
+        "Coverage of middling truths, %",
+        "Width for middling truths",
+        "Coverage of the smoothed fit, %",
+    )
     for name in ("taiwan_default", "adult", "kr_vs_kp", "house_votes_84"):
         for graph in ("naive", "tan"):
             on_table(name, graph)
-    header("Network", "Target", "Children", "Coverage at N = 200, %", "Width", "Coverage at N = 2,000, %", "Width")
+    header(
+        "Network",
+        "Target",
+        "Children of the target",
+        "Coverage at N = 200, %",
+        "Width at N = 200",
+        "Coverage at N = 2,000, %",
+        "Width at N = 2,000",
+    )
     for name in USUAL_TARGETS:
         on_network(name)

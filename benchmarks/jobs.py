@@ -25,13 +25,18 @@ TABLE_2 = {"HISTORY": "FALSE", "HYPOVOLEMIA": "FALSE", "LVEDVOLUME": "LOW", "STR
 
 class Job(NamedTuple):
     work: Callable
+    """The call to time."""
     check: Callable
     """Given the result, says whether it is right."""
     peers: dict
-    """For each, a function that gives its seconds for the same work, or None if it is absent."""
+    """Maps each peer to a function that gives its seconds for the same work, or None if it is not installed.
+
+    Every peer runs on one thread.
+    """
     uniforms: float = 0
+    """The fewest random numbers that the job must draw."""
     traffic: float = 0
-    """The least that the job must do: random numbers to draw, and bytes to read or write."""
+    """The fewest bytes that the job must read or write."""
 
 
 def from_corpus(quick):
@@ -39,7 +44,7 @@ def from_corpus(quick):
 
 
 def alarm(quick):
-    """Or a simulated network of its size, with the same neighbourhood of LVFAILURE."""
+    """The alarm network, or a simulated network of its size with the same neighbourhood of LVFAILURE."""
     if from_corpus(quick):
         return network("alarm")
     states = dict.fromkeys(["LVFAILURE", "HYPOVOLEMIA", "HISTORY"], ("TRUE", "FALSE"))
@@ -51,7 +56,7 @@ def alarm(quick):
 
 
 def letter(quick):
-    """Counted TAN, or a simulated one of its size."""
+    """Counted TAN on the letter table, or a simulated network of its size."""
     if from_corpus(quick):
         return jaxbn.BNClassifier("tan", objective="likelihood", draws=0).fit(*table("letter")).network_
     states = {f"x{k}": range(12) for k in range(16)} | {"class": range(26)}
@@ -59,6 +64,8 @@ def letter(quick):
 
 
 def bnlearn(job, net, rows, target="", times=1):
+    """bnlearn as a peer. Its time for one `job` of peers.R is multiplied by `times`."""
+
     def seconds():
         with tempfile.TemporaryDirectory() as folder:
             jaxbn.write_network(net, Path(folder, "a.bif"))
@@ -99,7 +106,9 @@ def counting(rows, quick):
 
 
 def by_hand(net, target, rows):
-    structure, logs = net.structure, 0
+    """The class probabilities of complete rows, in plain NumPy."""
+    structure = net.structure
+    logs = 0
     columns = dict(zip(structure.variables, np.asarray(rows).T[..., None], strict=True))
     columns[target] = np.arange(len(structure.states[target]))
     for name in structure.variables:
@@ -131,6 +140,7 @@ def with_gaps(rows, quick):
             return near(proba[:200], peer(200), 1e-5)
         return near(proba[:, 0].mean(), net.table("LVFAILURE")[0], 3 * rows**-0.5)
 
+    # pyAgrum takes one row at a time, so its time is scaled up from 3,000 rows.
     peers = {"pyAgrum": lambda: timed(lambda: peer(3000), 1)[2] * rows / 3000 if find_spec("pyagrum") else None}
     return Job(lambda: jaxbn.predict_proba(net, "LVFAILURE", data), check, peers, traffic=4 * 39 * rows)
 
@@ -148,8 +158,12 @@ def intervals(rows, quick):
 
 
 def multinomial(net, n, draws):
-    """Table 2's query from NumPy's draws of 32 cells: each of its five variables as the case has it, or not."""
-    structure, names = net.structure, ["LVFAILURE", *TABLE_2]
+    """The sampling distribution of Table 2's query, in plain NumPy.
+
+    Each of the five variables either has the case's state or does not, so a training set is a multinomial of 32 cells.
+    """
+    structure = net.structure
+    names = ["LVFAILURE", *TABLE_2]
     operands = [
         part for v in names for part in (np.asarray(net.table(v), float), [names.index(m) for m in structure.family(v)])
     ]
@@ -157,8 +171,11 @@ def multinomial(net, n, draws):
     for axis, (name, state) in enumerate(({"LVFAILURE": "FALSE"} | TABLE_2).items()):
         own = joint.take(structure.states[name].index(state), axis)
         joint = np.stack([own, joint.sum(axis) - own], axis)
-    rng, chances, found = np.random.default_rng(0), joint.ravel() / joint.sum(), []
+    rng = np.random.default_rng(0)
+    chances = joint.ravel() / joint.sum()
+    found = []
     for _ in range(-(-draws // 10_000)):
+        # The axes follow `names`, with the training sets last. Index 0 is the state that the case has.
         k = rng.multinomial(n, chances, 10_000).T.reshape(2, 2, 2, 2, 2, -1)
         beside = k[:, :, 0].sum(1)
         with np.errstate(invalid="ignore"):
@@ -168,6 +185,8 @@ def multinomial(net, n, draws):
 
 
 def replicates(n):
+    """The job of simulating Table 2's query with training sets of `n` rows."""
+
     def job(draws, quick):
         net = alarm(quick)
         peers = {"NumPy": lambda: timed(lambda: multinomial(net, n, draws), 2)[2]}
@@ -193,7 +212,8 @@ def refits(draws, quick):
 
 def alike_features(features, accuracy=0.52):
     """Two-class naive Bayes whose features are alike, and a case whose probability is 0.5."""
-    names, row = [f"x{k}" for k in range(features)], [accuracy, 1 - accuracy]
+    names = [f"x{k}" for k in range(features)]
+    row = [accuracy, 1 - accuracy]
     structure = jaxbn.naive_bayes(dict.fromkeys(["c", *names], range(2)), "c")
     net = jaxbn.Network.from_tables(structure, {"c": [0.5, 0.5]} | dict.fromkeys(names, (row, row[::-1])))
     return net, "c", 0, {name: k % 2 for k, name in enumerate(names)}
@@ -210,10 +230,11 @@ def convolution(features, quick):
 
 
 def study(sets, quick):
-    net, compiling = alarm(quick), []
+    net = alarm(quick)
+    compiling = []
 
     def work():
-        """A study compiles in each call, so it reports its own time."""
+        """A study compiles in every call. That time is recorded here, for run.py to subtract."""
         start = time.perf_counter()
         found = jaxbn.coverage_study(KEY, net, "LVFAILURE", 100, 1000, "weighted_rows", sets)
         compiling.append(time.perf_counter() - start - sets * found.seconds[0])
@@ -244,4 +265,4 @@ JOBS = {
     "Coverage study, by training sets": (study, 100),
     "20 steps of tuning, by rows": (tuning, 20_000),
 }
-"""Each with its smaller size. The larger is ten times that, and a quick run divides both by ten."""
+"""Each job with its smaller size. The larger size is ten times that, and a quick run divides both by ten."""

@@ -18,19 +18,25 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 class Fold(NamedTuple):
     X: pd.DataFrame
-    """Numbers and declared categories, training rows first."""
+    """The features as numbers and declared categories. The training rows come first, then the held-out rows."""
     codes: np.ndarray
-    """The same in the counted model's bins, with a gap as a state of its own."""
+    """The same rows for the Bayesian peers: in the counted model's bins, with a gap as a state of its own."""
     y: np.ndarray
-    """For the training rows, from 0."""
+    """The classes of the training rows, numbered from 0."""
     classes: int
 
-    def run(self, model, table, y=None, **options):
-        n, start = len(self.y), time.perf_counter()
-        train, y = (table[:n], self.y) if y is None else y
-        model.fit(train, y, **options)
-        seconds, proba = time.perf_counter() - start, np.zeros((len(table) - n, self.classes))
-        proba[:, np.unique(y)] = model.predict_proba(table[n:])
+    def run(self, model, table, training=None, **options):
+        """Fits `model` to the first rows of `table` and predicts the rest. Returns the probabilities and fit time.
+
+        `training` is a pair (X, y) to fit to instead. A class that is not in it gets probability 0.
+        """
+        training_rows = len(self.y)
+        start = time.perf_counter()
+        X, y = (table[:training_rows], self.y) if training is None else training
+        model.fit(X, y, **options)
+        seconds = time.perf_counter() - start
+        proba = np.zeros((len(table) - training_rows, self.classes))
+        proba[:, np.unique(y)] = model.predict_proba(table[training_rows:])
         return proba, seconds
 
 
@@ -42,7 +48,8 @@ def pyagrum_tan(fold):
     import pyagrum as gum
     from pyagrum.skbn._learningMethods import _fitTAN  # what BNClassifier(learningMethod="TAN") calls
 
-    frame, n = pd.DataFrame(fold.codes).add_prefix("x"), len(fold.y)
+    frame = pd.DataFrame(fold.codes).add_prefix("x")
+    n = len(fold.y)
     template = gum.BayesNet()
     for name, states in [*(frame.max() + 1).items(), ("y", fold.classes)]:
         template.add(gum.LabelizedVariable(name, name, max(2, int(states))))
@@ -51,7 +58,10 @@ def pyagrum_tan(fold):
     learner.useSmoothingPrior(1)
     learner.setNumberOfThreads(1)
     network = _fitTAN(frame[:n], pd.Series(fold.y), template, learner, list(frame), "y")
-    seconds, logs = time.perf_counter() - start, 0
+    seconds = time.perf_counter() - start
+
+    # The held-out rows are complete, so their probabilities are products of table cells.
+    logs = 0
     held = {name: column.to_numpy()[n:, None] for name, column in frame.items()} | {"y": np.arange(fold.classes)[None]}
     for name in held:
         table = network.cpt(name)
@@ -79,22 +89,30 @@ def logistic(fold):
 
 
 def boosting(fold):
-    """Classes of under five rows are left out: one row fails its validation split, and two make it diverge."""
-    kept = np.bincount(fold.y)[fold.y] >= 5
+    """scikit-learn's gradient boosting, with early stopping.
+
+    It cannot be trained on the rarest classes: one row fails its validation split, and two make it diverge. So a class
+    with fewer than five rows is predicted by its share of the training rows.
+    """
+    class_rows = np.bincount(fold.y, minlength=fold.classes)
+    rare = class_rows < 5
+    kept = ~rare[fold.y]
     model = HistGradientBoostingClassifier(early_stopping=True, max_iter=1000, random_state=0)
-    return fold.run(model, fold.X, (fold.X[: len(kept)][kept], fold.y[kept]))
+    proba, seconds = fold.run(model, fold.X, (fold.X[: len(fold.y)][kept], fold.y[kept]))
+    rare_shares = rare * class_rows / len(fold.y)
+    return proba * (1 - rare_shares.sum()) + rare_shares, seconds
 
 
 def lightgbm(fold):
-    """It stops early, on a tenth of the training rows."""
+    """LightGBM, which sets aside a tenth of the training rows to stop early."""
     import lightgbm
 
-    train, check, y, y_check = train_test_split(
+    X, X_validation, y, y_validation = train_test_split(
         fold.X[: len(fold.y)], fold.y, test_size=0.1, stratify=fold.y, random_state=0
     )
     model = lightgbm.LGBMClassifier(n_estimators=1000, verbose=-1)
     stop = lightgbm.early_stopping(20, verbose=False)
-    return fold.run(model, fold.X, (train, y), eval_X=check, eval_y=y_check, callbacks=[stop])
+    return fold.run(model, fold.X, (X, y), eval_X=X_validation, eval_y=y_validation, callbacks=[stop])
 
 
 def catboost(fold):
@@ -126,3 +144,4 @@ STRONGEST = {
     ]
     if find_spec(package)
 }
+"""The peers for the held-out tables, as far as they are installed."""

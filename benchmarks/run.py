@@ -1,6 +1,7 @@
-"""Time every kernel on the device at hand, at two sizes, beside the peers that are installed.
+"""Times every kernel on the device at hand, at two sizes, beside the peers that are installed.
 
-Each job runs in a process of its own, which checks the result before timing it. --quick needs no outside file.
+Each job runs in a process of its own, which checks the result before timing it. The peers use one thread, so give
+--cores 1 to compare like with like. --quick needs no corpus.
 """
 
 import argparse
@@ -15,24 +16,50 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
-from common import row, timed
+from common import compile_afresh, cores, row, timed
 from jobs import JOBS
 
 from jaxbn.numerics import random
 
+LABELS = {
+    "Sample alarm rows": "Sampling from alarm (rows)",
+    "Count alarm rows": "Counting alarm (rows)",
+    "TAN probabilities on letter": "TAN probabilities on letter (rows)",
+    "LVFAILURE with 20% missing": "Probabilities on alarm, 20% missing (rows)",
+    "LVFAILURE's intervals": "Intervals on alarm (rows)",
+    "Table 2's query, N = 1e3": "Simulating one query, N = 1,000 (training sets)",
+    "Table 2's query, N = 1e6": "Simulating one query, N = 1,000,000 (training sets)",
+    "Refits of alarm, N = 1e5": "Refitting alarm, N = 100,000 (training sets)",
+    "Convolution, by features": "Convolution (features)",
+    "Coverage study, by training sets": "Coverage study (training sets)",
+    "20 steps of tuning, by rows": "20 steps of tuning (rows)",
+}
+"""How each job is named in the printed table, with the unit of its size."""
+HEADINGS = [
+    "Work (and its unit)",
+    "Units",
+    "Units per second",
+    "Time at 10x the size",
+    "Seconds to compile",
+    "Peak memory, GB",
+    "Time over the floor",
+    "Speed relative to peers",
+]
+
 
 def floors():
-    """Seconds for one uniform draw and for one byte of memory traffic, and the device."""
+    """Describes the machine, with its seconds for one uniform draw and for one byte of memory traffic."""
     block = 2**16 if jax.default_backend() == "cpu" else 2**24
 
     def add(stream, total):
         return total + random.uniform(jnp.ones(2, jnp.uint32), stream, (block,), jnp.float32)
 
     draw = jax.jit(lambda: jax.lax.fori_loop(0, 256, add, jnp.zeros(block)))
-    numbers, total = jnp.ones(2**26), jax.jit(jnp.sum)
+    numbers = jnp.ones(2**26)
+    total = jax.jit(jnp.sum)
     return {
         "device": jax.devices()[0].device_kind,
-        "cores": os.cpu_count(),
+        "cores": cores(),
         "machine": platform.machine(),
         "versions": {"python": platform.python_version()} | {name: version(name) for name in ("jax", "numpy")},
         "uniform": timed(draw)[2] / (256 * block),
@@ -40,55 +67,96 @@ def floors():
     }
 
 
+def peak_bytes():
+    """The most memory that the accelerator has held, or else this process."""
+    on_device = (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
+    unit = 1 if sys.platform == "darwin" else 1024
+    return on_device or unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
 def measure(name, quick):
-    make, size = JOBS[name]
-    for rows in (size // 10, size) if quick else (size, 10 * size):
-        job = make(rows, quick)
-        first = timed(job.work, 0)
-        if not job.check(first[0]):
+    """Yields the figures and the job, for the smaller size and then the larger."""
+    make_job, size = JOBS[name]
+    for units in (size // 10, size) if quick else (size, 10 * size):
+        job = make_job(units, quick)
+        result, _, first_seconds = timed(job.work, 0)
+        if not job.check(result):
             sys.exit(f"{name}: the result is wrong")
-        runs = [
-            timed(job.work, 0)[2] for _ in range(1 if hasattr(job.work, "overheads") else 12 if first[2] < 1.5 else 3)
-        ]
-        seconds = min(runs) - getattr(job.work, "overheads", [0])[-1]
-        held = (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
-        peak = held or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        found = {"work": name, "size": rows, "seconds": seconds, "compile": max(0, first[2] - seconds), "peak": peak}
-        yield found | {"uniforms": job.uniforms, "traffic": job.traffic}, job
+        if hasattr(job.work, "overheads"):
+            seconds = timed(job.work, 0)[2] - job.work.overheads[-1]
+        else:
+            repeats = 12 if first_seconds < 1.5 else 3
+            seconds = min(timed(job.work, 0)[2] for _ in range(repeats))
+        figures = {
+            "work": name,
+            "size": units,
+            "seconds": seconds,
+            "compile": max(0, first_seconds - seconds),
+            "peak": peak_bytes(),
+            "uniforms": job.uniforms,
+            "traffic": job.traffic,
+        }
+        yield figures, job
 
 
-def apart(*arguments):
+def in_own_process(*arguments):
     return json.loads(subprocess.run([sys.executable, __file__, *arguments], stdout=subprocess.PIPE, check=True).stdout)
+
+
+def beside_peer(peer, peer_seconds, seconds):
+    if not peer_seconds:
+        return f"{peer} absent"
+    ratio = peer_seconds / seconds
+    return f"{ratio:.1f}x {peer}" if ratio < 20 else f"{ratio:,.0f}x {peer}"
+
+
+def print_job(small, large, machine):
+    seconds = large["seconds"]
+    floor = large["uniforms"] * machine["uniform"] + large["traffic"] * machine["byte"]
+    row(
+        LABELS.get(large["work"], large["work"]),
+        f"{large['size']:,}",
+        f"{large['size'] / seconds:,.0f}",
+        f"{seconds / small['seconds']:.1f}x",
+        f"{small['compile']:.1f}",
+        f"{large['peak'] / 2**30:.2f}",
+        f"{seconds / floor:.0f}x",
+        ", ".join(beside_peer(peer, peer_seconds, seconds) for peer, peer_seconds in large["peers"].items()),
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="smaller sizes, and simulated networks")
+    parser.add_argument("--quick", action="store_true", help="use smaller sizes, and simulated networks")
+    parser.add_argument("--cores", type=int, help="confine jaxbn and its peers to this many cores (Linux only)")
     parser.add_argument("-o", "--output", default="benchmark.json")
-    parser.add_argument("--only", default="", help="the jobs whose names have this in them")
+    parser.add_argument("--only", default="", help="run only the jobs whose names in jobs.py contain this")
     parser.add_argument("--job", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.job == "floors":
-        return print(json.dumps(floors()))
+        print(json.dumps(floors()))
+        return
     if options.job:
+        compile_afresh()
         (small, _), (large, job) = measure(options.job, options.quick)
-        return print(json.dumps([small, large | {"peers": {peer: time() for peer, time in job.peers.items()}}]))
+        large["peers"] = {peer: time_peer() for peer, time_peer in job.peers.items()}
+        print(json.dumps([small, large]))
+        return
 
-    machine, results = apart("--job", "floors"), []
-    print(", ".join(f"{name} {value}" for name, value in machine.items()), end="\n\n")
-    columns = "Work", "Size", "A second", "Tenfold takes", "Compile, s", "Peak GB", "Against its floor", "Against peers"
-    row(*columns)
-    row(*["---"] * len(columns))
-    for name in (name for name in JOBS if options.only in name):
-        small, large = apart("--job", name, *["--quick"] * options.quick)
-        seconds, floor = large["seconds"], large["uniforms"] * machine["uniform"] + large["traffic"] * machine["byte"]
-        ratios = {peer: time and time / seconds for peer, time in large["peers"].items()}
-        peers = ", ".join(f"{r:,.{int(r < 20)}f}x {peer}" if r else f"{peer} absent" for peer, r in ratios.items())
-        row(
-            name, f"{large['size']:,}", f"{large['size'] / seconds:,.0f}", f"{seconds / small['seconds']:.1f}x",
-            f"{small['compile']:.1f}", f"{large['peak'] / 2**30:.2f}", f"{seconds / floor:.0f}x", peers,
-        )  # fmt: skip
-        results += [small, large]
+    if options.cores:  # the jobs' processes inherit this
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: options.cores])
+    machine = in_own_process("--job", "floors")
+    print(", ".join(f"{name} {value}" for name, value in machine.items()))
+    print(f"Cores that jaxbn may use: {machine['cores']}. Each peer uses one thread.\n")
+    row(*HEADINGS)
+    row(*["---"] * len(HEADINGS))
+    flags = ["--quick"] if options.quick else []
+    results = []
+    for name in JOBS:
+        if options.only in name:
+            small, large = in_own_process("--job", name, *flags)
+            print_job(small, large, machine)
+            results += [small, large]
     Path(options.output).write_text(json.dumps(machine | {"quick": options.quick, "results": results}, indent=1))
 
 

@@ -1,8 +1,10 @@
 """Log loss and wrong slices of the default classifier, with every row predicted from the other half of its table.
 
 A slice is the rows with a gap in one column, with one of its levels, or in its top or bottom 1% or 2.5%. It is wrong
-if it has 20 rows or more, and a class's outcomes differ from its summed predictions by over 4 sqrt(1 + sum p(1 - p))
-and by over 0.05 a row. Arguments: "practice" (the default), "tables", or the names of tables.
+if the outcomes in it are far from the predictions, by the test in `is_wrong`.
+
+The argument is "practice" for the held-out tables (the default), "tables" for the development tables, or the names of
+tables.
 """
 
 import sys
@@ -20,7 +22,7 @@ FEW_LEVELS = 10
 
 
 def slices(X):
-    """Each slice's name and rows."""
+    """Yields each slice's name, and a mask of its rows."""
     for name, values in X.items():
         yield f"{name} is blank", values.isna()
         if values.dtype == "category" or values.nunique() <= FEW_LEVELS:
@@ -32,14 +34,20 @@ def slices(X):
                 yield f"top {share:.1%} of {name}", values >= values.quantile(1 - share)
 
 
+def is_wrong(outcomes, proba):
+    """Whether a slice has 20 rows or more, and some class's count is far from its expected count.
+
+    The difference must exceed both about four standard deviations and 0.05 for each row.
+    """
+    difference = np.abs((outcomes - proba).sum(0))
+    variance = (proba * (1 - proba)).sum(0)
+    tolerance = np.maximum(4 * np.sqrt(1 + variance), 0.05 * len(proba))
+    return len(proba) >= 20 and (difference > tolerance).any()
+
+
 def wrong_slices(X, y, proba):
-    outcomes, wrong = np.eye(proba.shape[1])[y], []
-    for name, rows in slices(X):
-        p = proba[rows.to_numpy()]
-        miss = np.abs((outcomes[rows.to_numpy()] - p).sum(0))
-        if len(p) >= 20 and ((miss > 4 * np.sqrt(1 + (p * (1 - p)).sum(0))) & (miss > 0.05 * len(p))).any():
-            wrong.append(name)
-    return wrong
+    outcomes = np.eye(proba.shape[1])[y]
+    return [name for name, rows in slices(X) if is_wrong(outcomes[rows.to_numpy()], proba[rows.to_numpy()])]
 
 
 def ours(fold):
@@ -47,6 +55,7 @@ def ours(fold):
 
 
 def held_out(name, classifier):
+    """The probabilities of every row, from the classifier fitted to the other half of the table."""
     X, y = typed_table(name)
     proba = np.empty((len(y), y.max() + 1))
     for train, test in halves(y):
@@ -61,20 +70,25 @@ def of_peer(name, peer):
 
 
 def main(names):
-    practice, ratios = table_names("practice"), []
-    peers = ["Boosting", *STRONGEST] if set(names) <= set(practice) else ["Boosting"]
-    header("Table", "Classes", "jaxbn", *peers, "Our wrong slices")
+    all_held_out = set(names) <= set(table_names("practice"))
+    peers = ["Boosting", *STRONGEST] if all_held_out else ["Boosting"]
+    rivals = peers[1:] or peers
+    first_heading = "Held-out table" if all_held_out else "Table (not all held out)"
+    header(first_heading, "Classes", "jaxbn", *peers, "Some of jaxbn's wrong slices")
+    ratios = []
     for name in names:
         X, y = typed_table(name)
-        found = {"jaxbn": held_out(name, ours)} | {peer: of_peer(name, peer) for peer in peers}
-        loss = {model: log_loss(proba, y) for model, proba in found.items()}
-        wrong = {model: wrong_slices(X, y, proba) for model, proba in found.items()}
-        row(name, y.max() + 1, *(f"{loss[m]:.4f} ({len(wrong[m])})" for m in found), "; ".join(wrong["jaxbn"][:4]))
-        ratios.append(max(loss["jaxbn"], 0.01) / max(min(loss[peer] for peer in peers[1:] or peers), 0.01))
+        predictions = {"jaxbn": held_out(name, ours)} | {peer: of_peer(name, peer) for peer in peers}
+        loss = {model: log_loss(proba, y) for model, proba in predictions.items()}
+        wrong = {model: wrong_slices(X, y, proba) for model, proba in predictions.items()}
+        cells = [f"{loss[model]:.4f} ({len(wrong[model])})" for model in predictions]
+        row(name, y.max() + 1, *cells, "; ".join(wrong["jaxbn"][:4]))
+        best_rival = min(loss[peer] for peer in rivals)
+        ratios.append(max(loss["jaxbn"], 0.01) / max(best_rival, 0.01))
     print("\nEach cell is the log loss, and in brackets the number of wrong slices.")
-    print(f"Log loss over the best of {', '.join(peers[1:] or peers)}: {np.exp(np.log(ratios).mean()):.3f}")
+    print(f"jaxbn's log loss relative to the best of {', '.join(rivals)}: {np.exp(np.log(ratios).mean()):.3f}")
 
 
 if __name__ == "__main__":
-    asked = sys.argv[1:] or ["practice"]
-    main(table_names(asked[0]) or asked)
+    arguments = sys.argv[1:] or ["practice"]
+    main(table_names(arguments[0]) or arguments)

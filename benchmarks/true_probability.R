@@ -1,4 +1,5 @@
-# Prints the 95% interval of mgcv or BART for each row of a CSV file that has no y, after fitting to those that have.
+# The R peers of true_probability.py. The arguments are "mgcv" or "BART", and a CSV file.
+# Fits to the rows that have a y, and prints the 95% interval for each of the other rows.
 arguments <- commandArgs(trailingOnly = TRUE)
 rows <- read.csv(arguments[2])
 train <- rows[!is.na(rows$y), ]

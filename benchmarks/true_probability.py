@@ -3,10 +3,13 @@
 Three truths are fitted to each whole table: a linear logistic model, boosted trees and a small neural network.
 Training classes are drawn from each, and intervals are judged on fresh rows. The interval score is the width plus 40
 times any miss. mgcv and BART run if Rscript has the packages mgcv and dbarts.
-Arguments: "practice" (the default), "tables", or the names of two-class tables.
+
+The argument is "practice" for four held-out tables (the default), "tables" for four development tables, or the names
+of tables with two classes.
 """
 
 import io
+import itertools
 import shutil
 import subprocess
 import sys
@@ -17,7 +20,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pandas as pd
-from common import header, remembered, row
+from common import header, kind_of_table, remembered, row
 from folds import typed_table
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.exceptions import ConvergenceWarning
@@ -38,6 +41,7 @@ TRUTHS = {
 SIZES = [300, 1500]
 REPEATS = 2
 CASES = 300
+TRUTH_LABELS = {"Linear": "Linear", "Trees": "Boosted trees", "Network": "Neural network"}
 
 
 def as_numbers(X):
@@ -87,35 +91,42 @@ def of_r_peer(peer, *setting):
 
 def r_peers():
     check = ["Rscript", "-e", "library(mgcv); library(dbarts)"]
-    found = shutil.which("Rscript") and not subprocess.run(check, capture_output=True).returncode
-    return ["mgcv", "BART"] if found else []
+    installed = shutil.which("Rscript") and not subprocess.run(check, capture_output=True).returncode
+    return ["mgcv", "BART"] if installed else []
 
 
-def judged(lower, upper, chance):
+def scores(lower, upper, chance):
+    width = upper - lower
     miss = np.maximum(lower - chance, 0) + np.maximum(chance - upper, 0)
-    return {
-        "score": (upper - lower + 40 * miss).mean(),
-        "width": (upper - lower).mean(),
-        "coverage": (miss == 0).mean(),
-    }
+    return {"score": (width + 40 * miss).mean(), "width": width.mean(), "coverage": (miss == 0).mean()}
 
 
 def measure(names):
+    """Yields each method's scores in each trial."""
     peers = r_peers()
     for name in names:
-        for setting in [(name, truth, size, repeat) for size in SIZES for truth in TRUTHS for repeat in range(REPEATS)]:
-            for method, ends in ({"jaxbn": ours(*setting)} | {p: of_r_peer(p, *setting) for p in peers}).items():
-                yield {"method": method, "truth": setting[1], "size": setting[2], **judged(*ends, trial(*setting)[3])}
+        for size, truth, repeat in itertools.product(SIZES, TRUTHS, range(REPEATS)):
+            setting = (name, truth, size, repeat)
+            *_, chance = trial(*setting)
+            intervals = {"jaxbn": ours(*setting)} | {peer: of_r_peer(peer, *setting) for peer in peers}
+            for method, (lower, upper) in intervals.items():
+                yield {"method": method, "truth": truth, "size": size, **scores(lower, upper, chance)}
         jax.clear_caches()
 
 
+def report(results):
+    header("Method", "Coverage", "Width", "Interval score")
+    for method, trials in results.groupby("method", sort=False):
+        row(method, f"{trials.coverage.mean():.1%}", f"{trials.width.mean():.3f}", f"{trials.score.mean():.3f}")
+    header("Method", "Truth", "Coverage", *(f"Width at N = {size:,}" for size in SIZES))
+    for method, of_method in results.groupby("method", sort=False):
+        for truth, trials in of_method.groupby("truth", sort=False):
+            widths = [f"{width:.3f}" for width in trials.groupby("size").width.mean()]
+            row(method, TRUTH_LABELS[truth], f"{trials.coverage.mean():.1%}", *widths)
+
+
 if __name__ == "__main__":
-    asked = sys.argv[1:] or ["practice"]
-    results = pd.DataFrame(measure(TABLES.get(asked[0], asked)))
-    header("Method", "Score", "Width", "Coverage", *(f"{truth}: coverage, width at each N" for truth in TRUTHS))
-    for method, part in results.groupby("method", sort=False):
-        by_truth = (
-            f"{own.coverage.mean():.1%}, " + ", ".join(f"{width:.3f}" for width in own.groupby("size").width.mean())
-            for _, own in part.groupby("truth", sort=False)
-        )
-        row(method, f"{part.score.mean():.3f}", f"{part.width.mean():.3f}", f"{part.coverage.mean():.1%}", *by_truth)
+    arguments = sys.argv[1:] or ["practice"]
+    names = TABLES.get(arguments[0], arguments)
+    print("Tables:", ", ".join(f"{name} ({kind_of_table(name).lower()})" for name in names))
+    report(pd.DataFrame(measure(names)))

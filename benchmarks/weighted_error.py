@@ -1,7 +1,7 @@
 """Wijayatunga's experiment on a stand-in: weighted-error tuning by gradient and by annealing, and MCCL.
 
 The paper's 523 companies are not public. The stand-in is the corporate_rating table: each company's first row, the
-first 15 ratios in five bins of equal frequency, and three grades.
+first 15 ratios in five bins of equal frequency, and three grades. Every table here is a development table.
 """
 
 import jax
@@ -24,34 +24,37 @@ def companies():
 
 
 def counted(X, y):
+    """Counted naive Bayes with five bins, and the rows in its encoding."""
     model = jaxbn.BNClassifier("naive", objective="likelihood", bins=5, draws=0).fit(X, y)
     return model.network_, model.encode(X, y)
 
 
 def scores(network, data):
-    """Accuracy and cost."""
+    """The accuracy and the mean cost."""
     result = jaxbn.empirical_error_rate(network, "grade", data)
     return 1 - float(result), float((result.confusion * COSTS).sum())
 
 
 def race(start, data):
-    header("Method", "Training accuracy", "Training cost", "Warm seconds")
+    """Prints how long gradient steps take to reach the training cost that annealing reaches."""
+
+    def cells(network):
+        return [f"{score:.3f}" for score in scores(network, data)]
+
+    header("Method", "Training accuracy", "Training cost", "Seconds, without compiling", "Reaches annealing's cost")
     annealed, _, seconds = timed(lambda: jaxbn.anneal(jax.random.key(0), start, "grade", data, OBJECTIVE), 1)
-    goal, needed = float(annealed.losses[-1]), (annealed.losses.argmin() + 1) / len(annealed.losses)
-    row("Counted", *(f"{x:.3f}" for x in scores(start, data)), "")
-    row("Annealing, until its best", *(f"{x:.3f}" for x in scores(annealed.network, data)), f"{needed * seconds:.2f}")
+    goal = float(annealed.losses[-1])
+    share_until_best = (annealed.losses.argmin() + 1) / len(annealed.losses)
+    row("Counted", *cells(start), "", "")
+    row("Annealing, until its best step", *cells(annealed.network), f"{share_until_best * seconds:.2f}", "")
     for steps in (50, 100, 200, 500):
         tuned, _, seconds = timed(lambda steps=steps: jaxbn.tune(start, "grade", data, OBJECTIVE, steps=steps), 2)
-        found = scores(tuned.network, data)
-        row(
-            f"Gradient, {steps} steps" + " (reaches it)" * (found[1] <= goal + 1e-6),
-            *(f"{x:.3f}" for x in found),
-            f"{seconds:.2f}",
-        )
+        _, cost = scores(tuned.network, data)
+        row(f"Gradient, {steps} steps", *cells(tuned.network), f"{seconds:.2f}", "Yes" if cost <= goal + 1e-6 else "No")
 
 
 def held_out(name, X, y, costs, **settings):
-    """Five-fold cost. Without `costs`, a classifier takes the most probable class."""
+    """Prints the five-fold cost of each model. The first is not given the costs, so it takes the likeliest class."""
     models = [
         jaxbn.BNClassifier("naive", objective="likelihood"),
         jaxbn.BNClassifier("naive", objective="likelihood", costs=costs),
@@ -59,15 +62,17 @@ def held_out(name, X, y, costs, **settings):
         jaxbn.BNClassifier(objective="weighted_error", costs=costs),
         jaxbn.BNClassifier(costs=costs),
     ]
-    folds, found = StratifiedKFold(5, shuffle=True, random_state=0), []
+    folds = StratifiedKFold(5, shuffle=True, random_state=0)
+    mean_costs = []
     for model in models:
         decided = cross_val_predict(model.set_params(draws=0, **settings), X, y, cv=folds)
-        found.append(f"{np.asarray(costs)[y, decided].mean():.3f}")
+        mean_costs.append(f"{np.asarray(costs)[y, decided].mean():.3f}")
         jax.clear_caches()
-    row(name, *found)
+    row(name, *mean_costs)
 
 
 def ranked(name, order):
+    """A table whose classes are numbered in the given order."""
     X, y = table(name)
     return X, y.map(order.index).astype(int)
 
@@ -75,7 +80,15 @@ def ranked(name, order):
 if __name__ == "__main__":
     X, y = companies()
     race(*counted(X, y))
-    header("Held-out cost", "Counted NB", "Cheapest class", "Weighted error, NB", "Weighted error", "MCCL")
+    print("\nEach cell below is the mean cost on held-out rows.")
+    header(
+        "Development table",
+        "Counted naive Bayes, likeliest class",
+        "Counted naive Bayes, cheapest class",
+        "Naive Bayes tuned for weighted error",
+        "TAN tuned for weighted error",
+        "Default model, cheapest class",
+    )
     held_out("Stand-in, five bins", X, y, COSTS, bins=5)
     held_out("Stand-in", X, y, COSTS)
     held_out("car, eq. 9's costs", *ranked("car", ["unacc", "acc", "good", "vgood"]), jaxbn.ordinal_costs(4))

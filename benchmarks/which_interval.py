@@ -1,4 +1,7 @@
-"""The study behind docs/which-interval.md. Its argument is a folder for checkpoints, results and the picture."""
+"""The study behind docs/which-interval.md. Its argument is a folder for checkpoints, results and the picture.
+
+The default's range of priors was chosen on some of these sources, and the three tables are development tables.
+"""
 
 import sys
 from pathlib import Path
@@ -11,66 +14,79 @@ from matplotlib.figure import Figure
 
 import jaxbn
 
-NETJOBS = {"fig1": "Payment", "alarm": "LVFAILURE", "insurance": "Accident", "child": "Disease", "hepar2": "PBC"}
+NETWORKS = {"fig1": "Payment", "alarm": "LVFAILURE", "insurance": "Accident", "child": "Disease", "hepar2": "PBC"}
+"""Each network with its target."""
 TABLES = ["german_credit", "kr_vs_kp", "house_votes_84"]
 METHODS = ["weighted_rows", "dirichlet", "dirichlet_hdi", "uniform", "perks", "delta", "delta_beta"]
 METHODS += ["parametric_bootstrap", "unsmoothed_bootstrap"]
-SIZES, CASES, REPLICATES, DRAWS = [50, 200, 1000, 10_000], 100, 100, 200
+SIZES = [50, 200, 1000, 10_000]
+CASES = 100
+REPLICATES = 100
+DRAWS = 200
 
 
 def study(name, folder):
     options = {"draws": DRAWS, "checkpoint": folder / f"{name}.json"}
-    if name in NETJOBS:
-        source, target = jaxbn.example_network() if name == "fig1" else network(name), NETJOBS[name]
+    if name in NETWORKS:
+        source = jaxbn.example_network() if name == "fig1" else network(name)
+        target = NETWORKS[name]
     else:
         X, y = table(name)
         model = jaxbn.BNClassifier("naive", objective="likelihood", draws=0).fit(X, y)
-        source, target, options["table"] = model.network_.structure, model.target_, model.encode(X, y)
-    found = jaxbn.coverage_study(jax.random.key(0), source, target, CASES, SIZES, METHODS, REPLICATES, **options)
+        source = model.network_.structure
+        target = model.target_
+        options["table"] = model.encode(X, y)
+    results = jaxbn.coverage_study(jax.random.key(0), source, target, CASES, SIZES, METHODS, REPLICATES, **options)
     jax.clear_caches()
-    return found.assign(source=name)
+    return results.assign(source=name)
 
 
-def show(results, by, values, digits):
-    """Means in which every source weighs the same."""
-    means = (
-        results.groupby(["method", by, "source"], observed=True)[values]
-        .mean()
-        .groupby(["method", by], observed=True)
-        .mean()
-    )
-    wide = means.unstack().loc[METHODS]
-    header(values, *wide.columns)
-    for method, line in wide.iterrows():
-        row(f"`{method}`", *(f"{x * (100 if values == 'coverage' else 1):.{digits}f}" for x in line))
+def show(title, results, by, cell):
+    """Prints means in which every source weighs the same. `cell` formats one method's means in one column."""
+    measures = ["coverage", "width", "interval_score", "seconds"]
+    by_source = results.groupby(["method", by, "source"], observed=True)[measures].mean()
+    means = by_source.groupby(["method", by], observed=True).mean()
+    cells = means.apply(cell, axis=1).unstack().loc[METHODS]
+    print(f"\n{title}")
+    header("Method", *cells.columns)
+    for method, line in cells.iterrows():
+        row(f"`{method}`", *line)
+
+
+def show_coverage(title, results, by):
+    show(f"Coverage in % (and width) {title}", results, by, lambda m: f"{100 * m.coverage:.1f} ({m.width:.3f})")
 
 
 def report(results, folder):
-    rarer = np.minimum(results.probability, 1 - results.probability)
-    results["band"] = pd.cut(rarer, [-1, 0, 0.01, 1], labels=["0 or 1", "within .01", "between"])
-    results["rule"] = pd.cut(results.expected_cases, [-1, 1, 5, 50, np.inf])
-    results["name"] = pd.Categorical(results.source, [*NETJOBS, *TABLES])
-    between = results[results.band == "between"]
-    for part, by, values, digits in [
-        (results, "name", "coverage", 1),
-        (between, "n", "coverage", 1),
-        (results, "band", "coverage", 1),
-        (results, "n", "interval_score", 3),
-        (results[results.source.isin(NETJOBS)], "rule", "coverage", 1),
-        (between[between.source.isin(NETJOBS)], "rule", "coverage", 1),
-        (results.assign(all="ms", milliseconds=1000 * results.seconds), "all", "milliseconds", 1),
-    ]:
-        show(part, by, values, digits)
+    distance_to_extreme = np.minimum(results.probability, 1 - results.probability)
+    bands = ["Exactly 0 or 1", "Within 0.01 of those", "Middling"]
+    matches = ["At most 1 row", "1 to 5 rows", "5 to 50 rows", "Over 50 rows"]
+    results = results.assign(
+        band=pd.cut(distance_to_extreme, [-1, 0, 0.01, 1], labels=bands),
+        matching_rows=pd.cut(results.expected_cases, [-1, 1, 5, 50, np.inf], labels=matches),
+        ordered_source=pd.Categorical(results.source, [*NETWORKS, *TABLES]),
+        overall="All cases",
+    )
+    middling = results.band == "Middling"
+    simulated = results.source.isin(NETWORKS)
+    show_coverage("by source", results, "ordered_source")
+    show_coverage("by true probability", results, "band")
+    show("Milliseconds per training set", results, "overall", lambda m: f"{1000 * m.seconds:.1f}")
+    show_coverage("of middling truths, by N", results[middling], "n")
+    show("Interval score, by N", results, "n", lambda m: f"{m.interval_score:.3f}")
+    show_coverage("of middling truths on the networks", results[simulated & middling], "matching_rows")
+    show_coverage("of all truths on the networks", results[simulated], "matching_rows")
+
     figure = Figure((11, 4), layout="constrained")
-    some = results[results.method.isin(["weighted_rows", "dirichlet", "delta", "unsmoothed_bootstrap"])]
+    plotted = results[results.method.isin(["weighted_rows", "dirichlet", "delta", "unsmoothed_bootstrap"])]
     for ax, by in zip(figure.subplots(1, 2), ("n", "probability"), strict=True):
-        jaxbn.plot_coverage(some, ax, by=by)
+        jaxbn.plot_coverage(plotted, ax, by=by)
     figure.savefig(folder / "coverage.png", dpi=90)
 
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     folder.mkdir(exist_ok=True)
-    results = pd.concat([study(name, folder) for name in [*NETJOBS, *TABLES]], ignore_index=True)
+    results = pd.concat([study(name, folder) for name in [*NETWORKS, *TABLES]], ignore_index=True)
     results.to_pickle(folder / "results.pickle")
     report(results, folder)

@@ -1,4 +1,7 @@
-"""A coverage study on a Slurm cluster, or without one on this host. Arguments: a network file and its target."""
+"""A coverage study that runs on a Slurm cluster, or on this host if there is none.
+
+The arguments are a network file and the name of its target. docs/scale.md has a script that launches it.
+"""
 
 import os
 import sys
@@ -8,22 +11,24 @@ import jax
 import jaxbn
 
 if "COORDINATOR" in os.environ:
-    mesh = jaxbn.cluster_mesh(
-        os.environ["COORDINATOR"], int(os.environ["SLURM_NTASKS"]), int(os.environ["SLURM_PROCID"])
-    )
+    processes = int(os.environ["SLURM_NTASKS"])
+    this_process = int(os.environ["SLURM_PROCID"])
+    mesh = jaxbn.cluster_mesh(os.environ["COORDINATOR"], processes, this_process)
 else:
     mesh = jax.make_mesh((jax.device_count(),), ("all",))
-network, target = jaxbn.read_network(sys.argv[1]), sys.argv[2]
+
+network = jaxbn.read_network(sys.argv[1])
+target = sys.argv[2]
 study = jaxbn.coverage_study(
     jax.random.key(0),
     network,
     target,
-    100,
-    [100, 1000],
-    ["dirichlet", "delta"],
-    1000,
+    cases=100,
+    n=[100, 1000],
+    methods=["dirichlet", "delta"],
+    replicates=1000,
     mesh=mesh,
     checkpoint="study.json",
 )
 if jax.process_index() == 0:
-    print(study.groupby(["method", "n"])[["coverage", "interval_score"]].mean())
+    print(study.groupby(["method", "n"])[["coverage", "width", "interval_score"]].mean())

@@ -12,28 +12,39 @@ import jaxbn
 truth = jaxbn.example_network("fig1")
 train, test = (jaxbn.sample(key, truth, 20_000) for key in jax.random.split(jax.random.key(0)))
 structure = jaxbn.naive_bayes(truth.structure.states, "Deposit")
-start = jaxbn.estimate(jaxbn.count(structure, train))
-training, held_out = (jaxbn.Batch.build(structure, "Deposit", data) for data in (train, test))
+counted = jaxbn.estimate(jaxbn.count(structure, train))
+training = jaxbn.Batch.build(structure, "Deposit", train)
+held_out = jaxbn.Batch.build(structure, "Deposit", test)
 
 
 def brier(network, batch):
     proba = jnp.exp(batch.log_proba(network))
-    return batch.mean(((proba - jax.nn.one_hot(batch.labels, proba.shape[1])) ** 2).sum(1))
+    outcomes = jax.nn.one_hot(batch.labels, proba.shape[1])
+    return batch.mean(((proba - outcomes) ** 2).sum(1))
 
 
-free, optimizer = jaxbn.FreeTables.around(start, frozen=["Deposit"]), optax.adam(0.02)
+# The simple way is to give the objective to `tune`.
+by_tune = jaxbn.tune(counted, "Deposit", train, brier, frozen=["Deposit"]).network
+
+# In a loop of your own, the parameters are unconstrained shifts of the log probabilities.
+free_tables = jaxbn.FreeTables.around(counted, frozen=["Deposit"])
+optimizer = optax.adam(0.02)
+
+
+def training_loss(shifts):
+    return brier(free_tables.network(shifts), training)
 
 
 @jax.jit
-def step(shifts, state):
-    change, state = optimizer.update(jax.grad(lambda s: brier(free.network(s), training))(shifts), state)
-    return shifts + change, state
+def step(shifts, optimizer_state):
+    update, optimizer_state = optimizer.update(jax.grad(training_loss)(shifts), optimizer_state)
+    return shifts + update, optimizer_state
 
 
-shifts, state = free.zeros(), optimizer.init(free.zeros())
+shifts = free_tables.zeros()
+optimizer_state = optimizer.init(shifts)
 for _ in range(200):
-    shifts, state = step(shifts, state)
+    shifts, optimizer_state = step(shifts, optimizer_state)
 
-by_tune = jaxbn.tune(start, "Deposit", train, brier, frozen=["Deposit"]).network
-for name, network in [("counted", start), ("own loop", free.network(shifts)), ("tune", by_tune)]:
+for name, network in [("counted", counted), ("own loop", free_tables.network(shifts)), ("tune", by_tune)]:
     print(f"{name:8}  held-out Brier score {brier(network, held_out):.5f}")

@@ -6,8 +6,9 @@ Net1 is the paper's Fig. 1. Net2, Net3 and Net4 are STAND-INS: their graphs foll
 paper's tables for them are lost, so these are our own and their figures should differ from the printed ones.
 Table 2 needs alarm.bif from the bnlearn repository.
 
-RMSD is over 40 bins and MD is the difference of means, each against simulated training sets. The paper used
-1,000 of those, so its figures include more Monte Carlo error than ours.
+Each method is compared with simulated training sets. RMSD is the root mean squared difference between the two
+histograms of 40 bins, and MD is the difference between the two means. The paper simulated only 1,000 training
+sets, so its figures include more Monte Carlo error than ours.
 """
 
 import argparse
@@ -19,12 +20,13 @@ from matplotlib.figure import Figure
 
 import jaxbn
 
-KEY, DRAWS = jax.random.key(0), 100_000
+KEY = jax.random.key(0)
+DRAWS = 100_000
 FIG1 = jaxbn.example_network("fig1")
 
 
 def stand_in(**nodes):
-    """A binary network from each node's parents and its chances of being true, for true parents first."""
+    """A binary network. Each node is given as its parents and its chances of being true, with true parents first."""
     structure = jaxbn.Structure(
         {name: [name.lower(), f"not_{name.lower()}"] for name in nodes},
         {name: list(node[0]) for name, node in nodes.items()},
@@ -43,7 +45,8 @@ NET4 = stand_in(
     E=("CD", [[0.7, 0.4], [0.1, 0.6]]),
 )
 
-# The case (a capital is the letter's negation), then the printed P(c|x), P(x), and RMSD and MD for each N.
+# Each line has a network and a case, in which a capital is the negation of its letter. Then come the paper's
+# figures: P(c|x), P(x), and its RMSD and MD for each N.
 TABLE_1 = [
     ("Net1", FIG1, "aBDe", 0.7984, 0.0586, {100: (0.0072, 0.0003), 500: (0.0225, 0.0020)}),
     ("Net1", FIG1, "ABde", 0.0196, 0.0300, {100: (0.0667, 0.0098), 500: (0.0328, 0.0060)}),
@@ -67,70 +70,75 @@ TABLE_2 = [
 
 
 def query(network, letters):
-    """The arguments for P(c | letters)."""
+    """The network, target, state and case that stand for P(c | letters)."""
     names = {states[0]: name for name, states in network.structure.states.items()}
     case = {names[x.lower()]: x if x.islower() else f"not_{x.lower()}" for x in letters}
     return network, names["c"], "c", case
 
 
-def compare(label, asked, method, printed_p, printed_px, printed):
-    network, target, state, case = asked
+def rmsd(distribution, reference):
+    return float(np.sqrt(np.mean((distribution.histogram() - reference.histogram()) ** 2)))
+
+
+def compare(label, question, method, printed_p, printed_px, printed_errors):
+    """Yields a line of a table for each N, with our figures beside the paper's."""
+    network, target, state, case = question
     data = jaxbn.encode(network.structure, case)
     p = jaxbn.predict_proba(network, target, data)[0, network.structure.states[target].index(state)]
     px = jaxbn.case_probability(network, target, data)[0]
-    for n, (rmsd, md) in printed.items():
-        simulated, papers, convolved = (
-            jaxbn.sampling_distribution(*asked, n, each, KEY, DRAWS) for each in ("simulation", method, "convolution")
+    for n, (printed_rmsd, printed_md) in printed_errors.items():
+        simulated, by_papers_method, convolved = (
+            jaxbn.sampling_distribution(*question, n, name, KEY, DRAWS)
+            for name in ("simulation", method, "convolution")
         )
-        ours, best = (np.sqrt(np.mean((d.histogram() - simulated.histogram()) ** 2)) for d in (papers, convolved))
-        difference = abs(papers.mean() - simulated.mean())
-        yield (
-            label,
-            n,
-            *map(float, (p, printed_p, px, printed_px, ours, rmsd, difference, md, best, simulated.undefined)),
-        )
+        yield {
+            "Case": label,
+            "N": n,
+            "P(c|x)": float(p),
+            "Paper's P(c|x)": float(printed_p),
+            "P(x)": float(px),
+            "Paper's P(x)": float(printed_px),
+            "RMSD": rmsd(by_papers_method, simulated),
+            "Paper's RMSD": float(printed_rmsd),
+            "MD": float(abs(by_papers_method.mean() - simulated.mean())),
+            "Paper's MD": float(printed_md),
+            "Convolution's RMSD": rmsd(convolved, simulated),
+            "Share of 0/0": float(simulated.undefined),
+        }
 
 
 def show(title, rows):
-    columns = [
-        "case",
-        "N",
-        "P(c|x)",
-        "printed",
-        "P(x)",
-        "printed",
-        "RMSD",
-        "printed",
-        "MD",
-        "printed",
-        "conv. RMSD",
-        "0/0",
-    ]
-    print(f"\n{title}\n{pd.DataFrame(rows, columns=columns).to_string(index=False, float_format='{:.4f}'.format)}")
+    print(f"\n{title}")
+    print(pd.DataFrame(rows).to_string(index=False, float_format="{:.4f}".format))
 
 
 def figures(path):
-    figure, asked = Figure((14, 4.2), layout="constrained"), query(FIG1, "aBDe")
-    (second, third, seventh), edges = figure.subplots(1, 3), np.linspace(0, 1, 41)
-    k, m = map(np.asarray, jaxbn.sample_bivariate_binomial(KEY, 0.7984, 0.05859, 100, (1000,)))
-    drawn = np.bincount(np.minimum(m * 40 // np.maximum(k, 1), 39), minlength=40) / 1000
-    second.stairs(drawn, edges, fill=True, color="0.8", label="1,000 simulated databases")
-    second.stairs(jaxbn.ratio_histogram(0.7984, 0.05859, 100, 40), edges, color="C0", label="eq. 23")
+    p, px = 0.7984, 0.05859  # P(c|x) and P(x) of the paper's worked example
+    edges = np.linspace(0, 1, 41)
+    figure = Figure((14, 4.2), layout="constrained")
+    fig_2, fig_3, fig_7 = figure.subplots(1, 3)
+
+    k, m = map(np.asarray, jaxbn.sample_bivariate_binomial(KEY, p, px, 100, (1000,)))
+    bin_of_ratio = np.minimum(m * 40 // np.maximum(k, 1), 39)
+    shares = np.bincount(bin_of_ratio, minlength=40) / 1000
+    fig_2.stairs(shares, edges, fill=True, color="0.8", label="1,000 simulated databases")
+    fig_2.stairs(jaxbn.ratio_histogram(p, px, 100, 40), edges, color="C0", label="eq. 23")
+    fig_2.set_title("Fig. 2: one term, N = 100")
+
     for n in (100, 500, 1000):
-        third.stairs(jaxbn.ratio_histogram(0.7984, 0.05859, n, 40), edges, label=f"N = {n:,}")
-    seventh.stairs(
-        jaxbn.sampling_distribution(*asked, 100, key=KEY, draws=DRAWS).histogram(),
-        edges,
-        fill=True,
-        color="0.8",
-        label="simulation",
-    )
+        fig_3.stairs(jaxbn.ratio_histogram(p, px, n, 40), edges, label=f"N = {n:,}")
+    fig_3.set_title("Fig. 3: one term as N grows")
+
+    question = query(FIG1, "aBDe")
+    simulated = jaxbn.sampling_distribution(*question, 100, key=KEY, draws=DRAWS)
+    fig_7.stairs(simulated.histogram(), edges, fill=True, color="0.8", label="simulation")
     for method, colour in (("enumeration", "C0"), ("convolution", "C1")):
-        seventh.stairs(jaxbn.sampling_distribution(*asked, 100, method).histogram(), edges, color=colour, label=method)
-    titles = "Fig. 2: one term, N = 100", "Fig. 3: one term as N grows", "Fig. 7: the network's estimate, N = 100"
-    for ax, title in zip((second, third, seventh), titles, strict=True):
-        ax.axvline(0.7984, color="k", linestyle=":", label="printed P(c|x) = 0.7984")
-        ax.set(title=title, xlabel="Estimated probability", ylabel="Probability")
+        fig_7.stairs(jaxbn.sampling_distribution(*question, 100, method).histogram(), edges, color=colour, label=method)
+    fig_7.set_title("Fig. 7: the network's estimate, N = 100")
+
+    for ax in figure.axes:
+        ax.axvline(p, color="k", linestyle=":", label=f"printed P(c|x) = {p}")
+        ax.set(xlabel="Estimated probability", ylabel="Probability")
         ax.legend(frameon=False, loc="upper left")
     figure.savefig(path, dpi=100)
 
@@ -147,7 +155,8 @@ if __name__ == "__main__":
         rows += compare(f"{name} {letters}", query(network, letters), method, *printed)
     show("Table 1. A capital is a negation. Stand-ins have tables of our own, so their figures differ.", rows)
     if options.alarm:
-        alarm, rows = jaxbn.read_network(options.alarm), []
+        alarm = jaxbn.read_network(options.alarm)
+        rows = []
         for states, *printed in TABLE_2:
             case = dict(zip(BLANKET, states.split(), strict=True))
             rows += compare(states, (alarm, "LVFAILURE", "FALSE", case), "p_matrix", *printed)
