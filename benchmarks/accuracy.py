@@ -98,7 +98,7 @@ def report(results):
         "jaxbn's error rate": scores["error"]["jaxbn"],
         "jaxbn's log loss": loss["jaxbn"],
         "Best Bayesian peer's log loss": best_bayesian,
-        "Logistic's log loss": loss["Logistic regression"],
+        "Logistic regression's log loss": loss["Logistic regression"],
         "Boosting's log loss": loss["Boosting"],
         "jaxbn's log loss with 20% hidden": hidden["jaxbn"],
         "Counted TAN's log loss with 20% hidden": hidden["Counted TAN"],
