@@ -1,4 +1,4 @@
-"""The cases that a question is about, and the tables that bear on each."""
+"""Reading the cases that a question is about, and finding the tables that bear on each."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 import pandas as pd
+from jaxtyping import Bool, Int
 
 from jaxbn.errors import JaxbnError, not_found
 from jaxbn.inference.planning import pruned_plan
@@ -18,59 +19,66 @@ from jaxbn.numerics import safe
 
 
 def state_index(structure: Structure, name: str, state: Any) -> int:
+    """Returns the code of a variable's state, or raises if the variable or the state is unknown."""
     structure.index(name)
-    if (position := match([state], structure.states[name])[0]) < 0:
+    position = match([state], structure.states[name])[0]
+    if position < 0:
         raise not_found(f"state of {name}", state, structure.states[name])
     return position
 
 
-def read_cases(network: Network, target: str, case: Any) -> tuple[np.ndarray, bool]:
-    """One mapping, a list of them, a frame or `data`, as `data` on the host; and whether it was one mapping."""
+def read_cases(network: Network, target: str, case: Any) -> tuple[Int[np.ndarray, "cases variables"], bool]:
+    """Encodes one mapping, a list of them, a frame or encoded rows on the host, with the target left out.
+
+    The second result says whether it was one mapping.
+    """
     structure = network.structure
-    one = isinstance(case, Mapping | pd.Series) and not any(pd.api.types.is_list_like(v) for _, v in case.items())
+    single = isinstance(case, Mapping | pd.Series) and not any(pd.api.types.is_list_like(v) for _, v in case.items())
     if isinstance(case, np.ndarray | jax.Array):
         host = safe.concrete(checked(structure, case))
         if host is None:
             raise JaxbnError("The work is planned for the cases, so they must not be traced; close over them.")
         data = host.astype(np.int32)
     else:
-        case = [dict(case)] if one else case
-        names = {name for each in case for name in each} if isinstance(case, list) else ()
+        cases = [dict(case)] if single else case
+        names = {name for mapping in cases for name in mapping} if isinstance(cases, list) else ()
         for name, position in zip(names, match(names, structure.variables), strict=True):
             if position < 0:
                 raise not_found("variable", name, structure.variables)
-        data = encode_on_host(structure, case, "error")
+        data = encode_on_host(structure, cases, "error")
     if not len(data):
         raise JaxbnError("There are no cases; give at least one.")
     data[:, structure.index(target)] = -1
     probs = safe.concrete(network.probs)
-    if probs is not None and not probs.all():
+    if probs is not None and not probs.all():  # Only a network with zeros can rule a case out.
         with jax.ensure_compile_time_eval():
             impossible = np.flatnonzero(np.isnan(predict_proba(network, target, data)[:, 0]))
         if len(impossible):
-            which = "The case" if one else f"Case {impossible[0] + 1} (counting from 1)"
-            raise JaxbnError(f"{which} is impossible: the network gives it probability zero.")
-    return data, one
+            subject = "The case" if single else f"Case {impossible[0] + 1} (counting from 1)"
+            raise JaxbnError(f"{subject} is impossible: the network gives it probability zero.")
+    return data, single
 
 
-def read_case(network: Network, target: str, case: Any) -> np.ndarray:
-    """One row of `data`."""
+def read_case(network: Network, target: str, case: Any) -> Int[np.ndarray, "variables"]:
+    """Encodes exactly one case, given in any form that `read_cases` takes."""
     data, _ = read_cases(network, target, case)
     if len(data) != 1:
         raise JaxbnError(f"This takes one case, not {len(data):,}; only simulation takes many at once.")
     return data[0]
 
 
-def bearing(structure: Structure, target: str, row: np.ndarray) -> tuple[str, ...]:
-    """The tables that do not cancel from P(target | row): for a complete case, those of eq. 14."""
+def relevant_tables(structure: Structure, target: str, row: Int[np.ndarray, "variables"]) -> tuple[str, ...]:
+    """Names the tables that do not cancel from P(target | row). For a complete case, they are those of eq. 14."""
     missing = frozenset(name for name, state in zip(structure.variables, row, strict=True) if state < 0)
-    relevant = structure.ancestors({target} | set(structure.variables) - missing)
-    found = {target, *structure.children[target], *pruned_plan(structure, target, missing, missing).tables}
-    return tuple(name for name in structure.variables if name in found and name in relevant)
+    # Any other variable is missing and has nothing observed below it, so its table sums to 1.
+    ancestors = structure.ancestors({target} | set(structure.variables) - missing)
+    used = {target, *structure.children[target], *pruned_plan(structure, target, missing, missing).tables}
+    return tuple(name for name in structure.variables if name in used and name in ancestors)
 
 
-def bearing_masks(structure: Structure, target: str, data: np.ndarray) -> np.ndarray:
-    """`bearing` for each case, as `[cases, variables]`. Each pattern of gaps is planned once."""
-    patterns, which = np.unique(data < 0, axis=0, return_inverse=True)
-    tables = (set(bearing(structure, target, -gaps.astype(int))) for gaps in patterns)
-    return np.array([[name in found for name in structure.variables] for found in tables])[which.ravel()]
+def relevance_masks(structure: Structure, target: str, data: np.ndarray) -> Bool[np.ndarray, "cases variables"]:
+    """Marks the `relevant_tables` of each case. Each pattern of missing values is planned once."""
+    patterns, pattern_of_case = np.unique(data < 0, axis=0, return_inverse=True)
+    by_pattern = (set(relevant_tables(structure, target, -missing.astype(int))) for missing in patterns)
+    masks = np.array([[name in tables for name in structure.variables] for tables in by_pattern])
+    return masks[pattern_of_case.ravel()]

@@ -1,14 +1,18 @@
-"""The three methods that take the terms as independent (eq. 25)."""
+"""The three methods that take the terms' estimates as independent (eq. 25).
+
+Enumeration and `p_matrix` are the paper's, and work from the binned terms of the P matrix. Convolution needs no bins.
+"""
 
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxbn.distribution.bivariate import ratio_histogram, window
-from jaxbn.distribution.result import SamplingDistribution, bin_of
+from jaxbn.distribution.result import ROUNDING, SamplingDistribution, bin_of
 from jaxbn.distribution.terms import OrderedTerms
 from jaxbn.errors import JaxbnError, TooLargeError
 from jaxbn.model.layout import strides_of
@@ -16,136 +20,153 @@ from jaxbn.numerics import random, safe
 from jaxbn.numerics.chunks import chunk_size
 
 MAX_COMBINATIONS = 2**27
+"""Enumeration visits bins**terms combinations, so this bounds its time. It admits five terms in 40 bins."""
 SLICES = 128
-"""Enumeration merges the combinations that fall in the same one of this many slices of a bin."""
+"""Enumeration merges the combinations that fall in the same one of this many slices of a bin, to bound its memory."""
 GRID = 2**15
+"""Convolution uses this many log-odds. More would resolve them more finely, but each term costs an FFT this long."""
 WINDOW = 128
+"""Convolution lets at most this many values stand for a count. A term costs its square, whatever N is."""
 
 
 def by_enumeration(terms: OrderedTerms, n: int, bins: int) -> SamplingDistribution:
-    """Eqs. 26-28: every combination of the terms' bin centres."""
+    """Visits every combination of the terms' bin centres, as in eqs. 26-28."""
     if bins ** len(terms.labels) > MAX_COMBINATIONS:
         raise TooLargeError(
             f"Enumerating {len(terms.labels):,} terms in {bins} bins is past the limit of {MAX_COMBINATIONS:,} "
             f"combinations; use method={'convolution' if terms.classes == 2 else 'simulation'!r}."
         )
     values, masses = _enumerate(terms, ratio_histogram(terms.r, terms.p, n, bins))
-    return SamplingDistribution("enumeration", values, masses, _zeros(terms, n)[2])
+    return SamplingDistribution("enumeration", values, masses, undefined=_degenerate_chances(terms, n)[-1])
 
 
 @jax.jit
-def _enumerate(terms: OrderedTerms, matrix: Array) -> tuple[Array, Array]:
-    rows, bins = matrix.shape
-    total = bins**rows
-    steps = np.array(strides_of([bins] * rows), np.int32)
-    size = chunk_size(total, rows)
+def _enumerate(terms: OrderedTerms, p_matrix: Float[Array, "terms bins"]) -> tuple[Array, Array]:
+    """Returns the mean estimate and the mass of the combinations in each slice of [0, 1]."""
+    n_terms, bins = p_matrix.shape
+    combinations = bins**n_terms
+    slices = bins * SLICES
+    strides = np.array(strides_of([bins] * n_terms), np.int32)
+    size = chunk_size(combinations, n_terms)
 
-    def add(sums: Array, start: Array) -> tuple[Array, None]:
+    def add_chunk(sums: Float[Array, "slices 2"], start: Int[Array, ""]) -> tuple[Array, None]:
+        # The digits of a combination's number, in base `bins`, are the bins of its terms.
         number = start + jnp.arange(size, dtype=jnp.int32)
-        chosen = jnp.stack([lax.rem(lax.div(number, step), np.int32(bins)) for step in steps])
-        value = terms.posterior((chosen.astype(matrix.dtype) + 0.5) / bins)
-        mass = jnp.where(number < total, jnp.take_along_axis(matrix, chosen, 1).prod(0), 0)
-        part = jax.ops.segment_sum(jnp.stack([mass, mass * value], 1), bin_of(value, bins * SLICES), bins * SLICES)
-        return sums + part, None
+        chosen = jnp.stack([lax.rem(lax.div(number, stride), np.int32(bins)) for stride in strides])
+        value = terms.posterior((chosen.astype(p_matrix.dtype) + 0.5) / bins)
+        mass = jnp.where(number < combinations, jnp.take_along_axis(p_matrix, chosen, 1).prod(0), 0)
+        return sums + jax.ops.segment_sum(jnp.stack([mass, mass * value], 1), bin_of(value, slices), slices), None
 
-    starts = jnp.arange(0, total, size, dtype=jnp.int32)
-    masses, moments = lax.scan(add, jnp.zeros((bins * SLICES, 2), matrix.dtype), starts)[0].T
-    edges = jnp.arange(bins * SLICES + 1, dtype=matrix.dtype) / (bins * SLICES)
-    return jnp.clip(safe.divide(moments, masses), edges[:-1], edges[1:] * (1 - 2e-6)), masses
+    starts = jnp.arange(0, combinations, size, dtype=jnp.int32)
+    masses, moments = lax.scan(add_chunk, jnp.zeros((slices, 2), p_matrix.dtype), starts)[0].T
+    edges = jnp.arange(slices + 1, dtype=p_matrix.dtype) / slices
+    # Each mean is kept far enough below its slice's upper edge that `bin_of` leaves it in that slice.
+    return jnp.clip(safe.divide(moments, masses), edges[:-1], edges[1:] * (1 - 2 * ROUNDING)), masses
 
 
-def by_p_matrix(key: Array, terms: OrderedTerms, n: int, bins: int, draws: int) -> SamplingDistribution:
-    """The paper's simulation: a bin centre drawn from each row of P."""
+def by_p_matrix(key: PRNGKeyArray, terms: OrderedTerms, n: int, bins: int, draws: int) -> SamplingDistribution:
+    """Simulates as the paper does, by drawing a bin centre from each row of the P matrix."""
     values = _draw(key, terms, ratio_histogram(terms.r, terms.p, n, bins), draws)
-    return SamplingDistribution("p_matrix", values, None, _zeros(terms, n)[2])
+    return SamplingDistribution("p_matrix", values, masses=None, undefined=_degenerate_chances(terms, n)[-1])
 
 
 @partial(jax.jit, static_argnames="draws")
-def _draw(key: Array, terms: OrderedTerms, matrix: Array, draws: int) -> Array:
-    running = jnp.cumsum(matrix, 1)
+def _draw(key: Array, terms: OrderedTerms, p_matrix: Float[Array, "terms bins"], draws: int) -> Float[Array, "draws"]:
+    n_terms, bins = p_matrix.shape
+    cumulative = jnp.cumsum(p_matrix, 1)
     raw_key = random.raw_key_of(key)
-    size = chunk_size(draws, len(matrix))
+    size = chunk_size(draws, n_terms)
 
-    def block(number: Array) -> Array:
-        uniforms = random.uniform(raw_key, number, (len(matrix), size), matrix.dtype)
-        chosen = jax.vmap(jnp.searchsorted)(running, uniforms * running[:, -1:])
-        return terms.posterior((chosen.astype(matrix.dtype) + 0.5) / matrix.shape[1])
+    def draw_chunk(number: Int[Array, ""]) -> Float[Array, "size"]:
+        uniforms = random.uniform(raw_key, number, (n_terms, size), p_matrix.dtype)
+        chosen = jax.vmap(jnp.searchsorted)(cumulative, uniforms * cumulative[:, -1:])
+        return terms.posterior((chosen.astype(p_matrix.dtype) + 0.5) / bins)
 
-    return lax.map(block, jnp.arange(-(-draws // size))).ravel()[:draws]
+    return lax.map(draw_chunk, jnp.arange(-(-draws // size))).ravel()[:draws]
 
 
 @jax.jit
-def _zeros(terms: OrderedTerms, n: Array) -> Array:
-    """The chances that an unsmoothed estimate is 0, 1 and 0/0.
+def _degenerate_chances(terms: OrderedTerms, n: Int[Array, ""]) -> Float[Array, "3"]:
+    """Returns the chances that an unsmoothed estimate is 0, 1 and 0/0.
 
-    A class is out if no row has it with the target's parents, or if one of its children's terms is 0. The
+    A class is ruled out if no row has it with the target's parents, or if one of its children's terms is 0. The
     class counts are multinomial, and the children independent of them. With more than two classes, the class
     counts are taken as independent too.
     """
 
-    def never(chance: Array) -> Array:
+    def in_no_row(chance: Array) -> Array:
         return jnp.exp(n * jnp.log1p(-chance))
 
-    first = terms.classes - 1
-    seen = terms.r * terms.p
-    unseen = never(jnp.append(seen[:first], terms.p[first - 1] * (1 - terms.r[first - 1])))
-    spoilt = -jnp.expm1(jnp.log1p(-never(seen[first:])).reshape(terms.classes, -1 if len(seen) > first else 0).sum(1))
-    out = unseen + (1 - unseen) * spoilt
+    class_terms = terms.classes - 1
+    joint = terms.r * terms.p
+    last_class = terms.p[class_terms - 1] * (1 - terms.r[class_terms - 1])
+    class_unseen = in_no_row(jnp.append(joint[:class_terms], last_class))
+    log_child_seen = jnp.log1p(-in_no_row(joint[class_terms:]))
+    child_unseen = -jnp.expm1(log_child_seen.reshape(terms.classes, len(log_child_seen) // terms.classes).sum(1))
+    ruled_out = class_unseen + (1 - class_unseen) * child_unseen
     if terms.classes > 2:
-        return jnp.stack([out[0] - out.prod(), (1 - out[0]) * out[1:].prod(), out.prod()])
-    neither = never(terms.p[0])
-    both = neither + (unseen[0] - neither) * spoilt[1] + (unseen[1] - neither) * spoilt[0]
-    both += jnp.maximum(1 - unseen.sum() + neither, 0) * spoilt.prod()
-    return jnp.maximum(jnp.stack([out[0] - both, out[1] - both, both]), 0)
+        all_out = ruled_out.prod()
+        return jnp.stack([ruled_out[0] - all_out, (1 - ruled_out[0]) * ruled_out[1:].prod(), all_out])
+    # Both are ruled out if neither class is seen, or if each class that is seen has a child that is not.
+    neither = in_no_row(terms.p[0])
+    all_out = neither + (class_unseen[0] - neither) * child_unseen[1] + (class_unseen[1] - neither) * child_unseen[0]
+    all_out += jnp.maximum(1 - class_unseen.sum() + neither, 0) * child_unseen.prod()
+    return jnp.maximum(jnp.stack([ruled_out[0] - all_out, ruled_out[1] - all_out, all_out]), 0)
 
 
 def by_convolution(terms: OrderedTerms, n: int, prior: float) -> SamplingDistribution:
-    """The log-odds as a sum of unbinned independent terms, convolved by FFT."""
+    """Takes the log-odds as a sum of unbinned independent terms, and convolves them by FFT."""
     if terms.classes != 2:
         raise JaxbnError(f"Convolution needs two classes, and the target has {terms.classes}; use method='simulation'.")
     return SamplingDistribution("convolution", *_convolve(terms, n, prior))
 
 
 @jax.jit
-def _convolve(terms: OrderedTerms, n: Array, prior: Array) -> tuple[Array, Array, Array]:
+def _convolve(terms: OrderedTerms, n: Int[Array, ""], prior: Float[Array, ""]) -> tuple[Array, Array, Array]:
+    """Returns the values, which are 0, the grid and 1; their masses; and the chance of 0/0."""
     dtype = terms.r.dtype
     children = len(terms.labels) // 2
-    signs = np.repeat([0, 1, -1], [1, children, children])  # 0 marks the class term
-    each = tuple(jnp.asarray(part, dtype) for part in (terms.r, terms.p, signs, terms.states))
+    # A child's term adds to the log-odds or takes from it, by the class that it is given. 0 marks the class term.
+    signs = np.repeat([0, 1, -1], [1, children, children])
+    by_term = tuple(jnp.asarray(column, dtype) for column in (terms.r, terms.p, signs, terms.states))
 
-    def atoms(term: tuple[Array, ...]) -> tuple[Array, Array]:
-        """A term's share of the log-odds, given that it is finite."""
+    def atoms(term: tuple[Array, ...]) -> tuple[Float[Array, "atoms"], Float[Array, "atoms"]]:
+        """Returns the values and masses of what a term adds to the log-odds, given that it is finite."""
         r, p, sign, states = term
-        k, weight = window(n, p, WINDOW)
-        m, mass = window(k, r, WINDOW)
+        k, k_mass = window(n, p, WINDOW)
+        m, m_mass = window(k, r, WINDOW)
         m = m.astype(dtype)
         k = k.astype(dtype)[:, None]
         value = jnp.log((m + prior) / jnp.where(sign == 0, k - m + prior, k + states * prior))
-        mass = jnp.where(jnp.isfinite(value) & (m <= k), weight[:, None] * mass, 0).ravel()
+        mass = jnp.where(jnp.isfinite(value) & (m <= k), k_mass[:, None] * m_mass, 0).ravel()
         value = jnp.where(mass > 0, value.ravel() * jnp.where(sign == 0, 1, sign), 0)
         return value, safe.divide(mass, mass.sum())
 
     def moments(term: tuple[Array, ...]) -> tuple[Array, Array, Array]:
+        """Returns a term's mean, its variance, and how far from the mean its mass is not negligible."""
         value, mass = atoms(term)
         mean = (value * mass).sum()
         return mean, ((value - mean) ** 2 * mass).sum(), jnp.where(mass > 1e-9, jnp.abs(value - mean), 0).max()
 
-    means, variances, reaches = lax.map(moments, each)
+    means, variances, reaches = lax.map(moments, by_term)
+    # An FFT wraps around, so each half of the grid spans seven standard deviations and the longest tail of any term.
     step = jnp.maximum(2 * (7 * jnp.sqrt(variances.sum()) + reaches.max()) / GRID, 1e-12)
 
-    def multiply(spectrum: Array, term: tuple[tuple[Array, ...], Array]) -> tuple[Array, None]:
+    def multiply(spectrum: Array, term_and_mean: tuple[tuple[Array, ...], Array]) -> tuple[Array, None]:
+        term, mean = term_and_mean
+        value, mass = atoms(term)
         # Each atom is shared between its two neighbours on the grid, which keeps the mean.
-        value, mass = atoms(term[0])
-        position = (value - term[1]) / step
+        position = (value - mean) / step
         below = jnp.floor(position).astype(jnp.int32)
         share = position - jnp.floor(position)
         grid = jnp.zeros(GRID, dtype).at[below % GRID].add(mass * (1 - share)).at[(below + 1) % GRID].add(mass * share)
         return spectrum * jnp.fft.rfft(grid), None
 
-    spectrum = lax.scan(multiply, jnp.ones(GRID // 2 + 1, jnp.result_type(dtype, jnp.complex64)), (each, means))[0]
+    spectrum, _ = lax.scan(multiply, jnp.ones(GRID // 2 + 1, jnp.result_type(dtype, jnp.complex64)), (by_term, means))
     masses = jnp.fft.fftshift(jnp.fft.irfft(spectrum))
-    masses = jnp.where(masses > -2 * masses.min(), masses, 0)  # the negative values show the rounding noise
+    masses = jnp.where(masses > -2 * masses.min(), masses, 0)  # The negative values show the size of rounding noise.
     values = jax.nn.sigmoid(means.sum() + step * (jnp.arange(GRID, dtype=dtype) - GRID // 2))
-    ends = jnp.where(prior == 0, _zeros(terms, n), 0).astype(dtype)
-    masses = safe.divide(masses, masses.sum()) * jnp.maximum(1 - ends.sum(), 0)
-    return jnp.pad(values, 1, constant_values=(0, 1)), jnp.concatenate([ends[:1], masses, ends[1:2]]), ends[2]
+    degenerate = jnp.where(prior == 0, _degenerate_chances(terms, n), 0).astype(dtype)
+    masses = safe.divide(masses, masses.sum()) * jnp.maximum(1 - degenerate.sum(), 0)
+    at_zero, at_one, undefined = degenerate
+    return jnp.pad(values, 1, constant_values=(0, 1)), jnp.hstack([at_zero, masses, at_one]), undefined

@@ -1,12 +1,12 @@
-"""One way in to every method."""
+"""`sampling_distribution`, which checks a question and hands it to the chosen method."""
 
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.sharding import Mesh
+from jaxtyping import PRNGKeyArray
 
 from jaxbn.distribution import independent, simulation, summary
 from jaxbn.distribution.cases import read_cases, state_index
@@ -20,8 +20,11 @@ from jaxbn.numerics import devices, safe
 from jaxbn.numerics.chunks import Progress
 
 METHODS = ("simulation", "convolution", "p_matrix", "enumeration", "plain")
+"""The first and the last simulate whole training sets. The other three take the terms as independent."""
 DEFAULT_DRAWS = 20_000
+"""This leaves 500 draws beyond each end of a 95% interval. Time grows with it, and the error falls as its root."""
 MOST_KEPT = 2**24
+"""Past this many estimates, which take 64 MB in float32, a simulation keeps a histogram in their place."""
 
 
 def sampling_distribution(
@@ -31,7 +34,7 @@ def sampling_distribution(
     case: Any,
     n: int,
     method: str = "simulation",
-    key: Array | None = None,
+    key: PRNGKeyArray | None = None,
     draws: int = DEFAULT_DRAWS,
     bins: int = DEFAULT_BINS,
     prior: float = 0.0,
@@ -40,19 +43,51 @@ def sampling_distribution(
     reduce: bool | None = None,
     progress: Progress | None = None,
 ) -> SamplingDistribution:
-    """The distribution of the estimate of P(target = state | case), over training sets of `n` rows.
+    """Computes how the estimate of P(target = state | case) varies over training sets of `n` rows.
 
-    `case` maps names to states. Under "simulation" and "plain" it may lack values, it may be a list of
-    cases, a frame or `data`, and `state=None` asks for every class; all share the same training sets.
-    `prior` smooths the estimator, as in `estimate`. "convolution" and "enumeration" need no `key`.
+    | `method` | What it does | Its error |
+    |---|---|---|
+    | "simulation" | Draws the counts of whole training sets | Monte Carlo |
+    | "plain" | Draws rows, refits and queries: the slow reference | Monte Carlo |
+    | "convolution" | Convolves the terms' log-odds, for two classes | Independence |
+    | "p_matrix" | Draws from each row of `p_matrix`, as in the paper | Bins, independence, Monte Carlo |
+    | "enumeration" | Visits every combination of bins, as in the paper | Bins, independence |
 
-    "simulation" spreads its replicates over a `mesh`. With `reduce`, the default past 2**24 estimates, it keeps a fine
-    histogram in their place, and calls `progress` with the number just done; that does not run under `jit`.
+    Args:
+        network: The network that is taken as the truth.
+        target: The name of the class variable.
+        state: The class. Under "simulation" and "plain", None asks for every class.
+        case: A mapping from names to states. Under "simulation" and "plain" it may lack values, and may be a list
+            of cases, a frame or encoded rows. All cases and classes share the same training sets.
+        n: The number of rows in a training set.
+        method: One of the methods above.
+        key: A JAX random key. "convolution" and "enumeration" need none.
+        draws: The number of replicates, for the methods that draw.
+        bins: The number of bins, for the paper's two methods.
+        prior: A number that smooths the estimator, as in `estimate`. The paper's two methods take none.
+        mesh: The devices over which "simulation" spreads its replicates.
+        reduce: Whether "simulation" keeps a fine histogram in place of the estimates, which does not run under
+            `jit`. By default it does past 2**24 estimates.
+        progress: With `reduce`, a function that is called with the number of replicates just done.
 
-    >>> case = {"Income": "a", "Deposit": "not_b", "Security": "not_d", "Housing": "e"}
-    >>> result = sampling_distribution(jaxbn.example_network("fig1"), "Payment", "c", case, 100, "enumeration", bins=3)
-    >>> [round(float(mass), 4) for mass in result.histogram(3)]
-    [0.0089, 0.2428, 0.7483]
+    Returns:
+        A `SamplingDistribution`. It has an axis for cases unless `case` is one mapping, and then an axis for classes
+        if `state` is None.
+
+    Raises:
+        JaxbnError: If a case is impossible, or the method cannot take the arguments.
+        TooLargeError: If the work is past the method's limit.
+
+    Examples:
+        >>> import jaxbn
+        >>> network = jaxbn.example_network("fig1")
+        >>> case = {"Income": "a", "Deposit": "not_b", "Security": "not_d", "Housing": "e"}
+        >>> result = jaxbn.sampling_distribution(network, "Payment", "c", case, 100, "enumeration", bins=3)
+        >>> [round(mass, 4) for mass in result.histogram(3).tolist()]
+        [0.0089, 0.2428, 0.7483]
+
+    References:
+        Egmont-Petersen, Feelders and Baesens (2005), eqs. 25-28.
     """
     if method not in METHODS:
         raise not_found("method", method, METHODS)
@@ -66,20 +101,29 @@ def sampling_distribution(
         raise JaxbnError(f"Method {method!r} needs a static n; simulation and convolution take a traced one.")
     if method != "simulation" and (mesh is not None or reduce):
         raise JaxbnError(f"Only simulation takes a mesh or is reduced; {method!r} does not need it.")
+
     if method in ("simulation", "plain"):
-        every = np.arange(network.structure.shape(target)[-1])
-        classes = every if state is None else every[[state_index(network.structure, target, state)]]
-        (data, one) = read_cases(network, target, case)
-        key = _needed(key, method)
+        all_classes = np.arange(network.structure.shape(target)[-1])
+        classes = all_classes if state is None else all_classes[[state_index(network.structure, target, state)]]
+        data, single_case = read_cases(network, target, case)
+        key = _required_key(key, method)
         query = (network, target, classes, data, n, draws, prior)
-        each = len(data) * len(classes)
-        if method == "simulation" and (draws * each > MOST_KEPT and draws > summary.BINS if reduce is None else reduce):
-            check_results(summary.BINS, each)
-            found = summary.summarise(key, *simulation.prepare(*query), draws, devices.flat(mesh), progress)
+        per_draw = len(data) * len(classes)
+        if reduce is None:
+            reduce = method == "simulation" and draws * per_draw > MOST_KEPT and draws > summary.BINS
+        check_results(summary.BINS if reduce else draws, per_draw)
+        mesh = devices.flat(mesh)
+        if reduce:
+            result = summary.summarise(key, *simulation.prepare(*query), draws, mesh, progress)
         else:
-            check_results(draws, each)
-            found = _simulated(key, query, method, draws, devices.flat(mesh))
-        return jax.tree.map(lambda x: x[0 if one else slice(None), slice(None) if state is None else 0], found)
+            if method == "plain":
+                values = simulation.simulate_plainly(key, *query)
+            else:
+                values = simulation.simulate(key, *simulation.prepare(*query), draws, mesh)
+            result = SamplingDistribution(method, jnp.moveaxis(values, 0, -1), None, jnp.isnan(values).mean(0))
+        # The axis of cases or of classes is dropped if only one was asked for.
+        return jax.tree.map(lambda x: x[0 if single_case else slice(None), slice(None) if state is None else 0], result)
+
     if state is None:
         raise JaxbnError(f"Method {method!r} takes one state; simulation takes every class at once.")
     terms = ordered_terms(network, target, state, case)
@@ -90,18 +134,10 @@ def sampling_distribution(
     if method == "enumeration":
         return independent.by_enumeration(terms, n, bins)
     check_results(draws, 1)
-    return independent.by_p_matrix(_needed(key, method), terms, n, bins, draws)
+    return independent.by_p_matrix(_required_key(key, method), terms, n, bins, draws)
 
 
-def _needed(key: Array | None, method: str) -> Array:
+def _required_key(key: PRNGKeyArray | None, method: str) -> PRNGKeyArray:
     if key is None or isinstance(key, int):
         raise JaxbnError(f"Method {method!r} draws at random, so it needs a key, such as key=jax.random.key(0).")
     return key
-
-
-def _simulated(key: Array, query: Any, method: str, draws: int, mesh: Mesh | None) -> SamplingDistribution:
-    if method == "plain":
-        values = simulation.simulate_plainly(key, *query)
-    else:
-        values = simulation.simulate(key, *simulation.prepare(*query), draws, mesh)
-    return SamplingDistribution(method, jnp.moveaxis(values, 0, -1), None, jnp.isnan(values).mean(0))

@@ -11,13 +11,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 from jax.sharding import Mesh
 from jax.tree_util import Partial
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxbn.distribution.cases import bearing_masks
+from jaxbn.distribution.cases import relevance_masks
 from jaxbn.distribution.needed_counts import needed_counts
-from jaxbn.distribution.training_sets import Drawer, check_rows, drawer, over_training_sets
+from jaxbn.distribution.training_sets import CountSampler, check_rows, count_sampler, over_training_sets
 from jaxbn.inference.blanket import Blanket, blanket
 from jaxbn.inference.routing import Route, route_for
 from jaxbn.inference.sampling import sample
@@ -32,12 +33,12 @@ from jaxbn.numerics.chunks import chunk_size, join
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
-class Question:
-    """Some classes' probabilities for some cases, as a function of a structure's counts."""
+class Estimator:
+    """The estimates of some classes' probabilities for some cases, as a function of a structure's counts."""
 
     structure: Structure = field(metadata={"static": True})
-    classes: np.ndarray
-    groups: tuple[Any, Any]
+    classes: Int[np.ndarray, "classes"]
+    groups: tuple[Bool[np.ndarray, "groups variables"], Int[np.ndarray, "groups cases variables"]]
     """For each group of cases, which tables bear on them, and their rows."""
     prior: Any
     direct: Blanket
@@ -46,73 +47,69 @@ class Question:
     @classmethod
     def build(
         cls, structure: Structure, target: str, classes: np.ndarray, data: np.ndarray, masks: np.ndarray, prior: Any
-    ) -> "Question":
-        # Cases on which the same tables bear are scored together; otherwise each is scored alone.
+    ) -> "Estimator":
+        # If the same tables bear on all the cases, they are scored together. Otherwise each is scored alone.
         groups = (masks[:1], data[None]) if (masks == masks[0]).all() else (masks, data[:, None])
-        return cls(
-            structure, classes, groups, prior, blanket(structure, target), route_for(structure, target, data, None)
-        )
+        direct = blanket(structure, target)
+        return cls(structure, classes, groups, prior, direct, route=route_for(structure, target, data, None))
 
-    def answer(self, cells: Array) -> Array:
-        """`[draws, cases, classes]` from counts `[draws, cells]`."""
-        probs = estimate(Counts(self.structure, cells), self.prior).probs
+    def __call__(self, counts: Int[Array, "draws cells"]) -> Float[Array, "draws cases classes"]:
+        probs = estimate(Counts(self.structure, counts), self.prior).probs
         _, rows, table_of_cell = layout(self.structure)
         uniform = 1 / rows.widths[rows.of_cell]
 
-        def of_group(group: tuple[Array, Array]) -> Array:
-            tables = jnp.where(group[0][table_of_cell][None], probs, jnp.asarray(uniform, probs.dtype)[None])
-            return score(Partial(_chosen, self.classes), tables, group[1], self.direct, self.route)
+        def of_group(group: tuple[Array, Array]) -> Float[Array, "cases classes draws"]:
+            relevant, cases = group
+            tables = jnp.where(relevant[table_of_cell][None], probs, jnp.asarray(uniform, probs.dtype)[None])
+            return score(Partial(proba_of_classes, self.classes), tables, cases, self.direct, self.route)
 
-        return jnp.moveaxis(lax.map(of_group, self.groups).reshape(-1, len(self.classes), len(cells)), 2, 0)
+        return jnp.moveaxis(lax.map(of_group, self.groups).reshape(-1, len(self.classes), len(counts)), 2, 0)
 
 
-def _chosen(classes: Array, scores: Array) -> Array:
+def proba_of_classes(classes: Int[Array, "chosen"], scores: Float[Array, "cases classes ..."]) -> Array:
+    """Turns the log scores of all classes into the probabilities of some."""
     return safe.softmax(scores, 1)[:, classes]
 
 
 def prepare(
     network: Network, target: str, classes: np.ndarray, data: np.ndarray, n: Any, draws: int, prior: Any
-) -> tuple[Drawer, Partial]:
-    """What draws only the counts that the cases need, and what turns those into estimates."""
+) -> tuple[CountSampler, Estimator]:
+    """Returns a sampler of only the counts that the cases need, and the estimator that takes those counts."""
     structure = network.structure
-    masks = bearing_masks(structure, target, data)
+    masks = relevance_masks(structure, target, data)
     tables = {structure.variables[column] for column in np.flatnonzero(masks.any(0))}
-    kept = {
-        name: set(column.tolist())
-        for name, column in zip(structure.variables, data.T, strict=True)
-        if column.min() >= 0
-    }
-    wanted = needed_counts(structure, tables, kept)
-    masks = masks[:, [structure.index(name) for name in wanted.structure.variables]]
-    cases = wanted.recode(structure, data)
-    question = Question.build(
-        wanted.structure, target, classes, cases, masks, prior * wanted.merged().astype(np.float32)
-    )
-    return drawer(network, wanted, n, draws), Partial(Question.answer, question)
+    # A variable that some case lacks is summed out, so it keeps all its states.
+    columns = zip(structure.variables, data.T, strict=True)
+    mentioned_states = {name: set(column.tolist()) for name, column in columns if column.min() >= 0}
+    needed = needed_counts(structure, tables, mentioned_states)
+    masks = masks[:, [structure.index(name) for name in needed.structure.variables]]
+    merged_prior = prior * needed.states_per_cell().astype(np.float32)
+    estimator = Estimator.build(needed.structure, target, classes, needed.recode(structure, data), masks, merged_prior)
+    return count_sampler(network, needed, n, draws), estimator
 
 
 @partial(jax.jit, static_argnames=("draws", "mesh"))
-def simulate(key: Array, source: Drawer, answer: Partial, draws: int, mesh: Mesh | None) -> Array:
-    """Estimates `[draws, cases, classes]`."""
-    return over_training_sets(key, source, draws, answer, mesh)
+def simulate(key: PRNGKeyArray, sampler: CountSampler, estimator: Estimator, draws: int, mesh: Mesh | None) -> Array:
+    """Returns the estimates `[draws, cases, classes]` from so many training sets."""
+    return over_training_sets(key, sampler, draws, estimator, mesh)
 
 
 def simulate_plainly(
     key: Array, network: Network, target: str, classes: np.ndarray, data: np.ndarray, n: int, draws: int, prior: Any
-) -> Array:
-    """The reference for `simulate`: sample whole rows, refit the whole network, query it."""
+) -> Float[Array, "draws cases classes"]:
+    """Samples whole rows, refits the whole network and queries it. This is the reference for `simulate`."""
     structure = network.structure
     check_rows(draws, n, len(structure.variables))
-    question = Question.build(structure, target, classes, data, bearing_masks(structure, target, data), prior)
-    return _plainly(key, network, question, n, draws)
+    estimator = Estimator.build(structure, target, classes, data, relevance_masks(structure, target, data), prior)
+    return _simulate_plainly(key, network, estimator, n, draws)
 
 
 @partial(jax.jit, static_argnames=("n", "draws"))
-def _plainly(key: Array, network: Network, question: Question, n: int, draws: int) -> Array:
-    size = chunk_size(draws, question.structure.cells)
+def _simulate_plainly(key: PRNGKeyArray, network: Network, estimator: Estimator, n: int, draws: int) -> Array:
+    size = chunk_size(draws, network.structure.cells)
 
-    def refit(number: Array) -> Array:
+    def draw_counts(number: Int[Array, ""]) -> Int[Array, "cells"]:
         return count(network.structure, sample(jax.random.fold_in(key, number), network, n)).cells
 
-    numbers = jnp.arange(-(-draws // size) * size).reshape(-1, size)
-    return join(lax.map(lambda batch: question.answer(lax.map(refit, batch)), numbers), draws)
+    batches = jnp.arange(-(-draws // size) * size).reshape(-1, size)
+    return join(lax.map(lambda numbers: estimator(lax.map(draw_counts, numbers)), batches), draws)

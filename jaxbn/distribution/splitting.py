@@ -1,11 +1,15 @@
 """Drawing count tables without drawing rows: N is split by binomials, down a junction tree.
 
+A step of the tree takes the counts of each configuration of its `given` variables, and splits them among its own
+variable's states. That multinomial draw is a chain of binomial ones: the first state or the rest, then the second
+state or the rest, and so on. The cost does not depend on N.
+
 The splits are written out as arrays of instructions for one small loop. Each reads a count from a slot,
 splits it in two, and adds each part to the slots of the later splits and table cells that it belongs to.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -13,7 +17,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxbn.distribution.needed_counts import NeededCounts
 from jaxbn.inference.junction import Tree, cells_of, conditionals_of, joined, junction_tree
@@ -24,148 +28,168 @@ from jaxbn.numerics import binomial, random
 from jaxbn.numerics.chunks import chunk_size
 
 MAX_SPLITS = 2**21
+"""Each split is an instruction that is built on the host and kept. Past this many, rows are drawn instead."""
 NOWHERE = 2**31 - 1
+"""This pads a list of destinations. It lies past every slot, so what is added to it is dropped."""
 
 
 class Program(NamedTuple):
-    """The first slots are the tally's cells. Then come N, a zero, and working slots."""
+    """The splits, in blocks that run one after another. The splits within a block run side by side.
 
-    splits: np.ndarray
-    """`[blocks, width]`: each instruction's position among the chances; the last is padding."""
-    sources: np.ndarray
-    """`[blocks, width]`"""
-    targets: np.ndarray
-    """`[blocks, 2, width, destinations]`: where the successes and the failures go."""
+    The first slots are the cells of the needed counts. Then come N, a zero, and working slots.
+    """
+
+    splits: Int[np.ndarray, "blocks width"]
+    """Each split's position among the chances. The last position is for padding."""
+    sources: Int[np.ndarray, "blocks width"]
+    """The slot whose count is split."""
+    targets: Int[np.ndarray, "blocks 2 width destinations"]
+    """The slots to which the successes and the failures are added."""
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Splitter:
+    """Draws the counts of `batch` training sets of `n` rows at a time, by running a program of splits."""
+
     cells: int = field(metadata={"static": True})
     slots: int = field(metadata={"static": True})
     batch: int = field(metadata={"static": True})
     program: Program
-    chances: Array
-    """`[2, splits + 1]`: of success and of failure."""
-    n: Array
+    chances: Float[Array, "2 splits+1"]
+    """Each split's chances of success and of failure. Both are kept, since 1 - p would round a small one away."""
+    n: Int[Array, ""]
 
-    def draw(self, key: Array) -> Array:
-        """`[batch, cells]`: the counts of so many training sets."""
+    def draw(self, key: PRNGKeyArray) -> Int[Array, "batch cells"]:
         raw_key = random.raw_key_of(key)
 
-        def block(slots: Array, step: tuple[Array, Any]) -> tuple[Array, None]:
-            number, (splits, sources, targets) = step
-            n = slots[sources]
-            p, q = jnp.broadcast_to(self.chances[:, splits, None], (2, *n.shape))
+        def run_block(slots: Int[Array, "slots batch"], numbered: tuple[Array, Program]) -> tuple[Array, None]:
+            number, block = numbered
+            n = slots[block.sources]
+            p, q = jnp.broadcast_to(self.chances[:, block.splits, None], (2, *n.shape))
             k = binomial.sample(random.derive(raw_key, number), n, p, q)
-            parts = jnp.broadcast_to(jnp.stack([k, n - k])[:, :, None], (*targets.shape, self.batch))
-            return slots.at[targets].add(parts, mode="drop"), None
+            parts = jnp.broadcast_to(jnp.stack([k, n - k])[:, :, None], (*block.targets.shape, self.batch))
+            return slots.at[block.targets].add(parts, mode="drop"), None
 
         slots = jnp.zeros((self.slots, self.batch), jnp.int32).at[self.cells].set(self.n.astype(jnp.int32))
-        return lax.scan(block, slots, (jnp.arange(len(self.program.splits)), self.program))[0][: self.cells].T
+        slots, _ = jax.lax.scan(run_block, slots, (jnp.arange(len(self.program.splits)), self.program))
+        return slots[: self.cells].T
 
 
-def _groups(source: Structure, tree: Tree, needed: NeededCounts) -> dict[int, np.ndarray]:
-    """For each used step, the part that each state goes to. States merge unless a later split tells them apart."""
+def _part_of_state(source: Structure, tree: Tree, needed: NeededCounts) -> dict[int, Int[np.ndarray, "states"]]:
+    """For each used step, returns the part that each state goes to.
+
+    States merge as in the needed counts, unless a later split has to tell them apart.
+    """
     given = {name for k in tree.used for name in tree.steps[k].given}
     names = {k: tree.steps[k].name for k in tree.used}
     return {k: np.arange(len(source.states[name])) if name in given else needed.code(name) for k, name in names.items()}
 
 
-def _parts(groups: np.ndarray) -> int:
-    return max(2, int(groups.max()) + 1)  # a variable with one state gets an empty second part
+def _count_parts(part_of_state: Int[np.ndarray, "states"]) -> int:
+    return max(2, int(part_of_state.max()) + 1)  # A variable with one state gets an empty second part.
 
 
 @lru_cache(maxsize=32)
 def splits_needed(source: Structure, needed: NeededCounts) -> int:
-    """The binomial draws for one training set. Raises if the junction tree is too large."""
+    """Counts the binomial draws for one training set. Raises if the junction tree is too large."""
     tree = junction_tree(source, needed.tables)
-    groups = _groups(source, tree, needed)
-    return sum(cells_of(source, tree.steps[k].given) * (_parts(groups[k]) - 1) for k in tree.used)
+    part_of_state = _part_of_state(source, tree, needed)
+    return sum(cells_of(source, tree.steps[k].given) * (_count_parts(part_of_state[k]) - 1) for k in tree.used)
 
 
 def splitter(network: Network, needed: NeededCounts, n: Any, draws: int) -> Splitter:
+    """Works out each split's chances under the network, in the order in which `_program` numbers the splits."""
     tree = junction_tree(network.structure, needed.tables)
     conditionals = conditionals_of(network, tree)
-    groups = _groups(network.structure, tree, needed)
     successes = []
     failures = []
-    for k in tree.used:
-        belongs = groups[k][None] == np.arange(_parts(groups[k]))[:, None]
-        parts = (conditionals[k].reshape(1, -1, len(groups[k])) * belongs[:, None]).sum(2)
-        left = parts[::-1].cumsum(0)[::-1]
-        total = left[:-1] + (left[:-1] == 0)
-        successes.append(parts[:-1] / total)
-        failures.append(left[1:] / total)
+    for k, part_of_state in _part_of_state(network.structure, tree, needed).items():
+        in_part = part_of_state[None] == np.arange(_count_parts(part_of_state))[:, None]
+        # These have an axis for the parts, and one for the configurations of the step's `given`.
+        part_probs = (conditionals[k].reshape(1, -1, len(part_of_state)) * in_part[:, None]).sum(2)
+        this_or_later = part_probs[::-1].cumsum(0)[::-1]
+        total = this_or_later[:-1] + (this_or_later[:-1] == 0)  # Where nothing is left, this avoids 0/0.
+        successes.append(part_probs[:-1] / total)
+        failures.append(this_or_later[1:] / total)
     chances = jnp.asarray(joined([*successes, np.zeros(1), *failures, np.ones(1)])).reshape(2, -1)
     program, slots = _program(network.structure, needed)
+    # A block's draws are worked on many times, so they weigh far more in a chunk than the slots, which mostly rest.
     batch = chunk_size(draws, max(64 * program.splits.shape[1], slots // 16))
-    return Splitter(needed.structure.cells, slots, batch, program, chances, jnp.asarray(n))
+    return Splitter(needed.structure.cells, slots, batch, program=program, chances=chances, n=jnp.asarray(n))
 
 
 @lru_cache(maxsize=8)
 def _program(source: Structure, needed: NeededCounts) -> tuple[Program, int]:
+    """Writes out the splits, and returns them with the number of slots that they use."""
     tree = junction_tree(source, needed.tables)
-    groups = _groups(source, tree, needed)
-    total = needed.structure.cells
-    zero = needed.structure.cells + 1
-    used = zero + 1
+    part_of_state = _part_of_state(source, tree, needed)
+    n_slot = needed.structure.cells
+    zero_slot = n_slot + 1
+    slots_used = zero_slot + 1
 
-    def allocate(size: int) -> np.ndarray:
-        nonlocal used
-        used += size
-        return np.arange(used - size, used)
+    def allocate(size: int) -> Int[np.ndarray, "size"]:
+        nonlocal slots_used
+        slots_used += size
+        return np.arange(slots_used - size, slots_used)
 
-    # The counts that each step starts from: one set of slots for each distinct margin of each clique.
-    margins: dict[int | None, dict[tuple[str, ...], np.ndarray]] = {None: {(): np.array([total])}}
+    # A step starts from a margin of the clique above it. Each distinct margin of each clique gets one set of slots.
+    margins: dict[int | None, dict[tuple[str, ...], np.ndarray]] = {None: {(): np.array([n_slot])}}
     for k in tree.used:
         given = tree.steps[k].given
-        known = margins.setdefault(tree.above[k], {})
-        if given not in known:
-            known[given] = allocate(cells_of(source, given))
-    homed: dict[int, list[str]] = {}
+        margins_above = margins.setdefault(tree.above[k], {})
+        if given not in margins_above:
+            margins_above[given] = allocate(cells_of(source, given))
+    tables_at: dict[int, list[str]] = {}
     for name, home in tree.homes.items():
-        homed.setdefault(home, []).append(name)
+        tables_at.setdefault(home, []).append(name)
 
-    def destinations(k: int, shape: Sequence[int]) -> Iterator[np.ndarray]:
+    def destinations(k: int, parts: int) -> Iterator[Int[np.ndarray, "parts configurations"]]:
+        """For each margin and table that step k feeds, yields the slot that each of the step's counts adds to."""
         step = tree.steps[k]
-        part, *others = np.indices(shape).reshape(len(shape), shape[0], -1)
-        first_state = np.unique(groups[k], return_index=True)[1]
-        states = dict(zip(step.given, others, strict=True)) | {step.name: first_state.take(part, mode="clip")}
+        shape = [parts, *(len(source.states[name]) for name in step.given)]
+        part, *given_states = np.indices(shape).reshape(len(shape), parts, -1)
+        _, first_state = np.unique(part_of_state[k], return_index=True)
+        states = dict(zip(step.given, given_states, strict=True)) | {step.name: first_state.take(part, mode="clip")}
         for given, slots in margins.get(k, {}).items():
             yield slots[np.ravel_multi_index([states[v] for v in given], [len(source.states[v]) for v in given])]
-        for name in homed.get(k, ()):
-            steps = zip(source.family(name), strides_of(needed.structure.shape(name)), strict=True)
-            yield span(needed.structure, name).start + sum(needed.code(v)[states[v]] * stride for v, stride in steps)
+        for name in tables_at.get(k, ()):
+            axes = zip(source.family(name), strides_of(needed.structure.shape(name)), strict=True)
+            yield span(needed.structure, name).start + sum(needed.code(v)[states[v]] * stride for v, stride in axes)
 
-    ready: dict[int | None, int] = {None: 0}
+    # A split's level is the number of splits that must run, one after another, before its count is known.
+    level_after: dict[int | None, int] = {None: 0}
     levels = []
     sources = []
     targets = []
     for k in tree.used:
-        step = tree.steps[k]
-        parts = _parts(groups[k])
-        goals = np.stack(list(destinations(k, [parts, *(len(source.states[v]) for v in step.given)])), -1)
-        rows = goals.shape[1]
-        start = ready[tree.above[k]]
-        rests = allocate((parts - 2) * rows)
-        onward = np.full((len(rests), goals.shape[2]), NOWHERE)
-        onward[:, 0] = rests
-        levels.append(start + np.repeat(np.arange(parts - 1), rows))
-        sources.append(np.concatenate([margins[tree.above[k]][step.given], rests]))
-        targets.append(np.stack([goals[:-1].reshape(-1, goals.shape[2]), np.concatenate([onward, goals[-1]])]))
-        ready[k] = start + parts - 1
-    return _pack(np.concatenate(levels), np.concatenate([*sources, [zero]]), targets), used
+        parts = _count_parts(part_of_state[k])
+        part_slots = np.stack(list(destinations(k, parts)), -1)
+        _, configurations, n_destinations = part_slots.shape
+        # A split's successes are one part. Its failures wait in a slot for the next split, or are the last part.
+        remainders = allocate((parts - 2) * configurations)
+        to_next_split = np.full((len(remainders), n_destinations), NOWHERE)
+        to_next_split[:, 0] = remainders
+        success_slots = part_slots[:-1].reshape(-1, n_destinations)
+        targets.append(np.stack([success_slots, np.concatenate([to_next_split, part_slots[-1]])]))
+        sources.append(np.concatenate([margins[tree.above[k]][tree.steps[k].given], remainders]))
+        levels.append(level_after[tree.above[k]] + np.repeat(np.arange(parts - 1), configurations))
+        level_after[k] = level_after[tree.above[k]] + parts - 1
+    return _pack(np.concatenate(levels), np.concatenate([*sources, [zero_slot]]), targets), slots_used
 
 
-def _pack(levels: np.ndarray, sources: np.ndarray, targets: list[np.ndarray]) -> Program:
-    """Blocks of one width, in which no split depends on another."""
-    most = max(part.shape[2] for part in targets)
-    padded = [np.pad(part, ((0, 0), (0, 0), (0, most - part.shape[2])), constant_values=NOWHERE) for part in targets]
-    goals = np.concatenate([*padded, np.full((2, 1, most), NOWHERE)], 1)
-    sizes = np.bincount(levels)
-    width = min(64, 1 << int(math.log2(max(1, sizes.mean() / 2))))
-    runs = np.split(np.argsort(levels, kind="stable"), np.cumsum(sizes)[:-1])
-    order = np.concatenate([np.pad(run, (0, -len(run) % width), constant_values=len(levels)) for run in runs])
-    order = order.reshape(-1, width)
-    return Program(*(part.astype(np.int32) for part in (order, sources[order], goals[:, order].swapaxes(0, 1))))
+def _pack(levels: Int[np.ndarray, "splits"], sources: np.ndarray, targets: list[np.ndarray]) -> Program:
+    """Cuts each level into blocks of one width, so that no split depends on another in its block.
+
+    Blocks are filled out with one extra split, which reads the zero slot and writes nowhere.
+    """
+    most = max(slots.shape[2] for slots in targets)
+    padded = [np.pad(slots, ((0, 0), (0, 0), (0, most - slots.shape[2])), constant_values=NOWHERE) for slots in targets]
+    all_targets = np.concatenate([*padded, np.full((2, 1, most), NOWHERE)], 1)
+    level_sizes = np.bincount(levels)
+    # Wide blocks make fewer turns of the loop. At most half of a mean level keeps the padding a small share.
+    width = min(64, 1 << int(math.log2(max(1, level_sizes.mean() / 2))))
+    by_level = np.split(np.argsort(levels, kind="stable"), np.cumsum(level_sizes)[:-1])
+    filled = [np.pad(splits, (0, -len(splits) % width), constant_values=len(levels)) for splits in by_level]
+    splits = np.concatenate(filled).reshape(-1, width).astype(np.int32)
+    return Program(splits, sources[splits].astype(np.int32), all_targets[:, splits].swapaxes(0, 1).astype(np.int32))

@@ -1,7 +1,8 @@
 """A simulated distribution as a fine histogram, so that any number of replicates takes the same memory.
 
 Bins are even in asinh of the log-odds, centred and scaled by the first replicates: narrow in the bulk and wide in the
-tails. Each keeps the sum of its values as well as their number, and becomes one atom at their mean.
+tails. Each keeps the sum of its values as well as their number, and becomes one atom at their mean. The values are
+summed as offsets from the bin's middle, which keeps a float32 sum accurate.
 """
 
 from functools import partial
@@ -10,78 +11,89 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 from jax.sharding import Mesh
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 from scipy.special import expit
 
 from jaxbn.distribution.result import SamplingDistribution
-from jaxbn.distribution.training_sets import Drawer
+from jaxbn.distribution.training_sets import CountSampler
 from jaxbn.numerics import devices
 from jaxbn.numerics.chunks import Progress
 
 BINS = 4096
+"""More bins would take more memory for each case. With these, a central bin is 1/256 of a standard deviation wide."""
 REACH = 8.0
+"""The bins span sinh(REACH), or about 1,500, standard deviations each way, so a scale that is far off does no harm."""
 ZERO, ONE, UNDEFINED = range(BINS, BINS + 3)
+"""Estimates of 0, 1 and 0/0 have no finite log-odds, so they get three bins of their own after the others."""
 SEGMENT = 2**20
-"""Replicates for each device in one call, between which float32 sums move to the host."""
+"""Each device draws this many replicates in one call. Then the float32 sums move to the host, before they lose much."""
 
 
 def summarise(
-    key: Array, source: Drawer, answer: Any, draws: int, mesh: Mesh | None, progress: Progress | None
+    key: PRNGKeyArray, sampler: CountSampler, estimator: Any, draws: int, mesh: Mesh | None, progress: Progress | None
 ) -> SamplingDistribution:
-    """Of `answer(counts)[replicates, cases, classes]`, over the replicates that `over_training_sets` would give."""
-    first = np.asarray(_block(key, source, answer, 0), float)
-    shape = first.shape[1:]
-    first = first.reshape(len(first), -1)
+    """Makes a histogram of the same estimates that `simulate` would give, for each case and class."""
+    pilot = np.asarray(_estimate_batch(key, sampler, estimator, 0), float)
+    shape = pilot.shape[1:]
+    pilot = pilot.reshape(len(pilot), -1)
     with np.errstate(all="ignore"):
-        odds = np.ma.masked_invalid(np.log(first) - np.log1p(-first))
-    centre = np.ma.filled(odds.mean(0), 0)
+        log_odds = np.ma.masked_invalid(np.log(pilot) - np.log1p(-pilot))
+    centre = np.ma.filled(log_odds.mean(0), 0)
+    # A handful of finite log-odds says too little about their scale, which is then taken as 1.
+    scale = np.where(log_odds.count(0) > 8, np.maximum(np.ma.filled(log_odds.std(0), 1), 1e-6), 1)
+    standard_middles = np.sinh(((np.arange(BINS) + 0.5) / BINS * 2 - 1) * REACH)
     dtype = jnp.result_type(float)
-    scale = np.where(odds.count(0) > 8, np.maximum(np.ma.filled(odds.std(0), 1), 1e-6), 1)
-    middles = centre[:, None] + scale[:, None] * np.sinh(((np.arange(BINS) + 0.5) / BINS * 2 - 1) * REACH)
-    anchors = np.pad(expit(middles), ((0, 0), (0, 3))).astype(dtype)
-    anchors[:, ONE] = 1
-    grid = centre.astype(dtype), scale.astype(dtype), anchors
+    middles = np.pad(expit(centre[:, None] + scale[:, None] * standard_middles), ((0, 0), (0, 3))).astype(dtype)
+    middles[:, ONE] = 1
+    grid = centre.astype(dtype), scale.astype(dtype), middles
 
-    numbers = np.zeros(anchors.shape, np.int64)
-    offsets = np.zeros(anchors.shape)
-    segment = max(1, SEGMENT // source.batch) * source.batch * devices.size_of(mesh)
+    counts = np.zeros(middles.shape, np.int64)
+    offsets = np.zeros(middles.shape)
+    segment = max(1, SEGMENT // sampler.batch) * sampler.batch * devices.size_of(mesh)
     for start in range(0, draws, segment):
         wanted = min(segment, draws - start)
-        counted, summed = _segment(key, source, answer, grid, np.uint32(start // source.batch), wanted, mesh)
-        numbers += np.asarray(counted)
-        offsets += np.asarray(summed)
+        first_batch = np.uint32(start // sampler.batch)
+        new_counts, new_offsets = _bin_segment(key, sampler, estimator, grid, first_batch, wanted, mesh)
+        counts += np.asarray(new_counts)
+        offsets += np.asarray(new_offsets)
         if progress:
             progress(wanted)
-    values = np.clip(anchors + offsets / np.maximum(numbers, 1), 0, 1).reshape(*shape, -1)
-    masses = (numbers / draws).reshape(*shape, -1)
-    return SamplingDistribution("simulation", *map(jnp.asarray, (values[..., :-1], masses[..., :-1], masses[..., -1])))
+    values = np.clip(middles + offsets / np.maximum(counts, 1), 0, 1).reshape(*shape, -1)
+    masses = (counts / draws).reshape(*shape, -1)
+    fields = values[..., :UNDEFINED], masses[..., :UNDEFINED], masses[..., UNDEFINED]
+    return SamplingDistribution("simulation", *map(jnp.asarray, fields))
 
 
 @jax.jit
-def _block(key: Array, source: Drawer, answer: Any, number: Array) -> Array:
-    return answer(source.draw(jax.random.fold_in(key, number)))
+def _estimate_batch(key: Array, sampler: CountSampler, estimator: Any, number: Array) -> Float[Array, "batch ..."]:
+    return estimator(sampler.draw(jax.random.fold_in(key, number)))
 
 
 @partial(jax.jit, static_argnames="mesh")
-def _segment(key: Array, source: Drawer, answer: Any, grid: Any, first: Array, wanted: Array, mesh: Mesh | None) -> Any:
-    (centre, scale, anchors) = grid
-    hands = devices.size_of(mesh)
-    each = jnp.arange(len(centre))[None]
-    blocks = -(-wanted // source.batch)
+def _bin_segment(
+    key: Array, sampler: CountSampler, estimator: Any, grid: Any, first_batch: Array, wanted: Array, mesh: Mesh | None
+) -> tuple[Int[Array, "histograms bins"], Float[Array, "histograms bins"]]:
+    """Bins `wanted` replicates, and returns each bin's count and its sum of offsets. Devices take batches in turn."""
+    centre, scale, middles = grid
+    n_devices = devices.size_of(mesh)
+    histogram = jnp.arange(len(centre))[None]
+    batches = -(-wanted // sampler.batch)
 
-    def work(hand: Array) -> Any:
-        def add(turn: Array, totals: Any) -> Any:
-            block = turn * hands + hand[0]
-            p = _block(key, source, answer, first + block.astype(jnp.uint32)).reshape(source.batch, -1)
-            place = jnp.arcsinh((jnp.log(p / (1 - p)) - centre[None]) / scale[None]) * (BINS / 2 / REACH) + BINS / 2
-            bins = jnp.clip(place, 0, BINS - 1).astype(jnp.int32)
+    def on_device(device: Int[Array, "1"]) -> tuple[Array, Array]:
+        def add_batch(turn: Int[Array, ""], totals: tuple[Array, Array]) -> tuple[Array, Array]:
+            counts, offsets = totals
+            batch = turn * n_devices + device[0]
+            p = _estimate_batch(key, sampler, estimator, first_batch + batch.astype(jnp.uint32))
+            p = p.reshape(sampler.batch, -1)
+            position = jnp.arcsinh((jnp.log(p / (1 - p)) - centre[None]) / scale[None]) * (BINS / 2 / REACH) + BINS / 2
+            bins = jnp.clip(position, 0, BINS - 1).astype(jnp.int32)
             bins = jnp.select([jnp.isnan(p), p <= 0, p >= 1], [UNDEFINED, ZERO, ONE], bins)
-            real = (block * source.batch + jnp.arange(source.batch) < wanted)[:, None]
-            offset = jnp.where(real & ~jnp.isnan(p), p - anchors[each, bins], 0)
-            return totals[0].at[each, bins].add(real.astype(jnp.int32)), totals[1].at[each, bins].add(offset)
+            is_wanted = (batch * sampler.batch + jnp.arange(sampler.batch) < wanted)[:, None]
+            offset = jnp.where(is_wanted & ~jnp.isnan(p), p - middles[histogram, bins], 0)
+            return counts.at[histogram, bins].add(is_wanted.astype(jnp.int32)), offsets.at[histogram, bins].add(offset)
 
-        zeros = jnp.zeros(anchors.shape, jnp.int32), jnp.zeros_like(anchors)
-        return lax.fori_loop(0, -(-blocks // hands), add, zeros)
+        zeros = jnp.zeros(middles.shape, jnp.int32), jnp.zeros_like(middles)
+        return jax.lax.fori_loop(0, -(-batches // n_devices), add_batch, zeros)
 
-    return devices.over_parts(work, mesh, jnp.arange(hands, dtype=jnp.int32), result="sum")
+    return devices.over_parts(on_device, mesh, jnp.arange(n_devices, dtype=jnp.int32), result="sum")

@@ -1,4 +1,4 @@
-"""The ordered terms of eq. 15, and the P matrix of eq. 24."""
+"""The terms that make up a case's probability (eq. 15), and the P matrix of their estimates (eq. 24)."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -6,16 +6,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jaxtyping import Array, Float
 
 from jaxbn.distribution.bivariate import ratio_histogram
-from jaxbn.distribution.cases import bearing, read_case, state_index
+from jaxbn.distribution.cases import read_case, relevant_tables, state_index
 from jaxbn.errors import JaxbnError, listing, probability_of
 from jaxbn.inference.junction import family_marginals, joined, tables_of
 from jaxbn.model.network import Network
 from jaxbn.numerics import safe
 
 DEFAULT_BINS = 40
+"""The paper uses this many bins in its experiments. Enumeration's time grows as a power of it."""
 
 
 @jax.tree_util.register_dataclass
@@ -25,38 +26,68 @@ class OrderedTerms:
 
     First comes the class given its parents, then each child given that class, then each child given the
     other class. With more classes, each but the last has a term given that it is none of those before it.
+
+    Attributes:
+        labels: Each term written out, such as "P(Payment=c | Income=a, Deposit=not_b)".
+        states: The number of states of each term's variable.
+        classes: The number of classes.
+        r: Each term's value.
+        p: The probability of what each term is conditioned on.
     """
 
     labels: tuple[str, ...] = field(metadata={"static": True})
     states: tuple[int, ...] = field(metadata={"static": True})
-    """The number of states of each term's variable."""
     classes: int = field(metadata={"static": True})
-    r: Array
-    """Each term's value."""
-    p: Array
-    """The probability of what each term is conditioned on."""
+    r: Float[Array, "terms"]
+    p: Float[Array, "terms"]
 
-    def posterior(self, values: Array) -> Array:
-        """Eq. 14, for values `[terms, ...]` of the terms."""
-        first = values[: self.classes - 1]
-        rest = values[self.classes - 1 :]
-        none = jnp.zeros_like(first[:1])
-        prior = jnp.concatenate([safe.log(first), none]) + jnp.concatenate([none, jnp.log1p(-first).cumsum(0)])
-        children = safe.log(rest).reshape(self.classes, len(rest) // self.classes, *values.shape[1:])
-        return safe.softmax(prior + children.sum(1), 0)[0]
+    def posterior(self, values: Float[Array, "terms ..."]) -> Float[Array, "..."]:
+        """Computes P(state | case) by eq. 14, with `values` in place of the terms."""
+        class_terms = values[: self.classes - 1]
+        child_terms = values[self.classes - 1 :]
+        zero = jnp.zeros_like(class_terms[:1])
+        log_no_earlier_class = jnp.concatenate([zero, jnp.log1p(-class_terms).cumsum(0)])
+        log_prior = jnp.concatenate([safe.log(class_terms), zero]) + log_no_earlier_class
+        log_children = safe.log(child_terms).reshape(self.classes, len(child_terms) // self.classes, *values.shape[1:])
+        return safe.softmax(log_prior + log_children.sum(1), 0)[0]
 
 
 def ordered_terms(network: Network, target: str, state: Any, case: Any) -> OrderedTerms:
-    """The terms of P(target = state | case), each with its parents' probability from exact inference.
+    """Lists the table entries that make up P(target = state | case).
 
-    >>> case = {"Income": "a", "Deposit": "not_b", "Security": "not_d", "Housing": "e"}
-    >>> ordered_terms(jaxbn.example_network("fig1"), "Payment", "c", case).labels[1]
-    'P(Security=not_d | Payment=c, Housing=e)'
+    First comes the class given its parents, then each child given that class, then each child given the other class.
+    With more classes, each but the last has a term given that it is none of those before it.
+
+    Args:
+        network: The network that is taken as the truth.
+        target: The name of the class variable.
+        state: The class.
+        case: A mapping from names to states.
+
+    Returns:
+        An object with the terms' `labels`, their values `r`, and `p`: the probability of what each is conditioned
+        on, from exact inference.
+
+    Raises:
+        JaxbnError: If the case is impossible or lacks a value that a term needs, or the target has one state.
+
+    Examples:
+        >>> import jaxbn
+        >>> case = {"Income": "a", "Deposit": "not_b", "Security": "not_d", "Housing": "e"}
+        >>> terms = jaxbn.ordered_terms(jaxbn.example_network("fig1"), "Payment", "c", case)
+        >>> for label, r, p in zip(terms.labels, terms.r.tolist(), terms.p.tolist()):
+        ...     print(label, round(r, 2), round(p, 2))
+        P(Payment=c | Income=a, Deposit=not_b) 0.5 0.27
+        P(Security=not_d | Payment=c, Housing=e) 0.99 0.17
+        P(Security=not_d | Payment=not_c, Housing=e) 0.25 0.18
+
+    References:
+        Egmont-Petersen, Feelders and Baesens (2005), eq. 15.
     """
     structure = network.structure
-    chosen = state_index(network.structure, target, state)
+    chosen = state_index(structure, target, state)
     row = read_case(network, target, case)
-    names = bearing(structure, target, row)
+    names = relevant_tables(structure, target, row)
     classes = structure.states[target]
     needed = dict.fromkeys(member for name in names for member in structure.family(name) if member != target)
     if lacking := [name for name in needed if row[structure.index(name)] < 0]:
@@ -70,32 +101,57 @@ def ordered_terms(network: Network, target: str, state: Any, case: Any) -> Order
     tables = {factor.scope[-1]: factor.values for factor in tables_of(network, names)}
     marginals = family_marginals(network, names)
 
-    def at(name: str, c: int) -> tuple[int, ...]:
+    def cell_of(name: str, c: int) -> tuple[int, ...]:
+        """Returns the case's cell in a variable's table, if its class is c."""
         return tuple(c if member == target else row[structure.index(member)] for member in structure.family(name))
 
-    def label(name: str, c: int, *more: str) -> str:
-        *given, own = (
-            f"{v}={structure.states[v][k]}" for v, k in zip(structure.family(name), at(name, c), strict=True)
-        )
-        return probability_of(own, [*given, *more])
+    def label(name: str, c: int, *conditions: str) -> str:
+        members = zip(structure.family(name), cell_of(name, c), strict=True)
+        *given, event = (f"{member}={structure.states[member][code]}" for member, code in members)
+        return probability_of(event, [*given, *conditions])
 
-    found = []
+    terms = []  # Each has its label, its variable's number of states, r and p.
+    parents = cell_of(target, chosen)[:-1]
     for k, c in enumerate(order[:-1]):
-        parents = at(target, c)[:-1]
-        left = tables[target][parents][np.array(order[k:])].sum()
-        r = tables[target][at(target, c)] / (left + (left == 0))
-        earlier = (f"not {classes[other]}" for other in order[:k])
-        found.append((label(target, c, *earlier), len(classes), r, marginals[target][parents].sum() * left))
+        remaining = tables[target][parents][np.array(order[k:])].sum()
+        r = tables[target][cell_of(target, c)] / (remaining + (remaining == 0))
+        not_earlier = (f"not {classes[other]}" for other in order[:k])
+        terms.append((label(target, c, *not_earlier), len(classes), r, marginals[target][parents].sum() * remaining))
     for c in order:
         for name in (name for name in names if name != target):
-            cell = at(name, c)
-            states = len(structure.states[name])
-            found.append((label(name, c), states, tables[name][cell], marginals[name][cell[:-1]].sum()))
-    labels, widths, rs, ps = zip(*found, strict=True)
-    return OrderedTerms(labels, widths, len(classes), *(jnp.minimum(jnp.asarray(joined(x)), 1) for x in (rs, ps)))
+            cell = cell_of(name, c)
+            p = marginals[name][cell[:-1]].sum()
+            terms.append((label(name, c), len(structure.states[name]), tables[name][cell], p))
+    labels, states, all_r, all_p = zip(*terms, strict=True)
+    r, p = (jnp.minimum(jnp.asarray(joined(values)), 1) for values in (all_r, all_p))  # Rounding may pass 1.
+    return OrderedTerms(labels, states, classes=len(classes), r=r, p=p)
 
 
-def p_matrix(network: Network, target: str, state: Any, case: Any, n: int, bins: int = DEFAULT_BINS) -> Array:
-    """Eq. 24, `[terms, bins]`: the distribution of each term's estimate from `n` rows, over equal bins."""
+def p_matrix(
+    network: Network, target: str, state: Any, case: Any, n: int, bins: int = DEFAULT_BINS
+) -> Float[Array, "terms bins"]:
+    """Computes the P matrix: the `ratio_histogram` of each of a case's `ordered_terms`.
+
+    Args:
+        network: The network that is taken as the truth.
+        target: The name of the class variable.
+        state: The class.
+        case: A mapping from names to states.
+        n: The number of rows in a training set.
+        bins: The number of equal bins on [0, 1].
+
+    Returns:
+        For each term, the probability that its estimate falls in each bin.
+
+    Examples:
+        >>> import jaxbn
+        >>> case = {"Income": "a", "Deposit": "not_b", "Security": "not_d", "Housing": "e"}
+        >>> matrix = jaxbn.p_matrix(jaxbn.example_network("fig1"), "Payment", "c", case, n=100, bins=3)
+        >>> [[round(mass, 2) for mass in term] for term in matrix.tolist()]
+        [[0.04, 0.91, 0.05], [0.0, 0.0, 1.0], [0.77, 0.23, 0.0]]
+
+    References:
+        Egmont-Petersen, Feelders and Baesens (2005), eqs. 24 and 29.
+    """
     terms = ordered_terms(network, target, state, case)
     return ratio_histogram(terms.r, terms.p, n, bins)

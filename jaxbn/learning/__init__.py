@@ -1,1 +1,1 @@
-"""From a table to counts, estimates, bins and graphs."""
+"""Learning from encoded rows: counts, the tables estimated from them, and the graphs of classifiers."""

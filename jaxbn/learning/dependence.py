@@ -1,12 +1,15 @@
-"""Mutual information between features, and with the class."""
+"""Mutual information between features, and with the class, by which a graph's edges are chosen.
+
+Each score is multiplied by the rows that it was counted on, which makes it the edge's gain in log likelihood. Scores
+are rounded, so that ties stay ties.
+"""
 
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jax.typing import ArrayLike
+from jaxtyping import Array, ArrayLike, Float, Int
 from scipy.special import rel_entr
 
 from jaxbn.errors import TooLargeError
@@ -17,14 +20,19 @@ from jaxbn.numerics import safe
 
 
 def relevances(naive: Structure, target: str, rows: np.ndarray, weights: ArrayLike | None) -> np.ndarray:
-    """Each feature's mutual information with the target, times the rows that have both."""
+    """Returns each feature's mutual information with the target, times the rows that have both."""
     cells = np.asarray(count(naive, rows, weights).cells)
     tables = (cells[span(naive, name)].reshape(naive.shape(name)) for name in naive.variables if name != target)
     return np.round([rel_entr(n, np.outer(n.sum(1), n.sum(0)) / max(1, n.sum())).sum() for n in tables], 6)
 
 
-def pair_gains(naive: Structure, target: str, rows: np.ndarray, weights: ArrayLike | None) -> np.ndarray:
-    """`[parent, child]` over the features, from `_information`; -inf where the parent's gaps would starve the child."""
+def pair_gains(
+    naive: Structure, target: str, rows: Int[np.ndarray, "rows variables"], weights: ArrayLike | None
+) -> Float[np.ndarray, "parents children"]:
+    """Returns each pair of features' mutual information given the target, times the rows that have all three.
+
+    It is -inf where the parent's gaps would cost the child's table over half of some class's rows.
+    """
     features = [name for name in naive.variables if name != target]
     widths = np.array([len(naive.states[name]) for name in features])
     classes = len(naive.states[target])
@@ -34,36 +42,37 @@ def pair_gains(naive: Structure, target: str, rows: np.ndarray, weights: ArrayLi
             f"Comparing every pair of features takes more than {MAX_CELLS:,} cells; use naive Bayes, or leave "
             f"out {features[widths.argmax()]!r}, which has {widest:,} states."
         )
-    owners = np.repeat(np.arange(len(features), dtype=np.int32), widths)
-    columns = np.delete(rows, naive.index(target), 1)
-    labels = rows[:, naive.index(target)]
+    feature_of_state = np.repeat(np.arange(len(features), dtype=np.int32), widths)
+    columns = np.delete(rows, naive.index(target), 1).astype(np.int32)
+    labels = rows[:, naive.index(target)].astype(np.int32)
     starts = (np.cumsum(widths) - widths).astype(np.int32)
-    each = np.ones(len(rows), np.int32) if weights is None else checked_weights(weights, len(rows))
-    scores, shared = _information(
-        columns.astype(np.int32), labels.astype(np.int32), each, starts, owners, classes, widest
-    )
-    gains, shared = np.array(scores).round(6), np.asarray(shared)  # rounded, so that ties stay ties
-    gains[(2 * shared + 4 < shared.diagonal().T[None]).any(-1)] = -np.inf  # a row or two is no loss
-    return gains
+    weights = np.ones(len(rows), np.int32) if weights is None else checked_weights(weights, len(rows))
+    gains, shared = jax.device_get(_information(columns, labels, weights, starts, feature_of_state, classes, widest))
+    child_rows = shared.diagonal().T[None]
+    starves_child = (2 * shared + 4 < child_rows).any(-1)  # The 4 lets a tiny class lose a row or two.
+    return np.where(starves_child, -np.inf, gains.round(6))
 
 
 @partial(jax.jit, static_argnames=("classes", "widest"))
 def _information(
-    columns: Array, labels: Array, weights: Array, starts: Array, owners: Array, classes: int, widest: int
-) -> tuple[Array, Array]:
-    """For each pair: mutual information given the class times the rows that have both, and those rows by class."""
-    features = len(starts)
-    states = len(owners)
+    columns: Array, labels: Array, weights: Array, starts: Array, feature_of_state: Array, classes: int, widest: int
+) -> tuple[Float[Array, "features features"], Float[Array, "features features classes"]]:
+    """Returns each pair's gain, and the rows of each class that have both features.
 
-    def against_all(own: Array) -> tuple[Array, Array]:
-        cell = (own * classes + labels)[:, None] + (columns + starts[None]) * (widest * classes)
-        known = ((own >= 0) & (labels >= 0))[:, None] & (columns >= 0)
+    The states of all features lie end to end, from `starts`, so one array holds a feature's tables with all others.
+    """
+    states = len(feature_of_state)
+    sum_by_feature = partial(jax.ops.segment_sum, segment_ids=feature_of_state, num_segments=len(starts))
+
+    def against_all(column: Int[Array, "rows"]) -> tuple[Array, Array]:
+        cell = (column * classes + labels)[:, None] + (columns + starts[None]) * (widest * classes)
+        known = ((column >= 0) & (labels >= 0))[:, None] & (columns >= 0)
         size = states * widest * classes
         joint = jnp.zeros(size, weights.dtype).at[jnp.where(known, cell, size)].add(weights[:, None], mode="drop")
-        n = joint.reshape(states, widest, classes).astype(float)
-        own_margin = jax.ops.segment_sum(n, owners, features)[owners]
-        expected = safe.divide(own_margin * n.sum(1, keepdims=True), own_margin.sum(1, keepdims=True))
-        terms = n * jnp.log(jnp.where(n > 0, safe.divide(n, expected), 1))
-        return jax.ops.segment_sum(terms.sum((1, 2)), owners, features), jax.ops.segment_sum(n.sum(1), owners, features)
+        observed = joint.reshape(states, widest, classes).astype(float)
+        margin = sum_by_feature(observed)[feature_of_state]
+        expected = safe.divide(margin * observed.sum(1, keepdims=True), margin.sum(1, keepdims=True))
+        terms = observed * jnp.log(jnp.where(observed > 0, safe.divide(observed, expected), 1))
+        return sum_by_feature(terms.sum((1, 2))), sum_by_feature(observed.sum(1))
 
-    return lax.map(against_all, columns.T)
+    return jax.lax.map(against_all, columns.T)
