@@ -1,15 +1,13 @@
-"""Posteriors that have no closed form, by NUTS or by variational inference."""
+"""Posteriors that have no closed form, drawn by NUTS or by variational inference."""
 
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
-from jax import Array
-from jax.typing import ArrayLike
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from scipy.special import ndtri
 from scipy.stats import rankdata
 
@@ -22,54 +20,92 @@ from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 
 MAX_CELLS = 20_000
+"""This bounds the time of a run, since every step of NUTS or SVI takes a gradient in all the cells."""
 MAX_R_HAT = 1.05
+"""The worst of all cells is held to this. A limit nearer 1 would catch more, but refuse more good runs by chance."""
 MIN_EFFECTIVE = 100
+"""With fewer effective draws than this, each end of a 95% interval would rest on one or two of them."""
 MAX_DIVERGENT = 0.01
+"""A larger share of divergent draws is an error. A smaller one may narrow only the tails, and gives a notice."""
 
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """Draws from a posterior, with what is known of their quality. The last four fields are None for `svi`."""
+    """Draws from a posterior, with what is known of their quality. `nuts` and `svi` return them.
+
+    Attributes:
+        structure: The structure of the drawn networks.
+        probs: The drawn tables. `svi` gives one chain.
+        strength: For a hierarchical model, the drawn strength of each pooled table's shared prior.
+        losses: For `svi`, the negative evidence lower bound at each step.
+        r_hat: For `nuts`, the largest R-hat over all cells: split, on ranks, and the larger of the plain and the
+            folded one.
+        effective_size: For `nuts`, the smallest effective sample size over all cells.
+        divergences: For `nuts`, the number of draws that diverged.
+        diverging: For `nuts`, whether each draw diverged.
+
+    Examples:
+        Draws from elsewhere can be wrapped too. Here are two chains of two:
+
+        >>> import jaxbn
+        >>> import numpy as np
+        >>> coin = jaxbn.Structure({"toss": ["heads", "tails"]}, {})
+        >>> probs = np.array([[[0.5, 0.5], [0.6, 0.4]], [[0.7, 0.3], [0.8, 0.2]]])
+        >>> jaxbn.bayes.Samples(coin, probs).networks.table("toss")[:, 0].tolist()
+        [0.5, 0.6, 0.7, 0.8]
+    """
 
     structure: Structure
-    probs: Array
-    """`[chains, draws, cells]`"""
-    strength: Array | None = None
-    """`[chains, draws, tables]`, for a hierarchical model."""
-    losses: Array | None = None
-    """For `svi`, the negative evidence lower bound at each step."""
+    probs: Float[Array, "chains draws cells"]
+    strength: Float[Array, "chains draws tables"] | None = None
+    losses: Float[Array, "steps"] | None = None
     r_hat: float | None = None
-    """The largest over all cells: split, on ranks, and the larger of the plain and the folded one."""
     effective_size: float | None = None
-    """The smallest over all cells."""
     divergences: int | None = None
-    diverging: Array | None = None
+    diverging: Bool[Array, "chains draws"] | None = None
 
     @property
     def networks(self) -> Network:
-        """All chains as one batch."""
+        """The draws of all chains, as one batch of networks."""
         return Network(self.structure, self.probs.reshape(-1, self.structure.cells))
 
     def interval(
-        self, target: str, data: ArrayLike, level: float = 0.95, *, kind: str = "equal_tailed"
-    ) -> tuple[Array, Array]:
+        self, target: str, data: Int[ArrayLike, "rows variables"], level: float = 0.95, *, kind: str = "equal_tailed"
+    ) -> tuple[Float[Array, "rows classes"], Float[Array, "rows classes"]]:
+        """Computes the credible interval of P(target | row) over the draws.
+
+        Args:
+            target: The name of the class variable.
+            data: The encoded rows, with -1 for a missing value.
+            level: The posterior probability that the interval holds.
+            kind: "equal_tailed", or "hdi" for the shortest.
+
+        Returns:
+            The lower and the upper ends.
+        """
         return predict_interval(self.networks, target, data, level, kind=kind)
 
     def to_arviz(self) -> Any:
-        """For ArviZ: each table under its variable's name, with a labelled axis `<member>_state` for each member."""
+        """Converts the draws for ArviZ, which must be installed.
+
+        Returns:
+            ArviZ's container. Each table is under its variable's name, with a labelled axis `<member>_state` for
+            each parent and for the variable itself.
+        """
         import arviz
 
         structure = self.structure
-        probs = np.asarray(self.probs)
+        probs: Any = np.asarray(self.probs)
+        # ArviZ keeps the names "chain" and "draw" for its own axes.
         label = {name: f"P({name})" if name in ("chain", "draw") else name for name in structure.variables}
-        tables = {label[name]: table_of(structure, probs, name) for name in structure.variables}  # type: ignore[arg-type]
+        tables: dict[str, Any] = {label[name]: table_of(structure, probs, name) for name in structure.variables}
         dims = {label[name]: [f"{member}_state" for member in structure.family(name)] for name in structure.variables}
         coords = {f"{name}_state": list(map(str, states)) for name, states in structure.states.items()}
         if self.strength is not None:
-            tables["prior strength"] = self.strength
+            tables["prior strength"] = np.asarray(self.strength)
             dims["prior strength"] = ["pooled table"]
             coords["pooled table"] = pooled_tables(structure)
-        groups: dict[str, Any] = {"posterior": {name: np.asarray(values) for name, values in tables.items()}}
+        groups = {"posterior": tables}
         if self.diverging is not None:
             groups["sample_stats"] = {"diverging": np.asarray(self.diverging)}
         if arviz.__version__.startswith("0."):
@@ -78,7 +114,25 @@ class Samples:
 
 
 class NotConvergedError(JaxbnError):
-    """The draws cannot be trusted as the posterior. They are in `samples`, for finding out why."""
+    """The draws of `nuts` or `svi` cannot be trusted as the posterior.
+
+    Args:
+        message: What failed, and the remedy.
+        samples: The draws, which are kept as the attribute `samples` for finding out why.
+
+    Examples:
+        Forty steps are too few for so many rows:
+
+        >>> import jax
+        >>> import jaxbn
+        >>> coin = jaxbn.Structure({"toss": ["heads", "tails"]}, {})
+        >>> counts = jaxbn.Counts(coin, jax.numpy.array([90_000, 10_000]))
+        >>> try:
+        ...     jaxbn.bayes.svi(jax.random.key(0), coin, counts, steps=40)
+        ... except jaxbn.bayes.NotConvergedError as error:
+        ...     print(error, error.samples.losses.shape)
+        The bound had not settled after 40 steps; allow more, or use nuts. (40,)
+    """
 
     def __init__(self, message: str, samples: Samples | None = None) -> None:
         super().__init__(message)
@@ -86,9 +140,9 @@ class NotConvergedError(JaxbnError):
 
 
 def nuts(
-    key: Array,
+    key: PRNGKeyArray,
     structure: Structure,
-    data: ArrayLike | Counts,
+    data: Int[ArrayLike, "rows variables"] | Counts,
     *,
     chains: int = 4,
     warmup: int = 400,
@@ -96,57 +150,92 @@ def nuts(
     target_accept: float = 0.9,
     **options: Any,
 ) -> Samples:
-    """`draws` from each chain of the No-U-Turn sampler. `options` are those of `model`.
+    """Draws from the posterior of a network's tables with NumPyro's No-U-Turn sampler.
 
-    Raises `NotConvergedError` if an R-hat is above 1.05, an effective sample size is below 100, or over 1% of the
-    draws diverged.
+    Args:
+        key: A JAX random key.
+        structure: The graph and its variables' states.
+        data: The encoded rows, in which missing values are summed out, or their `Counts`.
+        chains: The number of chains, 2 or more.
+        warmup: The steps in which each chain adapts, before it draws.
+        draws: The draws from each chain.
+        target_accept: The acceptance rate to adapt to. A higher one takes smaller steps, which diverge less.
+        **options: Those of `model`: `prior`, `sample_size`, `hierarchical` and `target`.
+
+    Returns:
+        The `Samples`, with their diagnostics.
+
+    Raises:
+        NotConvergedError: If an R-hat is above 1.05, an effective sample size is below 100, or over 1% of the draws
+            diverged. Fewer divergences give a notice.
+        TooLargeError: If the tables have more than 20,000 cells.
+
+    Examples:
+        >>> import jax
+        >>> import jaxbn
+        >>> coin = jaxbn.Structure({"toss": ["heads", "tails"]}, {})
+        >>> samples = jaxbn.bayes.nuts(jax.random.key(0), coin, jaxbn.Counts(coin, jax.numpy.array([70, 30])))
+        >>> round(float(samples.networks.table("toss")[:, 0].mean()), 1), samples.r_hat < 1.05
+        (0.7, True)
+
+    References:
+        Vehtari et al. (2021), for the diagnostics.
     """
     from numpyro.infer import MCMC, NUTS, init_to_uniform
 
     _check_size(structure, check_count(chains, "chains", 2) * check_count(draws, "draws", 8))
+    warmup = check_count(warmup, "warm-up steps")
     program = partial(model, structure, data, **options)
     kernel = NUTS(program, target_accept_prob=target_accept, init_strategy=init_to_uniform(radius=1))
+
+    def in_turn(run_chain: Any) -> Any:
+        """Runs the chains one after another, in one compiled program."""
+        return jax.jit(partial(jax.lax.map, run_chain))
+
     run = MCMC(
-        kernel, num_warmup=check_count(warmup, "warm-up steps"), num_samples=draws, num_chains=chains,
-        chain_method=lambda one: jax.jit(partial(jax.lax.map, one)), progress_bar=False,
-    )  # fmt: skip
+        kernel, num_warmup=warmup, num_samples=draws, num_chains=chains, chain_method=in_turn, progress_bar=False
+    )
     run.run(key, extra_fields=["diverging"])
     sites = run.get_samples(group_by_chain=True)
     diverging = run.get_extra_fields(group_by_chain=True)["diverging"]
     return diagnosed(structure, sites["probs"], sites.get("strength"), diverging)
 
 
-def _normal_scores(values: np.ndarray) -> np.ndarray:
-    """`values[chains, draws, cells]`, each replaced by the normal quantile of its rank among all chains."""
+def _normal_scores(values: Float[np.ndarray, "chains draws cells"]) -> Float[np.ndarray, "chains draws cells"]:
+    """Replaces each value by the normal quantile of its rank among all chains."""
     ranks = rankdata(values.reshape(-1, values.shape[-1]), axis=0)
-    return np.asarray(ndtri((ranks - 0.375) / (len(ranks) + 0.25))).reshape(values.shape)
+    return ndtri((ranks - 3 / 8) / (len(ranks) + 1 / 4)).reshape(values.shape)  # The offsets keep the ends finite.
 
 
 def diagnosed(structure: Structure, probs: Array, strength: Array | None, diverging: Array) -> Samples:
-    """Chains as `Samples`, if they converged. Ranks are used, as Vehtari et al. (2021) advise."""
+    """Returns chains as `Samples` if they converged, or raises. Ranks are used, as Vehtari et al. (2021) advise."""
     from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 
     _, rows, table_of_cell = layout(structure)
-    free = rows.widths[rows.of_cell] > 1
-    values = np.asarray(probs)[..., free]
-    names = [repr(structure.variables[table]) for table in table_of_cell[free]]
+    varies = rows.widths[rows.of_cell] > 1
+    values = np.asarray(probs)[..., varies]
+    names = [repr(structure.variables[table]) for table in table_of_cell[varies]]
     if strength is not None:
         values = np.concatenate([values, strength], -1)
         names += map(repr, pooled_tables(structure))
     draws = values[..., 0].size
     scores = _normal_scores(values)
-    folded = _normal_scores(np.abs(values - np.median(values, (0, 1))))  # in which a chain's other spread shows
+    # Folding about the median shows up chains that agree in location but not in scale.
+    folded = _normal_scores(np.abs(values - np.median(values, (0, 1))))
     with np.errstate(all="ignore"):
-        r_hat = np.maximum(split_gelman_rubin(scores), split_gelman_rubin(folded))
-        r_hat = np.nan_to_num(r_hat, nan=np.inf, posinf=np.inf)
+        r_hats = np.maximum(split_gelman_rubin(scores), split_gelman_rubin(folded))
+        r_hats = np.nan_to_num(r_hats, nan=np.inf, posinf=np.inf)
         sizes = np.nan_to_num(effective_sample_size(scores))
-    sizes = np.where(sizes < 0, draws, sizes)  # strongly antithetic draws
+    r_hat = float(r_hats.max())
+    size = float(np.where(sizes < 0, draws, sizes).min())  # Strongly antithetic draws give a negative size.
     divergences = int(diverging.sum())
-    samples = Samples(structure, probs, strength, None, float(r_hat.max()), float(sizes.min()), divergences, diverging)
-    if r_hat.max() > MAX_R_HAT or sizes.min() < MIN_EFFECTIVE or divergences > MAX_DIVERGENT * draws:
+    samples = Samples(
+        structure, probs, strength, r_hat=r_hat, effective_size=size, divergences=divergences, diverging=diverging
+    )
+    if r_hat > MAX_R_HAT or size < MIN_EFFECTIVE or divergences > MAX_DIVERGENT * draws:
         raise NotConvergedError(
-            f"The chains did not converge: R-hat reaches {r_hat.max():.3f} (in the table of {names[r_hat.argmax()]}), "
-            f"the effective sample size falls to {sizes.min():.0f}, and {plural(divergences, 'draw')} diverged; use "
+            f"The chains did not converge: R-hat reaches {r_hat:.3f} (in the table of {names[r_hats.argmax()]}), "
+            f"the effective sample size falls to {size:.0f}, and {plural(divergences, 'draw')} diverged; use "
             "more warm-up and draws, a higher target_accept, or a stronger prior.",
             samples,
         )
@@ -158,28 +247,51 @@ def diagnosed(structure: Structure, probs: Array, strength: Array | None, diverg
 def svi(
     key: Array, structure: Structure, data: ArrayLike | Counts, *, steps: int = 3000, draws: int = 2000, **options: Any
 ) -> Samples:
-    """Draws from a normal approximation, fitted by stochastic variational inference. `options` are those of `model`.
+    """Draws from a low-rank normal approximation to the posterior, fitted by stochastic variational inference.
 
-    It is far quicker than `nuts`, and too narrow where the posterior is skewed or its tables are correlated. Raises
-    `NotConvergedError` if the bound was still rising at the end.
+    It is far quicker than `nuts`, and too narrow where the posterior is skewed or its tables are correlated.
+
+    Args:
+        key: A JAX random key.
+        structure: The graph and its variables' states.
+        data: The encoded rows `[rows, variables]`, in which missing values are summed out, or their `Counts`.
+        steps: The number of gradient steps, 40 or more.
+        draws: The number of draws from the approximation.
+        **options: Those of `model`: `prior`, `sample_size`, `hierarchical` and `target`.
+
+    Returns:
+        The `Samples`, as one chain, with the `losses` of the fit.
+
+    Raises:
+        NotConvergedError: If the evidence lower bound was still rising at the end.
+        TooLargeError: If the tables have more than 20,000 cells.
+
+    Examples:
+        >>> import jax
+        >>> import jaxbn
+        >>> coin = jaxbn.Structure({"toss": ["heads", "tails"]}, {})
+        >>> samples = jaxbn.bayes.svi(jax.random.key(0), coin, jaxbn.Counts(coin, jax.numpy.array([70, 30])))
+        >>> round(float(samples.networks.table("toss")[:, 0].mean()), 1)
+        0.7
     """
     from numpyro.infer import SVI, Trace_ELBO, init_to_mean
     from numpyro.infer.autoguide import AutoLowRankMultivariateNormal
 
     _check_size(structure, check_count(draws, "draws"))
     program = partial(model, structure, data, **options)
-    (first, second) = jax.random.split(key)
+    fit_key, draw_key = jax.random.split(key)
     guide = AutoLowRankMultivariateNormal(program, init_loc_fn=init_to_mean, rank=min(8, structure.cells // 2))
     # The rate stays high enough to the end that a bound which can still rise is seen to.
-    optimizer = optax.adam(optax.exponential_decay(0.05, check_count(steps, "steps", 40), 0.04))
-    result = SVI(program, guide, optimizer, Trace_ELBO()).run(first, steps, progress_bar=False)
-    sites = guide.sample_posterior(second, result.params, sample_shape=(1, draws))
-    samples = Samples(structure, sites["probs"], sites.get("strength"), result.losses)
-    before, after = np.array_split(np.asarray(result.losses, float), 4)[2:]
+    optimizer = optax.adam(optax.exponential_decay(0.05, check_count(steps, "steps", 40), decay_rate=0.04))
+    result = SVI(program, guide, optimizer, Trace_ELBO()).run(fit_key, steps, progress_bar=False)
+    sites = guide.sample_posterior(draw_key, result.params, sample_shape=(1, draws))
+    samples = Samples(structure, sites["probs"], sites.get("strength"), losses=result.losses)
+    *_, third_quarter, last_quarter = np.array_split(np.asarray(result.losses, float), 4)
     # Near the posterior, the bound hardly varies from one draw to the next.
-    steady = after.std() < 3 + 2 * np.sqrt(structure.cells)
-    level = before.mean() - after.mean() < 4 * after.std() / np.sqrt(len(after)) + 1 + structure.cells / 50
-    if not (steady and level and jnp.isfinite(samples.probs).all()):
+    steady = last_quarter.std() < 3 + 2 * np.sqrt(structure.cells)
+    # It may still rise by four standard errors, and by a little more that grows with the tables.
+    allowance = 4 * last_quarter.std() / np.sqrt(len(last_quarter)) + 1 + structure.cells / 50
+    if not (steady and third_quarter.mean() - last_quarter.mean() < allowance and np.isfinite(samples.probs).all()):
         raise NotConvergedError(f"The bound had not settled after {steps:,} steps; allow more, or use nuts.", samples)
     return samples
 

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jax.typing import ArrayLike
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Real
 from scipy.special import betaincinv
 
 from jaxbn.bayes.priors import pseudo_counts
@@ -30,84 +29,201 @@ if TYPE_CHECKING:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Posterior:
-    """A prior's pseudo-counts and the counts seen since, each `[cells]`. A pytree."""
+    r"""The conjugate posterior of a network's tables. It is a pytree, made by `posterior`.
+
+    The rows of the tables are independent, and row $j$ is
+
+    $$\theta_j \sim \mathrm{Dirichlet}(\alpha_{j1} + n_{j1}, \ldots, \alpha_{jK} + n_{jK})$$
+
+    where $\alpha$ is the prior and $n$ the counts.
+
+    Attributes:
+        structure: The graph and its variables' states.
+        prior: The prior's pseudo-count for each cell.
+        counts: The rows seen in each cell.
+
+    Examples:
+        >>> import jaxbn
+        >>> import numpy as np
+        >>> coin = jaxbn.Structure({"toss": ["heads", "tails"]}, {})
+        >>> belief = jaxbn.bayes.posterior(coin, prior="uniform").update(np.array([[0], [0], [1]]))
+        >>> [round(p, 2) for p in belief.mean().table("toss").tolist()]
+        [0.6, 0.4]
+        >>> lower, upper = belief.table_interval("toss")
+        >>> lower.round(2).tolist(), upper.round(2).tolist()
+        ([0.19, 0.07], [0.93, 0.81])
+    """
 
     structure: Structure = field(metadata={"static": True})
-    prior: Array
-    counts: Array
+    prior: Float[Array, "cells"]
+    counts: Real[Array, "cells"]
 
     @property
-    def concentration(self) -> Array:
+    def concentration(self) -> Float[Array, "cells"]:
+        """The posterior's Dirichlet parameters: the prior plus the counts."""
         return self.prior + self.counts.astype(self.prior.dtype)
 
     def table(self, name: str) -> "Dirichlet":
-        """The variable's table, with the parents' axes as the batch shape."""
+        """Gives the posterior of one variable's table.
+
+        Args:
+            name: The variable.
+
+        Returns:
+            A NumPyro `Dirichlet`, with the parents' axes as its batch shape.
+        """
         from numpyro.distributions import Dirichlet
 
         return Dirichlet(table_of(self.structure, self.concentration, name))
 
     def table_interval(self, name: str, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
-        """Each cell's exact equal-tailed interval, from its Beta distribution. Not for use under `jit`."""
+        """Computes each cell's exact equal-tailed interval, from its Beta distribution. It does not run under `jit`.
+
+        Args:
+            name: The variable.
+            level: The posterior probability that an interval holds.
+
+        Returns:
+            The lower and the upper ends, each in the table's shape.
+        """
         check_level(level)
-        own = np.asarray(table_of(self.structure, self.concentration, name), float)
-        rest = own.sum(-1, keepdims=True) - own
-        lower, upper = (np.where(rest > 0, betaincinv(own, rest, (1 + side * level) / 2), 1) for side in (-1, 1))
+        alpha = np.asarray(table_of(self.structure, self.concentration, name), float)
+        beta = alpha.sum(-1, keepdims=True) - alpha  # It is 0 for a variable with one state, whose cell is certain.
+        lower, upper = (np.where(beta > 0, betaincinv(alpha, beta, q), 1) for q in ((1 - level) / 2, (1 + level) / 2))
         return lower, upper
 
     def mean(self) -> Network:
+        """Computes the posterior mean of the tables.
+
+        Returns:
+            The mean `Network`.
+        """
         return estimate(Counts(self.structure, self.counts.astype(self.prior.dtype)), self.prior)
 
-    def update(self, data: ArrayLike | Counts) -> "Posterior":
-        """The posterior after more rows, or their counts."""
-        return replace(self, counts=self.counts + _counted(self.structure, data))
+    def update(self, data: Int[ArrayLike, "rows variables"] | Counts) -> "Posterior":
+        """Takes in more data.
 
-    def log_sample(self, key: Array, draws: int) -> Array:
-        """The logarithms of `sample`'s tables, `[draws, cells]`, which do not underflow under a tiny prior."""
+        Args:
+            data: Encoded rows or their `Counts`, as for `posterior`.
+
+        Returns:
+            A new `Posterior`.
+        """
+        return replace(self, counts=self.counts + _counts_of(self.structure, data))
+
+    def log_sample(self, key: PRNGKeyArray, draws: int) -> Float[Array, "draws cells"]:
+        """Draws the logarithms of `sample`'s tables, which do not underflow under a tiny prior.
+
+        Args:
+            key: A JAX random key.
+            draws: The number of networks.
+
+        Returns:
+            The log probability of each cell in each draw.
+        """
         check_draws(self.structure, draws)
         return _log_sample(key, layout(self.structure).rows, self.concentration, int(draws))
 
-    def sample(self, key: Array, draws: int) -> Network:
-        """A batch of networks. No cell is exactly 0: one too small to hold becomes the least number that is."""
-        return Network(self.structure, _exp(self.log_sample(key, draws)))
+    def sample(self, key: PRNGKeyArray, draws: int) -> Network:
+        """Draws networks from the posterior.
+
+        Args:
+            key: A JAX random key.
+            draws: The number of networks.
+
+        Returns:
+            A batched `Network`. No cell is exactly 0: one too small to hold becomes the least number that can be.
+        """
+        return Network(self.structure, _positive_exp(self.log_sample(key, draws)))
 
     def log_odds_interval(
         self,
-        key: Array,
+        key: PRNGKeyArray,
         target: str,
-        data: ArrayLike,
+        data: Int[ArrayLike, "rows variables"],
         level: float = 0.95,
         *,
         kind: str = "equal_tailed",
         draws: int = 4000,
     ) -> percentile.LogOdds:
-        """`interval` in log-odds, where ends very near 0 and 1 can still be told from them."""
+        """Computes `interval` in log-odds, where ends very near 0 and 1 can still be told from them.
+
+        Args:
+            key: A JAX random key.
+            target: The name of the class variable.
+            data: The encoded rows, with -1 for a missing value.
+            level: The posterior probability that the interval holds.
+            kind: "equal_tailed", or "hdi" for the shortest in probability.
+            draws: The number of networks to draw.
+
+        Returns:
+            `LogOdds`, whose ends are each `[rows, classes]`.
+        """
         return percentile.ends_over(self.structure, Logs(self.log_sample(key, draws)), target, data, level, kind)
 
     def interval(
         self,
-        key: Array,
+        key: PRNGKeyArray,
         target: str,
-        data: ArrayLike,
+        data: Int[ArrayLike, "rows variables"],
         level: float = 0.95,
         *,
         kind: str = "equal_tailed",
         draws: int = 4000,
-    ) -> tuple[Array, Array]:
-        """The credible interval of P(target | row), each end `[rows, classes]`: "equal_tailed" or "hdi"."""
+    ) -> tuple[Float[Array, "rows classes"], Float[Array, "rows classes"]]:
+        """Computes the credible interval of P(target | row), from drawn networks.
+
+        Args:
+            key: A JAX random key.
+            target: The name of the class variable.
+            data: The encoded rows, with -1 for a missing value.
+            level: The posterior probability that the interval holds.
+            kind: "equal_tailed", or "hdi" for the shortest.
+            draws: The number of networks to draw.
+
+        Returns:
+            The lower and the upper ends.
+        """
         return self.log_odds_interval(key, target, data, level, kind=kind, draws=draws).probabilities()
 
-    def predict_proba(self, target: str, data: ArrayLike) -> Array:
-        """The posterior predictive P(target | row) of one new row, which is exactly that of the mean network."""
+    def predict_proba(self, target: str, data: Int[ArrayLike, "rows variables"]) -> Float[Array, "rows classes"]:
+        """Computes the posterior predictive P(target | row) of one new row, which is exactly that of the mean network.
+
+        Args:
+            target: The name of the class variable.
+            data: The encoded rows, with -1 for a missing value. Each is taken alone.
+
+        Returns:
+            The probability of each class for each row.
+        """
         return predict_proba(self.mean(), target, data)
 
-    def predictive(self, key: Array, n: int, draws: int = 1) -> Array:
-        """`[draws, n, variables]`: data sets from the posterior predictive, each from its own network."""
-        first, second = jax.random.split(key)
-        keys = jax.random.split(second, check_count(draws, "draws"))
-        return jax.vmap(partial(sample, n=n))(keys, self.sample(first, draws))
+    def predictive(self, key: PRNGKeyArray, n: int, draws: int = 1) -> Int[Array, "draws n variables"]:
+        """Draws data sets from the posterior predictive, each from its own network.
 
-    def log_marginal_likelihood(self) -> Array:
-        """log P(the rows seen, in their order), with the tables integrated over the prior."""
+        Args:
+            key: A JAX random key.
+            n: The number of rows in a data set.
+            draws: The number of data sets.
+
+        Returns:
+            The encoded rows of each data set.
+        """
+        networks_key, rows_key = jax.random.split(key)
+        keys = jax.random.split(rows_key, check_count(draws, "draws"))
+        return jax.vmap(partial(sample, n=n))(keys, self.sample(networks_key, draws))
+
+    def log_marginal_likelihood(self) -> Float[Array, ""]:
+        r"""Computes log P(the rows seen, in their order), with the tables integrated over the prior.
+
+        $$\sum_j \Bigl(\sum_k \log \frac{\Gamma(\alpha_{jk} + n_{jk})}{\Gamma(\alpha_{jk})}
+        - \log \frac{\Gamma(\alpha_j + n_j)}{\Gamma(\alpha_j)}\Bigr)$$
+
+        where $j$ runs over the rows of all tables, and $\alpha_j$ and $n_j$ are the row's total prior and count.
+
+        Returns:
+            The log evidence for the graph.
+        """
         rows = layout(self.structure).rows
         counts = self.counts.astype(self.prior.dtype)
         by_cell = safe.log_rising(self.prior, counts)
@@ -117,33 +233,50 @@ class Posterior:
 
 def posterior(
     structure: Structure,
-    data: ArrayLike | Counts | None = None,
+    data: Int[ArrayLike, "rows variables"] | Counts | None = None,
     prior: Any = "jeffreys",
     sample_size: float | None = None,
 ) -> Posterior:
-    """The posterior given rows or their counts; without them, the prior. `pseudo_counts` lists the priors.
+    """Computes the conjugate posterior of a structure's tables.
 
-    >>> toss = Structure({"toss": ["heads", "tails"]}, {})
-    >>> posterior(toss, np.array([[0], [0], [1]]), "uniform").table("toss").concentration.tolist()
-    [3.0, 2.0]
+    Args:
+        structure: The graph and its variables' states.
+        data: The encoded rows, or their `Counts`. Without them, the result is the prior.
+        prior: A name, a number, an array or an expert's network, as `pseudo_counts` lists.
+        sample_size: How many rows the "bdeu" prior or an expert's network is worth.
+
+    Returns:
+        The `Posterior`.
+
+    Raises:
+        JaxbnError: If a row lacks a parent of a variable that it has, since then there is no closed form.
+
+    Examples:
+        >>> import jaxbn
+        >>> import numpy as np
+        >>> coin = jaxbn.Structure({"toss": ["heads", "tails"]}, {})
+        >>> jaxbn.bayes.posterior(coin, np.array([[0], [0], [1]]), "uniform").concentration.tolist()
+        [3.0, 2.0]
     """
-    counts = jnp.zeros(structure.cells, jnp.int32) if data is None else _counted(structure, data)
+    counts = jnp.zeros(structure.cells, jnp.int32) if data is None else _counts_of(structure, data)
     return Posterior(structure, pseudo_counts(structure, prior, sample_size), counts)
 
 
-def needs_summing(structure: Structure, data: np.ndarray) -> np.ndarray:
-    """For each row, whether it lacks a parent of a variable that it has. Any other row's likelihood is its counts'."""
+def needs_summing(structure: Structure, data: Int[np.ndarray, "rows variables"]) -> Bool[np.ndarray, "rows"]:
+    """Marks the rows that lack a parent of a variable that they have. Any other row's likelihood is its counts'."""
     parents, children = np.array([list(map(structure.index, edge)) for edge in structure.edges], int).reshape(-1, 2).T
     return ((data[:, parents] < 0) & (data[:, children] >= 0)).sum(1) > 0
 
 
-def _counted(structure: Structure, data: ArrayLike | Counts) -> Array:
+def _counts_of(structure: Structure, data: Int[ArrayLike, "rows variables"] | Counts) -> Real[Array, "cells"]:
+    """Returns the counts of the data, or raises if their posterior has no closed form."""
     if isinstance(data, Counts):
         if data.structure != structure or data.cells.shape != (structure.cells,):
             raise JaxbnError("Expected one set of counts with the posterior's own structure; use jax.vmap for a batch.")
         return data.cells
     host = safe.concrete(checked(structure, data))
-    if host is not None and host.min(initial=0) < 0 and (rows := np.flatnonzero(needs_summing(structure, host))).size:
+    rows: Any = np.flatnonzero(needs_summing(structure, host)) if host is not None and host.min(initial=0) < 0 else []
+    if len(rows):
         raise JaxbnError(
             f"Row {rows[0] + 1} (counting from 1) lacks a parent of a variable that it has, so the posterior has no "
             "closed form; use bayes.nuts, or pass count(structure, data) to let each table use the rows that it can."
@@ -152,7 +285,8 @@ def _counted(structure: Structure, data: ArrayLike | Counts) -> Array:
 
 
 @partial(jax.jit, static_argnames="draws")
-def _log_sample(key: Array, rows: TableRows, concentration: Array, draws: int) -> Array:
+def _log_sample(key: PRNGKeyArray, rows: TableRows, concentration: Array, draws: int) -> Float[Array, "draws cells"]:
+    """Draws each table row as independent Gamma variables over their sum, in logarithms throughout."""
     shapes = jnp.broadcast_to(concentration[:, None], (len(concentration), draws))
     logs = random.in_blocks(random.log_gamma, random.raw_key_of(key), shapes)
     logs -= jax.ops.segment_max(logs, rows.of_cell, len(rows.starts), indices_are_sorted=True)[rows.of_cell]
@@ -160,5 +294,5 @@ def _log_sample(key: Array, rows: TableRows, concentration: Array, draws: int) -
 
 
 @jax.jit
-def _exp(logs: Array) -> Array:
+def _positive_exp(logs: Float[Array, "..."]) -> Float[Array, "..."]:
     return jnp.maximum(jnp.exp(logs), jnp.finfo(logs.dtype).tiny)

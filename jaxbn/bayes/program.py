@@ -1,12 +1,11 @@
-"""A network as a NumPyro model."""
+"""A network and its likelihood as a NumPyro model."""
 
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jax.typing import ArrayLike
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxbn.bayes.conjugate import needs_summing
 from jaxbn.bayes.priors import pseudo_counts
@@ -23,101 +22,138 @@ from jaxbn.numerics import safe
 
 def model(
     structure: Structure,
-    data: ArrayLike | Counts | None = None,
+    data: Int[ArrayLike, "rows variables"] | Counts | None = None,
     *,
     prior: Any = "jeffreys",
     sample_size: float | None = None,
     hierarchical: bool = False,
     target: str | None = None,
 ) -> Network:
-    """A NumPyro model, which returns its network for use in a larger one. Missing values are summed out.
+    r"""A NumPyro model of a network's tables, which returns its network for use in a larger model.
 
-    With `target`, the likelihood is that of the target given the rest of each row. With `hierarchical`, the rows of a
-    table share `strength` more pseudo-counts, spread as a common distribution, and both are learned. Rows of one width
-    are one site, `rows_of_<width>`, which keeps compiling quick. The deterministic site `probs` has every table.
+    Row $j$ of a table has the prior $\mathrm{Dirichlet}(\alpha_j)$. In a hierarchical model it has
+
+    $$\theta_j \sim \mathrm{Dirichlet}(\alpha_j + s\,\mu), \quad \mu \sim \mathrm{Dirichlet}(1), \quad
+    s \sim \mathrm{LogNormal}(\log K, 1)$$
+
+    where $K$ is the variable's number of states. The table's rows share the common distribution $\mu$ and its
+    `strength` $s$, and both are learned.
+
+    Rows of one width are one site, `rows_of_<width>`, which keeps compiling quick. The deterministic site `probs`
+    has every table.
+
+    Args:
+        structure: The graph and its variables' states.
+        data: The encoded rows, in which missing values are summed out, or their `Counts`. Without them, the model is
+            the prior.
+        prior: $\alpha$, in any form that `pseudo_counts` takes.
+        sample_size: How many rows the "bdeu" prior or an expert's network is worth.
+        hierarchical: Whether the rows of each table share a learned prior.
+        target: If given, the likelihood is that of this variable given the rest of each row.
+
+    Returns:
+        The sampled `Network`.
+
+    Raises:
+        JaxbnError: If the rows are traced, a `target` is given with counts, or a hierarchical model has no table
+            with more than one row.
+
+    Examples:
+        >>> import jaxbn
+        >>> from numpyro import handlers
+        >>> coin = jaxbn.Structure({"toss": ["heads", "tails"]}, {})
+        >>> list(handlers.trace(handlers.seed(jaxbn.bayes.model, 0)).get_trace(coin))
+        ['rows_of_2', 'probs']
     """
     import numpyro
-    from numpyro.distributions import Dirichlet
 
     concentration = pseudo_counts(structure, prior, sample_size)
     rows = layout(structure).rows
     if hierarchical:
-        concentration += _shared(structure)
-    probs = jnp.ones_like(concentration)
-    for width, cells in _by_width(rows.starts, rows.widths).items():
-        probs = probs.at[cells].set(numpyro.sample(f"rows_of_{width}", Dirichlet(concentration[cells]).to_event(1)))
+        concentration += _shared_pseudo_counts(structure)
+    probs = _sample_rows("rows", concentration, rows.starts, rows.widths)
     network = Network(structure, numpyro.deterministic("probs", probs))
     if data is not None:
-        numpyro.factor("likelihood", _joint(network, data) if target is None else _conditional(network, target, data))
+        likelihood = _log_likelihood(network, data) if target is None else _log_conditional(network, target, data)
+        numpyro.factor("likelihood", likelihood)
     return network
 
 
 def pooled_tables(structure: Structure) -> list[str]:
-    """The variables whose rows share a prior in a hierarchical model, in the order of the site `strength`."""
+    """Names the variables whose rows share a prior in a hierarchical model, in the order of the site `strength`."""
     return [name for name, states in structure.states.items() if structure.size(name) > len(states) > 1]
 
 
-def _by_width(starts: np.ndarray, widths: np.ndarray) -> dict[int, np.ndarray]:
-    """The positions `[rows, width]` of the rows of each width above 1."""
-    return {width: starts[widths == width, None] + np.arange(width) for width in np.unique(widths[widths > 1]).tolist()}
-
-
-def _shared(structure: Structure) -> Array:
+def _sample_rows(site: str, concentration: Array, starts: np.ndarray, widths: np.ndarray) -> Float[Array, "cells"]:
+    """Samples Dirichlet rows that lie end to end, with one site for each width. A row of one cell is always 1."""
     import numpyro
-    from numpyro.distributions import Dirichlet, LogNormal
+    from numpyro.distributions import Dirichlet
+
+    probs = jnp.ones_like(concentration)
+    for width in np.unique(widths[widths > 1]).tolist():
+        cells = starts[widths == width, None] + np.arange(width)
+        probs = probs.at[cells].set(numpyro.sample(f"{site}_of_{width}", Dirichlet(concentration[cells]).to_event(1)))
+    return probs
+
+
+def _shared_pseudo_counts(structure: Structure) -> Float[Array, "cells"]:
+    """Samples what a hierarchical model adds to each cell's prior: its table's strength times its common row."""
+    import numpyro
+    from numpyro.distributions import LogNormal
 
     names = pooled_tables(structure)
     if not names:
         raise JaxbnError("No table has more than one row, so there is nothing for a hierarchical prior to share.")
     widths = np.array([len(structure.states[name]) for name in names])
     starts = np.cumsum(widths) - widths
-    common = jnp.zeros(widths.sum() + 1)
-    for width, states in _by_width(starts, widths).items():
-        common = common.at[states].set(
-            numpyro.sample(f"common_of_{width}", Dirichlet(jnp.ones(states.shape)).to_event(1))
-        )
+    # The cells of a table that is not pooled point to a zero at the end.
+    common = jnp.pad(_sample_rows("common", jnp.ones(widths.sum()), starts, widths), (0, 1))
     strength = numpyro.sample("strength", LogNormal(jnp.log(1.0 * widths), 1).to_event(1))
-    state = np.full(structure.cells, widths.sum())
-    table = np.zeros(structure.cells, int)
+    state_of_cell = np.full(structure.cells, widths.sum())
+    table_of_cell = np.zeros(structure.cells, int)
     for k, name in enumerate(names):
-        state[span(structure, name)] = starts[k] + np.arange(structure.size(name)) % widths[k]
-        table[span(structure, name)] = k
-    return strength[table] * common[state]
+        state_of_cell[span(structure, name)] = starts[k] + np.arange(structure.size(name)) % widths[k]
+        table_of_cell[span(structure, name)] = k
+    return strength[table_of_cell] * common[state_of_cell]
 
 
-def _distinct(structure: Structure, data: Any) -> tuple[np.ndarray, np.ndarray]:
+def _distinct_rows(structure: Structure, data: Any) -> tuple[Int[np.ndarray, "distinct variables"], np.ndarray]:
+    """Returns the distinct rows, and how often each occurs."""
     rows = safe.concrete(checked(structure, data))
     if rows is None:
         raise JaxbnError("The likelihood is planned for the rows' gaps, so they must not be traced; pass their counts.")
-    found, times = np.unique(rows, axis=0, return_counts=True)
-    return found, times.astype(np.float32)
+    distinct, repeats = np.unique(rows, axis=0, return_counts=True)
+    return distinct, repeats.astype(np.float32)
 
 
-def _joint(network: Network, data: ArrayLike | Counts) -> Array:
+def _log_likelihood(network: Network, data: Int[ArrayLike, "rows variables"] | Counts) -> Float[Array, ""]:
+    """Returns log P(data). It comes from the counts, except for the rows whose missing values must be summed out."""
     structure = network.structure
     logs = jnp.log(network.probs)
     if isinstance(data, Counts):
         if data.structure != structure:
             raise JaxbnError("The counts must have the model's own structure.")
         return (data.cells.astype(logs.dtype) * logs).sum()
-    rows, times = _distinct(structure, data)
-    hard = needs_summing(structure, rows)
+    rows, repeats = _distinct_rows(structure, data)
+    summed = needs_summing(structure, rows)
     with jax.ensure_compile_time_eval():
-        cells = count(structure, rows[~hard], times[~hard]).cells
-    total = (cells * logs).sum()
-    if hard.any():
+        counts = count(structure, rows[~summed], repeats[~summed]).cells
+    total = (counts * logs).sum()
+    if summed.any():
+        # `log_joint` keeps one variable's states apart. A row gets the state that it has, or else the sum of them all.
         hub = max(structure.variables, key=lambda name: len(structure.children[name]))
-        seen = rows[hard, structure.index(hub), None]
-        each = log_joint(network, hub, rows[hard])
-        possible = (seen < 0) | (seen == np.arange(each.shape[1]))
-        total += (times[hard] * safe.logsumexp(jnp.where(possible, each, -jnp.inf), 1)).sum()
+        hub_state = rows[summed, structure.index(hub), None]
+        by_state = log_joint(network, hub, rows[summed])
+        possible = (hub_state < 0) | (hub_state == np.arange(by_state.shape[1]))
+        total += (repeats[summed] * safe.logsumexp(jnp.where(possible, by_state, -jnp.inf), 1)).sum()
     return total
 
 
-def _conditional(network: Network, target: str, data: ArrayLike | Counts) -> Array:
+def _log_conditional(network: Network, target: str, data: ArrayLike | Counts) -> Float[Array, ""]:
+    """Returns the sum of log P(target | the rest of the row), over the rows that have the target."""
     if isinstance(data, Counts):
         raise JaxbnError("The conditional likelihood needs the rows themselves, not their counts.")
-    rows, times = _distinct(network.structure, data)
+    rows, repeats = _distinct_rows(network.structure, data)
     labels = rows[:, network.structure.index(target)]
     logs = predict_log_proba(network, target, rows)[np.arange(len(rows)), labels]
-    return (np.where(labels >= 0, times, 0) * logs).sum()
+    return (np.where(labels >= 0, repeats, 0) * logs).sum()
