@@ -1,1 +1,1 @@
-"""Questions to ask before and after collecting data."""
+"""Studies that answer questions before and after collecting data: how many rows, and how good an interval."""

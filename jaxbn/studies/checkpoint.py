@@ -1,11 +1,11 @@
-"""A study's running sums, kept in a file so that it can resume."""
+"""A study's running sums, kept in a file so that the study can resume."""
 
 import hashlib
 import json
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax.experimental.multihost_utils import process_allgather
+from jaxtyping import Float
 
 from jaxbn.errors import JaxbnError, listing, not_found, notify
 from jaxbn.intervals.methods import METHODS, Method
@@ -20,90 +21,91 @@ from jaxbn.io.files import PathLike, check_writable, read_bytes, replacing
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 
-EVERY = 5.0
-"""Seconds between two saves."""
+SAVE_EVERY = 5.0
+"""These are the seconds between two saves. Fewer would lose less work to a crash, but rewrite the file more often."""
 
 
 @dataclass
 class RunningSums:
-    done: int
-    """Batches of training sets."""
-    sums: np.ndarray
-    """`[methods, sizes, ...]`"""
-    seconds: np.ndarray
-    save: Callable[["RunningSums"], None]
-    saved_at: float
+    """What a study has added up so far."""
 
-    @classmethod
-    @contextmanager
-    def kept_in(
-        cls, path: PathLike | None, study: str, shape: tuple[int, ...], shared: bool
-    ) -> Iterator["RunningSums"]:
-        """As the file left them, if there is one. They are saved every few seconds, and however the study ends.
+    path: PathLike | None
+    """Where this process saves the sums, if it does."""
+    study: str
+    """The fingerprint of the study's settings."""
+    sums: Float[np.ndarray, "methods sizes ..."]
+    seconds: Float[np.ndarray, "methods sizes"]
+    done: int = 0
+    """How many batches of training sets are in the sums."""
+    saved_at: float = field(default_factory=time.monotonic)
 
-        If the study is `shared` by several processes, all read the file and the first writes it.
-        """
-        save = partial(_save, None if shared and jax.process_index() else path, study)
-        running = cls(0, np.zeros(shape), np.zeros(shape[:2]), save, time.monotonic())
-        if path is not None:
-            check_writable(path)
-        if path is not None and Path(path).exists():
-            try:
-                found = json.loads(read_bytes(path))
-                if found["study"] != study:
-                    raise ValueError
-                intact = found.pop("sha256") == fingerprint(found)
-                running.done = int(found["done"])
-                running.sums = np.reshape(found["sums"], shape)
-                running.seconds = np.reshape(found["seconds"], shape[:2])
-            except (LookupError, TypeError, ValueError):
-                raise JaxbnError(
-                    f"{path} is not a checkpoint of this same study; use its settings, or name another file."
-                ) from None
-            if not intact:
-                raise JaxbnError(f"{path} was changed after it was written; delete it to start the study again.")
-        if shared and np.ptp(process_allgather(np.array(running.done))):
-            raise JaxbnError(f"The processes see different checkpoints at {path}; put it on a disk that they share.")
-        try:
-            yield running
-        finally:
-            if running.done:
-                running.save(running)
-
-    def add(self, size: int, sums: np.ndarray, seconds: Sequence[float]) -> None:
-        """`sums[batches, methods, ...]`, in order, so that the totals do not depend on how many come at once."""
-        totals = self.sums.copy()
-        times = self.seconds.copy()
+    def add(self, size_index: int, sums: Float[np.ndarray, "batches methods ..."], seconds: Sequence[float]) -> None:
+        """Adds the batches one by one, so that the totals do not depend on how many come at once."""
+        new_sums = self.sums.copy()
+        new_seconds = self.seconds.copy()
         for batch in sums:
-            totals[:, size] += batch
-        times[:, size] += seconds
-        vars(self).update(
-            done=self.done + len(sums), sums=totals, seconds=times
-        )  # in one step, which Ctrl-C cannot split
-        if time.monotonic() > self.saved_at + EVERY:
-            self.save(self)
-            self.saved_at = time.monotonic()
+            new_sums[:, size_index] += batch
+        new_seconds[:, size_index] += seconds
+        # The three fields change in one step, which Ctrl-C cannot split.
+        vars(self).update(done=self.done + len(sums), sums=new_sums, seconds=new_seconds)
+        if time.monotonic() > self.saved_at + SAVE_EVERY:
+            self.save()
+
+    def save(self) -> None:
+        if self.path is not None:
+            sums = self.sums.ravel().tolist()
+            content = {"study": self.study, "done": self.done, "sums": sums, "seconds": self.seconds.ravel().tolist()}
+            with replacing(self.path) as file:
+                file.write(json.dumps(content | {"sha256": fingerprint(content)}))
+        self.saved_at = time.monotonic()
+
+    def load(self, path: PathLike) -> None:
+        try:
+            content = json.loads(read_bytes(path))
+            if content["study"] != self.study:
+                raise ValueError
+            intact = content.pop("sha256") == fingerprint(content)
+            self.done = int(content["done"])
+            self.sums = np.reshape(content["sums"], self.sums.shape)
+            self.seconds = np.reshape(content["seconds"], self.seconds.shape)
+        except (LookupError, TypeError, ValueError):
+            raise JaxbnError(
+                f"{path} is not a checkpoint of this same study; use its settings, or name another file."
+            ) from None
+        if not intact:
+            raise JaxbnError(f"{path} was changed after it was written; delete it to start the study again.")
 
 
-def _save(path: PathLike | None, study: str, running: RunningSums) -> None:
+@contextmanager
+def checkpointed(path: PathLike | None, study: str, shape: tuple[int, ...], shared: bool) -> Iterator[RunningSums]:
+    """Yields the sums as the file left them, or zeros. They are saved every few seconds, and however the study ends.
+
+    If the study is `shared` by several processes, all read the file and the first writes it.
+    """
+    running = RunningSums(None if shared and jax.process_index() else path, study, np.zeros(shape), np.zeros(shape[:2]))
     if path is not None:
-        sums = running.sums.ravel().tolist()
-        seconds = running.seconds.ravel().tolist()
-        content = {"study": study, "done": running.done, "sums": sums, "seconds": seconds}
-        with replacing(path) as file:
-            file.write(json.dumps(content | {"sha256": fingerprint(content)}))
+        check_writable(path)
+        if Path(path).exists():
+            running.load(path)
+    if shared and np.ptp(process_allgather(np.array(running.done))):
+        raise JaxbnError(f"The processes see different checkpoints at {path}; put it on a disk that they share.")
+    try:
+        yield running
+    finally:
+        if running.done:
+            running.save()
 
 
 def identities(methods: Mapping[str, Method], versions: Mapping[str, str], path: PathLike | None) -> dict[str, Any]:
-    """What shows each method to be the same as in an earlier run.
+    """Returns what shows each method to be the same as in an earlier run.
 
     A method of this package is known by its name and options. Nothing can show that of a user's own function, which
     may read any value in the program. So it is known by the version that the user gives, or else matches no other run.
     """
-    if strays := [name for name in versions if name not in methods]:
-        raise not_found("method", strays[0], methods)
-    found = {name: _built_in(method) or versions.get(name) for name, method in methods.items()}
-    unproven = [name for name, identity in found.items() if identity is None]
+    if unknown := [name for name in versions if name not in methods]:
+        raise not_found("method", unknown[0], methods)
+    identity_of = {name: _built_in(method) or versions.get(name) for name, method in methods.items()}
+    unproven = [name for name, identity in identity_of.items() if identity is None]
     if unproven and path is not None and Path(path).exists():
         raise JaxbnError(
             f"Cannot tell whether {listing(unproven)} is as it was when {path} was written. Delete that file, and "
@@ -111,7 +113,7 @@ def identities(methods: Mapping[str, Method], versions: Mapping[str, str], path:
         )
     if unproven and path is not None:
         notify(f"This study can be resumed only if it is started with a version for {listing(unproven)}, in versions=.")
-    return found
+    return identity_of
 
 
 def _built_in(method: Method) -> list[Any] | None:
@@ -126,9 +128,9 @@ def _built_in(method: Method) -> list[Any] | None:
 
 
 def fingerprint(*parts: Any) -> str:
-    """A digest that differs if any part does."""
+    """Returns a digest that differs if any part does."""
 
-    def plain(value: Any) -> Any:
+    def as_json(value: Any) -> Any:
         if isinstance(value, Network):
             return [value.structure, value.probs]
         if isinstance(value, Structure):
@@ -137,4 +139,4 @@ def fingerprint(*parts: Any) -> str:
             return jax.random.key_data(value)
         return hashlib.sha256(str(np.asarray(value).tolist()).encode()).hexdigest()
 
-    return hashlib.sha256(json.dumps(parts, default=plain).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(parts, default=as_json).encode()).hexdigest()

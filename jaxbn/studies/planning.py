@@ -1,4 +1,4 @@
-"""How many training rows a case needs, and where its uncertainty comes from."""
+"""Questions about one case: how many training rows it needs, and where its uncertainty comes from."""
 
 import math
 from typing import Any, NamedTuple
@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jax import Array
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxbn.distribution.cases import bearing, read_case, state_index
+from jaxbn.distribution.cases import read_case, relevant_tables, state_index
 from jaxbn.distribution.methods import DEFAULT_DRAWS
 from jaxbn.distribution.needed_counts import needed_counts
 from jaxbn.distribution.result import SamplingDistribution
-from jaxbn.distribution.simulation import prepare, simulate
+from jaxbn.distribution.simulation import prepare, proba_of_classes, simulate
 from jaxbn.distribution.training_sets import check_results
 from jaxbn.errors import JaxbnError, TooLargeError, check_count, check_level, check_share, probability_of
 from jaxbn.inference.junction import family_marginals, joined, tables_of
@@ -26,7 +26,7 @@ from jaxbn.numerics import safe
 
 
 def required_sample_size(
-    key: Array,
+    key: PRNGKeyArray,
     network: Network,
     target: str,
     state: Any,
@@ -37,10 +37,35 @@ def required_sample_size(
     prior: float = 0.0,
     draws: int = DEFAULT_DRAWS,
 ) -> int:
-    """The N from which the middle `level` of the case's sampling distribution is at most `width` wide.
+    """Finds the N from which the middle `level` of a case's sampling distribution is at most `width` wide.
 
-    The estimate must also be defined with chance `level`. The search comes down from large N, since tiny
-    training sets give narrow distributions too, stuck at 0 or 1. It is good to about 2% at the default draws.
+    The estimate must also be defined with chance `level`. The search comes down from large N, since tiny training
+    sets give narrow distributions too, stuck at 0 or 1.
+
+    Args:
+        key: A JAX random key.
+        network: The network that is taken as the truth.
+        target: The name of the class variable.
+        state: The class.
+        case: A mapping from names to states, which may lack values.
+        width: The widest interval to accept, in probability.
+        level: The share of training sets whose estimates the interval holds.
+        prior: A number that smooths the estimator, as in `estimate`.
+        draws: The number of training sets simulated at each N.
+
+    Returns:
+        The number of training rows. It is good to about 2% at the default draws.
+
+    Raises:
+        TooLargeError: If even 10**9 rows are too few, or the network is too tangled to split counts.
+
+    Examples:
+        >>> import jax
+        >>> import jaxbn
+        >>> network = jaxbn.example_network("fig1")
+        >>> case = {"Income": "a", "Deposit": "not_b", "Security": "not_d", "Housing": "e"}
+        >>> round(jaxbn.required_sample_size(jax.random.key(0), network, "Payment", "c", case, width=0.1), -2)
+        1300
     """
     check_level(level)
     check_prior(prior)
@@ -50,88 +75,143 @@ def required_sample_size(
     data = read_case(network, target, case)[None]
 
     def width_at(n: int) -> float:
-        values = simulate(key, *prepare(network, target, classes, data, jnp.int32(n), draws, prior), draws, None)[
-            :, 0, 0
-        ]
-        lower, upper = SamplingDistribution("simulation", values, None, jnp.zeros(())).interval(level)
-        return float(upper - lower) if jnp.isnan(values).mean() <= 1 - level else math.inf
+        # An N that is an array always splits counts, so the whole search shares one compiled program.
+        sampler, estimator = prepare(network, target, classes, data, jnp.int32(n), draws, prior)
+        values = simulate(key, sampler, estimator, draws, None)[:, 0, 0]
+        undefined = jnp.isnan(values).mean()
+        lower, upper = SamplingDistribution("simulation", values, None, undefined).interval(level)
+        return float(upper - lower) if undefined <= 1 - level else math.inf
 
-    enough = MAX_N
-    found = width_at(MAX_N)
-    if found > width:
+    too_few = MAX_N
+    last_width = width_at(MAX_N)
+    if last_width > width:
         raise TooLargeError(f"Even {MAX_N:,} rows do not make the interval {width} wide; ask for a wider one.")
-    while True:  # width falls as 1 / sqrt(N), which suggests how far down is still safe
-        short = int(enough / min(16, max(2, (width / max(found, 1e-12)) ** 2 / 4)))
-        if short < 1 or (found := width_at(short)) > width:
-            break
-        enough = short
-    while enough - short > max(1, enough // 200):
-        middle = (enough + short) // 2
-        short, enough = (middle, enough) if width_at(middle) > width else (short, middle)
+    while last_width <= width:
+        enough = too_few
+        # Width falls as 1 / sqrt(N). So this aims at half the wanted width, dividing N by 2 to 16.
+        too_few = int(enough / min(16, max(2, (width / max(last_width, 1e-12)) ** 2 / 4)))
+        last_width = width_at(too_few) if too_few else math.inf
+    while enough - too_few > max(1, enough // 200):  # Bisect to 0.5%, which is well within the simulation's error.
+        middle = (enough + too_few) // 2
+        too_few, enough = (middle, enough) if width_at(middle) > width else (too_few, middle)
     return enough
 
 
 class ThresholdTest(NamedTuple):
-    """A one-sided test of "the probability is at most the threshold"."""
+    """The result of a one-sided test of "the probability is at most the threshold"."""
 
-    probability: Array
-    p_value: Array
+    probability: Float[Array, ""]
+    p_value: Float[Array, ""]
 
 
 def threshold_test(
     key: Array, network: Network, target: str, state: Any, case: Any, n: int, threshold: float, *, draws: int = 4000
 ) -> ThresholdTest:
-    """Test whether P(state | case) exceeds `threshold`, for a network estimated from `n` complete rows.
+    """Tests whether P(target = state | case) exceeds a threshold, for a network estimated from `n` complete rows.
 
-    The p-value is the share of plausible networks at or below the threshold. These are drawn as for the
-    default interval, so a zero count is not taken for certainty, as it is by the bootstrap.
+    The p-value is the share of plausible networks at or below the threshold. These are drawn as for the default
+    interval, so a zero count is not taken for certainty, as it is by the bootstrap.
+
+    Args:
+        key: A JAX random key.
+        network: The estimated network.
+        target: The name of the class variable.
+        state: The class.
+        case: A mapping from names to states, which may lack values.
+        n: The number of rows that the network was estimated from.
+        threshold: The probability to exceed, strictly between 0 and 1.
+        draws: The number of plausible networks. The least p-value is 1 / (draws + 1).
+
+    Returns:
+        A named tuple of the network's own `probability`, and the one-sided `p_value`.
+
+    Examples:
+        >>> import jax
+        >>> import jaxbn
+        >>> network = jaxbn.example_network("fig1")
+        >>> case = {"Income": "a", "Deposit": "not_b", "Security": "not_d", "Housing": "e"}
+        >>> result = jaxbn.threshold_test(jax.random.key(0), network, "Payment", "c", case, n=100, threshold=0.5)
+        >>> round(float(result.probability), 2), bool(result.p_value < 0.05)
+        (0.8, True)
     """
     check_share(threshold, "threshold", 0.5)
     n = check_n(n)
     chosen = state_index(network.structure, target, state)
-    part, joint, data = _relevant_part(network, target, case)
-    networks = independent_networks(key, Counts(part.structure, n * joint.probs), target, draws)
-    drawn = map_scores(jax.tree_util.Partial(_proba), part.structure, networks.probs, target, data)[0, chosen]
-    return ThresholdTest(predict_proba(part, target, data)[0, chosen], ((drawn <= threshold).sum() + 1) / (draws + 1))
-
-
-def _proba(scores: Array) -> Array:
-    return safe.softmax(scores, 1)
+    relevant, joint, data = _relevant_network(network, target, case)
+    plausible = independent_networks(key, Counts(relevant.structure, n * joint.probs), target, draws)
+    proba_of_state = jax.tree_util.Partial(proba_of_classes, np.array([chosen]))
+    drawn = map_scores(proba_of_state, relevant.structure, plausible.probs, target, data)
+    p_value = ((drawn <= threshold).sum() + 1) / (draws + 1)
+    return ThresholdTest(predict_proba(relevant, target, data)[0, chosen], p_value)
 
 
 def variance_shares(network: Network, target: str, state: Any, case: Any) -> pd.DataFrame:
-    """Each term's share of the variance of the estimated log-odds of `state`, for large N, largest first.
+    r"""Splits the variance of a case's estimated log-odds, for large N, among the table rows that it uses.
 
-    A term is one row of a table. `variance` is N times its variance, by the delta method, and `p` is the share
-    of training rows that it is estimated from. To first order the terms are independent, so they add up.
+    By the delta method, N times the variance that one table row adds is
+
+    $$\frac{1}{p} \sum_k \theta_k \Bigl(g_k - \sum_l \theta_l g_l\Bigr)^2$$
+
+    where $\theta$ is that row, $g$ the gradient of the log-odds in it, and $p$ the share of training rows that it is
+    estimated from. To first order the rows are independent, so these add up.
+
+    Args:
+        network: The network that is taken as the truth.
+        target: The name of the class variable.
+        state: The class whose log-odds are estimated.
+        case: A mapping from names to states, which may lack values.
+
+    Returns:
+        A frame of each table row as a `term`, with its `p`, its `variance` times N, and its `share`, largest first.
+
+    Raises:
+        JaxbnError: If the case's probability is exactly 0 or 1.
+
+    Examples:
+        >>> import jaxbn
+        >>> case = {"Income": "a", "Deposit": "not_b", "Security": "not_d", "Housing": "e"}
+        >>> shares = jaxbn.variance_shares(jaxbn.example_network("fig1"), "Payment", "c", case)
+        >>> for term, share in zip(shares.term, shares.share):
+        ...     print(term, round(share, 2))
+        P(Security | Payment=not_c, Housing=e) 0.53
+        P(Payment | Income=a, Deposit=not_b) 0.47
+        P(Security | Payment=c, Housing=e) 0.0
     """
     chosen = state_index(network.structure, target, state)
-    part, joint, data = _relevant_part(network, target, case)
-    structure = part.structure
-    odds, slopes = jax.value_and_grad(lambda n: safe.log_odds(predict_log_proba(n, target, data), 1)[0, chosen])(part)
-    part, joint, slopes = jax.device_get((part, joint, slopes))
+    relevant, joint, data = _relevant_network(network, target, case)
+    structure = relevant.structure
+
+    def log_odds_under(tables: Network) -> Float[Array, ""]:
+        return safe.log_odds(predict_log_proba(tables, target, data), 1)[0, chosen]
+
+    log_odds, grads = jax.value_and_grad(log_odds_under)(relevant)
+    on_host = jax.device_get((relevant, joint, grads))
     terms = []
-    for name in bearing(structure, target, data[0]):
-        table, slope = (np.asarray(x.table(name), float) for x in (part, slopes))
-        spread = (table * (slope - (table * slope).sum(-1, keepdims=True)) ** 2).sum(-1)
-        rows = np.asarray(joint.table(name), float).sum(-1)
-        for row in map(tuple, np.argwhere(slope.any(-1) & (rows > 0))):
+    for name in relevant_tables(structure, target, data[0]):
+        table, joint_table, grad = (np.asarray(tables.table(name), float) for tables in on_host)
+        variance = (table * (grad - (table * grad).sum(-1, keepdims=True)) ** 2).sum(-1)
+        p = joint_table.sum(-1)
+        for row in map(tuple, np.argwhere(grad.any(-1) & (p > 0))):
             given = (f"{v}={structure.states[v][k]}" for v, k in zip(structure.parents[name], row, strict=True))
-            terms.append((probability_of(name, given), rows[row], spread[row] / rows[row]))
+            terms.append((probability_of(name, given), p[row], variance[row] / p[row]))
     frame = pd.DataFrame(terms, columns=["term", "p", "variance"])
-    if not np.isfinite(odds) or not frame.variance.sum() > 0:
+    if not np.isfinite(log_odds) or not frame.variance.sum() > 0:
         raise JaxbnError("The case's probability is exactly 0 or 1, so its estimate has no variance to share.")
     frame["share"] = frame.variance / frame.variance.sum()
     return frame.sort_values("share", ascending=False, kind="stable", ignore_index=True)
 
 
-def _relevant_part(network: Network, target: str, case: Any) -> tuple[Network, Network, np.ndarray]:
-    """The tables that bear on a case as a network, their families' joint probabilities likewise, and the case."""
+def _relevant_network(network: Network, target: str, case: Any) -> tuple[Network, Network, Int[np.ndarray, "1 kept"]]:
+    """Cuts a network down to the tables that bear on a case. A parent whose own table does not is made uniform.
+
+    It returns that network, each family's joint probabilities in the same layout, and the case encoded for it.
+    """
     row = read_case(network, target, case)
-    wanted = needed_counts(network.structure, bearing(network.structure, target, row))
-    structure = wanted.structure
-    uniform = {name: np.full(len(states), 1 / len(states)) for name, states in structure.states.items()}
-    tables = uniform | {factor.scope[-1]: factor.values for factor in tables_of(network, wanted.tables)}
-    joint = uniform | family_marginals(network, wanted.tables)
-    part, joints = (Network(structure, jnp.asarray(joined(list(x.values())))) for x in (tables, joint))
-    return part, joints, wanted.recode(network.structure, row[None])
+    needed = needed_counts(network.structure, relevant_tables(network.structure, target, row))
+    uniform = {name: np.full(len(states), 1 / len(states)) for name, states in needed.structure.states.items()}
+
+    def as_network(tables: dict[str, Any]) -> Network:
+        return Network(needed.structure, jnp.asarray(joined(list((uniform | tables).values()))))
+
+    relevant = as_network({factor.scope[-1]: factor.values for factor in tables_of(network, needed.tables)})
+    return relevant, as_network(family_marginals(network, needed.tables)), needed.recode(network.structure, row[None])
