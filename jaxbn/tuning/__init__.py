@@ -1,1 +1,1 @@
-"""Tables tuned for classification (Wijayatunga)."""
+"""Tuning a network's tables to classify better, as Wijayatunga proposes."""

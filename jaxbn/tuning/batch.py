@@ -1,14 +1,13 @@
-"""Labelled rows, ready to be scored under many networks."""
+"""Labelled rows, prepared once so that they can be scored under many networks."""
 
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 from jax.sharding import Mesh
 from jax.tree_util import Partial
-from jax.typing import ArrayLike
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxbn.inference.blanket import Blanket
 from jaxbn.inference.routing import Route
@@ -22,50 +21,112 @@ from jaxbn.numerics import devices, safe
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """What an objective is given beside the network."""
+    """The labelled rows that an objective is given beside the network. It is a pytree, made by `Batch.build`.
+
+    Attributes:
+        target: The name of the class variable.
+        data: The encoded rows, with -1 for a missing value.
+        labels: Each row's class. It is 0 for a row without one.
+        weights: How many cases each row stands for. It is 0 for a row without a class.
+        progress: From 0 at the first step of tuning to 1 at the last, for objectives that anneal.
+        direct: How to score the rows that have the target's whole Markov blanket.
+        route: How to sum out missing values, or None if no row needs that.
+        mesh: The devices that share the rows, or None.
+
+    Examples:
+        An objective of your own, one less the probability of the true class:
+
+        >>> import jax
+        >>> import jaxbn
+        >>> def doubt(network, batch):
+        ...     return batch.mean(1 - jax.numpy.exp(batch.of_label(batch.log_proba(network))))
+        >>> network = jaxbn.example_network("fig1")
+        >>> data = jaxbn.sample(jax.random.key(0), network, 500)
+        >>> round(float(doubt(network, jaxbn.Batch.build(network.structure, "Payment", data))), 1)
+        0.4
+    """
 
     target: str = field(metadata={"static": True})
-    data: Array
-    labels: Array
-    weights: Array
-    """0 for a row without a class, whose label is then 0."""
-    progress: Array
-    """From 0 at the first step of tuning to 1 at the last, for objectives that anneal."""
+    data: Int[Array, "rows variables"]
+    labels: Int[Array, "rows"]
+    weights: Float[Array, "rows"]
+    progress: Float[Array, ""]
     direct: Blanket
     route: Route | None
     mesh: Mesh | None = field(default=None, metadata={"static": True})
-    """The devices that share the rows."""
 
     @classmethod
     def build(
         cls,
         structure: Structure,
         target: str,
-        data: ArrayLike,
-        weights: ArrayLike | None = None,
+        data: Int[ArrayLike, "rows variables"],
+        weights: Float[ArrayLike, "rows"] | None = None,
         mesh: Mesh | None = None,
     ) -> "Batch":
+        """Checks the rows, and plans how to score them.
+
+        Args:
+            structure: The structure of the networks that will be scored.
+            target: The name of the class variable.
+            data: The encoded rows, with -1 for a missing value.
+            weights: How many cases each row stands for; by default, one.
+            mesh: The devices to spread the rows over.
+
+        Returns:
+            A `Batch` whose `progress` is 1.
+        """
         rows, direct, route = prepared(structure, target, data, None, None)
-        labels = jnp.asarray(rows)[:, structure.index(target)]
-        each = jnp.ones(len(rows)) if weights is None else checked_weights(weights, len(rows))
-        known = jnp.where(labels >= 0, each, 0)
-        return cls(
-            target, jnp.asarray(rows), jnp.maximum(labels, 0), known, jnp.ones(()), direct, route, devices.flat(mesh)
-        )
+        data = jnp.asarray(rows)
+        labels = data[:, structure.index(target)]
+        weights = jnp.ones(len(data)) if weights is None else checked_weights(weights, len(data))
+        weights = jnp.where(labels >= 0, weights, 0)
+        labels = jnp.maximum(labels, 0)
+        return cls(target, data, labels, weights, jnp.ones(()), direct=direct, route=route, mesh=devices.flat(mesh))
 
-    def log_proba(self, network: Network) -> Array:
-        """log P(class | row), `[rows, classes]`, with missing values summed out. It is 0 for a row of no weight."""
-        scores = partial(score, Partial(log_proba_of), single(network), direct=self.direct, route=self.route)
-        logs = devices.over_parts(scores, self.mesh, self.data, result="apart")
-        return jnp.where(self.weights[:, None] > 0, logs, 0)
+    def log_proba(self, network: Network) -> Float[Array, "rows classes"]:
+        """Computes log P(class | row), with missing values summed out.
 
-    def of_label(self, values: Array) -> Array:
-        """Each row's value in `values[rows, classes]` for its own class."""
+        Args:
+            network: One network, with the batch's structure.
+
+        Returns:
+            The log probabilities. They are all 0 for a row of no weight.
+        """
+        score_rows = partial(score, Partial(log_proba_of), single(network), direct=self.direct, route=self.route)
+        log_proba = devices.over_parts(score_rows, self.mesh, self.data, result="apart")
+        return jnp.where(self.weights[:, None] > 0, log_proba, 0)
+
+    def of_label(self, values: Float[Array, "rows classes"]) -> Float[Array, "rows"]:
+        """Picks out each row's value for its true class.
+
+        Args:
+            values: A value for each row and class.
+
+        Returns:
+            One value for each row.
+        """
         return jnp.take_along_axis(values, self.labels[:, None], 1)[:, 0]
 
-    def mean(self, losses: Array) -> Array:
-        """The weighted mean of one loss for each row."""
-        return safe.divide((self.weights * jnp.where(self.weights > 0, losses, 0)).sum(), self.weights.sum())
+    def mean(self, losses: Float[Array, "rows"]) -> Float[Array, ""]:
+        """Averages over the rows, with their weights.
 
-    def take(self, rows: Array) -> "Batch":
+        Args:
+            losses: One loss for each row. That of a row of no weight is ignored, even if it is not finite.
+
+        Returns:
+            The weighted mean, or 0 if no row has weight.
+        """
+        weighted = self.weights * jnp.where(self.weights > 0, losses, 0)
+        return safe.divide(weighted.sum(), self.weights.sum())
+
+    def take(self, rows: Int[Array, "chosen"]) -> "Batch":
+        """Selects a minibatch.
+
+        Args:
+            rows: The numbers of the rows to keep, which may repeat.
+
+        Returns:
+            A `Batch` of those rows.
+        """
         return replace(self, data=self.data[rows], labels=self.labels[rows], weights=self.weights[rows])

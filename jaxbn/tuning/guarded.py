@@ -1,105 +1,127 @@
-"""Tuning any objective on any graph, with the penalty chosen on held-out rows, and refits for its errors."""
+"""The classifier's guard against overfitting: a penalty chosen on held-out rows, and refits for the intervals.
+
+Both map the one run of gradient steps, over the penalties or over resamples, inside a compiled program.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax import Array, lax
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxbn.errors import JaxbnError, notify
+from jaxbn.errors import notify
 from jaxbn.model.network import Network
 from jaxbn.numerics import random
 from jaxbn.numerics.chunks import Progress
-from jaxbn.tuning.gradient import run_steps
+from jaxbn.tuning.gradient import finite_at_start, run_steps
 from jaxbn.tuning.problem import Problem
 
 PENALTIES = np.array([300, 30, 3, 0.3], np.float32)
+"""These are the candidates, strongest first. They are a factor of ten apart, since each costs a run on every fold."""
 FOLDS = 5
+"""More folds would judge a penalty on more nearly all the rows, at the cost of a run for each."""
 STEPS = 100
+"""Every run is this long, so that runs can be mapped. In docs/tuning.md, 100 steps match simulated annealing."""
 _ADAM = optax.adam(optax.cosine_decay_schedule(0.15, STEPS))
+"""The rate decays to zero, so that the last network, which is the one kept, has settled."""
 
 
-def folds_of(labels: np.ndarray, folds: int, seed: int) -> np.ndarray:
-    """Each row's fold, with every class spread evenly."""
-    return np.argsort(np.lexsort((np.random.default_rng(seed).random(len(labels)), labels))) % folds
+def folds_of(labels: Int[np.ndarray, "rows"], folds: int, seed: int) -> Int[np.ndarray, "rows"]:
+    """Assigns each row a fold at random, with every class spread evenly."""
+    shuffled_within_class = np.lexsort((np.random.default_rng(seed).random(len(labels)), labels))
+    return np.argsort(shuffled_within_class) % folds
 
 
 def choose_penalty(problem: Problem, start_without: Callable[[np.ndarray], np.ndarray], progress: Progress) -> float:
-    """The strongest penalty whose held-out objective is within a standard error of the best.
+    """Returns the strongest penalty whose held-out objective is within a standard error of the best.
 
-    `start_without` gives the starting tables when the rows of those numbers are left out.
+    `start_without` gives the starting tables when the rows of those numbers are left out. It runs on the host, so
+    the folds are taken in turn.
     """
-    if not np.isfinite(start := float(_merit(problem, problem.free.start.probs, problem.batch.weights))):
-        raise JaxbnError(f"The objective is {start} at the start; it must be finite.")
-    fold_of = folds_of(np.asarray(problem.batch.labels), FOLDS, 0)
-    merits = []
+    finite_at_start(float(_merit(problem, problem.free.start.probs, problem.batch.weights)))
+    fold_of_row = folds_of(np.asarray(problem.batch.labels), FOLDS, seed=0)
     weights = np.asarray(problem.batch.weights)
-    for fold in np.unique(fold_of):
-        held = weights * (fold_of == fold)
-        tables = start_without(np.flatnonzero(held)).astype(np.float32)
-        merits.append(
-            [_merit(problem, _run(problem, tables, weights - held, penalty)[0], held) for penalty in PENALTIES]
-        )
+    by_fold = []
+    for fold in np.unique(fold_of_row):
+        held_out = weights * (fold_of_row == fold)
+        start = start_without(np.flatnonzero(held_out)).astype(np.float32)
+        *_, held_out_merits = _run_each_penalty(problem, start, weights - held_out, held_out, PENALTIES)
+        by_fold.append(np.asarray(held_out_merits, float))
         progress(len(PENALTIES) * STEPS)
-    found = np.nan_to_num(np.array(merits, float), nan=1e30, posinf=1e30)
-    excess = found - found[:, found.mean(0).argmin(), None]
-    return float(PENALTIES[(excess.mean(0) <= excess.std(0, ddof=1) / np.sqrt(len(excess))).argmax()])
+    merits = np.nan_to_num(by_fold, nan=1e30, posinf=1e30)  # A run that failed loses, but leaves the means finite.
+    excess = merits - merits[:, merits.mean(0).argmin(), None]
+    standard_errors = excess.std(0, ddof=1) / np.sqrt(len(excess))
+    return float(PENALTIES[(excess.mean(0) <= standard_errors).argmax()])
 
 
-def tuned(problem: Problem, penalty: float) -> tuple[np.ndarray, np.ndarray]:
-    """Tables that are never worse on the training rows than the start, and the loss at each step."""
-    start = problem.free.start.probs
-    weights = problem.batch.weights
-    probs, losses = _run(problem, start, weights, np.float32(penalty))
+def tuned(problem: Problem, penalty: float) -> tuple[Float[np.ndarray, "cells"], Float[np.ndarray, "steps"]]:
+    """Returns tables that are never worse on the training rows than the start, and the loss at each step."""
+    start = np.asarray(problem.free.start.probs)
+    weights = np.asarray(problem.batch.weights)
+    # Repeating the penalty reuses the program of `choose_penalty`, and the spare runs cost less than compiling.
+    repeats = _run_each_penalty(problem, start, weights, weights, np.full_like(PENALTIES, penalty))
+    probs, losses, _ = (np.asarray(result)[0] for result in repeats)
     if not (np.isfinite(losses).all() and np.isfinite(probs).all()):
         notify("The loss stopped being finite, so the starting tables are kept; check the objective.")
-        return np.asarray(start), np.asarray(losses)[np.isfinite(losses)]
-    return np.asarray(
-        probs if _merit(problem, probs, weights) <= _merit(problem, start, weights) else start
-    ), np.asarray(losses)
+        return start, losses[np.isfinite(losses)]
+    no_worse = _merit(problem, probs, weights) <= _merit(problem, start, weights)
+    return (probs if no_worse else start), losses
 
 
-def refits(key: Array, problem: Problem, penalty: float, starts: np.ndarray, progress: Progress) -> np.ndarray:
-    """`[draws, cells]`: each of `starts` tuned with its own Exp(1) weight on every case that a row stands for."""
-    parts = []
+def refits(
+    key: PRNGKeyArray, problem: Problem, penalty: float, starts: Float[np.ndarray, "draws cells"], progress: Progress
+) -> Float[np.ndarray, "draws cells"]:
+    """Tunes each of `starts` with its own Exp(1) weight on every case that a row stands for: a Bayesian bootstrap.
+
+    A refit that does not stay finite is replaced by its start.
+    """
     keys = jax.random.split(key, len(starts))
-    for first in range(0, len(starts), 10):
-        chosen = np.arange(first, first + 10) % len(starts)
-        parts.append(np.asarray(_refit(keys[chosen], problem, starts[chosen].astype(np.float32), np.float32(penalty))))
-        progress(10 * STEPS)
-    found = np.concatenate(parts)[: len(starts)]
-    return np.where(np.isfinite(found).all(1, keepdims=True), found, starts)
+    probs = np.asarray(_run_each_resample(problem, starts.astype(np.float32), keys, np.float32(penalty)))
+    progress(len(starts) * STEPS)
+    return np.where(np.isfinite(probs).all(1, keepdims=True), probs, starts)
 
 
-def _posed(problem: Problem, probs: Any, weights: Any, penalty: Any) -> Problem:
-    free = replace(problem.free, start=Network(problem.free.start.structure, probs))
+def _restated(problem: Problem, start: Float[Array, "cells"], weights: Float[Array, "rows"], penalty: Any) -> Problem:
+    """Returns the problem with other starting tables, row weights and penalty."""
+    free = replace(problem.free, start=Network(problem.free.start.structure, start))
     return replace(problem, free=free, batch=replace(problem.batch, weights=weights), penalty=penalty)
 
 
-@jax.jit
-def _run(problem: Problem, probs: Array, weights: Array, penalty: Array) -> tuple[Array, Array]:
-    problem, size = _posed(problem, probs, weights, penalty), 1024 if problem.batch.route is None else 256
-    zeros = problem.free.zeros()
-    minibatch = size if len(weights) > 2 * size else None
-    run = partial(run_steps, problem, zeros, _ADAM.init(zeros), 1.0, jnp.arange(STEPS), STEPS)
-    shifts, _, losses = run(jax.random.key(0), _ADAM, minibatch)
+def _run(problem: Problem) -> tuple[Float[Array, "cells"], Float[Array, "steps"]]:
+    """Returns the tuned tables and the loss at each step. Minibatches bound the cost of a step on many rows."""
+    size = 1024 if problem.batch.route is None else 256  # A row with gaps to sum out costs more.
+    batch_size = size if len(problem.batch.data) > 2 * size else None
+    shifts, losses, _ = run_steps(problem, _ADAM, STEPS, jax.random.key(0), batch_size)
     return problem.free.network(shifts).probs, losses
 
 
 @jax.jit
-def _merit(problem: Problem, probs: Array, weights: Array) -> Array:
-    return _posed(problem, probs, weights, 0.0).merit(jnp.zeros_like(probs))
+def _merit(problem: Problem, probs: Float[Array, "cells"], weights: Float[Array, "rows"]) -> Float[Array, ""]:
+    """Judges tables on the weighted rows, with no penalty."""
+    return _restated(problem, probs, weights, 0.0).merit(jnp.zeros_like(probs))
 
 
 @jax.jit
-def _refit(keys: Array, problem: Problem, starts: Array, penalty: Array) -> Array:
-    def one(draw: tuple[Array, Array]) -> Array:
-        weights = random.in_blocks(random.gamma, random.raw_key_of(draw[0]), problem.batch.weights)
-        return _run(problem, draw[1], weights, penalty)[0]
+def _run_each_penalty(problem: Problem, start: Array, weights: Array, held_out: Array, penalties: Array) -> Any:
+    """Returns for each penalty the tables tuned under `weights`, their losses, and their merit under `held_out`."""
 
-    return lax.map(one, (keys, starts))
+    def run(penalty: Float[Array, ""]) -> Any:
+        probs, losses = _run(_restated(problem, start, weights, penalty))
+        return probs, losses, _merit(problem, probs, held_out)
+
+    return jax.vmap(run)(penalties)
+
+
+@jax.jit
+def _run_each_resample(problem: Problem, starts: Array, keys: Array, penalty: Array) -> Float[Array, "draws cells"]:
+    def run(draw: tuple[Float[Array, "cells"], PRNGKeyArray]) -> Float[Array, "cells"]:
+        start, key = draw
+        # A row that stands for w cases gets the sum of w Exp(1) weights, which is Gamma(w).
+        weights = random.in_blocks(random.gamma, random.raw_key_of(key), problem.batch.weights)
+        return _run(_restated(problem, start, weights, penalty))[0]
+
+    return jax.lax.map(run, (starts, keys), batch_size=10)  # This is `vmap` over ten at a time, to bound the memory.

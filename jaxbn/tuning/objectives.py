@@ -1,4 +1,4 @@
-"""What tuning minimises. An objective is any callable `(network, batch) -> loss for each row, on average`.
+"""The objectives that tuning minimises. An objective is any function `(network, batch)` that returns a mean loss.
 
 It may have two more members. `hard(network, batch)` is the objective that it smooths, by which the result is then
 chosen. `fixes_prior = True` freezes the target's table. Those here are pytrees, so their settings can be traced.
@@ -11,8 +11,8 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.tree_util import Partial, register_dataclass
+from jaxtyping import Array, Float
 
 from jaxbn.errors import JaxbnError, check_count, not_found
 from jaxbn.learning.counts import count
@@ -21,21 +21,66 @@ from jaxbn.model.network import Network
 from jaxbn.numerics import safe
 from jaxbn.tuning.batch import Batch
 
-Objective = Callable[[Network, Batch], Array]
+Objective = Callable[[Network, Batch], Float[Array, ""]]
 
 
-def mccl(network: Network, batch: Batch) -> Array:
-    """The log loss, whose minimum is the maximum of the collective conditional likelihood (eq. 7)."""
+def mccl(network: Network, batch: Batch) -> Float[Array, ""]:
+    r"""Computes the log loss, whose minimum is the maximum of the collective conditional likelihood (MCCL).
+
+    $$-\frac{\sum_i w_i \log P(y_i \mid x_i)}{\sum_i w_i}$$
+
+    where row $i$ has class $y_i$, features $x_i$ and weight $w_i$.
+
+    Args:
+        network: The network to judge.
+        batch: The labelled rows.
+
+    Returns:
+        The mean log loss, in nats.
+
+    Examples:
+        >>> import jax
+        >>> import jaxbn
+        >>> network = jaxbn.example_network("fig1")
+        >>> data = jaxbn.sample(jax.random.key(0), network, 500)
+        >>> round(float(jaxbn.mccl(network, jaxbn.Batch.build(network.structure, "Payment", data))), 1)
+        0.5
+
+    References:
+        Wijayatunga, *Bayesian networks for classification*, eq. 7.
+    """
     return -batch.mean(batch.of_label(batch.log_proba(network)))
 
 
 @register_dataclass
 @dataclass(frozen=True, eq=False)
 class WeightedError:
-    """The mean of `costs[true][most probable class]` (eqs. 8-9); without costs, the error rate.
+    r"""An objective: the mean cost of deciding on the most probable class. Without costs it is the error rate.
 
-    For gradients, the most probable class is softened to softmax(log P / T), with T falling geometrically
-    from `start` to `end` over the run. With `cheapest`, the class decided is the one of least expected cost.
+    That has no gradient, so a call softens the decision, and gives the mean over the rows of
+
+    $$\sum_d C_{yd} \frac{P(d \mid x)^{1/T}}{\sum_c P(c \mid x)^{1/T}}$$
+
+    where $C_{yd}$ is the cost of deciding $d$ when the class is $y$. The temperature $T$ falls geometrically over a
+    run of tuning. The target's own table is not tuned.
+
+    Attributes:
+        costs: The matrix `costs[true][decided]`. By default every error costs 1.
+        start: The temperature at the first step.
+        end: The temperature at the last step.
+        cheapest: Whether to decide on the class of least expected cost instead.
+
+    Examples:
+        >>> import jax
+        >>> import jaxbn
+        >>> network = jaxbn.example_network("fig1")
+        >>> data = jaxbn.sample(jax.random.key(0), network, 500)
+        >>> batch = jaxbn.Batch.build(network.structure, "Payment", data)
+        >>> round(float(jaxbn.WeightedError().hard(network, batch)), 1)
+        0.3
+
+    References:
+        Wijayatunga, *Bayesian networks for classification*, eqs. 8-9.
     """
 
     costs: Any = None
@@ -44,34 +89,57 @@ class WeightedError:
     cheapest: bool = field(default=False, metadata={"static": True})
     fixes_prior: ClassVar[bool] = True
 
-    def __call__(self, network: Network, batch: Batch) -> Array:
-        temperature = self.start * (self.end / self.start) ** batch.progress
-        logs = self._appeal(network, batch)
-        soft = safe.softmax(jnp.where(logs == -jnp.inf, logs, safe.finite(logs) / temperature), 1)
-        return batch.mean((soft * self._costs(network, batch)).sum(1))
-
-    def hard(self, network: Network, batch: Batch) -> Array:
-        decided = self._appeal(network, batch).argmax(1)
-        return batch.mean(jnp.take_along_axis(self._costs(network, batch), decided[:, None], 1)[:, 0])
-
-    def _appeal(self, network: Network, batch: Batch) -> Array:
-        """The log of each decision's probability, or of one over its expected regret."""
-        logs = batch.log_proba(network)
-        if not self.cheapest:
-            return logs
+    def __call__(self, network: Network, batch: Batch) -> Float[Array, ""]:
         costs = cost_array(self.costs, network.structure, batch.target)
-        regrets = safe.log(costs - costs.min(1, keepdims=True))
-        return -jnp.maximum(safe.logsumexp(logs[..., None] + regrets[None], 1), -1e4)
+        temperature = self.start * (self.end / self.start) ** batch.progress
+        scores = self._decision_scores(batch.log_proba(network), costs)
+        # An impossible class stays at -inf without being divided, which keeps the temperature's gradient finite.
+        soft_decisions = safe.softmax(jnp.where(scores == -jnp.inf, scores, safe.finite(scores) / temperature), 1)
+        return batch.mean((soft_decisions * costs[batch.labels]).sum(1))
 
-    def _costs(self, network: Network, batch: Batch) -> Array:
-        return cost_array(self.costs, network.structure, batch.target)[batch.labels]
+    def hard(self, network: Network, batch: Batch) -> Float[Array, ""]:
+        """Computes the cost of the decisions themselves, by which tuning chooses its result.
+
+        Args:
+            network: The network to judge.
+            batch: The labelled rows.
+
+        Returns:
+            The mean of `costs[true][decided]`.
+        """
+        costs = cost_array(self.costs, network.structure, batch.target)
+        decided = self._decision_scores(batch.log_proba(network), costs).argmax(1)
+        return batch.mean(jnp.take_along_axis(costs[batch.labels], decided[:, None], 1)[:, 0])
+
+    def _decision_scores(self, log_proba: Float[Array, "rows classes"], costs: Array) -> Float[Array, "rows classes"]:
+        """Returns the log of each decision's probability or, with `cheapest`, of one over its expected regret."""
+        if not self.cheapest:
+            return log_proba
+        log_regrets = safe.log(costs - costs.min(1, keepdims=True))
+        # The floor gives a decision with no regret a finite score.
+        return -jnp.maximum(safe.logsumexp(log_proba[..., None] + log_regrets[None], 1), -1e4)
 
 
-def ordinal_costs(classes: int) -> np.ndarray:
-    """Eq. 9 for any ordinal target: the squared distance, times 1 + the true class's distance from the middle.
+def ordinal_costs(classes: int) -> Float[np.ndarray, "classes classes"]:
+    r"""Gives costs for an ordered target, which weigh far misses and the extreme classes most.
 
-    >>> ordinal_costs(3).tolist()
-    [[0.0, 2.0, 8.0], [1.0, 0.0, 1.0], [8.0, 2.0, 0.0]]
+    $$C_{yd} = (1 + |y - m|)\,(y - d)^2$$
+
+    where $y$ is the true class's rank, $d$ the decided one's, and $m$ the middle rank.
+
+    Args:
+        classes: The number of classes, 2 or more.
+
+    Returns:
+        The matrix `costs[true][decided]`, for `WeightedError`.
+
+    Examples:
+        >>> import jaxbn
+        >>> jaxbn.ordinal_costs(3).tolist()
+        [[0.0, 2.0, 8.0], [1.0, 0.0, 1.0], [8.0, 2.0, 0.0]]
+
+    References:
+        Wijayatunga, *Bayesian networks for classification*, eq. 9, here for any number of classes.
     """
     rank = np.arange(check_count(classes, "classes", 2))
     return (np.abs(rank - rank.mean()) + 1)[:, None] * (rank[:, None] - rank[None]) ** 2
@@ -80,35 +148,76 @@ def ordinal_costs(classes: int) -> np.ndarray:
 @register_dataclass
 @dataclass(frozen=True, eq=False)
 class Blend:
-    """`generative` times the negative log likelihood that counting minimises, and the rest times the log loss."""
+    r"""An objective that mixes the negative log likelihood, which counting minimises, with the log loss.
+
+    It is the mean over the rows of
+
+    $$-g \log P(x, y) - (1 - g) \log P(y \mid x)$$
+
+    where $x$ is a row's features and $y$ its class. In the first term, an incomplete row counts in every table whose
+    variables it has.
+
+    Attributes:
+        generative: The share $g$, from 0 to 1.
+
+    Examples:
+        >>> import jax
+        >>> import jaxbn
+        >>> network = jaxbn.example_network("fig1")
+        >>> data = jaxbn.sample(jax.random.key(0), network, 500)
+        >>> batch = jaxbn.Batch.build(network.structure, "Payment", data)
+        >>> bool(jaxbn.Blend(generative=0.0)(network, batch) == jaxbn.mccl(network, batch))
+        True
+    """
 
     generative: Any = 0.1
 
-    def __call__(self, network: Network, batch: Batch) -> Array:
-        cells = count(network.structure, batch.data, batch.weights, mesh=batch.mesh).cells
-        joint = safe.divide(-(cells * jnp.where(cells > 0, safe.log(network.probs), 0)).sum(), batch.weights.sum())
-        return self.generative * joint + (1 - self.generative) * mccl(network, batch)
+    def __call__(self, network: Network, batch: Batch) -> Float[Array, ""]:
+        counts = count(network.structure, batch.data, batch.weights, mesh=batch.mesh).cells
+        log_likelihood = (counts * jnp.where(counts > 0, safe.log(network.probs), 0)).sum()
+        generative_loss = safe.divide(-log_likelihood, batch.weights.sum())
+        return self.generative * generative_loss + (1 - self.generative) * mccl(network, batch)
 
 
 @register_dataclass
 @dataclass(frozen=True, eq=False)
 class Margin:
-    """A squared hinge on how far the true class's log probability leads the best other's by less than `margin`."""
+    r"""An objective: a squared hinge on the true class's lead in log probability.
+
+    It is the mean over the rows of
+
+    $$\max\Bigl(0,\ m - \log P(y \mid x) + \max_{c \ne y} \log P(c \mid x)\Bigr)^2$$
+
+    where $x$ is a row's features and $y$ its class.
+
+    Attributes:
+        margin: The lead $m$ over the best other class, past which a row costs nothing.
+
+    Examples:
+        >>> import jax
+        >>> import jaxbn
+        >>> network = jaxbn.example_network("fig1")
+        >>> data = jaxbn.sample(jax.random.key(0), network, 500)
+        >>> batch = jaxbn.Batch.build(network.structure, "Payment", data)
+        >>> bool(jaxbn.Margin(2.0)(network, batch) > jaxbn.Margin(1.0)(network, batch))
+        True
+    """
 
     margin: Any = 1.0
 
-    def __call__(self, network: Network, batch: Batch) -> Array:
-        logs = batch.log_proba(network)
-        own = jax.nn.one_hot(batch.labels, logs.shape[1], dtype=bool)
-        lead = batch.of_label(logs) - jnp.where(own, -jnp.inf, logs).max(1)
+    def __call__(self, network: Network, batch: Batch) -> Float[Array, ""]:
+        log_proba = batch.log_proba(network)
+        is_label = jax.nn.one_hot(batch.labels, log_proba.shape[1], dtype=bool)
+        lead = batch.of_label(log_proba) - jnp.where(is_label, -jnp.inf, log_proba).max(1)
         return batch.mean(jnp.maximum(self.margin - lead, 0) ** 2)
 
 
 NAMED: dict[str, Objective] = {"mccl": mccl, "weighted_error": WeightedError(), "blend": Blend(), "margin": Margin()}
+"""These objectives can be asked for by name, with their default settings."""
 
 
 def looked_up(objective: Any, known: Mapping[str, Any] = NAMED) -> Any:
-    """What a name stands for, or a function as it is."""
+    """Returns the objective that a name stands for, or a function as it is."""
     if isinstance(objective, str):
         if objective not in known:
             raise not_found("objective", objective, known)
@@ -119,7 +228,7 @@ def looked_up(objective: Any, known: Mapping[str, Any] = NAMED) -> Any:
 
 
 def resolve(objective: Any, network: Network, target: str) -> Any:
-    """The objective as a pytree that can be passed through `jit`, with its settings checked."""
+    """Returns the objective as a pytree that can be passed through `jit`, with its settings checked."""
     objective = looked_up(objective)
     if isinstance(objective, WeightedError):
         return replace(objective, costs=cost_array(objective.costs, network.structure, target))
@@ -127,9 +236,10 @@ def resolve(objective: Any, network: Network, target: str) -> Any:
         share = safe.concrete(objective.generative)
         if share is not None and not 0 <= share <= 1:
             raise JaxbnError(f"A blend's generative share must lie from 0 to 1, not {objective.generative!r}.")
+    # To JAX a plain function is a leaf, which `jit` refuses. `Partial` makes it a pytree.
     return Partial(objective) if jax.tree_util.all_leaves([objective]) else objective
 
 
 def member(objective: Any, name: str, default: Any) -> Any:
-    """An optional member of a resolved objective."""
+    """Returns an optional member of a resolved objective, such as `hard`."""
     return getattr(objective.func if isinstance(objective, Partial) else objective, name, default)
