@@ -67,7 +67,7 @@ def test_no_matrix_product_is_left_to_a_gpus_reduced_precision():
     network, key = jaxbn.example_network("fig1"), jax.random.key(0)
     data = np.where(np.arange(5) == 0, -1, jaxbn.sample(key, network, 8))
     case = {"Income": "a", "Deposit": "not_b", "Security": "not_d", "Housing": "e"}
-    rows = regression.Rows(jnp.ones((8, 2)), jnp.ones((8, 2)), jnp.ones((8, 1)))
+    rows = regression.RegressionRows(jnp.ones((8, 2)), jnp.ones((8, 2)), jnp.ones((8, 1)))
 
     def everything(network):
         return (

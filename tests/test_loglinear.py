@@ -13,13 +13,14 @@ from sklearn.linear_model import BayesianRidge, LogisticRegression
 import jaxbn
 from jaxbn import JaxbnError, Network, Structure
 from jaxbn.loglinear import features, regression, sample, shrinkage
-from jaxbn.loglinear.basis import ORDER, Basis
+from jaxbn.loglinear.basis import Basis
 from jaxbn.loglinear.cliques import cliques_of
 from jaxbn.loglinear.columns import Columns
 from jaxbn.loglinear.entries import decomposable
 from jaxbn.loglinear.graph import Graph
 from jaxbn.loglinear.hidden import places_of_cells, with_hidden
 from jaxbn.loglinear.mixture import Mixture, States
+from jaxbn.loglinear.settings import EFFECT_SDS, MOST_FACTORS
 
 
 def solved(classes, rows=400, columns=6):
@@ -61,7 +62,7 @@ def test_the_prior_scale_maximises_the_marginal_likelihood():
     X = rng.normal(size=(300, 200))
     y = X @ rng.normal(scale=0.3, size=200) + rng.normal(size=300)
     peer = BayesianRidge(alpha_1=1e9, alpha_2=1e9, fit_intercept=False).fit(X, y)  # with the noise fixed at 1
-    one_scale = np.eye(len(shrinkage.SPREADS), 1, dtype=np.float32).repeat(200, 1)
+    one_scale = np.eye(len(EFFECT_SDS), 1, dtype=np.float32).repeat(200, 1)
     prior = shrinkage.Prior(np.zeros(200, np.float32), 0 * one_scale.astype(int), 2 * one_scale, None)
     effects, update = 0 * one_scale, jax.jit(shrinkage.update)
     for _ in range(20):
@@ -92,16 +93,16 @@ def test_any_scores_on_a_grown_graph_convert_to_tables(seed):
     numbered = States.build(structure, "y", basis)
     singles = [np.flatnonzero(basis.variable == variable)[:1] for variable in range(6)]
     terms = [np.concatenate([singles[structure.index(v)] for v in term]) for term in graph.terms if term]
-    products = np.array([np.pad(np.sort(term), (ORDER - len(term), 0)) for term in terms])
+    products = np.array([np.pad(np.sort(term), (MOST_FACTORS - len(term), 0)) for term in terms])
     columns, weights = Columns.build(basis, numbered, products, 128), noise(128, 3)
     cliques, entries = cliques_of(structure, "y", numbered, columns)
     start = Mixture(np.float32([0.3, 0.7]), np.exp(noise(len(numbered.variable), 2)))
     scores = jax.jit(entries.scores)(columns, weights)
     fitted = features.Joint(numbered, entries, scores, start, noise(16, 3, 2), noise(len(scores)))
     free = jax.tree.map(lambda part: noise(*part.shape), fitted.zeros())
-    whole = with_hidden(structure, "y", 2)
     probs = features.probabilities(fitted, free, np.float32([1e-3, 1e-3, 0.998]))
-    network = Network(whole, np.asarray(probs)[places_of_cells(structure, whole, "y", entries.layout)])
+    places = places_of_cells(structure, "y", 2, entries.layout)
+    network = Network(with_hidden(structure, "y", 2), np.asarray(probs)[places])
     assert joint(network).sum() == pytest.approx(1, abs=1e-5)
 
     values = basis.values[products[..., None], data.T[basis.variable[products]]].prod(1)
@@ -110,7 +111,7 @@ def test_any_scores_on_a_grown_graph_convert_to_tables(seed):
         posterior(network, "y", np.pad(data, ((0, 0), (0, 1)), constant_values=-1)), expected, atol=1e-4
     )
     hidden = np.pad(np.where(rng.random((40, 6)) < 0.5, -1, data[:, :6]), ((1, 0), (0, 10)), constant_values=-1)
-    logs = jax.jit(features.Joint.log_chances, static_argnums=1)(fitted, cliques, free, hidden.T)
+    logs = jax.jit(features.Joint.log_probs, static_argnums=1)(fitted, cliques, free, hidden.T)
     np.testing.assert_allclose(softmax(logs.T, 1), posterior(network, "y", hidden[:, :8]), atol=1e-4)
 
 
@@ -190,7 +191,12 @@ def test_the_fit_works_under_jit_and_vmap_with_folds_as_weights():
 
 def test_a_fit_that_has_not_converged_says_so(monkeypatch, loans):
     fit_weights = sample.fit_weights
-    monkeypatch.setattr(sample, "fit_weights", lambda *given: fit_weights(*given)._replace(converged=jnp.array(False)))
+
+    def unconverged(*given):
+        fit = fit_weights(*given)
+        return fit._replace(mode=fit.mode._replace(converged=jnp.array(False)))
+
+    monkeypatch.setattr(sample, "fit_weights", unconverged)
     with pytest.warns(jaxbn.Notice, match="had not converged"):
         jaxbn.BNClassifier(draws=0).fit(*loans)
 

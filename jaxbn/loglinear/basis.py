@@ -1,98 +1,121 @@
-"""The functions of one feature from which class scores are built.
+"""Builds the functions of one feature, from which class scores are made.
 
-A column of the regression is a product of up to `ORDER` functions, each of another feature, and its term is that set
-of features. There are two kinds. Smooth functions average zero over the training rows, and together span every effect
+A column of the regression is a product of a few functions, each of another feature, and its term is that set of
+features. There are two kinds. Smooth functions average zero over the training rows, and together span every effect
 of their feature. Conditions, such as "age is over 40", lie between 0 and 1, and a product of them is a rule.
+
+Three arrays describe a feature's states here. `shares` are their frequencies. `places` are the numbers that the user
+gave them: NaN for a state with no order, and an infinity for one that is ordered but has no distance from the rest.
+`scale` is the standard scale, which is NaN wherever the place is not finite.
 """
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from jax.typing import ArrayLike
+from jaxtyping import ArrayLike, Bool, Float, Int
 from scipy.special import ndtri
 
 from jaxbn.errors import JaxbnError, not_found
+from jaxbn.loglinear import settings
+from jaxbn.loglinear.shapes import Data, Factors, RowWeights, padded
 from jaxbn.model.structure import Structure
 from jaxbn.numerics.chunks import bucket
 
-ORDER = 6
-APART = 4.0
-"""The prior variance of a state that is off its feature's scale, where that of the whole smooth effect is 1."""
+ORDER = settings.MOST_FACTORS
+Positions = Mapping[str, Float[ArrayLike, "states"]]
+"""For each ordered feature, the places of its states."""
+ByState = Float[np.ndarray, "states"]
 
 
 class _Function(NamedTuple):
-    values: np.ndarray
-    share: float = 0.0
+    """One line of a `Basis`, which describes the fields."""
+
+    values: ByState
+    variable: int = -1
+    mean: float = 1.0
+    log_share: float = 0.0
     roughness: float = 0.0
     rank: int = 0
     condition: bool = False
-    slope: int = 0
+    sign: int = 0
 
 
 class Basis(NamedTuple):
-    """Each field but the last has a line for each function. Function 0 is the constant, which pads columns."""
+    """All functions of all features. Function 0 is the constant, which pads columns."""
 
-    values: np.ndarray
-    """`[functions, states]`, padded with zeros."""
-    variable: np.ndarray
+    values: Float[np.ndarray, "functions states"]
+    """Each function's value at each state of its feature, padded with zeros."""
+    variable: Int[np.ndarray, "functions"]
     """The feature's column in the data; -1 for the constant."""
-    mean: np.ndarray
-    """Over the training rows."""
-    share: np.ndarray
+    mean: Float[np.ndarray, "functions"]
+    """The mean over the training rows."""
+    log_share: Float[np.ndarray, "functions"]
     """The log of a smooth function's share in its feature's prior variance."""
-    roughness: np.ndarray
-    """For an ordered feature, how far `share` lies below that of its smoothest function; otherwise 0."""
-    rank: np.ndarray
+    roughness: Float[np.ndarray, "functions"]
+    """For an ordered feature, how far `log_share` lies below that of its smoothest function; otherwise 0."""
+    rank: Int[np.ndarray, "functions"]
     """For an ordered feature, the function's place from the smoothest; otherwise 0."""
-    condition: np.ndarray
-    sign: np.ndarray
+    condition: Bool[np.ndarray, "functions"]
+    """Whether the function is a condition, and not smooth."""
+    sign: Int[np.ndarray, "functions"]
     """The sign that a weight must have for the feature's effect to be monotone; 0 if it is free."""
-    scale: np.ndarray
-    """`[variables, states]`: each state's place on its feature's standard scale; NaN if it has none."""
+    scale: Float[np.ndarray, "variables states"]
+    """Each state's place on its feature's standard scale; NaN if it has none."""
 
     @classmethod
     def build(
         cls,
         structure: Structure,
         target: str,
-        data: np.ndarray,
-        weights: np.ndarray,
-        positions: Mapping[str, ArrayLike],
+        data: Data,
+        weights: RowWeights,
+        positions: Positions,
         monotone: Mapping[str, int],
     ) -> "Basis":
-        """`positions` and `monotone` are as for `choose_terms`."""
+        """The functions for these training rows. `positions` and `monotone` are as for `choose_terms`."""
         _check(structure, target, positions, monotone)
         widest = bucket(max(map(len, structure.states.values())), 64)
-        lines: list[tuple[Any, ...]] = [(np.ones(widest), -1, 1.0, 0.0, 0.0, 0, False, 0)]
-        scale = np.full((len(structure.variables), widest), np.nan, np.float32)
-        for column, (name, states) in enumerate(structure.states.items()):
+        functions = [_Function(np.ones(widest))]
+        scales = np.full((len(structure.variables), widest), np.nan, np.float32)
+        for variable, (name, states) in enumerate(structure.states.items()):
             if name == target or len(states) < 2:
                 continue
-            rows = np.bincount(data[:, column] + 1, weights, len(states) + 1)[1:] + 0.5
-            shares = rows / rows.sum()
+            # Gaps are counted in bin 0 and dropped, and each state gets half a case.
+            counts = np.bincount(data[:, variable] + 1, weights, len(states) + 1)[1:] + 0.5
+            shares = counts / counts.sum()
             places = np.asarray(positions.get(name, np.full(len(states), np.nan)), float)
-            standard = _standard_scale(shares, places)
-            scale[column, : len(states)] = standard
-            smooth = _monotone(shares, places, standard) if monotone.get(name) else _smooth(shares, standard)
-            for values, *facts, slope in (*smooth, *_conditions(places, standard, bool(monotone.get(name)))):
-                padded = np.pad(values, (0, widest - len(values)))
-                lines.append((padded, column, shares @ values, *facts, slope * monotone.get(name, 0)))
-        types = np.float32, np.int32, np.float32, np.float32, np.float32, np.int32, bool, np.int32
-        fields = (np.array(field, kind) for field, kind in zip(zip(*lines, strict=True), types, strict=True))
-        return cls._make([*fields, scale])
+            scale = _standard_scale(shares, places)
+            scales[variable, : len(states)] = scale
+            direction = monotone.get(name, 0)
+            smooth = _monotone(shares, places, scale) if direction else _smooth(shares, scale)
+            for function in (*smooth, *_conditions(places, scale, ramps=bool(direction))):
+                values = padded(function.values, widest)
+                mean = shares @ function.values
+                sign = function.sign * direction  # So far it said whether the function rises or falls.
+                functions.append(function._replace(values=values, variable=variable, mean=mean, sign=sign))
 
-    def signs(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        dtypes = {"variable": np.int32, "rank": np.int32, "sign": np.int32, "condition": bool}
+        by_field = zip(_Function._fields, zip(*functions, strict=True), strict=True)
+        return cls(**{field: np.array(items, dtypes.get(field, np.float32)) for field, items in by_field}, scale=scales)
+
+    def signs(self, columns: Factors) -> tuple[Int[np.ndarray, "columns"], Bool[np.ndarray, "columns"]]:
         """The sign that each column's weight must have, or 0; and whether some sign keeps the column monotone."""
-        signs = self.sign[columns]
-        positive = (signs > 0).any(1)
-        negative = (signs < 0).any(1)
+        positive = (self.sign[columns] > 0).any(1)
+        negative = (self.sign[columns] < 0).any(1)
         # Smooth functions change sign, and so would the slope of a product of them.
         smooth_product = (columns[:, -2] > 0) & ~self.condition[columns[:, -1]]
-        return positive.astype(int) - negative, ~(positive & negative) & ~(smooth_product & (positive | negative))
+        impossible = (positive & negative) | (smooth_product & (positive | negative))
+        return positive.astype(int) - negative, ~impossible
 
 
-def _check(structure: Structure, target: str, positions: Mapping[str, ArrayLike], monotone: Mapping[str, int]) -> None:
+def as_columns(functions: Int[np.ndarray, "columns"]) -> Factors:
+    """A column for each function, in which the other factors are the constant."""
+    return np.pad(functions[:, None], ((0, 0), (settings.MOST_FACTORS - 1, 0)))
+
+
+def _check(structure: Structure, target: str, positions: Positions, monotone: Mapping[str, int]) -> None:
+    """Raises unless the positions and the constraints suit these variables."""
     for name, given in positions.items():
         places = np.asarray(given, float)
         if places.shape != structure.shape(name)[-1:] or not (np.diff(places[np.isfinite(places)]) > 0).all():
@@ -114,92 +137,110 @@ def _check(structure: Structure, target: str, positions: Mapping[str, ArrayLike]
             )
 
 
-def _standardised(x: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    x = x / np.abs(x).max()
+def _standardised(x: ByState, shares: ByState) -> ByState:
+    """`x` with mean 0 and variance 1 under the `shares`."""
+    x = x / np.abs(x).max()  # Huge numbers would overflow when squared.
     x = x - shares @ x
     return x / np.sqrt(shares @ x**2)
 
 
-def _standard_scale(shares: np.ndarray, places: np.ndarray) -> np.ndarray:
+def _standard_scale(shares: ByState, places: ByState) -> ByState:
     """Half way between the states' numbers and their normal scores, with mean 0 and variance 1."""
     scale = np.full(len(shares), np.nan)
     on_scale = np.isfinite(places)
     if on_scale.sum() > 1:
-        own = shares[on_scale] / shares[on_scale].sum()
-        normal_scores = ndtri(np.cumsum(own) - own / 2)
-        numbers = _standardised(places[on_scale], own)
-        scale[on_scale] = _standardised(_standardised(normal_scores, own) + numbers, own)
+        shares = shares[on_scale] / shares[on_scale].sum()
+        normal_scores = _standardised(ndtri(np.cumsum(shares) - shares / 2), shares)
+        numbers = _standardised(places[on_scale], shares)
+        scale[on_scale] = _standardised(normal_scores + numbers, shares)
     return scale
 
 
-def _centred(values: np.ndarray, shares: np.ndarray, variance: float, slope: int = 0) -> _Function:
-    """`values` at unit variance, as a function whose weight on the scale of `values` has this prior `variance`."""
+def _centred(values: ByState, shares: ByState, prior_variance: float, sign: int = 0) -> _Function:
+    """`values` as a function of mean 0 and variance 1. `prior_variance` is that of a weight on `values` as given."""
     values = values - shares @ values
-    size = shares @ values**2
-    return _Function(values / np.sqrt(size), np.log(size * variance), slope=slope)
+    variance = shares @ values**2
+    return _Function(values / np.sqrt(variance), log_share=np.log(variance * prior_variance), sign=sign)
 
 
-def _smooth(shares: np.ndarray, scale: np.ndarray) -> Iterator[_Function]:
-    """Categories are independent. Ordered states have the principal components of a line plus a random walk."""
+def _smooth(shares: ByState, scale: ByState) -> Iterator[_Function]:
+    """The smooth functions of a free feature.
+
+    Categories have independent effects. Ordered states have the principal components of a line plus a random walk.
+    """
     on_scale = np.isfinite(scale)
     indicators = np.eye(len(shares))
-    spread = 1 - shares @ shares
+    # The indicators' variances sum to this, so dividing by it gives the whole effect a prior variance of 1.
+    impurity = 1 - shares @ shares
     if len(shares) == 2:
-        yield _centred(indicators[1], shares, 2 / spread)
+        yield _centred(indicators[1], shares, 2 / impurity)
         return
     for indicator in indicators[~on_scale]:
-        yield _centred(indicator, shares, APART if on_scale.any() else 1 / spread)
+        yield _centred(indicator, shares, settings.OFF_SCALE_VARIANCE if on_scale.any() else 1 / impurity)
     if on_scale.any():
         z = scale[on_scale]
-        own = shares[on_scale] / shares[on_scale].sum()
+        shares = shares[on_scale] / shares[on_scale].sum()
+        # Once centred, a line plus a random walk has the covariance z z' - |z - z'| / 2.
         kernel = np.outer(z, z) - np.abs(z[:, None] - z) / 2
-        centre = np.sqrt(own)[:, None] * (np.eye(len(z)) - own)
-        variances, vectors = np.linalg.eigh(centre @ kernel @ centre.T)
+        centring = np.sqrt(shares)[:, None] * (np.eye(len(z)) - shares)
+        variances, vectors = np.linalg.eigh(centring @ kernel @ centring.T)
+        # The components are taken from the largest down, without the last, which is the constant.
         logs = np.log(np.maximum(variances[:0:-1] / variances[1:].sum(), 1e-12))
-        for rank, vector in enumerate(vectors.T[:0:-1] / np.sqrt(own)):
-            yield _Function(vector @ indicators[on_scale], logs[rank], logs[rank] - logs[0], rank)
+        for rank, component in enumerate(vectors.T[:0:-1] / np.sqrt(shares)):
+            values = component @ indicators[on_scale]
+            yield _Function(values, log_share=logs[rank], roughness=logs[rank] - logs[0], rank=rank)
 
 
-def _monotone(shares: np.ndarray, places: np.ndarray, scale: np.ndarray) -> Iterator[_Function]:
+def _ranked(places: ByState) -> Int[np.ndarray, "ordered"]:
+    """The states that have an order, from the lowest up."""
+    return np.argsort(places)[: (~np.isnan(places)).sum()]
+
+
+def _monotone(shares: ByState, places: ByState, scale: ByState) -> Iterator[_Function]:
     """The line and the random walk's steps one by one, so that weights of one sign give a monotone effect."""
-    ranked = np.argsort(places)[: (~np.isnan(places)).sum()]
+    ranked = _ranked(places)
     indicators = np.eye(len(shares))
     for indicator in indicators[np.isnan(places)]:
-        yield _centred(indicator, shares, APART)
+        yield _centred(indicator, shares, settings.OFF_SCALE_VARIANCE)
+    # The line has the variance 1 and the walk about 1/2, so 2/3 of each makes about 1 in all.
     if np.isfinite(scale).any():
-        yield _centred(_line(places, scale), shares, 2 / 3, slope=1)
-    for k in range(1, len(ranked)):
-        length = scale[ranked[k]] - scale[ranked[k - 1]]
-        step = _centred(indicators[ranked[k:]].sum(0), shares, APART if np.isnan(length) else 2 / 3 * length, slope=1)
-        yield step if np.isnan(length) else step._replace(roughness=-2.0)
+        yield _centred(_line(places, scale), shares, 2 / 3, sign=1)
+    for cut in range(1, len(ranked)):
+        above = indicators[ranked[cut:]].sum(0)
+        length = scale[ranked[cut]] - scale[ranked[cut - 1]]
+        if np.isnan(length):
+            yield _centred(above, shares, settings.OFF_SCALE_VARIANCE, sign=1)
+        else:  # All steps count as equally rough, so that the prior can shrink them together toward the line.
+            yield _centred(above, shares, 2 / 3 * length, sign=1)._replace(roughness=-2.0)
 
 
-def _line(places: np.ndarray, scale: np.ndarray) -> np.ndarray:
+def _line(places: ByState, scale: ByState) -> ByState:
     """The standard scale, with infinities at its ends and other states at 0."""
     ends = np.where(places > 0, np.nanmax(scale), np.nanmin(scale))
     return np.where(np.isinf(places), ends, np.nan_to_num(scale))
 
 
-def _conditions(places: np.ndarray, scale: np.ndarray, ramps: bool) -> Iterator[_Function]:
-    """Being in a category or not, and being above or below each cut.
+def _conditions(places: ByState, scale: ByState, ramps: bool) -> Iterator[_Function]:
+    """The conditions of a feature: being in a category or not, and being above or below each cut.
 
     A constrained feature interacts only through these, so it also gets `ramps`, which rise or fall along its scale.
     """
-    ranked = np.argsort(places)[: (~np.isnan(places)).sum()]
+    ranked = _ranked(places)
     indicators = np.eye(len(places))
     for indicator in indicators[np.isnan(places)]:
         yield _Function(indicator, condition=True)
         if len(places) > 2:
             yield _Function(1 - indicator, condition=True)
-    for k in range(1, len(ranked)):
-        yield _Function(indicators[ranked[k:]].sum(0), condition=True, slope=1)
-        yield _Function(indicators[ranked[:k]].sum(0), condition=True, slope=-1)
+    for cut in range(1, len(ranked)):
+        yield _Function(indicators[ranked[cut:]].sum(0), condition=True, sign=1)
+        yield _Function(indicators[ranked[:cut]].sum(0), condition=True, sign=-1)
     if ramps and np.isfinite(scale).any():
-        on_scale = ~np.isnan(places)
+        ordered = ~np.isnan(places)
         line = _line(places, scale)
         low = np.nanmin(scale)
         high = np.nanmax(scale)
+        # A ramp runs over the whole scale, or over the half beyond its mean of 0.
         for start in low, 0:
-            yield _Function(on_scale * np.maximum(line - start, 0) / (high - start), condition=True, slope=1)
+            yield _Function(ordered * np.maximum(line - start, 0) / (high - start), condition=True, sign=1)
         for end in high, 0:
-            yield _Function(on_scale * np.maximum(end - line, 0) / (end - low), condition=True, slope=-1)
+            yield _Function(ordered * np.maximum(end - line, 0) / (end - low), condition=True, sign=-1)

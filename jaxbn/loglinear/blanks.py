@@ -1,29 +1,18 @@
-"""Finding the columns whose gaps say something about the class."""
-
-from collections.abc import Mapping
+"""Finds the columns whose gaps say something about the class."""
 
 import numpy as np
-from jax.typing import ArrayLike
+from jaxtyping import Bool, Int
 
-from jaxbn.loglinear import search, selection
-from jaxbn.loglinear.basis import Basis
+from jaxbn.loglinear import search, selection, settings
+from jaxbn.loglinear.basis import Basis, Positions
 from jaxbn.loglinear.canonical import canonical
 from jaxbn.loglinear.mixture import States
 from jaxbn.loglinear.sample import Sample
+from jaxbn.loglinear.shapes import Data, RowWeights
 from jaxbn.model.structure import Structure
 
-EFFECT_VARIANCE = 2.0
-"""The prior variance of a blank's effect on the log-odds, if it has one."""
-PRIOR_ODDS = 0.2
-"""That any one of a table's columns has gaps that are evidence."""
-SAMPLE_ROWS = 2**13
-BLANK_ROWS = 2**10
-"""A large table is judged on so many rows, and up to so many more of each column's blanks."""
 
-
-def telling_gaps(
-    naive: Structure, target: str, data: np.ndarray, weights: np.ndarray, positions: Mapping[str, ArrayLike]
-) -> list[str]:
+def telling_gaps(naive: Structure, target: str, data: Data, weights: RowWeights, positions: Positions) -> list[str]:
     """The features whose being missing predicts the class beyond what the observed values do.
 
     Each is judged by its Bayes factor against a model of main effects in which the gaps are summed out. So gaps that
@@ -36,26 +25,31 @@ def telling_gaps(
     kept = _enough_rows(data[:, gappy] < 0)
     data = data[kept]
     weights = weights[kept]
+
+    # Fit the main effects roughly.
     basis = Basis.build(structure, target, data, weights, positions, {})
     states = States.build(structure, target, basis)
     classes = len(structure.states[target])
     sample = Sample.build(states, classes, data, weights)
-    alone = search.worth_alone(basis, np.asarray(sample.values), np.asarray(sample.classes))
-    columns = selection.main_effects(basis, alone, selection.most_columns(basis, len(data), classes))
-    fit = selection.fitted_round(basis, states, sample, columns, None, updates=2).fit
-    slopes, curvatures = (np.asarray(part, float)[: len(data)] for part in (fit.slopes, fit.curvatures))
-    blank = (data[:, gappy] < 0).T.astype(float)
-    inside = blank @ curvatures
-    whole = curvatures.sum(0) + 1e-30
-    gains, _ = search.log_bayes_factor(
-        blank @ slopes - inside / whole * slopes.sum(0), inside * (1 - inside / whole), EFFECT_VARIANCE
-    )
-    gains = np.asarray(gains).sum(1) * max(1, slopes.shape[1] - 1) / slopes.shape[1]
-    return [structure.variables[column] for column in gappy[gains > np.log(len(gappy) / PRIOR_ODDS)]]
+    most = selection.most_columns(basis, len(data), classes)
+    columns = selection.main_effects(basis, search.worth_alone(basis, sample), most)
+    fit = selection.fitted_round(basis, states, sample, columns, earlier=None, updates=2).fit
+
+    # Test each blank's indicator as a further column, with the intercept taken out of it.
+    slopes = np.asarray(fit.slopes, float)[: len(data)]
+    curvatures = np.asarray(fit.curvatures, float)[: len(data)]
+    is_blank = (data[:, gappy] < 0).T.astype(float)
+    blank_curvature = is_blank @ curvatures
+    blank_share = blank_curvature / (curvatures.sum(0) + 1e-30)
+    slope = is_blank @ slopes - blank_share * slopes.sum(0)
+    by_class, _ = search.log_bayes_factor(slope, blank_curvature * (1 - blank_share), settings.BLANK_EFFECT_VARIANCE)
+    # The scores of k classes have k - 1 degrees of freedom.
+    gains = np.asarray(by_class).sum(1) * max(1, slopes.shape[1] - 1) / slopes.shape[1]
+    return [structure.variables[column] for column in gappy[gains > np.log(len(gappy) / settings.BLANK_PRIOR_ODDS)]]
 
 
-def _enough_rows(blank: np.ndarray) -> np.ndarray:
+def _enough_rows(blank: Bool[np.ndarray, "rows features"]) -> Int[np.ndarray, "kept"]:
     """The rows to judge on. They are chosen without looking at the class, so the comparison stays fair."""
     order = np.random.default_rng(0).permutation(len(blank))
-    early = (blank[order] & (blank[order].cumsum(0) <= BLANK_ROWS)).any(1)
-    return np.sort(order[early | (np.arange(len(blank)) < SAMPLE_ROWS)])
+    has_early_blank = (blank[order] & (blank[order].cumsum(0) <= settings.BLANK_EXTRA_ROWS)).any(1)
+    return np.sort(order[has_early_blank | (np.arange(len(blank)) < settings.BLANK_TEST_ROWS)])

@@ -1,4 +1,4 @@
-"""A decomposable classifier's features as a tree of cliques, and sums over it for many rows at once.
+"""Arranges a decomposable classifier's features as a tree of cliques, and sums over it for many rows at once.
 
 A feature that is joined to no other is "lone". All lone features are handled in one matrix product, and each clique
 in one contraction, which is what makes it affordable to sum out thousands of rows while fitting.
@@ -10,68 +10,65 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Bool, Float, Int
 
 from jaxbn.inference.messages import Factor, pass_messages
+from jaxbn.loglinear import settings
 from jaxbn.loglinear.columns import Columns, column_values
 from jaxbn.loglinear.entries import EntryLayout, entry_layout
 from jaxbn.loglinear.mixture import States
+from jaxbn.loglinear.shapes import Weights
 from jaxbn.model.layout import Lookup, strides_of
 from jaxbn.model.structure import Structure
 from jaxbn.numerics.chunks import bucket, join, split
 from jaxbn.numerics.linear import dot
 
-SMALL_CLIQUE = 3
-"""The most features of a clique that has a free potential for each entry. A larger one could list the rows."""
-TINY = 1e-18
-"""Keeps sums off zero. Its square, which gradients meet, still fits in float32."""
-
 
 class Clique(NamedTuple):
+    """Features that are all joined to one another. It is hashable, so that kernels can be compiled for it."""
+
     start: int
-    """Its first entry, in the layout of `EntryLayout`."""
+    """The first entry of its table."""
     members: tuple[int, ...]
     """Each feature's first state number, which also serves as its name."""
     shape: tuple[int, ...]
-    own: tuple[int, ...]
+    summed: tuple[int, ...]
     """The members that are summed out here. The others are in an earlier clique too."""
-
-    @property
-    def entries(self) -> slice:
-        return slice(self.start, self.start + math.prod(self.shape))
 
 
 class Entries(NamedTuple):
-    """The entries of the tables that hold scores, in the layout of `EntryLayout`.
+    """What each entry of an `EntryLayout` stands for, and which tables hold the scores.
 
-    Such a table is a lone feature's or a clique's, and is known by the variable whose family it is.
+    A table is known by the variable whose family it is. Those that hold scores are a lone feature's or a clique's.
     """
 
     layout: EntryLayout
     lookup: Lookup
-    """Each variable's table, as entries."""
-    grid: np.ndarray
-    """`[variables, entries]`: the states that each entry stands for, and 0 for features outside its table."""
-    table: np.ndarray
-    """`[entries]`"""
-    own_states: np.ndarray
-    """`[features, entries]`: the state numbers of the features that the entry's table sums out, padded with the gap."""
-    holds_scores: np.ndarray
-    """`[variables]`: whether the variable's table is a lone feature's or a clique's."""
-    small_states: np.ndarray
-    """`[SMALL_CLIQUE, entries]`: the state numbers of an entry of a small clique. All else is the gap."""
-    lone_entry: np.ndarray
-    """`[states]`: the entry of a lone feature's state, and otherwise 0."""
-    table_of_column: np.ndarray
+    """This finds a complete row's entry in each table."""
+    grid: Int[np.ndarray, "variables entries"]
+    """The states that each entry stands for, and 0 for features outside its table."""
+    table: Int[np.ndarray, "entries"]
+    """Each entry's table."""
+    summed_states: Int[np.ndarray, "features entries"]
+    """The entry's state numbers for the features that its table sums out, padded with the gap."""
+    holds_scores: Bool[np.ndarray, "variables"]
+    """Whether the variable's table is a lone feature's or a clique's."""
+    small_states: Int[np.ndarray, "members entries"]
+    """The state numbers of an entry of a small clique. All else is the gap."""
+    lone_entry: Int[np.ndarray, "states"]
+    """The entry of a lone feature's state, and otherwise 0."""
+    table_of_column: Int[np.ndarray, "columns"]
     """The largest table that holds the column's term. The constant is in the target's."""
 
-    def scores(self, columns: Columns, weights: Array) -> Array:
-        """`[entries, classes]`, whose sum over a row's entries is its score under `weights[columns, classes]`."""
+    def scores(self, columns: Columns, weights: Weights) -> Float[Array, "entries classes"]:
+        """Each entry's part of the scores. Their sum over a row's entries is its score under the weights."""
 
         def of_chunk(chunk: tuple[Array, Array]) -> Array:
-            held = chunk[1][:, None] == self.table_of_column[None]
-            return dot(column_values(columns, chunk[0].T) * held, weights)
+            grid, table = chunk
+            is_held = table[:, None] == self.table_of_column[None]
+            return dot(column_values(columns, grid.T) * is_held, weights)
 
-        size = min(len(self.table), 4096)
+        size = min(len(self.table), 4096)  # Chunks bound the matrix of entries by columns.
         chunks = split(jnp.asarray(self.grid).T, size), split(jnp.asarray(self.table), size)
         return join(lax.map(of_chunk, chunks), len(self.table))
 
@@ -79,15 +76,18 @@ class Entries(NamedTuple):
 def cliques_of(
     structure: Structure, target: str, states: States, columns: Columns
 ) -> tuple[tuple[Clique, ...], Entries]:
-    """The cliques, parents first, and the entries of all tables."""
+    """The cliques of more than one feature, parents first, and the entries of all tables."""
     layout = entry_layout(structure, target)
+    size = len(layout.cells)
     variables = len(states.first)
-    families = {name: [structure.index(v) for v in structure.family(name) if v != target] for name in structure.order}
+    padding = variables - 1
     sizes = [len(values) for values in structure.states.values()]
-    first = states.first.tolist()
-    grid = np.zeros((variables, len(layout.cells)), np.int16)
-    table = np.full(len(layout.cells), variables - 1, np.int32)
-    starts = [len(layout.cells) - 1] * variables
+    families = {name: [structure.index(v) for v in structure.family(name) if v != target] for name in structure.order}
+
+    # Go through the tables in the layout's order, and note what their entries stand for.
+    grid = np.zeros((variables, size), np.int16)
+    table = np.full(size, padding, np.int32)
+    starts = [size - 1] * variables
     strides: list[list[tuple[int, int]]] = [[] for _ in range(variables)]
     used = 0
     for name, members in families.items():
@@ -99,84 +99,91 @@ def cliques_of(
         starts[variable] = used
         strides[variable] = list(zip(members, strides_of(shape), strict=True))
         used = place.stop
+    strides[padding] = [(0, 0)] * bucket(max(map(len, strides)), 2)  # Small graphs then share their shapes.
 
-    groups = _groups([members for members in families.values() if members])
-    own_states = np.full(
-        (bucket(max(len(group.own) for group in groups), 2), len(table)), len(states.variable) - 1, np.int32
-    )
-    small_states = np.full((SMALL_CLIQUE, len(table)), len(states.variable) - 1, np.int32)
+    # Each maximal family is a lone feature or a clique. Its table is that of its last member.
+    maximal = _maximal_families([members for members in families.values() if members])
+    first = states.first.tolist()
+    summed_states = np.full((bucket(max(len(summed) for _, summed in maximal), 2), size), states.gap, np.int32)
+    small_states = np.full((settings.SMALL_CLIQUE, size), states.gap, np.int32)
     lone_entry = np.zeros(len(states.variable), np.int32)
     cliques = []
-    for members, own in groups:
-        entries = np.flatnonzero(table == members[-1])
-        own_states[: len(own), entries] = states.first[own, None] + grid[np.array(own)[:, None], entries]
+    for members, summed in maximal:
+        in_table = np.flatnonzero(table == members[-1])
+        summed_states[: len(summed), in_table] = states.first[summed, None] + grid[:, in_table][summed]
         if len(members) == 1:
-            lone_entry[own_states[0, entries]] = entries
+            lone_entry[summed_states[0, in_table]] = in_table
             continue
-        if len(members) <= SMALL_CLIQUE:
-            small_states[: len(members), entries] = (
-                states.first[members, None] + grid[np.array(members)[:, None], entries]
-            )
-        names, own_names = (tuple(first[member] for member in part) for part in (members, own))
-        cliques.append(Clique(int(entries[0]), names, tuple(sizes[member] for member in members), own_names))
+        if len(members) <= settings.SMALL_CLIQUE:
+            small_states[: len(members), in_table] = states.first[members, None] + grid[:, in_table][members]
+        names, summed_names = (tuple(first[member] for member in group) for group in (members, summed))
+        cliques.append(Clique(int(in_table[0]), names, tuple(sizes[member] for member in members), summed_names))
 
+    # Larger tables come later, and so take a column over from smaller ones.
     terms = columns.variable[columns.factors]
     table_of_column = np.full(len(terms), structure.index(target), np.int32)
-    for members, _ in sorted(groups, key=lambda group: len(group.members)):
-        table_of_column[np.isin(terms, [variables - 1, *members]).all(1) & (terms != variables - 1).any(1)] = members[
-            -1
-        ]
-    strides[-1] = [(0, 0)] * bucket(max(map(len, strides)), 2)  # padding, so that small graphs share their shapes
-    lookup = Lookup.build(starts, strides)
-    holds_scores = np.isin(np.arange(variables), [group.members[-1] for group in groups])
+    for members in sorted((members for members, _ in maximal), key=len):
+        is_held = np.isin(terms, [padding, *members]).all(1) & (terms != padding).any(1)
+        table_of_column[is_held] = members[-1]
+
     return tuple(cliques), Entries(
-        layout, lookup, grid, table, own_states, holds_scores, small_states, lone_entry, table_of_column
+        layout=layout,
+        lookup=Lookup.build(starts, strides),
+        grid=grid,
+        table=table,
+        summed_states=summed_states,
+        holds_scores=np.isin(np.arange(variables), [members[-1] for members, _ in maximal]),
+        small_states=small_states,
+        lone_entry=lone_entry,
+        table_of_column=table_of_column,
     )
 
 
-def log_total(cliques: tuple[Clique, ...], potentials: Array, allowed: Array) -> Array:
-    """`[lanes, rows]`: the log of the cliques' product, summed over the states that each row allows.
+def _maximal_families(families: list[list[int]]) -> list[tuple[list[int], list[int]]]:
+    """The largest of the `families`, which come parents first, each with the features that it is the first to have."""
+    maximal: list[tuple[list[int], list[int]]] = []
+    position: dict[frozenset[int], int] = {}
+    for family in families:
+        *parents, child = family
+        # A family whose parents are all of an earlier one takes its place. Any other is added at the end.
+        k = position.pop(frozenset(parents), len(maximal))
+        _, inherited = maximal[k] if k < len(maximal) else ([], [])
+        maximal[k : k + 1] = [(family, [*inherited, child])]
+        position[frozenset(family)] = k
+    return maximal
 
-    `potentials` is `[lanes, entries]` and at most 1, and `allowed` is `[rows, states]`.
+
+def log_total(
+    cliques: tuple[Clique, ...], potentials: Float[Array, "lanes entries"], allowed: Float[Array, "rows states"]
+) -> Float[Array, "lanes rows"]:
+    """The log of the product of the cliques' `potentials`, summed over the states that each row allows.
+
+    Potentials are at most 1. A lane is one class with one state of the hidden variable.
     """
     lane, row = -2, -1  # These two axes are named like features, but are never summed out.
-    order = [clique.own for clique in reversed(cliques)]
     factors = []
     for clique in cliques:
+        # A row's evidence is the outer product of what it allows of each feature that is summed out here.
         evidence = jnp.ones_like(allowed[:, 0])
-        for member in clique.own:
-            states = clique.shape[clique.members.index(member)]
-            mask = allowed[:, member : member + states]
+        for member in clique.summed:
+            mask = allowed[:, member : member + clique.shape[clique.members.index(member)]]
             evidence = evidence[..., None] * jnp.expand_dims(mask, range(1, evidence.ndim))
-        factors.append(Factor((lane, *clique.members), potentials[:, clique.entries].reshape(-1, *clique.shape)))
-        factors.append(Factor((row, *clique.own), evidence))
+        table = potentials[:, clique.start : clique.start + math.prod(clique.shape)]
+        factors.append(Factor((lane, *clique.members), table.reshape(-1, *clique.shape)))
+        factors.append(Factor((row, *clique.summed), evidence))
+
+    children_first = cliques[::-1]
     scales = []
 
     def send(step: int, bucket: list[Factor]) -> Factor:
-        shared = tuple(member for member in cliques[~step].members if member not in order[step])
-        operands = [part for factor in bucket for part in (factor.values, factor.scope)]
-        message = jnp.einsum(*operands, (lane, row, *shared), precision="highest") + TINY
-        # Each message is scaled to sum to 1, so that a long product cannot underflow.
+        clique = children_first[step]
+        shared = tuple(member for member in clique.members if member not in clique.summed)
+        operands = [operand for factor in bucket for operand in (factor.values, factor.scope)]
+        message = jnp.einsum(*operands, (lane, row, *shared), precision="highest") + settings.TINY
+        # Each message is scaled to sum to 1, so that a long product cannot underflow. The scales multiply to the total.
         scale = lax.stop_gradient(message.sum(range(2, message.ndim), keepdims=True)) if shared else message
         scales.append(scale.reshape(scale.shape[:2]))
         return Factor((lane, row, *shared), message / scale)
 
-    pass_messages(factors, order, send)
+    pass_messages(factors, [clique.summed for clique in children_first], send)
     return jnp.log(jnp.stack(scales)).sum(0)
-
-
-class _Group(NamedTuple):
-    members: list[int]
-    own: list[int]
-
-
-def _groups(families: list[list[int]]) -> list[_Group]:
-    """The largest of the `families`, which come parents first, each with the features that it is the first to have."""
-    groups: list[_Group] = []
-    place: dict[frozenset[int], int] = {}
-    for family in families:
-        k = place.pop(frozenset(family[:-1]), len(groups))
-        own = groups[k].own if k < len(groups) else []
-        groups[k : k + 1] = [_Group(family, [*own, family[-1]])]
-        place[frozenset(family)] = k
-    return groups

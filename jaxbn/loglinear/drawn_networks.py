@@ -1,27 +1,29 @@
-"""Whole networks for draws of the weights, from which rows with gaps get their intervals.
+"""Makes whole networks for draws of the weights, from which rows with gaps get their intervals.
 
 A draw changes the scores, and with them the features' distribution. So each entry gets a further potential, the same
-for all classes, that brings that distribution back to the fitted one, give or take its own sampling error.
+for all classes, that brings that distribution back to the fitted one, give or take its own sampling error. Finding
+those potentials is called balancing.
 """
 
+import math
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Bool, Float, Int
 
-from jaxbn.loglinear.entries import EntryLayout, entry_layout
-from jaxbn.model.layout import layout, normalised
+from jaxbn.loglinear import settings
+from jaxbn.loglinear.entries import ByEntry, EntryLayout, entry_layout
+from jaxbn.model import layout as cell_layout
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import random
 
-FIRMNESS = 100.0
-"""The weight of the class shares against the fit to the features."""
-MOST_STEPS = 25
-TOLERANCE = 1e-3
-"""Balancing stops when a step gains less than this."""
+MOST_STEPS = settings.BALANCING_STEPS
+ByClass = Float[Array, "classes draws"]
+ByDraw = Float[Array, "draws"]
 
 einsum = partial(jnp.einsum, precision="highest")
 
@@ -30,84 +32,114 @@ def shifted_tables(
     key: Array,
     structure: Structure,
     target: str,
-    probs: np.ndarray,
-    shifts: np.ndarray,
-    counted: np.ndarray,
+    probs: Float[np.ndarray, "cells"],
+    shifts: Float[np.ndarray, "cells draws"],
+    counted: Float[np.ndarray, "tables"],
     steps: int,
-) -> np.ndarray:
-    """`[draws, cells]`: networks whose scores differ from those of `probs` by `shifts[cells, draws]`.
+) -> Float[np.ndarray, "draws cells"]:
+    """Networks whose scores differ from those of `probs` by the `shifts`.
 
     Their features are distributed as in `probs`, up to the sampling error of the rows that each table `counted`,
     as nearly as so many `steps` of balancing bring them.
     """
-    entries = entry_layout(structure, target)
+    layout = entry_layout(structure, target)
+    logs = layout.arrange(np.log(probs)[:, None]).astype(np.float32)
+    rows = layout.arrange(counted[cell_layout.layout(structure).table_of_cell, None]).astype(np.float32)
+    # Draws go in blocks of at most 64 draws and 2**21 numbers. The last wraps round, so that all have one shape.
     draws = shifts.shape[1]
-    logs, rows = (
-        entries.arrange(flat[:, None]).astype(np.float32)
-        for flat in (np.log(probs), counted[layout(structure).table_of_cell])
-    )
-    blocks = -(-draws // max(1, min(64, 2**21 // entries.cells.size)))
-    parts = []
-    for raw_key, chosen in zip(
-        jax.random.bits(key, (blocks, 2), jnp.uint32),
-        np.resize(np.arange(draws), (blocks, -(-draws // blocks))),
-        strict=True,
-    ):
-        moved = _shift(raw_key, entries, logs, entries.arrange(shifts[:, chosen]).astype(np.float32), rows, steps)
-        parts.append(normalised(structure, entries.flatten(np.asarray(moved))))
-    return np.concatenate(parts, 1)[:, :draws].T
+    blocks = math.ceil(draws / max(1, min(64, 2**21 // layout.cells.size)))
+    draws_by_block = np.resize(np.arange(draws), (blocks, math.ceil(draws / blocks)))
+    networks = []
+    for raw_key, chosen in zip(jax.random.bits(key, (blocks, 2), jnp.uint32), draws_by_block, strict=True):
+        shifted = _shift(raw_key, layout, logs, layout.arrange(shifts[:, chosen]).astype(np.float32), rows, steps)
+        networks.append(cell_layout.normalised(structure, layout.flatten(np.asarray(shifted))))
+    return np.concatenate(networks, 1)[:, :draws].T
 
 
 @jax.jit
-def _shift(raw_key: Array, entries: EntryLayout, logs: Array, shifts: Array, rows: Array, steps: Array) -> Array:
-    counts = rows * entries.normalise(logs)[1] * jnp.exp(logs[0])
-    noise = random.normal(raw_key, 0, shifts.shape, shifts.dtype) / jnp.sqrt(counts + 1)
-    drawn = logs + noise
-    drawn = (drawn - jnp.log(entries.row_total(jnp.exp(drawn)))).at[0].set(jax.nn.log_softmax(drawn[0], 0))
-    joint = entries.normalise(drawn)[1] * jnp.exp(drawn[0])
+def _shift(raw_key: Array, layout: EntryLayout, logs: ByEntry, shifts: ByEntry, rows: ByEntry, steps: Array) -> ByEntry:
+    """One block of `shifted_tables`, as log tables."""
+    # Draw tables with their sampling error. The log of a count n has a variance of about 1 / n.
+    _, marginals = layout.normalise(logs)
+    counts = rows * marginals * jnp.exp(logs[0])
+    noisy = logs + random.normal(raw_key, 0, shifts.shape, shifts.dtype) / jnp.sqrt(counts + 1)
+    drawn = (noisy - jnp.log(layout.row_total(jnp.exp(noisy)))).at[0].set(jax.nn.log_softmax(noisy[0], 0))
+    _, marginals = layout.normalise(drawn)
+    joint = marginals * jnp.exp(drawn[0])
+    # An entry's potential starts at what the shifted tables lack of the drawn ones, averaged over the classes.
     start = (joint * (drawn - logs - shifts)).sum(1, keepdims=True) / (joint.sum(1, keepdims=True) + 1e-30)
-    return _balance(entries, logs + shifts + start, joint.sum(1), drawn[0], steps)
+    return _balance(layout, logs + shifts + start, joint.sum(1), drawn[0], steps)
 
 
-def _balance(entries: EntryLayout, logs: Array, goal: Array, shares: Array, steps: Array) -> Array:
-    """Log tables for the scores `logs`, with each entry's chance near `goal[entries, draws]`.
+class _Balancing(NamedTuple):
+    """What one step of balancing hands to the next."""
 
-    Each step is a natural gradient for the entries and a Gauss-Newton step for the log class `shares`.
+    steps: Int[Array, ""]
+    logs: ByEntry
+    """The log tables."""
+    marginals: ByEntry
+    """P(entry | class) under them."""
+    step_size: ByDraw
+    recent_gain: ByDraw
+    """A running mean of what the steps have gained."""
+
+
+def _balance(
+    layout: EntryLayout, potentials: ByEntry, goal: Float[Array, "entries draws"], log_shares: ByClass, steps: Array
+) -> ByEntry:
+    """Log tables with the scores of the `potentials`, in which each entry's probability is near its `goal`.
+
+    The loss is the cross-entropy from the goal, plus a penalty on missing the classes' `log_shares`. Each step is a
+    natural gradient for the first and a Gauss-Newton step for the second. A step that gains nothing is not taken.
     """
-    classes, draws = shares.shape
-    weight = (jnp.exp(shares) + 1 / classes) / 2
-    centre = jnp.eye(classes, dtype=logs.dtype)[..., None] * weight - weight[:, None] * weight[None]
+    classes, draws = log_shares.shape
+    identity = jnp.eye(classes, dtype=potentials.dtype)
+    # The penalty is the variance of the errors over the classes, weighted half by their shares and half equally.
+    weight = (jnp.exp(log_shares) + 1 / classes) / 2
+    metric = identity[..., None] * weight - weight[:, None] * weight[None]
 
-    def misfit(top: Array) -> tuple[Array, Array]:
-        slope = FIRMNESS * einsum("jkd,kd->jd", centre, top - shares)
-        return ((top - shares) * slope).sum(0) / 2, slope
+    def penalty_and_slope(class_logs: ByClass) -> tuple[ByDraw, ByClass]:
+        slope = settings.BALANCING_CLASS_SHARE_WEIGHT * einsum("jkd,kd->jd", metric, class_logs - log_shares)
+        return ((class_logs - log_shares) * slope).sum(0) / 2, slope
 
-    def tables_for(potentials: Array) -> tuple[Array, Array, Array]:
-        logs, given = entries.normalise(potentials)
-        total = jax.nn.logsumexp(logs[0], 0)
-        return logs.at[0].add(-total), given, total
+    def tables_for(potentials: ByEntry) -> tuple[ByEntry, ByEntry, ByDraw]:
+        """The log tables, P(entry | class), and the log of the normalising constant."""
+        logs, marginals = layout.normalise(potentials)
+        log_total = jax.nn.logsumexp(logs[0], 0)
+        return logs.at[0].add(-log_total), marginals, log_total
 
-    def step(state: Any) -> Any:
-        number, logs, given, length, gain = state
-        chance = (given * jnp.exp(logs[0])).sum(1)
-        middle = ((chance + goal) / 2 + 1e-12)[:, None]
-        both = jnp.concatenate([(goal - chance)[:, None], given], 1)
-        natural = both / middle - entries.row_total(both) / entries.row_total(middle)
-        effect = (1 + FIRMNESS) * einsum("ijd,jkd->dik", centre, einsum("ejd,ekd->jkd", given, natural))
-        penalty, slope = misfit(logs[0])
-        system = jnp.eye(classes, dtype=logs.dtype) + effect[..., 1:]
-        mix = jnp.linalg.solve(system, -(slope.T + effect[..., 0])[..., None])[..., 0]
-        change = length * jnp.clip(natural[:, 0] + (natural[:, 1:] * mix.T).sum(1), -4, 4)
-        tried, tried_given, total = tables_for(logs + change[:, None])
-        fall = (goal * change).sum(0) - total + penalty - misfit(tried[0])[0]
-        better = fall > 0
-        length = jnp.where(better, jnp.minimum(1.5 * length, 1), length / 3)
-        gain = 0.7 * gain + 0.3 * jnp.where(better, fall, 0)
-        return number + 1, jnp.where(better, tried, logs), jnp.where(better, tried_given, given), length, gain
+    def step(now: _Balancing) -> _Balancing:
+        # Take two kinds of gradient in the entries' potentials: first the fit's, and then each log class share's.
+        current = (now.marginals * jnp.exp(now.logs[0])).sum(1)
+        gradients = jnp.concatenate([(goal - current)[:, None], now.marginals], 1)
+        # Fisher's information is inverted within each table row, half way between the current and the goal.
+        middle = ((current + goal) / 2 + 1e-12)[:, None]
+        natural = gradients / middle - layout.row_total(gradients) / layout.row_total(middle)
 
-    def unfinished(state: tuple[Array, ...]) -> Array:
-        return (state[0] < steps) & ((state[4] > TOLERANCE) & (state[3] > 1e-3)).any()
+        # Solve for how much of each class's direction to add to the fit's, from how they all move the class shares.
+        share_changes = einsum("ejd,ekd->jkd", now.marginals, natural)
+        response = (1 + settings.BALANCING_CLASS_SHARE_WEIGHT) * einsum("ijd,jkd->dik", metric, share_changes)
+        penalty, slope = penalty_and_slope(now.logs[0])
+        amounts = jnp.linalg.solve(identity + response[..., 1:], -(slope.T + response[..., 0])[..., None])[..., 0]
+        direction = natural[:, 0] + (natural[:, 1:] * amounts.T).sum(1)
+        change = now.step_size * jnp.clip(direction, -4, 4)  # A rare entry's ratio can be huge.
 
-    ones = jnp.ones(draws, logs.dtype)
-    start = jnp.zeros((), int), *tables_for(logs)[:2], ones / 2, ones / 100
-    return lax.while_loop(unfinished, step, start)[1]
+        # Each draw keeps its step if it gains. The next one is then longer, and otherwise shorter.
+        logs, marginals, log_total = tables_for(now.logs + change[:, None])
+        gain = (goal * change).sum(0) - log_total + penalty - penalty_and_slope(logs[0])[0]
+        better = gain > 0
+        return _Balancing(
+            steps=now.steps + 1,
+            logs=jnp.where(better, logs, now.logs),
+            marginals=jnp.where(better, marginals, now.marginals),
+            step_size=jnp.where(better, jnp.minimum(1.5 * now.step_size, 1), now.step_size / 3),
+            recent_gain=0.7 * now.recent_gain + 0.3 * jnp.where(better, gain, 0),
+        )
+
+    def unfinished(now: _Balancing) -> Bool[Array, ""]:
+        return (now.steps < steps) & ((now.recent_gain > settings.BALANCING_TOLERANCE) & (now.step_size > 1e-3)).any()
+
+    ones = jnp.ones(draws, potentials.dtype)
+    logs, marginals, _ = tables_for(potentials)
+    start = _Balancing(jnp.zeros((), int), logs, marginals, step_size=ones / 2, recent_gain=ones / 100)
+    return lax.while_loop(unfinished, step, start).logs

@@ -1,7 +1,8 @@
-"""Turning any class scores on a decomposable graph into a network's tables (Roos et al. 2005).
+"""Turns any class scores on a decomposable graph into a network's tables (Roos et al. 2005).
 
 Every table of such a graph has the target as an axis, so values are laid out as `[entries, classes, draws]`. An entry
-is a state of each feature in one table, and entry 0 is the target's own table.
+is a state of each feature in one table, and entry 0 is the target's own table. Throughout the package, a name `layout`
+holds this module's `EntryLayout`, and a name `entries` holds a `cliques.Entries`, which says what the entries mean.
 """
 
 from functools import lru_cache
@@ -9,18 +10,19 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jax import Array
-from jaxtyping import Float, Int
+from jaxtyping import Array, Float, Int
 
 from jaxbn.inference import engine
 from jaxbn.inference.circuit import FIRST_INPUT, ONE, Instructions, record
 from jaxbn.inference.messages import Factor
+from jaxbn.loglinear.shapes import padded
 from jaxbn.model.layout import span
 from jaxbn.model.structure import Structure
 from jaxbn.numerics.chunks import bucket
 from jaxbn.numerics.selection import take
 
 ByEntry = Float[Array, "entries classes draws"]
+"""The last axis may also stand for the hidden variable's states."""
 
 
 def decomposable(structure: Structure, target: str) -> bool:
@@ -49,30 +51,36 @@ class EntryLayout(NamedTuple):
     def normalise(self, potentials: ByEntry) -> tuple[ByEntry, ByEntry]:
         """Log tables with the same joint distribution as the log `potentials`, and P(entry | class) under them.
 
-        Entry 0 is left unnormalised.
+        Entry 0 is left unnormalised: it has the log of each class's total.
         """
         inputs = slice(FIRST_INPUT, FIRST_INPUT + len(potentials))
-        by_lane = potentials.reshape(len(potentials), -1)
+        by_lane = potentials.reshape(len(potentials), -1)  # The circuit runs once for each class and draw.
         slots = engine.empty_slots(engine.slot_count(self.instructions, len(by_lane)), by_lane.shape[1:], by_lane.dtype)
         slots = engine.upward(self.instructions, slots.at[inputs].set(by_lane))
         left, right, total = take(slots, self.conditional)
-        chances = engine.downward(self.instructions, slots, self.conditional[0, 0])[inputs]
-        return (left + right - total).reshape(potentials.shape), chances.reshape(potentials.shape)
+        # The derivative of the log total in an entry's log potential is that entry's probability.
+        marginals = engine.downward(self.instructions, slots, self.conditional[0, 0])[inputs]
+        return (left + right - total).reshape(potentials.shape), marginals.reshape(potentials.shape)
 
     def row_total(self, values: ByEntry) -> ByEntry:
+        """For each entry, the sum of `values` over its table row."""
         return jax.ops.segment_sum(values, self.row_of_entry, len(values))[self.row_of_entry]
 
     def arrange(self, flat: Float[np.ndarray, "cells draws"]) -> Float[np.ndarray, "entries classes draws"]:
-        return np.pad(flat, ((0, 1), (0, 0)))[self.cells]
+        """Values in the order of a network's cells, laid out by entry. Padding gets 0."""
+        return padded(flat, len(flat) + 1)[self.cells]
 
     def flatten(self, values: Float[np.ndarray, "entries classes draws"]) -> Float[np.ndarray, "cells draws"]:
-        flat = np.empty((self.cells[-1, 0] + 1, values.shape[-1]), values.dtype)
+        """The inverse of `arrange`."""
+        cells = self.cells[-1, 0]  # The last entry is always padding.
+        flat = np.empty((cells + 1, values.shape[-1]), values.dtype)
         flat[self.cells] = values
         return flat[:-1]
 
 
 @lru_cache(maxsize=16)
 def entry_layout(structure: Structure, target: str) -> EntryLayout:
+    """The layout for a decomposable graph. Its tables follow one another, parents first."""
     classes = len(structure.states[target])
     size = bucket(structure.cells // classes + 1, 512, 2)
     cells = np.full((size, classes), structure.cells, np.int32)
@@ -81,23 +89,22 @@ def entry_layout(structure: Structure, target: str) -> EntryLayout:
     used = 0
     for name in structure.order:
         family = structure.family(name)
-        grid = span(structure, name).start + np.arange(structure.size(name)).reshape(structure.shape(name))
-        grid = np.moveaxis(grid, family.index(target), -1)
-        entries = used + np.arange(grid.size // classes, dtype=np.int32).reshape(grid.shape[:-1])
-        cells[entries] = grid
-        row_of_entry[entries] = 0 if name == target else entries[..., :1]
-        tables[name] = Factor(tuple(member for member in family if member != target), np.array(FIRST_INPUT + entries))
-        used += entries.size
+        table_cells = span(structure, name).start + np.arange(structure.size(name)).reshape(structure.shape(name))
+        table_cells = np.moveaxis(table_cells, family.index(target), -1)
+        numbers = used + np.arange(table_cells.size // classes, dtype=np.int32).reshape(table_cells.shape[:-1])
+        cells[numbers] = table_cells
+        row_of_entry[numbers] = 0 if name == target else numbers[..., :1]
+        tables[name] = Factor(tuple(member for member in family if member != target), np.array(FIRST_INPUT + numbers))
+        used += numbers.size
 
+    # Record the sums over the features, and note for each entry the slots of the step that sums its feature out.
     order = structure.order[:0:-1]
-    instructions, result, steps = record(
-        tables.values(), order, size, terms=4, rescale=False, width=bucket(size // 128, 16)
-    )
+    width = bucket(size // 128, 16)
+    instructions, result, steps = record(tables.values(), order, size, terms=4, rescale=False, width=width)
     conditional = np.full((3, size), ONE, np.int32)
     conditional[0, 0] = result
     for name, step in zip(order, steps, strict=True):
         table = tables[name]
         for slots, factor in zip(conditional, step, strict=True):
             slots[table.values - FIRST_INPUT] = factor.over(table.scope)
-    spare_blocks = bucket(len(instructions), 32, 2) - len(instructions)
-    return EntryLayout(cells, row_of_entry, np.pad(instructions, ((0, spare_blocks), (0, 0), (0, 0))), conditional)
+    return EntryLayout(cells, row_of_entry, padded(instructions, bucket(len(instructions), 32, 2)), conditional)

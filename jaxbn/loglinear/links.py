@@ -1,109 +1,107 @@
-"""Edges between numeric features that nearly repeat one another, and rows to fit those edges on.
+"""Adds edges between numeric features that nearly repeat one another, and makes rows to fit those edges on.
 
 The hidden variable captures what many features share. It is too coarse to say that one measurement nearly gives
-another, and that decides a sharp prediction when one of them is absent. So such pairs get an edge of their own.
-An edge's table has more entries than a small training table has rows, so it is fitted to smoothed rows.
+another, and that decides a sharp prediction when one of them is absent. So such pairs get an edge of their own, called
+a link. Its table has more entries than a small training table has rows, so it is fitted to smoothed rows.
 """
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.scipy.special import ndtr, ndtri
+from jaxtyping import Array, Float, Int
 
 from jaxbn.learning.graphs import spanning_forest
+from jaxbn.loglinear import settings
 from jaxbn.loglinear.basis import Basis
 from jaxbn.loglinear.graph import Graph
-from jaxbn.loglinear.hidden import FEW_STATES, MOST_CELLS, SHARP
 from jaxbn.loglinear.mixture import Mixture, States
+from jaxbn.loglinear.shapes import Data, RowWeights, Values
 from jaxbn.numerics import random
 from jaxbn.numerics.linear import dot
 from jaxbn.numerics.selection import take
 
-LEAST_CORRELATION = 0.5
-"""Within the classes. The hidden variable can carry a weaker one."""
-MOST_LINKS = 24
-"""Each one adds to the time that compiling takes."""
-NORMAL_ROWS = 300
-"""Up to so many rows, smoothing makes each class normal. With more, it falls with their fourth root."""
-SOFTENING = 0.3
-"""The power that widens the starting components, which would otherwise repeat what the edges say."""
 
-
-def add_links(graph: Graph, basis: Basis, data: np.ndarray, weights: np.ndarray, noise: float) -> bool:
-    """Join the most correlated ordered features in a forest, and say whether the graph gained an edge.
+def add_links(graph: Graph, basis: Basis, data: Data, weights: RowWeights, noise: float) -> bool:
+    """Joins the most correlated ordered features in a forest, and says whether the graph gained an edge.
 
     `noise` is the log loss as a share of the classes' entropy. Where the classes overlap, the hidden variable does as
     well alone. With more than two classes, the edges would take cells that serve better as its states.
     """
     structure = graph.structure
     ordered = np.flatnonzero(np.isfinite(basis.scale).any(1))
-    if noise >= SHARP or len(structure.states[graph.target]) > 2 or len(ordered) < 2:
+    if noise >= settings.SHARP_NOISE or len(structure.states[graph.target]) > 2 or len(ordered) < 2:
         return False
-    scores = np.where(data[:, ordered] < 0, np.nan, basis.scale[ordered, data[:, ordered]])
-    strength = np.abs(_correlations(scores, data[:, structure.index(graph.target)], weights))
+    z = np.where(data[:, ordered] < 0, np.nan, basis.scale[ordered, data[:, ordered]])
+    strength = np.abs(_correlations(z, data[:, structure.index(graph.target)], weights))
     pairs = sorted(spanning_forest(strength, 0, np.arange(len(ordered))), key=lambda pair: -strength[pair])
-    for pair in pairs[:MOST_LINKS]:
+    for pair in pairs[: settings.MOST_LINKS]:
         term = frozenset(structure.variables[ordered[member]] for member in pair)
-        if strength[pair] > LEAST_CORRELATION and not graph.holds(term):
-            graph.add(term, MOST_CELLS // FEW_STATES)
+        if strength[pair] > settings.LEAST_LINK_CORRELATION and not graph.holds(term):
+            graph.add(term, cells_allowed=settings.MOST_NETWORK_CELLS // settings.FEW_HIDDEN_STATES)
     return graph.structure is not structure
 
 
-def _correlations(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Of `scores[rows, features]` within the classes. A NaN counts as its class's mean."""
-    members = np.eye(labels.max() + 1)[labels].T * weights
-    means = members @ np.nan_to_num(scores) / (members @ np.isfinite(scores) + 1e-30)
-    residuals = np.nan_to_num(scores - means[labels])
+def _correlations(
+    z: Float[np.ndarray, "rows features"], labels: Int[np.ndarray, "rows"], weights: RowWeights
+) -> Float[np.ndarray, "features features"]:
+    """The features' correlations within the classes. A NaN counts as its class's mean."""
+    class_weights = np.eye(labels.max() + 1)[labels].T * weights
+    means = class_weights @ np.nan_to_num(z) / (class_weights @ np.isfinite(z) + 1e-30)
+    residuals = np.nan_to_num(z - means[labels])
     covariance = (residuals.T * weights) @ residuals
-    spread = np.sqrt(np.diag(covariance)) + 1e-6
-    return covariance / np.outer(spread, spread)
+    sd = np.sqrt(np.diag(covariance)) + 1e-6
+    return covariance / np.outer(sd, sd)
 
 
 @jax.jit
 def softened(states: States, start: Mixture) -> Mixture:
     """The mixture with each component's ordered features drawn toward their overall distribution."""
-    overall = dot(start.chances, start.shares)[:, None]
-    wide = start.chances**SOFTENING * overall ** (1 - SOFTENING)
-    ordered = states.totals(jnp.asarray(states.on_scale, wide.dtype))[states.variable] > 0
-    return start._replace(chances=jnp.where(ordered[:, None], states.normalised(wide), start.chances))
+    overall = dot(start.probs, start.shares)[:, None]
+    widened = start.probs**settings.SOFTENING_POWER * overall ** (1 - settings.SOFTENING_POWER)
+    is_ordered = states.totals(jnp.asarray(states.on_scale, widened.dtype)) > 0
+    return start._replace(probs=jnp.where(is_ordered[:, None], states.normalised(widened), start.probs))
 
 
 @jax.jit
-def smoothed_rows(states: States, values: Array, totals: Array) -> Array:
-    """Complete `values[variables, rows]`, with their ordered features moved as in a kernel density estimate.
+def smoothed_rows(states: States, values: Values, class_totals: Float[Array, "classes"]) -> Values:
+    """Complete rows, with their ordered features moved as in a kernel density estimate.
 
-    In normal scores, a row's distance from its class's mean is blended with noise that has that class's covariance.
-    So means and correlations stay as they are. `totals` is the training weight of each class.
+    In normal scores, a row's distance r from its class's mean becomes sqrt(1 - b²) r + b e, where the noise e has that
+    class's covariance. So means and correlations stay as they are. `class_totals` is each class's training weight.
     """
-    rows = values.shape[1]
+    dtype = class_totals.dtype
     numbers = states.numbers(values)
     on_scale = take(jnp.asarray(states.on_scale), numbers)
 
-    counts = jnp.where(states.on_scale, states.sums(values, jnp.ones(rows, totals.dtype)) + 0.5, 0)
-    shares = counts / (states.totals(counts)[states.variable] + 1e-30)
-    # The shares of each ordered feature sum to 1, so in their running total each feature fills a stretch of length 1.
+    # Turn states into normal scores. The shares of each ordered feature sum to 1, so in their running total each
+    # feature fills a stretch of length 1, which begins at its offset.
+    counts = jnp.where(states.on_scale, states.sum_by_state(values, jnp.ones(values.shape[1], dtype)) + 0.5, 0)
+    shares = counts / (states.totals(counts) + 1e-30)
     ends = jnp.cumsum(shares)
     offsets = (ends - shares)[states.first][:, None]
-    scores = jnp.where(on_scale, ndtri(jnp.clip(take(ends - shares / 2, numbers) - offsets, 1e-5, 1 - 1e-5)), 0)
+    quantiles = take(ends - shares / 2, numbers) - offsets
+    z = jnp.where(on_scale, ndtri(jnp.clip(quantiles, 1e-5, 1 - 1e-5)), 0)
 
-    labels = values[states.label].astype(jnp.int32)
-    members = jax.nn.one_hot(labels, len(totals), dtype=totals.dtype)
-    means = (dot(scores, members) / (dot(on_scale.astype(totals.dtype), members) + 1e-30))[:, labels]
-    residuals = jnp.where(on_scale, scores - means, 0)
-    first, second, third, fourth = (residuals[:, others] for others in _classmates(labels, members.sum(0), 4))
+    # Four classmates' residuals, with alternating signs and halved, have the class's covariance and are nearly normal.
+    labels = values[states.target].astype(jnp.int32)
+    in_class = jax.nn.one_hot(labels, len(class_totals), dtype=dtype)
+    means = (dot(z, in_class) / (dot(on_scale.astype(dtype), in_class) + 1e-30))[:, labels]
+    residuals = jnp.where(on_scale, z - means, 0)
+    first, second, third, fourth = (residuals[:, others] for others in _classmates(labels, in_class.sum(0), 4))
     noise = (first - second + third - fourth) / 2
-    blend = jnp.minimum(1, (NORMAL_ROWS / totals.sum()) ** 0.25)
+    blend = jnp.minimum(1, (settings.FULLY_SMOOTHED_ROWS / class_totals.sum()) ** 0.25)
     moved = means + jnp.sqrt(1 - blend**2) * residuals + blend * noise
 
+    # Turn them back into states. A value stays as it was if rounding carries it into another feature's stretch.
     drawn = jnp.searchsorted(ends, offsets + jnp.clip(ndtr(moved), 1e-4, 1 - 1e-4))
     usable = on_scale & (take(states.variable, drawn) == take(states.variable, numbers))
     return jnp.where(usable, (drawn - states.first[:, None]).astype(values.dtype), values)
 
 
-def _classmates(labels: Array, sizes: Array, draws: int) -> Array:
-    """`[draws, rows]`: for each row, random rows of its class. `sizes` counts the rows of each class."""
-    chances = random.uniform(jnp.ones(2, jnp.uint32), 2, (draws, len(labels)), sizes.dtype)
-    starts = (jnp.cumsum(sizes) - sizes).astype(jnp.int32)
-    places = starts[labels][None] + (chances * sizes[labels][None]).astype(jnp.int32)
-    return take(jnp.argsort(labels), places)
+def _classmates(labels: Int[Array, "rows"], sizes: Float[Array, "classes"], draws: int) -> Int[Array, "draws rows"]:
+    """For each row, random rows of its class. `sizes` counts the rows of each class."""
+    uniforms = random.uniform(settings.fixed_key(), 2, (draws, len(labels)), sizes.dtype)
+    class_starts = (jnp.cumsum(sizes) - sizes).astype(jnp.int32)
+    positions = class_starts[labels][None] + (uniforms * sizes[labels][None]).astype(jnp.int32)
+    return take(jnp.argsort(labels), positions)

@@ -1,5 +1,6 @@
-"""The default model from end to end: MCCL with regularisation that needs no setting."""
+"""Fits the default model from end to end: MCCL with regularisation that needs no setting."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,16 +8,17 @@ from functools import cached_property
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jax.typing import ArrayLike
+from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray
 
 from jaxbn.errors import JaxbnError, notify
-from jaxbn.loglinear import regression, remainder, terms
+from jaxbn.loglinear import regression, settings, terms
+from jaxbn.loglinear.basis import Positions
 from jaxbn.loglinear.canonical import Canonical, canonical, cell_positions, state_positions
+from jaxbn.loglinear.columns import renumbered
 from jaxbn.loglinear.functions import Functions
 from jaxbn.loglinear.laplace import Laplace
-from jaxbn.loglinear.remainder import Estimates, Remainder
-from jaxbn.loglinear.terms import Chosen, Details, TermsFit
+from jaxbn.loglinear.remainder import Details, Estimates, Remainder, estimated
+from jaxbn.loglinear.shapes import RowWeights, padded
 from jaxbn.model.layout import normalised
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
@@ -24,7 +26,7 @@ from jaxbn.numerics import random
 from jaxbn.numerics.chunks import Progress
 from jaxbn.numerics.packing import Packed
 
-FEWEST_DRAWS = 50
+FEWEST_DRAWS = settings.FEWEST_DRAWS
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +37,8 @@ class Fitted:
     """The variables and states as they were given, with the grown graph and any hidden variable."""
     target: str
     table: Canonical
-    chosen: Chosen
-    fit: TermsFit
+    chosen: terms.Chosen
+    fit: terms.TermsFit
     details: Details
 
     @classmethod
@@ -44,129 +46,180 @@ class Fitted:
         cls,
         structure: Structure,
         target: str,
-        data: ArrayLike,
-        weights: ArrayLike | None,
-        positions: Mapping[str, ArrayLike],
+        data: Int[ArrayLike, "rows variables"],
+        weights: Float[ArrayLike, "rows"] | None,
+        positions: Positions,
         monotone: Mapping[str, int],
         grow: int,
         hidden: bool,
         progress: Progress,
     ) -> "Fitted":
-        """Arguments are as for `choose_terms`."""
-        ordered = {*positions, *([target] if any(monotone.values()) else [])}
-        table = canonical(structure, target, *terms.training_rows(structure, target, data, weights), ordered)
-        chosen = terms.choose(
-            table.structure, target, table.data, table.weights, positions, monotone, grow, hidden, progress
-        )
-        fit, details = terms.fit_sample(chosen.terms, chosen.sample, (chosen.last.fit.weights, chosen.last.fit.effects))
-        progress(int(np.isfinite(np.asarray(fit.losses)).sum()))
-        if not np.isfinite(np.asarray(fit.network.probs)).all():
-            raise JaxbnError("The loss stopped being finite while tuning; fit with objective='likelihood'.")
-        if not fit.converged:
-            notify("Tuning had not converged when it stopped, so the last model is kept; check it with evaluate.")
-        grown = chosen.terms.structure
-        states = {
-            name: structure.states.get(name, grown.states[name]) for name in (*structure.variables, *grown.variables)
-        }
-        return cls(Structure(states, grown.parents), target, table, chosen, fit, details)
+        """Fits the model. The arguments are as for `choose_terms`, and `progress` is told of each turn of fitting."""
+        return _fit(structure, target, data, weights, terms.Options(positions, monotone, grow, hidden, progress))
 
     @property
-    def losses(self) -> np.ndarray:
+    def losses(self) -> Float[np.ndarray, "turns"]:
+        """The training log loss after each turn of the search, and then of the final fit."""
         losses = np.append(self.chosen.last.losses, self.fit.losses)
         return losses[~np.isnan(losses)]
 
-    def tables(self, left_out: np.ndarray | None = None, weights: np.ndarray | None = None) -> np.ndarray:
-        """`[cells]`, in float64. Given the numbers of rows to leave out and all rows' `weights`, those of a refit."""
+    def tables(
+        self, left_out: Int[np.ndarray, "some"] | None = None, weights: RowWeights | None = None
+    ) -> Float[np.ndarray, "cells"]:
+        """The tables, in float64. Given the numbers of rows to leave out and all rows' `weights`, those of a refit."""
         fit = self.fit
         if left_out is not None and weights is not None:
+            # Equal rows were merged, so each distinct row loses the share of its weight that is left out.
             sample = self.chosen.sample
-            posterior = self.details.posterior
-            lost = np.bincount(self.table.row[left_out], weights[left_out], len(sample.classes))
-            totals = np.pad(self.table.weights, (0, len(lost) - len(self.table.weights)), constant_values=1)
-            classes = np.asarray(sample.classes) * np.maximum(1 - lost / totals, 0)[:, None].astype(np.float32)
-            start = posterior.weights, posterior.effects
-            fit = terms.fit_sample(self.chosen.terms, sample._replace(classes=jax.device_put(classes)), start)[0]
+            lost = np.bincount(self.table.row[left_out], weights[left_out], len(sample.counts))
+            kept_share = np.maximum(1 - lost / padded(self.table.weights, len(lost), 1), 0)
+            counts = jax.device_put(np.asarray(sample.counts) * kept_share[:, None].astype(np.float32))
+            start = self.details.posterior.mode.as_start()
+            fit, _ = terms.fit_sample(self.chosen.terms, sample._replace(counts=counts), start)
         probs = np.asarray(fit.network.probs, float)[cell_positions(fit.network.structure, self.structure)]
         return normalised(self.structure, np.log(probs))
 
     @cached_property
     def _estimates(self) -> Estimates:
-        own = self.chosen.terms
-        return remainder.estimated(own.states, own.columns, own.prior, self.chosen.sample.values, *self.details)
+        model = self.chosen.terms
+        return estimated(model.states, model.columns, model.prior, self.chosen.sample.values, self.details)
 
-    def _in_own_order(self, name: str, values: np.ndarray) -> np.ndarray:
-        """`values`, whose first axis starts with a variable's canonical states, for its states as they were given."""
-        return values[state_positions(self.table.structure, self.structure, name)]
+    def _as_given(self, name: str, values: np.ndarray, axis: int = 0) -> np.ndarray:
+        """`values`, whose `axis` starts with a variable's canonical states, for its states as they were given."""
+        return values.take(state_positions(self.table.structure, self.structure, name), axis)
 
-    def laplace(self, key: Array, draws: int) -> Laplace:
-        """At most `draws` draws: fewer for a large regression with over two classes."""
-        rows = self.details.rows
-        weights = self.details.posterior.weights
-        found = self._estimates
-        size = draws
+    def laplace(self, key: PRNGKeyArray, draws: int) -> Laplace:
+        """At most so many draws of the weights' errors: fewer for a large regression with over two classes."""
+        rows, posterior, _ = self.details
+        weights = posterior.mode.weights
+        variance = self._estimates.variance
+        roots = self._estimates.roots
+        block = draws
         if weights.shape[1] > 1:
-            affordable = 2**31 // (len(self.table.data) * weights.size) // FEWEST_DRAWS * FEWEST_DRAWS
-            draws = min(draws, max(FEWEST_DRAWS, affordable))
-            size = -(-draws // -(-draws * rows.classes.size // 2**24))
-        blocks = [
-            regression.normal_draws(random.raw_key_of(part), rows, weights, found.variance, found.roots, size)
-            for part in jax.random.split(key, -(-draws // size))
-        ]
-        parts, converged = zip(*blocks, strict=True)
+            # Each draw then solves a system, whose products cost rows times weights. Together they get 2**31 of that.
+            affordable = 2**31 // (len(self.table.data) * weights.size)
+            draws = min(draws, max(1, affordable // settings.FEWEST_DRAWS) * settings.FEWEST_DRAWS)
+            # They go in equal blocks, whose scores have about 2**24 numbers at most.
+            block = math.ceil(draws / math.ceil(draws * rows.counts.size / 2**24))
+        raw_keys = map(random.raw_key_of, jax.random.split(key, math.ceil(draws / block)))
+        results = [regression.normal_draws(raw_key, rows, weights, variance, roots, block) for raw_key in raw_keys]
+        blocks, converged = zip(*results, strict=True)
         if not all(converged):
             notify("The solver for the weights' errors had not converged, so the intervals may be too narrow.")
-        columns = self.chosen.last.columns
-        basis = self.chosen.basis
-        deviations = (
-            np.concatenate(parts, -1)[: len(columns), :, :draws] * float(self.details.posterior.sharpness) ** 0.5
-        )
-        if weights.shape[1] > 1:
-            deviations = self._in_own_order(self.target, deviations.swapaxes(0, 1)).swapaxes(0, 1)
 
-        used, factors = np.unique(np.append(0, columns), return_inverse=True)
-        names = [self.table.structure.variables[variable] for variable in basis.variable[used[1:]]]
-        values = [
-            np.append(np.float32(0), self._in_own_order(name, own))
-            for name, own in zip(names, basis.values[used[1:]], strict=True)
-        ]
-        functions = Functions([np.ones(1, np.float32), *values], np.array([-1, *map(self.structure.index, names)]))
-        return Laplace(functions, factors[1:].reshape(columns.shape), Packed.of(deviations))
+        used, columns = renumbered(self.chosen.last.columns)
+        deviations = np.concatenate(blocks, -1)[: len(columns), :, :draws] * float(posterior.sharpness) ** 0.5
+        if weights.shape[1] > 1:
+            deviations = self._as_given(self.target, deviations, axis=1)
+        return Laplace(self._functions(used), columns, Packed.of(deviations))
+
+    def _functions(self, used: Int[np.ndarray, "functions"]) -> Functions:
+        """These functions of the basis, of which the first is the constant. The others are 0 at a gap."""
+        values = [np.ones(1, np.float32)]
+        variables = [-1]
+        for function in used[1:]:
+            name = self.table.structure.variables[self.chosen.basis.variable[function]]
+            values.append(np.append(np.float32(0), self._as_given(name, self.chosen.basis.values[function])))
+            variables.append(self.structure.index(name))
+        return Functions(values, np.array(variables))
 
     def remainder(self, binned: Collection[str]) -> Remainder:
-        """The states of the `binned` features are ranges of numbers, within which their effects vary."""
-        found = jax.device_get(self._estimates)
-        first = self.chosen.terms.states.first
-        own = self.table.structure
-        names = self.structure.variables[: len(own.variables)]
-        process = found.process
-        within = found.within_bins
-        by_state = tuple(
-            self._in_own_order(name, (process + within * (name in binned))[first[own.index(name)] :]) for name in names
+        """What the model leaves out. The states of `binned` features are ranges, within which their effects vary."""
+        estimates = jax.device_get(self._estimates)
+        names = self.structure.variables[: len(self.table.structure.variables)]  # This leaves the hidden variable out.
+        variables = [self.table.structure.index(name) for name in names]
+        by_state = []
+        for name, first in zip(names, self.chosen.terms.states.first[variables], strict=True):
+            variances = estimates.process + estimates.within_bins if name in binned else estimates.process
+            by_state.append(self._as_given(name, variances[first:]))
+        return Remainder(
+            by_state=tuple(by_state),
+            relevance=estimates.relevance[variables],
+            one_known=float(estimates.one_known),
+            half_known=float(estimates.half_known),
+            surprises=self._as_given(self.target, estimates.surprises),
         )
-        relevance = found.relevance[[own.index(name) for name in names]]
-        surprises = self._in_own_order(self.target, found.surprises)
-        return Remainder(by_state, relevance, float(found.one_known), float(found.half_known), surprises)
+
+
+def _fit(
+    structure: Structure, target: str, data: ArrayLike, weights: ArrayLike | None, options: terms.Options
+) -> Fitted:
+    """Puts the table in its canonical order, chooses the terms, and fits them from where the search ended."""
+    # A monotone constraint is about the second class, so the classes must then keep their order.
+    ordered = {*options.positions, *([target] if any(options.monotone.values()) else [])}
+    table = canonical(structure, target, *terms.training_rows(structure, target, data, weights), ordered)
+    chosen = terms.choose(table.structure, target, table.data, table.weights, options)
+    fit, details = terms.fit_sample(chosen.terms, chosen.sample, chosen.last.fit.mode.as_start())
+    options.progress(int(np.isfinite(np.asarray(fit.losses)).sum()))
+    if not np.isfinite(np.asarray(fit.network.probs)).all():
+        raise JaxbnError("The loss stopped being finite while tuning; fit with objective='likelihood'.")
+    if not fit.converged:
+        notify("Tuning had not converged when it stopped, so the last model is kept; check it with evaluate.")
+    grown = chosen.terms.structure
+    hidden = {name: states for name, states in grown.states.items() if name not in structure.states}
+    as_given = Structure({**structure.states, **hidden}, grown.parents)
+    return Fitted(as_given, target, table=table, chosen=chosen, fit=fit, details=details)
 
 
 def fit_mccl(
     structure: Structure,
     target: str,
-    data: ArrayLike,
+    data: Int[ArrayLike, "rows variables"],
     *,
-    weights: ArrayLike | None = None,
-    positions: Mapping[str, ArrayLike] | None = None,
+    weights: Float[ArrayLike, "rows"] | None = None,
+    positions: Positions | None = None,
     monotone: Mapping[str, int] | None = None,
     grow: int = 0,
     hidden: bool = False,
 ) -> Network:
-    """The default classifier's network: MCCL (eq. 7 of Wijayatunga), regularised from the training data alone.
+    r"""Fits the default classifier's network by MCCL, regularised from the training data alone.
 
-    It is `choose_terms`, which describes the arguments, and then `fit_terms`. The result does not depend on the order
-    of the rows, variables or unordered states. Not for use under `jit`.
+    MCCL maximises the conditional log likelihood of the class,
+
+    $$\sum_i n_i \log P(y_i \mid x_i)$$
+
+    where row $i$ stands for $n_i$ cases. Here it does so under a normal prior whose scales are fitted too. This is
+    `choose_terms` and then `fit_terms`, which give the details. The result does not depend on the order of the rows,
+    variables or unordered states. It is not for use under `jit`. A `Notice` says if the fit did not converge.
+
+    Args:
+        structure: The graph to start from. The target must be a parent of every other variable, and each one's parents
+            must be joined to one another, as in naive Bayes and TAN.
+        target: The class variable.
+        data: Encoded rows, `[rows, variables]`, with -1 for a gap. Rows without a class are left out.
+        weights: How many cases each row stands for.
+        positions: For each ordered feature, a rising number for each state, along which its effect is kept smooth.
+            A state with NaN is off that scale.
+        monotone: For ordered features, 1 if the second of two classes must never get less likely as they rise, or -1
+            if it must never get more likely.
+        grow: The graph gains the edges that the data supports, until a feature has so many others as parents.
+        hidden: Whether the network may have a hidden variable, last among its variables, which improves predictions
+            with absent columns. Rows for such a network need a last column of -1.
+
+    Returns:
+        A `Network` with the variables and states in the order given, on the grown graph.
+
+    Raises:
+        JaxbnError: If the graph does not suit this model, no row has both a class and some weight, an option does not
+            suit the variables, or the loss stops being finite.
+        TooLargeError: If there are too many rows to hold the regression's matrix.
+
+    Examples:
+        >>> import jax
+        >>> import jaxbn
+        >>> import numpy as np
+        >>> truth = jaxbn.example_network("fig1")
+        >>> data = jaxbn.sample(jax.random.key(0), truth, 500)
+        >>> naive = jaxbn.naive_bayes(truth.structure.states, "Payment")
+        >>> network = jaxbn.fit_mccl(naive, "Payment", data)
+        >>> class_shares = np.bincount(data[:, naive.index("Payment")]) / 500
+        >>> np.allclose(network.table("Payment"), class_shares, atol=0.01)
+        True
+
+    References:
+        Wijayatunga, eq. 7.
     """
     with jax.enable_x64(False):
-        fitted = Fitted.to(
-            structure, target, data, weights, positions or {}, monotone or {}, grow, hidden, lambda _: None
-        )
+        fitted = _fit(structure, target, data, weights, terms.Options(positions or {}, monotone or {}, grow, hidden))
         probs = fitted.tables()
     return Network(fitted.structure, jnp.asarray(probs))

@@ -1,4 +1,4 @@
-"""What the features' distribution is fitted to: training rows with some values hidden, and their targets."""
+"""Prepares what the features' distribution is fitted to: training rows with some values masked, and their targets."""
 
 from functools import partial
 from typing import NamedTuple
@@ -6,52 +6,51 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jaxtyping import Bool, Float, Int
 
+from jaxbn.loglinear import settings
 from jaxbn.loglinear.cliques import Entries
 from jaxbn.loglinear.columns import Columns
 from jaxbn.loglinear.mixture import Mixture, States, evenly_spaced
 from jaxbn.loglinear.regression import all_classes
+from jaxbn.loglinear.shapes import ByRow, Scalar, Values, Weights
 from jaxbn.numerics import random
 from jaxbn.numerics.linear import dot
 from jaxbn.numerics.selection import take
 
-POOL_ROWS = 2**15
-"""A training table is represented by so many rows, repeated or sampled; fewer if it has very many columns."""
-RARE = 30
-"""States are asked about in proportion to their rows up to about so many, and beyond that to the square root."""
-SMOOTHING = 5
-"""Rows added to both sides of an entry's ratio, so that a thin one starts near independence."""
 GOLDEN_STRIDE = 0.6180339887
-"""Stepping through a list by this share of its length spreads every run of steps evenly over it."""
+"""Stepping through a list by this share of its length, the golden ratio's, spreads every run of steps evenly."""
 
 
 class Pool(NamedTuple):
     """Complete rows in a mixed order. A row's target is its prediction, which is less noisy than its class."""
 
-    values: Array
-    """`[variables, rows]`, with the class and the padding left missing."""
-    targets: Array
-    """`[rows, classes]`"""
-    state_targets: Array
-    """`[states, classes]`: the mean target of the rows with each state."""
-    asked: Array
-    """`[rows]`: states whose rates are to be predicted."""
-    class_shares: Array
-    total: Array
+    values: Values
+    """The rows, with the class and the padding left missing."""
+    targets: ByRow
+    state_targets: Float[Array, "states classes"]
+    """The mean target of the rows with each state."""
+    asked: Int[Array, "rows"]
+    """The states to predict from alone, each repeated by its importance."""
+    class_shares: Float[Array, "classes"]
+    cases: Scalar
     """The weight of all training rows."""
-    table_means: Array
-    """`[variables, classes, components]`: each table's mean score in each component of the starting mixture."""
-    dependence: Array
-    """`[entries]`: in a small clique, the log of an entry's rows over those that the starting mixture expects."""
+    table_means: Float[Array, "variables classes components"]
+    """Each table's mean score in each component of the starting mixture."""
+    dependence: Float[Array, "entries"]
+    """In a small clique, the log of an entry's cases over those that the starting mixture expects."""
 
 
 @partial(jax.jit, static_argnames="classes")
-def pooled_rows(states: States, values: Array, weights: Array, mixture: Mixture | None, classes: int) -> Array:
-    """`[variables, rows]`: the training `values`, each in proportion to its weight.
+def pooled_rows(
+    states: States, values: Values, weights: Float[Array, "rows"], mixture: Mixture | None, classes: int
+) -> Values:
+    """The training rows, repeated or sampled in proportion to their weights, with their gaps filled.
 
     The loss is an expectation over what a row's gaps may hold. Each copy of the row takes one draw from the `mixture`.
     """
-    size = min(POOL_ROWS, 1 << (2**24 // (len(values) * classes)).bit_length() - 1)
+    room = 2**24 // (len(values) * classes)  # `pool_of` holds a score for every row, table and class.
+    size = min(settings.POOL_ROWS, 2 ** (room.bit_length() - 1))
     rows = values[:, _mixed(evenly_spaced(weights, size))]
     return rows if mixture is None else _completed(states, mixture, rows)
 
@@ -61,42 +60,53 @@ def pool_of(
     states: States,
     entries: Entries,
     columns: Columns,
-    weights: Array,
-    values: Array,
-    totals: Array,
+    weights: Weights,
+    values: Values,
+    class_totals: Float[Array, "classes"],
     start: Mixture,
     smoothed: bool,
-) -> tuple[Array, Pool]:
-    """The scores `[entries, classes]` under the regression's `weights`, and the pool for these `pooled_rows`.
+) -> tuple[Float[Array, "entries classes"], Pool]:
+    """The entries' scores under the regression's `weights`, and the pool for these `pooled_rows`.
 
-    `totals` is the training weight of each class, and `smoothed` says whether the rows are `smoothed_rows`.
+    `class_totals` is the training weight of each class, and `smoothed` says whether the rows are `smoothed_rows`.
     """
+    cases = class_totals.sum()
+    size = values.shape[1]
     scores = entries.scores(columns, all_classes(weights))
-    found = entries.lookup.find(values, 0)
-    by_table = take(scores, found)
-    class_shares = (totals + 0.5) / (totals + 0.5).sum()
-    targets = _with_shares(jax.nn.softmax(by_table.sum(0), 1), class_shares)
+    row_entries = entries.lookup.find(values, 0)
+    table_scores = take(scores, row_entries)
+    class_shares = (class_totals + 0.5) / (class_totals + 0.5).sum()
+    targets = _with_shares(jax.nn.softmax(table_scores.sum(0), 1), class_shares)
+
     memberships = start.memberships(states, values) + 1e-9
     memberships /= memberships.sum(1, keepdims=True)
-    table_means = jnp.einsum("hr,trk->tkh", memberships, by_table, precision="highest")
+    table_means = jnp.einsum("hr,trk->tkh", memberships, table_scores, precision="highest")
 
-    observed = jnp.zeros(len(scores), scores.dtype).at[found].add(totals.sum() / len(targets))
-    expected = totals.sum() * dot(take(start.chances.at[-1].set(1), entries.small_states).prod(0), start.shares)
+    observed = jnp.zeros(len(scores), scores.dtype).at[row_entries].add(cases / size)
+    expected = cases * dot(take(start.probs.at[-1].set(1), entries.small_states).prod(0), start.shares)
     # Smoothed rows all differ in their ordered features, so there the pool's rows count, and not the training rows.
-    ordered = take(jnp.asarray(states.on_scale).at[-1].set(True), entries.small_states).all(0)
-    added = SMOOTHING * jnp.where(smoothed & ordered, jnp.minimum(1, totals.sum() / len(targets)), 1)
+    all_ordered = take(jnp.asarray(states.on_scale).at[-1].set(True), entries.small_states).all(0)
+    added = settings.ENTRY_PRIOR_ROWS * jnp.where(smoothed & all_ordered, jnp.minimum(1, cases / size), 1)
     dependence = jnp.log((observed + added) / (expected + added))
 
-    values = jnp.where((states.first < states.first[-1])[:, None], values, -1).at[states.label].set(-1)
-    sums = states.sums(values, targets)
-    counts = sums.sum(1) * totals.sum() / len(targets)
-    asked = _mixed(evenly_spaced(counts / jnp.sqrt(counts + RARE), len(targets)))
-    state_targets = sums / (sums.sum(1, keepdims=True) + 1e-30)
-    return scores, Pool(values, targets, state_targets, asked, class_shares, totals.sum(), table_means, dependence)
+    is_variable = states.first < states.first[-1]  # Padding starts where the states end.
+    features = jnp.where(is_variable[:, None], values, -1).at[states.target].set(-1)
+    target_sums = states.sum_by_state(features, targets)
+    state_cases = target_sums.sum(1) * cases / size
+    return scores, Pool(
+        values=features,
+        targets=targets,
+        state_targets=target_sums / (target_sums.sum(1, keepdims=True) + 1e-30),
+        asked=_mixed(evenly_spaced(state_cases / jnp.sqrt(state_cases + settings.RARE_STATE_ROWS), size)),
+        class_shares=class_shares,
+        cases=cases,
+        table_means=table_means,
+        dependence=dependence,
+    )
 
 
-def hidden_at_random(raw_key: Array, values: Array, alike: Array) -> Array:
-    """`values[variables, rows]`, where each row keeps a share of its values that is uniform from 0 to 1.
+def masked_at_random(raw_key: Array, values: Values, alike: Bool[Array, ""]) -> Values:
+    """The rows, each of which keeps a share of its values that is uniform from 0 to 1.
 
     If `alike`, all rows keep the same features.
     """
@@ -105,26 +115,27 @@ def hidden_at_random(raw_key: Array, values: Array, alike: Array) -> Array:
     return jnp.where(jnp.where(alike, kept[:, :1], kept), values, -1)
 
 
-def alone(states: States, numbers: Array) -> Array:
-    """`[variables, rows]`: rows that each know one state, given by its number."""
+def rows_with_one_value(states: States, numbers: Int[Array, "rows"]) -> Values:
+    """Rows that each know one state, given by its number."""
     variable = take(states.variable, numbers)
-    own = jnp.arange(len(states.first), dtype=jnp.int32)[:, None] == variable[None]
-    return jnp.where(own, (numbers - take(states.first, variable))[None], -1)
+    is_known = jnp.arange(len(states.first), dtype=jnp.int32)[:, None] == variable[None]
+    return jnp.where(is_known, (numbers - take(states.first, variable))[None], -1)
 
 
-def _mixed(items: Array) -> Array:
-    """A permutation of `items`, whose number is a power of two."""
+def _mixed(items: Int[Array, "items"]) -> Int[Array, "items"]:
+    """A permutation of `items`. Their number is a power of two, so an odd stride visits them all."""
     stride = int(GOLDEN_STRIDE * len(items)) | 1
     return take(items, jnp.arange(len(items), dtype=jnp.int32) * stride % len(items))
 
 
-def _completed(states: States, mixture: Mixture, values: Array) -> Array:
-    """`values[variables, rows]`, with each gap drawn from the mixture given the rest of its row."""
-    raw_key = jnp.ones(2, jnp.uint32)
-    memberships = jnp.cumsum(mixture.memberships(states, values), 0)
-    component = (memberships[:-1] < random.uniform(raw_key, 0, (1, values.shape[1]), memberships.dtype)).sum(0)
-    # Each variable's chances sum to 1, so in the running total of all states each one fills a stretch of length 1.
-    ends = jnp.cumsum(mixture.chances.T.ravel())
+def _completed(states: States, mixture: Mixture, values: Values) -> Values:
+    """The rows, with each gap drawn from the mixture given the rest of its row."""
+    raw_key = settings.fixed_key()
+    cumulative = jnp.cumsum(mixture.memberships(states, values), 0)
+    component = (cumulative[:-1] < random.uniform(raw_key, 0, (1, values.shape[1]), cumulative.dtype)).sum(0)
+    # Each variable's probabilities sum to 1, so in the running total of all states it fills a stretch of length 1.
+    # One search then draws every value, from a uniform point in the stretch of its variable and component.
+    ends = jnp.cumsum(mixture.probs.T.ravel())
     first = component[None] * len(states.variable) + states.first[:, None]
     last = first + jnp.diff(states.first, append=len(states.variable))[:, None] - 1
     points = jnp.pad(ends, (1, 0))[first] + random.uniform(raw_key, 1, values.shape, ends.dtype)
@@ -132,10 +143,10 @@ def _completed(states: States, mixture: Mixture, values: Array) -> Array:
     return jnp.where(values < 0, drawn.astype(values.dtype), values)
 
 
-def _with_shares(targets: Array, shares: Array) -> Array:
-    """`targets[rows, classes]`, with each class's odds scaled so that their mean is `shares`."""
+def _with_shares(targets: ByRow, shares: Float[Array, "classes"]) -> ByRow:
+    """The targets, with each class's odds scaled so that their mean is `shares`, by iterative proportional fitting."""
 
-    def rescale(_: int, targets: Array) -> Array:
+    def rescale(_: int, targets: ByRow) -> ByRow:
         scaled = targets * (shares / (targets.mean(0) + 1e-30))[None]
         return scaled / scaled.sum(1, keepdims=True)
 

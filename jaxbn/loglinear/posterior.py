@@ -1,149 +1,171 @@
-"""Fitting the weights and their prior by turns, as one pure function."""
+"""Fits the weights and their prior by turns, as one pure function."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+from jaxtyping import Bool, Float, Int
 
-from jaxbn.loglinear import regression, shrinkage
+from jaxbn.loglinear import regression, settings, shrinkage
 from jaxbn.loglinear.columns import Columns, Gaps, gap_variance
 from jaxbn.loglinear.mixture import States
-from jaxbn.loglinear.regression import RegressionRows, chances_of
+from jaxbn.loglinear.regression import RegressionRows, Step, probs_of
+from jaxbn.loglinear.shapes import ByRow, Effects, Roots, Scalar, Variances, Weights
 from jaxbn.loglinear.shrinkage import Prior
 
-MOST_TURNS = 24
-NEWTON_STEPS = 4
-"""The most in one turn."""
-ROUGH = 0.02
-CLOSE = 2e-4
-"""Newton steps stop at a gain of this share of the loss: while the prior still moves, and at the end."""
-STEADY = 1e-3
-"""The prior is settled when an update changes the loss by less than this share."""
-LEAST_LOSS = 25
-"""Added to the summed loss wherever a gain is compared with it, since that of separable classes tends to zero."""
+
+class Start(NamedTuple):
+    """Where a fit begins. The arrays are on the host for a new fit, and on the device for one that goes on."""
+
+    weights: Float[Any, "columns classes"]
+    effects: Float[Any, "groupings columns"]
+
+    @classmethod
+    def zeros(cls, prior: Prior, classes: int) -> "Start":
+        """No weights, and the prior at its base."""
+        weights = np.zeros((len(prior.base), regression.free_classes(classes)), np.float32)
+        return cls(weights, effects=np.zeros(prior.group.shape, np.float32))
+
+
+class Mode(NamedTuple):
+    """The posterior mode of the weights, with all else that a turn of the fit updates."""
+
+    weights: Weights
+    effects: Effects
+    roots: Roots
+    damping: Float[Array, "rows 1"]
+    """The factor on each row's scores that allows for its gaps."""
+    losses: Float[Array, "turns"]
+    """The training log loss after each turn, then NaN."""
+    converged: Bool[Array, ""]
+    worth: Float[Array, "columns"]
+    """See `shrinkage.worth`."""
+
+    def as_start(self) -> Start:
+        """The start for a fit that goes on from here."""
+        return Start(self.weights, self.effects)
 
 
 class WeightsFit(NamedTuple):
-    weights: Array
-    """`[columns, classes]`, with one column for two classes."""
-    effects: Array
-    """`[factors, columns]`: those of the prior."""
-    roots: Array
-    """`[classes, columns, columns]`: for each class, L with L'L the covariance of its weights."""
-    damping: Array
-    """`[rows, 1]`: the factor on each row's scores that allows for its gaps."""
-    losses: Array
-    """`[MOST_TURNS]`: the training log loss after each turn, then NaN."""
-    converged: Array
-    worth: Array
-    """`[columns]`: see `shrinkage.worth`."""
-    sharpness: Array
+    """The mode after the last turn, and what follows from it for the training rows."""
+
+    mode: Mode
+    sharpness: Scalar
     """The factor on the weights that predicts best: see `regression.sharpness`."""
-    left_out: Array
-    """`[rows, classes]`: each row's sharpened scores, had it been left out."""
-    slopes: Array
-    """`[rows, classes]`: of the log likelihood in each row's scores, as are the `curvatures`."""
-    curvatures: Array
+    left_out: ByRow
+    """Each row's sharpened scores, had it been left out."""
+    slopes: ByRow
+    """The log likelihood's derivative in each row's undamped scores."""
+    curvatures: ByRow
+    """The loss's second derivative in the same."""
 
 
-def damping_for(variance: Array) -> Array:
-    """The factor k for which the mean of sigmoid(s), over normal s of this variance, is about sigmoid(k E[s])."""
-    return lax.rsqrt(1 + jnp.pi / 8 * variance)
+class _Loop(NamedTuple):
+    """What one turn hands to the next."""
 
-
-def of_log_odds(variances: Array, chances: Array) -> Array:
-    """`[rows, 1]`: the variance of the log-odds between a row's likely classes, from those of its scores."""
-    if chances.shape[1] == 1:
-        return variances
-    doubt = chances * (1 - chances) + 1e-12
-    return 2 * (doubt * variances).sum(1, keepdims=True) / doubt.sum(1, keepdims=True)
-
-
-class _Turn(NamedTuple):
-    number: Array
-    settling: Array
+    turns: Int[Array, ""]
+    prior_moves: Bool[Array, ""]
     """Whether the prior is still being updated."""
-    weights: Array
-    effects: Array
-    roots: Array
-    damping: Array
-    losses: Array
-    converged: Array
-    worth: Array
+    mode: Mode
 
 
 @jax.jit
 def fit_weights(
-    features: Array,
-    classes: Array,
+    matrix: Float[Array, "rows columns"],
+    counts: ByRow,
     prior: Prior,
     gaps: tuple[Columns, States, Gaps] | None,
-    weights: Array,
-    effects: Array,
-    updates: Array,
-    finish: Array,
+    start: Start,
+    updates: Int[Array, ""],
+    finish: Bool[Array, ""],
 ) -> WeightsFit:
-    """From these `weights` and `effects`. The prior is updated until the loss is steady, at most `updates` times.
+    """Takes Newton steps and updates the prior by turns, until the loss is steady or the prior has had its `updates`.
 
-    With `finish`, the weights are then fitted closely under that last prior.
+    With `finish`, the weights are then fitted closely under that last prior, and their sharpness is estimated.
     """
-    plain = RegressionRows(features, classes, jnp.ones_like(classes[:, :1]))
-    leverage = regression.leverages(plain, prior.variances(effects))
+    undamped = RegressionRows(matrix, counts, damping=jnp.ones_like(counts[:, :1]))
+    leverage = regression.leverages(undamped, prior.variances(start.effects))
 
-    def turn(state: _Turn) -> _Turn:
-        variance = prior.variances(state.effects)
-        rows = plain
+    def take_turn(loop: _Loop) -> _Loop:
+        turn, prior_moves, old = loop
+        variance = prior.variances(old.effects)
+        rows = undamped
         if gaps is not None:
-            spread = of_log_odds(gap_variance(*gaps, state.weights), chances_of(rows.scores(state.weights)))
-            rows = rows._replace(damping=damping_for(spread))
-        roots = regression.inverse_roots(rows, state.weights, variance, leverage)
-        tolerance = jnp.where(state.settling, ROUGH, CLOSE)
-        weights, loss, close = _descend(rows, state.weights, variance, roots, prior.signs, tolerance)
-        effects = lax.cond(
-            state.settling, lambda: shrinkage.update(prior, state.effects, weights, roots), lambda: state.effects
-        )
-        number = state.number
-        losses = state.losses.at[state.number].set(loss / classes.sum())
-        steady = (number > 0) & (jnp.abs(losses[number] - losses[number - 1]) < STEADY * losses[number])
-        settling = state.settling & ~steady & (number + 1 < updates)
-        converged = jnp.where(finish, close & ~state.settling, ~settling)
+            damping = _damping(gap_variance(*gaps, old.weights), probs_of(rows.scores(old.weights)))
+            rows = rows._replace(damping=damping)
+
+        # Fit the weights under the prior, and then the prior to the weights.
+        roots = regression.inverse_roots(rows, old.weights, variance, leverage)
+        tolerance = jnp.where(prior_moves, settings.ROUGH_TOLERANCE, settings.FINAL_TOLERANCE)
+        weights, loss, close = _descend(rows, old.weights, variance, roots, prior.signs, tolerance)
+        update = partial(shrinkage.update, prior, old.effects, weights, roots)
+        effects = lax.cond(prior_moves, update, lambda: old.effects)
+
+        # Decide whether the prior goes on moving, and whether the fit is done.
+        losses = old.losses.at[turn].set(loss / counts.sum())
+        steady = (turn > 0) & (jnp.abs(losses[turn] - losses[turn - 1]) < settings.PRIOR_TOLERANCE * losses[turn])
+        still_moves = prior_moves & ~steady & (turn + 1 < updates)
+        converged = jnp.where(finish, close & ~prior_moves, ~still_moves)
         worth = shrinkage.worth(variance, weights, roots)
-        return _Turn(number + 1, settling, weights, effects, roots, rows.damping, losses, converged, worth)
+        new = Mode(weights, effects, roots, damping=rows.damping, losses=losses, converged=converged, worth=worth)
+        return _Loop(turn + 1, still_moves, new)
 
-    if prior.signs is not None:
-        weights = regression.within_signs(weights, jnp.asarray(prior.signs))
-    roots = jnp.zeros((weights.shape[1], len(weights), len(weights)), weights.dtype)
-    losses = jnp.full(MOST_TURNS, jnp.nan, weights.dtype)
-    start = _Turn(
-        jnp.int32(0), updates > 0, weights, effects, roots, plain.damping, losses, jnp.array(False), weights[:, 0]
+    weights = start.weights if prior.signs is None else regression.within_signs(start.weights, jnp.asarray(prior.signs))
+    # The first turn overwrites the roots and the worth, so only their shapes matter here.
+    first = Mode(
+        weights=weights,
+        effects=start.effects,
+        roots=jnp.zeros((weights.shape[1], len(weights), len(weights)), weights.dtype),
+        damping=undamped.damping,
+        losses=jnp.full(settings.MOST_TURNS, jnp.nan, weights.dtype),
+        converged=jnp.array(False),
+        worth=weights[:, 0],
     )
-    last = lax.while_loop(lambda state: (state.number < MOST_TURNS) & ~state.converged, turn, start)
+    loop = _Loop(turns=jnp.int32(0), prior_moves=updates > 0, mode=first)
+    mode = lax.while_loop(lambda loop: (loop.turns < settings.MOST_TURNS) & ~loop.mode.converged, take_turn, loop).mode
 
-    rows = plain._replace(damping=last.damping)
-    chances = chances_of(rows.scores(last.weights))
+    rows = undamped._replace(damping=mode.damping)
+    probs = probs_of(rows.scores(mode.weights))
     sharpness, left_out = lax.cond(
         finish,
-        lambda: regression.sharpness(rows, last.weights, last.roots),
-        lambda: (jnp.ones((), weights.dtype), jnp.zeros_like(chances)),
+        lambda: regression.sharpness(rows, mode.weights, mode.roots),
+        lambda: (jnp.ones((), weights.dtype), jnp.zeros_like(probs)),
     )
-    return WeightsFit(*last[2:], sharpness, left_out, rows.residuals(chances) * rows.damping, rows.curvatures(chances))
+    slopes = rows.residuals(probs) * rows.damping
+    return WeightsFit(mode, sharpness, left_out, slopes=slopes, curvatures=rows.curvatures(probs))
+
+
+def _damping(variance: ByRow, probs: ByRow) -> Float[Array, "rows 1"]:
+    """The factor k for which the mean of sigmoid(s), over normal log-odds s, is about sigmoid(k E[s]).
+
+    It is (1 + pi v / 8) ** -0.5, where v is the variance of s.
+    """
+    if probs.shape[1] > 1:
+        # The log-odds are a difference of two scores, and those that matter are between the classes in doubt.
+        doubt = probs * (1 - probs) + 1e-12
+        variance = 2 * (doubt * variance).sum(1, keepdims=True) / doubt.sum(1, keepdims=True)
+    return lax.rsqrt(1 + jnp.pi / 8 * variance)
 
 
 def _descend(
-    rows: RegressionRows, weights: Array, variance: Array, roots: Array, signs: Any, tolerance: Array
-) -> tuple[Array, Array, Array]:
-    """Newton steps: the weights, their summed log loss, and whether the last step gained under `tolerance` of it."""
+    rows: RegressionRows, weights: Weights, variance: Variances, roots: Roots, signs: Any, tolerance: Scalar
+) -> tuple[Weights, Scalar, Bool[Array, ""]]:
+    """Takes Newton steps. Returns the weights, their summed log loss, and whether the last gained under `tolerance`."""
 
-    def gaining(loss: Array, fall: Array) -> Array:
-        return ~(fall < tolerance * (loss + LEAST_LOSS))
+    def gaining(step: Step) -> Bool[Array, ""]:
+        return ~(step.gain < tolerance * (step.loss + settings.LOSS_OFFSET))  # A NaN does not count as converged.
 
-    def unfinished(step: tuple[Array, Array, Array, Array]) -> Array:
-        return (step[0] < NEWTON_STEPS) & gaining(*step[2:])
+    def unfinished(carry: tuple[Array, Step]) -> Bool[Array, ""]:
+        taken, step = carry
+        return (taken < settings.NEWTON_STEPS) & gaining(step)
 
-    def descend(step: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
-        return step[0] + 1, *regression.newton_step(rows, step[1], variance, roots, signs)
+    def descend(carry: tuple[Array, Step]) -> tuple[Array, Step]:
+        taken, step = carry
+        return taken + 1, regression.newton_step(rows, step.weights, variance, roots, signs)
 
     zero = jnp.zeros((), weights.dtype)
-    _, weights, loss, fall = lax.while_loop(unfinished, descend, (jnp.int32(0), weights, zero, zero + jnp.inf))
-    return weights, loss, ~gaining(loss, fall)
+    _, last = lax.while_loop(unfinished, descend, (jnp.int32(0), Step(weights, loss=zero, gain=zero + jnp.inf)))
+    return last.weights, last.loss, ~gaining(last)

@@ -1,8 +1,8 @@
-"""What the default model leaves out, estimated from its residuals and carried as a variance in the log-odds.
+"""Estimates what the default model leaves out from its residuals, and carries it as a variance in the log-odds.
 
 It has three parts. The terms leave out a smooth function of all features, a Gaussian process with a radial kernel.
 A bin leaves out the change of its feature's effect within it. And for a row with gaps, the features' distribution
-is not exactly right.
+is not exactly right. These are a d(x), Δ and m(x) in docs/model.md.
 """
 
 from typing import NamedTuple
@@ -11,199 +11,236 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Float
 
-from jaxbn.loglinear import regression, shrinkage
+from jaxbn.loglinear import regression, settings, shrinkage
 from jaxbn.loglinear.columns import Columns
 from jaxbn.loglinear.features import Checks
 from jaxbn.loglinear.mixture import States
 from jaxbn.loglinear.posterior import WeightsFit
-from jaxbn.loglinear.regression import RegressionRows, all_classes, chances_of
-from jaxbn.loglinear.shrinkage import Prior
+from jaxbn.loglinear.regression import RegressionRows, all_classes, probs_of
+from jaxbn.loglinear.shapes import ByRow, Data, Roots, Scalar, Values, Variances, Weights
 from jaxbn.numerics import random
 from jaxbn.numerics.linear import dot
 from jaxbn.numerics.selection import take
 
-WAVES = 112
-"""The kernel is represented by so many random cosines (Rahimi and Recht 2007)."""
-NOISES = 16
-"""So many columns of white noise show what the residuals give where nothing is left out."""
-REACH = 2.0
-"""The kernel's inverse squared length scale, in the standard units of the features that matter."""
-TYPICAL = 0.1
-CATEGORICAL = 10.0
-"""The process's variance has an exponential prior with the mean TYPICAL + CATEGORICAL c².
-
-c is the chance that two rows differ in an unordered feature, averaged by relevance. Nothing keeps the interactions of
-such features smooth, so there is far more room for them, and a few hundred rows cannot rule them out.
-"""
-CONFIDENT = 0.025
-"""A class whose probability is below this is as good as ruled out."""
+ByState = Float[Array, "states"]
+Relevance = Float[Array, "variables"]
+Angles = Float[Array, "states waves"]
+Waves = Float[Array, "rows waves"]
 
 
 class Remainder(NamedTuple):
+    """What a fitted model keeps, to give any row the variance that its weights do not account for."""
+
     by_state: tuple[np.ndarray, ...]
     """For each variable, the variance that each of its states adds."""
-    relevance: np.ndarray
-    """`[variables]`: each feature's share in the spread of the scores."""
+    relevance: Float[np.ndarray, "variables"]
+    """Each feature's share in the sum of the main effects' standard deviations."""
     one_known: float
     """The variance that a row with one known value has from the features' distribution."""
     half_known: float
     """The same for a row that knows half of what matters."""
-    surprises: np.ndarray
-    """`[classes]`: how much more often than predicted each class may occur where it is as good as ruled out."""
+    surprises: Float[np.ndarray, "classes"]
+    """How much more often than predicted each class may occur where it is as good as ruled out."""
 
-    def variances(self, data: np.ndarray) -> np.ndarray:
-        """`[rows]`, in float32."""
+    def variances(self, data: Data) -> Float[np.ndarray, "rows"]:
+        """Each row's variance in the log-odds, in float32."""
         total = np.zeros(len(data))
-        for values, own in zip(data.T, self.by_state, strict=False):
-            total += np.append(own, 0)[values]
+        for values, added in zip(data.T, self.by_state, strict=False):
+            total += np.append(added, 0)[values]  # A gap's -1 picks the 0.
+        # A row that knows a share k of the relevance adds (1 - k) one_known + 4 k (1 - k) half_known. An empty row adds
+        # nothing, since it gets the class shares.
         known = (data[:, : len(self.relevance)] >= 0) @ self.relevance
-        unknown = np.maximum(1 - known, 0)
-        return (total + (known > 0) * unknown * (self.one_known + 4 * known * self.half_known)).astype(np.float32)
+        from_gaps = (known > 0) * np.maximum(1 - known, 0) * (self.one_known + 4 * known * self.half_known)
+        return (total + from_gaps).astype(np.float32)
 
 
 class Estimates(NamedTuple):
     """The parts of a `Remainder`, and the weights' posterior when the prior's scales are uncertain."""
 
-    process: Array
-    """`[states]`, as is `within_bins`."""
-    within_bins: Array
-    relevance: Array
-    one_known: Array
-    half_known: Array
-    surprises: Array
-    variance: Array
-    """`[columns, 1]`: see `shrinkage.averaged_variances`."""
-    roots: Array
-    """Under that variance, from all rows."""
+    process: ByState
+    within_bins: ByState
+    relevance: Relevance
+    one_known: Scalar
+    half_known: Scalar
+    surprises: Float[Array, "classes"]
+    variance: Variances
+    """See `shrinkage.averaged_variances`."""
+    roots: Roots
+    """The roots under that variance, from all rows."""
+
+
+class Details(NamedTuple):
+    """What intervals need of a fit."""
+
+    rows: RegressionRows
+    posterior: WeightsFit
+    checks: Checks
 
 
 @jax.jit
-def estimated(
-    states: States, columns: Columns, prior: Prior, values: Array, rows: RegressionRows, fit: WeightsFit, checks: Checks
-) -> Estimates:
-    """`values[variables, rows]` are the training rows."""
-    shares = states.sums(values, rows.weights)[:, 0] / rows.weights.sum()
-    effects = all_classes(columns.main_effects(fit.sharpness * fit.weights, len(states.variable)))
-    spreads = jnp.sqrt(states.totals(shares * (effects**2).sum(1)))
-    relevance = spreads / (spreads.sum() + 1e-30)
+def estimated(states: States, columns: Columns, prior: shrinkage.Prior, values: Values, details: Details) -> Estimates:
+    """All the estimates, for a fit to the training rows `values`."""
+    rows, fit, checks = details
+    mode = fit.mode
+    shares = states.sum_by_state(values, rows.cases)[:, 0] / rows.cases.sum()
+    main_effects = all_classes(columns.main_effects(fit.sharpness * mode.weights, len(states.variable)))
+    effect_sds = jnp.sqrt(states.sum_by_variable(shares * (main_effects**2).sum(1)))
+    relevance = effect_sds / (effect_sds.sum() + 1e-30)
+
     angles = _angles(states, relevance)
-    variance = shrinkage.averaged_variances(prior, fit.effects, fit.weights, fit.roots)
-    waves = _waves(states, angles, values, rows.weights)
-    roots, evidence = _score_test(rows, fit, prior.variances(fit.effects), variance, waves)
-    process = _process(states, shares, take(relevance, states.variable), evidence)
-    misfits = _misfits(states, checks, relevance, angles)
-    surprises = _surprises(rows.classes, fit.left_out)
-    return Estimates(process, _within_bins(states, effects), relevance, *misfits, surprises, variance, roots)
+    averaged = shrinkage.averaged_variances(prior, mode.effects, mode.weights, mode.roots)
+    waves = _waves(states, angles, values, rows.cases)
+    roots, evidence = _score_test(rows, mode.weights, prior.variances(mode.effects), averaged, waves)
+    return Estimates(
+        process=_process(states, shares, take(relevance, states.variable), evidence),
+        within_bins=_within_bins(states, main_effects),
+        relevance=relevance,
+        one_known=_one_known(checks),
+        half_known=_half_known(states, checks, relevance, angles),
+        surprises=_surprises(rows.counts, fit.left_out),
+        variance=averaged,
+        roots=roots,
+    )
 
 
-def _angles(states: States, relevance: Array) -> Array:
-    """`[states, WAVES]`: summed over a row's states, the angles of its cosines."""
-    raw_key = jnp.ones(2, jnp.uint32)
-    slopes = take(random.normal(raw_key, 0, (len(states.first), WAVES), relevance.dtype), states.variable)
+def _angles(states: States, relevance: Relevance) -> Angles:
+    """Each state's part in the angles of a row's random cosines.
+
+    An ordered feature has a normal slope along its scale, and any other state a normal level of its own.
+    """
+    raw_key = settings.fixed_key()
+    slopes = take(random.normal(raw_key, 0, (len(states.first), settings.WAVES), relevance.dtype), states.variable)
     levels = random.normal(raw_key, 1, slopes.shape, relevance.dtype)
     angles = jnp.where(states.on_scale[:, None], states.scale[:, None] * slopes, levels)
-    return angles * jnp.sqrt(REACH * take(relevance, states.variable))[:, None]
+    return angles * jnp.sqrt(settings.KERNEL_PRECISION * take(relevance, states.variable))[:, None]
 
 
-def _waves(states: States, angles: Array, values: Array, weights: Array) -> Array:
-    """`[rows, WAVES]`. Complete rows and the others are centred apart, so that having a gap is not itself a wave."""
-    phases = jnp.linspace(0, 2 * np.pi, WAVES, dtype=angles.dtype)[None]
-    waves = 2**0.5 * jnp.cos(states.added(values, angles) + phases)
+def _waves(states: States, angles: Angles, values: Values, cases: Float[Array, "rows 1"]) -> Waves:
+    """The rows' random cosines. The mean of two rows' products approximates the kernel between them.
+
+    Complete rows and the others are centred apart, so that having a gap is not itself a wave.
+    """
+    phases = jnp.linspace(0, 2 * np.pi, settings.WAVES, dtype=angles.dtype)[None]
+    waves = 2**0.5 * jnp.cos(states.sum_by_row(values, angles) + phases)
     complete = (values >= 0).all(0)
     groups = jnp.stack([complete, ~complete], 1).astype(waves.dtype)
-    means = dot((groups * weights).T, waves) / ((groups * weights).sum(0)[:, None] + 1e-30)
+    means = dot((groups * cases).T, waves) / ((groups * cases).sum(0)[:, None] + 1e-30)
     return waves - dot(groups, means)
 
 
 def _score_test(
-    rows: RegressionRows, fit: WeightsFit, fitted: Array, averaged: Array, waves: Array
-) -> tuple[Array, Array]:
-    """Exact roots under the `averaged` prior variances, and the evidence about the process.
+    rows: RegressionRows, weights: Weights, fitted: Variances, averaged: Variances, waves: Waves
+) -> tuple[Roots, Float[Array, "3"]]:
+    """Exact roots under the `averaged` prior variances, and the evidence about the process. They share a Gram matrix.
 
     That evidence is a moment estimate of its variance, the estimate's standard error, and the share of the process
     that the model's own columns, under the `fitted` prior variances, cannot absorb.
-    """
-    noise = random.normal(jnp.ones(2, jnp.uint32), 2, (len(waves), NOISES), waves.dtype)
-    both = jnp.concatenate([rows.features, waves, noise], 1)
-    width = len(fitted)
-    chances = chances_of(rows.scores(fit.weights))
 
-    def of_class(own: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        curvature, residuals, weights = own
-        scaled = both * jnp.sqrt(curvature)[:, None]
+    Let u be the log likelihood's slope in the waves' weights, and S its curvature, both with the model's columns taken
+    out. If the process has the variance a, then |u|² has the mean tr S + a tr S² / waves. If a is 0, it has the
+    variance 2 tr S².
+    """
+    width = len(fitted)
+    n = settings.WAVES
+    noise = random.normal(settings.fixed_key(), 2, (len(waves), settings.NOISE_COLUMNS), waves.dtype)
+    matrix = jnp.concatenate([rows.matrix, waves, noise], 1)
+    probs = probs_of(rows.scores(weights))
+
+    def of_class(arrays: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        curvature, residuals, weights = arrays
+        scaled = matrix * jnp.sqrt(curvature)[:, None]
         gram = dot(scaled.T, scaled)
-        pulls = dot(residuals, both)
+        slopes = dot(residuals, matrix)
+
+        # Take the model's columns out of the added ones, by a Schur complement.
         root = regression.inverse_root(gram[:width, :width], fitted)
         absorbed = dot(root, gram[:width, width:])
-        left = gram[width:, width:] - dot(absorbed.T, absorbed)
-        slopes = (pulls[width:] - dot(dot(root, pulls[:width] - weights / fitted[:, 0]), absorbed))[:WAVES]
+        schur = gram[width:, width:] - dot(absorbed.T, absorbed)
+        model_slopes = dot(root, slopes[:width] - weights / fitted[:, 0])
+        u = (slopes[width:] - dot(model_slopes, absorbed))[:n]
+
         # Choosing terms and scales leaves the residuals smaller than the curvature expects.
-        noise_left = jnp.trace(left[WAVES:, WAVES:]) / (jnp.trace(gram[-NOISES:, -NOISES:]) + 1e-30)
-        smaller = jnp.minimum((residuals**2).sum() / (noise_left * curvature.sum() + 1e-30), 1)
-        left = left[:WAVES, :WAVES]
-        squares = (left**2).sum()
-        trace = jnp.trace(left)
-        signal = (squares - (jnp.diag(left) ** 2).sum()) / (WAVES - 1)
-        sums = jnp.stack([(slopes**2).sum() - smaller * trace, signal, 2 * squares, trace / WAVES, curvature.sum()])
+        noise_kept = jnp.trace(schur[n:, n:]) / (jnp.trace(gram[width + n :, width + n :]) + 1e-30)
+        dispersion = jnp.minimum((residuals**2).sum() / (noise_kept * curvature.sum() + 1e-30), 1)
+
+        s = schur[:n, :n]
+        trace_of_square = (s**2).sum()
+        trace = jnp.trace(s)
+        # Pairs of different waves estimate the kernel's square without bias, so the diagonal is left out.
+        signal = (trace_of_square - (jnp.diag(s) ** 2).sum()) / (n - 1)
+        excess = (u**2).sum() - dispersion * trace
+        sums = jnp.stack([excess, signal, 2 * trace_of_square, trace / n, curvature.sum()])
         return regression.inverse_root(gram[:width, :width], averaged), sums
 
-    each = rows.curvatures(chances).T, (rows.residuals(chances) * rows.damping).T, fit.weights.T
-    roots, sums = lax.map(of_class, each)
-    excess, signal, spread, left, whole = sums.sum(0) + 1e-12
-    return roots, jnp.stack([excess / signal, jnp.sqrt(spread) / signal, jnp.clip(left / whole, 0, 1)])
+    roots, sums = lax.map(of_class, (rows.curvatures(probs).T, (rows.residuals(probs) * rows.damping).T, weights.T))
+    excess, signal, null_variance, unabsorbed, total = sums.sum(0) + 1e-12
+    return roots, jnp.stack([excess / signal, jnp.sqrt(null_variance) / signal, jnp.clip(unabsorbed / total, 0, 1)])
 
 
-def _process(states: States, shares: Array, relevance: Array, evidence: Array) -> Array:
-    """`[states]`: the process's most probable variance, shared out so that it grows away from the bulk."""
-    estimate, error, left = evidence
+def _process(states: States, shares: ByState, relevance: ByState, evidence: Float[Array, "3"]) -> ByState:
+    """The process's most probable variance, shared out among the states so that it grows away from the bulk."""
+    estimate, error, unabsorbed = evidence
     categorical = dot(relevance, shares * (1 - shares) * ~states.on_scale)
+    prior_mean = settings.PROCESS_PRIOR_MEAN + settings.PROCESS_CATEGORICAL_MEAN * categorical**2
     # The mode of the log variance solves 1 / a = 1 / mean + (a - estimate) / error², written here without cancelling.
-    z = estimate / error - error / (TYPICAL + CATEGORICAL * categorical**2)
+    z = estimate / error - error / prior_mean
     variance = error * jnp.where(z > 0, (z + jnp.hypot(z, 2)) / 2, 2 / (jnp.hypot(z, 2) - z))
     # A category's squared distance is that of its standardised indicator, up to three standard deviations.
     distance = jnp.where(states.on_scale, states.scale**2, jnp.minimum(1 / (shares + 1e-9) - 1, 9))
-    distance /= take(jnp.maximum(states.totals(shares * distance), 1), states.variable)
-    return left * variance * relevance * (1 + distance) / 2
+    distance /= take(jnp.maximum(states.sum_by_variable(shares * distance), 1), states.variable)
+    return unabsorbed * variance * relevance * (1 + distance) / 2
 
 
-def _within_bins(states: States, effects: Array) -> Array:
-    """`[states]`: the variance of a uniform spread over the mean of the effect's two steps beside each bin."""
+def _within_bins(states: States, main_effects: Float[Array, "states classes"]) -> ByState:
+    """The variance Δ² / 12 of a uniform over Δ, which is the mean of the effect's two steps beside each bin."""
     neighbours = states.on_scale[1:] & states.on_scale[:-1] & (jnp.diff(states.variable) == 0)
-    steps = jnp.pad(jnp.diff(effects, axis=0) * neighbours[:, None], ((1, 1), (0, 0)))
-    between_two_classes = (((steps[1:] + steps[:-1]) / 2) ** 2).sum(1) * 2 / (effects.shape[1] - 1)
-    return between_two_classes / 12
+    steps = jnp.pad(jnp.diff(main_effects, axis=0) * neighbours[:, None], ((1, 1), (0, 0)))
+    mean_step = (steps[1:] + steps[:-1]) / 2
+    # Effects sum to zero over the classes, so this is the mean square of the difference between two of them.
+    squared_in_log_odds = (mean_step**2).sum(1) * 2 / (main_effects.shape[1] - 1)
+    return squared_in_log_odds / 12
 
 
-def _misfits(states: States, checks: Checks, relevance: Array, angles: Array) -> tuple[Array, Array]:
-    """`Remainder.one_known` and `half_known`.
+def _one_known(checks: Checks) -> Scalar:
+    """`Remainder.one_known`, as a mean squared error in the log-odds.
+
+    An error e in a probability p is about e / c in the log-odds, with c = p (1 - p). The mean is weighted by c.
+    """
+    middle = (checks.state_targets + checks.state_predictions) / 2
+    curvatures = middle * (1 - middle) + 1e-9
+    return ((checks.state_targets - checks.state_predictions) ** 2 / curvatures).sum() / curvatures.sum()
+
+
+def _half_known(states: States, checks: Checks, relevance: Relevance, angles: Angles) -> Scalar:
+    """`Remainder.half_known`, by regressing the products of pairs of residuals on a kernel.
 
     Where a prediction misses, rows that are alike in what they know have residuals of one sign.
     """
 
-    def of_batch(batch: tuple[Array, Array, Array]) -> Array:
+    def of_batch(batch: tuple[Array, Array, Array]) -> Float[Array, "2"]:
         values, targets, predictions = batch
         known = dot(relevance, (values[:, 0] >= 0).astype(relevance.dtype))
-        places = states.added(values, angles) / jnp.sqrt(WAVES * (known + 1e-6))
-        products = dot(places, places.T)
+        # The kernel is exp(-|x - x'|² / 2) in the known features, and no row is paired with itself.
+        points = states.sum_by_row(values, angles) / jnp.sqrt(settings.WAVES * (known + 1e-6))
+        products = dot(points, points.T)
         kernel = jnp.exp(products - (jnp.diag(products)[:, None] + jnp.diag(products)[None]) / 2)
-        kernel *= 1 - jnp.eye(len(places), dtype=places.dtype)
+        kernel *= 1 - jnp.eye(len(points), dtype=points.dtype)
         residuals = targets - predictions
         curvatures = predictions * (1 - predictions)
-        shape = 4 * known * (1 - known)
-        excess = shape * (dot(residuals, kernel) * residuals).sum()
-        return jnp.stack([excess, shape**2 * (dot(curvatures, kernel**2) * curvatures).sum()])
+        profile = 4 * known * (1 - known)  # This is the multiple of `half_known` that these rows have.
+        excess = profile * (dot(residuals, kernel) * residuals).sum()
+        signal = profile**2 * (dot(curvatures, kernel**2) * curvatures).sum()
+        return jnp.stack([excess, signal])
 
     excess, signal = lax.map(of_batch, (checks.values, checks.targets, checks.predictions)).sum(0)
-    middle = (checks.state_targets + checks.state_predictions) / 2
-    curvatures = middle * (1 - middle) + 1e-9
-    one_known = ((checks.state_targets - checks.state_predictions) ** 2 / curvatures).sum() / curvatures.sum()
-    return one_known, jnp.maximum(excess, 0) / (signal + 1e-6)
+    return jnp.maximum(excess, 0) / (signal + 1e-6)
 
 
-def _surprises(classes: Array, left_out: Array) -> Array:
-    """`[classes]`: from the left-out scores, with half a case added as in Jeffreys's prior."""
-    chances = jax.nn.softmax(all_classes(left_out), 1)
-    rows = classes.sum(1, keepdims=True) * (chances < CONFIDENT)
-    excess = (jnp.where(classes > 0, rows, 0) - chances * rows).sum(0)
-    return (jnp.maximum(excess, 0) + 0.5) / (rows.sum(0) + 1)
+def _surprises(counts: ByRow, left_out: ByRow) -> Float[Array, "classes"]:
+    """`Remainder.surprises`, from the left-out scores, with half a case added as in Jeffreys's prior."""
+    probs = jax.nn.softmax(all_classes(left_out), 1)
+    ruled_out = counts.sum(1, keepdims=True) * (probs < settings.RULED_OUT)
+    excess = (jnp.where(counts > 0, ruled_out, 0) - probs * ruled_out).sum(0)
+    return (jnp.maximum(excess, 0) + 0.5) / (ruled_out.sum(0) + 1)

@@ -1,8 +1,8 @@
-"""Finding the interactions that a fit lacks.
+"""Finds the interactions that a fit lacks.
 
-A candidate column is a parent column times a function of another feature. It is judged by a score test: the log Bayes
-factor for adding it while the other weights stay as they are. Smooth columns are judged a whole term at a time, and
-rules one by one.
+A candidate column is a parent column times a partner, which is a function of another feature. It is judged by a score
+test: the log Bayes factor for adding it while the other weights stay as they are. That is called its gain. Smooth
+columns are judged a whole term at a time, and rules one by one.
 """
 
 from collections.abc import Iterator
@@ -12,243 +12,259 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Bool, Float, Int
 
-from jaxbn.loglinear.basis import ORDER, Basis
+from jaxbn.loglinear import settings
+from jaxbn.loglinear.basis import Basis, as_columns
 from jaxbn.loglinear.columns import Columns, Gaps, column_values
 from jaxbn.loglinear.mixture import States
+from jaxbn.loglinear.sample import Sample
+from jaxbn.loglinear.shapes import ByRow, Factors, Values, padded
 from jaxbn.loglinear.shrinkage import groups_of
 from jaxbn.numerics.chunks import bucket, split
 from jaxbn.numerics.linear import dot
 
-SMOOTHEST = 6
-"""Interactions use this many of an ordered feature's functions."""
-PARENTS = 128
-"""So many smooth columns are tried as parents, and as many rules."""
-PARTNERS = 1024
-"""So many functions are tried as a parent's next factor."""
-SCALES = np.exp(np.arange(-7, 6, 1.5, dtype=np.float32))
-"""The prior variances that a new term is tried at."""
-PLAUSIBLE = 4
-"""The place among `SCALES` of an interaction that would matter: a variance of about a third."""
-CHUNK_ROWS = 256
+ByFunction = Float[np.ndarray, "functions"]
+ByVariance = Float[np.ndarray, "columns variances"]
+"""A number for each candidate column at each of `settings.TRIED_VARIANCES`."""
 
 
 class Candidate(NamedTuple):
+    """A term that could enter the model."""
+
     variables: tuple[int, ...]
+    columns: Factors
+    worth: Float[np.ndarray, "columns"]
+    """About what each column would be worth in the fit."""
     gain: float
-    """The log Bayes factor."""
-    columns: np.ndarray
-    worth: np.ndarray
+    """The log Bayes factor, at the prior variance that makes it largest."""
     tried: int
     """The number of candidates of its kind."""
     rule: bool = False
     plausible_gain: float = -np.inf
-    """For a smooth term, its log Bayes factor at the `PLAUSIBLE` scale."""
+    """For a smooth term, its log Bayes factor at the variance of an interaction that would matter."""
 
 
 class Residuals(NamedTuple):
-    """A fit's training rows, with the loss's slope and curvature in their scores, `[rows, classes]`."""
+    """A fit's training rows, with the `slopes` and `curvatures` of its `WeightsFit`."""
 
-    values: Array
+    values: Values
     gaps: Gaps | None
-    slopes: Array
-    curvatures: Array
+    slopes: ByRow
+    curvatures: ByRow
 
 
-def candidates(
-    basis: Basis, states: States, rows: Residuals, columns: np.ndarray, worth: np.ndarray, alone: np.ndarray
-) -> list[Candidate]:
+def candidates(basis: Basis, states: States, rows: Residuals, ranked: Factors, alone: ByFunction) -> list[Candidate]:
     """The columns one feature deeper than the fit's most useful ones, best first.
 
-    `alone` has what each function of the basis says about the class without the others.
+    `ranked` has the fit's columns, the most useful first, and `alone` is the result of `worth_alone`.
     """
-    ranked = columns[np.argsort(-worth, kind="stable")]
     parents = np.concatenate([_smooth_parents(basis, ranked), _rule_parents(basis, ranked, alone)])
     partners = _partners(basis, ranked)
     if not len(partners):
         return []
-    single = np.pad(partners[:, None], ((0, 0), (ORDER - 1, 0)))
-    left = Columns.build(basis, states, parents, 2 * PARENTS)
-    right = Columns.build(basis, states, single, bucket(len(partners), 256))
-    shares = _padded(basis.share[parents].sum(1), 2 * PARENTS), _padded(basis.share[partners], len(right.factors))
     is_rule = basis.condition[parents[:, -1]] | (parents[:, -1] == 0)
-    smooth_parent = _padded(~is_rule, 2 * PARENTS).astype(np.float32)
-    gains, values, rising = map(np.asarray, _tests(left, right, states, rows, shares, smooth_parent))
 
-    apart = (basis.variable[parents][..., None] != basis.variable[partners]).all(1)
-    a, b = np.nonzero(apart & (is_rule[:, None] == basis.condition[partners]))
-    new = np.sort(np.column_stack([parents[a, 1:], partners[b]]), 1)
-    first = np.unique(groups_of(np.concatenate([columns, new])), return_index=True)[1][len(columns) :] - len(columns)
-    signs, allowed = basis.signs(new[first])
-    first = first[allowed & (signs * np.where(rising[a[first], b[first]], 1, -1) >= 0)]
-    smooth = first[~is_rule[a[first]]]
-    rules = first[is_rule[a[first]]]
-    found = [
-        candidate
-        for judge, own in ((_terms, smooth), (_rules, rules))
-        for candidate in judge(basis, new[own], gains[a[own], b[own]], values[a[own], b[own]])
-    ]
-    return sorted(found, key=lambda candidate: -candidate.gain)
+    # Test the product of every parent with every partner.
+    height = 2 * settings.PARENT_COLUMNS
+    width = bucket(len(partners), 256)
+    left = Columns.build(basis, states, parents, height)
+    right = Columns.build(basis, states, as_columns(partners), width)
+    log_shares = padded(basis.log_share[parents].sum(1), height), padded(basis.log_share[partners], width)
+    is_smooth = padded(~is_rule, height).astype(np.float32)
+    gains, worth, positive = map(np.asarray, _score_tests(left, right, states, rows, log_shares, is_smooth))
+
+    # A product is a column if its partner is of a further feature, and of the parent's kind.
+    adds_feature = (basis.variable[parents][..., None] != basis.variable[partners]).all(1)
+    parent, partner = np.nonzero(adds_feature & (is_rule[:, None] == basis.condition[partners]))
+    columns = np.sort(np.column_stack([parents[parent, 1:], partners[partner]]), 1)
+
+    # Keep each new column once, unless its weight would break a monotone constraint.
+    new = _first_of_each(np.concatenate([ranked, columns]))[len(ranked) :] - len(ranked)
+    signs, possible = basis.signs(columns[new])
+    wanted_signs = np.where(positive[parent[new], partner[new]], 1, -1)
+    new = new[possible & (signs * wanted_signs >= 0)]
+
+    judged: list[Candidate] = []
+    for judge, kept in (_terms, new[~is_rule[parent[new]]]), (_rules, new[is_rule[parent[new]]]):
+        pairs = parent[kept], partner[kept]
+        judged += judge(basis, columns[kept], gains[pairs], worth[pairs])
+    return sorted(judged, key=lambda candidate: -candidate.gain)
 
 
-def _padded(values: np.ndarray, size: int) -> np.ndarray:
-    return np.pad(values, (0, size - len(values)))
+def _first_of_each(rows: Int[np.ndarray, "rows items"]) -> Int[np.ndarray, "distinct"]:
+    """Where each distinct row first appears, in rising order."""
+    return np.unique(groups_of(rows), return_index=True)[1]
 
 
-def _smooth_parents(basis: Basis, ranked: np.ndarray) -> np.ndarray:
-    smooth = (ranked[:, -1] > 0) & ~basis.condition[ranked[:, -1]] & (basis.rank[ranked] < SMOOTHEST).all(1)
-    return ranked[smooth & (ranked[:, 0] == 0) & (basis.sign[ranked] == 0).all(1)][:PARENTS]
+def _smooth_parents(basis: Basis, ranked: Factors) -> Factors:
+    """The most useful smooth columns that have room for another factor, and none that is rough or constrained."""
+    smooth = (ranked[:, -1] > 0) & ~basis.condition[ranked[:, -1]]
+    has_room = ranked[:, 0] == 0
+    may_interact = ((basis.rank[ranked] < settings.INTERACTING_FUNCTIONS) & (basis.sign[ranked] == 0)).all(1)
+    return ranked[smooth & has_room & may_interact][: settings.PARENT_COLUMNS]
 
 
-def _rule_parents(basis: Basis, ranked: np.ndarray, alone: np.ndarray) -> np.ndarray:
+def _rule_parents(basis: Basis, ranked: Factors, alone: ByFunction) -> Factors:
     """The constant, the fit's rules whole and less one condition, and each feature's most telling conditions."""
     rules = ranked[basis.condition[ranked[:, -1]]]
-    shortened = np.sort(rules[:, None] * (1 - np.eye(ORDER, dtype=int)), -1).reshape(-1, ORDER)
-    own = _distinct(np.concatenate([np.zeros((1, ORDER), int), shortened[shortened[:, 0] == 0]]))[: 3 * PARENTS // 4]
+    # Each factor in turn becomes the constant. Where it was the constant already, the rule stays whole.
+    factors = settings.MOST_FACTORS
+    shortened = np.sort(rules[:, None] * (1 - np.eye(factors, dtype=int)), -1).reshape(-1, factors)
+    parents = np.concatenate([np.zeros((1, factors), int), shortened[shortened[:, 0] == 0]])
+    parents = parents[_first_of_each(parents)][: 3 * settings.PARENT_COLUMNS // 4]  # A quarter is left for new starts.
+
     conditions = np.flatnonzero(basis.condition)
     conditions = conditions[np.lexsort((-alone[conditions], basis.variable[conditions]))]
-    place = np.arange(len(conditions)) - np.searchsorted(basis.variable[conditions], basis.variable[conditions])
-    conditions = conditions[np.argsort(-alone[conditions] / (1 + place // 2) ** 2, kind="stable")]
-    return _distinct(np.concatenate([own, np.pad(conditions[:, None], ((0, 0), (ORDER - 1, 0)))]))[:PARENTS]
+    features = basis.variable[conditions]
+    rank_in_feature = np.arange(len(conditions)) - np.searchsorted(features, features)
+    # A feature's later conditions count for less, two at a time since a cut has two sides. So no feature takes all.
+    priority = alone[conditions] / (1 + rank_in_feature // 2) ** 2
+    parents = np.concatenate([parents, as_columns(conditions[np.argsort(-priority, kind="stable")])])
+    return parents[_first_of_each(parents)][: settings.PARENT_COLUMNS]
 
 
-def _partners(basis: Basis, ranked: np.ndarray) -> np.ndarray:
+def _partners(basis: Basis, ranked: Factors) -> Int[np.ndarray, "partners"]:
     """The fit's smoothest functions, and the conditions of its most useful features."""
     singles = ranked[(ranked[:, -1] > 0) & (ranked[:, -2] == 0), -1]
-    smooth = singles[~basis.condition[singles] & (basis.rank[singles] < SMOOTHEST)][: PARTNERS // 2]
-    useful, place = np.unique(basis.variable[singles], return_index=True)
-    conditions = np.flatnonzero(basis.condition & np.isin(basis.variable, useful))
-    order = np.argsort(place[np.searchsorted(useful, basis.variable[conditions])], kind="stable")
-    return np.concatenate([smooth, conditions[order]])[:PARTNERS]
+    smooth = singles[~basis.condition[singles] & (basis.rank[singles] < settings.INTERACTING_FUNCTIONS)]
+    features, best_rank = np.unique(basis.variable[singles], return_index=True)
+    conditions = np.flatnonzero(basis.condition & np.isin(basis.variable, features))
+    order = np.argsort(best_rank[np.searchsorted(features, basis.variable[conditions])], kind="stable")
+    return np.concatenate([smooth[: settings.PARTNER_FUNCTIONS // 2], conditions[order]])[: settings.PARTNER_FUNCTIONS]
 
 
-def _distinct(columns: np.ndarray) -> np.ndarray:
-    return columns[np.unique(groups_of(columns), return_index=True)[1]]
-
-
-def _terms(basis: Basis, columns: np.ndarray, gains: np.ndarray, worth: np.ndarray) -> Iterator[Candidate]:
-    """A candidate for each term, with all its columns at the scale that suits them together."""
+def _terms(basis: Basis, columns: Factors, gains: ByVariance, worth: ByVariance) -> Iterator[Candidate]:
+    """A candidate for each smooth term, with all its columns at the variance that suits them together."""
     if not len(columns):
         return
     term = groups_of(basis.variable[columns])
-    order = np.argsort(term, kind="stable")
-    bounds = np.flatnonzero(np.diff(term[order], prepend=-1, append=-1))
-    totals = np.add.reduceat(gains[order], bounds[:-1])
-    for start, end, total in zip(bounds, bounds[1:], totals, strict=False):
-        own = order[start:end]
-        yield Candidate(
-            _variables(basis, columns[own[0]]),
-            total.max(),
-            columns[own],
-            worth[own, total.argmax()],
-            len(totals),
-            False,
-            total[PLAUSIBLE],
-        )
+    by_term = np.argsort(term, kind="stable")
+    starts = np.flatnonzero(np.diff(term[by_term], prepend=-1))
+    term_gains = np.add.reduceat(gains[by_term], starts)
+    for members, gain in zip(np.split(by_term, starts[1:]), term_gains, strict=True):
+        variables = _variables(basis, columns[members[0]])
+        best = gain.argmax()
+        candidate = Candidate(variables, columns[members], worth[members, best], gain=gain[best], tried=len(starts))
+        yield candidate._replace(plausible_gain=gain[settings.PLAUSIBLE_VARIANCE_INDEX])
 
 
-def _rules(basis: Basis, columns: np.ndarray, gains: np.ndarray, worth: np.ndarray) -> Iterator[Candidate]:
+def _rules(basis: Basis, columns: Factors, gains: ByVariance, worth: ByVariance) -> Iterator[Candidate]:
     """The best rule of each term, since the others are mostly the same rule with a cut moved."""
-    order = np.argsort(-gains.max(1, initial=0), kind="stable")
-    best = order[np.unique(groups_of(basis.variable[columns[order]]), return_index=True)[1]]
-    for k in best[: 4 * PARENTS]:
-        yield Candidate(
-            _variables(basis, columns[k]),
-            gains[k].max(),
-            columns[k, None],
-            worth[k, gains[k].argmax(), None],
-            len(columns),
-            True,
-        )
+    by_gain = np.argsort(-gains.max(1, initial=0), kind="stable")
+    best_of_term = by_gain[_first_of_each(basis.variable[columns[by_gain]])]
+    for k in best_of_term[: 4 * settings.PARENT_COLUMNS]:
+        variables = _variables(basis, columns[k])
+        best = gains[k].argmax()
+        yield Candidate(variables, columns[[k]], worth[[k], best], gain=gains[k, best], tried=len(columns), rule=True)
 
 
-def _variables(basis: Basis, column: np.ndarray) -> tuple[int, ...]:
+def _variables(basis: Basis, column: Int[np.ndarray, "factors"]) -> tuple[int, ...]:
+    """The features of a column."""
     return tuple(basis.variable[column[column > 0]].tolist())
 
 
-def worth_alone(basis: Basis, values: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """For each function, about what it would be worth as the only column."""
-    shares = classes.sum(0) / classes.sum()
-    worth = np.zeros(len(basis.share))
-    labels = classes.argmax(1)
-    weights = classes.sum(1)
+def worth_alone(basis: Basis, sample: Sample) -> ByFunction:
+    """For each function, about what it would be worth as the only column beside the intercept."""
+    values = np.asarray(sample.values)
+    counts = np.asarray(sample.counts)
+    classes = counts.shape[1]
+    shares = counts.sum(0) / counts.sum()
+    labels = counts.argmax(1)
+    weights = counts.sum(1)
+    worth = np.zeros(len(basis.log_share))
     for variable in np.unique(basis.variable[1:]):
-        own = basis.variable == variable
-        cells = (values[variable].astype(int) + 1) * len(shares) + labels
-        counts = np.bincount(cells, weights, (basis.values.shape[1] + 1) * len(shares)).reshape(-1, len(shares))[1:]
-        centred = basis.values[own] - basis.mean[own, None]
-        rows = counts.sum(1, keepdims=True)
-        slopes = centred @ (counts - rows * shares)
-        curvatures = centred**2 @ (rows * shares * (1 - shares))
-        worth[own] = ((curvatures + slopes**2) / (curvatures + np.exp(2 - basis.share[own, None]))).sum(1)
+        functions = basis.variable == variable
+        # Count the cases by state and class. The first line has the gaps, and is dropped.
+        cells = (values[variable].astype(int) + 1) * classes + labels
+        table = np.bincount(cells, weights, (basis.values.shape[1] + 1) * classes).reshape(-1, classes)[1:]
+        cases = table.sum(1, keepdims=True)
+        centred = basis.values[functions] - basis.mean[functions, None]
+        slopes = centred @ (table - cases * shares)
+        curvatures = centred**2 @ (cases * shares * (1 - shares))
+        # This is the worth of `log_bayes_factor`, where the whole feature has the prior variance exp(-2).
+        precision = np.exp(2 - basis.log_share[functions, None])
+        worth[functions] = ((curvatures + slopes**2) / (curvatures + precision)).sum(1)
     return worth
 
 
 def log_bayes_factor(slope: Array, curvature: Array, variance: Array | float) -> tuple[Array, Array]:
-    """For adding one weight of this prior variance to a quadratic loss; and the weight's worth."""
-    ratio = curvature * variance
-    fit = slope**2 * variance / (1 + ratio)
-    return (fit - jnp.log1p(ratio)) / 2, fit + ratio / (1 + ratio)
+    """The log Bayes factor for adding one weight of this prior variance to a quadratic loss, and the weight's worth.
+
+    With slope g, curvature h and variance v, it is (g² v / (1 + h v) - log(1 + h v)) / 2.
+    """
+    signal_to_noise = curvature * variance
+    z_squared = slope**2 * variance / (1 + signal_to_noise)
+    return (z_squared - jnp.log1p(signal_to_noise)) / 2, z_squared + signal_to_noise / (1 + signal_to_noise)
 
 
 @jax.jit
-def _tests(
-    left: Columns, right: Columns, states: States, rows: Residuals, shares: tuple[Array, Array], smooth: Array
-) -> tuple[Array, Array, Array]:
-    """The gain and the worth of each product of a `left` column and a `right` one, `[left, right, scales]`.
+def _score_tests(
+    left: Columns, right: Columns, states: States, rows: Residuals, log_shares: tuple[Array, Array], is_smooth: Array
+) -> tuple[Float[Array, "left right variances"], Float[Array, "left right variances"], Bool[Array, "left right"]]:
+    """The gain and the worth of each product of a `left` column and a `right` one, and whether its weight is positive.
 
-    Also whether its weight, for the first class that has one, would be positive.
-    The fit already has the two factors alone, so only what their product adds is tested. `smooth[left]` marks the
-    parents that are not rules. Rows that lack the right feature count as having its mean.
+    That sign is for the first class that has weights. The fit already has the two factors alone, so only what their
+    product adds is tested. `log_shares` has those of each side, and `is_smooth` is 1 for a left column that is no rule.
+    Rows that lack the right feature count as having its mean.
+
+    Below, a is a parent's value, b a partner's, r a row's slope and h its curvature. A name such as `h_aab` is the sum
+    over the rows of h a² b.
     """
     parents = column_values(left, rows.values, rows.gaps)
     numbers = states.numbers(rows.values)
+    # `partners[state, partner]` is the partner's value, and `applies` marks the states of its own feature.
     functions = right.factors[:, -1]
-    table = jnp.zeros((len(states.variable), len(functions)), parents.dtype)
-    table = table.at[right.state[functions], np.arange(len(functions))[:, None]].set(right.values[functions])
-    own = (states.variable[:, None] == right.variable[functions][None]).at[-1].set(False)
-    variance = jnp.exp(shares[0][:, None] + shares[1][None])[..., None] * SCALES[None, None]
+    partners = jnp.zeros((len(states.variable), len(functions)), parents.dtype)
+    partners = partners.at[right.state[functions], np.arange(len(functions))[:, None]].set(right.values[functions])
+    applies = (states.variable[:, None] == right.variable[functions][None]).at[-1].set(False)
+    left_shares, right_shares = log_shares
+    variance = jnp.exp(left_shares[:, None] + right_shares[None])[..., None] * settings.TRIED_VARIANCES[None, None]
 
-    def add(totals: Array, one: tuple[Array, Array]) -> tuple[Array, Array]:
-        r = one[0][:, None]
-        h = one[1][:, None]
-        total = h.sum() + 1e-30
-        centres = smooth * dot(h[:, 0], parents) / total
+    def add_class(totals: Array, of_class: tuple[Array, Array]) -> tuple[Array, Array]:
+        r, h = (column[:, None] for column in of_class)
+        h_total = h.sum() + 1e-30
+        centres = is_smooth * dot(h[:, 0], parents) / h_total  # A rule is not centred.
 
         def add_rows(sums: tuple[Array, Array], chunk: tuple[Array, ...]) -> tuple[tuple[Array, Array], None]:
-            a = chunk[0] - centres[None]
-            r = chunk[1]
-            h = chunk[2]
-            lines = jnp.concatenate([r * a, h * a, h * a**2, r, h], 1)
-            by_state = lax.scan(lambda part, own: (part.at[own].add(lines), None), sums[0], chunk[3].T)[0]
-            return (by_state, sums[1] + lines.sum(0)), None
+            by_state, overall = sums
+            parents, r, h, numbers = chunk
+            a = parents - centres[None]
+            summands = jnp.concatenate([r * a, h * a, h * a**2, r, h], 1)
+            by_state, _ = lax.scan(lambda sums, state: (sums.at[state].add(summands), None), by_state, numbers.T)
+            return (by_state, overall + summands.sum(0)), None
 
-        # Sums within each state serve all functions of its feature. In their names, a is the parent and b the partner.
-        zeros = jnp.zeros((len(table), 3 * len(centres) + 2), table.dtype)
-        chunks = tuple(split(part, CHUNK_ROWS) for part in (parents, r, h, numbers.T))
-        sums, overall = lax.scan(add_rows, (zeros, zeros[0]), chunks)[0]
-        b = own * (
-            table - dot(sums[:, -1], table * own)[None] / (dot(sums[:, -1], own.astype(table.dtype))[None] + 1e-30)
-        )
-        with_b = dot(sums.T, b)
-        with_bb = dot(sums.T, b**2)
+        # The rows are summed within each state, since those sums serve all functions of its feature.
+        zeros = jnp.zeros((len(partners), 3 * len(centres) + 2), partners.dtype)
+        chunks = tuple(split(by_row, settings.SEARCH_CHUNK_ROWS) for by_row in (parents, r, h, numbers.T))
+        (by_state, overall), _ = lax.scan(add_rows, (zeros, zeros[0]), chunks)
+
+        # Each partner is centred under h. The sums times b and b² then give all that the tests need.
+        h_b = dot(by_state[:, -1], partners * applies)[None]
+        h_observed = dot(by_state[:, -1], applies.astype(partners.dtype))[None] + 1e-30
+        b = applies * (partners - h_b / h_observed)
+        with_b = dot(by_state.T, b)
+        with_bb = dot(by_state.T, b**2)
         r_ab, h_ab, h_aab = jnp.split(with_b[:-2], 3)
         _, h_abb, h_aabb = jnp.split(with_bb[:-2], 3)
         r_a, _, h_aa = jnp.split(overall[:-2, None] + 1e-30, 3)
         r_b = with_b[-2:-1]
         h_bb = with_bb[-1:] + 1e-30
 
-        # Weighted least squares takes a out of the product; and if it is smooth, also b and the constant.
+        # Weighted least squares takes a out of the product ab.
         slope = r_ab - h_aab / h_aa * r_a
         curvature = h_aabb - h_aab**2 / h_aa
-        along_b = h_abb - h_aab * h_ab / h_aa
-        b_apart = jnp.maximum(h_bb - h_ab**2 / h_aa, 1e-3 * h_bb)
-        slope -= smooth[:, None] * (along_b / b_apart * (r_b - h_ab / h_aa * r_a) + h_ab / total * r.sum())
-        curvature -= smooth[:, None] * (along_b**2 / b_apart + h_ab**2 / total)
-        curvature = jnp.maximum(curvature, 1e-3 * h_aabb)
+        # From a smooth product it also takes the constant, and c, which is b with a taken out.
+        h_abc = h_abb - h_aab * h_ab / h_aa
+        h_cc = jnp.maximum(h_bb - h_ab**2 / h_aa, 1e-3 * h_bb)
+        r_c = r_b - h_ab / h_aa * r_a
+        slope -= is_smooth[:, None] * (h_abc / h_cc * r_c + h_ab / h_total * r.sum())
+        curvature -= is_smooth[:, None] * (h_abc**2 / h_cc + h_ab**2 / h_total)
+        curvature = jnp.maximum(curvature, 1e-3 * h_aabb)  # These differences can cancel to nothing in float32.
         return totals + jnp.stack(log_bayes_factor(slope[..., None], curvature[..., None], variance)), slope > 0
 
     classes = rows.slopes.shape[1]
-    totals, rising = lax.scan(add, jnp.zeros((2, *variance.shape), table.dtype), (rows.slopes.T, rows.curvatures.T))
-    gains, worth = totals * max(1, classes - 1) / classes
-    return gains, worth, rising[0]
+    start = jnp.zeros((2, *variance.shape), partners.dtype)
+    totals, positive = lax.scan(add_class, start, (rows.slopes.T, rows.curvatures.T))
+    gains, worth = totals * max(1, classes - 1) / classes  # The scores of k classes have k - 1 degrees of freedom.
+    return gains, worth, positive[0]

@@ -1,7 +1,7 @@
-"""The prior on the regression's weights, whose scales are fitted by marginal likelihood (MacKay 1992).
+"""Holds the prior on the regression's weights, and fits its scales by marginal likelihood (MacKay 1992).
 
-A weight's log variance is a base plus one effect from each of several factors. So a term that the data does not support
-shrinks toward the model without it, and an ordered feature's effect toward a straight line.
+A weight's log variance is a base plus one effect from each of several groupings of the columns. So a term that the data
+does not support shrinks toward the model without it, and an ordered feature's effect toward a straight line.
 """
 
 from typing import NamedTuple
@@ -11,60 +11,68 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jax import Array, lax
+from jaxtyping import Float, Int
 
+from jaxbn.loglinear import settings
 from jaxbn.loglinear.basis import Basis
-
-SPREADS = {"all": 2.0, "order": 1.5, "term": 1.5, "column": 0.5, "smoothness": 0.4, "feature's smoothness": 0.3}
-"""Each factor, with the standard deviation of its effects."""
-INTERCEPT = 3.0
-MAIN_EFFECT = -1.0
-RULE = 0.0
-"""Base log variances. A main effect's is shared among its functions."""
-FURTHER_FEATURE = -3.0
-"""Added to a smooth term's base for each feature after the first."""
-WIDEST = 9.0
-"""The largest log variance, which keeps the weights finite for separable classes."""
+from jaxbn.loglinear.shapes import Effects, Factors, Roots, Variances, Weights, padded
 
 
 class Prior(NamedTuple):
-    base: np.ndarray
-    """`[columns]`"""
-    group: np.ndarray
-    """`[factors, columns]`: which of a factor's effects a column has."""
-    covariate: np.ndarray
-    """`[factors, columns]`: what that effect is multiplied by, in units of the factor's spread."""
-    signs: np.ndarray | None
-    """`[columns, 1]`: the sign that each weight must have, or 0. None if all are free."""
+    """Column c has the log variance `base[c]` plus the sum over groupings k of `covariate[k, c] * effects[k, g]`.
+
+    Here g is `group[k, c]`. The groupings are those of `settings.EFFECT_SDS`, and every effect is standard normal.
+    """
+
+    base: Float[np.ndarray, "columns"]
+    group: Int[np.ndarray, "groupings columns"]
+    """The column's group in each grouping."""
+    covariate: Float[np.ndarray, "groupings columns"]
+    """What the group's effect is multiplied by, which includes the grouping's standard deviation."""
+    signs: Float[np.ndarray, "columns 1"] | None
+    """The sign that each weight must have, or 0. None if all are free."""
 
     @classmethod
-    def build(cls, basis: Basis, columns: np.ndarray, width: int) -> "Prior":
-        order = (columns > 0).sum(1)
+    def build(cls, basis: Basis, columns: Factors, width: int) -> "Prior":
+        """The prior of these columns, padded to `width`."""
+        order = (columns > 0).sum(1)  # This counts a column's features. Only the intercept has none.
         roughness = basis.roughness[columns].sum(1)
-        rule = basis.condition[columns[:, -1]]
-        smooth = basis.share[columns].sum(1) + MAIN_EFFECT + FURTHER_FEATURE * (order - 1)
-        base = np.where(order == 0, INTERCEPT, np.where(rule, RULE, smooth))
-        term = groups_of(np.column_stack([basis.variable[columns], rule]))
-        kind = np.where(rule, columns.shape[1] + 1, order)
-        group = np.array([0 * order, kind, term, np.arange(len(order)), np.minimum(order, 2), term])
-        covariate = np.array([*[order > 0] * 4, roughness, roughness * (order == 1)], float)
-        covariate *= np.array(list(SPREADS.values()))[:, None]
-        padding = ((0, 0), (0, width - len(columns)))
-        return cls(
-            np.pad(base, padding[1]).astype(np.float32),
-            np.pad(group, padding).astype(np.int32),
-            np.pad(covariate, padding).astype(np.float32),
-            np.pad(basis.signs(columns)[0], padding[1]).astype(np.float32)[:, None] if basis.sign.any() else None,
-        )
+        is_rule = basis.condition[columns[:, -1]]
+        term = groups_of(np.column_stack([basis.variable[columns], is_rule]))
 
-    def log_variance(self, effects: Array) -> Array:
+        base = basis.log_share[columns].sum(1) + settings.MAIN_EFFECT_LOG_VARIANCE
+        base = base + settings.FURTHER_FEATURE_LOG_VARIANCE * (order - 1)
+        base[is_rule] = settings.RULE_LOG_VARIANCE
+        base[order == 0] = settings.INTERCEPT_LOG_VARIANCE
+
+        # Each grouping has the columns' groups, and their covariates. Rules of all orders share one group.
+        groupings = {
+            "all": (np.zeros_like(order), order > 0),
+            "order": (np.where(is_rule, columns.shape[1] + 1, order), order > 0),
+            "term": (term, order > 0),
+            "column": (np.arange(len(order)), order > 0),
+            "smoothness": (np.minimum(order, 2), roughness),
+            "feature's smoothness": (term, roughness * (order == 1)),
+        }
+        group = np.zeros((len(groupings), width), np.int32)
+        covariate = np.zeros((len(groupings), width), np.float32)
+        for k, (name, sd) in enumerate(settings.EFFECT_SDS.items()):
+            groups, covariates = groupings[name]
+            group[k, : len(columns)] = groups
+            covariate[k, : len(columns)] = covariates.astype(float) * sd
+        signs = padded(basis.signs(columns)[0], width).astype(np.float32)[:, None] if basis.sign.any() else None
+        return cls(padded(base, width).astype(np.float32), group, covariate, signs)
+
+    def log_variance(self, effects: Effects) -> Float[Array, "columns"]:
+        """Each column's log variance, before the cap."""
         return self.base + (self.covariate * jnp.take_along_axis(effects, self.group, 1)).sum(0)
 
-    def variances(self, effects: Array) -> Array:
-        """`[columns, 1]`"""
-        return jnp.exp(jnp.minimum(self.log_variance(effects), WIDEST))[:, None]
+    def variances(self, effects: Effects) -> Variances:
+        """Each column's variance, capped."""
+        return jnp.exp(jnp.minimum(self.log_variance(effects), settings.MOST_LOG_VARIANCE))[:, None]
 
 
-def groups_of(rows: np.ndarray) -> np.ndarray:
+def groups_of(rows: Int[np.ndarray, "rows items"]) -> Int[np.ndarray, "rows"]:
     """A number for each row of an integer array, the same for equal rows, counting up in order of appearance."""
     codes = np.zeros(len(rows), np.int64)
     for column in rows.T:
@@ -72,50 +80,69 @@ def groups_of(rows: np.ndarray) -> np.ndarray:
     return codes
 
 
-def determined(variance: Array, roots: Array) -> Array:
-    """`[columns]`: how many of each column's weights the data determines, rather than the prior."""
-    posterior = (roots**2).sum(1).T
-    return jnp.maximum(1 - posterior / variance, 0).mean(1) * max(1, len(roots) - 1)
+def _posterior_variances(roots: Roots) -> Weights:
+    """The variance of each weight: the diagonal of L'L."""
+    return (roots**2).sum(1).T
 
 
-def worth(variance: Array, weights: Array, roots: Array) -> Array:
-    """`[columns]`: each column's well-determined weights, plus its squared weights in standard errors."""
-    return determined(variance, roots) + (weights**2 / (roots**2).sum(1).T).sum(1)
+def _determined(variance: Variances, roots: Roots) -> Float[Array, "columns"]:
+    """How many of each column's weights the data determines, rather than the prior.
+
+    Each counts 1 - posterior variance / prior variance. A column of k classes has k - 1 free weights.
+    """
+    return jnp.maximum(1 - _posterior_variances(roots) / variance, 0).mean(1) * max(1, len(roots) - 1)
 
 
-def update(prior: Prior, effects: Array, weights: Array, roots: Array) -> Array:
-    """Effects under which each group's variance matches its squared weights for each one that is well determined."""
+def worth(variance: Variances, weights: Weights, roots: Roots) -> Float[Array, "columns"]:
+    """How much each column matters: its well-determined weights, plus its squared weights in standard errors."""
+    return _determined(variance, roots) + (weights**2 / _posterior_variances(roots)).sum(1)
+
+
+def update(prior: Prior, effects: Effects, weights: Weights, roots: Roots) -> Effects:
+    """Effects under which each group's variance matches its squared weights for each one that is well determined.
+
+    The log marginal likelihood's slope in a column's log variance is (|w|² / variance - determined) / 2. With w and
+    `determined` held fixed, the groupings take Newton steps in turn.
+    """
     squares = (weights**2).sum(1)
-    freedom = determined(prior.variances(effects), roots)
+    determined = _determined(prior.variances(effects), roots)
 
-    def improve(turn: Array, effects: Array) -> Array:
-        k = turn % len(effects)
-        explained = squares * jnp.exp(-prior.log_variance(effects))
+    def improve(step: Array, effects: Effects) -> Effects:
+        k = step % len(effects)
+        standardised = squares * jnp.exp(-prior.log_variance(effects))
         covariate = jnp.asarray(prior.covariate)[k]
-        parts = jnp.stack([covariate * (explained - freedom), covariate**2 * jnp.maximum(explained, freedom)], 1)
-        slope, curvature = jax.ops.segment_sum(parts / 2, jnp.asarray(prior.group)[k], len(squares)).T
+        slopes = covariate * (standardised - determined)
+        curvatures = covariate**2 * jnp.maximum(standardised, determined)  # The larger one keeps the step short.
+        by_column = jnp.stack([slopes, curvatures], 1) / 2
+        slope, curvature = jax.ops.segment_sum(by_column, jnp.asarray(prior.group)[k], len(squares)).T
+        # An effect's own standard normal prior adds -effect to the slope, and 1 to the curvature.
         return effects.at[k].add((slope - effects[k]) / (curvature + 1))
 
-    return lax.fori_loop(0, 100 * len(effects), improve, effects)
+    return lax.fori_loop(0, 100 * len(effects), improve, effects)  # That is a hundred steps for each grouping.
 
 
-def averaged_variances(prior: Prior, effects: Array, weights: Array, roots: Array) -> Array:
-    """`[columns, 1]`: prior variances that allow for what the data leaves unknown about each term's scale.
+def averaged_variances(prior: Prior, effects: Effects, weights: Weights, roots: Roots) -> Variances:
+    """Prior variances that allow for what the data leaves unknown about each term's scale.
 
     The scale's posterior is taken on a grid, with the weights as independent measurements. The result gives each
     weight its posterior variance averaged over that grid.
     """
     variance = prior.variances(effects)
-    term = list(SPREADS).index("term")
-    group = jnp.asarray(prior.group)[term]
-    grid = jnp.linspace(-3, 3, 25, dtype=weights.dtype)[None]
-    share = jnp.clip(1 - (roots**2).sum(1).T.mean(1, keepdims=True) / variance, 1e-4, 1 - 1e-4)
-    factors = jnp.exp(jnp.asarray(prior.covariate)[term, :, None] * grid)
-    ratios = factors * share / (1 - share)  # of the prior's variance to the measurement's
-    squares = (weights**2).sum(1, keepdims=True) / (variance * share * (1 - share))
-    evidence = (squares * ratios / (1 + ratios) - max(1, len(roots) - 1) * jnp.log1p(ratios)) / 2
-    chances = jax.nn.softmax(
-        jax.ops.segment_sum(evidence, group, len(group)) - (effects[term, :, None] + grid) ** 2 / 2
-    )
-    mix = chances[group] / (1 + ratios)
-    return variance * (mix * factors).sum(1, keepdims=True) / mix.sum(1, keepdims=True)
+    k = list(settings.EFFECT_SDS).index("term")
+    term = jnp.asarray(prior.group)[k]
+    shifts = jnp.linspace(-3, 3, 25, dtype=weights.dtype)[None]  # These move a term's effect, in standard deviations.
+
+    # A weight is `shrinkage` times a measurement, whose variance is the prior's times (1 - shrinkage) / shrinkage.
+    shrinkage = jnp.clip(1 - _posterior_variances(roots).mean(1, keepdims=True) / variance, 1e-4, 1 - 1e-4)
+    multiples = jnp.exp(jnp.asarray(prior.covariate)[k, :, None] * shifts)
+    signal_to_noise = multiples * shrinkage / (1 - shrinkage)
+    z_squared = (weights**2).sum(1, keepdims=True) / (variance * shrinkage * (1 - shrinkage))
+
+    # With signal-to-noise ratio t, a measurement's log evidence is (z² t / (1 + t) - log(1 + t)) / 2.
+    explained = z_squared * signal_to_noise / (1 + signal_to_noise)
+    evidence = (explained - max(1, len(roots) - 1) * jnp.log1p(signal_to_noise)) / 2
+    log_posterior = jax.ops.segment_sum(evidence, term, len(term)) - (effects[k, :, None] + shifts) ** 2 / 2
+
+    # A prior variance v gives the posterior variance v / (1 + t). This mean of v gives the mean of that.
+    mix = jax.nn.softmax(log_posterior)[term] / (1 + signal_to_noise)
+    return variance * (mix * multiples).sum(1, keepdims=True) / mix.sum(1, keepdims=True)

@@ -1,4 +1,4 @@
-"""The default model as two functions: the host chooses its terms, and a pure function fits them."""
+"""Gives the default model as two functions: the host chooses its terms, and a pure function fits them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -7,26 +7,25 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jax.typing import ArrayLike
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxbn.errors import JaxbnError, check_count
 from jaxbn.learning.counts import checked_weights
-from jaxbn.loglinear import features, links, regression, selection
+from jaxbn.loglinear import features, links, selection, settings
 from jaxbn.loglinear.admission import likely_pairs
-from jaxbn.loglinear.basis import Basis
+from jaxbn.loglinear.basis import Basis, Positions
 from jaxbn.loglinear.cliques import Clique, Entries, cliques_of
 from jaxbn.loglinear.columns import Columns
 from jaxbn.loglinear.entries import decomposable
-from jaxbn.loglinear.features import Checks
 from jaxbn.loglinear.graph import Graph
 from jaxbn.loglinear.hidden import hidden_states, places_of_cells, with_hidden, without_hidden
 from jaxbn.loglinear.mixture import States, fit_mixture
 from jaxbn.loglinear.pool import pool_of, pooled_rows
-from jaxbn.loglinear.posterior import WeightsFit
+from jaxbn.loglinear.posterior import Start
 from jaxbn.loglinear.regression import RegressionRows
+from jaxbn.loglinear.remainder import Details
 from jaxbn.loglinear.sample import Sample
-from jaxbn.loglinear.selection import Round
+from jaxbn.loglinear.shapes import Data, RowWeights, Weights
 from jaxbn.loglinear.shrinkage import Prior
 from jaxbn.model.encoding import checked
 from jaxbn.model.network import Network
@@ -34,43 +33,88 @@ from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
 from jaxbn.numerics.chunks import Progress
 
-SEARCH_ROWS = 2**16
-"""Columns are chosen on at most this many rows."""
-PRIOR_UPDATES = 12
-
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Terms:
-    """What `choose_terms` decides, and `fit_terms` takes as given. It is a pytree."""
+    """What `choose_terms` decides, and `fit_terms` takes as given.
+
+    It is a pytree, so it can be passed through `jit` and `vmap`. The last five fields are padded arrays for the fit's
+    own use.
+
+    Attributes:
+        structure: The fitted network's structure: the variables of the data, and after them any hidden variable.
+        target: The class variable.
+        components: The number of the hidden variable's states; 1 if there is none.
+        cliques: The groups of features that are all joined to one another, parents first.
+        linked: Whether the graph has edges that only describe the features, and hold no term.
+        states: The states of all variables, numbered end to end, with their places on ordered scales.
+        columns: The regression's columns, each a product of functions of single features.
+        prior: The form of the prior on the weights, whose scales are still to be fitted.
+        entries: What each entry of the network's tables stands for, and which table holds each column.
+        places: Where each of the network's cells is in the fit's own layout.
+
+    Examples:
+        >>> import jax
+        >>> import jaxbn
+        >>> truth = jaxbn.example_network("fig1")
+        >>> data = jaxbn.sample(jax.random.key(0), truth, 500)
+        >>> naive = jaxbn.naive_bayes(truth.structure.states, "Payment")
+        >>> terms = jaxbn.choose_terms(naive, "Payment", data)
+        >>> terms.target, terms.components, terms.cliques
+        ('Payment', 1, ())
+    """
 
     structure: Structure = field(metadata={"static": True})
-    """That of the fitted network: the variables of the data, and after them any hidden variable."""
     target: str = field(metadata={"static": True})
     components: int = field(metadata={"static": True})
-    """The hidden variable's states; 1 if there is none."""
     cliques: tuple[Clique, ...] = field(metadata={"static": True})
     linked: bool = field(metadata={"static": True})
-    """Whether the graph has edges that only describe the features, and hold no term."""
     states: States
     columns: Columns
     prior: Prior
     entries: Entries
-    places: np.ndarray
+    places: Int[np.ndarray, "cells"]
 
 
 class TermsFit(NamedTuple):
-    """The result of `fit_terms`."""
+    """The result of `fit_terms`: the network, and the regression behind it.
+
+    Attributes:
+        network: The fitted network, in float32.
+        weights: The regression's weights, `[columns, classes]`. Two classes have one column of weights, for the second
+            against the first. The columns are padded to a few sizes.
+        variances: The fitted prior variance of each column's weights, `[columns]`.
+        losses: The training log loss after each turn of fitting weights and prior, then NaN.
+        converged: Whether the weights settled, and the tables are finite.
+
+    Examples:
+        >>> import jax
+        >>> import jaxbn
+        >>> truth = jaxbn.example_network("fig1")
+        >>> data = jaxbn.sample(jax.random.key(0), truth, 500)
+        >>> naive = jaxbn.naive_bayes(truth.structure.states, "Payment")
+        >>> fit = jaxbn.fit_terms(jaxbn.choose_terms(naive, "Payment", data), data)
+        >>> bool(fit.converged), fit.network.structure == naive, fit.weights.shape
+        (True, True, (128, 1))
+    """
 
     network: Network
-    weights: Array
-    """`[columns, classes]`, with one column for two classes."""
-    variances: Array
-    """`[columns]`: the fitted prior variance of each column's weights."""
-    losses: Array
-    """The training log loss after each turn of fitting weights and prior, then NaN."""
-    converged: Array
-    """Whether the weights settled, and the tables are finite."""
+    weights: Weights
+    variances: Float[Array, "columns"]
+    losses: Float[Array, "turns"]
+    converged: Bool[Array, ""]
+
+
+class Options(NamedTuple):
+    """The options of `choose_terms`, which describes them."""
+
+    positions: Positions
+    monotone: Mapping[str, int]
+    grow: int
+    hidden: bool
+    progress: Progress = lambda _: None
+    """This is told how many turns of fitting each round took."""
 
 
 class Chosen(NamedTuple):
@@ -78,80 +122,132 @@ class Chosen(NamedTuple):
 
     terms: Terms
     basis: Basis
-    last: Round
+    last: selection.Round
+    """The search's last round, from which the final fit can start."""
     sample: Sample
+    """All training rows, also where the search saw only some."""
 
 
 def choose_terms(
     structure: Structure,
     target: str,
-    data: ArrayLike,
+    data: Int[ArrayLike, "rows variables"],
     *,
-    weights: ArrayLike | None = None,
-    positions: Mapping[str, ArrayLike] | None = None,
+    weights: Float[ArrayLike, "rows"] | None = None,
+    positions: Positions | None = None,
     monotone: Mapping[str, int] | None = None,
     grow: int = 0,
     hidden: bool = False,
 ) -> Terms:
-    """Choose the default model's terms, and a graph that holds them. This runs on the host, and not under `jit`.
+    r"""Chooses the default model's terms, and a graph that holds them.
+
+    The model is a logistic regression, in which class $y$ has the score
+
+    $$f_y(x) = \sum_c w_{cy}\,\phi_c(x).$$
+
+    Each column $\phi_c$ is a product of up to six functions, each of another feature, and that set of features is its
+    term. The search starts from the main effects. In up to six rounds, it adds the products that a score test finds
+    evidence for, if the graph holds them or may grow to. It runs on the host, and not under `jit`.
 
     Args:
         structure: The graph to start from. The target must be a parent of every other variable, and each one's parents
             must be joined to one another, as in naive Bayes and TAN.
         target: The class variable.
-        data: Encoded rows, `[rows, variables]`.
+        data: Encoded rows, `[rows, variables]`, with -1 for a gap. Rows without a class are left out.
         weights: How many cases each row stands for.
         positions: For each ordered feature, a rising number for each state, along which its effect is kept smooth.
             A state with NaN is off that scale.
-        monotone: For ordered features, 1 if the second of two classes must never get less likely as they rise, or -1.
+        monotone: For ordered features, 1 if the second of two classes must never get less likely as they rise, or -1
+            if it must never get more likely.
         grow: The graph gains the edges that the data supports, until a feature has so many others as parents.
         hidden: Whether the network may have a hidden variable, last among its variables, which improves predictions
             with absent columns. Rows for such a network need a last column of -1.
+
+    Returns:
+        The `Terms`, for `fit_terms`.
+
+    Raises:
+        JaxbnError: If the graph does not suit this model, no row has both a class and some weight, or an option does
+            not suit the variables.
+        TooLargeError: If there are too many rows to hold the regression's matrix.
+
+    Examples:
+        >>> import jax
+        >>> import jaxbn
+        >>> truth = jaxbn.example_network("fig1")
+        >>> data = jaxbn.sample(jax.random.key(0), truth, 500)
+        >>> naive = jaxbn.naive_bayes(truth.structure.states, "Payment")
+        >>> terms = jaxbn.choose_terms(naive, "Payment", data)
+        >>> terms.structure == naive  # Without `grow` or `hidden`, the graph stays as it is.
+        True
     """
-    rows, each = training_rows(structure, target, data, weights)
+    rows, row_weights = training_rows(structure, target, data, weights)
+    options = Options(positions or {}, monotone or {}, grow, hidden)
     with jax.enable_x64(False):
-        return choose(
-            structure, target, rows, each, positions or {}, monotone or {}, grow, hidden, lambda _: None
-        ).terms
+        return choose(structure, target, rows, row_weights, options).terms
 
 
-def fit_terms(terms: Terms, data: ArrayLike, weights: ArrayLike | None = None) -> TermsFit:
-    """Fit the default model's weights, prior and tables, given its terms. This works under `jit` and `vmap`.
+def fit_terms(
+    terms: Terms, data: Int[ArrayLike, "rows variables"], weights: Float[ArrayLike, "rows"] | None = None
+) -> TermsFit:
+    r"""Fits the default model's weights, prior and tables, given its terms.
+
+    The regression's weights $w$ maximise the penalised conditional log likelihood
+
+    $$\sum_i n_i \log P(y_i \mid x_i) - \sum_{c,y} \frac{w_{cy}^2}{2\sigma_c^2}$$
+
+    where row $i$ stands for $n_i$ cases, and the prior variances $\sigma_c^2$ are fitted by marginal likelihood. The
+    weights are then multiplied by the factor that minimises the approximate leave-one-out log loss. The network is
+
+    $$P(y, h, x) \propto e^{f_y(x)}\, g(h, x)$$
+
+    where $f$ is the regression's score and $h$ is any hidden variable. $g$ does not change the prediction for a
+    complete row, and is fitted to predict rows with gaps. This function works under `jit` and `vmap`.
 
     Args:
-        terms: From `choose_terms`, on these rows or on others with the same variables.
-        data: Encoded rows, `[rows, variables]`, without a column for the hidden variable.
+        terms: The result of `choose_terms`, on these rows or on others with the same variables.
+        data: Encoded rows, `[rows, variables]`, with -1 for a gap, and without a column for the hidden variable.
         weights: How many cases each row stands for. Folds and resamples can be given as weights.
 
     Returns:
-        The network, in float32, with the regression behind it and whether it `converged`.
+        A `TermsFit`: the network, in float32, with the regression behind it and whether it `converged`.
 
-    >>> truth = jaxbn.example_network("fig1")
-    >>> data = jaxbn.sample(jax.random.key(0), truth, 500)
-    >>> terms = choose_terms(jaxbn.naive_bayes(truth.structure.states, "Payment"), "Payment", data)
-    >>> bool(fit_terms(terms, data).converged)
-    True
+    Raises:
+        JaxbnError: If the rows or the weights do not suit the terms' variables.
+
+    Examples:
+        >>> import jax
+        >>> import jaxbn
+        >>> import numpy as np
+        >>> truth = jaxbn.example_network("fig1")
+        >>> data = jaxbn.sample(jax.random.key(0), truth, 500)
+        >>> naive = jaxbn.naive_bayes(truth.structure.states, "Payment")
+        >>> terms = jaxbn.choose_terms(naive, "Payment", data)
+        >>> even_rows = np.arange(500) % 2 == 0
+        >>> fit = jaxbn.fit_terms(terms, data, weights=even_rows)
+        >>> bool(fit.converged)
+        True
+
+    References:
+        MacKay (1992), for the prior's scales. Roos et al. (2005), for turning the regression into a network.
     """
     visible = without_hidden(terms.structure) if terms.components > 1 else terms.structure
     rows = checked(visible, data)
-    each = np.ones(len(rows)) if weights is None else checked_weights(weights, len(rows))
+    row_weights = np.ones(len(rows)) if weights is None else checked_weights(weights, len(rows))
     classes = len(visible.states[terms.target])
-    start = (
-        np.zeros((len(terms.prior.base), regression.free_classes(classes)), np.float32),
-        np.zeros(terms.prior.group.shape, np.float32),
-    )
-    return fit_sample(terms, Sample.build(terms.states, classes, rows, each), start)[0]
+    sample = Sample.build(terms.states, classes, rows, row_weights)
+    return fit_sample(terms, sample, Start.zeros(terms.prior, classes))[0]
 
 
 def training_rows(
     structure: Structure, target: str, data: ArrayLike, weights: ArrayLike | None
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[Data, RowWeights]:
     """The rows that have a class and some weight, and their weights. Raises if the graph does not suit this model."""
     rows = np.asarray(checked(structure, data))
     if weights is not None:
         checked_weights(weights, len(rows))
-    each = np.ones(len(rows)) if weights is None else np.asarray(weights, float)
-    kept = (rows[:, structure.index(target)] >= 0) & (each > 0)
+    row_weights = np.ones(len(rows)) if weights is None else np.asarray(weights, float)
+    kept = (rows[:, structure.index(target)] >= 0) & (row_weights > 0)
     if not kept.any():
         raise JaxbnError(f"No row has both a value of {target!r} and some weight, so there is nothing to tune on.")
     if not decomposable(structure, target) or len(structure.variables) < 2:
@@ -159,78 +255,72 @@ def training_rows(
             f"This needs {target!r} as a parent of every other variable, and each one's parents joined to one "
             "another, as in naive Bayes and TAN; use tune for other graphs."
         )
-    return rows[kept], each[kept]
+    return rows[kept], row_weights[kept]
 
 
-def choose(
-    structure: Structure,
-    target: str,
-    data: np.ndarray,
-    weights: np.ndarray,
-    positions: Mapping[str, ArrayLike],
-    monotone: Mapping[str, int],
-    grow: int,
-    hidden: bool,
-    progress: Progress,
-) -> Chosen:
+def choose(structure: Structure, target: str, data: Data, weights: RowWeights, options: Options) -> Chosen:
     """`choose_terms`, for rows that all have a class and some weight."""
     classes = len(structure.states[target])
-    basis = Basis.build(structure, target, data, weights, positions, monotone)
+    basis = Basis.build(structure, target, data, weights, options.positions, options.monotone)
     most = selection.most_columns(basis, len(data), classes)
     states = States.build(structure, target, basis)
-    some = np.random.default_rng(0).permutation(len(data))[:SEARCH_ROWS] if len(data) > SEARCH_ROWS else slice(None)
-    sample = Sample.build(states, classes, data[some], weights[some])
-    graph = Graph(structure, target, check_count(grow, "parents to grow to", 0))
-    pairs = likely_pairs(graph, basis, data[some], weights[some])
-    last = selection.select(graph, basis, states, sample, most, pairs, progress)
-    linked = hidden and links.add_links(graph, basis, data[some], weights[some], last.noise)
-    components = hidden_states(graph.structure, target, weights.sum(), last.noise, linked) if hidden else 1
-    whole = with_hidden(graph.structure, target, components)
+
+    # Search for the columns, on some of the rows if there are many. The graph grows as it goes.
+    is_large = len(data) > settings.SEARCH_ROWS
+    searched = np.random.default_rng(0).permutation(len(data))[: settings.SEARCH_ROWS] if is_large else slice(None)
+    sample = Sample.build(states, classes, data[searched], weights[searched])
+    graph = Graph(structure, target, most_parents=check_count(options.grow, "parents to grow to", 0))
+    likely = likely_pairs(graph, basis, data[searched], weights[searched])
+    last = selection.select(graph, basis, states, sample, most, likely, options.progress)
+
+    # Add what only describes the features: the links, and the hidden variable.
+    linked = options.hidden and links.add_links(graph, basis, data[searched], weights[searched], last.noise)
+    components = hidden_states(graph.structure, target, weights.sum(), last.noise, linked) if options.hidden else 1
     cliques, entries = cliques_of(graph.structure, target, states, last.padded)
-    places = places_of_cells(graph.structure, whole, target, entries.layout)
-    terms = Terms(whole, target, components, cliques, linked, states, last.padded, last.prior, entries, places)
-    return Chosen(
-        terms, basis, last, Sample.build(states, classes, data, weights) if len(data) > SEARCH_ROWS else sample
+    terms = Terms(
+        structure=with_hidden(graph.structure, target, components),
+        target=target,
+        components=components,
+        cliques=cliques,
+        linked=linked,
+        states=states,
+        columns=last.padded,
+        prior=last.prior,
+        entries=entries,
+        places=places_of_cells(graph.structure, target, components, entries.layout),
     )
+    return Chosen(terms, basis, last, sample=Sample.build(states, classes, data, weights) if is_large else sample)
 
 
-class Details(NamedTuple):
-    """What intervals need of a fit."""
-
-    rows: RegressionRows
-    posterior: WeightsFit
-    checks: Checks
-
-
-def fit_sample(terms: Terms, sample: Sample, start: tuple[ArrayLike, ArrayLike]) -> tuple[TermsFit, Details]:
-    """`fit_terms`, from a `start` of weights and effects."""
-    values, posterior = sample.fit(terms.states, terms.columns, terms.prior, start, PRIOR_UPDATES, finish=True)
-    weights = posterior.sharpness * posterior.weights
+def fit_sample(terms: Terms, sample: Sample, start: Start) -> tuple[TermsFit, Details]:
+    """`fit_terms`, for rows that are already a `Sample`, and from a given start."""
+    updates = settings.FINAL_PRIOR_UPDATES
+    matrix, posterior = sample.fit(terms.states, terms.columns, terms.prior, start, updates, finish=True)
+    mode = posterior.mode
+    weights = posterior.sharpness * mode.weights
     probs, checks = _tables(terms, sample, weights)
-    variances = terms.prior.variances(posterior.effects)[:, 0]
-    converged = posterior.converged & jnp.isfinite(probs).all()
+    variances = terms.prior.variances(mode.effects)[:, 0]
+    converged = mode.converged & jnp.isfinite(probs).all()
     # A gather in NumPy spares a compilation for each size of network.
-    host = safe.concrete(probs)
-    network = Network(
-        terms.structure, probs[terms.places] if host is None else jax.device_put(host[np.asarray(terms.places)])
-    )
-    fit = TermsFit(network, weights, variances, posterior.losses, converged)
-    return fit, Details(RegressionRows(values, sample.classes, posterior.damping), posterior, checks)
+    on_host = safe.concrete(probs)
+    cells = probs[terms.places] if on_host is None else jax.device_put(on_host[np.asarray(terms.places)])
+    fit = TermsFit(Network(terms.structure, cells), weights, variances, losses=mode.losses, converged=converged)
+    return fit, Details(RegressionRows(matrix, sample.counts, mode.damping), posterior, checks)
 
 
-def _tables(terms: Terms, sample: Sample, weights: Array) -> tuple[Array, Checks]:
-    """See `features.probabilities`, for the scores that these weights give."""
+def _tables(terms: Terms, sample: Sample, weights: Weights) -> tuple[Float[Array, "places"], features.Checks]:
+    """Fits the features' distribution beside the scores of these weights, and gives its `features.probabilities`."""
     states = terms.states
-    classes = sample.classes.shape[1]
-    row_weights = sample.classes.sum(1)
+    classes = sample.counts.shape[1]
+    row_weights = sample.counts.sum(1)
+    class_totals = sample.counts.sum(0)
     start = fit_mixture(states, sample.values, row_weights, terms.components)
     rows = pooled_rows(states, sample.values, row_weights, sample.mixture, classes)
-    totals = sample.classes.sum(0)
     if terms.linked:
         start = links.softened(states, start)
-        rows = links.smoothed_rows(states, rows, totals)
-    scores, pool = pool_of(states, terms.entries, terms.columns, weights, rows, totals, start, terms.linked)
+        rows = links.smoothed_rows(states, rows, class_totals)
+    scores, pool = pool_of(states, terms.entries, terms.columns, weights, rows, class_totals, start, terms.linked)
     joint = features.Joint(states, terms.entries, scores, start, pool.table_means, pool.dependence)
-    batch = features.batch_size(terms.cliques, len(states.variable), terms.components * classes)
-    free, checks = features.fit_features(terms.cliques, joint, pool, batch)
-    return features.probabilities(joint, free, pool.class_shares), checks
+    batch = features.batch_size(terms.cliques, len(states.variable), lanes=terms.components * classes)
+    params, checks = features.fit_features(terms.cliques, joint, pool, batch)
+    return features.probabilities(joint, params, pool.class_shares), checks

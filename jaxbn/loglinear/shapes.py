@@ -1,0 +1,35 @@
+"""Names for the arrays that recur in this package, and the padding that lets tables share compiled kernels.
+
+With two classes, the regression has one score, for the second class against the first. The axis `classes` of its
+weights and scores then has length 1. Counts always have every class.
+"""
+
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+Scalar = Float[Array, ""]
+
+Data = Int[np.ndarray, "rows variables"]
+"""Encoded rows on the host, with -1 for a gap."""
+RowWeights = Float[np.ndarray, "rows"]
+"""How many cases each row stands for."""
+Values = Int[Array, "variables rows"]
+"""Encoded rows as the kernels take them: transposed and padded, with -1 for a gap."""
+Factors = Int[np.ndarray, "columns factors"]
+"""For each column of the regression, the numbers of the functions that it multiplies, rising. 0 is the constant."""
+
+ByRow = Float[Array, "rows classes"]
+"""A number for each row and class, such as a score or a probability."""
+Weights = Float[Array, "columns classes"]
+"""The regression's coefficients."""
+Variances = Float[Array, "columns 1"]
+"""The prior variance of each column's weights."""
+Effects = Float[Array, "groupings columns"]
+"""The parameters of those variances: see `shrinkage.Prior`."""
+Roots = Float[Array, "classes columns columns"]
+"""For each class, a triangular L such that L'L is the posterior covariance of its weights."""
+
+
+def padded(array: np.ndarray, size: int, fill: float = 0) -> np.ndarray:
+    """The array with its first axis lengthened to `size`."""
+    return np.pad(array, [(0, size - len(array))] + [(0, 0)] * (array.ndim - 1), constant_values=fill)
