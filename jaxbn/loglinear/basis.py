@@ -22,7 +22,6 @@ from jaxbn.loglinear.shapes import Data, Factors, RowWeights, padded
 from jaxbn.model.structure import Structure
 from jaxbn.numerics.chunks import bucket
 
-ORDER = settings.MOST_FACTORS
 Positions = Mapping[str, Float[ArrayLike, "states"]]
 """For each ordered feature, the places of its states."""
 ByState = Float[np.ndarray, "states"]

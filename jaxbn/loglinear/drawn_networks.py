@@ -21,7 +21,6 @@ from jaxbn.model import layout as cell_layout
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import random
 
-MOST_STEPS = settings.BALANCING_STEPS
 ByClass = Float[Array, "classes draws"]
 ByDraw = Float[Array, "draws"]
 

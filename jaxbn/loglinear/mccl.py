@@ -26,8 +26,6 @@ from jaxbn.numerics import random
 from jaxbn.numerics.chunks import Progress
 from jaxbn.numerics.packing import Packed
 
-FEWEST_DRAWS = settings.FEWEST_DRAWS
-
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
