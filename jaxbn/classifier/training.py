@@ -16,7 +16,8 @@ from jaxbn.fitted.tuned import TunedModel, tuned_support
 from jaxbn.intervals.stored_draws import Refits, private_key
 from jaxbn.learning.counts import DEFAULT_PRIOR, count, estimate
 from jaxbn.loglinear.entries import decomposable
-from jaxbn.loglinear.mccl import FEWEST_DRAWS, Fitted
+from jaxbn.loglinear.mccl import Fitted
+from jaxbn.loglinear.settings import FEWEST_DRAWS
 from jaxbn.model.layout import normalised
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure

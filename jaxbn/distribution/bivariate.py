@@ -153,9 +153,10 @@ def window(n: Int[ArrayLike, "..."], p: Array, points: int) -> tuple[Int[Array, 
     """
     n = jnp.asarray(n, jnp.int32)[..., None]
     fixed_p = lax.stop_gradient(p)
-    reach = 6 * jnp.sqrt(n * fixed_p * (1 - fixed_p)) + 8  # The 8 covers the long tail of a small mean.
-    first = jnp.maximum(n * fixed_p - reach, 0).astype(jnp.int32)
-    last = jnp.minimum((n * fixed_p + reach).astype(jnp.int32), n)
+    mean = n.astype(fixed_p.dtype) * fixed_p
+    reach = 6 * jnp.sqrt(mean * (1 - fixed_p)) + 8  # The 8 covers the long tail of a small mean.
+    first = jnp.maximum(mean - reach, 0).astype(jnp.int32)
+    last = jnp.minimum((mean + reach).astype(jnp.int32), n)
     step = (last - first) // points + 1
     counts = first + step * jnp.arange(points, dtype=jnp.int32).reshape(*[1] * (n.ndim - 1), -1)
     mass = binomial.pmf(counts, n, p)

@@ -13,9 +13,9 @@ from jaxbn.intervals.normal import MarkovBound
 from jaxbn.intervals.protocol import Fit
 from jaxbn.intervals.stored_draws import Refits, public_key
 from jaxbn.learning.counts import Counts, count
-from jaxbn.loglinear.drawn_networks import MOST_STEPS
 from jaxbn.loglinear.laplace import Laplace
 from jaxbn.loglinear.remainder import Remainder
+from jaxbn.loglinear.settings import BALANCING_STEPS
 from jaxbn.model.structure import Structure
 
 FORMAT_2_SLACK = 10.0
@@ -47,9 +47,9 @@ class TunedModel(Model):
         assert self.errors is not None
         if isinstance(self.errors, Refits):
             return self.errors.networks(self.structure, self.probs)
-        steps = MOST_STEPS
+        steps = BALANCING_STEPS
         if self.remainder is not None:  # Format 2 has no limit for large networks.
-            steps = int(np.clip(BALANCED_CELLS // self.structure.cells, FEWEST_STEPS, MOST_STEPS))
+            steps = int(np.clip(BALANCED_CELLS // self.structure.cells, FEWEST_STEPS, BALANCING_STEPS))
         key = public_key(self.seed)
         return self.errors.networks(key, self.structure, self.target, self.probs, self.table_rows, most, steps)
 

@@ -10,12 +10,12 @@ import numpy as np
 from jaxbn.intervals.stored_draws import CellCounts, Refits, SharedWeights
 from jaxbn.intervals.weighted_rows import UNSHARED
 from jaxbn.learning.counts import check_draws
-from jaxbn.loglinear.basis import ORDER
 from jaxbn.loglinear.entries import decomposable
 from jaxbn.loglinear.functions import Functions
 from jaxbn.loglinear.laplace import Laplace
 from jaxbn.loglinear.regression import free_classes
 from jaxbn.loglinear.remainder import Remainder
+from jaxbn.loglinear.settings import MOST_FACTORS
 from jaxbn.model.structure import Structure
 from jaxbn.numerics.packing import Packed
 
@@ -63,7 +63,7 @@ def errors_from_json(fields: Fields, structure: Structure, target: str) -> Lapla
         states = structure.states[structure.variables[variable]]
         variables.append(int(variable))
         values.append(np.append(0, np.reshape(by_state, len(states))).astype(np.float32))
-    columns = np.array([[0] * (ORDER - len(column)) + column for column in fields["columns"]], int)
+    columns = np.array([[0] * (MOST_FACTORS - len(column)) + column for column in fields["columns"]], int)
     if ((columns < 0) | (columns >= len(values))).any() or not decomposable(structure, target):
         raise ValueError("its intervals do not fit its graph")
     classes = free_classes(len(structure.states[target]))
