@@ -13,7 +13,7 @@ from jaxbn.model.layout import Lookup, TableRows, layout
 from jaxbn.model.network import Network, single
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import random
-from jaxbn.numerics.chunks import join
+from jaxbn.numerics.chunks import is_wide, join, map_blocks
 from jaxbn.numerics.selection import take
 
 BLOCK = 4160
@@ -97,8 +97,9 @@ def _sample(
         for bit in reversed(range((widest - 1).bit_length())):
             probe = row_start + jnp.minimum(state + (1 << bit), width) - 1
             state = jnp.where(take(cumulative, probe) <= uniform, state + (1 << bit), state)
-        # The branch stops XLA fusing the search into the slice update, which it would not vectorise.
-        state = lax.cond(width > 1, jnp.asarray, jnp.zeros_like, state.astype(code_type))
+        state = state.astype(code_type)
+        if not is_wide():  # The branch stops XLA fusing the search into the slice update, which a CPU cannot vectorise.
+            state = lax.cond(width > 1, jnp.asarray, jnp.zeros_like, state)
         return lax.dynamic_update_index_in_dim(columns, state, column, 0), None
 
     def draw_block(first_row: Array) -> Int[Array, "variables size"]:
@@ -106,5 +107,5 @@ def _sample(
         return lax.scan(draw_variable, jnp.zeros((len(order), size), code_type), (lookup, order, widths, uniforms))[0]
 
     # Blocks keep their narrow type, and are transposed in one step at the end, which runs on every core.
-    blocks = lax.map(draw_block, jnp.arange(0, n, size, dtype=jnp.int32))
+    blocks = map_blocks(draw_block, jnp.arange(0, n, size, dtype=jnp.int32), numbers_per_block=len(order) * size)
     return join(blocks.swapaxes(1, 2), n).astype(jnp.int32)

@@ -17,7 +17,7 @@ from jaxbn.model.encoding import checked
 from jaxbn.model.network import Network, single
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
-from jaxbn.numerics.chunks import chunk_size, join, map_chunks, split
+from jaxbn.numerics.chunks import chunk_size, is_wide, join, map_chunks, split
 
 
 class Logs(NamedTuple):
@@ -130,6 +130,8 @@ def prepared(
     """Returns the checked rows, the look-ups and the route, which are the last three arguments of `score`."""
     structure.index(target)  # This raises an error if the target is unknown.
     rows = checked(structure, data)
+    if is_wide() and (extremes := safe.code_range(rows)) and extremes[0] >= 0:  # Complete rows stay on the device.
+        return rows, blanket(structure, target), None
     host_rows = safe.concrete(rows)
     if host_rows is None:
         return rows, blanket(structure, target), route_for_traced(structure, target, rows, missing)

@@ -17,7 +17,7 @@ from jaxtyping import Int
 from jaxbn.errors import JaxbnError, TableError, listing, not_found, notify, plural
 from jaxbn.model.structure import Structure
 from jaxbn.model.values import as_frame, distinct, find_columns, match, recode
-from jaxbn.numerics.safe import concrete
+from jaxbn.numerics.safe import code_range
 
 Unknown = Literal["missing", "error"]
 """What to do with a value that is not one of a variable's states."""
@@ -124,31 +124,19 @@ def checked(structure: Structure, data: Int[ArrayLike, "rows variables"]) -> Int
     """
     if hasattr(data, "columns"):
         raise JaxbnError("Expected encoded data, not a frame; call encode(structure, frame) first.")
-    host = concrete(data)
-    array = jnp.asarray(data) if host is None else host
+    array = data if isinstance(data, Array) else np.asarray(data)
     if array.ndim != 2 or array.shape[1] != len(structure.variables) or array.dtype.kind not in "iu":
         raise JaxbnError(
             f"Expected integers of shape [rows, {len(structure.variables)}] as encode returns, "
             f"not {array.dtype} of shape {array.shape}."
         )
-    if host is not None and len(host):
-        state_counts = np.array([len(states) for states in structure.states.values()])
-        # The overall maximum is quicker to find than each column's, and often settles the matter.
-        if host.min() < -1 or (host.max() >= state_counts.min() and (_column_max(host) >= state_counts).any()):
-            row, column = np.argwhere((host < -1) | (host >= state_counts))[0]
-            raise JaxbnError(
-                f"Row {row} has the code {host[row, column]} for {structure.variables[column]!r}, whose "
-                f"codes run from 0 to {state_counts[column] - 1}, with -1 for a missing value."
-            )
-    return data if isinstance(data, Array) else array
-
-
-def _column_max(data: Int[np.ndarray, "rows variables"]) -> Int[np.ndarray, "variables"]:
-    """Returns each column's maximum.
-
-    NumPy reduces long rows many times faster than short ones, so every 64 rows are first folded into one.
-    """
-    folded_rows = len(data) // 64 * 64
-    folded = data[:folded_rows].reshape(-1, 64 * data.shape[1])
-    maxima = folded.max(0, initial=0).reshape(64, -1)
-    return np.concatenate([maxima, data[folded_rows:]]).max(0)
+    extremes = code_range(array)
+    state_counts = np.array([len(states) for states in structure.states.values()])
+    if extremes is not None and (extremes[0] < -1 or (extremes[1] >= state_counts).any()):
+        host = np.asarray(array)
+        row, column = np.argwhere((host < -1) | (host >= state_counts))[0]
+        raise JaxbnError(
+            f"Row {row} has the code {host[row, column]} for {structure.variables[column]!r}, whose "
+            f"codes run from 0 to {state_counts[column] - 1}, with -1 for a missing value."
+        )
+    return array

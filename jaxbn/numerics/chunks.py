@@ -1,5 +1,6 @@
 """These functions cut rows into chunks, so that memory is bounded and work stays in the cache."""
 
+import os
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -9,17 +10,30 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Int, Shaped
 
+from jaxbn.errors import JaxbnError
+
 Progress = Callable[[int], object]
 """A function that long work calls now and then, with the number of items just finished."""
+CACHE_NUMBERS = 2**18
+"""So many numbers of four bytes fit in the cache of a CPU's core."""
 
 
 @cache
 def _numbers_per_chunk() -> int:
-    """Returns what a CPU's cache holds, or a 512th of an accelerator's memory, in numbers of four bytes."""
+    """Returns JAXBN_CHUNK_ELEMENTS if it is set, or what a CPU's cache holds, or a 512th of an accelerator's memory."""
+    if setting := os.environ.get("JAXBN_CHUNK_ELEMENTS"):
+        if not setting.isdecimal() or int(setting) < 1:
+            raise JaxbnError(f"JAXBN_CHUNK_ELEMENTS must be a whole number such as 33554432, not {setting!r}.")
+        return int(setting)
     if jax.default_backend() == "cpu":
-        return 2**18
+        return CACHE_NUMBERS
     memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 2**33)  # Assume 8 GiB if it is not told.
     return max(2**20, memory // 4 // 512)
+
+
+def is_wide() -> bool:
+    """Whether the kernels take an accelerator's shape, of few and large steps."""
+    return _numbers_per_chunk() > CACHE_NUMBERS
 
 
 def chunk_size(rows: int, cells_per_row: int) -> int:
@@ -56,6 +70,20 @@ def join(x: Shaped[Array, "chunks size ..."], rows: int) -> Shaped[Array, "rows 
 def starts(rows: int, size: int) -> Int[Array, "chunks"]:
     """Returns where each chunk starts. The last is moved back to end with the rows, which spares `split`'s copy."""
     return jnp.minimum(jnp.arange(0, rows, size, dtype=jnp.int32), rows - size)
+
+
+def map_blocks(work: Callable[..., Array], *blocks: Array, numbers_per_block: int) -> Array:
+    """Applies `work` to each block of the arrays. A CPU takes them in turn, and an accelerator many side by side.
+
+    Blocks keep their size either way, so random draws that go by the block are the same on every device.
+    """
+    count = len(blocks[0])
+    if not is_wide() or count < 2:
+        return lax.map(lambda block: work(*block), blocks)
+    steps = -(-count // chunk_size(count, numbers_per_block))
+    # The last step is filled up with the first blocks again, since any other filling might never be accepted.
+    numbers = jnp.arange(steps * -(-count // steps)).reshape(steps, -1) % count
+    return join(lax.map(lambda step: jax.vmap(work)(*(array[step] for array in blocks)), numbers), count)
 
 
 def map_chunks(work: Callable[[Array], Any], x: Shaped[Array, "rows ..."], size: int) -> Any:

@@ -9,6 +9,7 @@ of one key are independent.
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +18,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 from jaxtyping import Float, PRNGKeyArray, UInt32
 
-from jaxbn.numerics.chunks import join, split
+from jaxbn.numerics.chunks import join, map_blocks, split
 
 RawKey = UInt32[Array, "2"]
 Floats = Float[Array, "*shape"]
@@ -93,7 +94,7 @@ def in_blocks(sampler: Callable[..., Array], raw_key: RawKey, *parameters: Array
     """
     shape = parameters[0].shape
     blocks = [split(values.ravel(), max(1, min(values.size, size)), fill=1) for values in parameters]
-    draws = lax.map(lambda numbered: sampler(raw_key, *numbered), (jnp.arange(len(blocks[0])), *blocks))
+    draws = map_blocks(partial(sampler, raw_key), jnp.arange(len(blocks[0])), *blocks, numbers_per_block=size)
     return join(draws, math.prod(shape)).reshape(shape)
 
 
