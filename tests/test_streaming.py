@@ -1,5 +1,7 @@
 """Tables that come a batch at a time."""
 
+import pickle
+
 import jax
 import numpy as np
 import pandas as pd
@@ -8,7 +10,9 @@ from typer.testing import CliRunner
 
 import jaxbn
 from jaxbn import BNClassifier, JaxbnError, Notice, TooLargeError
+from jaxbn.classifier.files import in_file
 from jaxbn.cli.app import app
+from jaxbn.errors import notify, recorded
 
 CUTS = {"age": [30, 50], "amount": [3000]}
 
@@ -122,3 +126,41 @@ def test_a_sample_of_a_large_file_still_shows_its_row_counter(tmp_path, monkeypa
     with pytest.warns(Notice, match="identifiers.*'line'"):
         model = jaxbn.fit_file(jaxbn.BNClassifier(prior=1, draws=0), tmp_path / "a.parquet", "y")
     assert model.network_.structure.variables == ("a", "y") and model.n_rows_ == 70_000
+
+
+def test_a_notice_carries_its_kind_and_column():
+    with pytest.warns(Notice) as caught, recorded() as notices:
+        notify("Column 'a' is odd.", kind="odd", column="a")
+        notify("Something else.")
+    assert [warning.message for warning in caught] == notices
+    assert [(str(notice), notice.kind, notice.column) for notice in pickle.loads(pickle.dumps(notices))] == [
+        ("Column 'a' is odd.", "odd", "a"),
+        ("Something else.", None, None),
+    ]
+
+
+def test_batches_merge_notices_by_kind_and_column_or_else_by_text():
+    shown = set()
+    with pytest.warns(Notice) as caught:
+        for rows_before, columns in [(0, "a"), (10, "ab")]:
+            with in_file("rows.csv", shown, rows_before):
+                notify("No kind.")
+                for column in columns:
+                    notify(f"{rows_before + 1} odd in {column}.", kind="odd", column=column)
+    assert [(str(warning.message), warning.message.column) for warning in caught] == [
+        ("No kind.", None),
+        ("1 odd in a.", "a"),
+        ("In rows.csv, counting rows after the first 10: 11 odd in b.", "b"),
+    ]
+
+
+def test_predicting_in_batches_gives_each_notice_once(tmp_path, monkeypatch, loans):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("jaxbn.io.tables.BATCH_CELLS", 300)
+    counted(draws=40).fit(*loans).save("model.json")
+    X = loans[0].copy()
+    X.loc[[5, 150, 151], "housing"] = "boat", "tent", "tent"
+    X.loc[[6, 250, 251], "age"] = 300, 400, 500
+    X.to_parquet("a.parquet")
+    lines = CliRunner().invoke(app, ["predict", "model.json", "a.parquet"]).stderr.splitlines()
+    assert len(lines) == 2 and "such as 300" in lines[0] and "'boat'" in lines[1]

@@ -1,8 +1,7 @@
-"""Fitting to a file of any size."""
+"""Fits a classifier to a file of any size, and places the errors and notices of a file that is read in batches."""
 
 import itertools
-import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,7 +10,7 @@ import pandas as pd
 from jaxbn.classifier import streaming
 from jaxbn.classifier.estimator import BNClassifier
 from jaxbn.columns.inputs import FROM_FILE
-from jaxbn.errors import JaxbnError, TableError, TooLargeError, not_found, notify, plural, recorded
+from jaxbn.errors import JaxbnError, Notice, TableError, TooLargeError, not_found, notify, plural, recorded
 from jaxbn.io.files import MAX_BYTES, PathLike, name_of
 from jaxbn.io.tables import read_cells, read_options
 from jaxbn.model.values import distinct, find_columns
@@ -19,13 +18,14 @@ from jaxbn.numerics.chunks import Progress
 
 
 def split_target(frame: pd.DataFrame, target: str, ignore: Collection[str] = ()) -> tuple[pd.DataFrame, pd.Series]:
-    found = find_columns(frame, [target, *ignore])
+    """A file's table as X and y. X has neither the target nor the columns to `ignore`, all of which must exist."""
+    columns = find_columns(frame, [target, *ignore])
     for name in (target, *ignore):
-        if name not in found:
+        if name not in columns:
             raise not_found("column", name, frame.columns)
-    y = found[target].copy(deep=False)
+    y = columns[target].copy(deep=False)
     y.attrs[FROM_FILE] = True
-    return frame.drop(columns=[column.name for column in found.values()]), y
+    return frame.drop(columns=[column.name for column in columns.values()]), y
 
 
 def check_weights_column(weights: str | None, target: str) -> None:
@@ -43,84 +43,128 @@ def fit_file(
     progress: Progress | None = None,
     **options: Any,
 ) -> BNClassifier:
-    """Fit `model` to a file. `weights` names a column of sample weights, and `options` are those of `read_table`.
+    """Fits a classifier to the table in a file.
 
-    A counted model reads a large file twice, in batches: for a sample that decides the bins and graph, and to count
-    every row. A tuned one needs all rows in memory. `progress` is called after each batch or tuning step.
+    A counted model reads a large file twice, in batches: first for a sample that decides the bins and the graph, and
+    then to count every row. A tuned model needs all rows in memory, and so does one with sampling weights.
+
+    Args:
+        model: The classifier, which is fitted in place.
+        path: Any table that `read_table` reads.
+        target: The name of the column to predict.
+        ignore: The names of columns to leave out.
+        weights: The name of a column of sample weights, which is then not a feature.
+        progress: A function that is called with the number of batches or tuning steps just finished.
+        **options: Those of `read_table`, such as `decimal` and `missing`.
+
+    Returns:
+        `model`, fitted.
+
+    Raises:
+        JaxbnError: If the file lacks a named column, or its cells cannot be used.
+        TooLargeError: If all rows are needed in memory, and there are too many.
+
+    Examples:
+        >>> import jaxbn
+        >>> from sklearn.datasets import load_iris
+        >>> load_iris(as_frame=True).frame.to_csv("iris.csv", index=False)
+        >>> model = jaxbn.fit_file(jaxbn.BNClassifier(objective="likelihood"), "iris.csv", "target")
+        >>> model.n_rows_, model.classes_.tolist()
+        (150, [0, 1, 2])
     """
     check_weights_column(weights, target)
     reading = read_options(**options)
     batches = read_cells(path, reading, whole=False)
-    said = set[str]()
     first = next(batches)
-    y = split_target(first, target, ignore)[1]
+    target_header = split_target(first, target, ignore)[1].name  # The file may spell it another way than the user.
 
-    def arguments(frame: pd.DataFrame) -> dict[str, Any]:
+    def fit_arguments(frame: pd.DataFrame) -> dict[str, Any]:
         X, y = split_target(frame, target, [name for name in ignore if name != weights])
-        X, each = split_target(X, weights) if weights else (X, None)
-        return {"X": X, "y": y, "sample_weight": each}
+        X, sample_weight = split_target(X, weights) if weights else (X, None)
+        return {"X": X, "y": y, "sample_weight": sample_weight}
 
+    # Sampling weights are scaled over all rows at once, so they cannot be counted a batch at a time.
+    can_stream = hasattr(model, "partial_fit") and not (weights and model.weighting == "sampling")
     second = next(batches, None)
-    if second is None or not hasattr(model, "partial_fit") or (weights and model.weighting == "sampling"):
-        parts = [first] if second is None else [first, second]
-        cells = sum(part.size for part in parts)
-        for batch in batches:
-            parts.append(batch)
-            if 8 * (cells := cells + batch.size) > MAX_BYTES:
-                raise TooLargeError(
-                    f"{path} is too large to tune on; count it with --objective likelihood, or sample it."
-                )
-        whole = pd.concat(parts, ignore_index=True)
-        whole.attrs = parts[-1].attrs
-        whole = _with_categories(whole, first)
-        with about(path, 0, said):
-            return model.fit(**arguments(whole), progress=progress)
+    batches = itertools.chain([first] if second is None else [first, second], batches)
+    if second is None or not can_stream:
+        table = _with_categories(_joined(batches, path), first)
+        with in_file(path, shown=set()):
+            return model.fit(**fit_arguments(table), progress=progress)
 
-    sample, rows = streaming.sample_of(itertools.chain([first, second], batches), y.name)
+    # The first pass learns the bins and the graph from a sample, whose counts are then discarded.
+    sample, n_rows = streaming.sample_of(batches, target_header)
     sample = _with_categories(sample, first)
     del first, second
-    with about(path, 0, said, f"a sample of {plural(rows, 'row')} of "):
-        model.fit(**arguments(sample[sample[y.name].notna()]))
+    shown = set[Hashable]()
+    with in_file(path, shown, prefix=f"a sample of {plural(n_rows, 'row')} of "):
+        model.fit(**fit_arguments(sample[sample[target_header].notna()]))
     model._model = streaming.emptied(model._model)
-    start = 0
+
+    # The second pass counts every row. Those without a class get one notice at the end, with their total.
+    shown.add(("unlabelled_rows", None))
+    rows_before = 0
     unlabelled = 0
-    said.add(_kind("Left out 1 row without a class."))
     for batch in read_cells(path, reading, whole=False):
-        given = arguments(batch)
-        unlabelled += int((distinct(given["y"])[0] < 0).sum())
-        with about(path, start, said):
-            model.partial_fit(**given)
-        start += len(batch)
+        arguments = fit_arguments(batch)
+        unlabelled += int((distinct(arguments["y"])[0] < 0).sum())
+        with in_file(path, shown, rows_before):
+            model.partial_fit(**arguments)
+        rows_before += len(batch)
         if progress:
             progress(1)
     if unlabelled:
-        notify(f"Left out {plural(unlabelled, 'row')} without a class.")
+        notify(f"Left out {plural(unlabelled, 'row')} without a class.", kind="unlabelled_rows")
     return model
 
 
+def _joined(batches: Iterable[pd.DataFrame], path: PathLike) -> pd.DataFrame:
+    """All of a file's batches as one table. Reading stops as soon as that would be too large."""
+    kept = []
+    n_bytes = 0
+    for batch in batches:
+        kept.append(batch)
+        n_bytes += 8 * batch.size  # A cell is a float64 or a pointer.
+        if n_bytes > MAX_BYTES and len(kept) > 2:  # The first two are in memory already.
+            raise TooLargeError(f"{path} is too large to tune on; count it with --objective likelihood, or sample it.")
+    table = pd.concat(kept, ignore_index=True)
+    table.attrs = kept[-1].attrs
+    return table
+
+
 def _with_categories(joined: pd.DataFrame, batch: pd.DataFrame) -> pd.DataFrame:
-    """pandas makes plain values of a column whose batches have different categories."""
+    """Makes the columns that are categorical in a `batch` so again in the `joined` table.
+
+    When pandas joins batches whose categories differ, it turns that column into plain values.
+    """
     lost = [name for name in batch if batch[name].dtype == "category" and joined[name].dtype != "category"]
     return joined.astype({name: pd.CategoricalDtype(ordered=batch[name].cat.ordered) for name in lost})
 
 
 @contextmanager
-def about(path: PathLike, start: int, said: set[str], part: str = "") -> Iterator[None]:
-    """Name the file in an error about its cells, and give each kind of notice once over all its batches."""
-    place = f"{part}{name_of(path)}" + f", counting rows after the first {start:,}" * bool(start)
+def in_file(path: PathLike, shown: set[Hashable], rows_before: int = 0, prefix: str = "") -> Iterator[None]:
+    """For work on one batch of a file: names the file in an error about its cells, and drops repeated notices.
 
-    def once(message: str) -> None:
-        if _kind(message) not in said:
-            said.add(_kind(message))
-            notify(f"In {place}: {message}" if start else message)
+    Args:
+        path: The file.
+        shown: The notices given so far for this file, to which new ones are added. A notice is known by its
+            `(kind, column)`, or by its text if it has no kind.
+        rows_before: The rows in earlier batches. Messages count rows within the batch, so they say where it starts.
+        prefix: Words before the file's name, if the rows are not simply the file's.
+    """
+    place = prefix + name_of(path)
+    if rows_before:
+        place += f", counting rows after the first {rows_before:,}"
+
+    def show_once(notice: Notice) -> None:
+        identity = (notice.kind, notice.column) if notice.kind else notice.message
+        if identity not in shown:
+            shown.add(identity)
+            message = f"In {place}: {notice}" if rows_before else notice.message
+            notify(message, kind=notice.kind, column=notice.column)
 
     try:
-        with recorded(once):
+        with recorded(show_once):
             yield
     except TableError as error:
         raise TableError(f"In {place}: {error}") from None
-
-
-def _kind(message: str) -> str:
-    """A message without its numbers, other than those in quoted names."""
-    return re.sub(r"('[^']*')|[\d.,e+-]*\d( rows?| values?)?", lambda found: found[1] or "", message)
