@@ -1,77 +1,107 @@
-"""Scores of held-out predictions, with standard errors."""
+"""Scores held-out predictions, with standard errors, and compares their intervals with the outcomes."""
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Bool, Float, Int
 
 from jaxbn.classifier.decisions import decisions, or_unit
 
-NAMES = {"accuracy": "Accuracy", "log_loss": "Log loss", "brier": "Brier score", "auc": "AUC", "cost": "Cost"}
-EDGES = np.array([0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98])
+SCORE_LABELS = {"accuracy": "Accuracy", "log_loss": "Log loss", "brier": "Brier score", "auc": "AUC", "cost": "Cost"}
+"""Each score's name in code and in JSON, with its label in printed tables."""
+BAND_EDGES = (0, 0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98, 1)
+"""The bands of predicted probability. They narrow towards 0 and 1, where a small error changes the odds most."""
 
 
 def scores(
-    truth: np.ndarray, proba: np.ndarray, costs: np.ndarray | None, weights: np.ndarray, groups: np.ndarray
+    truth: Int[np.ndarray, " rows"],
+    proba: Float[np.ndarray, "rows classes"],
+    costs: Float[np.ndarray, "classes classes"] | None,
+    weights: Float[np.ndarray, " rows"],
+    groups: Int[np.ndarray, " rows"],
 ) -> dict[str, float]:
-    """Each of `NAMES`, and with "_error" its standard error, in which the rows of a group are one unit."""
+    """Each score of `SCORE_LABELS`, and under its name with "_error" its standard error.
+
+    Every score is the weighted mean of a value for each row. A row that the model held to be impossible has NaN
+    probabilities, and counts as a mistake of the highest cost.
+    """
     impossible = np.isnan(proba[:, 0])
-    classes = proba.shape[1]
+    n_classes = proba.shape[1]
     proba = np.nan_to_num(proba)
-    own = np.eye(classes, dtype=bool)[truth]
+    is_true_class = np.eye(n_classes, dtype=bool)[truth]
     weights = weights / weights.sum()
     chosen = decisions(proba, costs)
-    matrix = or_unit(costs, classes)
-    each = {
+    cost_matrix = or_unit(costs, n_classes)
+    by_row = {
         "accuracy": (chosen == truth) & ~impossible,
-        "log_loss": -np.log(np.maximum(proba[own], 1e-15)),
-        "brier": ((proba - own) ** 2).sum(1) / (2 if classes == 2 else 1),
-        "auc": np.mean([_auc_parts(own[:, k], proba[:, k], weights) for k in np.unique(truth)], 0),
-        "cost": np.where(impossible, matrix.max(1)[truth], matrix[truth, chosen]),
+        # The floor keeps the mean finite when a true class was given probability 0.
+        "log_loss": -np.log(np.maximum(proba[is_true_class], 1e-15)),
+        # With two classes, the usual Brier score counts only one of the two equal squares.
+        "brier": ((proba - is_true_class) ** 2).sum(1) / (2 if n_classes == 2 else 1),
+        "auc": np.mean([_auc_by_row(is_true_class[:, k], proba[:, k], weights) for k in np.unique(truth)], 0),
+        "cost": np.where(impossible, cost_matrix.max(1)[truth], cost_matrix[truth, chosen]),
     }
-    found = {}
-    for name, values in each.items():
-        found[name] = float(weights @ values)
-        found[f"{name}_error"] = _error(weights * (values - found[name]), groups)
-    return found
+    result = {}
+    for name, values in by_row.items():
+        result[name] = float(weights @ values)
+        result[f"{name}_error"] = _standard_error(weights * (values - result[name]), groups)
+    return result
 
 
-def _error(deviations: np.ndarray, groups: np.ndarray) -> float:
-    sums = np.bincount(np.unique(groups, return_inverse=True)[1], deviations)
-    return float(np.sqrt((sums**2).sum() * len(sums) / max(1, len(sums) - 1)))
+def _standard_error(deviations: Float[np.ndarray, " rows"], groups: Int[np.ndarray, " rows"]) -> float:
+    """The cluster-robust standard error of a weighted mean, from each row's weighted deviation from that mean."""
+    group_sums = np.bincount(np.unique(groups, return_inverse=True)[1], deviations)
+    return float(np.sqrt((group_sums**2).sum() * len(group_sums) / max(1, len(group_sums) - 1)))
 
 
-def _auc_parts(positive: np.ndarray, score: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """A value for each row, whose weighted mean is the AUC and whose spread gives its error: DeLong's method."""
+def _auc_by_row(
+    positive: Bool[np.ndarray, " rows"], score: Float[np.ndarray, " rows"], weights: Float[np.ndarray, " rows"]
+) -> Float[np.ndarray, " rows"]:
+    """A value for each row, whose weighted mean is the AUC and whose variance gives its error: DeLong's method."""
     rank = np.unique(score, return_inverse=True)[1]
-    above, below = (np.bincount(rank, weights * side) for side in (positive, ~positive))
-    beats = ((below.cumsum() - below / 2) / below.sum())[rank]
-    beaten = (1 - (above.cumsum() - above / 2) / above.sum())[rank]
-    auc = (weights * positive) @ beats / above.sum()
-    return np.asarray(auc + np.where(positive, (beats - auc) / above.sum(), (beaten - auc) / below.sum()))
+    positives = np.bincount(rank, weights * positive)
+    negatives = np.bincount(rank, weights * ~positive)
+    # These are the shares of each side that a row outranks, or is outranked by. A tie counts as half.
+    negatives_below = ((negatives.cumsum() - negatives / 2) / negatives.sum())[rank]
+    positives_above = (1 - (positives.cumsum() - positives / 2) / positives.sum())[rank]
+    auc = (weights * positive) @ negatives_below / positives.sum()
+    influence = np.where(positive, (negatives_below - auc) / positives.sum(), (positives_above - auc) / negatives.sum())
+    return np.asarray(auc + influence)
 
 
-def bands(hit: np.ndarray, ends: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> pd.DataFrame:
-    """Outcomes by band of predicted probability. `ends[3, rows]` has the predictions, lower ends and upper ends.
+def outcomes_by_band(
+    outcomes: Bool[np.ndarray, " rows"],
+    predictions: Float[np.ndarray, "3 rows"],
+    weights: Float[np.ndarray, " rows"],
+    groups: Int[np.ndarray, " rows"],
+) -> pd.DataFrame:
+    """How often an event happened, in each band of its predicted probability.
 
-    A band agrees if its mean interval meets the 95% Wilson interval of its rate, for the rows' effective number.
+    `predictions` stacks the probabilities, their lower ends and their upper ends. A band agrees if its mean interval
+    meets the 95% Wilson interval of its observed rate.
     """
     lines = []
-    band = np.searchsorted(EDGES, ends[0], side="right")
-    for k in np.unique(band[~np.isnan(ends[0])]):
-        rows = (band == k) & ~np.isnan(ends[0])
-        share = weights[rows] / weights[rows].sum()
-        rate = share @ hit[rows]
-        (predicted, lower, upper) = ends[:, rows] @ share
-        error = _error(share * (hit[rows] - rate), groups[rows])
-        n = 1 / (share**2).sum()
-        n = min(n, rate * (1 - rate) / error**2) if error > 1e-9 else n
-        middle = (n * rate + 1.92) / (n + 3.84)
-        half = 1.96 * np.sqrt(max(0, n * rate * (1 - rate)) + 0.96) / (n + 3.84)
-        low = max(0, middle - half)
-        high = min(1, middle + half)
-        name = f"{[0, *EDGES][k]:g} to {[*EDGES, 1][k]:g}"
-        lines.append(
-            (name, int(rows.sum()), predicted, lower, upper, rate, low, high, bool(low <= upper and lower <= high))
-        )
-    return pd.DataFrame(
-        lines, columns=["band", "rows", "predicted", "lower", "upper", "rate", "rate_low", "rate_high", "agrees"]
-    )
+    defined = ~np.isnan(predictions[0])
+    band_of_row = np.searchsorted(BAND_EDGES[1:-1], predictions[0], side="right")
+    for band in np.unique(band_of_row[defined]):
+        rows = (band_of_row == band) & defined
+        shares = weights[rows] / weights[rows].sum()
+        predicted, lower, upper = predictions[:, rows] @ shares
+        rate = shares @ outcomes[rows]
+        # The effective number of rows is Kish's, or fewer if the rows of a group tend to have the same outcome.
+        effective_n = 1 / (shares**2).sum()
+        error = _standard_error(shares * (outcomes[rows] - rate), groups[rows])
+        if error > 1e-9:  # Otherwise it is 0 but for rounding, as when all outcomes are alike.
+            effective_n = min(effective_n, rate * (1 - rate) / error**2)
+        rate_low, rate_high = _wilson_interval(rate, effective_n)
+        agrees = bool(rate_low <= upper and lower <= rate_high)
+        label = f"{BAND_EDGES[band]:g} to {BAND_EDGES[band + 1]:g}"
+        lines.append((label, int(rows.sum()), predicted, lower, upper, rate, rate_low, rate_high, agrees))
+    columns = ["band", "rows", "predicted", "lower", "upper", "rate", "rate_low", "rate_high", "agrees"]
+    return pd.DataFrame(lines, columns=columns)
+
+
+def _wilson_interval(rate: float, n: float) -> tuple[float, float]:
+    """Wilson's 95% interval for a rate among n trials. The numbers are z = 1.96, and z², z²/2 and z²/4, rounded."""
+    centre = (n * rate + 1.92) / (n + 3.84)
+    half_width = 1.96 * np.sqrt(max(0, n * rate * (1 - rate)) + 0.96) / (n + 3.84)
+    return max(0, centre - half_width), min(1, centre + half_width)
