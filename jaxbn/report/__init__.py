@@ -1,1 +1,1 @@
-"""Plots."""
+"""Plots, and the HTML report on a model that is made from them."""

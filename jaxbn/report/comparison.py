@@ -1,11 +1,12 @@
-"""Plots that compare error bars."""
+"""Plots that compare interval methods."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
-from jax import Array
+from jaxtyping import PRNGKeyArray
+from matplotlib.axes import Axes
 
 from jaxbn import bayes
 from jaxbn.distribution.cases import read_case, state_index
@@ -16,81 +17,136 @@ from jaxbn.intervals.bootstrap import bootstrap_networks, training_rows
 from jaxbn.learning.counts import Counts
 from jaxbn.report.plots import axes_or_new, literal
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-BANDS = (0, 1e-4, 0.01, 0.1, 0.3, 0.7, 0.9, 0.99, 0.9999, 1)
+BAND_EDGES = (0, 1e-4, 0.01, 0.1, 0.3, 0.7, 0.9, 0.99, 0.9999, 1)
+"""The bands of true probability. They narrow towards 0 and 1, so that coverage at the extremes shows on its own."""
 MARKERS = "osD^vP*X"
+"""Matplotlib's codes for the methods' markers, so that lines can be told apart without their colours."""
 
 
-def plot_coverage(study: pd.DataFrame, ax: "Axes | None" = None, *, by: str = "n") -> "Axes":
-    """The result of `coverage_study`, against `by`: "n", or bands of the true "probability".
+def plot_coverage(study: pd.DataFrame, ax: Axes | None = None, *, by: str = "n") -> Axes:
+    """Plots how often each method's intervals covered the truth, with a dashed line at their nominal level.
 
     Each point is a mean over cases and classes. Its bar is the mean of their standard errors, which bounds its own.
+
+    Args:
+        study: The result of `coverage_study`.
+        ax: The Matplotlib axes to draw on. By default, those of a new pyplot figure.
+        by: What is on the horizontal axis: "n", the number of training rows, or bands of the true "probability".
+
+    Returns:
+        The axes.
+
+    Raises:
+        JaxbnError: If `by` is neither of those.
+
+    Examples:
+        >>> import jax
+        >>> import jaxbn
+        >>> network = jaxbn.example_network("fig1")
+        >>> study = jaxbn.coverage_study(jax.random.key(0), network, "Payment", n=100, methods="delta")
+        >>> jaxbn.plot_coverage(study, by="probability").get_xlabel()
+        'True probability'
     """
     if by not in ("n", "probability"):
         raise not_found("axis", by, ["n", "probability"])
     ax = axes_or_new(ax)
-    bands = np.searchsorted(BANDS[1:-1], study.probability, side="right") + 0.5
+    # The edges of the bands are drawn evenly spaced, at 0, 1, 2 and so on, with each band's point between two of them.
+    band_centres = np.searchsorted(BAND_EDGES[1:-1], study.probability, side="right") + 0.5
+    study = study.assign(x=study.n if by == "n" else band_centres)
     ax.axhline(100 * study.level.iloc[0], color="0.4", linewidth=1, linestyle="--")
     lines = []
-    names = []
-    for k, (name, part) in enumerate(study.assign(x=study.n if by == "n" else bands).groupby("method", sort=False)):
-        means = 100 * part.groupby("x")[["coverage", "coverage_error"]].mean()
-        lines.append(
-            ax.errorbar(
-                means.index, means.coverage, means.coverage_error, marker=MARKERS[k % 8], markersize=4, elinewidth=0.8
-            )
-        )
-        names.append(literal(name))
+    for k, (_, results) in enumerate(study.groupby("method", sort=False)):
+        means = 100 * results.groupby("x")[["coverage", "coverage_error"]].mean()
+        style: dict[str, Any] = {"marker": MARKERS[k % len(MARKERS)], "markersize": 4, "elinewidth": 0.8}
+        lines.append(ax.errorbar(means.index, means.coverage, means.coverage_error, **style))
     if by == "n":
         sizes = sorted(set(study.n))
         ax.set(xscale="log", xlabel="Training rows, N")
         ax.set_xticks(sizes, [f"{size:,}" for size in sizes])
         ax.minorticks_off()
     else:
+        labels = [f"{edge:g}".removeprefix("0") or "0" for edge in BAND_EDGES]
         ax.set(xlabel="True probability")
-        ax.set_xticks(range(len(BANDS)), [f"{edge:g}".removeprefix("0") or "0" for edge in BANDS], fontsize="small")
+        ax.set_xticks(range(len(labels)), labels, fontsize="small")
     ax.set(ylabel="Coverage, %", ylim=(max(-2, ax.get_ylim()[0]), 101))
-    ax.legend(lines, names, frameon=False, fontsize="small")
+    ax.legend(lines, [literal(name) for name in study.method.unique()], frameon=False, fontsize="small")
     return ax
 
 
 def plot_bootstrap_and_posterior(
-    key: Array,
+    key: PRNGKeyArray,
     counts: Counts,
     target: str,
     state: Any,
     case: Any,
-    ax: "Axes | None" = None,
+    ax: Axes | None = None,
     *,
     prior: Any = "jeffreys",
     level: float = 0.95,
     truth: float | None = None,
     draws: int = 4000,
-) -> "Axes":
-    """For one case and one training set: the 2005 paper's bootstrap distribution, drawn over the posterior."""
-    tail_rank(level, draws)
-    belief = bayes.posterior(counts.structure, counts, prior)
-    (first, second) = jax.random.split(key)
-    row = read_case(belief.mean(), target, case)[None]
-    which = state_index(counts.structure, target, state)
-    refits = bootstrap_networks(first, counts, 0.0, draws, np.ptp(np.asarray(training_rows(counts))) == 0)
-    believed, refitted = (
-        np.asarray(jax.vmap(lambda network: predict_proba(network, target, row)[0, which])(networks))
-        for networks in (belief.sample(second, draws), refits)
-    )
-    defined = refitted[~np.isnan(refitted)]
+) -> Axes:
+    """Plots the bootstrap distribution of one case's probability over its posterior, given one training set.
+
+    The bootstrap is that of Egmont-Petersen et al. (2005), whose refits are not smoothed. Those that give 0/0 are left
+    out, and the legend gives their share.
+
+    Args:
+        key: A JAX random key.
+        counts: The training set's counts, from `count`.
+        target: The class variable.
+        state: The class whose probability is meant.
+        case: The observed values, as a mapping from variable to state.
+        ax: The Matplotlib axes to draw on. By default, those of a new pyplot figure.
+        prior: The posterior's prior, as for `bayes.posterior`.
+        level: The level of the two equal-tailed intervals that the legend gives.
+        truth: The true probability, to mark with a line.
+        draws: The number of draws from each distribution.
+
+    Returns:
+        The axes.
+
+    Raises:
+        JaxbnError: If there are too few draws for the level.
+
+    Examples:
+        >>> import jax
+        >>> import jaxbn
+        >>> network = jaxbn.example_network("fig1")
+        >>> counts = jaxbn.count(network.structure, jaxbn.sample(jax.random.key(0), network, 500))
+        >>> case = {"Income": "a", "Deposit": "not_b", "Housing": "e", "Security": "not_d"}
+        >>> jaxbn.plot_bootstrap_and_posterior(jax.random.key(1), counts, "Payment", "c", case).get_xlabel()
+        'P(Payment=c | case)'
+
+    References:
+        Egmont-Petersen, Feelders and Baesens (2005).
+    """
+    tail_rank(level, draws)  # This refuses a level that needs more draws.
+    posterior = bayes.posterior(counts.structure, counts, prior)
+    bootstrap_key, posterior_key = jax.random.split(key)
+    data = read_case(posterior.mean(), target, case)[None]
+    position = state_index(counts.structure, target, state)
+    probabilities = jax.vmap(lambda network: predict_proba(network, target, data)[0, position])
+    complete = np.ptp(np.asarray(training_rows(counts))) == 0  # No table lost rows to missing values.
+    bootstrap_draws = np.asarray(probabilities(bootstrap_networks(bootstrap_key, counts, 0.0, draws, complete)))
+    bootstrap_draws = bootstrap_draws[~np.isnan(bootstrap_draws)]
+    posterior_draws = np.asarray(probabilities(posterior.sample(posterior_key, draws)))
+
+    # The 40 bins span the truth and all but the most extreme draws, and have some width even if all draws are equal.
+    low, high = np.quantile(np.concatenate([posterior_draws, bootstrap_draws]), [0.002, 0.998])
+    marks = [] if truth is None else [truth]
+    edges = np.linspace(min([low, *marks]), max([high, low + 1e-6, *marks]), 41)
+    undefined = 1 - len(bootstrap_draws) / draws
+    is_visible = len(bootstrap_draws) < 0.995 * draws  # A smaller share would be printed as 0%.
+    bootstrap_label = f"bootstrap, {undefined:.0%} undefined" if is_visible else "bootstrap"
     ax = axes_or_new(ax)
-    low, high = np.quantile(np.concatenate([believed, defined]), [0.002, 0.998])
-    edges = np.linspace(min(low, truth if truth is not None else 1), max(high, truth or 0, low + 1e-6), 41)
-    lost = f", {1 - len(defined) / draws:.0%} undefined" * (len(defined) < 0.995 * draws)
-    for name, values, style in [
-        ("posterior", believed, {"color": "C0", "alpha": 0.45}),
-        (f"bootstrap{lost}", defined, {"color": "C1", "histtype": "step", "linewidth": 1.6}),
+    for label, values, style in [
+        ("posterior", posterior_draws, {"color": "C0", "alpha": 0.45}),
+        (bootstrap_label, bootstrap_draws, {"color": "C1", "histtype": "step", "linewidth": 1.6}),
     ]:
-        ends: Any = np.quantile(values, [(1 - level) / 2, (1 + level) / 2]) if len(values) else []
-        label = name + f": {100 * level:g}% from {ends[0]:.3g} to {ends[1]:.3g}" if len(ends) else name
+        if len(values):
+            lower, upper = np.quantile(values, [(1 - level) / 2, (1 + level) / 2])
+            label += f": {100 * level:g}% from {lower:.3g} to {upper:.3g}"
         ax.hist(values, edges, weights=np.full(len(values), 1 / draws), label=label, **style)  # type: ignore[arg-type]
     if truth is not None:
         ax.axvline(truth, color="0.2", linewidth=1, label=f"truth: {truth:.3g}")

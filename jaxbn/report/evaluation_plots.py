@@ -1,8 +1,9 @@
-"""Plots of an `Evaluation`. Each draws on the axes it is given, or on new ones, and returns them."""
+"""Plots the held-out predictions of an `Evaluation`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from sklearn.metrics import roc_curve
 
 from jaxbn.classifier.decisions import decisions
@@ -10,32 +11,71 @@ from jaxbn.errors import JaxbnError
 from jaxbn.evaluation.result import Evaluation
 from jaxbn.report.plots import axes_or_new, literal
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+FEW_CLASSES = 8
+"""Past this many classes, a legend of them, or a 0 in every empty cell of the confusion matrix, would crowd a plot."""
 
 
-def plot_roc(evaluation: Evaluation, ax: "Axes | None" = None) -> "Axes":
-    """The held-out ROC curve: of the second of two classes, or else of each against the rest."""
+def plot_roc(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
+    """Plots the held-out ROC curve: of the second of two classes, or else of each class against the rest.
+
+    Args:
+        evaluation: The result of `evaluate`.
+        ax: The Matplotlib axes to draw on. By default, those of a new pyplot figure.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import jaxbn
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True, as_frame=True)
+        >>> evaluation = jaxbn.evaluate(jaxbn.BNClassifier(objective="likelihood"), X, y, folds=2)
+        >>> [text.get_text() for text in jaxbn.plot_roc(evaluation).get_legend().get_texts()]
+        ['0', '1', '2']
+    """
     ax = axes_or_new(ax)
     classes = evaluation.model.classes_
-    judged = np.unique(evaluation.truth)[len(classes) == 2 :]
+    plotted = np.unique(evaluation.truth)[1:] if len(classes) == 2 else np.unique(evaluation.truth)
+    few = len(plotted) <= FEW_CLASSES
     lines = []
-    for k in judged:
-        false, true, _ = roc_curve(
-            evaluation.truth == k, np.nan_to_num(evaluation.proba[:, k]), sample_weight=evaluation.weights
-        )
-        kept = np.unique(np.round(200 * (false + true)), return_index=True)[1]
-        lines += ax.plot([*false[kept], 1], [*true[kept], 1], color=("C0", 0.4) if len(judged) > 8 else None)
+    for k in plotted:
+        proba = np.nan_to_num(evaluation.proba[:, k])
+        false_rate, true_rate, _ = roc_curve(evaluation.truth == k, proba, sample_weight=evaluation.weights)
+        # A point is kept for each 1/200 along the curve, so that the picture does not grow with the rows.
+        kept = np.unique(np.round(200 * (false_rate + true_rate)), return_index=True)[1]
+        lines += ax.plot([*false_rate[kept], 1], [*true_rate[kept], 1], color=None if few else ("C0", 0.4))
     ax.plot([0, 1], [0, 1], color="0.6", linewidth=0.8, linestyle="--")
-    labels = [literal(classes[k], 24) for k in judged] if len(judged) <= 8 else ["each class"]
+    labels = [literal(classes[k], 24) for k in plotted] if few else ["each class"]
     ax.legend(lines[: len(labels)], labels, edgecolor="none", fontsize="small", loc="lower right")
     ax.set(xlabel="False positive rate", ylabel="True positive rate")
     return ax
 
 
-def plot_calibration(evaluation: Evaluation, ax: "Axes | None" = None) -> "Axes":
-    """For each band of predicted probability: its mean interval across, and the held-out rate's upward."""
-    bands = _with_intervals(evaluation).bands
+def plot_calibration(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
+    """Plots the held-out rate against the predicted probability, with a point for each of `Evaluation.bands`.
+
+    A point's horizontal bar is the band's mean interval, and its vertical bar is the 95% interval of the rate.
+
+    Args:
+        evaluation: The result of `evaluate`.
+        ax: The Matplotlib axes to draw on. By default, those of a new pyplot figure.
+
+    Returns:
+        The axes.
+
+    Raises:
+        JaxbnError: If the model was evaluated without intervals, with `draws=0`.
+
+    Examples:
+        >>> import jaxbn
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True, as_frame=True)
+        >>> evaluation = jaxbn.evaluate(jaxbn.BNClassifier(objective="likelihood"), X, y, folds=2)
+        >>> jaxbn.plot_calibration(evaluation).get_xlabel()
+        'Predicted for the most probable class'
+    """
+    _check_has_intervals(evaluation)
+    bands = evaluation.bands
     ax = axes_or_new(ax)
     ax.plot([0, 1], [0, 1], color="0.6", linewidth=0.8, linestyle="--")
     ax.hlines(bands.rate, bands.lower, bands.upper, color="C0", label="mean interval")
@@ -46,51 +86,88 @@ def plot_calibration(evaluation: Evaluation, ax: "Axes | None" = None) -> "Axes"
     return ax
 
 
-def plot_confusion(evaluation: Evaluation, ax: "Axes | None" = None) -> "Axes":
-    """Held-out rows by true class and decision, shaded by their share of the true class."""
+def plot_confusion(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
+    """Plots the number of held-out rows by true class and decision, shaded by their share of the true class.
+
+    Args:
+        evaluation: The result of `evaluate`.
+        ax: The Matplotlib axes to draw on. By default, those of a new pyplot figure.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import jaxbn
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True, as_frame=True)
+        >>> evaluation = jaxbn.evaluate(jaxbn.BNClassifier(objective="likelihood"), X, y, folds=2)
+        >>> sum(int(cell.get_text()) for cell in jaxbn.plot_confusion(evaluation).texts)
+        150
+    """
     ax = axes_or_new(ax)
     names = [literal(name, 18) for name in evaluation.model.classes_]
-    rows = np.zeros((len(names),) * 2, int)
-    known = ~np.isnan(evaluation.proba[:, 0])
-    np.add.at(rows, (evaluation.truth[known], decisions(evaluation.proba[known], evaluation.costs)), 1)
-    shares = rows / np.maximum(rows.sum(1, keepdims=True), 1)
-    size = float(np.clip(170 / len(names), 2, 10))
+    n_classes = len(names)
+    possible = ~np.isnan(evaluation.proba[:, 0])
+    counts = np.zeros((n_classes, n_classes), int)
+    np.add.at(counts, (evaluation.truth[possible], decisions(evaluation.proba[possible], evaluation.costs)), 1)
+    shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
+    font_size = float(np.clip(170 / n_classes, 2, 10))
     ax.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none", aspect="auto")
-    for i, j in np.argwhere((rows > 0) | (len(names) <= 8)) if len(names) <= 40 else ():
-        ax.text(
-            j,
-            i,
-            f"{rows[i, j]:,}",
-            ha="center",
-            va="center",
-            fontsize=size,
-            color="white" if shares[i, j] > 0.6 else "black",
-        )
-    crowded = len(names) * max(map(len, names)) > 30 and max(map(len, names)) > 2
-    slanted: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
-    ax.set_xticks(range(len(names)), names, fontsize=size, **slanted)
-    ax.set_yticks(range(len(names)), names, fontsize=size)
+    if n_classes <= 40:  # With more, the numbers would be too small to read.
+        for row, column in np.argwhere((counts > 0) | (n_classes <= FEW_CLASSES)):
+            color = "white" if shares[row, column] > 0.6 else "black"
+            ax.text(column, row, f"{counts[row, column]:,}", ha="center", va="center", fontsize=font_size, color=color)
+    longest = max(map(len, names))
+    crowded = longest > 2 and n_classes * longest > 30  # About 30 letters fit side by side under the plot.
+    slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    ax.set_xticks(range(n_classes), names, fontsize=font_size, **slant)
+    ax.set_yticks(range(n_classes), names, fontsize=font_size)
     ax.set(xlabel="Decision", ylabel="True class")
     return ax
 
 
-def plot_referrals(evaluation: Evaluation, ax: "Axes | None" = None) -> "Axes":
-    """The mean cost of the decisions that are kept, as cases are referred: unsettled first, then the riskiest."""
-    made = _with_intervals(evaluation).decisions.sort_values(["settled", "expected_cost"], ascending=[False, True])
+def plot_referrals(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
+    """Plots the mean cost of the decisions that are kept, as more and more cases are referred to a person.
+
+    The unsettled cases are referred first, and those of highest expected cost before the others. A dot marks where all
+    unsettled cases have been referred.
+
+    Args:
+        evaluation: The result of `evaluate`.
+        ax: The Matplotlib axes to draw on. By default, those of a new pyplot figure.
+
+    Returns:
+        The axes.
+
+    Raises:
+        JaxbnError: If the model was evaluated without intervals, with `draws=0`.
+
+    Examples:
+        >>> import jaxbn
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True, as_frame=True)
+        >>> evaluation = jaxbn.evaluate(jaxbn.BNClassifier(objective="likelihood"), X, y, folds=2)
+        >>> jaxbn.plot_referrals(evaluation).get_xlabel()
+        'Cases referred, %'
+    """
+    _check_has_intervals(evaluation)
+    # In this order, the cases that are kept come first, and referring takes cases off the end.
+    cases = evaluation.decisions.sort_values(["settled", "expected_cost"], ascending=[False, True])
     ax = axes_or_new(ax)
-    kept = made.weight.cumsum().to_numpy()
-    referred = 100 * (1 - kept / kept[-1])
-    cost = (made.cost * made.weight).cumsum().to_numpy() / kept
-    shown = np.unique(np.linspace(len(made) // 20, len(made) - 1, 200).astype(int))
-    ax.plot(referred[shown], cost[shown], color="C0")
-    if (settled := int(made.settled.sum())) > shown[0]:
-        ax.plot(referred[settled - 1], cost[settled - 1], "o", color="C1", label="all unsettled cases referred")
+    kept_weight = cases.weight.cumsum().to_numpy()
+    referred = 100 * (1 - kept_weight / kept_weight[-1])
+    mean_cost = (cases.cost * cases.weight).cumsum().to_numpy() / kept_weight
+    # The curve has at most 200 points. It stops where a twentieth of the cases are left, since a mean of few is noisy.
+    shown = np.unique(np.linspace(len(cases) // 20, len(cases) - 1, 200).astype(int))
+    ax.plot(referred[shown], mean_cost[shown], color="C0")
+    last_settled = int(cases.settled.sum()) - 1
+    if last_settled >= shown[0]:
+        ax.plot(referred[last_settled], mean_cost[last_settled], "o", color="C1", label="all unsettled cases referred")
         ax.legend(frameon=False, fontsize="small", loc="best")
-    ax.set(xlabel="Cases referred, %", ylabel="Mean cost of the rest", ylim=(min(0, cost[shown].min()), None))
+    ax.set(xlabel="Cases referred, %", ylabel="Mean cost of the rest", ylim=(min(0, mean_cost[shown].min()), None))
     return ax
 
 
-def _with_intervals(evaluation: Evaluation) -> Evaluation:
+def _check_has_intervals(evaluation: Evaluation) -> None:
     if not len(evaluation.decisions):
         raise JaxbnError("This needs intervals, and the model was evaluated with draws=0.")
-    return evaluation

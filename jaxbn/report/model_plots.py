@@ -1,9 +1,10 @@
-"""Plots of a model and its reasons. Each draws on the axes it is given, or on new ones, and returns them."""
+"""Plots a model's graph, its evidence, and its reasons for a case."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
 from jaxbn.errors import JaxbnError, not_found
 from jaxbn.explanation.reason_words import label
@@ -12,110 +13,169 @@ from jaxbn.model.structure import Structure
 from jaxbn.model.values import match
 from jaxbn.report.plots import axes_or_new, literal
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 MOST_VALUES = 20
+"""`plot_evidence` shows only this many of a column's values, the commonest, so that their labels stay legible."""
 MOST_REASONS = 8
+"""`plot_reasons` shows this many reasons beside the prior, and adds up the rest, to keep the picture short."""
+SMALL_RING = 12
+"""Past this many variables on the ring, level names would overlap, so they point outwards like spokes."""
 
 
-def plot_graph(structure: Structure, target: str | None = None, ax: "Axes | None" = None) -> "Axes":
-    """The variables on a ring, with arrows from parents. A `target` that is a parent of all is in the middle."""
+def plot_graph(structure: Structure, target: str | None = None, ax: Axes | None = None) -> Axes:
+    """Plots a network's variables on a ring, with an arrow from each parent to its child.
+
+    Args:
+        structure: The graph, such as a classifier's `network_.structure`.
+        target: A variable to pick out in colour. If it is a parent of all others, it goes in the middle, with faint
+            lines in place of its arrows.
+        ax: The Matplotlib axes to draw on. By default, those of a new pyplot figure.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import jaxbn
+        >>> ax = jaxbn.plot_graph(jaxbn.example_network("fig1").structure, "Payment")
+        >>> sorted(text.get_text() for text in ax.texts if text.get_text())
+        ['Deposit', 'Housing', 'Income', 'Payment', 'Security']
+    """
     ax = axes_or_new(ax)
     hub = target if target and len(structure.children[target]) == len(structure.variables) - 1 else None
-    names: list[str] = []
-    waiting = [name for name in reversed(structure.order) if name != hub and set(structure.parents[name]) <= {hub}]
-    while waiting:  # depth first, so that joined variables tend to be neighbours
-        if (name := waiting.pop()) not in names:
-            names.append(name)
-            waiting += structure.children[name]
-    angles = np.pi / 2 - 2 * np.pi * (np.arange(len(names)) + 0.25) / max(1, len(names))
-    spot = dict(zip(names, np.stack([np.cos(angles), np.sin(angles)], 1), strict=True))
+    ring: list[str] = []
+    stack = [name for name in reversed(structure.order) if name != hub and set(structure.parents[name]) <= {hub}]
+    while stack:  # The order is depth first, so that joined variables tend to be neighbours.
+        name = stack.pop()
+        if name not in ring:
+            ring.append(name)
+            stack += structure.children[name]
+    # The ring runs clockwise from a quarter of a step past the top, so that no name is exactly above or below the hub.
+    angles = np.pi / 2 - 2 * np.pi * (np.arange(len(ring)) + 0.25) / max(1, len(ring))
+    points = {name: (np.cos(angle), np.sin(angle)) for name, angle in zip(ring, angles, strict=True)}
+    arrow = {"arrowstyle": "-|>", "color": "C0", "linewidth": 0.8, "shrinkB": 3}
     for parent, child in structure.edges:
+        x, y = points[child]
         if parent == hub:
-            ax.plot(*np.stack([0 * spot[child], spot[child]], 1), color="0.9", linewidth=0.6, zorder=0)
+            ax.plot([0, x], [0, y], color="0.9", linewidth=0.6, zorder=0)
             continue
-        (a, b) = spot[parent]
-        (c, d) = spot[child]
-        bend = -np.sign(a * d - b * c) * 0.3 * (1 + a * c + b * d) / 2
-        style = {
-            "arrowstyle": "-|>",
-            "color": "C0",
-            "linewidth": 0.8,
-            "shrinkB": 3,
-            "connectionstyle": f"arc3,rad={bend}",
-        }
-        ax.annotate("", (c, d), (a, b), arrowprops=style)
-    for name, (x, y) in spot.items():
-        turn = np.degrees(np.arctan(y / x)) if len(names) > 12 else 0
+        # An arrow bends towards the middle, most between neighbours and not at all between opposite points.
+        parent_x, parent_y = points[parent]
+        side = np.sign(parent_x * y - parent_y * x)
+        nearness = (1 + parent_x * x + parent_y * y) / 2
+        bend = -side * 0.3 * nearness
+        ax.annotate("", (x, y), points[parent], arrowprops=arrow | {"connectionstyle": f"arc3,rad={bend}"})
+    for name, (x, y) in points.items():
+        rotation = np.degrees(np.arctan(y / x)) if len(ring) > SMALL_RING else 0
+        font_size = float(np.clip(450 / len(ring), 3, 9))
         ax.plot(x, y, "o", color="C1" if name == target else "0.25", markersize=4)
-        ax.text(
-            1.05 * x, 1.05 * y, literal(name, 26), rotation=turn, rotation_mode="anchor", va="center",
-            ha="left" if x > 0 else "right", fontsize=float(np.clip(450 / len(names), 3, 9)),
-        )  # fmt: skip
+        text = ax.text(1.05 * x, 1.05 * y, literal(name, 26), rotation=rotation, fontsize=font_size)
+        text.set(rotation_mode="anchor", va="center", ha="left" if x > 0 else "right")
     if hub:
         ax.text(0, 0, literal(hub, 26), ha="center", va="center", bbox={"boxstyle": "round", "fc": "white", "ec": "C1"})
-    reach = 1.1 + 0.035 * min(26, max(map(len, names), default=0))
-    height = reach if len(names) > 12 else 1.15
-    ax.set(xlim=(-reach, reach), ylim=(-height, height), aspect="equal")
+    half_width = 1.1 + 0.035 * min(26, max(map(len, ring), default=0))  # This leaves room for the longest name.
+    half_height = half_width if len(ring) > SMALL_RING else 1.15
+    ax.set(xlim=(-half_width, half_width), ylim=(-half_height, half_height), aspect="equal")
     ax.set_axis_off()
     return ax
 
 
-def plot_evidence(evidence: pd.DataFrame, column: str, ax: "Axes | None" = None, *, state: Any = None) -> "Axes":
-    """A class's probability for each value of one column, when nothing else is known.
+def plot_evidence(evidence: pd.DataFrame, column: str, ax: Axes | None = None, *, state: Any = None) -> Axes:
+    """Plots a class's probability, with its interval, for each value of one column when nothing else is known.
 
-    `evidence` is a classifier's, or an `Evaluation`'s, whose observed rates are drawn as crosses. By default the class
-    is the rarer of two, or else the one that the column tells most about.
+    The dashed line is the class's overall share. At most the 20 commonest values are shown.
+
+    Args:
+        evidence: The result of `BNClassifier.evidence`; or of `Evaluation.evidence`, whose observed rates are drawn as
+            crosses.
+        column: The column's name.
+        ax: The Matplotlib axes to draw on. By default, those of a new pyplot figure.
+        state: The class. By default it is the rarer of two, or else the one that the column tells most about.
+
+    Returns:
+        The axes.
+
+    Raises:
+        JaxbnError: If the column or the class is not in `evidence`.
+
+    Examples:
+        >>> import jaxbn
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True, as_frame=True)
+        >>> model = jaxbn.BNClassifier(objective="likelihood").fit(X, y)
+        >>> jaxbn.plot_evidence(model.evidence(), "petal width (cm)", state=2).get_xlabel()
+        'Probability of 2'
     """
-    part = evidence[evidence.column == column]
-    states = evidence.state.unique()
-    if not len(part):
+    lines = evidence[evidence.column == column]
+    classes = evidence.state.unique()
+    if not len(lines):
         raise not_found("column", column, evidence.column.unique())
     if state is None:
-        moved = ((part.probability - part.share).abs() * part.cases).groupby(part.state).sum()
-        state = part.state[part.share.idxmin()] if len(states) == 2 else moved.idxmax()
-    if (position := match([state], states)[0]) < 0:
-        raise not_found("class", state, states)
-    part = part[part.state == states[position]]
+        # A column tells most about the class whose probability it moves furthest, summed over the training rows.
+        shift = ((lines.probability - lines.share).abs() * lines.cases).groupby(lines.state).sum()
+        state = lines.state[lines.share.idxmin()] if len(classes) == 2 else shift.idxmax()
+    position = match([state], classes)[0]
+    if position < 0:
+        raise not_found("class", state, classes)
+    lines = lines[lines.state == classes[position]]
     ax = axes_or_new(ax)
-    more = f", the commonest {MOST_VALUES} values" * (len(part) > MOST_VALUES)
-    part = part.loc[part.cases.nlargest(MOST_VALUES).index.sort_values()]
-    _bars(
-        ax, part.probability, part, [f"{literal(v, 24)} · n={n:,}" for v, n in zip(part.value, part.cases, strict=True)]
-    )
-    if "observed" in part:
-        ax.plot(part.observed, np.arange(len(part)), "x", color="C1", markersize=5, markeredgewidth=1.3)
+    title_suffix = f", the commonest {MOST_VALUES} values" if len(lines) > MOST_VALUES else ""
+    lines = lines.loc[lines.cases.nlargest(MOST_VALUES).index.sort_values()]
+    labels = [f"{literal(line.value, 24)} · n={line.cases:,}" for line in lines.itertuples()]
+    _draw_intervals(ax, lines.probability, lines, labels)
+    if "observed" in lines:
+        ax.plot(lines.observed, np.arange(len(lines)), "x", color="C1", markersize=5, markeredgewidth=1.3)
     ax.locator_params(axis="x", nbins=4)
-    ax.axvline(part.share.iloc[0], color="0.5", linewidth=0.8, linestyle="--")
+    ax.axvline(lines.share.iloc[0], color="0.5", linewidth=0.8, linestyle="--")
     ax.set_xlabel(f"Probability of {literal(state, 30)}", loc="right")
-    ax.set_title(literal(column, 36) + more, fontsize="medium", loc="right")
+    ax.set_title(literal(column, 36) + title_suffix, fontsize="medium", loc="right")
     return ax
 
 
-def plot_reasons(reasons: pd.DataFrame, ax: "Axes | None" = None, *, row: int = 0) -> "Axes":
-    """From `BNClassifier.explain`: one row's prior and largest contributions, with their intervals."""
-    part = reasons[(reasons.row == row) & reasons.information.isna()]
-    if not len(part):
+def plot_reasons(reasons: pd.DataFrame, ax: Axes | None = None, *, row: int = 0) -> Axes:
+    """Plots one row's prior and its eight largest contributions to the log-odds, with their intervals.
+
+    Any further contributions are added up in a last line.
+
+    Args:
+        reasons: The result of `BNClassifier.explain`.
+        ax: The Matplotlib axes to draw on. By default, those of a new pyplot figure.
+        row: Which of the explained rows to plot, counting from 0.
+
+    Returns:
+        The axes.
+
+    Raises:
+        JaxbnError: If there is no such row.
+
+    Examples:
+        >>> import jaxbn
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True, as_frame=True)
+        >>> model = jaxbn.BNClassifier(objective="likelihood").fit(X, y)
+        >>> jaxbn.plot_reasons(model.explain(X, state=2, against=1), row=100).get_xlabel()
+        'Log-odds of 2 against 1'
+    """
+    lines = reasons[(reasons.row == row) & reasons.information.isna()]  # Only missing values have an `information`.
+    if not len(lines):
         raise JaxbnError(f"There are no reasons for row {row!r}; rows count from 0.")
-    size = part.contribution.abs().mask(part.column == PRIOR, np.inf)
-    shown = part.loc[size.nlargest(MOST_REASONS + 1).index]
+    size = lines.contribution.abs().mask(lines.column == PRIOR, np.inf)  # The prior always comes first.
+    shown = lines.loc[size.nlargest(MOST_REASONS + 1).index]
+    rest = lines.drop(shown.index)
     ax = axes_or_new(ax)
     labels = [f"{literal(label(line), 52)} · n={line.cases:,}" for line in shown.itertuples()]
-    if len(rest := part.drop(shown.index)):
+    if len(rest):
         shown = pd.concat([shown, pd.DataFrame({"contribution": [rest.contribution.sum()]})])
         labels.append(f"the other {len(rest)} together")
-    _bars(ax, shown.contribution, shown, labels)
+    _draw_intervals(ax, shown.contribution, shown, labels)
     ax.axvline(0, color="0.5", linewidth=0.8)
-    ax.set_xlabel(
-        f"Log-odds of {literal(part.state.iloc[0], 28)} against {literal(part.against.iloc[0], 28)}", loc="right"
-    )
+    contrast = f"{literal(lines.state.iloc[0], 28)} against {literal(lines.against.iloc[0], 28)}"
+    ax.set_xlabel(f"Log-odds of {contrast}", loc="right")
     return ax
 
 
-def _bars(ax: "Axes", values: pd.Series, ends: pd.DataFrame, labels: list[str]) -> None:
-    places = np.arange(len(values))
-    ax.hlines(places, ends.lower, ends.upper, color="C0", linewidth=1.4)
-    ax.plot(values, places, "o", color="C0", markersize=4)
-    ax.set_yticks(places, labels, fontsize="small")
+def _draw_intervals(ax: Axes, values: pd.Series, ends: pd.DataFrame, labels: list[str]) -> None:
+    """Draws each value as a dot on a bar from its `lower` to its `upper` end, with the first at the top."""
+    heights = np.arange(len(values))
+    ax.hlines(heights, ends.lower, ends.upper, color="C0", linewidth=1.4)
+    ax.plot(values, heights, "o", color="C0", markersize=4)
+    ax.set_yticks(heights, labels, fontsize="small")
     ax.set_ylim(len(values) - 0.4, -0.6)

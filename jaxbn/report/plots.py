@@ -1,21 +1,18 @@
-"""Plots. Each draws on the axes it is given, or on new ones, and returns them."""
-
-from typing import TYPE_CHECKING
+"""Plots a sampling distribution, a learning curve and a tuning run, and holds what all plots share."""
 
 import numpy as np
 import pandas as pd
-from jax.typing import ArrayLike
+from jaxtyping import ArrayLike, Float
+from matplotlib.axes import Axes
 
 from jaxbn.distribution.result import SamplingDistribution
 from jaxbn.errors import JaxbnError
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
-
-def axes_or_new(ax: "Axes | None") -> "Axes":
+def axes_or_new(ax: Axes | None) -> Axes:
+    """The given axes, or those of a new figure, without their top and right borders."""
     if ax is None:
-        from matplotlib import pyplot
+        from matplotlib import pyplot  # Only a new figure needs pyplot, with its global state and its backend.
 
         ax = pyplot.subplots(layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)
@@ -23,7 +20,7 @@ def axes_or_new(ax: "Axes | None") -> "Axes":
 
 
 def literal(text: object, longest: int = 60) -> str:
-    """One line that Matplotlib shows as it is, and not as mathematics. A long one loses its middle."""
+    """The text as one line that Matplotlib shows as it is, and not as mathematics. A long one loses its middle."""
     line = "".join(letter if letter.isprintable() else " " for letter in str(text))
     if len(line) > longest:
         line = line[: 2 * longest // 3] + "…" + line[-(longest // 3 - 1) :]
@@ -32,13 +29,38 @@ def literal(text: object, longest: int = 60) -> str:
 
 def plot_distribution(
     distribution: SamplingDistribution,
-    ax: "Axes | None" = None,
+    ax: Axes | None = None,
     *,
     bins: int = 40,
     level: float = 0.95,
     truth: float | None = None,
-) -> "Axes":
-    """The histogram of one sampling distribution, with its interval and any 0/0 mass."""
+) -> Axes:
+    """Plots the histogram of a sampling distribution, with its interval.
+
+    The legend also gives the share of training sets in which the estimate is 0/0, unless that is negligible.
+
+    Args:
+        distribution: The result of `sampling_distribution`, for one case and one class.
+        ax: The Matplotlib axes to draw on. By default, those of a new pyplot figure.
+        bins: The number of equal bins from 0 to 1.
+        level: The share of the distribution within the shaded interval.
+        truth: The true probability, to mark with a line.
+
+    Returns:
+        The axes.
+
+    Raises:
+        JaxbnError: If the distribution is of several cases or classes.
+
+    Examples:
+        >>> import jax
+        >>> import jaxbn
+        >>> network = jaxbn.example_network("fig1")
+        >>> case = {"Income": "a", "Deposit": "not_b", "Housing": "e", "Security": "not_d"}
+        >>> estimates = jaxbn.sampling_distribution(network, "Payment", "c", case, 100, key=jax.random.key(0))
+        >>> jaxbn.plot_distribution(estimates).get_xlabel()
+        'Estimated probability'
+    """
     if distribution.values.ndim != 1:
         raise JaxbnError("Only one case and class can be plotted at once.")
     lower, upper = map(float, distribution.interval(level))
@@ -48,7 +70,7 @@ def plot_distribution(
         ax.axvspan(lower, upper, color="0.9", zorder=0, label=f"middle {100 * level:g}%: {lower:.4g} to {upper:.4g}")
     if truth is not None:
         ax.axvline(truth, color="C1", label=f"true value: {truth:.4g}")
-    if distribution.undefined > 5e-5:
+    if distribution.undefined > 5e-5:  # Less would round to 0.00%. The empty line only adds words to the legend.
         ax.plot([], [], " ", label=f"0/0 in {100 * float(distribution.undefined):.3g}% of training sets")
     ax.set(xlim=(-0.01, 1.01), xlabel="Estimated probability", ylabel="Share of training sets")
     ax.margins(y=0.3)
@@ -56,8 +78,24 @@ def plot_distribution(
     return ax
 
 
-def plot_learning_curve(curve: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
-    """The result of `learning_curve`."""
+def plot_learning_curve(curve: pd.DataFrame, ax: Axes | None = None) -> Axes:
+    """Plots the expected error against the number of training rows, with the middle 90% of refits and the Bayes error.
+
+    Args:
+        curve: The result of `learning_curve`.
+        ax: The Matplotlib axes to draw on. By default, those of a new pyplot figure.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import jax
+        >>> import jaxbn
+        >>> network = jaxbn.example_network("fig1")
+        >>> curve = jaxbn.learning_curve(jax.random.key(0), network, "Payment", [100, 1000])
+        >>> jaxbn.plot_learning_curve(curve).get_legend_handles_labels()[1]
+        ['middle 90% of refits', 'expected error', 'Bayes error']
+    """
     ax = axes_or_new(ax)
     curve = curve.sort_values("n")
     ax.fill_between(curve.n, curve.low, curve.high, color="C0", alpha=0.2, linewidth=0, label="middle 90% of refits")
@@ -68,8 +106,21 @@ def plot_learning_curve(curve: pd.DataFrame, ax: "Axes | None" = None) -> "Axes"
     return ax
 
 
-def plot_losses(losses: ArrayLike, ax: "Axes | None" = None) -> "Axes":
-    """The `losses` of a tuning run."""
+def plot_losses(losses: Float[ArrayLike, " steps"], ax: Axes | None = None) -> Axes:
+    """Plots the training loss at each step of tuning.
+
+    Args:
+        losses: The `losses` of a tuning run such as `tune`, or a tuned classifier's `losses_`.
+        ax: The Matplotlib axes to draw on. By default, those of a new pyplot figure.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import jaxbn
+        >>> jaxbn.plot_losses([0.69, 0.52, 0.47, 0.46]).get_ylabel()
+        'Training loss'
+    """
     ax = axes_or_new(ax)
     ax.plot(np.asarray(losses))
     ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
