@@ -155,3 +155,9 @@ def test_the_error_rate_of_a_model_file_reads_the_table_as_the_model_does(loans)
     run("fit loans.csv -t outcome -o model.json")
     found = json.loads(run("error-rate model.json -t outcome --data loans.csv --json").stdout)
     assert found["rate"] == pytest.approx(1 - jaxbn.BNClassifier.load("model.json").score(*loans), abs=1e-6)
+
+
+def test_compare_takes_a_model_file_and_bins_its_case():
+    run("fit loans.csv -t outcome -o m.json --objective likelihood --structure naive --cuts age=30,50")
+    result = run("compare m.json -t outcome --case age=41,housing=own -n 100 --methods delta --replicates 5 --json")
+    assert result.exit_code == 0 and [line["method"] for line in json.loads(result.stdout)["means"]] == ["delta"]

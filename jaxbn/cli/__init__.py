@@ -1,1 +1,4 @@
-"""The command line. Nothing here imports JAX until a command runs."""
+"""The command line.
+
+JAX, pandas and the modules that use them are imported inside functions, so that `--help` stays quick.
+"""

@@ -1,4 +1,4 @@
-"""The `jaxbn` command."""
+"""Assembles the `jaxbn` command from the functions in the other modules."""
 
 import inspect
 import os
@@ -10,48 +10,50 @@ from typing import Annotated, Any
 
 import typer
 from platformdirs import user_cache_path
-from typer import Option
 
 import jaxbn
-from jaxbn.cli import assess, compare, models, networks
-from jaxbn.cli.console import reporting
+from jaxbn.cli.assess import evaluate, report
+from jaxbn.cli.compare import compare
+from jaxbn.cli.console import plain_messages
+from jaxbn.cli.models import fit, predict
+from jaxbn.cli.networks import convert, distribution, error_rate, plan, sample
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 
-def _add(panel: str, command: Callable[..., None]) -> None:
-    """Each field of a parameter that is a dataclass becomes an option, so that commands can share a group of them."""
-    own = inspect.signature(command).parameters
-    groups: dict[str, Any] = {name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)}
+def _add_command(command: Callable[..., None], panel: str) -> None:
+    """Registers a function as a command, under the heading `panel` of the help.
+
+    Commands share a group of options by taking a dataclass as a parameter. Typer has no such groups, so it is shown a
+    signature with the dataclass's fields in that parameter's place, and their values are gathered again for the call.
+    """
+    option_groups: dict[str, Any] = {}
+    parameters: list[inspect.Parameter] = []
+    for name, parameter in inspect.signature(command).parameters.items():
+        if is_dataclass(parameter.annotation):
+            option_groups[name] = parameter.annotation
+            parameters += inspect.signature(option_groups[name]).parameters.values()
+        else:
+            parameters.append(parameter)
 
     @wraps(command)
-    def run(**given: Any) -> None:
-        for name, group in groups.items():
-            given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})
-        with reporting():
-            command(**given)
+    def run(**arguments: Any) -> None:
+        for name, group in option_groups.items():
+            arguments[name] = group(**{field.name: arguments.pop(field.name) for field in fields(group)})
+        with plain_messages():
+            command(**arguments)
 
-    spelt = [
-        each.replace(kind=each.KEYWORD_ONLY)
-        for name in own
-        for each in (inspect.signature(groups[name]).parameters.values() if name in groups else [own[name]])
-    ]
-    run.__signature__ = inspect.Signature(spelt)  # type: ignore[attr-defined]
-    run.__annotations__ = {each.name: each.annotation for each in spelt}
+    # Only among keyword parameters may one without a default follow one that has a default.
+    keywords = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
+    run.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     app.command(rich_help_panel=panel)(run)
 
 
-for _command in (models.fit, models.predict, assess.evaluate, assess.report):
-    _add("From a table", _command)
-for _question in (
-    networks.distribution,
-    networks.plan,
-    networks.error_rate,
-    compare.compare,
-    networks.sample,
-    networks.convert,
-):
-    _add("From a network", _question)
+for _table_command in (fit, predict, evaluate, report):
+    _add_command(_table_command, "From a table")
+for _network_command in (distribution, plan, error_rate, compare, sample, convert):
+    _add_command(_network_command, "From a network")
 
 
 def _show_version(asked: bool) -> None:
@@ -62,20 +64,21 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def _root(
-    version: Annotated[bool, Option("--version", callback=_show_version, help="Show the version.")] = False,
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
     """Bayesian-network classifiers that say how sure they are."""
 
 
 def keep_compiled_kernels() -> None:
-    """Turn on JAX's compilation cache, unless the user has set it. It runs what it finds, so the folder is private."""
+    """Turns on JAX's compilation cache, unless the user has set it. JAX runs what it finds there, so it is private."""
     if "JAX_COMPILATION_CACHE_DIR" in os.environ:
         return
     folder = user_cache_path("jaxbn")
-    with suppress(OSError):  # without a home to write in, commands compile each time
+    with suppress(OSError):  # Without a home to write in, commands compile each time.
         folder.mkdir(0o700, parents=True, exist_ok=True)
         if os.access(folder, os.W_OK):
             os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+            # By default, JAX does not keep a kernel that took under a second to compile.
             os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 

@@ -1,4 +1,4 @@
-"""Commands that say how good a model is."""
+"""The commands that say how good a model is: evaluate and report."""
 
 import json
 from dataclasses import replace
@@ -8,9 +8,9 @@ from typing import Annotated
 from typer import Option
 
 import jaxbn
-from jaxbn.cli import options as o
 from jaxbn.cli.console import progress, say, say_costs
 from jaxbn.cli.model_options import ModelOptions
+from jaxbn.cli.options import Data, FileOptions, Json, Target
 from jaxbn.cli.outputs import check_output
 from jaxbn.errors import JaxbnError, recorded
 
@@ -21,25 +21,25 @@ Groups = Annotated[
 
 
 def evaluate(
-    data: o.Data,
-    target: o.Target,
+    data: Data,
+    target: Target,
     options: ModelOptions,
-    reading: o.FileOptions,
+    reading: FileOptions,
     folds: Folds = 5,
     groups: Groups = None,
-    as_json: o.Json = False,
+    as_json: Json = False,
 ) -> None:
     """Cross-validate: accuracy, log loss, Brier score, AUC and cost, and the intervals against outcomes."""
-    found = _cross_validated(data, target, options, reading, folds, groups)
-    print(json.dumps(found.to_dict()) if as_json else found)
+    evaluation = _cross_validate(data, target, options, reading, folds, groups)
+    print(json.dumps(evaluation.to_dict()) if as_json else evaluation)
 
 
 def report(
-    data: o.Data,
-    target: o.Target,
+    data: Data,
+    target: Target,
     output: Annotated[Path, Option("--output", "-o", help="The HTML file to write.", show_default=False)],
     options: ModelOptions,
-    reading: o.FileOptions,
+    reading: FileOptions,
     folds: Folds = 5,
     groups: Groups = None,
     show_rows: Annotated[
@@ -50,26 +50,27 @@ def report(
     check_output(output, data, options.network or data)
     if output.suffix.lower() not in (".html", ".htm"):
         raise JaxbnError(f"The report is a web page, so end {output} in .html; a browser can print it as PDF.")
-    found = _cross_validated(data, target, options, reading, folds, groups)
+    evaluation = _cross_validate(data, target, options, reading, folds, groups)
     with progress("Drawing"):
-        jaxbn.write_report(found, output, source=None if str(data) == "-" else data.name, show_rows=show_rows)
+        jaxbn.write_report(evaluation, output, source=None if str(data) == "-" else data.name, show_rows=show_rows)
     say(f"Wrote {output}.")
 
 
-def _cross_validated(
-    data: Path, target: str, options: ModelOptions, reading: o.FileOptions, folds: int, groups: str | None
+def _cross_validate(
+    data: Path, target: str, options: ModelOptions, reading: FileOptions, folds: int, groups: str | None
 ) -> "jaxbn.Evaluation":
-    from jaxbn.classifier.files import about, check_weights_column
+    """Evaluates the model on a file. The result's notices begin with those from reading the file."""
+    from jaxbn.classifier.files import check_weights_column, in_file
 
     check_weights_column(options.weights, target)
+    # `jaxbn.evaluate` needs the columns of groups and weights, and itself keeps them from being features.
+    ignore = [name for name in options.ignore or () if name not in (groups, options.weights)]
     with progress("Cross-validating", folds) as advance:
-        with recorded() as notices:
-            X, y = reading.training_table(
-                data, target, [name for name in options.ignore or () if name not in (groups, options.weights)]
-            )
-        with about(data, 0, set()):
-            found = jaxbn.evaluate(
+        with recorded() as reading_notices:
+            X, y = reading.read_training(data, target, ignore)
+        with in_file(data, shown=set()):
+            evaluation = jaxbn.evaluate(
                 options.classifier(), X, y, folds, options.seed, advance, groups=groups, sample_weight=options.weights
             )
-    say_costs(found.model)
-    return replace(found, notices=(*notices, *found.notices))
+    say_costs(evaluation.model)
+    return replace(evaluation, notices=(*map(str, reading_notices), *evaluation.notices))

@@ -1,4 +1,4 @@
-"""Results on standard output; notices, errors and progress on standard error."""
+"""Prints results on standard output, and notices, errors and progress on standard error."""
 
 import json
 import os
@@ -14,12 +14,12 @@ from jaxbn.errors import JaxbnError, Notice
 
 
 def say(message: str) -> None:
-    """Print one line. Users' text is never taken as markup."""
+    """Prints one line on standard error. It does not go through Rich, which would take users' text as markup."""
     print(message, file=sys.stderr)
 
 
 def say_costs(model: Any) -> None:
-    """Costs are easily given the wrong way round, so say how they were read."""
+    """Says how a classifier's costs were read, since they are easily given the wrong way round."""
     from jaxbn.model.costs import cost_matrix, in_words
 
     if model.costs is not None:
@@ -28,46 +28,48 @@ def say_costs(model: Any) -> None:
 
 
 def show(title: str, results: dict[str, Any], as_json: bool) -> None:
-    """Print named numbers and frames, as aligned text or as JSON, where NaN is null."""
+    """Prints named words, numbers, arrays and frames, as aligned text or as JSON."""
+    import numpy as np
+
+    frames = {name: value for name, value in results.items() if hasattr(value, "columns")}
     if as_json:
-        text = json.dumps(results, default=lambda v: v.to_dict("records") if hasattr(v, "columns") else v.tolist())
+        records = {name: frame.to_dict("records") for name, frame in frames.items()}
+        text = json.dumps(results | records, default=lambda array: array.tolist())
+        # Python writes NaN and Infinity, which are not JSON. Reading the text back turns them into null.
         print(json.dumps(json.loads(text, parse_constant=lambda _: None)))
         return
     print(title)
-    frames = {name: value for name, value in results.items() if hasattr(value, "columns")}
     for name, value in results.items():
         if name not in frames:
-            parts = (
-                [value]
-                if isinstance(value, str | int)
-                else [f"{x:.6g}" for x in (value.ravel() if hasattr(value, "ravel") else [value])]
-            )
-            print(f"  {name.replace('_', ' '):16}{' to '.join(map(str, parts))}")
+            # The only arrays among the results are the two ends of a range.
+            text = str(value) if isinstance(value, str | int) else " to ".join(f"{x:.6g}" for x in np.ravel(value))
+            print(f"  {name.replace('_', ' '):16}{text}")
     for name, frame in frames.items():
-        print(f"\n{name.replace('_', ' ').capitalize()}\n{frame.to_string(index=False, float_format='{:.4g}'.format)}")
+        print(f"\n{name.replace('_', ' ').capitalize()}")
+        print(frame.to_string(index=False, float_format="{:.4g}".format))
 
 
 @contextmanager
-def reporting() -> Iterator[None]:
-    """Show notices as plain lines, and a user's mistake as one sentence with exit status 2."""
-    with warnings.catch_warnings():
-        usual = warnings.showwarning
+def plain_messages() -> Iterator[None]:
+    """Shows each notice as a plain line, and a user's mistake as one sentence with exit status 2."""
+    show_other_warning = warnings.showwarning
 
-        def display(message: Any, category: type[Warning], *where: Any, **more: Any) -> None:
-            if issubclass(category, Notice):
-                say(f"Notice: {message}")
-            else:
-                usual(message, category, *where, **more)
+    def show_warning(message: Any, category: type[Warning], *args: Any, **kwargs: Any) -> None:
+        if issubclass(category, Notice):
+            say(f"Notice: {message}")
+        else:
+            show_other_warning(message, category, *args, **kwargs)
 
-        warnings.showwarning = display
-        warnings.simplefilter("always", Notice)
+    with warnings.catch_warnings(action="always", category=Notice):
+        warnings.showwarning = show_warning
         try:
             yield
-        except BrokenPipeError:  # the reader has seen enough, as `head` does
+        except BrokenPipeError:
+            # The reader has seen enough, as `head` does. Python's flush at exit must not meet the closed pipe again.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         except (JaxbnError, OSError) as error:
-            about_file = isinstance(error, OSError) and error.filename
-            say(f"Error: {error.filename}: {error.strerror}." if about_file else f"Error: {error}")  # type: ignore[union-attr]
+            reason = f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and error.filename else error
+            say(f"Error: {reason}")
             raise typer.Exit(2) from None
 
 
@@ -75,18 +77,18 @@ def reporting() -> Iterator[None]:
 def progress(
     description: str, total: int | None = None, shown: bool = True, unit: str = "steps"
 ) -> Iterator[Callable[[int], None]]:
-    """A progress bar, if standard error is a terminal. Yields the function that advances it."""
+    """Shows a progress bar, if standard error is a terminal, and yields the function that advances it.
+
+    Without a `total`, the bar gives the number of `unit` done and the time so far, in place of the time left.
+    """
     from rich.console import Console
     from rich.progress import Progress, TimeElapsedColumn
 
     console = Console(stderr=True)
-    columns: tuple[Any, ...] = Progress.get_default_columns()
-    with Progress(
-        *(columns if total else (*columns[:2], "{task.fields[steps]}", TimeElapsedColumn())),
-        console=console,
-        transient=True,
-        redirect_stdout=False,
-        disable=not (shown and console.is_terminal),
-    ) as bar:
+    columns: tuple[Any, ...] = Progress.get_default_columns()  # The first two are the description and the bar.
+    if not total:
+        columns = (*columns[:2], "{task.fields[steps]}", TimeElapsedColumn())
+    hidden = not (shown and console.is_terminal)
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False, disable=hidden) as bar:
         task = bar.add_task(description, total=total, steps="")
         yield lambda done: bar.update(task, advance=done, steps=f"{bar.tasks[0].completed + done:,.0f} {unit}")

@@ -1,17 +1,18 @@
-"""Commands that fit a model and predict with it."""
+"""The commands that fit a model and predict with it."""
 
-from contextlib import ExitStack
+from collections.abc import Hashable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 import jaxbn
-from jaxbn.cli import network_options as q
-from jaxbn.cli import options as o
 from jaxbn.cli.console import progress, say, say_costs
 from jaxbn.cli.model_options import ModelOptions
-from jaxbn.cli.outputs import check_apart, check_output, check_plot, check_table_output, save_plot
+from jaxbn.cli.network_options import is_network_file, load_network, n_option
+from jaxbn.cli.options import Costs, Data, FileOptions, Level, Output, Shares, Target, parse_costs, parse_shares
+from jaxbn.cli.outputs import check_distinct, check_output, check_plot_output, check_table_output, save_plot
 from jaxbn.errors import JaxbnError, listing, not_found, notify, plural
 
 if TYPE_CHECKING:
@@ -19,46 +20,39 @@ if TYPE_CHECKING:
 
 
 def fit(
-    data: o.Data,
-    target: o.Target,
+    data: Data,
+    target: Target,
     output: Annotated[Path, Option("--output", "-o", help="The model file to write.", show_default=False)],
     options: ModelOptions,
-    reading: o.FileOptions,
+    reading: FileOptions,
+    # With fewer than 40 draws, less than one would lie in each tail of a 95% interval.
     draws: Annotated[int | None, Option(min=40, help="Draws behind the intervals; 400 by default.")] = None,
     plot: Annotated[Path | None, Option(help="Draw the loss at each step of tuning: a .png, .svg or .pdf.")] = None,
 ) -> None:
     """Learn a model from a table and save it."""
     check_output(output, data, options.network or data)
-    check_apart(output, plot)
-    check_plot(plot, data)
+    check_distinct(output, plot)
+    check_plot_output(plot, data)
+    ignore = options.ignore or ()
     with progress("Fitting") as advance:
         model = options.classifier(draws)
-        if plot and hasattr(model, "partial_fit"):
+        if plot and hasattr(model, "partial_fit"):  # Only a counted model has that method.
             raise JaxbnError("Counted tables have no loss to plot; leave out --plot, or choose a tuned --objective.")
         jaxbn.fit_file(
-            model,
-            data,
-            target,
-            ignore=options.ignore or (),
-            weights=options.weights,
-            progress=advance,
-            **reading.arguments(),
+            model, data, target, ignore=ignore, weights=options.weights, progress=advance, **reading.arguments()
         )
     model.save(output)
     save_plot(plot, f"Tuning for {model.target_}", lambda ax: jaxbn.plot_losses(model.losses_, ax))
-    features = len(model._model.columns)
-    say(
-        f"Wrote {output}: {plural(model.n_rows_, 'row')}, {plural(features, 'feature')} "
-        f"({len(model.cuts_)} numeric), classes {listing(model.classes_.tolist())}."
-    )
+    features = f"{plural(len(model._model.columns), 'feature')} ({len(model.cuts_)} numeric)"
+    say(f"Wrote {output}: {plural(model.n_rows_, 'row')}, {features}, classes {listing(model.classes_.tolist())}.")
     say_costs(model)
 
 
 def predict(
     model: Annotated[Path, Argument(help="A model file from `jaxbn fit`, or a network file.", show_default=False)],
-    data: o.Data,
-    reading: o.FileOptions,
-    output: o.Output = None,
+    data: Data,
+    reading: FileOptions,
+    output: Output = None,
     keep: Annotated[
         list[str] | None, Option(help="A column to carry through, such as an identifier. Repeat it.")
     ] = None,
@@ -69,90 +63,93 @@ def predict(
         bool, Option("--explain", help="Add the three strongest reasons, and what to find out.")
     ] = False,
     reasons: Annotated[Path | None, Option(help="Write every reason, with its interval, to this table.")] = None,
-    costs: o.Costs = None,
-    class_shares: o.Shares = None,
-    level: q.Level = 0.95,
+    costs: Costs = None,
+    class_shares: Shares = None,
+    level: Level = 0.95,
     method: Annotated[str, Option(help="The interval method; auto is the model's own.")] = "auto",
     target: Annotated[str | None, Option("--target", "-t", help="For a network file, the class variable.")] = None,
-    n: Annotated[
-        int | None, Option("-n", "--n", parser=q.whole, metavar="N", help="For a network file, the rows behind it.")
-    ] = None,
+    n: Annotated[int | None, n_option("For a network file, the rows behind it.")] = None,
     unknown: Annotated[
         str | None, Option(help="What a category that training never saw is: missing (the default) or error.")
     ] = None,
 ) -> None:
     """Give each row a class, and each class a probability with its interval."""
-    with ExitStack() as stack:
-        from jaxbn.classifier.files import about
-        from jaxbn.explanation.reason_words import strongest
-        from jaxbn.io.cells import EMPTY_ROWS
-        from jaxbn.io.writing import table_writer
+    from jaxbn.classifier.files import in_file
+    from jaxbn.explanation.reason_words import strongest
+    from jaxbn.io.cells import EMPTY_ROWS
+    from jaxbn.io.writing import table_writer
 
-        check_apart(output, reasons)
-        for path in filter(None, (output, reasons)):
-            check_table_output(path, model, data)
-        fitted = _load(model, target, n)
-        changes = {"unknown": unknown, "costs": o.cost_rows(costs), "class_shares": o.shares(class_shares)}
-        fitted.set_params(**{name: value for name, value in changes.items() if value is not None})
-        if costs:
-            say_costs(fitted)
-        bare = not (fitted.n_rows_ and fitted.draws) and method == "auto"
-        if bare:
-            notify("There are no intervals" + (" without -n, the rows behind the network." if target else ": draws=0."))
-        advance = stack.enter_context(progress("Scoring", shown=output is not None, unit="rows"))
-        write = stack.enter_context(table_writer(output))
-        start = 0
-        said = set[str]()
-        write_reasons = stack.enter_context(table_writer(reasons)) if reasons else None
-        for frame in fitted.read_batches(data, verbatim=keep or (), **reading.arguments()):
-            empty = frame.attrs.pop(EMPTY_ROWS, [])
-            with about(data, start, said):
-                if empty:
+    check_distinct(output, reasons)
+    check_table_output(output, model, data)
+    check_table_output(reasons, model, data)
+    classifier = _load_classifier(model, target, n)
+    settings = {"unknown": unknown, "costs": parse_costs(costs), "class_shares": parse_shares(class_shares)}
+    classifier.set_params(**{name: value for name, value in settings.items() if value is not None})
+    if costs:
+        say_costs(classifier)
+    no_intervals = method == "auto" and not (classifier.n_rows_ and classifier.draws)
+    if no_intervals:
+        notify("There are no intervals" + (" without -n, the rows behind the network." if target else ": draws=0."))
+    # --decide cannot do without intervals, so it asks for them anyway, and gets the classifier's error.
+    table_level = None if no_intervals and not decide else level
+
+    rows_before = 0
+    shown_notices = set[Hashable]()
+    with (
+        progress("Scoring", shown=output is not None, unit="rows") as advance,
+        table_writer(output) as write,
+        table_writer(reasons) if reasons else nullcontext() as write_reasons,
+    ):
+        for batch in classifier.read_batches(data, verbatim=keep or (), **reading.arguments()):
+            empty_rows = batch.attrs.pop(EMPTY_ROWS, [])
+            with in_file(data, shown_notices, rows_before):
+                if empty_rows:
                     notify("A row of empty cells gets an empty result. For a case with no values, write ? in a cell.")
-                table = fitted.predict_table(
-                    frame, None if bare and not decide else level, method, advance, decide=decide
-                )
+                table = classifier.predict_table(batch, table_level, method, advance, decide=decide)
                 if explain or write_reasons:
-                    found = fitted.explain(frame, level=level)
+                    explanation = classifier.explain(batch, level=level)
             if explain:
-                table = table.join(strongest(found, len(table)).set_axis(table.index))
-            if empty:
-                table = _emptied(table, empty)
+                table = table.join(strongest(explanation, len(table)).set_axis(table.index))
+            if empty_rows:
+                table = _blank_rows(table, empty_rows)
             if write_reasons:
-                found = found[~found.row.isin(empty)]
-                write_reasons(_with(frame.iloc[found.row], keep, found.assign(row=found.row + start + 1)))
-            write(_with(frame, keep, table))
-            start += len(frame)
+                explanation = explanation[~explanation.row.isin(empty_rows)]
+                numbered = explanation.assign(row=explanation.row + rows_before + 1)  # A file's rows count from 1.
+                write_reasons(_prepend_columns(numbered, batch.iloc[explanation.row], keep or []))
+            write(_prepend_columns(table, batch, keep or []))
+            rows_before += len(batch)
 
 
-def _load(path: Path, target: str | None, n: int | None) -> "jaxbn.BNClassifier":
+def _load_classifier(path: Path, target: str | None, n: int | None) -> "jaxbn.BNClassifier":
+    """The classifier in a model file, or one with the tables of a network file."""
     import jax
 
-    if not q.names_network(path):
+    if not is_network_file(path):
         if target or n:
             raise JaxbnError("--target and -n are for a network file; a model file has its own.")
         return jaxbn.BNClassifier.load(path)
     if not target:
         raise JaxbnError(f"{path} is a network, so name its class variable with --target.")
-    with jax.enable_x64(True):
-        return jaxbn.BNClassifier.from_network(q.load(path), target, n)
+    with jax.enable_x64(True):  # In float32, the probabilities would lose digits.
+        return jaxbn.BNClassifier.from_network(load_network(path)[0], target, n)
 
 
-def _emptied(table: "pd.DataFrame", rows: list[int]) -> "pd.DataFrame":
-    """The table with nothing in these rows. Whole numbers and booleans in the others do not become floats."""
-    exact = table.select_dtypes(["integer", "bool"]).columns
-    return table.astype(dict.fromkeys(exact, object)).drop(index=rows).reindex(table.index)
+def _blank_rows(table: "pd.DataFrame", rows: list[int]) -> "pd.DataFrame":
+    """The table with nothing in these rows."""
+    # Beside a gap, pandas would turn whole numbers and booleans into floats, unless they are objects.
+    exact_columns = table.select_dtypes(["integer", "bool"]).columns
+    return table.astype(dict.fromkeys(exact_columns, object)).drop(index=rows).reindex(table.index)
 
 
-def _with(frame: "pd.DataFrame", names: list[str] | None, table: "pd.DataFrame") -> "pd.DataFrame":
-    """The table, after the named columns of the frame."""
+def _prepend_columns(table: "pd.DataFrame", source: "pd.DataFrame", names: list[str]) -> "pd.DataFrame":
+    """Puts the named columns of `source`, which has a row for each of the table's, at the front of the table."""
     from jaxbn.model.values import find_columns
 
-    found = find_columns(frame, names or ())
-    for name in reversed(dict.fromkeys(names or ())):
-        if name not in found:
-            raise not_found("column", name, frame.columns)
-        if found[name].name in table:
+    columns = find_columns(source, names)
+    for name in reversed(dict.fromkeys(names)):
+        if name not in columns:
+            raise not_found("column", name, source.columns)
+        if columns[name].name in table:
             raise JaxbnError(f"The output has its own column {name!r}; rename the one to keep.")
-        table.insert(0, found[name].name, found[name].array)
+        table.insert(0, columns[name].name, columns[name].array)
     return table

@@ -1,9 +1,9 @@
-"""Options of the commands that take a network, and their conversion to the library's arguments."""
+"""Declares the options of the commands that take a network, and turns them into the library's arguments."""
 
 import math
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from typer import Argument, Option
 
@@ -11,7 +11,7 @@ import jaxbn
 from jaxbn.errors import JaxbnError, notify, probability_of
 
 if TYPE_CHECKING:
-    from jax import Array
+    from jaxtyping import PRNGKeyArray
 
 NetworkFile = Annotated[
     Path, Argument(help="A BIF, XMLBIF, NET or XDSL file, a model file, or fig1 for an example.", show_default=False)
@@ -19,81 +19,103 @@ NetworkFile = Annotated[
 Variable = Annotated[str, Option("--target", "-t", help="The class variable.", show_default=False)]
 State = Annotated[str | None, Option(help="The class whose probability is meant; by default the first.")]
 Case = Annotated[list[str] | None, Option(help="Observed values, as 'Income=a,Housing=e'. It can be repeated.")]
-Level = Annotated[float, Option(help="The interval's level.")]
-Plot = Annotated[Path | None, Option(help="Draw a plot to this .png, .svg or .pdf file.")]
 
 
-def whole(text: str) -> int:
-    """A whole number, which may be written like 1e6."""
+def n_option(help_text: str) -> Any:
+    """The option -n, a number of rows."""
+    return Option("-n", "--n", parser=_whole_number, metavar="N", help=help_text, show_default=False)
+
+
+def _whole_number(text: str) -> int:
+    """Reads a whole number, which may be written like 1e6."""
     if not float(text).is_integer():
         raise ValueError(text)
     return int(float(text))
 
 
-def names_network(path: Path) -> bool:
-    from jaxbn.io.networks import is_network
-
-    return is_network(path) or str(path) == "fig1"
-
-
-def model_in(path: Path) -> "jaxbn.BNClassifier | None":
-    return jaxbn.BNClassifier.load(path) if ".json" in path.suffixes else None
-
-
-def load(path: Path, recounted: bool = False) -> "jaxbn.Network":
-    """`recounted` says that the question is about tables counted from samples of this network."""
-    if model := model_in(path):
-        if recounted and model._model.hidden:
-            notify(
-                "This is about counting the network's tables, as if its hidden variable were observed, which is far "
-                "less precise than the model; use its own intervals, or fit with --objective likelihood."
-            )
-        return model.network_
-    return jaxbn.example_network("fig1") if str(path) == "fig1" and not path.exists() else jaxbn.read_network(path)
-
-
-def key(seed: int) -> "Array":
+def random_key(seed: int) -> "PRNGKeyArray":
     import jax
 
     return jax.random.key(seed)
 
 
-def question(
-    network: "jaxbn.Network", target: str, state: str | None, parts: list[str] | None
-) -> tuple[str, dict[str, str]]:
-    """The state and the case. Commas and equals signs may be part of a state, as in 'size=>=7.5'."""
+def is_network_file(path: Path) -> bool:
+    """Whether the name is that of a network file, or of the built-in example."""
+    from jaxbn.io.networks import is_network
+
+    return is_network(path) or str(path) == "fig1"
+
+
+def load_network(path: Path, recounted: bool = False) -> tuple["jaxbn.Network", "jaxbn.BNClassifier | None"]:
+    """The network that a command's argument names, and the classifier that it belongs to if that is a model file.
+
+    `recounted` says that the command is about tables counted from samples of this network.
+    """
+    if ".json" not in path.suffixes:
+        is_example = str(path) == "fig1" and not path.exists()
+        return jaxbn.example_network("fig1") if is_example else jaxbn.read_network(path), None
+    model = jaxbn.BNClassifier.load(path)
+    if recounted and model._model.hidden:
+        notify(
+            "This is about counting the network's tables, as if its hidden variable were observed, which is far "
+            "less precise than the model; use its own intervals, or fit with --objective likelihood."
+        )
+    return model.network_, model
+
+
+class Query(NamedTuple):
+    """The probability P(target = state | case) in a network. The library's functions take the fields in this order."""
+
+    network: "jaxbn.Network"
+    target: str
+    state: str
+    case: dict[str, str]
+
+    def __str__(self) -> str:
+        return probability_of(f"{self.target}={self.state}", (f"{name}={value}" for name, value in self.case.items()))
+
+
+def load_query(path: Path, target: str, state: str | None, case: list[str] | None) -> Query:
+    """Reads the network, --target, --state and --case of a command that is about tables counted from samples."""
     from jaxbn.distribution.cases import state_index
 
+    network, model = load_network(path, recounted=True)
     structure = network.structure
-    case = {}
-    chosen = 0 if state is None else state_index(structure, target, state)
-    structure.index(target)
+    structure.index(target)  # This refuses an unknown target.
+    position = 0 if state is None else state_index(structure, target, state)
+    values = parse_case(structure, target, case or [])
+    return Query(network, target, structure.states[target][position], _binned(model, values) if model else values)
+
+
+def parse_case(structure: "jaxbn.Structure", target: str, texts: list[str]) -> dict[str, str]:
+    """Reads each "Income=a,Housing=e" of --case, and gives every variable's value.
+
+    Commas and equals signs may be part of a name or a state, as in "size=>=7.5". So a comma ends a value only where a
+    name and an equals sign follow it, and the network's own names are tried first, from the longest.
+    """
     names = "|".join(map(re.escape, sorted(structure.variables, key=len, reverse=True)))
-    for pair in (pair for part in parts or [] for pair in re.split(rf",(?=\s*(?:{names}|\w+)\s*=)", part, flags=re.I)):
-        found = re.fullmatch(rf"\s*({names}|[^=]+?)\s*=\s*(\S.*?)\s*", pair, re.I)
-        if not found or found[1] in case:
+    separator = re.compile(rf",(?=\s*(?:{names}|\w+)\s*=)", re.IGNORECASE)
+    assignment = re.compile(rf"\s*(?P<name>{names}|[^=]+?)\s*=\s*(?P<value>\S.*?)\s*", re.IGNORECASE)
+    case = {}
+    for pair in (pair for text in texts for pair in separator.split(text)):
+        match = assignment.fullmatch(pair)
+        if not match or match["name"] in case:
             raise JaxbnError(f"Cannot read {pair!r}; give each variable once, like --case 'Income=a,Housing=e'.")
-        if found[1] == target:
+        if match["name"] == target:
             raise JaxbnError(f"The case cannot hold the target {target!r}; choose its class with --state.")
-        case[found[1]] = found[2]
-    return structure.states[target][chosen], case
+        case[match["name"]] = match["value"]
+    return case
 
 
-def binned(path: Path, case: dict[str, str]) -> dict[str, str]:
-    """The case, with each number for a model file's binned column replaced by its bin."""
+def _binned(model: "jaxbn.BNClassifier", case: dict[str, str]) -> dict[str, str]:
+    """The case, with each number for one of the model's binned columns replaced by its bin."""
     import pandas as pd
 
     from jaxbn.model.values import to_number
 
-    if not any(to_number(value) is not None for value in case.values()) or ".json" not in path.suffixes:
-        return case
-    found = dict(case)
-    for column in jaxbn.BNClassifier.load(path)._model.columns:
+    bins = {}
+    for column in model._model.columns:
         number = to_number(case.get(column.name))
         if column.cuts is not None and number is not None and not math.isnan(number):
-            found[column.name] = column.states[column.encode(pd.Series([number]), "missing")[0]]
-    return found
-
-
-def describe(target: str, state: str, case: dict[str, str]) -> str:
-    return probability_of(f"{target}={state}", (f"{name}={value}" for name, value in case.items()))
+            bins[column.name] = column.states[column.encode(pd.Series([number]), "missing")[0]]
+    return case | bins

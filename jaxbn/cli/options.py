@@ -1,6 +1,5 @@
-"""Options that several commands share, and the reading of their text."""
+"""Declares the options that several commands share, and parses their text."""
 
-import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,8 +12,16 @@ from jaxbn.errors import JaxbnError
 if TYPE_CHECKING:
     import pandas as pd
 
-MODEL = "Model"
-COLUMNS = "Columns"
+
+def model_option(help_text: str, *flags: str) -> Any:
+    """An option that the help lists under "Model"."""
+    return Option(*flags, help=help_text, rich_help_panel="Model")
+
+
+def column_option(help_text: str, *flags: str) -> Any:
+    """An option that the help lists under "Columns"."""
+    return Option(*flags, help=help_text, rich_help_panel="Columns")
+
 
 Data = Annotated[
     Path,
@@ -26,79 +33,71 @@ Data = Annotated[
 Target = Annotated[str, Option("--target", "-t", help="The column to predict.", show_default=False)]
 Costs = Annotated[
     str | None,
-    Option(
-        help="Costs such as '0,5;1,0': a row for each true class, a column for each decision, classes sorted.",
-        rich_help_panel=MODEL,
-    ),
+    model_option("Costs such as '0,5;1,0': a row for each true class, a column for each decision, classes sorted."),
 ]
-Shares = Annotated[
-    str | None,
-    Option(
-        "--class-shares",
-        help="The population's, as 'bad=0.05,good=0.95', if the sample's differ.",
-        rich_help_panel=MODEL,
-    ),
-]
+Shares = Annotated[str | None, model_option("The population's, as 'bad=0.05,good=0.95', if the sample's differ.")]
+Ignore = Annotated[list[str] | None, column_option("A column to leave out. Repeat it.")]
+Level = Annotated[float, Option(help="The interval's level.")]
 Output = Annotated[Path | None, Option("--output", "-o", help="Write here, not to standard output.")]
+Plot = Annotated[Path | None, Option(help="Draw a plot to this .png, .svg or .pdf file.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
-Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Seeds everything random.")]
-Ignore = Annotated[list[str] | None, Option(help="A column to leave out. Repeat it.", rich_help_panel=COLUMNS)]
+Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Seeds everything random.")]  # NumPy's RandomState has 32 bits.
 
 
 @dataclass(frozen=True)
 class FileOptions:
-    """How to read a table."""
+    """The options that say how to read a table."""
 
-    decimal: Annotated[
-        str | None, Option(help="'.' or ',', if the file's numbers leave it open.", rich_help_panel=COLUMNS)
-    ] = None
+    decimal: Annotated[str | None, column_option("'.' or ',', if the file's numbers leave it open.")] = None
     missing: Annotated[
-        list[str] | None,
-        Option(help="A further marker of a missing value, such as -999. Repeat it.", rich_help_panel=COLUMNS),
+        list[str] | None, column_option("A further marker of a missing value, such as -999. Repeat it.")
     ] = None
-    sheet: Annotated[str | None, Option(help="A workbook's sheet; by default the first.", rich_help_panel=COLUMNS)] = (
+    sheet: Annotated[str | None, column_option("A workbook's sheet; by default the first.")] = None
+    encoding: Annotated[str | None, column_option("The code page of text that is not UTF-8, such as windows-1251.")] = (
         None
     )
-    encoding: Annotated[
-        str | None,
-        Option(help="The code page of text that is not UTF-8, such as windows-1251.", rich_help_panel=COLUMNS),
-    ] = None
 
     def arguments(self) -> dict[str, Any]:
+        """The options as keyword arguments of `read_table`."""
         return {"decimal": self.decimal, "missing": self.missing or (), "sheet": self.sheet, "encoding": self.encoding}
 
-    def training_table(
-        self, path: Path, target: str, ignore: Collection[str] | None
-    ) -> tuple["pd.DataFrame", "pd.Series"]:
+    def read_training(self, path: Path, target: str, ignore: Collection[str]) -> tuple["pd.DataFrame", "pd.Series"]:
+        """Reads a whole file as X and y."""
         from jaxbn.classifier.files import split_target
         from jaxbn.io.tables import read_cells, read_options
 
-        return split_target(next(read_cells(path, read_options(**self.arguments()), whole=True)), target, ignore or ())
+        table = next(read_cells(path, read_options(**self.arguments()), whole=True))
+        return split_target(table, target, ignore)
 
 
-def shares(text: str | None) -> dict[str, float] | None:
-    pairs = [pair(part, "=", "--class-shares 'bad=0.05,good=0.95'") for part in text.split(",")] if text else []
-    return {name: numbers(share, "--class-shares")[0] for name, share in pairs} or None
+def without_none(values: dict[str, Any]) -> dict[str, Any]:
+    """The entries that are not None. As keyword arguments, they leave the library's defaults to what was not given."""
+    return {name: value for name, value in values.items() if value is not None}
 
 
-def cost_rows(costs: str | None) -> list[list[float]] | None:
-    return [numbers(row, "--costs") for row in costs.split(";")] if costs else None
+def parse_shares(text: str | None) -> dict[str, float] | None:
+    """Reads "bad=0.05,good=0.95" as each class's share."""
+    if not text:
+        return None
+    pairs = [parse_pair(item, "=", "--class-shares 'bad=0.05,good=0.95'") for item in text.split(",")]
+    return {name: parse_numbers(share, "--class-shares")[0] for name, share in pairs}
 
 
-def pair(text: str, sign: str, example: str) -> tuple[str, str]:
-    left, _, right = (part.strip() for part in text.rpartition(sign))
+def parse_costs(text: str | None) -> list[list[float]] | None:
+    """Reads "0,5;1,0" as the rows of a matrix."""
+    return [parse_numbers(row, "--costs") for row in text.split(";")] if text else None
+
+
+def parse_pair(text: str, separator: str, example: str) -> tuple[str, str]:
+    """Splits at the last `separator`, since a column's name may hold one. An error offers the `example`."""
+    left, _, right = (piece.strip() for piece in text.rpartition(separator))
     if not left or not right:
         raise JaxbnError(f"Cannot read {text!r}; write it like {example}.")
     return left, right
 
 
-def cut_points(text: str) -> list[float] | list[str]:
-    """Dates stay text, for the estimator to read."""
-    words = [word.strip() for word in text.split(",")]
-    return words if all(re.match(r"\d{4}-\d", word) for word in words) else numbers(text, "--cuts")
-
-
-def numbers(text: str, option: str) -> list[float]:
+def parse_numbers(text: str, option: str) -> list[float]:
+    """Reads "25,40,60". An error names the `option`."""
     try:
         return [float(word) for word in text.split(",")]
     except ValueError:
