@@ -118,12 +118,18 @@ class Column:
             if new.any() and unknown == "error":
                 raise TableError(f"{found}, such as {numbers[new][0]:g}; its states are {listing(self.states)}.")
             if (new & ~far).any():
-                notify(f"{found}, such as {numbers[new][0]:g}, scored as the nearest; for codes, call it categorical.")
+                notify(
+                    f"{found}, such as {numbers[new][0]:g}, scored as the nearest; for codes, call it categorical.",
+                    kind="unseen_number",
+                    column=self.name,
+                )
         if far.any():
             low, high, stray = map(dates.spelt if self.dated else "{:g}".format, (lowest, highest, numbers[far][0]))
             notify(
                 f"Column {self.name!r} has {plural(far.sum(), 'value')} far outside the training range of "
-                f"{low} to {high}, such as {stray}, scored in the end bin."
+                f"{low} to {high}, such as {stray}, scored in the end bin.",
+                kind="out_of_range",
+                column=self.name,
             )
 
     def has_a_state_for_each_value(self) -> bool:

@@ -108,7 +108,7 @@ def training_table(X: Any, y: Any, sample_weight: Any = None, batch: bool = Fals
     codes = np.full(len(frame), -1, np.int32)
     codes[is_case] = labels.codes
     if unlabelled := int((labels.codes < 0).sum()):
-        notify(f"Left out {plural(unlabelled, 'row')} without a class.")
+        notify(f"Left out {plural(unlabelled, 'row')} without a class.", kind="unlabelled_rows")
     if not batch:
         notice_odd_classes(labels)
     return TrainingTable(frame, named, labels._replace(codes=codes), sample_weight)

@@ -307,7 +307,11 @@ def _check_units(
             )
     others = sorted(units - {"", "%", trained.unit})
     if others and trained.unit not in ("", "%"):
-        notify(f"Column {name!r} has amounts in {listing(others)}, and training's were in {trained.unit!r}.")
+        notify(
+            f"Column {name!r} has amounts in {listing(others)}, and training's were in {trained.unit!r}.",
+            kind="other_currency",
+            column=name,
+        )
 
 
 def _could_be_plain(percentage: float, seen: Range) -> bool:

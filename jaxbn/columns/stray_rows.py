@@ -41,7 +41,7 @@ def stray_rows(frame: pd.DataFrame, y: pd.Series) -> Int[np.ndarray, "strays"]:
     for kind in ("units", "totals"):
         if rows := [f"{row + 1:,}" for row in sorted(kinds) if kinds[row] == kind]:
             named = f"row {rows[0]}" if len(rows) == 1 else f"{plural(len(rows), 'row')}, from row {rows[0]} on"
-            notify(f"Left out {named}, for holding {kind} and not a case.")
+            notify(f"Left out {named}, for holding {kind} and not a case.", kind=f"{kind}_row")
     return np.array(sorted(kinds), int)
 
 

@@ -71,7 +71,8 @@ def cases_of(weights: Float[np.ndarray, "rows"], weighting: Weighting) -> Float[
     if 0 < weights.sum() < np.count_nonzero(weights) / 10:
         notify(
             f"The weights are read as frequencies, so {plural(int(np.count_nonzero(weights)), 'row')} count as only "
-            f"{weights.sum():.3g} cases; if they are relative, use weighting='sampling' or --sampling-weights."
+            f"{weights.sum():.3g} cases; if they are relative, use weighting='sampling' or --sampling-weights.",
+            kind="small_weights",
         )
     return weights
 

@@ -175,7 +175,8 @@ class Model(ABC):
             notify(
                 f"No prediction for the impossible {'rows' if len(impossible) > 1 else 'row'} {listing(impossible)} "
                 "(counting from 1), which the tables give probability zero; tables without zeros, as a prior above 0 "
-                "gives, score every row."
+                "gives, score every row.",
+                kind="impossible_rows",
             )
         return proba
 
@@ -246,7 +247,8 @@ class Model(ABC):
         if undefined.any():
             notify(
                 f"For {plural(int((undefined > 0).sum()), 'row')}, up to {100 * undefined.max():.3g}% of the "
-                "bootstrap's refits give 0/0; the interval is over the rest."
+                "bootstrap's refits give 0/0; the interval is over the rest.",
+                kind="undefined_refits",
             )
         return (np.where(possible, expit(np.asarray(end, float)[:, self.order] + shift), np.nan) for end in ends[:2])
 

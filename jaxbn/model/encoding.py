@@ -87,7 +87,7 @@ def encode_states(name: str, column: pd.Series, states: Sequence[Any], unknown: 
             found += f" and {plural(len(rest), 'other value')} ({plural(row_counts[rest].sum(), 'row')})"
         if unknown == "error":
             raise TableError(f"Column {name!r} has the unknown {found}; its states are {listing(states)}.")
-        notify(f"Column {name!r} has the unknown {found}, treated as missing.")
+        notify(f"Column {name!r} has the unknown {found}, treated as missing.", kind="unknown_value", column=name)
     return recode(codes, positions)
 
 
