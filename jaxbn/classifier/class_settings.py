@@ -5,18 +5,26 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
 from jaxbn.errors import JaxbnError, listing, not_found, notify
 from jaxbn.model.costs import cost_matrix, in_words, recoded_hint
 from jaxbn.model.values import match
 
+Costs = Float[np.ndarray, "classes classes"]
+"""The cost of each decision, with a row for each true class and a column for each decided class."""
 
-def costs_for(costs: Any, classes: np.ndarray) -> np.ndarray | None:
+SHARES_TOLERANCE = 0.011
+"""Class shares may miss a sum of 1 by this much, so that rounded ones, such as 0.33 three times, are accepted."""
+
+
+def costs_for(costs: Any, classes: np.ndarray) -> Costs | None:
+    """The user's costs, if there are any, as a matrix in the order of `classes`."""
     return None if costs is None else cost_matrix(costs, classes.tolist())
 
 
 def check_costs(costs: Any, classes: np.ndarray, declared: Sequence[Any]) -> None:
-    """Refuse costs that do not fit, and give notice of those that are likely to be meant another way."""
+    """Refuses costs that do not fit, and gives notice of those that are likely to be meant another way."""
     if (matrix := costs_for(costs, classes)) is None:
         return
     names = classes.tolist()
@@ -29,23 +37,27 @@ def check_costs(costs: Any, classes: np.ndarray, declared: Sequence[Any]) -> Non
         )
 
 
-def shares_for(shares: Any, classes: np.ndarray) -> np.ndarray:
+def shares_for(shares: Any, classes: np.ndarray) -> Float[np.ndarray, "classes"]:
     """The population's class shares in the order of `classes`, from a sequence in that order or a mapping."""
     hint = ""
     if isinstance(shares, Mapping | pd.Series):
-        names, values = zip(*shares.items(), strict=True) if len(shares) else ((), ())
+        names = list(shares.keys())
         order = match(classes.tolist(), names)
         hint = recoded_hint(classes.tolist(), names)
-        shares = [values[k] for k in order] if sorted(order) == list(range(len(names))) else []
-    found = pd.to_numeric(np.array(shares, object).ravel(), errors="coerce").astype(float)
-    if found.shape != classes.shape or not (found > 0).all() or abs(found.sum() - 1) > 0.011:
+        names_each_class_once = sorted(order) == list(range(len(names)))
+        shares = [shares[names[position]] for position in order] if names_each_class_once else []
+    numbers = pd.to_numeric(np.array(shares, object).ravel(), errors="coerce").astype(float)
+    if numbers.shape != classes.shape or not (numbers > 0).all() or abs(numbers.sum() - 1) > SHARES_TOLERANCE:
         raise JaxbnError(
             f"The class shares must be above 0 and sum to 1, one for each of {listing(classes.tolist())}.{hint}"
         )
-    return np.asarray(found / found.sum())
+    return np.asarray(numbers / numbers.sum())
 
 
-def class_position(name: Any, classes: np.ndarray) -> int:
+def class_position(name: Any, classes: np.ndarray) -> int | None:
+    """The position among `classes` of the class that the user named, if one was named."""
+    if name is None:
+        return None
     if (position := match([name], classes.tolist())[0]) < 0:
         raise not_found("class", name, classes.tolist())
     return position

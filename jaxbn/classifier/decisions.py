@@ -1,48 +1,53 @@
-"""Decisions of least expected cost, and whether they hold across an interval."""
-
-from collections.abc import Sequence
+"""Takes the decisions of least expected cost, and finds whether they hold across an interval."""
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float, Int
+
+from jaxbn.classifier.class_settings import Costs
+from jaxbn.fitted.model import ByClass
+
+BATCH_ELEMENTS = 2**22
+"""`worst_regret` works on about so many combinations of row, rival and class at once, which is 32 MB an array."""
 
 
-def or_unit(costs: np.ndarray | None, classes: int) -> np.ndarray:
+def or_unit(costs: Costs | None, classes: int) -> Costs:
+    """The costs, or without them a cost of 1 for every mistake."""
     return 1 - np.eye(classes) if costs is None else costs
 
 
-def decisions(proba: np.ndarray, costs: np.ndarray | None) -> np.ndarray:
+def decisions(proba: ByClass, costs: Costs | None) -> Int[np.ndarray, "rows"]:
     """Each row's class of least expected cost: without costs, the most probable (eq. 1)."""
     return proba.argmax(1) if costs is None else (proba @ costs).argmin(1)
 
 
-def labels(classes: np.ndarray, proba: np.ndarray, costs: np.ndarray | None) -> np.ndarray:
-    """`decisions` by name, with None for an impossible row."""
-    named = classes[decisions(proba, costs)]
+def decided_classes(classes: np.ndarray, proba: ByClass, costs: Costs | None) -> np.ndarray:
+    """The `decisions` by name, with None for an impossible row."""
+    names = classes[decisions(proba, costs)]
     impossible = np.isnan(proba[:, 0])
-    return np.where(impossible, np.array(None), named.astype(object)) if impossible.any() else named
+    return np.where(impossible, np.array(None), names.astype(object)) if impossible.any() else names
 
 
-def weighed(proba: np.ndarray, lower: np.ndarray, upper: np.ndarray, costs: np.ndarray | None) -> pd.DataFrame:
+def weighed(proba: ByClass, lower: ByClass, upper: ByClass, costs: Costs | None) -> pd.DataFrame:
     """Each row's `chosen` class, its `expected_cost`, its worst `regret`, and whether it is `settled`."""
     chosen = decisions(proba, costs)
     matrix = or_unit(costs, proba.shape[1])
+    expected_cost = (proba @ matrix).min(1)
     regret = worst_regret(chosen, lower, upper, matrix)
-    return pd.DataFrame(
-        {"chosen": chosen, "expected_cost": (proba @ matrix).min(1), "regret": regret, "settled": regret <= 0}
-    )
+    return pd.DataFrame({"chosen": chosen, "expected_cost": expected_cost, "regret": regret, "settled": regret <= 0})
 
 
-def prediction_table(
-    classes: np.ndarray, found: Sequence[np.ndarray], costs: np.ndarray | None
-) -> dict[str, np.ndarray]:
-    """The columns of a table of predictions, from the probabilities and, if there are any, their two ends."""
-    table = {"prediction": labels(classes, found[0], costs)}
-    for k, name in enumerate(classes):
-        table |= {f"{kind}_{name}": values[:, k] for kind, values in zip(("p", "lower", "upper"), found, strict=False)}
+def prediction_table(classes: np.ndarray, costs: Costs | None, **by_prefix: ByClass) -> dict[str, np.ndarray]:
+    """The column `prediction`, and `<prefix>_<class>` for each class and array. The probabilities' prefix is `p`."""
+    table = {"prediction": decided_classes(classes, by_prefix["p"], costs)}
+    for position, name in enumerate(classes):
+        table |= {f"{prefix}_{name}": values[:, position] for prefix, values in by_prefix.items()}
     return table
 
 
-def worst_regret(chosen: np.ndarray, lower: np.ndarray, upper: np.ndarray, costs: np.ndarray) -> np.ndarray:
+def worst_regret(
+    chosen: Int[np.ndarray, "rows"], lower: ByClass, upper: ByClass, costs: Costs
+) -> Float[np.ndarray, "rows"]:
     """The most that another decision could save, over all probabilities within the intervals that sum to 1.
 
     At 0 or below the decision is settled. Against each rival, the worst case starts from the lower ends and gives what
@@ -50,12 +55,14 @@ def worst_regret(chosen: np.ndarray, lower: np.ndarray, upper: np.ndarray, costs
     """
     worst = np.full(len(chosen), np.nan)
     for decision in np.unique(chosen):
+        # What each rival decision would save if each class were true: [rivals, classes].
         savings = np.delete(costs[:, decision, None] - costs, decision, 1).T
-        order = np.argsort(-savings, 1)
-        members = np.flatnonzero(chosen == decision)
-        for rows in np.array_split(members, 1 + len(members) * savings.size // 2**22):
-            room = (upper[rows] - lower[rows])[:, order]
-            left = 1 - lower[rows].sum(1)[:, None, None]
-            given = np.clip(left - (room.cumsum(2) - room), 0, room)
-            worst[rows] = (lower[rows] @ savings.T + (given * np.take_along_axis(savings, order, 1)).sum(2)).max(1)
+        largest_first = np.argsort(-savings, 1)
+        sorted_savings = np.take_along_axis(savings, largest_first, 1)
+        deciding = np.flatnonzero(chosen == decision)
+        for rows in np.array_split(deciding, 1 + len(deciding) * savings.size // BATCH_ELEMENTS):
+            widths = (upper[rows] - lower[rows])[:, largest_first]
+            unassigned = 1 - lower[rows].sum(1)[:, None, None]
+            added = np.clip(unassigned - (widths.cumsum(2) - widths), 0, widths)
+            worst[rows] = (lower[rows] @ savings.T + (added * sorted_savings).sum(2)).max(1)
     return worst

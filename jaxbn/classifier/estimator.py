@@ -1,4 +1,4 @@
-"""The scikit-learn estimator."""
+"""`BNClassifier`, the scikit-learn estimator through which most users meet the library."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, Self
@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 import jax
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils import check_random_state
@@ -13,7 +14,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from jaxbn.classifier import class_settings, decisions, settings, streaming, training
-from jaxbn.classifier.training_set import design
+from jaxbn.classifier.training_set import labelled_weights, prepare_training_set
 from jaxbn.columns import inputs
 from jaxbn.columns.classes import target_cells
 from jaxbn.columns.numerals import is_label
@@ -22,7 +23,7 @@ from jaxbn.columns.weights import Weighting
 from jaxbn.errors import JaxbnError, listing, plural
 from jaxbn.explanation import overview, reasons
 from jaxbn.fitted.counted import CountedModel
-from jaxbn.fitted.model import Model
+from jaxbn.fitted.model import ByClass, Data, Model
 from jaxbn.fitted.tuned import TunedModel
 from jaxbn.inference.evidence import expected_cases
 from jaxbn.intervals.protocol import Method
@@ -40,59 +41,85 @@ from jaxbn.tuning.objectives import Objective
 
 
 class BNClassifier(ClassifierMixin, BaseEstimator):
-    """A Bayesian-network classifier with an interval on every prediction.
+    r"""A Bayesian-network classifier with an interval on every prediction.
 
-    X is a pandas or Polars frame, or an array, of categories and numbers. Missing values are summed out,
-    unless training shows that a column's blanks are evidence.
+    The class $c$ and the features $x$ are the variables of a discrete Bayesian network, so
 
-    Parameters
-    ----------
-    structure : "auto", "kdb", "tan", "naive", list of (parent, child) pairs, or Structure
-        "auto" is "kdb" for MCCL and otherwise "tan". In a graph of your own, the target is the variable named `y.name`.
-    objective : "auto", "mccl", "likelihood", "weighted_error", "blend", "margin" or callable
-        "likelihood" counts the tables; the others tune them. "auto" is "mccl", unless a `prior` is given.
-    k : int
-        For "kdb", the most features among a feature's parents: by default 2 if counted, and if tuned as many as help.
-    prior : float
-        Added to every count of a counted table: 0.5 by default, and 0 for maximum likelihood.
-    bins : "auto" or int
-        The most bins for a numeric column.
-    cuts : mapping from column to cut points
-        Your own bins, of numbers or dates. Each includes its upper end.
-    categorical : list of columns
-        Columns whose every value is a category, even if they look like numbers or identifiers.
-    gaps : "auto" or "random"
-        With "auto", a tuned model takes a blank cell as evidence in the columns where training shows that it is.
-        With "random", a blank is always summed out, as an absent column is.
-    monotonic_cst : mapping from column to 1 or -1, or one of 1, -1 and 0 for each column
-        The second class's probability never falls (1) or never rises (-1) as the column does, in any complete row.
-    weighting : "frequency" or "sampling"
-        What `sample_weight` means: how many cases a row stands for, or only its weight relative to other rows.
-        Sampling weights count as the effective number of rows, however they are scaled.
-    unknown : "missing" or "error"
-        What a category that training never saw is, at prediction.
-    costs : array [classes, classes]
-        `costs[i][j]` is the cost of deciding `classes_[j]` when the truth is `classes_[i]`.
-        With costs, `predict` gives the class of least expected cost.
-    class_shares : mapping from class to share, or sequence
-        Those of the population, if the training sample was balanced. Predictions are adjusted to them.
-    draws : int
-        The number of plausible networks behind the intervals. 0 fits faster and gives no intervals.
-    random_state : int, RandomState or None
-        Seeds those draws. Probabilities do not depend on it.
+    $$P(c \mid x) \propto \prod_{v} P(v \mid \text{parents of } v)$$
 
-    Attributes
-    ----------
-    classes_ : the classes that occur in `y`, sorted.
-    network_ : the fitted `Network`. The default model's may end with a hidden variable, which has no column.
-    target_ : the target's name in that network.
-    losses_ : the training loss at each step of tuning; empty for counted tables.
-    n_rows_ : the number of training rows, or of the cases that weighted rows count as.
-    cuts_ : the cut points of each numeric column; for dates, in days since 1970.
-    n_features_in_, feature_names_in_ : as in scikit-learn.
+    where $v$ runs over the class and every feature, and each factor is one cell of that variable's table. `fit` bins
+    the numeric columns, learns the graph, and then finds the tables in one of two ways. A *counted* model takes the
+    smoothed frequencies of the training rows. A *tuned* model optimises an objective of classification. The default
+    model is tuned for the maximum collective conditional likelihood (MCCL), which is the least log loss.
+
+    `X` is a pandas or Polars frame, or an array, of categories and numbers. Missing values are summed out, unless
+    training shows that a column's blanks are evidence.
+
+    Args:
+        structure: The graph: "auto", "kdb", "tan", "naive", a list of (parent, child) pairs, or a `Structure`.
+            In the three named graphs the class is a parent of every feature. "naive" has no other edge, "tan" adds
+            a tree over the features, and "kdb" gives each feature up to `k` others as parents. "auto" is "kdb" for
+            MCCL or if `k` is given, and otherwise "tan". In a graph of your own, the target is the variable named
+            `y.name`.
+        objective: "auto", "mccl", "likelihood", "weighted_error", "blend", "margin", or a function of
+            `(network, batch)`. "likelihood" counts the tables, and the others tune them. "auto" is "mccl", unless a
+            `prior` is given, when it is "likelihood".
+        k: For "kdb", the most features among a feature's parents. By default it is 2 in a counted model, and as many
+            as help in a tuned one.
+        prior: What is added to every count of a counted table: 0.5 by default, and 0 for maximum likelihood.
+        bins: The most bins for a numeric column, or "auto".
+        cuts: Your own bins, as a mapping from a column of numbers or dates to its cut points. Each bin includes its
+            upper end.
+        categorical: The columns whose every value is a category, even if they look like numbers or identifiers.
+        gaps: With "auto", a tuned model takes a blank cell as evidence in the columns where training shows that it
+            is. With "random", a blank is always summed out, as an absent column is.
+        monotonic_cst: A mapping from column to 1 or -1, or one of 1, -1 and 0 for each column. In any complete row,
+            the second class's probability then never falls (1) or never rises (-1) as the column rises.
+        weighting: What `sample_weight` means. With "frequency" it is how many cases a row stands for. With
+            "sampling" it is only relative to the other rows, and the weights count as the effective number of rows,
+            however they are scaled.
+        unknown: How prediction treats a category that training never saw: as "missing", or as an "error".
+        costs: An array `[classes, classes]`, in which `costs[i][j]` is the cost of deciding `classes_[j]` when the
+            truth is `classes_[i]`. With costs, `predict` gives the class of least expected cost.
+        class_shares: The population's class shares, if the training sample was balanced: a mapping from class to
+            share, or a sequence in the order of `classes_`. Predictions are adjusted to them.
+        draws: The number of plausible networks behind the intervals. With 0, fitting is faster and there are no
+            intervals.
+        random_state: An integer, a `RandomState` or None, which seeds those draws. Probabilities do not depend on it.
+
+    Attributes:
+        classes_: The classes that occur in `y`, sorted.
+        network_: The fitted `Network`. The default model's may end with a hidden variable, which has no column.
+        target_: The target's name in that network.
+        losses_: The training loss at each step of tuning. It is empty for counted tables.
+        n_rows_: The number of training rows, or of the cases that weighted rows count as.
+        cuts_: The cut points of each numeric column. For dates, they are in days since 1970.
+        n_features_in_: The number of columns in the training table.
+        feature_names_in_: The names of those columns, if they had names.
+
+    Examples:
+        The examples count their tables, which is quickest. Leave out `objective` for the default model.
+
+        >>> import jaxbn
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True, as_frame=True)
+        >>> model = jaxbn.BNClassifier(objective="likelihood").fit(X, y)
+        >>> flower = X.loc[[70]]
+        >>> model.predict(flower).tolist()
+        [1]
+        >>> model.predict_proba(flower).round(2).tolist()
+        [[0.0, 0.77, 0.23]]
+        >>> lower, upper = model.predict_interval(flower)
+        >>> bool(lower[0, 1] < 0.5 < upper[0, 1])  # The training rows leave its species in doubt.
+        True
+
+    References:
+        Egmont-Petersen, Feelders and Baesens (2005), for intervals on a network's predictions. Wijayatunga, for tuning
+        its tables.
     """
 
-    _rows: np.ndarray | None = None
+    _rows: Data | None = None
+    """The training rows, for the interval methods that resample them. They are never saved or pickled."""
 
     def __init__(
         self,
@@ -130,21 +157,65 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, progress: Progress | None = None) -> Self:
-        """Learn bins, graph and tables. Rows without a class are left out, with a notice.
+        """Learns the bins, the graph and the tables.
 
-        `sample_weight` has a weight for each row: see `weighting`. `progress` is called with the number of tuning
-        steps just made.
+        Args:
+            X: The features, with a row for each case.
+            y: Each row's class. Rows without one are left out, with a notice.
+            sample_weight: A weight for each row, whose meaning is set by `weighting`.
+            progress: A function that is called with the number of tuning steps just made.
+
+        Returns:
+            This classifier, fitted.
+
+        Raises:
+            JaxbnError: If a setting is not valid, or the table has nothing to learn from.
+
+        Examples:
+            >>> import jaxbn
+            >>> from sklearn.datasets import load_iris
+            >>> X, y = load_iris(return_X_y=True, as_frame=True)
+            >>> model = jaxbn.BNClassifier(objective="likelihood").fit(X, y)
+            >>> model.classes_.tolist(), model.n_rows_
+            ([0, 1, 2], 150)
         """
         return self._fit(inputs.training_table(X, y, sample_weight), progress=progress)
 
     @available_if(settings.counts_tables)
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """Add rows to counted tables. The first call learns bins and graph; later ones may bring new categories."""
+        """Adds a batch of rows to counted tables. A tuned model does not have this method.
+
+        The first call learns the bins and the graph. Later calls keep them, but may bring new categories and classes.
+
+        Args:
+            X: The batch's features.
+            y: The batch's classes.
+            classes: All the classes, in case the first batch lacks some. Only the first call reads it.
+            sample_weight: How many cases each row stands for.
+
+        Returns:
+            This classifier, with the rows added.
+
+        Raises:
+            JaxbnError: If the weights are sampling weights, or the model has no counts to add to.
+
+        Examples:
+            >>> import jaxbn
+            >>> from sklearn.datasets import load_iris
+            >>> X, y = load_iris(return_X_y=True, as_frame=True)
+            >>> model = jaxbn.BNClassifier(objective="likelihood")
+            >>> model.partial_fit(X[::2], y[::2]).n_rows_
+            75
+            >>> model.partial_fit(X[1::2], y[1::2]).n_rows_
+            150
+        """
         if sample_weight is not None and self.weighting == "sampling":
             raise JaxbnError("Sampling weights are scaled over all rows at once, so use fit, and not partial_fit.")
         if not hasattr(self, "_model"):
             if classes is not None:
-                y = pd.Series(y).astype(pd.CategoricalDtype(sorted({*classes, *pd.Series(y).dropna()})))
+                y = pd.Series(y)
+                y = y.astype(pd.CategoricalDtype(sorted({*classes, *y.dropna()})))
+            # If the classes are declared, this batch need not have them all.
             declared = classes is not None or target_cells(y).dtype == "category"
             return self._fit(inputs.training_table(X, y, sample_weight, declared), batch=declared)
         if not isinstance(self._model, CountedModel) or not self.n_rows_:
@@ -152,37 +223,54 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         table = inputs.training_table(X, y, sample_weight, batch=True)
         frame, labels = table.weighted(self.weighting, batch=True)
         frame = as_trained(self._source.aligned(frame, table.named), self._known())
-        model, data = streaming.encoded(self._model, frame, labels, isinstance(self.structure, Structure))
+        model, data = streaming.encode_batch(self._model, frame, labels, isinstance(self.structure, Structure))
         self._rows = None
-        weights = None if labels.cases is None else labels.cases[labels.codes >= 0]
-        return self._adopt(model.with_rows(data, weights), self._source)
+        return self._adopt(model.with_rows(data, labelled_weights(labels)), self._source)
 
     @classmethod
     def from_network(cls, network: Network, target: str, n: int | None = None, **options: Any) -> Self:
-        """A classifier with a network's own tables. Given the `n` rows behind them, it has intervals."""
+        """Makes a classifier that predicts with a network's own tables, and needs no fitting.
+
+        Args:
+            network: The network, whose other variables are the features.
+            target: The name of the variable to predict.
+            n: The number of rows that the tables were estimated from. Without it there are no intervals.
+            **options: Other settings of `BNClassifier`, such as `costs`.
+
+        Returns:
+            A fitted classifier.
+
+        Examples:
+            >>> import jaxbn
+            >>> network = jaxbn.example_network("fig1")
+            >>> model = jaxbn.BNClassifier.from_network(network, "Payment", n=100)
+            >>> model.feature_names_in_.tolist()
+            ['Income', 'Deposit', 'Security', 'Housing']
+        """
         self = cls(network.structure, objective="likelihood", **options)
         model = CountedModel.given(network, target, None if n is None else check_n(n), self.draws, self._seed())
-        return self._adopt(model, inputs.Source([column.name for column in model.columns], True, {}))
+        return self._adopt(model, inputs.Source([column.name for column in model.columns], named=True, dialect={}))
 
     def _seed(self) -> int:
         return int(check_random_state(self.random_state).randint(2**31 - 1))
 
     def _fit(self, table: inputs.TrainingTable, batch: bool = False, progress: Progress | None = None) -> Self:
+        """Fits the model. A `batch` is a part of a larger table, so it may lack some classes."""
         frame, labels = table.weighted(self.weighting, batch)
-        named = table.named
         recipe = settings.Recipe.of(self.get_params(deep=False))
-        if not named and isinstance(self.structure, Structure):
+        if not table.named and isinstance(self.structure, Structure):
+            # An array's columns are the structure's features, in order.
             names = [name for name in self.structure.variables if name != labels.name]
             frame = frame.set_axis(names, axis=1) if len(names) == frame.shape[1] else frame
         frame = judged(frame, self._label_columns(frame))
-        plan = design(frame, labels, recipe, self.get_params(deep=False))
-        class_settings.check_costs(self.costs, plan.classes, labels.declared)
-        if self.class_shares is not None:
-            class_settings.shares_for(self.class_shares, plan.classes)
-        model = training.trained(plan, recipe, self.costs, self.draws, self._seed(), progress)
-        # For the methods that sample, which take no weights. They are never saved or pickled.
-        self._rows = plan.data.astype(np.int16) if plan.weights is None else None
-        return self._adopt(model, inputs.Source(list(frame.columns), named, dialect_of(frame)))
+        training_set = prepare_training_set(frame, labels, recipe, self.get_params(deep=False))
+        class_settings.check_costs(self.costs, training_set.classes, labels.declared)
+        if self.class_shares is not None:  # Wrong shares are refused now, and not at the first prediction.
+            class_settings.shares_for(self.class_shares, training_set.classes)
+        model = training.trained(training_set, recipe, self.costs, self.draws, self._seed(), progress)
+        # The methods that resample rows take no weights.
+        self._rows = training_set.data.astype(np.int16) if training_set.weights is None else None
+        return self._adopt(model, inputs.Source(list(frame.columns), table.named, dialect_of(frame)))
 
     def _label_columns(self, frame: pd.DataFrame) -> list[str]:
         """The columns whose cells the settings declare to be labels, though they may look like numbers."""
@@ -190,44 +278,129 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         states = self.structure.states if isinstance(self.structure, Structure) else {}
         return [*names, *(name for name in frame if any(map(is_label, states.get(name, ()))))]
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """`[rows, classes]`, in the order of `classes_`. An impossible row is NaN, with a notice."""
-        data = self._encode(X)
-        return self._adjusted.proba(data)
+    def predict_proba(self, X: Any) -> ByClass:
+        """Predicts each class's probability, summing out any missing values.
 
-    def predict_log_proba(self, X: Any) -> np.ndarray:
-        """The logarithm of `predict_proba`, which does not underflow."""
-        data = self._encode(X)
-        return self._adjusted.proba(data, log=True)
+        Args:
+            X: The cases to predict.
+
+        Returns:
+            An array `[rows, classes]`, in the order of `classes_`. A row that the tables find impossible is NaN, with
+            a notice.
+
+        Examples:
+            >>> import jaxbn
+            >>> from sklearn.datasets import load_iris
+            >>> X, y = load_iris(return_X_y=True, as_frame=True)
+            >>> model = jaxbn.BNClassifier(objective="likelihood").fit(X, y)
+            >>> model.predict_proba(X.loc[[0, 70]]).round(2).tolist()
+            [[1.0, 0.0, 0.0], [0.0, 0.77, 0.23]]
+        """
+        return self._adjusted.proba(self._encode(X))
+
+    def predict_log_proba(self, X: Any) -> ByClass:
+        """Predicts the logarithm of each class's probability, which does not underflow as `predict_proba` can.
+
+        Args:
+            X: The cases to predict.
+
+        Returns:
+            An array `[rows, classes]` of natural logarithms, in the order of `classes_`.
+
+        Examples:
+            >>> import jaxbn
+            >>> from sklearn.datasets import load_iris
+            >>> X, y = load_iris(return_X_y=True, as_frame=True)
+            >>> model = jaxbn.BNClassifier(objective="likelihood").fit(X, y)
+            >>> model.predict_log_proba(X.loc[[0]])[0, 1:].round(1).tolist()  # The two classes that it is not.
+            [-7.7, -7.0]
+        """
+        return self._adjusted.proba(self._encode(X), log=True)
 
     def predict(self, X: Any) -> np.ndarray:
-        """The most probable class, or with `costs` the cheapest. An impossible row gets None."""
+        """Predicts the most probable class or, with `costs`, the class of least expected cost.
+
+        Args:
+            X: The cases to predict.
+
+        Returns:
+            An array `[rows]` of classes. A row that the tables find impossible gets None.
+
+        Examples:
+            >>> import jaxbn
+            >>> from sklearn.datasets import load_iris
+            >>> X, y = load_iris(return_X_y=True, as_frame=True)
+            >>> model = jaxbn.BNClassifier(objective="likelihood").fit(X, y)
+            >>> model.predict(X.loc[[0, 60, 120]]).tolist()
+            [0, 1, 2]
+        """
         proba = self.predict_proba(X)
-        return decisions.labels(self.classes_, proba, self._costs)
+        return decisions.decided_classes(self.classes_, proba, class_settings.costs_for(self.costs, self.classes_))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy of `predict`. A class in `y` may be spelt another way than in training, as "1" for 1."""
+        """Measures the accuracy of `predict`.
+
+        Args:
+            X: The cases to predict.
+            y: Their true classes. A class may be spelt another way than in training, as "1" for 1.
+            sample_weight: A weight for each row.
+
+        Returns:
+            The share of the rows, or of their weight, that is predicted rightly.
+
+        Raises:
+            JaxbnError: If no value of `y` is one of the classes.
+
+        Examples:
+            >>> import jaxbn
+            >>> from sklearn.datasets import load_iris
+            >>> X, y = load_iris(return_X_y=True, as_frame=True)
+            >>> model = jaxbn.BNClassifier(objective="likelihood").fit(X, y)
+            >>> round(model.score(X, y), 2)
+            0.99
+        """
 
         def positions(labels: Any) -> np.ndarray:
-            codes, found = distinct(target_cells(labels))
-            return recode(codes, match(found, self.classes_.tolist()))
+            codes, values = distinct(target_cells(labels))
+            return recode(codes, match(values, self.classes_.tolist()))
 
         predicted = positions(self.predict(X))
         truth = positions(y)
         if (truth < 0).all():
             raise JaxbnError(f"No value of y is one of the classes {listing(self.classes_.tolist())}.")
-        return float(accuracy_score(np.where(truth < 0, -2, truth), predicted, sample_weight=sample_weight))
+        truth = np.where(truth < 0, -2, truth)  # An unknown class must not match the -1 of an impossible row.
+        return float(accuracy_score(truth, predicted, sample_weight=sample_weight))
 
-    def predict_interval(
-        self, X: Any, level: float = 0.95, method: str | Method = "auto"
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """`lower, upper`, each `[rows, classes]`.
+    def predict_interval(self, X: Any, level: float = 0.95, method: str | Method = "auto") -> tuple[ByClass, ByClass]:
+        """Gives an interval on each class's probability.
 
-        The default model's bound the real probability among cases like the row, and allow for what its terms and bins
-        leave out. A counted model's bound the probability that its bins and graph would give with unlimited training
-        data. docs/intervals.md has the methods.
+        The default model's interval bounds the real probability among cases like the row, and allows for what the
+        model's terms and bins leave out. A counted model's bounds the probability that its bins and graph would give
+        with unlimited training data.
+
+        Args:
+            X: The cases to predict.
+            level: How often an interval is meant to cover that probability.
+            method: "auto" for the model's own method, or the name of another, or a function as for `interval`.
+                docs/intervals.md describes the methods.
+
+        Returns:
+            The lower ends and the upper ends, each an array `[rows, classes]` in the order of `classes_`.
+
+        Raises:
+            JaxbnError: If the method does not fit this kind of model, or there are too few `draws` for the level.
+
+        Examples:
+            >>> import jaxbn
+            >>> from sklearn.datasets import load_iris
+            >>> X, y = load_iris(return_X_y=True, as_frame=True)
+            >>> model = jaxbn.BNClassifier(objective="likelihood").fit(X, y)
+            >>> lower, upper = model.predict_interval(X.loc[[0, 70]])
+            >>> (upper - lower < 0.2)[:, 1].tolist()  # The model is sure of the first flower, but not of the second.
+            [True, False]
         """
-        return self._predict_all(self._encode(X), level, method)[1:]
+        _, lower, upper = self._adjusted.interval(self._encode(X), level, method, self._rows, None)
+        return lower, upper
 
     def predict_table(
         self,
@@ -238,62 +411,214 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         *,
         decide: bool = False,
     ) -> pd.DataFrame:
-        """`prediction`, then `p_<class>`, `lower_<class>` and `upper_<class>` for each class, as a frame.
+        """Gives the predictions, probabilities and intervals together, as a frame.
 
-        `level=None` leaves out the intervals, and `decide` adds that method's columns. `progress` is called with the
-        number of rows in each finished batch.
+        Args:
+            X: The cases to predict.
+            level: The level of the intervals. None leaves them out, unless `decide` needs them, when it means 0.95.
+            method: The interval method, as for `predict_interval`.
+            progress: A function that is called with the number of rows in each finished batch of intervals.
+            decide: Whether to add the columns `expected_cost` and `settled`, as the method `decide` gives them.
+
+        Returns:
+            A frame with the index of `X`. Its columns are `prediction`, and then `p_<class>`, `lower_<class>` and
+            `upper_<class>` for each class.
+
+        Examples:
+            >>> import jaxbn
+            >>> from sklearn.datasets import load_iris
+            >>> X, y = load_iris(return_X_y=True, as_frame=True)
+            >>> model = jaxbn.BNClassifier(objective="likelihood").fit(X, y)
+            >>> model.predict_table(X.loc[[0, 70]]).columns[:4].tolist()
+            ['prediction', 'p_0', 'lower_0', 'upper_0']
+            >>> model.predict_table(X.loc[[0, 70]], level=None).round(2)
+                prediction  p_0   p_1   p_2
+            0            0  1.0  0.00  0.00
+            70           1  0.0  0.77  0.23
         """
         data = self._encode(X)
-        costs = self._costs
-        found: Any
+        costs = class_settings.costs_for(self.costs, self.classes_)
         if level is None and not decide:
-            found = (self._adjusted.proba(data),)
+            table = decisions.prediction_table(self.classes_, costs, p=self._adjusted.proba(data))
         else:
-            found = self._predict_all(data, 0.95 if level is None else level, method, progress)
-        table = decisions.prediction_table(self.classes_, found, costs)
+            level = 0.95 if level is None else level
+            proba, lower, upper = self._adjusted.interval(data, level, method, self._rows, progress)
+            table = decisions.prediction_table(self.classes_, costs, p=proba, lower=lower, upper=upper)
         if decide:
-            made = decisions.weighed(found[0], found[1], found[2], costs)
-            table |= {name: made[name].to_numpy() for name in ("expected_cost", "settled")}
+            decided = decisions.weighed(proba, lower, upper, costs)
+            table |= {name: decided[name].to_numpy() for name in ("expected_cost", "settled")}
         return pd.DataFrame(table, index=X.index if isinstance(X, pd.DataFrame) else None, copy=False)
 
     def decide(self, X: Any, level: float = 0.95, method: str | Method = "auto") -> pd.DataFrame:
-        """The `decision` of least `expected_cost`, and whether it is `settled`: the same across the whole interval.
+        r"""Takes the decision of least expected cost, and says whether the intervals settle it.
 
-        Without `costs`, every mistake costs 1. Refer the cases that are not settled.
+        The expected cost of deciding class $j$ is
+
+        $$\sum_i P(i \mid x) \, C_{ij}$$
+
+        where $C$ is `costs`. Without `costs`, every mistake costs 1. A decision is settled if it stays the cheapest
+        for all probabilities within the intervals that sum to 1. Refer the cases that are not settled.
+
+        Args:
+            X: The cases to decide.
+            level: The level of the intervals.
+            method: The interval method, as for `predict_interval`.
+
+        Returns:
+            A frame with the index of `X`, and the columns `decision`, `expected_cost` and `settled`.
+
+        Examples:
+            >>> import jaxbn
+            >>> from sklearn.datasets import load_iris
+            >>> X, y = load_iris(return_X_y=True, as_frame=True)
+            >>> model = jaxbn.BNClassifier(objective="likelihood").fit(X, y)
+            >>> model.decide(X.loc[[0, 70]]).round(2)
+                decision  expected_cost  settled
+            0          0           0.00     True
+            70         1           0.23    False
         """
         table = self.predict_table(X, level, method, decide=True).rename(columns={"prediction": "decision"})
         return table[["decision", "expected_cost", "settled"]]
 
     def explain(self, X: Any, state: Any = None, against: Any = None, *, level: float = 0.95) -> pd.DataFrame:
-        """Each row's log-odds of `state` against another class, as the prior and a line for each table.
+        r"""Splits each row's log-odds into the prior and a contribution from each table.
 
-        A row's `contribution`s add up to log(P(state) / P(against)). Each has `lower` and `upper` ends and the training
-        `cases` behind it. A missing value's line has the `information` that it would bring, and `find_out` marks the
-        best. With two classes `state` is by default the second; otherwise the most probable, against the next.
+        A contribution is how far a value moves the log-odds, given the values that come before it in the graph. So a
+        row's contributions add up to
+
+        $$\log \frac{P(\text{state} \mid x)}{P(\text{against} \mid x)}$$
+
+        Args:
+            X: The cases to explain.
+            state: The class whose odds are explained. By default it is the second of two classes, or the most probable
+                of more.
+            against: The class that it is compared with. By default it is the most probable of the others.
+            level: The level of each contribution's interval.
+
+        Returns:
+            A frame with a line for each reason. `row` is the case's position, and `state` and `against` are the classes
+            compared. `column` and `value` name the reason, and `given` has its parents' values. The `contribution` has
+            `lower` and `upper` ends, and the training `cases` behind it. A missing value's line has the `information`,
+            in bits, that the value is expected to bring, and `find_out` marks the best of a row's.
+
+        Raises:
+            JaxbnError: If `state` or `against` is not a class, or they are the same.
+
+        Examples:
+            >>> import jaxbn
+            >>> from sklearn.datasets import load_iris
+            >>> X, y = load_iris(return_X_y=True, as_frame=True)
+            >>> model = jaxbn.BNClassifier(objective="likelihood").fit(X, y)
+            >>> reasons = model.explain(X.loc[[70]], state=1, against=2)
+            >>> reasons[["column", "contribution"]].round(2)
+                          column  contribution
+            0            (prior)          0.00
+            1  petal length (cm)         -0.53
+            2  sepal length (cm)         -0.76
+            3   sepal width (cm)          0.89
+            4   petal width (cm)          1.61
         """
         data = self._encode(X)
         self._model.check_level(level)
-        asked = [
-            None if name is None else class_settings.class_position(name, self.classes_) for name in (state, against)
-        ]
-        return reasons.explain(self._adjusted, data, asked, level)
+        compared = [class_settings.class_position(name, self.classes_) for name in (state, against)]
+        return reasons.explain(self._adjusted, data, compared, level)
 
     def evidence(self, most: int | None = None, level: float = 0.95) -> pd.DataFrame:
-        """Each class's probability and interval when only one value is known, for the `most` telling columns."""
-        return overview.evidence(self._adjusted, most, lambda data: self._predict_all(data, level, "auto"))
+        """Shows what each value says on its own: the prediction for a case of which nothing else is known.
+
+        Args:
+            most: How many columns to show, starting with the one that tells most about the class. None shows all.
+            level: The level of the intervals.
+
+        Returns:
+            A frame with a line for each `column`, `value` and class, which is called `state`. It has the training
+            `cases` with that value, the class's `probability` with its `lower` and `upper` ends, and the class's
+            `share` when nothing is known.
+
+        Examples:
+            >>> import jaxbn
+            >>> from sklearn.datasets import load_iris
+            >>> X, y = load_iris(return_X_y=True, as_frame=True)
+            >>> model = jaxbn.BNClassifier(objective="likelihood").fit(X, y)
+            >>> model.evidence(most=1)[["column", "value", "state", "probability"]].head(3).round(2)
+                          column    value  state  probability
+            0  petal length (cm)  <= 1.45      0         0.96
+            1  petal length (cm)  <= 1.45      1         0.02
+            2  petal length (cm)  <= 1.45      2         0.02
+        """
+        return overview.evidence(self._adjusted, most, level)
 
     def thinnest_cells(self, most: int = 10) -> pd.DataFrame:
-        """The combinations of values that the fewest training rows had, one for each table."""
+        """Finds where the model rests on the fewest training rows.
+
+        Each feature's table gives one line: the rarest combination of values that training had.
+
+        Args:
+            most: How many lines to keep, starting with the rarest.
+
+        Returns:
+            A frame with the `column`, its `value`, the parents' values that are `given`, and the training `cases`.
+
+        Examples:
+            >>> import jaxbn
+            >>> from sklearn.datasets import load_iris
+            >>> X, y = load_iris(return_X_y=True, as_frame=True)
+            >>> model = jaxbn.BNClassifier(objective="likelihood").fit(X, y)
+            >>> model.thinnest_cells(2)[["column", "cases"]]
+                          column  cases
+            0   petal width (cm)      1
+            1  sepal length (cm)      1
+        """
         return overview.thinnest_cells(self._adjusted, most)
 
-    def expected_cases(self, X: Any) -> np.ndarray:
-        """P(x) N for each row. Egmont-Petersen et al. (2005) trust their interval only where it is above 5."""
+    def expected_cases(self, X: Any) -> Float[np.ndarray, "rows"]:
+        """Gives the number of training rows that are expected to be like each row.
+
+        This is $P(x) N$, where $P(x)$ is the probability of the row's known values and $N$ is `n_rows_`.
+
+        Args:
+            X: The cases.
+
+        Returns:
+            An array `[rows]`.
+
+        Examples:
+            >>> import jaxbn
+            >>> from sklearn.datasets import load_iris
+            >>> X, y = load_iris(return_X_y=True, as_frame=True)
+            >>> model = jaxbn.BNClassifier(objective="likelihood").fit(X, y)
+            >>> model.expected_cases(X.loc[[0, 70]]).round(1).tolist()
+            [2.0, 0.2]
+
+        References:
+            Egmont-Petersen, Feelders and Baesens (2005), who trust their interval only where this is above 5.
+        """
         data = self._encode(X)
         with jax.enable_x64(True):
             return np.asarray(expected_cases(self.network_, self.target_, data, self.n_rows_))
 
-    def encode(self, X: Any, y: Any = None) -> np.ndarray:
-        """Rows as `data` for `network_`, binned as the model bins them. Without `y`, the target is missing."""
+    def encode(self, X: Any, y: Any = None) -> Data:
+        """Encodes rows as `data` for the functions that take `network_`, binned as the model bins them.
+
+        Args:
+            X: The cases.
+            y: Their classes. Without it, the target is missing in every row.
+
+        Returns:
+            An integer array `[rows, variables]`, in the order of the network's variables. It has each value's position
+            among its variable's states, or -1 where it is missing.
+
+        Raises:
+            JaxbnError: If `y` has another length than `X`, or a value that is not a class.
+
+        Examples:
+            >>> import jaxbn
+            >>> from sklearn.datasets import load_iris
+            >>> X, y = load_iris(return_X_y=True, as_frame=True)
+            >>> model = jaxbn.BNClassifier(objective="likelihood").fit(X, y)
+            >>> model.encode(X.loc[[70]]).tolist()
+            [[3, 3, 2, 3, -1]]
+        """
         data = self._encode(X).astype(np.int32, order="C")
         structure = self._model.structure
         if y is not None:
@@ -304,36 +629,106 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         return data
 
     def read_table(self, path: PathLike, **options: Any) -> pd.DataFrame:
-        """Read a file of cases. Where its few rows leave a number's spelling open, it is the training file's."""
+        """Reads a file of cases to predict.
+
+        A few rows may leave a number's spelling open, as whether "1,234" has a decimal comma. It is then read as in
+        the training file.
+
+        Args:
+            path: The file to read.
+            **options: The options of the function `read_table`.
+
+        Returns:
+            The cases, as a frame.
+
+        Examples:
+            >>> import jaxbn
+            >>> from sklearn.datasets import load_iris
+            >>> X, y = load_iris(return_X_y=True, as_frame=True)
+            >>> model = jaxbn.BNClassifier(objective="likelihood").fit(X, y)
+            >>> X.loc[[0, 60, 120]].to_csv("flowers.csv", index=False)
+            >>> model.predict(model.read_table("flowers.csv")).tolist()
+            [0, 1, 2]
+        """
         return read_table(path, known=self._known(), **options)
 
     def read_batches(self, path: PathLike, **options: Any) -> Iterator[pd.DataFrame]:
-        """`read_table` a part at a time, for a file larger than memory."""
+        """Reads a file of cases as `read_table` does, but a part at a time, for a file that is larger than memory.
+
+        Args:
+            path: The file to read.
+            **options: The options of the function `read_batches`.
+
+        Returns:
+            An iterator over the parts, each a frame.
+
+        Examples:
+            >>> import jaxbn
+            >>> from sklearn.datasets import load_iris
+            >>> X, y = load_iris(return_X_y=True, as_frame=True)
+            >>> model = jaxbn.BNClassifier(objective="likelihood").fit(X, y)
+            >>> X.loc[[0, 60, 120]].to_csv("flowers.csv", index=False)
+            >>> for batch in model.read_batches("flowers.csv"):
+            ...     print(model.predict(batch).tolist())
+            [0, 1, 2]
+        """
         return read_batches(path, known=self._known(), **options)
 
     def _known(self) -> Known:
+        """What training showed of each column's spelling, by which later tables are read."""
         check_is_fitted(self)
-        columns = self._model.columns
-        return Known(
-            {column.name: column.ordinary if column.cuts is None else () for column in columns},
-            self._source.dialect,
-            {column.name: column.seen for column in columns},
-        )
+        categories = {column.name: column.ordinary if column.cuts is None else () for column in self._model.columns}
+        ranges = {column.name: column.seen for column in self._model.columns}
+        return Known(categories, self._source.dialect, ranges)
 
     @property
     def network_(self) -> Network:
+        """The fitted `Network`, in JAX's current default precision."""
         check_is_fitted(self)
         return self._model.network()
 
     def save(self, path: PathLike) -> None:
-        """Write a model file, atomically."""
+        """Writes a model file, which `load` reads. The write is atomic, so a failure leaves any earlier file as it was.
+
+        Args:
+            path: The file to write.
+
+        Examples:
+            >>> import jaxbn
+            >>> from sklearn.datasets import load_iris
+            >>> X, y = load_iris(return_X_y=True, as_frame=True)
+            >>> model = jaxbn.BNClassifier(objective="likelihood").fit(X, y)
+            >>> model.save("iris.json")
+            >>> jaxbn.BNClassifier.load("iris.json").n_rows_
+            150
+        """
         check_is_fitted(self)
         saved = settings.to_json(self.get_params(deep=False), self._model)
         model_file.write(path, self._model, {"settings": saved, **self._source._asdict()})
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
-        """Read a model file. It predicts as the saved model did."""
+        """Reads a model file that `save` wrote.
+
+        Args:
+            path: The file to read.
+
+        Returns:
+            A fitted classifier, which predicts as the saved one did.
+
+        Raises:
+            JaxbnError: If the file is not a model file, or is damaged.
+
+        Examples:
+            >>> import jaxbn
+            >>> from sklearn.datasets import load_iris
+            >>> X, y = load_iris(return_X_y=True, as_frame=True)
+            >>> model = jaxbn.BNClassifier(objective="likelihood").fit(X, y)
+            >>> model.save("iris.json")
+            >>> loaded = jaxbn.BNClassifier.load("iris.json")
+            >>> bool((loaded.predict_proba(X) == model.predict_proba(X)).all())
+            True
+        """
         model, fields = model_file.read(path)
         try:
             source = inputs.Source(list(fields["inputs"]), fields["named"], dict(fields["dialect"]))
@@ -342,6 +737,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             raise model_file.damaged(path, error) from None
 
     def _adopt(self, model: Model, source: inputs.Source) -> Self:
+        """Holds this model from now on, and sets the fitted attributes from it."""
         self._model = model
         self._source = source
         self.classes_ = model.classes
@@ -355,32 +751,24 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             self.feature_names_in_ = np.array(source.inputs, object)
         return self
 
-    def _encode(self, X: Any) -> np.ndarray:
+    def _encode(self, X: Any) -> Data:
         check_is_fitted(self)
         return self._model.encode(self._values(X), self.unknown)
 
     def _values(self, X: Any) -> pd.DataFrame:
-        """X under training's column names, with its cells read by training's verdicts."""
+        """X under the training table's column names, with its cells read as that table's were."""
         return as_trained(self._source.aligned(*inputs.features(X)), self._known())
 
     @property
-    def _costs(self) -> np.ndarray | None:
-        return class_settings.costs_for(self.costs, self.classes_)
-
-    @property
     def _adjusted(self) -> Model:
+        """The model that predicts: the fitted one, adjusted to any `class_shares`."""
         check_is_fitted(self)
         if self.class_shares is None:
             return self._model
         return self._model.for_shares(class_settings.shares_for(self.class_shares, self.classes_))
 
-    def _predict_all(
-        self, data: np.ndarray, level: float, method: str | Method, progress: Progress | None = None
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return self._adjusted.interval(data, level, method, self._rows, progress)
-
     def __getattr__(self, name: str) -> Any:
-        if name == "partial_fit":  # hidden from a tuned model, whose user should learn why
+        if name == "partial_fit":  # A tuned model lacks this method, and the error should say why.
             settings.counts_tables(self)
         return object.__getattribute__(self, name)
 

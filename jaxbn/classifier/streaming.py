@@ -1,4 +1,4 @@
-"""Counted models that take their rows a batch at a time."""
+"""Lets a counted model take its rows a batch at a time."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -11,55 +11,62 @@ from jaxbn.columns.column import Column, categories
 from jaxbn.columns.identifiers import are_contact_details
 from jaxbn.errors import TableError, listing
 from jaxbn.fitted.counted import CountedModel
+from jaxbn.fitted.model import Data
 from jaxbn.model.encoding import encode_states
 from jaxbn.model.layout import span
 from jaxbn.model.structure import Structure
 from jaxbn.model.values import find_columns, match, recode, respellings, storable
 
 SAMPLE_CELLS = 2**21
-"""Bins and graph are learned from a sample of this many values, but at least 20,000 rows."""
+"""Bins and graph are learned from a sample of this many values. More would find them better, and take more memory."""
+FEWEST_SAMPLE_ROWS = 20_000
+"""The sample keeps this many rows however wide the table is, since bins and graph are only as good as their rows."""
 
 
 def sample_of(batches: Iterable[pd.DataFrame], target: str) -> tuple[pd.DataFrame, int]:
-    """Rows drawn evenly from all batches, indexed by number, with every class among them; and how many there were."""
+    """Rows drawn evenly from all batches, indexed by number, with every class among them; and how many there were.
+
+    This is reservoir sampling: every row gets a random rank, and those of the lowest ranks so far are kept.
+    """
     rng = np.random.default_rng(0)
     rows = 0
-    seen = set[object]()
-    kept = pd.DataFrame()
-    ranks = np.zeros(0)
-    limit = 1.0
-    for part in batches:
-        batch = part.set_axis(pd.RangeIndex(rows, rows + len(part)))
-        rank = rng.random(len(batch))
-        firsts = batch[target].reset_index(drop=True).dropna().drop_duplicates()
-        rank[firsts.index[~firsts.isin(seen)]] = -1
-        seen.update(firsts)
-        kept = pd.concat([kept, batch[rank < limit]]) if rows else batch
-        ranks = np.append(ranks, rank[rank < limit])
-        rows = rows + len(batch)
-        kept.attrs = batch.attrs
-        if len(ranks) > (size := max(20_000, SAMPLE_CELLS // batch.shape[1])):
-            limit = np.partition(ranks, size)[size]
-            kept = kept[ranks < limit]
-            ranks = ranks[ranks < limit]
-    return kept, rows
+    seen_classes = set[object]()
+    sample = pd.DataFrame()
+    sample_ranks = np.zeros(0)
+    rank_limit = 1.0
+    for batch in batches:
+        batch = batch.set_axis(pd.RangeIndex(rows, rows + len(batch)))
+        ranks = rng.random(len(batch))
+        first_of_each_class = batch[target].reset_index(drop=True).dropna().drop_duplicates()
+        ranks[first_of_each_class.index[~first_of_each_class.isin(seen_classes)]] = -1  # These are always kept.
+        seen_classes.update(first_of_each_class)
+        sample = pd.concat([sample, batch[ranks < rank_limit]]) if rows else batch
+        sample.attrs = batch.attrs
+        sample_ranks = np.append(sample_ranks, ranks[ranks < rank_limit])
+        rows += len(batch)
+        size = max(FEWEST_SAMPLE_ROWS, SAMPLE_CELLS // batch.shape[1])
+        if len(sample) > size:
+            rank_limit = np.partition(sample_ranks, size)[size]
+            sample = sample[sample_ranks < rank_limit]
+            sample_ranks = sample_ranks[sample_ranks < rank_limit]
+    return sample, rows
 
 
-def encoded(model: CountedModel, frame: pd.DataFrame, labels: Labels, fixed: bool) -> tuple[CountedModel, np.ndarray]:
-    """The model made ready for a batch, unless its states are `fixed`; and the batch's rows that have a class."""
+def encode_batch(model: CountedModel, frame: pd.DataFrame, labels: Labels, fixed: bool) -> tuple[CountedModel, Data]:
+    """The model with any new states of the batch, unless its states are `fixed`; and the rows that have a class."""
     model = model if fixed else _widened(model, frame, labels)
     data = model.encode(frame, "error" if fixed else "missing").astype(np.int16)
     structure = model.structure
-    classes = encode_states(model.target, pd.Series(labels.classes), structure.states[model.target], "error")
-    data[:, structure.index(model.target)] = recode(labels.codes, classes)
+    state_of_class = encode_states(model.target, pd.Series(labels.classes), structure.states[model.target], "error")
+    data[:, structure.index(model.target)] = recode(labels.codes, state_of_class)
     return model, data[labels.codes >= 0]
 
 
 def _widened(model: CountedModel, frame: pd.DataFrame, labels: Labels) -> CountedModel:
-    """With a place for each category and class that the batch brings, and the batch's numbers in each range."""
+    """The model with a state for each category and class that the batch brings, and its counts moved to suit."""
     old = model.structure
-    found = find_columns(frame, [column.name for column in model.columns])
-    columns = tuple(_wider(column, found[column.name]) if column.name in found else column for column in model.columns)
+    present = find_columns(frame, [column.name for column in model.columns])
+    columns = tuple(_widened_column(column, present.get(column.name)) for column in model.columns)
     new = labels.classes[np.array(match(labels.classes.tolist(), model.classes.tolist())) < 0]
     if len(new) and isinstance(new[0], str) != isinstance(model.classes[0], str):
         raise TableError(
@@ -73,27 +80,32 @@ def _widened(model: CountedModel, frame: pd.DataFrame, labels: Labels) -> Counte
         return replace(model, columns=columns)
 
     structure = Structure(states, old.parents)
-    moved = []
+    # Where each of the old cells lies among the new ones.
+    places_by_table = []
     for name in old.variables:
-        grid = np.arange(structure.cells)[span(structure, name)].reshape(structure.shape(name))
-        moved.append(grid[np.ix_(*(match(old.states[v], states[v]) for v in old.family(name)))].ravel())
-    places = np.concatenate(moved)
+        cells = np.arange(structure.cells)[span(structure, name)].reshape(structure.shape(name))
+        old_states = [match(old.states[member], states[member]) for member in old.family(name)]
+        places_by_table.append(cells[np.ix_(*old_states)].ravel())
+    places = np.concatenate(places_by_table)
     counts = np.zeros(structure.cells, model.counts.dtype)
     counts[places] = model.counts
     shared = model.shared.moved(counts, places)
     return model.recounted(counts, shared, structure=structure, classes=classes, columns=columns)
 
 
-def _wider(column: Column, values: pd.Series) -> Column:
+def _widened_column(column: Column, values: pd.Series | None) -> Column:
+    """The column with the batch's new categories, or with its range of numbers seen stretched over the batch's."""
+    if values is None:
+        return column
     if column.cuts is not None:
         numbers = column.numbers(values)
         numbers = np.append(numbers[np.isfinite(numbers)], column.seen or [])
-        keep = column.has_a_state_for_each_value() or not len(numbers)
-        return column if keep else replace(column, seen=(float(numbers.min()), float(numbers.max())))
+        unchanged = column.has_a_state_for_each_value() or not len(numbers)
+        return column if unchanged else replace(column, seen=(float(numbers.min()), float(numbers.max())))
     brought = categories(column.name, values).states
     new = [state for state, position in zip(brought, match(brought, column.states), strict=True) if position < 0]
     new = [state for state in new if not are_contact_details(column.name, [state])]
-    if are_contact_details(column.name, new):  # street addresses show only where there are several
+    if are_contact_details(column.name, new):  # Street addresses are recognised only where there are several.
         return column
-    twins = {other for _, *others in respellings(new) for other in others}
-    return replace(column, states=(*column.states, *(state for state in new if state not in twins)))
+    other_spellings = {other for _, *others in respellings(new) for other in others}
+    return replace(column, states=(*column.states, *(state for state in new if state not in other_spellings)))

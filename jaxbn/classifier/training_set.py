@@ -1,4 +1,4 @@
-"""From a training table and the user's settings to columns, encoded rows and a graph."""
+"""Turns a training table and the user's settings into columns, encoded rows and a graph."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import pandas as pd
+from jaxtyping import Float, Int
 
 from jaxbn.classifier.order_and_blanks import with_blanks, with_order
 from jaxbn.classifier.settings import Recipe
@@ -25,79 +26,117 @@ COPY_ROWS = 10
 
 
 class TrainingSet(NamedTuple):
+    """All that fitting needs: the graph, and the rows that have a class, encoded for it."""
+
     structure: Structure
     target: str
     classes: np.ndarray
     columns: tuple[Column, ...]
-    data: np.ndarray
-    weights: np.ndarray | None
+    data: Int[np.ndarray, "rows variables"]
+    weights: Float[np.ndarray, "rows"] | None
     """How many cases each row counts as, unless all count as one."""
-    positions: dict[str, np.ndarray]
-    """For a tuned model: see `Column.positions`."""
+    positions: dict[str, Float[np.ndarray, "states"]]
+    """For a tuned model, where each state of an ordered column lies on its scale: see `Column.positions`."""
     monotone: dict[str, int]
     """The direction in which the probability of the target's second state moves with each constrained column."""
-    balanced_weights: np.ndarray | None = None
-    """The default model's in place of `weights`, where blanks follow the class but are no evidence."""
+    balanced_weights: Float[np.ndarray, "rows"] | None = None
+    """What the default model uses in place of `weights`, where blanks follow the class but may not be evidence."""
+
+    @property
+    def weights_or_ones(self) -> Float[np.ndarray, "rows"]:
+        return np.ones(len(self.data)) if self.weights is None else self.weights
+
+    def values_of(self, name: str) -> Int[np.ndarray, "rows"]:
+        return self.data[:, self.structure.index(name)]
 
 
-def design(frame: pd.DataFrame, labels: Labels, recipe: Recipe, settings: Mapping[str, Any]) -> TrainingSet:
-    """Decide every variable's states and the graph. The `settings` are those of `BNClassifier`."""
-    bins, cuts, categorical = (settings[name] for name in ("bins", "cuts", "categorical"))
+def labelled_weights(labels: Labels) -> Float[np.ndarray, "rows"] | None:
+    """The weights of the rows that have a class, unless every row counts as one case."""
+    return None if labels.cases is None else labels.cases[labels.codes >= 0]
+
+
+def prepare_training_set(
+    frame: pd.DataFrame, labels: Labels, recipe: Recipe, settings: Mapping[str, Any]
+) -> TrainingSet:
+    """Decides every variable's states and the graph. The `settings` are those of `BNClassifier`."""
+    binning = _binning_of(frame, settings)
+    if labels.name in frame.columns:
+        raise JaxbnError(f"The target {labels.name!r} is also a column of X; drop it from X.")
+    directions = directions_of(frame, settings["monotonic_cst"])
+    has_class = labels.codes >= 0
+    if isinstance(recipe.graph, Structure):
+        table, frame = _for_structure(frame, labels, recipe.graph, binning.cuts)
+        return with_order(table, frame[has_class], recipe, _by_column_name(frame, directions))
+
+    edges = _edges(recipe.graph)
+    variables = None if edges is None else list(dict.fromkeys(name for edge in edges for name in edge))
+    target = _target_name(frame, labels, variables)
+    unused = [] if variables is None else [name for name in frame.columns if name not in variables]
+    if unused:
+        notify(f"Left out {listing(unused)}: not in the graph.")
+        frame = frame.drop(columns=unused)
+    tuned = recipe.objective is not None
+    # A column that the user's graph names, or the only one, is never left out as an identifier.
+    columns = _learn_columns(frame, labels, binning, tuned, find_identifiers=edges is None and frame.shape[1] > 1)
+    columns.sort(key=lambda column: fold(column.name))  # The order of the user's columns then changes no result.
+
+    features = [column.encode(frame[column.name], "missing") for column in columns]
+    data = np.stack([*features, labels.codes], 1)[has_class].astype(np.int32)
+    frame = frame.loc[has_class, [column.name for column in columns]]
+    states = {column.name: column.states for column in columns} | {target: tuple(map(storable, labels.classes))}
+    naive = graphs.naive_bayes(states, target)  # It holds the states until the graph is learned, which comes last.
+    weights = labelled_weights(labels)
+    table = TrainingSet(naive, target, labels.classes, tuple(columns), data, weights, positions={}, monotone={})
+    _notice_copies_of_target(table)
+    table = with_order(table, frame, recipe, directions)
+    if tuned:
+        notice_repeats(frame, table.values_of(target), table.classes)
+        table = with_blanks(table, as_evidence=settings["gaps"] == "auto")
+    graph = _learn_graph(table, recipe) if edges is None else graphs.from_edges(table.structure.states, edges)
+    return table._replace(structure=graph)
+
+
+class _Binning(NamedTuple):
+    """The settings that decide the columns' states, checked and with each column under its name."""
+
+    bins: int | None
+    """None for "auto"."""
+    cuts: dict[str, Any]
+    categorical: set[str]
+
+
+def _binning_of(frame: pd.DataFrame, settings: Mapping[str, Any]) -> _Binning:
+    bins = settings["bins"]
     automatic = isinstance(bins, str) and bins == "auto"
     if not automatic and not (isinstance(bins, Integral) and 2 <= int(bins) <= MAX_STATES):
         raise JaxbnError(f"The number of bins must be 'auto' or a whole number from 2 to 1,000, not {bins!r}.")
-    if not isinstance(cuts, Mapping | None):
+    if not isinstance(settings["cuts"], Mapping | None):
         raise JaxbnError("Give cuts as a mapping from column to cut points, such as {'age': [25, 40]}.")
-    cuts = dict(zip(column_names(frame, cuts or {}), (cuts or {}).values(), strict=True))
-    categorical = set(column_names(frame, () if categorical is None else categorical))
+    cuts = _by_column_name(frame, settings["cuts"] or {})
+    categorical = set(column_names(frame, () if settings["categorical"] is None else settings["categorical"]))
     if both := categorical & cuts.keys():
         raise JaxbnError(f"Column {listing(both)} is called categorical and has cut points; choose one.")
-    if labels.name in frame.columns:
-        raise JaxbnError(f"The target {labels.name!r} is also a column of X; drop it from X.")
-
-    directions = directions_of(frame, settings["monotonic_cst"])
-
-    if isinstance(recipe.graph, Structure):
-        plan, frame = _for_structure(frame, labels, recipe.graph, cuts)
-        directions = dict(zip(column_names(frame, directions), directions.values(), strict=True))
-        return with_order(plan, frame[labels.codes >= 0], recipe, directions)
-    edges = _edges(recipe.graph)
-    named = None if edges is None else list(dict.fromkeys(name for edge in edges for name in edge))
-    target = _target_name(frame, labels, named)
-    if named is not None and (unused := [name for name in frame.columns if name not in named]):
-        notify(f"Left out {listing(unused)}: not in the graph.")
-        frame = frame.drop(columns=unused)
-    search = named is None and frame.shape[1] > 1
-    tuned = recipe.objective is not None
-    columns = _learn_columns(frame, labels, None if automatic else int(bins), tuned, cuts, categorical, search)
-    columns.sort(key=lambda column: fold(column.name))  # so that the order of columns changes no result
-    known = labels.codes >= 0
-    data = np.stack([*(column.encode(frame[column.name], "missing") for column in columns), labels.codes], 1)
-    weights = None if labels.cases is None else labels.cases[known]
-    frame = frame.loc[known, [column.name for column in columns]]
-    states = {column.name: column.states for column in columns} | {target: tuple(map(storable, labels.classes))}
-    naive = graphs.naive_bayes(states, target)
-    plan = TrainingSet(naive, target, labels.classes, tuple(columns), data[known].astype(np.int32), weights, {}, {})
-    _notice_copies_of_target(plan)
-    plan = with_order(plan, frame, recipe, directions)
-    if tuned:
-        notice_repeats(frame, plan.data[:, -1], plan.classes)
-        plan = with_blanks(plan, settings["gaps"] == "auto")
-    graph = _learn_graph(plan, recipe) if edges is None else graphs.from_edges(plan.structure.states, edges)
-    return plan._replace(structure=graph)
+    return _Binning(None if automatic else int(bins), cuts, categorical)
 
 
-def _notice_copies_of_target(plan: TrainingSet) -> None:
+def _by_column_name(frame: pd.DataFrame, by_column: Mapping[Any, Any]) -> dict[str, Any]:
+    """The mapping under the frame's own names, where its keys may be positions or other spellings."""
+    return dict(zip(column_names(frame, by_column), by_column.values(), strict=True))
+
+
+def _notice_copies_of_target(table: TrainingSet) -> None:
     """A column that has one value for each class, and never another, was most likely made from the target."""
-    classes = plan.data[:, -1]
+    labels = table.values_of(table.target)
+    classes = len(np.unique(labels))
     copies = []
-    size = len(np.unique(classes))
-    for column, values in zip(plan.columns, plan.data.T, strict=False):
+    for column in table.columns:
+        values = table.values_of(column.name)
         known = values >= 0
-        if len(column.states) > 2 * size or known.sum() < COPY_ROWS * size:
+        if len(column.states) > 2 * classes or known.sum() < COPY_ROWS * classes:
             continue
-        pairs = np.unique(values[known] * len(plan.classes) + classes[known])
-        if size == len(pairs) == len(set(pairs // len(plan.classes))) == len(set(pairs % len(plan.classes))) > 1:
+        pairs = np.unique(values[known] * len(table.classes) + labels[known])
+        paired_values, paired_classes = np.divmod(pairs, len(table.classes))
+        if classes == len(pairs) == len(set(paired_values)) == len(set(paired_classes)) > 1:
             copies.append(column.name)
     if copies:
         notify(
@@ -118,24 +157,25 @@ def directions_of(frame: pd.DataFrame, constraints: Any) -> dict[str, int]:
                 f"{plural(frame.shape[1], 'column')}."
             )
         constraints = dict(zip(frame.columns, constraints, strict=True))
-    directions = dict(zip(column_names(frame, constraints), constraints.values(), strict=True))
+    directions = _by_column_name(frame, constraints)
     for name, direction in directions.items():
         if direction not in (-1, 0, 1):
             raise JaxbnError(f"The monotone constraint on {name!r} must be 1, -1 or 0, not {direction!r}.")
     return {name: int(direction) for name, direction in directions.items() if direction}
 
 
-def _learn_graph(plan: TrainingSet, recipe: Recipe) -> Structure:
-    """Tuned, "kdb" starts from naive Bayes, and gains its edges as it is fitted."""
+def _learn_graph(table: TrainingSet, recipe: Recipe) -> Structure:
+    """The graph that the recipe names. A tuned "kdb" starts as naive Bayes, and gains its edges as it is fitted."""
     if recipe.graph == "naive" or (recipe.graph == "kdb" and recipe.objective is not None):
-        return plan.structure
-    with jax.enable_x64(True):  # or the caller's precision would settle near ties
+        return table.structure
+    with jax.enable_x64(True):  # Otherwise the caller's precision would settle near ties.
         if recipe.graph == "tan":
-            return graphs.tan(plan.structure.states, plan.target, plan.data, weights=plan.weights)
-        return graphs.kdb(plan.structure.states, plan.target, plan.data, recipe.parents, weights=plan.weights)
+            return graphs.tan(table.structure.states, table.target, table.data, weights=table.weights)
+        return graphs.kdb(table.structure.states, table.target, table.data, recipe.parents, weights=table.weights)
 
 
 def _edges(graph: Any) -> list[tuple[str, str]] | None:
+    """The user's own edges, or None for a graph that is to be learned."""
     if isinstance(graph, str):
         if graph not in ("naive", "tan", "kdb"):
             raise not_found("structure", graph, ["auto", "naive", "tan", "kdb"])
@@ -147,57 +187,44 @@ def _edges(graph: Any) -> list[tuple[str, str]] | None:
 
 
 def _target_name(frame: pd.DataFrame, labels: Labels, variables: Sequence[str] | None) -> str:
-    """y's name; without one, the graph's only variable that is not a column."""
+    """The name of y. If it has none, the only one of the graph's `variables` that is not a column, or else "class"."""
     if variables is None:
         name = labels.name or "class"
         while name in frame.columns:
             name += "_"
         return name
-    strays = [name for name in variables if name not in frame.columns and name != labels.name]
-    if labels.name is None and len(strays) == 1:
-        return strays[0]
+    not_columns = [name for name in variables if name not in frame.columns and name != labels.name]
+    if labels.name is None and len(not_columns) == 1:
+        return not_columns[0]
     if labels.name is None:
         raise JaxbnError("Cannot tell which variable of the graph is the target; pass y as a named Series.")
     if labels.name not in variables:
         raise JaxbnError(f"The target {labels.name!r} is not in the graph, which has {listing(variables)}.")
-    if strays:
-        raise not_found("variable", strays[0], [*frame.columns, labels.name])
+    if not_columns:
+        raise not_found("variable", not_columns[0], [*frame.columns, labels.name])
     return labels.name
 
 
 def _learn_columns(
-    frame: pd.DataFrame,
-    labels: Labels,
-    bins: int | None,
-    tuned: bool,
-    cuts: Mapping[str, Any],
-    categorical: set[str],
-    find_identifiers: bool,
+    frame: pd.DataFrame, labels: Labels, binning: _Binning, tuned: bool, find_identifiers: bool
 ) -> list[Column]:
-    columns = []
-    identifiers = []
-    empty = []
+    """Each column's bins or categories. Empty columns, and any identifiers, are left out with a notice."""
+    learned: dict[str, Column | None] = {}
     for name, values in frame.items():
-        column: Column | None
-        if name in cuts:
-            column = learn.with_cuts(name, values, cuts[name])
-        elif name in categorical:
-            column = learn.categories(name, values)
+        if name in binning.cuts:
+            learned[name] = learn.with_cuts(name, values, binning.cuts[name])
+        elif name in binning.categorical:
+            learned[name] = learn.categories(name, values)
         else:
-            column = learn.infer(name, values, labels.weights, bins, tuned, find_identifiers)
-        if column is None:
-            identifiers.append(name)
-        elif not column.states:
-            empty.append(name)
-        else:
-            columns.append(column)
-    if identifiers:
+            learned[name] = learn.infer(name, values, labels.weights, binning.bins, tuned, find_identifiers)
+    if identifiers := [name for name, column in learned.items() if column is None]:
         notify(
             f"Left out as identifiers, contact details, dates or free text: {listing(identifiers)}. "
             "To keep one, call it categorical, or give cut points for its numbers or dates."
         )
-    if empty:
+    if empty := [name for name, column in learned.items() if column is not None and not column.states]:
         notify(f"Left out as empty: {listing(empty)}.")
+    columns = [column for column in learned.values() if column is not None and column.states]
     if not columns:
         raise TableError("No column is left to learn from; a table needs at least one feature beside the target.")
     return columns
@@ -206,37 +233,35 @@ def _learn_columns(
 def _for_structure(
     frame: pd.DataFrame, labels: Labels, structure: Structure, cuts: Mapping[str, Any]
 ) -> tuple[TrainingSet, pd.DataFrame]:
-    """The user's graph and states, and the frame under the graph's names.
+    """The training set for the user's graph and states, and the frame under the graph's names.
 
     A value that is not one of the states is an error here, not a missing value.
     """
-    found = pd.DataFrame({name: values.array for name, values in find_columns(frame, structure.variables).items()})
-    target = _target_name(found, labels, structure.variables)
-    if unused := [name for name, at in zip(frame, match(frame, found.columns), strict=True) if at < 0]:
+    matched = find_columns(frame, structure.variables)
+    features = pd.DataFrame({name: values.array for name, values in matched.items()})
+    target = _target_name(features, labels, structure.variables)
+    if unused := [name for name, position in zip(frame, match(frame, features.columns), strict=True) if position < 0]:
         notify(f"Left out {listing(unused)}: not in the graph.")
     data = np.empty((len(frame), len(structure.variables)), np.int32)
     columns = []
-    for name, values in found.items():
+    for name, values in features.items():
         states = structure.states[name]
-        if name in cuts:
-            columns.append(learn.with_cuts(name, values, cuts[name], states))
-        else:
-            columns.append(Column(name, states))
-        data[:, structure.index(name)] = columns[-1].encode(values, "error")
+        column = learn.with_cuts(name, values, cuts[name], states) if name in cuts else Column(name, states)
+        columns.append(column)
+        data[:, structure.index(name)] = column.encode(values, "error")
         if not distinct(values)[1]:
             notify(f"Column {name!r} is empty, so its table and its children's hold only the prior.")
 
     states = structure.states[target]
-    position = match(labels.classes.tolist(), states)
-    if -1 in position or len(set(position)) < len(position):
+    state_of_class = match(labels.classes.tolist(), states)
+    if -1 in state_of_class or len(set(state_of_class)) < len(state_of_class):
         raise TableError(
             f"The classes {listing(labels.classes.tolist())} do not match the "
             f"{plural(len(states), 'state')} of {target!r}, {listing(states)}."
         )
-    data[:, structure.index(target)] = recode(labels.codes, position)
-    classes = labels.classes
-    if len(classes) < len(states):  # a declared class that no row has
-        classes = class_array(sorted(states))
-    known = labels.codes >= 0
-    weights = None if labels.cases is None else labels.cases[known]
-    return TrainingSet(structure, target, classes, tuple(columns), data[known], weights, {}, {}), found
+    data[:, structure.index(target)] = recode(labels.codes, state_of_class)
+    data = data[labels.codes >= 0]
+    # A state that no row has is a class all the same.
+    classes = labels.classes if len(labels.classes) == len(states) else class_array(sorted(states))
+    weights = labelled_weights(labels)
+    return TrainingSet(structure, target, classes, tuple(columns), data, weights, positions={}, monotone={}), features
