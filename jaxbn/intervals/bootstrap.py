@@ -1,8 +1,9 @@
-"""The parametric bootstrap of Egmont-Petersen et al. (2005), eq. 30."""
+"""Draws networks by the parametric bootstrap of Egmont-Petersen et al. (2005), eq. 30."""
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import PRNGKeyArray, Shaped
 
 from jaxbn.distribution.training_sets import simulate_counts
 from jaxbn.learning.counts import Counts, estimate
@@ -11,19 +12,23 @@ from jaxbn.model.network import Network
 from jaxbn.numerics.binomial import draw_binomial
 
 
-def training_rows(counts: Counts) -> Array:
+def training_rows(counts: Counts) -> Shaped[Array, "variables"]:
     """For each table, the rows that it was counted from."""
     structure = counts.structure
     return jax.ops.segment_sum(jnp.asarray(counts.cells), layout(structure).table_of_cell, len(structure.variables))
 
 
-def bootstrap_networks(key: Array, counts: Counts, prior: float, draws: int, complete: bool) -> Network:
-    """Refits on training sets drawn from the fitted network. A table that lost rows to gaps loses as many."""
+def bootstrap_networks(key: PRNGKeyArray, counts: Counts, prior: float, draws: int, complete: bool) -> Network:
+    """Refits on training sets drawn from the fitted network.
+
+    Unless the training rows were `complete`, each table loses the share of its rows that it lost to gaps in training.
+    """
     structure = counts.structure
     rows = training_rows(counts)
-    first, second = jax.random.split(key)
-    size = jnp.round(rows.max()).astype(jnp.int32)  # weighted rows need not add up to a whole number
-    cells = simulate_counts(first, estimate(counts, prior), size, draws).cells  # type: ignore[arg-type]
+    for_rows, for_gaps = jax.random.split(key)
+    size = jnp.round(rows.max()).astype(jnp.int32)  # Weighted rows need not add up to a whole number.
+    cells = simulate_counts(for_rows, estimate(counts, prior), size, draws).cells  # type: ignore[arg-type]
     if not complete:
-        cells = draw_binomial(second, cells, (rows / rows.max())[layout(structure).table_of_cell][None])
+        share_kept = (rows / rows.max())[layout(structure).table_of_cell]
+        cells = draw_binomial(for_gaps, cells, share_kept[None])
     return estimate(Counts(structure, cells), prior)

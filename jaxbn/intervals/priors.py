@@ -1,4 +1,4 @@
-"""The range of priors that the default interval spans.
+"""Gives the range of priors that a counted model's interval spans.
 
 Where a target has many sparse tables, any one prior biases each of them a little, and the biases add up.
 So each draw has its own prior, the same for all tables: Jeffreys', plus more or less of a pull toward a
@@ -13,105 +13,125 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.special import gammaln
+from jaxtyping import Bool, Float, Int
 
 from jaxbn.model.layout import TableRows, layout, span
 from jaxbn.model.structure import Structure
 
 JEFFREYS = 0.5
+"""Jeffreys' prior adds this to every cell. It is the least that any draw adds."""
 TO_OVERALL = 2 ** np.arange(-1, 6.5, 0.5)
+"""The strengths that are considered for the pull toward a variable's overall distribution, in training rows for each
+row of a table. They are evenly spaced in logs, so that averaging over them favours no scale."""
 TO_POOLED = 2 ** np.arange(-1, 8.5, 0.5)
-"""The strengths that are considered for each pull, in training rows for each row of a table."""
+"""The same for the pull toward a table pooled over the classes."""
+STIRLING_FROM = 300
+"""Above this count, the difference of two log-gamma values cancels in float32, and Stirling's series is used."""
+
+ByCell = Float[Array, "cells"]
 
 
 class Groups(NamedTuple):
-    """How cells pool. A state is one state of one variable, numbered through all variables."""
+    """How cells are pooled. A state is one state of one variable, numbered through all variables."""
 
     rows: TableRows
-    table_of_cell: np.ndarray
-    state_of_cell: np.ndarray
-    table_of_state: np.ndarray
-    twin_of_cell: np.ndarray
-    """In a child of the target, the cell that differs at most in having the first class."""
-    has_parents: np.ndarray
-    is_child: np.ndarray
+    table_of_cell: Int[np.ndarray, "cells"]
+    state_of_cell: Int[np.ndarray, "cells"]
+    table_of_state: Int[np.ndarray, "states"]
+    first_class_cell: Int[np.ndarray, "cells"]
+    """In a child of the target, the cell that differs at most in having the first class. Elsewhere, the cell itself."""
+    has_parents: Bool[np.ndarray, "variables"]
+    is_child: Bool[np.ndarray, "variables"]
+    """Whether the target is among each variable's parents."""
 
 
 @lru_cache(maxsize=64)
 def groups(structure: Structure, target: str) -> Groups:
-    structure.index(target)
-    (_, rows, table_of_cell) = layout(structure)
+    structure.index(target)  # This refuses an unknown target.
+    _, rows, table_of_cell = layout(structure)
     names = structure.variables
     widths = np.array([len(structure.states[name]) for name in names])
-    sizes = np.array([structure.size(name) for name in names])
-    tables = np.arange(len(names), dtype=np.int32)
+    first_state = np.cumsum(widths, dtype=np.int32) - widths
     cells = np.arange(structure.cells, dtype=np.int32)
-    state = cells - rows.starts[rows.of_cell] + (np.cumsum(widths, dtype=np.int32) - widths)[table_of_cell]
+    first_class_cell = cells.copy()
     for name in structure.children[target]:
-        grid = cells[span(structure, name)].reshape(structure.shape(name))
-        grid[...] = grid.take([0], structure.parents[name].index(target))
-    is_child = np.array([target in structure.parents[name] for name in names])
-    return Groups(rows, table_of_cell, state, np.repeat(tables, widths), cells, sizes > widths, is_child)
+        table = first_class_cell[span(structure, name)].reshape(structure.shape(name))  # This is a view.
+        table[...] = table.take([0], structure.parents[name].index(target))
+    return Groups(
+        rows=rows,
+        table_of_cell=table_of_cell,
+        state_of_cell=cells - rows.starts[rows.of_cell] + first_state[table_of_cell],
+        table_of_state=np.repeat(np.arange(len(names), dtype=np.int32), widths),
+        first_class_cell=first_class_cell,
+        has_parents=np.array([structure.size(name) for name in names]) > widths,
+        is_child=np.array([target in structure.parents[name] for name in names]),
+    )
 
 
-def pull(groups: Groups, counts: Array) -> Array:
-    """Pseudo-counts `[cells]`.
+def pull(groups: Groups, counts: ByCell) -> ByCell:
+    """The pseudo-counts that pull each table toward a simpler one.
 
     A child of the target is pulled toward its table pooled over the classes, any other table toward its
     variable's overall distribution, each as strongly as the counts suggest that they are alike.
     """
-    overall = _to_overall(groups, counts)
-    return jnp.where(groups.is_child[groups.table_of_cell], _to_pooled(groups, counts, overall), overall)
+    to_overall = _to_overall(groups, counts)
+    return jnp.where(groups.is_child[groups.table_of_cell], _to_pooled(groups, counts, to_overall), to_overall)
 
 
-def prior_of_draw(pull: Array, position: Array) -> Array:
-    """The prior of the draw at `position` in (0, 1): from no pull up to twice the fitted one."""
+def prior_of_draw(pull: Float[Array, "1 cells"], position: Float[Array, "draws 1"]) -> Float[Array, "draws cells"]:
+    """The prior of the draw at each `position` in (0, 1): from no pull up to twice the fitted one."""
     return JEFFREYS + 2 * position**2 * pull
 
 
-def _to_overall(groups: Groups, counts: Array) -> Array:
+def _to_overall(groups: Groups, counts: ByCell) -> ByCell:
     overall = jax.ops.segment_sum(counts, groups.state_of_cell, len(groups.table_of_state)) + JEFFREYS
     overall /= jax.ops.segment_sum(overall, groups.table_of_state, len(groups.is_child))[groups.table_of_state]
-    share = overall[groups.state_of_cell]
-    fit = _log_likelihood(groups, counts, share, jnp.asarray(TO_OVERALL, counts.dtype)[None])
-    return jnp.where(groups.has_parents, _mean_strength(fit, TO_OVERALL), 0)[groups.table_of_cell] * share
+    mean = overall[groups.state_of_cell]
+    log_likelihood = _log_likelihood(groups, counts, mean, jnp.asarray(TO_OVERALL, counts.dtype)[None])
+    strength = jnp.where(groups.has_parents, _mean_strength(log_likelihood, TO_OVERALL), 0)
+    return strength[groups.table_of_cell] * mean
 
 
-def _to_pooled(groups: Groups, counts: Array, overall: Array) -> Array:
-    rows = groups.rows
-    base = overall + 1 / _widths(groups.rows, counts)
-    pooled = jax.ops.segment_sum(counts, groups.twin_of_cell, len(counts))[groups.twin_of_cell]
+def _to_pooled(groups: Groups, counts: ByCell, to_overall: ByCell) -> ByCell:
+    # The pooled table is itself smoothed, by the pull to the overall distribution and one row spread evenly.
+    smoothing = to_overall + 1 / _row_widths(groups.rows, counts)
+    pooled = jax.ops.segment_sum(counts, groups.first_class_cell, len(counts))[groups.first_class_cell]
     # Each class is judged against the others alone. That compares every pair twice, hence the half.
-    others = (pooled - counts) + base
-    total = rows.total(others)
-    strengths = _within(jnp.asarray(TO_POOLED, counts.dtype)[None], total[:, None])
-    strength = _mean_strength(_log_likelihood(groups, counts, others / total, strengths) / 2, TO_POOLED)
-    total = rows.total(pooled + base)
-    return _within(strength[groups.table_of_cell], total) * (pooled + base) / total
+    others = (pooled - counts) + smoothing
+    others_total = groups.rows.total(others)
+    strengths = _effective_strength(jnp.asarray(TO_POOLED, counts.dtype)[None], others_total[:, None])
+    strength = _mean_strength(_log_likelihood(groups, counts, others / others_total, strengths) / 2, TO_POOLED)
+    total = groups.rows.total(pooled + smoothing)
+    return _effective_strength(strength[groups.table_of_cell], total) * (pooled + smoothing) / total
 
 
-def _within(strength: Array, rows: Array) -> Array:
+def _effective_strength(strength: Array, rows: Array) -> Array:
     """The strength of a pull toward a distribution that is itself estimated from so many rows."""
     return strength * rows / (strength + rows)
 
 
-def _widths(rows: TableRows, like: Array) -> Array:
+def _row_widths(rows: TableRows, like: ByCell) -> ByCell:
+    """The number of cells in each cell's table row, in the dtype of `like`."""
     return rows.widths[rows.of_cell].astype(like.dtype)
 
 
-def _log_likelihood(groups: Groups, counts: Array, share: Array, strengths: Array) -> Array:
-    """`[tables, strengths]`: the Dirichlet-multinomial log likelihood of each table."""
-    by_cell = _log_rise(share[:, None] * strengths, counts[:, None])
-    by_row = _log_rise(strengths, groups.rows.total(counts)[:, None]) / _widths(groups.rows, counts)[:, None]
+def _log_likelihood(
+    groups: Groups, counts: ByCell, mean: ByCell, strengths: Float[Array, "#cells strengths"]
+) -> Float[Array, "variables strengths"]:
+    """Each table's Dirichlet-multinomial log likelihood, under a prior of this `mean` and each of the `strengths`."""
+    by_cell = _log_rise(mean[:, None] * strengths, counts[:, None])
+    # A table row's term is shared out among its cells.
+    by_row = _log_rise(strengths, groups.rows.total(counts)[:, None]) / _row_widths(groups.rows, counts)[:, None]
     return jax.ops.segment_sum(by_cell - by_row, groups.table_of_cell, len(groups.is_child))
 
 
-def _mean_strength(log_likelihood: Array, strengths: np.ndarray) -> Array:
-    """The mean in logs, weighted by likelihood."""
+def _mean_strength(log_likelihood: Float[Array, "variables strengths"], strengths: np.ndarray) -> Array:
+    """For each table, the geometric mean of the `strengths`, weighted by their likelihood."""
     logs = jnp.asarray(np.log(strengths), log_likelihood.dtype)
     return jnp.exp((jax.nn.softmax(log_likelihood, 1) * logs[None]).sum(1))
 
 
 def _log_rise(a: Array, n: Array) -> Array:
-    """log Γ(a + n) - log Γ(a) - log Γ(n + 1), by Stirling's series where float32 would cancel."""
-    large = (a + n - 0.5) * jnp.log1p((a - 1) / (n + 1)) + (a - 1) * (jnp.log1p(n) - 1)
-    return jnp.where(n > 300, large, gammaln(a + n) - gammaln(n + 1)) - gammaln(a)
+    """The log of a rising factorial over n!, which is log Γ(a + n) - log Γ(a) - log Γ(n + 1)."""
+    stirling = (a + n - 0.5) * jnp.log1p((a - 1) / (n + 1)) + (a - 1) * (jnp.log1p(n) - 1)
+    return jnp.where(n > STIRLING_FROM, stirling, gammaln(a + n) - gammaln(n + 1)) - gammaln(a)

@@ -1,4 +1,4 @@
-"""The default interval's networks: a Bayesian bootstrap of the training rows, under a range of priors.
+"""Draws a counted model's plausible networks: a Bayesian bootstrap of the training rows, under a range of priors.
 
 Giving each row an Exp(1) weight makes a cell of n rows Gamma(n), and so each table Dirichlet. Unlike
 independent Dirichlets, it keeps the correlation between tables that a wrong graph leaves.
@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
+from jaxtyping import Float, Int, PRNGKeyArray, Shaped
 
 from jaxbn.inference.percentile import LogOdds, ends_over
 from jaxbn.inference.scoring import map_scores
@@ -26,11 +27,17 @@ from jaxbn.numerics.chunks import split
 from jaxbn.numerics.linear import dot
 
 DEFAULT_DRAWS = 400
+"""With this many networks, an end's Monte Carlo error is about 3% of the width in log-odds, and levels reach 0.995."""
 NEAR = 0.01
-"""An interval's end this close to 0 or 1 is moved there if the unsmoothed counts allow it."""
+"""An interval's end this close to 0 or 1 is moved there if the unsmoothed counts allow it, since no draw is ever 0."""
 MANY_ROWS = 2**16
+"""Past so many rows, random groups of them share a weight, so that the cost of a row does not grow with the draws."""
 GROUPS = 2048
-"""Past so many rows, random groups of them share a weight, so that the cost does not grow with the draws."""
+"""The number of those groups. More would follow the rows' own weights more closely, and take more memory."""
+MOST_GROUP_COUNTS = 2**27
+"""Rows are grouped only if the counts of every cell in every group are no more than this, which is 512 MB."""
+CHUNK_ROWS = 512
+"""Rows get their weights this many at a time, which bounds the memory. Changing it changes the draws."""
 UNSHARED = 3
 """This many rows' worth of each cell's weight is drawn apart from all other cells.
 
@@ -38,135 +45,180 @@ A model file holds the shared part. Without this, a cell of one row would show t
 through them its other cells.
 """
 
+Weights = Float[Array, "draws cells"]
+
+_gammas = partial(random.in_blocks, random.gamma)
+
 
 def plausible_networks(
-    key: Array, structure: Structure, target: str, data: ArrayLike, draws: int = DEFAULT_DRAWS
+    key: PRNGKeyArray,
+    structure: Structure,
+    target: str,
+    data: Int[ArrayLike, "rows variables"],
+    draws: int = DEFAULT_DRAWS,
 ) -> Network:
-    """A batch of networks that the training `data` leaves plausible, for intervals on `target`."""
-    first, second = jax.random.split(key)
+    r"""Draws a batch of networks that the training data leaves plausible, for intervals on a target.
+
+    This is a Bayesian bootstrap. In each draw every training row gets an Exp(1) weight, and the tables are the
+    weighted frequencies. So the tables are correlated as they are in the data, even where the graph is wrong. In draw
+    $d$ of $D$, each table row is distributed as
+
+    $$\theta_j \sim \operatorname{Dirichlet}\left(n_{jk} + \tfrac12 + 2 u^2 m_{jk}\right), \qquad
+    u = \frac{d - \tfrac12}{D}$$
+
+    where $n_{jk}$ counts the rows with parent states $j$ and own state $k$. The pseudo-counts $m_{jk}$ pull a child of
+    the target toward its table pooled over the classes, and any other table toward its variable's overall
+    distribution, as strongly as the counts suggest. The prior differs between draws because, with many sparse tables,
+    the small biases of any one prior add up.
+
+    Args:
+        key: A JAX random key.
+        structure: The variables and the graph.
+        target: The name of the variable that will be predicted.
+        data: The encoded training rows, `[rows, variables]`, with -1 for a missing value.
+        draws: The number of networks.
+
+    Returns:
+        A `Network` whose `probs` are `[draws, cells]`, for `predict_interval`. The draws are in the order of their
+        priors, so use them all, and not only the first few.
+
+    Raises:
+        JaxbnError: If the target is not a variable, the data does not fit the structure, or `draws` is not valid.
+
+    Examples:
+        >>> import jax
+        >>> import jaxbn
+        >>> network = jaxbn.example_network("fig1")
+        >>> data = jaxbn.sample(jax.random.key(0), network, 500)
+        >>> networks = jaxbn.plausible_networks(jax.random.key(1), network.structure, "Payment", data)
+        >>> len(networks.probs)
+        400
+        >>> lower, upper = jaxbn.predict_interval(networks, "Payment", data)
+        >>> truth = jaxbn.predict_proba(network, "Payment", data)
+        >>> bool(((lower < truth) & (truth < upper)).mean() > 0.5)  # Most intervals hold the true probability.
+        True
+    """
+    for_rows, for_cells = jax.random.split(key)
     counts = count(structure, data)
-    return complete(second, counts, target, shared_weights(first, counts, data, draws))
+    return complete(for_cells, counts, target, shared_weights(for_rows, counts, data, draws))
 
 
-def independent_networks(key: Array, counts: Counts, target: str, draws: int) -> Network:
-    """Plausible networks from counts alone, with the tables independent: right if the graph is."""
+def independent_networks(key: PRNGKeyArray, counts: Counts, target: str, draws: int) -> Network:
+    """Plausible networks from counts alone. Their tables are independent, which is right if the graph is."""
     check_draws(counts.structure, draws)
-    first, second = jax.random.split(key)
+    for_shared, for_cells = jax.random.split(key)
     shapes = jnp.tile(jnp.maximum(counts.cells.astype(float) - UNSHARED, 0), (draws, 1))
-    shared = jnp.where(shapes > 0, _gammas(random.raw_key_of(first), jnp.where(shapes > 0, shapes, 1)), 0)
-    return complete(second, counts, target, shared)
+    drawn = _gammas(random.raw_key_of(for_shared), jnp.where(shapes > 0, shapes, 1))
+    return complete(for_cells, counts, target, jnp.where(shapes > 0, drawn, 0))
 
 
 def shared_weights(
-    key: Array,
+    key: PRNGKeyArray,
     counts: Counts,
-    data: ArrayLike,
+    data: Int[ArrayLike, "rows variables"],
     draws: int,
     n: ArrayLike | None = None,
     unshared: ArrayLike = UNSHARED,
-    cases: ArrayLike | None = None,
-) -> Array:
-    """`[draws, cells]`: each cell's sum of row weights, thinned by `unshared`. Rows after the first `n` are empty.
+    cases: Float[ArrayLike, "rows"] | None = None,
+) -> Weights:
+    """Each cell's sum of its rows' weights, less `unshared` rows' worth. Rows after the first `n` are empty.
 
     A row that stands for so many `cases` gets the sum of their weights, which is a Gamma draw.
     """
     structure = counts.structure
     check_draws(structure, draws)
     rows = checked(structure, data)
-    return _shared_weights(
-        key, layout(structure).lookup, counts.cells, rows, len(rows) if n is None else n, unshared, cases, int(draws)
-    )
+    used_rows = len(rows) if n is None else n
+    return _shared_weights(key, layout(structure).lookup, counts.cells, rows, used_rows, unshared, cases, int(draws))
 
 
-def complete(key: Array, counts: Counts, target: str, shared: ArrayLike) -> Network:
-    """Networks from `shared_weights`, by adding the unshared weight and each draw's prior."""
+def complete(key: PRNGKeyArray, counts: Counts, target: str, shared: Float[ArrayLike, "draws cells"]) -> Network:
+    """Makes networks of `shared_weights`, by adding the unshared weight and each draw's prior."""
     return Network(counts.structure, _complete(key, groups(counts.structure, target), counts.cells, shared))
 
 
 def ends(
     networks: Network, counts: Counts, prior: float, target: str, data: ArrayLike, level: float, factors: ArrayLike = 1
 ) -> LogOdds:
-    """The middle of the networks' predictions, widened to hold that of the counted tables.
+    """The central interval of the networks' predictions, widened to hold that of the counted tables.
 
-    No draw is exactly 0, but a cell that no row has reached may never be. So an end goes to 0 or 1 if it is near.
-    The networks' cells have been multiplied by `factors`.
+    No draw has a cell of exactly 0, but a cell that no row has reached may truly be 0. So an end goes to 0 or 1 if it
+    is `NEAR`. The networks' cells have been multiplied by `factors`.
     """
     lower, upper, _ = ends_over(networks.structure, networks.probs, target, data, level)
-    both = jnp.stack([estimate(counts, prior).probs, estimate(counts, 0).probs]) * factors
-    return _settled(lower, upper, map_scores(Partial(_log_odds), counts.structure, both, target, data))
+    counted = jnp.stack([estimate(counts, prior).probs, estimate(counts, 0).probs]) * factors
+    return _widened(lower, upper, map_scores(Partial(_log_odds), counts.structure, counted, target, data))
 
 
-def _log_odds(scores: Array) -> Array:
+def _log_odds(scores: Float[Array, "rows classes networks"]) -> Float[Array, "rows classes networks"]:
     return safe.log_odds(scores, 1)
 
 
 @jax.jit
-def _settled(lower: Array, upper: Array, odds: Array) -> LogOdds:
+def _widened(lower: Array, upper: Array, counted_log_odds: Float[Array, "rows classes 2"]) -> LogOdds:
     near = math.log(NEAR / (1 - NEAR))
-    (own, plain) = jnp.moveaxis(odds, -1, 0)
-    lower = jnp.minimum(lower, own)
-    upper = jnp.maximum(upper, own)
-    return LogOdds(
-        jnp.where((lower < near) & ~(plain > -jnp.inf), -jnp.inf, lower),
-        jnp.where((upper > -near) & ~(plain < jnp.inf), jnp.inf, upper),
-    )
+    smoothed, unsmoothed = jnp.moveaxis(counted_log_odds, -1, 0)
+    lower = jnp.minimum(lower, smoothed)
+    upper = jnp.maximum(upper, smoothed)
+    # The comparisons are negated so that NaN, where the unsmoothed counts give 0/0, allows both ends to move.
+    lower = jnp.where((lower < near) & ~(unsmoothed > -jnp.inf), -jnp.inf, lower)
+    upper = jnp.where((upper > -near) & ~(unsmoothed < jnp.inf), jnp.inf, upper)
+    return LogOdds(lower, upper)
 
 
 @partial(jax.jit, static_argnames="draws")
 def _shared_weights(
-    key: Array,
+    key: PRNGKeyArray,
     lookup: Lookup,
-    counts: Array,
-    data: Array,
-    rows: Array,
-    unshared: Array,
-    cases: Array | None,
+    counts: Shaped[Array, "cells"],
+    data: Int[Array, "rows variables"],
+    used_rows: Int[Array, ""],
+    unshared: Shaped[Array, "#cells"],
+    cases: Float[Array, "rows"] | None,
     draws: int,
-) -> Array:
+) -> Weights:
     dtype = jnp.result_type(float)
     for_rows, for_cells = jax.random.bits(key, (2, 2), jnp.uint32)
     n = counts.astype(dtype)
-    chunks = split(data, max(1, min(len(data), 512)), fill=-1)
+    chunk_rows = max(1, min(len(data), CHUNK_ROWS))
+    chunks = split(data, chunk_rows, fill=-1)
 
-    def excess(stream: Array | int, members: int) -> Array:
+    def centred_weights(stream: Array | int, size: int) -> Float[Array, "size draws"]:
         """Weights less their mean, so that float32 sums stay accurate however many rows there are."""
         if cases is not None:
-            shapes = jnp.broadcast_to(split(cases.astype(dtype), members)[stream, :, None], (members, draws))
+            shapes = jnp.broadcast_to(split(cases.astype(dtype), size)[stream, :, None], (size, draws))
             drawn = _gammas(random.derive(for_rows, jnp.asarray(stream)), jnp.where(shapes > 0, shapes, 1))
             return jnp.where(shapes > 0, drawn - shapes, 0)
-        return -jnp.log(random.uniform(for_rows, stream, (members, draws), dtype)) - 1
+        return -jnp.log(random.uniform(for_rows, stream, (size, draws), dtype)) - 1
 
-    if cases is None and len(data) > MANY_ROWS and GROUPS * len(n) <= 2**27:
-        groups = (random.uniform(for_rows, 1, chunks.shape[:2], dtype) * GROUPS).astype(jnp.int32)
+    def count_chunk(totals: Array, step: tuple[Array, Array]) -> tuple[Array, None]:
+        chunk, group_of_row = step
+        return totals.at[lookup.find(chunk.T, len(n)), group_of_row[None]].add(1, mode="drop"), None
 
-        def tally(totals: Array, step: tuple[Array, Array]) -> tuple[Array, None]:
-            return totals.at[lookup.find(step[0].T, len(n)), step[1][None]].add(1, mode="drop"), None
+    def weigh_chunk(number: Array, totals: Array) -> Array:
+        return add_rows(totals, lookup, chunks[number], centred_weights(number, chunk_rows))
 
-        by_group = lax.scan(tally, jnp.zeros((len(n), GROUPS), dtype), (chunks, groups))[0]
-        sums = dot(by_group - n[:, None] / GROUPS, excess(0, GROUPS))
+    if cases is None and len(data) > MANY_ROWS and GROUPS * len(n) <= MOST_GROUP_COUNTS:
+        group_of_row = (random.uniform(for_rows, 1, chunks.shape[:2], dtype) * GROUPS).astype(jnp.int32)
+        by_group, _ = lax.scan(count_chunk, jnp.zeros((len(n), GROUPS), dtype), (chunks, group_of_row))
+        deviations = dot(by_group - n[:, None] / GROUPS, centred_weights(0, GROUPS))
     else:
-        sums = lax.fori_loop(
-            0,
-            -(-rows // chunks.shape[1]) if len(data) else 0,
-            lambda number, totals: add_rows(totals, lookup, chunks[number], excess(number, chunks.shape[1])),
-            jnp.zeros((len(n), draws), dtype),
-        )
-    apart = jnp.broadcast_to(unshared, n.shape).astype(dtype)
-    shapes = jnp.stack([n - apart, apart])
+        used_chunks = -(-used_rows // chunk_rows) if len(data) else 0
+        deviations = lax.fori_loop(0, used_chunks, weigh_chunk, jnp.zeros((len(n), draws), dtype))
+    # A cell's sum is Gamma(n). Multiplying it by a Beta(n - unshared, unshared) draw leaves Gamma(n - unshared).
+    unshared = jnp.broadcast_to(unshared, n.shape).astype(dtype)
+    shapes = jnp.stack([n - unshared, unshared])
     shapes = jnp.where(shapes > 0, shapes, 1)
     kept, dropped = _gammas(for_cells, jnp.broadcast_to(shapes[:, None], (2, draws, len(n))))
-    share = jnp.where(apart[None] > 0, kept / (kept + dropped), 1)
-    return jnp.where((n > apart)[None], jnp.maximum(n[None] + sums.T, 0) * share, 0)
+    share_kept = jnp.where(unshared[None] > 0, kept / (kept + dropped), 1)
+    return jnp.where((n > unshared)[None], jnp.maximum(n[None] + deviations.T, 0) * share_kept, 0)
 
 
 @jax.jit
-def _complete(key: Array, groups: Groups, counts: Array, shared: Array) -> Array:
+def _complete(key: PRNGKeyArray, groups: Groups, counts: Shaped[Array, "cells"], shared: Weights) -> Weights:
     n = counts.astype(shared.dtype)
     draws = len(shared)
-    positions = (jnp.arange(draws, dtype=n.dtype)[:, None] + 0.5) / draws
+    positions = (jnp.arange(draws, dtype=n.dtype)[:, None] + 0.5) / draws  # The draws span the priors evenly.
     shapes = jnp.minimum(n, UNSHARED)[None] + prior_of_draw(pull(groups, n)[None], positions)
     weights = (shared + _gammas(random.raw_key_of(key), shapes)).T
     return (weights / groups.rows.total(weights)).T
-
-
-_gammas = partial(random.in_blocks, random.gamma)
