@@ -5,8 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import expit
+from scipy.special import expit, logit, softmax
 from scipy.stats import binomtest
+from sklearn.base import clone
 from sklearn.metrics import roc_auc_score
 
 import jaxbn
@@ -17,6 +18,43 @@ COSTS = [[0, 5], [1, 0]]
 
 def with_gaps(X):
     return X[:30].mask(np.random.default_rng(0).random((30, X.shape[1])) < 0.3)
+
+
+def objective_by_hand(objective, model, X, y):
+    """The objective of the model's predictions, as it stands at the end of tuning, and without any penalty."""
+    proba = model.predict_proba(X)
+    truth = np.searchsorted(model.classes_, y)
+    of_truth = proba[np.arange(len(y)), truth]
+    log_loss = -np.log(of_truth).mean()
+    if objective == "mccl":
+        return log_loss
+    if objective == "weighted_error":
+        costs = np.array(COSTS) / 3  # In units of the mean mistake.
+        softened_decisions = softmax(-np.log(proba @ costs) / jaxbn.WeightedError().end, axis=1)
+        return (softened_decisions * costs[truth]).sum(1).mean()
+    if isinstance(objective, jaxbn.Margin):
+        return (np.maximum(objective.margin - logit(of_truth), 0) ** 2).mean()
+    network = model.network_
+    structure = network.structure
+    data = model.encode(X, y)
+    log_joint = sum(
+        np.log(np.asarray(network.table(name))[tuple(data[:, structure.index(v)] for v in structure.family(name))])
+        for name in structure.variables
+    )
+    return -objective.generative * log_joint.mean() + (1 - objective.generative) * log_loss
+
+
+def assert_losses_fall_to_the_fitted_objective(model, X, y):
+    """The last loss is that of the fitted tables, and is below that of the tables that tuning started from."""
+    penalty = model.losses_[-1] - objective_by_hand(model.objective, model, X, y)
+    # MCCL's losses leave out its prior. The others' include a penalty, which is small on these rows. Had tuning gone
+    # back to its starting tables, their objective would be above the last loss.
+    assert -2e-5 < penalty < (2e-5 if model.objective == "mccl" else 0.01 * model.losses_[-1])
+    first = model.losses_[0]
+    if model.objective == "weighted_error":  # Its first loss is at a higher temperature, so it cannot be compared.
+        start = clone(model).set_params(objective="mccl", draws=0).fit(X, y)
+        first = objective_by_hand(model.objective, start, X, y)
+    assert model.losses_[-1] < first - 2e-5
 
 
 def test_one_feature_gives_about_wilsons_interval():
@@ -97,7 +135,7 @@ def test_every_objective_has_its_own_intervals_and_saves_them(tmp_path, loans, s
     assert (table.lower_bad < table.p_bad).all() and (table.p_bad < table.upper_bad).all()
     assert 0.03 < (table.upper_bad - table.lower_bad).mean() < 0.6
     assert np.abs(table.upper_bad - counted.predict_table(with_gaps(X)).upper_bad).max() > 1e-3
-    assert model.losses_[-1] < model.losses_[0] or objective != "mccl"
+    assert_losses_fall_to_the_fitted_objective(model, X, y)
     with pytest.raises(JaxbnError, match="does not fit this tuned model"):
         model.predict_interval(X, method="weighted_rows")
 
