@@ -10,6 +10,8 @@ import jaxbn
 from jaxbn import JaxbnError, bivariate_binomial, bivariate_binomial_logpmf, ratio_histogram
 from jaxbn.numerics.binomial import draw_binomial
 
+pytestmark = pytest.mark.usefixtures("strict_promotion")
+
 KEY = jax.random.key(0)
 
 

@@ -10,6 +10,8 @@ import jaxbn
 from jaxbn import JaxbnError, Network, Structure, TooLargeError, error_rate
 from jaxbn.inference import confusion
 
+pytestmark = pytest.mark.usefixtures("strict_promotion")
+
 KEY = jax.random.key(0)
 
 

@@ -13,6 +13,8 @@ import jaxbn
 from jaxbn import Network, Structure, TooLargeError, predict_proba
 from jaxbn.inference import routing
 
+pytestmark = pytest.mark.usefixtures("strict_promotion")
+
 
 @given(st.integers(0, 10_000), st.sampled_from([0.0, 0.3]))
 def test_posteriors_equal_brute_force(seed, zeros):

@@ -7,6 +7,8 @@ from scipy import special, stats
 
 from jaxbn.numerics import random, safe
 
+pytestmark = pytest.mark.usefixtures("strict_promotion")
+
 RAW_KEY = np.array([1234, 2**31 + 5], np.uint32)
 
 
