@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import numpy as np
 import pandas as pd
@@ -129,3 +131,21 @@ def test_bad_requests(loans):
         BNClassifier(objective="likelihood", draws=0).fit(X, y).predict_interval(X)
     with pytest.raises(jaxbn.TooLargeError, match="fewer draws"):
         BNClassifier(objective="likelihood", draws=10**8).fit(X, y)
+
+
+def test_too_many_draws_are_refused_before_their_weights_are_allocated():
+    X, y = pd.DataFrame({"a": ["u", "v"] * 10}), ["bad"] * 10 + ["good"] * 10
+    with pytest.raises(jaxbn.TooLargeError, match="fewer draws"):
+        BNClassifier(objective="likelihood", draws=10**15).fit(X, y)
+
+
+def test_a_built_in_method_takes_options_as_any_function_does():
+    coin = Structure({"toss": ["heads", "tails"]}, {})
+    tosses, case = np.array([[0]] * 20 + [[1]] * 80), np.array([[-1]])
+    delta = jaxbn.interval_method("delta")
+    expected = jaxbn.interval(KEY, coin, "toss", tosses, case, method=jaxbn.interval_method("delta", prior="uniform"))
+    for method in (partial(delta, prior="uniform"), lambda *arguments: delta(*arguments, prior="uniform")):
+        np.testing.assert_array_equal(jaxbn.interval(KEY, coin, "toss", tosses, case, method=method), expected)
+    # The classifier and checkpoints know a method by its name and by the kind of model that it is for.
+    conditional = jaxbn.interval_method(partial(jaxbn.interval_method("nuts"), conditional=True))
+    assert (conditional.name, conditional.tuned, conditional.traceable) == ("nuts", True, False)

@@ -99,6 +99,8 @@ class CountedModel(Model):
 
     def with_rows(self, data: Data, weights: Float[np.ndarray, "rows"] | None) -> "CountedModel":
         """This model after further rows, each of which counts as so many cases as its weight."""
+        if self.draws:  # This comes first, since unpacking the stored weights takes a number for each draw and cell.
+            check_draws(self.structure, self.draws)
         spare = bucket(len(data), 256, 8) - len(data)  # Batches of near sizes then share a compiled kernel.
         rows = np.pad(data, ((0, spare), (0, 0)), constant_values=-1)
         cases = None if weights is None else np.pad(weights, (0, spare))

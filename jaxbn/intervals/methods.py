@@ -190,6 +190,8 @@ def interval_method(method: str | Method, **options: Any) -> Method:
         method = METHODS["weighted_rows" if method == "auto" else method]
     if not callable(method):
         raise JaxbnError(f"An interval method is a name or a function, not {method!r}.")
+    if isinstance(method, partial) and isinstance(method.func, NamedMethod) and not method.args:
+        return interval_method(method.func, **method.keywords | options)
     if isinstance(method, NamedMethod):
         # The conditional likelihood is what tuning maximises, so it makes any sampler a method for tuned tables.
         tuned = bool(options.get("conditional", method.tuned))
@@ -241,7 +243,8 @@ def interval(
         [0.125, 0.281]
 
     References:
-        Egmont-Petersen, Feelders and Baesens (2005), eq. 30, for the method "unsmoothed_bootstrap".
+        Egmont-Petersen, Feelders and Baesens (2005), eq. 30, for the method "unsmoothed_bootstrap". It simulates whole
+        training sets, where the paper bins the terms and takes them as independent.
     """
     check_level(level)
     structure.index(target)

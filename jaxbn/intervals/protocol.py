@@ -125,8 +125,8 @@ class NamedMethod:
     def __name__(self) -> str:
         return self.name
 
-    def __call__(self, key: PRNGKeyArray, training: Training, target: str, cases: Cases, level: float) -> Any:
-        return self.function(key, training, target, cases, level, **self.options)
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        return self.function(*arguments, **{**self.options, **options})
 
 
 def traceable(method: Method) -> bool:
