@@ -240,6 +240,10 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         Returns:
             A fitted classifier.
 
+        Raises:
+            JaxbnError: If the target is not a variable, a table has a row that no data reached, or `n` is given with
+                `draws=0`.
+
         Examples:
             >>> import jaxbn
             >>> network = jaxbn.example_network("fig1")
@@ -382,13 +386,14 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             X: The cases to predict.
             level: How often an interval is meant to cover that probability.
             method: "auto" for the model's own method, or the name of another, or a function as for `interval`.
-                docs/intervals.md describes the methods.
+                docs/interval-methods.md describes the methods.
 
         Returns:
             The lower ends and the upper ends, each an array `[rows, classes]` in the order of `classes_`.
 
         Raises:
-            JaxbnError: If the method does not fit this kind of model, or there are too few `draws` for the level.
+            JaxbnError: If the method does not fit this kind of model, or there are too few `draws` for the level. A
+                model from `from_network` has no intervals unless it was given `n`.
 
         Examples:
             >>> import jaxbn
@@ -535,6 +540,9 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             `cases` with that value, the class's `probability` with its `lower` and `upper` ends, and the class's
             `share` when nothing is known.
 
+        Raises:
+            JaxbnError: If the model has no intervals, as with `draws=0`, or has too few draws for the level.
+
         Examples:
             >>> import jaxbn
             >>> from sklearn.datasets import load_iris
@@ -574,7 +582,8 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
     def expected_cases(self, X: Any) -> Float[np.ndarray, "rows"]:
         """Gives the number of training rows that are expected to be like each row.
 
-        This is $P(x) N$, where $P(x)$ is the probability of the row's known values and $N$ is `n_rows_`.
+        This is $P(x) N$, where $N$ is `n_rows_` and $x$ holds the row's values of the target's Markov blanket. For a
+        row that lacks some of those, $x$ is all that it has.
 
         Args:
             X: The cases.

@@ -25,7 +25,7 @@ PENALTIES = np.array([300, 30, 3, 0.3], np.float32)
 FOLDS = 5
 """More folds would judge a penalty on more nearly all the rows, at the cost of a run for each."""
 STEPS = 100
-"""Every run is this long, so that runs can be mapped. In docs/tuning.md, 100 steps match simulated annealing."""
+"""Every run is this long, so that runs can be mapped. In docs/methods.md, 100 steps match simulated annealing."""
 _ADAM = optax.adam(optax.cosine_decay_schedule(0.15, STEPS))
 """The rate decays to zero, so that the last network, which is the one kept, has settled."""
 
