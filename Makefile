@@ -1,13 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The tests that matter most: exact inference, intervals, the default model's fit, the estimator and its files.
+CORE := inference intervals loglinear classifier model_file learning model tables bif numerics
 
-.PHONY: demo docs test test-all lint
+.PHONY: check demo docs test test-all lint
 
 demo: .venv/demo.ready
 	$(BIN)/python examples/breast_cancer.py
 
 docs: .venv/dev.ready
 	$(BIN)/python -m mkdocs build --strict
+
+check: lint
+	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not slow" $(CORE:%=tests/test_%.py)
 
 test: .venv/dev.ready
 	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not slow"
