@@ -54,14 +54,14 @@ class Estimator:
         return cls(structure, classes, groups, prior, direct, route=route_for(structure, target, data, None))
 
     def __call__(self, counts: Int[Array, "draws cells"]) -> Float[Array, "draws cases classes"]:
-        probs = estimate(Counts(self.structure, counts), self.prior).probs
+        probs = estimate(Counts(self.structure, counts), self.prior).probs.T  # The draws stay along the last axis.
         _, rows, table_of_cell = layout(self.structure)
         uniform = 1 / rows.widths[rows.of_cell]
 
         def of_group(group: tuple[Array, Array]) -> Float[Array, "cases classes draws"]:
             relevant, cases = group
-            tables = jnp.where(relevant[table_of_cell][None], probs, jnp.asarray(uniform, probs.dtype)[None])
-            return score(Partial(proba_of_classes, self.classes), tables, cases, self.direct, self.route)
+            tables = jnp.where(relevant[table_of_cell][:, None], probs, jnp.asarray(uniform, probs.dtype)[:, None])
+            return score(Partial(proba_of_classes, self.classes), tables.T, cases, self.direct, self.route)
 
         return jnp.moveaxis(lax.map(of_group, self.groups).reshape(-1, len(self.classes), len(counts)), 2, 0)
 

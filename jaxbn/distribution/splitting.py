@@ -69,8 +69,12 @@ class Splitter:
             n = slots[block.sources]
             p, q = jnp.broadcast_to(self.chances[:, block.splits, None], (2, *n.shape))
             k = binomial.sample(random.derive(raw_key, number), n, p, q)
-            parts = jnp.broadcast_to(jnp.stack([k, n - k])[:, :, None], (*block.targets.shape, self.batch))
-            return slots.at[block.targets].add(parts, mode="drop"), None
+
+            def deliver(slots: Array, targets: Int[Array, "2 width"]) -> tuple[Array, None]:
+                return slots.at[targets[0]].add(k, mode="drop").at[targets[1]].add(n - k, mode="drop"), None
+
+            # This is a loop over the destinations, since XLA would compute k again for each if it were broadcast.
+            return jax.lax.scan(deliver, slots, jnp.moveaxis(block.targets, -1, 0))
 
         slots = jnp.zeros((self.slots, self.batch), jnp.int32).at[self.cells].set(self.n.astype(jnp.int32))
         slots, _ = jax.lax.scan(run_block, slots, (jnp.arange(len(self.program.splits)), self.program))

@@ -143,7 +143,7 @@ def score(
     finish: Callable[[Scores], Any], probs: Array | Logs, data: Array, direct: Blanket, route: Route | None
 ) -> Any:
     """Does the work of `map_scores`. Rows that trigger the `route` take it, and `direct` looks up the others."""
-    logs = jnp.atleast_2d(probs.values if isinstance(probs, Logs) else safe.log(probs)).T
+    logs = jnp.atleast_2d(probs.values).T if isinstance(probs, Logs) else safe.log(jnp.atleast_2d(probs).T)
     rows = len(data)
     draws = logs.shape[1]
     entries = direct.arrange(logs)

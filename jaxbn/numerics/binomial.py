@@ -4,6 +4,7 @@ Throughout, `k` is the number of successes in `n` trials, each of which succeeds
 """
 
 import math
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ from jax import Array, lax
 from jaxtyping import ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxbn.numerics import random, safe
+from jaxbn.numerics.chunks import is_wide
 
 Floats = Float[Array, "*shape"]
 Ints = Int[Array, "*shape"]
@@ -124,7 +126,9 @@ def sample(raw_key: random.RawKey, n: Ints, p: Floats, q: Floats) -> Ints:
     rarer = jnp.maximum(jnp.minimum(p, q), 0)
     # The rejection method needs a mean of 10 or more. Below that, inversion takes only a few rounds.
     small_mean = n.astype(rarer.dtype) * rarer < 10
-    inverted = _by_inversion(raw_key, jnp.where(small_mean, n, 0), rarer)
+    invert = partial(_by_inversion, raw_key, jnp.where(small_mean, n, 0), rarer)
+    # A CPU skips that where no draw needs it. An accelerator would lose more by waiting for the host to decide.
+    inverted = invert() if is_wide() else lax.cond(small_mean.any(), invert, lambda: jnp.zeros_like(n))
     k = jnp.where(small_mean, inverted, _by_rejection(raw_key, n, rarer, skip=small_mean))
     return jnp.where(counts_failures, n - k, k)
 
@@ -132,7 +136,7 @@ def sample(raw_key: random.RawKey, n: Ints, p: Floats, q: Floats) -> Ints:
 def _by_inversion(raw_key: random.RawKey, n: Ints, p: Floats) -> Ints:
     """Draws by inverting the upper tail, whose small values the uniform draws resolve best.
 
-    Round j starts with `mass` = P(K = j) and `tail` = P(K > j). A draw goes on counting while u is below the tail.
+    The draw is the number of j for which u < P(K > j). The mean must be below 10.
     """
     trials = n.astype(p.dtype)
     u = random.uniform(raw_key, 0, n.shape, p.dtype)
@@ -141,17 +145,15 @@ def _by_inversion(raw_key: random.RawKey, n: Ints, p: Floats) -> Ints:
     p_positive = -jnp.expm1(log_p_zero)
     negligible = p_positive * jnp.finfo(p.dtype).eps  # A smaller mass no longer changes the tail.
 
-    def count_one_more(carry: tuple) -> tuple:
-        j, counting, k, mass, tail = carry
-        mass = mass * odds * (trials - j) / (j + 1)
+    k = (u < p_positive).astype(n.dtype)
+    mass = jnp.exp(log_p_zero)
+    tail = p_positive
+    # Every mass beyond these counts is negligible. The loop is unrolled, so that it becomes one pass over the array.
+    for j in range(1, 48 if p.dtype == jnp.float64 else 32):
+        mass = mass * (odds * (trials - (j - 1)) * (1 / j))
         tail = tail - mass
-        goes_on = counting & (u < tail) & (mass > negligible) & (j + 1 < trials)
-        return j + 1, goes_on, k + counting.astype(k.dtype), mass, tail
-
-    start = jnp.zeros((), p.dtype), u < p_positive, jnp.zeros_like(n), jnp.exp(log_p_zero), p_positive
-    # The loop runs while any draw is still counting.
-    _, _, k, _, _ = lax.while_loop(lambda carry: carry[1].any(), count_one_more, start)
-    return k
+        k += ((u < tail) & (mass > negligible)).astype(k.dtype)
+    return jnp.minimum(k, n)
 
 
 def _by_rejection(raw_key: random.RawKey, n: Ints, p: Floats, skip: Bool[Array, "*shape"]) -> Ints:
@@ -159,23 +161,25 @@ def _by_rejection(raw_key: random.RawKey, n: Ints, p: Floats, skip: Bool[Array, 
 
     Proposals are whole steps from the mode, which float32 holds exactly, and they are tested against the exact pmf.
     """
-    trials = n.astype(p.dtype)
-    mode = jnp.floor((trials + 1) * p)
-    centre = 0.5 - _excess(mode, trials, p)
-    log_pmf_at_mode = _log_pmf(mode, trials, p)
-    deviation = jnp.sqrt(trials * p * (1 - p))
-    b = 1.15 + 2.53 * deviation
-    a = -0.0873 + 0.0248 * b + 0.01 * p
-    alpha = (2.83 + 5.1 / b) * deviation
 
-    def propose(stream: Array) -> tuple[Ints, Array]:
-        u = random.uniform(raw_key, stream, n.shape, p.dtype) - 0.5
-        v = random.uniform(raw_key, stream + 1, n.shape, p.dtype)
+    def propose(stream: Array, places: Array, trials: Floats, p: Floats) -> Ints:
+        mode = jnp.floor((trials + 1) * p)
+        centre = 0.5 - _excess(mode, trials, p)
+        deviation = jnp.sqrt(trials * p * (1 - p))
+        b = 1.15 + 2.53 * deviation
+        a = -0.0873 + 0.0248 * b + 0.01 * p
+        alpha = (2.83 + 5.1 / b) * deviation
+        # Hörmann scales the hat by the mode's probability. Stirling's bound on that is cheaper, and nearly as tight.
+        peak = lax.rsqrt(2 * math.pi * mode * (1 - mode / trials))
+        u, v = random.uniform_at(raw_key, stream, places, p.dtype)
+        u -= 0.5
         to_edge = 0.5 - jnp.abs(u)
-        steps = jnp.floor((2 * a / to_edge + b) * u + centre)
-        log_height = jnp.log(v * alpha / (a / to_edge**2 + b))
-        accepted = log_height <= _log_pmf(mode + steps, trials, p) - log_pmf_at_mode
-        return mode.astype(n.dtype) + steps.astype(n.dtype), accepted
+        # This ends in a division, whose result XLA keeps. Otherwise it would draw u again for each term of the pmf.
+        steps = jnp.floor((2 * a * u + (b * u + centre) * to_edge) / to_edge)
+        height = v * peak * alpha / (a / to_edge**2 + b)
+        accepted = jnp.log(height) < _log_pmf(mode + steps, trials, p)
+        return jnp.where(accepted, mode.astype(n.dtype) + steps.astype(n.dtype), -1)
 
     # The limit of 250 rounds only ends the loop where nothing can be accepted, as with a p of NaN.
-    return random.until_accepted(propose, jnp.where(skip, 0, jnp.full_like(n, -1)), streams=500)
+    pending = jnp.where(skip, 0, jnp.full_like(n, -1))
+    return random.until_accepted(propose, pending, (n.astype(p.dtype), p), streams=500)

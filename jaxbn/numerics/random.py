@@ -10,6 +10,7 @@ of one key are independent.
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +20,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Float, PRNGKeyArray, UInt32
 
 from jaxbn.numerics.chunks import join, map_blocks, split
+from jaxbn.numerics.selection import places_of, take
 
 RawKey = UInt32[Array, "2"]
 Floats = Float[Array, "*shape"]
@@ -27,6 +29,10 @@ _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 """Threefry's definition rotates by so many bits in each round. Groups of four rounds take the two rows in turn."""
 _PARITY = np.uint32(0x1BD11BDA)
 """Threefry's definition makes a third word of the key with this constant."""
+STRAGGLER_RATIO = 6
+"""Pending draws are gathered once they are at most one in so many. One round leaves about one binomial in eight."""
+FEWEST_TO_GATHER = 1024
+"""A smaller array is finished in place, since gathering takes longer to compile than it could save."""
 
 
 def threefry(raw_key: RawKey, a: UInt32[Array, "..."], b: UInt32[Array, "..."]) -> tuple[Array, Array]:
@@ -55,35 +61,64 @@ def derive(raw_key: RawKey, number: Array) -> RawKey:
 
 def uniform(raw_key: RawKey, stream: Array | int, shape: tuple[int, ...], dtype: DTypeLike) -> Floats:
     """Returns draws strictly between 0 and 1, in steps of 2**-32 near 0."""
-    counters = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
-    bits, _ = threefry(raw_key, counters, jnp.asarray(stream).astype(jnp.uint32))
-    # The half keeps a draw above 0. The largest words round up to 1 in float32, so they are capped.
-    return jnp.minimum((bits.astype(dtype) + 0.5) * 2.0**-32, 1 - jnp.finfo(dtype).epsneg)
+    return uniform_at(raw_key, stream, jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape), dtype)[0]
+
+
+def uniform_at(
+    raw_key: RawKey, stream: Array | int, places: UInt32[Array, "*shape"], dtype: DTypeLike
+) -> tuple[Floats, Floats]:
+    """Returns two independent draws for each place. The first is the one that `uniform` has there when flattened."""
+
+    def between_0_and_1(word: Array) -> Floats:
+        # The half keeps a draw above 0. The largest words round up to 1 in float32, so they are capped.
+        return jnp.minimum((word.astype(dtype) + 0.5) * 2.0**-32, 1 - jnp.finfo(dtype).epsneg)
+
+    first, second = threefry(raw_key, places, jnp.asarray(stream).astype(jnp.uint32))
+    return between_0_and_1(first), between_0_and_1(second)
 
 
 def normal(raw_key: RawKey, stream: Array | int, shape: tuple[int, ...], dtype: DTypeLike) -> Floats:
     """Returns standard normal draws, by inverting the draws that `uniform` gives for the same stream."""
-    centred = 2 * uniform(raw_key, stream, shape, dtype) - 1
-    return math.sqrt(2) * lax.erf_inv(jnp.maximum(centred, -1 + jnp.finfo(dtype).eps))
+    return _normal_quantile(uniform(raw_key, stream, shape, dtype))
 
 
-def until_accepted(propose: Callable[[Array], tuple[Array, Array]], draws: Array, streams: int) -> Array:
-    """Fills the negative places of `draws` by rejection sampling, with a proposal for the whole array in each round.
+def _normal_quantile(u: Floats) -> Floats:
+    return math.sqrt(2) * lax.erf_inv(jnp.maximum(2 * u - 1, -1 + jnp.finfo(u.dtype).eps))
 
-    `propose(stream)` returns the proposals and which of them are accepted. It may use that stream and the next.
-    Stream 0 is left to the caller, and the loop gives up when the stream's number reaches `streams`.
+
+def until_accepted(propose: Callable[..., Array], draws: Array, parameters: tuple[Array, ...], streams: int) -> Array:
+    """Fills the negative places of `draws` by rejection sampling. The `parameters` have its shape.
+
+    `propose(stream, places, *parameters)` returns a draw for each of the `places`, or -1 if its proposal is rejected.
+    It may use that stream and the next. Stream 0 is left to the caller, and the loop gives up at stream `streams`.
+
+    Rounds cover the whole array only while many draws are pending. The stragglers are then gathered and finished
+    apart. Each keeps its place in the streams, so this changes no draw.
     """
 
-    def one_round(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        stream, draws = carry
-        proposals, accepted = propose(stream)
-        return stream + 2, jnp.where((draws < 0) & accepted, proposals, draws)
+    def rounds(stream: Array, draws: Array, places: Array, parameters: Any, most_pending: int) -> tuple[Array, Array]:
+        def one_round(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            stream, draws = carry
+            return stream + 2, jnp.where(draws < 0, propose(stream, places, *parameters), draws)
 
-    def unfinished(carry: tuple[Array, Array]) -> Array:
-        stream, draws = carry
-        return (stream < streams) & (draws < 0).any()
+        def unfinished(carry: tuple[Array, Array]) -> Array:
+            stream, draws = carry
+            return (stream < streams) & ((draws < 0).sum() > most_pending)
 
-    return lax.while_loop(unfinished, one_round, (jnp.uint32(1), draws))[1]
+        return lax.while_loop(unfinished, one_round, (stream, draws))
+
+    flat = draws.ravel()
+    parameters = tuple(values.ravel() for values in parameters)
+    places = jnp.arange(len(flat), dtype=jnp.uint32)
+    room = len(flat) // STRAGGLER_RATIO if len(flat) >= FEWEST_TO_GATHER else 0
+    stream, flat = rounds(jnp.uint32(1), flat, places, parameters, room)
+    if room:
+        # Spare room repeats the first place, which then gets the same draw more than once.
+        stragglers = places_of(flat < 0, room)
+        gathered = [take(values, stragglers) for values in parameters]
+        _, finished = rounds(stream, take(flat, stragglers), stragglers.astype(jnp.uint32), gathered, 0)
+        flat = flat.at[stragglers].set(finished, mode="promise_in_bounds", wrap_negative_indices=False)
+    return flat.reshape(draws.shape)
 
 
 def in_blocks(sampler: Callable[..., Array], raw_key: RawKey, *parameters: Array, size: int = 2048) -> Array:
@@ -117,15 +152,16 @@ def _boosted_gamma(raw_key: RawKey, stream: Array | int, shape: Floats) -> tuple
     """
     # Each stream of Gamma draws takes 256 streams of uniform ones.
     first_stream = jnp.asarray(stream).astype(jnp.uint32) << 8
-    d = shape + 2 / 3
 
-    def propose(offset: Array) -> tuple[Floats, Array]:
-        t = normal(raw_key, first_stream + offset, shape.shape, shape.dtype) / jnp.sqrt(9 * d)
+    def propose(offset: Array, places: Array, d: Floats) -> Floats:
+        # Model files of format 2 redraw their Gamma weights, so the streams that a proposal takes must not change.
+        for_normal, _ = uniform_at(raw_key, first_stream + offset, places, d.dtype)
+        u, _ = uniform_at(raw_key, first_stream + (offset + 1), places, d.dtype)
+        t = _normal_quantile(for_normal) / jnp.sqrt(9 * d)
         # The terms of the log acceptance ratio cancel for small t, so its Taylor series takes over there.
         series = -3 * d * t**4 * (1 / 4 - t / 5 + t**2 / 6 - t**3 / 7)
         log_ratio = jnp.where(jnp.abs(t) < 0.05, series, 3 * d * (jnp.log1p(t) - t + t**2 / 2 - t**3 / 3))
-        u = uniform(raw_key, first_stream + (offset + 1), shape.shape, shape.dtype)
-        return d * (1 + t) ** 3, jnp.log(u) < log_ratio
+        return jnp.where(jnp.log(u) < log_ratio, d * (1 + t) ** 3, -1)
 
-    boosted = until_accepted(propose, jnp.full_like(shape, -1), streams=255)
+    boosted = until_accepted(propose, jnp.full_like(shape, -1), (shape + 2 / 3,), streams=255)
     return boosted, jnp.log(uniform(raw_key, first_stream, shape.shape, shape.dtype)) / shape

@@ -2,12 +2,29 @@
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import ArrayLike, Float, Int, Shaped
+from jaxtyping import ArrayLike, Bool, Float, Int, Shaped
+
+from jaxbn.numerics.chunks import split
 
 
 def take(values: Shaped[ArrayLike, "items ..."], where: Int[ArrayLike, "..."]) -> Shaped[Array, "..."]:
     """Returns `values[where]`, for indices known to be in range. Bounds checks make a gather several times slower."""
     return jnp.asarray(values).at[where].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def places_of(flags: Bool[Array, "items"], room: int) -> Int[Array, "room"]:
+    """Returns the places of the first `room` true flags, padded with 0. It is a quicker `jnp.flatnonzero`."""
+    # A running count over the flags is slow, so it runs over words of 32 flags. Counting bits does the rest.
+    bit = jnp.arange(32, dtype=jnp.uint32)[None]
+    grouped = split(flags, 32)
+    words = (grouped.astype(jnp.uint32) << bit).sum(1, dtype=jnp.uint32, keepdims=True)
+    in_word = lax.population_count(words)
+    ranks = jnp.cumsum(in_word, 0, dtype=jnp.uint32) - lax.population_count(words >> bit)
+    # Every other place is written to a spare slot at the end.
+    slots = jnp.where(grouped, jnp.minimum(ranks, room), room).astype(jnp.int32).ravel()
+    places = jnp.zeros(room + 1, jnp.int32).at[slots]
+    every_place = jnp.arange(len(slots), dtype=jnp.int32)
+    return places.set(every_place, mode="promise_in_bounds", wrap_negative_indices=False)[:room]
 
 
 def largest(values: Float[Array, "items *lanes"], k: int) -> Float[Array, "k *lanes"]:
