@@ -61,6 +61,14 @@ def test_rows_on_the_device_are_checked_and_scored(set_chunk):
             jaxbn.count(network.structure, on_device.at[3, 1].set(code))
 
 
+def test_nuts_runs_its_chains_side_by_side(set_chunk):
+    set_chunk(2**25)
+    coin = jaxbn.Structure({"toss": ["heads", "tails"]}, {})
+    samples = jaxbn.bayes.nuts(KEY, coin, np.array([[0]] * 3 + [[1]] * 7), prior="uniform")
+    assert float(samples.probs[..., 0].mean()) == pytest.approx(4 / 12, abs=0.02)
+    assert len(np.unique(samples.probs[:, -1, 0])) == 4
+
+
 def test_a_bad_setting_is_named(set_chunk):
     set_chunk("2**25")
     with pytest.raises(jaxbn.JaxbnError, match="JAXBN_CHUNK_ELEMENTS must be a whole number"):

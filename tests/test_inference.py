@@ -11,7 +11,7 @@ from scipy import stats
 
 import jaxbn
 from jaxbn import Network, Structure, TooLargeError, predict_proba
-from jaxbn.inference import routing
+from jaxbn.inference import routing, scoring
 
 pytestmark = pytest.mark.usefixtures("strict_promotion")
 
@@ -165,3 +165,20 @@ def test_long_work_gets_a_plan_for_its_own_gaps(monkeypatch):
     monkeypatch.setattr(routing, "WORTH_COMPILING", 0)
     assert routing.route_for(structure, "y", data, probs).triggers.sum() == 1 < whole.triggers.sum()
     np.testing.assert_allclose(predict_proba(network, "y", data), posterior(network, "y", data), atol=2e-6)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_shortcut_through_the_blanket_equals_brute_force(monkeypatch, seed):
+    """Each row is a chunk of its own here, so that it takes the cheapest way that it is thought to allow."""
+    monkeypatch.setattr(routing, "WORTH_COMPILING", 0)
+    monkeypatch.setattr(routing, "FAR_SMALLER", 1)
+    monkeypatch.setattr(scoring, "chunk_size", lambda *_: 1)
+    parents = {"y": "a", "b": "yc", "c": "d", "e": "bf", "f": "d", "g": "e", "h": "ag"}
+    structure = Structure({name: range(3) for name in "abcdefghy"}, {name: list(own) for name, own in parents.items()})
+    network = random_tables(structure, seed, zeros=0.1)
+    data = random_rows(structure, 400, 0.3, seed)
+    shortcut = routing.route_for(structure, "y", data, np.asarray(network.probs)).shortcut
+    expected = posterior(network, "y", data)
+    takes_it = ~np.asarray(shortcut.fails(data)) & ((data < 0) & shortcut.route.triggers).any(1)
+    assert takes_it.sum() > 10 and np.isnan(expected[takes_it]).any()
+    np.testing.assert_allclose(predict_proba(network, "y", data), expected, atol=2e-6)

@@ -5,7 +5,7 @@ import pytest
 from jax.extend.random import threefry_2x32
 from scipy import special, stats
 
-from jaxbn.numerics import random, safe
+from jaxbn.numerics import random, safe, selection
 
 pytestmark = pytest.mark.usefixtures("strict_promotion")
 
@@ -40,3 +40,23 @@ def test_log_odds_is_accurate_far_from_even():
 def test_gradients_are_finite_at_zero():
     gradient = jax.grad(lambda p: jnp.exp(safe.logsumexp(safe.log(p), 0)))(jnp.zeros(3))
     np.testing.assert_array_equal(gradient, 0)
+
+
+@pytest.mark.parametrize("share", [0, 0.1, 1])
+def test_places_and_the_counting_sort_agree_with_numpy(share):
+    flags = np.random.default_rng(0).random(1001) < share
+    expected = np.pad(np.flatnonzero(flags), (0, 200))[:200]
+    np.testing.assert_array_equal(jax.jit(selection.places_of, static_argnums=1)(flags, 200), expected)
+    groups = 2 * flags.astype(np.int32) - flags * (np.arange(1001, dtype=np.int32) % 2)
+    order, inverse = jax.jit(selection.counting_sort, static_argnums=1)(groups, 3)
+    np.testing.assert_array_equal(order, np.argsort(groups, kind="stable"))
+    np.testing.assert_array_equal(inverse, np.argsort(order))
+
+
+def test_finishing_stragglers_apart_changes_no_draw(monkeypatch):
+    def draw():
+        return jax.jit(lambda shapes: random.gamma(RAW_KEY, 0, shapes))(jnp.linspace(0.1, 5, 3000))
+
+    apart = draw()
+    monkeypatch.setattr(random, "FEWEST_TO_GATHER", 10**9)
+    np.testing.assert_allclose(apart, draw(), rtol=1e-4)

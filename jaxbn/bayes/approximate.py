@@ -18,6 +18,7 @@ from jaxbn.learning.counts import Counts, check_draws
 from jaxbn.model.layout import layout, table_of
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
+from jaxbn.numerics.chunks import is_wide
 
 MAX_CELLS = 20_000
 """This bounds the time of a run, since every step of NUTS or SVI takes a gradient in all the cells."""
@@ -188,12 +189,12 @@ def nuts(
     program = partial(model, structure, data, **options)
     kernel = NUTS(program, target_accept_prob=target_accept, init_strategy=init_to_uniform(radius=1))
 
-    def in_turn(run_chain: Any) -> Any:
-        """Runs the chains one after another, in one compiled program."""
-        return jax.jit(partial(jax.lax.map, run_chain))
+    def together(run_chain: Any) -> Any:
+        """Runs the chains in one compiled program: side by side on an accelerator, and in turn on a CPU."""
+        return jax.jit(jax.vmap(run_chain) if is_wide() else partial(jax.lax.map, run_chain))
 
     run = MCMC(
-        kernel, num_warmup=warmup, num_samples=draws, num_chains=chains, chain_method=in_turn, progress_bar=False
+        kernel, num_warmup=warmup, num_samples=draws, num_chains=chains, chain_method=together, progress_bar=False
     )
     run.run(key, extra_fields=["diverging"])
     sites = run.get_samples(group_by_chain=True)

@@ -4,25 +4,30 @@ Table look-ups suffice for a complete row. A row with missing values may need a 
 from the full plan, which serves every pattern of missing values, or from a smaller one for just the gaps at hand.
 """
 
+import itertools
 from collections.abc import Collection, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from jaxbn.errors import JaxbnError, listing
 from jaxbn.inference.blanket import Blanket, blanket
 from jaxbn.inference.gaps import GapCircuit, gap_circuit
 from jaxbn.inference.plan import Plan, full_plan, inner, pruned_plan
-from jaxbn.model.layout import TableRows, layout
+from jaxbn.model.layout import TableRows, layout, span
 from jaxbn.model.structure import Structure
 
 FULL_PLAN_CELLS = 2**21
 """Up to this much work a row, the full plan is used, so that a new pattern of missing values compiles nothing."""
 WORTH_COMPILING = 2**25
 """Past this much work in all, a far smaller plan for just the gaps at hand repays the time that it takes to compile."""
+FAR_SMALLER = 4
+"""A plan is far smaller than the full one if it is so many times smaller."""
 
 
 class Route(NamedTuple):
@@ -34,6 +39,26 @@ class Route(NamedTuple):
     beside: Blanket
     """The look-ups for the tables that the circuit leaves out."""
     rows: TableRows
+    shortcut: "Shortcut | None" = None
+
+
+class Shortcut(NamedTuple):
+    """A small route that sums over the target's Markov blanket alone, and a test for the rows that need more.
+
+    A row needs more if a gap in the blanket shares a table with a gap outside it, for then the sum reaches further. It
+    also needs more if a missing parent may hide a zero that makes the row impossible. Each such danger is a variable
+    in one of certain states, together with a gap in another variable.
+    """
+
+    route: Route
+    variable: Int[np.ndarray, "dangers"]
+    states: Bool[np.ndarray, "dangers states+1"]
+    """The last state stands for a gap."""
+    gap: Int[np.ndarray, "dangers"]
+
+    def fails(self, data: Int[Array, "rows variables"]) -> Bool[Array, "rows"]:
+        in_danger = jnp.asarray(self.states)[jnp.arange(len(self.gap))[None], data[:, self.variable]]
+        return (in_danger & (data[:, self.gap] < 0)).any(1)
 
 
 def route_for(
@@ -54,17 +79,48 @@ def route_for(
     markov_blanket = structure.markov_blanket(target)
     # Only the rows with a gap in the Markov blanket need a sum to find their probabilities.
     gaps = gaps[gaps[:, _columns(structure, summable.intersection(markov_blanket))].any(1)]
+    is_long = probs is not None and len(gaps) * len(np.atleast_2d(probs)) * full.cells > WORTH_COMPILING
     # A pruned plan can miss a zero that makes a row impossible, so it is taken for speed only if there are no zeros.
-    is_long = probs is not None and len(gaps) * len(np.atleast_2d(probs)) * full.cells > WORTH_COMPILING and probs.all()
-    if is_long or full.cells > FULL_PLAN_CELLS:
+    if (probs is not None and is_long and probs.all()) or full.cells > FULL_PLAN_CELLS:
         names = np.array(structure.variables, object)
         pruned = pruned_plan(structure, target, frozenset(names[gaps.any(0)]), frozenset(names[gaps.all(0)]))
-        # It replaces a full plan that is too large, or that is over four times as large.
-        if full.cells > min(FULL_PLAN_CELLS, 4 * pruned.cells):
+        # It replaces a full plan that is too large, or that is far larger.
+        if full.cells > min(FULL_PLAN_CELLS, FAR_SMALLER * pruned.cells):
             return _route(structure, target, pruned, markov_blanket)
     # A gap outside the blanket matters only if it hides a zero that would make the row impossible.
     watched = summable if probs is None else {*markov_blanket, *_in_tables_with_zeros(structure, probs)}
-    return _route(structure, target, full, watched)
+    route = _route(structure, target, full, watched)
+    if route is None or probs is None or not is_long:
+        return route
+    return route._replace(shortcut=_shortcut(structure, target, probs))
+
+
+def _shortcut(structure: Structure, target: str, probs: Float[np.ndarray, "... cells"]) -> Shortcut | None:
+    """Returns None unless the blanket's plan is far smaller than the full one."""
+    summable = inner(structure, target)
+    inside = summable.intersection(structure.markov_blanket(target))
+    plan = pruned_plan(structure, target, inside, frozenset())
+    route = (
+        _route(structure, target, plan, inside)
+        if FAR_SMALLER * plan.cells < full_plan(structure, target).cells
+        else None
+    )
+    if route is None:
+        return None
+    numbers = np.arange(max(map(len, structure.states.values())) + 1)
+    is_zero = (np.atleast_2d(probs) == 0).any(0)
+    dangers = []
+    for name in structure.variables:
+        family = structure.family(name)
+        for near, far in itertools.product(inside.intersection(family), summable.intersection(family) - inside):
+            dangers.append((structure.index(near), numbers == numbers[-1], structure.index(far)))
+        # A missing variable can always take a state that is possible, so only an observed one can meet a zero.
+        with_zero = np.flatnonzero(is_zero[span(structure, name)].reshape(-1, len(structure.states[name])).any(0))
+        if len(with_zero) and target not in family:
+            for parent in structure.parents[name]:
+                dangers.append((structure.index(name), np.isin(numbers, with_zero), structure.index(parent)))
+    dangers = dangers or [(0, numbers < 0, 0)]  # This one is never met.
+    return Shortcut(route, *map(np.array, zip(*dangers, strict=True)))
 
 
 def route_for_traced(structure: Structure, target: str, data: Any, missing: Collection[str] | None) -> Route | None:

@@ -18,6 +18,7 @@ from jaxbn.model.network import Network, single
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
 from jaxbn.numerics.chunks import chunk_size, is_wide, join, map_chunks, split
+from jaxbn.numerics.selection import counting_sort
 
 
 class Logs(NamedTuple):
@@ -166,24 +167,35 @@ def score(
     if route is None:
         return map_chunks(look_up, data, chunk_size(rows, cells_per_row // (2 if draws == 1 else 1)))
 
-    beside_entries = route.beside.arrange(logs)
     if isinstance(probs, Logs):
         circuit_logs = jnp.stack([logs, logs], 1)
     else:
         circuit_logs = both_logs(route.rows, jnp.atleast_2d(probs).T)
 
-    @jax.checkpoint  # A gradient recomputes each chunk's slots, and so need not keep those of all chunks.
-    def sum_out(chunk: Int[Array, "rows variables"]) -> Any:
-        columns = chunk.T.astype(jnp.int32)
-        scores = route.beside.score(beside_entries, columns) + sum_gaps(route.circuit, circuit_logs, columns)
-        return rule_out_and_finish(scores, columns)
+    def by_route(route: Route) -> Callable[[Array], Any]:
+        beside_entries = route.beside.arrange(logs)
 
-    # The rows that need the circuit are put first, so that only their chunks pay for it.
-    needs_circuit = ((data < 0) & route.triggers[None]).any(1)
-    order = jnp.argsort(~needs_circuit)
-    inverse_order = jnp.zeros_like(order).at[order].set(jnp.arange(rows, dtype=order.dtype), unique_indices=True)
+        @jax.checkpoint  # A gradient recomputes each chunk's slots, and so need not keep those of all chunks.
+        def sum_out(chunk: Int[Array, "rows variables"]) -> Any:
+            columns = chunk.T.astype(jnp.int32)
+            scores = route.beside.score(beside_entries, columns) + sum_gaps(route.circuit, circuit_logs, columns)
+            return rule_out_and_finish(scores, columns)
+
+        return sum_out
+
+    def lacks_trigger(route: Route) -> Int[Array, "rows"]:
+        return ((data < 0) & route.triggers[None]).any(1).astype(jnp.int32)
+
+    # Each way serves the rows of those before it too. Rows are grouped by their way, so that few chunks are costly.
+    if route.shortcut is None:
+        ways = [look_up, by_route(route)]
+        way_of_row = lacks_trigger(route)
+    else:
+        ways = [look_up, by_route(route.shortcut.route), by_route(route)]
+        way_of_row = jnp.where(route.shortcut.fails(data), 2, lacks_trigger(route.shortcut.route))
+    order, inverse_order = counting_sort(way_of_row, len(ways))
     # The circuit's slots count for an eighth. That takes more memory, but gives each instruction more rows to work on.
     size = chunk_size(rows, max(cells_per_row, route.circuit.slots * draws // 8))
-    flagged_chunks = split(needs_circuit[order], size).any(1), split(data[order], size)
-    results = lax.map(lambda flagged: lax.cond(flagged[0], sum_out, look_up, flagged[1]), flagged_chunks)
+    chunks = split(way_of_row[order], size).max(1), split(data[order], size)
+    results = lax.map(lambda chunk: lax.switch(chunk[0], ways, chunk[1]), chunks)
     return jax.tree.map(lambda result: join(result, rows)[inverse_order], results)

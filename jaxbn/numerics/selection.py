@@ -27,6 +27,14 @@ def places_of(flags: Bool[Array, "items"], room: int) -> Int[Array, "room"]:
     return places.set(every_place, mode="promise_in_bounds", wrap_negative_indices=False)[:room]
 
 
+def counting_sort(groups: Int[Array, "items"], count: int) -> tuple[Int[Array, "items"], Int[Array, "items"]]:
+    """Returns the order that sorts items by their group, of which there are only so many, and that order's inverse."""
+    in_group = groups[None] == jnp.arange(count, dtype=groups.dtype)[:, None]
+    ranks = jnp.cumsum(in_group.ravel(), dtype=jnp.int32).reshape(in_group.shape)
+    places = jnp.where(in_group, ranks - 1, 0).sum(0, dtype=jnp.int32)
+    return jnp.zeros_like(places).at[places].set(jnp.arange(len(places), dtype=jnp.int32), unique_indices=True), places
+
+
 def largest(values: Float[Array, "items *lanes"], k: int) -> Float[Array, "k *lanes"]:
     """Returns the `k` largest along the first axis in falling order, or NaN if any is. A sort would be far slower."""
 
