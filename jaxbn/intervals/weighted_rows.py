@@ -23,7 +23,7 @@ from jaxbn.model.layout import Lookup, layout
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import random, safe
-from jaxbn.numerics.chunks import split
+from jaxbn.numerics.chunks import chunk_size, split
 from jaxbn.numerics.linear import dot
 
 DEFAULT_DRAWS = 400
@@ -180,7 +180,9 @@ def _shared_weights(
     dtype = jnp.result_type(float)
     for_rows, for_cells = jax.random.bits(key, (2, 2), jnp.uint32)
     n = counts.astype(dtype)
-    chunk_rows = max(1, min(len(data), CHUNK_ROWS))
+    grouped = cases is None and len(data) > MANY_ROWS and GROUPS * len(n) <= MOST_GROUP_COUNTS
+    # A row's group goes by its number alone, so there the chunks may follow the device.
+    chunk_rows = chunk_size(*data.shape) if grouped else max(1, min(len(data), CHUNK_ROWS))
     chunks = split(data, chunk_rows, fill=-1)
 
     def centred_weights(stream: Array | int, size: int) -> Float[Array, "size draws"]:
@@ -198,7 +200,7 @@ def _shared_weights(
     def weigh_chunk(number: Array, totals: Array) -> Array:
         return add_rows(totals, lookup, chunks[number], centred_weights(number, chunk_rows))
 
-    if cases is None and len(data) > MANY_ROWS and GROUPS * len(n) <= MOST_GROUP_COUNTS:
+    if grouped:
         group_of_row = (random.uniform(for_rows, 1, chunks.shape[:2], dtype) * GROUPS).astype(jnp.int32)
         by_group, _ = lax.scan(count_chunk, jnp.zeros((len(n), GROUPS), dtype), (chunks, group_of_row))
         deviations = dot(by_group - n[:, None] / GROUPS, centred_weights(0, GROUPS))
