@@ -13,7 +13,7 @@ from folds import halves, log_loss, typed_table
 
 import jaxbn
 
-TABLES = ["breast_cancer", "satimage", "segment", "vehicle", "spam7", "telco_churn"]
+TABLES = ["breast_cancer", "satimage", "segment", "vehicle", "kr_vs_kp", "caravan", "spam7", "telco_churn"]
 SHARES = [0.15, 0.33, 0.66]
 """The shares of the columns that are kept."""
 CHOICES = 3
