@@ -14,7 +14,7 @@ from jaxbn.errors import TableError, listing
 from jaxbn.fitted.counted import CountedModel
 from jaxbn.fitted.model import Data
 from jaxbn.model.encoding import encode_states
-from jaxbn.model.layout import span
+from jaxbn.model.layout import table_of
 from jaxbn.model.structure import Structure
 from jaxbn.model.values import find_columns, match, recode, respellings, storable
 
@@ -84,7 +84,7 @@ def _widened(model: CountedModel, frame: pd.DataFrame, labels: Labels) -> Counte
     # Where each of the old cells lies among the new ones.
     places_by_table = []
     for name in old.variables:
-        cells = np.arange(structure.cells)[span(structure, name)].reshape(structure.shape(name))
+        cells = table_of(structure, np.arange(structure.cells), name)
         old_states = [match(old.states[member], states[member]) for member in old.family(name)]
         places_by_table.append(cells[np.ix_(*old_states)].ravel())
     places = np.concatenate(places_by_table)

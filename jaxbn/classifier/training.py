@@ -95,7 +95,7 @@ def _tuned_from(
 ) -> TunedModel:
     """Tunes the tables of `start` by gradient. `fitted` is the log-linear fit behind it, unless it was counted."""
     structure = start.structure
-    weights = np.ones(len(table.data)) if table.weights is None else table.weights
+    weights = table.weights_or_ones
 
     def start_without(left_out: Int[np.ndarray, "some_rows"]) -> Float[np.ndarray, "cells"]:
         if fitted:

@@ -20,7 +20,7 @@ from jaxbn.intervals.stored_draws import CellCounts, SharedWeights, private_key,
 from jaxbn.intervals.weighted_rows import UNSHARED
 from jaxbn.io.networks import whole_tables
 from jaxbn.learning.counts import DEFAULT_PRIOR, Counts, check_draws, count, estimate
-from jaxbn.model.layout import span
+from jaxbn.model.layout import span, table_of
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics.chunks import bucket
@@ -49,7 +49,7 @@ class CountedModel(Model):
         support = []
         for name in structure.variables:
             class_axes = (structure.parents[name].index(target),) if target in structure.parents[name] else ()
-            support.append(counts[span(structure, name)].reshape(structure.shape(name)).sum(class_axes, keepdims=True))
+            support.append(table_of(structure, counts, name).sum(class_axes, keepdims=True))
         return cls(
             structure=structure, target=target, counts=counts, prior=prior, probs=probs, support=support, **fields
         )

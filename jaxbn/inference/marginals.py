@@ -15,7 +15,7 @@ import numpy as np
 
 from jaxbn.inference.messages import Factor, pass_messages
 from jaxbn.inference.plan import MAX_PLAN_CELLS, Plan, Step, make_plan
-from jaxbn.model.layout import span
+from jaxbn.model.layout import table_of
 from jaxbn.model.network import Network, single_on_host
 from jaxbn.model.structure import Structure
 
@@ -76,7 +76,7 @@ def tables_of(network: Network, names: Collection[str]) -> list[Factor]:
     probs: Any = stored.astype(float) if isinstance(stored, np.ndarray) else stored
     factors = []
     for name in sorted(names, key=structure.index):
-        table = probs[span(structure, name)].reshape(structure.shape(name))
+        table = table_of(structure, probs, name)
         table = table + (table.sum(-1, keepdims=True) == 0).astype(table.dtype)
         factors.append(Factor(structure.family(name), table / table.sum(-1, keepdims=True)))
     return factors

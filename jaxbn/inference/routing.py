@@ -100,11 +100,9 @@ def _shortcut(structure: Structure, target: str, probs: Float[np.ndarray, "... c
     summable = inner(structure, target)
     inside = summable.intersection(structure.markov_blanket(target))
     plan = pruned_plan(structure, target, inside, frozenset())
-    route = (
-        _route(structure, target, plan, inside)
-        if FAR_SMALLER * plan.cells < full_plan(structure, target).cells
-        else None
-    )
+    if FAR_SMALLER * plan.cells >= full_plan(structure, target).cells:
+        return None
+    route = _route(structure, target, plan, inside)
     if route is None:
         return None
     numbers = np.arange(max(map(len, structure.states.values())) + 1)

@@ -15,7 +15,7 @@ from jax import Array
 from jax.scipy.special import gammaln
 from jaxtyping import Bool, Float, Int
 
-from jaxbn.model.layout import TableRows, layout, span
+from jaxbn.model.layout import TableRows, layout, table_of
 from jaxbn.model.structure import Structure
 
 JEFFREYS = 0.5
@@ -55,7 +55,7 @@ def groups(structure: Structure, target: str) -> Groups:
     cells = np.arange(structure.cells, dtype=np.int32)
     first_class_cell = cells.copy()
     for name in structure.children[target]:
-        table = first_class_cell[span(structure, name)].reshape(structure.shape(name))  # This is a view.
+        table = table_of(structure, first_class_cell, name)  # This is a view.
         table[...] = table.take([0], structure.parents[name].index(target))
     return Groups(
         rows=rows,

@@ -11,7 +11,7 @@ from jaxbn.errors import JaxbnError, listing, not_found
 from jaxbn.io import names
 from jaxbn.io.files import PathLike, extension, read_text, read_xml, replacing
 from jaxbn.io.formats import bif, net, xdsl, xmlbif
-from jaxbn.model.layout import span
+from jaxbn.model.layout import table_of
 from jaxbn.model.network import Network, single
 from jaxbn.model.structure import Structure
 
@@ -93,7 +93,7 @@ def whole_tables(network: Network) -> dict[str, Float[np.ndarray, "..."]]:
     """Returns each table in float64 with its rows renormalised, and refuses a table that has a row of zeros."""
     structure = network.structure
     probs = np.asarray(single(network), float)
-    tables = {name: probs[span(structure, name)].reshape(structure.shape(name)) for name in structure.variables}
+    tables = {name: table_of(structure, probs, name) for name in structure.variables}
     for name, table in tables.items():
         if not table.any(-1).all():
             raise JaxbnError(

@@ -6,7 +6,7 @@ compiled program does not depend on the number of variables.
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,8 @@ from jaxtyping import Float, Int, Shaped
 
 from jaxbn.model.structure import Structure
 from jaxbn.numerics.selection import take
+
+HostOrDevice = TypeVar("HostOrDevice", np.ndarray, Array)
 
 
 class Lookup(NamedTuple):
@@ -115,7 +117,7 @@ def span(structure: Structure, name: str) -> slice:
     return slice(start, start + structure.size(name))
 
 
-def table_of(structure: Structure, flat: Shaped[Array, "... cells"], name: str) -> Shaped[Array, "..."]:
+def table_of(structure: Structure, flat: Shaped[HostOrDevice, "... cells"], name: str) -> Shaped[HostOrDevice, "..."]:
     """Returns the variable's table, with any batch axes, then the parents' axes in order, then its own."""
     return flat[..., span(structure, name)].reshape(*flat.shape[:-1], *structure.shape(name))
 
