@@ -14,6 +14,8 @@ import pytest
 
 import jaxbn
 from jaxbn.loglinear import regression
+from jaxbn.loglinear.matrix import Matrix
+from jaxbn.numerics.sweep import Sweep
 
 
 def start(folder, *cluster, devices=1):
@@ -67,7 +69,7 @@ def test_no_matrix_product_is_left_to_a_gpus_reduced_precision():
     network, key = jaxbn.example_network("fig1"), jax.random.key(0)
     data = np.where(np.arange(5) == 0, -1, jaxbn.sample(key, network, 8))
     case = {"Income": "a", "Deposit": "not_b", "Security": "not_d", "Housing": "e"}
-    rows = regression.RegressionRows(jnp.ones((8, 2)), jnp.ones((8, 2)), jnp.ones((8, 1)))
+    rows = regression.RegressionRows(Matrix.held(jnp.ones((8, 2)), Sweep()), jnp.ones((8, 2)), jnp.ones((8, 1)))
 
     def everything(network):
         return (

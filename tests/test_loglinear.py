@@ -19,15 +19,17 @@ from jaxbn.loglinear.columns import Columns
 from jaxbn.loglinear.entries import decomposable
 from jaxbn.loglinear.graph import Graph
 from jaxbn.loglinear.hidden import places_of_cells, with_hidden
+from jaxbn.loglinear.matrix import Matrix
 from jaxbn.loglinear.mixture import Mixture, States
 from jaxbn.loglinear.settings import EFFECT_SDS, MOST_FACTORS
+from jaxbn.numerics.sweep import Sweep
 
 
 def solved(classes, rows=400, columns=6):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(rows, columns)).astype(np.float32)
     y = (X @ rng.normal(size=(columns, classes)) + rng.gumbel(size=(rows, classes))).argmax(1)
-    data = regression.RegressionRows(jnp.asarray(X), jnp.eye(classes)[y], jnp.ones((rows, 1)))
+    data = regression.RegressionRows(Matrix.held(jnp.asarray(X), Sweep()), jnp.eye(classes)[y], jnp.ones((rows, 1)))
     weights, variance = jnp.zeros((columns, regression.free_classes(classes))), jnp.full((columns, 1), 0.5)
 
     @jax.jit
@@ -52,7 +54,7 @@ def test_weights_and_their_errors_equal_logistic_regressions(classes, rows):
     centre = np.kron(np.eye(6), np.eye(free) - (free > 1) / free)
     exact = centre @ np.linalg.inv(curvature + 2 * np.eye(6 * free)) @ centre
     roots = regression.inverse_root(jnp.float32(curvature), fit[2])[None] if free == 1 else fit[3]
-    draws, converged = regression.normal_draws(jnp.ones(2, jnp.uint32), *fit[:3], roots, 2000)
+    draws, converged = regression.normal_draws(jax.random.key(0), 0, *fit[:3], roots, 2000)
     assert converged
     np.testing.assert_allclose(np.cov(draws.reshape(6 * free, -1)), exact, atol=0.12 * exact.max())
 

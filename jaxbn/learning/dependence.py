@@ -17,6 +17,8 @@ from jaxbn.learning.counts import checked_weights, count
 from jaxbn.model.layout import table_of
 from jaxbn.model.structure import MAX_CELLS, Structure
 from jaxbn.numerics import safe
+from jaxbn.numerics.compiling import light_jit
+from jaxbn.numerics.sums import sum_by_group
 
 
 def relevances(naive: Structure, target: str, rows: np.ndarray, weights: ArrayLike | None) -> np.ndarray:
@@ -53,7 +55,7 @@ def pair_gains(
     return np.where(starves_child, -np.inf, gains.round(6))
 
 
-@partial(jax.jit, static_argnames=("classes", "widest"))
+@partial(light_jit, static_argnames=("classes", "widest"))
 def _information(
     columns: Array, labels: Array, weights: Array, starts: Array, feature_of_state: Array, classes: int, widest: int
 ) -> tuple[Float[Array, "features features"], Float[Array, "features features classes"]]:
@@ -62,13 +64,14 @@ def _information(
     The states of all features lie end to end, from `starts`, so one array holds a feature's tables with all others.
     """
     states = len(feature_of_state)
-    sum_by_feature = partial(jax.ops.segment_sum, segment_ids=feature_of_state, num_segments=len(starts))
+    sum_by_feature = partial(sum_by_group, groups=feature_of_state, count=len(starts))
 
     def against_all(column: Int[Array, "rows"]) -> tuple[Array, Array]:
         cell = (column * classes + labels)[:, None] + (columns + starts[None]) * (widest * classes)
         known = ((column >= 0) & (labels >= 0))[:, None] & (columns >= 0)
         size = states * widest * classes
-        joint = jnp.zeros(size, weights.dtype).at[jnp.where(known, cell, size)].add(weights[:, None], mode="drop")
+        known_weights = jnp.where(known, weights[:, None], 0)
+        joint = sum_by_group(known_weights.ravel(), jnp.where(known, cell, 0).ravel(), size)
         observed = joint.reshape(states, widest, classes).astype(float)
         margin = sum_by_feature(observed)[feature_of_state]
         expected = safe.divide(margin * observed.sum(1, keepdims=True), margin.sum(1, keepdims=True))

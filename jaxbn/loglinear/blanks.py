@@ -10,6 +10,10 @@ from jaxbn.loglinear.mixture import States
 from jaxbn.loglinear.sample import Sample
 from jaxbn.loglinear.shapes import Data, RowWeights
 from jaxbn.model.structure import Structure
+from jaxbn.numerics.compiling import light_jit
+from jaxbn.numerics.sweep import Sweep
+
+_log_bayes_factor = light_jit(search.log_bayes_factor)
 
 
 def telling_gaps(naive: Structure, target: str, data: Data, weights: RowWeights, positions: Positions) -> list[str]:
@@ -30,8 +34,8 @@ def telling_gaps(naive: Structure, target: str, data: Data, weights: RowWeights,
     basis = Basis.build(structure, target, data, weights, positions, {})
     states = States.build(structure, target, basis)
     classes = len(structure.states[target])
-    sample = Sample.build(states, classes, data, weights)
-    most = selection.most_columns(basis, len(data), classes)
+    sample = Sample.build(states, classes, data, weights, Sweep())
+    most = selection.most_columns(basis, classes)
     columns = selection.main_effects(basis, search.worth_alone(basis, sample), most)
     fit = selection.fitted_round(basis, states, sample, columns, earlier=None, updates=2).fit
 
@@ -42,7 +46,7 @@ def telling_gaps(naive: Structure, target: str, data: Data, weights: RowWeights,
     blank_curvature = is_blank @ curvatures
     blank_share = blank_curvature / (curvatures.sum(0) + 1e-30)
     slope = is_blank @ slopes - blank_share * slopes.sum(0)
-    by_class, _ = search.log_bayes_factor(slope, blank_curvature * (1 - blank_share), settings.BLANK_EFFECT_VARIANCE)
+    by_class, _ = _log_bayes_factor(slope, blank_curvature * (1 - blank_share), settings.BLANK_EFFECT_VARIANCE)
     # The scores of k classes have k - 1 degrees of freedom.
     gains = np.asarray(by_class).sum(1) * max(1, slopes.shape[1] - 1) / slopes.shape[1]
     return [structure.variables[column] for column in gappy[gains > np.log(len(gappy) / settings.BLANK_PRIOR_ODDS)]]

@@ -3,7 +3,6 @@
 import math
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -13,26 +12,30 @@ from jaxbn.loglinear.basis import Basis
 from jaxbn.loglinear.mixture import ByComponent, Mixture, States
 from jaxbn.loglinear.shapes import ByRow, Factors, Values, Weights, padded
 from jaxbn.numerics.chunks import bucket
+from jaxbn.numerics.compiling import light_jit
 from jaxbn.numerics.linear import dot
 from jaxbn.numerics.selection import take
+from jaxbn.numerics.sums import sum_by_group
+from jaxbn.numerics.sweep import Sweep
 
 
 class Gaps(NamedTuple):
     """What the mixture expects of the training rows' gaps."""
 
-    missing: Float[Array, "variables rows"]
-    """1 for a gap, and otherwise 0."""
-    memberships: Float[Array, "components rows"]
+    memberships: Float[Array, "rows components"]
     """The posterior of the component, given each row's observed features but not its class."""
     probs: ByComponent
     """The probability of each state in each component."""
 
 
-@jax.jit
-def expected_gaps(states: States, mixture: Mixture, values: Values) -> Gaps:
+@light_jit
+def expected_gaps(states: States, mixture: Mixture, values: Values, sweep: Sweep) -> Gaps:
     """The `Gaps` of these rows. The class is left out, or it would leak into the columns that predict it."""
-    without_class = jnp.asarray(values).at[states.target].set(-1)
-    return Gaps((values < 0).astype(mixture.shares.dtype), mixture.memberships(states, without_class), mixture.probs)
+
+    def memberships(data: Int[Array, "rows variables"]) -> Float[Array, "rows components"]:
+        return mixture.memberships(states, data.T.at[states.target].set(-1)).T
+
+    return Gaps(sweep.map(memberships, values.T, width=len(values) + len(mixture.shares)), mixture.probs)
 
 
 class Columns(NamedTuple):
@@ -71,10 +74,10 @@ class Columns(NamedTuple):
         # For each factor of each column, this is the product of the other factors' means.
         others = jnp.where(np.eye(means.shape[1], dtype=bool)[None], 1, means[:, None]).prod(-1)
         # A function's coefficient is the sum over the columns that have it. The constant is no feature's effect.
-        coefficients = jnp.zeros((len(self.mean), weights.shape[1]), weights.dtype)
-        coefficients = coefficients.at[self.factors].add(others[..., None] * weights[:, None]).at[0].set(0)
+        parts = (others[..., None] * weights[:, None]).reshape(self.factors.size, -1)
+        coefficients = sum_by_group(parts, self.factors.ravel(), len(self.mean)).at[0].set(0)
         effects = (self.values - self.mean[:, None])[..., None] * coefficients[:, None]
-        return jnp.zeros((states, weights.shape[1]), weights.dtype).at[self.state].add(effects).at[-1].set(0)
+        return sum_by_group(effects.reshape(self.state.size, -1), self.state.ravel(), states).at[-1].set(0)
 
 
 def renumbered(columns: Factors) -> tuple[Int[np.ndarray, "used"], Factors]:
@@ -89,14 +92,14 @@ def products(functions: Float[Array, "functions rows"], factors: Factors) -> Flo
     return math.prod(rest, start=first)
 
 
-@jax.jit
+@light_jit
 def column_values(columns: Columns, values: Values, gaps: Gaps | None = None) -> Float[Array, "rows columns"]:
     """The regression's matrix. A missing feature's function has its expected value under the mixture."""
     codes = take(values, columns.variable)
     functions = jnp.take_along_axis(columns.values, jnp.maximum(codes, 0), 1, mode="promise_in_bounds")
     if gaps is not None:
         component_means = (columns.values[..., None] * take(gaps.probs, columns.state)).sum(1)
-        functions = jnp.where(codes < 0, dot(component_means, gaps.memberships).at[0].set(1), functions)
+        functions = jnp.where(codes < 0, dot(component_means, gaps.memberships.T).at[0].set(1), functions)
     # Without the barrier, XLA would look each function up again for every column that uses it.
     matrix = products(lax.optimization_barrier(functions), columns.factors)
     if gaps is not None:
@@ -104,11 +107,11 @@ def column_values(columns: Columns, values: Values, gaps: Gaps | None = None) ->
         # taken within each component, and averaged afterwards.
         all_missing = take((codes < 0).at[0].set(True), columns.factors.T).all(0)
         component_products = take(component_means.at[0].set(1), columns.factors).prod(1)
-        matrix = jnp.where(all_missing, dot(component_products, gaps.memberships), matrix)
+        matrix = jnp.where(all_missing, dot(component_products, gaps.memberships.T), matrix)
     return matrix.T
 
 
-def gap_variance(columns: Columns, states: States, gaps: Gaps, weights: Weights) -> ByRow:
+def gap_variance(columns: Columns, states: States, values: Values, gaps: Gaps, sweep: Sweep, weights: Weights) -> ByRow:
     """The variance that the main effects of a row's missing features give its scores.
 
     It is the mean variance within the mixture's components, plus the variance between their means.
@@ -117,10 +120,15 @@ def gap_variance(columns: Columns, states: States, gaps: Gaps, weights: Weights)
     def of_class(effects: Float[Array, "states"]) -> Float[Array, "rows"]:
         means = states.sum_by_variable(effects[:, None] * gaps.probs)
         variances = states.sum_by_variable(effects[:, None] ** 2 * gaps.probs) - means**2
-        # Features are independent within a component, so both add up over a row's gaps.
-        row_means = dot(means.T, gaps.missing)
-        within = dot(variances.T, gaps.missing)
-        between = (row_means - (gaps.memberships * row_means).sum(0, keepdims=True)) ** 2
-        return jnp.maximum((gaps.memberships * (within + between)).sum(0), 0)
+
+        def of_rows(data: Int[Array, "rows variables"], memberships: Float[Array, "rows components"]) -> Array:
+            # Features are independent within a component, so both add up over a row's gaps.
+            missing = (data < 0).astype(means.dtype)
+            row_means = dot(missing, means)
+            within = dot(missing, variances)
+            between = (row_means - (memberships * row_means).sum(1, keepdims=True)) ** 2
+            return jnp.maximum((memberships * (within + between)).sum(1), 0)
+
+        return sweep.map(of_rows, values.T, gaps.memberships, width=len(values) + 3 * means.shape[1])
 
     return lax.map(of_class, columns.main_effects(weights, len(states.variable)).T).T

@@ -25,8 +25,10 @@ from jaxbn.loglinear.mixture import ByComponent, Mixture, States
 from jaxbn.loglinear.pool import Pool, masked_at_random, rows_with_one_value
 from jaxbn.loglinear.shapes import Scalar, Values
 from jaxbn.numerics import random
+from jaxbn.numerics.compiling import light_jit
 from jaxbn.numerics.linear import dot
 from jaxbn.numerics.selection import take
+from jaxbn.numerics.sums import look_up
 
 
 class Parameters(NamedTuple):
@@ -78,16 +80,16 @@ class Joint(NamedTuple):
         scores = self.scores[..., None]
 
         # Ordered states move mostly by their curves, and entries are many: both would overfit at the full rate.
-        curves = (take(params.curves, states.variable) * _curves(states)[..., None]).sum(1)
+        curves = (look_up(params.curves, states.variable) * _curves(states)[..., None]).sum(1)
         by_state = jnp.log(self.start.probs) + curves + params.states * jnp.where(states.on_scale, 0.1, 1)[:, None]
-        by_entry = take(by_state.at[-1].set(0), entries.summed_states).sum(0)
+        by_entry = look_up(by_state.at[-1].set(0), entries.summed_states).sum(0)
         in_small_clique = entries.small_states[0] < states.gap
         by_entry += jnp.where(in_small_clique, self.dependence + 0.5 * params.entries, 0)[:, None]
 
         # The other tables' scores vary within a component, so their mean is tempered.
         other_tables = self.table_means.sum(0, keepdims=True) - self.table_means
         offsets = jax.nn.log_softmax(0.3 * other_tables + params.offsets, 1)
-        normaliser = jax.nn.logsumexp(scores + take(offsets, entries.table), 1)
+        normaliser = jax.nn.logsumexp(scores + look_up(offsets, entries.table), 1)
         return scores + (by_entry - normaliser)[:, None]
 
     def log_shares(self, params: Parameters) -> Float[Array, "components"]:
@@ -112,9 +114,9 @@ class Joint(NamedTuple):
 
         # A lone feature gives its table's total if it is missing, and that times its state's share if it is observed.
         is_lone = (entries.lone_entry > 0)[:, None]
-        totals = states.sum_by_variable(take(potentials, entries.lone_entry) * is_lone)
+        totals = states.sum_by_variable(look_up(potentials, entries.lone_entry) * is_lone)
         log_totals = jnp.log(jnp.where(totals > 0, totals, 1))
-        state_logs = (take(logs, entries.lone_entry) - take(log_totals, states.variable)) * is_lone
+        state_logs = (look_up(logs, entries.lone_entry) - look_up(log_totals, states.variable)) * is_lone
         by_lane = dot(state_logs.T, indicators)
         by_lane += (log_totals + jnp.where(entries.holds_scores[:, None], largest, 0)).sum(0)[:, None]
         if cliques:
@@ -152,7 +154,7 @@ def batch_size(cliques: tuple[Clique, ...], states: int, lanes: int) -> int:
     return 256 if work <= 2**15 else 128 if work <= 2**16 else 64
 
 
-@partial(jax.jit, static_argnames=("cliques", "batch"))
+@partial(light_jit, static_argnames=("cliques", "batch"))
 def fit_features(cliques: tuple[Clique, ...], joint: Joint, pool: Pool, batch: int) -> tuple[Parameters, Checks]:
     """Fits g by Adam, and then checks it on further batches.
 
@@ -199,7 +201,7 @@ def fit_features(cliques: tuple[Clique, ...], joint: Joint, pool: Pool, batch: i
     return params, jax.tree.map(lambda by_step: by_step[settings.ADAM_STEPS :], checks)
 
 
-@jax.jit
+@light_jit
 def probabilities(joint: Joint, params: Parameters, class_shares: Float[Array, "classes"]) -> Float[Array, "places"]:
     """The network's tables, in the order that `hidden.places_of_cells` reads.
 

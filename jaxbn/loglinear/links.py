@@ -18,6 +18,7 @@ from jaxbn.loglinear.graph import Graph
 from jaxbn.loglinear.mixture import Mixture, States
 from jaxbn.loglinear.shapes import Data, RowWeights, Values
 from jaxbn.numerics import random
+from jaxbn.numerics.compiling import light_jit
 from jaxbn.numerics.linear import dot
 from jaxbn.numerics.selection import take
 
@@ -54,7 +55,7 @@ def _correlations(
     return covariance / np.outer(sd, sd)
 
 
-@jax.jit
+@light_jit
 def softened(states: States, start: Mixture) -> Mixture:
     """The mixture with each component's ordered features drawn toward their overall distribution."""
     overall = dot(start.probs, start.shares)[:, None]
@@ -63,7 +64,7 @@ def softened(states: States, start: Mixture) -> Mixture:
     return start._replace(probs=jnp.where(is_ordered[:, None], states.normalised(widened), start.probs))
 
 
-@jax.jit
+@light_jit
 def smoothed_rows(states: States, values: Values, class_totals: Float[Array, "classes"]) -> Values:
     """Complete rows, with their ordered features moved as in a kernel density estimate.
 

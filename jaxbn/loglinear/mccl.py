@@ -3,11 +3,12 @@
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray
 
 from jaxbn.errors import JaxbnError, notify
@@ -22,9 +23,10 @@ from jaxbn.loglinear.shapes import RowWeights, padded
 from jaxbn.model.layout import normalised
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
-from jaxbn.numerics import random
+from jaxbn.numerics import devices
 from jaxbn.numerics.chunks import Progress
 from jaxbn.numerics.packing import Packed
+from jaxbn.numerics.sweep import Sweep, rows_at_once
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,9 +73,8 @@ class Fitted:
             sample = self.chosen.sample
             lost = np.bincount(self.table.row[left_out], weights[left_out], len(sample.counts))
             kept_share = np.maximum(1 - lost / padded(self.table.weights, len(lost), 1), 0)
-            counts = jax.device_put(np.asarray(sample.counts) * kept_share[:, None].astype(np.float32))
             start = self.details.posterior.mode.as_start()
-            fit, _ = terms.fit_sample(self.chosen.terms, sample._replace(counts=counts), start)
+            fit, _ = terms.fit_sample(self.chosen.terms, sample.reweighted(kept_share), start)
         probs = np.asarray(fit.network.probs, float)[cell_positions(fit.network.structure, self.structure)]
         return normalised(self.structure, np.log(probs))
 
@@ -92,21 +93,22 @@ class Fitted:
         weights = posterior.mode.weights
         variance = self._estimates.variance
         roots = self._estimates.roots
-        block = draws
+        batch = draws
         if weights.shape[1] > 1:
             # Each draw then solves a system, whose products cost rows times weights. Together they get 2**31 of that.
             affordable = 2**31 // (len(self.table.data) * weights.size)
             draws = min(draws, max(1, affordable // settings.FEWEST_DRAWS) * settings.FEWEST_DRAWS)
-            # They go in equal blocks, whose scores have about 2**24 numbers at most.
-            block = math.ceil(draws / math.ceil(draws * rows.counts.size / 2**24))
-        raw_keys = map(random.raw_key_of, jax.random.split(key, math.ceil(draws / block)))
-        results = [regression.normal_draws(raw_key, rows, weights, variance, roots, block) for raw_key in raw_keys]
-        blocks, converged = zip(*results, strict=True)
+            # They go in equal batches, whose scores have about 2**24 numbers at most.
+            scores = rows_at_once(len(rows.counts), len(weights)) * weights.shape[1]
+            batch = math.ceil(draws / math.ceil(draws * scores / 2**24))
+        draw = partial(regression.normal_draws, key, rows=rows, weights=weights, variance=variance, roots=roots)
+        results = [draw(number, draws=batch) for number in range(math.ceil(draws / batch))]
+        batches, converged = zip(*results, strict=True)
         if not all(converged):
             notify("The solver for the weights' errors had not converged, so the intervals may be too narrow.")
 
         used, columns = renumbered(self.chosen.last.columns)
-        deviations = np.concatenate(blocks, -1)[: len(columns), :, :draws] * float(posterior.sharpness) ** 0.5
+        deviations = np.concatenate(batches, -1)[: len(columns), :, :draws] * float(posterior.sharpness) ** 0.5
         if weights.shape[1] > 1:
             deviations = self._as_given(self.target, deviations, axis=1)
         return Laplace(self._functions(used), columns, Packed.of(deviations))
@@ -169,6 +171,7 @@ def fit_mccl(
     monotone: Mapping[str, int] | None = None,
     grow: int = 0,
     hidden: bool = False,
+    mesh: Mesh | None = None,
 ) -> Network:
     r"""Fits the default classifier's network by MCCL, regularised from the training data alone.
 
@@ -193,6 +196,8 @@ def fit_mccl(
         grow: The graph gains the edges that the data supports, until a feature has so many others as parents.
         hidden: Whether the network may have a hidden variable, last among its variables, which improves predictions
             with absent columns. Rows for such a network need a last column of -1.
+        mesh: The devices to spread the rows over, each of which holds only its own. The terms are chosen on one device,
+            from at most 65,536 rows.
 
     Returns:
         A `Network` with the variables and states in the order given, on the grown graph.
@@ -200,7 +205,6 @@ def fit_mccl(
     Raises:
         JaxbnError: If the graph does not suit this model, no row has both a class and some weight, an option does not
             suit the variables, or the loss stops being finite.
-        TooLargeError: If there are too many rows to hold the regression's matrix.
 
     Examples:
         >>> import jax
@@ -217,7 +221,8 @@ def fit_mccl(
     References:
         Wijayatunga, eq. 7.
     """
+    options = terms.Options(positions or {}, monotone or {}, grow, hidden, sweep=Sweep(devices.flat(mesh)))
     with jax.enable_x64(False):
-        fitted = _fit(structure, target, data, weights, terms.Options(positions or {}, monotone or {}, grow, hidden))
+        fitted = _fit(structure, target, data, weights, options)
         probs = fitted.tables()
     return Network(fitted.structure, jnp.asarray(probs))

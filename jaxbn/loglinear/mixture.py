@@ -18,9 +18,11 @@ from jaxbn.loglinear.basis import Basis
 from jaxbn.loglinear.shapes import Scalar, Values, padded
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import random
-from jaxbn.numerics.chunks import bucket
+from jaxbn.numerics.chunks import bucket, is_wide
+from jaxbn.numerics.compiling import light_jit
 from jaxbn.numerics.linear import dot
 from jaxbn.numerics.selection import take
+from jaxbn.numerics.sums import sum_by_group
 
 ByComponent = Float[Array, "states components"]
 
@@ -68,10 +70,12 @@ class States(NamedTuple):
 
     def sum_by_variable(self, x: Float[Array, "states ..."]) -> Float[Array, "variables ..."]:
         """For each variable, the sum of `x` over its states."""
-        return jax.ops.segment_sum(x, self.variable, len(self.first), indices_are_sorted=True)
+        return sum_by_group(x, self.variable, len(self.first))
 
     def sum_by_state(self, values: Values, x: Float[Array, "rows ..."]) -> Float[Array, "states ..."]:
         """For each state, the sum of `x` over the rows that have it. The gap gets 0."""
+        if is_wide():  # A matrix product is one step, and adds in a fixed order.
+            return dot(self.indicators(values).astype(x.dtype), x).at[-1].set(0)
         zeros = jnp.zeros((len(self.variable), *x.shape[1:]), x.dtype)
         sums, _ = lax.scan(lambda sums, numbers: (sums.at[numbers].add(x), None), zeros, self.numbers(values))
         return sums.at[-1].set(0)
@@ -79,6 +83,8 @@ class States(NamedTuple):
     def sum_by_row(self, values: Values, x: Float[Array, "states ..."]) -> Float[Array, "rows ..."]:
         """For each row, the sum of `x` over its states. A gap adds nothing."""
         x = x.at[-1].set(0)
+        if is_wide():
+            return take(x, self.numbers(values)).sum(0)
         zeros = jnp.zeros((values.shape[1], *x.shape[1:]), x.dtype)
         return lax.scan(lambda sums, numbers: (sums + take(x, numbers), None), zeros, self.numbers(values))[0]
 
@@ -112,7 +118,7 @@ def evenly_spaced(weights: Float[Array, "items"], size: int) -> Int[Array, "size
     return jnp.minimum(jnp.searchsorted(ends, points), last_with_weight).astype(jnp.int32)
 
 
-@partial(jax.jit, static_argnames="components")
+@partial(light_jit, static_argnames="components")
 def fit_mixture(states: States, values: Values, weights: Float[Array, "rows"], components: int) -> Mixture:
     """The mixture for these weighted rows, after a fixed number of steps of EM."""
     # With many states the sample is smaller, so that the indicators have about 2**23 numbers at most.
@@ -137,7 +143,7 @@ def fit_mixture(states: States, values: Values, weights: Float[Array, "rows"], c
         return dot(indicators, members.T), members.sum(1) + 0.01  # No component's share may reach zero.
 
     # Each component starts from one row. A class gets these seeds by the root of its size, so rare ones have some.
-    class_sizes = jax.ops.segment_sum(weights, labels, len(overall))[labels]
+    class_sizes = sum_by_group(weights, labels, len(overall))[labels]
     by_class = jnp.argsort(labels + random.uniform(settings.fixed_key(), 0, weights.shape, weights.dtype))
     seeds = by_class[evenly_spaced((weights / jnp.sqrt(class_sizes + 1e-30))[by_class], components)]
     same_class = (labels[seeds][:, None] == labels[None]).astype(weights.dtype)

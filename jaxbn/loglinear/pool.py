@@ -15,6 +15,7 @@ from jaxbn.loglinear.mixture import Mixture, States, evenly_spaced
 from jaxbn.loglinear.regression import all_classes
 from jaxbn.loglinear.shapes import ByRow, Scalar, Values, Weights
 from jaxbn.numerics import random
+from jaxbn.numerics.compiling import light_jit
 from jaxbn.numerics.linear import dot
 from jaxbn.numerics.selection import take
 
@@ -41,7 +42,7 @@ class Pool(NamedTuple):
     """In a small clique, the log of an entry's cases over those that the starting mixture expects."""
 
 
-@partial(jax.jit, static_argnames="classes")
+@partial(light_jit, static_argnames="classes")
 def pooled_rows(
     states: States, values: Values, weights: Float[Array, "rows"], mixture: Mixture | None, classes: int
 ) -> Values:
@@ -55,7 +56,7 @@ def pooled_rows(
     return rows if mixture is None else _completed(states, mixture, rows)
 
 
-@jax.jit
+@light_jit
 def pool_of(
     states: States,
     entries: Entries,
@@ -82,7 +83,7 @@ def pool_of(
     memberships /= memberships.sum(1, keepdims=True)
     table_means = jnp.einsum("hr,trk->tkh", memberships, table_scores, precision="highest")
 
-    observed = jnp.zeros(len(scores), scores.dtype).at[row_entries].add(cases / size)
+    observed = jnp.zeros(len(scores), jnp.int32).at[row_entries].add(1).astype(scores.dtype) * cases / size
     expected = cases * dot(take(start.probs.at[-1].set(1), entries.small_states).prod(0), start.shares)
     # Smoothed rows all differ in their ordered features, so there the pool's rows count, and not the training rows.
     all_ordered = take(jnp.asarray(states.on_scale).at[-1].set(True), entries.small_states).all(0)
@@ -92,7 +93,7 @@ def pool_of(
     is_variable = states.first < states.first[-1]  # Padding starts where the states end.
     features = jnp.where(is_variable[:, None], values, -1).at[states.target].set(-1)
     target_sums = states.sum_by_state(features, targets)
-    state_cases = target_sums.sum(1) * cases / size
+    state_cases = jnp.round(target_sums.sum(1)) * cases / size  # The targets of each row sum to 1, up to rounding.
     return scores, Pool(
         values=features,
         targets=targets,

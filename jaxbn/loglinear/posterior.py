@@ -3,18 +3,18 @@
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.tree_util import Partial
 from jaxtyping import Bool, Float, Int
 
 from jaxbn.loglinear import regression, settings, shrinkage
-from jaxbn.loglinear.columns import Columns, Gaps, gap_variance
-from jaxbn.loglinear.mixture import States
+from jaxbn.loglinear.matrix import Matrix
 from jaxbn.loglinear.regression import RegressionRows, Step, probs_of
 from jaxbn.loglinear.shapes import ByRow, Effects, Roots, Scalar, Variances, Weights
 from jaxbn.loglinear.shrinkage import Prior
+from jaxbn.numerics.compiling import light_jit
 
 
 class Start(NamedTuple):
@@ -55,6 +55,10 @@ class WeightsFit(NamedTuple):
     mode: Mode
     sharpness: Scalar
     """The factor on the weights that predicts best: see `regression.sharpness`."""
+    sharpened: Weights
+    """The weights times that factor."""
+    variances: Float[Array, "columns"]
+    """The prior variance of each column's weights."""
     left_out: ByRow
     """Each row's sharpened scores, had it been left out."""
     slopes: ByRow
@@ -72,19 +76,20 @@ class _Loop(NamedTuple):
     mode: Mode
 
 
-@jax.jit
+@light_jit
 def fit_weights(
-    matrix: Float[Array, "rows columns"],
+    matrix: Matrix,
     counts: ByRow,
     prior: Prior,
-    gaps: tuple[Columns, States, Gaps] | None,
+    gap_variance: Partial | None,
     start: Start,
     updates: Int[Array, ""],
     finish: Bool[Array, ""],
 ) -> WeightsFit:
     """Takes Newton steps and updates the prior by turns, until the loss is steady or the prior has had its `updates`.
 
-    With `finish`, the weights are then fitted closely under that last prior, and their sharpness is estimated.
+    With `finish`, the weights are then fitted closely under that last prior, and their sharpness is estimated. If rows
+    have gaps, `gap_variance(weights)` is the variance that those give their scores.
     """
     undamped = RegressionRows(matrix, counts, damping=jnp.ones_like(counts[:, :1]))
     leverage = regression.leverages(undamped, prior.variances(start.effects))
@@ -93,8 +98,8 @@ def fit_weights(
         turn, prior_moves, old = loop
         variance = prior.variances(old.effects)
         rows = undamped
-        if gaps is not None:
-            damping = _damping(gap_variance(*gaps, old.weights), probs_of(rows.scores(old.weights)))
+        if gap_variance is not None:
+            damping = _damping(gap_variance(old.weights), probs_of(rows.scores(old.weights)))
             rows = rows._replace(damping=damping)
 
         # Fit the weights under the prior, and then the prior to the weights.
@@ -134,8 +139,15 @@ def fit_weights(
         lambda: regression.sharpness(rows, mode.weights, mode.roots),
         lambda: (jnp.ones((), weights.dtype), jnp.zeros_like(probs)),
     )
-    slopes = rows.residuals(probs) * rows.damping
-    return WeightsFit(mode, sharpness, left_out, slopes=slopes, curvatures=rows.curvatures(probs))
+    return WeightsFit(
+        mode=mode,
+        sharpness=sharpness,
+        sharpened=sharpness * mode.weights,
+        variances=prior.variances(mode.effects)[:, 0],
+        left_out=left_out,
+        slopes=rows.residuals(probs) * rows.damping,
+        curvatures=rows.curvatures(probs),
+    )
 
 
 def _damping(variance: ByRow, probs: ByRow) -> Float[Array, "rows 1"]:

@@ -14,11 +14,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 from jax.scipy.sparse.linalg import cg
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, PRNGKeyArray
 
 from jaxbn.loglinear import settings
+from jaxbn.loglinear.matrix import Block, Matrix
 from jaxbn.loglinear.shapes import ByRow, Roots, Scalar, Variances, Weights
 from jaxbn.numerics import random
+from jaxbn.numerics.compiling import light_jit
 from jaxbn.numerics.linear import dot
 
 Signs = Float[Array, "columns 1"]
@@ -28,7 +30,7 @@ Signs = Float[Array, "columns 1"]
 class RegressionRows(NamedTuple):
     """The data of a regression, with the parts of its likelihood."""
 
-    matrix: Float[Array, "rows columns"]
+    matrix: Matrix
     counts: ByRow
     """The row's weight under its own class, and zeros under the others."""
     damping: Float[Array, "rows 1"]
@@ -41,11 +43,11 @@ class RegressionRows(NamedTuple):
 
     def scores(self, weights: Weights) -> ByRow:
         """Each row's damped scores."""
-        return dot(self.matrix, weights) * self.damping
+        return self.matrix.map(lambda block: dot(block, weights)) * self.damping
 
     def pull_back(self, residuals: ByRow) -> Weights:
         """The transpose of `scores`, which turns a gradient in the scores into one in the weights."""
-        return dot((residuals * self.damping).T, self.matrix).T
+        return self.matrix.sum(_transposed_product, residuals * self.damping)
 
     def loss(self, scores: ByRow) -> Scalar:
         """The log loss, summed over the cases."""
@@ -58,6 +60,10 @@ class RegressionRows(NamedTuple):
     def curvatures(self, probs: ByRow) -> ByRow:
         """The loss's second derivative in each class's own undamped score."""
         return self.cases * self.damping**2 * probs * (1 - probs)
+
+
+def _transposed_product(block: Block, by_row: Float[Array, "some_rows k"]) -> Float[Array, "columns k"]:
+    return dot(by_row.T, block).T
 
 
 def free_classes(classes: int) -> int:
@@ -82,7 +88,13 @@ def _centred(weights: Weights) -> Weights:
 
 def leverages(rows: RegressionRows, variance: Variances) -> Float[Array, "rows"]:
     """Roughly how much each row matters to the curvature: more if it has rare states."""
-    return jnp.sqrt((rows.matrix**2 * jnp.minimum(variance, 1).T).sum(1))
+    return rows.matrix.map(lambda block: jnp.sqrt((block**2 * jnp.minimum(variance, 1).T).sum(1)))
+
+
+def gram(block: Block, curvature: Float[Array, "some_rows"]) -> Float[Array, "columns columns"]:
+    """These rows' part of the data's curvature."""
+    scaled = block * jnp.sqrt(curvature)[:, None]
+    return dot(scaled.T, scaled)
 
 
 def inverse_root(gram: Float[Array, "columns columns"], variance: Variances) -> Float[Array, "columns columns"]:
@@ -96,32 +108,34 @@ def inverse_roots(rows: RegressionRows, weights: Weights, variance: Variances, l
     size = min(len(leverage), max(1536, 4096 // weights.shape[1]))  # The classes share the cost, down to a floor.
 
     def of_class(curvature: Float[Array, "rows"]) -> Float[Array, "columns columns"]:
-        matrix = rows.matrix
-        if size < len(curvature):
-            chosen, inclusion = _sample(curvature * leverage, size)
-            matrix = matrix[chosen]
-            curvature = curvature[chosen] / inclusion  # This keeps the sum unbiased.
-        scaled = matrix * jnp.sqrt(curvature)[:, None]
-        return inverse_root(dot(scaled.T, scaled), variance)
+        if size == len(curvature):
+            return inverse_root(rows.matrix.sum(gram, curvature), variance)
+        chosen, factors = sampled_rows(curvature * leverage, size)
+        return inverse_root(gram(rows.matrix.take(chosen), curvature[chosen] * factors), variance)
 
     return lax.map(of_class, rows.curvatures(probs_of(rows.scores(weights))).T)
 
 
-def _sample(importance: Float[Array, "rows"], size: int) -> tuple[Int[Array, "size"], Float[Array, "size"]]:
-    """A systematic sample of rows, and each one's probability of being in it.
+def sampled_rows(importance: Float[Array, "rows"], size: int) -> tuple[Int[Array, "size"], Float[Array, "size"]]:
+    """A priority sample of rows (Duffield et al. 2007), and the factor on each one that keeps a sum unbiased.
 
-    That probability is min(1, factor * importance), with the factor at which they sum to `size`.
+    Each row has a fixed draw u between 0 and 1. It is in the sample if u is below its reach, which is in proportion to
+    its importance. Its factor fades to zero as u nears the reach, so that rounding in the importances moves a sum only
+    a little. If rows entered abruptly, the fit would magnify that rounding until it chose other terms.
     """
     importance += 1e-12
-
-    def raise_factor(_: int, factor: Scalar) -> Scalar:
-        return factor * size / jnp.minimum(factor * importance, 1).sum()
-
-    factor = lax.fori_loop(0, 12, raise_factor, size / importance.sum())
-    inclusion = jnp.minimum(factor * importance, 1)
-    chosen = jnp.searchsorted(jnp.cumsum(inclusion), jnp.arange(size, dtype=inclusion.dtype) + 0.5)
-    # A point past the end gets an infinite probability, and so counts for nothing.
-    return jnp.minimum(chosen, len(inclusion) - 1), inclusion.at[chosen].get(mode="fill", fill_value=jnp.inf)
+    # Multiples of the golden ratio, in 32 bits, are spread evenly over every run of rows.
+    words = (jnp.arange(len(importance), dtype=jnp.uint32) + 1) * jnp.uint32(0x9E3779B9)
+    draws = words.astype(importance.dtype) * 2.0**-32
+    priorities, chosen = lax.top_k(importance / draws, size)
+    reach = importance[chosen] / priorities[-1]
+    fade = settings.FADING_SHARE * reach
+    strength = jnp.clip((reach - draws[chosen]) / fade, 0, 1)
+    # The strength is 1 for the draws up to `start`, and then falls in a line. Its mean is the area under that.
+    start = jnp.minimum(reach - fade, 1)
+    end = jnp.minimum(reach, 1)
+    mean_strength = start + (end - start) * (reach - (start + end) / 2) / fade
+    return chosen, strength / mean_strength
 
 
 class _Curvature(NamedTuple):
@@ -147,10 +161,15 @@ class _Curvature(NamedTuple):
 
         def times_curvature(whitened: Weights) -> Weights:
             change = to_weights(whitened)
-            # A change s in a row's scores changes its probabilities by (diag(p) - p p') s.
-            prob_change = self.rows.scores(change) * self.probs
-            prob_change -= self.probs * prob_change.sum(1, keepdims=True)
-            return whiten(self.rows.pull_back(prob_change * self.rows.cases) + change / self.variance)
+
+            def of_block(block: Block, probs: ByRow, row_weights: Float[Array, "rows 1"]) -> Weights:
+                # A change s in a row's scores changes its probabilities by (diag(p) - p p') s.
+                prob_change = dot(block, change) * probs
+                prob_change -= probs * prob_change.sum(1, keepdims=True)
+                return _transposed_product(block, prob_change * row_weights)
+
+            from_data = self.rows.matrix.sum(of_block, self.probs, self.rows.cases * self.rows.damping**2)
+            return whiten(from_data + change / self.variance)
 
         goal = whiten(right)
         solution, _ = cg(times_curvature, goal, x0=goal, tol=tolerance, maxiter=settings.SOLVER_STEPS)
@@ -212,8 +231,8 @@ def _score_variances(rows: RegressionRows, roots: Roots) -> ByRow:
     classes, columns = roots.shape[:2]
     probes = max(16, 128 // classes)
     noise = random.normal(settings.fixed_key(), 0, (classes, probes, columns), roots.dtype)
-    score_draws = dot(rows.matrix, dot(noise, roots).reshape(-1, columns).T)
-    return (score_draws.reshape(-1, classes, probes) ** 2).mean(-1)
+    weight_draws = dot(noise, roots).reshape(-1, columns).T
+    return rows.matrix.map(lambda block: (dot(block, weight_draws).reshape(-1, classes, probes) ** 2).mean(-1))
 
 
 def _left_out_scores(rows: RegressionRows, weights: Weights, roots: Roots) -> ByRow:
@@ -240,31 +259,40 @@ def sharpness(rows: RegressionRows, weights: Weights, roots: Roots) -> tuple[Sca
     # The factors run from 0.6 to 3.3 in steps of 2%. The square of the log is a weak prior toward 1.
     log_factors = jnp.linspace(-0.5, 1.2, 86, dtype=weights.dtype)
     losses = lax.map(lambda log_factor: rows.loss(jnp.exp(log_factor) * left_out) + log_factor**2, log_factors)
-    factor = jnp.exp(log_factors[losses.argmin()])
+    # A parabola through the best three gives the factor between them, so that a near tie cannot make it jump.
+    best = jnp.clip(losses.argmin(), 1, len(losses) - 2)
+    before, middle, after = lax.dynamic_slice_in_dim(losses, best - 1, 3)
+    shift = jnp.clip((before - after) / (2 * jnp.maximum(before - 2 * middle + after, 1e-30)), -1, 1)
+    factor = jnp.exp(log_factors[best] + shift * (log_factors[1] - log_factors[0]))
     return factor, factor * left_out
 
 
-@partial(jax.jit, static_argnames="draws")
+@partial(light_jit, static_argnames="draws")
 def normal_draws(
-    raw_key: Array, rows: RegressionRows, weights: Weights, variance: Variances, roots: Roots, draws: int
+    key: PRNGKeyArray, batch: int, rows: RegressionRows, weights: Weights, variance: Variances, roots: Roots, draws: int
 ) -> tuple[Float[Array, "columns classes draws"], Bool[Array, ""]]:
     """Normal deviations whose covariance is the inverse of the curvature, and whether their solver converged.
 
     With two classes they are L'z for standard normal z, so the `roots` L must be exact. With more, they are the inverse
-    of the curvature H times noise of covariance H, and the roots need only be near.
+    of the curvature H times noise of covariance H, and the roots need only be near. Each `batch` number has draws of
+    its own.
     """
-    probs = probs_of(rows.scores(weights))[..., None]
-
-    def normal(stream: int, like: Array) -> Array:
-        return random.normal(raw_key, stream, (*like.shape[:2], draws), like.dtype)
-
+    raw_key = random.raw_key_of(jax.random.fold_in(key, batch))
+    standard = random.normal(raw_key, 0, (*weights.shape, draws), weights.dtype)
     if weights.shape[1] == 1:
-        return dot(roots[0].T, normal(1, weights)[:, 0])[:, None], jnp.array(True)
-    # Each row's noise has the covariance diag(p) - p p'. Pulled back, it gives the data's part of H.
-    row_noise = jnp.sqrt(probs) * normal(0, probs)
-    row_noise -= probs * row_noise.sum(1, keepdims=True)
-    noise = rows.pull_back(row_noise.reshape(len(row_noise), -1) * jnp.sqrt(rows.cases)).reshape(*weights.shape, draws)
-    noise += _centred(normal(1, weights)) / jnp.sqrt(variance)[..., None]  # This is the prior's part.
-    solve = partial(_Curvature(rows, probs[..., 0], variance, roots).solve, tolerance=0.1)
+        return dot(roots[0].T, standard[:, 0])[:, None], jnp.array(True)
+
+    def of_block(block: Block, probs: ByRow, sds: Float[Array, "rows 1"], streams: Int[Array, "rows"]) -> Array:
+        # Each row's noise has the covariance diag(p) - p p'. Pulled back, it gives the data's part of H.
+        row_noise = random.normal(raw_key, streams[:, None, None], (1, weights.shape[1], draws), weights.dtype)
+        row_noise *= jnp.sqrt(probs)[..., None]
+        row_noise -= probs[..., None] * row_noise.sum(1, keepdims=True)
+        return _transposed_product(block, row_noise.reshape(len(block), -1) * sds).reshape(standard.shape)
+
+    probs = probs_of(rows.scores(weights))
+    streams = 1 + jnp.arange(len(probs), dtype=jnp.uint32)
+    noise = rows.matrix.sum(of_block, probs, jnp.sqrt(rows.cases) * rows.damping, streams)
+    noise += _centred(standard) / jnp.sqrt(variance)[..., None]  # This is the prior's part.
+    solve = partial(_Curvature(rows, probs, variance, roots).solve, tolerance=0.1)
     deviations, unsolved = jax.vmap(solve, in_axes=-1, out_axes=-1)(noise)
     return deviations, unsolved.max() < 0.2  # That is twice the solver's tolerance.

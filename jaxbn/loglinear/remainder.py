@@ -5,29 +5,33 @@ A bin leaves out the change of its feature's effect within it. And for a row wit
 is not exactly right. These are a d(x), Δ and m(x) in docs/model.md.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from jaxbn.loglinear import regression, settings, shrinkage
 from jaxbn.loglinear.columns import Columns
 from jaxbn.loglinear.features import Checks
+from jaxbn.loglinear.matrix import Block
 from jaxbn.loglinear.mixture import States
 from jaxbn.loglinear.posterior import WeightsFit
 from jaxbn.loglinear.regression import RegressionRows, all_classes, probs_of
 from jaxbn.loglinear.shapes import ByRow, Data, Roots, Scalar, Values, Variances, Weights
 from jaxbn.numerics import random
+from jaxbn.numerics.compiling import light_jit
 from jaxbn.numerics.linear import dot
 from jaxbn.numerics.selection import take
+from jaxbn.numerics.sweep import Sweep
 
 ByState = Float[Array, "states"]
 Relevance = Float[Array, "variables"]
 Angles = Float[Array, "states waves"]
-Waves = Float[Array, "rows waves"]
+Waves = Callable[[Int[Array, "rows variables"]], Float[Array, "rows waves"]]
 
 
 class Remainder(NamedTuple):
@@ -79,20 +83,24 @@ class Details(NamedTuple):
     checks: Checks
 
 
-@jax.jit
+@light_jit
 def estimated(states: States, columns: Columns, prior: shrinkage.Prior, values: Values, details: Details) -> Estimates:
     """All the estimates, for a fit to the training rows `values`."""
     rows, fit, checks = details
     mode = fit.mode
-    shares = states.sum_by_state(values, rows.cases)[:, 0] / rows.cases.sum()
-    main_effects = all_classes(columns.main_effects(fit.sharpness * mode.weights, len(states.variable)))
+    sweep = rows.matrix.sweep
+    state_cases = sweep.sum(
+        lambda data, cases: states.sum_by_state(data.T, cases), values.T, rows.cases, width=len(states.variable)
+    )
+    shares = state_cases[:, 0] / rows.cases.sum()
+    main_effects = all_classes(columns.main_effects(fit.sharpened, len(states.variable)))
     effect_sds = jnp.sqrt(states.sum_by_variable(shares * (main_effects**2).sum(1)))
     relevance = effect_sds / (effect_sds.sum() + 1e-30)
 
     angles = _angles(states, relevance)
     averaged = shrinkage.averaged_variances(prior, mode.effects, mode.weights, mode.roots)
-    waves = _waves(states, angles, values, rows.cases)
-    roots, evidence = _score_test(rows, mode.weights, prior.variances(mode.effects), averaged, waves)
+    waves = _waves(states, angles, values, rows.cases, sweep)
+    roots, evidence = _score_test(rows, values, mode.weights, fit.variances[:, None], averaged, waves)
     return Estimates(
         process=_process(states, shares, take(relevance, states.variable), evidence),
         within_bins=_within_bins(states, main_effects),
@@ -117,21 +125,31 @@ def _angles(states: States, relevance: Relevance) -> Angles:
     return angles * jnp.sqrt(settings.KERNEL_PRECISION * take(relevance, states.variable))[:, None]
 
 
-def _waves(states: States, angles: Angles, values: Values, cases: Float[Array, "rows 1"]) -> Waves:
-    """The rows' random cosines. The mean of two rows' products approximates the kernel between them.
+def _waves(states: States, angles: Angles, values: Values, cases: Float[Array, "rows 1"], sweep: Sweep) -> Waves:
+    """A function for rows' random cosines. The mean of two rows' products approximates the kernel between them.
 
     Complete rows and the others are centred apart, so that having a gap is not itself a wave.
     """
     phases = jnp.linspace(0, 2 * np.pi, settings.WAVES, dtype=angles.dtype)[None]
-    waves = 2**0.5 * jnp.cos(states.sum_by_row(values, angles) + phases)
-    complete = (values >= 0).all(0)
-    groups = jnp.stack([complete, ~complete], 1).astype(waves.dtype)
-    means = dot((groups * cases).T, waves) / ((groups * cases).sum(0)[:, None] + 1e-30)
-    return waves - dot(groups, means)
+
+    def cosines(data: Int[Array, "rows variables"]) -> Float[Array, "rows waves"]:
+        return 2**0.5 * jnp.cos(states.sum_by_row(data.T, angles) + phases)
+
+    def groups(data: Int[Array, "rows variables"]) -> Float[Array, "rows 2"]:
+        complete = (data >= 0).all(1)
+        return jnp.stack([complete, ~complete], 1).astype(angles.dtype)
+
+    def group_sums(data: Int[Array, "rows variables"], cases: Float[Array, "rows 1"]) -> tuple[Array, Array]:
+        group_cases = groups(data) * cases
+        return dot(group_cases.T, cosines(data)), group_cases.sum(0)
+
+    sums, totals = sweep.sum(group_sums, values.T, cases, width=settings.WAVES)
+    means = sums / (totals[:, None] + 1e-30)
+    return lambda data: cosines(data) - dot(groups(data), means)
 
 
 def _score_test(
-    rows: RegressionRows, weights: Weights, fitted: Variances, averaged: Variances, waves: Waves
+    rows: RegressionRows, values: Values, weights: Weights, fitted: Variances, averaged: Variances, waves: Waves
 ) -> tuple[Roots, Float[Array, "3"]]:
     """Exact roots under the `averaged` prior variances, and the evidence about the process. They share a Gram matrix.
 
@@ -144,15 +162,17 @@ def _score_test(
     """
     width = len(fitted)
     n = settings.WAVES
-    noise = random.normal(settings.fixed_key(), 2, (len(waves), settings.NOISE_COLUMNS), waves.dtype)
-    matrix = jnp.concatenate([rows.matrix, waves, noise], 1)
     probs = probs_of(rows.scores(weights))
+    streams = 2 + jnp.arange(len(probs), dtype=jnp.uint32)  # The angles have taken the first two.
+
+    def of_block(block: Block, data: Array, streams: Array, curvature: Array, residuals: Array) -> tuple[Array, Array]:
+        noise = random.normal(settings.fixed_key(), streams[:, None], (1, settings.NOISE_COLUMNS), block.dtype)
+        widened = jnp.concatenate([block, waves(data), noise], 1)
+        return regression.gram(widened, curvature), dot(residuals, widened)
 
     def of_class(arrays: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         curvature, residuals, weights = arrays
-        scaled = matrix * jnp.sqrt(curvature)[:, None]
-        gram = dot(scaled.T, scaled)
-        slopes = dot(residuals, matrix)
+        gram, slopes = rows.matrix.sum(of_block, values.T, streams, curvature, residuals)
 
         # Take the model's columns out of the added ones, by a Schur complement.
         root = regression.inverse_root(gram[:width, :width], fitted)

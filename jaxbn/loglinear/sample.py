@@ -1,20 +1,23 @@
 """Puts training rows in the form that the fit works on."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxbn.loglinear import settings
-from jaxbn.loglinear.columns import Columns, Gaps, column_values, expected_gaps
+from jaxbn.loglinear.columns import Columns, Gaps, expected_gaps, gap_variance
+from jaxbn.loglinear.matrix import Matrix
 from jaxbn.loglinear.mixture import Mixture, States, fit_mixture
 from jaxbn.loglinear.posterior import Start, WeightsFit, fit_weights
 from jaxbn.loglinear.shapes import ByRow, Values
 from jaxbn.loglinear.shrinkage import Prior
-from jaxbn.numerics import safe
+from jaxbn.numerics import devices, safe
 from jaxbn.numerics.chunks import bucket
+from jaxbn.numerics.sweep import Sweep
 
 
 class Sample(NamedTuple):
@@ -23,32 +26,54 @@ class Sample(NamedTuple):
     values: Values
     counts: ByRow
     """The row's weight under its own class, and zeros under the others."""
+    weights: Float[Array, "rows"]
+    class_totals: Float[Array, "classes"]
+    sweep: Sweep
     mixture: Mixture | None = None
     """What the gaps are likely to hold. This and `gaps` are None if no row has a gap."""
     gaps: Gaps | None = None
 
     @classmethod
     def build(
-        cls, states: States, classes: int, data: Int[ArrayLike, "rows variables"], weights: Float[ArrayLike, "rows"]
+        cls,
+        states: States,
+        classes: int,
+        data: Int[ArrayLike, "rows variables"],
+        weights: Float[ArrayLike, "rows"],
+        sweep: Sweep,
     ) -> "Sample":
         """Pads the rows, and fits a mixture if they have gaps or are traced. A row without a class gets no weight."""
         host_data = safe.concrete(data)
         xp = np if host_data is not None and safe.concrete(weights) is not None else jnp  # NumPy needs no compiling.
         rows, variables = np.shape(data)
-        spare_rows = bucket(rows, 512, 4) - rows
+        padded_rows = bucket(rows, 512, 4)
+        spare_rows = padded_rows - rows + -padded_rows % devices.size_of(sweep.mesh)
         values = xp.pad(xp.asarray(data, np.int16).T, ((0, len(states.first) - variables), (0, spare_rows)))
         in_class = values[states.target][:, None] == np.arange(classes, dtype=np.int16)[None]
         counts = xp.where(in_class, xp.pad(xp.asarray(weights, np.float32), (0, spare_rows))[:, None], np.float32(0))
-        sample = cls(jax.device_put(values), jax.device_put(counts))
+        sample = cls(sweep.put(values, axis=1), *_totals(counts, sweep), sweep)
         if host_data is not None and host_data.min() >= 0:
             return sample
-        mixture = fit_mixture(states, sample.values, counts.sum(1), settings.GAP_COMPONENTS)
-        return sample._replace(mixture=mixture, gaps=expected_gaps(states, mixture, sample.values))
+        mixture = fit_mixture(states, sample.values, sample.weights, settings.GAP_COMPONENTS)
+        return sample._replace(mixture=mixture, gaps=expected_gaps(states, mixture, sample.values, sweep))
+
+    def reweighted(self, factors: Float[np.ndarray, "rows"]) -> "Sample":
+        """The same rows, with their weights multiplied by `factors`."""
+        counts = np.asarray(self.counts) * factors[:, None].astype(np.float32)
+        counts, weights, class_totals = _totals(counts, self.sweep)
+        return self._replace(counts=counts, weights=weights, class_totals=class_totals)
 
     def fit(
         self, states: States, columns: Columns, prior: Prior, start: Start, updates: int, finish: bool
-    ) -> tuple[Float[Array, "rows columns"], WeightsFit]:
+    ) -> tuple[Matrix, WeightsFit]:
         """The regression's matrix for these rows, and its fit. See `fit_weights` for the last three arguments."""
-        matrix = column_values(columns, self.values, self.gaps)
-        gaps = None if self.gaps is None else (columns, states, self.gaps)
-        return matrix, fit_weights(matrix, self.counts, prior, gaps, start, np.int32(updates), np.bool_(finish))
+        matrix = Matrix.build(columns, self.values, self.gaps, self.sweep)
+        variance = self.gaps and Partial(gap_variance, columns, states, self.values, self.gaps, self.sweep)
+        return matrix, fit_weights(matrix, self.counts, prior, variance, start, np.int32(updates), np.bool_(finish))
+
+
+def _totals(counts: Any, sweep: Sweep) -> tuple[ByRow, Float[Array, "rows"], Float[Array, "classes"]]:
+    """The counts on their devices, with their sums by row and by class."""
+    # NumPy adds rows one after another, which in float32 would stall at 2**24.
+    by_class = counts.sum(0, dtype=float).astype(np.float32) if isinstance(counts, np.ndarray) else counts.sum(0)
+    return sweep.put(counts), sweep.put(counts.sum(1)), jax.device_put(by_class)

@@ -8,11 +8,11 @@ columns are judged a whole term at a time, and rules one by one.
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
+from pandas.util import hash_array
 
 from jaxbn.loglinear import settings
 from jaxbn.loglinear.basis import Basis, as_columns
@@ -21,7 +21,8 @@ from jaxbn.loglinear.mixture import States
 from jaxbn.loglinear.sample import Sample
 from jaxbn.loglinear.shapes import ByRow, Factors, Values, padded
 from jaxbn.loglinear.shrinkage import groups_of
-from jaxbn.numerics.chunks import bucket, split
+from jaxbn.numerics.chunks import bucket, chunk_size, split
+from jaxbn.numerics.compiling import light_jit
 from jaxbn.numerics.linear import dot
 
 ByFunction = Float[np.ndarray, "functions"]
@@ -68,11 +69,13 @@ def candidates(basis: Basis, states: States, rows: Residuals, ranked: Factors, a
     # Test the product of every parent with every partner.
     height = 2 * settings.PARENT_COLUMNS
     width = bucket(len(partners), 256)
-    left = Columns.build(basis, states, parents, height)
+    left = column_values(Columns.build(basis, states, parents, height), rows.values, rows.gaps)
     right = Columns.build(basis, states, as_columns(partners), width)
     log_shares = padded(basis.log_share[parents].sum(1), height), padded(basis.log_share[partners], width)
     is_smooth = padded(~is_rule, height).astype(np.float32)
-    gains, worth, positive = map(np.asarray, _score_tests(left, right, states, rows, log_shares, is_smooth))
+    gains, worth, positive = map(
+        np.asarray, _score_tests(left, right, states, rows._replace(gaps=None), log_shares, is_smooth)
+    )
 
     # A product is a column if its partner is of a further feature, and of the parent's kind.
     adds_feature = (basis.variable[parents][..., None] != basis.variable[partners]).all(1)
@@ -88,8 +91,20 @@ def candidates(basis: Basis, states: States, rows: Residuals, ranked: Factors, a
     judged: list[Candidate] = []
     for judge, kept in (_terms, new[~is_rule[parent[new]]]), (_rules, new[is_rule[parent[new]]]):
         pairs = parent[kept], partner[kept]
-        judged += judge(basis, columns[kept], gains[pairs], worth[pairs])
+        factors = tie_breakers(columns[kept])[:, None]
+        judged += judge(basis, columns[kept], gains[pairs] * factors, worth[pairs] * factors)
     return sorted(judged, key=lambda candidate: -candidate.gain)
+
+
+def tie_breakers(columns: Factors) -> Float[np.ndarray, "columns"]:
+    """A factor just above 1 for each column, which depends on nothing else.
+
+    Two columns that agree on the training rows have equal merits, and rounding must not be what chooses between them.
+    """
+    hashes = np.zeros(len(columns), np.uint64)
+    for functions in columns.T:
+        hashes = hash_array(hashes + functions.astype(np.uint64))
+    return 1 + settings.TIE_BREAK * hashes / 2.0**64
 
 
 def _first_of_each(rows: Int[np.ndarray, "rows items"]) -> Int[np.ndarray, "distinct"]:
@@ -198,21 +213,24 @@ def log_bayes_factor(slope: Array, curvature: Array, variance: Array | float) ->
     return (z_squared - jnp.log1p(signal_to_noise)) / 2, z_squared + signal_to_noise / (1 + signal_to_noise)
 
 
-@jax.jit
+@light_jit
 def _score_tests(
-    left: Columns, right: Columns, states: States, rows: Residuals, log_shares: tuple[Array, Array], is_smooth: Array
+    parents: Float[Array, "rows left"],
+    right: Columns,
+    states: States,
+    rows: Residuals,
+    log_shares: tuple[Array, Array],
+    is_smooth: Array,
 ) -> tuple[Float[Array, "left right variances"], Float[Array, "left right variances"], Bool[Array, "left right"]]:
-    """The gain and the worth of each product of a `left` column and a `right` one, and whether its weight is positive.
+    """The gain and the worth of each product of a left column and a `right` one, and whether its weight is positive.
 
     That sign is for the first class that has weights. The fit already has the two factors alone, so only what their
-    product adds is tested. `log_shares` has those of each side, and `is_smooth` is 1 for a left column that is no rule.
-    Rows that lack the right feature count as having its mean.
+    product adds is tested. `parents` has the left columns' values, and `is_smooth` is 1 for one that is no rule.
+    `log_shares` has those of each side. Rows that lack the right feature count as having its mean.
 
     Below, a is a parent's value, b a partner's, r a row's slope and h its curvature. A name such as `h_aab` is the sum
     over the rows of h a² b.
     """
-    parents = column_values(left, rows.values, rows.gaps)
-    numbers = states.numbers(rows.values)
     # `partners[state, partner]` is the partner's value, and `applies` marks the states of its own feature.
     functions = right.factors[:, -1]
     partners = jnp.zeros((len(states.variable), len(functions)), parents.dtype)
@@ -228,15 +246,15 @@ def _score_tests(
 
         def add_rows(sums: tuple[Array, Array], chunk: tuple[Array, ...]) -> tuple[tuple[Array, Array], None]:
             by_state, overall = sums
-            parents, r, h, numbers = chunk
+            parents, r, h, data = chunk
             a = parents - centres[None]
             summands = jnp.concatenate([r * a, h * a, h * a**2, r, h], 1)
-            by_state, _ = lax.scan(lambda sums, state: (sums.at[state].add(summands), None), by_state, numbers.T)
-            return (by_state, overall + summands.sum(0)), None
+            return (by_state + states.sum_by_state(data.T, summands), overall + summands.sum(0)), None
 
         # The rows are summed within each state, since those sums serve all functions of its feature.
         zeros = jnp.zeros((len(partners), 3 * len(centres) + 2), partners.dtype)
-        chunks = tuple(split(by_row, settings.SEARCH_CHUNK_ROWS) for by_row in (parents, r, h, numbers.T))
+        size = max(settings.SEARCH_CHUNK_ROWS, chunk_size(len(parents), sum(zeros.shape)))
+        chunks = tuple(split(by_row, size) for by_row in (parents, r, h, rows.values.T))
         (by_state, overall), _ = lax.scan(add_rows, (zeros, zeros[0]), chunks)
 
         # Each partner is centred under h. The sums times b and b² then give all that the tests need.

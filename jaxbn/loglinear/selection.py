@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.stats import entropy
 
-from jaxbn.errors import JaxbnError, TooLargeError
+from jaxbn.errors import JaxbnError
 from jaxbn.loglinear import search, settings
 from jaxbn.loglinear.admission import admitted
 from jaxbn.loglinear.basis import Basis, as_columns
@@ -38,8 +38,8 @@ class Round(NamedTuple):
 
     @property
     def worth(self) -> Float[np.ndarray, "columns"]:
-        """Each column's `shrinkage.worth`."""
-        return np.asarray(self.fit.mode.worth)[: len(self.columns)]
+        """Each column's `shrinkage.worth`, with ties broken."""
+        return np.asarray(self.fit.mode.worth)[: len(self.columns)] * search.tie_breakers(self.columns)
 
 
 def fitted_round(
@@ -65,7 +65,7 @@ def fitted_round(
     losses = losses[~np.isnan(losses)]
     if not len(losses):
         raise JaxbnError("The loss stopped being finite while tuning; fit with objective='likelihood'.")
-    class_entropy = entropy(np.asarray(sample.counts).sum(0) + 0.5)
+    class_entropy = entropy(np.asarray(sample.class_totals) + 0.5)
     return Round(columns, padded, prior, fit, losses=losses, noise=losses[-1] / class_entropy)
 
 
@@ -84,7 +84,7 @@ def select(
 
     It has at `most` so many columns, and `graph` grows to hold them. The `likely` terms need less evidence than others.
     """
-    cases = np.asarray(sample.counts).sum()
+    cases = np.asarray(sample.class_totals).sum()
     alone = search.worth_alone(basis, sample)
     current = fitted_round(basis, states, sample, main_effects(basis, alone, most), None, settings.ROUND_PRIOR_UPDATES)
     progress(len(current.losses))
@@ -105,21 +105,15 @@ def select(
     return current
 
 
-def most_columns(basis: Basis, rows: int, classes: int) -> int:
+def most_columns(basis: Basis, classes: int) -> int:
     """How many columns the regression may have.
 
-    It is 512, or up to 2,048 for many features or categories, or fewer for very many rows or classes.
+    It is 512, or up to 2,048 for many features or categories, or fewer for very many classes.
     """
     # Every category, and the two smoothest functions of every ordered feature, should fit with 128 columns to spare.
     essential = int((~basis.condition & (basis.rank < 2)).sum())
     wanted = min(2048, bucket(essential + 128, 512))
-    # Both the matrix and the classes' roots must fit in memory. The roots may have 2**26 numbers.
-    room = min(settings.MOST_MATRIX_NUMBERS // rows, int(np.sqrt(2**26 / free_classes(classes))))
-    if room < 128:
-        raise TooLargeError(
-            f"Tuning takes at most {settings.MOST_MATRIX_NUMBERS // 128:,} rows, not {rows:,}; fit on a sample, or "
-            "count the tables with objective='likelihood'."
-        )
+    room = int(np.sqrt(2**26 / free_classes(classes)))  # The classes' roots may have 2**26 numbers.
     return min(wanted, 2 ** (room.bit_length() - 1))
 
 

@@ -74,6 +74,10 @@ MOST_LOG_VARIANCE = 9.0
 
 # Fitting the weights and their prior by turns: `regression` and `posterior`.
 
+MOST_HELD_NUMBERS = 2**27
+"""A device holds a matrix of up to so many numbers, which take 512 MB. A larger one is built again for each product."""
+FADING_SHARE = 0.25
+"""In the sample of rows for the curvature, this share of the draws fades out. More is steadier, and less efficient."""
 MOST_TURNS = 24
 """A fit that needs more turns is reported as not converged."""
 FINAL_PRIOR_UPDATES = 12
@@ -105,8 +109,8 @@ LEAST_ROUND_PROGRESS = 0.03
 """The search ends with a round that lowers the log loss by less than this share."""
 LEAST_WORTH = 0.05
 """Columns that are worth less are kept only while the padded size has room to spare."""
-MOST_MATRIX_NUMBERS = 2**30
-"""The matrix of rows by columns is held whole, and so many numbers take 4 GiB."""
+TIE_BREAK = 0.01
+"""Each column's gain and worth are raised by a fixed share below this, which is far above their rounding errors."""
 INTERACTING_FUNCTIONS = 6
 """Interactions use only this many of an ordered feature's functions, the smoothest, which have most of its variance."""
 PARENT_COLUMNS = 128
@@ -118,7 +122,7 @@ TRIED_VARIANCES = np.exp(np.arange(-7, 6, 1.5, dtype=np.float32))
 PLAUSIBLE_VARIANCE_INDEX = 4
 """The place among `TRIED_VARIANCES` of an interaction that would matter: a variance of about a third."""
 SEARCH_CHUNK_ROWS = 256
-"""The score tests sum over so many rows at a time, which bounds their memory."""
+"""The score tests sum over at least so many rows at a time, or adding up the chunks would take most of the time."""
 
 # Which candidates enter, and how large the graph may grow: `admission`.
 

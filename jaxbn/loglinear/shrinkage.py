@@ -16,6 +16,7 @@ from jaxtyping import Float, Int
 from jaxbn.loglinear import settings
 from jaxbn.loglinear.basis import Basis
 from jaxbn.loglinear.shapes import Effects, Factors, Roots, Variances, Weights, padded
+from jaxbn.numerics.sums import sum_by_group
 
 
 class Prior(NamedTuple):
@@ -114,7 +115,7 @@ def update(prior: Prior, effects: Effects, weights: Weights, roots: Roots) -> Ef
         slopes = covariate * (standardised - determined)
         curvatures = covariate**2 * jnp.maximum(standardised, determined)  # The larger one keeps the step short.
         by_column = jnp.stack([slopes, curvatures], 1) / 2
-        slope, curvature = jax.ops.segment_sum(by_column, jnp.asarray(prior.group)[k], len(squares)).T
+        slope, curvature = sum_by_group(by_column, jnp.asarray(prior.group)[k], len(squares)).T
         # An effect's own standard normal prior adds -effect to the slope, and 1 to the curvature.
         return effects.at[k].add((slope - effects[k]) / (curvature + 1))
 
@@ -141,7 +142,7 @@ def averaged_variances(prior: Prior, effects: Effects, weights: Weights, roots: 
     # With signal-to-noise ratio t, a measurement's log evidence is (z² t / (1 + t) - log(1 + t)) / 2.
     explained = z_squared * signal_to_noise / (1 + signal_to_noise)
     evidence = (explained - max(1, len(roots) - 1) * jnp.log1p(signal_to_noise)) / 2
-    log_posterior = jax.ops.segment_sum(evidence, term, len(term)) - (effects[k, :, None] + shifts) ** 2 / 2
+    log_posterior = sum_by_group(evidence, term, len(term)) - (effects[k, :, None] + shifts) ** 2 / 2
 
     # A prior variance v gives the posterior variance v / (1 + t). This mean of v gives the mean of that.
     mix = jax.nn.softmax(log_posterior)[term] / (1 + signal_to_noise)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxbn.errors import JaxbnError, check_count
@@ -30,8 +31,9 @@ from jaxbn.loglinear.shrinkage import Prior
 from jaxbn.model.encoding import checked
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
-from jaxbn.numerics import safe
+from jaxbn.numerics import devices, safe
 from jaxbn.numerics.chunks import Progress
+from jaxbn.numerics.sweep import Sweep
 
 
 @jax.tree_util.register_dataclass
@@ -115,6 +117,8 @@ class Options(NamedTuple):
     hidden: bool
     progress: Progress = lambda _: None
     """This is told how many turns of fitting each round took."""
+    sweep: Sweep = Sweep()
+    """The devices that share the rows of the final fit."""
 
 
 class Chosen(NamedTuple):
@@ -169,7 +173,6 @@ def choose_terms(
     Raises:
         JaxbnError: If the graph does not suit this model, no row has both a class and some weight, or an option does
             not suit the variables.
-        TooLargeError: If there are too many rows to hold the regression's matrix.
 
     Examples:
         >>> import jax
@@ -188,7 +191,11 @@ def choose_terms(
 
 
 def fit_terms(
-    terms: Terms, data: Int[ArrayLike, "rows variables"], weights: Float[ArrayLike, "rows"] | None = None
+    terms: Terms,
+    data: Int[ArrayLike, "rows variables"],
+    weights: Float[ArrayLike, "rows"] | None = None,
+    *,
+    mesh: Mesh | None = None,
 ) -> TermsFit:
     r"""Fits the default model's weights, prior and tables, given its terms.
 
@@ -208,6 +215,7 @@ def fit_terms(
         terms: The result of `choose_terms`, on these rows or on others with the same variables.
         data: Encoded rows, `[rows, variables]`, with -1 for a gap, and without a column for the hidden variable.
         weights: How many cases each row stands for. Folds and resamples can be given as weights.
+        mesh: The devices to spread the rows over. Each holds only its own.
 
     Returns:
         A `TermsFit`: the network, in float32, with the regression behind it and whether it `converged`.
@@ -235,7 +243,7 @@ def fit_terms(
     rows = checked(visible, data)
     row_weights = np.ones(len(rows)) if weights is None else checked_weights(weights, len(rows))
     classes = len(visible.states[terms.target])
-    sample = Sample.build(terms.states, classes, rows, row_weights)
+    sample = Sample.build(terms.states, classes, rows, row_weights, Sweep(devices.flat(mesh)))
     return fit_sample(terms, sample, Start.zeros(terms.prior, classes))[0]
 
 
@@ -262,13 +270,13 @@ def choose(structure: Structure, target: str, data: Data, weights: RowWeights, o
     """`choose_terms`, for rows that all have a class and some weight."""
     classes = len(structure.states[target])
     basis = Basis.build(structure, target, data, weights, options.positions, options.monotone)
-    most = selection.most_columns(basis, len(data), classes)
+    most = selection.most_columns(basis, classes)
     states = States.build(structure, target, basis)
 
     # Search for the columns, on some of the rows if there are many. The graph grows as it goes.
     is_large = len(data) > settings.SEARCH_ROWS
     searched = np.random.default_rng(0).permutation(len(data))[: settings.SEARCH_ROWS] if is_large else slice(None)
-    sample = Sample.build(states, classes, data[searched], weights[searched])
+    sample = Sample.build(states, classes, data[searched], weights[searched], Sweep())
     graph = Graph(structure, target, most_parents=check_count(options.grow, "parents to grow to", 0))
     likely = likely_pairs(graph, basis, data[searched], weights[searched])
     last = selection.select(graph, basis, states, sample, most, likely, options.progress)
@@ -289,7 +297,9 @@ def choose(structure: Structure, target: str, data: Data, weights: RowWeights, o
         entries=entries,
         places=places_of_cells(graph.structure, target, components, entries.layout),
     )
-    return Chosen(terms, basis, last, sample=Sample.build(states, classes, data, weights) if is_large else sample)
+    if is_large or options.sweep.mesh is not None:
+        sample = Sample.build(states, classes, data, weights, options.sweep)
+    return Chosen(terms, basis, last, sample)
 
 
 def fit_sample(terms: Terms, sample: Sample, start: Start) -> tuple[TermsFit, Details]:
@@ -297,14 +307,16 @@ def fit_sample(terms: Terms, sample: Sample, start: Start) -> tuple[TermsFit, De
     updates = settings.FINAL_PRIOR_UPDATES
     matrix, posterior = sample.fit(terms.states, terms.columns, terms.prior, start, updates, finish=True)
     mode = posterior.mode
-    weights = posterior.sharpness * mode.weights
-    probs, checks = _tables(terms, sample, weights)
-    variances = terms.prior.variances(mode.effects)[:, 0]
-    converged = mode.converged & jnp.isfinite(probs).all()
-    # A gather in NumPy spares a compilation for each size of network.
-    on_host = safe.concrete(probs)
-    cells = probs[terms.places] if on_host is None else jax.device_put(on_host[np.asarray(terms.places)])
-    fit = TermsFit(Network(terms.structure, cells), weights, variances, losses=mode.losses, converged=converged)
+    probs, checks = _tables(terms, sample, posterior.sharpened)
+    # NumPy spares a compilation for each size of network.
+    if safe.concrete(probs) is None:
+        cells = probs[terms.places]
+        converged = mode.converged & jnp.isfinite(cells).all()
+    else:
+        on_host = np.asarray(probs)[np.asarray(terms.places)]
+        cells, converged = jax.device_put((on_host, np.isfinite(on_host).all() & bool(mode.converged)))
+    network = Network(terms.structure, cells)
+    fit = TermsFit(network, posterior.sharpened, posterior.variances, losses=mode.losses, converged=converged)
     return fit, Details(RegressionRows(matrix, sample.counts, mode.damping), posterior, checks)
 
 
@@ -312,10 +324,9 @@ def _tables(terms: Terms, sample: Sample, weights: Weights) -> tuple[Float[Array
     """Fits the features' distribution beside the scores of these weights, and gives its `features.probabilities`."""
     states = terms.states
     classes = sample.counts.shape[1]
-    row_weights = sample.counts.sum(1)
-    class_totals = sample.counts.sum(0)
-    start = fit_mixture(states, sample.values, row_weights, terms.components)
-    rows = pooled_rows(states, sample.values, row_weights, sample.mixture, classes)
+    class_totals = sample.class_totals
+    start = fit_mixture(states, sample.values, sample.weights, terms.components)
+    rows = pooled_rows(states, sample.values, sample.weights, sample.mixture, classes)
     if terms.linked:
         start = links.softened(states, start)
         rows = links.smoothed_rows(states, rows, class_totals)

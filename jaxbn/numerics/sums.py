@@ -1,0 +1,64 @@
+"""Sums by group, which come out the same in whatever order their terms arrive.
+
+A CPU adds scattered floats in the order given. An accelerator adds them as its threads finish, so their rounding
+differs from run to run. In an accelerator's shape, these functions therefore scatter integers, whose sums are exact.
+"""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from jaxbn.numerics.chunks import is_wide
+from jaxbn.numerics.selection import take
+
+SPARE_BITS = 8
+"""Terms are kept to so many more bits than their float type has, counted from the largest term of their group."""
+
+
+def sum_by_group(terms: Float[Array, "terms ..."], groups: Int[ArrayLike, "terms"], count: int) -> Float[Array, "..."]:
+    """Returns `jax.ops.segment_sum(terms, groups, count)`, for groups from 0 to `count - 1`."""
+    if is_wide() and jnp.issubdtype(terms.dtype, jnp.floating):
+        return _sum_in_integers(terms, jnp.asarray(groups), count)
+    return jax.ops.segment_sum(terms, groups, count)
+
+
+def look_up(values: Float[Array, "items ..."], where: Int[ArrayLike, "..."]) -> Float[Array, "..."]:
+    """Returns `take(values, where)`, with a gradient that is added up by `sum_by_group`."""
+    return _look_up(values, jnp.asarray(where), len(values)) if is_wide() else take(values, where)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _sum_in_integers(terms: Float[Array, "terms ..."], groups: Int[Array, "terms"], count: int) -> Float[Array, "..."]:
+    """Writes each term as a few digits of a fraction of its group's largest, and adds up each digit by itself."""
+    floats = jnp.finfo(terms.dtype)
+    largest = jnp.maximum(jax.ops.segment_max(jnp.abs(terms), groups, count), floats.tiny)
+    fractions = terms / take(largest, groups)
+    bits = max(1, 30 - len(terms).bit_length())  # Digits of so many bits cannot overflow a sum in int32.
+    total = jnp.zeros_like(largest)
+    for place in range(bits, floats.nmant + SPARE_BITS + bits, bits):
+        fractions *= 2.0**bits
+        digits = jnp.round(fractions)
+        fractions -= digits
+        total += jax.ops.segment_sum(digits.astype(jnp.int32), groups, count).astype(terms.dtype) * 2.0**-place
+    return total * largest
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _look_up(values: Float[Array, "items ..."], where: Int[Array, "..."], count: int) -> Float[Array, "..."]:
+    return take(values, where)
+
+
+def _sum_backward(count: int, groups: Array, slopes: Array) -> tuple[Array, Any]:
+    return take(slopes, groups), None
+
+
+def _look_up_backward(count: int, where: Array, slopes: Array) -> tuple[Array, Any]:
+    return _sum_in_integers(slopes.reshape(where.size, *slopes.shape[where.ndim :]), where.ravel(), count), None
+
+
+# Each of the two is linear, and is the transpose of the other.
+_sum_in_integers.defvjp(lambda terms, groups, count: (_sum_in_integers(terms, groups, count), groups), _sum_backward)
+_look_up.defvjp(lambda values, where, count: (take(values, where), where), _look_up_backward)
