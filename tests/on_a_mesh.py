@@ -48,6 +48,9 @@ for reduce in (False, True):
     found[f"reduce={reduce}"] = hashlib.sha256(np.asarray(result.masses if reduce else result.values)).hexdigest()
 counts = jaxbn.count(network.structure, data, mesh=mesh)
 start = jaxbn.estimate(jaxbn.count(jaxbn.naive_bayes(network.structure.states, "Payment"), data))
+batch = jaxbn.Batch.build(start.structure, "Payment", data, mesh=mesh)
+for by_row in batch.data, batch.labels, batch.weights:
+    assert len(by_row.addressable_shards[0].data) == -(-len(data) // jax.device_count())
 tuned = jaxbn.tune(start, "Payment", data, jaxbn.Blend(), penalty=1, mesh=mesh)
 print(
     json.dumps(found | {"counts": np.asarray(counts.cells).tolist(), "tuned": np.asarray(tuned.network.probs).tolist()})

@@ -80,9 +80,13 @@ def prepare_training_set(
     columns = _learn_columns(frame, labels, binning, tuned, find_identifiers=edges is None and frame.shape[1] > 1)
     columns.sort(key=lambda column: fold(column.name))  # The order of the user's columns then changes no result.
 
-    features = [column.encode(frame[column.name], "missing") for column in columns]
-    data = np.stack([*features, labels.codes], 1)[has_class].astype(np.int32)
-    frame = frame.loc[has_class, [column.name for column in columns]]
+    # The rows are filled in one column at a time, so that a large table is never held twice in 64 bits.
+    data = np.empty((has_class.sum(), len(columns) + 1), np.int32)
+    for position, column in enumerate(columns):
+        data[:, position] = column.encode(frame[column.name], "missing")[has_class]
+    data[:, -1] = labels.codes[has_class]
+    frame = pd.DataFrame({column.name: frame[column.name] for column in columns}, copy=False)
+    frame = frame if has_class.all() else frame[has_class]
     states = {column.name: column.states for column in columns} | {target: tuple(map(storable, labels.classes))}
     naive = graphs.naive_bayes(states, target)  # It holds the states until the graph is learned, which comes last.
     weights = labelled_weights(labels)

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -92,21 +93,24 @@ def products(functions: Float[Array, "functions rows"], factors: Factors) -> Flo
     return math.prod(rest, start=first)
 
 
-@light_jit
 def column_values(columns: Columns, values: Values, gaps: Gaps | None = None) -> Float[Array, "rows columns"]:
     """The regression's matrix. A missing feature's function has its expected value under the mixture."""
     codes = take(values, columns.variable)
-    functions = jnp.take_along_axis(columns.values, jnp.maximum(codes, 0), 1, mode="promise_in_bounds")
+    first_values = np.arange(len(codes), dtype=np.int32)[:, None] * columns.values.shape[1]
+    functions = take(jnp.ravel(columns.values), first_values + jnp.maximum(codes, 0).astype(jnp.int32))
     if gaps is not None:
-        component_means = (columns.values[..., None] * take(gaps.probs, columns.state)).sum(1)
-        functions = jnp.where(codes < 0, dot(component_means, gaps.memberships.T).at[0].set(1), functions)
-    # Without the barrier, XLA would look each function up again for every column that uses it.
-    matrix = products(lax.optimization_barrier(functions), columns.factors)
+        component_means = (columns.values[..., None] * take(gaps.probs, columns.state)).sum(1).at[0].set(1)
+        functions = jnp.where(codes < 0, dot(component_means, gaps.memberships.T), functions)
+    # Without a loop over the factors, XLA would look each function up again for every column that uses it.
+    ones = jnp.ones((len(columns.factors), values.shape[1]), functions.dtype)
+    matrix, _ = lax.scan(lambda product, factor: (product * take(functions, factor), None), ones, columns.factors.T)
     if gaps is not None:
         # Where all of a product's features are missing, they vary together with the component. So the product is
         # taken within each component, and averaged afterwards.
-        all_missing = take((codes < 0).at[0].set(True), columns.factors.T).all(0)
-        component_products = take(component_means.at[0].set(1), columns.factors).prod(1)
+        features = jnp.where(columns.factors > 0, take(columns.variable, columns.factors), -1)
+        in_term = jax.nn.one_hot(features, len(values), dtype=matrix.dtype).sum(1)
+        all_missing = dot(in_term, (values >= 0).astype(matrix.dtype)) == 0
+        component_products = take(component_means, columns.factors).prod(1)
         matrix = jnp.where(all_missing, dot(component_products, gaps.memberships.T), matrix)
     return matrix.T
 

@@ -34,7 +34,7 @@ class Matrix(NamedTuple):
         """The values of these columns on these rows."""
         if values.shape[1] * len(columns.factors) > settings.MOST_HELD_NUMBERS * devices.size_of(sweep.mesh):
             return _to_be_built(columns, values, gaps, sweep)
-        return cls.held(_built(columns, values, gaps, sweep), sweep)
+        return cls.held(whole_matrix(columns, values, gaps, sweep), sweep)
 
     @property
     def width(self) -> int:
@@ -70,5 +70,7 @@ def _to_be_built(columns: Columns, values: Values, gaps: Gaps | None, sweep: Swe
 
 
 @light_jit
-def _built(columns: Columns, values: Values, gaps: Gaps | None, sweep: Sweep) -> Float[Array, "rows columns"]:
-    return _to_be_built(columns, values, gaps, sweep).map(_as_it_is)
+def whole_matrix(columns: Columns, values: Values, gaps: Gaps | None, sweep: Sweep) -> Float[Array, "rows columns"]:
+    """`column_values` for many rows."""
+    block, sources, _ = _to_be_built(columns, values, gaps, sweep)
+    return sweep.map(block, *sources, width=8 * len(columns.values))  # A function takes about eight working arrays.

@@ -46,12 +46,11 @@ class Sample(NamedTuple):
         host_data = safe.concrete(data)
         xp = np if host_data is not None and safe.concrete(weights) is not None else jnp  # NumPy needs no compiling.
         rows, variables = np.shape(data)
-        padded_rows = bucket(rows, 512, 4)
-        spare_rows = padded_rows - rows + -padded_rows % devices.size_of(sweep.mesh)
+        spare_rows = bucket(rows, 512, 4) - rows
         values = xp.pad(xp.asarray(data, np.int16).T, ((0, len(states.first) - variables), (0, spare_rows)))
         in_class = values[states.target][:, None] == np.arange(classes, dtype=np.int16)[None]
         counts = xp.where(in_class, xp.pad(xp.asarray(weights, np.float32), (0, spare_rows))[:, None], np.float32(0))
-        sample = cls(sweep.put(values, axis=1), *_totals(counts, sweep), sweep)
+        sample = cls(devices.spread(sweep.mesh, values, axis=1), *_totals(counts, sweep), sweep)
         if host_data is not None and host_data.min() >= 0:
             return sample
         mixture = fit_mixture(states, sample.values, sample.weights, settings.GAP_COMPONENTS)
@@ -76,4 +75,4 @@ def _totals(counts: Any, sweep: Sweep) -> tuple[ByRow, Float[Array, "rows"], Flo
     """The counts on their devices, with their sums by row and by class."""
     # NumPy adds rows one after another, which in float32 would stall at 2**24.
     by_class = counts.sum(0, dtype=float).astype(np.float32) if isinstance(counts, np.ndarray) else counts.sum(0)
-    return sweep.put(counts), sweep.put(counts.sum(1)), jax.device_put(by_class)
+    return devices.spread(sweep.mesh, counts), devices.spread(sweep.mesh, counts.sum(1)), jax.device_put(by_class)

@@ -16,7 +16,8 @@ from pandas.util import hash_array
 
 from jaxbn.loglinear import settings
 from jaxbn.loglinear.basis import Basis, as_columns
-from jaxbn.loglinear.columns import Columns, Gaps, column_values
+from jaxbn.loglinear.columns import Columns, Gaps
+from jaxbn.loglinear.matrix import whole_matrix
 from jaxbn.loglinear.mixture import States
 from jaxbn.loglinear.sample import Sample
 from jaxbn.loglinear.shapes import ByRow, Factors, Values, padded
@@ -24,6 +25,7 @@ from jaxbn.loglinear.shrinkage import groups_of
 from jaxbn.numerics.chunks import bucket, chunk_size, split
 from jaxbn.numerics.compiling import light_jit
 from jaxbn.numerics.linear import dot
+from jaxbn.numerics.sweep import Sweep
 
 ByFunction = Float[np.ndarray, "functions"]
 ByVariance = Float[np.ndarray, "columns variances"]
@@ -69,7 +71,7 @@ def candidates(basis: Basis, states: States, rows: Residuals, ranked: Factors, a
     # Test the product of every parent with every partner.
     height = 2 * settings.PARENT_COLUMNS
     width = bucket(len(partners), 256)
-    left = column_values(Columns.build(basis, states, parents, height), rows.values, rows.gaps)
+    left = whole_matrix(Columns.build(basis, states, parents, height), rows.values, rows.gaps, Sweep())
     right = Columns.build(basis, states, as_columns(partners), width)
     log_shares = padded(basis.log_share[parents].sum(1), height), padded(basis.log_share[partners], width)
     is_smooth = padded(~is_rule, height).astype(np.float32)

@@ -190,8 +190,11 @@ ADAM_STEPS = 200
 """Adam takes this fixed number of steps, which bounds its time, while its rate falls to zero."""
 ADAM_OPTIONS = {"b2": 0.95, "eps": 1e-4}
 """The large epsilon keeps parameters that hardly matter from wandering."""
-ADAM_RATE = 0.2
-"""The first learning rate, which is about the most that a log potential moves in one step."""
+ADAM_RATE = 0.1
+"""The first learning rate, which is about the most that a log potential moves in one step.
+
+At twice this, the steps overshoot: the fit is no better, and it magnifies rounding errors up to 100,000 times.
+"""
 CHECK_BATCHES = 24
 """After the steps of Adam, so many more batches are only predicted, to measure the misfit that is left."""
 ONE_VALUE_WEIGHT = 3.0

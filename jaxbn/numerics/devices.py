@@ -4,9 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.sharding import Mesh, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.typing import ArrayLike
 
 from jaxbn.errors import JaxbnError, check_count
 from jaxbn.numerics.chunks import pad_rows
@@ -61,6 +63,19 @@ def flat(mesh: Mesh | None) -> Mesh | None:
 def size_of(mesh: Mesh | None) -> int:
     """Returns the number of devices that share the work."""
     return 1 if mesh is None else mesh.size
+
+
+def spread(mesh: Mesh | None, array: ArrayLike, axis: int = 0) -> Array:
+    """Gives each device only its own rows, which lie along `axis`. They are padded with zeros to divide evenly."""
+    if mesh is None:
+        return jax.device_put(array)
+    if padding := -np.shape(array)[axis] % mesh.size:
+        xp = jnp if isinstance(array, Array) else np  # An array on the host goes to no device before it is divided.
+        array = xp.pad(array, [(0, padding if k == axis else 0) for k in range(np.ndim(array))])
+    sharding = NamedSharding(mesh, PartitionSpec(*[None] * axis, AXIS))
+    if isinstance(array, jax.core.Tracer):
+        return lax.with_sharding_constraint(array, sharding)
+    return jax.device_put(array, sharding)
 
 
 def over_parts(work: Callable[..., Any], mesh: Mesh | None, *arrays: Any, result: str, fill: int = 0) -> Any:

@@ -7,15 +7,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Array, ArrayLike
+from jax.sharding import Mesh
+from jaxtyping import Array
 
 from jaxbn.numerics import devices
 from jaxbn.numerics.chunks import chunk_size, join, split
 
 NUMBERS_AT_ONCE = 2**25
 """Work on up to so many numbers is not cut into chunks, since a loop takes longer to compile. They take 128 MB."""
-LEAST_CHUNK_ROWS = 2048
+LEAST_CHUNK_ROWS = 1024
 """With fewer rows in a chunk, adding up the chunks' results would take as long as computing them."""
 
 
@@ -24,17 +24,12 @@ LEAST_CHUNK_ROWS = 2048
 class Sweep:
     """The devices that share the rows. `mesh` comes from `devices.flat`, and is None for a single device.
 
-    The methods call `work` with the same rows of each of the `arrays`, of which any may be None. It may be given
-    further rows of zeros. `width` is about how many numbers it needs for each row.
+    The methods call `work` with the same rows of each of the `arrays`, of which any but the first may be None.
+    It may be given further rows of zeros. `width` is about how many numbers it needs for each row. The rows must
+    divide evenly among the devices.
     """
 
     mesh: Mesh | None = None
-
-    def put(self, array: ArrayLike, axis: int = 0) -> Array:
-        """Gives each device its own rows, which lie along `axis` and must divide evenly."""
-        if self.mesh is None:
-            return jax.device_put(array)
-        return jax.device_put(array, NamedSharding(self.mesh, PartitionSpec(*[None] * axis, devices.AXIS)))
 
     def map(self, work: Callable[..., Array], *arrays: Array | None, width: int) -> Array:
         """Joins the results of `work`, which has one for each row."""
@@ -46,7 +41,10 @@ class Sweep:
                 return work(*shards)
             return join(lax.map(lambda chunks: work(*chunks), _chunks(shards, size)), rows)
 
-        return devices.over_parts(on_one_device, self.mesh, *arrays, result="apart")
+        if self.mesh is None:
+            return on_one_device(*arrays)
+        results = jax.vmap(on_one_device)(*self._by_device(arrays))
+        return devices.spread(self.mesh, results.reshape(-1, *results.shape[2:]))
 
     def sum(self, work: Callable[..., Any], *arrays: Array | None, width: int) -> Any:
         """Adds up the results of `work`, which may be pytrees. Rows of zeros must add nothing."""
@@ -67,7 +65,14 @@ class Sweep:
             (total, _), _ = lax.scan(add, (zeros, zeros), _chunks(shards, size))
             return total
 
-        return devices.over_parts(on_one_device, self.mesh, *arrays, result="sum")
+        if self.mesh is None:
+            return on_one_device(*arrays)
+        return jax.tree.map(lambda totals: totals.sum(0), jax.vmap(on_one_device)(*self._by_device(arrays)))
+
+    def _by_device(self, arrays: tuple[Array | None, ...]) -> tuple[Array | None, ...]:
+        """Gives each array a first axis for the devices. `shard_map` would refuse what `work` closes over."""
+        count = devices.size_of(self.mesh)
+        return jax.tree.map(lambda array: devices.spread(self.mesh, array.reshape(count, -1, *array.shape[1:])), arrays)
 
 
 def rows_at_once(rows: int, width: int) -> int:

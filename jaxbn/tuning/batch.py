@@ -5,6 +5,7 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import Mesh
 from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, Float, Int
@@ -31,7 +32,8 @@ class Batch:
         progress: From 0 at the first step of tuning to 1 at the last, for objectives that anneal.
         direct: How to score the rows that have the target's whole Markov blanket.
         route: How to sum out missing values, or None if no row needs that.
-        mesh: The devices that share the rows, or None.
+        mesh: The devices that share the rows, or None. Each holds only its own.
+        padding: How many rows of no weight were added at the end, so that the devices have equal shares.
 
     Examples:
         An objective of your own, one less the probability of the true class:
@@ -54,6 +56,7 @@ class Batch:
     direct: Blanket
     route: Route | None
     mesh: Mesh | None = field(default=None, metadata={"static": True})
+    padding: int = field(default=0, metadata={"static": True})
 
     @classmethod
     def build(
@@ -77,12 +80,13 @@ class Batch:
             A `Batch` whose `progress` is 1.
         """
         rows, direct, route = prepared(structure, target, data, None, None)
-        data = jnp.asarray(rows)
+        mesh = devices.flat(mesh)
+        data = devices.spread(mesh, rows)
         labels = data[:, structure.index(target)]
-        weights = jnp.ones(len(data)) if weights is None else checked_weights(weights, len(data))
-        weights = jnp.where(labels >= 0, weights, 0)
+        weights = np.ones(len(rows)) if weights is None else checked_weights(weights, len(rows))
+        weights = jnp.where(labels >= 0, devices.spread(mesh, weights), 0)
         labels = jnp.maximum(labels, 0)
-        return cls(target, data, labels, weights, jnp.ones(()), direct=direct, route=route, mesh=devices.flat(mesh))
+        return cls(target, data, labels, weights, jnp.ones(()), direct, route, mesh, padding=len(data) - len(rows))
 
     def log_proba(self, network: Network) -> Float[Array, "rows classes"]:
         """Computes log P(class | row), with missing values summed out.
@@ -129,4 +133,4 @@ class Batch:
         Returns:
             A `Batch` of those rows.
         """
-        return replace(self, data=self.data[rows], labels=self.labels[rows], weights=self.weights[rows])
+        return replace(self, data=self.data[rows], labels=self.labels[rows], weights=self.weights[rows], padding=0)
