@@ -15,14 +15,23 @@ from peers import boosting
 import jaxbn
 
 MEMORY = """
-import sys, numpy as np, jaxbn
+import sys, time, numpy as np, jaxbn
 from common import table
 X, y = table("adult")
-rows = np.random.default_rng(0).integers(len(X), size=int(sys.argv[1]))
-jaxbn.BNClassifier().fit(X.iloc[rows], y.iloc[rows])
-print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
+rng = np.random.default_rng(0)
+rows = rng.integers(len(X), size=int(sys.argv[1]))
+X, y = X.iloc[rows], y.iloc[rows]
+for name in X.columns[: int(sys.argv[2])]:
+    X[name] = X[name].array[np.where(rng.random(len(X)) < 0.5, rng.permutation(len(X)), np.arange(len(X)))]
+start = time.perf_counter()
+jaxbn.BNClassifier().fit(X, y)
+peak = next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM"))
+print(time.perf_counter() - start, peak)
 """
-"""A program that fits to resampled rows and prints its own peak memory in kB. It works only on Linux."""
+"""A program that fits to resampled rows and prints its seconds and its peak memory in kB. It works only on Linux.
+
+The fit merges equal rows. To keep them distinct, the program can shuffle half of the values in some columns.
+"""
 
 if __name__ == "__main__":
     compile_afresh()
@@ -33,8 +42,9 @@ if __name__ == "__main__":
         _, compiling, seconds = timed(lambda X=X, y=y: jaxbn.BNClassifier().fit(X, y).losses_, 2)
         peer = min(boosting(fold)[1] for _ in range(2))
         row(number, f"{seconds:.2f}", f"{compiling:.1f}", f"{peer:.2f}", f"{seconds / peer:.1f}x")
-    header("Rows resampled from adult", "Peak memory, GB")
-    for rows in (50_000, 150_000, 500_000):
-        command = [sys.executable, "-c", MEMORY, str(rows)]
-        peak = subprocess.run(command, capture_output=True, check=True, cwd=Path(__file__).parent).stdout
-        row(f"{rows:,}", f"{int(peak) / 2**20:.2f}")
+    header("Rows resampled from adult", "Made distinct", "Seconds, with compiling", "Peak memory, GB")
+    for rows, shuffled in (500_000, 0), (5_000_000, 0), (500_000, 8), (1_000_000, 8):
+        command = [sys.executable, "-c", MEMORY, str(rows), str(shuffled)]
+        output = subprocess.run(command, capture_output=True, check=True, cwd=Path(__file__).parent).stdout
+        seconds, peak = map(float, output.split())
+        row(f"{rows:,}", "Yes" if shuffled else "No", f"{seconds:.0f}", f"{peak / 2**20:.2f}")

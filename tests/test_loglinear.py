@@ -117,6 +117,18 @@ def test_any_scores_on_a_grown_graph_convert_to_tables(seed):
     np.testing.assert_allclose(softmax(logs.T, 1), posterior(network, "y", hidden[:, :8]), atol=1e-4)
 
 
+def test_graphs_of_one_shape_share_their_cliques():
+    def cliques(sizes, parents):
+        states = {name: range(size) for name, size in sizes.items()} | {"y": range(2)}
+        structure = Structure(states, {name: ["y", *parents.get(name, "")] for name in sizes})
+        basis = Basis.build(structure, "y", random_rows(structure, 9), np.ones(9), {}, {})
+        numbered = States.build(structure, "y", basis)
+        return cliques_of(structure, "y", numbered, Columns.build(basis, numbered, np.zeros((1, 2), int), 128))[0]
+
+    chain = cliques({"a": 2, "b": 3, "c": 4, "lone": 5}, {"b": "a", "c": "b"})
+    assert len(chain) == 2 and chain == cliques({"lone": 9, "c": 4, "a": 2, "b": 3}, {"a": "b", "b": "c"})
+
+
 def test_the_features_stay_distributed_like_the_data():
     structure = Structure({name: range(3) for name in "abcy"}, {"a": ["y"], "b": ["y", "a"], "c": ["y", "b"]})
     truth = random_tables(structure, 1)

@@ -4,10 +4,12 @@ import heapq
 import math
 from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from jaxbn.errors import TooLargeError, listing
 from jaxbn.model.structure import Structure
+
+Name = TypeVar("Name", str, int)
 
 MAX_PLAN_CELLS = 2**25
 """The most cells in all steps of a plan. A larger one would need gigabytes of instructions or tables."""
@@ -57,16 +59,16 @@ def cells_of(structure: Structure, scope: Iterable[str]) -> int:
 
 
 def elimination_steps(
-    scopes: Iterable[Collection[str]], sizes: Mapping[str, int], summed: Iterable[str]
-) -> list[tuple[str, frozenset[str]]]:
+    scopes: Iterable[Collection[Name]], sizes: Mapping[Name, int], summed: Iterable[Name]
+) -> list[tuple[Name, frozenset[Name]]]:
     """The `summed` variables in a greedy order of least fill-in, each with the neighbours that it has by then."""
-    neighbours: dict[str, set[str]] = {}
+    neighbours: dict[Name, set[Name]] = {}
     for scope in scopes:
         for name in scope:
             neighbours.setdefault(name, set()).update(other for other in scope if other != name)
     rank = {name: position for position, name in enumerate(summed)}
 
-    def cost(name: str) -> tuple[float, int, int]:
+    def cost(name: Name) -> tuple[float, int, int]:
         group = neighbours[name]
         if len(group) > MOST_NEIGHBOURS:
             return math.inf, len(group), rank[name]

@@ -5,6 +5,7 @@ in one contraction, which is what makes it affordable to sum out thousands of ro
 """
 
 import math
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -13,11 +14,12 @@ from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
 from jaxbn.inference.messages import Factor, pass_messages
+from jaxbn.inference.plan import elimination_steps
 from jaxbn.loglinear import settings
 from jaxbn.loglinear.columns import Columns, column_values
 from jaxbn.loglinear.entries import EntryLayout, entry_layout
 from jaxbn.loglinear.mixture import States
-from jaxbn.loglinear.shapes import Weights
+from jaxbn.loglinear.shapes import Weights, padded
 from jaxbn.model.layout import Lookup, strides_of
 from jaxbn.model.structure import Structure
 from jaxbn.numerics.chunks import bucket, join, split
@@ -25,12 +27,15 @@ from jaxbn.numerics.linear import dot
 
 
 class Clique(NamedTuple):
-    """Features that are all joined to one another. It is hashable, so that kernels can be compiled for it."""
+    """Features that are all joined to one another. It is hashable, so that kernels can be compiled for it.
+
+    It says nothing of where the features are among the others, so graphs of one shape share those kernels.
+    """
 
     start: int
-    """The first entry of its table."""
+    """Where its table starts in `Entries.clique_entries`."""
     members: tuple[int, ...]
-    """Each feature's first state number, which also serves as its name."""
+    """Where each feature starts in `Entries.clique_states`, which also serves as its name."""
     shape: tuple[int, ...]
     summed: tuple[int, ...]
     """The members that are summed out here. The others are in an earlier clique too."""
@@ -59,6 +64,10 @@ class Entries(NamedTuple):
     """The entry of a lone feature's state, and otherwise 0."""
     table_of_column: Int[np.ndarray, "columns"]
     """The largest table that holds the column's term. The constant is in the target's."""
+    clique_entries: Int[np.ndarray, "entries"]
+    """The entries of the cliques' tables, end to end and then padded."""
+    clique_states: Int[np.ndarray, "states"]
+    """The state numbers of the cliques' features, likewise."""
 
     def scores(self, columns: Columns, weights: Weights) -> Float[Array, "entries classes"]:
         """Each entry's part of the scores. Their sum over a row's entries is its score under the weights."""
@@ -103,11 +112,10 @@ def cliques_of(
 
     # Each maximal family is a lone feature or a clique. Its table is that of its last member.
     maximal = _maximal_families([members for members in families.values() if members])
-    first = states.first.tolist()
     summed_states = np.full((bucket(max(len(summed) for _, summed in maximal), 2), size), states.gap, np.int32)
     small_states = np.full((settings.SMALL_CLIQUE, size), states.gap, np.int32)
     lone_entry = np.zeros(len(states.variable), np.int32)
-    cliques = []
+    clique_tables = {}
     for members, summed in maximal:
         in_table = np.flatnonzero(table == members[-1])
         summed_states[: len(summed), in_table] = states.first[summed, None] + grid[:, in_table][summed]
@@ -116,8 +124,8 @@ def cliques_of(
             continue
         if len(members) <= settings.SMALL_CLIQUE:
             small_states[: len(members), in_table] = states.first[members, None] + grid[:, in_table][members]
-        names, summed_names = (tuple(first[member] for member in group) for group in (members, summed))
-        cliques.append(Clique(int(in_table[0]), names, tuple(sizes[member] for member in members), summed_names))
+        clique_tables[frozenset(members)] = Factor(tuple(members), in_table.reshape([sizes[k] for k in members]))
+    cliques, clique_entries, clique_states = _in_standard_order(clique_tables, sizes, states)
 
     # Larger tables come later, and so take a column over from smaller ones.
     terms = columns.variable[columns.factors]
@@ -126,7 +134,7 @@ def cliques_of(
         is_held = np.isin(terms, [padding, *members]).all(1) & (terms != padding).any(1)
         table_of_column[is_held] = members[-1]
 
-    return tuple(cliques), Entries(
+    return cliques, Entries(
         layout=layout,
         lookup=Lookup.build(starts, strides),
         grid=grid,
@@ -136,7 +144,35 @@ def cliques_of(
         small_states=small_states,
         lone_entry=lone_entry,
         table_of_column=table_of_column,
+        clique_entries=padded(np.array(clique_entries, np.int32), size),
+        clique_states=padded(np.array(clique_states, np.int32), len(states.variable)),
     )
+
+
+def _in_standard_order(
+    tables: Mapping[frozenset[int], Factor], sizes: Sequence[int], states: States
+) -> tuple[tuple[Clique, ...], list[int], list[int]]:
+    """The cliques of these tables of entries, with the `clique_entries` and `clique_states` that they refer to.
+
+    Features are summed out in an order that follows from the graph's shape, and only in a tie from their numbers.
+    """
+    steps = elimination_steps(tables, dict(enumerate(sizes)), sorted(set().union(*tables), key=sizes.__getitem__))
+    first_state: dict[int, int] = {}
+    numbers: list[int] = []
+    families = []
+    for feature, given in reversed(steps):
+        first_state[feature] = len(numbers)
+        numbers += range(states.first[feature], states.first[feature] + sizes[feature])
+        families.append([*sorted(given, key=first_state.__getitem__), feature])
+
+    cliques = []
+    entries: list[int] = []
+    for members, summed in _maximal_families(families):
+        table = tables[frozenset(members)].over(members)
+        names, summed_names = (tuple(first_state[member] for member in group) for group in (members, summed))
+        cliques.append(Clique(len(entries), names, table.shape, summed_names))
+        entries += table.ravel().tolist()
+    return tuple(cliques), entries, numbers
 
 
 def _maximal_families(families: list[list[int]]) -> list[tuple[list[int], list[int]]]:
@@ -158,7 +194,8 @@ def log_total(
 ) -> Float[Array, "lanes rows"]:
     """The log of the product of the cliques' `potentials`, summed over the states that each row allows.
 
-    Potentials are at most 1. A lane is one class with one state of the hidden variable.
+    Potentials are at most 1. A lane is one class with one state of the hidden variable. The entries and the states are
+    those of `Entries.clique_entries` and `Entries.clique_states`.
     """
     lane, row = -2, -1  # These two axes are named like features, but are never summed out.
     factors = []

@@ -10,7 +10,8 @@ The states of h are called components, since they start as those of a mixture.
 """
 
 import math
-from functools import partial
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -121,7 +122,8 @@ class Joint(NamedTuple):
         by_lane += (log_totals + jnp.where(entries.holds_scores[:, None], largest, 0)).sum(0)[:, None]
         if cliques:
             allowed = indicators + (take(values, states.variable) < 0)  # A gap allows every state.
-            by_lane += log_total(cliques, potentials.T, allowed.T)
+            in_cliques = entries.clique_entries[: cliques[-1].start + math.prod(cliques[-1].shape)]
+            by_lane += log_total(cliques, look_up(potentials, in_cliques).T, take(allowed, entries.clique_states).T)
 
         # Add the intercept, normalise each component by the empty row, and sum the components out.
         by_component = by_lane.reshape(self.scores.shape[1], -1, values.shape[1]) + self.scores[0, :, None, None]
@@ -154,12 +156,19 @@ def batch_size(cliques: tuple[Clique, ...], states: int, lanes: int) -> int:
     return 256 if work <= 2**15 else 128 if work <= 2**16 else 64
 
 
-@partial(light_jit, static_argnames=("cliques", "batch"))
 def fit_features(cliques: tuple[Clique, ...], joint: Joint, pool: Pool, batch: int) -> tuple[Parameters, Checks]:
-    """Fits g by Adam, and then checks it on further batches.
+    """Fits g by Adam, and then checks it on further batches."""
+    return _compiled_fit(cliques, batch)(joint, pool)
 
-    A batch has an empty row, rows that keep a random share of their values, and a quarter of rows that know one value.
-    """
+
+@lru_cache(maxsize=16)
+def _compiled_fit(cliques: tuple[Clique, ...], batch: int) -> Callable[[Joint, Pool], tuple[Parameters, Checks]]:
+    """The fit for graphs of this shape. Each takes some 20 MB, so only the latest few are kept."""
+    return light_jit(partial(_fit_features, cliques, batch))
+
+
+def _fit_features(cliques: tuple[Clique, ...], batch: int, joint: Joint, pool: Pool) -> tuple[Parameters, Checks]:
+    """A batch has an empty row, rows with a random share of their values, and a quarter of rows with one value."""
     singles = batch // 4
     masked_weight = 1.0 if len(joint.start.shares) > 1 else settings.MASKED_WEIGHT_WITHOUT_HIDDEN
     adam = optax.adam(optax.cosine_decay_schedule(settings.ADAM_RATE, settings.ADAM_STEPS), **settings.ADAM_OPTIONS)
