@@ -80,8 +80,8 @@ def cases_of(weights: Float[np.ndarray, "rows"], weighting: Weighting) -> Float[
 def notice_repeats(frame: pd.DataFrame, codes: Int[np.ndarray, "rows"], classes: Shaped[np.ndarray, "classes"]) -> None:
     """Gives a notice if some classes' rows were copied, in a table so detailed that rows would not agree by chance."""
     rows = np.bincount(codes, minlength=len(classes))
-    with_class = frame.assign(**{" class ": codes})  # The spaces keep the name apart from the user's columns.
-    is_copy = pd.util.hash_pandas_object(with_class, index=False).duplicated().to_numpy()
+    row_hashes = pd.util.hash_pandas_object(frame, index=False).to_numpy()
+    is_copy = pd.DataFrame({"row": row_hashes, "class": codes}).duplicated().to_numpy()
     repeats = np.bincount(codes[is_copy], minlength=len(classes))
     shares = repeats / np.maximum(rows, 1)
     lowest_share = shares[rows >= min(FEW_ROWS, rows.max())].min()
