@@ -11,7 +11,7 @@ from scipy import stats
 
 import jaxbn
 from jaxbn import Network, Structure, TooLargeError, predict_proba
-from jaxbn.inference import routing, scoring
+from jaxbn.inference import drawing_order, routing, scoring
 
 pytestmark = pytest.mark.usefixtures("strict_promotion")
 
@@ -138,6 +138,23 @@ def test_samples_follow_the_joint_distribution(seed):
     large = expected > 10
     statistic = ((seen - expected)[large] ** 2 / expected[large]).sum()
     assert stats.chi2.sf(statistic, large.sum()) > 1e-4
+
+
+@given(st.integers(0, 10_000))
+def test_the_groups_distributions_multiply_to_a_rows_probability(seed):
+    network = random_network(seed, 9)
+    structure, rows = network.structure, random_rows(network.structure, 50, seed=seed)
+    order, factors = drawing_order.in_groups(structure, 2**22)
+    cells = factors.by_configuration[..., None] + factors.by_code[:, factors.group_of_configuration]
+    distributions = np.r_[network.probs, 1, 0].take(cells, mode="clip").prod(0)
+    np.testing.assert_allclose(distributions.sum(1), 1, rtol=1e-5)
+    codes = (rows << order.variables.shifts) @ np.eye(len(order.draws.offsets), dtype=int)[order.variables.groups]
+    groups, shifts, masks = order.draws.parents
+    configurations = order.draws.offsets + (((codes[:, groups] >> shifts) & masks) * order.draws.strides).sum(2)
+    np.testing.assert_allclose(distributions[configurations, codes].prod(1), joint(network)[tuple(rows.T)], rtol=1e-5)
+    stage = {group: number for number, members in enumerate(order.stages) for group in members}
+    assert len(stage) == len(groups)
+    assert all(stage[groups[child, k]] < stage[child] for child, k in np.argwhere(order.draws.strides))
 
 
 def test_sampling_under_jit_and_vmap_gives_the_same_rows():

@@ -1,24 +1,30 @@
 """Rows are drawn from a network by ancestral sampling: each variable after its parents."""
 
-from functools import lru_cache, partial
+from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
-from jaxtyping import Float, Int, PRNGKeyArray
+from jaxtyping import Float, Int, PRNGKeyArray, UInt32
 
 from jaxbn.errors import check_count
-from jaxbn.model.layout import Lookup, TableRows, layout
+from jaxbn.inference.drawing_order import Draws, Factors, Order, in_groups, one_by_one
+from jaxbn.model.layout import TableRows, layout
 from jaxbn.model.network import Network, single
-from jaxbn.model.structure import Structure
-from jaxbn.numerics import random
+from jaxbn.numerics import alias, random
 from jaxbn.numerics.chunks import is_wide, join, map_blocks
 from jaxbn.numerics.selection import take
 
 BLOCK = 4160
-"""Each random stream gives so many rows. The number is fixed, so that a key gives the same rows on every device. It is
+"""Each random stream gives so many rows. The number is fixed, so that a key gives the same rows in both shapes. It is
 not a power of two, which would make the variables of one row collide in the cache."""
+MANY_VALUES = 2**21
+"""From so many values on, variables are drawn in groups. That runs faster, but takes longer to compile."""
+VALUES_PER_CELL = 32
+"""The groups' tables must have at most one cell for so many values, or making them would cost more than it saves."""
+MOST_GROUP_CELLS = 2**22
+"""This bounds the memory of the groups' tables, at 16 MB."""
 
 
 def sample(key: PRNGKeyArray, network: Network, n: int) -> Int[Array, "rows variables"]:
@@ -50,62 +56,101 @@ def sample(key: PRNGKeyArray, network: Network, n: int) -> Int[Array, "rows vari
         >>> round(float((data[:, 0] == 0).mean()), 1)
         0.3
     """
-    check_count(n, "rows", 0)
+    n = check_count(n, "rows", 0)
     structure = network.structure
+    values = n * len(structure.variables)
+    grouped = values >= MANY_VALUES and in_groups(structure, min(values // VALUES_PER_CELL, MOST_GROUP_CELLS))
+    order, factors = grouped or (one_by_one(structure), None)
     widest = max(map(len, structure.states.values()))
-    return _sample(key, single(network), layout(structure).rows, *_drawing_order(structure), int(n), widest)
-
-
-@lru_cache(maxsize=64)
-def _drawing_order(structure: Structure) -> tuple[Lookup, Int[np.ndarray, "variables"], Int[np.ndarray, "variables"]]:
-    """Returns, for each variable in turn, a look-up for its table row's start, its column and its number of states."""
-    order = np.array([structure.index(name) for name in structure.order], np.int32)
-    widths = np.array([len(structure.states[name]) for name in structure.order], np.int32)
-    offsets, columns, strides = layout(structure).lookup.select(order)
-    # Only the parents choose the row. A look-up's last member is the variable itself or padding, so it is dropped.
-    strides = np.where(columns == order[:, None], 0, strides)
-    most_parents = max(1, columns.shape[1] - 1)
-    return Lookup(offsets, columns[:, :most_parents], strides[:, :most_parents]), order, widths
-
-
-def _cumulative(probs: Float[Array, "cells"], rows: TableRows, widest: int) -> Float[Array, "cells"]:
-    """Returns each table row's distribution function. Cells are added in order, so that a zero adds exactly nothing."""
-    state = jnp.arange(len(probs), dtype=jnp.int32) - rows.starts[rows.of_cell]
-    sums = lax.fori_loop(1, widest, lambda k, sums: jnp.where(state == k, jnp.roll(sums, 1) + sums, sums), probs)
-    total = sums[rows.starts + rows.widths - 1][rows.of_cell]
-    # It ends at exactly 1, above every uniform draw.
-    return jnp.where(sums == total, 1, sums / total)
+    return _sample(key, single(network), layout(structure).rows, order, factors, n, widest)
 
 
 @partial(jax.jit, static_argnames=("n", "widest"))
 def _sample(
-    key: PRNGKeyArray, probs: Array, rows: TableRows, lookup: Lookup, order: Array, widths: Array, n: int, widest: int
+    key: PRNGKeyArray, probs: Array, rows: TableRows, order: Order, factors: Factors | None, n: int, widest: int
 ) -> Int[Array, "rows variables"]:
-    """Draws by inverting distribution functions. `widest` is the most states that any variable has."""
-    cumulative = _cumulative(rows.filled(lax.stop_gradient(probs)), rows, widest)
+    """Draws groups by the alias method, or single variables by inversion. No variable has over `widest` states."""
+    probs = rows.filled(lax.stop_gradient(probs))
+    # Each row's cells are added in order, so that a zero adds exactly nothing, and every run adds alike.
+    state = jnp.arange(len(probs), dtype=jnp.int32) - rows.starts[rows.of_cell]
+    sums = lax.fori_loop(1, widest, lambda k, sums: jnp.where(state == k, jnp.roll(sums, 1) + sums, sums), probs)
+    totals = sums[rows.starts + rows.widths - 1][rows.of_cell]
+
     size = max(1, min(n, BLOCK))
+    shape = (len(order.draws.offsets), size)
     raw_key = random.raw_key_of(key)
-    code_type = jnp.int8 if widest <= 128 else jnp.int32
+    if factors is None:
+        # A distribution function ends at exactly 1, above every uniform draw.
+        pick = partial(_invert, jnp.where(sums == totals, 1, sums / totals), widest)
+        noise = partial(random.uniform, raw_key, shape=shape, dtype=probs.dtype)
+    else:
+        table = _alias_table(raw_key, probs / totals, factors)
+        pick = partial(_look_up, table)
+        noise = partial(random.words, raw_key, shape=shape)
+    no_codes = jnp.zeros(shape, jnp.uint8 if widest <= 256 else jnp.int32)
 
-    def draw_variable(columns: Int[Array, "variables size"], variable: tuple) -> tuple[Array, None]:
-        parents, column, width, uniform = variable
-        row_start = parents.offsets
-        for parent, stride in zip(parents.columns, parents.strides, strict=True):
-            row_start += stride * lax.dynamic_index_in_dim(columns, parent, keepdims=False).astype(jnp.int32)
-        # A binary search finds the first state whose cumulative probability is above the uniform draw.
-        state = jnp.zeros(size, jnp.int32)
-        for bit in reversed(range((widest - 1).bit_length())):
-            probe = row_start + jnp.minimum(state + (1 << bit), width) - 1
-            state = jnp.where(take(cumulative, probe) <= uniform, state + (1 << bit), state)
-        state = state.astype(code_type)
-        if not is_wide():  # The branch stops XLA fusing the search into the slice update, which a CPU cannot vectorise.
-            state = lax.cond(width > 1, jnp.asarray, jnp.zeros_like, state)
-        return lax.dynamic_update_index_in_dim(columns, state, column, 0), None
+    def draw_block(first_row: Array) -> Int[Array, "groups size"]:
+        return _draw_groups(pick, order, noise(first_row), no_codes)
 
-    def draw_block(first_row: Array) -> Int[Array, "variables size"]:
-        uniforms = random.uniform(raw_key, first_row, (len(order), size), probs.dtype)
-        return lax.scan(draw_variable, jnp.zeros((len(order), size), code_type), (lookup, order, widths, uniforms))[0]
+    # Blocks keep their narrow type, and are unpacked in one step at the end, which runs on every core.
+    blocks = map_blocks(draw_block, jnp.arange(0, n, size, dtype=jnp.int32), numbers_per_block=no_codes.size)
+    groups, shifts, masks = order.variables
+    codes = blocks.at[:, groups].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return (join(codes.swapaxes(1, 2), n).astype(jnp.int32) >> shifts[None]) & masks[None]
 
-    # Blocks keep their narrow type, and are transposed in one step at the end, which runs on every core.
-    blocks = map_blocks(draw_block, jnp.arange(0, n, size, dtype=jnp.int32), numbers_per_block=len(order) * size)
-    return join(blocks.swapaxes(1, 2), n).astype(jnp.int32)
+
+def _draw_groups(
+    pick: Callable[..., Array], order: Order, noise: Array, no_codes: Int[Array, "groups size"]
+) -> Int[Array, "groups size"]:
+    """Draws the codes of one block of rows. `pick(place, width, noise)` draws from the distributions at some places."""
+
+    def draw_group(codes: Int[Array, "groups size"], draw: Draws, noise: Array) -> Int[Array, "size"]:
+        def unfused(values: Array) -> Array:
+            """A branch stops XLA fusing arithmetic into a gather or a slice update, which a CPU cannot vectorise."""
+            return values if is_wide() else lax.cond(draw.widths > 0, jnp.asarray, jnp.zeros_like, values)
+
+        place = jnp.asarray(draw.offsets)
+        for group, shift, mask, stride in zip(*draw.parents, draw.strides, strict=True):
+            code = lax.dynamic_index_in_dim(codes, group, keepdims=False).astype(jnp.int32)
+            place += stride * ((code >> shift) & mask)
+        return unfused(pick(unfused(place), draw.widths, noise).astype(codes.dtype))
+
+    def draw_stage(codes: Int[Array, "groups size"], stage: Int[Array, "width"]) -> tuple[Array, None]:
+        inputs = jax.tree.map(lambda values: take(values, stage), (order.draws, noise))
+        return codes.at[stage].set(jax.vmap(partial(draw_group, codes))(*inputs)), None
+
+    def draw_next(codes: Int[Array, "groups size"], inputs: tuple[Array, Draws, Array]) -> tuple[Array, None]:
+        group, draw, noise = inputs
+        return lax.dynamic_update_index_in_dim(codes, draw_group(codes, draw, noise), group, 0), None
+
+    if is_wide():
+        return lax.scan(draw_stage, no_codes, jnp.asarray(order.stages))[0]
+    return lax.scan(draw_next, no_codes, (jnp.arange(len(noise)), order.draws, noise))[0]
+
+
+def _invert(
+    cumulative: Float[Array, "cells"], widest: int, row_start: Array, width: Array, uniform: Float[Array, "size"]
+) -> Int[Array, "size"]:
+    """Finds, by a binary search, the first state whose cumulative probability is above the uniform draw."""
+    state = jnp.zeros(len(uniform), jnp.int32)
+    for bit in reversed(range((widest - 1).bit_length())):
+        probe = row_start + jnp.minimum(state + (1 << bit), width) - 1
+        state = jnp.where(take(cumulative, probe) <= uniform, state + (1 << bit), state)
+    return state
+
+
+def _look_up(table: UInt32[Array, "configurations codes"], row: Array, _: Array, words: UInt32[Array, "size"]) -> Array:
+    return alias.draw(table, row, words)
+
+
+def _alias_table(
+    raw_key: random.RawKey, probs: Float[Array, "cells"], factors: Factors
+) -> UInt32[Array, "configurations codes"]:
+    """Returns the alias table of each group's codes, for each configuration of its outside parents."""
+    padded = jnp.append(probs, jnp.array([1, 0], probs.dtype))
+    joint = jnp.ones((), probs.dtype)
+    for by_configuration, by_code in zip(factors.by_configuration, factors.by_code, strict=True):
+        cells = by_configuration[:, None] + take(by_code, factors.group_of_configuration)
+        joint *= take(padded, jnp.minimum(cells, len(padded) - 1))
+    # A block's stream is the number of its first row, so no block has stream 1.
+    return alias.table_of(alias.masses_of(joint, random.uniform(raw_key, 1, joint.shape, probs.dtype)))

@@ -29,8 +29,10 @@ _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 """Threefry's definition rotates by so many bits in each round. Groups of four rounds take the two rows in turn."""
 _PARITY = np.uint32(0x1BD11BDA)
 """Threefry's definition makes a third word of the key with this constant."""
-STRAGGLER_RATIO = 6
+GATHER_ONCE = (6,)
 """Pending draws are gathered once they are at most one in so many. One round leaves about one binomial in eight."""
+GATHER_TWICE = (4, 4)
+"""Gathering earlier, and then again, runs about a tenth faster. It takes a second longer to compile."""
 FEWEST_TO_GATHER = 1024
 """A smaller array is finished in place, since gathering takes longer to compile than it could save."""
 
@@ -57,6 +59,12 @@ def raw_key_of(key: PRNGKeyArray) -> RawKey:
 def derive(raw_key: RawKey, number: Array) -> RawKey:
     """Returns a new key for each number, as `jax.random.fold_in` does. Do not also draw from the old key."""
     return jnp.stack(threefry(raw_key, number.astype(jnp.uint32), jnp.zeros((), jnp.uint32)))
+
+
+def words(raw_key: RawKey, stream: Array, shape: tuple[int, ...]) -> UInt32[Array, "..."]:
+    """Returns the random words from which `uniform` makes its draws."""
+    places = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
+    return threefry(raw_key, places, stream.astype(jnp.uint32))[0]
 
 
 def uniform(raw_key: RawKey, stream: Array | int, shape: tuple[int, ...], dtype: DTypeLike) -> Floats:
@@ -86,14 +94,20 @@ def _normal_quantile(u: Floats) -> Floats:
     return math.sqrt(2) * lax.erf_inv(jnp.maximum(2 * u - 1, -1 + jnp.finfo(u.dtype).eps))
 
 
-def until_accepted(propose: Callable[..., Array], draws: Array, parameters: tuple[Array, ...], streams: int) -> Array:
+def until_accepted(
+    propose: Callable[..., Array],
+    draws: Array,
+    parameters: tuple[Array, ...],
+    streams: int,
+    ratios: tuple[int, ...] = GATHER_ONCE,
+) -> Array:
     """Fills the negative places of `draws` by rejection sampling. The `parameters` have its shape.
 
     `propose(stream, places, *parameters)` returns a draw for each of the `places`, or -1 if its proposal is rejected.
     It may use that stream and the next. Stream 0 is left to the caller, and the loop gives up at stream `streams`.
 
     Rounds cover the whole array only while many draws are pending. The stragglers are then gathered and finished
-    apart. Each keeps its place in the streams, so this changes no draw.
+    apart, once for each of the `ratios`. Each keeps its place in the streams, so this changes no draw.
     """
 
     def rounds(stream: Array, draws: Array, places: Array, parameters: Any, most_pending: int) -> tuple[Array, Array]:
@@ -107,18 +121,21 @@ def until_accepted(propose: Callable[..., Array], draws: Array, parameters: tupl
 
         return lax.while_loop(unfinished, one_round, (stream, draws))
 
-    flat = draws.ravel()
-    parameters = tuple(values.ravel() for values in parameters)
-    places = jnp.arange(len(flat), dtype=jnp.uint32)
-    room = len(flat) // STRAGGLER_RATIO if len(flat) >= FEWEST_TO_GATHER else 0
-    stream, flat = rounds(jnp.uint32(1), flat, places, parameters, room)
-    if room:
+    def finish(stream: Array, draws: Array, places: Array, parameters: Any, ratios: tuple[int, ...]) -> Array:
+        room = len(draws) // ratios[0] if ratios else 0
+        stream, draws = rounds(stream, draws, places, parameters, room)
+        if not room:
+            return draws
         # Spare room repeats the first place, which then gets the same draw more than once.
-        stragglers = places_of(flat < 0, room)
+        stragglers = places_of(draws < 0, room)
         gathered = [take(values, stragglers) for values in parameters]
-        _, finished = rounds(stream, take(flat, stragglers), stragglers.astype(jnp.uint32), gathered, 0)
-        flat = flat.at[stragglers].set(finished, mode="promise_in_bounds", wrap_negative_indices=False)
-    return flat.reshape(draws.shape)
+        finished = finish(stream, take(draws, stragglers), take(places, stragglers), gathered, ratios[1:])
+        return draws.at[stragglers].set(finished, mode="promise_in_bounds", wrap_negative_indices=False)
+
+    flat = [values.ravel() for values in parameters]
+    places = jnp.arange(draws.size, dtype=jnp.uint32)
+    ratios = ratios if draws.size >= FEWEST_TO_GATHER else ()
+    return finish(jnp.uint32(1), draws.ravel(), places, flat, ratios).reshape(draws.shape)
 
 
 def in_blocks(sampler: Callable[..., Array], raw_key: RawKey, *parameters: Array, size: int = 2048) -> Array:
