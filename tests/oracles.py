@@ -30,6 +30,17 @@ def random_rows(structure, rows, missing=0.0, seed=0):
     return np.where(rng.random(data.shape) < missing, -1, data).astype(np.int32)
 
 
+def tally(structure, data, weights=None):
+    """The counts of every table, end to end, each from the rows that have all its variables."""
+    tables = []
+    for name in structure.variables:
+        family = np.asarray(data)[:, [structure.variables.index(member) for member in structure.family(name)]]
+        complete = (family >= 0).all(1)
+        cells = np.ravel_multi_index(family[complete].T, structure.shape(name))
+        tables.append(np.bincount(cells, None if weights is None else weights[complete], structure.size(name)))
+    return np.concatenate(tables)
+
+
 def joint(network):
     """The full joint distribution, with an axis for each variable."""
     structure = network.structure

@@ -6,13 +6,14 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from oracles import random_network, random_rows
+from oracles import random_network, random_rows, tally
 from scipy.sparse.csgraph import minimum_spanning_tree
 from sklearn.metrics import mutual_info_score
 
 import jaxbn
 from jaxbn import JaxbnError, Structure, count, estimate
 from jaxbn.columns import binning, learning
+from jaxbn.learning.joint_tables import joint_tables
 
 COIN = Structure({"toss": ["heads", "tails"]}, {})
 
@@ -21,14 +22,18 @@ COIN = Structure({"toss": ["heads", "tails"]}, {})
 def test_counts_equal_a_tally_of_the_rows_that_have_each_family(seed):
     structure = random_network(seed).structure
     data, weights = random_rows(structure, 300, 0.2, seed), np.random.default_rng(seed).random(300)
-    plain, weighted = count(structure, data), count(structure, data, weights)
-    for name in structure.variables:
-        family = data[:, [structure.index(member) for member in structure.family(name)]]
-        whole = (family >= 0).all(1)
-        for counts, each in ((plain, 1), (weighted, weights[whole])):
-            expected = np.zeros(structure.shape(name))
-            np.add.at(expected, tuple(family[whole].T), each)
-            np.testing.assert_allclose(counts.table(name), expected, rtol=1e-5)
+    np.testing.assert_array_equal(count(structure, data).cells, tally(structure, data))
+    np.testing.assert_allclose(count(structure, data, weights).cells, tally(structure, data, weights), rtol=1e-5)
+
+
+@given(st.integers(0, 10_000))
+def test_the_margins_of_the_joint_tables_are_the_counts(seed):
+    structure = random_network(seed, 20, most_states=6).structure
+    data = random_rows(structure, 300, 0.2, seed)
+    joint, size = joint_tables(structure)
+    joint_counts = np.bincount(((data + 1) @ joint.strides.astype(int) + joint.offsets).ravel(), minlength=size)
+    assert joint_counts[-1] == 0
+    np.testing.assert_array_equal(np.bincount(joint.targets, joint_counts[joint.sources]), tally(structure, data))
 
 
 def test_counts_add_up_and_batch():

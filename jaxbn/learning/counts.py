@@ -1,5 +1,6 @@
 """Counting rows into tables, and estimating probabilities from the counts."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -12,17 +13,22 @@ from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Float, Int, Real
 
 from jaxbn.errors import JaxbnError, TooLargeError, check_count
-from jaxbn.model.encoding import checked
+from jaxbn.learning.joint_tables import JointTables, joint_tables
+from jaxbn.model.encoding import as_codes, checked
 from jaxbn.model.layout import Lookup, TableRows, layout, table_of
 from jaxbn.model.network import Network
 from jaxbn.model.structure import MAX_N, Structure
 from jaxbn.numerics import devices, safe
-from jaxbn.numerics.chunks import chunk_size, starts
+from jaxbn.numerics.chunks import chunk_size, is_wide, map_chunks, starts
 
 DEFAULT_PRIOR = 0.5
 """This is Jeffreys' prior. It moves an estimate little, but keeps a cell that no row reached from being impossible."""
 MAX_DRAWN_CELLS = 2**27
 """This bounds the memory of a batch of drawn networks: so many cells take 512 MB in float32."""
+MANY_VALUES = 2**21
+"""From so many values on, counting and estimating take ways that are faster, but cost more to set up."""
+ROWS_PER_SUM = 1024
+"""An accelerator adds at most so many weights into one sum. A longer float32 sum would lose more digits."""
 
 
 @jax.tree_util.register_dataclass
@@ -104,10 +110,17 @@ def count(
         >>> counts.table("rain").tolist(), counts.table("wet").tolist()
         ([1, 2], [[1, 0], [0, 1]])
     """
-    rows = checked(structure, data)
+    rows = as_codes(structure, data)
+    mesh = devices.flat(mesh)
+    if weights is None and rows.size >= MANY_VALUES and (joint := joint_tables(structure)):
+        cells, out_of_range = _count_jointly(*joint, rows, structure.cells, mesh)
+        # That pass checks the codes too, unless its result is traced, or JAX cut them to 32 bits on the way in.
+        if safe.concrete(out_of_range) != 0 or rows.dtype != jax.dtypes.canonicalize_dtype(rows.dtype):
+            checked(structure, rows)
+        return Counts(structure, cells)
+    checked(structure, rows)
     weights = None if weights is None else checked_weights(weights, len(rows))
-    cells = _count_on_mesh(layout(structure).lookup, rows, weights, structure.cells, devices.flat(mesh))
-    return Counts(structure, cells)
+    return Counts(structure, _count_by_table(layout(structure).lookup, rows, weights, structure.cells, mesh))
 
 
 def checked_weights(weights: ArrayLike, rows: int) -> Float[Array, "rows"]:
@@ -127,14 +140,52 @@ def add_rows(totals: Real[Array, "cells ..."], lookup: Lookup, chunk: Array, wei
     return lax.scan(lambda sums, cells: (sums.at[cells].add(weights, mode="drop"), None), totals, cells_by_table)[0]
 
 
+def _add_at_once(totals: Real[Array, "cells"], entries: Int[Array, "tables rows"], weights: Array) -> Array:
+    """Adds each row's weight to its cell in every table, in one step, as an accelerator needs.
+
+    The rows take turns among several sums for each cell. So threads seldom wait to add to the same number, and a sum
+    of floats is short enough that the order of its additions changes only the last digits.
+    """
+    sums = chunk_size(-(-len(weights) // ROWS_PER_SUM), len(totals))
+    turns = jnp.arange(len(weights), dtype=jnp.int32)[None] % sums
+    partial_sums = jnp.zeros((sums, len(totals)), totals.dtype).at[turns, entries].add(weights[None], mode="drop")
+    return totals + partial_sums.sum(0, dtype=totals.dtype)
+
+
 @partial(jax.jit, static_argnames=("cells", "mesh"))
-def _count_on_mesh(lookup: Lookup, data: Array, weights: Array | None, cells: int, mesh: Mesh | None) -> Array:
+def _count_by_table(lookup: Lookup, data: Array, weights: Array | None, cells: int, mesh: Mesh | None) -> Array:
+    def add(totals: Real[Array, "cells"], chunk: Int[Array, "rows variables"], weights: Array) -> Array:
+        if is_wide():
+            return _add_at_once(totals, lookup.find(chunk.T, cells), weights)
+        return add_rows(totals, lookup, chunk, weights)
+
     weights = jnp.ones(len(data), jnp.int32) if weights is None else weights
-    return devices.over_parts(partial(_count, lookup, cells), mesh, data, weights, result="sum")
+    return devices.over_parts(partial(_count, add, cells), mesh, data, weights, result="sum")
 
 
-def _count(lookup: Lookup, cells: int, data: Int[Array, "rows variables"], weights: Array) -> Real[Array, "cells"]:
+@partial(jax.jit, static_argnames=("joint_cells", "cells", "mesh"))
+def _count_jointly(
+    joint: JointTables, joint_cells: int, data: Int[Array, "rows variables"], cells: int, mesh: Mesh | None
+) -> tuple[Int[Array, "cells"], Int[Array, ""]]:
+    """Returns the counts, and a number that is 0 if every code is in range."""
+
+    def add(totals: Int[Array, "joint_cells"], chunk: Int[Array, "rows variables"], weights: Array) -> Array:
+        entries = joint.find(chunk, last_cell=joint_cells - 1)
+        if is_wide():
+            return _add_at_once(totals, entries.T, weights)
+        return totals.at[entries].add(weights[:, None], mode="promise_in_bounds", wrap_negative_indices=False)
+
+    weights = jnp.ones(len(data), jnp.int32)
+    joint_counts = devices.over_parts(partial(_count, add, joint_cells), mesh, data, weights, result="sum")
+    return joint.margins(joint_counts, cells), joint_counts[-1]
+
+
+def _count(add: Callable[..., Array], cells: int, data: Int[Array, "rows variables"], weights: Array) -> Array:
+    """Sums `add(zeros, chunk, weights)` over chunks of the rows."""
     size = chunk_size(len(data), data.shape[1])
+    if is_wide() and jnp.issubdtype(weights.dtype, jnp.floating):
+        # Large tables leave room for few sums, and then a chunk must be shorter.
+        size = min(size, chunk_size(size, cells) * ROWS_PER_SUM)
     zeros = jnp.zeros(cells, weights.dtype)
 
     def add_chunk(totals: Real[Array, "cells"], bounds: Int[Array, "2"]) -> tuple[Array, None]:
@@ -143,7 +194,7 @@ def _count(lookup: Lookup, cells: int, data: Int[Array, "rows variables"], weigh
         # The last chunk overlaps the one before it, and the rows that they share must count only once.
         chunk_weights = jnp.where(start + jnp.arange(size, dtype=jnp.int32) < first_new, 0, chunk_weights)
         # Summing each chunk from zero keeps float32 weights accurate far past 2**24 rows.
-        return totals + add_rows(zeros, lookup, chunk, chunk_weights), None
+        return totals + add(zeros, chunk, chunk_weights), None
 
     bounds = jnp.stack([starts(len(data), size), jnp.arange(0, len(data), size, dtype=jnp.int32)], 1)
     return lax.scan(add_chunk, zeros, bounds)[0] if len(data) else zeros
@@ -192,8 +243,15 @@ def estimate(counts: Counts, prior: Float[ArrayLike, "..."] = DEFAULT_PRIOR) -> 
 @jax.jit
 def _estimate(rows: TableRows, counts: Real[Array, "... cells"], prior: Array) -> Float[Array, "... cells"]:
     dtype = counts.dtype if jnp.issubdtype(counts.dtype, jnp.floating) else jnp.result_type(float)
-    smoothed = (counts.astype(dtype) + jnp.broadcast_to(prior, counts.shape).astype(dtype)).T
-    return safe.divide(smoothed, rows.total(smoothed)).T
+
+    def normalise(counts: Real[Array, "... cells"]) -> Float[Array, "... cells"]:
+        smoothed = (counts.astype(dtype) + jnp.broadcast_to(prior, counts.shape).astype(dtype)).T
+        return safe.divide(smoothed, rows.total(smoothed)).T
+
+    if counts.ndim == 2 and counts.size >= MANY_VALUES and not is_wide():
+        # A large batch is transposed in chunks, each of which stays in the cache with its several copies.
+        return map_chunks(normalise, counts, chunk_size(len(counts), 8 * counts.shape[1]))
+    return normalise(counts)
 
 
 def check_draws(structure: Structure, draws: int) -> None:

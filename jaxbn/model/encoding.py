@@ -117,11 +117,8 @@ def decode(structure: Structure, data: Int[ArrayLike, "rows variables"]) -> pd.D
     return pd.DataFrame(columns)
 
 
-def checked(structure: Structure, data: Int[ArrayLike, "rows variables"]) -> Int[Array | np.ndarray, "rows variables"]:
-    """Checks the shape, type and range of encoded data, and returns it as an array.
-
-    The range matters because JAX would silently clamp a bad index. It cannot be checked while the data is traced.
-    """
+def as_codes(structure: Structure, data: Int[ArrayLike, "rows variables"]) -> Int[Array | np.ndarray, "rows variables"]:
+    """Checks the shape and type of encoded data, and returns it as an array."""
     if hasattr(data, "columns"):
         raise JaxbnError("Expected encoded data, not a frame; call encode(structure, frame) first.")
     array = data if isinstance(data, Array) else np.asarray(data)
@@ -130,6 +127,15 @@ def checked(structure: Structure, data: Int[ArrayLike, "rows variables"]) -> Int
             f"Expected integers of shape [rows, {len(structure.variables)}] as encode returns, "
             f"not {array.dtype} of shape {array.shape}."
         )
+    return array
+
+
+def checked(structure: Structure, data: Int[ArrayLike, "rows variables"]) -> Int[Array | np.ndarray, "rows variables"]:
+    """Checks the shape, type and range of encoded data, and returns it as an array.
+
+    The range matters because JAX would silently clamp a bad index. It cannot be checked while the data is traced.
+    """
+    array = as_codes(structure, data)
     extremes = code_range(array)
     state_counts = np.array([len(states) for states in structure.states.values()])
     if extremes is not None and (extremes[0] < -1 or (extremes[1] >= state_counts).any()):
