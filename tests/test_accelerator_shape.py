@@ -4,10 +4,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import posterior, random_network, random_rows
+from oracles import joint, posterior, random_network, random_rows, random_tables, tally
+from scipy import stats
 
 import jaxbn
-from jaxbn.inference import sampling
+from jaxbn.distribution import training_sets
+from jaxbn.inference import drawing_order, sampling
+from jaxbn.learning import counts as counting
 from jaxbn.numerics import binomial, chunks, random
 
 KEY = jax.random.key(0)
@@ -21,6 +24,9 @@ def set_chunk(monkeypatch):
         chunks._numbers_per_chunk.cache_clear()
         sampling._sample.clear_cache()
         binomial.draw_binomial.clear_cache()
+        counting._count_by_table.clear_cache()
+        counting._count_jointly.clear_cache()
+        training_sets.draw_counts.clear_cache()
 
     def set_to(numbers):
         monkeypatch.setenv("JAXBN_CHUNK_ELEMENTS", str(numbers))
@@ -46,6 +52,79 @@ def test_a_key_gives_the_same_draws_in_both_shapes(set_chunk):
         # Rounding may differ between the shapes, and could tip one proposal in very many.
         assert (counts == draws[0][1]).mean() > 0.999
         assert np.isclose(gammas, draws[0][2], rtol=1e-4).mean() > 0.999
+
+
+def test_rows_drawn_in_groups_follow_the_joint_distribution_in_both_shapes(set_chunk):
+    network, n = random_network(7, 9, zeros=0.3), 400_000
+    order, _ = drawing_order.in_groups(network.structure, 9 * n // sampling.VALUES_PER_CELL)
+    assert 9 * n > sampling.MANY_VALUES and order.draws.strides.any()
+    set_chunk(2**18)
+    rows = np.asarray(jaxbn.sample(KEY, network, n))
+    set_chunk(2**25)
+    np.testing.assert_array_equal(jaxbn.sample(KEY, network, n), rows)
+
+    full = joint(network)
+    seen, expected = np.bincount(np.ravel_multi_index(rows.T, full.shape), minlength=full.size), n * full.ravel()
+    assert not seen[expected == 0].any()
+    large = expected > 10
+    seen, expected = (np.r_[cells[large], cells[~large].sum()] for cells in (seen, expected))
+    assert stats.chi2.sf(((seen - expected) ** 2 / expected).sum(), large.sum()) > 1e-4
+
+
+@pytest.mark.parametrize("numbers", [2**18, 2**20])
+def test_many_rows_are_counted_and_checked_in_one_pass(set_chunk, numbers):
+    set_chunk(numbers)
+    structure = random_network(7, 9).structure
+    rows = random_rows(structure, 250_001, 0.1)
+    assert rows.size > counting.MANY_VALUES
+    np.testing.assert_array_equal(jaxbn.count(structure, rows).cells, tally(structure, rows))
+    past_the_last = len(structure.states[structure.variables[8]])
+    for code, dtype in [(-2, np.int32), (past_the_last, np.int32), (2**31 - 1, np.int32), (2**32, np.int64)]:
+        wrong = rows.astype(dtype)
+        wrong[-1, 8] = code
+        with pytest.raises(jaxbn.JaxbnError, match=f"Row 250000 has the code {code}"):
+            jaxbn.count(structure, wrong)
+
+
+def test_weights_keep_their_digits_in_any_order(set_chunk):
+    set_chunk(2**25)
+    structure = jaxbn.Structure({"a": range(2), "b": range(2)}, {"b": ["a"]})
+    rows = random_rows(structure, 10**6, 0.1)
+    weights = np.repeat(np.float32([0.1, 0.7]), 500_000)
+    for order in (slice(None), slice(None, None, -1)):
+        found = jaxbn.count(structure, rows[order], weights[order]).cells
+        np.testing.assert_allclose(found, tally(structure, rows, weights), rtol=2e-5)
+
+
+@pytest.mark.parametrize("numbers", [2**18, 2**25])
+def test_blocks_of_small_and_large_splits_give_multinomial_counts(set_chunk, numbers):
+    set_chunk(numbers)
+    structure = jaxbn.Structure(dict.fromkeys("abcd", range(5)), {"b": ["a"], "c": ["a", "b"], "d": ["a", "b", "c"]})
+    network, n, draws = random_tables(structure, zeros=0.2), 5000, 3000
+    counts = jaxbn.simulate_counts(KEY, network, n, draws)
+    cells, p = np.asarray(counts.table("d")), joint(network)
+    np.testing.assert_array_equal(cells.sum(-1), counts.table("c"))
+    assert (cells.sum((1, 2, 3, 4)) == n).all() and not cells[:, p == 0].any()
+    common = n * p > 0.5
+    scaled = (cells[:, common] - n * p[common]) / np.sqrt(n * p * (1 - p))[common]
+    assert np.abs(scaled.mean(0)).max() < 0.085 and np.abs(scaled.std(0) - 1).max() < 0.08
+    # So many tables are estimated in chunks on a CPU.
+    assert counts.cells.size > counting.MANY_VALUES
+    smoothed = cells + 0.5
+    np.testing.assert_allclose(jaxbn.estimate(counts).table("d"), smoothed / smoothed.sum(-1, keepdims=True), rtol=1e-5)
+
+
+def test_simulation_takes_few_steps_and_no_branch(set_chunk):
+    set_chunk(2**25)
+    network = random_tables(jaxbn.naive_bayes(dict.fromkeys(map(str, range(200)), range(2)), "0"))
+
+    def simulate(n):
+        rows = jaxbn.sample(KEY, network, n)
+        return jaxbn.count(network.structure, rows), jaxbn.simulate_counts(KEY, network, 1000, 10)
+
+    for n in (100, 100_000):
+        assert "cond[" not in str(jax.make_jaxpr(simulate, static_argnums=0)(n))
+    assert drawing_order.one_by_one(network.structure).stages.shape == (2, 199)
 
 
 def test_rows_on_the_device_are_checked_and_scored(set_chunk):

@@ -2,12 +2,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy import stats
 
 import jaxbn
 from jaxbn import JaxbnError, bivariate_binomial, bivariate_binomial_logpmf, ratio_histogram
+from jaxbn.numerics import binomial
 from jaxbn.numerics.binomial import draw_binomial
 
 pytestmark = pytest.mark.usefixtures("strict_promotion")
@@ -40,6 +39,17 @@ def test_the_sampler_at_the_ends_and_on_odd_counts():
     assert (draw_binomial(KEY, jnp.full(200_000, 10**7), np.float32(0.5)) % 2).mean() == pytest.approx(0.5, abs=0.005)
 
 
+@pytest.mark.parametrize(("n", "p"), [(20, 0.5), (40, 0.25), (10**4, 0.001), (10**5, 0.3), (10**7, 1e-6), (10**7, 0.5)])
+def test_proposals_are_tested_against_the_exact_pmf(n, p):
+    law = stats.binom(n, float(np.float32(p)))
+    k = np.r_[0, law.ppf([1e-9, 1e-4, 0.1, 0.5, 0.9, 1 - 1e-4, 1 - 1e-9]), n]
+    pmf = law.pmf(k)
+    is_below = jax.jit(lambda *arguments: binomial._is_below_pmf(*jnp.broadcast_arrays(*arguments)))
+    for heights, counts, expected in [(pmf * 0.9999, k, True), (pmf * 1.0001, k, False), (0 * k, -1 - k, False)]:
+        found = is_below(*(np.float32(values) for values in (heights, counts, n, p)))
+        assert (np.asarray(found)[pmf > 1e-20] == expected).all()
+
+
 def test_joint_draws_follow_the_joint_pmf():
     k, m = jaxbn.sample_bivariate_binomial(KEY, 0.3, 0.6, 4, (100_000,))
     expected = np.asarray(bivariate_binomial(0.3, 0.6, 4), float).ravel() * 100_000
@@ -64,14 +74,6 @@ def test_gradients_equal_those_of_the_mean(r, p):
     np.testing.assert_allclose(gradient, [30 * p, 30 * r], atol=1e-3)
     slope = jax.grad(lambda r: bivariate_binomial_logpmf(10, 4, r, 0.5, 30))(0.2)
     assert slope == pytest.approx(4 / 0.2 - 6 / 0.8)
-
-
-@given(st.floats(0, 1, width=16), st.floats(0, 1, width=16), st.sampled_from([1, 12, 700]))
-def test_the_histogram_equals_the_whole_table_binned(r, p, n):
-    k, m = np.tril_indices(n + 1)
-    mass = stats.binom.pmf(k, n, p) * stats.binom.pmf(m, k, r)
-    expected = np.bincount(np.minimum(m * 40 // np.maximum(k, 1), 39), mass, 40)
-    np.testing.assert_allclose(ratio_histogram(r, p, n, 40), expected, atol=3e-6)
 
 
 def test_the_histogram_at_a_million_rows():

@@ -124,6 +124,14 @@ def test_simulated_counts_are_multinomial_and_consistent():
     np.testing.assert_array_equal(*(margin.reshape(4000, 3, -1).sum(2) for margin in margins))
 
 
+@given(st.floats(0, 1, width=16), st.floats(0, 1, width=16), st.sampled_from([1, 12, 700]))
+def test_the_histogram_equals_the_whole_table_binned(r, p, n):
+    k, m = np.tril_indices(n + 1)
+    mass = stats.binom.pmf(k, n, p) * stats.binom.pmf(m, k, r)
+    expected = np.bincount(np.minimum(m * 40 // np.maximum(k, 1), 39), mass, 40)
+    np.testing.assert_allclose(jaxbn.ratio_histogram(r, p, n, 40), expected, atol=3e-6)
+
+
 def independent_terms(network, state, case, n, prior=0):
     """Estimates from unbinned independent terms, drawn by NumPy; NaN for 0/0."""
     terms, rng = jaxbn.ordered_terms(network, *state, case), np.random.default_rng(0)

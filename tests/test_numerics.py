@@ -5,7 +5,7 @@ import pytest
 from jax.extend.random import threefry_2x32
 from scipy import special, stats
 
-from jaxbn.numerics import random, safe, selection
+from jaxbn.numerics import alias, binomial, random, safe, selection
 
 pytestmark = pytest.mark.usefixtures("strict_promotion")
 
@@ -51,6 +51,33 @@ def test_places_and_the_counting_sort_agree_with_numpy(share):
     order, inverse = jax.jit(selection.counting_sort, static_argnums=1)(groups, 3)
     np.testing.assert_array_equal(order, np.argsort(groups, kind="stable"))
     np.testing.assert_array_equal(inverse, np.argsort(order))
+
+
+def test_an_alias_table_gives_each_outcome_exactly_its_mass():
+    rng = np.random.default_rng(0)
+    probs = rng.gamma(np.geomspace(0.01, 100, 60)[:, None], size=(60, 256)) * (rng.random((60, 256)) < 0.7)
+    probs[:4] = np.ones(256), np.arange(256) == 255, np.arange(256) % 2, np.arange(256) % 3
+    probs = np.float32(probs / probs.sum(1, keepdims=True))
+    masses = np.asarray(jax.jit(alias.masses_of)(probs, rng.random(probs.shape, np.float32)))
+    np.testing.assert_allclose(masses / alias.TOTAL, probs, atol=2e-7)
+    assert not masses[probs == 0].any()
+    thresholds, aliases = np.divmod(np.asarray(jax.jit(alias.table_of)(masses), np.int64), 256)
+    given = [np.bincount(row, alias.BUCKET - kept, 256) for row, kept in zip(aliases, thresholds, strict=True)]
+    np.testing.assert_array_equal(thresholds + given, masses)
+
+
+def test_a_mass_below_one_unit_is_right_on_average():
+    probs = np.zeros((60, 256), np.float32)
+    probs[:, 0], probs[:, 1:] = 1, 0.1 / alias.TOTAL
+    masses = jax.jit(alias.masses_of)(probs, np.random.default_rng(0).random(probs.shape, np.float32))
+    assert np.asarray(masses)[:, 1:].mean() == pytest.approx(0.1, abs=0.01)
+
+
+@pytest.mark.slow
+def test_gathering_twice_changes_no_binomial_draw():
+    n, p = jnp.arange(4000, dtype=jnp.int32), jnp.full(4000, 0.02, jnp.float32)
+    draw = jax.jit(binomial.sample, static_argnums=4)
+    assert (draw(RAW_KEY, n, p, 1 - p, ()) == draw(RAW_KEY, n, p, 1 - p, random.GATHER_TWICE)).mean() > 0.999
 
 
 def test_finishing_stragglers_apart_changes_no_draw(monkeypatch):

@@ -4,7 +4,7 @@ An estimate uses only the tables that bear on its case, as in eq. 14. The others
 zero count in a table that cancels does not make it 0/0.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -28,7 +28,7 @@ from jaxbn.model.layout import layout
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
-from jaxbn.numerics.chunks import chunk_size, join
+from jaxbn.numerics.chunks import chunk_size, is_wide, join
 
 
 @jax.tree_util.register_dataclass
@@ -85,7 +85,10 @@ def prepare(
     masks = masks[:, [structure.index(name) for name in needed.structure.variables]]
     merged_prior = prior * needed.states_per_cell().astype(np.float32)
     estimator = Estimator.build(needed.structure, target, classes, needed.recode(structure, data), masks, merged_prior)
-    return count_sampler(network, needed, n, draws), estimator
+    sampler = count_sampler(network, needed, n, draws)
+    if is_wide():  # Batches are large there, and the estimates of many cases must fit in memory too.
+        sampler = replace(sampler, batch=chunk_size(sampler.batch, len(data) * len(classes)))
+    return sampler, estimator
 
 
 @partial(jax.jit, static_argnames=("draws", "mesh"))

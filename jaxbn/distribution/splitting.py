@@ -20,16 +20,18 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxbn.distribution.needed_counts import NeededCounts
-from jaxbn.inference.marginals import Tree, joined, junction_tree, sum_out
+from jaxbn.inference.marginals import Tree, clique_joints, joined, junction_tree, sum_out
 from jaxbn.inference.plan import cells_of
 from jaxbn.model.layout import span, strides_of
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import binomial, random
-from jaxbn.numerics.chunks import chunk_size
+from jaxbn.numerics.chunks import chunk_size, is_wide
 
 MAX_SPLITS = 2**21
 """Each split is an instruction that is built on the host and kept. Past this many, rows are drawn instead."""
+MANY_DRAWS = 2**22
+"""From so many binomial draws on, a CPU takes the sampler that is slower to compile and faster to run."""
 NOWHERE = 2**31 - 1
 """This pads a list of destinations. It lies past every slot, so what is added to it is dropped."""
 
@@ -56,6 +58,8 @@ class Splitter:
     cells: int = field(metadata={"static": True})
     slots: int = field(metadata={"static": True})
     batch: int = field(metadata={"static": True})
+    ratios: tuple[int, ...] = field(metadata={"static": True})
+    """When the sampler gathers its pending draws, as in `random.until_accepted`."""
     program: Program
     chances: Float[Array, "2 splits+1"]
     """Each split's chances of success and of failure. Both are kept, since 1 - p would round a small one away."""
@@ -68,7 +72,7 @@ class Splitter:
             number, block = numbered
             n = slots[block.sources]
             p, q = jnp.broadcast_to(self.chances[:, block.splits, None], (2, *n.shape))
-            k = binomial.sample(random.derive(raw_key, number), n, p, q)
+            k = binomial.sample(random.derive(raw_key, number), n, p, q, self.ratios)
 
             def deliver(slots: Array, targets: Int[Array, "2 width"]) -> tuple[Array, None]:
                 return slots.at[targets[0]].add(k, mode="drop").at[targets[1]].add(n - k, mode="drop"), None
@@ -104,29 +108,59 @@ def splits_needed(source: Structure, needed: NeededCounts) -> int:
 
 
 def splitter(network: Network, needed: NeededCounts, n: Any, draws: int) -> Splitter:
-    """Works out each split's chances under the network, in the order in which `_program` numbers the splits."""
+    """Works out each split's chances under the network, and the order in which to run the splits."""
     tree = junction_tree(network.structure, needed.tables)
+    part_of_state = _part_of_state(network.structure, tree, needed)
     conditionals, _ = sum_out(network, tree.plan)
+    sides = _sides(part_of_state, conditionals)
+    total = sides.sum(0, keepdims=True)
+    chances = jnp.asarray(sides / (total + (total == 0).astype(total.dtype)))  # Where nothing is left, this avoids 0/0.
+    program, levels, slots = _program(network.structure, needed, is_wide())
+    width = program.splits.shape[1]
+    if width > 1 and not is_wide():
+        joints = {k: joint.values for k, joint in clique_joints(tree, conditionals).items()}
+        program = _sorted(program, levels, _sides(part_of_state, joints).min(0))
+    # A block's draws are worked on many times, so they weigh far more in a chunk than the slots, which mostly rest.
+    # That matters most on a CPU, where all of their working arrays should stay in the cache.
+    batch = chunk_size(draws, max((8 if is_wide() else 64) * width, slots // 16))
+    ratios = random.GATHER_TWICE if draws * program.splits.size >= MANY_DRAWS and not is_wide() else random.GATHER_ONCE
+    return Splitter(needed.structure.cells, slots, batch, ratios, program=program, chances=chances, n=jnp.asarray(n))
+
+
+def _sides(part_of_state: dict[int, np.ndarray], probs: Any) -> Float[Any, "2 splits+1"]:
+    """Sums each step's `probs` over the successes and the failures of its splits, numbered as `_program` does."""
     successes = []
     failures = []
-    for k, part_of_state in _part_of_state(network.structure, tree, needed).items():
-        in_part = part_of_state[None] == np.arange(_count_parts(part_of_state))[:, None]
+    for k, parts in part_of_state.items():
+        in_part = parts[None] == np.arange(_count_parts(parts))[:, None]
         # These have an axis for the parts, and one for the configurations of the step's `given`.
-        part_probs = (conditionals[k].reshape(1, -1, len(part_of_state)) * in_part[:, None]).sum(2)
-        this_or_later = part_probs[::-1].cumsum(0)[::-1]
-        total = this_or_later[:-1] + (this_or_later[:-1] == 0)  # Where nothing is left, this avoids 0/0.
-        successes.append(part_probs[:-1] / total)
-        failures.append(this_or_later[1:] / total)
-    chances = jnp.asarray(joined([*successes, np.zeros(1), *failures, np.ones(1)])).reshape(2, -1)
-    program, slots = _program(network.structure, needed)
-    # A block's draws are worked on many times, so they weigh far more in a chunk than the slots, which mostly rest.
-    batch = chunk_size(draws, max(64 * program.splits.shape[1], slots // 16))
-    return Splitter(needed.structure.cells, slots, batch, program=program, chances=chances, n=jnp.asarray(n))
+        part_probs = (probs[k].reshape(1, -1, len(parts)) * in_part[:, None]).sum(2)
+        successes.append(part_probs[:-1])
+        failures.append(part_probs[:0:-1].cumsum(0)[::-1])
+    return joined([*successes, np.zeros(1), *failures, np.zeros(1)]).reshape(2, -1)
+
+
+def _sorted(program: Program, levels: Int[np.ndarray, "blocks"], shares: Float[Any, "splits+1"]) -> Program:
+    """Orders the splits of each level by the share of all rows that their smaller part expects.
+
+    Small and large means need different samplers. In this order, most blocks need only one of them, whatever N is.
+    """
+    xp: Any = np if isinstance(shares, np.ndarray) else jnp
+    # Near shares tie, so that the order is the same in float32 as in float64. The odd factor avoids round shares.
+    _, magnitudes = xp.frexp(shares * math.e + 1e-30)
+    blocks, width = program.splits.shape
+    order = xp.lexsort((magnitudes[program.splits.ravel()], np.repeat(levels, width)))
+    targets = xp.asarray(program.targets.swapaxes(1, 2).reshape(blocks * width, 2, -1))[order]
+    return Program(
+        splits=xp.asarray(program.splits.ravel())[order].reshape(blocks, width),
+        sources=xp.asarray(program.sources.ravel())[order].reshape(blocks, width),
+        targets=targets.reshape(blocks, width, 2, -1).swapaxes(1, 2),
+    )
 
 
 @lru_cache(maxsize=8)
-def _program(source: Structure, needed: NeededCounts) -> tuple[Program, int]:
-    """Writes out the splits, and returns them with the number of slots that they use."""
+def _program(source: Structure, needed: NeededCounts, wide: bool) -> tuple[Program, Int[np.ndarray, "blocks"], int]:
+    """Writes out the splits, and returns them with each block's level and the number of slots that they use."""
     tree = junction_tree(source, needed.tables)
     part_of_state = _part_of_state(source, tree, needed)
     n_slot = needed.structure.cells
@@ -180,10 +214,12 @@ def _program(source: Structure, needed: NeededCounts) -> tuple[Program, int]:
         sources.append(np.concatenate([margins[tree.above[k]][tree.steps[k].given], remainders]))
         levels.append(level_after[tree.above[k]] + np.repeat(np.arange(parts - 1), configurations))
         level_after[k] = level_after[tree.above[k]] + parts - 1
-    return _pack(np.concatenate(levels), np.concatenate([*sources, [zero_slot]]), targets), slots_used
+    return *_pack(np.concatenate(levels), np.concatenate([*sources, [zero_slot]]), targets, wide), slots_used
 
 
-def _pack(levels: Int[np.ndarray, "splits"], sources: np.ndarray, targets: list[np.ndarray]) -> Program:
+def _pack(
+    levels: Int[np.ndarray, "splits"], sources: np.ndarray, targets: list[np.ndarray], wide: bool
+) -> tuple[Program, Int[np.ndarray, "blocks"]]:
     """Cuts each level into blocks of one width, so that no split depends on another in its block.
 
     Blocks are filled out with one extra split, which reads the zero slot and writes nowhere.
@@ -192,9 +228,10 @@ def _pack(levels: Int[np.ndarray, "splits"], sources: np.ndarray, targets: list[
     padded = [np.pad(slots, ((0, 0), (0, 0), (0, most - slots.shape[2])), constant_values=NOWHERE) for slots in targets]
     all_targets = np.concatenate([*padded, np.full((2, 1, most), NOWHERE)], 1)
     level_sizes = np.bincount(levels)
-    # Wide blocks make fewer turns of the loop. At most half of a mean level keeps the padding a small share.
-    width = min(64, 1 << int(math.log2(max(1, level_sizes.mean() / 2))))
+    # An accelerator needs few turns of the loop. A CPU needs little padding, and blocks whose splits are alike.
+    width = min(64, 1 << int(math.log2(max(1, level_sizes.mean() / (1 if wide else 8)))))
     by_level = np.split(np.argsort(levels, kind="stable"), np.cumsum(level_sizes)[:-1])
     filled = [np.pad(splits, (0, -len(splits) % width), constant_values=len(levels)) for splits in by_level]
     splits = np.concatenate(filled).reshape(-1, width).astype(np.int32)
-    return Program(splits, sources[splits].astype(np.int32), all_targets[:, splits].swapaxes(0, 1).astype(np.int32))
+    program = Program(splits, sources[splits].astype(np.int32), all_targets[:, splits].swapaxes(0, 1).astype(np.int32))
+    return program, levels[splits[:, 0]]

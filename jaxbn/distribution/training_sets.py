@@ -1,6 +1,6 @@
 """The counts of simulated training sets, drawn by splitting counts or by drawing rows, whichever is cheaper."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -137,6 +137,9 @@ def simulate_counts(key: PRNGKeyArray, network: Network, n: int, draws: int, *, 
     draws = check_count(draws, "draws")
     check_results(draws, structure.cells)
     sampler = count_sampler(network, needed_counts(structure, structure.states), check_n(n), draws)
+    # Batches that come out even spare a copy of the whole result.
+    even = (batch for batch in range(sampler.batch, sampler.batch // 2, -1) if draws % batch == 0)
+    sampler = replace(sampler, batch=next(even, sampler.batch))
     return Counts(structure, draw_counts(key, sampler, draws, devices.flat(mesh)))
 
 

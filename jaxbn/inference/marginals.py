@@ -101,14 +101,18 @@ def sum_out(network: Network, plan: Plan) -> tuple[list[Any], list[Factor]]:
 def family_marginals(network: Network, tables: Sequence[str]) -> dict[str, Any]:
     """For each named table, the joint probability of its parents and itself, in the table's shape."""
     tree = junction_tree(network.structure, tuple(tables))
-    conditionals, _ = sum_out(network, tree.plan)
-    # By the chain rule, a clique's joint is its conditional times the joint of what it is given.
+    joints = clique_joints(tree, sum_out(network, tree.plan)[0])
+    return {name: joints[tree.homes[name]].onto(network.structure.family(name)) for name in tables}
+
+
+def clique_joints(tree: Tree, conditionals: list[Any]) -> dict[int | None, Factor]:
+    """The joint probability of each used step's clique: its conditional times the joint of what it is given."""
     joints: dict[int | None, Factor] = {}
     for number in tree.used:
         step = tree.steps[number]
         given = joints[tree.above[number]].onto(step.given)[..., None] if step.given else 1
         joints[number] = Factor(step.clique, given * conditionals[number])
-    return {name: joints[tree.homes[name]].onto(network.structure.family(name)) for name in tables}
+    return joints
 
 
 def joined(parts: Sequence[Any]) -> Any:

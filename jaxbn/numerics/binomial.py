@@ -4,6 +4,7 @@ Throughout, `k` is the number of successes in `n` trials, each of which succeeds
 """
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 import jax
@@ -116,10 +117,11 @@ def draw_binomial(key: PRNGKeyArray, n: Ints, p: Float[Array, "..."]) -> Ints:
     return random.in_blocks(draw_block, random.raw_key_of(key), n, p, size=4096)
 
 
-def sample(raw_key: random.RawKey, n: Ints, p: Floats, q: Floats) -> Ints:
+def sample(raw_key: random.RawKey, n: Ints, p: Floats, q: Floats, ratios: tuple[int, ...] = random.GATHER_ONCE) -> Ints:
     """Returns a draw for each `n` and `p`. `q` is 1 - p, which is given apart so that it keeps its digits.
 
     The arguments have one shape. Rounds repeat until the whole array is done, so keep it to a few thousand.
+    `ratios` is as in `random.until_accepted`.
     """
     # The rarer of success and failure is the one that is counted.
     counts_failures = q < p
@@ -127,9 +129,13 @@ def sample(raw_key: random.RawKey, n: Ints, p: Floats, q: Floats) -> Ints:
     # The rejection method needs a mean of 10 or more. Below that, inversion takes only a few rounds.
     small_mean = n.astype(rarer.dtype) * rarer < 10
     invert = partial(_by_inversion, raw_key, jnp.where(small_mean, n, 0), rarer)
-    # A CPU skips that where no draw needs it. An accelerator would lose more by waiting for the host to decide.
-    inverted = invert() if is_wide() else lax.cond(small_mean.any(), invert, lambda: jnp.zeros_like(n))
-    k = jnp.where(small_mean, inverted, _by_rejection(raw_key, n, rarer, skip=small_mean))
+    reject = partial(_by_rejection, raw_key, n, rarer, skip=small_mean, ratios=ratios)
+
+    def if_any(needed: Bool[Array, "*shape"], method: Callable[[], Ints]) -> Ints:
+        """A CPU skips a method that no draw needs. An accelerator would lose more by waiting for the host to decide."""
+        return method() if is_wide() else lax.cond(needed.any(), method, lambda: jnp.zeros_like(n))
+
+    k = jnp.where(small_mean, if_any(small_mean, invert), if_any(~small_mean, reject))
     return jnp.where(counts_failures, n - k, k)
 
 
@@ -156,7 +162,9 @@ def _by_inversion(raw_key: random.RawKey, n: Ints, p: Floats) -> Ints:
     return jnp.minimum(k, n)
 
 
-def _by_rejection(raw_key: random.RawKey, n: Ints, p: Floats, skip: Bool[Array, "*shape"]) -> Ints:
+def _by_rejection(
+    raw_key: random.RawKey, n: Ints, p: Floats, skip: Bool[Array, "*shape"], ratios: tuple[int, ...]
+) -> Ints:
     """Draws by the transformed rejection of Hörmann (1993), whose fitted constants and letters these are.
 
     Proposals are whole steps from the mode, which float32 holds exactly, and they are tested against the exact pmf.
@@ -177,9 +185,26 @@ def _by_rejection(raw_key: random.RawKey, n: Ints, p: Floats, skip: Bool[Array, 
         # This ends in a division, whose result XLA keeps. Otherwise it would draw u again for each term of the pmf.
         steps = jnp.floor((2 * a * u + (b * u + centre) * to_edge) / to_edge)
         height = v * peak * alpha / (a / to_edge**2 + b)
-        accepted = jnp.log(height) < _log_pmf(mode + steps, trials, p)
+        accepted = _is_below_pmf(height, mode + steps, trials, p)
         return jnp.where(accepted, mode.astype(n.dtype) + steps.astype(n.dtype), -1)
 
     # The limit of 250 rounds only ends the loop where nothing can be accepted, as with a p of NaN.
     pending = jnp.where(skip, 0, jnp.full_like(n, -1))
-    return random.until_accepted(propose, pending, (n.astype(p.dtype), p), streams=500)
+    return random.until_accepted(propose, pending, (n.astype(p.dtype), p), streams=500, ratios=ratios)
+
+
+def _is_below_pmf(height: Floats, k: Floats, n: Floats, p: Floats) -> Bool[Array, "*shape"]:
+    """Says whether the height is below P(k of n), for 0 < p < 1, with fewer logarithms than `_log_pmf` takes.
+
+    With one more success and one more failure, the saddle-point form holds at k = 0 and k = n too, and
+
+        P(k of n) = P(k + 1 of n + 2) (k + 1) (n - k + 1) / ((n + 1) (n + 2) p (1 - p)).
+    """
+    successes = k + 1
+    failures = n - k + 1
+    trials = n + 2
+    gap = _excess(k, n, p) + (1 - 2 * p)
+    exponent = _stirling_error(trials) - _stirling_error(successes) - _stirling_error(failures)
+    exponent -= _deviance(successes, trials * p, gap) + _deviance(failures, trials * (1 - p), -gap)
+    scaled_pmf = jnp.exp(exponent) * jnp.sqrt(successes * failures * trials * (1 / (2 * math.pi)))
+    return (k >= 0) & (k <= n) & (height * ((n + 1) * trials * p * (1 - p)) < scaled_pmf)
