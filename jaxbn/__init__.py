@@ -4,16 +4,29 @@ The public names are listed in `__init__.pyi`, which type checkers read too. Eac
 package does not import JAX.
 """
 
+import ast
+from importlib import import_module
+from pathlib import Path
 from typing import Any
 
-import lazy_loader
+__version__ = "0.1.0"
 
-_load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+# This maps each public name to the module that defines it. A subpackage has None.
+_MODULES = {
+    name.name: statement.module
+    for statement in ast.parse(Path(__file__).with_suffix(".pyi").read_bytes()).body
+    if isinstance(statement, ast.ImportFrom)
+    for name in statement.names
+}
+__all__ = sorted(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
-    if name == "__version__":
-        from importlib.metadata import version
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = import_module(f".{_MODULES[name] or name}", __name__)
+    return getattr(module, name) if _MODULES[name] else module
 
-        return version(__name__)
-    return _load(name)
+
+def __dir__() -> list[str]:
+    return list(__all__)

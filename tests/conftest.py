@@ -1,13 +1,12 @@
 import gc
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import jax
-import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import settings
 
 # Nearly all of the suite's time is tracing and compiling. XLA aborts on a flag it does not know, hence the version.
 gc.set_threshold(200_000, 30, 100)
@@ -18,9 +17,12 @@ KERNELS = os.environ.get("JAX_COMPILATION_CACHE_DIR", Path(__file__).parent.pare
 for name, value in [("compilation_cache_dir", str(KERNELS)), ("persistent_cache_min_compile_time_secs", 0)]:
     jax.config.update(f"jax_{name}", value)
     os.environ[f"JAX_{name.upper()}"] = str(value)
-matplotlib.use("Agg")
-settings.register_profile("quick", max_examples=8, deadline=None, derandomize=True, database=None)
-settings.load_profile("quick")
+os.environ["MPLBACKEND"] = "Agg"
+if find_spec("hypothesis"):  # The tests that benchmarks/device.py runs must do without it.
+    from hypothesis import settings
+
+    settings.register_profile("quick", max_examples=8, deadline=None, derandomize=True, database=None)
+    settings.load_profile("quick")
 
 
 @pytest.fixture(scope="session")

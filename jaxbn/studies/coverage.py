@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from importlib.metadata import version
 from typing import Any
 
 import jax
@@ -14,6 +13,7 @@ import pandas as pd
 from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
+from jaxbn import __version__
 from jaxbn.bayes import NotConvergedError
 from jaxbn.errors import JaxbnError, TooLargeError, check_count, check_level
 from jaxbn.inference.percentile import LogOdds
@@ -135,7 +135,7 @@ def coverage_study(
         draw_sets = jax.vmap(partial(population.draw, sets_key, size, rows=longest))
         return devices.over_parts(draw_sets, mesh, numbers, result="apart")
 
-    code = version("jaxbn"), identities(named_methods, versions or {}, checkpoint)
+    code = __version__, identities(named_methods, versions or {}, checkpoint)
     randomness = key, jax.dtypes.canonicalize_dtype(float).name, batch_size
     study = fingerprint(code, randomness, network, table, population.cases, target, sizes, replicates, level, settings)
     shape = len(scorers), len(sizes), len(SCORES), *population.truth.shape
