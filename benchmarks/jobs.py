@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-import time
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
@@ -37,6 +36,8 @@ class Job(NamedTuple):
     """The fewest random numbers that the job must draw."""
     traffic: float = 0
     """The fewest bytes that the job must read or write."""
+    own_seconds: Callable | None = None
+    """Reads the seconds from the result, for work that the host drives. It compiles in each call, and is not traced."""
 
 
 def from_corpus(quick):
@@ -231,17 +232,13 @@ def convolution(features, quick):
 
 def study(sets, quick):
     net = alarm(quick)
-    compiling = []
-
-    def work():
-        """A study compiles in every call. That time is recorded here, for run.py to subtract."""
-        start = time.perf_counter()
-        found = jaxbn.coverage_study(KEY, net, "LVFAILURE", 100, 1000, "weighted_rows", sets)
-        compiling.append(time.perf_counter() - start - sets * found.seconds[0])
-        return found.coverage.mean()
-
-    work.overheads = compiling
-    return Job(work, lambda coverage: coverage > 0.9, {}, uniforms=sets * 400 * 1000)
+    return Job(
+        lambda: jaxbn.coverage_study(KEY, net, "LVFAILURE", 100, 1000, "weighted_rows", sets),
+        lambda found: found.coverage.mean() > 0.9,
+        {},
+        uniforms=sets * 400 * 1000,
+        own_seconds=lambda found: sets * float(found.seconds[0]),
+    )
 
 
 def tuning(rows, quick):

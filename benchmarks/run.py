@@ -1,7 +1,7 @@
 """Times every kernel on the device at hand, at two sizes, beside the peers that are installed.
 
 Each job runs in a process of its own, which checks the result before timing it. The peers use one thread, so give
---cores 1 to compare like with like. --quick needs no corpus.
+--cores 1 to compare like with like. --quick needs no corpus. Steps in sequence are counted as in steps.py.
 """
 
 import argparse
@@ -16,6 +16,7 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+import steps
 from common import compile_afresh, cores, row, timed
 from jobs import JOBS
 
@@ -43,6 +44,7 @@ HEADINGS = [
     "Seconds to compile",
     "Peak memory, GB",
     "Time over the floor",
+    "Steps in sequence",
     "Speed relative to peers",
 ]
 
@@ -74,29 +76,27 @@ def peak_bytes():
     return on_device or unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def measure(name, quick):
-    """Yields the figures and the job, for the smaller size and then the larger."""
-    make_job, size = JOBS[name]
-    for units in (size // 10, size) if quick else (size, 10 * size):
-        job = make_job(units, quick)
-        result, _, first_seconds = timed(job.work, 0)
-        if not job.check(result):
-            sys.exit(f"{name}: the result is wrong")
-        if hasattr(job.work, "overheads"):
-            seconds = timed(job.work, 0)[2] - job.work.overheads[-1]
-        else:
-            repeats = 12 if first_seconds < 1.5 else 3
-            seconds = min(timed(job.work, 0)[2] for _ in range(repeats))
-        figures = {
-            "work": name,
-            "size": units,
-            "seconds": seconds,
-            "compile": max(0, first_seconds - seconds),
-            "peak": peak_bytes(),
-            "uniforms": job.uniforms,
-            "traffic": job.traffic,
-        }
-        yield figures, job
+def measure(name, units, quick, most_repeats=12):
+    """Returns the figures of a job of this size, and the job."""
+    job = JOBS[name][0](units, quick)
+    result, _, first_seconds = timed(job.work, 0)
+    if not job.check(result):
+        sys.exit(f"{name}: the result is wrong")
+    if job.own_seconds:
+        seconds = job.own_seconds(result)
+    else:
+        repeats = most_repeats if first_seconds < 5 else 3
+        seconds = min(timed(job.work, 0)[2] for _ in range(repeats))
+    figures = {
+        "work": name,
+        "size": units,
+        "seconds": seconds,
+        "compile": max(0, first_seconds - seconds),
+        "peak": peak_bytes(),
+        "uniforms": job.uniforms,
+        "traffic": job.traffic,
+    }
+    return figures, job
 
 
 def in_own_process(*arguments):
@@ -121,6 +121,7 @@ def print_job(small, large, machine):
         f"{small['compile']:.1f}",
         f"{large['peak'] / 2**30:.2f}",
         f"{seconds / floor:.0f}x",
+        "" if large["steps"] is None else f"{large['steps']:,}",
         ", ".join(beside_peer(peer, peer_seconds, seconds) for peer, peer_seconds in large["peers"].items()),
     )
 
@@ -138,8 +139,11 @@ def main():
         return
     if options.job:
         compile_afresh()
-        (small, _), (large, job) = measure(options.job, options.quick)
+        size = JOBS[options.job][1] // (10 if options.quick else 1)
+        small = measure(options.job, size, options.quick)[0]
+        large, job = measure(options.job, 10 * size, options.quick)
         large["peers"] = {peer: time_peer() for peer, time_peer in job.peers.items()}
+        large["steps"] = None if job.own_seconds else steps.steps_of(job.work)
         print(json.dumps([small, large]))
         return
 
@@ -158,6 +162,9 @@ def main():
             print_job(small, large, machine)
             results += [small, large]
     Path(options.output).write_text(json.dumps(machine | {"quick": options.quick, "results": results}, indent=1))
+    if not options.only:
+        print()
+        steps.main()
 
 
 if __name__ == "__main__":

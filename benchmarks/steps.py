@@ -6,8 +6,6 @@ numbers, unless JAXBN_CHUNK_ELEMENTS is set.
 
 import os
 
-os.environ.setdefault("JAXBN_CHUNK_ELEMENTS", str(2**25))
-
 import jax
 import jax.numpy as jnp
 from common import row
@@ -15,10 +13,19 @@ from jax.extend.core import jaxprs_in_params
 from oracles import random_tables
 
 import jaxbn
+from jaxbn.numerics import chunks
 
 UNKNOWN_LENGTH = 10
 """A loop whose length depends on the data counts as so many turns."""
 ROWS = 10**6
+
+
+def steps_of(kernel, *arguments):
+    """Counts a kernel's steps. This puts the process in an accelerator's shape for good, so time nothing after it."""
+    os.environ.setdefault("JAXBN_CHUNK_ELEMENTS", str(2**25))
+    chunks._numbers_per_chunk.cache_clear()
+    jax.clear_caches()
+    return steps(jax.make_jaxpr(kernel)(*arguments).jaxpr)
 
 
 def steps(jaxpr):
@@ -42,7 +49,7 @@ def simulated_network(variables=76):
     return random_tables(jaxbn.Structure(dict.fromkeys(names, range(2)), parents))
 
 
-if __name__ == "__main__":
+def main():
     network = simulated_network()
     structure = network.structure
     key = jax.random.key(0)
@@ -56,4 +63,8 @@ if __name__ == "__main__":
     row("Kernel", "Steps in sequence")
     row("---", "---")
     for name, kernel in kernels.items():
-        row(name, f"{steps(jax.make_jaxpr(kernel)(data).jaxpr):,}")
+        row(name, f"{steps_of(kernel, data):,}")
+
+
+if __name__ == "__main__":
+    main()

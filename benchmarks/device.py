@@ -1,0 +1,181 @@
+"""Tests and times the kernels on the device at hand, beside this machine's CPUs.
+
+It runs from a plain checkout, on simulated data, with only the JAX stack, pandas, scikit-learn and pytest installed.
+Its exit status is 1 if a test fails, a result is wrong, two fits differ or the time runs out.
+"""
+
+# This process only starts others, and does not import JAX, which would take the accelerator's memory.
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+TESTS = ["tests/test_accelerator_shape.py", "tests/test_binomial.py", "tests/test_numerics.py"]
+"""These files may import no other package than those named above. So they cannot use `example_network` either."""
+SIZES = {
+    "Table 2's query, N = 1e3": (10**6, 10**7),
+    "Refits of alarm, N = 1e5": (10**4, 10**5),
+    "Coverage study, by training sets": (200, 1000),
+    "20 steps of tuning, by rows": (200_000, 2 * 10**6),
+    "Sample alarm rows": (10**6, 10**7),
+    "Count alarm rows": (10**6, 10**7),
+    "TAN probabilities on letter": (10**6, 10**7),
+    "LVFAILURE with 20% missing": (500_000, 500_000),
+    "LVFAILURE's intervals": (100_000, 10**6),
+    "Convolution, by features": (300, 300),
+}
+"""Each job's size on CPUs and on an accelerator, which needs more work to fill it."""
+AGREEMENT = 1e-4
+"""Two fits agree if no probability or end of an interval differs by more."""
+
+
+def report(**figures):
+    print(json.dumps(figures), flush=True)
+
+
+def time_jobs():
+    import jax
+    from common import compile_afresh, cores
+    from run import LABELS, measure
+
+    compile_afresh()
+    is_accelerator = jax.default_backend() != "cpu"
+    report(device=jax.devices()[0].device_kind, cores=cores(), jax=jax.__version__, is_accelerator=is_accelerator)
+    for name, sizes in SIZES.items():
+        figures, _ = measure(name, sizes[is_accelerator], quick=True, most_repeats=3)
+        report(**figures, label=LABELS[name])
+
+
+def time_replicates(draws=10**9):
+    """Times the reduced simulation of Table 2's query, after a short one that compiles it."""
+    import numpy as np
+    from common import timed
+    from jobs import KEY, TABLE_2, alarm, multinomial, near
+
+    import jaxbn
+
+    net = alarm(quick=True)
+
+    def simulate(draws):
+        return jaxbn.sampling_distribution(net, "LVFAILURE", "FALSE", TABLE_2, 1000, key=KEY, draws=draws, reduce=True)
+
+    simulate(2**24)
+    found, _, seconds = timed(lambda: simulate(draws), 0)
+    if not near(found.mean(), np.nanmean(multinomial(net, 1000, 20_000)), 0.05 * found.std()):
+        sys.exit("The mean of the replicates is wrong.")
+    report(draws=draws, seconds=seconds)
+
+
+def fit_default_model():
+    """Fits the default model to simulated rows with interactions and gaps, and reports what it predicts for others."""
+    import numpy as np
+    from sklearn.datasets import make_classification
+
+    import jaxbn
+
+    X, y = make_classification(1200, 6, n_informative=4, n_redundant=1, n_classes=3, random_state=0)
+    X[np.random.default_rng(0).random(len(X)) < 0.05, 0] = np.nan
+    model = jaxbn.BNClassifier().fit(X[:1000], y[:1000])
+    report(predictions=np.ravel([model.predict_proba(X[1000:]), *model.predict_interval(X[1000:])]).tolist())
+
+
+TASKS = {task.__name__: task for task in (time_jobs, time_replicates, fit_default_model)}
+
+
+class Children:
+    """Runs Python in other processes until a deadline, and keeps a list of what went wrong."""
+
+    def __init__(self, seconds):
+        self.deadline = time.monotonic() + seconds
+        self.failures = []
+
+    def run(self, what, *arguments, **settings):
+        """Returns the lines that the process printed, even if it did not finish."""
+        paths = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+        environment = os.environ | {"PYTHONPATH": paths} | settings
+        seconds = self.deadline - time.monotonic()
+        try:
+            done = subprocess.run(
+                [sys.executable, *arguments], cwd=ROOT, env=environment, stdout=subprocess.PIPE, timeout=seconds
+            )
+        except subprocess.TimeoutExpired as error:
+            self.failures.append(f"The time ran out for {what}; give more with --seconds.")
+            return (error.stdout or b"").decode().splitlines()
+        if done.returncode:
+            self.failures.append(f"There was an error in {what}.")
+        return done.stdout.decode().splitlines()
+
+    def reports(self, what, task, **settings):
+        lines = self.run(what, str(Path(__file__).resolve()), "--task", task.__name__, **settings)
+        return [json.loads(line) for line in lines if line.startswith("{")]
+
+
+def check(children):
+    """Runs the tests and two fits side by side, since nearly all their time goes on compiling."""
+    shared = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(len(TESTS) + 2) as pool:
+        pytest = "-m", "pytest", "-q", "-p", "no:cacheprovider"
+        tests = [
+            pool.submit(children.run, path, *pytest, path, JAX_COMPILATION_CACHE_DIR=cache, **shared) for path in TESTS
+        ]
+        # Each fit compiles for itself, since a GPU's compiler may choose other kernels in another process.
+        afresh = shared | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+        fits = [pool.submit(children.reports, "a default fit", fit_default_model, **afresh) for _ in range(2)]
+        for path, test in zip(TESTS, tests, strict=True):
+            print(path, *test.result(), sep="\n  ", flush=True)
+        predictions = [figures["predictions"] for fit in fits for figures in fit.result()]
+    if len(predictions) == 2:
+        gaps = [abs(first - second) for first, second in zip(*predictions, strict=True)]
+        print(f"\nTwo default fits, in two processes, differ by at most {max(gaps):.1g}.", flush=True)
+        if not all(gap <= AGREEMENT for gap in gaps):
+            children.failures.append("The two default fits disagree.")
+
+
+def compare(children):
+    """Times one side after the other, so that each has the machine to itself."""
+    on_device = children.reports("the timings on the device", time_jobs)
+    if not on_device:
+        return
+    machine = on_device[0]
+    on_cpus = on_device
+    if machine["is_accelerator"]:
+        on_cpus = children.reports("the timings on the CPUs", time_jobs, JAX_PLATFORMS="cpu")
+    print(f"\nThe device is {machine['device']}, beside {machine['cores']} CPU cores, with jax {machine['jax']}.\n")
+    print("| Work (and its unit) | Units per second on the device | On the CPUs | Ratio |\n| --- | --- | --- | --- |")
+    cpu_rates = {job["work"]: job["size"] / job["seconds"] for job in on_cpus[1:]}
+    for job in on_device[1:]:
+        rate = job["size"] / job["seconds"]
+        cpu_rate = cpu_rates.get(job["work"])
+        beside = f"{cpu_rate:,.0f} | {rate / cpu_rate:.1f}x" if cpu_rate else "not timed |"
+        print(f"| {job['label']} | {rate:,.0f} | {beside} |", flush=True)
+    if not machine["is_accelerator"]:
+        print("\nJAX found no accelerator, so both columns are one timing of the CPUs.")
+        return
+    for run in children.reports("the 1e9 replicates", time_replicates):
+        print(f"\n{run['draws']:,} replicates of one query, N = 1,000, took {run['seconds']:.1f} s on the device.")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=470, help="stop after so long, and print what is done")
+    parser.add_argument("--task", choices=TASKS, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.task:
+        TASKS[options.task]()
+        return
+    start = time.monotonic()
+    children = Children(options.seconds)
+    check(children)
+    compare(children)
+    print(f"\nThis took {time.monotonic() - start:.0f} s.", *children.failures, sep="\n")
+    sys.exit(bool(children.failures))
+
+
+if __name__ == "__main__":
+    main()
