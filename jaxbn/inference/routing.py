@@ -5,15 +5,15 @@ from the full plan, which serves every pattern of missing values, or from a smal
 """
 
 import itertools
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Bool, Float, Int
+from jaxtyping import ArrayLike, Bool, Float, Int
 
 from jaxbn.errors import JaxbnError, listing
 from jaxbn.inference.blanket import Blanket, blanket
@@ -21,6 +21,7 @@ from jaxbn.inference.gaps import GapCircuit, gap_circuit
 from jaxbn.inference.plan import Plan, full_plan, inner, pruned_plan
 from jaxbn.model.layout import TableRows, layout, span
 from jaxbn.model.structure import Structure
+from jaxbn.numerics import safe
 
 FULL_PLAN_CELLS = 2**21
 """Up to this much work a row, the full plan is used, so that a new pattern of missing values compiles nothing."""
@@ -28,6 +29,8 @@ WORTH_COMPILING = 2**25
 """Past this much work in all, a far smaller plan for just the gaps at hand repays the time that it takes to compile."""
 FAR_SMALLER = 4
 """A plan is far smaller than the full one if it is so many times smaller."""
+
+Summary = TypeVar("Summary")
 
 
 class Route(NamedTuple):
@@ -40,6 +43,12 @@ class Route(NamedTuple):
     """The look-ups for the tables that the circuit leaves out."""
     rows: TableRows
     shortcut: "Shortcut | None" = None
+
+    def ways(self, data: Int[Any, "rows variables"]) -> Int[Any, "rows"]:
+        """Each row's cheapest way: 0 for look-ups, then the shortcut if there is one, and last this route."""
+        if self.shortcut is None:
+            return ((data < 0) & self.triggers[None]).any(1).astype(jnp.int32)
+        return jnp.where(self.shortcut.fails(data), 2, self.shortcut.route.ways(data))
 
 
 class Shortcut(NamedTuple):
@@ -61,29 +70,55 @@ class Shortcut(NamedTuple):
         return (in_danger & (data[:, self.gap] < 0)).any(1)
 
 
+class _Gaps(NamedTuple):
+    """What routing needs to know of some rows. Only those with a gap in the Markov blanket need a sum."""
+
+    exist: Bool[Any, ""]
+    """Whether any row lacks a variable other than the target."""
+    rows_to_sum: Int[Any, ""]
+    in_any: Bool[Any, "variables"]
+    in_all: Bool[Any, "variables"]
+    """Whether any, and whether all, of the rows to sum lack each variable."""
+
+
+def _gaps_in(data: Any, is_feature: Bool[Any, "variables"], needs_sum: Bool[Any, "variables"]) -> _Gaps:
+    gaps = (data < 0) & is_feature[None]
+    to_sum = (gaps & needs_sum[None]).any(1, keepdims=True)
+    return _Gaps(gaps.any(), to_sum.sum(), in_any=(gaps & to_sum).any(0), in_all=(gaps | ~to_sum).all(0))
+
+
+def summary(reduce: Callable[..., Summary], data: ArrayLike, *arguments: Any) -> Summary:
+    """Reduces concrete rows on the device, even while a caller is being traced, and returns the result on the host."""
+    with jax.ensure_compile_time_eval():
+        return jax.device_get(jax.jit(reduce)(data, *arguments))
+
+
 def route_for(
-    structure: Structure, target: str, data: Int[np.ndarray, "rows variables"], probs: np.ndarray | None
+    structure: Structure, target: str, data: Int[np.ndarray | Array, "rows variables"], tables: ArrayLike | None
 ) -> Route | None:
     """Returns the route for these rows, or None if look-ups suffice. It raises an error if the circuit is too large.
 
-    `probs` holds the tables of one network or of a batch, or is None if they are not known yet.
+    The `tables` are those of one network or of a batch. They may be traced, or None. Rows on a device stay
+    there, and only a summary of their gaps comes back.
     """
     summable = inner(structure, target)
-    if not summable or data.min(initial=0) >= 0:
+    on_host = isinstance(data, np.ndarray)
+    if not summable or (on_host and data.min(initial=0) >= 0):
         return None
-    gaps = data < 0
-    gaps[:, structure.index(target)] = False
-    if not gaps.any():
-        return None
-    full = full_plan(structure, target)
     markov_blanket = structure.markov_blanket(target)
-    # Only the rows with a gap in the Markov blanket need a sum to find their probabilities.
-    gaps = gaps[gaps[:, _columns(structure, summable.intersection(markov_blanket))].any(1)]
-    is_long = probs is not None and len(gaps) * len(np.atleast_2d(probs)) * full.cells > WORTH_COMPILING
+    variables = np.arange(len(structure.variables))
+    needs_sum = np.isin(variables, _columns(structure, summable.intersection(markov_blanket)))
+    is_feature = variables != structure.index(target)
+    gaps = _gaps_in(data, is_feature, needs_sum) if on_host else summary(_gaps_in, data, is_feature, needs_sum)
+    if not gaps.exist:
+        return None
+    probs = None if tables is None else safe.concrete(tables)
+    full = full_plan(structure, target)
+    is_long = probs is not None and int(gaps.rows_to_sum) * len(np.atleast_2d(probs)) * full.cells > WORTH_COMPILING
     # A pruned plan can miss a zero that makes a row impossible, so it is taken for speed only if there are no zeros.
     if (probs is not None and is_long and probs.all()) or full.cells > FULL_PLAN_CELLS:
         names = np.array(structure.variables, object)
-        pruned = pruned_plan(structure, target, frozenset(names[gaps.any(0)]), frozenset(names[gaps.all(0)]))
+        pruned = pruned_plan(structure, target, frozenset(names[gaps.in_any]), frozenset(names[gaps.in_all]))
         # It replaces a full plan that is too large, or that is far larger.
         if full.cells > min(FULL_PLAN_CELLS, FAR_SMALLER * pruned.cells):
             return _route(structure, target, pruned, markov_blanket)

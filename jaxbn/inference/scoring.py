@@ -1,6 +1,7 @@
 """Exact class probabilities come from table look-ups where those suffice, and from a circuit for the other rows."""
 
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,13 +13,16 @@ from jaxtyping import ArrayLike, Float, Int
 
 from jaxbn.inference.blanket import Blanket, Columns, Scores, blanket
 from jaxbn.inference.gaps import both_logs, sum_gaps
-from jaxbn.inference.routing import Route, route_for, route_for_traced
+from jaxbn.inference.routing import Route, route_for, route_for_traced, summary
 from jaxbn.model.encoding import checked
 from jaxbn.model.network import Network, single
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
-from jaxbn.numerics.chunks import chunk_size, is_wide, join, map_chunks, split
+from jaxbn.numerics.chunks import bucket, chunk_size, is_wide, join, map_chunks, split
 from jaxbn.numerics.selection import counting_sort
+
+FEWEST_APART = 1024
+"""On an accelerator a way takes at least so many rows, since fewer would be no quicker."""
 
 
 class Logs(NamedTuple):
@@ -121,29 +125,53 @@ def map_scores(
 
     So the scores of all rows and draws are never held at once. `probs` holds one network's tables, or a batch of draws.
     """
-    host_probs = None if isinstance(probs, Logs) else safe.concrete(probs)
-    return score(finish, probs, *prepared(structure, target, data, host_probs, missing))
+    rows, direct, route = prepared(structure, target, data, None if isinstance(probs, Logs) else probs, missing)
+    if route is None or not is_wide() or not _is_local(rows):
+        return score(finish, probs, rows, direct, route)
+    # The counts are rounded up, so that batches with about as many gaps share a kernel.
+    counts = summary(_rows_beyond_each_way, rows, route)
+    beyond = tuple(min(len(rows), bucket(int(count), FEWEST_APART)) for count in counts)
+    return score(finish, probs, rows, direct, route, beyond)
+
+
+def _rows_beyond_each_way(data: Int[Array, "rows variables"], route: Route) -> list[Int[Array, ""]]:
+    """For each way but the last, how many rows need a later one."""
+    way_of_row = route.ways(data)
+    return [(way_of_row > way).sum() for way in range(1 if route.shortcut is None else 2)]
+
+
+def _is_local(rows: Any) -> bool:
+    """Whether the rows' values are known, and are all on this host or its devices."""
+    return isinstance(rows, np.ndarray) or (not isinstance(rows, jax.core.Tracer) and rows.is_fully_addressable)
 
 
 def prepared(
-    structure: Structure, target: str, data: ArrayLike, probs: np.ndarray | None, missing: Collection[str] | None
+    structure: Structure, target: str, data: ArrayLike, probs: ArrayLike | None, missing: Collection[str] | None
 ) -> tuple[Any, Blanket, Route | None]:
-    """Returns the checked rows, the look-ups and the route, which are the last three arguments of `score`."""
+    """Returns the checked rows, the look-ups and the route, which are the `data`, `direct` and `route` of `score`."""
     structure.index(target)  # This raises an error if the target is unknown.
     rows = checked(structure, data)
-    if is_wide() and (extremes := safe.code_range(rows)) and extremes[0] >= 0:  # Complete rows stay on the device.
-        return rows, blanket(structure, target), None
-    host_rows = safe.concrete(rows)
-    if host_rows is None:
+    known_rows = rows if is_wide() and _is_local(rows) else safe.concrete(rows)  # An accelerator keeps its rows.
+    if known_rows is None:
         return rows, blanket(structure, target), route_for_traced(structure, target, rows, missing)
-    return rows, blanket(structure, target), route_for(structure, target, host_rows, probs)
+    return rows, blanket(structure, target), route_for(structure, target, known_rows, probs)
 
 
-@jax.jit
+@partial(jax.jit, static_argnames="beyond")
 def score(
-    finish: Callable[[Scores], Any], probs: Array | Logs, data: Array, direct: Blanket, route: Route | None
+    finish: Callable[[Scores], Any],
+    probs: Array | Logs,
+    data: Array,
+    direct: Blanket,
+    route: Route | None,
+    beyond: tuple[int, ...] = (),
 ) -> Any:
-    """Does the work of `map_scores`. Rows that trigger the `route` take it, and `direct` looks up the others."""
+    """Does the work of `map_scores`. Rows that trigger the `route` take it, and `direct` looks up the others.
+
+    A CPU chooses the way for each chunk as it comes. On an accelerator each such choice would wait for the host, so
+    each way has a loop of its own. At most so many rows are `beyond` each way but the last. If that is not known, all
+    rows take the last way.
+    """
     logs = jnp.atleast_2d(probs.values).T if isinstance(probs, Logs) else safe.log(jnp.atleast_2d(probs).T)
     rows = len(data)
     draws = logs.shape[1]
@@ -151,10 +179,12 @@ def score(
     any_zero = jnp.isneginf(logs).any()
 
     def rule_out_and_finish(scores: Scores, columns: Columns) -> Any:
-        # The tables outside the blanket are read only if there is a zero somewhere.
         if len(direct.others.offsets):
-            all_possible = jnp.zeros((len(scores), draws), bool)
-            impossible = lax.cond(any_zero, lambda: direct.ruled_out(logs, columns), lambda: all_possible)
+            if is_wide():
+                impossible = direct.ruled_out(logs, columns)
+            else:  # The tables outside the blanket are read only if there is a zero somewhere.
+                all_possible = jnp.zeros((len(scores), draws), bool)
+                impossible = lax.cond(any_zero, lambda: direct.ruled_out(logs, columns), lambda: all_possible)
             scores = jnp.where(impossible[:, None], -jnp.inf, scores)
         return finish(scores)
 
@@ -164,8 +194,12 @@ def score(
 
     # A row takes as much room as its scores or its values. With a single network, chunks are made twice as long.
     cells_per_row = max(entries.shape[1] * draws, data.shape[1])
+
+    def look_up_all(data: Int[Array, "rows variables"]) -> Any:
+        return map_chunks(look_up, data, chunk_size(len(data), cells_per_row // (2 if draws == 1 else 1)))
+
     if route is None:
-        return map_chunks(look_up, data, chunk_size(rows, cells_per_row // (2 if draws == 1 else 1)))
+        return look_up_all(data)
 
     if isinstance(probs, Logs):
         circuit_logs = jnp.stack([logs, logs], 1)
@@ -183,19 +217,27 @@ def score(
 
         return sum_out
 
-    def lacks_trigger(route: Route) -> Int[Array, "rows"]:
-        return ((data < 0) & route.triggers[None]).any(1).astype(jnp.int32)
+    def chunk_rows(route: Route, rows: int) -> int:
+        # The circuit's slots count for an eighth. That takes more memory, but gives each instruction more rows.
+        return chunk_size(rows, max(cells_per_row, route.circuit.slots * draws // 8))
+
+    def sum_out_all(route: Route, data: Int[Array, "rows variables"]) -> Any:
+        return map_chunks(by_route(route), data, chunk_rows(route, len(data)))
+
+    if is_wide() and (not beyond or beyond[-1] == rows):
+        return sum_out_all(route, data)
 
     # Each way serves the rows of those before it too. Rows are grouped by their way, so that few chunks are costly.
-    if route.shortcut is None:
-        ways = [look_up, by_route(route)]
-        way_of_row = lacks_trigger(route)
-    else:
-        ways = [look_up, by_route(route.shortcut.route), by_route(route)]
-        way_of_row = jnp.where(route.shortcut.fails(data), 2, lacks_trigger(route.shortcut.route))
-    order, inverse_order = counting_sort(way_of_row, len(ways))
-    # The circuit's slots count for an eighth. That takes more memory, but gives each instruction more rows to work on.
-    size = chunk_size(rows, max(cells_per_row, route.circuit.slots * draws // 8))
+    routes = [route] if route.shortcut is None else [route.shortcut.route, route]
+    way_of_row = route.ways(data)
+    order, inverse_order = counting_sort(way_of_row, 1 + len(routes))
+    if is_wide():
+        loops: list[Callable[[Array], Any]] = [look_up_all, *(partial(sum_out_all, way) for way in routes)]
+        groups = jnp.split(data[order], [rows - count for count in beyond])
+        results = [loop(group) for loop, group in zip(loops, groups, strict=True) if len(group)]
+        return jax.tree.map(lambda *parts: jnp.concatenate(parts)[inverse_order], *results)
+    ways = [look_up, *map(by_route, routes)]
+    size = chunk_rows(route, rows)
     chunks = split(way_of_row[order], size).max(1), split(data[order], size)
     results = lax.map(lambda chunk: lax.switch(chunk[0], ways, chunk[1]), chunks)
     return jax.tree.map(lambda result: join(result, rows)[inverse_order], results)
