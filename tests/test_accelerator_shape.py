@@ -73,3 +73,53 @@ def test_a_bad_setting_is_named(set_chunk):
     set_chunk("2**25")
     with pytest.raises(jaxbn.JaxbnError, match="JAXBN_CHUNK_ELEMENTS must be a whole number"):
         chunks.is_wide()
+
+
+@pytest.fixture
+def wide_scoring(set_chunk):
+    """An accelerator's shape for the scoring kernel, which reads the shape when it is traced."""
+    from jaxbn.inference import scoring
+
+    set_chunk(2**25)
+    scoring.score.clear_cache()
+    yield scoring
+    scoring.score.clear_cache()
+
+
+def test_scoring_neither_branches_nor_copies_rows_to_the_host(wide_scoring, monkeypatch):
+    from oracles import random_tables
+
+    from jaxbn.inference import routing
+    from jaxbn.numerics import safe
+
+    # These settings give look-ups, the shortcut and the full route some rows each.
+    monkeypatch.setattr(routing, "WORTH_COMPILING", 0)
+    monkeypatch.setattr(routing, "FAR_SMALLER", 1)
+    monkeypatch.setattr(wide_scoring, "FEWEST_APART", 1)
+    parents = {"y": ["a"], "b": ["y", "c"], "c": ["d"], "e": ["b", "f"], "f": ["d"], "g": ["e"], "h": ["a", "g"]}
+    network = random_tables(jaxbn.Structure({name: range(3) for name in "abcdefghy"}, parents), zeros=0.1)
+    rows = random_rows(network.structure, 400, 0.1)
+    on_device = jnp.asarray(rows)
+    concrete = safe.concrete
+    monkeypatch.setattr(
+        safe, "concrete", lambda x: pytest.fail("The rows were copied.") if x is on_device else concrete(x)
+    )
+
+    program = jax.make_jaxpr(lambda: jaxbn.predict_proba(network, "y", on_device))()
+    assert all(f"i32[{size},9]" in str(program) for size in (400, 128)) and "cond[" not in str(program)
+    proba = jaxbn.predict_proba(network, "y", on_device)
+    np.testing.assert_allclose(proba, posterior(network, "y", rows), atol=2e-6)
+    assert "cond[" not in str(jax.make_jaxpr(lambda rows: jaxbn.predict_proba(network, "y", rows))(rows))
+
+
+def test_the_default_model_predicts_the_same_on_the_device(wide_scoring, monkeypatch):
+    from pathlib import Path
+
+    import pandas as pd
+
+    folder = Path(__file__).parent / "data"
+    expected = pd.read_csv(folder / "loans_v3_predictions.csv")
+    model = jaxbn.BNClassifier.load(folder / "loans_v3.json")
+    on_host = model.predict_table(expected[["age", "housing", "amount"]])
+    monkeypatch.setattr("jaxbn.fitted.tuned.HOST_ROWS", 0)
+    pd.testing.assert_frame_equal(model.predict_table(expected[["age", "housing", "amount"]]), on_host, atol=1e-5)

@@ -121,11 +121,27 @@ def test_a_mistake_is_one_line_with_status_2(line, message):
     assert result.exit_code == 2 and message in result.stderr and result.stderr.count("\n") == 1
 
 
-def test_help_does_not_import_jax():
-    command = [sys.executable, "-X", "importtime", "-m", "jaxbn", "--help"]
+def run_apart(*arguments):
+    """Runs a command in a process of its own, and returns its output and the modules that it loaded."""
+    command = [sys.executable, "-X", "importtime", "-m", "jaxbn", *arguments]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
-    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
-    assert "evaluate" in result.stdout and "typer" in imported and not {"jax", "pandas", "sklearn"} & imported
+    return result.stdout, {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+
+
+def test_help_does_not_import_jax():
+    printed, imported = run_apart("--help")
+    assert "evaluate" in printed and "typer" in imported and not {"jax", "pandas", "sklearn"} & imported
+
+
+def test_fit_and_predict_load_only_what_they_use():
+    unused = {"numpyro", "matplotlib", "sklearn.metrics", "bs4", "rich.progress", "openpyxl", "jaxbn.io.networks"}
+    unused |= {"jaxbn.bayes", "jaxbn.distribution", "jaxbn.explanation", "jaxbn.evaluation", "jaxbn.studies"}
+    _, imported = run_apart("fit", "loans.csv", "-t", "outcome", "--objective", "likelihood", "-o", "model.json")
+    assert "jaxbn.classifier.training" in imported and not unused & imported
+    unused |= {"optax", "jaxbn.classifier.training", "jaxbn.classifier.training_set", "jaxbn.loglinear.regression"}
+    data = Path(__file__).parent / "data"
+    printed, imported = run_apart("predict", data / "loans_v3.json", data / "loans_v3_predictions.csv")
+    assert printed.startswith("prediction,p_bad,lower_bad") and not unused & imported
 
 
 def test_one_row_reads_as_it_did_in_the_training_file():

@@ -1,4 +1,7 @@
-"""`BNClassifier`, the scikit-learn estimator through which most users meet the library."""
+"""`BNClassifier`, the scikit-learn estimator through which most users meet the library.
+
+The code for fitting and explaining is imported by the methods that use it, so that predicting does not wait for it.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, Self
@@ -8,30 +11,27 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.metrics import accuracy_score
 from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from jaxbn.classifier import class_settings, decisions, settings, streaming, training
-from jaxbn.classifier.training_set import labelled_weights, prepare_training_set
+from jaxbn.classifier import class_settings, decisions, settings
 from jaxbn.columns import inputs
 from jaxbn.columns.classes import target_cells
 from jaxbn.columns.numerals import is_label
+from jaxbn.columns.plain_cells import PlainCells
 from jaxbn.columns.spelling import Known, as_trained, dialect_of, judged
 from jaxbn.columns.weights import Weighting
 from jaxbn.errors import JaxbnError, listing, plural
-from jaxbn.explanation import overview, reasons
 from jaxbn.fitted.counted import CountedModel
 from jaxbn.fitted.model import ByClass, Data, Model
 from jaxbn.fitted.tuned import TunedModel
-from jaxbn.inference.evidence import expected_cases
 from jaxbn.intervals.protocol import Method
 from jaxbn.intervals.weighted_rows import DEFAULT_DRAWS
 from jaxbn.io.files import PathLike
 from jaxbn.io.tables import read_batches, read_table
 from jaxbn.learning.counts import check_n
-from jaxbn.model.encoding import Unknown, encode_states
+from jaxbn.model.encoding import Unknown, check_unknown, encode_states
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.model.values import distinct, match, recode
@@ -209,6 +209,9 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             >>> model.partial_fit(X[1::2], y[1::2]).n_rows_
             150
         """
+        from jaxbn.classifier import streaming
+        from jaxbn.classifier.training_set import labelled_weights
+
         if sample_weight is not None and self.weighting == "sampling":
             raise JaxbnError("Sampling weights are scaled over all rows at once, so use fit, and not partial_fit.")
         if not hasattr(self, "_model"):
@@ -260,6 +263,9 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
 
     def _fit(self, table: inputs.TrainingTable, batch: bool = False, progress: Progress | None = None) -> Self:
         """Fits the model. A `batch` is a part of a larger table, so it may lack some classes."""
+        from jaxbn.classifier import training
+        from jaxbn.classifier.training_set import prepare_training_set
+
         frame, labels = table.weighted(self.weighting, batch)
         recipe = settings.Recipe.of(self.get_params(deep=False))
         if not table.named and isinstance(self.structure, Structure):
@@ -363,6 +369,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             >>> round(model.score(X, y), 2)
             0.99
         """
+        from sklearn.metrics import accuracy_score
 
         def positions(labels: Any) -> np.ndarray:
             codes, values = distinct(target_cells(labels))
@@ -523,6 +530,8 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             3   sepal width (cm)          0.89
             4   petal width (cm)          1.61
         """
+        from jaxbn.explanation import reasons
+
         data = self._encode(X)
         self._model.check_level(level)
         compared = [class_settings.class_position(name, self.classes_) for name in (state, against)]
@@ -554,6 +563,8 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             1  petal length (cm)  <= 1.45      1         0.02
             2  petal length (cm)  <= 1.45      2         0.02
         """
+        from jaxbn.explanation import overview
+
         return overview.evidence(self._adjusted, most, level)
 
     def thinnest_cells(self, most: int = 10) -> pd.DataFrame:
@@ -577,6 +588,8 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             0   petal width (cm)      1
             1  sepal length (cm)      1
         """
+        from jaxbn.explanation import overview
+
         return overview.thinnest_cells(self._adjusted, most)
 
     def expected_cases(self, X: Any) -> Float[np.ndarray, "rows"]:
@@ -602,6 +615,8 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         References:
             Egmont-Petersen, Feelders and Baesens (2005), who trust their interval only where this is above 5.
         """
+        from jaxbn.inference.evidence import expected_cases
+
         data = self._encode(X)
         with jax.enable_x64(True):
             return np.asarray(expected_cases(self.network_, self.target_, data, self.n_rows_))
@@ -749,6 +764,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         """Holds this model from now on, and sets the fitted attributes from it."""
         self._model = model
         self._source = source
+        self._plain_cells = PlainCells(model.columns, source.dialect)
         self.classes_ = model.classes
         self.target_ = model.target
         self.n_features_in_ = len(source.inputs)
@@ -762,11 +778,19 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
 
     def _encode(self, X: Any) -> Data:
         check_is_fitted(self)
-        return self._model.encode(self._values(X), self.unknown)
+        frame = self._source.aligned(*inputs.features(X))
+        if encoded := self._plain_cells.encode(frame):
+            check_unknown(self.unknown)
+            return self._model.data_of(encoded.items(), encoded, len(frame))
+        return self._model.encode(self._respelt(frame), self.unknown)
 
     def _values(self, X: Any) -> pd.DataFrame:
         """X under the training table's column names, with its cells read as that table's were."""
-        return as_trained(self._source.aligned(*inputs.features(X)), self._known())
+        return self._respelt(self._source.aligned(*inputs.features(X)))
+
+    def _respelt(self, frame: pd.DataFrame) -> pd.DataFrame:
+        # A reader finds columns by their names, so it has not respelt those that are matched by position.
+        return frame if frame.attrs.get(inputs.RESPELT) and self._source.named else as_trained(frame, self._known())
 
     @property
     def _adjusted(self) -> Model:

@@ -7,7 +7,6 @@ from typing import Any, cast
 
 import pandas as pd
 
-from jaxbn.classifier import streaming
 from jaxbn.classifier.estimator import BNClassifier
 from jaxbn.columns.inputs import FROM_FILE
 from jaxbn.errors import JaxbnError, Notice, TableError, TooLargeError, not_found, notify, plural, recorded
@@ -92,6 +91,8 @@ def fit_file(
         table = _with_categories(_joined(batches, path), first)
         with in_file(path, shown=set()):
             return model.fit(**fit_arguments(table), progress=progress)
+
+    from jaxbn.classifier import streaming
 
     # The first pass learns the bins and the graph from a sample, whose counts are then discarded.
     sample, n_rows = streaming.sample_of(batches, target_header)

@@ -1,5 +1,7 @@
 """Assembles the `jaxbn` command from the functions in the other modules."""
 
+import atexit
+import gc
 import inspect
 import os
 from collections.abc import Callable
@@ -17,6 +19,10 @@ from jaxbn.cli.compare import compare
 from jaxbn.cli.console import plain_messages
 from jaxbn.cli.models import fit, predict
 from jaxbn.cli.networks import convert, distribution, error_rate, plan, sample
+
+OBJECTS_PER_COLLECTION = 100_000
+"""Garbage is collected after so many new objects. At Python's default, importing JAX, pandas and scikit-learn sets off
+hundreds of collections, which find next to nothing."""
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -84,4 +90,6 @@ def keep_compiled_kernels() -> None:
 
 def main() -> None:
     keep_compiled_kernels()
+    gc.set_threshold(OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)  # Python's last collection then need not visit every object of every module.
     app(prog_name="jaxbn")

@@ -81,6 +81,9 @@ def progress(
 
     Without a `total`, the bar gives the number of `unit` done and the time so far, in place of the time left.
     """
+    if not (shown and sys.stderr.isatty()):
+        yield lambda _: None
+        return
     from rich.console import Console
     from rich.progress import Progress, TimeElapsedColumn
 
@@ -88,7 +91,6 @@ def progress(
     columns: tuple[Any, ...] = Progress.get_default_columns()  # The first two are the description and the bar.
     if not total:
         columns = (*columns[:2], "{task.fields[steps]}", TimeElapsedColumn())
-    hidden = not (shown and console.is_terminal)
-    with Progress(*columns, console=console, transient=True, redirect_stdout=False, disable=hidden) as bar:
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(description, total=total, steps="")
         yield lambda done: bar.update(task, advance=done, steps=f"{bar.tasks[0].completed + done:,.0f} {unit}")

@@ -75,7 +75,7 @@ def predict(
 ) -> None:
     """Give each row a class, and each class a probability with its interval."""
     from jaxbn.classifier.files import in_file
-    from jaxbn.explanation.reason_words import strongest
+    from jaxbn.columns.inputs import RESPELT
     from jaxbn.io.cells import EMPTY_ROWS
     from jaxbn.io.writing import table_writer
 
@@ -102,6 +102,7 @@ def predict(
     ):
         for batch in classifier.read_batches(data, verbatim=keep or (), **reading.arguments()):
             empty_rows = batch.attrs.pop(EMPTY_ROWS, [])
+            batch.attrs[RESPELT] = True
             with in_file(data, shown_notices, rows_before):
                 if empty_rows:
                     notify("A row of empty cells gets an empty result. For a case with no values, write ? in a cell.")
@@ -109,6 +110,8 @@ def predict(
                 if explain or write_reasons:
                     explanation = classifier.explain(batch, level=level)
             if explain:
+                from jaxbn.explanation.reason_words import strongest
+
                 table = table.join(strongest(explanation, len(table)).set_axis(table.index))
             if empty_rows:
                 table = _blank_rows(table, empty_rows)

@@ -41,6 +41,8 @@ def random_key(seed: int) -> "PRNGKeyArray":
 
 def is_network_file(path: Path) -> bool:
     """Whether the name is that of a network file, or of the built-in example."""
+    if path.suffix == ".json":  # This is a model file, which needs none of the networks' readers.
+        return False
     from jaxbn.io.networks import is_network
 
     return is_network(path) or str(path) == "fig1"

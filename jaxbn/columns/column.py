@@ -60,6 +60,11 @@ class Column:
         """The categories or bins: the states that are neither a special code nor the blank."""
         return self.states[: len(self.states) - len(self.codes) - self.blank]
 
+    @property
+    def empty_state(self) -> int:
+        """The state of an empty cell, or -1 if that is a missing value."""
+        return len(self.states) - 1 if self.blank else -1
+
     def with_blank(self) -> "Column":
         """Returns the column with one more state, which stands for an empty cell."""
         label = BLANK
@@ -69,12 +74,11 @@ class Column:
 
     def encode(self, values: pd.Series, unknown: Unknown) -> Int[np.ndarray, "rows"]:
         """Returns each value's state, or -1. An unknown category is not a blank, so it is -1 in any case."""
-        empty_state = len(self.states) - 1 if self.blank else -1
         if self.cuts is None:
             encoded = encode_states(self.name, values, self.ordinary, unknown)
-            return np.where(distinct(values)[0] < 0, empty_state, encoded) if self.blank else encoded
+            return np.where(distinct(values)[0] < 0, self.empty_state, encoded) if self.blank else encoded
         numbers = self.numbers(values)
-        encoded = np.where(np.isnan(numbers), empty_state, np.searchsorted(self.cuts, numbers))
+        encoded = np.where(np.isnan(numbers), self.empty_state, np.searchsorted(self.cuts, numbers))
         for state, code in enumerate(self.codes, len(self.ordinary)):
             encoded[numbers == code] = state
         self._notice_unseen(numbers[~np.isin(numbers, self.codes)], unknown)
@@ -107,11 +111,16 @@ class Column:
         ends = (*self.cuts, last_end, *self.codes)
         return dates.spelt(ends[state]) if self.dated else ends[state]
 
-    def _notice_unseen(self, numbers: Float[np.ndarray, "rows"], unknown: Unknown) -> None:
-        """Reports whole numbers that training never saw, and numbers further outside its range than that is wide."""
+    def usual_range(self) -> tuple[float, float]:
+        """Returns training's range, widened on each side by its own width. Without a width, every number is usual."""
         lowest, highest = self.seen or (0, 0)
-        width = highest - lowest
-        far = (width != 0) & ((numbers < lowest - width) | (numbers > highest + width))
+        width = highest - lowest or np.inf
+        return lowest - width, highest + width
+
+    def _notice_unseen(self, numbers: Float[np.ndarray, "rows"], unknown: Unknown) -> None:
+        """Reports whole numbers that training never saw, and numbers outside the `usual_range`."""
+        lowest, highest = self.usual_range()
+        far = (numbers < lowest) | (numbers > highest)
         if self.has_a_state_for_each_value():
             new = ~np.isin(numbers, self.ordinary) & ~np.isnan(numbers)
             found = f"Column {self.name!r} has {plural(new.sum(), 'value')} that training never saw"
@@ -123,8 +132,8 @@ class Column:
                     kind="unseen_number",
                     column=self.name,
                 )
-        if far.any():
-            low, high, stray = map(dates.spelt if self.dated else "{:g}".format, (lowest, highest, numbers[far][0]))
+        if self.seen and far.any():
+            low, high, stray = map(dates.spelt if self.dated else "{:g}".format, (*self.seen, numbers[far][0]))
             notify(
                 f"Column {self.name!r} has {plural(far.sum(), 'value')} far outside the training range of "
                 f"{low} to {high}, such as {stray}, scored in the end bin.",

@@ -22,6 +22,8 @@ Such columns are matched by label, whereas an array's are matched by position.
 """
 FROM_FILE = "from_file"
 """This key of a target's `attrs` says that the user never saw its cells as Python values, so we choose their type."""
+RESPELT = "respelt"
+"""This key of a frame's `attrs` says that it comes unchanged from the model's own reader, which has respelt it."""
 
 
 def features(X: Any) -> tuple[pd.DataFrame, bool]:
@@ -36,8 +38,10 @@ def features(X: Any) -> tuple[pd.DataFrame, bool]:
         # A list is kept as objects, or NumPy would turn numbers beside text into text.
         rows = np.array(X, object) if isinstance(X, list) else X
         frame = pd.DataFrame(check_array(rows, dtype=None, ensure_all_finite=False, input_name="X"))
-    if set(frame.columns) != set(range(frame.shape[1])):
-        return as_frame(frame.set_axis([str(name) for name in frame.columns], axis=1)), True
+    names = frame.columns.tolist()
+    if set(names) != set(range(len(names))):
+        are_text = all(type(name) is str for name in names)
+        return frame if are_text else as_frame(frame.set_axis([str(name) for name in names], axis=1)), True
     frame = frame.set_axis([f"x{int(number)}" for number in frame.columns], axis=1)
     frame.attrs[NUMBERED] = labelled
     return frame, False

@@ -5,21 +5,19 @@ those before it. If its parents are all known, that is the log ratio of two cell
 inference. All is worked out under the fitted network and under each plausible one, whose spread gives the intervals.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jax.tree_util import Partial
 from jaxtyping import Bool, Float, Int
 
 from jaxbn.errors import JaxbnError
 from jaxbn.explanation.hidden_reasons import running_log_odds
 from jaxbn.explanation.information import information
 from jaxbn.fitted.model import ByClass, Data, Model
-from jaxbn.inference.scoring import map_scores
 from jaxbn.model.layout import span, strides_of
 
 PRIOR = "(prior)"
@@ -184,20 +182,18 @@ def _inferred_log_odds(
     known = data.copy()
     known[:, [model.structure.index(name) for name in later]] = -1
 
-    def under(probs: Tables) -> np.ndarray:
-        def score(rows: Data) -> Any:
-            return [map_scores(Partial(jnp.asarray), model.structure, jnp.asarray(probs), model.target, rows)]
-
-        size = max(1, BATCH_SCORES // (len(probs) * len(model.classes)))
-        log_odds = np.empty((len(known), len(probs)))
+    def under(score: Callable[[Data], Any], networks: int) -> np.ndarray:
+        size = max(1, BATCH_SCORES // (networks * len(model.classes)))
+        log_odds = np.empty((len(known), networks))
         for start in range(0, len(known), size):
-            [scores] = model.in_batches(score, known[start : start + size], len(probs), None)
+            [scores] = model.in_batches(lambda rows: [score(rows)], known[start : start + size], networks, None)
             compared = np.take_along_axis(scores, pairs[start : start + size, :, None], 1)
             log_odds[start : start + size] = compared[:, 0] - compared[:, 1]
         return log_odds
 
     with jax.enable_x64(True), np.errstate(invalid="ignore"):
-        return np.hstack([under(probs) for probs in (tables[:1], tables[1:].astype(np.float32)) if len(probs)])
+        fitted = under(model.fitted_scores, 1)
+        return np.hstack([fitted, under(model.drawn_scores, len(tables))[:, 1:]]) if model.draws else fitted
 
 
 def _with_ends(model: Model, values: Float[np.ndarray, "items networks"], level: float) -> Float[np.ndarray, "items 3"]:

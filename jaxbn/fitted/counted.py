@@ -12,13 +12,12 @@ from jaxtyping import Float
 from jaxbn.columns.classes import class_array
 from jaxbn.columns.column import Column
 from jaxbn.errors import TooLargeError
-from jaxbn.fitted.model import BATCH_ROWS, Data, Model, integers_if_possible
+from jaxbn.fitted.model import BATCH_ROWS, Chosen, Data, Model, integers_if_possible
 from jaxbn.inference.marginals import family_marginals, joined
 from jaxbn.inference.sampling import sample
 from jaxbn.intervals import weighted_rows
 from jaxbn.intervals.stored_draws import CellCounts, SharedWeights, private_key, public_key
 from jaxbn.intervals.weighted_rows import UNSHARED
-from jaxbn.io.networks import whole_tables
 from jaxbn.learning.counts import DEFAULT_PRIOR, Counts, check_draws, count, estimate
 from jaxbn.model.layout import span, table_of
 from jaxbn.model.network import Network
@@ -65,6 +64,8 @@ class CountedModel(Model):
     @classmethod
     def given(cls, network: Network, target: str, n: int | None, draws: int, seed: int) -> "CountedModel":
         """A user's own tables. Their intervals are those of the counts that `n` rows would be expected to give."""
+        from jaxbn.io.networks import whole_tables
+
         structure = network.structure
         structure.index(target)
         probs = joined(list(whole_tables(network).values()))
@@ -130,8 +131,8 @@ class CountedModel(Model):
     def _counts(self, rows: Data | None) -> Counts:
         return Counts(self.structure, jnp.asarray(self.counts))
 
-    def _own_batches(self, data: Data) -> Iterator[tuple[np.ndarray, int, int]]:
-        yield np.ones(len(data), bool), self.draws, BATCH_ROWS
+    def _own_batches(self, data: Data) -> Iterator[tuple[Chosen, int, int]]:
+        yield slice(None), self.draws, BATCH_ROWS
 
 
 def _expected_counts(network: Network, n: int, seed: int) -> CellCounts:

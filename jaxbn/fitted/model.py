@@ -1,7 +1,7 @@
 """What the two kinds of fitted model share: encoding rows, predicting them, and running interval methods."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -10,14 +10,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from jax.tree_util import Partial
 from jaxtyping import Bool, Float, Int
+from numpy.typing import ArrayLike
 from scipy.special import expit
 
 from jaxbn.columns.column import Column
 from jaxbn.errors import JaxbnError, TableError, check_level, listing, notify, plural
 from jaxbn.inference.percentile import tail_rank
 from jaxbn.inference.routing import route_for
-from jaxbn.inference.scoring import predict_log_proba, predict_proba
+from jaxbn.inference.scoring import map_scores, predict_log_proba, predict_proba
 from jaxbn.intervals.methods import interval_method
 from jaxbn.intervals.protocol import Fit, Method, NamedMethod, Training, run
 from jaxbn.intervals.stored_draws import public_key
@@ -33,9 +35,12 @@ from jaxbn.numerics.chunks import Progress
 
 Data = Int[np.ndarray, "rows variables"]
 ByClass = Float[np.ndarray, "rows classes"]
+Chosen = Bool[np.ndarray, "rows"] | slice
 
 BATCH_ROWS, BATCH_WORK = 2**16, 2**31
 """The most rows and the most arithmetic in a batch. These bound its memory, and its time to a few seconds."""
+FEWEST_ROWS = 64
+"""Where rows are cheap, a batch is padded to at least so many, so that small tables share a compiled kernel."""
 PLAUSIBLE_CELLS, FEWEST_PLAUSIBLE = 2**20, 32
 """Where networks are slow to draw, there are as many as have so many cells in all, but no fewer than so many."""
 
@@ -89,7 +94,7 @@ class Model(ABC):
         """The counts for an interval method, given the training `rows` if the estimator still has them."""
 
     @abstractmethod
-    def _own_batches(self, data: Data) -> Iterator[tuple[Bool[np.ndarray, "rows"], int, int]]:
+    def _own_batches(self, data: Data) -> Iterator[tuple[Chosen, int, int]]:
         """The rows that its own method takes together, with the `draws` and the `most` rows for `in_batches`."""
 
     @cached_property
@@ -152,13 +157,21 @@ class Model(ABC):
             raise TableError(
                 f"None of the model's columns ({listing(names)}) is in this table, which has {listing(frame.columns)}."
             )
-        if absent := [name for name in names if name not in present]:
+        encoded = (
+            (column.name, column.encode(present[column.name], unknown))
+            for column in self.columns
+            if column.name in present
+        )
+        return self.data_of(encoded, present, len(frame))
+
+    def data_of(self, encoded: Iterable[tuple[str, ArrayLike]], present: Collection[str], rows: int) -> Data:
+        """The rows that have these names and states of the `present` columns. The others are missing."""
+        if absent := [column.name for column in self.columns if column.name not in present]:
             notify(f"The table lacks {listing(absent)}, treated as missing in every row.")
         dtype = np.int8 if max(map(len, self.structure.states.values())) < 128 else np.int16
-        data = np.full((len(self.structure.variables), len(frame)), -1, dtype)
-        for column in self.columns:
-            if column.name in present:
-                data[self.structure.index(column.name)] = column.encode(present[column.name], unknown)
+        data = np.full((len(self.structure.variables), rows), -1, dtype)
+        for name, states in encoded:
+            data[self.structure.index(name)] = states
         return data.T
 
     def complete(self, data: Data) -> Bool[np.ndarray, "rows"]:
@@ -167,10 +180,7 @@ class Model(ABC):
 
     def proba(self, data: Data, log: bool = False) -> ByClass:
         """The probabilities in float64, or their `log`, in the order of `classes`. An impossible row has NaN."""
-        predict = predict_log_proba if log else predict_proba
-        with jax.enable_x64(True):
-            network = Network(self.structure, jnp.asarray(self.weighted(self.probs)))
-            [proba] = self.in_batches(lambda rows: [predict(network, self.target, rows)], data, 1, None)
+        proba = self._proba(data, log)
         if impossible := (np.flatnonzero(np.isnan(proba[:, 0])) + 1).tolist():
             notify(
                 f"No prediction for the impossible {'rows' if len(impossible) > 1 else 'row'} {listing(impossible)} "
@@ -179,6 +189,25 @@ class Model(ABC):
                 kind="impossible_rows",
             )
         return proba
+
+    def _proba(self, data: Data, log: bool) -> ByClass:
+        predict = predict_log_proba if log else predict_proba
+        with jax.enable_x64(True):
+            network = Network(self.structure, jax.device_put(self.weighted(self.probs)))
+            return self.in_batches(lambda rows: [predict(network, self.target, rows)], data, 1, None)[0]
+
+    def fitted_scores(self, rows: Data) -> Float[Any, "rows states 1"]:
+        """A batch's log probabilities up to a constant, by the target's states, in JAX's current precision or more."""
+        probs = jax.device_put(self.weighted(self.probs)[None])
+        return map_scores(Partial(jnp.asarray), self.structure, probs, self.target, rows)
+
+    def drawn_scores(self, rows: Data) -> Float[Any, "rows states networks"]:
+        """The same in float32, under the fitted network and then under each plausible one."""
+        probs = jax.device_put(self._fitted_and_plausible())
+        return map_scores(Partial(jnp.asarray), self.structure, probs, self.target, rows)
+
+    def _fitted_and_plausible(self) -> Float[np.ndarray, "networks cells"]:
+        return np.concatenate([self.weighted(self.probs)[None], self.plausible], dtype=np.float32)
 
     def check_level(self, level: float) -> None:
         """Ends that are ranks among the draws need enough of them. A tuned model's for two classes are analytic."""
@@ -259,15 +288,25 @@ class Model(ABC):
 
     def _fit(self) -> Fit:
         return Fit(
-            network=Network(self.structure, jnp.asarray(self.weighted(self.probs), jnp.float32)),
+            structure=self.structure,
             factors=self.weighted(np.ones(len(self.probs), np.float32)),
             plausible=lambda: self.plausible,
+            fitted_scores=self.fitted_scores,
+            drawn_scores=self.drawn_scores,
             is_complete=self.complete,
         )
 
     @cached_property
     def _own_arguments(self) -> tuple[jax.Array, Training]:
         return public_key(self.seed), self._training(None if self.is_tuned else self._counts(None), None, self._fit())
+
+    def _batch_limits(self, data: Data, draws: int) -> tuple[int, int]:
+        """The fewest rows that are worth a kernel of their own, and the most that `BATCH_WORK` allows."""
+        route = route_for(self.structure, self.target, data, self.probs)  # This refuses too large a sum at once.
+        work_per_row = len(self.classes) * len(self.columns)
+        if route and len(data):
+            work_per_row += int(route.circuit.slots * ((data < 0) & route.triggers).any(1).mean())
+        return 1 if route else FEWEST_ROWS, BATCH_WORK // (draws * work_per_row)
 
     def in_batches(
         self, score: Callable[[Data], Any], data: Data, draws: int, progress: Progress | None, most: int = BATCH_ROWS
@@ -278,14 +317,11 @@ class Model(ABC):
         of two, so that they reuse compiled kernels.
         """
         if self.hidden:  # All its states give a complete row the same prediction, so one spares summing it out.
-            data = data.copy()
+            data = data.copy("K")
             data[:, -1] = np.where(self.complete(data), 0, -1)
-        route = route_for(self.structure, self.target, data, self.probs)  # This refuses too large a sum at once.
-        work_per_row = len(self.classes) * len(self.columns)
-        if route and len(data):
-            work_per_row += int(route.circuit.slots * ((data < 0) & route.triggers).any(1).mean())
-        allowed = max(1, min(most, BATCH_ROWS, BATCH_WORK // (draws * work_per_row)))
-        needed = max(1 << (len(data) - 1).bit_length(), 1 if route else 64)
+        fewest_rows, most_rows = self._batch_limits(data, draws)
+        allowed = max(1, min(most, BATCH_ROWS, most_rows))
+        needed = max(1 << (len(data) - 1).bit_length(), fewest_rows)
         size = min(1 << (allowed.bit_length() - 1), needed)
         results: list[np.ndarray] = []
         for start in range(0, max(1, len(data)), size):

@@ -2,21 +2,25 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 from scipy.special import stdtrit
 
 from jaxbn.errors import JaxbnError
-from jaxbn.fitted.model import Data, Model, integers_if_possible
+from jaxbn.fitted.model import BATCH_ROWS, BATCH_WORK, FEWEST_ROWS, ByClass, Chosen, Data, Model, integers_if_possible
+from jaxbn.inference.feature_tree import FeatureTree
 from jaxbn.intervals.normal import MarkovBound
 from jaxbn.intervals.protocol import Fit
-from jaxbn.intervals.stored_draws import Refits, public_key
+from jaxbn.intervals.stored_draws import Refits
 from jaxbn.learning.counts import Counts, count
-from jaxbn.loglinear.laplace import Laplace
-from jaxbn.loglinear.remainder import Remainder
+from jaxbn.loglinear.entries import decomposable
+from jaxbn.loglinear.laplace import Laplace, Remainder
 from jaxbn.loglinear.settings import BALANCING_STEPS
 from jaxbn.model.structure import Structure
+from jaxbn.numerics.chunks import is_wide
 
 FORMAT_2_SLACK = 10.0
 """A model file of format 2 has no `Remainder`. Its calibration is trusted to within this factor instead."""
@@ -25,6 +29,8 @@ BALANCED_CELLS, FEWEST_STEPS = 2**19, 3
 quicker, and widens its intervals a little."""
 BATCH_SCORES = 2**22
 """The most scores of rows, classes and draws that are held at once, which is 16 MB."""
+HOST_ROWS = 256
+"""Beside an accelerator, the host scores at most so many rows, which it does sooner than a kernel compiles."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -50,13 +56,54 @@ class TunedModel(Model):
         steps = BALANCING_STEPS
         if self.remainder is not None:  # Format 2 has no limit for large networks.
             steps = int(np.clip(BALANCED_CELLS // self.structure.cells, FEWEST_STEPS, BALANCING_STEPS))
-        key = public_key(self.seed)
-        return self.errors.networks(key, self.structure, self.target, self.probs, self.table_rows, most, steps)
+        return self.errors.networks(self.seed, self.structure, self.target, self.probs, self.table_rows, most, steps)
 
     def ends_of_draws(self, value: np.ndarray, drawn: np.ndarray, level: float) -> np.ndarray:
         standard_error = np.sqrt(((drawn - value) ** 2).mean(1, keepdims=True))
         half_width = stdtrit(drawn.shape[1], (1 + level) / 2) * standard_error
         return np.hstack([value - half_width, value + half_width])
+
+    @cached_property
+    def _fitted_tree(self) -> FeatureTree | None:
+        """It is None unless the graph and the tables suit a `FeatureTree`, as the default model's do."""
+        if not (decomposable(self.structure, self.target) and self.probs.all()):
+            return None
+        return FeatureTree(self.structure, self.target, self.hidden, self.weighted(self.probs)[None])
+
+    @cached_property
+    def _drawn_tree(self) -> FeatureTree:
+        return FeatureTree(self.structure, self.target, self.hidden, self._fitted_and_plausible())
+
+    def _tree_for(self, data: Data) -> FeatureTree | None:
+        """The fitted network's tree, if these rows are scored on the host."""
+        return None if len(data) > HOST_ROWS and is_wide() else self._fitted_tree
+
+    def fitted_scores(self, rows: Data) -> Any:
+        tree = self._tree_for(rows)
+        return tree.scores(rows) if tree else super().fitted_scores(rows)
+
+    def drawn_scores(self, rows: Data) -> Any:
+        return self._drawn_tree.scores(rows) if self._tree_for(rows) else super().drawn_scores(rows)
+
+    def _proba(self, data: Data, log: bool) -> ByClass:
+        tree = self._tree_for(data)
+        if tree is None:
+            return super()._proba(data, log)
+        proba = np.empty((len(data), len(self.classes)))
+        size = max(1, min(BATCH_ROWS, BATCH_SCORES // len(self.structure.variables)))
+        for start in range(0, len(data), size):
+            scores = tree.scores(data[start : start + size])[..., 0].T[self.order]  # The largest of a row's is 0.
+            weights = np.exp(scores)
+            proba[start : start + size] = (scores - np.log(weights.sum(0)) if log else weights / weights.sum(0)).T
+        return proba
+
+    def _batch_limits(self, data: Data, draws: int) -> tuple[int, int]:
+        if not self._tree_for(data):
+            return super()._batch_limits(data, draws)
+        # With over two classes, the ends are ranks among many draws, which are too dear to take for a row's padding.
+        is_alone = len(data) == 1 and len(self.classes) > 2
+        work_per_row = len(self.classes) * len(self.columns)
+        return 1 if is_alone else FEWEST_ROWS, BATCH_WORK // (draws * work_per_row)
 
     def _counts(self, rows: Data | None) -> Counts:
         if rows is None:
@@ -75,17 +122,18 @@ class TunedModel(Model):
             bound = MarkovBound((self.remainder.surprises * ratios).astype(np.float32))
         return replace(fit, laplace=self.errors, bound=bound)
 
-    def _own_batches(self, data: Data) -> Iterator[tuple[np.ndarray, int, int]]:
+    def _own_batches(self, data: Data) -> Iterator[tuple[Chosen, int, int]]:
         """Complete rows go apart from the others, since Laplace's method needs no whole networks for them."""
         by_networks = np.ones(len(data), bool)
         if isinstance(self.errors, Laplace):
             by_networks = ~self.complete(data)
             if not by_networks.all():
                 scores_per_row = max(self.draws * len(self.classes), len(self.errors.columns))
-                yield ~by_networks, self.draws, BATCH_SCORES // scores_per_row
+                yield ~by_networks if by_networks.any() else slice(None), self.draws, BATCH_SCORES // scores_per_row
         if by_networks.any():
             networks = 1 + len(self.plausible)
-            yield by_networks, networks, BATCH_SCORES // (max(self.draws, networks) * len(self.classes))
+            chosen = slice(None) if by_networks.all() else by_networks
+            yield chosen, networks, BATCH_SCORES // (max(self.draws, networks) * len(self.classes))
 
 
 def tuned_support(structure: Structure, rows_by_state: Sequence[np.ndarray]) -> list[np.ndarray]:

@@ -1,25 +1,23 @@
-"""Every interval method, by name. To add one, write a function that follows `protocol`, and register it here."""
+"""Every interval method, by name. To add one, write a function that follows `protocol`, and register it here.
+
+A method that no model has as its own imports what it needs when it runs, so that predicting does not load it.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.tree_util import Partial
 from jax.typing import ArrayLike
 from jaxtyping import Float, Int, PRNGKeyArray
 
-from jaxbn import bayes
 from jaxbn.errors import JaxbnError, check_level, not_found
 from jaxbn.inference.percentile import LogOdds, ends_over
-from jaxbn.inference.scoring import map_scores, predict_log_proba
 from jaxbn.intervals import weighted_rows
-from jaxbn.intervals.bootstrap import bootstrap_networks
-from jaxbn.intervals.delta import delta_ends
 from jaxbn.intervals.normal import ends_around_first, normal_ends
 from jaxbn.intervals.protocol import Cases, Fit, Method, NamedMethod, Training, run
 from jaxbn.learning.counts import DEFAULT_PRIOR, count
@@ -27,6 +25,9 @@ from jaxbn.model.encoding import checked
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
+
+if TYPE_CHECKING:
+    from jaxbn.bayes import Posterior, Samples
 
 METHODS: dict[str, NamedMethod] = {}
 """`register` fills this."""
@@ -64,8 +65,8 @@ def by_laplace(key: PRNGKeyArray, training: Training, target: str, cases: Cases,
     if fit is None or fit.laplace is None:
         raise _needs_its_classifier("laplace")
     if not fit.is_complete(cases).all():
-        return _normal_from_networks(fit, target, cases, level, training.draws)
-    scores = predict_log_proba(fit.network, target, cases)
+        return _normal_from_networks(fit, cases, level, training.draws)
+    scores = fit.fitted_scores(cases)[..., 0].astype(np.float32)
     return normal_ends(scores, fit.laplace.shifts(cases), _remainder(fit, cases), fit.bound, level, training.draws)
 
 
@@ -74,13 +75,11 @@ def by_refits(key: PRNGKeyArray, training: Training, target: str, cases: Cases, 
     """A normal approximation, whose errors come from tuning again with random weights on the rows."""
     if training.fit is None or training.fit.laplace is not None:
         raise _needs_its_classifier("refits")
-    return _normal_from_networks(training.fit, target, cases, level, training.draws)
+    return _normal_from_networks(training.fit, cases, level, training.draws)
 
 
-def _normal_from_networks(fit: Fit, target: str, cases: Cases, level: float, draws: int) -> LogOdds:
-    tables = jnp.asarray(np.concatenate([np.asarray(fit.network.probs)[None], fit.plausible()]))
-    scores = map_scores(Partial(jnp.asarray), fit.network.structure, tables, target, cases)
-    return ends_around_first(scores, _remainder(fit, cases), fit.bound, level, draws)
+def _normal_from_networks(fit: Fit, cases: Cases, level: float, draws: int) -> LogOdds:
+    return ends_around_first(fit.drawn_scores(cases), _remainder(fit, cases), fit.bound, level, draws)
 
 
 def _remainder(fit: Fit, cases: Cases) -> Float[np.ndarray, "cases"]:
@@ -97,6 +96,8 @@ def by_bootstrap(
     key: PRNGKeyArray, training: Training, target: str, cases: Cases, level: float, *, prior: float | None = None
 ) -> LogOdds:
     """Refits on training sets drawn from the fitted network."""
+    from jaxbn.intervals.bootstrap import bootstrap_networks
+
     prior = training.prior if prior is None else prior
     networks = bootstrap_networks(key, training.counts, prior, training.draws, training.complete)
     return ends_over(training.structure, networks.probs, target, cases, level)
@@ -128,16 +129,20 @@ def by_delta(
     key: PRNGKeyArray, training: Training, target: str, cases: Cases, level: float, *, shape: str, **prior: Any
 ) -> LogOdds:
     """The conjugate posterior's variance to first order, in a normal or a Beta distribution."""
+    from jaxbn.intervals.delta import delta_ends
+
     return delta_ends(_posterior(training, prior), target, cases, level, shape)
 
 
-def _posterior(training: Training, options: dict[str, Any]) -> bayes.Posterior:
-    return bayes.posterior(training.structure, training.counts, **{"prior": training.prior} | options)
+def _posterior(training: Training, options: dict[str, Any]) -> "Posterior":
+    from jaxbn.bayes import posterior
+
+    return posterior(training.structure, training.counts, **{"prior": training.prior} | options)
 
 
 @register("conditional", tuned=True, traceable=False, conditional=True)
 @register("hierarchical", traceable=False, hierarchical=True)
-@register("svi", traceable=False, sampler=bayes.svi)
+@register("svi", traceable=False, sampler="svi")
 @register("nuts", traceable=False)
 def by_sampler(
     key: PRNGKeyArray,
@@ -146,16 +151,19 @@ def by_sampler(
     cases: Cases,
     level: float,
     *,
-    sampler: Callable[..., bayes.Samples] = bayes.nuts,
+    sampler: str | Callable[..., "Samples"] = "nuts",
     conditional: bool = False,
     **options: Any,
 ) -> LogOdds:
-    """Draws from a posterior that has no closed form."""
+    """Draws from a posterior that has no closed form. The `sampler` is a function, or its name in `jaxbn.bayes`."""
+    from jaxbn import bayes
+
     data = training.counts
     if conditional or not training.complete:
         data = training.rows("The conditional likelihood" if conditional else "Summing out the training set's gaps")
     options = {"prior": training.prior, "target": target if conditional else None} | options
-    samples = sampler(key, training.structure, data, **options)
+    draw = getattr(bayes, sampler) if isinstance(sampler, str) else sampler
+    samples = draw(key, training.structure, data, **options)
     return ends_over(training.structure, samples.networks.probs, target, cases, level)
 
 

@@ -13,7 +13,7 @@ from jaxtyping import Float
 from scipy.special import ndtri, stdtrit
 
 from jaxbn.inference.percentile import LogOdds, ends_at_rank, tail_rank
-from jaxbn.numerics import random, safe
+from jaxbn.numerics import host_random, safe
 from jaxbn.numerics.linear import dot
 
 
@@ -39,7 +39,7 @@ class MarkovBound(NamedTuple):
 @partial(jax.jit, static_argnames=("level", "draws"))
 def normal_ends(
     scores: Float[Array, "rows classes"],
-    errors: Float[Array, "rows classes few"],
+    errors: Float[Array, "rows #classes few"],
     remainder: Float[ArrayLike, "rows"],
     bound: MarkovBound | None,
     level: float,
@@ -48,22 +48,26 @@ def normal_ends(
     """The interval around the `scores`, from a few draws of their `errors`. Student's t allows for how few they are.
 
     The `remainder` is a further variance of the log-odds between any two classes. With more than two classes the
-    log-odds are not normal, so the ends are ranks among so many `draws`, each a random mixture of the errors.
+    log-odds are not normal, so the ends are ranks among so many `draws`, each a random mixture of the errors. With two,
+    the errors may be those of the second class against the first.
     """
-    _, classes, few = errors.shape
+    classes = scores.shape[1]
+    few = errors.shape[2]
     z = float(ndtri((1 + level) / 2))
     t_per_error = float(stdtrit(few, (1 + level) / 2) / np.sqrt(few))
     remainder = jnp.asarray(remainder)[:, None]
     odds = safe.log_odds(scores, 1)
     if classes == 2:
-        squares = ((errors[:, 1:] - errors[:, :1]) ** 2).sum(-1)
+        in_log_odds = errors if errors.shape[1] == 1 else errors[:, 1:] - errors[:, :1]
+        squares = (in_log_odds**2).sum(-1)
         half_width = jnp.sqrt(t_per_error**2 * squares + z**2 * remainder)
         ends = LogOdds(odds - half_width, odds + half_width)
     else:
-        raw_key = jnp.zeros(2, jnp.uint32)
-        mixing = random.normal(raw_key, 0, (few, draws), errors.dtype)
+        # These draws are the same in every call, so they are constants of the kernel.
+        raw_key = np.zeros(2, np.uint32)
+        mixing = host_random.normal(raw_key, 0, (few, draws))
         drawn = dot(errors - errors.mean(1, keepdims=True), mixing * (t_per_error / z))
-        drawn += jnp.sqrt(remainder / 2)[..., None] * random.normal(raw_key, 1, (1, classes, draws), errors.dtype)
+        drawn += jnp.sqrt(remainder / 2)[..., None] * host_random.normal(raw_key, 1, (1, classes, draws))
         ends = ends_at_rank(scores[..., None] + drawn, tail_rank(level, draws))
     return ends if bound is None else bound.applied(ends, odds, level)
 

@@ -20,9 +20,7 @@ from jaxbn.inference.percentile import LogOdds
 from jaxbn.intervals.normal import MarkovBound
 from jaxbn.intervals.weighted_rows import DEFAULT_DRAWS
 from jaxbn.learning.counts import DEFAULT_PRIOR
-from jaxbn.loglinear.laplace import Laplace
-from jaxbn.loglinear.remainder import Remainder
-from jaxbn.model.network import Network
+from jaxbn.loglinear.laplace import Laplace, Remainder
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
 
@@ -33,11 +31,14 @@ Cases = Int[np.ndarray, "cases variables"]
 class Fit:
     """What a fitted classifier kept for its intervals. Its tables are adjusted to the population's class shares."""
 
-    network: Network
+    structure: Structure
     factors: Float[np.ndarray, "cells"]
     """What each cell was multiplied by in that adjustment."""
     plausible: Callable[[], Float[np.ndarray, "draws cells"]]
     """Gives the tables of plausible networks, which are made on first use."""
+    fitted_scores: Callable[[Cases], Float[Any, "cases classes 1"]]
+    drawn_scores: Callable[[Cases], Float[Any, "cases classes networks"]]
+    """The scores under the fitted network, and then under each plausible one."""
     is_complete: Callable[[Cases], Bool[np.ndarray, "cases"]]
     laplace: Laplace | None = None
     remainder: Remainder | None = None
@@ -86,7 +87,7 @@ class Training:
     @property
     def structure(self) -> Structure:
         """The network's graph and states."""
-        return self.fit.network.structure if self.fit else self.counts.structure
+        return self.fit.structure if self.fit else self.counts.structure
 
     def rows(self, why: str) -> Any:
         """Gives the training rows to a method that cannot do without them.

@@ -63,7 +63,8 @@ class Refits:
 
 def public_key(seed: int) -> PRNGKeyArray:
     """The key for the draws that are made again from a model file. It ignores JAX's default generator."""
-    return jax.random.key(seed, impl="threefry2x32")
+    # This is `jax.random.key(seed)`, which would compile a kernel.
+    return jax.random.wrap_key_data(jax.device_put(np.array([0, seed % 2**32], np.uint32)), impl="threefry2x32")
 
 
 def private_key(

@@ -2,16 +2,14 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
-import jax
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 
-from jaxbn.loglinear.columns import products
-from jaxbn.loglinear.shapes import Factors, padded
+from jaxbn.loglinear.shapes import Factors
 from jaxbn.model.layout import span
 from jaxbn.model.structure import Structure
-from jaxbn.numerics.chunks import bucket
 
 HostValues = Int[np.ndarray, "variables rows"]
 WeightDraws = Float[np.ndarray, "columns classes draws"]
@@ -26,20 +24,18 @@ class Functions:
     variable: Int[np.ndarray, "functions"]
     """The feature's column in the data; -1 for the constant."""
 
+    @cached_property
+    def _joined(self) -> tuple[Float[np.ndarray, "values"], Int[np.ndarray, "functions"]]:
+        """All values end to end, and where each function's value at state 0 is. The constant has one for a gap too."""
+        values = [np.ones(2, np.float32), *self.values[1:]]
+        return np.concatenate(values), np.cumsum([1, *map(len, values[:-1])], dtype=np.int32)
+
     def at(self, functions: Int[np.ndarray, "chosen"], data: HostValues) -> Float[np.ndarray, "chosen rows"]:
         """The values of these functions on each row."""
-        result = np.ones((len(functions), data.shape[1]), np.float32)
-        for line, function in zip(result, functions, strict=True):
-            if function:
-                self.values[function].take(data[self.variable[function]] + 1, out=line, mode="clip")
-        return result
-
-    def features(self, columns: Factors, data: HostValues, width: int) -> Float[Array, "rows width"]:
-        """The regression's matrix for these rows, padded with zeros to `width` columns."""
-        used, factors = np.unique(columns, return_inverse=True)
-        values = self.at(padded(used, bucket(len(used) + 1, 128)), data)
-        values[-1] = 0  # The padding columns multiply this function.
-        return _matrix(values, padded(factors.reshape(columns.shape), width, len(values) - 1))
+        values, starts = self._joined
+        states = data[self.variable[functions]]
+        states[functions == 0] = 0
+        return values.take(starts[functions, None] + states)
 
     def potentials(
         self, structure: Structure, target: str, columns: Factors, weights: WeightDraws
@@ -71,8 +67,3 @@ class Functions:
 def for_all_classes(weights: WeightDraws) -> WeightDraws:
     """`regression.all_classes`, on the host."""
     return np.concatenate([-weights, weights], 1) / 2 if weights.shape[1] == 1 else weights
-
-
-@jax.jit
-def _matrix(values: Float[Array, "functions rows"], factors: Factors) -> Float[Array, "rows columns"]:
-    return products(values, factors).T

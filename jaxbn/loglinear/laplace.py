@@ -1,19 +1,21 @@
-"""Holds a fitted regression's errors, as draws from Laplace's approximation to the posterior of its weights."""
+"""Holds a fitted regression's errors: draws from Laplace's approximation for its weights, and what it leaves out."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
+import jax
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float
 
 from jaxbn.loglinear.drawn_networks import shifted_tables
-from jaxbn.loglinear.functions import Functions, WeightDraws, for_all_classes
+from jaxbn.loglinear.functions import Functions
 from jaxbn.loglinear.shapes import Data, Factors, padded
 from jaxbn.model.structure import Structure
 from jaxbn.numerics.chunks import bucket
 from jaxbn.numerics.linear import dot
 from jaxbn.numerics.packing import Packed
+from jaxbn.numerics.selection import take
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,20 +29,22 @@ class Laplace:
     """Each draw less the fitted weights: `[columns, classes or 1, draws]`."""
 
     @cached_property
-    def _padded(self) -> WeightDraws:
-        """The deviations for every class, with the columns padded so that models share a compiled kernel."""
-        weights = for_all_classes(self.deviations.unpack())
-        return padded(weights, bucket(len(weights), 128, 2))
+    def _padded(self) -> tuple[Factors, Float[Array, "columns classes draws"]]:
+        """The columns and their deviations, padded so that models share a compiled kernel."""
+        weights = self.deviations.unpack()
+        width = bucket(len(weights), 128, 2)
+        return padded(self.columns, width), jax.device_put(padded(weights, width))
 
     def shifts(self, data: Data) -> Float[Array, "rows classes draws"]:
-        """How each draw moves the scores of rows that lack no feature."""
-        weights = self._padded
-        matrix = self.functions.features(self.columns, data.T.astype(np.int16), len(weights))
-        return dot(matrix, weights.reshape(len(weights), -1)).reshape(len(data), *weights.shape[1:])
+        """How each draw moves the scores of rows that lack no feature. Two classes have one score."""
+        count = len(self.functions.values)
+        functions = np.zeros(bucket(count, 128), int)  # The padding is the constant function.
+        functions[:count] = np.arange(count)
+        return _shifts(self.functions.at(functions, data.T), *self._padded)
 
     def networks(
         self,
-        key: PRNGKeyArray,
+        seed: int,
         structure: Structure,
         target: str,
         probs: Float[np.ndarray, "cells"],
@@ -50,4 +54,41 @@ class Laplace:
     ) -> Float[np.ndarray, "draws cells"]:
         """The first `most` draws as whole networks around the fitted one, `probs`. See `shifted_tables`."""
         shifts = self.functions.potentials(structure, target, self.columns, self.deviations.unpack()[..., :most])
-        return shifted_tables(key, structure, target, probs, shifts, counted, steps)
+        return shifted_tables(seed, structure, target, probs, shifts, counted, steps)
+
+
+@jax.jit
+def _shifts(
+    functions: Float[Array, "functions rows"], columns: Factors, weights: Float[Array, "columns classes draws"]
+) -> Float[Array, "rows classes draws"]:
+    matrix = take(functions, columns).prod(1).T
+    return dot(matrix, weights.reshape(len(weights), -1)).reshape(len(matrix), *weights.shape[1:])
+
+
+class Remainder(NamedTuple):
+    """What a fitted model keeps, to give any row the variance that its weights do not account for.
+
+    The module `remainder` estimates it.
+    """
+
+    by_state: tuple[np.ndarray, ...]
+    """For each variable, the variance that each of its states adds."""
+    relevance: Float[np.ndarray, "variables"]
+    """Each feature's share in the sum of the main effects' standard deviations."""
+    one_known: float
+    """The variance that a row with one known value has from the features' distribution."""
+    half_known: float
+    """The same for a row that knows half of what matters."""
+    surprises: Float[np.ndarray, "classes"]
+    """How much more often than predicted each class may occur where it is as good as ruled out."""
+
+    def variances(self, data: Data) -> Float[np.ndarray, "rows"]:
+        """Each row's variance in the log-odds, in float32."""
+        values = data[:, : len(self.by_state)]
+        starts = np.cumsum([0, *map(len, self.by_state[:-1])])
+        total = np.concatenate(self.by_state)[starts + values].sum(1, dtype=float, where=values >= 0)
+        # A row that knows a share k of the relevance adds (1 - k) one_known + 4 k (1 - k) half_known. An empty row adds
+        # nothing, since it gets the class shares.
+        known = (values >= 0) @ self.relevance
+        from_gaps = (known > 0) * np.maximum(1 - known, 0) * (self.one_known + 4 * known * self.half_known)
+        return (total + from_gaps).astype(np.float32)

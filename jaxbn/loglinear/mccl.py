@@ -16,8 +16,8 @@ from jaxbn.loglinear.basis import Positions
 from jaxbn.loglinear.canonical import Canonical, canonical, cell_positions, state_positions
 from jaxbn.loglinear.columns import renumbered
 from jaxbn.loglinear.functions import Functions
-from jaxbn.loglinear.laplace import Laplace
-from jaxbn.loglinear.remainder import Details, Estimates, Remainder, estimated
+from jaxbn.loglinear.laplace import Laplace, Remainder
+from jaxbn.loglinear.remainder import Details, Estimates, estimated
 from jaxbn.loglinear.shapes import RowWeights, padded
 from jaxbn.model.layout import normalised
 from jaxbn.model.network import Network

@@ -19,7 +19,7 @@ from jaxbn.loglinear.features import Checks
 from jaxbn.loglinear.mixture import States
 from jaxbn.loglinear.posterior import WeightsFit
 from jaxbn.loglinear.regression import RegressionRows, all_classes, probs_of
-from jaxbn.loglinear.shapes import ByRow, Data, Roots, Scalar, Values, Variances, Weights
+from jaxbn.loglinear.shapes import ByRow, Roots, Scalar, Values, Variances, Weights
 from jaxbn.numerics import random
 from jaxbn.numerics.linear import dot
 from jaxbn.numerics.selection import take
@@ -28,32 +28,6 @@ ByState = Float[Array, "states"]
 Relevance = Float[Array, "variables"]
 Angles = Float[Array, "states waves"]
 Waves = Float[Array, "rows waves"]
-
-
-class Remainder(NamedTuple):
-    """What a fitted model keeps, to give any row the variance that its weights do not account for."""
-
-    by_state: tuple[np.ndarray, ...]
-    """For each variable, the variance that each of its states adds."""
-    relevance: Float[np.ndarray, "variables"]
-    """Each feature's share in the sum of the main effects' standard deviations."""
-    one_known: float
-    """The variance that a row with one known value has from the features' distribution."""
-    half_known: float
-    """The same for a row that knows half of what matters."""
-    surprises: Float[np.ndarray, "classes"]
-    """How much more often than predicted each class may occur where it is as good as ruled out."""
-
-    def variances(self, data: Data) -> Float[np.ndarray, "rows"]:
-        """Each row's variance in the log-odds, in float32."""
-        total = np.zeros(len(data))
-        for values, added in zip(data.T, self.by_state, strict=False):
-            total += np.append(added, 0)[values]  # A gap's -1 picks the 0.
-        # A row that knows a share k of the relevance adds (1 - k) one_known + 4 k (1 - k) half_known. An empty row adds
-        # nothing, since it gets the class shares.
-        known = (data[:, : len(self.relevance)] >= 0) @ self.relevance
-        from_gaps = (known > 0) * np.maximum(1 - known, 0) * (self.one_known + 4 * known * self.half_known)
-        return (total + from_gaps).astype(np.float32)
 
 
 class Estimates(NamedTuple):
