@@ -1,4 +1,4 @@
-"""Times whole tasks as a user meets them: start-up, files, reasons, the report and the largest sizes.
+"""Times whole tasks as a user meets them: start-up, single rows, gaps, files, reasons, reports and the largest sizes.
 
 To run only some of them, name their functions on the command line. The tables are development tables.
 """
@@ -17,6 +17,7 @@ import jax
 import numpy as np
 import pandas as pd
 from common import compile_afresh, corpus, header, network, row, table, timed
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.naive_bayes import CategoricalNB
 
 import jaxbn
@@ -42,21 +43,79 @@ def best_seconds(work, repeats):
     return timed(work, repeats)[2]
 
 
-def python_seconds(arguments, cache, repeats):
+def python_seconds(arguments, cache):
     """The time of a Python process that keeps its compiled kernels in the folder `cache`."""
     environment = os.environ | {"XDG_CACHE_HOME": str(cache)}
     environment.pop("JAX_COMPILATION_CACHE_DIR", None)
     run = partial(subprocess.run, [sys.executable, *arguments], env=environment, capture_output=True, check=True)
-    return best_seconds(lambda: run().returncode, repeats)
+    return best_seconds(lambda: run().returncode, 0)
 
 
-def start_up(folder):
+def typed(X):
+    """The table with its numbers as numbers, and its other columns as categories, which is what boosting needs."""
+    return X.apply(
+        lambda cells: pd.to_numeric(cells) if cells.dropna().str.isdigit().all() else cells.astype("category")
+    )
+
+
+def with_gap(case, name):
+    return case.assign(**{name: case[name].where([False])})
+
+
+def start_up(folder, rounds=5):
+    """Each first command has an empty cache. The commands take turns, and the median time of each is printed."""
     X, y = table("german_credit")
-    jaxbn.BNClassifier().fit(X, y).save(folder / "model.json")
-    X[:20].to_csv(folder / "few.csv", index=False)
-    predicting = python_seconds(["-m", "jaxbn", "predict", folder / "model.json", folder / "few.csv"], folder, 3)
-    importing = python_seconds(["-c", "import jax, pandas, sklearn"], folder, 3)
-    print_comparison("Repeating `jaxbn predict` on 20 rows", predicting, "Importing jax, pandas and sklearn", importing)
+    X.join(y).to_csv(folder / "rows.csv", index=False)
+    with_gap(X[:1], "checking_status").to_csv(folder / "case.csv", index=False)
+    commands = {
+        "Importing jax, pandas and sklearn": ["-c", "import jax, pandas, sklearn"],
+        "First `jaxbn fit` of german_credit": [
+            "-m",
+            "jaxbn",
+            "fit",
+            folder / "rows.csv",
+            "-t",
+            y.name,
+            "-o",
+            folder / "model.json",
+        ],
+        "First `jaxbn predict` of a row with a gap": [
+            "-m",
+            "jaxbn",
+            "predict",
+            folder / "model.json",
+            folder / "case.csv",
+        ],
+    }
+    seconds = [
+        [python_seconds(command, tempfile.mkdtemp(dir=folder)) for command in commands.values()] for _ in range(rounds)
+    ]
+    importing, *tasks = zip(commands, np.median(seconds, 0), strict=True)
+    for task in tasks:
+        print_comparison(*task, *importing)
+
+
+def one_row(folder, rounds=200):
+    X, y = table("german_credit")
+    X = typed(X)
+    methods = [jaxbn.BNClassifier().fit(X, y).predict_table, HistGradientBoostingClassifier().fit(X, y).predict_proba]
+    for kind, case in [("complete row", X[:1]), ("row with a gap", with_gap(X[:1], "checking_status"))]:
+        seconds = [[best_seconds(partial(method, case), 0) for method in methods] for _ in range(rounds)]
+        ours, boosting = 1000 * np.median(seconds, 0)
+        print_comparison(f"One {kind} and its interval, 1,000 times", ours, "Boosting, without an interval", boosting)
+
+
+def gaps(folder, rows=20_000):
+    for name in ("german_credit", "adult"):
+        X, y = table(name)
+        model = jaxbn.BNClassifier().fit(X, y)
+        complete = typed(X).dropna().sample(rows, replace=True, random_state=0)
+        without_gaps = best_seconds(partial(model.predict_interval, complete), 2)
+        for share in (0.05, 0.2):
+            cases = complete.mask(np.random.default_rng(0).random(complete.shape) < share)
+            seconds = best_seconds(partial(model.predict_interval, cases), 1)
+            task = f"Intervals for {rows:,} rows of {name}, with {share:.0%} of the cells blank"
+            print_comparison(task, seconds, "Complete rows", without_gaps)
 
 
 def seconds_to_read_chain(path, nodes):
@@ -100,7 +159,7 @@ def reasons(folder):
 def report(folder):
     def first_run_seconds(*command):
         arguments = ["-m", "jaxbn", *command, corpus() / "tables/adult.csv.gz", "-t", "income"]
-        return python_seconds(arguments, tempfile.mkdtemp(dir=folder), 0)
+        return python_seconds(arguments, tempfile.mkdtemp(dir=folder))
 
     seconds = first_run_seconds("report", "-o", folder / "a.html")
     megabytes = (folder / "a.html").stat().st_size / 1e6
@@ -184,6 +243,6 @@ def run_chosen(*tasks):
 if __name__ == "__main__":
     compile_afresh()
     header("Task", "Seconds", "Compared with", "Seconds for the comparison", "Ratio of the times")
-    run_chosen(start_up, reading, reasons, report, bootstrap, compiling)
+    run_chosen(start_up, one_row, gaps, reading, reasons, report, bootstrap, compiling)
     header("Task, in a process of its own", "Peak memory, GB", "Seconds")
     run_chosen(parquet, simulations)
