@@ -41,7 +41,7 @@ def record(
     An instruction adds so many `terms`. With `rescale`, the result is right only up to a constant, but its logs stay
     near zero, where float32 is accurate. A block's `width` is chosen to suit the circuit, unless it is given.
     """
-    recorder = _Recorder(FIRST_INPUT + inputs, terms, rescale)
+    recorder = Recorder(FIRST_INPUT + inputs, terms, rescale)
     steps = []
 
     def send(step: int, bucket: list[Factor]) -> Factor:
@@ -60,7 +60,7 @@ def record(
     return Recording(instructions, moved(result).values, [(moved(a), moved(b), moved(c)) for a, b, c in steps])
 
 
-class _Recorder:
+class Recorder:
     """Arithmetic on factors whose values are slots. It writes down instructions in place of computing."""
 
     def __init__(self, first: int, terms: int, rescale: bool) -> None:
@@ -89,13 +89,18 @@ class _Recorder:
         left, right = np.broadcast_arrays(a.over((summed, *scope)), b.over((summed, *scope)))
         # A shift that a whole factor shares cancels in the end.
         shift = max(b, a, key=self.level).values.flat[0] if self.rescale else ONE
-        level = max(self.level(a), self.level(b)) + 1
+        sums, level = self.sum_products(left, right, max(self.level(a), self.level(b)), shift)
+        self.level_of_first_slot[int(sums.flat[0])] = level
+        return Factor(scope, sums)
+
+    def sum_products(self, left: np.ndarray, right: np.ndarray, level: int, shift: int = ONE) -> tuple[np.ndarray, int]:
+        """The slots of the sums of `left * right` over the first axis, and their level. `level` is the operands'."""
+        level += 1
         sums = self._emit(left, right, shift, level)
         while len(sums) > 1:
             level += 1
             sums = self._emit(sums, np.full_like(sums, ONE), ONE, level)
-        self.level_of_first_slot[int(sums.flat[0])] = level
-        return Factor(scope, sums[0, ...])
+        return sums[0, ...], level
 
     def _emit(self, left: np.ndarray, right: np.ndarray, shift: int, level: int) -> np.ndarray:
         """Writes instructions that sum the first axis in runs of `terms`, and returns their slots."""
@@ -113,11 +118,11 @@ class _Recorder:
 
     def pack(self, width: int | None) -> tuple[Instructions, Int[np.ndarray, "slots"]]:
         """The instructions in blocks of one width, and each slot's new number, in the order that they are filled."""
-        half_a_level = max(1, (self.used - self.first) // (2 * len(self.levels)))
+        half_a_level = max(1, (self.used - self.first) // (2 * len(self.levels) or 1))
         width = min(WIDEST, width or 1 << (half_a_level.bit_length() - 1))
         renumbered = np.arange(self.used, dtype=np.int32)
         position = self.first
-        packed = []
+        packed = [np.zeros((2 * self.terms + 1, 0), np.int32)]
         for _, group in sorted(self.levels.items()):
             slots, operands = (np.concatenate(parts, -1) for parts in zip(*group, strict=True))
             renumbered[slots] = position + np.arange(len(slots))

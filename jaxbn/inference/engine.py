@@ -26,8 +26,8 @@ def empty_slots(count: int, lanes: tuple[int, ...], dtype: DTypeLike) -> Float[A
     return jnp.zeros((count, *lanes), dtype).at[ZERO].set(-jnp.inf)
 
 
-def upward(instructions: Instructions, slots: Slots) -> Slots:
-    """Fills every slot after the inputs."""
+def upward(instructions: Instructions, slots: Slots, used: Int[Array, ""] | None = None) -> Slots:
+    """Fills every slot after the inputs. If only so many blocks are `used`, it skips the rest, and has no gradient."""
 
     def run_block(slots: Slots, block: tuple[Array, Array]) -> tuple[Slots, None]:
         positions, operands = block
@@ -39,7 +39,10 @@ def upward(instructions: Instructions, slots: Slots) -> Slots:
         place = slots.at[positions]
         return place.set(values, mode="promise_in_bounds", unique_indices=True, wrap_negative_indices=False), None
 
-    return lax.scan(run_block, slots, _blocks(instructions, len(slots)))[0]
+    positions, operands = _blocks(instructions, len(slots))
+    if used is None:
+        return lax.scan(run_block, slots, (positions, operands))[0]
+    return lax.fori_loop(0, used, lambda k, slots: run_block(slots, (positions[k], operands[k]))[0], slots)
 
 
 def downward(instructions: Instructions, slots: Slots, result: Int[Array, ""]) -> Slots:

@@ -1,6 +1,5 @@
 """Holds the regression's columns, and computes their values on rows that may have gaps."""
 
-import math
 from typing import NamedTuple
 
 import jax
@@ -85,12 +84,6 @@ def renumbered(columns: Factors) -> tuple[Int[np.ndarray, "used"], Factors]:
     """The functions that the columns use, with the constant first; and the columns as positions among those."""
     used, positions = np.unique(np.append(0, columns), return_inverse=True)
     return used, positions[1:].reshape(columns.shape)
-
-
-def products(functions: Float[Array, "functions rows"], factors: Factors) -> Float[Array, "columns rows"]:
-    """Each column's values, from those of the functions."""
-    first, *rest = (take(functions, factor) for factor in factors.T)
-    return math.prod(rest, start=first)
 
 
 def column_values(columns: Columns, values: Values, gaps: Gaps | None = None) -> Float[Array, "rows columns"]:

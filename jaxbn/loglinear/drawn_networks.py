@@ -20,6 +20,7 @@ from jaxbn.loglinear.entries import ByEntry, EntryLayout, entry_layout
 from jaxbn.model import layout as cell_layout
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import random
+from jaxbn.numerics.compiling import light_jit
 
 ByClass = Float[Array, "classes draws"]
 ByDraw = Float[Array, "draws"]
@@ -49,15 +50,26 @@ def shifted_tables(
     blocks = math.ceil(draws / max(1, min(64, 2**21 // layout.cells.size)))
     draws_by_block = np.resize(np.arange(draws), (blocks, math.ceil(draws / blocks)))
     networks = []
-    for raw_key, chosen in zip(jax.random.bits(key, (blocks, 2), jnp.uint32), draws_by_block, strict=True):
-        shifted = _shift(raw_key, layout, logs, layout.arrange(shifts[:, chosen]).astype(np.float32), rows, steps)
+    for block, chosen in enumerate(draws_by_block):
+        block_shifts = layout.arrange(shifts[:, chosen]).astype(np.float32)
+        shifted = _shift(key, block, blocks, layout, logs, block_shifts, rows, steps)
         networks.append(cell_layout.normalised(structure, layout.flatten(np.asarray(shifted))))
     return np.concatenate(networks, 1)[:, :draws].T
 
 
-@jax.jit
-def _shift(raw_key: Array, layout: EntryLayout, logs: ByEntry, shifts: ByEntry, rows: ByEntry, steps: Array) -> ByEntry:
+@partial(light_jit, static_argnames="blocks")
+def _shift(
+    key: Array,
+    block: int,
+    blocks: int,
+    layout: EntryLayout,
+    logs: ByEntry,
+    shifts: ByEntry,
+    rows: ByEntry,
+    steps: Array,
+) -> ByEntry:
     """One block of `shifted_tables`, as log tables."""
+    raw_key = jax.random.bits(key, (blocks, 2), jnp.uint32)[block]
     # Draw tables with their sampling error. The log of a count n has a variance of about 1 / n.
     _, marginals = layout.normalise(logs)
     counts = rows * marginals * jnp.exp(logs[0])

@@ -34,7 +34,7 @@ class Sweep:
     def map(self, work: Callable[..., Array], *arrays: Array | None, width: int) -> Array:
         """Joins the results of `work`, which has one for each row."""
 
-        def on_one_device(*shards: Array) -> Array:
+        def on_one_device(*shards: Any) -> Array:
             rows = len(shards[0])
             size = rows_at_once(rows, width)
             if size == rows:
@@ -56,7 +56,7 @@ class Sweep:
             new_total = jax.tree.map(jnp.add, total, term)
             return (new_total, jax.tree.map(lambda old, new, term: term - (new - old), total, new_total, term)), None
 
-        def on_one_device(*shards: Array) -> Any:
+        def on_one_device(*shards: Any) -> Any:
             rows = len(shards[0])
             size = rows_at_once(rows, width)
             if size == rows:

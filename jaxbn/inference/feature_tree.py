@@ -1,0 +1,290 @@
+"""Scores rows, working only on the tables that each row's gaps reach.
+
+It serves graphs like the default model's. There the target is a parent of every feature, and one parent's table holds
+all of a feature's parents, so the tables form a junction tree. A hidden variable may be a parent of every feature too.
+
+A table whose features a row knows is looked up. A table with nothing known at or below it sums to 1, and is left out.
+Of any other table, only the entries that agree with the row are read, and messages sum its gaps out. How many those
+are differs from row to row. So the host records a circuit for each chunk of rows, and one small kernel runs them all.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import ArrayLike, Bool, Float, Int
+from scipy.sparse import csr_array
+
+from jaxbn.inference import engine
+from jaxbn.inference.circuit import FIRST_INPUT, ONE, Instructions, Recorder
+from jaxbn.inference.messages import Factor, pass_messages
+from jaxbn.model.layout import strides_of, table_of
+from jaxbn.model.structure import Structure
+from jaxbn.numerics.chunks import bucket, chunk_size, join, split
+from jaxbn.numerics.compiling import light_jit
+from jaxbn.numerics.selection import take
+
+CHUNK_NUMBERS = 2**19
+"""A circuit reads at most so many numbers of each network, unless one row needs more. More would leave the cache."""
+NETWORKS_TOGETHER = 16
+"""A small circuit runs for so many networks at once. A batch is padded to a multiple of this."""
+
+Columns = Int[np.ndarray, "variables rows"]
+ByTable = Bool[np.ndarray, "tables rows"]
+Scores = Float[np.ndarray, "rows classes networks"]
+Entries = Float[Array, "networks entries hidden classes"]
+
+
+class _Table(NamedTuple):
+    """An entry is a state of each of the table's features. It has a log for each network, hidden state and class."""
+
+    features: tuple[int, ...]
+    """Their columns in the data. The table's own variable is last."""
+    shape: tuple[int, ...]
+    first_entry: int
+
+
+class _Message(NamedTuple):
+    """What a table and those below it say of its parents, at the states of those that agree with each row."""
+
+    table: _Table
+    has_row: Bool[np.ndarray, "rows"]
+    keys: Int[np.ndarray, "items"]
+    """They rise, and number each item by its row and its parents' states. See `_keys`."""
+    slots: Int[np.ndarray, "items"]
+    level: int
+    """The level of the circuit at which those slots are filled."""
+
+
+class FeatureTree:
+    """A batch of networks, laid out for scoring. Their tables must have no zeros."""
+
+    def __init__(
+        self, structure: Structure, target: str, hidden: str | None, probs: Float[np.ndarray, "networks cells"]
+    ) -> None:
+        self.features = [structure.index(name) for name in structure.variables if name not in (target, hidden)]
+        self.networks = len(probs)
+        lanes = (len(structure.states[hidden]) if hidden else 1, len(structure.states[target]))
+        self.tables: list[_Table] = []
+        entries = [np.zeros((len(probs), 1, *lanes), probs.dtype)]  # Entry 0 is log 1, which padding reads.
+        used = 1
+        for name in reversed(structure.order):  # Children come before their parents.
+            family = structure.family(name)
+            features = [member for member in family if member not in (target, hidden)]
+            shape = tuple(len(structure.states[member]) for member in features)
+            logs = Factor((..., *family), np.log(table_of(structure, probs, name)))
+            arranged = np.broadcast_to(logs.over((..., *features, hidden, target)), (len(probs), *shape, *lanes))
+            entries.append(arranged.reshape(len(probs), -1, *lanes))
+            self.tables.append(_Table(tuple(map(structure.index, features)), shape, used))
+            used += math.prod(shape)
+        # Networks, entries and tables are padded to a few sizes, so that models share their kernels.
+        spare_networks = -len(probs) % NETWORKS_TOGETHER if len(probs) > 1 else 0
+        padding = (0, spare_networks), (0, bucket(used, 512, 4) - used), (0, 0), (0, 0)
+        self.entries = jax.device_put(np.pad(np.concatenate(entries, 1), padding))
+        self.padded_tables = bucket(len(self.tables), 8, 4)
+        self.first_entries = np.array([[table.first_entry] for table in self.tables], np.int32)
+        self.log_states = np.log([[len(states)] for states in structure.states.values()])
+
+        below: defaultdict[int, set[int]] = defaultdict(set)  # This has each feature itself, and its descendants.
+        for *parents, own in (table.features for table in self.tables if table.features):
+            below[own].add(own)
+            for parent in parents:
+                below[parent] |= below[own]
+        # These three matrices are [tables, variables].
+        variables = len(structure.variables)
+        self.members = _marking([table.features for table in self.tables], variables)
+        self.below = _marking([below[table.features[-1]] if table.features else () for table in self.tables], variables)
+        strides = np.array([stride for table in self.tables for stride in strides_of(table.shape)], np.int32)
+        self.strides = csr_array((strides, self.members.indices.copy(), self.members.indptr), self.members.shape)
+
+    def scores(self, data: Int[np.ndarray, "rows variables"]) -> Scores:
+        """The log probabilities of the classes. Tables in float64 need JAX to be in that precision."""
+        columns = np.ascontiguousarray(data.T)
+        has_gap = (columns[self.features] < 0).any(0)
+        scores = np.empty((len(data), self.entries.shape[3], self.networks), self.entries.dtype)
+        for chosen, score in (~has_gap, self._of_complete_rows), (has_gap, self._of_rows_with_gaps):
+            if chosen.any():
+                rows = slice(None) if chosen.all() else chosen
+                scores[rows] = score(columns[:, rows])[: self.networks].transpose(1, 2, 0)
+        return scores
+
+    def _positions(self, columns: Columns) -> Int[np.ndarray, "tables rows"]:
+        """Each row's entry in each table whose features it knows."""
+        return self.first_entries + self.strides @ columns
+
+    def _of_complete_rows(self, columns: Columns) -> Float[np.ndarray, "networks rows classes"]:
+        rows = columns.shape[1]
+        positions = np.zeros((self.padded_tables, bucket(rows, 64)), np.int32)
+        positions[: len(self.tables), :rows] = self._positions(columns)
+        return np.asarray(_look_up(self.entries, positions))[:, :rows]
+
+    def _of_rows_with_gaps(self, columns: Columns) -> Float[np.ndarray, "networks rows classes"]:
+        gaps = columns < 0
+        has_gap = self.members @ gaps
+        reached = has_gap & (self.below @ ~gaps)
+        # A table has as many entries that agree with a row as the features that it lacks have combinations of states.
+        agreeing = np.exp(self.members @ (gaps * self.log_states), where=reached, out=np.ones(reached.shape))
+        needs = np.maximum(np.round(agreeing.sum(0)).astype(int), self.padded_tables)
+        inputs_before = np.append(0, np.cumsum(needs))
+        most_inputs = CHUNK_NUMBERS >> (math.prod(self.entries.shape[2:]) - 1).bit_length()
+        results = []
+        start = 0
+        while start < len(needs):
+            stop = max(start + 1, int(np.searchsorted(inputs_before, inputs_before[start] + most_inputs, "right")) - 1)
+            size = bucket(int(inputs_before[stop] - inputs_before[start]), 128)
+            circuit = self._record(columns[:, start:stop], ~has_gap[:, start:stop], reached[:, start:stop], size)
+            results.append((_run(self.entries, circuit), stop - start))
+            start = stop
+        return np.concatenate([np.asarray(scores)[:, :rows] for scores, rows in results], 1)
+
+    def _record(self, columns: Columns, known: ByTable, reached: ByTable, size: int) -> "_Circuit":
+        """The circuit that looks up the `known` tables, and sums the `reached` ones. It has so many inputs."""
+        recorder = Recorder(FIRST_INPUT + size, terms=4, rescale=False)
+        inputs = np.zeros(size, np.int32)
+        used = 0
+
+        def read(entries: Int[np.ndarray, "items"]) -> Int[np.ndarray, "items"]:
+            """Makes inputs of these entries, and returns their slots."""
+            nonlocal used
+            inputs[used : used + len(entries)] = entries
+            used += len(entries)
+            return FIRST_INPUT + np.arange(used - len(entries), used, dtype=np.int32)
+
+        all_factors = np.full((self.padded_tables, size // self.padded_tables), ONE, np.int32)
+        factors = all_factors[: len(self.tables), : columns.shape[1]]
+        factors[known] = read(self._positions(columns)[known])
+        numbers = np.flatnonzero(reached.any(1))
+
+        def send(step: int, bucket: list[Factor]) -> Factor:
+            number = numbers[step]
+            table = self.tables[number]
+            *parents, own = table.features
+            lacks_own = columns[own] < 0
+            lacks_parent = (columns[parents] < 0).any(0)
+            incoming = [message for factor in bucket for message in factor.values]
+            outgoing = []
+            for sums_own, goes_on in [(False, True), (True, True), (True, False)]:
+                in_group = reached[number] & (lacks_own == sums_own) & (lacks_parent == goes_on)
+                if not in_group.any():
+                    continue
+                rows, states = _agreeing(table, columns, np.flatnonzero(in_group))
+                slots = read(table.first_entry + np.ravel_multi_index(tuple(states.values()), table.shape))
+                received, level = _product_of_messages(recorder, incoming, rows, states)
+                run = table.shape[-1] if sums_own else 1  # So many items in succession differ only in the own state.
+                if sums_own or (received != ONE).any():
+                    slots, level = recorder.sum_products(slots.reshape(-1, run).T, received.reshape(-1, run).T, level)
+                if goes_on:
+                    outgoing.append(_Message(table, in_group, _keys(table, rows, states)[::run], slots, level))
+                else:  # Known parents cut the table off from the row's other gaps.
+                    factors[number, in_group] = slots
+            return Factor(tuple(parents), outgoing)
+
+        pass_messages([], [self.tables[number].features[-1:] for number in numbers], send)
+        instructions, renumbered = recorder.pack(width=size // 128)
+        blocks = len(instructions)
+        instructions = np.pad(instructions, ((0, bucket(blocks, 64) - blocks), (0, 0), (0, 0)))
+        return _Circuit(inputs, instructions, np.int32(blocks), factors=renumbered[all_factors])
+
+
+class _Circuit(NamedTuple):
+    """The sums for a chunk of rows. All its shapes follow from the number of inputs, but for that of the blocks."""
+
+    inputs: Int[np.ndarray, "inputs"]
+    """The entry that each input reads."""
+    instructions: Instructions
+    blocks: np.int32
+    """How many blocks of instructions are not padding."""
+    factors: Int[np.ndarray, "tables rows"]
+    """The slots whose product is a row's probability, with each hidden state and class."""
+
+
+def _sum_of(values: Float[Array, "items ..."], chosen: Int[ArrayLike, "terms rows"]) -> Float[Array, "rows ..."]:
+    """Each row's sum of its chosen values."""
+    zeros = jnp.zeros((np.shape(chosen)[1], *values.shape[1:]), values.dtype)
+    return lax.scan(lambda total, items: (total + take(values, items), None), zeros, chosen)[0]
+
+
+@light_jit
+def _look_up(entries: Entries, positions: Int[Array, "tables rows"]) -> Float[Array, "networks rows classes"]:
+    """All hidden states give a complete row the same prediction, so the first one spares summing them out."""
+    return jax.nn.log_softmax(_sum_of(entries[:, :, 0].swapaxes(0, 1), positions)).swapaxes(0, 1)
+
+
+@light_jit
+def _run(entries: Entries, circuit: _Circuit) -> Float[Array, "networks rows classes"]:
+    """The log probabilities of the classes, for the rows of a circuit."""
+    size = len(circuit.inputs)
+
+    def of_networks(entries: Entries) -> Float[Array, "networks rows classes"]:
+        inputs = take(entries.swapaxes(0, 1), circuit.inputs).reshape(size, -1)
+        slots = engine.empty_slots(engine.slot_count(circuit.instructions, size), inputs.shape[1:], inputs.dtype)
+        slots = lax.dynamic_update_slice_in_dim(slots, inputs, FIRST_INPUT, 0)
+        slots = engine.upward(circuit.instructions, slots, jnp.asarray(circuit.blocks))
+        joint = _sum_of(slots, circuit.factors).reshape(-1, len(entries), *entries.shape[2:])
+        return jax.nn.log_softmax(jax.nn.logsumexp(joint, 2)).swapaxes(0, 1)
+
+    together = chunk_size(min(len(entries), NETWORKS_TOGETHER), size * math.prod(entries.shape[2:]))
+    return join(lax.map(of_networks, split(entries, together)), len(entries))
+
+
+def _marking(chosen: Sequence[Collection[int]], width: int) -> csr_array:
+    """A sparse matrix that is true at the chosen columns of each row. It stores them in the order given."""
+    columns = np.array([column for row in chosen for column in row], np.int32)
+    row_starts = np.cumsum([0, *map(len, chosen)], dtype=np.int32)
+    return csr_array((np.ones(len(columns), bool), columns, row_starts), (len(chosen), width))
+
+
+def _agreeing(
+    table: _Table, columns: Columns, rows: Int[np.ndarray, "chosen"]
+) -> tuple[Int[np.ndarray, "items"], dict[int, Int[np.ndarray, "items"]]]:
+    """An item for each row and each entry that agrees with it, in order: its row, and its state of each feature."""
+    states: dict[int, np.ndarray] = {}
+    for feature, size in zip(table.features, table.shape, strict=True):
+        state = columns[feature, rows]
+        if state.min() < 0:
+            copies = np.where(state < 0, size, 1)
+            source = np.arange(len(rows)).repeat(copies)
+            copy_number = np.arange(len(source)) - (np.cumsum(copies) - copies)[source]
+            state = np.maximum(state, 0)[source] + copy_number
+            states = {earlier: values[source] for earlier, values in states.items()}
+            rows = rows[source]
+        states[feature] = state
+    return rows, states
+
+
+def _keys(
+    table: _Table, rows: Int[np.ndarray, "items"], states: dict[int, Int[np.ndarray, "items"]]
+) -> Int[np.ndarray, "items"]:
+    """One number for each item's row and its states of the table's parents."""
+    keys = rows
+    for parent, size in zip(table.features[:-1], table.shape, strict=False):
+        keys = keys * size + states[parent]
+    return keys
+
+
+def _product_of_messages(
+    recorder: Recorder,
+    messages: Sequence[_Message],
+    rows: Int[np.ndarray, "items"],
+    states: dict[int, Int[np.ndarray, "items"]],
+) -> tuple[Int[np.ndarray, "items"], int]:
+    """For each item, the slot of the product of the messages that its row has. Also the level of those slots."""
+    product = np.full(len(rows), ONE, np.int32)
+    level = 0
+    for message in messages:
+        items = np.flatnonzero(message.has_row[rows])
+        if not len(items):
+            continue
+        slots = message.slots[np.searchsorted(message.keys, _keys(message.table, rows, states)[items])]
+        level = max(level, message.level)
+        has_earlier = product[items] != ONE
+        if has_earlier.any():
+            earlier = product[items[has_earlier]]
+            slots[has_earlier], level = recorder.sum_products(earlier[None], slots[has_earlier][None], level)
+        product[items] = slots
+    return product, level
