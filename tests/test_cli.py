@@ -134,11 +134,20 @@ def test_help_does_not_import_jax():
 
 
 def test_fit_and_predict_load_only_what_they_use():
-    unused = {"numpyro", "matplotlib", "sklearn.metrics", "bs4", "rich.progress", "openpyxl", "jaxbn.io.networks"}
+    unused = {
+        "optax",
+        "numpyro",
+        "matplotlib",
+        "sklearn.metrics",
+        "bs4",
+        "rich.progress",
+        "openpyxl",
+        "jaxbn.io.networks",
+    }
     unused |= {"jaxbn.bayes", "jaxbn.distribution", "jaxbn.explanation", "jaxbn.evaluation", "jaxbn.studies"}
     _, imported = run_apart("fit", "loans.csv", "-t", "outcome", "--objective", "likelihood", "-o", "model.json")
     assert "jaxbn.classifier.training" in imported and not unused & imported
-    unused |= {"optax", "jaxbn.classifier.training", "jaxbn.classifier.training_set", "jaxbn.loglinear.regression"}
+    unused |= {"jaxbn.classifier.training", "jaxbn.classifier.training_set", "jaxbn.loglinear.regression"}
     data = Path(__file__).parent / "data"
     printed, imported = run_apart("predict", data / "loans_v3.json", data / "loans_v3_predictions.csv")
     assert printed.startswith("prediction,p_bad,lower_bad") and not unused & imported

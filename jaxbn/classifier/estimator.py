@@ -36,6 +36,7 @@ from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.model.values import distinct, match, recode
 from jaxbn.numerics.chunks import Progress
+from jaxbn.numerics.compiling import effort_for
 from jaxbn.storage import model_file
 from jaxbn.tuning.objectives import Objective
 
@@ -273,11 +274,12 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             names = [name for name in self.structure.variables if name != labels.name]
             frame = frame.set_axis(names, axis=1) if len(names) == frame.shape[1] else frame
         frame = judged(frame, self._label_columns(frame))
-        training_set = prepare_training_set(frame, labels, recipe, self.get_params(deep=False))
-        class_settings.check_costs(self.costs, training_set.classes, labels.declared)
-        if self.class_shares is not None:  # Wrong shares are refused now, and not at the first prediction.
-            class_settings.shares_for(self.class_shares, training_set.classes)
-        model = training.trained(training_set, recipe, self.costs, self.draws, self._seed(), progress)
+        with effort_for(frame.size * len(labels.classes)):
+            training_set = prepare_training_set(frame, labels, recipe, self.get_params(deep=False))
+            class_settings.check_costs(self.costs, training_set.classes, labels.declared)
+            if self.class_shares is not None:  # Wrong shares are refused now, and not at the first prediction.
+                class_settings.shares_for(self.class_shares, training_set.classes)
+            model = training.trained(training_set, recipe, self.costs, self.draws, self._seed(), progress)
         # The methods that resample rows take no weights.
         self._rows = training_set.data.astype(np.int16) if training_set.weights is None else None
         return self._adopt(model, inputs.Source(list(frame.columns), table.named, dialect_of(frame)))

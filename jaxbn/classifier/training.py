@@ -1,6 +1,11 @@
-"""Fitting a model to a training set, for each objective."""
+"""Fitting a model to a training set, for each objective.
 
-from typing import Any
+Each way of tuning is imported when it is used, so that counting does not wait for Optax.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -16,15 +21,15 @@ from jaxbn.fitted.tuned import TunedModel, tuned_support
 from jaxbn.intervals.stored_draws import Refits, private_key
 from jaxbn.learning.counts import DEFAULT_PRIOR, count, estimate
 from jaxbn.loglinear.entries import decomposable
-from jaxbn.loglinear.mccl import Fitted
 from jaxbn.loglinear.settings import FEWEST_DRAWS
 from jaxbn.model.layout import normalised
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics.chunks import Progress
-from jaxbn.tuning import guarded
 from jaxbn.tuning.objectives import Objective, mccl
-from jaxbn.tuning.problem import Problem
+
+if TYPE_CHECKING:
+    from jaxbn.loglinear.mccl import Fitted
 
 
 def trained(table: TrainingSet, recipe: Recipe, costs: Any, draws: int, seed: int, progress: Progress | None) -> Model:
@@ -58,6 +63,8 @@ def counted(table: TrainingSet, prior: float, draws: int, seed: int) -> CountedM
 
 def _log_linear_fit(table: TrainingSet, final: bool, grow: int, progress: Progress) -> Fitted:
     """The network has a hidden variable only if its graph is ours to grow, and it is `final`: not tuned further."""
+    from jaxbn.loglinear.mccl import Fitted
+
     weights = table.balanced_weights if final and table.balanced_weights is not None else table.weights
     hidden = final and grow > 0
     return Fitted.to(
@@ -94,6 +101,9 @@ def _tuned_from(
     progress: Progress,
 ) -> TunedModel:
     """Tunes the tables of `start` by gradient. `fitted` is the log-linear fit behind it, unless it was counted."""
+    from jaxbn.tuning import guarded
+    from jaxbn.tuning.problem import Problem
+
     structure = start.structure
     weights = table.weights_or_ones
 

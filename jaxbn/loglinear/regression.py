@@ -105,7 +105,9 @@ def inverse_root(gram: Float[Array, "columns columns"], variance: Variances) -> 
 
 def inverse_roots(rows: RegressionRows, weights: Weights, variance: Variances, leverage: Float[Array, "rows"]) -> Roots:
     """The `inverse_root` of each class's own curvature, estimated from a sample if there are many rows."""
-    size = min(len(leverage), max(1536, 4096 // weights.shape[1]))  # The classes share the cost, down to a floor.
+    # The classes share the cost, down to a floor. A large table has a larger sample, which saves passes over its rows.
+    budget = min(max(4096, len(leverage) // 16), 2**15)
+    size = min(len(leverage), max(1536, budget // weights.shape[1]))
 
     def of_class(curvature: Float[Array, "rows"]) -> Float[Array, "columns columns"]:
         if size == len(curvature):

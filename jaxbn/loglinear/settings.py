@@ -74,8 +74,8 @@ MOST_LOG_VARIANCE = 9.0
 
 # Fitting the weights and their prior by turns: `regression` and `posterior`.
 
-MOST_HELD_NUMBERS = 2**27
-"""A device holds a matrix of up to so many numbers, which take 512 MB. A larger one is built again for each product."""
+MOST_HELD_NUMBERS = 2**28
+"""A device holds a matrix of up to so many numbers, which take 1 GB. A larger one is built again for each product."""
 FADING_SHARE = 0.25
 """In the sample of rows for the curvature, this share of the draws fades out. More is steadier, and less efficient."""
 MOST_TURNS = 24

@@ -1,7 +1,7 @@
 """Compiles long programs of small steps, for which XLA's usual effort costs far more time than it saves."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import wraps
 from typing import Any, TypeVar
@@ -14,6 +14,10 @@ CPU_OPTIONS: dict[str, Any] = {"xla_llvm_disable_expensive_passes": True}
 if jax.__version_info__ < (0, 11):  # Later versions have only the newer emitters, which take twice as long.
     CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 
+SMALL_JOB = 2**16
+"""A fit to a table with at most so many cells times classes spends far longer compiling than running."""
+
+_runs_once = ContextVar("runs_once", default=False)
 _level = ContextVar("level", default=1)
 """LLVM's level of optimisation. At 1, kernels run as fast as at its usual level."""
 
@@ -34,14 +38,20 @@ def light_jit(function: Callable[..., Result], static_argnames: str | Sequence[s
     return call
 
 
-@contextmanager
-def unoptimised(wanted: bool = True) -> Iterator[None]:
-    """Within this, `light_jit` compiles three times faster, and its kernels run three times slower.
+def runs_once() -> AbstractContextManager[None]:
+    """Within this, kernels are taken to be needed for only one job, as they are by a command that fits one model."""
+    return _set(_runs_once, True)
 
-    That pays for a small job which a process does only once.
-    """
-    token = _level.set(0 if wanted else 1)
+
+def effort_for(size: int) -> AbstractContextManager[None]:
+    """Within this, a small job that `runs_once` is not optimised, which saves two thirds of its time to compile."""
+    return _set(_level, 0) if size <= SMALL_JOB and _runs_once.get() else nullcontext()
+
+
+@contextmanager
+def _set(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _level.reset(token)
+        variable.reset(token)
