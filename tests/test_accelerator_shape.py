@@ -1,8 +1,11 @@
 """Kernels in an accelerator's shape, of few and large steps, give what they give in a CPU's."""
 
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from oracles import joint, posterior, random_network, random_rows, random_tables, tally
 from scipy import stats
@@ -191,14 +194,10 @@ def test_scoring_neither_branches_nor_copies_rows_to_the_host(wide_scoring, monk
     assert "cond[" not in str(jax.make_jaxpr(lambda rows: jaxbn.predict_proba(network, "y", rows))(rows))
 
 
-def test_the_default_model_predicts_the_same_on_the_device(wide_scoring, monkeypatch):
-    from pathlib import Path
-
-    import pandas as pd
-
+def test_the_default_model_predicts_the_same_by_the_whole_circuit(wide_scoring, monkeypatch):
     folder = Path(__file__).parent / "data"
     expected = pd.read_csv(folder / "loans_v3_predictions.csv")
     model = jaxbn.BNClassifier.load(folder / "loans_v3.json")
-    on_host = model.predict_table(expected[["age", "housing", "amount"]])
-    monkeypatch.setattr("jaxbn.fitted.tuned.HOST_ROWS", 0)
-    pd.testing.assert_frame_equal(model.predict_table(expected[["age", "housing", "amount"]]), on_host, atol=1e-5)
+    by_tree = model.predict_table(expected[["age", "housing", "amount"]])
+    monkeypatch.setattr("jaxbn.fitted.tuned.TREE_ROWS", 0)
+    pd.testing.assert_frame_equal(model.predict_table(expected[["age", "housing", "amount"]]), by_tree, atol=1e-5)

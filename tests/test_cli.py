@@ -139,7 +139,6 @@ def test_fit_and_predict_load_only_what_they_use():
         "numpyro",
         "matplotlib",
         "sklearn.metrics",
-        "bs4",
         "rich.progress",
         "openpyxl",
         "jaxbn.io.networks",

@@ -89,6 +89,7 @@ def test_the_tuning_examples_improve_their_held_out_score(name, capsys):
     assert max(later) < first
 
 
+@pytest.mark.slow
 def test_the_cluster_example_on_one_host(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("coin.bif").write_text("variable y { type discrete [2] {a, b}; } probability (y) { table 0.3, 0.7; }")

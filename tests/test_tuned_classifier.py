@@ -12,6 +12,7 @@ from sklearn.metrics import roc_auc_score
 
 import jaxbn
 from jaxbn import BNClassifier, JaxbnError, Notice
+from jaxbn.tuning import guarded
 
 COSTS = [[0, 5], [1, 0]]
 
@@ -44,12 +45,29 @@ def objective_by_hand(objective, model, X, y):
     return -objective.generative * log_joint.mean() + (1 - objective.generative) * log_loss
 
 
-def assert_losses_fall_to_the_fitted_objective(model, X, y):
+@pytest.fixture
+def penalty_terms(monkeypatch):
+    """A list that gains, for each tuning, the least penalty that shifts from its start to its result could have."""
+    terms = []
+    tuned = guarded.tuned
+
+    def recording(problem, penalty):
+        probs, losses = tuned(problem, penalty)
+        shifts = pd.Series(np.log(probs / np.asarray(problem.free.start.probs), dtype=float))
+        centred = shifts - shifts.groupby(np.asarray(problem.free.rows.of_cell)).transform("mean")
+        terms.append(penalty * (centred**2).sum() / (2 * float(problem.batch.weights.sum())))
+        return probs, losses
+
+    monkeypatch.setattr(guarded, "tuned", recording)
+    return terms
+
+
+def assert_losses_fall_to_the_fitted_objective(model, X, y, least_penalty):
     """The last loss is that of the fitted tables, and is below that of the tables that tuning started from."""
     penalty = model.losses_[-1] - objective_by_hand(model.objective, model, X, y)
-    # MCCL's losses leave out its prior. The others' include a penalty, which is small on these rows. Had tuning gone
-    # back to its starting tables, their objective would be above the last loss.
-    assert -2e-5 < penalty < (2e-5 if model.objective == "mccl" else 0.01 * model.losses_[-1])
+    # MCCL's losses leave out its prior. The others' include their penalty. Had tuning gone back to its starting
+    # tables, their objective would be above the last loss.
+    assert penalty == pytest.approx(least_penalty, rel=0.1, abs=2e-5)
     first = model.losses_[0]
     if model.objective == "weighted_error":  # Its first loss is at a higher temperature, so it cannot be compared.
         start = clone(model).set_params(objective="mccl", draws=0).fit(X, y)
@@ -127,7 +145,7 @@ def test_a_copied_column_is_not_counted_twice(loans):
         ([("age", "outcome"), ("outcome", "housing"), ("outcome", "amount")], jaxbn.Blend(0.2)),
     ],
 )
-def test_every_objective_has_its_own_intervals_and_saves_them(tmp_path, loans, structure, objective):
+def test_every_objective_has_its_own_intervals_and_saves_them(tmp_path, penalty_terms, loans, structure, objective):
     X, y = loans
     model = BNClassifier(structure, objective=objective, costs=COSTS, bins=4).fit(X, y)
     counted = BNClassifier(structure, objective="likelihood", bins=4).fit(X, y)
@@ -135,7 +153,7 @@ def test_every_objective_has_its_own_intervals_and_saves_them(tmp_path, loans, s
     assert (table.lower_bad < table.p_bad).all() and (table.p_bad < table.upper_bad).all()
     assert 0.03 < (table.upper_bad - table.lower_bad).mean() < 0.6
     assert np.abs(table.upper_bad - counted.predict_table(with_gaps(X)).upper_bad).max() > 1e-3
-    assert_losses_fall_to_the_fitted_objective(model, X, y)
+    assert_losses_fall_to_the_fitted_objective(model, X, y, sum(penalty_terms))
     with pytest.raises(JaxbnError, match="does not fit this tuned model"):
         model.predict_interval(X, method="weighted_rows")
 

@@ -30,13 +30,11 @@ def fit(
     plot: Annotated[Path | None, Option(help="Draw the loss at each step of tuning: a .png, .svg or .pdf.")] = None,
 ) -> None:
     """Learn a model from a table and save it."""
-    from jaxbn.numerics.compiling import runs_once
-
     check_output(output, data, options.network or data)
     check_distinct(output, plot)
     check_plot_output(plot, data)
     ignore = options.ignore or ()
-    with progress("Fitting") as advance, runs_once():
+    with progress("Fitting") as advance:
         model = options.classifier(draws)
         if plot and hasattr(model, "partial_fit"):  # Only a counted model has that method.
             raise JaxbnError("Counted tables have no loss to plot; leave out --plot, or choose a tuned --objective.")

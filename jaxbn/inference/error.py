@@ -25,6 +25,7 @@ from jaxbn.model.network import Network, single_on_host
 from jaxbn.model.structure import Structure
 from jaxbn.model.values import match
 from jaxbn.numerics import safe
+from jaxbn.numerics.chunks import chunk_size
 
 METHODS = ("auto", "exact", "bounds", "monte_carlo")
 """The methods of `error_rate`. The first tries the others in this order, which is that of falling accuracy."""
@@ -249,8 +250,8 @@ def _simulate(
 
     Each case adds its true class probabilities, which vary less than its drawn class does.
     """
-    # Cases are drawn in equal blocks of at most 4,096, which bounds the memory.
-    blocks = -(-draws // 4096)
+    # Cases are drawn in equal blocks of at most 4,096 on a CPU, which bounds the memory.
+    blocks = -(-draws // chunk_size(draws, 64))
     size = -(-draws // blocks)
     true_blanket = blanket(truth.structure, target)
     true_entries = true_blanket.arrange(safe.log(truth.probs)[:, None])

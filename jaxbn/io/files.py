@@ -70,6 +70,8 @@ def read_bytes(path: PathLike) -> bytes:
 
 def _decoded(content: bytes, path: PathLike, given: str | None, usual: str | None) -> tuple[str, str]:
     """Returns the text and its encoding: the `given` one, or else UTF-8 or UTF-16, or else the `usual` code page."""
+    from bs4.dammit import UnicodeDammit
+
     if given:
         try:
             return content.decode(given).removeprefix("\ufeff"), given
@@ -77,10 +79,6 @@ def _decoded(content: bytes, path: PathLike, given: str | None, usual: str | Non
             raise JaxbnError(f"Unknown encoding {given!r}; give a name such as 'windows-1251'.") from None
         except UnicodeError:
             raise JaxbnError(f"{name_of(path)} is not {given} text; give its own encoding.") from None
-    if content.isascii() and b"\0" not in content:  # Most files are, and they spare loading Beautiful Soup.
-        return content.decode(), "utf-8"
-    from bs4.dammit import UnicodeDammit
-
     # The encodings are tried in this order. Guessing by letter frequencies misreads short UTF-8 files.
     decoded = UnicodeDammit(content, user_encodings=["utf-8", usual or DEFAULT_CODE_PAGE])
     if decoded.unicode_markup is None or decoded.contains_replacement_characters:

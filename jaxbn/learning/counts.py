@@ -113,14 +113,23 @@ def count(
     rows = as_codes(structure, data)
     mesh = devices.flat(mesh)
     if weights is None and rows.size >= MANY_VALUES and (joint := joint_tables(structure)):
-        cells, out_of_range = _count_jointly(*joint, rows, structure.cells, mesh)
+        cells, out_of_range = _count_jointly(*joint, _on_devices(mesh, rows), structure.cells, mesh)
         # That pass checks the codes too, unless its result is traced, or JAX cut them to 32 bits on the way in.
         if safe.concrete(out_of_range) != 0 or rows.dtype != jax.dtypes.canonicalize_dtype(rows.dtype):
             checked(structure, rows)
         return Counts(structure, cells)
     checked(structure, rows)
-    weights = None if weights is None else checked_weights(weights, len(rows))
-    return Counts(structure, _count_by_table(layout(structure).lookup, rows, weights, structure.cells, mesh))
+    weights = None if weights is None else _on_devices(mesh, checked_weights(weights, len(rows)), fill=0)
+    cells = _count_by_table(layout(structure).lookup, _on_devices(mesh, rows), weights, structure.cells, mesh)
+    return Counts(structure, cells)
+
+
+def _on_devices(mesh: Mesh | None, by_row: Any, fill: int = -1) -> Any:
+    """Gives each device its own rows. They are padded with wholly missing ones, which count nowhere."""
+    if mesh is None:
+        return by_row
+    # Unsigned codes cannot hold the padding.
+    return devices.spread(mesh, by_row.astype(np.int32) if by_row.dtype.kind == "u" else by_row, fill=fill)
 
 
 def checked_weights(weights: ArrayLike, rows: int) -> Float[Array, "rows"]:

@@ -164,7 +164,7 @@ def fit_features(cliques: tuple[Clique, ...], joint: Joint, pool: Pool, batch: i
 @lru_cache(maxsize=16)
 def _compiled_fit(cliques: tuple[Clique, ...], batch: int) -> Callable[[Joint, Pool], tuple[Parameters, Checks]]:
     """The fit for graphs of this shape. Each takes some 20 MB, so only the latest few are kept."""
-    return light_jit(partial(_fit_features, cliques, batch))
+    return light_jit(partial(_fit_features, cliques, batch), always_long=True)
 
 
 def _fit_features(cliques: tuple[Clique, ...], batch: int, joint: Joint, pool: Pool) -> tuple[Parameters, Checks]:

@@ -39,7 +39,7 @@ class Mode(NamedTuple):
     damping: Float[Array, "rows 1"]
     """The factor on each row's scores that allows for its gaps."""
     losses: Float[Array, "turns"]
-    """The training log loss after each turn, then NaN."""
+    """The training log loss after each turn, then NaN. In a `WeightsFit`, the last is that of the sharpened weights."""
     converged: Bool[Array, ""]
     worth: Float[Array, "columns"]
     """See `shrinkage.worth`."""
@@ -130,17 +130,20 @@ def fit_weights(
         worth=weights[:, 0],
     )
     loop = _Loop(turns=jnp.int32(0), prior_moves=updates > 0, mode=first)
-    mode = lax.while_loop(lambda loop: (loop.turns < settings.MOST_TURNS) & ~loop.mode.converged, take_turn, loop).mode
+    loop = lax.while_loop(lambda loop: (loop.turns < settings.MOST_TURNS) & ~loop.mode.converged, take_turn, loop)
+    mode = loop.mode
 
     rows = undamped._replace(damping=mode.damping)
-    probs = probs_of(rows.scores(mode.weights))
+    scores = rows.scores(mode.weights)
+    probs = probs_of(scores)
     sharpness, left_out = lax.cond(
         finish,
         lambda: regression.sharpness(rows, mode.weights, mode.roots),
         lambda: (jnp.ones((), weights.dtype), jnp.zeros_like(probs)),
     )
+    last_loss = rows.loss(sharpness * scores) / counts.sum()
     return WeightsFit(
-        mode=mode,
+        mode=mode._replace(losses=mode.losses.at[loop.turns - 1].set(last_loss)),
         sharpness=sharpness,
         sharpened=sharpness * mode.weights,
         variances=prior.variances(mode.effects)[:, 0],

@@ -6,6 +6,7 @@ columns are judged a whole term at a time, and rules one by one.
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -215,7 +216,7 @@ def log_bayes_factor(slope: Array, curvature: Array, variance: Array | float) ->
     return (z_squared - jnp.log1p(signal_to_noise)) / 2, z_squared + signal_to_noise / (1 + signal_to_noise)
 
 
-@light_jit
+@partial(light_jit, always_long=True)
 def _score_tests(
     parents: Float[Array, "rows left"],
     right: Columns,

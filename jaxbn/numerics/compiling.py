@@ -1,7 +1,7 @@
 """Compiles long programs of small steps, for which XLA's usual effort costs far more time than it saves."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import wraps
 from typing import Any, TypeVar
@@ -17,41 +17,36 @@ if jax.__version_info__ < (0, 11):  # Later versions have only the newer emitter
 SMALL_JOB = 2**16
 """A fit to a table with at most so many cells times classes spends far longer compiling than running."""
 
-_runs_once = ContextVar("runs_once", default=False)
-_level = ContextVar("level", default=1)
-"""LLVM's level of optimisation. At 1, kernels run as fast as at its usual level."""
+_is_small = ContextVar("is_small", default=False)
 
 
-def light_jit(function: Callable[..., Result], static_argnames: str | Sequence[str] = ()) -> Callable[..., Result]:
-    """Returns `jax.jit(function)`, compiled with less effort where it is a whole program for a CPU."""
+def light_jit(
+    function: Callable[..., Result], static_argnames: str | Sequence[str] = (), always_long: bool = False
+) -> Callable[..., Result]:
+    """Returns `jax.jit(function)`, compiled with less effort where it is a whole program for a CPU.
+
+    LLVM's first level of optimisation gives kernels as fast as its usual one. Within a small job there is none, which
+    compiles three times faster and runs about as much slower. A kernel that is `always_long` keeps the first level.
+    """
     usual = jax.jit(function, static_argnames=static_argnames)
     options = [CPU_OPTIONS | {"xla_backend_optimization_level": level} for level in (0, 1)]
-    by_level = [jax.jit(function, static_argnames=static_argnames, compiler_options=chosen) for chosen in options]
+    plain, optimised = (jax.jit(function, static_argnames=static_argnames, compiler_options=each) for each in options)
 
     @wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Result:
         # JAX refuses options for a part of a larger program. While one is traced, even a new array is a tracer.
-        is_part = isinstance(jax.device_put(0), jax.core.Tracer)
-        is_light = jax.default_backend() == "cpu" and not is_part
-        return (by_level[_level.get()] if is_light else usual)(*arguments, **keywords)
+        if jax.default_backend() != "cpu" or isinstance(jax.device_put(0), jax.core.Tracer):
+            return usual(*arguments, **keywords)
+        return (plain if _is_small.get() and not always_long else optimised)(*arguments, **keywords)
 
     return call
 
 
-def runs_once() -> AbstractContextManager[None]:
-    """Within this, kernels are taken to be needed for only one job, as they are by a command that fits one model."""
-    return _set(_runs_once, True)
-
-
-def effort_for(size: int) -> AbstractContextManager[None]:
-    """Within this, a small job that `runs_once` is not optimised, which saves two thirds of its time to compile."""
-    return _set(_level, 0) if size <= SMALL_JOB and _runs_once.get() else nullcontext()
-
-
 @contextmanager
-def _set(variable: ContextVar[Any], value: Any) -> Iterator[None]:
-    token = variable.set(value)
+def effort_for(size: int) -> Iterator[None]:
+    """Tells `light_jit` the size of the job at hand. The level changes rounding, so it depends on nothing else."""
+    token = _is_small.set(size <= SMALL_JOB)
     try:
         yield
     finally:
-        variable.reset(token)
+        _is_small.reset(token)

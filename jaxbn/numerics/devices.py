@@ -65,13 +65,13 @@ def size_of(mesh: Mesh | None) -> int:
     return 1 if mesh is None else mesh.size
 
 
-def spread(mesh: Mesh | None, array: ArrayLike, axis: int = 0) -> Array:
-    """Gives each device only its own rows, which lie along `axis`. They are padded with zeros to divide evenly."""
+def spread(mesh: Mesh | None, array: ArrayLike, axis: int = 0, fill: int = 0) -> Array:
+    """Gives each device only its own rows, which lie along `axis`. They are padded with `fill` to divide evenly."""
     if mesh is None:
         return jax.device_put(array)
     if padding := -np.shape(array)[axis] % mesh.size:
         xp = jnp if isinstance(array, Array) else np  # An array on the host goes to no device before it is divided.
-        array = xp.pad(array, [(0, padding if k == axis else 0) for k in range(np.ndim(array))])
+        array = xp.pad(array, [(0, padding if k == axis else 0) for k in range(np.ndim(array))], constant_values=fill)
     sharding = NamedSharding(mesh, PartitionSpec(*[None] * axis, AXIS))
     if isinstance(array, jax.core.Tracer):
         return lax.with_sharding_constraint(array, sharding)

@@ -25,7 +25,7 @@ from jaxbn.learning.counts import DEFAULT_PRIOR, Counts, check_draws, check_n, c
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import devices
-from jaxbn.numerics.chunks import Progress
+from jaxbn.numerics.chunks import Progress, chunk_size, is_wide
 from jaxbn.studies.checkpoint import RunningSums, checkpointed, fingerprint, identities
 from jaxbn.studies.population import Population
 
@@ -120,10 +120,11 @@ def coverage_study(
             f"A study draws its training rows, and {longest:,} of them is past the limit of "
             f"{MAX_VALUES // len(structure.variables):,} here; use sampling_distribution for larger N."
         )
-    # A batch holds about 2**22 numbers, and at most 25 training sets. Its size does not depend on the devices, so
-    # neither do the sums.
+    # On a CPU a batch holds about 2**22 numbers, and at most 25 training sets. On an accelerator it fills a chunk. Its
+    # size does not depend on the number of devices, so neither do the sums.
     numbers_per_set = max(draws * max(512, structure.cells, population.truth.size), longest * len(structure.variables))
-    batches = -(-replicates // int(np.clip(2**22 // numbers_per_set, 1, 25)))
+    most_sets = chunk_size(replicates, numbers_per_set) if is_wide() else int(np.clip(2**22 // numbers_per_set, 1, 25))
+    batches = -(-replicates // most_sets)
     batch_size = -(-replicates // batches)
     settings = {"complete": population.complete, "prior": float(prior), "draws": int(draws)}
     mesh = devices.flat(mesh)
