@@ -49,8 +49,8 @@ for reduce in (False, True):
 counts = jaxbn.count(network.structure, data, mesh=mesh)
 start = jaxbn.estimate(jaxbn.count(jaxbn.naive_bayes(network.structure.states, "Payment"), data))
 batch = jaxbn.Batch.build(start.structure, "Payment", data, mesh=mesh)
-for by_row in batch.data, batch.labels, batch.weights:
-    assert len(by_row.addressable_shards[0].data) == -(-len(data) // jax.device_count())
+assert len(batch.padded.addressable_shards[0].data) == -(-len(data) // jax.device_count())
+assert len(batch.data) == len(batch.weights) == len(data)
 tuned = jaxbn.tune(start, "Payment", data, jaxbn.Blend(), penalty=1, mesh=mesh)
 print(
     json.dumps(found | {"counts": np.asarray(counts.cells).tolist(), "tuned": np.asarray(tuned.network.probs).tolist()})

@@ -114,8 +114,9 @@ def count(
     mesh = devices.flat(mesh)
     if weights is None and rows.size >= MANY_VALUES and (joint := joint_tables(structure)):
         cells, out_of_range = _count_jointly(*joint, _on_devices(mesh, rows), structure.cells, mesh)
-        # That pass checks the codes too, unless its result is traced, or JAX cut them to 32 bits on the way in.
-        if safe.concrete(out_of_range) != 0 or rows.dtype != jax.dtypes.canonicalize_dtype(rows.dtype):
+        # That pass checks the codes too, unless its result is traced, or their type changed on the way in.
+        changed = rows.dtype.kind == "u" or rows.dtype != jax.dtypes.canonicalize_dtype(rows.dtype)
+        if changed or safe.concrete(out_of_range) != 0:
             checked(structure, rows)
         return Counts(structure, cells)
     checked(structure, rows)

@@ -75,7 +75,10 @@ def spread(mesh: Mesh | None, array: ArrayLike, axis: int = 0, fill: int = 0) ->
     sharding = NamedSharding(mesh, PartitionSpec(*[None] * axis, AXIS))
     if isinstance(array, jax.core.Tracer):
         return lax.with_sharding_constraint(array, sharding)
-    return jax.device_put(array, sharding)
+    if isinstance(array, Array) and array.committed:
+        return jax.device_put(array, sharding)
+    # On a cluster, `device_put` would gather every host's copy of the whole array, to check that they agree.
+    return jax.make_array_from_callback(np.shape(array), sharding, np.asarray(array).__getitem__)
 
 
 def over_parts(work: Callable[..., Any], mesh: Mesh | None, *arrays: Any, result: str, fill: int = 0) -> Any:

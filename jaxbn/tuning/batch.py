@@ -26,14 +26,13 @@ class Batch:
 
     Attributes:
         target: The name of the class variable.
-        data: The encoded rows, with -1 for a missing value.
+        padded: The rows of `data`, and after them any that give the devices equal shares.
         labels: Each row's class. It is 0 for a row without one.
         weights: How many cases each row stands for. It is 0 for a row without a class.
         progress: From 0 at the first step of tuning to 1 at the last, for objectives that anneal.
         direct: How to score the rows that have the target's whole Markov blanket.
         route: How to sum out missing values, or None if no row needs that.
         mesh: The devices that share the rows, or None. Each holds only its own.
-        padding: How many rows of no weight were added at the end, so that the devices have equal shares.
 
     Examples:
         An objective of your own, one less the probability of the true class:
@@ -49,14 +48,13 @@ class Batch:
     """
 
     target: str = field(metadata={"static": True})
-    data: Int[Array, "rows variables"]
+    padded: Int[Array, "padded_rows variables"]
     labels: Int[Array, "rows"]
     weights: Float[Array, "rows"]
     progress: Float[Array, ""]
     direct: Blanket
     route: Route | None
     mesh: Mesh | None = field(default=None, metadata={"static": True})
-    padding: int = field(default=0, metadata={"static": True})
 
     @classmethod
     def build(
@@ -81,12 +79,19 @@ class Batch:
         """
         rows, direct, route = prepared(structure, target, data, None, None)
         mesh = devices.flat(mesh)
-        data = devices.spread(mesh, rows)
-        labels = data[:, structure.index(target)]
-        weights = np.ones(len(rows)) if weights is None else checked_weights(weights, len(rows))
-        weights = jnp.where(labels >= 0, devices.spread(mesh, weights), 0)
+        # Labels and weights are not padded, so they are divided only if they come out even.
+        put = partial(devices.spread, None if len(rows) % devices.size_of(mesh) else mesh)
+        labels = put(rows[:, structure.index(target)])
+        weights = put(np.ones(len(rows)) if weights is None else checked_weights(weights, len(rows)))
+        weights = jnp.where(labels >= 0, weights, 0)
         labels = jnp.maximum(labels, 0)
-        return cls(target, data, labels, weights, jnp.ones(()), direct, route, mesh, padding=len(data) - len(rows))
+        padded = devices.spread(mesh, rows)
+        return cls(target, padded, labels, weights, jnp.ones(()), direct=direct, route=route, mesh=mesh)
+
+    @property
+    def data(self) -> Int[Array, "rows variables"]:
+        """The encoded rows, with -1 for a missing value."""
+        return self.padded[: len(self.labels)]
 
     def log_proba(self, network: Network) -> Float[Array, "rows classes"]:
         """Computes log P(class | row), with missing values summed out.
@@ -98,7 +103,7 @@ class Batch:
             The log probabilities. They are all 0 for a row of no weight.
         """
         score_rows = partial(score, Partial(log_proba_of), single(network), direct=self.direct, route=self.route)
-        log_proba = devices.over_parts(score_rows, self.mesh, self.data, result="apart")
+        log_proba = devices.over_parts(score_rows, self.mesh, self.padded, result="apart")[: len(self.labels)]
         return jnp.where(self.weights[:, None] > 0, log_proba, 0)
 
     def of_label(self, values: Float[Array, "rows classes"]) -> Float[Array, "rows"]:
@@ -133,4 +138,4 @@ class Batch:
         Returns:
             A `Batch` of those rows.
         """
-        return replace(self, data=self.data[rows], labels=self.labels[rows], weights=self.weights[rows], padding=0)
+        return replace(self, padded=self.data[rows], labels=self.labels[rows], weights=self.weights[rows])

@@ -214,8 +214,7 @@ def run_steps(
         progress = (number / jnp.maximum(steps - 1, 1)).astype(position.dtype)
         rows = None
         if batch_size is not None:
-            given_rows = len(problem.batch.data) - problem.batch.padding
-            rows = jax.random.randint(jax.random.fold_in(key, number), (batch_size,), 0, given_rows)
+            rows = jax.random.randint(jax.random.fold_in(key, number), (batch_size,), 0, len(problem.batch.data))
 
         def loss_at(position: Float[Array, "cells"]) -> Float[Array, ""]:
             return problem.loss(scale * position, progress, rows)
