@@ -17,6 +17,7 @@ from jaxbn.learning.counts import checked_weights
 from jaxbn.model.network import Network, single
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import devices, safe
+from jaxbn.numerics.sweep import Sweep
 
 
 @jax.tree_util.register_dataclass
@@ -103,7 +104,8 @@ class Batch:
             The log probabilities. They are all 0 for a row of no weight.
         """
         score_rows = partial(score, Partial(log_proba_of), single(network), direct=self.direct, route=self.route)
-        log_proba = devices.over_parts(score_rows, self.mesh, self.padded, result="apart")[: len(self.labels)]
+        # `score` makes its own chunks. `over_parts` here would crash the compiler of jax 0.11.2 within a line search.
+        log_proba = Sweep(self.mesh).map(score_rows, self.padded, width=0)[: len(self.labels)]
         return jnp.where(self.weights[:, None] > 0, log_proba, 0)
 
     def of_label(self, values: Float[Array, "rows classes"]) -> Float[Array, "rows"]:
