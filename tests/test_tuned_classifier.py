@@ -119,14 +119,19 @@ def test_gaps_in_training_leave_complete_rows_right():
 @pytest.mark.parametrize("structure", ["auto", list(itertools.combinations(["class", *"uvwxyz"], 2))])
 @pytest.mark.slow
 def test_a_model_file_does_not_give_the_rows_away(tmp_path, structure):
-    rng = np.random.default_rng(0)
-    every = pd.DataFrame(rng.permutation(list(itertools.product("abc", repeat=6))), columns=list("uvwxyz"))
-    y = ((every == "a").sum(axis=1) >= 2).rename("class")
-    model = BNClassifier(structure, draws=0).fit(every[:360], y[:360])
-    model.save(tmp_path / "model.json")
-    assert max(len(v["counts"]) for v in json.loads((tmp_path / "model.json").read_text())["model"]["variables"]) == 3
-    chance = jaxbn.case_probability(model.network_, "class", model.encode(every))
-    assert roc_auc_score(every.index < 360, chance) < 0.65
+    areas = []
+    for seed in range(4):  # The area differs by about 0.03 from one training set to another.
+        rng = np.random.default_rng(seed)
+        every = pd.DataFrame(rng.permutation(list(itertools.product("abc", repeat=6))), columns=list("uvwxyz"))
+        y = ((every == "a").sum(axis=1) >= 2).rename("class")
+        model = BNClassifier(structure, draws=0).fit(every[:360], y[:360])
+        model.save(tmp_path / "model.json")
+        assert (
+            max(len(v["counts"]) for v in json.loads((tmp_path / "model.json").read_text())["model"]["variables"]) == 3
+        )
+        chance = jaxbn.case_probability(model.network_, "class", model.encode(every))
+        areas.append(roc_auc_score(every.index < 360, chance))
+    assert np.mean(areas) < 0.65
 
 
 @pytest.mark.slow
