@@ -103,6 +103,7 @@ def test_a_tiny_prior_with_empty_cells():
     assert expected[0] < -2000 and (belief.sample(KEY, 100).probs > 0).all()
 
 
+@pytest.mark.slow
 def test_credible_intervals_are_calibrated_under_the_prior():
     structure, case = FIG1.structure, np.array([[0, -1, -1, 0, 1]])
 
@@ -156,6 +157,7 @@ def test_nuts_agrees_with_the_conjugate_posterior_and_goes_into_arviz():
     assert summary.loc["Deposit[a, b]", "mean"] == pytest.approx(float(exact.table("Deposit").mean[0, 0]), abs=0.01)
 
 
+@pytest.mark.slow
 def test_nuts_and_svi_with_gaps_agree_with_importance_sampling():
     data = np.asarray(
         jaxbn.sample(KEY, Network.from_tables(PAIR, {"x": [0.4, 0.6], "y": [[0.9, 0.1], [0.3, 0.7]]}), 80)

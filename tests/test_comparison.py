@@ -130,6 +130,7 @@ def test_a_table_is_resampled_and_a_method_may_run_on_the_host():
     )
 
 
+@pytest.mark.slow
 def test_the_command_shows_the_papers_interval_collapse(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     case = "Income=not_a,Deposit=not_b,Security=d,Housing=e"
@@ -141,6 +142,7 @@ def test_the_command_shows_the_papers_interval_collapse(tmp_path, monkeypatch):
     assert "True probability" in (tmp_path / "study.svg").read_text()
 
 
+@pytest.mark.slow
 def test_every_method_through_the_estimator():
     X, y = pd.DataFrame({"a": ["u"] * 273 + ["v"] * 200}), ["bad"] * 31 + ["good"] * 242 + ["bad", "good"] * 100
     structure = Structure({"a": ["u", "v"], "y": ["good", "bad"]}, {"y": ["a"]})

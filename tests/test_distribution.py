@@ -93,6 +93,7 @@ def test_simulation_equals_the_plain_simulator(seed, prior, cost):
 @pytest.mark.parametrize(
     ("name", "target"), [("alarm", "VENTLUNG"), ("insurance", "Accident"), ("child", "LungParench")]
 )
+@pytest.mark.slow
 def test_simulation_on_public_networks(corpus, name, target, monkeypatch):
     monkeypatch.setattr(training_sets, "VALUES_PER_SPLIT", 0)
     network = jaxbn.read_network(corpus / f"networks/bnlearn/{name}.bif")
@@ -145,6 +146,7 @@ def independent_terms(network, state, case, n, prior=0):
 
 @pytest.mark.parametrize(("n", "prior"), [(1, 0), (10, 0), (100, 0), (100, 0.5), (5000, 0), (10**6, 0)])
 @pytest.mark.parametrize("query", [(FIG1, FIRST), (FIG1, SECOND), naive(5, states=3)], ids=["first", "second", "naive"])
+@pytest.mark.slow
 def test_convolution_equals_unbinned_independent_terms(query, n, prior):
     network, case = query
     state = ("Payment", "c") if network is FIG1 else ("c", 1)
@@ -156,6 +158,7 @@ def test_convolution_equals_unbinned_independent_terms(query, n, prior):
         assert float(result.std()) == pytest.approx(np.nanstd(expected), rel=0.02)
 
 
+@pytest.mark.slow
 def test_convolution_of_many_features_equals_simulation():
     structure = naive(300)[0].structure
     tables = {name: [[0.52, 0.48], [0.48, 0.52]] for name in structure.variables} | {"c": [0.4, 0.6]}

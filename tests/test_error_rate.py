@@ -79,6 +79,7 @@ def test_bounds_hold_and_are_tight(seed, zeros):
 
 
 @pytest.mark.parametrize("accuracy", [0.51, 0.6])
+@pytest.mark.slow
 def test_bounds_on_a_thousand_features(accuracy):
     result, exact = error_rate(symmetric(1001, accuracy), "c"), stats.binom.cdf(500, 1001, accuracy)
     assert result.method == "bounds" and result.bounds[0] <= exact <= result.bounds[1] < 1.01 * result.bounds[0]

@@ -81,6 +81,7 @@ def coverage(train, structure, target, cases, truth):
     return float(jax.lax.map(covered, jax.random.split(KEY, 200)).mean())
 
 
+@pytest.mark.slow
 def test_intervals_cover_with_missing_values():
     network = random_network(4)
     cases = random_rows(network.structure, 40, 0.3)
@@ -92,6 +93,7 @@ def test_intervals_cover_with_missing_values():
     assert 0.92 < coverage(train, network.structure, "v2", cases, posterior(network, "v2", cases)) < 0.98
 
 
+@pytest.mark.slow
 def test_intervals_cover_when_the_graph_is_wrong():
     """Naive Bayes on six copies of one feature, where independent Dirichlets cover about 60%."""
     pair = Structure({"c": [0, 1], "x": [0, 1]}, {"x": ["c"]})

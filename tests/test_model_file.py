@@ -49,6 +49,7 @@ def test_settings_survive(tmp_path, loans):
         pd.testing.assert_frame_equal(loaded.predict_table(X), model.predict_table(X))
 
 
+@pytest.mark.slow
 def test_the_file_does_not_grow_with_the_rows(path, loans):
     size = path.stat().st_size
     BNClassifier(bins=5).fit(*(pd.concat([part] * 20) for part in loans)).save(path)

@@ -21,6 +21,7 @@ def counted(**settings):
     return BNClassifier("naive", objective="likelihood", cuts=CUTS, **settings)
 
 
+@pytest.mark.slow
 def test_partial_fit_equals_one_fit_even_as_categories_and_classes_arrive(loans):
     X, y = loans[0], loans[1].mask(loans[1].index >= 380, "fair")
     order = np.lexsort((X.housing == "free", y == "fair"))
@@ -102,6 +103,7 @@ def test_a_new_row_count_does_not_compile(loans, compilations):
     assert not compilations
 
 
+@pytest.mark.slow
 def test_a_reduced_simulation_agrees_with_its_replicates():
     network, key = jaxbn.example_network("fig1"), jax.random.key(0)
     case = {"Income": "a", "Deposit": "not_b", "Security": "not_d", "Housing": "e"}
