@@ -22,6 +22,7 @@ from jaxbn.loglinear.hidden import places_of_cells, with_hidden
 from jaxbn.loglinear.matrix import Matrix
 from jaxbn.loglinear.mixture import Mixture, States
 from jaxbn.loglinear.settings import EFFECT_SDS, MOST_FACTORS
+from jaxbn.loglinear.shapes import free_classes
 from jaxbn.numerics.sweep import Sweep
 
 
@@ -30,7 +31,7 @@ def solved(classes, rows=400, columns=6):
     X = rng.normal(size=(rows, columns)).astype(np.float32)
     y = (X @ rng.normal(size=(columns, classes)) + rng.gumbel(size=(rows, classes))).argmax(1)
     data = regression.RegressionRows(Matrix.held(jnp.asarray(X), Sweep()), jnp.eye(classes)[y], jnp.ones((rows, 1)))
-    weights, variance = jnp.zeros((columns, regression.free_classes(classes))), jnp.full((columns, 1), 0.5)
+    weights, variance = jnp.zeros((columns, free_classes(classes))), jnp.full((columns, 1), 0.5)
 
     @jax.jit
     def step(weights):

@@ -17,7 +17,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import ArrayLike, Bool, Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy.sparse import csr_array
 
 from jaxbn.inference import engine
@@ -27,7 +27,7 @@ from jaxbn.model.layout import strides_of, table_of
 from jaxbn.model.structure import Structure
 from jaxbn.numerics.chunks import bucket, chunk_size, join, split
 from jaxbn.numerics.compiling import light_jit
-from jaxbn.numerics.selection import take
+from jaxbn.numerics.selection import sum_taken, take
 
 CHUNK_NUMBERS = 2**19
 """A circuit reads at most so many numbers of each network, unless one row needs more. More would leave the cache."""
@@ -203,16 +203,10 @@ class _Circuit(NamedTuple):
     """The slots whose product is a row's probability, with each hidden state and class."""
 
 
-def _sum_of(values: Float[Array, "items ..."], chosen: Int[ArrayLike, "terms rows"]) -> Float[Array, "rows ..."]:
-    """Each row's sum of its chosen values."""
-    zeros = jnp.zeros((np.shape(chosen)[1], *values.shape[1:]), values.dtype)
-    return lax.scan(lambda total, items: (total + take(values, items), None), zeros, chosen)[0]
-
-
 @light_jit
 def _look_up(entries: Entries, positions: Int[Array, "tables rows"]) -> Float[Array, "networks rows classes"]:
     """All hidden states give a complete row the same prediction, so the first one spares summing them out."""
-    return jax.nn.log_softmax(_sum_of(entries[:, :, 0].swapaxes(0, 1), positions)).swapaxes(0, 1)
+    return jax.nn.log_softmax(sum_taken(entries[:, :, 0].swapaxes(0, 1), positions)).swapaxes(0, 1)
 
 
 @light_jit
@@ -225,7 +219,7 @@ def _run(entries: Entries, circuit: _Circuit) -> Float[Array, "networks rows cla
         slots = engine.empty_slots(engine.slot_count(circuit.instructions, size), inputs.shape[1:], inputs.dtype)
         slots = lax.dynamic_update_slice_in_dim(slots, inputs, FIRST_INPUT, 0)
         slots = engine.upward(circuit.instructions, slots, jnp.asarray(circuit.blocks))
-        joint = _sum_of(slots, circuit.factors).reshape(-1, len(entries), *entries.shape[2:])
+        joint = sum_taken(slots, circuit.factors).reshape(-1, len(entries), *entries.shape[2:])
         return jax.nn.log_softmax(jax.nn.logsumexp(joint, 2)).swapaxes(0, 1)
 
     together = chunk_size(min(len(entries), NETWORKS_TOGETHER), size * math.prod(entries.shape[2:]))

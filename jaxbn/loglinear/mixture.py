@@ -21,7 +21,7 @@ from jaxbn.numerics import random
 from jaxbn.numerics.chunks import bucket, is_wide
 from jaxbn.numerics.compiling import light_jit
 from jaxbn.numerics.linear import dot
-from jaxbn.numerics.selection import take
+from jaxbn.numerics.selection import sum_taken, take
 from jaxbn.numerics.sums import sum_by_group
 
 ByComponent = Float[Array, "states components"]
@@ -85,8 +85,7 @@ class States(NamedTuple):
         x = x.at[-1].set(0)
         if is_wide():
             return take(x, self.numbers(values)).sum(0)
-        zeros = jnp.zeros((values.shape[1], *x.shape[1:]), x.dtype)
-        return lax.scan(lambda sums, numbers: (sums + take(x, numbers), None), zeros, self.numbers(values))[0]
+        return sum_taken(x, self.numbers(values))
 
     def totals(self, x: Float[Array, "states ..."]) -> Float[Array, "states ..."]:
         """For each state, the sum of `x` over all states of its variable."""

@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float, Int
 from jaxbn.loglinear import regression, settings, shrinkage
 from jaxbn.loglinear.matrix import Matrix
 from jaxbn.loglinear.regression import RegressionRows, Step, probs_of
-from jaxbn.loglinear.shapes import ByRow, Effects, Roots, Scalar, Variances, Weights
+from jaxbn.loglinear.shapes import ByRow, Effects, Roots, Scalar, Variances, Weights, free_classes
 from jaxbn.loglinear.shrinkage import Prior
 from jaxbn.numerics.compiling import light_jit
 
@@ -26,7 +26,7 @@ class Start(NamedTuple):
     @classmethod
     def zeros(cls, prior: Prior, classes: int) -> "Start":
         """No weights, and the prior at its base."""
-        weights = np.zeros((len(prior.base), regression.free_classes(classes)), np.float32)
+        weights = np.zeros((len(prior.base), free_classes(classes)), np.float32)
         return cls(weights, effects=np.zeros(prior.group.shape, np.float32))
 
 

@@ -66,11 +66,6 @@ def _transposed_product(block: Block, by_row: Float[Array, "some_rows k"]) -> Fl
     return dot(by_row.T, block).T
 
 
-def free_classes(classes: int) -> int:
-    """How many of the classes have weights."""
-    return 1 if classes == 2 else classes
-
-
 def all_classes(scores: ByRow) -> ByRow:
     """A score for every class. Two classes share their one score s as -s / 2 and s / 2."""
     return jnp.concatenate([-scores, scores], 1) / 2 if scores.shape[1] == 1 else scores

@@ -15,9 +15,8 @@ from jaxbn.loglinear.columns import Columns
 from jaxbn.loglinear.graph import Graph, Term
 from jaxbn.loglinear.mixture import States
 from jaxbn.loglinear.posterior import Start, WeightsFit
-from jaxbn.loglinear.regression import free_classes
 from jaxbn.loglinear.sample import Sample
-from jaxbn.loglinear.shapes import Factors
+from jaxbn.loglinear.shapes import Factors, free_classes
 from jaxbn.loglinear.shrinkage import Prior, groups_of
 from jaxbn.numerics.chunks import Progress, bucket
 

@@ -30,6 +30,11 @@ Roots = Float[Array, "classes columns columns"]
 """For each class, a triangular L such that L'L is the posterior covariance of its weights."""
 
 
+def free_classes(classes: int) -> int:
+    """How many of the classes have weights."""
+    return 1 if classes == 2 else classes
+
+
 def padded(array: np.ndarray, size: int, fill: float = 0) -> np.ndarray:
     """The array with its first axis lengthened to `size`."""
     return np.pad(array, [(0, size - len(array))] + [(0, 0)] * (array.ndim - 1), constant_values=fill)

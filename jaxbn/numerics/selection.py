@@ -1,6 +1,7 @@
 """These functions pick items and order statistics out of arrays, in forms that XLA vectorises on a CPU."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import ArrayLike, Bool, Float, Int, Shaped
 
@@ -10,6 +11,12 @@ from jaxbn.numerics.chunks import split
 def take(values: Shaped[ArrayLike, "items ..."], where: Int[ArrayLike, "..."]) -> Shaped[Array, "..."]:
     """Returns `values[where]`, for indices known to be in range. Bounds checks make a gather several times slower."""
     return jnp.asarray(values).at[where].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def sum_taken(values: Float[Array, "items ..."], chosen: Int[ArrayLike, "terms rows"]) -> Float[Array, "rows ..."]:
+    """Returns `take(values, chosen).sum(0)`, adding one term at a time so that they are never all held."""
+    zeros = jnp.zeros((np.shape(chosen)[1], *values.shape[1:]), values.dtype)
+    return lax.scan(lambda total, items: (total + take(values, items), None), zeros, chosen)[0]
 
 
 def places_of(flags: Bool[Array, "items"], room: int) -> Int[Array, "room"]:

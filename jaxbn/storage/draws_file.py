@@ -14,6 +14,7 @@ from jaxbn.loglinear.entries import decomposable
 from jaxbn.loglinear.functions import Functions
 from jaxbn.loglinear.laplace import Laplace, Remainder
 from jaxbn.loglinear.settings import MOST_FACTORS
+from jaxbn.loglinear.shapes import free_classes
 from jaxbn.model.structure import Structure
 from jaxbn.numerics.packing import Packed
 
@@ -64,10 +65,8 @@ def errors_from_json(fields: Fields, structure: Structure, target: str) -> Lapla
     columns = np.array([[0] * (MOST_FACTORS - len(column)) + column for column in fields["columns"]], int)
     if ((columns < 0) | (columns >= len(values))).any() or not decomposable(structure, target):
         raise ValueError("its intervals do not fit its graph")
-    classes = len(structure.states[target])
-    return Laplace(
-        Functions(values, np.array(variables)), columns, deviations(len(columns), 1 if classes == 2 else classes)
-    )
+    classes = free_classes(len(structure.states[target]))
+    return Laplace(Functions(values, np.array(variables)), columns, deviations(len(columns), classes))
 
 
 def remainder_to_json(remainder: Remainder) -> dict[str, Any]:
