@@ -124,3 +124,21 @@ def test_the_probability_of_a_case_equals_brute_force(seed):
         joint(network)[tuple(slice(None) if x < 0 or k == axis else x for k, x in enumerate(row))].sum() for row in data
     ]
     np.testing.assert_allclose(jaxbn.case_probability(network, "v3", data), expected, rtol=1e-5)
+
+
+def test_a_grid_under_four_nested_vmaps_gives_each_network_its_own_rate():
+    """So many axes once crashed XLA on a CPU."""
+    truth = jaxbn.example_network("fig1")
+    naive = jaxbn.naive_bayes(truth.structure.states, "Payment")
+    models = [random_tables(naive, seed) for seed in range(2)]
+    grid = np.broadcast_to(np.stack([model.probs for model in models])[:, None], (3, 3, 2, 10, naive.cells))
+
+    def both_rates(first, second, true_probs):
+        source = Network(truth.structure, true_probs)
+        return [error_rate(Network(naive, probs), "Payment", truth=source).rate for probs in (first, second)]
+
+    for _ in range(3):
+        both_rates = jax.vmap(both_rates, (0, 0, None))
+    rates = np.array(jax.jit(jax.vmap(both_rates))(grid, grid, np.tile(truth.probs, (3, 1))))
+    expected = [1 - np.trace(brute_confusion(model, truth, "Payment", 1 - np.eye(2))) for model in models]
+    np.testing.assert_allclose(rates, np.broadcast_to(np.array(expected)[:, None], rates.shape), atol=1e-5)

@@ -23,6 +23,7 @@ from jaxbn.model.layout import Lookup, strides_of
 from jaxbn.model.network import Network
 from jaxbn.numerics import safe
 from jaxbn.numerics.chunks import chunk_size
+from jaxbn.numerics.linear import dot
 from jaxbn.numerics.selection import take
 
 MAX_CONFIGURATIONS = 2**30
@@ -46,7 +47,9 @@ class Product(NamedTuple):
 def decide(scores: Float[Array, "classes rows"], costs: Costs) -> Int[Array, "rows"]:
     """Returns the cheapest class for each row's log scores, or the number of classes where the scores are 0/0."""
     weights = jnp.exp(scores - safe.peak(scores, 0))
-    expected_costs = (weights[:, None] * costs[..., None]).sum(0)
+    # This is a matrix product, since jaxlib 0.10.2 and 0.11.0 crash on a summed product with seven axes or more, which
+    # four nested vmaps would make of it.
+    expected_costs = dot(costs.T, weights)
     return jnp.where(weights.max(0) > 0, expected_costs.argmin(0), len(scores))
 
 

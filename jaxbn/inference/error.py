@@ -26,6 +26,7 @@ from jaxbn.model.structure import Structure
 from jaxbn.model.values import match
 from jaxbn.numerics import safe
 from jaxbn.numerics.chunks import chunk_size
+from jaxbn.numerics.linear import dot
 
 METHODS = ("auto", "exact", "bounds", "monte_carlo")
 """The methods of `error_rate`. The first tries the others in this order, which is that of falling accuracy."""
@@ -265,7 +266,7 @@ def _simulate(
         proba = jnp.nan_to_num(safe.softmax(true_scores, 0), nan=1 / len(costs))
         is_decided = jax.nn.one_hot(decide(decider_scores, costs), len(costs) + 1, dtype=proba.dtype, axis=0)
         p_wrong = (proba * (1 - is_decided[:-1])).sum(0)
-        return (proba[:, None] * is_decided[None]).mean(2), jnp.stack([p_wrong.mean(), p_wrong.var()])
+        return dot(proba, is_decided.T) / size, jnp.stack([p_wrong.mean(), p_wrong.var()])
 
     confusions, moments = lax.map(simulate_block, jnp.arange(blocks))
     # The variance over all cases is that of the blocks' means, plus the mean of their variances.
