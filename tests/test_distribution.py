@@ -261,3 +261,32 @@ def test_the_bootstrap_allows_for_gaps_in_training():
     model = BNClassifier(objective="likelihood", draws=2000).fit(X.where(X.index.to_series() < 400), y)
     lower, upper = model.predict_interval(X[:1], method="parametric_bootstrap")
     assert upper[0, 0] - lower[0, 0] == pytest.approx(3.92 * np.sqrt(1 / 4000 * 4 + 4 / 400) / 4, rel=0.12)
+
+
+def shifted(amount):
+    """Fig. 1, with this much probability moved from the second state to the first in each row of Payment's table."""
+    tables = {name: FIG1.table(name) for name in FIG1.structure.variables}
+    tables["Payment"] = tables["Payment"] + amount * jnp.array([[[1.0, -1.0]]])
+    return Network(FIG1.structure, jnp.concatenate([table.ravel() for table in tables.values()]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["convolution", "enumeration"])
+def test_gradients_of_summaries_agree_with_finite_differences(method):
+    def summaries(amount):
+        result = sampling_distribution(shifted(amount), "Payment", "c", FIRST, 2000, method)
+        ends = result.interval() if method == "convolution" else ()  # Bins make a staircase of a quantile.
+        values = jnp.array([result.mean(), result.std(), result.cdf(0.81), *ends])
+        return values, values
+
+    slopes_and_values = jax.jit(jax.jacrev(summaries, has_aux=True))
+    differences = (slopes_and_values(0.02)[1] - slopes_and_values(-0.02)[1]) / 0.04
+    np.testing.assert_allclose(slopes_and_values(0.0)[0], differences, rtol=0.1)
+
+
+@pytest.mark.parametrize("method", ["simulation", "plain", "p_matrix"])
+def test_methods_that_draw_refuse_a_gradient_in_the_tables(method):
+    with pytest.raises(JaxbnError, match="method='convolution'"):
+        jax.grad(lambda network: sampling_distribution(network, "Payment", "c", FIRST, 50, method, KEY).mean())(FIG1)
+    with pytest.raises(JaxbnError, match="method='convolution'"):
+        jax.grad(lambda network: jaxbn.estimate(jaxbn.simulate_counts(KEY, network, 50, 2)).probs[0, 0])(FIG1)

@@ -60,8 +60,10 @@ def _enumerate(terms: OrderedTerms, p_matrix: Float[Array, "terms bins"]) -> tup
     starts = jnp.arange(0, combinations, size, dtype=jnp.int32)
     masses, moments = lax.scan(add_chunk, jnp.zeros((slices, 2), p_matrix.dtype), starts)[0].T
     edges = jnp.arange(slices + 1, dtype=p_matrix.dtype) / slices
+    # A quotient's gradient squares its divisor, which would underflow for the least masses.
+    divisors = jnp.where(masses**2 > jnp.finfo(masses.dtype).tiny, masses, lax.stop_gradient(masses))
     # Each mean is kept far enough below its slice's upper edge that `bin_of` leaves it in that slice.
-    return jnp.clip(safe.divide(moments, masses), edges[:-1], edges[1:] * (1 - 2 * ROUNDING)), masses
+    return jnp.clip(safe.divide(moments, divisors), edges[:-1], edges[1:] * (1 - 2 * ROUNDING)), masses
 
 
 def by_p_matrix(key: PRNGKeyArray, terms: OrderedTerms, n: int, bins: int, draws: int) -> SamplingDistribution:
@@ -148,7 +150,8 @@ def _convolve(terms: OrderedTerms, n: Int[Array, ""], prior: Float[Array, ""]) -
         mean = (value * mass).sum()
         return mean, ((value - mean) ** 2 * mass).sum(), jnp.where(mass > 1e-9, jnp.abs(value - mean), 0).max()
 
-    means, variances, reaches = lax.map(moments, by_term)
+    # The grid stays where it is under a gradient, so that the masses carry all of it, as a cdf's gradient needs.
+    means, variances, reaches = lax.stop_gradient(lax.map(moments, by_term))
     # An FFT wraps around, so each half of the grid spans seven standard deviations and the longest tail of any term.
     step = jnp.maximum(2 * (7 * jnp.sqrt(variances.sum()) + reaches.max()) / GRID, 1e-12)
 

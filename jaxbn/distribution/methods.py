@@ -12,7 +12,7 @@ from jaxbn.distribution import independent, simulation, summary
 from jaxbn.distribution.cases import read_cases, state_index
 from jaxbn.distribution.result import SamplingDistribution
 from jaxbn.distribution.terms import DEFAULT_BINS, ordered_terms
-from jaxbn.distribution.training_sets import check_results
+from jaxbn.distribution.training_sets import check_results, to_draw_from
 from jaxbn.errors import JaxbnError, check_count, not_found
 from jaxbn.learning.counts import check_n, check_prior
 from jaxbn.model.network import Network
@@ -52,6 +52,9 @@ def sampling_distribution(
     | "convolution" | Convolves the terms' log-odds, for two classes | Independence |
     | "p_matrix" | Draws from each row of `p_matrix`, as in the paper | Bins, independence, Monte Carlo |
     | "enumeration" | Visits every combination of bins, as in the paper | Bins, independence |
+
+    The last method and "convolution" are differentiable in the network's tables. The others draw whole counts, and
+    refuse that gradient.
 
     Args:
         network: The network that is taken as the truth.
@@ -101,6 +104,8 @@ def sampling_distribution(
         raise JaxbnError(f"Method {method!r} needs a static n; simulation and convolution take a traced one.")
     if method != "simulation" and (mesh is not None or reduce):
         raise JaxbnError(f"Only simulation takes a mesh or is reduced; {method!r} does not need it.")
+    if method not in ("convolution", "enumeration"):
+        network = to_draw_from(network)
 
     if method in ("simulation", "plain"):
         all_classes = np.arange(network.structure.shape(target)[-1])

@@ -11,9 +11,12 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxbn.distribution.bivariate import check_probabilities
 from jaxbn.errors import check_count, check_level
+from jaxbn.numerics import safe
 
 ROUNDING = 1e-6
 """Estimates such as 3/4 fall exactly on a bin's edge. This relative margin keeps rounding from moving them off it."""
+QUANTILE_BAND = 0.1
+"""A quantile's gradient is averaged over this share of its tail, to either side. More is smoother, but less local."""
 
 
 @jax.tree_util.register_dataclass
@@ -82,6 +85,9 @@ class SamplingDistribution:
     def quantile(self, q: Float[ArrayLike, "..."]) -> Float[Array, "..."]:
         """Finds the least value whose `cdf` reaches `q`.
 
+        As the masses change, a quantile moves in jumps. So its gradient is that of the mean of the quantiles near it.
+        That is still rough where there are few distinct values, as under "enumeration".
+
         Args:
             q: A probability, or an array of them.
 
@@ -93,7 +99,11 @@ class SamplingDistribution:
         """
         check_probabilities("A quantile", q)
         shares = jnp.asarray(q, self.values.dtype)
-        return _quantile(*self._flat_atoms(), shares.ravel()).reshape(self.values.shape[:-1] + shares.shape)
+        quantiles = _quantile(*self._flat_atoms(), shares.ravel())
+        if isinstance(self.masses, jax.core.Tracer):
+            smooth = _mean_of_near_quantiles(*self._flat_atoms(), shares.ravel())
+            quantiles = jax.lax.stop_gradient(quantiles) + (smooth - jax.lax.stop_gradient(smooth))
+        return quantiles.reshape(self.values.shape[:-1] + shares.shape)
 
     def interval(self, level: float = 0.95) -> tuple[Float[Array, "..."], Float[Array, "..."]]:
         """Finds the equal-tailed interval: eq. 30 of Egmont-Petersen, Feelders and Baesens (2005).
@@ -164,3 +174,18 @@ def _quantile(values: Float[Array, "atoms"], masses: Float[Array, "atoms"], shar
     # The floor makes quantile 0 the least value that has some mass.
     wanted = jnp.maximum(shares * cumulative[-1], jnp.finfo(cumulative.dtype).tiny)
     return jnp.where(cumulative[-1] > 0, values[jnp.searchsorted(cumulative, wanted)], jnp.nan)
+
+
+@partial(jax.vmap, in_axes=(0, 0, None))
+def _mean_of_near_quantiles(values: Float[Array, "atoms"], masses: Float[Array, "atoms"], shares: Array) -> Array:
+    """Averages the quantile function over a band around each share. That is continuous in the masses."""
+    values, masses = jax.lax.sort((values, masses / masses.sum()), num_keys=1)
+    cumulative = jnp.cumsum(masses)
+    moments = jnp.cumsum(values * masses)
+
+    def integral_to(share: Array) -> Array:
+        atom = jnp.minimum(jnp.searchsorted(cumulative, share), len(values) - 1)
+        return moments[atom] - (cumulative[atom] - share) * values[atom]
+
+    half_width = QUANTILE_BAND * jnp.minimum(shares, 1 - shares)
+    return safe.divide(integral_to(shares + half_width) - integral_to(shares - half_width), 2 * half_width)

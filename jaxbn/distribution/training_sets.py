@@ -12,7 +12,7 @@ from jaxtyping import Array, Int, PRNGKeyArray
 
 from jaxbn.distribution.needed_counts import NeededCounts, needed_counts
 from jaxbn.distribution.splitting import MAX_SPLITS, Splitter, splits_needed, splitter
-from jaxbn.errors import TooLargeError, check_count
+from jaxbn.errors import JaxbnError, TooLargeError, check_count
 from jaxbn.inference.marginals import joined, tables_of
 from jaxbn.inference.sampling import sample
 from jaxbn.learning.counts import Counts, check_n, count
@@ -82,6 +82,24 @@ def count_sampler(network: Network, needed: NeededCounts, n: Any, draws: int) ->
     return RowSampler(needed, n, batch, Network(needed_counts(structure, ancestors).structure, probs))
 
 
+def to_draw_from(network: Network) -> Network:
+    """Returns the network, but refuses a gradient in it. Drawn counts are whole numbers, so JAX would give 0."""
+    return _without_gradient(network) if isinstance(network.probs, jax.core.Tracer) else network
+
+
+@jax.custom_jvp
+def _without_gradient(network: Network) -> Network:
+    return network
+
+
+@_without_gradient.defjvp
+def _refuse_gradient(primals: Any, tangents: Any) -> Any:
+    raise JaxbnError(
+        "Drawn training sets have no gradient in the network's tables; differentiate sampling_distribution with "
+        "method='convolution' or 'enumeration', or pass jax.lax.stop_gradient(network)."
+    )
+
+
 def check_rows(draws: int, n: int, variables: int) -> None:
     """Raises if drawing these training sets row by row would take too long."""
     if draws * n * variables > MAX_VALUES:
@@ -136,7 +154,7 @@ def simulate_counts(key: PRNGKeyArray, network: Network, n: int, draws: int, *, 
     structure = network.structure
     draws = check_count(draws, "draws")
     check_results(draws, structure.cells)
-    sampler = count_sampler(network, needed_counts(structure, structure.states), check_n(n), draws)
+    sampler = count_sampler(to_draw_from(network), needed_counts(structure, structure.states), check_n(n), draws)
     # Batches that come out even spare a copy of the whole result.
     even = (batch for batch in range(sampler.batch, sampler.batch // 2, -1) if draws % batch == 0)
     sampler = replace(sampler, batch=next(even, sampler.batch))
