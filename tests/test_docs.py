@@ -90,6 +90,16 @@ def test_the_tuning_examples_improve_their_held_out_score(name, capsys):
 
 
 @pytest.mark.slow
+def test_counting_wins_with_few_rows_and_tuning_with_many(tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["", "--plot", str(tmp_path / "curves.png")])
+    rates = runpy.run_path(str(ROOT / "examples/counted_or_tuned.py"), run_name="__main__")["rates"]
+    counted, tuned, best = rates[1, :, :, 0].mean(0).T
+    assert best[1] < counted[1] < tuned[1]
+    assert best[-1] < tuned[-1] < counted[-1]
+    assert (tmp_path / "curves.png").stat().st_size
+
+
+@pytest.mark.slow
 def test_the_cluster_example_on_one_host(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("coin.bif").write_text("variable y { type discrete [2] {a, b}; } probability (y) { table 0.3, 0.7; }")
