@@ -4,9 +4,13 @@ One small compiled loop, in `engine`, then runs any circuit, so compile time doe
 logarithms, and live in numbered slots. The first slots are the inputs. Each later slot is filled by an instruction:
 
     slot = logsumexp over a few terms of (slot[left] + slot[right]) - slot[shift]
+
+A circuit that does not rescale has no shifts. It is plain sums of products, so it can run on scaled numbers too.
 """
 
-from collections.abc import Iterable, Sequence
+import bisect
+import math
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -31,33 +35,53 @@ class Recording(NamedTuple):
     """The slots of the product of all that is left, with an axis for each variable that was not summed out."""
     steps: list[tuple[Factor, Factor, Factor]]
     """For each step, the slots of the two factors whose product it sums, and those of its message."""
+    derivatives: list[Int[np.ndarray, "..."]]
+    """For each factor that was asked for, the slots of the result's derivatives in its values."""
 
 
 def record(
-    factors: Iterable[Factor], order: Sequence[str], inputs: int, terms: int, rescale: bool, width: int | None = None
+    factors: Iterable[Factor],
+    order: Sequence[str],
+    inputs: int,
+    terms: int,
+    rescale: bool,
+    width: int | None = None,
+    derivatives_in: Sequence[Factor] = (),
 ) -> Recording:
     """The circuit that sums the variables of `order` out of `factors`, whose values are the slots of so many `inputs`.
 
     An instruction adds so many `terms`. With `rescale`, the result is right only up to a constant, but its logs stay
     near zero, where float32 is accurate. A block's `width` is chosen to suit the circuit, unless it is given.
+    A circuit that sums out every variable, and does not rescale, can also give its `derivatives_in` some factors.
     """
     recorder = Recorder(FIRST_INPUT + inputs, terms, rescale)
     steps = []
 
     def send(step: int, bucket: list[Factor]) -> Factor:
         left, right = recorder.as_two(bucket)
-        message = recorder.multiply(left, right, order[step])
+        message = recorder.multiply(left, right, [order[step]])
         steps.append((left, right, message))
         return message
 
     left, right = recorder.as_two(pass_messages(factors, [[name] for name in order], send))
     result = recorder.multiply(left, right)
+    derivatives = recorder.differentiate(result, derivatives_in)
     instructions, renumbered = recorder.pack(width)
 
     def moved(factor: Factor) -> Factor:
         return Factor(factor.scope, renumbered[factor.values])
 
-    return Recording(instructions, moved(result).values, [(moved(a), moved(b), moved(c)) for a, b, c in steps])
+    return Recording(
+        instructions,
+        result=moved(result).values,
+        steps=[(moved(a), moved(b), moved(c)) for a, b, c in steps],
+        derivatives=[renumbered[slots] for slots in derivatives],
+    )
+
+
+def _first_slot(factor: Factor) -> int:
+    """This tells a factor from every other, since no two share a slot."""
+    return int(factor.values.flat[0])
 
 
 class Recorder:
@@ -71,27 +95,61 @@ class Recorder:
         # An instruction depends only on those of lower levels. Inputs are on level 0.
         self.levels: dict[int, list[tuple[np.ndarray, np.ndarray]]] = {}
         self.level_of_first_slot: dict[int, int] = {}
+        self.products: list[tuple[Factor, Factor, Factor]] = []
 
     def level(self, factor: Factor) -> int:
-        return self.level_of_first_slot.get(int(factor.values.flat[0]), 0)
+        return self.level_of_first_slot.get(_first_slot(factor), 0)
 
     def as_two(self, bucket: list[Factor]) -> tuple[Factor, Factor]:
         """Two factors with the same product as the bucket. The smallest are multiplied first."""
-        while len(bucket) > 2:
-            a, b, *rest = sorted(bucket, key=lambda factor: (factor.values.size, self.level(factor)))
-            bucket = [*rest, self.multiply(a, b)]
+
+        def cost(factor: Factor) -> tuple[int, int]:
+            return factor.values.size, self.level(factor)
+
+        if len(bucket) > 2:
+            queue = sorted(bucket, key=cost)
+            while len(queue) > 3:
+                bisect.insort(queue, self.multiply(queue.pop(0), queue.pop(0)), key=cost)
+            bucket = [queue[2], self.multiply(queue[0], queue[1])]
         left, right = bucket + [Factor((), np.array(ONE, np.int32))] * (2 - len(bucket))
         return left, right
 
-    def multiply(self, a: Factor, b: Factor, summed: str | None = None) -> Factor:
-        """The product of two factors, with one variable summed out if it is named."""
-        scope = tuple(name for name in dict.fromkeys(a.scope + b.scope) if name != summed)
-        left, right = np.broadcast_arrays(a.over((summed, *scope)), b.over((summed, *scope)))
+    def multiply(self, a: Factor, b: Factor, summed: Collection[str] = ()) -> Factor:
+        """The product of two factors, with the variables `summed` out."""
+        scope = tuple(name for name in dict.fromkeys(a.scope + b.scope) if name not in summed)
+        left, right = np.broadcast_arrays(a.over((*summed, *scope)), b.over((*summed, *scope)))
+        shape = (math.prod(left.shape[: len(summed)]), *left.shape[len(summed) :])
+        left, right = left.reshape(shape), right.reshape(shape)
         # A shift that a whole factor shares cancels in the end.
         shift = max(b, a, key=self.level).values.flat[0] if self.rescale else ONE
         sums, level = self.sum_products(left, right, max(self.level(a), self.level(b)), shift)
         self.level_of_first_slot[int(sums.flat[0])] = level
+        self.products.append((a, b, Factor(scope, sums)))
         return Factor(scope, sums)
+
+    def differentiate(self, result: Factor, factors: Sequence[Factor]) -> list[Int[np.ndarray, "..."]]:
+        """The slots of a number's derivatives in each of some factors. These are the messages that go back down.
+
+        Each factor enters one product. Its derivative is that product's, times the other factor, summed to its scope.
+        """
+        products = list(self.products)
+        needed = set(map(_first_slot, factors))
+        for a, b, product in products:
+            if _first_slot(a) in needed or _first_slot(b) in needed:
+                needed.add(_first_slot(product))
+        derivatives = {_first_slot(result): Factor((), np.array(ONE, np.int32))}
+        for a, b, product in reversed(products):
+            for factor, other in [(a, b), (b, a)]:
+                if _first_slot(factor) in needed:
+                    derivative = derivatives[_first_slot(product)]
+                    if _first_slot(other) != ONE:
+                        summed = [name for name in other.scope if name not in factor.scope]
+                        derivative = self.multiply(derivative, other, summed)
+                    derivatives[_first_slot(factor)] = derivative
+        return [
+            np.broadcast_to(derivatives[_first_slot(factor)].over(factor.scope), factor.values.shape)
+            for factor in factors
+        ]
 
     def sum_products(self, left: np.ndarray, right: np.ndarray, level: int, shift: int = ONE) -> tuple[np.ndarray, int]:
         """The slots of the sums of `left * right` over the first axis, and their level. `level` is the operands'."""

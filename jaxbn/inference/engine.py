@@ -5,13 +5,15 @@ Each slot holds many lanes, such as rows, classes or draws, and every lane is a 
 
 import functools
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 from jaxtyping import Float, Int
 
-from jaxbn.inference.circuit import FIRST_INPUT, ZERO, Instructions
-from jaxbn.numerics import safe
+from jaxbn.inference.circuit import FIRST_INPUT, ONE, ZERO, Instructions
+from jaxbn.numerics import safe, scaled
+from jaxbn.numerics.scaled import Scaled
 from jaxbn.numerics.selection import take
 
 Slots = Float[Array, "slots lanes"]
@@ -35,14 +37,33 @@ def upward(instructions: Instructions, slots: Slots, used: Int[Array, ""] | None
         top = safe.finite(lax.stop_gradient(functools.reduce(jnp.maximum, terms)))
         total = functools.reduce(jnp.add, [jnp.exp(term - top) for term in terms])
         values = safe.log(total) + (top - safe.finite(lax.stop_gradient(take(slots, operands[-1]))))
-        # This is a scatter, since XLA would run the sums on one core if it could fuse them into a slice update.
-        place = slots.at[positions]
-        return place.set(values, mode="promise_in_bounds", unique_indices=True, wrap_negative_indices=False), None
+        return _stored(slots, positions, values), None
 
     positions, operands = _blocks(instructions, len(slots))
     if used is None:
         return lax.scan(run_block, slots, (positions, operands))[0]
     return lax.fori_loop(0, used, lambda k, slots: run_block(slots, (positions[k], operands[k]))[0], slots)
+
+
+def upward_scaled(instructions: Instructions, inputs: Scaled, maximum: bool = False) -> Scaled:
+    """Returns all slots of a circuit that does not rescale, from its inputs `[inputs, lanes]` as scaled numbers.
+
+    With `maximum`, each sum gives way to its largest term.
+    """
+
+    def run_block(slots: Scaled, block: tuple[Array, Array]) -> tuple[Scaled, None]:
+        positions, operands = block
+        sides = [slots.take(operand) for operand in operands[:-1]]
+        terms = [left.times(right) for left, right in zip(sides, sides[len(sides) // 2 :], strict=False)]
+        values = scaled.total(terms, maximum)
+        return jax.tree.map(lambda old, new: _stored(old, positions, new), slots, values), None
+
+    count = slot_count(instructions, len(inputs.mantissa))
+    padding = [(FIRST_INPUT, count - FIRST_INPUT - len(inputs.mantissa)), (0, 0)]
+    slots = Scaled(
+        jnp.pad(inputs.mantissa, padding).at[ONE].set(1), jnp.pad(inputs.exponent, padding).at[ZERO].set(scaled.LOWEST)
+    )
+    return lax.scan(run_block, slots, _blocks(instructions, count))[0]
 
 
 def downward(instructions: Instructions, slots: Slots, result: Int[Array, ""]) -> Slots:
@@ -61,6 +82,11 @@ def downward(instructions: Instructions, slots: Slots, result: Int[Array, ""]) -
 
     start = jnp.zeros_like(slots).at[result].set(1)
     return lax.scan(run_block, start, _blocks(instructions, len(slots)), reverse=True)[0]
+
+
+def _stored(slots: Array, positions: Int[Array, "width"], values: Array) -> Array:
+    # This is a scatter, since XLA would run the sums on one core if it could fuse them into a slice update.
+    return slots.at[positions].set(values, mode="promise_in_bounds", unique_indices=True, wrap_negative_indices=False)
 
 
 def _terms(slots: Slots, operands: Int[Array, "operands width"]) -> list[Float[Array, "width lanes"]]:

@@ -1,5 +1,6 @@
 """These functions give the probability of a row's observed values."""
 
+from collections.abc import Collection
 from numbers import Real
 
 import jax
@@ -10,10 +11,12 @@ from jaxtyping import ArrayLike, Float, Int
 
 from jaxbn.errors import JaxbnError
 from jaxbn.inference.gaps import GapCircuit, both_logs, gap_circuit, sum_gaps
-from jaxbn.inference.plan import evidence_plan
+from jaxbn.inference.plan import Plan, evidence_plan, inner
+from jaxbn.inference.routing import FULL_PLAN_CELLS, declared, require
 from jaxbn.model.encoding import checked
 from jaxbn.model.layout import Lookup, TableRows, layout
 from jaxbn.model.network import Network, single
+from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
 from jaxbn.numerics.chunks import chunk_size, join, split
 
@@ -26,13 +29,13 @@ def case_probability(network: Network, target: str, data: Int[ArrayLike, "rows v
     Args:
         network: One network.
         target: The name of the class variable. Its column is ignored.
-        data: Encoded rows, as from `encode`, with -1 for a missing value. They must not be traced.
+        data: Encoded rows, as from `encode`, with -1 for a missing value.
 
     Returns:
         The probability of each row.
 
     Raises:
-        JaxbnError: If the data is malformed or traced.
+        JaxbnError: If the data is malformed.
         TooLargeError: If summing out the missing values needs too much memory.
 
     Examples:
@@ -49,26 +52,28 @@ def case_probability(network: Network, target: str, data: Int[ArrayLike, "rows v
     return jnp.exp(log_joint(network, target, data)).sum(1)
 
 
-def log_joint(network: Network, target: str, data: Int[ArrayLike, "rows variables"]) -> Float[Array, "rows classes"]:
+def log_joint(
+    network: Network, target: str, data: Int[ArrayLike, "rows variables"], *, missing: Collection[str] | None = None
+) -> Float[Array, "rows classes"]:
     r"""Computes the log probability of each row's observed values together with each class.
 
     For the observed values $x$ and the class $c$, this is
 
     $$\log P(c, x) = \log \sum_m P(c, x, m)$$
 
-    where $m$ runs over the states of the variables that the row lacks.
+    where $m$ runs over the states of the variables that the row lacks. It works under `jit`, `vmap` and `grad`.
 
     Args:
-        network: One network. Its tables may be traced, so this can be differentiated.
+        network: One network. Use `jax.vmap` for a batch.
         target: The name of the class variable. Its column is ignored.
-        data: Encoded rows, as from `encode`, with -1 for a missing value. They must not be traced, since the sum is
-            planned for the values that they lack.
+        data: Encoded rows, as from `encode`, with -1 for a missing value.
+        missing: The only variables that may be missing. It is needed just where it is in `predict_proba`.
 
     Returns:
-        The log probabilities, with the classes in the order of the target's states.
+        The log probabilities, with the classes in the order of the target's states. An impossible one is `-inf`.
 
     Raises:
-        JaxbnError: If the data is malformed or traced.
+        JaxbnError: If the target is unknown, the data is malformed, or the network is a batch.
         TooLargeError: If summing out the missing values needs too much memory.
 
     Examples:
@@ -84,16 +89,29 @@ def log_joint(network: Network, target: str, data: Int[ArrayLike, "rows variable
         Egmont-Petersen, Feelders and Baesens (2005), eq. 6. The example is their eqs. 9-10.
     """
     structure = network.structure
-    rows = _concrete(network, data)
-    names = np.array(structure.variables, object)
-    gaps = rows < 0
-    plan = evidence_plan(structure, target, frozenset(names[gaps.any(0)]), frozenset(names[gaps.all(0)]))
+    structure.index(target)  # This raises an error if the target is unknown.
+    rows = checked(structure, data).astype(np.int32)
+    plan = _plan_for(structure, target, rows, missing)
     circuit = gap_circuit(structure, target, plan, rescale=False) if plan.steps else None
     # The tables that the circuit leaves out are looked up.
     looked_up = [structure.index(name) for name in structure.variables if name not in plan.tables]
     lookup = layout(structure).lookup.select(looked_up)
     classes = np.arange(len(structure.states[target]), dtype=np.int32)
     return _log_joint(single(network), layout(structure).rows, lookup, circuit, rows, structure.index(target), classes)
+
+
+def _plan_for(structure: Structure, target: str, data: ArrayLike, missing: Collection[str] | None) -> Plan:
+    """Plans for the gaps that the rows have. Traced rows may have any, unless `missing` or the plan's size forbids."""
+    if (rows := safe.concrete(data)) is not None:
+        names = np.array(structure.variables, object)
+        gaps = rows < 0
+        return evidence_plan(structure, target, frozenset(names[gaps.any(0)]), frozenset(names[gaps.all(0)]))
+    summable = inner(structure, target)
+    if missing is None and (full := evidence_plan(structure, target, summable, frozenset())).cells <= FULL_PLAN_CELLS:
+        return full
+    may_lack = declared(structure, missing)
+    require(structure, data, summable - may_lack)
+    return evidence_plan(structure, target, may_lack, frozenset())
 
 
 def expected_cases(

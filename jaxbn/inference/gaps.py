@@ -4,7 +4,8 @@ Which values a row lacks is data, and not part of the program. Every variable of
 observed one has all its other states masked out.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Collection
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -57,27 +58,28 @@ def gap_circuit(structure: Structure, target: str, plan: Plan, rescale: bool = T
         "Summing out the missing values",
         "observe some of these, or score together only rows that lack the same few variables",
     )
-    inputs, factors = _inputs(structure, target, plan)
+    inputs, factors = table_inputs(structure, plan.tables, {target, *plan.order}, target)
     # One instruction sums a typical variable's states, so that few terms are padding.
     terms = min(4, max(2, round(np.mean([len(structure.states[name]) for name in plan.order]))))
-    instructions, result, _ = record(factors, plan.order, len(inputs.cell), terms, rescale)
-    return GapCircuit(inputs, instructions, np.broadcast_to(result, len(structure.states[target])))
+    recording = record(factors, plan.order, len(inputs.cell), terms, rescale)
+    return GapCircuit(inputs, recording.instructions, np.broadcast_to(recording.result, len(structure.states[target])))
 
 
-def _inputs(structure: Structure, target: str, plan: Plan) -> tuple[Inputs, list[Factor]]:
-    """The inputs, and for each of the plan's tables a factor that holds their slots."""
-    free = {target, *plan.order}
+def table_inputs(
+    structure: Structure, names: Collection[str], free: set[str], target: str | None = None
+) -> tuple[Inputs, list[Factor]]:
+    """The inputs, and for each named table a factor over its `free` variables that holds their slots."""
     observed_members: list[list[tuple[int, int]]] = []
     tables = [np.zeros(0, np.int32)]
     reads = []
     factors = []
     used = FIRST_INPUT
-    for name in sorted(plan.tables, key=lambda name: free.issuperset(structure.family(name))):
+    for name in sorted(names, key=lambda name: free.issuperset(structure.family(name))):
         strides = dict(zip(structure.family(name), strides_of(structure.shape(name)), strict=True))
         scope = tuple(member for member in strides if member in free)
         shape = [len(structure.states[member]) for member in scope]
-        states = np.indices(shape).reshape(len(scope), -1)
-        cells = np.array([strides[member] for member in scope]) @ states + span(structure, name).start
+        states = np.indices(shape).reshape(len(scope), math.prod(shape))
+        cells = np.array([strides[member] for member in scope], int) @ states + span(structure, name).start
         if len(scope) < len(strides):
             tables.append(np.full(len(cells), len(observed_members), np.int32))
             observed_members.append([(structure.index(v), stride) for v, stride in strides.items() if v not in free])

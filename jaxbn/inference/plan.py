@@ -149,6 +149,17 @@ def pruned_plan(structure: Structure, target: str, missing: frozenset[str], abse
 
 
 @lru_cache(maxsize=64)
+def query_plan(structure: Structure, kept: tuple[str, ...], observed: frozenset[str], relevant: frozenset[str]) -> Plan:
+    """A plan that sums all `relevant` variables but those `kept` out of their tables.
+
+    Every row has the `observed` variables, so each of them is cut out of the tables, and has a step to itself.
+    """
+    plan = make_plan(structure, relevant, relevant.difference(kept, observed), observed=observed)
+    alone = tuple(Step(name, ()) for name in plan.tables if name in observed and name not in kept)
+    return Plan(plan.tables, plan.steps + alone, plan.sizes + tuple(cells_of(structure, step.clique) for step in alone))
+
+
+@lru_cache(maxsize=64)
 def evidence_plan(structure: Structure, target: str, missing: frozenset[str], absent: frozenset[str]) -> Plan:
     """Like `pruned_plan`, but it keeps what is cut off from the target, which the row's own probability needs."""
     relevant = structure.ancestors({target} | set(structure.variables) - absent)

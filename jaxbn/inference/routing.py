@@ -167,14 +167,24 @@ def route_for_traced(structure: Structure, target: str, data: Any, missing: Coll
         return None
     if missing is None and full_plan(structure, target).cells <= FULL_PLAN_CELLS:
         return _route(structure, target, full_plan(structure, target), summable)
-    missing = [missing] if isinstance(missing, str) else missing
-    may_lack = frozenset(structure.variables[column] for column in _columns(structure, missing or ()))
+    may_lack = declared(structure, missing)
     plan = pruned_plan(structure, target, may_lack, frozenset())
     neighbours = {other for name in (target, *plan.order) for other in structure.markov_blanket(name)}
-    required = _columns(structure, (neighbours & summable) - may_lack)
+    require(structure, data, (neighbours & summable) - may_lack)
+    return _route(structure, target, plan, structure.markov_blanket(target))
+
+
+def declared(structure: Structure, missing: Collection[str] | None) -> frozenset[str]:
+    """Returns the variables that a user's `missing` names, and refuses an unknown one."""
+    missing = [missing] if isinstance(missing, str) else missing
+    return frozenset(structure.variables[column] for column in _columns(structure, missing or ()))
+
+
+def require(structure: Structure, data: Any, variables: Iterable[str]) -> None:
+    """Makes the program raise an error when it runs, if the traced rows lack one of these variables."""
+    required = _columns(structure, variables)
     names = [structure.variables[column] for column in required]
     jax.debug.callback(partial(_refuse_gaps, names), (data[:, required] < 0).any(0))
-    return _route(structure, target, plan, structure.markov_blanket(target))
 
 
 def _in_tables_with_zeros(structure: Structure, probs: Float[np.ndarray, "... cells"]) -> set[str]:

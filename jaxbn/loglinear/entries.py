@@ -100,7 +100,7 @@ def entry_layout(structure: Structure, target: str) -> EntryLayout:
     # Record the sums over the features, and note for each entry the slots of the step that sums its feature out.
     order = structure.order[:0:-1]
     width = bucket(size // 128, 16)
-    instructions, result, steps = record(tables.values(), order, size, terms=4, rescale=False, width=width)
+    instructions, result, steps, _ = record(tables.values(), order, size, terms=4, rescale=False, width=width)
     conditional = np.full((3, size), ONE, np.int32)
     conditional[0, 0] = result
     for name, step in zip(order, steps, strict=True):
