@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from common import in_r, network, table, timed
-from oracles import in_pyagrum, pyagrum_posterior, random_tables
+from oracles import in_pyagrum, pyagrum_marginals, pyagrum_posterior, random_tables
 
 import jaxbn
 from jaxbn.distribution.needed_counts import needed_counts
@@ -146,6 +146,25 @@ def with_gaps(rows, quick):
     return Job(lambda: jaxbn.predict_proba(net, "LVFAILURE", data), check, peers, traffic=4 * 39 * rows)
 
 
+def all_marginals(rows, quick):
+    net = alarm(quick)
+    whole = jaxbn.sample(KEY, net, rows)
+    data = np.where(np.random.default_rng(0).random(whole.shape) < 0.5, -1, whole)
+
+    def peer(few):
+        return pyagrum_marginals(in_pyagrum(net), net.structure, data[:few])
+
+    def check(found):
+        if find_spec("pyagrum"):
+            return all(near(found[name][:100], expected, 1e-5) for name, expected in peer(100).items())
+        return near(found["LVFAILURE"].mean(0), net.table("LVFAILURE"), 3 * rows**-0.5)
+
+    # pyAgrum takes one row at a time, so its time is scaled up from 1,000 rows.
+    peers = {"pyAgrum": lambda: timed(lambda: peer(1000), 1)[2] * rows / 1000 if find_spec("pyagrum") else None}
+    states = sum(map(len, net.structure.states.values()))
+    return Job(lambda: jaxbn.marginals(net, data), check, peers, traffic=4 * (37 + states) * rows)
+
+
 def intervals(rows, quick):
     net = alarm(quick)
     data = jaxbn.sample(KEY, net, rows)
@@ -254,6 +273,7 @@ JOBS = {
     "Count alarm rows": (counting, 10**5),
     "TAN probabilities on letter": (scoring, 10**5),
     "LVFAILURE with 20% missing": (with_gaps, 50_000),
+    "All marginals with 50% missing": (all_marginals, 1000),
     "LVFAILURE's intervals": (intervals, 20_000),
     "Table 2's query, N = 1e3": (replicates(1000), 10**5),
     "Table 2's query, N = 1e6": (replicates(10**6), 10**5),

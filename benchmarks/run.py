@@ -27,6 +27,7 @@ LABELS = {
     "Count alarm rows": "Counting alarm (rows)",
     "TAN probabilities on letter": "TAN probabilities on letter (rows)",
     "LVFAILURE with 20% missing": "Probabilities on alarm, 20% missing (rows)",
+    "All marginals with 50% missing": "All marginals of alarm, 50% missing (rows)",
     "LVFAILURE's intervals": "Intervals on alarm (rows)",
     "Table 2's query, N = 1e3": "Simulating one query, N = 1,000 (training sets)",
     "Table 2's query, N = 1e6": "Simulating one query, N = 1,000,000 (training sets)",

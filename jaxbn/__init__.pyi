@@ -15,6 +15,7 @@ from .errors import Notice as Notice
 from .errors import TooLargeError as TooLargeError
 from .evaluation.cross_validation import evaluate as evaluate
 from .evaluation.result import Evaluation as Evaluation
+from .inference.completion import most_probable as most_probable
 from .inference.error import ErrorRate as ErrorRate
 from .inference.error import empirical_error_rate as empirical_error_rate
 from .inference.error import error_rate as error_rate
@@ -23,6 +24,10 @@ from .inference.evidence import expected_cases as expected_cases
 from .inference.evidence import log_joint as log_joint
 from .inference.percentile import LogOdds as LogOdds
 from .inference.percentile import predict_interval as predict_interval
+from .inference.queries import marginals as marginals
+from .inference.queries import query as query
+from .inference.query_intervals import marginal_intervals as marginal_intervals
+from .inference.query_intervals import query_interval as query_interval
 from .inference.sampling import sample as sample
 from .inference.scoring import predict_log_proba as predict_log_proba
 from .inference.scoring import predict_proba as predict_proba

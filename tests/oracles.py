@@ -85,3 +85,20 @@ def pyagrum_posterior(peer, structure, target, data):
         engine.setEvidence({v: x for v, x in zip(structure.variables, row, strict=True) if x >= 0 and v != target})
         result.append(engine.posterior(target).tolist())
     return np.array(result)
+
+
+def pyagrum_marginals(peer, structure, data):
+    """One engine serves all rows, and is asked only for the variables that a row lacks."""
+    import pyagrum as gum
+
+    engine = gum.LazyPropagation(peer)
+    engine.setNumberOfThreads(1)
+    data = np.asarray(data)
+    result = {name: np.eye(len(states))[data[:, k]] for k, (name, states) in enumerate(structure.states.items())}
+    for number, row in enumerate(data.tolist()):
+        engine.setEvidence({name: x for name, x in zip(structure.variables, row, strict=True) if x >= 0})
+        engine.makeInference()
+        for name, x in zip(structure.variables, row, strict=True):
+            if x < 0:
+                result[name][number] = engine.posterior(name).toarray()
+    return result

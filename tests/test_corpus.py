@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from oracles import in_pyagrum, pyagrum_posterior
+from oracles import in_pyagrum, pyagrum_marginals, pyagrum_posterior
 from sklearn.metrics import log_loss
 from typer.testing import CliRunner
 
@@ -32,6 +32,54 @@ def test_posteriors_equal_pyagrums(corpus, file):
     for data in (complete, np.where(np.random.default_rng(0).random(complete.shape) < 0.2, -1, complete)):
         expected = pyagrum_posterior(peer, network.structure, TARGETS[file], data)
         np.testing.assert_allclose(jaxbn.predict_proba(network, TARGETS[file], data), expected, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("file", ["alarm.bif", "insurance.bif", "hepar2.bif"])
+def test_marginals_equal_pyagrums(corpus, file):
+    pytest.importorskip("pyagrum")
+    network = jaxbn.read_network(corpus / "networks/bnlearn" / file)
+    data = with_gaps(network)
+    expected = pyagrum_marginals(in_pyagrum(network), network.structure, data)
+    for name, proba in jaxbn.marginals(network, data).items():
+        np.testing.assert_allclose(proba, expected[name], atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("file", ["alarm.bif", "insurance.bif", "hepar2.bif"])
+@pytest.mark.slow
+def test_joints_soft_evidence_and_most_probable_cases_equal_pyagrums(corpus, file):
+    gum = pytest.importorskip("pyagrum")
+    network = jaxbn.read_network(corpus / "networks/bnlearn" / file)
+    structure, peer = network.structure, in_pyagrum(network)
+    first, middle, last, blurred = (structure.variables[k] for k in (1, 15, -1, 8))
+    data = with_gaps(network)[:20]
+    data[:, [1, 15, -1, 8]] = -1
+    likelihoods = np.random.default_rng(0).uniform(0.05, 1, (20, len(structure.states[blurred])))
+    joints = jaxbn.query(network, [last, first, middle], data, soft={blurred: likelihoods})
+    best = np.asarray(jaxbn.most_probable(network, data))
+
+    def log_probability(case):
+        states = dict(zip(structure.variables, case, strict=True))
+        tables = {name: np.asarray(network.table(name), float) for name in states}
+        return sum(np.log(tables[name][tuple(states[m] for m in structure.family(name))]) for name in states)
+
+    for row, likelihood, joint, case in zip(data.tolist(), likelihoods, joints, best, strict=True):
+        evidence = {name: state for name, state in zip(structure.variables, row, strict=True) if state >= 0}
+        engine = gum.LazyPropagation(peer)
+        engine.setEvidence(evidence | {blurred: likelihood.tolist()})
+        engine.addJointTarget({first, middle, last})
+        expected = engine.jointPosterior({first, middle, last}).reorganize([middle, first, last]).toarray()
+        np.testing.assert_allclose(joint, expected, atol=1e-5, rtol=0)
+        engine = gum.LazyPropagation(peer)
+        engine.setEvidence(evidence)
+        theirs = engine.mpe()
+        assert log_probability(case) == pytest.approx(
+            log_probability([theirs[v] for v in structure.variables]), abs=1e-5
+        )
+
+
+def with_gaps(network):
+    complete = np.asarray(jaxbn.sample(jax.random.key(0), network, 100))
+    return np.where(np.random.default_rng(0).random(complete.shape) < 0.5, -1, complete)
 
 
 @pytest.mark.parametrize("file", ["alarm.bif", "insurance.bif", "hepar2.bif", "andes.bif"])

@@ -19,6 +19,7 @@ from jaxbn.cli.compare import compare
 from jaxbn.cli.console import plain_messages
 from jaxbn.cli.models import fit, predict
 from jaxbn.cli.networks import convert, distribution, error_rate, plan, sample
+from jaxbn.cli.query import query
 
 OBJECTS_PER_COLLECTION = 100_000
 """Garbage is collected after so many new objects. At Python's default, importing JAX, pandas and scikit-learn sets off
@@ -58,7 +59,7 @@ def _add_command(command: Callable[..., None], panel: str) -> None:
 
 for _table_command in (fit, predict, evaluate, report):
     _add_command(_table_command, "From a table")
-for _network_command in (distribution, plan, error_rate, compare, sample, convert):
+for _network_command in (query, distribution, plan, error_rate, compare, sample, convert):
     _add_command(_network_command, "From a network")
 
 

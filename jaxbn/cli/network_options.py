@@ -11,6 +11,7 @@ import jaxbn
 from jaxbn.errors import JaxbnError, notify, probability_of
 
 if TYPE_CHECKING:
+    import numpy as np
     from jaxtyping import PRNGKeyArray
 
 NetworkFile = Annotated[
@@ -89,7 +90,15 @@ def load_query(path: Path, target: str, state: str | None, case: list[str] | Non
     return Query(network, target, structure.states[target][position], _binned(model, values) if model else values)
 
 
-def parse_case(structure: "jaxbn.Structure", target: str, texts: list[str]) -> dict[str, str]:
+def load_case(structure: "jaxbn.Structure", model: "jaxbn.BNClassifier | None", texts: list[str]) -> "np.ndarray":
+    """Reads --case as one encoded row, for a command that has no target."""
+    from jaxbn.model.encoding import encode_cases
+
+    values = parse_case(structure, None, texts)
+    return encode_cases(structure, _binned(model, values) if model else values)
+
+
+def parse_case(structure: "jaxbn.Structure", target: str | None, texts: list[str]) -> dict[str, str]:
     """Reads each "Income=a,Housing=e" of --case, and gives every variable's value.
 
     Commas and equals signs may be part of a name or a state, as in "size=>=7.5". So a comma ends a value only where a

@@ -74,7 +74,7 @@ class CountedModel(Model):
             draws = 0
         else:
             check_draws(structure, draws)
-            counts = _expected_counts(network, n, seed)
+            counts = whole_counts(network, n, seed)
         weights = np.random.default_rng(seed).gamma(np.maximum(counts - UNSHARED, 0), size=(draws, len(counts)))
         return cls.build(
             structure,
@@ -135,7 +135,7 @@ class CountedModel(Model):
         yield slice(None), self.draws, BATCH_ROWS
 
 
-def _expected_counts(network: Network, n: int, seed: int) -> CellCounts:
+def whole_counts(network: Network, n: int, seed: int) -> CellCounts:
     """Whole counts near those that `n` rows are expected to give. Each table's counts sum to `n`."""
     structure = network.structure
     with jax.enable_x64(False):

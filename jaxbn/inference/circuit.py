@@ -31,7 +31,7 @@ Instructions = Int[np.ndarray, "blocks operands width"]
 
 class Recording(NamedTuple):
     instructions: Instructions
-    result: Int[np.ndarray, "..."]
+    result: Factor
     """The slots of the product of all that is left, with an axis for each variable that was not summed out."""
     steps: list[tuple[Factor, Factor, Factor]]
     """For each step, the slots of the two factors whose product it sums, and those of its message."""
@@ -73,7 +73,7 @@ def record(
 
     return Recording(
         instructions,
-        result=moved(result).values,
+        result=moved(result),
         steps=[(moved(a), moved(b), moved(c)) for a, b, c in steps],
         derivatives=[renumbered[slots] for slots in derivatives],
     )

@@ -12,7 +12,9 @@ from jaxtyping import ArrayLike, Float, Int
 from jaxbn.errors import JaxbnError
 from jaxbn.inference.gaps import GapCircuit, both_logs, gap_circuit, sum_gaps
 from jaxbn.inference.plan import Plan, evidence_plan, inner
+from jaxbn.inference.problem import read_log_joint, solve_for_classes
 from jaxbn.inference.routing import FULL_PLAN_CELLS, declared, require
+from jaxbn.inference.soft import SoftEvidence
 from jaxbn.model.encoding import checked
 from jaxbn.model.layout import Lookup, TableRows, layout
 from jaxbn.model.network import Network, single
@@ -53,7 +55,12 @@ def case_probability(network: Network, target: str, data: Int[ArrayLike, "rows v
 
 
 def log_joint(
-    network: Network, target: str, data: Int[ArrayLike, "rows variables"], *, missing: Collection[str] | None = None
+    network: Network,
+    target: str,
+    data: Int[ArrayLike, "rows variables"],
+    *,
+    soft: SoftEvidence | None = None,
+    missing: Collection[str] | None = None,
 ) -> Float[Array, "rows classes"]:
     r"""Computes the log probability of each row's observed values together with each class.
 
@@ -61,19 +68,21 @@ def log_joint(
 
     $$\log P(c, x) = \log \sum_m P(c, x, m)$$
 
-    where $m$ runs over the states of the variables that the row lacks. It works under `jit`, `vmap` and `grad`.
+    where $m$ runs over the states of the variables that the row lacks. Soft evidence multiplies each term by its
+    likelihoods, so here their scale matters. It works under `jit`, `vmap` and `grad`.
 
     Args:
         network: One network. Use `jax.vmap` for a batch.
         target: The name of the class variable. Its column is ignored.
         data: Encoded rows, as from `encode`, with -1 for a missing value.
+        soft: Soft evidence, as in `marginals`: for some variables' names, each state's likelihood, `[rows, states]`.
         missing: The only variables that may be missing. It is needed just where it is in `predict_proba`.
 
     Returns:
         The log probabilities, with the classes in the order of the target's states. An impossible one is `-inf`.
 
     Raises:
-        JaxbnError: If the target is unknown, the data is malformed, or the network is a batch.
+        JaxbnError: If the target is unknown, the evidence is malformed, or the network is a batch.
         TooLargeError: If summing out the missing values needs too much memory.
 
     Examples:
@@ -88,6 +97,8 @@ def log_joint(
     References:
         Egmont-Petersen, Feelders and Baesens (2005), eq. 6. The example is their eqs. 9-10.
     """
+    if soft is not None:
+        return solve_for_classes(read_log_joint, network, target, data, soft, missing)
     structure = network.structure
     structure.index(target)  # This raises an error if the target is unknown.
     rows = checked(structure, data).astype(np.int32)

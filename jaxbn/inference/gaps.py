@@ -62,7 +62,8 @@ def gap_circuit(structure: Structure, target: str, plan: Plan, rescale: bool = T
     # One instruction sums a typical variable's states, so that few terms are padding.
     terms = min(4, max(2, round(np.mean([len(structure.states[name]) for name in plan.order]))))
     recording = record(factors, plan.order, len(inputs.cell), terms, rescale)
-    return GapCircuit(inputs, recording.instructions, np.broadcast_to(recording.result, len(structure.states[target])))
+    result = np.broadcast_to(recording.result.values, len(structure.states[target]))
+    return GapCircuit(inputs, recording.instructions, result)
 
 
 def table_inputs(

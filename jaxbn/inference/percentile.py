@@ -12,7 +12,9 @@ from jax.tree_util import Partial
 from jaxtyping import ArrayLike, Float, Int
 
 from jaxbn.errors import JaxbnError, check_level, not_found
+from jaxbn.inference.problem import pose, read_log_proba, solve
 from jaxbn.inference.scoring import Logs, Scores, map_scores
+from jaxbn.inference.soft import SoftEvidence
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
@@ -63,6 +65,7 @@ def predict_interval(
     level: float = 0.95,
     *,
     kind: str = "equal_tailed",
+    soft: SoftEvidence | None = None,
     missing: Collection[str] | None = None,
 ) -> tuple[Float[Array, "rows classes"], Float[Array, "rows classes"]]:
     r"""Computes an interval for each class probability, from how it varies over a batch of networks.
@@ -76,10 +79,11 @@ def predict_interval(
 
     Args:
         networks: A batch of networks, such as `plausible_networks` returns.
-        target: The name of the class variable. Its column is ignored.
+        target: The name of the class variable, which may be any variable. Its column is ignored.
         data: Encoded rows, as from `encode`. Missing values are summed out in each network.
         level: The share of the draws that the interval is to cover. Under `jit` it is static.
         kind: `"equal_tailed"`, or `"hdi"` for the shortest interval.
+        soft: Soft evidence, as in `marginals`: for some variables' names, each state's likelihood, `[rows, states]`.
         missing: The only variables that may be missing. It is needed just where it is in `predict_proba`.
 
     Returns:
@@ -101,7 +105,11 @@ def predict_interval(
         >>> round(float(lower[0, 0]), 2), round(float(upper[0, 0]), 2)
         (0.05, 0.95)
     """
-    ends = ends_over(networks.structure, networks.probs, target, data, level, kind, missing)
+    if soft is None:
+        ends = ends_over(networks.structure, networks.probs, target, data, level, kind, missing)
+    else:
+        finish = ends_function(networks.probs, level, kind)
+        ends = solve(pose(networks, data, soft, missing, "joint", (target,), target), read_log_proba, finish)
     lower, upper = (jnp.where(ends.undefined, jnp.nan, end) for end in ends.probabilities())  # type: ignore[arg-type]
     return lower, upper
 
@@ -117,11 +125,16 @@ def ends_over(
 ) -> LogOdds:
     """Returns each row's interval over the draws. An equal-tailed one leaves out those that find the row impossible."""
     tables = probs.values if isinstance(probs, Logs) else probs
+    return map_scores(ends_function(tables, level, kind), structure, probs, target, data, missing)
+
+
+def ends_function(tables: Float[Array, "draws cells"], level: float, kind: str) -> Partial:
+    """Checks what an interval is asked for, and returns the function from the `Scores` of these tables to its ends."""
     if tables.ndim != 2:
         raise JaxbnError("An interval needs a batch of networks, such as plausible_networks returns.")
     if kind not in KINDS:
         raise not_found("kind of interval", kind, KINDS)
-    return map_scores(_ends_function(tail_rank(level, len(tables)), kind), structure, probs, target, data, missing)
+    return _ends_function(tail_rank(level, len(tables)), kind)
 
 
 def tail_rank(level: float, draws: int) -> float:

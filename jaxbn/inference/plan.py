@@ -44,13 +44,13 @@ class Plan(NamedTuple):
     def cells(self) -> int:
         return sum(self.sizes)
 
-    def check_size(self, task: str, remedy: str) -> None:
+    def check_size(self, task: str, remedy: str, limit: int = MAX_PLAN_CELLS) -> None:
         """Raises an error that names the `task` and a `remedy`, if the plan is too large to run."""
-        if self.cells > MAX_PLAN_CELLS:
+        if self.cells > limit:
             largest = self.steps[self.sizes.index(max(self.sizes))]
             raise TooLargeError(
                 f"{task} needs {self.cells:,} cells of memory, most of all for {listing(largest.clique)} together, "
-                f"and the limit is {MAX_PLAN_CELLS:,}; {remedy}."
+                f"and the limit is {limit:,}; {remedy}."
             )
 
 

@@ -1,7 +1,8 @@
 """Rows are drawn from a network by ancestral sampling: each variable after its parents."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,9 @@ from jax import Array, lax
 from jaxtyping import Float, Int, PRNGKeyArray, UInt32
 
 from jaxbn.errors import check_count
+from jaxbn.inference.completion import sample_given
 from jaxbn.inference.drawing_order import Draws, Factors, Order, in_groups, one_by_one
+from jaxbn.inference.soft import SoftEvidence
 from jaxbn.model.layout import TableRows, layout
 from jaxbn.model.network import Network, single
 from jaxbn.numerics import alias, random
@@ -27,22 +30,37 @@ MOST_GROUP_CELLS = 2**22
 """This bounds the memory of the groups' tables, at 16 MB."""
 
 
-def sample(key: PRNGKeyArray, network: Network, n: int) -> Int[Array, "rows variables"]:
-    """Draws rows of data from a network, each variable after its parents.
+def sample(
+    key: PRNGKeyArray,
+    network: Network,
+    n: int,
+    *,
+    given: Any = None,
+    soft: SoftEvidence | None = None,
+    missing: Collection[str] | None = None,
+) -> Int[Array, "rows variables"]:
+    """Draws rows of data from a network, or from its distribution given some evidence.
 
-    A state of probability zero is never drawn. A table's row that no data reached, which is all zeros, is taken as
-    uniform.
+    The draws are exact and independent, however unlikely the evidence is. A state of probability zero is never drawn.
+    A table's row that no data reached, which is all zeros, is taken as uniform.
 
     Args:
         key: A JAX random key.
         network: One network. Use `jax.vmap` for a batch.
         n: How many rows to draw. Under `jit` it is static.
+        given: A case that every draw agrees with: one encoded row, with -1 for the values to draw, or a mapping from
+            names to states. With `n` rows, each row gets one draw, which fills its gaps.
+        soft: Soft evidence, as in `marginals`. It has as many rows as `given`, or one row without that.
+        missing: The only variables that `given` may lack. It is needed just where it is in `marginals`.
 
     Returns:
-        Encoded rows, with a column for each variable. `decode` gives the states' names.
+        Encoded rows, with a column for each variable. `decode` gives the states' names. An impossible row of
+        `given` keeps its gaps, and outside `jit` a notice names it.
 
     Raises:
-        JaxbnError: If `n` is not a whole number of 0 or more, or the network is a batch.
+        JaxbnError: If `n` is not a whole number of 0 or more, the network is a batch, the evidence is malformed, or
+            outside `jit` the only case given is impossible.
+        TooLargeError: If drawing given evidence needs too much memory.
 
     Examples:
         The first variable has its first state with probability 0.3:
@@ -55,8 +73,17 @@ def sample(key: PRNGKeyArray, network: Network, n: int) -> Int[Array, "rows vari
         (500, 5)
         >>> round(float((data[:, 0] == 0).mean()), 1)
         0.3
+
+        Given the other four, the third variable has its first state with probability 0.8:
+
+        >>> case = {"Income": "a", "Deposit": "not_b", "Security": "not_d", "Housing": "e"}
+        >>> data = jaxbn.sample(jax.random.key(0), network, 500, given=case)
+        >>> round(float((data[:, 2] == 0).mean()), 1)
+        0.8
     """
     n = check_count(n, "rows", 0)
+    if given is not None or soft is not None:
+        return sample_given(key, network, n, given, soft, missing)
     structure = network.structure
     values = n * len(structure.variables)
     grouped = values >= MANY_VALUES and in_groups(structure, min(values // VALUES_PER_CELL, MOST_GROUP_CELLS))

@@ -13,7 +13,9 @@ from jaxtyping import ArrayLike, Float, Int
 
 from jaxbn.inference.blanket import Blanket, Columns, Scores, blanket
 from jaxbn.inference.gaps import both_logs, sum_gaps
+from jaxbn.inference.problem import read_joint, read_log_proba, solve_for_classes
 from jaxbn.inference.routing import Route, route_for, route_for_traced, summary
+from jaxbn.inference.soft import SoftEvidence
 from jaxbn.model.encoding import checked
 from jaxbn.model.network import Network, single
 from jaxbn.model.structure import Structure
@@ -32,7 +34,12 @@ class Logs(NamedTuple):
 
 
 def predict_proba(
-    network: Network, target: str, data: Int[ArrayLike, "rows variables"], *, missing: Collection[str] | None = None
+    network: Network,
+    target: str,
+    data: Int[ArrayLike, "rows variables"],
+    *,
+    soft: SoftEvidence | None = None,
+    missing: Collection[str] | None = None,
 ) -> Float[Array, "rows classes"]:
     r"""Computes the exact probability of each class, given each row's observed values.
 
@@ -46,6 +53,7 @@ def predict_proba(
         network: One network. Use `jax.vmap` for a batch.
         target: The name of the class variable. Its column is ignored.
         data: Encoded rows, as from `encode`, with -1 for a missing value.
+        soft: Soft evidence, as in `marginals`: for some variables' names, each state's likelihood, `[rows, states]`.
         missing: The only variables that may be missing. It is needed just where `data` is traced, and the network is
             too large to plan for every pattern of missing values.
 
@@ -53,7 +61,7 @@ def predict_proba(
         The probabilities, with the classes in the order of the target's states. A row of probability zero gives NaN.
 
     Raises:
-        JaxbnError: If the target is unknown, the data is malformed, or the network is a batch.
+        JaxbnError: If the target is unknown, the evidence is malformed, or the network is a batch.
         TooLargeError: If summing out the missing values needs too much memory.
 
     Examples:
@@ -70,11 +78,18 @@ def predict_proba(
     References:
         Egmont-Petersen, Feelders and Baesens (2005), eq. 7.
     """
+    if soft is not None:
+        return solve_for_classes(read_joint, network, target, data, soft, missing)
     return map_scores(Partial(_proba_of), network.structure, single(network), target, data, missing)
 
 
 def predict_log_proba(
-    network: Network, target: str, data: Int[ArrayLike, "rows variables"], *, missing: Collection[str] | None = None
+    network: Network,
+    target: str,
+    data: Int[ArrayLike, "rows variables"],
+    *,
+    soft: SoftEvidence | None = None,
+    missing: Collection[str] | None = None,
 ) -> Float[Array, "rows classes"]:
     """Computes the logarithm of `predict_proba`, which does not underflow however unlikely a class is.
 
@@ -82,13 +97,14 @@ def predict_log_proba(
         network: One network. Use `jax.vmap` for a batch.
         target: The name of the class variable. Its column is ignored.
         data: Encoded rows, as from `encode`. Missing values are summed out exactly.
+        soft: Soft evidence, as in `marginals`: for some variables' names, each state's likelihood, `[rows, states]`.
         missing: The only variables that may be missing. It is needed just where it is in `predict_proba`.
 
     Returns:
         The log probabilities. An impossible class gives `-inf`, and a row of probability zero gives NaN.
 
     Raises:
-        JaxbnError: If the target is unknown, the data is malformed, or the network is a batch.
+        JaxbnError: If the target is unknown, the evidence is malformed, or the network is a batch.
         TooLargeError: If summing out the missing values needs too much memory.
 
     Examples:
@@ -102,6 +118,8 @@ def predict_log_proba(
         >>> np.asarray(logs, float).round(3).tolist()
         [[-0.693, -0.693], [0.0, -inf]]
     """
+    if soft is not None:
+        return solve_for_classes(read_log_proba, network, target, data, soft, missing)
     return map_scores(Partial(log_proba_of), network.structure, single(network), target, data, missing)
 
 

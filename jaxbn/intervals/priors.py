@@ -46,15 +46,16 @@ class Groups(NamedTuple):
 
 
 @lru_cache(maxsize=64)
-def groups(structure: Structure, target: str) -> Groups:
-    structure.index(target)  # This refuses an unknown target.
+def groups(structure: Structure, target: str | None) -> Groups:
+    if target is not None:
+        structure.index(target)  # This refuses an unknown target.
     _, rows, table_of_cell = layout(structure)
     names = structure.variables
     widths = np.array([len(structure.states[name]) for name in names])
     first_state = np.cumsum(widths, dtype=np.int32) - widths
     cells = np.arange(structure.cells, dtype=np.int32)
     first_class_cell = cells.copy()
-    for name in structure.children[target]:
+    for name in () if target is None else structure.children[target]:
         table = table_of(structure, first_class_cell, name)  # This is a view.
         table[...] = table.take([0], structure.parents[name].index(target))
     return Groups(

@@ -53,7 +53,7 @@ _gammas = partial(random.in_blocks, random.gamma)
 def plausible_networks(
     key: PRNGKeyArray,
     structure: Structure,
-    target: str,
+    target: str | None,
     data: Int[ArrayLike, "rows variables"],
     draws: int = DEFAULT_DRAWS,
 ) -> Network:
@@ -74,7 +74,7 @@ def plausible_networks(
     Args:
         key: A JAX random key.
         structure: The variables and the graph.
-        target: The name of the variable that will be predicted.
+        target: The name of the variable that will be predicted, or None for intervals on all variables alike.
         data: The encoded training rows, `[rows, variables]`, with -1 for a missing value.
         draws: The number of networks.
 
@@ -103,7 +103,7 @@ def plausible_networks(
     return complete(for_cells, counts, target, shared_weights(for_rows, counts, data, draws))
 
 
-def independent_networks(key: PRNGKeyArray, counts: Counts, target: str, draws: int) -> Network:
+def independent_networks(key: PRNGKeyArray, counts: Counts, target: str | None, draws: int) -> Network:
     """Plausible networks from counts alone. Their tables are independent, which is right if the graph is."""
     check_draws(counts.structure, draws)
     for_shared, for_cells = jax.random.split(key)
@@ -132,7 +132,7 @@ def shared_weights(
     return _shared_weights(key, layout(structure).lookup, counts.cells, rows, used_rows, unshared, cases, int(draws))
 
 
-def complete(key: PRNGKeyArray, counts: Counts, target: str, shared: Float[ArrayLike, "draws cells"]) -> Network:
+def complete(key: PRNGKeyArray, counts: Counts, target: str | None, shared: Float[ArrayLike, "draws cells"]) -> Network:
     """Makes networks of `shared_weights`, by adding the unshared weight and each draw's prior."""
     return Network(counts.structure, _complete(key, groups(counts.structure, target), counts.cells, shared))
 

@@ -1,19 +1,24 @@
 """Expected counts, which share each incomplete row among the cells that it may fall in."""
 
+from collections.abc import Collection
+
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from jaxbn.inference.polynomial import Polynomial, polynomial, tables_in
+from jaxbn.inference.problem import Problem, pose, report_impossible
 from jaxbn.learning.counts import Counts, checked_weights
-from jaxbn.model.encoding import checked
 from jaxbn.model.network import Network
 from jaxbn.numerics.chunks import join, split
 
 
 def expected_counts(
-    network: Network, data: Int[ArrayLike, "rows variables"], weights: Float[ArrayLike, "rows"] | None = None
+    network: Network,
+    data: Int[ArrayLike, "rows variables"],
+    weights: Float[ArrayLike, "rows"] | None = None,
+    *,
+    missing: Collection[str] | None = None,
 ) -> Counts:
     r"""Computes the counts that incomplete rows are expected to have, under a network.
 
@@ -28,9 +33,11 @@ def expected_counts(
         network: A network, or a batch of them.
         data: Encoded rows, as from `encode`, with -1 for a missing value.
         weights: How many cases each row stands for.
+        missing: The only variables that may be missing. It is needed just where it is in `marginals`.
 
     Returns:
-        The `Counts`, with the network's batch axes. A row of probability zero counts nowhere.
+        The `Counts`, with the network's batch axes. A row of probability zero counts nowhere, and outside `jit` a
+        notice names it.
 
     Raises:
         JaxbnError: If the data is malformed, or the weights are not one finite number, 0 or more, a row.
@@ -47,40 +54,61 @@ def expected_counts(
         >>> np.asarray(counts.table("rain"), float).round(3).tolist()
         [0.5, 1.5]
     """
-    return counts_and_log_likelihoods(network, data, weights)[0]
+    counts, logs = counts_and_log_likelihoods(network, data, weights, missing=missing)
+    report_impossible(jnp.isneginf(logs), "nothing is counted there")
+    return counts
 
 
 def counts_and_log_likelihoods(
-    network: Network, data: Int[ArrayLike, "rows variables"], weights: Float[ArrayLike, "rows"] | None = None
+    network: Network,
+    data: Int[ArrayLike, "rows variables"],
+    weights: Float[ArrayLike, "rows"] | None = None,
+    *,
+    missing: Collection[str] | None = None,
 ) -> tuple[Counts, Float[Array, "... rows"]]:
     """Returns `expected_counts`, and from the same pass the log probability of each row's observed values.
 
     The logs are not weighted. That of an impossible row is -inf, with a gradient of zero.
     """
-    structure = network.structure
-    rows = checked(structure, data)
-    probs = tables_in(network)
-    weights = jnp.ones(len(rows), probs.dtype) if weights is None else checked_weights(weights, len(rows))
-    cells, logs = _expect(polynomial(structure, derivatives="tables"), probs, rows, weights.astype(probs.dtype))
-    return Counts(structure, cells), logs
+    problem = pose(network, data, None, missing, "counts")
+    rows = len(problem.data)
+    cells, logs = _expect(problem, jnp.ones(rows) if weights is None else checked_weights(weights, rows))
+    return Counts(network.structure, cells), logs
 
 
 @jax.jit
-def _expect(
-    circuit: Polynomial, probs: Float[Array, "... cells"], data: Int[Array, "rows variables"], weights: Array
-) -> tuple[Float[Array, "... cells"], Float[Array, "... rows"]]:
-    size = circuit.lanes(len(data))
+def _expect(problem: Problem, weights: Float[Array, "rows"]) -> tuple[Float[Array, "... cells"], Array]:
+    circuit = problem.circuit
+    size = circuit.lanes(len(weights))
+    varying = len(circuit.tables.table)
+    chunks = split(problem.data, size), split(weights.astype(problem.probs.dtype), size)
 
-    def of_network(probs: Float[Array, "cells"]) -> tuple[Array, Array]:
+    def of_network(probs: Float[Array, "cells"]) -> tuple[Float[Array, "cells"], Float[Array, "rows"]]:
         tables = circuit.load_tables(probs[:, None])
 
         @jax.checkpoint  # A gradient recomputes each chunk's slots, and so need not keep those of all chunks.
-        def add_chunk(totals: Array, chunk: tuple[Array, Array]) -> tuple[Array, Array]:
-            rows, weights = chunk
-            slots = circuit.run(tables, rows)
-            return totals + (circuit.shares(slots) * weights[None]).sum(1), slots.take(circuit.result[0]).log()
+        def count_chunk(rows: Int[Array, "size variables"], weights: Float[Array, "size"]) -> tuple[Array, Array]:
+            columns = rows.T.astype(jnp.int32)
+            slots = circuit.run(tables, columns)
+            shares = circuit.shares(slots) * weights[None]
+            counts = (
+                jnp.zeros_like(probs)
+                .at[circuit.tables.cell[varying:]]
+                .set(shares[varying:].sum(1), unique_indices=True)
+            )
+            if varying:
+                counts = counts.at[circuit.varying_cells(columns)].add(shares[:varying])
+            return counts, slots.take(circuit.result[0]).log()
 
-        totals, logs = lax.scan(add_chunk, jnp.zeros_like(probs), (split(data, size), split(weights, size)))
-        return totals, join(logs, len(data))
+        def add_chunk(carry: tuple[Array, Array], chunk: tuple[Array, Array]) -> tuple[tuple[Array, Array], Array]:
+            # What each addition rounds away is carried into the next, so float32 stays accurate over many chunks.
+            totals, lost = carry
+            counts, logs = count_chunk(*chunk)
+            added = counts + lost
+            new_totals = totals + added
+            return (new_totals, added - (new_totals - totals)), logs
 
-    return jnp.vectorize(of_network, signature="(cells)->(cells),(rows)")(probs)
+        (totals, _), logs = lax.scan(add_chunk, (jnp.zeros_like(probs), jnp.zeros_like(probs)), chunks)
+        return totals, join(logs, len(weights))
+
+    return problem.for_each_network(of_network, size)

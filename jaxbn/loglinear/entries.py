@@ -102,7 +102,7 @@ def entry_layout(structure: Structure, target: str) -> EntryLayout:
     width = bucket(size // 128, 16)
     instructions, result, steps, _ = record(tables.values(), order, size, terms=4, rescale=False, width=width)
     conditional = np.full((3, size), ONE, np.int32)
-    conditional[0, 0] = result
+    conditional[0, 0] = result.values
     for name, step in zip(order, steps, strict=True):
         table = tables[name]
         for slots, factor in zip(conditional, step, strict=True):

@@ -4,7 +4,7 @@ Encoded data is an integer array with a column for each variable. It holds the p
 variable's states, or -1 for a missing value.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, get_args
 
 import jax.numpy as jnp
@@ -65,6 +65,17 @@ def encode_on_host(structure: Structure, frame: Any, unknown: Unknown) -> Int[np
     for name, column in columns.items():
         data[:, structure.index(name)] = encode_states(name, column, structure.states[name], unknown)
     return data
+
+
+def encode_cases(structure: Structure, cases: Mapping[str, Any]) -> Int[np.ndarray, "rows variables"]:
+    """Encodes evidence that a user wrote out. An unknown name or state is refused, since it would be lost unseen."""
+    if not cases:
+        return np.full((1, len(structure.variables)), -1, np.int32)
+    frame = as_frame(cases)
+    known = [column.name for column in find_columns(frame, structure.variables).values()]
+    if unknown := [name for name in frame.columns if name not in known]:
+        raise not_found("variable", unknown[0], structure.variables)
+    return encode_on_host(structure, frame, "error")
 
 
 def check_unknown(unknown: Unknown) -> None:

@@ -34,7 +34,7 @@ class Scaled(NamedTuple):
     def of(cls, values: Float[Array, "..."]) -> "Scaled":
         """Splits floats exactly, into mantissas from 1 to 2 and their exponents."""
         floats = jnp.finfo(values.dtype)
-        bits = lax.bitcast_convert_type(lax.stop_gradient(values), f"int{floats.bits}")
+        bits = lax.bitcast_convert_type(jnp.abs(lax.stop_gradient(values)), f"int{floats.bits}")
         exponent = (bits >> floats.nmant).astype(jnp.int32) - (floats.maxexp - 1)
         exponent = jnp.where(values == 0, 0, jnp.minimum(exponent, -floats.minexp))
         return cls(values * _power_of_two(-exponent, values.dtype), exponent)

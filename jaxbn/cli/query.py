@@ -1,0 +1,290 @@
+"""The command `query`, which gives marginals, a joint distribution or the most probable case."""
+
+import itertools
+from collections.abc import Hashable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+
+from typer import Argument, Option
+
+import jaxbn
+from jaxbn.cli.console import progress, show
+from jaxbn.cli.network_options import Case, NetworkFile, load_case, load_network, n_option, random_key
+from jaxbn.cli.options import Json, Level, Output, Seed, parse_numbers, parse_pair
+from jaxbn.cli.outputs import check_table_output
+from jaxbn.errors import JaxbnError, check_level, listing, not_found, notify, recorded
+
+if TYPE_CHECKING:
+    import numpy as np
+    import pandas as pd
+
+BATCH_VALUES = 2**21
+"""A table's rows are answered about so many probabilities at a time, so that memory does not grow with the rows."""
+
+
+class Question(NamedTuple):
+    """What is asked of each case."""
+
+    network: "jaxbn.Network"
+    plausible: "jaxbn.Network | None"
+    """The networks behind the intervals, if there are to be any."""
+    level: float
+    variables: list[str]
+    soft: dict[str, list[float]]
+    joint: bool
+    most_probable: bool
+
+    def events(self) -> list[dict[str, Any]]:
+        """The states that each probability is about."""
+        states = self.network.structure.states
+        if not self.joint:
+            return [{name: state} for name in self.variables for state in states[name]]
+        combinations = itertools.product(*(states[name] for name in self.variables))
+        return [dict(zip(self.variables, combination, strict=True)) for combination in combinations]
+
+    def probabilities(self, rows: "np.ndarray") -> dict[str, "np.ndarray"]:
+        """The probabilities of the `events` and any ends of their intervals, each `[rows, events]`."""
+        import numpy as np
+
+        soft = self._soft_for(rows)
+        # A query about one variable leaves out the parts of a large network that have no bearing on it.
+        as_joint = self.joint or len(self.variables) == 1
+        answers: list[Any] = []
+        if as_joint:
+            answers.append(jaxbn.query(self.network, self.variables, rows, soft=soft))
+            if self.plausible:
+                answers += jaxbn.query_interval(self.plausible, self.variables, rows, self.level, soft=soft)
+        else:
+            answers.append(jaxbn.marginals(self.network, rows, soft=soft))
+            if self.plausible:
+                answers += jaxbn.marginal_intervals(self.plausible, rows, self.level, soft=soft)
+            answers = [np.hstack([answer[name] for name in self.variables]) for answer in answers]
+        proba, *ends = (np.reshape(answer, (len(rows), -1)) for answer in answers)
+        if not ends:
+            return {"probability": proba}
+        # No plausible network has a zero. So the ends are widened to hold the probability, or to be NaN with it.
+        return {"probability": proba, "lower": np.minimum(ends[0], proba), "upper": np.maximum(ends[1], proba)}
+
+    def filled(self, rows: "np.ndarray") -> "pd.DataFrame":
+        """The variables' states in each row's most probable case."""
+        cases = jaxbn.most_probable(self.network, rows, soft=self._soft_for(rows))
+        return jaxbn.decode(self.network.structure, cases)[self.variables]
+
+    def impossible(self, rows: "np.ndarray") -> list[int]:
+        """The numbers of the rows of probability zero, counting from 0."""
+        import numpy as np
+
+        with recorded(lambda _: None):
+            proba = jaxbn.query(self.network, self.variables[0], rows, soft=self._soft_for(rows))
+        return np.flatnonzero(np.isnan(proba[:, 0])).tolist()
+
+    def _soft_for(self, rows: "np.ndarray") -> dict[str, "np.ndarray"]:
+        import numpy as np
+
+        return {name: np.tile(values, (len(rows), 1)) for name, values in self.soft.items()}
+
+
+def query(
+    network: NetworkFile,
+    variables: Annotated[
+        list[str] | None, Argument(help="The variables to ask about; by default all.", show_default=False)
+    ] = None,
+    case: Case = None,
+    data: Annotated[Path | None, Option(help="A table of cases, in place of --case. The answers are CSV.")] = None,
+    soft: Annotated[
+        list[str] | None, Option(help="A likelihood for each state of a variable, as 'Income=0.9,0.3'. Repeat it.")
+    ] = None,
+    joint: Annotated[bool, Option("--joint", help="Give the variables' joint distribution.")] = False,
+    most_probable: Annotated[bool, Option("--most-probable", help="Give the most probable complete case.")] = False,
+    n: Annotated[int | None, n_option("For intervals: the rows behind the network.")] = None,
+    train: Annotated[Path | None, Option(help="For intervals: count the network's tables from this table.")] = None,
+    level: Level = 0.95,
+    draws: Annotated[int, Option(help="With -n or --train, the networks drawn for the intervals.")] = 400,
+    output: Output = None,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """The probabilities of any variables given some evidence, or the most probable case."""
+    check_level(level)
+    for conflict, message in [
+        (case and data, "Give the evidence with --case or with --data, not both."),
+        (joint and most_probable, "Give --joint or --most-probable, not both."),
+        (joint and not variables, "Name the variables of the joint, as in: jaxbn query fig1 Income Payment --joint"),
+        (n is not None and train, "A training table stands in for -n; give one or the other."),
+        (n is not None and most_probable, "The most probable case has no interval; leave out -n."),
+        (data and as_json, "The answers for --data are a table; leave out --json."),
+        (output and not data, "-o writes the answers for --data; for one case, use --json."),
+    ]:
+        if conflict:
+            raise JaxbnError(message)
+    check_table_output(output, *(path for path in (network, data, train) if path))
+    loaded, model = load_network(network)
+    if model and (n is not None or train):
+        raise JaxbnError("-n and --train are for a network file; a model file has its own training rows.")
+    structure = loaded.structure
+    likelihoods = _parse_soft(structure, soft or [])
+    row = load_case(structure, model, case or [])
+    evidence = jaxbn.decode(structure, row).dropna(axis=1).iloc[0].to_dict()
+    names = list(dict.fromkeys(_variable(structure, name) for name in variables or ()))
+    if not names:
+        visible = list((model._model.visible if model else structure).variables)
+        names = [name for name in visible if most_probable or name not in evidence] or visible
+
+    with progress("Computing"):
+        plausible = None
+        if train:
+            import numpy as np
+
+            training = np.concatenate(list(_encoded_batches(train, structure, None)))
+            loaded = jaxbn.estimate(jaxbn.count(structure, training))
+            if not most_probable:
+                plausible = jaxbn.plausible_networks(random_key(seed), structure, None, training, draws)
+        elif n is not None:
+            plausible = _plausible_from_size(loaded, n, draws, seed)
+        elif model and not most_probable:
+            plausible = _plausible_of(model)
+    question = Question(loaded, plausible, level, names, likelihoods, joint, most_probable)
+    if data:
+        _write_answers(question, _encoded_batches(data, structure, model), output)
+    else:
+        _show_answer(question, row, evidence, as_json)
+
+
+def _variable(structure: "jaxbn.Structure", name: str) -> str:
+    """The variable that a user means, who may write it in another case, as in --case."""
+    from jaxbn.model.values import match
+
+    [position] = match([name], structure.variables)
+    if position < 0:
+        raise not_found("variable", name, structure.variables)
+    return structure.variables[position]
+
+
+def _parse_soft(structure: "jaxbn.Structure", texts: list[str]) -> dict[str, list[float]]:
+    """Reads each "Income=0.9,0.3" of --soft."""
+    soft = {}
+    for text in texts:
+        written, numbers = parse_pair(text, "=", "--soft 'Income=0.9,0.3'")
+        name = _variable(structure, written)
+        if name in soft:
+            raise JaxbnError(f"--soft names {name!r} twice; give the product of its likelihoods once.")
+        soft[name] = parse_numbers(numbers, "--soft")
+        if len(soft[name]) != len(structure.states[name]):
+            raise JaxbnError(f"--soft needs one number for each state of {name!r}: {listing(structure.states[name])}.")
+    return soft
+
+
+def _plausible_from_size(network: "jaxbn.Network", n: int, draws: int, seed: int) -> "jaxbn.Network":
+    """The networks that are plausible if this one's tables were counted from `n` complete rows."""
+    import jax.numpy as jnp
+
+    from jaxbn.fitted.counted import whole_counts
+    from jaxbn.intervals.weighted_rows import independent_networks
+    from jaxbn.learning.counts import check_n
+
+    counts = jaxbn.Counts(network.structure, jnp.asarray(whole_counts(network, check_n(n), seed)))
+    return independent_networks(random_key(seed), counts, None, draws)
+
+
+def _plausible_of(model: "jaxbn.BNClassifier") -> "jaxbn.Network | None":
+    """A counted model's own plausible networks. A tuned model's describe only its predictions of the class."""
+    import jax.numpy as jnp
+
+    fitted = model._model
+    if fitted.is_tuned:
+        notify(
+            f"The model is tuned to predict {model.target_!r}, so its answers on other variables are rough, and there "
+            "are no intervals; use jaxbn predict, or fit with --objective likelihood."
+        )
+    if fitted.is_tuned or not fitted.draws:
+        return None
+    return jaxbn.Network(fitted.structure, jnp.asarray(fitted.plausible))
+
+
+def _encoded_batches(
+    path: Path, structure: "jaxbn.Structure", model: "jaxbn.BNClassifier | None"
+) -> Iterator["np.ndarray"]:
+    """A table as batches of encoded rows. A classifier bins the numbers, and knows which blanks are evidence."""
+    from jaxbn.classifier.files import in_file
+    from jaxbn.columns.spelling import Known
+    from jaxbn.model.encoding import encode_on_host
+    from jaxbn.model.values import find_columns
+
+    batches = model.read_batches(path) if model else jaxbn.read_batches(path, known=Known(structure.states, {}))
+    shown_notices = set[Hashable]()
+    rows_before = 0
+    for batch in batches:
+        with in_file(path, shown_notices, rows_before):
+            if model:
+                rows = model.encode(batch, find_columns(batch, [model.target_]).get(model.target_))
+            else:
+                rows = encode_on_host(structure, batch, "missing")
+        rows_before += len(rows)
+        yield rows
+
+
+def _label(event: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={state}" for name, state in event.items())
+
+
+def _show_answer(question: Question, row: "np.ndarray", evidence: dict[str, Any], as_json: bool) -> None:
+    """Prints the answer for one case."""
+    import pandas as pd
+
+    with progress("Computing"), recorded(lambda _: None) as impossible:
+        if question.most_probable:
+            states = question.filled(row).iloc[0]
+            name = "most_probable"
+            table = pd.DataFrame({"variable": states.index, "state": states.tolist()})
+        else:
+            numbers = {kind: values[0] for kind, values in question.probabilities(row).items()}
+            events = question.events()
+            if question.joint:
+                name = "joint"
+                table = pd.DataFrame({"states": events if as_json else map(_label, events)} | numbers)
+            else:
+                name = "marginals"
+                pairs = [pair for event in events for pair in event.items()]
+                table = pd.DataFrame(pairs, columns=["variable", "state"], dtype=object).assign(**numbers)
+    if impossible:
+        raise JaxbnError("The evidence is impossible, since the tables give it probability zero.")
+    given = ", ".join(filter(None, [_label(evidence), *(f"soft evidence on {name}" for name in question.soft)]))
+    level = {"level": question.level} if question.plausible else {}
+    show(f"Given {given or 'no evidence'}", level | {name: table}, as_json)
+
+
+def _write_answers(question: Question, batches: Iterator["np.ndarray"], output: Path | None) -> None:
+    """Writes a row of answers for each row of a table."""
+    from jaxbn.inference.plan import cells_of
+    from jaxbn.io.writing import table_writer
+
+    structure = question.network.structure
+    joint_cells = cells_of(structure, question.variables) if question.joint else 0
+    size = 1 + BATCH_VALUES // max(joint_cells, sum(map(len, structure.states.values())))
+    done = 0
+    impossible: list[int] = []
+    with progress("Computing", shown=output is not None, unit="rows") as advance, table_writer(output) as write:
+        for rows in (batch[start : start + size] for batch in batches for start in range(0, len(batch), size)):
+            # The library's notice counts rows from 0 within the batch, so it gives way to one for the whole file.
+            with recorded(lambda _: None) as notices:
+                write(question.filled(rows) if question.most_probable else _by_event(question, rows))
+            if notices:
+                impossible += [done + row + 1 for row in question.impossible(rows)]
+            done += len(rows)
+            advance(len(rows))
+    if impossible:
+        notify(
+            f"No answer for the impossible {'rows' if len(impossible) > 1 else 'row'} {listing(impossible)} "
+            "(counting from 1), which the tables give probability zero."
+        )
+
+
+def _by_event(question: Question, rows: "np.ndarray") -> "pd.DataFrame":
+    """The columns p_, lower_ and upper_ for each event in turn, as `predict` has them for each class."""
+    import numpy as np
+    import pandas as pd
+
+    numbers = question.probabilities(rows)
+    prefixes = ["p", "lower", "upper"][: len(numbers)]
+    columns = [f"{prefix}_{_label(event)}" for event in question.events() for prefix in prefixes]
+    return pd.DataFrame(np.stack(list(numbers.values()), 2).reshape(len(rows), -1), columns=columns)
