@@ -81,6 +81,15 @@ def test_the_2005_paper(capsys, tmp_path, monkeypatch):
     assert (tmp_path / "figures.png").stat().st_size
 
 
+@pytest.mark.slow
+def test_soft_evidence_teaches_a_neural_network_digits_from_their_sums(capsys, tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["", "--plot", str(tmp_path / "digits.png")])
+    runpy.run_path(str(ROOT / "examples/soft_evidence.py"), run_name="__main__")
+    digits, sums, sums_without_graph = map(float, re.findall(r"([\d.]+)%", capsys.readouterr().out))
+    assert digits > 90 and sums > sums_without_graph + 10
+    assert (tmp_path / "digits.png").stat().st_size
+
+
 @pytest.mark.parametrize("name", ["learn_the_penalty", "own_objective"])
 @pytest.mark.slow
 def test_the_tuning_examples_improve_their_held_out_score(name, capsys):

@@ -202,7 +202,7 @@ def test_expected_counts_have_derivatives_in_both_modes():
         expected = (counts(*moved) - counts(*point)) / 1e-8
         np.testing.assert_allclose(jax.jvp(counts, point, direction)[1], expected, atol=1e-3, rtol=1e-4)
         slopes = jax.grad(lambda *point: counts(*point)[3], (0, 1))(*point)
-        assert slopes[0] @ direction[0] + slopes[1] @ direction[1] == pytest.approx(expected[3], rel=1e-4)
+        np.testing.assert_allclose(slopes[0] @ direction[0] + slopes[1] @ direction[1], expected[3], rtol=1e-4)
 
 
 def test_impossible_rows_are_named():

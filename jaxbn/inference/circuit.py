@@ -179,12 +179,15 @@ class Recorder:
         half_a_level = max(1, (self.used - self.first) // (2 * len(self.levels) or 1))
         width = min(WIDEST, width or 1 << (half_a_level.bit_length() - 1))
         renumbered = np.arange(self.used, dtype=np.int32)
-        position = self.first
-        packed = [np.zeros((2 * self.terms + 1, 0), np.int32)]
-        for _, group in sorted(self.levels.items()):
-            slots, operands = (np.concatenate(parts, -1) for parts in zip(*group, strict=True))
-            renumbered[slots] = position + np.arange(len(slots))
-            packed.append(np.pad(renumbered[operands], ((0, 0), (0, -len(slots) % width))))
-            position += packed[-1].shape[1]
-        blocks = np.concatenate(packed, 1).reshape(2 * self.terms + 1, -1, width)
-        return np.ascontiguousarray(blocks.transpose(1, 0, 2)), renumbered
+        blocks = sum(-(-sum(len(slots) for slots, _ in group) // width) for group in self.levels.values())
+        packed = np.zeros((blocks, 2 * self.terms + 1, width), np.int32)
+        block = 0
+        for level in sorted(self.levels):
+            # Each level is dropped once it is packed, so that a large circuit is not held twice.
+            slots, operands = (np.concatenate(parts, -1) for parts in zip(*self.levels.pop(level), strict=True))
+            renumbered[slots] = self.first + block * width + np.arange(len(slots), dtype=np.int32)
+            padded = np.pad(renumbered[operands], ((0, 0), (0, -len(slots) % width)))
+            level_blocks = padded.reshape(len(padded), padded.shape[1] // width, width).swapaxes(0, 1)
+            packed[block : block + len(level_blocks)] = level_blocks
+            block += len(level_blocks)
+        return packed, renumbered

@@ -15,7 +15,7 @@ from jaxbn.inference.blanket import Columns
 from jaxbn.inference.polynomial import Polynomial
 from jaxbn.inference.problem import Problem, map_rows, pose, report_impossible
 from jaxbn.inference.soft import Likelihoods, SoftEvidence
-from jaxbn.inference.traceback import Noise
+from jaxbn.inference.traceback import Uniform
 from jaxbn.model.encoding import encode_cases
 from jaxbn.model.network import Network, single
 from jaxbn.model.structure import Structure
@@ -41,8 +41,7 @@ def most_probable(
     $$\arg\max_x P(x) \prod_j \lambda_j(x_j)$$
 
     among those that agree with the row, where $\lambda$ is the soft evidence. It may differ from the most probable
-    state of each marginal. If several cases tie, it is one of them, and always the same. It works under `jit` and
-    `vmap`.
+    state of each marginal. If several cases tie, it is one of them. It works under `jit` and `vmap`.
 
     Args:
         network: A network, or a batch of them.
@@ -127,33 +126,31 @@ def _draw(raw_key: random.RawKey, problem: Problem, n: int) -> Filled:
     tables = circuit.load_tables(problem.probs[:, None])
     numbers = jnp.arange(n, dtype=jnp.int32)
 
-    def waiting_times(draws: Int[Array, "cases"], states: Int[Array, "width states"]) -> Array:
-        """Of weights that are divided by Exp(1) draws, each is the largest with a chance in proportion to it."""
-        # The noise goes by the numbers of the draw and the state, so it does not depend on the chunks.
-        places = draws.astype(jnp.uint32)[None, None]
-        return -jnp.log1p(-random.uniform_at(raw_key, states[..., None], places, problem.probs.dtype)[0])
+    def uniform(draws: Int[Array, "cases"], variables: Int[Array, "width"]) -> Float[Array, "width cases"]:
+        # These go by the numbers of the draw and the variable, so they do not depend on the chunks.
+        return random.uniform_at(raw_key, variables[:, None], draws.astype(jnp.uint32)[None], problem.probs.dtype)[0]
 
     if len(problem.data) == 1:  # One pass then serves all draws.
         case = problem.data.T.astype(jnp.int32)
         slots = circuit.run(tables, case, problem.soft)
 
         def draw_chunk(draws: Int[Array, "cases"]) -> Filled:
-            return _filled(circuit, slots, case, jnp.zeros_like(draws), partial(waiting_times, draws))
+            return _filled(circuit, slots, case, jnp.zeros_like(draws), partial(uniform, draws))
 
         return map_chunks(draw_chunk, numbers, chunk_size(n, len(circuit.state)))
 
     def of_chunk(columns: Columns, soft: Likelihoods | None, draws: Int[Array, "cases"]) -> Filled:
         lanes = jnp.arange(len(draws), dtype=jnp.int32)
-        return _filled(circuit, circuit.run(tables, columns, soft), columns, lanes, partial(waiting_times, draws))
+        return _filled(circuit, circuit.run(tables, columns, soft), columns, lanes, partial(uniform, draws))
 
     return map_rows(of_chunk, problem, circuit.lanes(n), numbers)
 
 
 def _filled(
-    circuit: Polynomial, slots: Scaled, columns: Columns, lanes: Int[Array, "cases"], noise: Noise | None = None
+    circuit: Polynomial, slots: Scaled, columns: Columns, lanes: Int[Array, "cases"], uniform: Uniform | None = None
 ) -> Filled:
     """Completes the row in each of the `lanes`. An impossible one stays as it is."""
     assert circuit.traceback is not None
     impossible = slots.mantissa[circuit.result[0], lanes] == 0
-    chosen = circuit.traceback.choose(slots, lanes, len(columns), noise)
+    chosen = circuit.traceback.choose(slots, lanes, len(columns), uniform)
     return jnp.where(impossible[None], columns, chosen).T, impossible

@@ -25,8 +25,8 @@ from jaxbn.numerics import safe
 from jaxbn.numerics.chunks import join, map_chunks, split
 from jaxbn.numerics.scaled import Scaled
 
-MAX_QUERY_CELLS = 2**23
-"""The most cells in all steps of a query, and in its joint table. Recording them takes up to about 2 GB."""
+MAX_QUERY_CELLS = 2**24
+"""The most cells in all steps of a query, and in its joint table. The circuit for so many takes about 1 GB."""
 MAX_RESULT = 2**29
 """The most numbers in a query's result, which is 2 GB in float32."""
 

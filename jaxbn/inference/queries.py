@@ -1,10 +1,12 @@
 """These functions give the exact probabilities of any variables, given any evidence."""
 
+import itertools
 from collections.abc import Collection, Sequence
+from functools import partial
 
+import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import Array
+from jax import Array, lax
 from jaxtyping import ArrayLike, Float, Int
 
 from jaxbn.errors import JaxbnError, listing
@@ -125,8 +127,17 @@ def reported(values: Float[Array, "... rows values"]) -> Float[Array, "... rows 
 
 def by_variable(structure: Structure, values: Float[Array, "... states"]) -> dict[str, Float[Array, "... own_states"]]:
     """Cuts values for the states of all variables into those of each."""
-    ends = np.cumsum([len(states) for states in structure.states.values()])
-    return dict(zip(structure.variables, jnp.split(values, ends[:-1], -1), strict=True))
+    sizes = [len(states) for states in structure.states.values()]
+    starts = itertools.accumulate(sizes, initial=0)
+    return {
+        name: _slice(values, start, size) for name, start, size in zip(structure.variables, starts, sizes, strict=False)
+    }
+
+
+@partial(jax.jit, static_argnames="size")
+def _slice(values: Float[Array, "... states"], start: int, size: int) -> Float[Array, "... size"]:
+    """Variables of one size share this kernel. `jnp.split` took most of a minute to compile for 1,500 variables."""
+    return lax.dynamic_slice_in_dim(values, start, size, -1)
 
 
 def by_state(structure: Structure, names: Sequence[str], values: Float[Array, "... results"]) -> Float[Array, "..."]:

@@ -118,6 +118,7 @@ def query_interval(
 
 def _ends(ends_of_scores: Partial, proba: Float[Array, "rows values draws"]) -> list[Float[Array, "rows values"]]:
     """Returns the ends of each probability, taken as that of the second of two classes."""
-    scores = safe.log(jnp.stack([1 - proba, proba], 2).reshape(-1, 2, proba.shape[2]))
+    rest = jnp.maximum(1 - proba, 0)  # Rounding may take a probability just past 1.
+    scores = safe.log(jnp.stack([rest, proba], 2).reshape(-1, 2, proba.shape[2]))
     ends = ends_of_scores(scores)
     return [jnp.where(ends.undefined > 0, jnp.nan, end)[:, 1].reshape(proba.shape[:2]) for end in ends.probabilities()]

@@ -20,8 +20,8 @@ from jaxbn.model.layout import Lookup, strides_of
 from jaxbn.model.structure import Structure
 from jaxbn.numerics.scaled import Scaled
 
-Noise = Callable[[Int[Array, "width states"]], Float[Array, "width states cases"]]
-"""Given a number for each state of some variables, it returns what their weights are divided by in each case."""
+Uniform = Callable[[Int[Array, "width"]], Float[Array, "width cases"]]
+"""Given the columns of some variables, it returns a uniform draw for each of them in each case."""
 
 
 class Steps(NamedTuple):
@@ -41,25 +41,38 @@ class Traceback(NamedTuple):
     states: Int[np.ndarray, "states"]
     """The numbers of the states of the variable that has the most."""
 
-    def choose(self, slots: Scaled, lanes: Int[Array, "cases"], variables: int, noise: Noise | None = None) -> Columns:
-        """Returns a complete case for each of the `lanes` of the slots. Of tied states, each step takes the first."""
-        states = self.states[None]
+    def choose(
+        self, slots: Scaled, lanes: Int[Array, "cases"], variables: int, uniform: Uniform | None = None
+    ) -> Columns:
+        """Returns a complete case for each of the `lanes` of the slots. It is a draw if there is a `uniform`."""
+        lane_count = slots.mantissa.shape[1]
+        flat_slots = jax.tree.map(jnp.ravel, slots)
 
         def choose_stage(columns: Columns, steps: Steps) -> tuple[Columns, None]:
-            state = jnp.minimum(states, steps.size[:, None] - 1)
-            positions = (
-                steps.factors.find(columns, 0)[:, :, None] + (steps.stride[..., None] * state[:, None])[..., None]
-            )
-            left, right = (
-                jax.tree.map(lambda values, side=side: values[positions[:, side], lanes[None, None]], slots)
-                for side in range(2)
-            )
-            weights = left.times(right).only((states == state)[..., None]).relative(1)
-            if noise is not None:
-                weights /= noise(steps.variable[:, None] * len(self.states) + states)
-            return columns.at[steps.variable].set(weights.argmax(1).astype(jnp.int32)), None
+            # A variable with fewer states than the widest reads its last one again, and that is masked.
+            states = jnp.minimum(self.states[:, None], steps.size[None] - 1)
+            offsets = steps.factors.find(columns, 0)[None] + (states[..., None] * steps.stride[None])[..., None]
+            left, right = (flat_slots.take(offsets[:, :, side] * lane_count + lanes[None, None]) for side in range(2))
+            weights = left.times(right).only((states == self.states[:, None])[..., None]).relative(0)
+            chosen = weights.argmax(0) if uniform is None else _drawn(weights, uniform(jnp.asarray(steps.variable)))
+            return columns.at[steps.variable].set(chosen.astype(jnp.int32)), None
 
         return lax.scan(choose_stage, jnp.zeros((variables, len(lanes)), jnp.int32), self.steps)[0]
+
+
+def _drawn(
+    weights: Float[Array, "states width cases"], uniform: Float[Array, "width cases"]
+) -> Int[Array, "width cases"]:
+    """Inverts the distribution function: it finds the last state with some weight that starts at or below the draw."""
+    threshold = uniform * weights.sum(0)
+
+    def pass_state(carry: tuple[Array, Array], item: tuple[Array, Array]) -> tuple[tuple[Array, Array], None]:
+        chosen, below = carry
+        state, weight = item
+        return (jnp.where((weight > 0) & (below <= threshold), state, chosen), below + weight), None
+
+    start = jnp.zeros(uniform.shape, jnp.int32), jnp.zeros_like(uniform)
+    return lax.scan(pass_state, start, (jnp.arange(len(weights), dtype=jnp.int32), weights), unroll=8)[0][0]
 
 
 def traceback_of(structure: Structure, plan: Plan, recorded: Sequence[tuple[Factor, Factor, Factor]]) -> Traceback:
