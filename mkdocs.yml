@@ -53,6 +53,7 @@ nav:
   - How-to:
       - classifier.md
       - functions.md
+      - queries.md
       - simulation.md
       - tuning.md
       - bayes.md

@@ -88,15 +88,21 @@ def pyagrum_posterior(peer, structure, target, data):
 
 
 def pyagrum_marginals(peer, structure, data):
-    """One engine serves all rows, and is asked only for the variables that a row lacks."""
+    """One engine serves all rows. It is told only what changes, and asked only for the variables that a row lacks."""
     import pyagrum as gum
 
     engine = gum.LazyPropagation(peer)
     engine.setNumberOfThreads(1)
     data = np.asarray(data)
     result = {name: np.eye(len(states))[data[:, k]] for k, (name, states) in enumerate(structure.states.items())}
+    previous = [-1] * len(structure.variables)
     for number, row in enumerate(data.tolist()):
-        engine.setEvidence({name: x for name, x in zip(structure.variables, row, strict=True) if x >= 0})
+        for node, (old, new) in enumerate(zip(previous, row, strict=True)):
+            if new < 0 <= old:
+                engine.eraseEvidence(node)
+            elif new != old:
+                (engine.addEvidence if old < 0 else engine.chgEvidence)(node, new)
+        previous = row
         engine.makeInference()
         for name, x in zip(structure.variables, row, strict=True):
             if x < 0:

@@ -34,7 +34,9 @@ def test_posteriors_equal_pyagrums(corpus, file):
         np.testing.assert_allclose(jaxbn.predict_proba(network, TARGETS[file], data), expected, atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize("file", ["alarm.bif", "insurance.bif", "hepar2.bif"])
+@pytest.mark.parametrize(
+    "file", ["alarm.bif", *(pytest.param(file, marks=pytest.mark.slow) for file in ("insurance.bif", "hepar2.bif"))]
+)
 def test_marginals_equal_pyagrums(corpus, file):
     pytest.importorskip("pyagrum")
     network = jaxbn.read_network(corpus / "networks/bnlearn" / file)

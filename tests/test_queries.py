@@ -3,7 +3,6 @@
 import io
 import itertools
 import json
-import warnings
 
 import jax
 import jax.numpy as jnp
@@ -385,9 +384,24 @@ def test_any_variable_and_any_joint_has_an_interval():
         assert ((lower <= truth) & (truth <= upper)).mean() > 0.9 and (upper - lower).mean() < 0.15
 
 
+@pytest.mark.slow
+def test_intervals_of_marginals_cover_the_truth():
+    truth = DRAWN[0]
+    expected = np.hstack(list(jaxbn.marginals(truth, ROWS).values()))
+
+    @jax.jit
+    def ends(key):
+        for_rows, for_networks = jax.random.split(key)
+        networks = jaxbn.plausible_networks(for_networks, truth.structure, None, jaxbn.sample(for_rows, truth, 500))
+        return [jnp.hstack(list(end.values())) for end in jaxbn.marginal_intervals(networks, ROWS)]
+
+    lower, upper = np.array([ends(key) for key in jax.random.split(KEY, 100)]).swapaxes(0, 1)
+    covered = ((lower <= expected) & (expected <= upper))[:, (expected > 0) & (expected < 1)]
+    assert 0.92 < covered.mean() < 0.98
+
+
 def run(line):
-    with warnings.catch_warnings():
-        return CliRunner().invoke(app, ["query", *line.split()], catch_exceptions=False)
+    return CliRunner().invoke(app, ["query", *line.split()], catch_exceptions=False)
 
 
 def test_the_command_answers_one_case():
