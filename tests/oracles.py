@@ -61,6 +61,28 @@ def posterior(network, target, data):
         return np.array(result) / np.sum(result, 1, keepdims=True)
 
 
+def best_log_probability(network, row):
+    """The log probability of the best case that agrees with a row, by plain elimination of its gaps."""
+    structure = network.structure
+    seen = {name: x for name, x in zip(structure.variables, row, strict=True) if x >= 0}
+    factors = []
+    for name in structure.variables:
+        family = structure.family(name)
+        table = np.asarray(network.table(name), float)[tuple(seen.get(member, slice(None)) for member in family)]
+        factors.append((table, [member for member in family if member not in seen]))
+
+    def neighbourhood(name):
+        return sorted({member for _, scope in factors if name in scope for member in scope})
+
+    while gaps := sorted({name for _, scope in factors for name in scope}):
+        name = min(gaps, key=lambda name: len(neighbourhood(name)))
+        clique = neighbourhood(name)
+        operands = [(table, [clique.index(member) for member in scope]) for table, scope in factors if name in scope]
+        best = np.einsum(*itertools.chain(*operands), range(len(clique))).max(clique.index(name))
+        factors = [factor for factor in factors if name not in factor[1]] + [(best, [m for m in clique if m != name])]
+    return sum(np.log(value) for value, _ in factors)
+
+
 def in_pyagrum(network):
     import pyagrum as gum
 

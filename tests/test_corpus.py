@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from oracles import in_pyagrum, pyagrum_marginals, pyagrum_posterior
+from oracles import best_log_probability, in_pyagrum, pyagrum_marginals, pyagrum_posterior
 from sklearn.metrics import log_loss
 from typer.testing import CliRunner
 
@@ -48,7 +48,7 @@ def test_marginals_equal_pyagrums(corpus, file):
 
 @pytest.mark.parametrize("file", ["alarm.bif", "insurance.bif", "hepar2.bif"])
 @pytest.mark.slow
-def test_joints_soft_evidence_and_most_probable_cases_equal_pyagrums(corpus, file):
+def test_joints_with_soft_evidence_equal_pyagrums_and_no_case_beats_the_most_probable(corpus, file):
     gum = pytest.importorskip("pyagrum")
     network = jaxbn.read_network(corpus / "networks/bnlearn" / file)
     structure, peer = network.structure, in_pyagrum(network)
@@ -59,11 +59,6 @@ def test_joints_soft_evidence_and_most_probable_cases_equal_pyagrums(corpus, fil
     joints = jaxbn.query(network, [last, first, middle], data, soft={blurred: likelihoods})
     best = np.asarray(jaxbn.most_probable(network, data))
 
-    def log_probability(case):
-        states = dict(zip(structure.variables, case, strict=True))
-        tables = {name: np.asarray(network.table(name), float) for name in states}
-        return sum(np.log(tables[name][tuple(states[m] for m in structure.family(name))]) for name in states)
-
     for row, likelihood, joint, case in zip(data.tolist(), likelihoods, joints, best, strict=True):
         evidence = {name: state for name, state in zip(structure.variables, row, strict=True) if state >= 0}
         engine = gum.LazyPropagation(peer)
@@ -71,12 +66,8 @@ def test_joints_soft_evidence_and_most_probable_cases_equal_pyagrums(corpus, fil
         engine.addJointTarget({first, middle, last})
         expected = engine.jointPosterior({first, middle, last}).reorganize([middle, first, last]).toarray()
         np.testing.assert_allclose(joint, expected, atol=1e-5, rtol=0)
-        engine = gum.LazyPropagation(peer)
-        engine.setEvidence(evidence)
-        theirs = engine.mpe()
-        assert log_probability(case) == pytest.approx(
-            log_probability([theirs[v] for v in structure.variables]), abs=1e-5
-        )
+        assert case.min() >= 0 and all(case[k] == state for k, state in enumerate(row) if state >= 0)
+        assert best_log_probability(network, case) == pytest.approx(best_log_probability(network, row), abs=1e-5)
 
 
 def with_gaps(network):

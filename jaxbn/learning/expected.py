@@ -91,11 +91,8 @@ def _expect(problem: Problem, weights: Float[Array, "rows"]) -> tuple[Float[Arra
             columns = rows.T.astype(jnp.int32)
             slots = circuit.run(tables, columns)
             shares = circuit.shares(slots) * weights[None]
-            counts = (
-                jnp.zeros_like(probs)
-                .at[circuit.tables.cell[varying:]]
-                .set(shares[varying:].sum(1), unique_indices=True)
-            )
+            fixed_cells = circuit.tables.cell[varying:]
+            counts = jnp.zeros_like(probs).at[fixed_cells].set(shares[varying:].sum(1), unique_indices=True)
             if varying:
                 counts = counts.at[circuit.varying_cells(columns)].add(shares[:varying])
             return counts, slots.take(circuit.result[0]).log()
