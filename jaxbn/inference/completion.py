@@ -36,9 +36,9 @@ def most_probable(
 ) -> Int[Array, "... rows variables"]:
     r"""Fills each row's gaps with the values that are jointly most probable.
 
-    The result is the complete case
+    The result is the complete case $x$ with the largest
 
-    $$\arg\max_x P(x) \prod_j \lambda_j(x_j)$$
+    $$P(x) \prod_j \lambda_j(x_j)$$
 
     among those that agree with the row, where $\lambda$ is the soft evidence. It may differ from the most probable
     state of each marginal. If several cases tie, it is one of them. It works under `jit` and `vmap`.
