@@ -44,13 +44,13 @@ class Plan(NamedTuple):
     def cells(self) -> int:
         return sum(self.sizes)
 
-    def check_size(self, task: str, remedy: str) -> None:
+    def check_size(self, task: str, remedy: str, limit: int = MAX_PLAN_CELLS) -> None:
         """Raises an error that names the `task` and a `remedy`, if the plan is too large to run."""
-        if self.cells > MAX_PLAN_CELLS:
+        if self.cells > limit:
             largest = self.steps[self.sizes.index(max(self.sizes))]
             raise TooLargeError(
                 f"{task} needs {self.cells:,} cells of memory, most of all for {listing(largest.clique)} together, "
-                f"and the limit is {MAX_PLAN_CELLS:,}; {remedy}."
+                f"and the limit is {limit:,}; {remedy}."
             )
 
 
@@ -146,6 +146,17 @@ def pruned_plan(structure: Structure, target: str, missing: frozenset[str], abse
             summed |= reached
             frontier.extend(reached)
     return _plan_for_gaps(structure, target, summed, relevant)
+
+
+@lru_cache(maxsize=64)
+def query_plan(structure: Structure, kept: tuple[str, ...], observed: frozenset[str], relevant: frozenset[str]) -> Plan:
+    """A plan that sums all `relevant` variables but those `kept` out of their tables.
+
+    Every row has the `observed` variables, so each of them is cut out of the tables, and has a step to itself.
+    """
+    plan = make_plan(structure, relevant, relevant.difference(kept, observed), observed=observed)
+    alone = tuple(Step(name, ()) for name in plan.tables if name in observed and name not in kept)
+    return Plan(plan.tables, plan.steps + alone, plan.sizes + tuple(cells_of(structure, step.clique) for step in alone))
 
 
 @lru_cache(maxsize=64)
