@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from numbers import Real
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -91,7 +92,12 @@ def log_joint(
     structure = network.structure
     structure.index(target)  # This raises an error if the target is unknown.
     rows = checked(structure, data).astype(np.int32)
-    plan = _plan_for(structure, target, rows, missing)
+    return log_joint_by(_plan_for(structure, target, rows, missing), network, target, rows)
+
+
+def log_joint_by(plan: Plan, network: Network, target: str, rows: Any) -> Float[Array, "rows classes"]:
+    """Computes `log_joint` of checked rows, by a plan that covers their gaps."""
+    structure = network.structure
     circuit = gap_circuit(structure, target, plan, rescale=False) if plan.steps else None
     # The tables that the circuit leaves out are looked up.
     looked_up = [structure.index(name) for name in structure.variables if name not in plan.tables]

@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from jaxbn.errors import JaxbnError, check_count
 from jaxbn.model.layout import layout
 from jaxbn.model.network import Network
+from jaxbn.numerics.derivatives import refusing_derivatives
 from jaxbn.tuning.objectives import Objective
 from jaxbn.tuning.problem import Problem, Tuned
 
@@ -56,7 +57,8 @@ def anneal(
         and `converged` says that it did not fall in the last tenth of the steps.
 
     Raises:
-        JaxbnError: If a temperature or the jump is not above 0, or every table that bears on the target is frozen.
+        JaxbnError: If a temperature or the jump is not above 0, every table that bears on the target is frozen,
+            or the result is differentiated.
 
     Examples:
         >>> import jax
@@ -86,7 +88,11 @@ def anneal(
     shifts, losses = _run_chains(keys, problem, table_rows, schedule, jump)
     best_chain = losses[:, -1].argmin()
     lowest = losses.min(0)
-    return Tuned(problem.free.network(shifts[best_chain]), lowest, converged=lowest[-1] == lowest[-1 - steps // 10])
+    best, lowest = refusing_derivatives(
+        "anneal accepts and rejects random jumps, so it has no gradient; use tune_fixed, or tune with a smooth objective.",
+        (problem.free.network(shifts[best_chain]), lowest),
+    )
+    return Tuned(best, lowest, converged=lowest[-1] == lowest[-1 - steps // 10])
 
 
 @jax.jit

@@ -1,4 +1,4 @@
-"""Labelled rows, prepared once so that they can be scored under many networks."""
+"""Training rows, prepared once so that they can be scored under many networks."""
 
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -8,10 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 from jax.tree_util import Partial
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxbn.inference.blanket import Blanket
-from jaxbn.inference.routing import Route
+from jaxbn.inference.evidence import log_joint, log_joint_by
+from jaxbn.inference.plan import evidence_plan, inner
+from jaxbn.inference.routing import FULL_PLAN_CELLS, Route
 from jaxbn.inference.scoring import log_proba_of, prepared, score
 from jaxbn.learning.counts import checked_weights
 from jaxbn.model.network import Network, single
@@ -23,16 +25,22 @@ from jaxbn.numerics.sweep import Sweep
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """The labelled rows that an objective is given beside the network. It is a pytree, made by `Batch.build`.
+    """The rows that an objective is given beside the network. It is a pytree, made by `Batch.build`.
+
+    `weights`, `log_proba` and `mean` leave out the rows without a class, so an objective that judges predictions need
+    not mind them. One that can learn from them has `log_joint`, `log_likelihood` and `all_weights`.
 
     Attributes:
         target: The name of the class variable.
         padded: The rows of `data`, and after them any that give the devices equal shares.
         labels: Each row's class. It is 0 for a row without one.
         weights: How many cases each row stands for. It is 0 for a row without a class.
+        labelled: Whether each row has a class.
+        unlabelled_weights: How many cases each row without a class stands for. It is 0 for the others.
         progress: From 0 at the first step of tuning to 1 at the last, for objectives that anneal.
         direct: How to score the rows that have the target's whole Markov blanket.
         route: How to sum out missing values, or None if no row needs that.
+        gaps: The variables that `log_joint` is ready to sum out, or None if the rows were traced.
         mesh: The devices that share the rows, or None. Each holds only its own.
 
     Examples:
@@ -52,9 +60,12 @@ class Batch:
     padded: Int[Array, "padded_rows variables"]
     labels: Int[Array, "rows"]
     weights: Float[Array, "rows"]
+    labelled: Bool[Array, "rows"]
+    unlabelled_weights: Float[Array, "rows"]
     progress: Float[Array, ""]
     direct: Blanket
     route: Route | None
+    gaps: frozenset[str] | None = field(metadata={"static": True})
     mesh: Mesh | None = field(default=None, metadata={"static": True})
 
     @classmethod
@@ -84,15 +95,30 @@ class Batch:
         put = partial(devices.spread, None if len(rows) % devices.size_of(mesh) else mesh)
         labels = put(rows[:, structure.index(target)])
         weights = put(np.ones(len(rows)) if weights is None else checked_weights(weights, len(rows)))
-        weights = jnp.where(labels >= 0, weights, 0)
-        labels = jnp.maximum(labels, 0)
-        padded = devices.spread(mesh, rows)
-        return cls(target, padded, labels, weights, jnp.ones(()), direct=direct, route=route, mesh=mesh)
+        labelled = labels >= 0
+        return cls(
+            target=target,
+            padded=devices.spread(mesh, rows),
+            labels=jnp.maximum(labels, 0),
+            weights=jnp.where(labelled, weights, 0),
+            labelled=labelled,
+            unlabelled_weights=jnp.where(labelled, 0, weights),
+            progress=jnp.ones(()),
+            direct=direct,
+            route=route,
+            gaps=_gaps_to_plan_for(structure, target, rows),
+            mesh=mesh,
+        )
 
     @property
     def data(self) -> Int[Array, "rows variables"]:
         """The encoded rows, with -1 for a missing value."""
         return self.padded[: len(self.labels)]
+
+    @property
+    def all_weights(self) -> Float[Array, "rows"]:
+        """How many cases each row stands for, whether or not it has a class."""
+        return self.weights + self.unlabelled_weights
 
     def log_proba(self, network: Network) -> Float[Array, "rows classes"]:
         """Computes log P(class | row), with missing values summed out.
@@ -101,12 +127,43 @@ class Batch:
             network: One network, with the batch's structure.
 
         Returns:
-            The log probabilities. They are all 0 for a row of no weight.
+            The log probabilities. They are all 0 for a row without a class, and for a row of no weight that the
+            network rules out.
         """
         score_rows = partial(score, Partial(log_proba_of), single(network), direct=self.direct, route=self.route)
         # `score` makes its own chunks. `over_parts` here would crash the compiler of jax 0.11.2 within a line search.
         log_proba = Sweep(self.mesh).map(score_rows, self.padded, width=0)[: len(self.labels)]
-        return jnp.where(self.weights[:, None] > 0, log_proba, 0)
+        # Any other row of no weight keeps its values, since the gradient in its weight depends on them.
+        is_kept = (self.weights > 0) | (self.labelled & jnp.isfinite(self.of_label(log_proba)))
+        return jnp.where(is_kept[:, None], log_proba, 0)
+
+    def log_joint(self, network: Network) -> Float[Array, "rows classes"]:
+        """Computes log P(class, row's features) for every row, with or without a class. Missing values are summed out.
+
+        Args:
+            network: One network, with the batch's structure.
+
+        Returns:
+            The log probabilities.
+        """
+        if self.gaps is None:
+            score_rows = partial(log_joint, network, self.target)
+        else:
+            plan = evidence_plan(network.structure, self.target, self.gaps, frozenset())
+            score_rows = partial(log_joint_by, plan, network, self.target)
+        return Sweep(self.mesh).map(score_rows, self.padded.astype(jnp.int32), width=0)[: len(self.labels)]
+
+    def log_likelihood(self, network: Network) -> Float[Array, "rows"]:
+        """Computes the log probability of all that each row has. A missing class is summed out like any other gap.
+
+        Args:
+            network: One network, with the batch's structure.
+
+        Returns:
+            One value for each row.
+        """
+        by_class = self.log_joint(network)
+        return jnp.where(self.labelled, self.of_label(by_class), safe.logsumexp(by_class, 1))
 
     def of_label(self, values: Float[Array, "rows classes"]) -> Float[Array, "rows"]:
         """Picks out each row's value for its true class.
@@ -119,17 +176,20 @@ class Batch:
         """
         return jnp.take_along_axis(values, self.labels[:, None], 1)[:, 0]
 
-    def mean(self, losses: Float[Array, "rows"]) -> Float[Array, ""]:
+    def mean(self, losses: Float[Array, "rows"], weights: Float[Array, "rows"] | None = None) -> Float[Array, ""]:
         """Averages over the rows, with their weights.
 
         Args:
-            losses: One loss for each row. That of a row of no weight is ignored, even if it is not finite.
+            losses: One loss for each row. That of a row of no weight adds nothing, even if it is not finite.
+            weights: The weights to use. The default leaves out the rows without a class, and `all_weights` does not.
 
         Returns:
             The weighted mean, or 0 if no row has weight.
         """
-        weighted = self.weights * jnp.where(self.weights > 0, losses, 0)
-        return safe.divide(weighted.sum(), self.weights.sum())
+        weights = self.weights if weights is None else weights
+        # A finite loss is kept at a weight of 0, since it is the gradient in that weight.
+        weighted = weights * jnp.where((weights > 0) | jnp.isfinite(losses), losses, 0)
+        return safe.divide(weighted.sum(), weights.sum())
 
     def take(self, rows: Int[Array, "chosen"]) -> "Batch":
         """Selects a minibatch.
@@ -140,4 +200,24 @@ class Batch:
         Returns:
             A `Batch` of those rows.
         """
-        return replace(self, padded=self.data[rows], labels=self.labels[rows], weights=self.weights[rows])
+        return replace(
+            self,
+            padded=self.data[rows],
+            labels=self.labels[rows],
+            weights=self.weights[rows],
+            labelled=self.labelled[rows],
+            unlabelled_weights=self.unlabelled_weights[rows],
+        )
+
+
+def _gaps_to_plan_for(structure: Structure, target: str, rows: ArrayLike) -> frozenset[str] | None:
+    """Returns the variables to sum over. Where it is affordable, any gap gives all of them, so that kernels are shared."""
+    summable = inner(structure, target)
+    if not summable:
+        return summable
+    if (host := safe.concrete(rows)) is None:
+        return None
+    lacking = summable.intersection(np.array(structure.variables, object)[(host < 0).any(0)])
+    if lacking and evidence_plan(structure, target, summable, frozenset()).cells <= FULL_PLAN_CELLS:
+        return summable
+    return lacking

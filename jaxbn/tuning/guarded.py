@@ -17,8 +17,8 @@ from jaxbn.errors import notify
 from jaxbn.model.network import Network
 from jaxbn.numerics import random
 from jaxbn.numerics.chunks import Progress
-from jaxbn.tuning.gradient import finite_at_start, run_steps
-from jaxbn.tuning.problem import Problem
+from jaxbn.tuning.problem import Problem, finite_at_start
+from jaxbn.tuning.steps import run_steps
 
 PENALTIES = np.array([300, 30, 3, 0.3], np.float32)
 """These are the candidates, strongest first. They are a factor of ten apart, since each costs a run on every fold."""
@@ -95,7 +95,7 @@ def _run(problem: Problem) -> tuple[Float[Array, "cells"], Float[Array, "steps"]
     """Returns the tuned tables and the loss at each step. Minibatches bound the cost of a step on many rows."""
     size = 1024 if problem.batch.route is None else 256  # A row with gaps to sum out costs more.
     batch_size = size if len(problem.batch.data) > 2 * size else None
-    shifts, losses, _ = run_steps(problem, _ADAM, STEPS, jax.random.key(0), batch_size)
+    shifts, losses = run_steps(problem, _ADAM, STEPS, jax.random.key(0), batch_size)
     return problem.free.network(shifts).probs, losses
 
 

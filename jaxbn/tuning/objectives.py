@@ -1,7 +1,8 @@
 """The objectives that tuning minimises. An objective is any function `(network, batch)` that returns a mean loss.
 
-It may have two more members. `hard(network, batch)` is the objective that it smooths, by which the result is then
-chosen. `fixes_prior = True` freezes the target's table. Those here are pytrees, so their settings can be traced.
+It may have three more members. `hard(network, batch)` is the objective that it smooths, by which the result is then
+chosen. `fixes_prior = True` freezes the target's table. `cases(batch)` is the number of cases that its mean is over, if
+that is not the weight of the rows with a class. Those here are pytrees, so their settings can be traced.
 """
 
 from collections.abc import Callable, Mapping
@@ -15,7 +16,6 @@ from jax.tree_util import Partial, register_dataclass
 from jaxtyping import Array, Float
 
 from jaxbn.errors import JaxbnError, check_count, not_found
-from jaxbn.learning.counts import count
 from jaxbn.model.costs import cost_array
 from jaxbn.model.network import Network
 from jaxbn.numerics import safe
@@ -111,6 +111,16 @@ class WeightedError:
         decided = self._decision_scores(batch.log_proba(network), costs).argmax(1)
         return batch.mean(jnp.take_along_axis(costs[batch.labels], decided[:, None], 1)[:, 0])
 
+    def smooth(self) -> Objective:
+        """Gives the softened objective alone, at the last temperature.
+
+        `tune` takes that to its minimum, and so can be differentiated, also in `costs` and `end`.
+
+        Returns:
+            An objective without a `hard` form, which does not anneal.
+        """
+        return SmoothError(self)
+
     def _decision_scores(self, log_proba: Float[Array, "rows classes"], costs: Array) -> Float[Array, "rows classes"]:
         """Returns the log of each decision's probability or, with `cheapest`, of one over its expected regret."""
         if not self.cheapest:
@@ -118,6 +128,18 @@ class WeightedError:
         log_regrets = safe.log(costs - costs.min(1, keepdims=True))
         # The floor gives a decision with no regret a finite score.
         return -jnp.maximum(safe.logsumexp(log_proba[..., None] + log_regrets[None], 1), -1e4)
+
+
+@register_dataclass
+@dataclass(frozen=True, eq=False)
+class SmoothError:
+    """The objective that `WeightedError.smooth` gives."""
+
+    error: WeightedError
+    fixes_prior: ClassVar[bool] = True
+
+    def __call__(self, network: Network, batch: Batch) -> Float[Array, ""]:
+        return replace(self.error, start=self.error.end)(network, batch)
 
 
 def ordinal_costs(classes: int) -> Float[np.ndarray, "classes classes"]:
@@ -148,14 +170,12 @@ def ordinal_costs(classes: int) -> Float[np.ndarray, "classes classes"]:
 @register_dataclass
 @dataclass(frozen=True, eq=False)
 class Blend:
-    r"""An objective that mixes the negative log likelihood, which counting minimises, with the log loss.
+    r"""An objective that mixes the negative log likelihood, which counting and EM minimise, with the log loss.
 
-    It is the mean over the rows of
+    $$-g \operatorname{mean} \log P(x, y) - (1 - g) \operatorname{mean} \log P(y \mid x)$$
 
-    $$-g \log P(x, y) - (1 - g) \log P(y \mid x)$$
-
-    where $x$ is a row's features and $y$ its class. In the first term, an incomplete row counts in every table whose
-    variables it has.
+    where $x$ holds a row's observed features and $y$ its class. Whatever a row lacks is summed out. The first mean is
+    over all rows, and takes $P(x)$ for a row without a class. The second is over the rows with a class.
 
     Attributes:
         generative: The share $g$, from 0 to 1.
@@ -173,10 +193,22 @@ class Blend:
     generative: Any = 0.1
 
     def __call__(self, network: Network, batch: Batch) -> Float[Array, ""]:
-        counts = count(network.structure, batch.data, batch.weights, mesh=batch.mesh).cells
-        log_likelihood = (counts * jnp.where(counts > 0, safe.log(network.probs), 0)).sum()
-        generative_loss = safe.divide(-log_likelihood, batch.weights.sum())
+        generative_loss = -batch.mean(batch.log_likelihood(network), batch.all_weights)
         return self.generative * generative_loss + (1 - self.generative) * mccl(network, batch)
+
+    def cases(self, batch: Batch) -> Float[Array, ""]:
+        """Gives the number of cases that the loss is a mean over, by which tuning divides the penalty.
+
+        Args:
+            batch: The rows.
+
+        Returns:
+            One over the factor that a case with a class has in the loss. That runs from the weight of the rows with a
+            class at $g = 0$ to the weight of all rows at $g = 1$.
+        """
+        generative_factor = safe.divide(self.generative, batch.all_weights.sum())
+        conditional_factor = safe.divide(1 - self.generative, batch.weights.sum())
+        return safe.divide(1, generative_factor + conditional_factor)
 
 
 @register_dataclass
@@ -232,6 +264,8 @@ def resolve(objective: Any, network: Network, target: str) -> Any:
     objective = looked_up(objective)
     if isinstance(objective, WeightedError):
         return replace(objective, costs=cost_array(objective.costs, network.structure, target))
+    if isinstance(objective, SmoothError):
+        return SmoothError(resolve(objective.error, network, target))
     if isinstance(objective, Blend):
         share = safe.concrete(objective.generative)
         if share is not None and not 0 <= share <= 1:

@@ -11,7 +11,8 @@ from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxbn.errors import JaxbnError, listing
-from jaxbn.model.network import Network
+from jaxbn.learning.counts import count
+from jaxbn.model.network import Network, single
 from jaxbn.numerics import safe
 from jaxbn.tuning.batch import Batch
 from jaxbn.tuning.free import FreeTables
@@ -41,7 +42,7 @@ class Problem:
     batch: Batch
     objective: Any
     penalty: Any
-    """The precision of a normal prior on each shift."""
+    """The precision of a normal prior on each shift: one number, or one for each cell."""
 
     @classmethod
     def build(
@@ -58,13 +59,12 @@ class Problem:
         """Checks the arguments of `tune`, as far as they are not traced, and puts them together."""
         objective = resolve(objective, network, target)
         batch = Batch.build(network.structure, target, data, weights, mesh)
-        host_penalty = safe.concrete(penalty)
-        if host_penalty is not None and (host_penalty.ndim or not 0 <= host_penalty < np.inf):
-            raise JaxbnError(f"The penalty must be a finite number, 0 or more, not {penalty!r}.")
-        if safe.concrete(batch.weights.sum()) == 0:
-            raise JaxbnError(f"No row has both a value of {target!r} and some weight, so there is nothing to tune on.")
+        penalty = _checked_penalty(penalty, network)
         frozen = [frozen] if isinstance(frozen, str) else frozen
         free = FreeTables.around(network, [*frozen, target] if member(objective, "fixes_prior", False) else frozen)
+        problem = cls(free, batch, objective, penalty)
+        if safe.concrete(problem.cases()) == 0:
+            raise JaxbnError(f"No row has both a value of {target!r} and some weight, so there is nothing to tune on.")
         log_proba = safe.concrete(_log_proba_of_labels(network, batch))
         if log_proba is not None and not np.isfinite(log_proba).all():
             rows = (np.flatnonzero(~np.isfinite(log_proba)) + 1).tolist()
@@ -72,19 +72,51 @@ class Problem:
                 f"The starting network gives probability zero to row {listing(rows)} (counting from 1), and tuning "
                 "keeps zeros; start from smoothed tables, or leave those rows out."
             )
-        return cls(free, batch, objective, penalty)
+        return problem
+
+    def cases(self) -> Float[Array, ""]:
+        """Returns the number of cases that the objective is a mean over."""
+        cases = member(self.objective, "cases", None)
+        return cases(self.batch) if callable(cases) else self.batch.weights.sum()
 
     def loss(self, shifts: Float[Array, "cells"], progress: Array, rows: Array | None = None) -> Float[Array, ""]:
         """Returns the objective, on all rows or on those of a minibatch, plus the penalty."""
         batch = replace(self.batch if rows is None else self.batch.take(rows), progress=progress)
         mean_loss = self.objective(self.free.network(shifts), batch)
-        return mean_loss + self.penalty * (shifts**2).sum() / (2 * self.batch.weights.sum())
+        return mean_loss + (self.penalty * shifts**2).sum() / (2 * self.cases())
 
     def merit(self, shifts: Float[Array, "cells"]) -> Float[Array, ""]:
         """Returns what the result is chosen by, lowest first: the hard objective if there is one, or else the loss."""
         if hard := member(self.objective, "hard", None):
             return hard(self.free.network(shifts), self.batch)
         return self.loss(shifts, jnp.ones_like(self.batch.progress))
+
+    def preconditioner(self) -> Float[Array, "cells"]:
+        """Returns a scale for each shift that evens out the loss's curvature, which grows with the rows in its cell."""
+        batch = self.batch
+        counts = count(self.free.start.structure, batch.data, batch.weights, mesh=batch.mesh).cells
+        # A row adds at most 1/4 to the log loss's curvature, so the penalty counts as 4 rows for each unit. One more
+        # row of mean weight keeps an empty cell's scale finite.
+        scale = jnp.sqrt(batch.weights.sum() / (counts + 4 * self.penalty + batch.weights.mean()))
+        return jnp.where(batch.weights.sum() > 0, scale, 1).astype(self.free.start.probs.dtype)
+
+
+def finite_at_start(merit: float) -> float:
+    """Returns the objective's value at the start, or raises if tuning cannot begin from it."""
+    if not np.isfinite(merit):
+        raise JaxbnError(f"The objective is {merit} at the start; it must be finite.")
+    return merit
+
+
+def _checked_penalty(penalty: Any, network: Network) -> Float[Array, "*cells"]:
+    """Returns the penalty in the tables' precision. A traced one has only its shape checked."""
+    host = safe.concrete(penalty)
+    cells = network.structure.cells
+    if np.shape(penalty) not in [(), (cells,)]:
+        raise JaxbnError(f"The penalty must be one number or one for each of {cells} cells, not {np.shape(penalty)}.")
+    if host is not None and not ((host >= 0) & (host < np.inf)).all():
+        raise JaxbnError(f"The penalty must be a finite number, 0 or more, not {penalty!r}.")
+    return jnp.asarray(penalty, single(network).dtype)
 
 
 @jax.jit
