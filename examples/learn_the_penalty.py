@@ -1,4 +1,4 @@
-"""Learn a hyperparameter by differentiating through the whole tuning run.
+"""Learn a hyperparameter by differentiating through tuning.
 
 The penalty is chosen by gradient descent on the cross-validated log loss, with the folds side by side under
 `vmap`. The data is scikit-learn's copy of the Wisconsin diagnostic breast cancer table, binned once.
@@ -23,7 +23,7 @@ folds = (jnp.arange(len(data))[None] % 3 == jnp.arange(3)[:, None]).astype(float
 def held_out_loss(log_penalty, held_out):
     training = 1 - held_out
     counted = jaxbn.estimate(jaxbn.count(structure, data, training))
-    tuned = jaxbn.tune_fixed(counted, "target", data, steps=100, penalty=jnp.exp(log_penalty), weights=training)
+    tuned = jaxbn.tune(counted, "target", data, penalty=jnp.exp(log_penalty), weights=training)
     return jaxbn.mccl(tuned.network, jaxbn.Batch.build(structure, "target", data, held_out))
 
 

@@ -157,6 +157,7 @@ def test_failures_are_notices_or_errors(start, data):
         ({"objective": lambda network, batch: jnp.nan * network.probs.sum()}, "nan at the start"),
         ({"batch_size": 10}, "need a key"),
         ({"penalty": -1}, "penalty"),
+        ({"penalty": np.ones(3)}, "one for each of"),
         ({"frozen": ["v9"]}, "Unknown variable"),
         ({"frozen": start.structure.variables}, "Every table is frozen"),
         ({"weights": np.zeros(len(data))}, "nothing to tune"),
@@ -165,8 +166,6 @@ def test_failures_are_notices_or_errors(start, data):
             tune(start, "v2", data, **settings)
     with pytest.raises(JaxbnError, match="probability zero to row"):
         tune(jaxbn.estimate(jaxbn.count(start.structure, data[:3]), 0), "v2", data)
-    with pytest.raises(JaxbnError, match="use tune_fixed"):
-        jax.jit(lambda network: tune(network, "v2", data))(start)
 
 
 def test_ordinal_errors_tally_the_decisions(start, data):

@@ -83,9 +83,9 @@ class Descent:
         return Tuned(best, jnp.asarray(np.concatenate(losses)), bool(record.converged))
 
     def on_device(self) -> tuple[Float[Array, "cells"], Float[Array, "steps"], Bool[Array, ""]]:
-        """Returns the best shifts, the losses with the last repeated to the end, and whether they became level.
+        """Returns the best shifts, the losses, and whether they became level. None of them has a derivative.
 
-        None of them has a derivative.
+        The last loss is repeated for the steps that were not made.
         """
         descent = replace(self, problem=lax.stop_gradient(self.problem), scale=lax.stop_gradient(self.scale))
 

@@ -48,10 +48,16 @@ def tune(
 
     The loss is
 
-    $$L(s) + \frac{\lambda}{2W} \sum_i s_i^2$$
+    $$L(s) + \frac{1}{2W} \sum_i \lambda_i s_i^2$$
 
     where $s_i$ is the shift of cell $i$'s log probability from the start (see `FreeTables`), $L$ is the objective,
-    $\lambda$ the penalty and $W$ the rows' total weight. For `jit`, `vmap` and `grad`, use `tune_fixed`.
+    $\lambda_i$ the penalty and $W$ the total weight of the rows that the objective averages over.
+
+    It works under `jit`, `vmap` and `grad`. The gradient is that of the optimum, by the implicit function theorem, and
+    its memory does not grow with the steps. It can be taken in the start, the penalty, the weights, and the objective's
+    fields or the values that it closes over. Under `grad`, Newton's method first refines the result. The gradient is
+    NaN, with a notice that says why, if the run ended away from a smooth optimum or the rows leave it undetermined.
+    For forward mode and higher derivatives, use `tune_fixed`.
 
     Args:
         network: The network to start from, usually a counted one.
@@ -62,22 +68,23 @@ def tune(
             such as `WeightedError`.
         steps: The most steps to make. An annealed objective always runs them all; any other gives a notice if it
             has not converged by then.
-        penalty: $\lambda$, the precision of a normal prior on each shift.
+        penalty: $\lambda$, the precision of a normal prior on each shift: one number, or one for each cell.
         weights: How many cases each row stands for.
         frozen: The variables whose tables must not change.
         batch_size: The rows in a random minibatch. By default every step uses all rows.
         key: A JAX random key, which minibatches need.
         mesh: The devices to spread the rows over.
         tolerance: Tuning stops once the loss falls by less than this a step.
-        progress: A function that is called with the number of steps just made.
+        progress: A function that is called with the number of steps just made. A traced run does not call it.
 
     Returns:
         A named tuple. `network` is the best one seen, so never worse on the training rows than the start. `losses`
-        has the loss at each step, and `converged` says whether it had stopped falling.
+        has the loss at each step, and `converged` says whether it had stopped falling. A traced run gives no notice
+        of that, and repeats the last loss to give `steps` of them.
 
     Raises:
-        JaxbnError: If the start gives a row probability zero, the objective is not finite there, or the call is
-            traced.
+        JaxbnError: If the start gives a row probability zero or the objective is not finite there, unless the run is
+            traced. Also if it is differentiated with an objective that has a `hard` form, such as `WeightedError`.
 
     Examples:
         >>> import jax
@@ -131,7 +138,8 @@ def tune_fixed(
     """Tunes as `tune` does, but for a fixed number of steps, as a pure function.
 
     It works under `jit` and `vmap`, and is differentiable through the whole run: in the start, the penalty, the
-    weights, the objective's settings and the optimiser's.
+    weights, the objective's settings and the optimiser's. So the run need not reach an optimum, but a gradient's memory
+    grows with the steps.
 
     Args:
         network: The network to start from, usually a counted one.
@@ -140,7 +148,8 @@ def tune_fixed(
         objective: "mccl", "weighted_error", "blend", "margin", or any function of a network and a `Batch`.
         optimizer: An Optax optimiser. The default is Adam.
         steps: The exact number of steps to make.
-        penalty: The precision of a normal prior on each log probability's shift from the start.
+        penalty: The precision of a normal prior on each log probability's shift from the start: one number, or one
+            for each cell.
         weights: How many cases each row stands for. Folds and resamples can be given in this way.
         frozen: The variables whose tables must not change.
         batch_size: The rows in a random minibatch. By default every step uses all rows.
@@ -150,6 +159,9 @@ def tune_fixed(
     Returns:
         A named tuple. `network` is the last one, `losses` has the loss at each step, and `converged` says whether
         the last ten steps changed it by less than 1e-4.
+
+    Raises:
+        JaxbnError: If it is differentiated with L-BFGS or a line search as the optimiser.
 
     Examples:
         Three penalties at once. The weakest ends with the lowest training loss.

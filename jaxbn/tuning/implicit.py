@@ -121,7 +121,7 @@ def _forward(loss: Loss, parameters: list[Any], *others: Any) -> tuple[tuple[Vec
         return loss(shifts, _merged(varied, fixed))
 
     # A loss that is a sum and not a mean has larger slopes and rounding errors.
-    scale = scale / jnp.sqrt(jnp.maximum(jnp.abs(losses[-1]), 1))
+    scale = scale / jnp.sqrt(jnp.maximum(jnp.abs(loss_at(found)), 1))
     shifts, slope = _refined(loss_at, scale, found)
     at_start, at_found, at_optimum = lax.map(loss_at, jnp.stack([jnp.zeros_like(found), found, shifts]))
     allowed = jnp.where(converged, SHORTFALL, UNCONVERGED_SHORTFALL) * (at_start - at_optimum)
