@@ -1,6 +1,6 @@
 """The gradient through `tune`, at its default settings, against central differences in float64.
 
-The function is the log loss on held-out rows. The differences come from runs with a tolerance of 1e-16. Each
+The function is the log loss on held-out rows. The differences are of its values at the refined optima. Each
 figure is the largest relative error over several directions: the penalty, random changes in the cells' penalties, in the
 weights and in the start, the weight of a row that had none, and that of the least probable row. A dash is a gradient
 that was refused. Name cases as arguments to run only those.
@@ -32,7 +32,7 @@ def simulated(rows, concentration):
 
 
 def naive():
-    structure, data = simulated(20_000, 3)
+    structure, data = simulated(10_000, 3)
     return jaxbn.naive_bayes(structure.states, "y"), data
 
 
@@ -68,34 +68,34 @@ def errors(structure, data):
     }
     changes = {name: change.astype(np.float32) for name, change in changes.items()}
 
-    def held_out_loss(amounts, penalty, **settings):
+    def held_out_loss(amounts, penalty):
         network = jaxbn.Network(structure, jnp.asarray(np.asarray(start.probs), amounts.dtype))
         network = jaxbn.FreeTables.around(network).network(amounts[5:] @ changes["start"])
         penalty = penalty * jnp.exp(amounts[:2] @ changes["penalty"])
         weights = training + amounts[2:5] @ changes["weights"]
-        tuned = jaxbn.tune(network, "y", data, penalty=penalty, weights=weights, **settings)
+        tuned = jaxbn.tune(network, "y", data, penalty=penalty, weights=weights)
         return jaxbn.mccl(tuned.network, jaxbn.Batch.build(structure, "y", data, 1 - training))
 
-    gradient = jax.jit(jax.grad(held_out_loss))
-    single = np.array([gradient(jnp.zeros(6), float(penalty)) for penalty in PENALTIES])
+    both = jax.jit(jax.value_and_grad(held_out_loss))
+    single = np.array([both(jnp.zeros(6), float(penalty))[1] for penalty in PENALTIES])
     with jax.enable_x64(True):
-        double = np.array([gradient(jnp.zeros(6), float(penalty)) for penalty in PENALTIES])
-        exact = jax.jit(lambda amounts, penalty: held_out_loss(amounts, penalty, steps=1500, tolerance=1e-16))
+        double = np.array([both(jnp.zeros(6), float(penalty))[1] for penalty in PENALTIES])
         differences = np.full_like(double, np.nan)
         for number, penalty in enumerate(PENALTIES):
             if np.isfinite([single[number], double[number]]).any():
-                size = 0.01 * min(1, penalty or 1) ** 0.5
-                ends = [[exact(sign * size * unit, float(penalty)) for unit in np.eye(6)] for sign in (1, -1)]
+                size = 1e-3 * min(1, penalty or 1) ** 0.5
+                ends = [[both(sign * size * unit, float(penalty))[0] for unit in jnp.eye(6)] for sign in (1, -1)]
                 differences[number] = np.subtract(*np.array(ends)) / (2 * size)
     # At a penalty of 0, the gradients in its logarithm and in the start are 0, and have no relative error.
     is_judged = (np.array(PENALTIES) > 0)[:, None] | np.isin(np.arange(6), [2, 3, 4])
-    print(single,double,differences,sep="\n") #DEBUG
+    print(single, double, differences, sep="\n")  # DEBUG
     return [np.abs(found / differences - 1).max(1, where=is_judged, initial=0) for found in (single, double)]
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("always", jaxbn.Notice); warnings.showwarning=lambda m,*a,**k: print(str(m)[40:80]) #DEBUG
-    np.set_printoptions(linewidth=150,precision=4) #DEBUG
+    warnings.simplefilter("always", jaxbn.Notice)
+    warnings.showwarning = lambda m, *a, **k: print(str(m)[40:80])  # DEBUG
+    np.set_printoptions(linewidth=150, precision=4)  # DEBUG
     header("Case", "Precision", *(f"Penalty {penalty:,g}" for penalty in PENALTIES))
     for case in naive, rare, gaps, cancer:
         if case.__name__ in (sys.argv[1:] or case.__name__):

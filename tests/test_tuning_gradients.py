@@ -1,6 +1,7 @@
 """Gradients through tuning, against differences of optima that SciPy finds for a loss written out by brute force."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -43,6 +44,7 @@ def sample(rows):
 
 DATA, HELD_OUT = sample(200), sample(200)
 GAPPED = np.where(RNG.random(DATA.shape) < 0.2, -1, DATA)
+ROWS = {"any": GAPPED, "classes": np.where([True, False, False], GAPPED, DATA)}
 START = np.log(TRUTH) + RNG.normal(0, 0.5, 14)
 WEIGHTS = np.where(np.arange(200) < 4, 0, RNG.uniform(0.5, 1.5, 200))
 
@@ -76,27 +78,30 @@ def log_loss(weights, rows=DATA):
     return lambda probs: -weights @ log_proba(probs, rows) / (weights @ (rows[:, 0] >= 0))
 
 
-@jax.jit
+@partial(jax.jit, static_argnums=1)
 @jax.grad
-def blend_gradient(parameters):
+def blend_gradient(parameters, lacking):
     start, penalty, weights, share = parameters
-    return held_out_loss(tune(network_of(start), "y", GAPPED, Blend(share), penalty=penalty, weights=weights))
+    return held_out_loss(tune(network_of(start), "y", ROWS[lacking], Blend(share), penalty=penalty, weights=weights))
 
 
+@pytest.mark.parametrize("lacking", ["classes", pytest.param("any", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("strength", [0.05, 3, 1000])
-def test_the_implicit_gradient_in_float32_with_gaps_and_rows_without_a_class(strength):
+def test_the_implicit_gradient_in_float32_with_incomplete_rows(strength, lacking):
+    rows = ROWS[lacking]
+
     def exact(start, penalty, weights, share):
         def blend(probs):
-            generative = -weights @ log_probability(probs, GAPPED) / weights.sum()
-            return share * generative + (1 - share) * log_loss(weights, GAPPED)(probs)
+            generative = -weights @ log_probability(probs, rows) / weights.sum()
+            return share * generative + (1 - share) * log_loss(weights, rows)(probs)
 
-        per_case = share / weights.sum() + (1 - share) / (weights @ (GAPPED[:, 0] >= 0))
+        per_case = share / weights.sum() + (1 - share) / (weights @ (rows[:, 0] >= 0))
         return held_out_loss_at_optimum(blend, penalty * per_case, start)
 
     rng = np.random.default_rng(1)
     at = [START, strength * rng.uniform(0.5, 2, 14), WEIGHTS, 0.3]
-    gradients = blend_gradient(at)
-    zero_weight, without_class = np.eye(200)[[1, np.flatnonzero(GAPPED[:, 0] < 0)[-1]]]
+    gradients = blend_gradient(at, lacking)
+    zero_weight, without_class = np.eye(200)[[1, np.flatnonzero(rows[:, 0] < 0)[-1]]]
     directions = [(0, rng.normal(size=14)), (1, at[1] * rng.random(14)), (2, zero_weight), (2, without_class), (3, 1)]
     for which, direction in directions:
         ends = [exact(*at[:which], at[which] + size * direction, *at[which + 1 :]) for size in (0.01, -0.01)]
@@ -105,7 +110,7 @@ def test_the_implicit_gradient_in_float32_with_gaps_and_rows_without_a_class(str
 
 def test_a_penalty_of_zero_has_no_gradient_and_says_so():
     with pytest.warns(Notice, match="undetermined"):
-        _, in_penalty, in_weights, _ = jax.device_get(blend_gradient([START, np.zeros(14), WEIGHTS, 0.3]))
+        _, in_penalty, in_weights, _ = jax.device_get(blend_gradient([START, np.zeros(14), WEIGHTS, 0.3], "classes"))
     assert np.isnan(in_penalty).any() and np.isfinite(in_weights).all()
 
 
@@ -255,7 +260,9 @@ def test_without_a_penalty_predictions_have_a_gradient_and_tables_have_none():
 
     gradient = jax.jit(jax.grad(run))
     for row, unit in enumerate(np.eye(200)[:5]):
-        expected = difference(lambda size, unit=unit: held_out_loss_at_optimum(log_loss(WEIGHTS + size * unit), 0), 0.02)
+        expected = difference(
+            lambda size, unit=unit: held_out_loss_at_optimum(log_loss(WEIGHTS + size * unit), 0), 0.02
+        )
         assert gradient(WEIGHTS, 0.0)[row] == pytest.approx(expected, rel=0.01)
     separable = WEIGHTS * (DATA != [0, 1, 0]).any(1)
     for weights, share_of_table in [(WEIGHTS, 1.0), (separable, 0.0)]:
@@ -312,7 +319,9 @@ def test_traced_runs_equal_plain_ones_and_the_last_loss_has_the_optimums_gradien
 def test_the_implicit_gradients_memory_does_not_grow_with_the_steps():
     def memory(function, steps):
         def run(penalty):
-            return held_out_loss(function(network_of(START), "y", DATA, mccl, optax.sgd(1.0), steps=steps, penalty=penalty))
+            return held_out_loss(
+                function(network_of(START), "y", DATA, mccl, optax.sgd(1.0), steps=steps, penalty=penalty)
+            )
 
         return jax.jit(jax.grad(run)).lower(1.0).compile().memory_analysis().temp_size_in_bytes
 

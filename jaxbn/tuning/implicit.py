@@ -120,10 +120,11 @@ def _forward(loss: Loss, parameters: list[Any], *others: Any) -> tuple[tuple[Vec
     def loss_at(shifts: Vector) -> Float[Array, ""]:
         return loss(shifts, _merged(varied, fixed))
 
+    at_start = loss_at(jnp.zeros_like(found))
     # A loss that is a sum and not a mean has larger slopes and rounding errors.
-    scale = scale / jnp.sqrt(jnp.maximum(jnp.abs(loss_at(found)), 1))
+    scale = scale / jnp.sqrt(jnp.maximum(jnp.abs(at_start), 1)).astype(scale.dtype)
     shifts, slope = _refined(loss_at, scale, found)
-    at_start, at_found, at_optimum = lax.map(loss_at, jnp.stack([jnp.zeros_like(found), found, shifts]))
+    at_found, at_optimum = lax.map(loss_at, jnp.stack([found, shifts]))
     allowed = jnp.where(converged, SHORTFALL, UNCONVERGED_SHORTFALL) * (at_start - at_optimum)
     rounding = 16 * jnp.finfo(found.dtype).eps * jnp.abs(at_optimum)
     is_near = jnp.abs(at_found - at_optimum) <= allowed + rounding
