@@ -5,6 +5,7 @@ The baselines rank the rows by their own loss, under the tuned network or under 
 
 All data is simulated, with two kinds of mistake. Random flips stand out from their neighbours, so their own loss finds
 them. Flips that are the rule in one group are learned by the network, and only the trusted rows can expose them.
+The gradient finds both kinds, but it ranks rows by their harm, and for each kind one of the baselines finds more.
 """
 
 import argparse

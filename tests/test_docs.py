@@ -90,6 +90,15 @@ def test_the_tuning_examples_improve_their_held_out_score(name, capsys):
 
 
 @pytest.mark.slow
+def test_the_gradient_finds_flipped_labels_that_their_own_loss_hides(capsys, tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["", "--plot", str(tmp_path / "flips.png")])
+    runpy.run_path(str(ROOT / "examples/flipped_labels.py"))
+    at_random, _, _, at_one_site, own_loss, _ = map(int, re.findall(r"(\d+)%$", capsys.readouterr().out, re.MULTILINE))
+    assert min(at_random, at_one_site) > 30 > own_loss  # A random order finds 10%.
+    assert (tmp_path / "flips.png").stat().st_size
+
+
+@pytest.mark.slow
 def test_the_cluster_example_on_one_host(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("coin.bif").write_text("variable y { type discrete [2] {a, b}; } probability (y) { table 0.3, 0.7; }")

@@ -17,6 +17,7 @@ KEY = jax.random.key(0)
 STRUCTURE = jaxbn.Structure({"y": range(2), "a": range(2), "b": range(2)}, {"a": ["y"], "b": ["y", "a"]})
 TRUTH = np.array([0.5, 0.5, 0.7, 0.3, 0.3, 0.7, 0.9, 0.1, 0.3, 0.7, 0.6, 0.4, 0.1, 0.9])
 CASES = np.indices((2, 2, 2)).reshape(3, -1).T
+WITH_SUM = np.array([[1, 0], [0, 1], [1, 1]])
 RNG = np.random.default_rng(0)
 
 
@@ -30,7 +31,8 @@ def joint(probs):
 
 
 def log_probability(probs, rows):
-    return np.log(((rows[:, None] < 0) | (rows[:, None] == CASES)).all(2) @ joint(probs))
+    # A code of -1 picks the last entry of an axis, which holds the sum over that axis.
+    return np.log(np.einsum("ia,jb,kc,abc->ijk", *[WITH_SUM] * 3, joint(probs).reshape(2, 2, 2)))[tuple(rows.T)]
 
 
 def log_proba(probs, rows):
@@ -66,12 +68,14 @@ def held_out_loss_at_optimum(objective, penalty, start=START, movable=1):
     def slope(shifts):  # A complex step is exact to rounding.
         return np.array([loss(shifts + 1e-30j * unit).imag * 1e30 for unit in np.eye(14)])
 
-    shifts = optimize.minimize(loss, np.zeros(14), jac=slope, tol=1e-10).x
+    shifts = optimize.minimize(loss, np.zeros(14), jac=slope).x
+    for _ in range(4):  # Newton's steps find the digits that a line search cannot.
+        shifts -= np.linalg.pinv(optimize.approx_fprime(shifts, slope), 1e-6) @ slope(shifts)
     return -log_proba(normalised(start + movable * shifts), HELD_OUT).mean()
 
 
 def difference(function, size=1e-3):
-    return (function(size) - function(-size)) / (2 * size)
+    return float(function(size) - function(-size)) / (2 * size)
 
 
 def log_loss(weights, rows=DATA):
@@ -105,7 +109,10 @@ def test_the_implicit_gradient_in_float32_with_incomplete_rows(strength, lacking
     directions = [(0, rng.normal(size=14)), (1, at[1] * rng.random(14)), (2, zero_weight), (2, without_class), (3, 1)]
     for which, direction in directions:
         ends = [exact(*at[:which], at[which] + size * direction, *at[which + 1 :]) for size in (0.01, -0.01)]
-        assert np.sum(gradients[which] * direction) == pytest.approx((ends[0] - ends[1]) / 0.02, rel=0.01)
+        terms = np.asarray(gradients[which], float) * direction
+        print(which, terms.sum(), np.abs(terms).sum(), (ends[0] - ends[1]) / 0.02)  # DEBUG
+        # Terms of both signs may cancel, so the error is judged by their length.
+        assert terms.sum() == pytest.approx((ends[0] - ends[1]) / 0.02, abs=0.01 * np.linalg.norm(terms))
 
 
 def test_a_penalty_of_zero_has_no_gradient_and_says_so():

@@ -89,7 +89,7 @@ def anneal(
     best_chain = losses[:, -1].argmin()
     lowest = losses.min(0)
     best, lowest = refusing_derivatives(
-        "anneal accepts and rejects random jumps, so it has no gradient; use tune_fixed, or tune with a smooth objective.",
+        "anneal makes random jumps, so it has no gradient; use tune_fixed, or tune with a smooth objective.",
         (problem.free.network(shifts[best_chain]), lowest),
     )
     return Tuned(best, lowest, converged=lowest[-1] == lowest[-1 - steps // 10])

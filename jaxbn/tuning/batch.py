@@ -41,6 +41,7 @@ class Batch:
         direct: How to score the rows that have the target's whole Markov blanket.
         route: How to sum out missing values, or None if no row needs that.
         gaps: The variables that `log_joint` is ready to sum out, or None if the rows were traced.
+        countable: Whether every row is known to have all but leaves, and a class. Counts then give the likelihood.
         mesh: The devices that share the rows, or None. Each holds only its own.
 
     Examples:
@@ -66,6 +67,7 @@ class Batch:
     direct: Blanket
     route: Route | None
     gaps: frozenset[str] | None = field(metadata={"static": True})
+    countable: bool = field(metadata={"static": True})
     mesh: Mesh | None = field(default=None, metadata={"static": True})
 
     @classmethod
@@ -96,6 +98,8 @@ class Batch:
         labels = put(rows[:, structure.index(target)])
         weights = put(np.ones(len(rows)) if weights is None else checked_weights(weights, len(rows)))
         labelled = labels >= 0
+        host = safe.concrete(rows)
+        gaps = _gaps_to_plan_for(structure, target, host)
         return cls(
             target=target,
             padded=devices.spread(mesh, rows),
@@ -106,7 +110,8 @@ class Batch:
             progress=jnp.ones(()),
             direct=direct,
             route=route,
-            gaps=_gaps_to_plan_for(structure, target, rows),
+            gaps=gaps,
+            countable=host is not None and not gaps and bool((host[:, structure.index(target)] >= 0).all()),
             mesh=mesh,
         )
 
@@ -210,14 +215,14 @@ class Batch:
         )
 
 
-def _gaps_to_plan_for(structure: Structure, target: str, rows: ArrayLike) -> frozenset[str] | None:
-    """Returns the variables to sum over. Where it is affordable, any gap gives all of them, so that kernels are shared."""
+def _gaps_to_plan_for(structure: Structure, target: str, rows: np.ndarray | None) -> frozenset[str] | None:
+    """Returns the variables to sum over. If it is affordable, any gap gives them all, so that kernels are shared."""
     summable = inner(structure, target)
     if not summable:
         return summable
-    if (host := safe.concrete(rows)) is None:
+    if rows is None:
         return None
-    lacking = summable.intersection(np.array(structure.variables, object)[(host < 0).any(0)])
+    lacking = summable.intersection(np.array(structure.variables, object)[(rows < 0).any(0)])
     if lacking and evidence_plan(structure, target, summable, frozenset()).cells <= FULL_PLAN_CELLS:
         return summable
     return lacking

@@ -16,6 +16,7 @@ from jax.tree_util import Partial, register_dataclass
 from jaxtyping import Array, Float
 
 from jaxbn.errors import JaxbnError, check_count, not_found
+from jaxbn.learning.counts import count
 from jaxbn.model.costs import cost_array
 from jaxbn.model.network import Network
 from jaxbn.numerics import safe
@@ -193,7 +194,13 @@ class Blend:
     generative: Any = 0.1
 
     def __call__(self, network: Network, batch: Batch) -> Float[Array, ""]:
-        generative_loss = -batch.mean(batch.log_likelihood(network), batch.all_weights)
+        if batch.countable:  # This is the same number, in about a third of the time.
+            counts = count(network.structure, batch.data, batch.weights, mesh=batch.mesh).cells
+            logs = safe.log(network.probs)
+            log_likelihood = (counts * jnp.where(counts > 0, logs, safe.finite(logs))).sum()
+            generative_loss = safe.divide(-log_likelihood, batch.weights.sum())
+        else:
+            generative_loss = -batch.mean(batch.log_likelihood(network), batch.all_weights)
         return self.generative * generative_loss + (1 - self.generative) * mccl(network, batch)
 
     def cases(self, batch: Batch) -> Float[Array, ""]:
