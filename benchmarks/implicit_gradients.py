@@ -1,13 +1,12 @@
 """The gradient through `tune`, at its default settings, against central differences in float64.
 
-The function is the log loss on held-out rows. The differences are of its values at the refined optima. Each
-figure is the largest relative error over several directions: the penalty, random changes in the cells' penalties, in the
-weights and in the start, the weight of a row that had none, and that of the least probable row. A dash is a gradient
-that was refused. Name cases as arguments to run only those.
+The function is the log loss on held-out rows, and the differences are of its values at the refined optima. Each figure
+is the largest relative error over six directions: the penalty, random changes in the cells' penalties, in the weights
+and in the start, the weight of a row that had none, and that of the least probable row. A dash is a gradient that was
+refused. Name cases as arguments to run only those.
 """
 
 import sys
-import warnings
 
 import jax
 import jax.numpy as jnp
@@ -88,14 +87,10 @@ def errors(structure, data):
                 differences[number] = np.subtract(*np.array(ends)) / (2 * size)
     # At a penalty of 0, the gradients in its logarithm and in the start are 0, and have no relative error.
     is_judged = (np.array(PENALTIES) > 0)[:, None] | np.isin(np.arange(6), [2, 3, 4])
-    print(single, double, differences, sep="\n")  # DEBUG
     return [np.abs(found / differences - 1).max(1, where=is_judged, initial=0) for found in (single, double)]
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("always", jaxbn.Notice)
-    warnings.showwarning = lambda m, *a, **k: print(str(m)[40:80])  # DEBUG
-    np.set_printoptions(linewidth=150, precision=4)  # DEBUG
     header("Case", "Precision", *(f"Penalty {penalty:,g}" for penalty in PENALTIES))
     for case in naive, rare, gaps, cancer:
         if case.__name__ in (sys.argv[1:] or case.__name__):

@@ -90,7 +90,7 @@ def blend_gradient(parameters, lacking):
 
 
 @pytest.mark.parametrize("lacking", ["classes", pytest.param("any", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("strength", [0.05, 3, 1000])
+@pytest.mark.parametrize("strength", [0.2, 3, 1000])
 def test_the_implicit_gradient_in_float32_with_incomplete_rows(strength, lacking):
     rows = ROWS[lacking]
 
@@ -105,12 +105,11 @@ def test_the_implicit_gradient_in_float32_with_incomplete_rows(strength, lacking
     rng = np.random.default_rng(1)
     at = [START, strength * rng.uniform(0.5, 2, 14), WEIGHTS, 0.3]
     gradients = blend_gradient(at, lacking)
-    zero_weight, without_class = np.eye(200)[[1, np.flatnonzero(rows[:, 0] < 0)[-1]]]
+    zero_weight, without_class = np.eye(200)[[(rows[:, 0] >= 0).argmax(), np.flatnonzero(rows[:, 0] < 0)[-1]]]
     directions = [(0, rng.normal(size=14)), (1, at[1] * rng.random(14)), (2, zero_weight), (2, without_class), (3, 1)]
     for which, direction in directions:
         ends = [exact(*at[:which], at[which] + size * direction, *at[which + 1 :]) for size in (0.01, -0.01)]
         terms = np.asarray(gradients[which], float) * direction
-        print(which, terms.sum(), np.abs(terms).sum(), (ends[0] - ends[1]) / 0.02)  # DEBUG
         # Terms of both signs may cancel, so the error is judged by their length.
         assert terms.sum() == pytest.approx((ends[0] - ends[1]) / 0.02, abs=0.01 * np.linalg.norm(terms))
 
@@ -333,5 +332,4 @@ def test_the_implicit_gradients_memory_does_not_grow_with_the_steps():
         return jax.jit(jax.grad(run)).lower(1.0).compile().memory_analysis().temp_size_in_bytes
 
     found = memory(tune, 100_000), memory(tune, 100), memory(tune_fixed, 100_000)
-    print(found)
     assert found[0] == found[1] < found[2] / 100

@@ -5,9 +5,9 @@ function of the optimum, with gradient $g$ in $s$, has the gradient
 
 $$-\nabla_p (v \cdot \nabla_s F), \quad H v = g$$
 
-in $p$, where $H$ is the Hessian in $s$. Conjugate gradients find $v$ from products with $H$, so neither $H$ nor any step
-of the descent is stored. The formula holds only at a smooth optimum that settles the function's value. Where the checks
-here find otherwise, the gradient is NaN, and a notice says why.
+in $p$, where $H$ is the Hessian in $s$. Conjugate gradients find $v$ from products with $H$, so neither $H$ nor any
+step of the descent is stored. The formula holds only at a smooth optimum that settles the function's value. Where the
+checks here find otherwise, the gradient is NaN, and a notice says why.
 """
 
 from collections.abc import Callable
