@@ -41,7 +41,7 @@ class Batch:
         direct: How to score the rows that have the target's whole Markov blanket.
         route: How to sum out missing values, or None if no row needs that.
         gaps: The variables that `log_joint` is ready to sum out, or None if the rows were traced.
-        countable: Whether every row is known to have all but leaves, and a class. Counts then give the likelihood.
+        countable: Whether every row is known to have a class and no gap to sum out, so counts give the likelihood.
         mesh: The devices that share the rows, or None. Each holds only its own.
 
     Examples:

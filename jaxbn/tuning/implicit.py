@@ -114,7 +114,7 @@ class Optimum(NamedTuple):
 def _forward(loss: Loss, parameters: list[Any], *others: Any) -> tuple[tuple[Vector, Array], Optimum]:
     varied = [parameter.value if parameter.perturbed else None for parameter in parameters]
     fixed = [None if parameter.perturbed else parameter.value for parameter in parameters]
-    varied = refusing_derivatives(_FIRST_ONLY, varied)
+    varied, fixed = refusing_derivatives(_FIRST_ONLY, (varied, fixed))
     scale, found, losses, converged = custom_vjp_primal_tree_values(others)
 
     def loss_at(shifts: Vector) -> Float[Array, ""]:

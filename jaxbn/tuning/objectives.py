@@ -215,7 +215,7 @@ class Blend:
         """
         generative_factor = safe.divide(self.generative, batch.all_weights.sum())
         conditional_factor = safe.divide(1 - self.generative, batch.weights.sum())
-        return safe.divide(1, generative_factor + conditional_factor)
+        return safe.divide(jnp.ones_like(generative_factor), generative_factor + conditional_factor)
 
 
 @register_dataclass
