@@ -2,7 +2,7 @@
 
 The function is the log loss on held-out rows, and the differences are of its values at the refined optima. Each figure
 is the largest relative error over six directions: the penalty, random changes in the cells' penalties, in the weights
-and in the start, the weight of a row that had none, and that of the least probable row. A dash is a gradient that was
+and in the start, and the weights of the worst classified row with weight and without. A dash is a gradient that was
 refused. Name cases as arguments to run only those.
 """
 
@@ -55,13 +55,15 @@ def errors(structure, data):
     """Returns the largest error for each penalty, in float32 and in float64."""
     training = np.arange(len(data), dtype=np.float32) % 2
     start = jaxbn.estimate(jaxbn.count(structure, data, training))
-    log_proba = np.asarray(jaxbn.Batch.build(structure, "y", data).log_likelihood(start))
+    batch = jaxbn.Batch.build(structure, "y", data)
+    log_proba = np.asarray(batch.of_label(batch.log_proba(start)))
+    # A row that is classified with certainty has a gradient of zero, and so no relative error.
+    hardest = [np.where(training == weight, log_proba, 0).argmin() for weight in (0, 1)]
     rng = np.random.default_rng(0)
     changes = {
         "penalty": np.stack([np.ones(structure.cells), rng.random(structure.cells)]),
         "weights": np.stack(
-            [rng.normal(size=len(data)) * training]
-            + [np.arange(len(data)) == number for number in (0, np.where(training, log_proba, 0).argmin())]
+            [rng.normal(size=len(data)) * training] + [np.arange(len(data)) == number for number in hardest]
         ),
         "start": rng.normal(size=(1, structure.cells)),
     }
