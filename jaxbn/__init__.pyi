@@ -47,6 +47,9 @@ from .learning.counts import estimate as estimate
 from .learning.graphs import kdb as kdb
 from .learning.graphs import naive_bayes as naive_bayes
 from .learning.graphs import tan as tan
+from .learning.graphs import tan_parents as tan_parents
+from .learning.trees import TanCounts as TanCounts
+from .learning.trees import count_tan as count_tan
 from .loglinear.mccl import fit_mccl as fit_mccl
 from .loglinear.terms import Terms as Terms
 from .loglinear.terms import TermsFit as TermsFit

@@ -29,11 +29,12 @@ def relevances(naive: Structure, target: str, rows: np.ndarray, weights: ArrayLi
 
 
 def pair_gains(
-    naive: Structure, target: str, rows: Int[np.ndarray, "rows variables"], weights: ArrayLike | None
-) -> Float[np.ndarray, "parents children"]:
+    naive: Structure, target: str, rows: Int[ArrayLike, "rows variables"], weights: ArrayLike | None
+) -> Float[Array, "parents children"]:
     """Returns each pair of features' mutual information given the target, times the rows that have all three.
 
-    It is -inf where the parent's gaps would cost the child's table over half of some class's rows.
+    It is -inf where the parent's gaps would cost the child's table over half of some class's rows. The rows and
+    weights may be traced.
     """
     features = [name for name in naive.variables if name != target]
     widths = np.array([len(naive.states[name]) for name in features])
@@ -45,24 +46,22 @@ def pair_gains(
             f"out {features[widths.argmax()]!r}, which has {widest:,} states."
         )
     feature_of_state = np.repeat(np.arange(len(features), dtype=np.int32), widths)
-    columns = np.delete(rows, naive.index(target), 1).astype(np.int32)
-    labels = rows[:, naive.index(target)].astype(np.int32)
     starts = (np.cumsum(widths) - widths).astype(np.int32)
-    weights = np.ones(len(rows), np.int32) if weights is None else checked_weights(weights, len(rows))
-    gains, shared = jax.device_get(_information(columns, labels, weights, starts, feature_of_state, classes, widest))
-    child_rows = shared.diagonal().T[None]
-    starves_child = (2 * shared + 4 < child_rows).any(-1)  # The 4 lets a tiny class lose a row or two.
-    return np.where(starves_child, -np.inf, gains.round(6))
+    row_count = np.shape(rows)[0]
+    weights = np.ones(row_count, np.int32) if weights is None else checked_weights(weights, row_count)
+    return _pair_gains(rows, weights, starts, feature_of_state, naive.index(target), classes, widest)
 
 
-@partial(light_jit, static_argnames=("classes", "widest"))
-def _information(
-    columns: Array, labels: Array, weights: Array, starts: Array, feature_of_state: Array, classes: int, widest: int
-) -> tuple[Float[Array, "features features"], Float[Array, "features features classes"]]:
-    """Returns each pair's gain, and the rows of each class that have both features.
+@partial(light_jit, static_argnames=("target", "classes", "widest"))
+def _pair_gains(
+    rows: Array, weights: Array, starts: Array, feature_of_state: Array, target: int, classes: int, widest: int
+) -> Float[Array, "parents children"]:
+    """Does the work of `pair_gains`.
 
     The states of all features lie end to end, from `starts`, so one array holds a feature's tables with all others.
     """
+    columns = jnp.delete(rows, target, 1).astype(jnp.int32)
+    labels = rows[:, target].astype(jnp.int32)
     states = len(feature_of_state)
     sum_by_feature = partial(sum_by_group, groups=feature_of_state, count=len(starts))
 
@@ -78,4 +77,7 @@ def _information(
         terms = observed * jnp.log(jnp.where(observed > 0, safe.divide(observed, expected), 1))
         return sum_by_feature(terms.sum((1, 2))), sum_by_feature(observed.sum(1))
 
-    return jax.lax.map(against_all, columns.T)
+    gains, shared_rows = jax.lax.map(against_all, columns.T)
+    child_rows = shared_rows.diagonal().T[None]
+    starves_child = (2 * shared_rows + 4 < child_rows).any(-1)  # The 4 lets a tiny class lose a row or two.
+    return jnp.where(starves_child, -jnp.inf, gains.round(6))

@@ -33,7 +33,7 @@ def likely_pairs(graph: Graph, basis: Basis, data: Data, weights: RowWeights) ->
     naive = naive_bayes({name: structure.states[name] for name in (*names, target)}, target)
     rows = data[:, [structure.index(name) for name in naive.variables]]
     size = bucket(len(data), 256)  # Tables of near sizes then share a compiled kernel.
-    gains = pair_gains(naive, target, padded(rows, size), padded(weights, size))
+    gains = np.array(pair_gains(naive, target, padded(rows, size), padded(weights, size)))
     # What chance gives is taken off, or features with many states would always win. Nominally that is half the degrees
     # of freedom, and sparse tables give half of it.
     freedom = np.array([len(structure.states[name]) - 1 for name in names])
