@@ -48,6 +48,10 @@ from .learning.graphs import kdb as kdb
 from .learning.graphs import naive_bayes as naive_bayes
 from .learning.graphs import tan as tan
 from .learning.graphs import tan_parents as tan_parents
+from .learning.search import learn_structure as learn_structure
+from .learning.search import score_structure as score_structure
+from .learning.strengths import average_structure as average_structure
+from .learning.strengths import edge_strengths as edge_strengths
 from .learning.trees import TanCounts as TanCounts
 from .learning.trees import count_tan as count_tan
 from .loglinear.mccl import fit_mccl as fit_mccl

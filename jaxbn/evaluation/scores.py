@@ -5,6 +5,7 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from jaxbn.classifier.decisions import decisions, or_unit
+from jaxbn.numerics.wilson import wilson_interval
 
 SCORE_LABELS = {"accuracy": "Accuracy", "log_loss": "Log loss", "brier": "Brier score", "auc": "AUC", "cost": "Cost"}
 """Each score's name in code and in JSON, with its label in printed tables."""
@@ -92,16 +93,9 @@ def outcomes_by_band(
         error = _standard_error(shares * (outcomes[rows] - rate), groups[rows])
         if error > 1e-9:  # Otherwise it is 0 but for rounding, as when all outcomes are alike.
             effective_n = min(effective_n, rate * (1 - rate) / error**2)
-        rate_low, rate_high = _wilson_interval(rate, effective_n)
+        rate_low, rate_high = wilson_interval(rate, effective_n)
         agrees = bool(rate_low <= upper and lower <= rate_high)
         label = f"{BAND_EDGES[band]:g} to {BAND_EDGES[band + 1]:g}"
         lines.append((label, int(rows.sum()), predicted, lower, upper, rate, rate_low, rate_high, agrees))
     columns = ["band", "rows", "predicted", "lower", "upper", "rate", "rate_low", "rate_high", "agrees"]
     return pd.DataFrame(lines, columns=columns)
-
-
-def _wilson_interval(rate: float, n: float) -> tuple[float, float]:
-    """Wilson's 95% interval for a rate among n trials. The numbers are z = 1.96, and z², z²/2 and z²/4, rounded."""
-    centre = (n * rate + 1.92) / (n + 3.84)
-    half_width = 1.96 * np.sqrt(max(0, n * rate * (1 - rate)) + 0.96) / (n + 3.84)
-    return max(0, centre - half_width), min(1, centre + half_width)
