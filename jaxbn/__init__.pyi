@@ -77,6 +77,8 @@ from .report.page import write_report as write_report
 from .report.plots import plot_distribution as plot_distribution
 from .report.plots import plot_learning_curve as plot_learning_curve
 from .report.plots import plot_losses as plot_losses
+from .report.strength_plots import plot_edge_strengths as plot_edge_strengths
+from .report.strength_plots import plot_strength_graph as plot_strength_graph
 from .studies.coverage import coverage_study as coverage_study
 from .studies.learning_curve import learning_curve as learning_curve
 from .studies.ordinal import ordinal_errors as ordinal_errors

@@ -57,11 +57,11 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
     training shows that a column's blanks are evidence.
 
     Args:
-        structure: The graph: "auto", "kdb", "tan", "naive", a list of (parent, child) pairs, or a `Structure`.
-            In the three named graphs the class is a parent of every feature. "naive" has no other edge, "tan" adds
-            a tree over the features, and "kdb" gives each feature up to `k` others as parents. "auto" is "kdb" for
-            MCCL or if `k` is given, and otherwise "tan". In a graph of your own, the target is the variable named
-            `y.name`.
+        structure: The graph: "auto", "kdb", "tan", "naive", "search", a list of (parent, child) pairs, or a
+            `Structure`. In the named graphs the class is a parent of every feature. "naive" has no other edge, "tan"
+            adds a tree over the features, "kdb" gives each feature up to `k` others as parents, and "search" adds the
+            edges that `learn_structure` finds by BIC. "auto" is "kdb" for MCCL or if `k` is given, and otherwise
+            "tan". In a graph of your own, the target is the variable named `y.name`.
         objective: "auto", "mccl", "likelihood", "weighted_error", "blend", "margin", or a function of
             `(network, batch)`. "likelihood" counts the tables, and the others tune them. "auto" is "mccl", unless a
             `prior` is given, when it is "likelihood".

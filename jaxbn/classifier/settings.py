@@ -35,7 +35,7 @@ class Recipe(NamedTuple):
     objective: Objective | None
     """None for counted tables."""
     graph: Any
-    """One of "naive", "tan" and "kdb", or (parent, child) pairs, or a `Structure`."""
+    """One of "naive", "tan", "kdb" and "search", or (parent, child) pairs, or a `Structure`."""
     parents: int
     """For "kdb", the most features among a feature's parents. For any other graph it is 0."""
     prior: float

@@ -18,6 +18,7 @@ from jaxbn.columns.inputs import column_names
 from jaxbn.columns.weights import notice_repeats
 from jaxbn.errors import JaxbnError, TableError, listing, not_found, notify, plural
 from jaxbn.learning import graphs
+from jaxbn.learning.search import augmented_naive_bayes
 from jaxbn.model.structure import MAX_STATES, Structure
 from jaxbn.model.values import distinct, find_columns, fold, match, recode, storable
 
@@ -59,7 +60,7 @@ def prepare_training_set(
     frame: pd.DataFrame, labels: Labels, recipe: Recipe, settings: Mapping[str, Any]
 ) -> TrainingSet:
     """Decides every variable's states and the graph. The `settings` are those of `BNClassifier`."""
-    binning = _binning_of(frame, settings)
+    binning = binning_of(frame, settings)
     if labels.name in frame.columns:
         raise JaxbnError(f"The target {labels.name!r} is also a column of X; drop it from X.")
     directions = directions_of(frame, settings["monotonic_cst"])
@@ -77,7 +78,9 @@ def prepare_training_set(
         frame = frame.drop(columns=unused)
     tuned = recipe.objective is not None
     # A column that the user's graph names, or the only one, is never left out as an identifier.
-    columns = _learn_columns(frame, labels, binning, tuned, find_identifiers=edges is None and frame.shape[1] > 1)
+    columns = learn_columns(frame, labels.weights, binning, tuned, edges is None and frame.shape[1] > 1)
+    if not columns:
+        raise TableError("No column is left to learn from; a table needs at least one feature beside the target.")
     columns.sort(key=lambda column: fold(column.name))  # The order of the user's columns then changes no result.
 
     # The rows are filled in one column at a time, so that a large table is never held twice in 64 bits.
@@ -100,7 +103,7 @@ def prepare_training_set(
     return table._replace(structure=graph)
 
 
-class _Binning(NamedTuple):
+class Binning(NamedTuple):
     """The settings that decide the columns' states, checked and with each column under its name."""
 
     bins: int | None
@@ -109,7 +112,7 @@ class _Binning(NamedTuple):
     categorical: set[str]
 
 
-def _binning_of(frame: pd.DataFrame, settings: Mapping[str, Any]) -> _Binning:
+def binning_of(frame: pd.DataFrame, settings: Mapping[str, Any]) -> Binning:
     bins = settings["bins"]
     automatic = isinstance(bins, str) and bins == "auto"
     if not automatic and not (isinstance(bins, Integral) and 2 <= int(bins) <= MAX_STATES):
@@ -120,7 +123,7 @@ def _binning_of(frame: pd.DataFrame, settings: Mapping[str, Any]) -> _Binning:
     categorical = set(column_names(frame, () if settings["categorical"] is None else settings["categorical"]))
     if both := categorical & cuts.keys():
         raise JaxbnError(f"Column {listing(both)} is called categorical and has cut points; choose one.")
-    return _Binning(None if automatic else int(bins), cuts, categorical)
+    return Binning(None if automatic else int(bins), cuts, categorical)
 
 
 def _by_column_name(frame: pd.DataFrame, by_column: Mapping[Any, Any]) -> dict[str, Any]:
@@ -173,6 +176,8 @@ def _learn_graph(table: TrainingSet, recipe: Recipe) -> Structure:
     if recipe.graph == "naive" or (recipe.graph == "kdb" and recipe.objective is not None):
         return table.structure
     with jax.enable_x64(True):  # Otherwise the caller's precision would settle near ties.
+        if recipe.graph == "search":
+            return augmented_naive_bayes(table.structure, table.target, table.data, table.weights)
         if recipe.graph == "tan":
             return graphs.tan(table.structure.states, table.target, table.data, weights=table.weights)
         return graphs.kdb(table.structure.states, table.target, table.data, recipe.parents, weights=table.weights)
@@ -181,12 +186,14 @@ def _learn_graph(table: TrainingSet, recipe: Recipe) -> Structure:
 def _edges(graph: Any) -> list[tuple[str, str]] | None:
     """The user's own edges, or None for a graph that is to be learned."""
     if isinstance(graph, str):
-        if graph not in ("naive", "tan", "kdb"):
-            raise not_found("structure", graph, ["auto", "naive", "tan", "kdb"])
+        if graph not in ("naive", "tan", "kdb", "search"):
+            raise not_found("structure", graph, ["auto", "naive", "tan", "kdb", "search"])
         return None
     edges = list(graph) if isinstance(graph, Iterable) else []
     if not edges or any(np.shape(edge) != (2,) for edge in edges):
-        raise JaxbnError("The structure must be 'naive', 'tan', 'kdb', a Structure or a list of (parent, child) pairs.")
+        raise JaxbnError(
+            "The structure must be 'naive', 'tan', 'kdb', 'search', a Structure or a list of (parent, child) pairs."
+        )
     return [(str(parent), str(child)) for parent, child in edges]
 
 
@@ -209,8 +216,8 @@ def _target_name(frame: pd.DataFrame, labels: Labels, variables: Sequence[str] |
     return labels.name
 
 
-def _learn_columns(
-    frame: pd.DataFrame, labels: Labels, binning: _Binning, tuned: bool, find_identifiers: bool
+def learn_columns(
+    frame: pd.DataFrame, weights: Float[np.ndarray, "rows"], binning: Binning, tuned: bool, find_identifiers: bool
 ) -> list[Column]:
     """Each column's bins or categories. Empty columns, and any identifiers, are left out with a notice."""
     learned: dict[str, Column | None] = {}
@@ -220,7 +227,7 @@ def _learn_columns(
         elif name in binning.categorical:
             learned[name] = learn.categories(name, values)
         else:
-            learned[name] = learn.infer(name, values, labels.weights, binning.bins, tuned, find_identifiers)
+            learned[name] = learn.infer(name, values, weights, binning.bins, tuned, find_identifiers)
     if identifiers := [name for name, column in learned.items() if column is None]:
         notify(
             f"Left out as identifiers, contact details, dates or free text: {listing(identifiers)}. "
@@ -228,10 +235,7 @@ def _learn_columns(
         )
     if empty := [name for name, column in learned.items() if column is not None and not column.states]:
         notify(f"Left out as empty: {listing(empty)}.")
-    columns = [column for column in learned.values() if column is not None and column.states]
-    if not columns:
-        raise TableError("No column is left to learn from; a table needs at least one feature beside the target.")
-    return columns
+    return [column for column in learned.values() if column is not None and column.states]
 
 
 def _for_structure(

@@ -12,12 +12,39 @@ from jaxbn.errors import JaxbnError
 
 
 @dataclass(frozen=True)
-class ModelOptions:
+class ColumnOptions:
+    """The options that say how columns become variables, and what each row weighs."""
+
+    bins: Annotated[int | None, column_option("The most bins for a numeric column; by default, by size.")] = None
+    cuts: Annotated[
+        list[str] | None, column_option("Cut points, as 'age=25,40,60' or 'opened=2020-01-01'. Repeat it.")
+    ] = None
+    categorical: Annotated[list[str] | None, column_option("A column whose values are categories. Repeat it.")] = None
+    weights: Annotated[str | None, column_option("A column that says how many cases each row stands for.")] = None
+    sampling_weights: Annotated[
+        bool, column_option("The --weights are relative, as in a survey.", "--sampling-weights")
+    ] = False
+    ignore: options.Ignore = None
+
+    def settings(self) -> dict[str, Any]:
+        """The classifier's settings that these options decide."""
+        if self.sampling_weights and not self.weights:
+            raise JaxbnError("--sampling-weights says what --weights means, so name that column too.")
+        return {
+            "bins": "auto" if self.bins is None else self.bins,
+            "cuts": dict(map(_parse_cuts, self.cuts or ())) or None,
+            "categorical": self.categorical,
+            "weighting": "sampling" if self.sampling_weights else "frequency",
+        }
+
+
+@dataclass(frozen=True)
+class ModelOptions(ColumnOptions):
     """The options of `fit`, `evaluate` and `report`. None stands for an option that was not given."""
 
-    structure: Annotated[str | None, model_option("kdb, tan or naive. By default kdb for mccl, and otherwise tan.")] = (
-        None
-    )
+    structure: Annotated[
+        str | None, model_option("kdb, tan, naive or search. By default kdb for mccl, and otherwise tan.")
+    ] = None
     edge: Annotated[list[str] | None, model_option("An edge of your own graph, as 'parent->child'. Repeat it.")] = None
     network: Annotated[Path | None, model_option("A network file whose graph and states to use.")] = None
     objective: Annotated[
@@ -46,28 +73,15 @@ class ModelOptions:
     ] = None
     costs: options.Costs = None
     class_shares: options.Shares = None
-    bins: Annotated[int | None, column_option("The most bins for a numeric column; by default, by size.")] = None
-    cuts: Annotated[
-        list[str] | None, column_option("Cut points, as 'age=25,40,60' or 'opened=2020-01-01'. Repeat it.")
-    ] = None
-    categorical: Annotated[list[str] | None, column_option("A column whose values are categories. Repeat it.")] = None
-    weights: Annotated[str | None, column_option("A column that says how many cases each row stands for.")] = None
-    sampling_weights: Annotated[
-        bool, column_option("The --weights are relative, as in a survey.", "--sampling-weights")
-    ] = False
-    ignore: options.Ignore = None
     seed: options.Seed = 0
 
     def classifier(self, draws: int | None = None) -> "jaxbn.BNClassifier":
         """An unfitted classifier with these settings. What the user did not give keeps the estimator's default."""
-        if self.sampling_weights and not self.weights:
-            raise JaxbnError("--sampling-weights says what --weights means, so name that column too.")
         settings = {
-            **{name: getattr(self, name) for name in ("objective", "k", "prior", "gaps", "bins", "categorical")},
+            **self.settings(),
+            **{name: getattr(self, name) for name in ("objective", "k", "prior", "gaps")},
             "structure": self._graph(),
-            "cuts": dict(map(_parse_cuts, self.cuts or ())) or None,
             "monotonic_cst": self._directions() or None,
-            "weighting": "sampling" if self.sampling_weights else None,
             "costs": options.parse_costs(self.costs),
             "class_shares": options.parse_shares(self.class_shares),
             "draws": draws,

@@ -61,13 +61,17 @@ class FileOptions:
         """The options as keyword arguments of `read_table`."""
         return {"decimal": self.decimal, "missing": self.missing or (), "sheet": self.sheet, "encoding": self.encoding}
 
+    def read(self, path: Path) -> "pd.DataFrame":
+        """Reads a whole file's cells. Their numbers are not yet respelt."""
+        from jaxbn.io.tables import read_cells, read_options
+
+        return next(read_cells(path, read_options(**self.arguments()), whole=True))
+
     def read_training(self, path: Path, target: str, ignore: Collection[str]) -> tuple["pd.DataFrame", "pd.Series"]:
         """Reads a whole file as X and y."""
         from jaxbn.classifier.files import split_target
-        from jaxbn.io.tables import read_cells, read_options
 
-        table = next(read_cells(path, read_options(**self.arguments()), whole=True))
-        return split_target(table, target, ignore)
+        return split_target(self.read(path), target, ignore)
 
 
 def without_none(values: dict[str, Any]) -> dict[str, Any]:

@@ -44,7 +44,7 @@ def check_distinct(*outputs: Path | None) -> None:
         raise JaxbnError("Two outputs have the same name; give each a file of its own.")
 
 
-def save_plot(path: Path | None, title: str, *panels: Callable[..., object]) -> None:
+def save_plot(path: Path | None, title: str, *panels: Callable[..., object], scale: float = 1) -> None:
     """Saves a figure whose panels stand side by side. Each panel is a function that draws on the `ax` it is given."""
     if path is None:
         return
@@ -52,7 +52,7 @@ def save_plot(path: Path | None, title: str, *panels: Callable[..., object]) -> 
 
     from jaxbn.io.files import replacing
 
-    figure = Figure(figsize=(2 + 5 * len(panels), 4.2), layout="constrained")
+    figure = Figure(figsize=(scale * (2 + 5 * len(panels)), scale * 4.2), layout="constrained")
     for draw, ax in zip(panels, figure.subplots(1, len(panels), squeeze=False)[0], strict=True):
         draw(ax=ax)
     figure.suptitle(textwrap.fill(title, 80, max_lines=4), parse_math=False, fontsize="medium")

@@ -27,6 +27,12 @@ def _format(path: PathLike) -> ModuleType:
     return _FORMATS[extension(path)]
 
 
+def check_network_name(path: PathLike) -> None:
+    """Refuses a name that `write_network` would, so that a command can do so before its work."""
+    if extension(path) not in DOT:
+        _format(path)
+
+
 def read_network(path: PathLike, *, encoding: str | None = None) -> Network:
     """Reads a network from a BIF, XMLBIF, Hugin NET or GeNIe XDSL file.
 

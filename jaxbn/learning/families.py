@@ -22,7 +22,7 @@ from jaxbn.numerics import safe
 from jaxbn.numerics.selection import take
 from jaxbn.numerics.sums import sum_by_group
 
-ROWS_PER_JOINT_STATE = 256
+ROWS_PER_JOINT_STATE = 128
 """Larger joint variables are fewer to count, but their margins cost more. So their states grow with the rows."""
 MOST_JOINT_STATES = 256
 """Past so many states, a joint variable's counts would not stay in a CPU's cache."""

@@ -25,8 +25,8 @@ MOST_MEMBERS = int(PADDED_CELLS[-1]).bit_length()
 """No more variables fit in the largest of those tables."""
 MOST_COUNTS = 2**26
 """Scoring one family holds at most so many counts in an array, which take 256 MiB."""
-GAP_NOISE = 0.5
-"""A typical standard deviation of one row's part in a family's gain, in nats. It sets the charge for gaps."""
+GAP_NOISE = 0.25
+"""A typical standard deviation of one row's part in a gain. With less, simulated gaps gave false edges."""
 
 
 class Scorer(NamedTuple):

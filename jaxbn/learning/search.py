@@ -3,11 +3,15 @@
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float, Int
 
+from jaxbn.inference.plan import make_plan
 from jaxbn.learning.constraints import Constraints, Edges
 from jaxbn.learning.graphs import States, from_edges
 from jaxbn.learning.scorer import Scorer
 from jaxbn.learning.tabu import search
 from jaxbn.model.structure import Structure
+
+MOST_PLAN_CELLS = 2**18
+"""A classifier's graph is kept so simple that summing out all of a row's values takes at most so many cells."""
 
 
 def learn_structure(
@@ -65,6 +69,28 @@ def learn_structure(
     return from_matrix(states, edges)
 
 
+def augmented_naive_bayes(
+    naive: Structure, target: str, data: Int[ArrayLike, "rows variables"], weights: ArrayLike | None
+) -> Structure:
+    """Searches for a classifier's graph, in which the target stays a parent of every feature.
+
+    BIC judges the joint distribution, so it would drop the many weak edges to the target that add up to a good
+    classifier. While the graph is too tangled for quick exact inference, the search is repeated with fewer parents.
+    """
+    scorer = Scorer.of(naive, data, weights, "bic", 1.0).with_candidates()
+    features = [name for name in naive.variables if name != target]
+    most_parents = None
+    while True:
+        constraints = Constraints.of(naive.states, naive.edges, (), most_parents)
+        edges = search(scorer, constraints, ranks=np.arange(len(naive.variables))[None])[0]
+        edges[naive.index(target)] = False  # These edges go first, so that the target is each table's first axis.
+        graph = from_edges(naive.states, [*naive.edges, *from_matrix(naive.states, edges).edges])
+        most_parents = max(map(len, graph.parents.values())) - 1
+        # With the target and one more parent, the features form a forest, whose plan is no larger than its tables.
+        if most_parents < 2 or make_plan(graph, graph.variables, features).cells <= MOST_PLAN_CELLS:
+            return graph
+
+
 def from_matrix(states: States, edges: Bool[np.ndarray, "variables variables"]) -> Structure:
     """Builds the graph whose edges are marked as `[parent, child]`."""
     names = list(states)
@@ -95,7 +121,7 @@ def score_structure(
     variable itself. It is then multiplied by $n/m$, so that losing rows earns nothing. Gains from different rows differ
     by chance, so an edge whose two ends are both known in only $m'$ rows also costs
 
-    $$\frac{1}{2} \sqrt{n \log n \, (n / m' - 1)}$$
+    $$\frac{1}{4} \sqrt{n \log n \, (n / m' - 1)}$$
 
     This assumes that values are missing completely at random.
 

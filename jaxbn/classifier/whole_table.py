@@ -1,0 +1,56 @@
+"""Encodes a table that has no target, with the bins and categories that a counted classifier would give it."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int
+
+from jaxbn.classifier.training_set import binning_of, learn_columns
+from jaxbn.columns.column import Column
+from jaxbn.columns.inputs import column_names, features
+from jaxbn.columns.spelling import judged
+from jaxbn.columns.stray_rows import stray_rows
+from jaxbn.columns.weights import cases_of, read_weights
+from jaxbn.errors import TableError
+from jaxbn.model.values import WEIGHTS
+
+
+class WholeTable(NamedTuple):
+    """The variables of a table in its own order, and its rows."""
+
+    columns: list[Column]
+    data: Int[np.ndarray, "rows variables"]
+    weights: Float[np.ndarray, "rows"]
+
+    @property
+    def states(self) -> dict[str, tuple[Any, ...]]:
+        return {column.name: column.states for column in self.columns}
+
+
+def encode_whole_table(
+    cells: pd.DataFrame, ignore: Collection[str], weights: str | None, settings: Mapping[str, Any]
+) -> WholeTable:
+    """Encodes a file's `cells`. The `settings` are `bins`, `cuts`, `categorical` and `weighting` of `BNClassifier`."""
+    frame, _ = features(cells)
+    weighing = column_names(frame, [weights] if weights else [WEIGHTS] if WEIGHTS in frame else [])
+    given_weights = frame[weighing[0]] if weighing else None
+    frame = frame.drop(columns=[*column_names(frame, ignore), *weighing, WEIGHTS], errors="ignore")
+    if frame.empty:
+        raise TableError("The table has no rows or no columns to learn from.")
+    is_case = np.ones(len(frame), bool)
+    is_case[stray_rows(frame.iloc[:, :-1], frame.iloc[:, -1])] = False
+    cases = cases_of(read_weights(given_weights, is_case), settings["weighting"])
+    if not cases.any():
+        raise TableError("Every weight is zero, so there is no row to learn from.")
+    for name, values in frame.items():  # Other rows are blanked, not dropped, so that messages keep the row numbers.
+        frame[name] = values.where(cases > 0)
+
+    binning = binning_of(frame, settings)
+    frame = judged(frame, binning.categorical)
+    columns = learn_columns(frame, cases, binning, tuned=False, find_identifiers=True)
+    if not columns:
+        raise TableError("No column is left to learn from.")
+    data = np.stack([column.encode(frame[column.name], "missing").astype(np.int16) for column in columns], 1)
+    return WholeTable(columns, data, cases)

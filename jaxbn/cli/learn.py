@@ -1,0 +1,120 @@
+"""The command that learns a network from a table."""
+
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+import jaxbn
+from jaxbn.cli.console import progress, say
+from jaxbn.cli.model_options import ColumnOptions
+from jaxbn.cli.options import Data, FileOptions, Seed, model_option, parse_pair
+from jaxbn.cli.outputs import check_distinct, check_output, check_plot_output, check_table_output, save_plot
+from jaxbn.errors import JaxbnError, listing, notify, plural
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+REPLICATES = 200
+"""With so many replicates, the standard error of a strength is at most 0.035."""
+
+
+def learn(
+    data: Data,
+    output: Annotated[
+        Path, Option("--output", "-o", help="A .bif, .xmlbif, .net, .xdsl or .dot file to write.", show_default=False)
+    ],
+    columns: ColumnOptions,
+    reading: FileOptions,
+    score: Annotated[str, model_option("bic or bdeu.")] = "bic",
+    equivalent_sample_size: Annotated[
+        float | None, model_option("For bdeu, the weight of its prior in rows; 1 by default.")
+    ] = None,
+    require: Annotated[list[str] | None, model_option("An edge to keep, as 'parent->child'. Repeat it.")] = None,
+    forbid: Annotated[list[str] | None, model_option("An edge to rule out, as 'parent->child'. Repeat it.")] = None,
+    max_parents: Annotated[int | None, model_option("The most parents of a variable.")] = None,
+    prior: Annotated[float, model_option("What is added to every count of the tables.")] = 0.5,
+    strengths: Annotated[
+        Path | None, Option(help="Write how often each edge is learned from resampled rows to this table.")
+    ] = None,
+    replicates: Annotated[int | None, Option(min=1, help=f"Resample so many times; {REPLICATES} by default.")] = None,
+    average: Annotated[
+        bool, Option("--average", help="Write the graph of the edges that most resamples have.")
+    ] = False,
+    plot: Annotated[
+        Path | None, Option(help="Draw the graph, with any strengths, to this .png, .svg or .pdf file.")
+    ] = None,
+    seed: Seed = 0,
+) -> None:
+    """Learn a network's graph and tables from a table."""
+    import jax
+
+    from jaxbn.classifier.whole_table import encode_whole_table
+    from jaxbn.cli.network_options import random_key
+    from jaxbn.io.networks import check_network_name
+    from jaxbn.io.writing import table_writer
+    from jaxbn.learning.counts import check_prior
+
+    check_output(output, data)
+    check_network_name(output)
+    check_table_output(strengths, data)
+    check_plot_output(plot, data)
+    check_distinct(output, strengths, plot)
+    check_prior(prior)
+    if equivalent_sample_size is not None and score == "bic":
+        raise JaxbnError("--equivalent-sample-size is for --score bdeu; BIC has no prior.")
+    if replicates and not (strengths or average or plot):
+        raise JaxbnError("--replicates is for --strengths, --average or --plot; give one of those too.")
+
+    table = encode_whole_table(reading.read(data), columns.ignore or (), columns.weights, columns.settings())
+    states = table.states
+    search: dict[str, Any] = {
+        "score": score,
+        "required": _edges(require, "--require", states),
+        "forbidden": _edges(forbid, "--forbid", states),
+        "max_parents": max_parents,
+        "weights": table.weights,
+        "equivalent_sample_size": 1.0 if equivalent_sample_size is None else equivalent_sample_size,
+    }
+    with jax.enable_x64(True):  # In float32, the probabilities and the scores of large tables would lose digits.
+        frame = None
+        if strengths or average or replicates:
+            replicates = replicates or REPLICATES
+            with progress("Resampling", replicates) as advance:
+                frame = jaxbn.edge_strengths(
+                    random_key(seed), states, table.data, replicates=replicates, progress=advance, **search
+                )
+        if average:
+            structure = jaxbn.average_structure(states, frame)
+        else:
+            with progress("Searching"):
+                structure = jaxbn.learn_structure(states, table.data, **search)
+        jaxbn.write_network(jaxbn.estimate(jaxbn.count(structure, table.data, table.weights), prior), output)
+    if strengths:
+        with table_writer(strengths) as write:
+            write(frame)
+    if plot:
+        _plot(plot, f"Learned from {data.name}", structure, frame)
+    if binned := [column.name for column in table.columns if column.cuts and not column.has_a_state_for_each_value()]:
+        notify(f"Numbers in {listing(binned, 3)} were put in bins, which the network file has as labels only.")
+    size = f"{plural(len(states), 'variable')} and {plural(len(structure.edges), 'edge')}"
+    say(f"Wrote {output}: {size}, from {plural(round(table.weights.sum()), 'row')}.")
+
+
+def _edges(texts: list[str] | None, option: str, states: dict[str, Any]) -> list[list[str]]:
+    """Reads edges whose names are matched as those of columns are. An unknown name is kept, for the search's error."""
+    from jaxbn.model.values import match
+
+    names = list(states)
+    pairs = [parse_pair(text, "->", f"{option} 'parent->child'") for text in texts or ()]
+    return [[end if at < 0 else names[at] for end, at in zip(pair, match(pair, names), strict=True)] for pair in pairs]
+
+
+def _plot(path: Path, title: str, structure: "jaxbn.Structure", strengths: "pd.DataFrame | None") -> None:
+    scale = min(2.0, max(1.0, len(structure.variables) / 18))  # More variables need more room for their names.
+    if strengths is None:
+        save_plot(path, title, partial(jaxbn.plot_graph, structure), scale=scale)
+    else:
+        panels = [partial(draw, strengths) for draw in (jaxbn.plot_strength_graph, jaxbn.plot_edge_strengths)]
+        save_plot(path, title, *panels, scale=scale)
