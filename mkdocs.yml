@@ -53,6 +53,7 @@ nav:
   - How-to:
       - classifier.md
       - functions.md
+      - graphs.md
       - simulation.md
       - tuning.md
       - bayes.md
@@ -80,6 +81,7 @@ nav:
           - api-classifier.md
           - api-evaluation.md
           - api-networks.md
+          - api-graphs.md
           - api-files.md
           - api-simulation.md
           - api-planning.md

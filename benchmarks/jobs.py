@@ -241,6 +241,42 @@ def study(sets, quick):
     )
 
 
+def warm(work):
+    """For work that the host drives: a call that gives its result, and the seconds of a second run."""
+    return lambda: timed(work, 1)[::2]
+
+
+def searching(rows, quick):
+    net = alarm(quick)
+    data = np.asarray(jaxbn.sample(KEY, net, rows))
+    truth = jaxbn.score_structure(net.structure, data)
+    return Job(
+        warm(lambda: jaxbn.learn_structure(net.structure.states, data)),
+        lambda found: jaxbn.score_structure(found[0], data) > truth - rows / 100,
+        bnlearn("search", net, rows),
+        traffic=data.size,
+        own_seconds=lambda found: found[1],
+    )
+
+
+def strengths(replicates, quick):
+    net = alarm(quick)
+    data = np.asarray(jaxbn.sample(KEY, net, 20_000))
+    true_edges = set(net.structure.edges)
+
+    def check(found):
+        strong = found[0][found[0].strength > 0.5]
+        return len(true_edges.intersection(zip(strong["from"], strong["to"], strict=True))) > 0.8 * len(true_edges)
+
+    return Job(
+        warm(lambda: jaxbn.edge_strengths(KEY, net.structure.states, data, replicates=replicates)),
+        check,
+        bnlearn("strength", net, len(data), times=replicates / 2),
+        traffic=replicates * data.size,
+        own_seconds=lambda found: found[1],
+    )
+
+
 def tuning(rows, quick):
     net = alarm(quick)
     data = jaxbn.sample(KEY, net, rows)
@@ -260,6 +296,8 @@ JOBS = {
     "Refits of alarm, N = 1e5": (refits, 1000),
     "Convolution, by features": (convolution, 100),
     "Coverage study, by training sets": (study, 100),
+    "Searching for alarm's graph, by rows": (searching, 2000),
+    "Edge strengths of alarm, by replicates": (strengths, 10),
     "20 steps of tuning, by rows": (tuning, 20_000),
 }
 """Each job with its smaller size. The larger size is ten times that, and a quick run divides both by ten."""

@@ -6,7 +6,7 @@ graph <- bn.net(network)
 n <- as.integer(arguments[3])
 target <- arguments[4]
 rows <- rbn(network, n)
-repeats <- max(1, 3e5 %/% n)
+repeats <- if (arguments[1] %in% c("search", "strength")) 1 else max(1, 3e5 %/% n)
 if (arguments[1] == "score") {
   classifier <- tree.bayes(rows[1:min(n, 5000), ], target)
   arcs(classifier) <- arcs(graph)
@@ -16,6 +16,8 @@ job <- switch(arguments[1],
   sample = function() rbn(network, n),
   count = function() bn.fit(graph, rows),
   refit = function() bn.fit(graph, rbn(network, n)),
-  score = function() predict(fitted, rows, prob = TRUE)
+  score = function() predict(fitted, rows, prob = TRUE),
+  search = function() tabu(rows),
+  strength = function() boot.strength(rows, R = 2, algorithm = "tabu")
 )
 cat("seconds", min(replicate(3, system.time(for (i in 1:repeats) job())[["elapsed"]])) / repeats, "\n")

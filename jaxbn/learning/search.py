@@ -59,9 +59,6 @@ def learn_structure(
         >>> structure = jaxbn.learn_structure(network.structure.states, data, required=[("Income", "Payment")])
         >>> "Income" in structure.parents["Payment"]
         True
-
-    References:
-        Bouckaert (1995), for tabu search over graphs.
     """
     constraints = Constraints.of(states, required, forbidden, max_parents)
     scorer = Scorer.of(Structure(states, {}), data, weights, score, equivalent_sample_size).with_candidates()
@@ -74,8 +71,8 @@ def augmented_naive_bayes(
 ) -> Structure:
     """Searches for a classifier's graph, in which the target stays a parent of every feature.
 
-    BIC judges the joint distribution, so it would drop the many weak edges to the target that add up to a good
-    classifier. While the graph is too tangled for quick exact inference, the search is repeated with fewer parents.
+    BIC judges the joint distribution, so a free search may leave the target few neighbours, or none. While the graph
+    is too tangled for quick exact inference, the search is repeated with fewer parents.
     """
     scorer = Scorer.of(naive, data, weights, "bic", 1.0).with_candidates()
     features = [name for name in naive.variables if name != target]
@@ -148,8 +145,7 @@ def score_structure(
         -3.466
 
     References:
-        Schwarz (1978), for BIC. Heckerman, Geiger and Chickering (1995), for BDeu. Bodewes and Scutari (2021), for
-        scores with gaps.
+        Heckerman, Geiger and Chickering (1995), for BDeu.
     """
     scorer = Scorer.of(structure, data, weights, score, equivalent_sample_size)
     edges = np.zeros((len(structure.variables),) * 2, bool)

@@ -1,0 +1,10 @@
+# bnlearn's side of graphs.py. Prints processor seconds and the BIC. Arguments: a CSV file, and replicates or 0.
+library(bnlearn)
+arguments <- commandArgs(trailingOnly = TRUE)
+rows <- read.csv(arguments[1], colClasses = "factor")
+replicates <- as.integer(arguments[2])
+seconds <- function(work) sum(system.time(work)[c("user.self", "sys.self")])
+graph <- tabu(rows)
+cat("bic", format(score(graph, rows), nsmall = 2), "\n")
+cat("search", seconds(tabu(rows)), "\n")
+if (replicates) cat("replicate", seconds(boot.strength(rows, R = replicates, algorithm = "tabu")) / replicates, "\n")
