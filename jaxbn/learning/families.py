@@ -22,7 +22,7 @@ from jaxbn.numerics import safe
 from jaxbn.numerics.selection import take
 from jaxbn.numerics.sums import sum_by_group
 
-ROWS_PER_JOINT_STATE = 128
+ROWS_PER_JOINT_STATE = 256
 """Larger joint variables are fewer to count, but their margins cost more. So their states grow with the rows."""
 MOST_JOINT_STATES = 256
 """Past so many states, a joint variable's counts would not stay in a CPU's cache."""
@@ -35,7 +35,7 @@ STIRLING_FROM = 20
 class Candidates(NamedTuple):
     """The variables that may become parents, packed into joint variables. All states lie end to end."""
 
-    joint_states: Int[Array, "rows joint_variables"]
+    joint_states: Int[Array, "replicates joint_variables rows"]
     """Each row's state of each joint variable. A gap is a state there, which no margin takes."""
     sources: Int[Array, "terms"]
     """The joint states whose counts are added to `targets`."""
@@ -47,13 +47,13 @@ class Candidates(NamedTuple):
     @classmethod
     def none(cls, rows: int) -> "Candidates":
         empty = jnp.zeros(0, jnp.int32)
-        return cls(jnp.zeros((rows, 0), jnp.int32), empty, empty, variable_of_state=empty, widths=empty)
+        return cls(jnp.zeros((1, 0, rows), jnp.int32), empty, empty, variable_of_state=empty, widths=empty)
 
 
 class Rows(NamedTuple):
-    """The distinct rows, with one set of weights for each replicate."""
+    """The distinct rows of each replicate, with their weights."""
 
-    columns: Int[Array, "variables rows"]
+    columns: Int[Array, "replicates variables rows"]
     widths: Int[Array, "variables"]
     """Each variable's number of states."""
     weights: Int[Array, "replicates rows"]
@@ -62,12 +62,12 @@ class Rows(NamedTuple):
 
 
 class Requests(NamedTuple):
-    """The families to score. Those past `count` are padding."""
+    """The families to score. Those past `used` are padding."""
 
     replicates: Int[Array | np.ndarray, "requests"]
     members: Int[Array | np.ndarray, "requests members"]
     """The child, then its parents, then -1 as padding."""
-    count: Int[Array | np.int32, ""]
+    used: Int[Array | np.int32, ""]
 
 
 class Scores(NamedTuple):
@@ -95,19 +95,19 @@ def pack(columns: Int[np.ndarray, "variables rows"], widths: Int[np.ndarray, "va
             group.append(variable)
 
     first_states = np.cumsum(widths) - widths
-    joint_states = np.empty((columns.shape[1], len(groups)), np.int32)
+    joint_states = np.empty((len(groups), columns.shape[1]), np.int32)
     sources = []
     targets = []
     offset = 0
     for number, group in enumerate(groups):
-        joint_states[:, number] = offset + np.array(strides_of(sizes[group])) @ (columns[group] + has_gaps[group, None])
+        joint_states[number] = offset + np.array(strides_of(sizes[group])) @ (columns[group] + has_gaps[group, None])
         codes = np.indices(sizes[group]).reshape(len(group), -1) - has_gaps[group, None]
         member, joint_state = np.nonzero(codes >= 0)
         sources.append(offset + joint_state)
         targets.append(first_states[group][member] + codes[member, joint_state])
         offset += codes.shape[1]
     candidates = Candidates(
-        joint_states=jnp.asarray(joint_states),
+        joint_states=jnp.asarray(joint_states[None]),
         sources=jnp.asarray(np.concatenate(sources, dtype=np.int32)),
         targets=jnp.asarray(np.concatenate(targets, dtype=np.int32)),
         variable_of_state=jnp.asarray(np.repeat(np.arange(len(widths), dtype=np.int32), widths)),
@@ -116,7 +116,7 @@ def pack(columns: Int[np.ndarray, "variables rows"], widths: Int[np.ndarray, "va
     return candidates, offset
 
 
-@partial(jax.jit, static_argnames=("cells", "widest", "joint_states", "lanes"))
+@partial(jax.jit, static_argnames=("cells", "widest", "joint_states", "complete", "lanes"))
 def score_families(
     rows: Rows,
     candidates: Candidates,
@@ -126,6 +126,7 @@ def score_families(
     cells: int,
     widest: int,
     joint_states: int,
+    complete: bool,
     lanes: int,
 ) -> Scores:
     """Scores each request, `lanes` at a time. The loop ends at their count, so batches of any size share the kernel.
@@ -138,6 +139,7 @@ def score_families(
         cells: No family's table has more cells.
         widest: No variable has more states.
         joint_states: The states of all joint variables together.
+        complete: Whether the rows have no gaps.
         lanes: How many requests are scored side by side. It divides the padded number of requests.
     """
     variables = len(candidates.widths)
@@ -150,9 +152,18 @@ def score_families(
     family_of_table = jnp.concatenate([candidates.variable_of_state, variables + slots])
 
     def score_one(replicate: Int[Array, ""], members: Int[Array, "members"]) -> Scores:
-        weights = take(rows.weights, replicate)
+        weights = rows.weights[replicate]
         widths = jnp.where(members < 0, 1, rows.widths[members])
-        counts = _count(rows.columns, candidates.joint_states, weights, members, widths, cells + block, joint_states)
+        counts = _count(
+            rows.columns,
+            candidates.joint_states,
+            replicate,
+            weights,
+            widths,
+            members,
+            shape=(cells + block, joint_states + len(members)),
+            complete=complete,
+        )
 
         def tables_from(cell: Int[Array, ""]) -> Int[Array, "block tables"]:
             joint = lax.dynamic_slice_in_dim(counts, cell, block)
@@ -176,46 +187,61 @@ def score_families(
 
     shapes = (variables,), members.shape[2:], ()
     empty = Scores(*(jnp.zeros((*replicates.shape, *shape), rows.unit.dtype) for shape in shapes))
-    results = lax.fori_loop(0, (requests.count + lanes - 1) // lanes, score_step, empty)
+    results = lax.fori_loop(0, (requests.used + lanes - 1) // lanes, score_step, empty)
     return jax.tree.map(lambda result: result.reshape(replicates.size, *result.shape[2:]), results)
 
 
 def _count(
-    columns: Int[Array, "variables rows"],
-    joint_columns: Int[Array, "rows joint_variables"],
+    columns: Int[Array, "replicates variables rows"],
+    joint_columns: Int[Array, "replicates joint_variables rows"],
+    replicate: Int[Array, ""],
     weights: Int[Array, "rows"],
-    members: Int[Array, "members"],
     widths: Int[Array, "members"],
-    cells: int,
-    joint_states: int,
+    members: Int[Array, "members"],
+    shape: tuple[int, int],
+    complete: bool,
 ) -> Int[Array, "cells joint_states+members"]:
     """Counts the family's table among the rows with each joint state, then among all, then without each parent.
 
     The child's state moves fastest along a table. A parent that is left out stays in its first state.
     """
-    tables = joint_states + len(members)
-    strides = tables * (jnp.cumprod(widths, dtype=jnp.int32) // widths)
+    cells, tables = shape
     present = (members >= 0).sum(dtype=jnp.int32)
+    own_table = tables - len(widths)
+    strides = tables * (jnp.cumprod(widths, dtype=jnp.int32) // widths)
 
     def add(counts: Array, where: Array, weights: Array) -> Array:
         return counts.at[where].add(weights, mode="promise_in_bounds", wrap_negative_indices=False)
 
     def place(member: Array) -> tuple[Int[Array, "rows"], Int[Array, "rows"]]:
         """What the member adds to each row's position in the counts, and to its number of gaps."""
-        states = take(columns, members[member]).astype(jnp.int32)
+        states = columns[replicate, members[member]].astype(jnp.int32)
         return jnp.maximum(states, 0) * strides[member], (states < 0).astype(jnp.int32)
 
     def include(member: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
         return jax.tree.map(jnp.add, sums, place(member))
 
-    def count_without(member: Array, counts: Array) -> Array:
-        step, gap = (jnp.where(member == 0, 0, part) for part in place(member))
-        return add(counts, position - step + joint_states + member, jnp.where(gaps == gap, weights, 0))
-
     position, gaps = lax.fori_loop(0, present, include, (jnp.zeros_like(weights), jnp.zeros_like(weights)))
-    zeros = jnp.zeros(cells * tables, jnp.int32)
-    counts = add(zeros, position[:, None] + joint_columns, jnp.where(gaps == 0, weights, 0)[:, None])
-    return lax.fori_loop(0, present, count_without, counts).reshape(cells, tables)
+    known_weights = weights if complete else jnp.where(gaps == 0, weights, 0)
+    counts = add(jnp.zeros(cells * tables, jnp.int32), position + own_table, known_weights)
+
+    # Taking the joint variables in turn spares a copy of the weights for each, which would cost more than counting.
+    def count_with(joint_variable: Array, counts: Array) -> Array:
+        return add(counts, position + joint_columns[replicate, joint_variable], known_weights)
+
+    if joint_columns.size:
+        counts = lax.fori_loop(0, joint_columns.shape[1], count_with, counts)
+    own_counts = counts.reshape(shape)[:, own_table]
+
+    def count_without(parent: Array, counts: Array) -> Array:
+        if complete:  # The smaller table is then a margin of the family's.
+            positions = jnp.arange(cells, dtype=jnp.int32) * tables
+            steps = positions // strides[parent] % widths[parent] * strides[parent]
+            return add(counts, positions - steps + own_table + parent, own_counts)
+        step, gap = place(parent)
+        return add(counts, position - step + own_table + parent, jnp.where(gaps == gap, weights, 0))
+
+    return lax.fori_loop(jnp.int32(1), present, count_without, counts).reshape(shape)
 
 
 class _Shapes(NamedTuple):

@@ -41,6 +41,8 @@ class Scorer(NamedTuple):
     """BDeu's equivalent sample size, or None for BIC."""
     gap_charges: Float[np.ndarray, "variables variables"]
     """What an edge between two variables costs, for the rows that lack either."""
+    complete: bool
+    """Whether the rows have no gaps."""
     candidates: Candidates
     joint_states: int = 0
 
@@ -68,12 +70,13 @@ class Scorer(NamedTuple):
         unit = 2.0 ** (np.ceil(np.log2(total)) - 30)
         padding = bucket(len(codes), 256, steps=8) - len(codes)  # Tables of near sizes then share their kernels.
         rows = Rows(
-            columns=jnp.asarray(np.pad(codes, [(0, padding), (0, 0)]).T),
+            columns=jnp.asarray(np.pad(codes, [(0, padding), (0, 0)]).T[None]),
             widths=jnp.asarray(widths),
             weights=jnp.asarray(np.pad(np.round(cases / unit).astype(np.int32), (0, padding))[None]),
             unit=jnp.asarray(unit, float),
         )
-        charges = np.asarray(_gap_charges(rows), float) if codes.min() < 0 else np.zeros((len(names), len(names)))
+        complete = bool(codes.min() >= 0)
+        charges = np.zeros((len(names), len(names))) if complete else np.asarray(_gap_charges(rows), float)
         return cls(
             names=names,
             widths=widths,
@@ -81,13 +84,28 @@ class Scorer(NamedTuple):
             total=total,
             sample_size=jnp.asarray(sample_size, float) if score == "bdeu" else None,
             gap_charges=charges,
+            complete=complete,
             candidates=Candidates.none(len(codes) + padding),
         )
 
     def with_candidates(self) -> "Scorer":
         """Returns a scorer that also scores each family with every further parent."""
-        candidates, joint_states = pack(np.asarray(self.rows.columns), self.widths)
+        candidates, joint_states = pack(np.asarray(self.rows.columns)[0], self.widths)
         return self._replace(candidates=candidates, joint_states=joint_states)
+
+    def resampled(self, weights: Int[np.ndarray, "replicates rows"], room: int) -> "Scorer":
+        """Returns a scorer whose replicates have these numbers of cases. Each keeps `room` rows, the drawn ones first.
+
+        A resample misses about a third of the rows, which then need not be counted.
+        """
+        kept = np.argsort(weights == 0, axis=1, stable=True)[:, :room]
+        rows = self.rows._replace(
+            columns=jnp.asarray(np.asarray(self.rows.columns)[0].take(kept, 1).swapaxes(0, 1)),
+            weights=jnp.asarray(np.take_along_axis(weights, kept, 1)),
+            unit=jnp.ones_like(self.rows.unit),
+        )
+        joint_states = jnp.asarray(np.asarray(self.candidates.joint_states)[0].take(kept, 1).swapaxes(0, 1))
+        return self._replace(rows=rows, candidates=self.candidates._replace(joint_states=joint_states))
 
     @property
     def most_cells(self) -> int:
@@ -160,7 +178,7 @@ class Scorer(NamedTuple):
         for cells in set(paddings.tolist()):
             alike = np.flatnonzero(paddings == cells)
             slots = cells.bit_length()  # Each parent at least doubles the table.
-            numbers = self.rows.columns.size + cells * (self.joint_states + slots)
+            numbers = self.rows.weights.shape[1] * len(self.names) + cells * (self.joint_states + slots)
             for start in range(0, len(alike), BATCH):
                 chosen = alike[start : start + BATCH]
                 filled = np.resize(chosen, BATCH)
@@ -172,6 +190,7 @@ class Scorer(NamedTuple):
                     cells=cells,
                     widest=int(self.widths.max()),
                     joint_states=self.joint_states,
+                    complete=self.complete,
                     lanes=chunk_size(BATCH, numbers) if is_wide() else 1,
                 )
                 batches.append((chosen, scores))
@@ -209,8 +228,8 @@ def _gap_charges(rows: Rows) -> Float[Array, "variables variables"]:
     Two families that are counted on different rows differ by chance in proportion to √n, which BIC's log n cannot hold
     back.
     """
-    weights = rows.weights[:1].astype(rows.unit.dtype) * rows.unit
-    known = (rows.columns >= 0).astype(weights.dtype)
+    weights = rows.weights.astype(rows.unit.dtype) * rows.unit
+    known = (rows.columns[0] >= 0).astype(weights.dtype)
     total = weights.sum()
     shared = dot(known * weights, known.T)
     # The rows that lack either variable are counted by themselves, so that a complete pair is charged exactly 0.

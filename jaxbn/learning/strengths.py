@@ -17,11 +17,11 @@ from jaxbn.learning.search import from_matrix
 from jaxbn.learning.tabu import search
 from jaxbn.model.structure import MAX_N, Structure
 from jaxbn.numerics.binomial import draw_binomial
-from jaxbn.numerics.chunks import Progress
+from jaxbn.numerics.chunks import Progress, bucket
 from jaxbn.numerics.wilson import wilson_interval
 
 NUMBERS_TOGETHER = 2**25
-"""So many weights, or a sixteenth as many pairs of variables, are held for the replicates that advance together."""
+"""The replicates that advance together hold about so many numbers, for their rows or for their pairs of variables."""
 
 
 def edge_strengths(
@@ -89,17 +89,19 @@ def edge_strengths(
     scorer = Scorer.of(Structure(states, {}), data, weights, score, equivalent_sample_size).with_candidates()
     variables = len(states)
     cases = scorer.rows.weights[0].astype(float) * scorer.rows.unit
-    together = int(np.clip(NUMBERS_TOGETHER // max(len(cases), 16 * variables**2), 1, BATCH))
-    unit = jnp.ones_like(scorer.rows.unit)  # A resample holds whole cases.
+    together = int(np.clip(NUMBERS_TOGETHER // (variables * max(len(cases) // 2, 16 * variables)), 1, BATCH))
+    # Nearly every resample has fewer distinct rows than this, so all can share a compiled kernel.
+    expected_rows = -np.expm1(-np.asarray(cases)).sum()
+    usual_rows = int(expected_rows + 4 * np.sqrt(expected_rows))
 
     # These count the replicates in which the edge must point this way, and those in which it may point either way.
     fixed = np.zeros((variables, variables))
     either = np.zeros((variables, variables))
     for start in range(0, replicates, together):
         count = min(together, replicates - start)
-        resampled, draws = _resample(key, start, count, cases, together, variables)
-        rows = scorer.rows._replace(weights=resampled, unit=unit)
-        for edges in search(scorer._replace(rows=rows), constraints, ranks=np.argsort(np.asarray(draws)[:count])):
+        drawn, uniforms = jax.device_get(_resample(key, start, count, cases, together, variables))
+        room = bucket(max(usual_rows, int(np.count_nonzero(drawn, 1).max())), 256, steps=32)
+        for edges in search(scorer.resampled(drawn, room), constraints, ranks=np.argsort(uniforms[:count])):
             is_fixed = compelled(edges, known=~constraints.allowed.T | constraints.required)
             is_open = edges & ~is_fixed
             fixed += is_fixed
