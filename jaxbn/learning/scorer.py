@@ -19,7 +19,7 @@ from jaxbn.numerics.linear import dot
 SCORES = ("bic", "bdeu")
 BATCH = 64
 """One call scores at most so many families. That hides the cost of a call, and leaves little padding to copy back."""
-PADDED_CELLS = 8 ** np.arange(3, 8)
+PADDED_CELLS = 2 ** np.array([9, 11, 14, 17, 21])
 """Tables are padded to one of these sizes. Each size that is met compiles a kernel, and most searches meet just one."""
 MOST_MEMBERS = int(PADDED_CELLS[-1]).bit_length()
 """No more variables fit in the largest of those tables."""
