@@ -54,6 +54,7 @@ nav:
       - classifier.md
       - functions.md
       - queries.md
+      - graphs.md
       - simulation.md
       - tuning.md
       - bayes.md
@@ -81,6 +82,7 @@ nav:
           - api-classifier.md
           - api-evaluation.md
           - api-networks.md
+          - api-graphs.md
           - api-files.md
           - api-simulation.md
           - api-planning.md

@@ -53,6 +53,13 @@ from .learning.expected import expected_counts as expected_counts
 from .learning.graphs import kdb as kdb
 from .learning.graphs import naive_bayes as naive_bayes
 from .learning.graphs import tan as tan
+from .learning.graphs import tan_parents as tan_parents
+from .learning.search import learn_structure as learn_structure
+from .learning.search import score_structure as score_structure
+from .learning.strengths import average_structure as average_structure
+from .learning.strengths import edge_strengths as edge_strengths
+from .learning.trees import TanCounts as TanCounts
+from .learning.trees import count_tan as count_tan
 from .loglinear.mccl import fit_mccl as fit_mccl
 from .loglinear.terms import Terms as Terms
 from .loglinear.terms import TermsFit as TermsFit
@@ -76,6 +83,8 @@ from .report.page import write_report as write_report
 from .report.plots import plot_distribution as plot_distribution
 from .report.plots import plot_learning_curve as plot_learning_curve
 from .report.plots import plot_losses as plot_losses
+from .report.strength_plots import plot_edge_strengths as plot_edge_strengths
+from .report.strength_plots import plot_strength_graph as plot_strength_graph
 from .studies.coverage import coverage_study as coverage_study
 from .studies.learning_curve import learning_curve as learning_curve
 from .studies.ordinal import ordinal_errors as ordinal_errors
