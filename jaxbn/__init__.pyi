@@ -44,6 +44,9 @@ from .io.tables import read_table as read_table
 from .learning.counts import Counts as Counts
 from .learning.counts import count as count
 from .learning.counts import estimate as estimate
+from .learning.em import EMResult as EMResult
+from .learning.em import em as em
+from .learning.em import random_network as random_network
 from .learning.expected import expected_counts as expected_counts
 from .learning.graphs import kdb as kdb
 from .learning.graphs import naive_bayes as naive_bayes

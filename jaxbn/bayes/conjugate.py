@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Real
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Real
 from scipy.special import betaincinv
 
 from jaxbn.bayes.priors import pseudo_counts
@@ -16,6 +16,7 @@ from jaxbn.inference import percentile
 from jaxbn.inference.sampling import sample
 from jaxbn.inference.scoring import Logs, predict_proba
 from jaxbn.learning.counts import Counts, check_draws, count, estimate
+from jaxbn.learning.gaps import needs_summing
 from jaxbn.model.encoding import checked
 from jaxbn.model.layout import TableRows, layout, table_of
 from jaxbn.model.network import Network
@@ -262,12 +263,6 @@ def posterior(
     return Posterior(structure, pseudo_counts(structure, prior, sample_size), counts)
 
 
-def needs_summing(structure: Structure, data: Int[np.ndarray, "rows variables"]) -> Bool[np.ndarray, "rows"]:
-    """Marks the rows that lack a parent of a variable that they have. Any other row's likelihood is its counts'."""
-    parents, children = np.array([list(map(structure.index, edge)) for edge in structure.edges], int).reshape(-1, 2).T
-    return ((data[:, parents] < 0) & (data[:, children] >= 0)).sum(1) > 0
-
-
 def _counts_of(structure: Structure, data: Int[ArrayLike, "rows variables"] | Counts) -> Real[Array, "cells"]:
     """Returns the counts of the data, or raises if their posterior has no closed form."""
     if isinstance(data, Counts):
@@ -279,7 +274,8 @@ def _counts_of(structure: Structure, data: Int[ArrayLike, "rows variables"] | Co
     if len(rows):
         raise JaxbnError(
             f"Row {rows[0] + 1} (counting from 1) lacks a parent of a variable that it has, so the posterior has no "
-            "closed form; use bayes.nuts, or pass count(structure, data) to let each table use the rows that it can."
+            "closed form; use bayes.nuts, or em for the tables alone, or pass count(structure, data) to let each table "
+            "use the rows that it can."
         )
     return count(structure, data).cells
 

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from jaxbn.bayes.conjugate import needs_summing
 from jaxbn.bayes.priors import pseudo_counts
 from jaxbn.errors import JaxbnError
 from jaxbn.inference.evidence import log_joint
 from jaxbn.inference.scoring import predict_log_proba
 from jaxbn.learning.counts import Counts, count
+from jaxbn.learning.gaps import needs_summing
 from jaxbn.model.encoding import checked
 from jaxbn.model.layout import layout, span
 from jaxbn.model.network import Network

@@ -13,6 +13,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Float, Int, Real
 
 from jaxbn.errors import JaxbnError, TooLargeError, check_count
+from jaxbn.learning.gaps import biasing_gaps, notice_bias
 from jaxbn.learning.joint_tables import JointTables, joint_tables
 from jaxbn.model.encoding import as_codes, checked
 from jaxbn.model.layout import Lookup, TableRows, layout, table_of
@@ -89,6 +90,9 @@ def count(
 ) -> Counts:
     """Counts rows into a structure's tables.
 
+    Rows with gaps are counted table by table. That biases the tables if a variable's gaps follow one of its descendants,
+    and where rows that are not traced show this, there is a notice. `em` is right in that case too.
+
     Args:
         structure: The graph and its variables' states.
         data: The encoded rows, with -1 for a missing value. An incomplete row counts in every
@@ -110,6 +114,20 @@ def count(
         >>> counts.table("rain").tolist(), counts.table("wet").tolist()
         ([1, 2], [[1, 0], [0, 1]])
     """
+    rows = as_codes(structure, data)
+    counts = count_quietly(structure, rows, weights, mesh=mesh)
+    notice_bias(biasing_gaps(structure, rows, weights), "`count`", "fit them with `em`")
+    return counts
+
+
+def count_quietly(
+    structure: Structure,
+    data: Int[ArrayLike, "rows variables"],
+    weights: Float[ArrayLike, "rows"] | None = None,
+    *,
+    mesh: Mesh | None = None,
+) -> Counts:
+    """`count` without its notice, for callers that deal with gaps themselves."""
     rows = as_codes(structure, data)
     mesh = devices.flat(mesh)
     if weights is None and rows.size >= MANY_VALUES and (joint := joint_tables(structure)):
@@ -244,9 +262,7 @@ def estimate(counts: Counts, prior: Float[ArrayLike, "..."] = DEFAULT_PRIOR) -> 
         Egmont-Petersen, Feelders and Baesens (2005), for the table rows of zeros.
     """
     structure = counts.structure
-    check_prior(prior)
-    if np.shape(prior) not in ((), (structure.cells,)):
-        raise JaxbnError(f"The prior must be a number or have shape ({structure.cells},), not {np.shape(prior)}.")
+    check_table_prior(structure, prior)
     return Network(structure, _estimate(layout(structure).rows, counts.cells, prior))
 
 
@@ -292,3 +308,10 @@ def check_prior(prior: ArrayLike) -> None:
     host = safe.concrete(prior)
     if host is not None and (host.dtype.kind not in "iuf" or not (np.isfinite(host) & (host >= 0)).all()):
         raise JaxbnError(f"The prior must be a finite number, 0 or more, not {prior!r}.")
+
+
+def check_table_prior(structure: Structure, prior: ArrayLike) -> None:
+    """Raises unless the prior passes `check_prior`, and is one number or one for each cell."""
+    check_prior(prior)
+    if np.shape(prior) not in ((), (structure.cells,)):
+        raise JaxbnError(f"The prior must be a number or have shape ({structure.cells},), not {np.shape(prior)}.")
