@@ -4,7 +4,7 @@ The code for fitting and explaining is imported by the methods that use it, so t
 """
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 import jax
 import numpy as np
@@ -23,7 +23,7 @@ from jaxbn.columns.plain_cells import PlainCells
 from jaxbn.columns.spelling import Known, as_trained, dialect_of, judged
 from jaxbn.columns.weights import Weighting
 from jaxbn.errors import JaxbnError, listing, plural
-from jaxbn.fitted.counted import CountedModel
+from jaxbn.fitted.counted import Batch, CountedModel
 from jaxbn.fitted.model import ByClass, Data, Model
 from jaxbn.fitted.tuned import TunedModel
 from jaxbn.intervals.protocol import Method
@@ -50,8 +50,9 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
 
     where $v$ runs over the class and every feature, and each factor is one cell of that variable's table. `fit` bins
     the numeric columns, learns the graph, and then finds the tables in one of two ways. A *counted* model takes the
-    smoothed frequencies of the training rows. A *tuned* model optimises an objective of classification. The default
-    model is tuned for the maximum collective conditional likelihood (MCCL), which is the least log loss.
+    smoothed frequencies of the training rows, and fits by EM where gaps need it. A *tuned* model optimises an objective
+    of classification. The default model is tuned for the maximum collective conditional likelihood (MCCL), which is the
+    least log loss.
 
     `X` is a pandas or Polars frame, or an array, of categories and numbers. Missing values are summed out, unless
     training shows that a column's blanks are evidence.
@@ -187,6 +188,8 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         """Adds a batch of rows to counted tables. A tuned model does not have this method.
 
         The first call learns the bins and the graph. Later calls keep them, but may bring new categories and classes.
+        Rows are not kept, so those with gaps are counted table by table, and not fitted by EM as in `fit`. There is a
+        notice if a batch shows that this is biased.
 
         Args:
             X: The batch's features.
@@ -211,7 +214,6 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             150
         """
         from jaxbn.classifier import streaming
-        from jaxbn.classifier.training_set import labelled_weights
 
         if sample_weight is not None and self.weighting == "sampling":
             raise JaxbnError("Sampling weights are scaled over all rows at once, so use fit, and not partial_fit.")
@@ -221,15 +223,25 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
                 y = y.astype(pd.CategoricalDtype(sorted({*classes, *y.dropna()})))
             # If the classes are declared, this batch need not have them all.
             declared = classes is not None or target_cells(y).dtype == "category"
-            return self._fit(inputs.training_table(X, y, sample_weight, declared), batch=declared)
+            self._fit(inputs.training_table(X, y, sample_weight, declared), batch=declared, streamed=True)
+            streaming.notice_biased_batch(self._model.bias)
+            return self
         if not isinstance(self._model, CountedModel) or not self.n_rows_:
             raise JaxbnError("This model's tables were tuned or given, so it has no counts to add to; fit it again.")
+        return self._adopt(streaming.counted(*self._next_batch(X, y, sample_weight)), self._source)
+
+    def _next_batch(self, X: Any, y: Any, sample_weight: Any) -> tuple[CountedModel, Batch]:
+        """The counted model with any new states that a batch brings, and the rows, which it has yet to count."""
+        from jaxbn.classifier import streaming
+        from jaxbn.classifier.training_set import labelled_weights
+
         table = inputs.training_table(X, y, sample_weight, batch=True)
         frame, labels = table.weighted(self.weighting, batch=True)
         frame = as_trained(self._source.aligned(frame, table.named), self._known())
-        model, data = streaming.encode_batch(self._model, frame, labels, isinstance(self.structure, Structure))
+        model = cast(CountedModel, self._model).reopened()
+        model, data = streaming.encode_batch(model, frame, labels, isinstance(self.structure, Structure))
         self._rows = None
-        return self._adopt(model.with_rows(data, labelled_weights(labels)), self._source)
+        return model, Batch(data, labelled_weights(labels))
 
     @classmethod
     def from_network(cls, network: Network, target: str, n: int | None = None, **options: Any) -> Self:
@@ -262,8 +274,10 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
     def _seed(self) -> int:
         return int(check_random_state(self.random_state).randint(2**31 - 1))
 
-    def _fit(self, table: inputs.TrainingTable, batch: bool = False, progress: Progress | None = None) -> Self:
-        """Fits the model. A `batch` is a part of a larger table, so it may lack some classes."""
+    def _fit(
+        self, table: inputs.TrainingTable, batch: bool = False, progress: Progress | None = None, streamed: bool = False
+    ) -> Self:
+        """Fits the model. A `batch` may lack some classes, and `streamed` rows will be followed by more."""
         from jaxbn.classifier import training
         from jaxbn.classifier.training_set import prepare_training_set
 
@@ -279,7 +293,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             class_settings.check_costs(self.costs, training_set.classes, labels.declared)
             if self.class_shares is not None:  # Wrong shares are refused now, and not at the first prediction.
                 class_settings.shares_for(self.class_shares, training_set.classes)
-            model = training.trained(training_set, recipe, self.costs, self.draws, self._seed(), progress)
+            model = training.trained(training_set, recipe, self.costs, self.draws, self._seed(), progress, streamed)
         # The methods that resample rows take no weights.
         self._rows = training_set.data.astype(np.int16) if training_set.weights is None else None
         return self._adopt(model, inputs.Source(list(frame.columns), table.named, dialect_of(frame)))
@@ -770,7 +784,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         self.classes_ = model.classes
         self.target_ = model.target
         self.n_features_in_ = len(source.inputs)
-        self.n_rows_ = round(model.table_rows.max())
+        self.n_rows_ = round(model.n_rows)
         self.losses_ = model.losses if isinstance(model, TunedModel) else np.zeros(0)
         self.cuts_ = {column.name: column.cuts for column in model.columns if column.cuts is not None}
         self.__dict__.pop("feature_names_in_", None)

@@ -8,7 +8,7 @@ from typing import Any, cast
 import pandas as pd
 
 from jaxbn.classifier.estimator import BNClassifier
-from jaxbn.columns.inputs import FROM_FILE
+from jaxbn.columns.inputs import FROM_FILE, training_table
 from jaxbn.errors import JaxbnError, Notice, TableError, TooLargeError, not_found, notify, plural, recorded
 from jaxbn.fitted.counted import CountedModel
 from jaxbn.io.files import MAX_BYTES, PathLike, name_of
@@ -46,7 +46,8 @@ def fit_file(
     """Fits a classifier to the table in a file.
 
     A counted model reads a large file twice, in batches: first for a sample that decides the bins and the graph, and
-    then to count every row. A tuned model needs all rows in memory, and so does one with sampling weights.
+    then to count every row. It keeps only the rows whose gaps need EM. A tuned model needs all rows in memory, and so
+    does one with sampling weights.
 
     Args:
         model: The classifier, which is fitted in place.
@@ -100,24 +101,25 @@ def fit_file(
     del first, second
     shown = set[Hashable]()
     with in_file(path, shown, prefix=f"a sample of {plural(n_rows, 'row')} of "):
-        model.fit(**fit_arguments(sample[sample[target_header].notna()]))
+        model._fit(training_table(**fit_arguments(sample[sample[target_header].notna()])), streamed=True)
     model._model = cast(CountedModel, model._model).emptied()
 
     # The second pass counts every row. Those without a class get one notice at the end, with their total.
     shown.add(("unlabelled_rows", None))
     rows_before = 0
     unlabelled = 0
+    held = streaming.HeldRows()
     for batch in read_cells(path, reading, whole=False):
         arguments = fit_arguments(batch)
         unlabelled += int((distinct(arguments["y"])[0] < 0).sum())
         with in_file(path, shown, rows_before):
-            model.partial_fit(**arguments)
+            model._model = held.counted(*model._next_batch(**arguments))
         rows_before += len(batch)
         if progress:
             progress(1)
     if unlabelled:
         notify(f"Left out {plural(unlabelled, 'row')} without a class.", kind="unlabelled_rows")
-    return model
+    return model._adopt(held.fitted(cast(CountedModel, model._model)), model._source)
 
 
 def _joined(batches: Iterable[pd.DataFrame], path: PathLike) -> pd.DataFrame:

@@ -11,8 +11,9 @@ from jaxbn.columns.column import Column
 from jaxbn.columns.identifiers import are_contact_details
 from jaxbn.columns.learning import categories
 from jaxbn.errors import TableError, listing
-from jaxbn.fitted.counted import CountedModel
+from jaxbn.fitted.counted import Batch, CountedModel, apart
 from jaxbn.fitted.model import Data
+from jaxbn.learning.gaps import Dependence, biasing_gaps, notice_bias
 from jaxbn.model.encoding import encode_states
 from jaxbn.model.layout import table_of
 from jaxbn.model.structure import Structure
@@ -22,6 +23,8 @@ SAMPLE_CELLS = 2**21
 """Bins and graph are learned from a sample of this many values. More would find them better, and take more memory."""
 FEWEST_SAMPLE_ROWS = 20_000
 """The sample keeps this many rows however wide the table is, since bins and graph are only as good as their rows."""
+MOST_HELD_VALUES = 2**26
+"""A file's rows that need EM are held in memory up to so many values, which take about 1 GB while EM runs."""
 
 
 def sample_of(batches: Iterable[pd.DataFrame], target: str) -> tuple[pd.DataFrame, int]:
@@ -51,6 +54,38 @@ def sample_of(batches: Iterable[pd.DataFrame], target: str) -> tuple[pd.DataFram
             sample = sample[sample_ranks < rank_limit]
             sample_ranks = sample_ranks[sample_ranks < rank_limit]
     return sample, rows
+
+
+def counted(model: CountedModel, batch: Batch) -> CountedModel:
+    """The model after a batch that is counted table by table, with a notice if the batch shows that this is biased."""
+    bias = biasing_gaps(model.structure, *batch)
+    notice_biased_batch(bias)
+    return replace(model, bias=model.bias or bias).with_rows(*batch)
+
+
+def notice_biased_batch(bias: Dependence | None) -> None:
+    notice_bias(bias, "fitting in batches", "use `fit` on rows that are all in memory, which fits by EM")
+
+
+class HeldRows:
+    """Keeps a file's rows whose gaps need summing out, until the others are counted and EM can fit them."""
+
+    def __init__(self) -> None:
+        self.batches: list[Batch] = []
+
+    def counted(self, model: CountedModel, batch: Batch) -> CountedModel:
+        """The model after those rows of the batch that are not held back."""
+        if sum(held.data.size for held in self.batches) > MOST_HELD_VALUES:
+            return counted(model, batch)
+        plain, summed = apart(model.structure, *batch)
+        self.batches.append(summed)
+        return model.with_rows(*plain)
+
+    def fitted(self, model: CountedModel) -> CountedModel:
+        """The model after the rows that were held back."""
+        data = np.concatenate([held.data for held in self.batches])
+        weights = np.concatenate([np.ones(len(rows)) if cases is None else cases for rows, cases in self.batches])
+        return model.with_summed_rows(data, None if (weights == 1).all() else weights)
 
 
 def encode_batch(model: CountedModel, frame: pd.DataFrame, labels: Labels, fixed: bool) -> tuple[CountedModel, Data]:

@@ -15,11 +15,12 @@ from jaxtyping import Float, Int, PRNGKeyArray
 from jaxbn.classifier.settings import Recipe
 from jaxbn.classifier.training_set import TrainingSet
 from jaxbn.errors import JaxbnError
-from jaxbn.fitted.counted import CountedModel
+from jaxbn.fitted.counted import CountedModel, apart
 from jaxbn.fitted.model import Model
 from jaxbn.fitted.tuned import TunedModel, tuned_support
 from jaxbn.intervals.stored_draws import Refits, private_key
-from jaxbn.learning.counts import DEFAULT_PRIOR, count, estimate
+from jaxbn.learning.counts import DEFAULT_PRIOR, count_quietly, estimate
+from jaxbn.learning.gaps import Dependence, biasing_gaps
 from jaxbn.loglinear.entries import decomposable
 from jaxbn.loglinear.settings import FEWEST_DRAWS
 from jaxbn.model.layout import normalised
@@ -32,10 +33,19 @@ if TYPE_CHECKING:
     from jaxbn.loglinear.mccl import Fitted
 
 
-def trained(table: TrainingSet, recipe: Recipe, costs: Any, draws: int, seed: int, progress: Progress | None) -> Model:
-    """MCCL is fitted in log-linear form if the graph allows. Anything else is tuned from that fit, or from counts."""
+def trained(
+    table: TrainingSet, recipe: Recipe, costs: Any, draws: int, seed: int, progress: Progress | None, streamed: bool
+) -> Model:
+    """MCCL is fitted in log-linear form if the graph allows. Anything else is tuned from that fit, or from counts.
+
+    If the rows are `streamed`, more will follow, so a counted model counts them table by table.
+    """
     if recipe.objective is None:
-        return counted(table, recipe.prior, draws, seed)
+        model = _empty(table, recipe.prior, draws, seed, bias=biasing_gaps(table.structure, table.data, table.weights))
+        if streamed or table.data.min(initial=0) >= 0:
+            return model.with_rows(table.data, table.weights)
+        plain, summed = apart(table.structure, table.data, table.weights)
+        return model.with_rows(*plain).with_summed_rows(*summed)
     objective = recipe.goal(costs, table.classes, table.structure.states[table.target])
     progress = progress or (lambda _: None)
     with jax.enable_x64(False):
@@ -49,16 +59,15 @@ def trained(table: TrainingSet, recipe: Recipe, costs: Any, draws: int, seed: in
                 "Monotone constraints need the class as a parent of every feature, and each one's parents joined to "
                 "one another, as in naive Bayes and TAN."
             )
-        start = counted(table, DEFAULT_PRIOR, min(draws, FEWEST_DRAWS), seed)
+        start = _empty(table, DEFAULT_PRIOR, min(draws, FEWEST_DRAWS), seed).with_rows(table.data, table.weights)
         key = private_key(table.data, table.weights, seed)
         return _tuned_from(key, table, start, None, objective, draws, progress)
 
 
-def counted(table: TrainingSet, prior: float, draws: int, seed: int) -> CountedModel:
-    empty = CountedModel.empty(
-        table.structure, table.target, prior, draws, classes=table.classes, columns=table.columns, seed=seed
+def _empty(table: TrainingSet, prior: float, draws: int, seed: int, bias: Dependence | None = None) -> CountedModel:
+    return CountedModel.empty(
+        table.structure, table.target, prior, draws, classes=table.classes, columns=table.columns, seed=seed, bias=bias
     )
-    return empty.with_rows(table.data, table.weights)
 
 
 def _log_linear_fit(table: TrainingSet, final: bool, grow: int, progress: Progress) -> Fitted:
@@ -110,7 +119,7 @@ def _tuned_from(
     def start_without(left_out: Int[np.ndarray, "some_rows"]) -> Float[np.ndarray, "cells"]:
         if fitted:
             return fitted.tables(left_out, weights)
-        counts = count(structure, np.delete(table.data, left_out, 0), np.delete(weights, left_out))
+        counts = count_quietly(structure, np.delete(table.data, left_out, 0), np.delete(weights, left_out))
         return np.asarray(estimate(counts).probs)
 
     frozen = [start.target] if fitted else []  # An empty row then keeps getting the class shares.

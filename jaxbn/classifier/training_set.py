@@ -254,7 +254,7 @@ def _for_structure(
         columns.append(column)
         data[:, structure.index(name)] = column.encode(values, "error")
         if not distinct(values)[1]:
-            notify(f"Column {name!r} is empty, so its table and its children's hold only the prior.")
+            notify(f"Column {name!r} is empty, so no row shows its table, or how its children depend on it.")
 
     states = structure.states[target]
     state_of_class = match(labels.classes.tolist(), states)

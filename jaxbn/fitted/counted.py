@@ -1,8 +1,8 @@
 """A model whose tables are counted from the training rows, or were given."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,10 +15,13 @@ from jaxbn.errors import TooLargeError
 from jaxbn.fitted.model import BATCH_ROWS, Chosen, Data, Model, integers_if_possible
 from jaxbn.inference.marginals import family_marginals, joined
 from jaxbn.inference.sampling import sample
-from jaxbn.intervals import weighted_rows
-from jaxbn.intervals.stored_draws import CellCounts, SharedWeights, private_key, public_key
+from jaxbn.intervals import em_refits, weighted_rows
+from jaxbn.intervals.protocol import Fit
+from jaxbn.intervals.stored_draws import CellCounts, EMRefits, SharedWeights, private_key, public_key
 from jaxbn.intervals.weighted_rows import UNSHARED
-from jaxbn.learning.counts import DEFAULT_PRIOR, Counts, check_draws, count, estimate
+from jaxbn.learning.counts import DEFAULT_PRIOR, Counts, check_draws, count, count_quietly, estimate
+from jaxbn.learning.em import split_rows
+from jaxbn.learning.gaps import needs_summing
 from jaxbn.model.layout import span, table_of
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
@@ -28,14 +31,23 @@ SAMPLED_ROWS = 2**18
 """If a given network is too tangled for exact marginals, so many rows estimate them to about 0.001."""
 
 
+class Batch(NamedTuple):
+    """Some training rows, with the cases that each stands for, unless all stand for one."""
+
+    data: Data
+    weights: Float[np.ndarray, "rows"] | None
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CountedModel(Model):
     is_tuned = False
     own_method = "weighted_rows"
 
     counts: CellCounts
-    """They are whole numbers, unless the rows had weights that are not."""
+    """The rows counted table by table. They are whole numbers, unless the rows had weights that are not."""
     shared: SharedWeights
+    em: EMRefits | None = None
+    """If the tables were fitted by EM, their counts and their draws are here, and `shared` has none."""
 
     @classmethod
     def build(
@@ -43,8 +55,7 @@ class CountedModel(Model):
     ) -> "CountedModel":
         """The model with these counts. Its tables are estimated from them, unless `probs` gives them."""
         if probs is None:
-            with jax.enable_x64(True):
-                probs = np.asarray(estimate(Counts(structure, jnp.asarray(counts)), prior).probs)
+            probs = _estimated(structure, counts, prior)
         support = []
         for name in structure.variables:
             class_axes = (structure.parents[name].index(target),) if target in structure.parents[name] else ()
@@ -89,9 +100,14 @@ class CountedModel(Model):
             seed=seed,
         )
 
+    @property
+    def n_rows(self) -> float:
+        # After EM the target's table has every row, even if no table could count them all.
+        return super().n_rows if self.em is None else float(self.em.expected[span(self.structure, self.target)].sum())
+
     def recounted(self, counts: CellCounts, shared: SharedWeights, **changes: Any) -> "CountedModel":
         """This model with other counts, and with any other `changes` to its fields."""
-        kept = ("structure", "target", "classes", "columns", "prior", "draws", "seed")
+        kept = ("structure", "target", "classes", "columns", "prior", "draws", "seed", "bias")
         return self.build(counts=counts, shared=shared, **{name: getattr(self, name) for name in kept} | changes)
 
     def emptied(self) -> "CountedModel":
@@ -99,15 +115,11 @@ class CountedModel(Model):
         return self.recounted(np.zeros(self.structure.cells, np.int32), SharedWeights(self.shared.deviations[:, :0]))
 
     def with_rows(self, data: Data, weights: Float[np.ndarray, "rows"] | None) -> "CountedModel":
-        """This model after further rows, each of which counts as so many cases as its weight."""
+        """This model after further rows, counted table by table. Each stands for so many cases as its weight."""
         if self.draws:  # This comes first, since unpacking the stored weights takes a number for each draw and cell.
             check_draws(self.structure, self.draws)
-        spare = bucket(len(data), 256, 8) - len(data)  # Batches of near sizes then share a compiled kernel.
-        rows = np.pad(data, ((0, spare), (0, 0)), constant_values=-1)
-        cases = None if weights is None else np.pad(weights, (0, spare))
-        with jax.enable_x64(True):
-            added = count(self.structure, rows, cases)
-            counts = integers_if_possible(np.asarray((self._counts(None) + added).cells))
+        rows, cases = _padded(data, weights)
+        added, counts = self._counts_with(rows, cases)
         shared = self.shared.weights(self.counts)
         if self.draws:
             key = private_key(data, weights, self.seed + int(self.counts.sum()))
@@ -119,7 +131,46 @@ class CountedModel(Model):
                 )
         return self.recounted(counts, SharedWeights.of(shared, counts))
 
+    def with_summed_rows(self, data: Data, weights: Float[np.ndarray, "rows"] | None) -> "CountedModel":
+        """This model after the last of its rows: those whose gaps need summing out. They are fitted by EM."""
+        if not em_refits.is_worthwhile(self.structure, data, lambda: self.bias):
+            return self.with_rows(data, weights) if len(data) else self
+        rows, cases = _padded(data, weights)
+        refits = np.zeros((0, self.structure.cells))
+        with jax.enable_x64(False):
+            plain = Counts(self.structure, jnp.asarray(self.counts.astype(np.float32)))
+            _, summed = split_rows(self.structure, rows, jnp.ones(len(rows)) if cases is None else jnp.asarray(cases))
+            expected = em_refits.fitted_counts(plain, summed, self.prior)
+            if self.draws:
+                key = private_key(data, weights, self.seed + int(self.counts.sum()))
+                shared = self.shared.weights(self.counts)
+                refits = np.asarray(em_refits.refits(key, plain, shared, summed, expected, self.target))
+        em = EMRefits.of(refits, self.counts + np.asarray(expected, float))
+        probs = _estimated(self.structure, em.expected, self.prior)
+        return self.recounted(self._counts_with(rows, cases)[1], SharedWeights.none(), probs=probs, em=em)
+
+    def reopened(self) -> "CountedModel":
+        """This model, ready for further rows. After EM, the expected counts take the place of the rows so far."""
+        if self.em is None:
+            return self
+        expected = self.em.expected
+        weights = np.zeros((0, len(expected)))
+        if self.draws:
+            with jax.enable_x64(False):
+                weights = np.asarray(em_refits.mixed(public_key(self.seed), self.em.refits(), self.draws))
+            weights = weights * np.maximum(expected - UNSHARED, 0) / weights.mean(0)
+        return self.recounted(expected, SharedWeights.of(weights, expected))
+
+    def _counts_with(self, rows: Data, cases: Float[np.ndarray, "rows"] | None) -> tuple[Counts, CellCounts]:
+        """The counts of these rows, and their sum with the model's."""
+        with jax.enable_x64(True):
+            added = count_quietly(self.structure, rows, cases)
+            return added, integers_if_possible(np.asarray((self._counts(None) + added).cells))
+
     def drawn_tables(self, most: int) -> np.ndarray:
+        if self.em is not None:
+            networks = em_refits.networks_of(public_key(self.seed), self.structure, self.em.refits(), self.draws)
+            return np.asarray(networks.probs)
         counts = self._counts(None)
         shared = self.shared.weights(np.asarray(counts.cells))
         return np.asarray(weighted_rows.complete(public_key(self.seed), counts, self.target, shared).probs)
@@ -131,8 +182,30 @@ class CountedModel(Model):
     def _counts(self, rows: Data | None) -> Counts:
         return Counts(self.structure, jnp.asarray(self.counts))
 
+    def _fit(self) -> Fit:
+        return replace(super()._fit(), expected=None if self.em is None else self.em.expected)
+
     def _own_batches(self, data: Data) -> Iterator[tuple[Chosen, int, int]]:
         yield slice(None), self.draws, BATCH_ROWS
+
+
+def apart(structure: Structure, data: Data, weights: Float[np.ndarray, "rows"] | None) -> tuple[Batch, Batch]:
+    """The rows for `with_rows`, and those for `with_summed_rows`."""
+    is_summed = needs_summing(structure, data)
+    plain, summed = (Batch(data[part], None if weights is None else weights[part]) for part in (~is_summed, is_summed))
+    return plain, summed
+
+
+def _estimated(structure: Structure, counts: CellCounts, prior: float) -> Float[np.ndarray, "cells"]:
+    with jax.enable_x64(True):
+        return np.asarray(estimate(Counts(structure, jnp.asarray(counts)), prior).probs)
+
+
+def _padded(data: Data, weights: Float[np.ndarray, "rows"] | None) -> tuple[Data, Float[np.ndarray, "rows"] | None]:
+    """The rows and weights with empty rows added, so that batches of near sizes share a compiled kernel."""
+    spare = bucket(len(data), 256, 8) - len(data)
+    rows = np.pad(data, ((0, spare), (0, 0)), constant_values=-1)
+    return rows, None if weights is None else np.pad(weights, (0, spare))
 
 
 def _expected_counts(network: Network, n: int, seed: int) -> CellCounts:

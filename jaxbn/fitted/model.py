@@ -20,11 +20,12 @@ from jaxbn.errors import JaxbnError, TableError, check_level, listing, notify, p
 from jaxbn.inference.percentile import tail_rank
 from jaxbn.inference.routing import route_for
 from jaxbn.inference.scoring import map_scores, predict_log_proba, predict_proba
-from jaxbn.intervals.methods import interval_method
+from jaxbn.intervals.methods import interval_method, notice_biased_counts
 from jaxbn.intervals.protocol import Fit, Method, NamedMethod, Training, run
 from jaxbn.intervals.stored_draws import public_key
 from jaxbn.intervals.weighted_rows import DEFAULT_DRAWS
 from jaxbn.learning.counts import Counts
+from jaxbn.learning.gaps import Dependence
 from jaxbn.loglinear.hidden import without_hidden
 from jaxbn.model.encoding import Unknown
 from jaxbn.model.layout import span
@@ -73,6 +74,8 @@ class Model(ABC):
     """The network's hidden variable, if it has one. It comes last, and has no column."""
     factors: Float[np.ndarray, "classes"] | None = None
     """What each class's probability is multiplied by, for a population with other class shares."""
+    bias: Dependence | None = None
+    """Gaps in a counted model's training rows that were seen to bias counting table by table."""
 
     @property
     @abstractmethod
@@ -116,6 +119,11 @@ class Model(ABC):
     def table_rows(self) -> np.ndarray:
         """For each table, the training rows behind it."""
         return np.array([table.sum() for table in self.support])
+
+    @property
+    def n_rows(self) -> float:
+        """The number of training rows, or of the cases that they stand for."""
+        return float(self.table_rows.max())
 
     @cached_property
     def plausible(self) -> Float[np.ndarray, "draws cells"]:
@@ -232,6 +240,7 @@ class Model(ABC):
             raise JaxbnError(f"The method {method.name!r} does not fit this {fault}.")
         if isinstance(method, NamedMethod) and method.reads_fit:
             return self._by_own_draws(method, data, level, progress)
+        notice_biased_counts(method, lambda: self.bias)
         proba = self.proba(data)
         lower, upper = self._by_other_method(method, data, level, rows, possible=~np.isnan(proba))
         if progress:

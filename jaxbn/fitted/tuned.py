@@ -16,7 +16,7 @@ from jaxbn.inference.feature_tree import FeatureTree
 from jaxbn.intervals.normal import MarkovBound
 from jaxbn.intervals.protocol import Fit
 from jaxbn.intervals.stored_draws import Refits, public_key
-from jaxbn.learning.counts import Counts, count
+from jaxbn.learning.counts import Counts, count_quietly
 from jaxbn.loglinear.entries import decomposable
 from jaxbn.loglinear.laplace import Laplace, Remainder
 from jaxbn.loglinear.settings import BALANCING_STEPS
@@ -108,7 +108,7 @@ class TunedModel(Model):
     def _counts(self, rows: Data | None) -> Counts:
         if rows is None:
             raise JaxbnError("This method needs the training rows, which a saved or weighted model does not hold.")
-        return count(self.visible, rows)
+        return count_quietly(self.visible, rows)
 
     def _fit(self) -> Fit:
         fit = replace(super()._fit(), remainder=self.remainder)

@@ -8,7 +8,6 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -19,8 +18,10 @@ from jaxbn.errors import JaxbnError, check_level, not_found
 from jaxbn.inference.percentile import LogOdds, ends_over
 from jaxbn.intervals import weighted_rows
 from jaxbn.intervals.normal import ends_around_first, normal_ends
+from jaxbn.intervals.plausible import drawn_and_fitted
 from jaxbn.intervals.protocol import Cases, Fit, Method, NamedMethod, Training, run
-from jaxbn.learning.counts import DEFAULT_PRIOR, count
+from jaxbn.learning.counts import DEFAULT_PRIOR, Counts, count_quietly, estimate
+from jaxbn.learning.gaps import Dependence, biasing_gaps, notice_bias
 from jaxbn.model.encoding import checked
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
@@ -51,11 +52,16 @@ def by_weighted_rows(key: PRNGKeyArray, training: Training, target: str, cases: 
     counts = training.counts
     if training.fit:
         networks = Network(counts.structure, jnp.asarray(training.fit.plausible()))
-        return weighted_rows.ends(networks, counts, training.prior, target, cases, level, training.fit.factors[None])
-    for_rows, for_cells = jax.random.split(key)
-    shared = weighted_rows.shared_weights(for_rows, counts, training.rows("Weighting"), training.draws, training.n)
-    networks = weighted_rows.complete(for_cells, counts, target, shared)
-    return weighted_rows.ends(networks, counts, training.prior, target, cases, level)
+        expected = training.fit.expected
+        fitted = estimate(
+            counts if expected is None else Counts(counts.structure, jnp.asarray(expected)), training.prior
+        )
+        return weighted_rows.ends(networks, fitted, counts, target, cases, level, training.fit.factors[None])
+    rows = training.rows("Weighting")
+    networks, fitted = drawn_and_fitted(
+        key, counts, target, rows, training.prior, training.draws, training.n, training.complete
+    )
+    return weighted_rows.ends(networks, fitted, counts, target, cases, level)
 
 
 @register("laplace", tuned=True, reads_fit=True)
@@ -167,6 +173,12 @@ def by_sampler(
     return ends_over(training.structure, samples.networks.probs, target, cases, level)
 
 
+def notice_biased_counts(method: Method, find_bias: Callable[[], Dependence | None]) -> None:
+    """Gives a notice if the method reads only the counts, and gaps have biased those."""
+    if isinstance(method, NamedMethod) and method.function in (by_bootstrap, by_dirichlet, by_delta):
+        notice_bias(find_bias(), f"the method {method.name!r}", "use the default method, which fits by EM")
+
+
 def interval_method(method: str | Method, **options: Any) -> Method:
     """Looks up an interval method, and sets options of its own.
 
@@ -221,6 +233,9 @@ def interval(
 ) -> tuple[Float[Array, "cases classes"], Float[Array, "cases classes"]]:
     """Computes the interval of P(target | case) for tables that are counted from training rows.
 
+    The default method fits rows with gaps by EM, so it is right when values are missing at random. The bootstraps and
+    the Dirichlet and delta methods count table by table, with a notice if the rows show that this is biased.
+
     Args:
         key: A JAX random key.
         structure: The graph to count the rows into.
@@ -259,6 +274,9 @@ def interval(
     rows = checked(structure, data)
     on_host = safe.concrete(rows)
     complete = on_host is not None and bool(on_host.min(initial=0) >= 0)
-    training = Training(count(structure, rows), rows, n=len(rows), complete=complete, prior=prior, draws=draws)
+    counts = count_quietly(structure, rows)
+    training = Training(counts, rows, n=len(rows), complete=complete, prior=prior, draws=draws)
     checked_cases: Any = checked(structure, cases)
-    return run(interval_method(method), key, training, target, checked_cases, level).probabilities()
+    method = interval_method(method)
+    notice_biased_counts(method, lambda: biasing_gaps(structure, rows))
+    return run(method, key, training, target, checked_cases, level).probabilities()

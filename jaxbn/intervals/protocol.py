@@ -40,6 +40,8 @@ class Fit:
     drawn_scores: Callable[[Cases], Float[Any, "cases classes networks"]]
     """The scores under the fitted network, and then under each plausible one."""
     is_complete: Callable[[Cases], Bool[np.ndarray, "cases"]]
+    expected: Float[np.ndarray, "cells"] | None = None
+    """The counts that a counted model's tables are estimated from, if it was fitted by EM."""
     laplace: Laplace | None = None
     remainder: Remainder | None = None
     bound: MarkovBound | None = None

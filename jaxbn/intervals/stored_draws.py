@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int, Int8, PRNGKeyArray, Real
 
+from jaxbn.intervals.priors import JEFFREYS
 from jaxbn.intervals.weighted_rows import UNSHARED
 from jaxbn.model.layout import normalised
 from jaxbn.model.structure import Structure
@@ -15,6 +16,8 @@ from jaxbn.numerics.packing import Packed
 
 STEPS = 16
 """A byte has so many steps to a standard deviation, which leaves it a range of eight either way."""
+LEAST_RATIO = 1e-8
+"""A refit's count is kept as at least this share of the fitted one, so that one tiny draw cannot coarsen the steps."""
 
 CellCounts = Real[np.ndarray, "cells"]
 
@@ -32,6 +35,10 @@ class SharedWeights:
         deviations = (weights[:, counts > UNSHARED] - mean) / np.sqrt(mean)
         return cls(np.clip(np.round(deviations * STEPS), -127, 127).astype(np.int8))
 
+    @classmethod
+    def none(cls) -> "SharedWeights":
+        return cls(np.zeros((0, 0), np.int8))
+
     def weights(self, counts: CellCounts) -> Float[np.ndarray, "draws cells"]:
         """The inverse of `of`."""
         mean = (counts[counts > UNSHARED] - UNSHARED).astype(np.float32)
@@ -42,6 +49,24 @@ class SharedWeights:
     def moved(self, counts: CellCounts, places: Int[np.ndarray, "old_cells"]) -> "SharedWeights":
         """The weights of the same cells, once those have moved to new `places` among these `counts`."""
         return SharedWeights(self.deviations[:, np.argsort(places[counts[places] > UNSHARED])])
+
+
+@dataclass(frozen=True, eq=False)
+class EMRefits:
+    """What a counted model keeps in place of `SharedWeights`, if it was fitted by EM."""
+
+    expected: Float[np.ndarray, "cells"]
+    """The expected counts of all training rows, from which its tables are estimated."""
+    deviations: Packed
+    """`[cells, refits]`: the log of each of `em_refits.refits`, over the expected count under Jeffreys' prior."""
+
+    @classmethod
+    def of(cls, refits: Float[np.ndarray, "refits cells"], expected: Float[np.ndarray, "cells"]) -> "EMRefits":
+        return cls(expected, Packed.of(np.log(np.maximum(refits / (expected + JEFFREYS), LEAST_RATIO)).T))
+
+    def refits(self) -> Float[np.ndarray, "refits cells"]:
+        """The inverse of `of`."""
+        return (np.exp(self.deviations.unpack().T) * (self.expected + JEFFREYS)).astype(np.float32)
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,11 +17,10 @@ from jaxtyping import Float, Int, PRNGKeyArray, Shaped
 from jaxbn.inference.percentile import LogOdds, ends_over
 from jaxbn.inference.scoring import map_scores
 from jaxbn.intervals.priors import Groups, groups, prior_of_draw, pull
-from jaxbn.learning.counts import Counts, add_rows, check_draws, count, estimate
+from jaxbn.learning.counts import Counts, add_rows, check_draws, estimate
 from jaxbn.model.encoding import checked
 from jaxbn.model.layout import Lookup, layout
 from jaxbn.model.network import Network
-from jaxbn.model.structure import Structure
 from jaxbn.numerics import random, safe
 from jaxbn.numerics.chunks import chunk_size, split
 from jaxbn.numerics.linear import dot
@@ -47,60 +46,7 @@ through them its other cells.
 
 Weights = Float[Array, "draws cells"]
 
-_gammas = partial(random.in_blocks, random.gamma)
-
-
-def plausible_networks(
-    key: PRNGKeyArray,
-    structure: Structure,
-    target: str,
-    data: Int[ArrayLike, "rows variables"],
-    draws: int = DEFAULT_DRAWS,
-) -> Network:
-    r"""Draws a batch of networks that the training data leaves plausible, for intervals on a target.
-
-    This is a Bayesian bootstrap. In each draw every training row gets an Exp(1) weight, and the tables are the
-    weighted frequencies. So the tables are correlated as they are in the data, even where the graph is wrong. In draw
-    $d$ of $D$, each table row is distributed as
-
-    $$\theta_j \sim \operatorname{Dirichlet}\left(n_{jk} + \tfrac12 + 2 u^2 m_{jk}\right), \qquad
-    u = \frac{d - \tfrac12}{D}$$
-
-    where $n_{jk}$ counts the rows with parent states $j$ and own state $k$. The pseudo-counts $m_{jk}$ pull a child of
-    the target toward its table pooled over the classes, and any other table toward its variable's overall
-    distribution, as strongly as the counts suggest. The prior differs between draws because, with many sparse tables,
-    the small biases of any one prior add up.
-
-    Args:
-        key: A JAX random key.
-        structure: The variables and the graph.
-        target: The name of the variable that will be predicted.
-        data: The encoded training rows, `[rows, variables]`, with -1 for a missing value.
-        draws: The number of networks.
-
-    Returns:
-        A `Network` whose `probs` are `[draws, cells]`, for `predict_interval`. The draws are in the order of their
-        priors, so use them all, and not only the first few.
-
-    Raises:
-        JaxbnError: If the target is not a variable, the data does not fit the structure, or `draws` is not valid.
-
-    Examples:
-        >>> import jax
-        >>> import jaxbn
-        >>> network = jaxbn.example_network("fig1")
-        >>> data = jaxbn.sample(jax.random.key(0), network, 500)
-        >>> networks = jaxbn.plausible_networks(jax.random.key(1), network.structure, "Payment", data)
-        >>> len(networks.probs)
-        400
-        >>> lower, upper = jaxbn.predict_interval(networks, "Payment", data)
-        >>> truth = jaxbn.predict_proba(network, "Payment", data)
-        >>> bool(((lower < truth) & (truth < upper)).mean() > 0.5)  # Most intervals hold the true probability.
-        True
-    """
-    for_rows, for_cells = jax.random.split(key)
-    counts = count(structure, data)
-    return complete(for_cells, counts, target, shared_weights(for_rows, counts, data, draws))
+gammas = partial(random.in_blocks, random.gamma)
 
 
 def independent_networks(key: PRNGKeyArray, counts: Counts, target: str, draws: int) -> Network:
@@ -108,7 +54,7 @@ def independent_networks(key: PRNGKeyArray, counts: Counts, target: str, draws: 
     check_draws(counts.structure, draws)
     for_shared, for_cells = jax.random.split(key)
     shapes = jnp.tile(jnp.maximum(counts.cells.astype(float) - UNSHARED, 0), (draws, 1))
-    drawn = _gammas(random.raw_key_of(for_shared), jnp.where(shapes > 0, shapes, 1))
+    drawn = gammas(random.raw_key_of(for_shared), jnp.where(shapes > 0, shapes, 1))
     return complete(for_cells, counts, target, jnp.where(shapes > 0, drawn, 0))
 
 
@@ -138,15 +84,21 @@ def complete(key: PRNGKeyArray, counts: Counts, target: str, shared: Float[Array
 
 
 def ends(
-    networks: Network, counts: Counts, prior: float, target: str, data: ArrayLike, level: float, factors: ArrayLike = 1
+    networks: Network,
+    fitted: Network,
+    counts: Counts,
+    target: str,
+    data: ArrayLike,
+    level: float,
+    factors: ArrayLike = 1,
 ) -> LogOdds:
-    """The central interval of the networks' predictions, widened to hold that of the counted tables.
+    """The central interval of the networks' predictions, widened to hold that of the `fitted` network.
 
     No draw has a cell of exactly 0, but a cell that no row has reached may truly be 0. So an end goes to 0 or 1 if it
     is `NEAR`. The networks' cells have been multiplied by `factors`.
     """
     lower, upper, _ = ends_over(networks.structure, networks.probs, target, data, level)
-    counted = jnp.stack([estimate(counts, prior).probs, estimate(counts, 0).probs]) * factors
+    counted = jnp.stack([fitted.probs, estimate(counts, 0).probs]) * factors
     return _widened(lower, upper, map_scores(Partial(_log_odds), counts.structure, counted, target, data))
 
 
@@ -189,7 +141,7 @@ def _shared_weights(
         """Weights less their mean, so that float32 sums stay accurate however many rows there are."""
         if cases is not None:
             shapes = jnp.broadcast_to(split(cases.astype(dtype), size)[stream, :, None], (size, draws))
-            drawn = _gammas(random.derive(for_rows, jnp.asarray(stream)), jnp.where(shapes > 0, shapes, 1))
+            drawn = gammas(random.derive(for_rows, jnp.asarray(stream)), jnp.where(shapes > 0, shapes, 1))
             return jnp.where(shapes > 0, drawn - shapes, 0)
         return -jnp.log(random.uniform(for_rows, stream, (size, draws), dtype)) - 1
 
@@ -211,7 +163,7 @@ def _shared_weights(
     unshared = jnp.broadcast_to(unshared, n.shape).astype(dtype)
     shapes = jnp.stack([n - unshared, unshared])
     shapes = jnp.where(shapes > 0, shapes, 1)
-    kept, dropped = _gammas(for_cells, jnp.broadcast_to(shapes[:, None], (2, draws, len(n))))
+    kept, dropped = gammas(for_cells, jnp.broadcast_to(shapes[:, None], (2, draws, len(n))))
     share_kept = jnp.where(unshared[None] > 0, kept / (kept + dropped), 1)
     return jnp.where((n > unshared)[None], jnp.maximum(n[None] + deviations.T, 0) * share_kept, 0)
 
@@ -222,5 +174,5 @@ def _complete(key: PRNGKeyArray, groups: Groups, counts: Shaped[Array, "cells"],
     draws = len(shared)
     positions = (jnp.arange(draws, dtype=n.dtype)[:, None] + 0.5) / draws  # The draws span the priors evenly.
     shapes = jnp.minimum(n, UNSHARED)[None] + prior_of_draw(pull(groups, n)[None], positions)
-    weights = (shared + _gammas(random.raw_key_of(key), shapes)).T
+    weights = (shared + gammas(random.raw_key_of(key), shapes)).T
     return (weights / groups.rows.total(weights)).T

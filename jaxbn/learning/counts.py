@@ -90,8 +90,8 @@ def count(
 ) -> Counts:
     """Counts rows into a structure's tables.
 
-    Rows with gaps are counted table by table. That biases the tables if a variable's gaps follow one of its descendants,
-    and where rows that are not traced show this, there is a notice. `em` is right in that case too.
+    Rows with gaps are counted table by table. That biases the tables if a variable's gaps follow one of its
+    descendants. If rows that are not traced show this, there is a notice. `em` is right in that case too.
 
     Args:
         structure: The graph and its variables' states.

@@ -32,8 +32,8 @@ SETTLED_STEPS = 2
 """So many steps in a row must be within the tolerance, since a slow direction shows only after the fast ones."""
 SMOOTHING = 0.01
 """A start that makes some row impossible is mixed with this share of uniform tables."""
-LEAST_KEPT = 0.25
-"""A leap leaves a cell at least this share of its square root. EM is slow to revive a cell that is nearly 0."""
+LEAST_KEPT, LEAST_ROOT = 0.25, 1e-4
+"""A leap shrinks a cell's square root to no less than this share, or this size. EM is slow to revive a tiny cell."""
 
 ByCell = Float[Array, "cells"]
 
@@ -235,26 +235,29 @@ def maximise(
     tolerance: Float[ArrayLike, "#cells"],
     steps: int,
     wanted: Bool[ArrayLike, ""] = True,
+    left_out: ByCell | float = 0.0,
 ) -> tuple[EMResult, ByCell]:
     """Runs EM, and returns its result, whose losses are totals, and the `summed` rows' expected counts under it.
 
     `added` holds the prior and the counts of all other rows. Unless the fit is `wanted`, it makes no pass.
+    `left_out` is a part of the rows' observed counts that `added` stands in for. It is taken off the expected counts.
     """
     structure = start.structure
     rows = layout(structure).rows
     dtype = start.probs.dtype
     cases = summed.cases.astype(dtype)
+    tolerance = jnp.asarray(tolerance).astype(dtype)
     rounding = 4 * jnp.finfo(dtype).eps
 
     def normalised(cells: ByCell) -> ByCell:
         return safe.divide(cells, rows.total(cells))
 
     def expectation(probs: ByCell) -> tuple[ByCell, Float[Array, ""]]:
-        loss = -(added * jnp.where(added > 0, safe.log(probs), 0)).sum()
+        loss = -((added - left_out) * jnp.where(added > 0, safe.log(probs), 0)).sum()
         if not len(cases):
             return jnp.zeros_like(probs), loss
         expected, logs = counts_and_log_likelihoods(Network(structure, probs), summed.data, cases)
-        return expected.cells, loss - (cases * jnp.where(cases > 0, logs, 0)).sum()
+        return jnp.maximum(expected.cells - left_out, 0), loss - (cases * jnp.where(cases > 0, logs, 0)).sum()
 
     def step(before: _Progress) -> _Progress:
         expected, loss = expectation(before.candidate)
@@ -262,18 +265,23 @@ def maximise(
         history = before.history.after(jnp.sqrt(before.candidate), jnp.sqrt(normalised(added + expected)))
         # A plain step cannot raise the loss, but for rounding, so it is always kept.
         failed = ~jnp.isfinite(loss) | (before.is_leap & (loss > before.loss + rounding * jnp.abs(before.loss)))
-        probs, loss, expected, history = jax.tree.map(
-            partial(jnp.where, failed),
-            before[:4],
-            (before.candidate, jnp.minimum(loss, before.loss), expected, history),
-        )
+        tried = before.candidate, jnp.minimum(loss, before.loss), expected, history
+        earlier = before.probs, before.loss, before.expected, before.history
+        probs, loss, expected, history = jax.tree.map(partial(jnp.where, failed), earlier, tried)
 
         leap = history.leap()
-        is_near = (jnp.abs(history.residual + leap) <= tolerance).all() & (jnp.abs(history.residual) <= tolerance).all()
+        distance = jnp.maximum(jnp.abs(history.residual + leap), jnp.abs(history.residual))
+        # A tiny cell that grows by a steady factor moves little at first, but is far from its limit.
+        is_reviving = history.residual > jnp.sqrt(tolerance) * history.image
+        is_near = ((distance <= tolerance) & ~is_reviving).all()
         # A fixed point that lies behind the step is a saddle of the likelihood, so the leap goes away from it.
         leap = jnp.where(dot(history.residual + leap, history.residual) < 0, -leap, leap)
         reach = jnp.where(failed, before.reach / 4, jnp.minimum(jnp.where(before.is_leap, 2, 1) * before.reach, 1))
-        landing = jnp.maximum(history.image + reach * leap, LEAST_KEPT * history.image)
+        landing = history.image + reach * leap
+        # Zero is a fixed point of every cell, but not one to leap to while the cell grows.
+        held_back = jnp.where(history.residual > 0, history.image, LEAST_KEPT * history.image)
+        landing = jnp.where(landing < LEAST_KEPT * history.image, held_back, landing)
+        landing = jnp.maximum(landing, jnp.minimum(history.image, LEAST_ROOT))
         candidate = normalised(jnp.where(failed, added + expected, landing**2))
         smoothed = (1 - SMOOTHING) * rows.filled(probs) + SMOOTHING * rows.filled(jnp.zeros_like(probs))
         return _Progress(

@@ -1,7 +1,7 @@
 """Finds the gaps that counting table by table cannot deal with.
 
-Each table counts the rows that have all its variables. That is exact maximum likelihood unless a missing variable has an
-observed descendant in its row. It is still unbiased if the gaps follow only non-descendants, since a variable is
+Each table counts the rows that have all its variables. That is exact maximum likelihood unless a missing variable has
+an observed descendant in its row. It is still unbiased if the gaps follow only non-descendants, since a variable is
 independent of those, given its parents. So the bias comes from gaps that follow a descendant.
 """
 

@@ -35,7 +35,7 @@ class History(NamedTuple):
         return History(image, residual, image_changes, residual_changes)
 
     def leap(self) -> Float[Array, "size"]:
-        """How far the fixed point lies beyond the latest image, if the mixture of steps with least residual finds it."""
+        """How far the fixed point lies beyond the latest image, by the mixture of steps with the least residual."""
         lengths = jnp.linalg.norm(self.residual_changes, axis=1)
         directions = safe.divide(self.residual_changes, lengths[:, None])
         normal = dot(directions, directions.T) + RIDGE * jnp.eye(MEMORY, dtype=lengths.dtype)

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxbn.intervals.stored_draws import CellCounts, Refits, SharedWeights
+from jaxbn.intervals.stored_draws import CellCounts, EMRefits, Refits, SharedWeights
 from jaxbn.intervals.weighted_rows import UNSHARED
 from jaxbn.learning.counts import check_draws
 from jaxbn.loglinear.entries import decomposable
@@ -24,7 +24,7 @@ WRONG_METHOD = "its intervals are not those of its tables"
 """The fault in a file whose draws are for another kind of model."""
 
 
-def to_json(draws: SharedWeights | Laplace | Refits) -> dict[str, Any]:
+def to_json(draws: SharedWeights | EMRefits | Laplace | Refits) -> dict[str, Any]:
     if isinstance(draws, SharedWeights):
         return {"deviations": _to_text(draws.deviations, "i1")}
     steps, scale = draws.deviations
@@ -47,13 +47,30 @@ def shared_weights_from_json(fields: Fields, structure: Structure, counts: CellC
     return SharedWeights(_from_text(fields["deviations"], "i1").reshape(shape))
 
 
-def errors_from_json(fields: Fields, structure: Structure, target: str) -> Laplace | Refits:
-    def deviations(*shape: int) -> Packed:
-        steps = _from_text(fields["deviations"], "i1").reshape(*shape, -1)
-        return Packed(steps, _from_text(fields["scales"], "<f4").reshape(shape))
+def em_refits_from_json(fields: Fields, structure: Structure, expected: Any) -> EMRefits:
+    counts = np.array(expected, float).reshape(structure.cells)
+    if not (np.isfinite(counts) & (counts >= 0)).all():
+        raise ValueError("its expected counts are not counts")
+    if not fields["draws"]:
+        return EMRefits.of(np.zeros((0, structure.cells)), counts)
+    check_draws(structure, fields["draws"])
+    deviations = _packed(fields, structure.cells)
+    if (
+        fields["method"] != "weighted_rows"
+        or not min(2, fields["draws"]) <= deviations.steps.shape[1] <= fields["draws"]
+    ):
+        raise ValueError(WRONG_METHOD)
+    return EMRefits(counts, deviations)
 
+
+def _packed(fields: Fields, *shape: int) -> Packed:
+    steps = _from_text(fields["deviations"], "i1").reshape(*shape, -1)
+    return Packed(steps, _from_text(fields["scales"], "<f4").reshape(shape))
+
+
+def errors_from_json(fields: Fields, structure: Structure, target: str) -> Laplace | Refits:
     if fields["method"] == "refits":
-        return Refits(deviations(structure.cells))
+        return Refits(_packed(fields, structure.cells))
     if fields["method"] != "laplace":
         raise ValueError(WRONG_METHOD)
     variables = [-1]
@@ -66,7 +83,7 @@ def errors_from_json(fields: Fields, structure: Structure, target: str) -> Lapla
     if ((columns < 0) | (columns >= len(values))).any() or not decomposable(structure, target):
         raise ValueError("its intervals do not fit its graph")
     classes = free_classes(len(structure.states[target]))
-    return Laplace(Functions(values, np.array(variables)), columns, deviations(len(columns), classes))
+    return Laplace(Functions(values, np.array(variables)), columns, _packed(fields, len(columns), classes))
 
 
 def remainder_to_json(remainder: Remainder) -> dict[str, Any]:

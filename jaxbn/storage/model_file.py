@@ -13,7 +13,9 @@ from jaxbn.errors import JaxbnError, check_count
 from jaxbn.fitted.counted import CountedModel
 from jaxbn.fitted.model import Model, integers_if_possible
 from jaxbn.fitted.tuned import TunedModel, tuned_support
+from jaxbn.intervals.stored_draws import SharedWeights
 from jaxbn.io.files import PathLike, read_bytes, replacing
+from jaxbn.learning.gaps import Dependence
 from jaxbn.loglinear.hidden import with_hidden, without_hidden
 from jaxbn.model.layout import layout, span
 from jaxbn.model.structure import Structure
@@ -23,7 +25,7 @@ from jaxbn.storage import draws_file
 FORMAT = "jaxbn-model"
 """It comes first in the file, which tells a damaged model from a file of another kind."""
 VERSION = 3
-"""Version 2 is the same without special codes, blanks, dates, a hidden variable, fractional counts or a remainder."""
+"""Version 2 lacks only special codes, blanks, dates, a hidden variable, fractional counts, EM and a remainder."""
 
 
 def _checksum(content: Any) -> str:
@@ -33,7 +35,7 @@ def _checksum(content: Any) -> str:
 def write(path: PathLike, model: Model, estimator: Mapping[str, Any]) -> None:
     """Saves `model` with the estimator's own fields, which must be plain JSON values."""
     intervals = {"draws": model.draws, "seed": model.seed, "method": model.own_method if model.draws else None}
-    losses = remainder = None
+    losses = remainder = expected = None
     if isinstance(model, TunedModel):
         counts = [rows.ravel() for rows in model.support]
         draws: Any = model.errors
@@ -41,7 +43,8 @@ def write(path: PathLike, model: Model, estimator: Mapping[str, Any]) -> None:
         remainder = model.remainder and draws_file.remainder_to_json(model.remainder)
     elif isinstance(model, CountedModel):
         counts = [model.counts[span(model.structure, name)] for name in model.structure.variables]
-        draws = model.shared
+        draws = model.em or model.shared
+        expected = model.em and model.em.expected.tolist()
     content = {
         "target": model.target,
         "hidden": model.hidden,
@@ -52,6 +55,8 @@ def write(path: PathLike, model: Model, estimator: Mapping[str, Any]) -> None:
         "losses": losses,
         "intervals": intervals | draws_file.to_json(draws) if model.draws else intervals,
         "remainder": remainder,
+        "expected_counts": expected,
+        "bias": model.bias,
     }
     document = {"format": FORMAT, "version": VERSION, "sha256": _checksum(content), "model": content}
     with replacing(path) as file:
@@ -137,6 +142,11 @@ def _model(content: Mapping[str, Any]) -> Model:
     # In the file, a counted model is one without losses.
     if content["losses"] is None:
         cells = integers_if_possible(np.hstack(counts).reshape(structure.cells))
+        if content.get("bias") is not None:
+            fields["bias"] = Dependence(*(structure.variables[structure.index(name)] for name in content["bias"]))
+        if content.get("expected_counts") is not None:
+            em = draws_file.em_refits_from_json(intervals, structure, content["expected_counts"])
+            return CountedModel.build(counts=cells, shared=SharedWeights.none(), em=em, **fields)
         shared = draws_file.shared_weights_from_json(intervals, structure, cells)
         return CountedModel.build(counts=cells, shared=shared, **fields)
     if any(rows.shape != (len(states),) for rows, states in zip(counts, visible.states.values(), strict=False)):

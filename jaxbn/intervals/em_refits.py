@@ -1,0 +1,186 @@
+"""Carries the Bayesian bootstrap of `weighted_rows` over to rows whose gaps must be summed out.
+
+The tables are fitted by EM, and fitted again for each draw of the rows' weights and the prior. So the draws carry the
+information that the gaps took, whether or not the graph is right. Two limits bound the cost on large tables: the refits
+may be fewer than the draws, and may read a sample of the rows.
+"""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache, partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+
+from jaxbn.errors import notify
+from jaxbn.inference.plan import MAX_PLAN_CELLS, make_plan
+from jaxbn.intervals.priors import JEFFREYS, groups, prior_of_draw, pull
+from jaxbn.intervals.weighted_rows import UNSHARED, Weights, gammas
+from jaxbn.learning.counts import Counts, count_quietly
+from jaxbn.learning.em import DEFAULT_STEPS, DEFAULT_TOLERANCE, ByCell, SummedRows, maximise
+from jaxbn.learning.gaps import Dependence, notice_bias
+from jaxbn.model.layout import layout
+from jaxbn.model.network import Network
+from jaxbn.model.structure import Structure
+from jaxbn.numerics import random, safe
+from jaxbn.numerics.linear import dot
+
+REFIT_WORK = 2**25
+"""There are as many refits as sum over so many clique cells in one pass each. That takes a CPU a few seconds in all."""
+FEWEST_REFITS = 40
+"""With so few refits, an interval's width has a Monte Carlo error of 11%, and Student's t adds 3% to allow for it."""
+FEWEST_SAMPLED_ROWS = 2048
+"""Past `REFIT_WORK` the refits read a sample of the rows, but of at least so many, so that it shows rare cells too."""
+REFIT_TOLERANCE = 0.1
+"""A refit stops this many standard errors from its limit, which changes the draws' variance by about 1%."""
+REFIT_STEPS = 100
+"""A refit that is still moving after so many steps is kept as it is. It started with about the right spread."""
+COSTLY_PASS = 2**26
+"""If one pass sums over more clique cells than this, EM takes many times longer than counting."""
+
+
+@lru_cache(maxsize=64)
+def _cells_per_row(structure: Structure) -> int:
+    return make_plan(structure, structure.variables, structure.variables).cells
+
+
+def can_sum(structure: Structure) -> bool:
+    """Whether rows can have gaps that need summing out, and the graph is simple enough to do it."""
+    return bool(structure.edges) and _cells_per_row(structure) <= MAX_PLAN_CELLS
+
+
+def is_worthwhile(
+    structure: Structure, summed_rows: Int[np.ndarray, "rows variables"], find_bias: Callable[[], Dependence | None]
+) -> bool:
+    """Whether to fit by EM, given the rows that need summing. If it is costly, only where counting is biased."""
+    if not len(summed_rows):
+        return False
+    if not can_sum(structure):
+        notice_bias(find_bias(), "on a graph too tangled for EM, the fit", "use a simpler graph")
+        return False
+    distinct_rows = min(len(summed_rows), math.prod(len(states) + 1 for states in structure.states.values()))
+    return distinct_rows * _cells_per_row(structure) <= COSTLY_PASS or find_bias() is not None
+
+
+def fitted_counts(plain: Counts, summed: SummedRows, prior: float) -> ByCell:
+    """The `summed` rows' expected counts at the end of EM. `plain` counts all other rows."""
+    expected, converged = _fitted_counts(plain, summed, prior)
+    on_host = safe.concrete(converged)
+    if on_host is not None and not on_host:
+        notify(
+            f"EM had not converged after {DEFAULT_STEPS:,} steps, since the rows with gaps say very little about some "
+            "table; use a larger prior or a simpler graph."
+        )
+    return expected
+
+
+@jax.jit
+def _fitted_counts(plain: Counts, summed: SummedRows, prior: Array) -> tuple[ByCell, Bool[Array, ""]]:
+    structure = plain.structure
+    counts = plain.cells.astype(float)
+    observed = counts + count_quietly(structure, summed.data, summed.cases).cells
+    # Counting table by table gives the start. It cannot tell a hidden variable's states apart, but any fixed noise can.
+    noise = random.uniform(jnp.zeros(2, jnp.uint32), 0, counts.shape, counts.dtype)
+    smoothing = jnp.where(
+        _has_hidden(structure, observed, summed), 1 + 2 * noise, jnp.where(prior > 0, prior, JEFFREYS)
+    )
+    start = Network(structure, observed + smoothing)
+    result, expected = maximise(start, counts + prior, summed, DEFAULT_TOLERANCE, DEFAULT_STEPS, summed.cases.any())
+    return expected, result.converged
+
+
+def _has_hidden(structure: Structure, observed: ByCell, summed: SummedRows) -> Bool[Array, "cells"]:
+    """Marks the tables that no row has all variables of, though their own variable or a descendant is observed."""
+    names = structure.variables
+    table_of_cell = layout(structure).table_of_cell
+    is_ancestor = np.array([np.isin(names, list(structure.ancestors([name]))) for name in names])
+    is_seen = ((summed.data >= 0) & (summed.cases > 0)[:, None]).any(0)
+    is_uncounted = jax.ops.segment_sum(observed, table_of_cell, len(names)) == 0
+    return (is_uncounted & (is_ancestor & is_seen[:, None]).any(0))[table_of_cell]
+
+
+@partial(jax.jit, static_argnames="target")
+def refits(
+    key: PRNGKeyArray, plain: Counts, shared: Weights, summed: SummedRows, expected: ByCell, target: str
+) -> Float[Array, "refits cells"]:
+    """Each refit's counts, with its prior. `shared` holds the draws of `shared_weights` for the `plain` rows."""
+    structure = plain.structure
+    rows = layout(structure).rows
+    cells_per_row = _cells_per_row(structure)
+    number = min(len(shared), max(FEWEST_REFITS, REFIT_WORK // (len(summed.cases) * cells_per_row)))
+    most_rows = max(FEWEST_SAMPLED_ROWS, REFIT_WORK // (FEWEST_REFITS * cells_per_row))
+    for_sample, for_draws = jax.random.split(key)
+    is_sampled = len(summed.cases) > most_rows
+    summed = _sample(for_sample, summed, most_rows) if is_sampled else summed
+
+    counts = plain.cells.astype(shared.dtype)
+    fitted = counts + expected
+    summed_observed = count_quietly(structure, summed.data, summed.cases).cells
+    observed = counts + summed_observed
+    has_hidden = _has_hidden(structure, observed, summed)
+    positions = (jnp.arange(number, dtype=counts.dtype)[:, None] + 0.5) / number
+    priors = prior_of_draw(pull(groups(structure, target), fitted)[None], positions)
+    unshared = jnp.minimum(observed, UNSHARED)
+    summed_unshared = unshared - jnp.minimum(counts, UNSHARED)
+    tolerance = REFIT_TOLERANCE / (2 * jnp.sqrt(rows.total(fitted + JEFFREYS)))
+
+    def refit(draw: tuple[Array, ByCell, ByCell]) -> ByCell:
+        raw_key, shared, prior = draw
+        parts = [unshared + prior, summed_observed - summed_unshared, summed_unshared, summed.cases]
+        shapes = jnp.concatenate(parts)
+        drawn = jnp.where(shapes > 0, gammas(raw_key, jnp.where(shapes > 0, shapes, 1)), 0)
+        apart, kept, dropped, weights = jnp.split(drawn, len(counts) * np.arange(1, 4))
+        # As in `shared_weights`, some of each cell's observed weight is drawn apart, so that no row's weights show.
+        weighted = count_quietly(structure, summed.data, weights).cells
+        added = shared + apart + weighted * safe.divide(kept, kept + dropped)
+        # EM is slowest where the rows say least. So it starts as far from the fit as counting table by table would be.
+        start = (fitted + prior) * jnp.where(has_hidden, 1, added / (observed + prior))
+        weighted_rows = SummedRows(summed.data, weights)
+        _, refitted = maximise(
+            Network(structure, start), added, weighted_rows, tolerance, REFIT_STEPS, summed.cases.any(), weighted
+        )
+        return added + refitted
+
+    raw_keys = jax.random.bits(for_draws, (number, 2), jnp.uint32)
+    drawn = lax.map(refit, (raw_keys, shared[:number], priors))
+    if not is_sampled:
+        return drawn
+    # A sample's refits have the right spread about the wrong centre. A square root's is the same at any centre.
+    roots = jnp.sqrt(drawn)
+    return (roots - roots.mean(0, keepdims=True) + jnp.sqrt(fitted + priors.mean(0))[None]) ** 2
+
+
+def _sample(key: PRNGKeyArray, summed: SummedRows, size: int) -> SummedRows:
+    """An even sample that stands for all the cases, as in the bag of little bootstraps of Kleiner et al. (2014)."""
+    totals = jnp.cumsum(summed.cases)
+    cases = totals[-1] / size
+    marks = (jnp.arange(size, dtype=totals.dtype) + jax.random.uniform(key, (size,), totals.dtype)) * cases
+    return SummedRows(summed.data[jnp.searchsorted(totals, marks)], jnp.full(size, cases))
+
+
+def mixed(key: PRNGKeyArray, refits: Float[ArrayLike, "refits cells"], draws: int) -> Weights:
+    """The `refits`, or if they are fewer than the `draws`, draws from a Student's t that is fitted to them.
+
+    That is done on cube roots, since the cube root of a Gamma variable is nearly normal even if its count is small.
+    """
+    weights = jnp.asarray(refits)
+    if len(weights) == draws:
+        return weights
+    roots = jnp.cbrt(weights)
+    mean = roots.mean(0, keepdims=True)
+    mixing, scaling = random.normal(random.raw_key_of(key), 0, (2, draws, len(roots)), roots.dtype)
+    chi = jnp.linalg.norm(scaling[:, 1:], axis=1, keepdims=True)
+    return jnp.abs(mean + dot(mixing, roots - mean) / chi) ** 3
+
+
+@partial(jax.jit, static_argnames=("structure", "draws"))
+def networks_of(
+    key: PRNGKeyArray, structure: Structure, refits: Float[ArrayLike, "refits cells"], draws: int
+) -> Network:
+    """Makes so many networks of the `refits`, with no cell of 0."""
+    weights = mixed(key, refits, draws).T
+    weights = jnp.maximum(weights, math.sqrt(jnp.finfo(weights.dtype).tiny))
+    return Network(structure, (weights / layout(structure).rows.total(weights)).T)

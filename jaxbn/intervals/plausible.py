@@ -1,0 +1,117 @@
+"""Draws plausible networks from training rows, by counting them if that is exact, and otherwise by EM."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import ArrayLike, Int, PRNGKeyArray
+
+from jaxbn.intervals import em_refits, weighted_rows
+from jaxbn.intervals.weighted_rows import DEFAULT_DRAWS
+from jaxbn.learning.counts import DEFAULT_PRIOR, Counts, count_quietly, estimate
+from jaxbn.learning.em import split_rows
+from jaxbn.learning.gaps import biasing_gaps, needs_summing
+from jaxbn.model.encoding import checked
+from jaxbn.model.network import Network
+from jaxbn.model.structure import Structure
+from jaxbn.numerics import safe
+
+
+def plausible_networks(
+    key: PRNGKeyArray,
+    structure: Structure,
+    target: str,
+    data: Int[ArrayLike, "rows variables"],
+    draws: int = DEFAULT_DRAWS,
+) -> Network:
+    r"""Draws a batch of networks that the training data leaves plausible, for intervals on a target.
+
+    This is a Bayesian bootstrap. In each draw every training row gets an Exp(1) weight, and the tables are the
+    weighted frequencies. So the tables are correlated as they are in the data, even where the graph is wrong. In draw
+    $d$ of $D$, each table row is distributed as
+
+    $$\theta_j \sim \operatorname{Dirichlet}\left(n_{jk} + \tfrac12 + 2 u^2 m_{jk}\right), \qquad
+    u = \frac{d - \tfrac12}{D}$$
+
+    where $n_{jk}$ counts the rows with parent states $j$ and own state $k$. The pseudo-counts $m_{jk}$ pull a child of
+    the target toward its table pooled over the classes, and any other table toward its variable's overall
+    distribution, as strongly as the counts suggest. The prior differs between draws because, with many sparse tables,
+    the small biases of any one prior add up.
+
+    If some row lacks a variable and has one of its descendants, each draw is an EM fit under its weights and prior. So
+    the networks are right when values are missing at random, and their spread includes the missing information.
+
+    Args:
+        key: A JAX random key.
+        structure: The variables and the graph.
+        target: The name of the variable that will be predicted.
+        data: The encoded training rows, `[rows, variables]`, with -1 for a missing value.
+        draws: The number of networks.
+
+    Returns:
+        A `Network` whose `probs` are `[draws, cells]`, for `predict_interval`. The draws are in the order of their
+        priors, so use them all, and not only the first few.
+
+    Raises:
+        JaxbnError: If the target is not a variable, the data does not fit the structure, or `draws` is not valid.
+
+    Examples:
+        >>> import jax
+        >>> import jaxbn
+        >>> network = jaxbn.example_network("fig1")
+        >>> data = jaxbn.sample(jax.random.key(0), network, 500)
+        >>> networks = jaxbn.plausible_networks(jax.random.key(1), network.structure, "Payment", data)
+        >>> len(networks.probs)
+        400
+        >>> lower, upper = jaxbn.predict_interval(networks, "Payment", data)
+        >>> truth = jaxbn.predict_proba(network, "Payment", data)
+        >>> bool(((lower < truth) & (truth < upper)).mean() > 0.5)  # Most intervals hold the true probability.
+        True
+    """
+    rows = checked(structure, data)
+    return drawn_and_fitted(key, count_quietly(structure, rows), target, rows, DEFAULT_PRIOR, draws)[0]
+
+
+def drawn_and_fitted(
+    key: PRNGKeyArray,
+    counts: Counts,
+    target: str,
+    data: Int[Any, "rows variables"],
+    prior: float,
+    draws: int,
+    n: ArrayLike | None = None,
+    complete: bool = False,
+) -> tuple[Network, Network]:
+    """Returns the plausible networks and the fitted one. Rows known to be `complete` are not searched for gaps."""
+    structure = counts.structure
+    for_rows, for_cells = jax.random.split(key)
+
+    def by_counting(shared: weighted_rows.Weights) -> tuple[Network, Network]:
+        return weighted_rows.complete(for_cells, counts, target, shared), estimate(counts, prior)
+
+    on_host = safe.concrete(data)
+    if complete or not (em_refits.can_sum(structure) if on_host is None else _uses_em(structure, on_host)):
+        return by_counting(weighted_rows.shared_weights(for_rows, counts, data, draws, n))
+
+    is_summed = needs_summing(structure, data)
+    plain_counts, summed = split_rows(structure, data, jnp.ones(len(data)))
+    plain = Counts(structure, plain_counts)
+    plain_rows = jnp.where(is_summed[:, None], -1, data.astype(np.int32))
+    shared = weighted_rows.shared_weights(for_rows, plain, plain_rows, draws, n)
+    expected = em_refits.fitted_counts(plain, summed, prior)
+    for_refits, for_mixing = jax.random.split(for_cells)
+    refits = em_refits.refits(for_refits, plain, shared, summed, expected, target)
+    networks = em_refits.networks_of(for_mixing, structure, refits, int(draws))
+    by_em = networks, estimate(Counts(structure, plain_counts + expected), prior)
+    if on_host is not None:
+        return by_em
+    # Traced rows may turn out to need no summing. EM has then made no pass, and the result is that of counting.
+    return jax.tree.map(lambda a, b: jnp.where(is_summed.any(), a, b), by_em, by_counting(shared))
+
+
+def _uses_em(structure: Structure, data: Int[np.ndarray, "rows variables"]) -> bool:
+    if data.min(initial=0) >= 0:
+        return False
+    summed_rows = data[needs_summing(structure, data)]
+    return em_refits.is_worthwhile(structure, summed_rows, lambda: biasing_gaps(structure, data))
