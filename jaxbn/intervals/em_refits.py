@@ -104,7 +104,7 @@ def _has_hidden(structure: Structure, observed: ByCell, summed: SummedRows) -> B
 
 @partial(jax.jit, static_argnames="target")
 def refits(
-    key: PRNGKeyArray, plain: Counts, shared: Weights, summed: SummedRows, expected: ByCell, target: str
+    key: PRNGKeyArray, plain: Counts, shared: Weights, summed: SummedRows, expected: ByCell, target: str | None
 ) -> Float[Array, "refits cells"]:
     """Each refit's counts, with its prior. `shared` holds the draws of `shared_weights` for the `plain` rows."""
     structure = plain.structure

@@ -21,7 +21,7 @@ from jaxbn.numerics import safe
 def plausible_networks(
     key: PRNGKeyArray,
     structure: Structure,
-    target: str,
+    target: str | None,
     data: Int[ArrayLike, "rows variables"],
     draws: int = DEFAULT_DRAWS,
 ) -> Network:
@@ -45,7 +45,7 @@ def plausible_networks(
     Args:
         key: A JAX random key.
         structure: The variables and the graph.
-        target: The name of the variable that will be predicted.
+        target: The name of the variable that will be predicted, or None for intervals on all variables alike.
         data: The encoded training rows, `[rows, variables]`, with -1 for a missing value.
         draws: The number of networks.
 
@@ -76,7 +76,7 @@ def plausible_networks(
 def drawn_and_fitted(
     key: PRNGKeyArray,
     counts: Counts,
-    target: str,
+    target: str | None,
     data: Int[Any, "rows variables"],
     prior: float,
     draws: int,

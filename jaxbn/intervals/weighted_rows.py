@@ -49,7 +49,7 @@ Weights = Float[Array, "draws cells"]
 gammas = partial(random.in_blocks, random.gamma)
 
 
-def independent_networks(key: PRNGKeyArray, counts: Counts, target: str, draws: int) -> Network:
+def independent_networks(key: PRNGKeyArray, counts: Counts, target: str | None, draws: int) -> Network:
     """Plausible networks from counts alone. Their tables are independent, which is right if the graph is."""
     check_draws(counts.structure, draws)
     for_shared, for_cells = jax.random.split(key)
@@ -78,7 +78,7 @@ def shared_weights(
     return _shared_weights(key, layout(structure).lookup, counts.cells, rows, used_rows, unshared, cases, int(draws))
 
 
-def complete(key: PRNGKeyArray, counts: Counts, target: str, shared: Float[ArrayLike, "draws cells"]) -> Network:
+def complete(key: PRNGKeyArray, counts: Counts, target: str | None, shared: Float[ArrayLike, "draws cells"]) -> Network:
     """Makes networks of `shared_weights`, by adding the unshared weight and each draw's prior."""
     return Network(counts.structure, _complete(key, groups(counts.structure, target), counts.cells, shared))
 
