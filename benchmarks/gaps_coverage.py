@@ -1,4 +1,4 @@
-"""Coverage of counted models' 95% intervals, when a variable is hidden in 80% of the rows that have another's first state.
+"""Coverage of counted models' 95% intervals, when a variable is hidden in 80% of the rows with another's first state.
 
 The data is simulated. The cases are 30 drawn rows with 30% of their values missing, and the case with no values.
 """
@@ -7,7 +7,6 @@ import argparse
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from common import header, network, row
 from oracles import random_tables
@@ -48,28 +47,26 @@ def coverage(scenario, n, replicates):
     structure = scenario.fitted or source.structure
 
     def training_set(key, n):
-        for_rows, for_gaps = jax.random.split(key)
-        data = jaxbn.sample(for_rows, source, n)
-        is_hidden = (data[:, structure.index(scenario.follows)] == 0) & (jax.random.uniform(for_gaps, (n,)) < 0.8)
-        return data.at[:, structure.index(scenario.hidden)].set(
-            jnp.where(is_hidden, -1, data[:, structure.index(scenario.hidden)])
-        )
+        data = np.array(jaxbn.sample(key, source, n))
+        chance = np.where(data[:, structure.index(scenario.follows)] == 0, 0.8, 0)
+        data[rng.random(n) < chance, structure.index(scenario.hidden)] = -1
+        return data
 
+    rng = np.random.default_rng(0)
     cases = np.array(jaxbn.sample(jax.random.key(1), source, 31))
-    cases[np.random.default_rng(0).random(cases.shape) < 0.3] = -1
+    cases[rng.random(cases.shape) < 0.3] = -1
     cases[0] = -1
     limit = source
     if scenario.fitted:
         many = training_set(jax.random.key(2), 10**6)
         limit = jaxbn.em(jaxbn.estimate(jaxbn.count(structure, many)), many).network
-    truth = jaxbn.predict_proba(limit, scenario.target, cases)
+    truth = np.asarray(jaxbn.predict_proba(limit, scenario.target, cases))
 
-    @jax.jit
     def covered(key):
         for_rows, for_draws = jax.random.split(key)
         data = training_set(for_rows, n)
         ends = (jaxbn.interval(for_draws, structure, scenario.target, data, cases, method=m) for m in ("auto", "delta"))
-        return jnp.stack([(lower <= truth) & (truth <= upper) for lower, upper in ends])
+        return [(lower <= truth) & (truth <= upper) for lower, upper in jax.device_get(list(ends))]
 
     return np.mean([covered(key) for key in jax.random.split(jax.random.key(n), replicates)], 0)
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from common import in_r, network, table, timed
 from oracles import in_pyagrum, pyagrum_marginals, pyagrum_posterior, random_tables
 
@@ -20,6 +21,8 @@ from jaxbn.inference.marginals import family_marginals
 
 KEY = jax.random.key(0)
 TABLE_2 = {"HISTORY": "FALSE", "HYPOVOLEMIA": "FALSE", "LVEDVOLUME": "LOW", "STROKEVOLUME": "LOW"}
+PEER_ROWS = 500
+"""A peer that takes seconds for each thousand rows is timed on so many."""
 
 
 class Job(NamedTuple):
@@ -103,6 +106,41 @@ def counting(rows, quick):
         lambda counts: (counts.table("HISTORY").ravel() == np.bincount(pairs)).all(),
         bnlearn("count", net, rows),
         traffic=4 * 37 * rows,
+    )
+
+
+def em_steps(rows, quick):
+    """Ten passes of EM over rows with half their values missing. pgmpy's EM drops such rows, so it is no peer here."""
+    net = alarm(quick)
+    structure = net.structure
+    data = np.where(np.random.default_rng(0).random((rows, 37)) < 0.5, -1, jaxbn.sample(KEY, net, rows))
+    start = jaxbn.Network(structure, jnp.asarray(random_tables(structure).probs))
+
+    def pyagrum_steps(data, steps):
+        import pyagrum as gum
+
+        frame = pd.DataFrame(np.where(data < 0, "?", data.astype(str)), columns=structure.variables)
+        learner = gum.BNLearner(frame, in_pyagrum(start), ["?"])
+        learner.setNumberOfThreads(1)
+        learner.useSmoothingPrior(0.5)
+        learner.useEMWithDiffCriterion(1e-12, noise=0)
+        learner.EMsetMaxIter(steps)
+        return timed(lambda: learner.learnParameters(in_pyagrum(start)), 0)
+
+    def pyagrum():
+        # It takes the rows one by one, so a sample is timed. The difference of two runs leaves out its set-up.
+        some = data[:PEER_ROWS]
+        if not find_spec("pyagrum"):
+            return None
+        return (pyagrum_steps(some, 3)[2] - pyagrum_steps(some, 1)[2]) / 2 * 10 * rows / len(some)
+
+    return Job(
+        lambda: jaxbn.em(start, data, steps=9, tolerance=0),
+        lambda result: (
+            result.steps == 9 and (np.diff(result.losses) <= 0).all() and result.losses[-1] < result.losses[0]
+        ),
+        {"pyAgrum": pyagrum},
+        traffic=10 * 4 * 37 * rows,
     )
 
 
@@ -271,6 +309,7 @@ def tuning(rows, quick):
 JOBS = {
     "Sample alarm rows": (sampling, 10**5),
     "Count alarm rows": (counting, 10**5),
+    "EM on alarm": (em_steps, 1000),
     "TAN probabilities on letter": (scoring, 10**5),
     "LVFAILURE with 20% missing": (with_gaps, 50_000),
     "All marginals with 50% missing": (all_marginals, 1000),

@@ -25,6 +25,7 @@ from jaxbn.numerics import random
 LABELS = {
     "Sample alarm rows": "Sampling from alarm (rows)",
     "Count alarm rows": "Counting alarm (rows)",
+    "EM on alarm": "Ten passes of EM on alarm, half missing (rows)",
     "TAN probabilities on letter": "TAN probabilities on letter (rows)",
     "LVFAILURE with 20% missing": "Probabilities on alarm, 20% missing (rows)",
     "All marginals with 50% missing": "All marginals of alarm, 50% missing (rows)",

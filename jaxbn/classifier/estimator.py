@@ -163,7 +163,8 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
 
         Args:
             X: The features, with a row for each case.
-            y: Each row's class. Rows without one are left out, with a notice.
+            y: Each row's class. Rows without one are left out, with a notice. If having a class follows a feature, a
+                counted model fits them by EM instead.
             sample_weight: A weight for each row, whose meaning is set by `weighting`.
             progress: A function that is called with the number of tuning steps just made.
 
@@ -181,7 +182,23 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             >>> model.classes_.tolist(), model.n_rows_
             ([0, 1, 2], 150)
         """
-        return self._fit(inputs.training_table(X, y, sample_weight), progress=progress)
+        is_counted = hasattr(self, "partial_fit")
+        table = inputs.training_table(X, y, sample_weight, quiet=is_counted)
+        self._fit(table, progress=progress)
+        return self._with_unlabelled(table) if is_counted and table.unlabelled.any() else self
+
+    def _with_unlabelled(self, table: inputs.TrainingTable) -> Self:
+        from jaxbn.classifier.unlabelled import with_unlabelled
+
+        def respell(frame: pd.DataFrame) -> pd.DataFrame:
+            return as_trained(self._source.aligned(frame, table.named), self._known())
+
+        refitted = with_unlabelled(cast(CountedModel, self._model), table, self.weighting, respell)
+        if refitted is None:
+            return self
+        model, batch = refitted
+        self._rows = batch.data.astype(np.int16) if batch.weights is None else None
+        return self._adopt(model, self._source)
 
     @available_if(settings.counts_tables)
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:

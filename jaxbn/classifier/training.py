@@ -15,7 +15,7 @@ from jaxtyping import Float, Int, PRNGKeyArray
 from jaxbn.classifier.settings import Recipe
 from jaxbn.classifier.training_set import TrainingSet
 from jaxbn.errors import JaxbnError
-from jaxbn.fitted.counted import CountedModel, apart
+from jaxbn.fitted.counted import CountedModel
 from jaxbn.fitted.model import Model
 from jaxbn.fitted.tuned import TunedModel, tuned_support
 from jaxbn.intervals.stored_draws import Refits, private_key
@@ -42,10 +42,7 @@ def trained(
     """
     if recipe.objective is None:
         model = _empty(table, recipe.prior, draws, seed, bias=biasing_gaps(table.structure, table.data, table.weights))
-        if streamed or table.data.min(initial=0) >= 0:
-            return model.with_rows(table.data, table.weights)
-        plain, summed = apart(table.structure, table.data, table.weights)
-        return model.with_rows(*plain).with_summed_rows(*summed)
+        return model.with_rows(table.data, table.weights) if streamed else model.fitted(table.data, table.weights)
     objective = recipe.goal(costs, table.classes, table.structure.states[table.target])
     progress = progress or (lambda _: None)
     with jax.enable_x64(False):

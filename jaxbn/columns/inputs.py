@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Bool
 from scipy.sparse import issparse
 from sklearn.utils.validation import check_array
 
@@ -79,6 +80,8 @@ class TrainingTable(NamedTuple):
     labels: Labels
     weights: Any
     """The row weights, as the user or the table's own column gave them."""
+    unlabelled: Bool[np.ndarray, "rows"]
+    """Marks the cases that have no class. A stray row, such as a line of totals, is not a case."""
 
     def weighted(self, weighting: Weighting, batch: bool) -> tuple[pd.DataFrame, Labels]:
         """Applies the weights, and returns the frame and its labels.
@@ -94,8 +97,13 @@ class TrainingTable(NamedTuple):
         return frame, labels
 
 
-def training_table(X: Any, y: Any, sample_weight: Any = None, batch: bool = False) -> TrainingTable:
-    """Checks the arguments of `fit`, and finds the classes. A `batch` among others may have a single class."""
+def training_table(
+    X: Any, y: Any, sample_weight: Any = None, batch: bool = False, quiet: bool = False
+) -> TrainingTable:
+    """Checks the arguments of `fit`, and finds the classes. A `batch` among others may have a single class.
+
+    If `quiet`, the notice about rows without a class is left to the caller.
+    """
     frame, named = features(X)
     if not len(frame):
         raise JaxbnError("The table has no rows to learn from.")
@@ -111,11 +119,17 @@ def training_table(X: Any, y: Any, sample_weight: Any = None, batch: bool = Fals
     labels = labels_of(cells[is_case], batch, from_file=bool(cells.attrs.get(FROM_FILE)))
     codes = np.full(len(frame), -1, np.int32)
     codes[is_case] = labels.codes
-    if unlabelled := int((labels.codes < 0).sum()):
-        notify(f"Left out {plural(unlabelled, 'row')} without a class.", kind="unlabelled_rows")
+    table = TrainingTable(frame, named, labels._replace(codes=codes), sample_weight, is_case & (codes < 0))
+    if not quiet:
+        notice_unlabelled(table)
     if not batch:
         notice_odd_classes(labels)
-    return TrainingTable(frame, named, labels._replace(codes=codes), sample_weight)
+    return table
+
+
+def notice_unlabelled(table: TrainingTable) -> None:
+    if table.unlabelled.any():
+        notify(f"Left out {plural(int(table.unlabelled.sum()), 'row')} without a class.", kind="unlabelled_rows")
 
 
 def column_names(frame: pd.DataFrame, chosen: Iterable[Any]) -> list[str]:

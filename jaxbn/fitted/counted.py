@@ -67,7 +67,7 @@ class CountedModel(Model):
     @classmethod
     def empty(cls, structure: Structure, target: str, prior: float, draws: int, **fields: Any) -> "CountedModel":
         """The model before any row is counted."""
-        shared = SharedWeights(np.zeros((draws, 0), np.int8))
+        shared = SharedWeights.none(draws)
         return cls.build(
             structure, target, np.zeros(structure.cells, np.int32), prior, draws=draws, shared=shared, **fields
         )
@@ -112,7 +112,14 @@ class CountedModel(Model):
 
     def emptied(self) -> "CountedModel":
         """This model's bins and graph, as if no row had been counted."""
-        return self.recounted(np.zeros(self.structure.cells, np.int32), SharedWeights(self.shared.deviations[:, :0]))
+        return self.recounted(np.zeros(self.structure.cells, np.int32), SharedWeights.none(self.draws))
+
+    def fitted(self, data: Data, weights: Float[np.ndarray, "rows"] | None) -> "CountedModel":
+        """This model after all its rows. They are counted if that is exact, and otherwise fitted by EM."""
+        if data.min(initial=0) >= 0:
+            return self.with_rows(data, weights)
+        plain, summed = apart(self.structure, data, weights)
+        return self.with_rows(*plain).with_summed_rows(*summed)
 
     def with_rows(self, data: Data, weights: Float[np.ndarray, "rows"] | None) -> "CountedModel":
         """This model after further rows, counted table by table. Each stands for so many cases as its weight."""

@@ -36,8 +36,9 @@ class SharedWeights:
         return cls(np.clip(np.round(deviations * STEPS), -127, 127).astype(np.int8))
 
     @classmethod
-    def none(cls) -> "SharedWeights":
-        return cls(np.zeros((0, 0), np.int8))
+    def none(cls, draws: int = 0) -> "SharedWeights":
+        """The draws for no cell at all."""
+        return cls(np.zeros((draws, 0), np.int8))
 
     def weights(self, counts: CellCounts) -> Float[np.ndarray, "draws cells"]:
         """The inverse of `of`."""

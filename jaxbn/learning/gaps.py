@@ -39,11 +39,14 @@ def needs_summing(structure: Structure, data: Int[Any, "rows variables"]) -> Boo
 
 
 def biasing_gaps(
-    structure: Structure, data: Int[Any, "rows variables"], weights: Float[Any, "rows"] | None = None
+    structure: Structure,
+    data: Int[Any, "rows variables"],
+    weights: Float[Any, "rows"] | None = None,
+    only: str | None = None,
 ) -> Dependence | None:
     """Finds a variable whose gaps follow one of its descendants, by more than chance and other columns explain.
 
-    Traced rows or weights show nothing.
+    It may be asked about `only` one variable. Traced rows or weights show nothing.
     """
     if is_wide() and (extremes := safe.code_range(data)) and extremes[0] >= 0:
         return None  # Complete rows need not leave an accelerator.
@@ -60,7 +63,7 @@ def biasing_gaps(
     if (cases != np.round(cases)).any():  # These are not frequencies, so they count as the effective number of rows.
         cases = cases * min(1, cases.sum() / (cases**2).sum())
     is_summed = needs_summing(structure, rows) & (cases > 0)
-    suspects = [name for name in structure.variables if structure.children[name]]
+    suspects = [name for name in structure.variables if structure.children[name] and only in (None, name)]
     suspects = [name for name in suspects if (rows[is_summed, structure.index(name)] < 0).any()]
     columns = np.ascontiguousarray(rows.T, np.intp) + 1  # A gap becomes 0.
     for name in suspects:

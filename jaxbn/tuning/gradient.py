@@ -15,7 +15,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from jaxbn.errors import JaxbnError, check_count, notify
-from jaxbn.learning.counts import count
+from jaxbn.learning.counts import count_quietly
 from jaxbn.model.network import Network
 from jaxbn.numerics.chunks import Progress
 from jaxbn.tuning.objectives import Objective, member
@@ -247,7 +247,7 @@ def _checked_batch_size(batch_size: int | None, key: PRNGKeyArray | None) -> int
 def _preconditioner(problem: Problem) -> Float[Array, "cells"]:
     """Returns a scale for each shift that evens out the loss's curvature, which grows with the rows in its cell."""
     batch = problem.batch
-    counts = count(problem.free.start.structure, batch.data, batch.weights, mesh=batch.mesh).cells
+    counts = count_quietly(problem.free.start.structure, batch.data, batch.weights, mesh=batch.mesh).cells
     # A row adds at most 1/4 to the log loss's curvature, so the penalty counts as 4 rows for each unit. One more row
     # of mean weight keeps an empty cell's scale finite.
     return jnp.sqrt(batch.weights.sum() / (counts + 4 * problem.penalty + batch.weights.mean()))
