@@ -26,19 +26,21 @@ from jaxbn.model.layout import layout
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import random, safe
+from jaxbn.numerics.chunks import bucket
 from jaxbn.numerics.linear import dot
 
-REFIT_WORK = 2**25
+REFIT_WORK = 2**23
 """There are as many refits as sum over so many clique cells in one pass each. That takes a CPU a few seconds in all."""
 FEWEST_REFITS = 40
 """With so few refits, an interval's width has a Monte Carlo error of 11%, and Student's t adds 3% to allow for it."""
-FEWEST_SAMPLED_ROWS = 2048
-"""Past `REFIT_WORK` the refits read a sample of the rows, but of at least so many, so that it shows rare cells too."""
+SAMPLED_ROWS, FEWEST_SAMPLED_ROWS = 2048, 128
+"""Past `REFIT_WORK` the refits read a sample of the summed rows. It has as many as so many training rows would hold,
+since the more of the information they carry, the finer it must be; but no fewer than so many."""
 REFIT_TOLERANCE = 0.1
 """A refit stops this many standard errors from its limit, which changes the draws' variance by about 1%."""
 REFIT_STEPS = 100
 """A refit that is still moving after so many steps is kept as it is. It started with about the right spread."""
-COSTLY_PASS = 2**26
+COSTLY_PASS = 2**24
 """If one pass sums over more clique cells than this, EM takes many times longer than counting."""
 
 
@@ -102,16 +104,44 @@ def _has_hidden(structure: Structure, observed: ByCell, summed: SummedRows) -> B
     return (is_uncounted & (is_ancestor & is_seen[:, None]).any(0))[table_of_cell]
 
 
-@partial(jax.jit, static_argnames="target")
 def refits(
-    key: PRNGKeyArray, plain: Counts, shared: Weights, summed: SummedRows, expected: ByCell, target: str | None
+    key: PRNGKeyArray,
+    plain: Counts,
+    shared: Weights | np.ndarray,
+    summed: SummedRows,
+    expected: ByCell,
+    target: str | None,
 ) -> Float[Array, "refits cells"]:
     """Each refit's counts, with its prior. `shared` holds the draws of `shared_weights` for the `plain` rows."""
+    cells_per_row = _cells_per_row(plain.structure)
+    number = min(len(shared), max(FEWEST_REFITS, REFIT_WORK // (len(summed.cases) * cells_per_row)))
+    sampled_rows = bucket(math.ceil(SAMPLED_ROWS * _share_of(summed, plain)), FEWEST_SAMPLED_ROWS)
+    most_rows = max(sampled_rows, REFIT_WORK // (FEWEST_REFITS * cells_per_row))
+    return _refits(key, plain, shared[:number], summed, expected, target, most_rows)
+
+
+def _share_of(summed: SummedRows, plain: Counts) -> float:
+    """The summed rows' share of all cases, or 1 if they are traced."""
+    cases = safe.concrete(summed.cases)
+    counts = safe.concrete(plain.cells)
+    if cases is None or counts is None:
+        return 1
+    return float(cases.sum() / (cases.sum() + np.add.reduceat(counts, plain.structure.offsets).max()))
+
+
+@partial(jax.jit, static_argnames=("target", "most_rows"))
+def _refits(
+    key: PRNGKeyArray,
+    plain: Counts,
+    shared: Weights,
+    summed: SummedRows,
+    expected: ByCell,
+    target: str | None,
+    most_rows: int,
+) -> Float[Array, "refits cells"]:
     structure = plain.structure
     rows = layout(structure).rows
-    cells_per_row = _cells_per_row(structure)
-    number = min(len(shared), max(FEWEST_REFITS, REFIT_WORK // (len(summed.cases) * cells_per_row)))
-    most_rows = max(FEWEST_SAMPLED_ROWS, REFIT_WORK // (FEWEST_REFITS * cells_per_row))
+    number = len(shared)
     for_sample, for_draws = jax.random.split(key)
     is_sampled = len(summed.cases) > most_rows
     summed = _sample(for_sample, summed, most_rows) if is_sampled else summed
@@ -145,7 +175,7 @@ def refits(
         return added + refitted
 
     raw_keys = jax.random.bits(for_draws, (number, 2), jnp.uint32)
-    drawn = lax.map(refit, (raw_keys, shared[:number], priors))
+    drawn = lax.map(refit, (raw_keys, shared, priors))
     if not is_sampled:
         return drawn
     # A sample's refits have the right spread about the wrong centre. A square root's is the same at any centre.

@@ -13,7 +13,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Float, Int, Real
 
 from jaxbn.errors import JaxbnError, TooLargeError, check_count
-from jaxbn.learning.gaps import biasing_gaps, notice_bias
+from jaxbn.learning.gaps import QUICK_VALUES, biasing_gaps, notice_bias
 from jaxbn.learning.joint_tables import JointTables, joint_tables
 from jaxbn.model.encoding import as_codes, checked
 from jaxbn.model.layout import Lookup, TableRows, layout, table_of
@@ -116,7 +116,7 @@ def count(
     """
     rows = as_codes(structure, data)
     counts = count_quietly(structure, rows, weights, mesh=mesh)
-    notice_bias(biasing_gaps(structure, rows, weights), "`count`", "fit them with `em`")
+    notice_bias(biasing_gaps(structure, rows, weights, most_values=QUICK_VALUES), "`count`", "fit them with `em`")
     return counts
 
 

@@ -18,8 +18,10 @@ from jaxbn.numerics.chunks import is_wide
 
 FALSE_ALARMS = 1e-4
 """Gaps that fall completely at random are taken to follow a column about this often, over all pairs of columns."""
-MOST_VALUES, FEWEST_ROWS = 2**20, 4096
-"""The test reads a sample of so many values, or rows if that is more, so that it costs little beside counting."""
+MOST_VALUES, QUICK_VALUES = 2**23, 2**19
+"""The test reads a sample of so many values, which takes a second or two; or so many, to cost little beside `count`."""
+FEWEST_ROWS = 4096
+"""The sample keeps so many rows however wide the table is, since the test's power lies in its rows."""
 MOST_EXPLANATIONS = 3
 """The test allows for so many harmless columns that a variable's gaps follow. Each leaves fewer rows in a stratum."""
 
@@ -43,6 +45,7 @@ def biasing_gaps(
     data: Int[Any, "rows variables"],
     weights: Float[Any, "rows"] | None = None,
     only: str | None = None,
+    most_values: int = MOST_VALUES,
 ) -> Dependence | None:
     """Finds a variable whose gaps follow one of its descendants, by more than chance and other columns explain.
 
@@ -54,8 +57,9 @@ def biasing_gaps(
     cases = np.broadcast_to(1, len(data)) if weights is None else safe.concrete(weights)
     if on_host is None or cases is None:
         return None
-    most_rows = max(FEWEST_ROWS, MOST_VALUES // data.shape[1])
-    sample = slice(None, None, max(1, len(data) // most_rows) | 1)  # An odd stride meets both of two alternating kinds.
+    most_rows = max(FEWEST_ROWS, most_values // data.shape[1])
+    # Random places cannot fall in step with a pattern in the rows' order.
+    sample = slice(None) if len(data) <= most_rows else np.random.default_rng(0).choice(len(data), most_rows, False)
     rows = on_host[sample]
     if rows.min(initial=0) >= 0:
         return None
