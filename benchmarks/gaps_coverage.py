@@ -74,8 +74,8 @@ def coverage(scenario, n, replicates):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="run only the scenarios whose names contain this")
-    parser.add_argument("--sizes", type=int, nargs="+", default=[100, 10_000])
-    parser.add_argument("--replicates", type=int, default=400)
+    parser.add_argument("--sizes", type=int, nargs="+", default=[100, 5000])
+    parser.add_argument("--replicates", type=int, default=200)
     options = parser.parse_args()
     header("What is hidden", "N", "Mean, %", "Worst case, %", "Highest, %", "Table by table: mean, %", "Worst case, %")
     for name, scenario in SCENARIOS.items():

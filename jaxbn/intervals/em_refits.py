@@ -7,7 +7,8 @@ may be fewer than the draws, and may read a sample of the rows.
 
 import math
 from collections.abc import Callable
-from functools import lru_cache, partial
+from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -16,11 +17,11 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxbn.errors import notify
-from jaxbn.inference.plan import MAX_PLAN_CELLS, make_plan
+from jaxbn.inference.plan import query_plan
 from jaxbn.intervals.priors import JEFFREYS, groups, prior_of_draw, pull
 from jaxbn.intervals.weighted_rows import UNSHARED, Weights, gammas
 from jaxbn.learning.counts import Counts, count_quietly
-from jaxbn.learning.em import DEFAULT_STEPS, DEFAULT_TOLERANCE, ByCell, SummedRows, maximise
+from jaxbn.learning.em import DEFAULT_STEPS, DEFAULT_TOLERANCE, ByCell, SummedRows, maximise, with_gaps
 from jaxbn.learning.gaps import Dependence, notice_bias
 from jaxbn.model.layout import layout
 from jaxbn.model.network import Network
@@ -38,20 +39,25 @@ SAMPLED_ROWS, FEWEST_SAMPLED_ROWS = 2048, 128
 since the more of the information they carry, the finer it must be; but no fewer than so many."""
 REFIT_TOLERANCE = 0.1
 """A refit stops this many standard errors from its limit, which changes the draws' variance by about 1%."""
-REFIT_STEPS = 100
-"""A refit that is still moving after so many steps is kept as it is. It started with about the right spread."""
+FEWEST_STEPS, MOST_STEPS = 8, 100
+"""A refit stops after the fewest steps if a pass of all refits takes `REFIT_WORK`, and after more if it takes less. Most
+need about five, and one that is cut short started with about the right spread."""
+MOST_CELLS_PER_ROW = 2**18
+"""A graph whose cliques hold more cells than this is too tangled for EM by default: refits would take hours."""
 COSTLY_PASS = 2**24
 """If one pass sums over more clique cells than this, EM takes many times longer than counting."""
 
 
-@lru_cache(maxsize=64)
-def _cells_per_row(structure: Structure) -> int:
-    return make_plan(structure, structure.variables, structure.variables).cells
+def _cells_per_row(structure: Structure, missing: tuple[str, ...] | None) -> int:
+    everything = frozenset(structure.variables)
+    return query_plan(
+        structure, (), everything.difference(everything if missing is None else missing), everything
+    ).cells
 
 
-def can_sum(structure: Structure) -> bool:
-    """Whether rows can have gaps that need summing out, and the graph is simple enough to do it."""
-    return bool(structure.edges) and _cells_per_row(structure) <= MAX_PLAN_CELLS
+def can_sum(structure: Structure, missing: tuple[str, ...] | None = None) -> bool:
+    """Whether rows can have gaps that need summing out, and the graph is simple enough to do it for those `missing`."""
+    return bool(structure.edges) and _cells_per_row(structure, missing) <= MOST_CELLS_PER_ROW
 
 
 def is_worthwhile(
@@ -60,11 +66,12 @@ def is_worthwhile(
     """Whether to fit by EM, given the rows that need summing. If it is costly, only where counting is biased."""
     if not len(summed_rows):
         return False
-    if not can_sum(structure):
+    missing = with_gaps(structure, summed_rows)
+    if not can_sum(structure, missing):
         notice_bias(find_bias(), "on a graph too tangled for EM, the fit", "use a simpler graph")
         return False
     distinct_rows = min(len(summed_rows), math.prod(len(states) + 1 for states in structure.states.values()))
-    return distinct_rows * _cells_per_row(structure) <= COSTLY_PASS or find_bias() is not None
+    return distinct_rows * _cells_per_row(structure, missing) <= COSTLY_PASS or find_bias() is not None
 
 
 def fitted_counts(plain: Counts, summed: SummedRows, prior: float) -> ByCell:
@@ -113,8 +120,9 @@ def refits(
     target: str | None,
 ) -> Float[Array, "refits cells"]:
     """Each refit's counts, with its prior. `shared` holds the draws of `shared_weights` for the `plain` rows."""
-    cells_per_row = _cells_per_row(plain.structure)
-    number = min(len(shared), max(FEWEST_REFITS, REFIT_WORK // (len(summed.cases) * cells_per_row)))
+    cells_per_row = _cells_per_row(plain.structure, summed.missing)
+    work = len(summed.cases) * cells_per_row + plain.structure.cells
+    number = min(len(shared), max(FEWEST_REFITS, REFIT_WORK // work))
     sampled_rows = bucket(math.ceil(SAMPLED_ROWS * _share_of(summed, plain)), FEWEST_SAMPLED_ROWS)
     most_rows = max(sampled_rows, REFIT_WORK // (FEWEST_REFITS * cells_per_row))
     return _refits(key, plain, shared[:number], summed, expected, target, most_rows)
@@ -145,6 +153,8 @@ def _refits(
     for_sample, for_draws = jax.random.split(key)
     is_sampled = len(summed.cases) > most_rows
     summed = _sample(for_sample, summed, most_rows) if is_sampled else summed
+    work = number * len(summed.cases) * _cells_per_row(structure, summed.missing)
+    steps = int(np.clip(FEWEST_STEPS * REFIT_WORK // work, FEWEST_STEPS, MOST_STEPS))
 
     counts = plain.cells.astype(shared.dtype)
     fitted = counts + expected
@@ -168,9 +178,9 @@ def _refits(
         added = shared + apart + weighted * safe.divide(kept, kept + dropped)
         # EM is slowest where the rows say least. So it starts as far from the fit as counting table by table would be.
         start = (fitted + prior) * jnp.where(has_hidden, 1, added / (observed + prior))
-        weighted_rows = SummedRows(summed.data, weights)
+        weighted_rows = replace(summed, cases=weights)
         _, refitted = maximise(
-            Network(structure, start), added, weighted_rows, tolerance, REFIT_STEPS, summed.cases.any(), weighted
+            Network(structure, start), added, weighted_rows, tolerance, steps, summed.cases.any(), weighted
         )
         return added + refitted
 
@@ -188,7 +198,7 @@ def _sample(key: PRNGKeyArray, summed: SummedRows, size: int) -> SummedRows:
     totals = jnp.cumsum(summed.cases)
     cases = totals[-1] / size
     marks = (jnp.arange(size, dtype=totals.dtype) + jax.random.uniform(key, (size,), totals.dtype)) * cases
-    return SummedRows(summed.data[jnp.searchsorted(totals, marks)], jnp.full(size, cases))
+    return replace(summed, data=summed.data[jnp.searchsorted(totals, marks)], cases=jnp.full(size, cases))
 
 
 def mixed(key: PRNGKeyArray, refits: Float[ArrayLike, "refits cells"], draws: int) -> Weights:

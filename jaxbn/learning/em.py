@@ -1,6 +1,8 @@
 """Fits tables to incomplete rows by expectation maximisation (EM)."""
 
+import itertools
 import math
+from dataclasses import dataclass, field
 from functools import partial
 from numbers import Real
 from typing import NamedTuple
@@ -13,7 +15,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxbn.errors import JaxbnError, check_count
 from jaxbn.learning.counts import DEFAULT_PRIOR, Counts, check_table_prior, checked_weights, count_quietly, estimate
-from jaxbn.learning.expected import counts_and_log_likelihoods
+from jaxbn.learning.expected import expect_unchecked
 from jaxbn.learning.gaps import needs_summing
 from jaxbn.model.encoding import checked
 from jaxbn.model.layout import layout
@@ -64,11 +66,15 @@ class EMResult(NamedTuple):
     steps: Int[Array, ""]
 
 
-class SummedRows(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class SummedRows:
     """The rows whose gaps must be summed out, each with the cases that it stands for. Padding stands for none."""
 
     data: Int[Array, "rows variables"]
     cases: Float[Array, "rows"]
+    missing: tuple[str, ...] | None = field(metadata={"static": True})
+    """The only variables that have gaps, if that is known. Summing over just these can save most of the work."""
 
 
 def em(
@@ -179,8 +185,15 @@ def split_rows(
         positions = jnp.ravel_multi_index(tuple(rows.T.astype(jnp.int32) + 1), sizes, mode="clip")
         numbers = jnp.asarray(number_of_possible)[positions]
     else:
-        return plain_counts, SummedRows(jnp.asarray(rows), jnp.where(is_summed, cases, 0))
-    return plain_counts, SummedRows(jnp.asarray(distinct), jax.ops.segment_sum(cases, numbers, len(distinct)))
+        return plain_counts, SummedRows(jnp.asarray(rows), jnp.where(is_summed, cases, 0), None)
+    merged_cases = jax.ops.segment_sum(cases, numbers, len(distinct))
+    return plain_counts, SummedRows(jnp.asarray(distinct), merged_cases, with_gaps(structure, distinct))
+
+
+def with_gaps(structure: Structure, data: Int[np.ndarray, "rows variables"]) -> tuple[str, ...] | None:
+    """The variables that some row lacks, or None if that is all of them."""
+    has_gaps = (data < 0).any(0)
+    return None if has_gaps.all() else tuple(itertools.compress(structure.variables, has_gaps))
 
 
 def _distinct(
@@ -193,7 +206,7 @@ def _distinct(
     numbers = np.full(len(data), -1, np.int32)
     numbers[chosen] = places
     spare = bucket(len(firsts), 8, 8) - len(firsts) if len(firsts) else 0
-    return np.pad(rows[firsts], ((0, spare), (0, 0)), constant_values=-1), numbers
+    return rows[np.pad(firsts, (0, spare))], numbers  # The padding repeats a row, so it brings no new gaps.
 
 
 @jax.jit
@@ -256,8 +269,8 @@ def maximise(
         loss = -((added - left_out) * jnp.where(added > 0, safe.log(probs), 0)).sum()
         if not len(cases):
             return jnp.zeros_like(probs), loss
-        expected, logs = counts_and_log_likelihoods(Network(structure, probs), summed.data, cases)
-        return jnp.maximum(expected.cells - left_out, 0), loss - (cases * jnp.where(cases > 0, logs, 0)).sum()
+        expected, logs = expect_unchecked(Network(structure, probs), summed.data, cases, summed.missing)
+        return jnp.maximum(expected - left_out, 0), loss - (cases * jnp.where(cases > 0, logs, 0)).sum()
 
     def step(before: _Progress) -> _Progress:
         expected, loss = expectation(before.candidate)

@@ -7,7 +7,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from jaxbn.inference.problem import Problem, pose, report_impossible
+from jaxbn.inference.plan import query_plan
+from jaxbn.inference.polynomial import polynomial
+from jaxbn.inference.problem import MAX_QUERY_CELLS, Problem, pose, report_impossible
 from jaxbn.learning.counts import Counts, checked_weights
 from jaxbn.model.network import Network
 from jaxbn.numerics.chunks import join, split
@@ -74,6 +76,19 @@ def counts_and_log_likelihoods(
     rows = len(problem.data)
     cells, logs = _expect(problem, jnp.ones(rows) if weights is None else checked_weights(weights, rows))
     return Counts(network.structure, cells), logs
+
+
+def expect_unchecked(
+    network: Network, data: Int[Array, "rows variables"], weights: Float[Array, "rows"], missing: Collection[str] | None
+) -> tuple[Float[Array, "cells"], Float[Array, "rows"]]:
+    """The same for EM's loop, which knows that only the `missing` variables have gaps, so no pass checks it."""
+    structure = network.structure
+    everything = frozenset(structure.variables)
+    observed = frozenset() if missing is None else everything.difference(missing)
+    plan = query_plan(structure, (), observed, everything)
+    plan.check_size("EM", "use a simpler graph, or rows with gaps in fewer variables", MAX_QUERY_CELLS)
+    circuit = polynomial(structure, plan, observed, "counts", (), None)
+    return _expect(Problem(circuit, network.probs, data, None), weights)
 
 
 @jax.jit
