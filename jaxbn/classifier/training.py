@@ -41,8 +41,8 @@ def trained(
     If the rows are `streamed`, more will follow, so a counted model counts them table by table.
     """
     if recipe.objective is None:
-        model = _empty(table, recipe.prior, draws, seed, bias=biasing_gaps(table.structure, table.data, table.weights))
-        return model.with_rows(table.data, table.weights) if streamed else model.fitted(table.data, table.weights)
+        empty = _empty(table, recipe.prior, draws, seed, bias=biasing_gaps(table.structure, table.data, table.weights))
+        return empty.with_rows(table.data, table.weights) if streamed else empty.fitted(table.data, table.weights)
     objective = recipe.goal(costs, table.classes, table.structure.states[table.target])
     progress = progress or (lambda _: None)
     with jax.enable_x64(False):

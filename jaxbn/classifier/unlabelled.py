@@ -24,7 +24,7 @@ Respell = Callable[[pd.DataFrame], pd.DataFrame]
 def with_unlabelled(
     model: CountedModel, table: TrainingTable, weighting: Weighting, respell: Respell
 ) -> tuple[CountedModel, Batch] | None:
-    """The model fitted again to all rows, and those rows, if leaving some out is biased. There is a notice either way."""
+    """The model fitted again to all rows, and those rows, if leaving some out is biased. Either way, it says so."""
     batch = _all_rows(model, table, weighting, respell)
     bias = None if batch is None else biasing_gaps(model.structure, *batch, only=model.target)
     if batch is None or bias is None:

@@ -40,8 +40,8 @@ since the more of the information they carry, the finer it must be; but no fewer
 REFIT_TOLERANCE = 0.1
 """A refit stops this many standard errors from its limit, which changes the draws' variance by about 1%."""
 FEWEST_STEPS, MOST_STEPS = 8, 100
-"""A refit stops after the fewest steps if a pass of all refits takes `REFIT_WORK`, and after more if it takes less. Most
-need about five, and one that is cut short started with about the right spread."""
+"""A refit may take the fewest steps if a pass of all refits costs `REFIT_WORK`, and more if it costs less. Most need
+about five, and one that is cut short started with about the right spread."""
 MOST_CELLS_PER_ROW = 2**18
 """A graph whose cliques hold more cells than this is too tangled for EM by default: refits would take hours."""
 COSTLY_PASS = 2**24

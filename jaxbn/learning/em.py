@@ -177,6 +177,7 @@ def split_rows(
     is_summed = needs_summing(structure, rows)
     plain_counts = count_quietly(structure, rows, jnp.where(is_summed, 0, cases)).cells
     sizes = [len(states) + 1 for states in structure.states.values()]
+    numbers: Int[np.ndarray | Array, "rows"]
     if on_host is not None:
         distinct, numbers = _distinct(on_host, is_summed)
     elif math.prod(sizes) <= len(rows):  # Traced rows cannot be told apart, but all possible rows can be listed.
@@ -193,7 +194,7 @@ def split_rows(
 def with_gaps(structure: Structure, data: Int[np.ndarray, "rows variables"]) -> tuple[str, ...] | None:
     """The variables that some row lacks, or None if that is all of them."""
     has_gaps = (data < 0).any(0)
-    return None if has_gaps.all() else tuple(itertools.compress(structure.variables, has_gaps))
+    return None if has_gaps.all() else tuple(itertools.compress(structure.variables, np.asarray(has_gaps)))
 
 
 def _distinct(
