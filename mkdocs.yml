@@ -55,6 +55,7 @@ nav:
       - functions.md
       - queries.md
       - simulation.md
+      - incomplete-data.md
       - tuning.md
       - bayes.md
       - compare-intervals.md
