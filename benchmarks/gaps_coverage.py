@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from common import header, network, row
+from common import header, row
 from oracles import random_tables
 
 import jaxbn
@@ -31,13 +31,14 @@ def simulated(parents):
 
 NAIVE = {"y": [], "a": ["y"], "b": ["y"], "c": ["y"], "d": ["y"]}
 TAN = {"y": [], "a": ["y"], "b": ["y", "a"], "c": ["y", "b"], "d": ["y", "b"]}
+WIDE = {"y": []} | {f"x{k}": ["y"] for k in range(20)}
 SCENARIOS = {
     "A parent, by its child": lambda: Scenario(simulated({"y": [], "a": ["y"]}), "y", "y", "a"),
     "A child, by its parent": lambda: Scenario(simulated({"a": [], "b": ["a"], "y": ["b"]}), "y", "b", "a"),
     "A feature of TAN, by its child": lambda: Scenario(simulated(TAN), "y", "b", "c"),
     "The class of naive Bayes": lambda: Scenario(simulated(NAIVE), "y", "y", "a"),
     "The class, with a wrong graph": lambda: Scenario(simulated(TAN), "y", "y", "a", simulated(NAIVE).structure),
-    "The class of child": lambda: Scenario(network("child"), "Disease", "Disease", "GruntingReport"),
+    "The class of 20 features": lambda: Scenario(simulated(WIDE), "y", "y", "x0"),
 }
 
 
