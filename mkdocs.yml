@@ -56,6 +56,7 @@ nav:
       - queries.md
       - graphs.md
       - simulation.md
+      - incomplete-data.md
       - tuning.md
       - bayes.md
       - compare-intervals.md

@@ -34,8 +34,8 @@ from .inference.scoring import predict_proba as predict_proba
 from .intervals.delta import delta_variance as delta_variance
 from .intervals.methods import interval as interval
 from .intervals.methods import interval_method as interval_method
+from .intervals.plausible import plausible_networks as plausible_networks
 from .intervals.protocol import Training as Training
-from .intervals.weighted_rows import plausible_networks as plausible_networks
 from .io.networks import example_network as example_network
 from .io.networks import read_network as read_network
 from .io.networks import to_dot as to_dot
@@ -49,6 +49,9 @@ from .io.tables import read_table as read_table
 from .learning.counts import Counts as Counts
 from .learning.counts import count as count
 from .learning.counts import estimate as estimate
+from .learning.em import EMResult as EMResult
+from .learning.em import em as em
+from .learning.em import random_network as random_network
 from .learning.expected import expected_counts as expected_counts
 from .learning.graphs import kdb as kdb
 from .learning.graphs import naive_bayes as naive_bayes

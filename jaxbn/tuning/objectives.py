@@ -16,7 +16,7 @@ from jax.tree_util import Partial, register_dataclass
 from jaxtyping import Array, Float
 
 from jaxbn.errors import JaxbnError, check_count, not_found
-from jaxbn.learning.counts import count
+from jaxbn.learning.counts import count_quietly
 from jaxbn.model.costs import cost_array
 from jaxbn.model.network import Network
 from jaxbn.numerics import safe
@@ -195,7 +195,7 @@ class Blend:
 
     def __call__(self, network: Network, batch: Batch) -> Float[Array, ""]:
         if batch.countable:  # This is the same number, in about a third of the time.
-            counts = count(network.structure, batch.data, batch.weights, mesh=batch.mesh).cells
+            counts = count_quietly(network.structure, batch.data, batch.weights, mesh=batch.mesh).cells
             logs = safe.log(network.probs)
             log_likelihood = (counts * jnp.where(counts > 0, logs, safe.finite(logs))).sum()
             generative_loss = safe.divide(-log_likelihood, batch.weights.sum())

@@ -11,7 +11,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxbn.errors import JaxbnError, listing
-from jaxbn.learning.counts import count
+from jaxbn.learning.counts import count_quietly
 from jaxbn.model.network import Network, single
 from jaxbn.numerics import safe
 from jaxbn.tuning.batch import Batch
@@ -94,7 +94,7 @@ class Problem:
     def preconditioner(self) -> Float[Array, "cells"]:
         """Returns a scale for each shift that evens out the loss's curvature, which grows with the rows in its cell."""
         batch = self.batch
-        counts = count(self.free.start.structure, batch.data, batch.weights, mesh=batch.mesh).cells
+        counts = count_quietly(self.free.start.structure, batch.data, batch.weights, mesh=batch.mesh).cells
         # A row adds at most 1/4 to the log loss's curvature, so the penalty counts as 4 rows for each unit. One more
         # row of mean weight keeps an empty cell's scale finite.
         scale = jnp.sqrt(batch.weights.sum() / (counts + 4 * self.penalty + batch.weights.mean()))
