@@ -29,6 +29,7 @@ from .inference.scoring import predict_proba as predict_proba
 from .intervals.delta import delta_variance as delta_variance
 from .intervals.methods import interval as interval
 from .intervals.methods import interval_method as interval_method
+from .intervals.named_estimators import study_estimator as study_estimator
 from .intervals.protocol import Training as Training
 from .intervals.weighted_rows import plausible_networks as plausible_networks
 from .io.networks import example_network as example_network

@@ -98,7 +98,7 @@ def plan(
     if sizes or plot or not about_case:
         with progress("Learning curve", len(curve_sizes)) as advance:
             curve = jaxbn.learning_curve(key, query.network, target, curve_sizes, progress=advance, **smoothing)
-        results["learning_curve"] = curve
+        results["learning_curve"] = curve.loc[:, :"bayes_error"]  # The other columns are for other estimators.
         save_plot(plot, f"Predicting {target}", lambda ax: jaxbn.plot_learning_curve(curve, ax))
     show(str(query) if about_case else f"Predicting {target}", results, as_json)
 

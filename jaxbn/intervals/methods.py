@@ -59,11 +59,29 @@ def by_weighted_rows(key: PRNGKeyArray, training: Training, target: str, cases: 
 
 
 @register("laplace", tuned=True, reads_fit=True)
-def by_laplace(key: PRNGKeyArray, training: Training, target: str, cases: Cases, level: float) -> LogOdds:
-    """The default model's normal approximation. Only cases with gaps need whole networks for their errors."""
+def by_laplace(
+    key: PRNGKeyArray,
+    training: Training,
+    target: str,
+    cases: Cases,
+    level: float,
+    *,
+    terms: Any = None,
+    remainder: bool = True,
+) -> LogOdds:
+    """The default model's normal approximation. Only cases with gaps need whole networks for their errors.
+
+    Without a classifier's fit, it fits the training rows, with the `terms` if any are given. The `remainder` is the
+    variance that allows for what the model leaves out.
+    """
     fit = training.fit
-    if fit is None or fit.laplace is None:
+    if fit is None:
+        from jaxbn.intervals.tuned_estimators import DefaultModel
+
+        return DefaultModel(terms).ends(key, training, target, cases, level, remainder)
+    if fit.laplace is None:
         raise _needs_its_classifier("laplace")
+    fit = _own_fit(fit, remainder, has_options=terms is not None)
     if not fit.is_complete(cases).all():
         return _normal_from_networks(fit, cases, level, training.draws)
     scores = fit.fitted_scores(cases)[..., 0].astype(np.float32)
@@ -71,11 +89,35 @@ def by_laplace(key: PRNGKeyArray, training: Training, target: str, cases: Cases,
 
 
 @register("refits", tuned=True, reads_fit=True)
-def by_refits(key: PRNGKeyArray, training: Training, target: str, cases: Cases, level: float) -> LogOdds:
-    """A normal approximation, whose errors come from tuning again with random weights on the rows."""
-    if training.fit is None or training.fit.laplace is not None:
+def by_refits(
+    key: PRNGKeyArray,
+    training: Training,
+    target: str,
+    cases: Cases,
+    level: float,
+    *,
+    estimator: Any = "tuned",
+    remainder: bool = True,
+) -> LogOdds:
+    """A normal approximation, whose errors come from tuning again with random weights on the rows.
+
+    Without a classifier's fit, it fits the training rows with the `estimator`. The `remainder` is that of the default
+    model, if tuning starts from it.
+    """
+    if training.fit is None:
+        from jaxbn.intervals.named_estimators import study_estimator
+
+        return study_estimator(estimator).refit_ends(key, training, target, cases, level, remainder)
+    if training.fit.laplace is not None:
         raise _needs_its_classifier("refits")
-    return _normal_from_networks(training.fit, cases, level, training.draws)
+    fit = _own_fit(training.fit, remainder, has_options=estimator != "tuned")
+    return _normal_from_networks(fit, cases, level, training.draws)
+
+
+def _own_fit(fit: Fit, remainder: bool, has_options: bool) -> Fit:
+    if has_options:
+        raise JaxbnError("A classifier's intervals are for its own fit; leave out the options terms and estimator.")
+    return fit if remainder else replace(fit, remainder=None)
 
 
 def _normal_from_networks(fit: Fit, cases: Cases, level: float, draws: int) -> LogOdds:
@@ -219,11 +261,14 @@ def interval(
     prior: float = DEFAULT_PRIOR,
     draws: int = weighted_rows.DEFAULT_DRAWS,
 ) -> tuple[Float[Array, "cases classes"], Float[Array, "cases classes"]]:
-    """Computes the interval of P(target | case) for tables that are counted from training rows.
+    """Computes the interval of P(target | case) for a network that is fitted to training rows.
+
+    The tables are counted, unless the method is "laplace", which fits the default model, or "refits" or "conditional",
+    which tune them.
 
     Args:
         key: A JAX random key.
-        structure: The graph to count the rows into.
+        structure: The graph to fit.
         target: The class variable.
         data: The encoded training rows.
         cases: The encoded cases. Their missing values are summed out.

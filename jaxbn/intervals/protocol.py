@@ -2,7 +2,8 @@
 
 A method is a function `(key, training, target, cases, level)`. It returns the lower and upper ends, each
 `[cases, classes]`, as probabilities or as `LogOdds`. The `cases` and the `level` are concrete. The rest may be traced,
-unless the function has the attribute `traceable = False`.
+unless the function has the attribute `traceable = False`. In a study that learns a tree from each training set, the
+cases are traced too.
 """
 
 from collections.abc import Callable, Mapping

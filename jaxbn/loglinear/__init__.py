@@ -11,6 +11,8 @@ The model is a Bayesian logistic regression, held exactly as a Bayesian network.
    `cliques` and `entries` do its sums, and turn the result into a network's tables.
 5. `laplace`, `drawn_networks` and `remainder` give the errors behind the intervals.
 
+A study needs all this as one pure function. `held` gives it terms without a search, and `traced` fits them.
+
 Some words have one meaning throughout:
 
 - A function is of one feature. A column of the regression is a product of functions, which are its factors. Its term

@@ -52,13 +52,13 @@ def shifted_tables(
     networks = []
     for block, chosen in enumerate(draws_by_block):
         block_shifts = layout.arrange(shifts[:, chosen]).astype(np.float32)
-        shifted = _shift(key, block, blocks, layout, logs, block_shifts, rows, steps)
+        shifted = shift_block(key, block, blocks, layout, logs, block_shifts, rows, steps)
         networks.append(cell_layout.normalised(structure, layout.flatten(np.asarray(shifted))))
     return np.concatenate(networks, 1)[:, :draws].T
 
 
 @partial(light_jit, static_argnames="blocks")
-def _shift(
+def shift_block(
     key: Array,
     block: int,
     blocks: int,

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
@@ -84,12 +85,13 @@ class Remainder(NamedTuple):
     """How much more often than predicted each class may occur where it is as good as ruled out."""
 
     def variances(self, data: Data) -> Float[np.ndarray, "rows"]:
-        """Each row's variance in the log-odds, in float32."""
+        """Each row's variance in the log-odds, in float32. The estimates may be traced."""
+        xp: Any = np if isinstance(self.relevance, np.ndarray) else jnp
         values = data[:, : len(self.by_state)]
         starts = np.cumsum([0, *map(len, self.by_state[:-1])])
-        total = np.concatenate(self.by_state)[starts + values].sum(1, dtype=float, where=values >= 0)
+        total = xp.concatenate(self.by_state)[starts + values].sum(1, dtype=float, where=values >= 0)
         # A row that knows a share k of the relevance adds (1 - k) one_known + 4 k (1 - k) half_known. An empty row adds
         # nothing, since it gets the class shares.
         known = (values >= 0) @ self.relevance
-        from_gaps = (known > 0) * np.maximum(1 - known, 0) * (self.one_known + 4 * known * self.half_known)
+        from_gaps = (known > 0) * xp.maximum(1 - known, 0) * (self.one_known + 4 * known * self.half_known)
         return (total + from_gaps).astype(np.float32)

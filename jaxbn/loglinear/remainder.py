@@ -54,7 +54,8 @@ class Details(NamedTuple):
 
     rows: RegressionRows
     posterior: WeightsFit
-    checks: Checks
+    checks: Checks | None
+    """None if the features' distribution was not fitted, since only complete rows are to be scored."""
 
 
 @light_jit
@@ -79,8 +80,8 @@ def estimated(states: States, columns: Columns, prior: shrinkage.Prior, values: 
         process=_process(states, shares, take(relevance, states.variable), evidence),
         within_bins=_within_bins(states, main_effects),
         relevance=relevance,
-        one_known=_one_known(checks),
-        half_known=_half_known(states, checks, relevance, angles),
+        one_known=jnp.float32(0) if checks is None else _one_known(checks),
+        half_known=jnp.float32(0) if checks is None else _half_known(states, checks, relevance, angles),
         surprises=_surprises(rows.counts, fit.left_out),
         variance=averaged,
         roots=roots,

@@ -41,8 +41,12 @@ class Sample(NamedTuple):
         data: Int[ArrayLike, "rows variables"],
         weights: Float[ArrayLike, "rows"],
         sweep: Sweep,
+        complete: bool = False,
     ) -> "Sample":
-        """Pads the rows, and fits a mixture if they have gaps or are traced. A row without a class gets no weight."""
+        """Pads the rows, and fits a mixture if they may have gaps. A row without a class gets no weight.
+
+        Traced rows may have gaps, unless the caller knows that all with some weight are `complete`.
+        """
         host_data = safe.concrete(data)
         xp = np if host_data is not None and safe.concrete(weights) is not None else jnp  # NumPy needs no compiling.
         rows, variables = np.shape(data)
@@ -51,7 +55,7 @@ class Sample(NamedTuple):
         in_class = values[states.target][:, None] == np.arange(classes, dtype=np.int16)[None]
         counts = xp.where(in_class, xp.pad(xp.asarray(weights, np.float32), (0, spare_rows))[:, None], np.float32(0))
         sample = cls(devices.spread(sweep.mesh, values, axis=1), *_totals(counts, sweep), sweep)
-        if host_data is not None and host_data.min() >= 0:
+        if complete or (host_data is not None and host_data.min() >= 0):
             return sample
         mixture = fit_mixture(states, sample.values, sample.weights, settings.GAP_COMPONENTS)
         return sample._replace(mixture=mixture, gaps=expected_gaps(states, mixture, sample.values, sweep))

@@ -284,22 +284,29 @@ def choose(structure: Structure, target: str, data: Data, weights: RowWeights, o
     # Add what only describes the features: the links, and the hidden variable.
     linked = options.hidden and links.add_links(graph, basis, data[searched], weights[searched], last.noise)
     components = hidden_states(graph.structure, target, weights.sum(), last.noise, linked) if options.hidden else 1
-    cliques, entries = cliques_of(graph.structure, target, states, last.padded)
-    terms = Terms(
-        structure=with_hidden(graph.structure, target, components),
+    terms = terms_of(graph.structure, target, states, last.padded, last.prior, components, linked)
+    if is_large or options.sweep.mesh is not None:
+        sample = Sample.build(states, classes, data, weights, options.sweep)
+    return Chosen(terms, basis, last, sample)
+
+
+def terms_of(
+    structure: Structure, target: str, states: States, columns: Columns, prior: Prior, components: int, linked: bool
+) -> Terms:
+    """Lays these columns out in the tables of a graph that holds them."""
+    cliques, entries = cliques_of(structure, target, states, columns)
+    return Terms(
+        structure=with_hidden(structure, target, components),
         target=target,
         components=components,
         cliques=cliques,
         linked=linked,
         states=states,
-        columns=last.padded,
-        prior=last.prior,
+        columns=columns,
+        prior=prior,
         entries=entries,
-        places=places_of_cells(graph.structure, target, components, entries.layout),
+        places=places_of_cells(structure, target, components, entries.layout),
     )
-    if is_large or options.sweep.mesh is not None:
-        sample = Sample.build(states, classes, data, weights, options.sweep)
-    return Chosen(terms, basis, last, sample)
 
 
 def fit_sample(terms: Terms, sample: Sample, start: Start) -> tuple[TermsFit, Details]:
@@ -307,7 +314,7 @@ def fit_sample(terms: Terms, sample: Sample, start: Start) -> tuple[TermsFit, De
     updates = settings.FINAL_PRIOR_UPDATES
     matrix, posterior = sample.fit(terms.states, terms.columns, terms.prior, start, updates, finish=True)
     mode = posterior.mode
-    probs, checks = _tables(terms, sample, posterior.sharpened)
+    probs, checks = fit_tables(terms, sample, posterior.sharpened)
     # NumPy spares a compilation for each size of network.
     if safe.concrete(probs) is None:
         cells = probs[terms.places]
@@ -320,7 +327,7 @@ def fit_sample(terms: Terms, sample: Sample, start: Start) -> tuple[TermsFit, De
     return fit, Details(RegressionRows(matrix, sample.counts, mode.damping), posterior, checks)
 
 
-def _tables(terms: Terms, sample: Sample, weights: Weights) -> tuple[Float[Array, "places"], features.Checks]:
+def fit_tables(terms: Terms, sample: Sample, weights: Weights) -> tuple[Float[Array, "places"], features.Checks]:
     """Fits the features' distribution beside the scores of these weights, and gives its `features.probabilities`."""
     states = terms.states
     classes = sample.counts.shape[1]

@@ -15,18 +15,22 @@ from jaxbn.inference.percentile import tail_rank
 from jaxbn.inference.scoring import predict_proba
 from jaxbn.intervals.bootstrap import bootstrap_networks, training_rows
 from jaxbn.learning.counts import Counts
-from jaxbn.report.plots import axes_or_new, literal
+from jaxbn.report.plots import GRAPHS, axes_or_new, literal
 
 BAND_EDGES = (0, 1e-4, 0.01, 0.1, 0.3, 0.7, 0.9, 0.99, 0.9999, 1)
 """The bands of true probability. They narrow towards 0 and 1, so that coverage at the extremes shows on its own."""
 MARKERS = "osD^vP*X"
 """Matplotlib's codes for the methods' markers, so that lines can be told apart without their colours."""
+TRUTHS = {"network": "the real probability", "limit": "the estimator's limit"}
+"""These are the words for the values of a study's column `truth`."""
 
 
 def plot_coverage(study: pd.DataFrame, ax: Axes | None = None, *, by: str = "n") -> Axes:
     """Plots how often each method's intervals covered the truth, with a dashed line at their nominal level.
 
     Each point is a mean over cases and classes. Its bar is the mean of their standard errors, which bounds its own.
+    The vertical axis says what the intervals were judged against. Studies that differ in that or in their graph can be
+    concatenated, and the legend then tells them apart.
 
     Args:
         study: The result of `coverage_study`.
@@ -53,9 +57,11 @@ def plot_coverage(study: pd.DataFrame, ax: Axes | None = None, *, by: str = "n")
     # The edges of the bands are drawn evenly spaced, at 0, 1, 2 and so on, with each band's point between two of them.
     band_centres = np.searchsorted(BAND_EDGES[1:-1], study.probability, side="right") + 0.5
     study = study.assign(x=study.n if by == "n" else band_centres)
+    truths = list(study.truth.unique()) if "truth" in study else []
     ax.axhline(100 * study.level.iloc[0], color="0.4", linewidth=1, linestyle="--")
     lines = []
-    for k, (_, results) in enumerate(study.groupby("method", sort=False)):
+    labels = _line_labels(study)
+    for k, (_, results) in enumerate(study.groupby(labels, sort=False)):
         means = 100 * results.groupby("x")[["coverage", "coverage_error"]].mean()
         style: dict[str, Any] = {"marker": MARKERS[k % len(MARKERS)], "markersize": 4, "elinewidth": 0.8}
         lines.append(ax.errorbar(means.index, means.coverage, means.coverage_error, **style))
@@ -65,12 +71,22 @@ def plot_coverage(study: pd.DataFrame, ax: Axes | None = None, *, by: str = "n")
         ax.set_xticks(sizes, [f"{size:,}" for size in sizes])
         ax.minorticks_off()
     else:
-        labels = [f"{edge:g}".removeprefix("0") or "0" for edge in BAND_EDGES]
-        ax.set(xlabel="True probability")
-        ax.set_xticks(range(len(labels)), labels, fontsize="small")
-    ax.set(ylabel="Coverage, %", ylim=(max(-2, ax.get_ylim()[0]), 101))
-    ax.legend(lines, [literal(name) for name in study.method.unique()], frameon=False, fontsize="small")
+        ticks = [f"{edge:g}".removeprefix("0") or "0" for edge in BAND_EDGES]
+        ax.set(xlabel="Probability in the limit" if truths == ["limit"] else "True probability")
+        ax.set_xticks(range(len(ticks)), ticks, fontsize="small")
+    covered = f" of {TRUTHS[truths[0]]}" if len(truths) == 1 else ""
+    ax.set(ylabel=f"Coverage{covered}, %", ylim=(max(-2, ax.get_ylim()[0]), 101))
+    ax.legend(lines, [literal(label) for label in pd.unique(labels)], frameon=False, fontsize="small")
     return ax
+
+
+def _line_labels(study: pd.DataFrame) -> np.ndarray:
+    """Each row's method, with its graph and its truth if those are not the same throughout."""
+    labels = study.method.astype(str)
+    for column, words in [("structure", GRAPHS), ("truth", TRUTHS)]:
+        if column in study and study[column].nunique() > 1:
+            labels = labels + ", " + study[column].replace(words)
+    return labels.to_numpy()
 
 
 def plot_bootstrap_and_posterior(

@@ -8,6 +8,9 @@ from matplotlib.axes import Axes
 from jaxbn.distribution.result import SamplingDistribution
 from jaxbn.errors import JaxbnError
 
+GRAPHS = {"source": "source's graph", "given": "given graph", "naive": "naive Bayes", "tan": "learned TAN"}
+"""These are the words for the values of a study's column `structure`."""
+
 
 def axes_or_new(ax: Axes | None) -> Axes:
     """The given axes, or those of a new figure, without their top and right borders."""
@@ -81,8 +84,10 @@ def plot_distribution(
 def plot_learning_curve(curve: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """Plots the expected error against the number of training rows, with the middle 90% of refits and the Bayes error.
 
+    A dashed line shows the error with unlimited rows, where that is above the Bayes error.
+
     Args:
-        curve: The result of `learning_curve`.
+        curve: The result of `learning_curve`, or several for one network, concatenated.
         ax: The Matplotlib axes to draw on. By default, those of a new pyplot figure.
 
     Returns:
@@ -97,10 +102,22 @@ def plot_learning_curve(curve: pd.DataFrame, ax: Axes | None = None) -> Axes:
         ['middle 90% of refits', 'expected error', 'Bayes error']
     """
     ax = axes_or_new(ax)
-    curve = curve.sort_values("n")
-    ax.fill_between(curve.n, curve.low, curve.high, color="C0", alpha=0.2, linewidth=0, label="middle 90% of refits")
-    ax.plot(curve.n, curve.error, "o-", color="C0", label="expected error")
-    ax.axhline(curve.bayes_error.iloc[0], color="C1", label="Bayes error")
+    # A curve that was saved without these columns is of counted tables on the network's own graph.
+    defaults = {"estimator": "counted", "structure": "source", "limit_error": curve.bayes_error}
+    curve = curve.assign(**{name: curve.get(name, value) for name, value in defaults.items()})
+    bayes_error = curve.bayes_error.iloc[0]
+    fits = curve.groupby(["estimator", "structure"], sort=False)
+    for k, ((estimator, graph), points) in enumerate(fits):
+        points = points.sort_values("n")
+        colour = f"C{k + (k > 0)}"  # The second colour is the Bayes error's.
+        is_plain = fits.ngroups == 1 and (estimator, graph) == ("counted", "source")
+        name = literal(f"{estimator}, {GRAPHS.get(graph, graph)}")
+        band_label = None if k else "middle 90% of refits"
+        ax.fill_between(points.n, points.low, points.high, color=colour, alpha=0.2, linewidth=0, label=band_label)
+        ax.plot(points.n, points.error, "o-", color=colour, label="expected error" if is_plain else name)
+        if not np.isclose(limit := points.limit_error.iloc[0], bayes_error, atol=1e-5):
+            ax.axhline(limit, color=colour, linestyle="--", linewidth=1, label=f"{name}: unlimited rows")
+    ax.axhline(bayes_error, color="C1", label="Bayes error")
     ax.set(xscale="log", xlabel="Training rows, N", ylabel="Error rate")
     ax.legend(frameon=False)
     return ax

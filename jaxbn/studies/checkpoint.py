@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 from jax.experimental.multihost_utils import process_allgather
 from jaxtyping import Float
 
@@ -96,15 +97,15 @@ def checkpointed(path: PathLike | None, study: str, shape: tuple[int, ...], shar
             running.save()
 
 
-def identities(methods: Mapping[str, Method], versions: Mapping[str, str], path: PathLike | None) -> dict[str, Any]:
-    """Returns what shows each method to be the same as in an earlier run.
+def identities(known: Mapping[str, Any], versions: Mapping[str, str], path: PathLike | None) -> dict[str, Any]:
+    """Returns what shows each of a study's functions to be the same as in an earlier run.
 
-    A method of this package is known by its name and options. Nothing can show that of a user's own function, which
-    may read any value in the program. So it is known by the version that the user gives, or else matches no other run.
+    `known` has that for the functions of this package, and None for a user's own. Nothing can show it of those, which
+    may read any value in the program. So each is known by the version that the user gives, or matches no other run.
     """
-    if unknown := [name for name in versions if name not in methods]:
-        raise not_found("method", unknown[0], methods)
-    identity_of = {name: _built_in(method) or versions.get(name) for name, method in methods.items()}
+    if unknown := [name for name in versions if name not in known]:
+        raise not_found("method", unknown[0], known)
+    identity_of = {name: identity or versions.get(name) for name, identity in known.items()}
     unproven = [name for name, identity in identity_of.items() if identity is None]
     if unproven and path is not None and Path(path).exists():
         raise JaxbnError(
@@ -116,12 +117,13 @@ def identities(methods: Mapping[str, Method], versions: Mapping[str, str], path:
     return identity_of
 
 
-def _built_in(method: Method) -> list[Any] | None:
-    """The name of one of our methods, and any options that are plain values."""
+def built_in(method: Method) -> list[Any] | None:
+    """The name of one of our methods, and any options that are plain values. Its estimator is known separately."""
     if not isinstance(method, NamedMethod):
         return None
     defaults = METHODS[method.name].options
     options = {key: value for key, value in method.options.items() if defaults.get(key) is not value}
+    options = {key: value for key, value in options.items() if key not in ("estimator", "terms")}
     are_plain = all(isinstance(value, str | int | float | None) for value in options.values())
     return [method.name, options] if are_plain else None
 
@@ -136,6 +138,8 @@ def fingerprint(*parts: Any) -> str:
             return repr([dict(value.states), dict(value.parents)])
         if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
             return jax.random.key_data(value)
+        if isinstance(value, pd.DataFrame):
+            return [value.index, value.columns, value.to_numpy()]
         return hashlib.sha256(str(np.asarray(value).tolist()).encode()).hexdigest()
 
     return hashlib.sha256(json.dumps(parts, default=as_json).encode()).hexdigest()

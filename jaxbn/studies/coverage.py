@@ -1,40 +1,33 @@
 """A simulation study of how often, and how tightly, interval methods cover the truth."""
 
-import time
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Collection, Iterable, Mapping
+from functools import cache, partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jax.sharding import Mesh
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
+from scipy.special import expit
 
 from jaxbn import __version__
-from jaxbn.bayes import NotConvergedError
-from jaxbn.errors import JaxbnError, TooLargeError, check_count, check_level
-from jaxbn.inference.percentile import LogOdds
-from jaxbn.intervals.methods import interval_method
-from jaxbn.intervals.protocol import Method, Training, run, traceable
+from jaxbn.errors import JaxbnError, check_count, check_level
+from jaxbn.intervals.estimators import Counted
+from jaxbn.intervals.protocol import Cases, Method
 from jaxbn.intervals.weighted_rows import DEFAULT_DRAWS
 from jaxbn.io.files import PathLike
-from jaxbn.learning.counts import DEFAULT_PRIOR, Counts, check_draws, check_n, check_prior
+from jaxbn.learning.counts import DEFAULT_PRIOR, check_draws, check_n, check_prior, count
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import devices
 from jaxbn.numerics.chunks import Progress, chunk_size, is_wide
 from jaxbn.studies.checkpoint import RunningSums, checkpointed, fingerprint, identities
-from jaxbn.studies.population import Population
-
-DEFAULT_METHODS = ("weighted_rows", "unsmoothed_bootstrap", "dirichlet", "delta")
-"""By default a study compares the default for counted models with a bootstrap, a posterior and the delta method."""
-SCORES = ("coverage", "truth_below", "truth_above", "undefined", "width", "interval_score")
-"""Each interval gets these scores, in this order. Their means are columns of the result."""
-MAX_VALUES = 2**28
-"""A training set's rows are held in memory, so it may have at most this many values, which take 1 GB."""
+from jaxbn.studies.entrants import Entrant, entrants
+from jaxbn.studies.limits import Limits
+from jaxbn.studies.population import Hide, Population, TrainingSet
+from jaxbn.studies.scoring import SCORES, Scorer
+from jaxbn.studies.truths import StudyCases, Truth, kind_of_truth, limit_of
 
 
 def coverage_study(
@@ -43,9 +36,13 @@ def coverage_study(
     target: str,
     cases: Any = 100,
     n: float | Iterable[float] = (100, 1000),
-    methods: str | Iterable[str | Method] | Mapping[str, str | Method] = DEFAULT_METHODS,
+    methods: str | Iterable[str | Method] | Mapping[str, str | Method] | None = None,
     replicates: int = 200,
     *,
+    structure: Structure | str | None = None,
+    estimator: Any = None,
+    truth: str | None = None,
+    hide: Hide | None = None,
     table: Int[ArrayLike, "rows variables"] | None = None,
     level: float = 0.95,
     prior: float = DEFAULT_PRIOR,
@@ -55,7 +52,7 @@ def coverage_study(
     versions: Mapping[str, str] | None = None,
     progress: Progress | None = None,
 ) -> pd.DataFrame:
-    r"""Measures how often, and how tightly, interval methods cover the true probability.
+    r"""Measures how often, and how tightly, interval methods cover the truth.
 
     All methods see the same training sets. An interval from $l$ to $u$, for a true probability $p$, has the score
 
@@ -63,33 +60,54 @@ def coverage_study(
 
     and lower is better. An undefined interval counts as a miss, with a width and a score of 1.
 
+    Each method describes an estimator. "laplace" implies the default model, "refits" tuned tables, and "conditional"
+    the maximum of the conditional likelihood. The other methods of this package imply counted tables, or EM if the rows
+    have gaps. A method of your own is given every variable of the graph. It can state what it describes in an attribute
+    `estimator`, or its limit in an attribute `limit`: a `Network`, or probabilities `[cases, classes]`. Otherwise it is
+    taken to describe the study's `estimator`, or else counted tables.
+
+    The default model widens its intervals by a remainder, for the distance from its limit to the real probability.
+    Against the limit, "laplace" and "refits" leave that out, unless they have the option `remainder=True`.
+
     Args:
         key: A JAX random key.
         network: The `Network` to draw training sets from, or a `Structure` if there is a `table`.
         target: The name of the class variable.
         cases: The cases, as for `sampling_distribution`, or a number of them to draw.
         n: The number of rows in a training set, or several such sizes.
-        methods: Interval methods, as names or functions. A mapping gives each a label.
+        methods: Interval methods, as names or functions. A mapping gives each a label. By default a tuned
+            estimator has its own method, and counted tables have "weighted_rows", "unsmoothed_bootstrap", "dirichlet"
+            and "delta".
         replicates: The number of training sets of each size.
-        table: Encoded rows to draw the training sets from, with replacement. The truth is then the whole table's
-            unsmoothed fit.
+        structure: The graph to fit, if not the source's: a `Structure` over all or some of its variables, "naive" for
+            naive Bayes, or "tan" for a TAN that is learned from each training set. That needs complete rows and cases.
+        estimator: What "refits", "auto" and methods of your own describe, as for `study_estimator`.
+        truth: "network" for the real probability of the whole case, or "limit" for what each method's estimator gives
+            with unlimited rows. The default is "network", or "limit" for a `table`.
+        hide: A function `(key, rows)` that makes gaps in training rows, and runs under `jit`. It is given rows of all
+            the source's variables, and returns them with -1 in each gap, or returns True for each gap. It must treat
+            all rows alike, whatever their position.
+        table: Encoded rows to draw the training sets from, with replacement.
         level: The level of the intervals.
         prior: The prior that each method is given, as in `estimate`.
         draws: The number of draws that each method is asked for.
         mesh: The devices to spread the training sets over. The sets are the same with any.
         checkpoint: A file in which the study is saved, and from which it resumes.
-        versions: A version for each method of your own, by name, which resuming needs.
+        versions: Resuming needs a version for each method that is your own or has an estimator or objective of your
+            own, by its label, and for "hide".
         progress: A function that is called with the work just done, out of methods x sizes x replicates.
 
     Returns:
         A frame with one row for each `method`, `n`, `case` and `state`. It has the true `probability`, the
         `expected_cases` like this one in a training set, the `coverage` with its standard error `coverage_error`, the
         shares `truth_below`, `truth_above` and `undefined`, the mean `width` and `interval_score`, the `seconds` for
-        one training set, and the `level`.
+        one training set, and the `level`. The columns `structure`, `estimator` and `truth` say what was fitted and what
+        it was judged against. `truth_from` is "exact", the size of the sample that gave a limit, or "given".
 
     Raises:
-        JaxbnError: If the checkpoint is of another study, or a method that runs on the host is given a mesh.
-        TooLargeError: If a training set would have more than 2**28 values.
+        JaxbnError: If the checkpoint is of another study, a method that runs on the host is given a mesh, or a method
+            does not suit the graph.
+        TooLargeError: If a training set, or the sample for a limit, would have more than 2**28 values.
 
     Examples:
         >>> import jax
@@ -104,136 +122,126 @@ def coverage_study(
     """
     check_level(level)
     check_prior(prior)
-    named_methods = _by_name(methods)
     replicates = check_count(replicates, "replicates", 2)
     given_sizes: Any = n if isinstance(n, Iterable) and np.ndim(n) else [n]  # type: ignore[arg-type]
     sizes = list(dict.fromkeys(map(check_n, given_sizes)))
     if not sizes:
         raise JaxbnError("A study needs at least one size.")
-    cases_key, sets_key = jax.random.split(key)
-    population = Population.build(cases_key, network, target, cases, table)
-    structure = population.structure
     longest = max(sizes)
-    check_draws(structure, draws)
-    if longest * len(structure.variables) > MAX_VALUES:
-        raise TooLargeError(
-            f"A study draws its training rows, and {longest:,} of them is past the limit of "
-            f"{MAX_VALUES // len(structure.variables):,} here; use sampling_distribution for larger N."
-        )
+    cases_key, sets_key = jax.random.split(key)
+    whole = Population.build(network, target, table, structure, hide)
+    truth = kind_of_truth(truth, whole)
+    by_label = entrants(methods, estimator, whole)
+    source_cases = StudyCases.read(cases_key, whole, cases)
+    population = _smallest(whole, source_cases.data, by_label.values())
+    graph_cases = source_cases.data[:, [whole.network.structure.index(name) for name in population.graph.variables]]
+    check_draws(population.structure, draws)
+    population.check_size(longest)
+
     # On a CPU a batch holds about 2**22 numbers, and at most 25 training sets. On an accelerator it fills a chunk. Its
     # size does not depend on the number of devices, so neither do the sums.
-    numbers_per_set = max(draws * max(512, structure.cells, population.truth.size), longest * len(structure.variables))
+    numbers_per_draw = max(512, population.structure.cells, source_cases.real.log_odds.size)
+    numbers_per_set = max(draws * numbers_per_draw, longest * len(population.network.structure.variables))
     most_sets = chunk_size(replicates, numbers_per_set) if is_wide() else int(np.clip(2**22 // numbers_per_set, 1, 25))
     batches = -(-replicates // most_sets)
     batch_size = -(-replicates // batches)
     settings = {"complete": population.complete, "prior": float(prior), "draws": int(draws)}
     mesh = devices.flat(mesh)
     sets_at_once = devices.size_of(mesh) * batch_size
-    scorers = [_Scorer(method, population, level, settings, mesh) for method in named_methods.values()]
+
+    # The versions stand for the user's functions. Whatever else those are given is fingerprinted as it is.
+    known = {label: entrant.identity for label, entrant in by_label.items()}
+    if hide is not None:
+        known["hide" if "hide" not in known else "hide="] = None
+    code = __version__, identities(known, versions or {}, checkpoint)
+    described = [(entrant.estimator.name, entrant.estimator.identity, entrant.limit) for entrant in by_label.values()]
+    randomness = key, jax.dtypes.canonicalize_dtype(float).name, batch_size
+    source = network, table, source_cases.data, target
+    fitted = population.graph, population.graph_name, described, truth
+    study = fingerprint(code, randomness, source, fitted, sizes, replicates, level, settings)
+
+    def draw_one(size: Int[Array, ""], number: Int[Array, ""]) -> tuple[TrainingSet, Array]:
+        training_set = population.draw(sets_key, size, number, rows=longest)
+        return training_set, count(population.structure, training_set.rows).cells
 
     @jax.jit
     def draw(size: Int[Array, ""], numbers: Int[Array, "sets"]) -> Any:
-        draw_sets = jax.vmap(partial(population.draw, sets_key, size, rows=longest))
-        return devices.over_parts(draw_sets, mesh, numbers, result="apart")
+        return devices.over_parts(jax.vmap(partial(draw_one, size)), mesh, numbers, result="apart")
 
-    code = __version__, identities(named_methods, versions or {}, checkpoint)
-    randomness = key, jax.dtypes.canonicalize_dtype(float).name, batch_size
-    study = fingerprint(code, randomness, network, table, population.cases, target, sizes, replicates, level, settings)
-    shape = len(scorers), len(sizes), len(SCORES), *population.truth.shape
+    shape = len(by_label), len(sizes), len(SCORES), *source_cases.real.log_odds.shape
     with checkpointed(checkpoint, study, shape, shared=mesh is not None and mesh.is_multi_process) as running:
+        pilot = cache(partial(population.pilot, float(prior)))
+        by_label = {label: entrant.prepared(pilot, truth) for label, entrant in by_label.items()}
+        limits = Limits(jax.random.fold_in(cases_key, 1), population, longest, float(prior))
+        truths = [
+            limit_of(label, entrant, limits, graph_cases, pilot) if truth == "limit" else source_cases.real
+            for label, entrant in by_label.items()
+        ]
+        scorer_of = partial(Scorer, population=population, cases=graph_cases, level=level, settings=settings, mesh=mesh)
+        scorers = [
+            scorer_of(entrant=entrant, truth=its_truth.log_odds)
+            for entrant, its_truth in zip(by_label.values(), truths, strict=True)
+        ]
         if progress and running.done:
             progress(len(scorers) * (running.done // batches * replicates + running.done % batches * batch_size))
         while running.done < len(sizes) * batches:
             size_index, batch = divmod(running.done, batches)
             size = sizes[size_index]
             # Waiting here keeps the drawing out of the first method's time.
-            keys, rows, cells = jax.block_until_ready(draw(size, batch * batch_size + np.arange(sets_at_once)))
+            sets, cells = jax.block_until_ready(draw(size, batch * batch_size + np.arange(sets_at_once)))
             wanted = min(sets_at_once, replicates - batch * batch_size)
-            results = [scorer(keys, rows, cells, size, wanted, batch_size) for scorer in scorers]
+            results = [scorer(sets, cells, size, wanted, batch_size) for scorer in scorers]
             sums, seconds = zip(*results, strict=True)
             running.add(size_index, np.stack(sums, 1), seconds)
             if progress:
                 progress(len(scorers) * wanted)
-    return _as_frame(running, list(named_methods), sizes, replicates, population).assign(level=level)
+
+    frame = _as_frame(running, list(by_label), sizes, replicates, population, truths, source_cases.probs)
+    return frame.assign(
+        level=level,
+        structure=population.graph_name,
+        estimator=frame.method.map({label: entrant.estimator.name for label, entrant in by_label.items()}),
+        truth=truth,
+        truth_from=frame.method.map(dict(zip(by_label, (its_truth.basis for its_truth in truths), strict=True))),
+    )
 
 
-def _by_name(methods: Any) -> dict[str, Method]:
-    """Turns one method, a list of them or a mapping into a mapping from label to method."""
-    if not isinstance(methods, Mapping):
-        listed = [methods] if isinstance(methods, str) or callable(methods) else list(methods)
-        methods = {m if isinstance(m, str) else getattr(m, "__name__", None): m for m in listed}
-        if None in methods or len(methods) < len(listed):
-            raise JaxbnError("Each method needs a name of its own; pass them as a mapping from name to method.")
-    if not methods:
-        raise JaxbnError("A study needs at least one method.")
-    return {str(name): interval_method(method) for name, method in methods.items()}
+def _smallest(population: Population, cases: Cases, methods: Collection[Entrant]) -> Population:
+    """The population, cut down to the variables that bear on the cases if no method could tell the difference.
 
-
-@dataclass(eq=False)
-class _Scorer:
-    """Scores one method over batches of training sets. It compiles once, whatever their size."""
-
-    method: Method
-    population: Population
-    level: float
-    settings: dict[str, Any]
-    mesh: Mesh | None
-    compiled: Any = None
-
-    def __post_init__(self) -> None:
-        if self.mesh is not None and not traceable(self.method):
-            raise JaxbnError(
-                "A method that runs on the host, as NUTS does, cannot be spread over a mesh; leave one out."
-            )
-
-    def __call__(
-        self, keys: Array, rows: Array, cells: Array, n: int, wanted: int, batch_size: int
-    ) -> tuple[np.ndarray, float]:
-        """Returns each batch's sums of the `SCORES`, over the first `wanted` sets, and the seconds that those took."""
-        if traceable(self.method) and self.compiled is None:
-            self.compiled = jax.jit(self.score_all).lower(keys, rows, cells, n).compile()
-        start = time.perf_counter()
-        if self.compiled:
-            scores = np.asarray(self.compiled(keys, rows, cells, n))
-        else:
-            scores = np.array([self.score(n, keys[k], np.asarray(rows[k, :n]), cells[k]) for k in range(wanted)])
-        sums = np.add.reduceat(scores[:wanted], np.arange(0, wanted, batch_size), dtype=float)
-        return sums, (time.perf_counter() - start) * wanted / len(scores)
-
-    def score_all(self, keys: Array, rows: Array, cells: Array, n: Array) -> Float[Array, "sets scores cases classes"]:
-        return devices.over_parts(jax.vmap(partial(self.score, n)), self.mesh, keys, rows, cells, result="gathered")
-
-    def score(self, n: Any, key: PRNGKeyArray, rows: Any, cells: Array) -> Float[Array, "scores cases classes"]:
-        """Returns the `SCORES` of the method's intervals from one training set."""
-        population = self.population
-        training = Training(Counts(population.structure, cells), rows, n, **self.settings)
-        try:
-            ends = run(self.method, key, training, population.target, population.cases, self.level)
-        except NotConvergedError:
-            ends = LogOdds(*jnp.full((2, *population.truth.shape), jnp.nan))
-        # Coverage is judged in log-odds, where ends very near 0 and 1 can still be told from the truth.
-        undefined = ~(ends.lower <= ends.upper)
-        below = population.truth < ends.lower
-        above = population.truth > ends.upper
-        lower, upper = ends.probabilities()
-        truth = jax.nn.sigmoid(population.truth)
-        miss = jnp.maximum(lower - truth, 0) + jnp.maximum(truth - upper, 0)
-        interval_score = upper - lower + 2 / (1 - self.level) * miss
-        scores = jnp.stack([~(below | above), below, above, undefined, upper - lower, interval_score], dtype=miss.dtype)
-        return jnp.where(undefined[None], jnp.array([0, 0, 0, 1, 1, 1], miss.dtype)[:, None, None], scores)
+    That needs the source's own graph, complete rows, and methods of this package that read only the tables that matter.
+    """
+    if population.graph_name != "source" or not population.complete:
+        return population
+    if any(entrant.is_own or entrant.fits_rows for entrant in methods):
+        return population
+    names = np.array(population.graph.variables, object)
+    blanket = population.graph.markov_blanket(population.target)
+    # If every case has the whole Markov blanket, nothing else that it has matters.
+    if (cases[:, np.isin(names, blanket)] >= 0).all():
+        return population.cut_to(blanket)
+    # Tuned tables depend on all the rows' features, even those that the cases lack.
+    all_counted = all(isinstance(entrant.estimator, Counted) for entrant in methods)
+    return population.cut_to(names[(cases >= 0).any(0)].tolist()) if all_counted else population
 
 
 def _as_frame(
-    running: RunningSums, names: list[str], sizes: list[int], replicates: int, population: Population
+    running: RunningSums,
+    labels: list[str],
+    sizes: list[int],
+    replicates: int,
+    population: Population,
+    truths: list[Truth],
+    case_probs: np.ndarray,
 ) -> pd.DataFrame:
     """Lays the mean scores out as the frame that `coverage_study` returns."""
-    states = population.structure.states[population.target]
-    axes = {"method": names, "n": sizes, "case": range(len(population.cases)), "state": states}
+    states = population.graph.states[population.target]
+    axes = {"method": labels, "n": sizes, "case": range(len(case_probs)), "state": states}
     frame = pd.MultiIndex.from_product(list(axes.values()), names=list(axes)).to_frame(index=False)
     coverage, *other_means = np.moveaxis(running.sums / replicates, 2, 0)
     columns = {
-        "probability": np.asarray(jax.nn.sigmoid(population.truth), float),
-        "expected_cases": np.array(sizes)[:, None, None] * population.case_probs[:, None],
+        "probability": expit(np.array([truth.log_odds for truth in truths], float))[:, None],
+        "expected_cases": np.array(sizes)[:, None, None] * case_probs[:, None],
         "coverage": coverage,
         "coverage_error": np.sqrt(coverage * (1 - coverage) / (replicates - 1)),
         **dict(zip(SCORES[1:], other_means, strict=True)),

@@ -1,8 +1,11 @@
 """The expected error rate against the size of the training set."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jaxtyping import Array, Float, Int, PRNGKeyArray
@@ -12,14 +15,26 @@ from jaxbn.distribution.training_sets import check_results, count_sampler, draw_
 from jaxbn.errors import JaxbnError, check_count
 from jaxbn.inference.error import error_rate
 from jaxbn.inference.plan import cells_of
+from jaxbn.inference.sampling import sample
+from jaxbn.intervals.estimators import Counted, Estimator, Scores, Task, scores_by_network
+from jaxbn.intervals.named_estimators import study_estimator
 from jaxbn.learning.counts import DEFAULT_PRIOR, Counts, check_n, check_prior, estimate
 from jaxbn.model.network import Network
-from jaxbn.numerics.chunks import Progress
+from jaxbn.model.structure import Structure
+from jaxbn.numerics import safe
+from jaxbn.numerics.chunks import Progress, chunk_size, is_wide
+from jaxbn.studies.limits import EXACT, Limits, enumerated
+from jaxbn.studies.population import Hide, Population
 
 MAX_EXACT = 2**18
 """An exact error rate visits every configuration of the Markov blanket, for every refit. Past this many it is drawn."""
 TEST_CASES = 4096
 """Otherwise each refit is judged on this many fresh cases, which gives its error rate a standard error below 0.008."""
+LIMIT_TEST_CASES = 2**17
+"""The limit is judged only once, so it gets this many, and a standard error below 0.0014."""
+
+ErrorsAt = Callable[[int], Float[Any, "replicates"]]
+"""Gives the error rate of the fit to each training set of a size."""
 
 
 def learning_curve(
@@ -28,27 +43,40 @@ def learning_curve(
     target: str,
     sizes: Sequence[float],
     *,
+    structure: Structure | str | None = None,
+    estimator: Any = None,
+    hide: Hide | None = None,
     replicates: int = 200,
     prior: float = DEFAULT_PRIOR,
     progress: Progress | None = None,
 ) -> pd.DataFrame:
-    """Measures the error rate of a network's graph when its tables are refitted on training sets of each size.
+    """Measures the error rate of a classifier that is fitted to training sets of each size, drawn from a network.
 
-    Each refit is judged exactly if the target's Markov blanket has at most 2**18 configurations, and otherwise on
-    4,096 fresh cases.
+    Each fit is judged on complete cases from the network. Counted tables on the network's own graph are judged exactly
+    if the target's Markov blanket has at most 2**18 configurations. Any other fit is judged exactly if the variables of
+    its graph have at most 2**16. Otherwise each is judged on 4,096 fresh cases.
 
     Args:
         key: A JAX random key.
         network: The network that is taken as the truth.
         target: The name of the class variable.
         sizes: The numbers of rows in a training set.
+        structure: The graph to fit, if not the network's, as for `coverage_study`.
+        estimator: How to fit it, as for `study_estimator`. The default is "counted", or "em" with `hide`.
+        hide: A function `(key, rows)` that makes gaps in the training rows, as for `coverage_study`.
         replicates: The number of training sets of each size.
-        prior: The prior of the refits, as in `estimate`.
+        prior: The prior of counted tables and of EM, as in `estimate`.
         progress: A function that is called with 1 after each size.
 
     Returns:
         A frame with a row for each size `n`. It has the mean `error` with its `standard_error`, the 5% and 95% points
-        `low` and `high` over training sets, and the network's own `bayes_error`.
+        `low` and `high` over training sets, and the network's own `bayes_error`. `limit_error` is the error with
+        unlimited rows, and `limit_from` is "exact" or the size of the sample that stood for those. The columns
+        `structure` and `estimator` say what was fitted.
+
+    Raises:
+        JaxbnError: If the estimator does not suit the graph.
+        TooLargeError: If rows must be drawn, and would have more than 2**28 values.
 
     Examples:
         >>> import jax
@@ -59,14 +87,45 @@ def learning_curve(
     """
     check_prior(prior)
     sizes = [check_n(n) for n in sizes]
-    structure = network.structure
     if not sizes:
         raise JaxbnError("A learning curve needs at least one size.")
-    check_count(replicates, "replicates", 2)
+    replicates = check_count(replicates, "replicates", 2)
+    population = Population.build(network, target, None, structure, hide)
+    chosen = study_estimator(("counted" if hide is None else "em") if estimator is None else estimator)
+    bayes_error = float(error_rate(network, target, key=key))
+    if isinstance(chosen, Counted) and population.graph == network.structure == population.structure and hide is None:
+        errors_at = _from_counts(key, network, target, replicates, prior)
+        limit = bayes_error, EXACT
+    else:
+        population.check_size(max(sizes))
+        chosen = chosen.prepared(partial(population.pilot, prior))
+        limits_key, test_key, sets_key = jax.random.split(key, 3)
+        exact_test = _exact_test(population)
+        test = exact_test or jax.device_get(_drawn_test(test_key, population, LIMIT_TEST_CASES))
+        scores, basis = Limits(limits_key, population, max(sizes), prior).of(chosen, test.cases)
+        limit = float(test.error(jnp.asarray(scores))), basis
+        errors_at = _from_rows(sets_key, population, chosen, exact_test, max(sizes), replicates, prior)
+    rows = []
+    for n in sizes:
+        errors = np.asarray(errors_at(n))
+        rows.append((n, errors.mean(), errors.std(ddof=1) / replicates**0.5, *np.quantile(errors, [0.05, 0.95])))
+        if progress:
+            progress(1)
+    return pd.DataFrame(rows, columns=["n", "error", "standard_error", "low", "high"]).assign(
+        bayes_error=bayes_error,
+        limit_error=limit[0],
+        limit_from=limit[1],
+        structure=population.graph_name,
+        estimator=chosen.name,
+    )
+
+
+def _from_counts(key: PRNGKeyArray, network: Network, target: str, replicates: int, prior: float) -> ErrorsAt:
+    """Counted tables on the network's own graph need only counts, which are drawn in a time that N does not change."""
+    structure = network.structure
     method = "auto" if cells_of(structure, structure.markov_blanket(target)) <= MAX_EXACT else "monte_carlo"
     needed = needed_counts(structure, {target, *structure.children[target]})
     check_results(replicates, needed.structure.cells)
-    bayes_error = float(error_rate(network, target, key=key))
 
     def error_of_refit(replicate: tuple[PRNGKeyArray, Int[Array, "cells"]]) -> Float[Array, ""]:
         test_key, counts = replicate
@@ -74,12 +133,76 @@ def learning_curve(
         return error_rate(refit, target, truth=network, method=method, key=test_key, draws=TEST_CASES).rate
 
     errors_of_refits = jax.jit(lambda keys, counts: jax.lax.map(error_of_refit, (keys, counts)))
-    rows = []
-    for n in sizes:
+
+    def errors_at(n: int) -> Float[Array, "replicates"]:
         training_key, test_key = jax.random.split(jax.random.fold_in(key, n))
         counts = draw_counts(training_key, count_sampler(network, needed, n, replicates), replicates)
-        errors = np.asarray(errors_of_refits(jax.random.split(test_key, replicates), counts))
-        rows.append((n, errors.mean(), errors.std(ddof=1) / replicates**0.5, *np.quantile(errors, [0.05, 0.95])))
-        if progress:
-            progress(1)
-    return pd.DataFrame(rows, columns=["n", "error", "standard_error", "low", "high"]).assign(bayes_error=bayes_error)
+        return errors_of_refits(jax.random.split(test_key, replicates), counts)
+
+    return errors_at
+
+
+class _Test(NamedTuple):
+    """Complete cases of the graph's variables, which stand for the population."""
+
+    cases: Int[Any, "cases variables"]
+    shares: Float[Any, "cases classes"]
+    """The share of the population that is this case with this class."""
+
+    def error(self, scores: Scores) -> Float[Array, ""]:
+        """The error rate of deciding on the highest score. A case whose scores are 0/0 counts as an error."""
+        is_right = jax.nn.one_hot(scores.argmax(1), scores.shape[1], dtype=bool) & (scores > -jnp.inf)
+        return jnp.where(is_right, 0, self.shares).sum()
+
+
+def _exact_test(population: Population) -> _Test | None:
+    exact = enumerated(population)
+    if exact is None:
+        return None
+    rows, probs = exact
+    graph = population.graph
+    labels = rows[:, graph.index(population.target), None]
+    return _Test(rows, probs[:, None] * (labels == np.arange(len(graph.states[population.target]))))
+
+
+def _drawn_test(key: PRNGKeyArray, population: Population, size: int) -> _Test:
+    """Each case brings its true class probabilities, which vary less than its drawn class does."""
+    network = population.network
+    rows = sample(key, network, size)
+    scores = scores_by_network(network.structure, network.probs[None], population.target, rows)[..., 0]
+    proba = jnp.nan_to_num(safe.softmax(scores, 1), nan=1 / scores.shape[1])
+    return _Test(rows[:, population.columns], proba / size)
+
+
+def _from_rows(
+    key: PRNGKeyArray,
+    population: Population,
+    estimator: Estimator,
+    exact_test: _Test | None,
+    longest: int,
+    replicates: int,
+    prior: float,
+) -> ErrorsAt:
+    """Any other fit is run on drawn rows, all training sets of a size in one compiled program."""
+
+    def error_of_fit(n: Any, number: Any, rows: int) -> Float[Array, ""]:
+        training_set = population.draw(key, n, number, rows)
+        fit_key, test_key = jax.random.split(training_set.key)
+        weights = (jnp.arange(rows) < n).astype(float)
+        task = Task(population.structure, population.target, training_set.rows, weights, population.complete, prior)
+        test = exact_test or _drawn_test(test_key, population, TEST_CASES)
+        return test.error(estimator.scores(fit_key, task, population.for_tree(training_set.tree, test.cases)))
+
+    @partial(jax.jit, static_argnames="rows")
+    def errors_of_fits(n: Int[Array, ""], rows: int) -> Float[Array, "replicates"]:
+        # An accelerator takes many sets side by side, and a CPU takes them in turn.
+        numbers_per_set = max(rows, TEST_CASES) * population.structure.cells
+        together = chunk_size(replicates, numbers_per_set) if is_wide() else None
+        return jax.lax.map(partial(error_of_fit, n, rows=rows), jnp.arange(replicates), batch_size=together)
+
+    def errors_at(n: int) -> Float[Any, "replicates"]:
+        if not estimator.traceable:
+            return np.array([error_of_fit(n, number, n) for number in range(replicates)])
+        return errors_of_fits(n, longest if estimator.takes_padding(population.structure, population.complete) else n)
+
+    return errors_at

@@ -1,45 +1,64 @@
-"""Where a study's training sets come from, and the truth that their intervals should cover."""
+"""Where a study's training sets come from, and the graph that is fitted to them."""
 
-from dataclasses import dataclass
-from numbers import Integral
-from typing import Any
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Int, PRNGKeyArray
 
-from jaxbn.distribution.cases import read_cases
 from jaxbn.distribution.needed_counts import needed_counts
-from jaxbn.errors import JaxbnError, TooLargeError, check_count
-from jaxbn.inference.evidence import expected_cases
+from jaxbn.errors import JaxbnError, TooLargeError, listing, not_found
 from jaxbn.inference.sampling import sample
-from jaxbn.inference.scoring import predict_log_proba
+from jaxbn.intervals.estimators import Task
 from jaxbn.learning.counts import count, estimate
+from jaxbn.learning.graphs import naive_bayes, tan_parents
 from jaxbn.model.encoding import checked
 from jaxbn.model.layout import span
 from jaxbn.model.network import Network, single_on_host
 from jaxbn.model.structure import Structure
-from jaxbn.numerics import safe
+from jaxbn.studies.learned_tree import with_stand_in_columns, with_stand_ins
+
+MAX_VALUES = 2**28
+"""A training set's rows are held in memory, so it may have at most this many values, which take 1 GB."""
+PILOT_ROWS = 2**14
+"""The default model's functions are centred on so many rows. Their shares are then within 0.01 of the population's."""
+
+Rows = Int[Array, "rows variables"]
+Hide = Callable[[PRNGKeyArray, Rows], Any]
 
 
-@dataclass(frozen=True, eq=False)
+class TrainingSet(NamedTuple):
+    """One replicate of a study, in the variables of `Population.structure`."""
+
+    key: PRNGKeyArray
+    """The key for whatever is fitted to it."""
+    rows: Rows
+    tree: Int[Array, "graph_variables"] | None
+    """The tree that was learned from it, if any, as `tan_parents` gives it."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Population:
-    """A network or a table to draw from, cut down to the variables that bear on the cases, and their ancestors."""
+    """A network or a table to draw rows from, what hides values in them, and the graph to fit."""
 
     network: Network
+    """For a table, its counted network."""
     table: Int[np.ndarray, "rows variables"] | None
     """The rows to resample, or None to draw from the network."""
     target: str
-    cases: Int[np.ndarray, "cases variables"]
-    truth: Float[np.ndarray, "cases classes"]
-    """The true log-odds of each class."""
-    case_probs: Float[np.ndarray, "cases"]
-    """P(x) of each case. It is NaN where the network is too tangled to know it."""
+    hide: Hide | None
+    graph: Structure
+    """The graph to fit, over all or some of the network's variables. A learned tree is added to it."""
+    graph_name: str
+    """One of "source", "given", "naive" and "tan"."""
 
     @classmethod
-    def build(cls, key: PRNGKeyArray, source: Network | Structure, target: str, cases: Any, table: Any) -> "Population":
-        """Takes the arguments of `coverage_study`. The key is used only if the cases are to be drawn."""
+    def build(cls, source: Network | Structure, target: str, table: Any, structure: Any, hide: Any) -> "Population":
+        """Checks these arguments of `coverage_study`."""
         if isinstance(source, Structure) != (table is not None):
             raise JaxbnError("A study takes either a Network to draw from, or a Structure with a table to resample.")
         if isinstance(source, Structure):
@@ -47,57 +66,111 @@ class Population:
             if not len(table):
                 raise JaxbnError("The table has no rows to resample.")
             source = estimate(count(source, table), 0)
-        if isinstance(cases, Integral):
-            number = check_count(cases, "cases")
-            cases = sample(key, source, number) if table is None else _draw_cases(key, source, target, table, number)
-        data, _ = read_cases(source, target, cases)
-        truth = np.asarray(safe.log_odds(predict_log_proba(source, target, data), 1))
-        try:
-            case_probs = np.asarray(expected_cases(source, target, data, 1), float)
-        except TooLargeError:
-            case_probs = np.full(len(data), np.nan)
+        if hide is not None and not callable(hide):
+            raise JaxbnError(f"hide must be a function of a key and the rows, not {hide!r}.")
+        graph, graph_name = _graph(source.structure, target, structure)
+        population = cls(network=source, table=table, target=target, hide=hide, graph=graph, graph_name=graph_name)
+        if population.learns_tree and not population.complete:
+            raise JaxbnError(
+                "A tree that is learned from each training set needs complete rows; learn one with tan, and give it as "
+                "the structure."
+            )
+        return population
 
-        # If every case has the whole Markov blanket, nothing else that it has matters.
-        full = source.structure
-        names = np.array(full.variables, object)
-        blanket = full.markov_blanket(target)
-        has_blanket = (data[:, np.isin(names, blanket)] >= 0).all()
-        evidence = blanket if has_blanket else names[(data >= 0).any(0)]
-        kept = needed_counts(full, full.ancestors([target, *evidence])).structure
-        probs = single_on_host(source)
+    def cut_to(self, evidence: Collection[str]) -> "Population":
+        """Only the target, the `evidence` and their ancestors. That loses nothing if the graph is the source's."""
+        full = self.network.structure
+        kept = needed_counts(full, full.ancestors([self.target, *evidence])).structure
+        probs = single_on_host(self.network)
         network = Network(kept, jnp.asarray(np.concatenate([probs[span(full, name)] for name in kept.variables])))
-        columns = [full.index(name) for name in kept.variables]
-        table = None if table is None else table[:, columns]
-        return cls(network, table, target, cases=data[:, columns], truth=truth, case_probs=case_probs)
+        table = None if self.table is None else self.table[:, [full.index(name) for name in kept.variables]]
+        return replace(self, network=network, table=table, graph=kept)
 
     @property
+    def learns_tree(self) -> bool:
+        return self.graph_name == "tan"
+
+    @cached_property
     def structure(self) -> Structure:
-        return self.network.structure
+        """The graph as estimators are given it."""
+        return with_stand_ins(self.graph, self.target) if self.learns_tree else self.graph
 
-    @property
+    @cached_property
+    def columns(self) -> Int[np.ndarray, "graph_variables"]:
+        """Where the graph's variables are in the source's rows."""
+        return np.array([self.network.structure.index(name) for name in self.graph.variables])
+
+    @cached_property
     def complete(self) -> bool:
         """Whether the training rows have no missing values."""
-        return self.table is None or bool(self.table.min() >= 0)
+        return self.hide is None and (self.table is None or bool(self.table[:, self.columns].min() >= 0))
 
-    def draw(self, key: Array, n: Array, number: Array, rows: int) -> tuple[Array, Int[Array, "rows variables"], Array]:
-        """Draws training set `number` of size `n`, and returns a key for its intervals, its rows, and their counts.
+    def check_size(self, rows: int) -> None:
+        width = max(len(self.network.structure.variables), len(self.structure.variables))
+        if rows * width > MAX_VALUES:
+            raise TooLargeError(
+                f"A study draws its training rows, and {rows:,} of them is past the limit of "
+                f"{MAX_VALUES // width:,} here; use sampling_distribution for larger N."
+            )
+
+    def rows(self, key: PRNGKeyArray, number: int) -> Rows:
+        """Draws so many rows of the graph's variables, with their gaps."""
+        if self.table is None:
+            data = sample(key, self.network, number)
+        else:
+            data = jnp.asarray(self.table)[jax.random.randint(key, (number,), 0, len(self.table))]
+        if self.hide is not None:
+            hidden = jnp.asarray(self.hide(jax.random.fold_in(key, 1), data))
+            if hidden.shape != data.shape or hidden.dtype.kind not in "bi":
+                raise JaxbnError(
+                    f"hide must return the rows with -1 in each gap, or True for each gap, in the shape {data.shape}; "
+                    f"it returned {hidden.dtype} of shape {hidden.shape}."
+                )
+            data = jnp.where(hidden if hidden.dtype == bool else hidden < 0, -1, data)
+        return data[:, self.columns]
+
+    def draw(self, key: PRNGKeyArray, n: Array, number: Array, rows: int) -> TrainingSet:
+        """Draws training set `number` of size `n`.
 
         It is padded to `rows` with wholly missing ones, so that every size shares one compiled program.
         """
-        rows_key, methods_key = jax.random.split(jax.random.fold_in(jax.random.fold_in(key, n), number))
-        if self.table is None:
-            data = sample(rows_key, self.network, rows)
-        else:
-            data = jnp.asarray(self.table)[jax.random.randint(rows_key, (rows,), 0, len(self.table))]
-        data = jnp.where(jnp.arange(rows)[:, None] < n, data, -1)
-        return methods_key, data, count(self.structure, data).cells
+        rows_key, fit_key = jax.random.split(jax.random.fold_in(jax.random.fold_in(key, n), number))
+        data = jnp.where(jnp.arange(rows)[:, None] < n, self.rows(rows_key, rows), -1)
+        tree = tan_parents(self.graph.states, self.target, data) if self.learns_tree else None
+        return TrainingSet(fit_key, self.for_tree(tree, data), tree)
+
+    def for_tree(self, tree: Array | None, rows: Any) -> Any:
+        """Rows or cases of the graph's variables, as those of `structure` under a training set's tree."""
+        return rows if tree is None else with_stand_in_columns(self.graph, self.target, tree, rows)
+
+    def pilot(self, prior: float) -> Task:
+        """Rows like a training set's, but apart from all of them, from which the host can prepare an estimator."""
+        rows = self.rows(jax.random.key(0), PILOT_ROWS)
+        no_tree = jnp.full(rows.shape[1], -1) if self.learns_tree else None
+        rows = np.asarray(self.for_tree(no_tree, rows))
+        return Task(self.structure, self.target, rows, np.ones(len(rows)), complete=self.complete, prior=prior)
 
 
-def _draw_cases(key: PRNGKeyArray, network: Network, target: str, table: np.ndarray, number: int) -> np.ndarray:
-    """Picks up to `number` rows of the table as cases.
-
-    A row with gaps can be impossible under tables counted without it, so twice as many are drawn to choose from.
-    """
-    drawn = table[np.asarray(jax.random.permutation(key, len(table)))[: 2 * number]]
-    possible = ~np.isnan(predict_log_proba(network, target, drawn)[:, 0])
-    return drawn[possible][:number]
+def _graph(source: Structure, target: str, given: Any) -> tuple[Structure, str]:
+    """The graph that the argument `structure` stands for, and its name in a study's result."""
+    source.index(target)
+    if given is None:
+        return source, "source"
+    if isinstance(given, str):
+        name = "naive" if given == "naive_bayes" else given
+        if name not in ("naive", "tan"):
+            raise not_found("structure", given, ["naive", "tan"])
+        return naive_bayes(source.states, target), name
+    if not isinstance(given, Structure):
+        raise JaxbnError(f"The structure to fit is a Structure, 'naive' or 'tan', not {given!r}.")
+    for name, states in given.states.items():
+        if name not in source.states:
+            raise not_found("variable", name, source.variables)
+        if states != source.states[name]:
+            raise JaxbnError(
+                f"{name!r} has the states {listing(states)} in the structure to fit, but "
+                f"{listing(source.states[name])} in the source; give it the same ones, in their order."
+            )
+    if target not in given.states:
+        raise JaxbnError(f"The structure to fit must have the target, {target!r}.")
+    return given, "given"

@@ -32,8 +32,9 @@ _ADAM = optax.adam(optax.cosine_decay_schedule(0.15, STEPS))
 
 def folds_of(labels: Int[np.ndarray, "rows"], folds: int, seed: int) -> Int[np.ndarray, "rows"]:
     """Assigns each row a fold at random, with every class spread evenly."""
-    shuffled_within_class = np.lexsort((np.random.default_rng(seed).random(len(labels)), labels))
-    return np.argsort(shuffled_within_class) % folds
+    xp: Any = np if isinstance(labels, np.ndarray) else jnp
+    shuffled_within_class = xp.lexsort((np.random.default_rng(seed).random(len(labels)), labels))
+    return xp.argsort(shuffled_within_class) % folds
 
 
 def choose_penalty(problem: Problem, start_without: Callable[[np.ndarray], np.ndarray], progress: Progress) -> float:
@@ -53,9 +54,14 @@ def choose_penalty(problem: Problem, start_without: Callable[[np.ndarray], np.nd
         by_fold.append(np.asarray(held_out_merits, float))
         progress(len(PENALTIES) * STEPS)
     merits = np.nan_to_num(by_fold, nan=1e30, posinf=1e30)  # A run that failed loses, but leaves the means finite.
+    return float(PENALTIES[_first_near_best(merits)])
+
+
+def _first_near_best(merits: Float[Any, "folds penalties"]) -> Int[Any, ""]:
+    """Finds the first penalty whose mean merit is within a standard error of the best."""
     excess = merits - merits[:, merits.mean(0).argmin(), None]
-    standard_errors = excess.std(0, ddof=1) / np.sqrt(len(excess))
-    return float(PENALTIES[(excess.mean(0) <= standard_errors).argmax()])
+    standard_errors = excess.std(0, ddof=1) / len(excess) ** 0.5
+    return (excess.mean(0) <= standard_errors).argmax()
 
 
 def tuned(problem: Problem, penalty: float) -> tuple[Float[np.ndarray, "cells"], Float[np.ndarray, "steps"]]:
@@ -83,6 +89,39 @@ def refits(
     probs = np.asarray(_run_each_resample(problem, starts.astype(np.float32), keys, np.float32(penalty)))
     progress(len(starts) * STEPS)
     return np.where(np.isfinite(probs).all(1, keepdims=True), probs, starts)
+
+
+def traced_penalty(
+    problem: Problem, starts: Float[Array, "folds cells"], held_out: Float[Array, "folds rows"]
+) -> Float[Array, ""]:
+    """`choose_penalty` as a pure function, given each fold's starting tables and the weights that it holds out."""
+
+    def merits_of(fold: tuple[Array, Array]) -> Float[Array, "penalties"]:
+        start, left_out = fold
+        return _run_each_penalty(problem, start, problem.batch.weights - left_out, left_out, PENALTIES)[-1]
+
+    # A run that failed loses, but leaves the variances finite in float32.
+    merits = jnp.nan_to_num(jax.lax.map(merits_of, (starts, held_out)), nan=1e15, posinf=1e15)
+    return jnp.asarray(PENALTIES)[_first_near_best(merits)]
+
+
+def traced_tables(problem: Problem, minibatches: bool = True) -> Float[Array, "cells"]:
+    """`tuned` as a pure function, under the problem's own penalty."""
+    start = problem.free.start.probs
+    weights = problem.batch.weights
+    probs = (
+        _run(problem)[0] if minibatches else problem.free.network(run_steps(problem, _ADAM, STEPS, None, None)[0]).probs
+    )
+    no_worse = jnp.isfinite(probs).all() & (_merit(problem, probs, weights) <= _merit(problem, start, weights))
+    return jnp.where(no_worse, probs, start)
+
+
+def traced_refits(
+    key: PRNGKeyArray, problem: Problem, starts: Float[Array, "draws cells"]
+) -> Float[Array, "draws cells"]:
+    """`refits` as a pure function, under the problem's own penalty."""
+    probs = _run_each_resample(problem, starts, jax.random.split(key, len(starts)), problem.penalty)
+    return jnp.where(jnp.isfinite(probs).all(1, keepdims=True), probs, starts)
 
 
 def _restated(problem: Problem, start: Float[Array, "cells"], weights: Float[Array, "rows"], penalty: Any) -> Problem:

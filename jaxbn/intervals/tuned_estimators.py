@@ -1,0 +1,274 @@
+"""The classifier's two tuned models, with their intervals, as pure functions of the training rows."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+
+from jaxbn.errors import JaxbnError, Notice, notify
+from jaxbn.inference.percentile import LogOdds
+from jaxbn.inference.plan import cells_of
+from jaxbn.intervals.estimators import Estimator, Scores, Task, scores_by_network, scores_under
+from jaxbn.intervals.normal import MarkovBound, ends_around_first, normal_ends
+from jaxbn.intervals.protocol import Cases, Training
+from jaxbn.intervals.weighted_rows import plausible_networks
+from jaxbn.learning.counts import count, estimate
+from jaxbn.loglinear.entries import decomposable
+from jaxbn.loglinear.held import held_terms
+from jaxbn.loglinear.regression import all_classes
+from jaxbn.loglinear.settings import FEWEST_DRAWS
+from jaxbn.loglinear.terms import Terms
+from jaxbn.loglinear.traced import TracedFit, scores_of, unlimited_fit
+from jaxbn.model.network import Network
+from jaxbn.model.structure import Structure
+from jaxbn.numerics import safe
+from jaxbn.tuning import guarded
+from jaxbn.tuning.gradient import tune
+from jaxbn.tuning.objectives import member
+from jaxbn.tuning.problem import Problem
+
+MOST_MERGED_ROWS = 2048
+"""Tuning takes minibatches from more rows than this, which would be noisy if the rows had very unequal weights."""
+LIMIT_STEPS = 3000
+"""The most steps of L-BFGS toward a tuned estimator's limit."""
+LIMIT_TOLERANCE = 1e-11
+"""It stops once a step gains less than this, which leaves the log-odds of common cases within about 1e-4."""
+
+
+@dataclass(frozen=True, eq=False)
+class DefaultModel(Estimator):
+    """The default model on a fixed graph."""
+
+    terms: Terms | None = None
+    """By default, all that the graph holds."""
+    name = "default"
+    method = "laplace"
+
+    @property
+    def identity(self) -> Any:
+        return [
+            self.name,
+            self.terms and [self.terms.structure, jax.tree.leaves((self.terms.columns, self.terms.prior))],
+        ]
+
+    def prepared(self, pilot: Callable[[], Task]) -> "DefaultModel":
+        return DefaultModel(_terms_for(self.terms, pilot()))
+
+    def scores(self, key: PRNGKeyArray, task: Task, cases: Int[ArrayLike, "cases variables"]) -> Scores:
+        terms = _terms_for(self.terms, task)
+        fit = _fit(terms, task, with_network=bool(_has_gaps(task, cases).any()))
+        return _scores(terms, fit.weights, fit.network, task, cases)
+
+    def limit(self, key: PRNGKeyArray, task: Task, cases: Cases) -> Scores:
+        terms = _terms_for(self.terms, task)
+        with_network = bool(_has_gaps(task, cases).any())
+        return _scores(terms, *unlimited_fit(terms, task.data, task.unlimited().weights, with_network), task, cases)
+
+    def ends(
+        self, key: PRNGKeyArray, training: Training, target: str, cases: Cases, level: float, remainder: bool
+    ) -> LogOdds:
+        """The interval of the method "laplace"."""
+        task = Task.of(training, target)
+        terms = _terms_for(self.terms, task)
+        cases = _on_host(cases)
+        has_gaps = _has_gaps(task, cases)
+        fit = _fit(terms, task, with_network=bool(has_gaps.any()))
+        weights_key, tables_key = jax.random.split(key)
+        errors, left_out = fit.errors(weights_key, terms, training.draws)
+        variances = left_out.variances(cases) if remainder else np.zeros(len(cases), np.float32)
+        rest = variances, MarkovBound(left_out.surprises), level, training.draws
+        scores = all_classes(scores_of(terms, fit.weights, cases))
+        ends = normal_ends(scores, scores_of(terms, errors, cases), *rest)
+        if fit.network is None:
+            return ends
+        drawn = fit.drawn_tables(tables_key, terms, errors[..., :FEWEST_DRAWS])
+        by_networks = ends_around_first(_scores_with_draws(fit.network, drawn, target, cases), *rest)
+        return LogOdds(*(jnp.where(has_gaps[:, None], *pair) for pair in zip(by_networks[:2], ends[:2], strict=True)))
+
+
+@dataclass(frozen=True, eq=False)
+class TunedTables(Estimator):
+    """Tables that are tuned by gradient, under a penalty that is chosen on held-out rows unless it is given."""
+
+    objective: Any
+    name: str
+    is_own: bool
+    """Whether the objective is the user's."""
+    penalty: float | None = None
+    start: str = "auto"
+    """With "auto", tuning starts from the default model if the graph suits it. With "counted" it never does."""
+    terms: Terms | None = None
+
+    @property
+    def identity(self) -> Any:
+        if self.is_own:
+            return None
+        return [self.name, vars(self.objective), self.penalty, self.start, DefaultModel(self.terms).identity]
+
+    def prepared(self, pilot: Callable[[], Task]) -> "TunedTables":
+        terms = self._start_terms(pilot())
+        return replace(self, terms=terms, start=self.start if terms else "counted")
+
+    def takes_padding(self, structure: Structure, complete: bool) -> bool:
+        return complete and cells_of(structure, structure.variables) <= MOST_MERGED_ROWS
+
+    def network(self, key: PRNGKeyArray, task: Task) -> Network:
+        problem, _ = self._problem(task, self._start_terms(task))
+        return Network(problem.free.start.structure, guarded.traced_tables(problem))
+
+    def limit(self, key: PRNGKeyArray, task: Task, cases: Cases) -> Scores:
+        """The objective's optimum. An annealed objective has no single one, so there it is where the steps end."""
+        task = task.unlimited()
+        terms = self._start_terms(task)
+        start = unlimited_fit(terms, task.data, task.weights, True)[1] if terms else _counted(task, task.weights)
+        assert start is not None
+        frozen = [task.target] if terms else []
+        if member(self.objective, "hard", None):
+            problem = Problem.build(start, task.target, task.data, self.objective, task.weights, frozen, 0.0)
+            return scores_under(
+                Network(start.structure, guarded.traced_tables(problem, minibatches=False)), task, cases
+            )
+        with jax.enable_x64(True), warnings.catch_warnings(action="ignore", category=Notice):
+            start = Network(start.structure, jnp.asarray(start.probs, float))
+            options: Any = {"weights": task.weights, "frozen": frozen, "tolerance": LIMIT_TOLERANCE}
+            result = tune(start, task.target, task.data, self.objective, steps=LIMIT_STEPS, **options)
+            scores = np.asarray(scores_under(result.network, task, cases))
+        if not result.converged:
+            notify(f"Tuning toward the limit of {self.name!r} had not converged, so that limit is only approximate.")
+        return jnp.asarray(scores)
+
+    def refit_ends(
+        self, key: PRNGKeyArray, training: Training, target: str, cases: Cases, level: float, remainder: bool
+    ) -> LogOdds:
+        """Each refit starts from a draw of the starting model's own errors, as the classifier's do."""
+        task = Task.of(training, target)
+        terms = self._start_terms(task)
+        problem, start = self._problem(task, terms)
+        errors_key, starts_key, refits_key = jax.random.split(key, 3)
+        variances = np.zeros(len(cases), np.float32)
+        if terms is None or start is None:
+            starts = plausible_networks(starts_key, task.structure, target, task.data, FEWEST_DRAWS).probs
+        else:
+            errors, left_out = start.errors(errors_key, terms, FEWEST_DRAWS)
+            starts = start.drawn_tables(starts_key, terms, errors)
+            variances = left_out.variances(_on_host(cases)) if remainder else variances
+        network = Network(problem.free.start.structure, guarded.traced_tables(problem))
+        logs = jnp.log(jnp.maximum(guarded.traced_refits(refits_key, problem, starts), 1e-35))
+        # The refits are centred on the fit, as `Refits` keeps them.
+        around_fit = replace(problem.free, start=network, movable=np.ones_like(problem.free.movable))
+        refits = jax.vmap(around_fit.network)(logs - logs.mean(0, keepdims=True)).probs
+        scores = _scores_with_draws(network, refits, target, cases)
+        return ends_around_first(scores, variances, None, level, training.draws)
+
+    def _start_terms(self, task: Task) -> Terms | None:
+        """The terms of the default model that tuning starts from, or None if it starts from counts."""
+        suits = decomposable(task.structure, task.target) and len(task.structure.variables) > 1
+        return _terms_for(self.terms, task) if self.terms or (suits and self.start == "auto") else None
+
+    def _problem(self, task: Task, terms: Terms | None) -> tuple[Problem, TracedFit | None]:
+        """The problem, with its start and its penalty, and the default model's fit if that is the start."""
+        labels = jnp.asarray(task.data)[:, task.structure.index(task.target)]
+        weights = jnp.asarray(task.weights)[None]
+        if self.penalty is None:
+            # Rows without a class are dealt last, so that padding moves no row to another fold.
+            fold_of_row = guarded.folds_of(jnp.where(labels < 0, labels.max() + 1, labels), guarded.FOLDS, seed=0)
+            weights = jnp.concatenate([weights, weights * (fold_of_row[None] != np.arange(guarded.FOLDS)[:, None])])
+
+        # The first of these weights are those of all rows, and each of the others lacks a fold.
+        distinct, merged_weights = _merged(task, weights)
+        fit = None
+        if terms:
+            fits = jax.lax.map(lambda some: TracedFit.to(terms, distinct, some, task.complete, True), merged_weights)
+            fit = jax.tree.map(lambda leaf: leaf[0], fits)
+            starts = fits.network
+        else:
+            starts = jax.lax.map(lambda some: _counted(replace(task, data=distinct), some), merged_weights)
+        data = jnp.maximum(task.data, 0) if task.complete else task.data
+        if self.takes_padding(task.structure, task.complete):
+            data, weights = distinct, merged_weights
+
+        frozen = [task.target] if terms else []  # An empty row then keeps getting the class shares.
+        start = Network(starts.structure, starts.probs[0])
+        problem = Problem.build(start, task.target, data, self.objective, weights[0], frozen, 0.0)
+        if task.complete:  # Traced rows are otherwise taken to have gaps, which cost far more to score.
+            problem = replace(problem, batch=replace(problem.batch, route=None))
+        penalty: Any = self.penalty
+        if penalty is None:
+            penalty = guarded.traced_penalty(problem, starts.probs[1:], weights[:1] - weights[1:])
+        return replace(problem, penalty=penalty), fit
+
+
+def _terms_for(terms: Terms | None, task: Task) -> Terms:
+    """The given terms, checked; or else those that the graph holds, which the host builds from the task's rows."""
+    if terms is None:
+        if not decomposable(task.structure, task.target):
+            raise JaxbnError(
+                f"The default model needs a fixed graph with {task.target!r} as a parent of every other variable, and "
+                "each one's parents joined to one another; give structure='naive' or a graph from tan, or use 'refits'."
+            )
+        if safe.concrete(task.data) is None:
+            raise JaxbnError(
+                "The default model's terms cannot be built from traced rows; give them as an option, such as "
+                "interval_method('laplace', terms=choose_terms(structure, target, some_rows))."
+            )
+        return held_terms(task.structure, task.target, np.asarray(task.data), safe.concrete(task.weights))
+    if not isinstance(terms, Terms):
+        raise JaxbnError(f"The terms must come from choose_terms, and not be {terms!r}.")
+    if terms.target != task.target or list(terms.structure.states.items()) != list(task.structure.states.items()):
+        raise JaxbnError("The terms must have this target and these variables, and no hidden one; choose them again.")
+    return terms
+
+
+def _merged(task: Task, weights: Float[Array, "sets rows"]) -> tuple[Int[Array, "distinct variables"], Array]:
+    """The distinct rows and each set of `weights` summed over equal rows, as the classifier's table has them."""
+    names = task.structure.variables
+    most = len(task.data)
+    if task.complete:
+        most = min(most, cells_of(task.structure, names))
+    # The padding joins the rows that have state 0 throughout, to which it adds no weight.
+    data = jnp.maximum(task.data, 0) if task.complete else task.data
+    distinct, position = jnp.unique(data, axis=0, size=most, fill_value=0, return_inverse=True)
+    return distinct, jax.ops.segment_sum(weights.T, position.ravel(), most).T
+
+
+def _fit(terms: Terms, task: Task, with_network: bool) -> TracedFit:
+    distinct, weights = _merged(task, jnp.asarray(task.weights)[None])
+    return TracedFit.to(terms, distinct, weights[0], task.complete, with_network)
+
+
+def _counted(task: Task, weights: Float[ArrayLike, "rows"]) -> Network:
+    return estimate(count(task.structure, task.data, weights))
+
+
+def _on_host(cases: Any) -> Cases:
+    host = safe.concrete(cases)
+    if host is None:
+        raise JaxbnError(
+            "The default model's intervals are planned for the cases, so close over them; do not trace them."
+        )
+    return host
+
+
+def _has_gaps(task: Task, cases: Any) -> np.ndarray:
+    """Whether each case lacks a feature. Traced cases are complete."""
+    host = safe.concrete(cases)
+    if host is None:
+        return np.zeros(len(cases), bool)
+    return np.asarray((np.delete(host, task.structure.index(task.target), 1) < 0).any(1))
+
+
+def _scores(terms: Terms, weights: Array, network: Network | None, task: Task, cases: Any) -> Scores:
+    return all_classes(scores_of(terms, weights, cases)) if network is None else scores_under(network, task, cases)
+
+
+def _scores_with_draws(
+    network: Network, drawn: Float[Array, "draws cells"], target: str, cases: Cases
+) -> Float[Array, "cases classes networks"]:
+    """The scores under the fitted network, and then under each drawn one."""
+    tables = jnp.concatenate([network.probs[None], drawn])
+    return scores_by_network(network.structure, tables, target, cases)

@@ -1,0 +1,149 @@
+"""Gives the default model's fit and its errors as pure functions of the rows, for a compiled study.
+
+They run the same kernels as `mccl.Fitted`, which runs them from the host, and keeps their results in a model.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+
+from jaxbn.loglinear import regression, settings
+from jaxbn.loglinear.columns import column_values
+from jaxbn.loglinear.drawn_networks import shift_block
+from jaxbn.loglinear.laplace import Remainder
+from jaxbn.loglinear.matrix import Matrix
+from jaxbn.loglinear.posterior import Start
+from jaxbn.loglinear.regression import RegressionRows, all_classes
+from jaxbn.loglinear.remainder import Details, estimated
+from jaxbn.loglinear.sample import Sample
+from jaxbn.loglinear.shapes import Values, Weights
+from jaxbn.loglinear.terms import Terms, fit_sample, fit_tables
+from jaxbn.model.layout import layout
+from jaxbn.model.network import Network
+from jaxbn.numerics.linear import dot
+from jaxbn.numerics.sweep import Sweep
+
+LIMIT_STEPS = 40
+"""A fit without a prior takes so many Newton steps. Each cuts the error to a quarter or less, once it is near."""
+FLAT_VARIANCE = 1e12
+"""For rows whose weights sum to 1, this prior does nothing but keep redundant columns' weights from drifting."""
+
+WeightErrors = Float[Array, "columns classes draws"]
+
+
+class TracedFit(NamedTuple):
+    """A fit of given terms to one training set."""
+
+    values: Values
+    """The training rows."""
+    details: Details
+    network: Network | None
+    """None unless it was asked for. Complete cases need only the regression, which is far quicker to fit."""
+
+    @classmethod
+    def to(
+        cls, terms: Terms, data: Int[Array, "rows variables"], weights: Array, complete: bool, with_network: bool
+    ) -> "TracedFit":
+        """Fits as `fit_terms` does. `complete` says that no row with some weight has a gap."""
+        classes = len(terms.structure.states[terms.target])
+        sample = Sample.build(terms.states, classes, data, weights, Sweep(), complete)
+        start = Start.zeros(terms.prior, classes)
+        if with_network:
+            fit, details = fit_sample(terms, sample, start)
+            return cls(sample.values, details, fit.network)
+        updates = settings.FINAL_PRIOR_UPDATES
+        matrix, posterior = sample.fit(terms.states, terms.columns, terms.prior, start, updates, finish=True)
+        rows = RegressionRows(matrix, sample.counts, posterior.mode.damping)
+        return cls(sample.values, Details(rows, posterior, checks=None), network=None)
+
+    @property
+    def weights(self) -> Weights:
+        return self.details.posterior.sharpened
+
+    def errors(self, key: PRNGKeyArray, terms: Terms, draws: int) -> tuple[WeightErrors, Remainder]:
+        """Draws of the weights' errors from Laplace's approximation, and what the model leaves out."""
+        rows, posterior, _ = self.details
+        estimates = estimated(terms.states, terms.columns, terms.prior, self.values, self.details)
+        mode = posterior.mode.weights
+        deviations, _ = regression.normal_draws(key, 0, rows, mode, estimates.variance, estimates.roots, draws=draws)
+        sizes = [len(states) for states in terms.structure.states.values()]
+        remainder = Remainder(
+            by_state=tuple(jnp.split(estimates.process, np.cumsum(sizes))[:-1]),
+            relevance=estimates.relevance[: len(sizes)],
+            one_known=estimates.one_known,
+            half_known=estimates.half_known,
+            surprises=estimates.surprises,
+        )
+        return deviations * jnp.sqrt(posterior.sharpness), remainder
+
+    def drawn_tables(self, key: PRNGKeyArray, terms: Terms, errors: WeightErrors) -> Float[Array, "draws cells"]:
+        """The errors as whole networks around the fitted one, as `drawn_networks.shifted_tables` makes them."""
+        assert self.network is not None
+        structure = terms.structure
+        entry_layout = terms.entries.layout
+        cases = self.details.rows.cases[:, 0]
+        table_rows = dot((self.values >= 0).astype(cases.dtype), cases)[layout(structure).table_of_cell]
+        # The padding's entries point past the last cell, and get 0.
+        logs, rows = (
+            jnp.pad(by_cell, (0, 1))[entry_layout.cells][..., None]
+            for by_cell in (jnp.log(self.network.probs), table_rows)
+        )
+        by_class = jax.vmap(all_classes, -1, -1)(errors)
+        shifts = terms.entries.scores(terms.columns, by_class.reshape(len(errors), -1)).reshape(-1, *by_class.shape[1:])
+        shifts = jnp.where((entry_layout.cells < structure.cells)[..., None], shifts, 0)
+        shifted = shift_block(key, 0, 1, entry_layout, logs, shifts, rows, settings.BALANCING_STEPS)
+        by_cell = jnp.zeros((structure.cells, errors.shape[-1]), shifted.dtype)
+        probs = jnp.exp(jnp.maximum(by_cell.at[entry_layout.cells].set(shifted, mode="drop"), -80))
+        return (probs / layout(structure).rows.total(probs)).T
+
+
+def scores_of(
+    terms: Terms, weights: Float[Array, "columns ..."], cases: Int[ArrayLike, "cases variables"]
+) -> Float[Array, "cases ..."]:
+    """The regression's scores of complete cases, under one set of weights or under draws of them."""
+    values = jnp.asarray(cases).T
+    values = jnp.pad(values, ((0, len(terms.states.first) - len(values)), (0, 0)))
+    matrix = column_values(terms.columns, values).astype(weights.dtype)
+    return dot(matrix, weights.reshape(len(weights), -1)).reshape(len(matrix), *weights.shape[1:])
+
+
+def unlimited_fit(
+    terms: Terms, data: Int[np.ndarray, "rows variables"], weights: Float[np.ndarray, "rows"], with_network: bool
+) -> tuple[Weights, Network | None]:
+    """The regression's weights with no prior, and the network if it is asked for. It runs on the host.
+
+    The `weights` should add up to very many cases, so that the other parts of the fit are not smoothed either.
+    """
+    classes = len(terms.structure.states[terms.target])
+    sample = Sample.build(terms.states, classes, data, weights, Sweep())
+    matrix = Matrix.build(terms.columns, sample.values, sample.gaps, sample.sweep)
+    start = Start.zeros(terms.prior, classes)
+    damping = np.ones((len(sample.counts), 1), np.float32)
+    if sample.gaps is not None:
+        _, fit = sample.fit(terms.states, terms.columns, terms.prior, start, settings.FINAL_PRIOR_UPDATES, finish=True)
+        damping = np.asarray(fit.mode.damping)
+    # In float32, a rare state's effect would be lost in the rounding of the loss.
+    with jax.enable_x64(True):
+        shares = np.asarray(sample.counts, float) / weights.sum()
+        rows = RegressionRows(matrix, jnp.asarray(shares), jnp.asarray(damping, float))
+        optimum = np.asarray(_maximum_likelihood(rows, np.asarray(start.weights, float), terms.prior.signs), np.float32)
+    fitted = jnp.asarray(optimum)
+    if not with_network:
+        return fitted, None
+    return fitted, Network(terms.structure, fit_tables(terms, sample, fitted)[0][terms.places])
+
+
+@jax.jit
+def _maximum_likelihood(rows: RegressionRows, start: Weights, signs: Array | None) -> Weights:
+    variance = jnp.full((len(start), 1), FLAT_VARIANCE, start.dtype)
+    leverage = regression.leverages(rows, variance)
+
+    def step(_: int, weights: Weights) -> Weights:
+        roots = regression.inverse_roots(rows, weights, variance, leverage)
+        return regression.newton_step(rows, weights, variance, roots, signs).weights
+
+    return lax.fori_loop(0, LIMIT_STEPS, step, start if signs is None else regression.within_signs(start, signs))

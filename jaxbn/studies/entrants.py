@@ -1,0 +1,134 @@
+"""Pairs each interval method of a study with the estimator that it describes."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from jaxbn.errors import JaxbnError
+from jaxbn.intervals.estimators import Counted, Estimator, Task
+from jaxbn.intervals.methods import by_bootstrap, interval_method
+from jaxbn.intervals.named_estimators import study_estimator
+from jaxbn.intervals.protocol import Method, NamedMethod, traceable
+from jaxbn.intervals.tuned_estimators import DefaultModel
+from jaxbn.studies.checkpoint import built_in
+from jaxbn.studies.population import Population
+
+DEFAULT_METHODS = ("weighted_rows", "unsmoothed_bootstrap", "dirichlet", "delta")
+"""By default a study compares the default for counted models with a bootstrap, a posterior and the delta method."""
+
+
+@dataclass(frozen=True, eq=False)
+class Entrant:
+    """An interval method, with the estimator whose limit it should cover."""
+
+    method: Method
+    estimator: Estimator
+    limit: Any = None
+    """The limit that a user's own method states, which takes the place of the estimator's."""
+
+    @property
+    def is_own(self) -> bool:
+        return not isinstance(self.method, NamedMethod)
+
+    @property
+    def fits_rows(self) -> bool:
+        """Whether it is one of our methods that run their estimator on the rows."""
+        return isinstance(self.method, NamedMethod) and self.method.tuned and self.method.reads_fit
+
+    @property
+    def traceable(self) -> bool:
+        return traceable(self.method) and (self.estimator.traceable or not self.fits_rows)
+
+    @property
+    def identity(self) -> Any:
+        """What shows it to be the same as in an earlier run, or None if it runs a function of the user's."""
+        parts = [built_in(self.method), self.estimator.identity]
+        return None if None in parts else parts
+
+    def prepared(self, pilot: Callable[[], Task], truth: str) -> "Entrant":
+        """The same, ready to be traced.
+
+        The default model's remainder is its estimate of how far the real probability lies from its limit. So an interval
+        for the limit has none, unless the method was given that option.
+        """
+        if not self.fits_rows:
+            return self
+        estimator: Any = self.estimator.prepared(pilot)
+        options = {"terms": estimator.terms} if _name(self.method) == "laplace" else {"estimator": estimator}
+        options["remainder"] = getattr(self.method, "options", {}).get("remainder", truth == "network")
+        return replace(self, method=interval_method(self.method, **options), estimator=estimator)
+
+
+def default_methods(estimator: Any, learns_tree: bool) -> tuple[str, ...]:
+    """An estimator's own method; or for counted tables, those of `DEFAULT_METHODS` that suit the graph."""
+    chosen = study_estimator("counted" if estimator is None else estimator)
+    if not isinstance(chosen, Counted):
+        return (chosen.method,)
+    return tuple(name for name in DEFAULT_METHODS if not (learns_tree and "bootstrap" in name))
+
+
+def entrants(methods: Any, estimator: Any, population: Population) -> dict[str, Entrant]:
+    """Takes these arguments of `coverage_study`, and returns each method's `Entrant` by its label."""
+    given = None if estimator is None else study_estimator(estimator)
+    if methods is None:
+        methods = default_methods(given, population.learns_tree)
+    if not isinstance(methods, Mapping):
+        listed = [methods] if isinstance(methods, str) or callable(methods) else list(methods)
+        methods = {m if isinstance(m, str) else getattr(m, "__name__", None): m for m in listed}
+        if None in methods or len(methods) < len(listed):
+            raise JaxbnError("Each method needs a name of its own; pass them as a mapping from name to method.")
+    if not methods:
+        raise JaxbnError("A study needs at least one method.")
+    by_label = {str(label): _entrant(method, given, population) for label, method in methods.items()}
+    used = [entrant.estimator for entrant in by_label.values()]
+    if given and not any(
+        other is given or (isinstance(given, Counted) and isinstance(other, Counted)) for other in used
+    ):
+        raise JaxbnError(
+            f"None of these methods describes the estimator {given.name!r}, since each implies its own; add "
+            f"{given.method!r}, or leave the estimator out."
+        )
+    return by_label
+
+
+def _entrant(method: Any, given: Estimator | None, population: Population) -> Entrant:
+    # The methods for counted tables sum out the gaps in their training rows.
+    counted = study_estimator("counted" if population.complete else "em")
+    method = interval_method((given or counted).method if isinstance(method, str) and method == "auto" else method)
+    if not isinstance(method, NamedMethod):
+        stated = _attribute(method, "estimator")
+        estimator = given or study_estimator("counted") if stated is None else study_estimator(stated)
+        return Entrant(method, estimator, _attribute(method, "limit"))
+    if population.learns_tree:
+        _check_for_tree(method)
+    options = method.options
+    if method.name == "laplace":
+        takes_given = isinstance(given, DefaultModel) and "terms" not in options
+        return Entrant(method, given if given and takes_given else DefaultModel(options.get("terms")))
+    if method.name == "refits":
+        return Entrant(method, study_estimator(options.get("estimator", given or "tuned")))
+    return Entrant(method, study_estimator("mccl", start="counted") if method.tuned else counted)
+
+
+def _check_for_tree(method: NamedMethod) -> None:
+    """Raises for a method that would not give, on a tree's stand-ins, what it gives on the tree."""
+    if method.function is by_bootstrap:
+        fault = "simulates rows from the whole graph"
+    elif isinstance(prior := method.options.get("prior"), str) and prior == "bdeu":
+        fault = "has a prior that depends on the size of each table"
+    else:
+        return
+    raise JaxbnError(
+        f"The method {method.name!r} {fault}, so it cannot take a tree that is learned from each training set; learn "
+        "one with tan, and give it as the structure."
+    )
+
+
+def _name(method: Method) -> str | None:
+    return method.name if isinstance(method, NamedMethod) else None
+
+
+def _attribute(method: Method, name: str) -> Any:
+    """An attribute of a user's function, which `interval_method` may have wrapped to give it options."""
+    return getattr(method, name, _attribute(method.func, name) if isinstance(method, partial) else None)
