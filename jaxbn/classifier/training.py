@@ -5,6 +5,7 @@ Each way of tuning is imported when it is used, so that counting does not wait f
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -18,6 +19,7 @@ from jaxbn.errors import JaxbnError
 from jaxbn.fitted.counted import CountedModel
 from jaxbn.fitted.model import Model
 from jaxbn.fitted.tuned import TunedModel, tuned_support
+from jaxbn.intervals.refit_starts import counted_starts
 from jaxbn.intervals.stored_draws import Refits, private_key
 from jaxbn.learning.counts import DEFAULT_PRIOR, count, estimate
 from jaxbn.loglinear.entries import decomposable
@@ -120,8 +122,13 @@ def _tuned_from(
     probs, losses = guarded.tuned(problem, penalty)
     refits = None
     if draws:
-        starts = start.drawn_tables(FEWEST_DRAWS)
-        refits = Refits.of(guarded.refits(jax.random.fold_in(key, 1), problem, penalty, starts, progress))
+        refits_key = jax.random.fold_in(key, 1)
+        row_weights = np.asarray(guarded.refit_weights(refits_key, problem, min(draws, FEWEST_DRAWS)))
+        if fitted and isinstance(start, TunedModel):
+            starts = replace(start, errors=fitted.reweighted_laplace(key, row_weights)).drawn_tables(FEWEST_DRAWS)
+        else:
+            starts = np.asarray(counted_starts(key, structure, start.target, table.data, weights, row_weights))
+        refits = Refits.of(guarded.refits(refits_key, problem, penalty, starts, progress))
     return _tuned_model(
         table,
         structure,

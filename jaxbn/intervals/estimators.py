@@ -20,7 +20,8 @@ from jaxbn.inference.percentile import LogOdds
 from jaxbn.inference.scoring import map_scores, predict_log_proba, score
 from jaxbn.intervals.normal import normal_ends
 from jaxbn.intervals.protocol import Cases, Training, traceable
-from jaxbn.learning.counts import count, estimate
+from jaxbn.learning.counts import count_quietly, estimate
+from jaxbn.learning.em import em
 from jaxbn.loglinear.settings import FEWEST_DRAWS
 from jaxbn.model.network import Network, single
 from jaxbn.model.structure import MAX_N, Structure
@@ -137,7 +138,7 @@ class Counted(Estimator):
     method = "weighted_rows"
 
     def network(self, key: PRNGKeyArray, task: Task) -> Network:
-        return estimate(count(task.structure, task.data, task.weights), task.prior)
+        return estimate(count_quietly(task.structure, task.data, task.weights), task.prior)
 
     def limit(self, key: PRNGKeyArray, task: Task, cases: Cases) -> Scores:
         return self.scores(key, replace(task, prior=0.0), cases)
@@ -151,9 +152,7 @@ class ExpectationMaximisation(Counted):
     def network(self, key: PRNGKeyArray, task: Task) -> Network:
         if task.complete:
             return super().network(key, task)
-        from jaxbn.learning.em import em
-
-        start = estimate(count(task.structure, task.data, task.weights))
+        start = estimate(count_quietly(task.structure, task.data, task.weights))
         return em(start, task.data, prior=task.prior, weights=task.weights).network
 
 

@@ -16,8 +16,8 @@ from jaxbn.inference.plan import cells_of
 from jaxbn.intervals.estimators import Estimator, Scores, Task, scores_by_network, scores_under
 from jaxbn.intervals.normal import MarkovBound, ends_around_first, normal_ends
 from jaxbn.intervals.protocol import Cases, Training
-from jaxbn.intervals.weighted_rows import plausible_networks
-from jaxbn.learning.counts import count, estimate
+from jaxbn.intervals.refit_starts import counted_starts
+from jaxbn.learning.counts import count_quietly, estimate
 from jaxbn.loglinear.entries import decomposable
 from jaxbn.loglinear.held import held_terms
 from jaxbn.loglinear.regression import all_classes
@@ -61,7 +61,7 @@ class DefaultModel(Estimator):
 
     def scores(self, key: PRNGKeyArray, task: Task, cases: Int[ArrayLike, "cases variables"]) -> Scores:
         terms = _terms_for(self.terms, task)
-        fit = _fit(terms, task, with_network=bool(_has_gaps(task, cases).any()))
+        fit = fit_distinct_rows(terms, task, with_network=bool(_has_gaps(task, cases).any()))
         return _scores(terms, fit.weights, fit.network, task, cases)
 
     def limit(self, key: PRNGKeyArray, task: Task, cases: Cases) -> Scores:
@@ -77,9 +77,9 @@ class DefaultModel(Estimator):
         terms = _terms_for(self.terms, task)
         cases = _on_host(cases)
         has_gaps = _has_gaps(task, cases)
-        fit = _fit(terms, task, with_network=bool(has_gaps.any()))
+        fit = fit_distinct_rows(terms, task, with_network=bool(has_gaps.any()))
         weights_key, tables_key = jax.random.split(key)
-        errors, left_out = fit.errors(weights_key, terms, training.draws)
+        errors, left_out = fit.errors(weights_key, terms, int(training.draws))
         variances = left_out.variances(cases) if remainder else np.zeros(len(cases), np.float32)
         rest = variances, MarkovBound(left_out.surprises), level, training.draws
         scores = all_classes(scores_of(terms, fit.weights, cases))
@@ -150,11 +150,16 @@ class TunedTables(Estimator):
         terms = self._start_terms(task)
         problem, start = self._problem(task, terms)
         errors_key, starts_key, refits_key = jax.random.split(key, 3)
+        batch = problem.batch
+        row_weights = guarded.refit_weights(refits_key, problem, FEWEST_DRAWS)
         variances = np.zeros(len(cases), np.float32)
         if terms is None or start is None:
-            starts = plausible_networks(starts_key, task.structure, target, task.data, FEWEST_DRAWS).probs
+            starts = counted_starts(starts_key, task.structure, target, batch.data, batch.weights, row_weights)
         else:
-            errors, left_out = start.errors(errors_key, terms, FEWEST_DRAWS)
+            is_merged = self.takes_padding(task.structure, task.complete)
+            errors, left_out = start.errors(
+                errors_key, terms, row_weights if is_merged else _merged(task, row_weights)[1]
+            )
             starts = start.drawn_tables(starts_key, terms, errors)
             variances = left_out.variances(_on_host(cases)) if remainder else variances
         network = Network(problem.free.start.structure, guarded.traced_tables(problem))
@@ -236,13 +241,14 @@ def _merged(task: Task, weights: Float[Array, "sets rows"]) -> tuple[Int[Array, 
     return distinct, jax.ops.segment_sum(weights.T, position.ravel(), most).T
 
 
-def _fit(terms: Terms, task: Task, with_network: bool) -> TracedFit:
+def fit_distinct_rows(terms: Terms, task: Task, with_network: bool) -> TracedFit:
+    """Fits the default model's terms to a task."""
     distinct, weights = _merged(task, jnp.asarray(task.weights)[None])
     return TracedFit.to(terms, distinct, weights[0], task.complete, with_network)
 
 
 def _counted(task: Task, weights: Float[ArrayLike, "rows"]) -> Network:
-    return estimate(count(task.structure, task.data, weights))
+    return estimate(count_quietly(task.structure, task.data, weights))
 
 
 def _on_host(cases: Any) -> Cases:

@@ -104,12 +104,24 @@ class Fitted:
         draw = partial(regression.normal_draws, key, rows=rows, weights=weights, variance=variance, roots=roots)
         results = [draw(number, draws=batch) for number in range(math.ceil(draws / batch))]
         batches, converged = zip(*results, strict=True)
-        if not all(converged):
-            notify("The solver for the weights' errors had not converged, so the intervals may be too narrow.")
+        return self._as_laplace(np.concatenate(batches, -1)[..., :draws], all(converged))
 
+    def reweighted_laplace(self, key: PRNGKeyArray, row_weights: Float[np.ndarray, "draws rows"]) -> Laplace:
+        """A draw for each set of a Bayesian bootstrap's weights, which goes the way that those move the fit."""
+        rows, posterior, _ = self.details
+        estimates = self._estimates
+        cases = np.stack([np.bincount(self.table.row, weights, len(rows.counts)) for weights in row_weights], 1)
+        deviations, converged = regression.reweighted_draws(
+            key, rows, posterior.mode.weights, estimates.variance, estimates.roots, cases.astype(np.float32)
+        )
+        return self._as_laplace(np.asarray(deviations), bool(converged))
+
+    def _as_laplace(self, deviations: Float[np.ndarray, "columns classes draws"], converged: bool) -> Laplace:
+        if not converged:
+            notify("The solver for the weights' errors had not converged, so the intervals may be too narrow.")
         used, columns = renumbered(self.chosen.last.columns)
-        deviations = np.concatenate(batches, -1)[: len(columns), :, :draws] * float(posterior.sharpness) ** 0.5
-        if weights.shape[1] > 1:
+        deviations = deviations[: len(columns)] * float(self.details.posterior.sharpness) ** 0.5
+        if deviations.shape[1] > 1:
             deviations = self._as_given(self.target, deviations, axis=1)
         return Laplace(self._functions(used), columns, Packed.of(deviations))
 

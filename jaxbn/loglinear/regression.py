@@ -280,16 +280,61 @@ def normal_draws(
         return dot(roots[0].T, standard[:, 0])[:, None], jnp.array(True)
 
     def of_block(block: Block, probs: ByRow, sds: Float[Array, "rows 1"], streams: Int[Array, "rows"]) -> Array:
-        # Each row's noise has the covariance diag(p) - p p'. Pulled back, it gives the data's part of H.
-        row_noise = random.normal(raw_key, streams[:, None, None], (1, weights.shape[1], draws), weights.dtype)
-        row_noise *= jnp.sqrt(probs)[..., None]
-        row_noise -= probs[..., None] * row_noise.sum(1, keepdims=True)
+        row_noise = _row_noise(raw_key, streams, probs, draws)
         return _transposed_product(block, row_noise.reshape(len(block), -1) * sds).reshape(standard.shape)
 
     probs = probs_of(rows.scores(weights))
     streams = 1 + jnp.arange(len(probs), dtype=jnp.uint32)
     noise = rows.matrix.sum(of_block, probs, jnp.sqrt(rows.cases) * rows.damping, streams)
-    noise += _centred(standard) / jnp.sqrt(variance)[..., None]  # This is the prior's part.
-    solve = partial(_Curvature(rows, probs, variance, roots).solve, tolerance=0.1)
-    deviations, unsolved = jax.vmap(solve, in_axes=-1, out_axes=-1)(noise)
+    return _deviations(_Curvature(rows, probs, variance, roots), noise, standard)
+
+
+@light_jit
+def reweighted_draws(
+    key: PRNGKeyArray,
+    rows: RegressionRows,
+    weights: Weights,
+    variance: Variances,
+    roots: Roots,
+    cases: Float[Array, "some_rows draws"],
+) -> tuple[Float[Array, "columns classes draws"], Bool[Array, ""]]:
+    """Deviations with the covariance of `normal_draws`, each of which goes the way that a bootstrap moves the fit.
+
+    In each draw, a row that stands for n cases is given so many `cases`, with the mean and the variance n. The padding
+    needs none. The row's noise toward its own class is that change, standardised, and the rest is drawn given that.
+    """
+    raw_key = random.raw_key_of(key)
+    draws = cases.shape[1]
+    standard = random.normal(raw_key, 0, (*weights.shape, draws), weights.dtype)
+    changes = jnp.pad(cases, ((0, len(rows.counts) - len(cases)), (0, 0))) - rows.cases
+
+    def of_block(block: Block, probs: ByRow, counts: ByRow, damping: Array, changes: Array, streams: Array) -> Array:
+        row_noise = _row_noise(raw_key, streams, probs, draws) * jnp.sqrt(counts.sum(1))[:, None, None]
+        is_own = (counts > 0).astype(probs.dtype)
+        own_prob = (is_own * probs).sum(1, keepdims=True)
+        others = ((1 - is_own) * probs).sum(1, keepdims=True)
+        own_change = jnp.sqrt(own_prob * others) * changes - (is_own[..., None] * row_noise).sum(1)
+        # What the row's own class gains, the others lose in proportion to their probabilities.
+        direction = is_own - (1 - is_own) * probs / (others + 1e-30)
+        row_noise += direction[..., None] * own_change[:, None]
+        free_noise = row_noise[:, -weights.shape[1] :].reshape(len(block), -1)
+        return _transposed_product(block, free_noise * damping).reshape(standard.shape)
+
+    scores = rows.scores(weights)
+    streams = 1 + jnp.arange(len(scores), dtype=jnp.uint32)
+    noise = rows.matrix.sum(of_block, jax.nn.softmax(all_classes(scores)), rows.counts, rows.damping, changes, streams)
+    return _deviations(_Curvature(rows, probs_of(scores), variance, roots), noise, standard)
+
+
+def _row_noise(raw_key: Array, streams: Int[Array, "rows"], probs: ByRow, draws: int) -> Float[Array, "rows k draws"]:
+    """Each row's noise has the covariance diag(p) - p p'. Pulled back, it gives the data's part of the curvature."""
+    row_noise = random.normal(raw_key, streams[:, None, None], (1, probs.shape[1], draws), probs.dtype)
+    row_noise *= jnp.sqrt(probs)[..., None]
+    return row_noise - probs[..., None] * row_noise.sum(1, keepdims=True)
+
+
+def _deviations(curvature: _Curvature, noise: Array, standard: Array) -> tuple[Array, Bool[Array, ""]]:
+    """Adds the prior's part to the data's `noise`, from `standard` normal draws, and solves in the curvature."""
+    noise += _centred(standard) / jnp.sqrt(curvature.variance)[..., None]
+    deviations, unsolved = jax.vmap(partial(curvature.solve, tolerance=0.1), in_axes=-1, out_axes=-1)(noise)
     return deviations, unsolved.max() < 0.2  # That is twice the solver's tolerance.

@@ -64,12 +64,20 @@ class TracedFit(NamedTuple):
     def weights(self) -> Weights:
         return self.details.posterior.sharpened
 
-    def errors(self, key: PRNGKeyArray, terms: Terms, draws: int) -> tuple[WeightErrors, Remainder]:
-        """Draws of the weights' errors from Laplace's approximation, and what the model leaves out."""
+    def errors(
+        self, key: PRNGKeyArray, terms: Terms, draws: int | Float[Array, "draws rows"]
+    ) -> tuple[WeightErrors, Remainder]:
+        """Draws of the weights' errors from Laplace's approximation, and what the model leaves out.
+
+        `draws` is their number, or for each a Bayesian bootstrap's row weights, which it is to follow.
+        """
         rows, posterior, _ = self.details
         estimates = estimated(terms.states, terms.columns, terms.prior, self.values, self.details)
-        mode = posterior.mode.weights
-        deviations, _ = regression.normal_draws(key, 0, rows, mode, estimates.variance, estimates.roots, draws=draws)
+        normal = rows, posterior.mode.weights, estimates.variance, estimates.roots
+        if isinstance(draws, int):
+            deviations, _ = regression.normal_draws(key, 0, *normal, draws=draws)
+        else:
+            deviations, _ = regression.reweighted_draws(key, *normal, draws.T.astype(rows.counts.dtype))
         sizes = [len(states) for states in terms.structure.states.values()]
         remainder = Remainder(
             by_state=tuple(jnp.split(estimates.process, np.cumsum(sizes))[:-1]),

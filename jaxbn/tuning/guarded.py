@@ -5,6 +5,7 @@ Both map the one run of gradient steps, over the penalties or over resamples, in
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -109,9 +110,10 @@ def traced_tables(problem: Problem, minibatches: bool = True) -> Float[Array, "c
     """`tuned` as a pure function, under the problem's own penalty."""
     start = problem.free.start.probs
     weights = problem.batch.weights
-    probs = (
-        _run(problem)[0] if minibatches else problem.free.network(run_steps(problem, _ADAM, STEPS, None, None)[0]).probs
-    )
+    if minibatches:
+        probs = _run(problem)[0]
+    else:
+        probs = problem.free.network(run_steps(problem, _ADAM, STEPS, None, None)[0]).probs
     no_worse = jnp.isfinite(probs).all() & (_merit(problem, probs, weights) <= _merit(problem, start, weights))
     return jnp.where(no_worse, probs, start)
 
@@ -122,6 +124,21 @@ def traced_refits(
     """`refits` as a pure function, under the problem's own penalty."""
     probs = _run_each_resample(problem, starts, jax.random.split(key, len(starts)), problem.penalty)
     return jnp.where(jnp.isfinite(probs).all(1, keepdims=True), probs, starts)
+
+
+@partial(jax.jit, static_argnames="draws")
+def refit_weights(key: PRNGKeyArray, problem: Problem, draws: int) -> Float[Array, "draws rows"]:
+    """The row weights of `refits` under this key, from which each refit's start should be drawn too.
+
+    A penalised fit lies between its start and the objective's optimum, and the same rows move both. Were the starts
+    drawn apart from the weights, their errors would partly cancel, and leave the spread up to 30% too small.
+    """
+    return jax.lax.map(partial(_resampled, problem), jax.random.split(key, draws))
+
+
+def _resampled(problem: Problem, key: PRNGKeyArray) -> Float[Array, "rows"]:
+    """A row that stands for w cases gets the sum of w Exp(1) weights, which is Gamma(w)."""
+    return random.in_blocks(random.gamma, random.raw_key_of(key), problem.batch.weights)
 
 
 def _restated(problem: Problem, start: Float[Array, "cells"], weights: Float[Array, "rows"], penalty: Any) -> Problem:
@@ -159,8 +176,6 @@ def _run_each_penalty(problem: Problem, start: Array, weights: Array, held_out: 
 def _run_each_resample(problem: Problem, starts: Array, keys: Array, penalty: Array) -> Float[Array, "draws cells"]:
     def run(draw: tuple[Float[Array, "cells"], PRNGKeyArray]) -> Float[Array, "cells"]:
         start, key = draw
-        # A row that stands for w cases gets the sum of w Exp(1) weights, which is Gamma(w).
-        weights = random.in_blocks(random.gamma, random.raw_key_of(key), problem.batch.weights)
-        return _run(_restated(problem, start, weights, penalty))[0]
+        return _run(_restated(problem, start, _resampled(problem, key), penalty))[0]
 
     return jax.lax.map(run, (starts, keys), batch_size=10)  # This is `vmap` over ten at a time, to bound the memory.
