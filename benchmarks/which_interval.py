@@ -1,4 +1,7 @@
-"""The study behind docs/which-interval.md. Its argument is a folder for checkpoints, results and the picture.
+"""The studies behind docs/which-interval.md.
+
+The first argument is a folder for checkpoints, results and pictures. Any others name the parts to run: "counted",
+"tuned" and "nuts". By default all are run.
 
 The default's range of priors was chosen on some of these sources, and the three tables are development tables.
 """
@@ -10,9 +13,11 @@ import jax
 import numpy as np
 import pandas as pd
 from common import header, network, row, table
+from laplace_and_nuts import nuts, plain_laplace
 from matplotlib.figure import Figure
 
 import jaxbn
+from jaxbn.loglinear.held import held_terms
 
 NETWORKS = {"fig1": "Payment", "alarm": "LVFAILURE", "insurance": "Accident", "child": "Disease", "hepar2": "PBC"}
 """Each network with its target."""
@@ -84,9 +89,72 @@ def report(results, folder):
     figure.savefig(folder / "coverage.png", dpi=90)
 
 
-if __name__ == "__main__":
-    folder = Path(sys.argv[1])
-    folder.mkdir(exist_ok=True)
+def counted_tables(folder):
     results = pd.concat([study(name, folder) for name in [*NETWORKS, *TABLES]], ignore_index=True)
     results.to_pickle(folder / "results.pickle")
     report(results, folder)
+
+
+def show_by_size(results, lines):
+    """Prints coverage and width at each N, with a line for each value of the columns `lines`."""
+    means = results.groupby([*lines, "n"], sort=False)[["coverage", "width"]].mean()
+    header(*lines, *(f"N = {n:,}" for n in results.n.unique()))
+    for labels, by_size in means.groupby(lines, sort=False):
+        row(*labels, *(f"{100 * line.coverage:.1f} ({line.width:.3f})" for line in by_size.itertuples()))
+    errors = results.groupby([*lines, "n"]).coverage_error.mean()
+    print(f"Standard errors of coverage are at most {100 * errors.min():.1f} to {100 * errors.max():.1f} points.")
+
+
+def wrong_graphs(folder):
+    """Counted and tuned models on graphs that are not the source's, against both truths."""
+    from_counts = jaxbn.interval_method("refits", estimator=jaxbn.study_estimator("mccl", start="counted"))
+    common = {"weighted_rows": "weighted_rows", "laplace": "laplace"}
+    parts = [
+        ("fig1", "naive", common | {"refits": "refits", "refits from counts": from_counts}),
+        ("fig1", "tan", "weighted_rows"),
+        ("hepar2", "naive", common),
+    ]
+    studies = []
+    for name, graph, methods in parts:
+        source = jaxbn.example_network() if name == "fig1" else network(name)
+        for truth in "network", "limit":
+            options = {"structure": graph, "truth": truth, "checkpoint": folder / f"{name}_{graph}_{truth}.json"}
+            arguments = source, NETWORKS[name], CASES, [200, 1000], methods, REPLICATES
+            studies.append(
+                jaxbn.coverage_study(jax.random.key(0), *arguments, draws=DRAWS, **options).assign(source=name)
+            )
+            jax.clear_caches()
+    results = pd.concat(studies, ignore_index=True)
+    results.to_pickle(folder / "tuned.pickle")
+    show_by_size(results, ["source", "structure", "method", "truth"])
+    print(results.groupby(["source", "truth"]).truth_from.unique())
+    figure = Figure((11, 4), layout="constrained")
+    plotted = results[results.source == "fig1"]
+    for ax, (_, against) in zip(figure.subplots(1, 2, sharey=True), plotted.groupby("truth", sort=False), strict=True):
+        jaxbn.plot_coverage(against, ax)
+    figure.savefig(folder / "wrong_graphs.png", dpi=90)
+
+
+def laplace_beside_nuts(folder):
+    source = jaxbn.example_network()
+    naive = jaxbn.naive_bayes(source.structure.states, "Payment")
+    terms = held_terms(naive, "Payment", jaxbn.sample(jax.random.key(1), source, 2**14), None)
+    functions = {"NUTS": nuts, "Laplace's approximation": plain_laplace, "laplace": "laplace"}
+    methods = {label: jaxbn.interval_method(function, terms=terms) for label, function in functions.items()}
+    results = jaxbn.coverage_study(
+        jax.random.key(0), source, "Payment", CASES, [30, 100, 1000], methods, 200,
+        structure=naive, estimator="default", truth="limit",
+        checkpoint=folder / "nuts.json", versions={"NUTS": "1", "Laplace's approximation": "1"},
+    )  # fmt: skip
+    results.to_pickle(folder / "nuts.pickle")
+    show_by_size(results, ["method"])
+    print(results.groupby("method")[["undefined", "seconds"]].mean())
+
+
+PARTS = {"counted": counted_tables, "tuned": wrong_graphs, "nuts": laplace_beside_nuts}
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    folder.mkdir(exist_ok=True)
+    for part in sys.argv[2:] or PARTS:
+        PARTS[part](folder)

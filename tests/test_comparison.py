@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 import jaxbn
 from jaxbn import BNClassifier, JaxbnError, Network, Structure, bayes
 from jaxbn.cli.app import app
-from jaxbn.studies.checkpoint import identities
+from jaxbn.studies.checkpoint import built_in
 
 KEY = jax.random.key(0)
 COIN = Network.from_tables(Structure({"y": ["no", "yes"]}, {}), {"y": [0.9, 0.1]})
@@ -106,7 +106,7 @@ def test_an_interrupted_study_resumes_with_the_same_result(tmp_path):
 def test_built_in_methods_are_known_by_name_and_options():
     methods = {name: jaxbn.interval_method(name) for name in ("dirichlet", "delta", "svi", "nuts")}
     methods |= {f"prior {prior}": jaxbn.interval_method("dirichlet", prior=prior) for prior in (1, 2)}
-    found = list(identities(methods, {}, None).values())
+    found = list(map(built_in, methods.values()))
     assert None not in found and len(set(map(str, found))) == len(found)
 
 

@@ -17,7 +17,7 @@ from jaxbn.intervals.estimators import Counted
 from jaxbn.intervals.protocol import Cases, Method
 from jaxbn.intervals.weighted_rows import DEFAULT_DRAWS
 from jaxbn.io.files import PathLike
-from jaxbn.learning.counts import DEFAULT_PRIOR, check_draws, check_n, check_prior, count
+from jaxbn.learning.counts import DEFAULT_PRIOR, check_draws, check_n, check_prior, count_quietly
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import devices
@@ -162,7 +162,7 @@ def coverage_study(
 
     def draw_one(size: Int[Array, ""], number: Int[Array, ""]) -> tuple[TrainingSet, Array]:
         training_set = population.draw(sets_key, size, number, rows=longest)
-        return training_set, count(population.structure, training_set.rows).cells
+        return training_set, count_quietly(population.structure, training_set.rows).cells
 
     @jax.jit
     def draw(size: Int[Array, ""], numbers: Int[Array, "sets"]) -> Any:

@@ -49,8 +49,8 @@ class Entrant:
     def prepared(self, pilot: Callable[[], Task], truth: str) -> "Entrant":
         """The same, ready to be traced.
 
-        The default model's remainder is its estimate of how far the real probability lies from its limit. So an interval
-        for the limit has none, unless the method was given that option.
+        The default model's remainder is its estimate of how far the real probability lies from its limit. So an
+        interval for the limit has none, unless the method was given that option.
         """
         if not self.fits_rows:
             return self

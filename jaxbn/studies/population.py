@@ -14,7 +14,7 @@ from jaxbn.distribution.needed_counts import needed_counts
 from jaxbn.errors import JaxbnError, TooLargeError, listing, not_found
 from jaxbn.inference.sampling import sample
 from jaxbn.intervals.estimators import Task
-from jaxbn.learning.counts import count, estimate
+from jaxbn.learning.counts import count_quietly, estimate
 from jaxbn.learning.graphs import naive_bayes, tan_parents
 from jaxbn.model.encoding import checked
 from jaxbn.model.layout import span
@@ -65,7 +65,7 @@ class Population:
             table = np.asarray(checked(source, table), np.int32)
             if not len(table):
                 raise JaxbnError("The table has no rows to resample.")
-            source = estimate(count(source, table), 0)
+            source = estimate(count_quietly(source, table), 0)
         if hide is not None and not callable(hide):
             raise JaxbnError(f"hide must be a function of a key and the rows, not {hide!r}.")
         graph, graph_name = _graph(source.structure, target, structure)
