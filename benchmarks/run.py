@@ -25,8 +25,10 @@ from jaxbn.numerics import random
 LABELS = {
     "Sample alarm rows": "Sampling from alarm (rows)",
     "Count alarm rows": "Counting alarm (rows)",
+    "EM on alarm": "Ten passes of EM on alarm, half missing (rows)",
     "TAN probabilities on letter": "TAN probabilities on letter (rows)",
     "LVFAILURE with 20% missing": "Probabilities on alarm, 20% missing (rows)",
+    "All marginals with 50% missing": "All marginals of alarm, 50% missing (rows)",
     "LVFAILURE's intervals": "Intervals on alarm (rows)",
     "Table 2's query, N = 1e3": "Simulating one query, N = 1,000 (training sets)",
     "Table 2's query, N = 1e6": "Simulating one query, N = 1,000,000 (training sets)",
