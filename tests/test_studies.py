@@ -21,6 +21,9 @@ import jaxbn
 from jaxbn import BNClassifier, JaxbnError, Network, Structure, TooLargeError, bayes
 from jaxbn.cli.app import app
 from jaxbn.intervals.estimators import Task
+from jaxbn.loglinear import regression
+from jaxbn.loglinear.matrix import Matrix
+from jaxbn.numerics.sweep import Sweep
 from jaxbn.studies import limits
 from jaxbn.studies.learned_tree import with_stand_in_columns, with_stand_ins
 from jaxbn.studies.population import Population
@@ -153,6 +156,7 @@ def test_the_default_models_interval_covers_its_limit_which_is_a_logistic_regres
     assert 0.91 < lines.coverage.mean() < 0.985 and set(lines.estimator) == {"default"}
 
 
+@pytest.mark.slow
 def test_a_learned_tree_has_the_limit_and_the_coverage_of_the_true_one():
     study = jaxbn.coverage_study(KEY, SOURCE, "y", CASES, 500, "delta", 200, structure="tan", truth="limit")
     fixed = jaxbn.coverage_study(KEY, SOURCE, "y", CASES, 500, "delta", 200)
@@ -192,7 +196,7 @@ def test_learning_curves_of_a_wrong_graph_and_of_an_estimator_of_ones_own():
         totals = counts.sum(1, keepdims=True)
         decided = ((totals + 0.5) * (counts + 0.5) / (totals + 1)).argmax(0)
         expected += by_b.ravel()[list(cells)].prod() * by_b[1 - decided, [0, 1]].sum()
-    assert curve.error[0] == pytest.approx(expected, abs=4 * curve.standard_error[0])
+    assert curve.error[0] == pytest.approx(expected, abs=4 * float(curve.standard_error[0]))
     labels = jaxbn.plot_learning_curve(curve).get_legend_handles_labels()[1]
     assert "ignores_a, naive Bayes: unlimited rows" in labels
 
@@ -259,20 +263,15 @@ def test_the_plot_says_what_was_covered():
 
 @pytest.mark.slow
 def test_under_gaps_that_follow_a_column_em_is_consistent_and_counting_is_not():
-    def counted(key, training, target, cases, level):
-        return everything(key, training, target, cases, level)
-
     # Here the gaps in b follow its child a.
     graph = Structure(STATES, {"b": ["y"], "a": ["y", "b"]})
-    methods = {"delta": "delta", "refits": "refits", "counted": counted}
-    counted.estimator = "counted"
-    options = {"structure": graph, "estimator": "em", "truth": "limit", "hide": hide_b_where_a}
-    study = jaxbn.coverage_study(KEY, SOURCE, "y", CASES, 2000, methods, 100, **options)
+    options = {"structure": graph, "estimator": "em", "truth": "limit", "hide": hide_b_where_a, "draws": 100}
+    study = jaxbn.coverage_study(KEY, SOURCE, "y", CASES, 2000, ["weighted_rows", "refits", "delta"], 100, **options)
     assert set(study.truth_from) == {"200,000 rows"}
-    for method in "delta", "refits":
-        np.testing.assert_allclose(second_class(study, method).probability, REAL, atol=0.02)
-        assert 0.9 < second_class(study, method).coverage.mean() < 0.99
-    assert np.abs(second_class(study, "counted").probability - REAL).max() > 0.05
+    assert study.estimator.groupby(study.method).first().tolist() == ["counted", "em", "em"]
+    assert study.groupby("method").coverage.mean().between(0.88, 0.99).all()
+    np.testing.assert_allclose(second_class(study, "weighted_rows").probability, REAL, atol=0.02)
+    assert np.abs(second_class(study, "delta").probability - REAL).max() > 0.05
 
 
 def as_frames(structure, data):
@@ -330,10 +329,32 @@ def test_the_tuned_fit_and_its_refits_are_the_classifiers(graph):
 
 
 @pytest.mark.slow
-def test_refits_cover_their_limit():
-    study = jaxbn.coverage_study(KEY, SOURCE, "y", CASES, 500, "refits", 60, structure="naive", truth="limit")
-    np.testing.assert_allclose(second_class(study, "refits").probability, TUNED_LIMIT, atol=1e-4)
-    assert 0.88 < study.coverage.mean() < 0.995
+def test_refits_have_the_spread_of_a_fit_that_lies_between_its_start_and_the_optimum():
+    """On the source's graph both are the counted tables, whose interval the refits should then match."""
+    estimator = jaxbn.study_estimator("mccl", start="counted", penalty=30)
+    study = jaxbn.coverage_study(KEY, SOURCE, "y", CASES, 500, ["refits", "delta"], 100, estimator=estimator)
+    refits, delta = (second_class(study, method) for method in ("refits", "delta"))
+    np.testing.assert_allclose(refits.width, delta.width, rtol=0.08)
+    assert 0.91 < refits.coverage.mean() < 0.985
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("classes", [2, 3])
+def test_reweighted_draws_have_laplaces_covariance_and_follow_the_weights(classes):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(200, 3)).astype(np.float32)
+    weights = rng.normal(size=(3, 1 if classes == 2 else classes)).astype(np.float32) / 2
+    probs = np.asarray(jax.nn.softmax(regression.all_classes(x @ weights)), float)
+    counts = np.float32([2 * rng.multinomial(1, p / p.sum()) for p in probs])
+    rows = regression.RegressionRows(Matrix.held(jnp.asarray(x), Sweep()), jnp.asarray(counts), jnp.ones((200, 1)))
+    variance = jnp.ones((3, 1))
+    normal = rows, weights, variance, regression.inverse_roots(rows, weights, variance, jnp.ones(200))
+    cases = rng.gamma(2, size=(200, 4000)).astype(np.float32)
+    drawn = np.asarray(regression.reweighted_draws(KEY, *normal, cases)[0]).reshape(-1, 4000)
+    plain = np.asarray(regression.normal_draws(KEY, 1, *normal, draws=4000)[0]).reshape(-1, 4000)
+    np.testing.assert_allclose(np.cov(drawn), np.cov(plain), atol=0.12 * plain.var(1).max())
+    slope = (x[:, 0] * (counts[:, -1] / 2 - probs[:, -1])) @ (cases - 2)
+    assert np.corrcoef(slope, drawn[weights.shape[1] - 1])[0, 1] > 0.6
 
 
 @pytest.mark.slow

@@ -133,7 +133,9 @@ def _tuned_from(
         if fitted and isinstance(start, TunedModel):
             starts = replace(start, errors=fitted.reweighted_laplace(key, row_weights)).drawn_tables(FEWEST_DRAWS)
         else:
-            starts = np.asarray(counted_starts(key, structure, start.target, table.data, weights, row_weights))
+            starts = np.asarray(
+                counted_starts(key, structure, start.target, table.data, problem.batch.weights, row_weights)
+            )
         refits = Refits.of(guarded.refits(refits_key, problem, penalty, starts, progress))
     return _tuned_model(
         table,

@@ -85,9 +85,9 @@ def by_laplace(
         from jaxbn.intervals.tuned_estimators import DefaultModel
 
         return DefaultModel(terms).ends(key, training, target, cases, level, remainder)
+    fit = _own_fit(fit, remainder, has_options=terms is not None)
     if fit.laplace is None:
         raise _needs_its_classifier("laplace")
-    fit = _own_fit(fit, remainder, has_options=terms is not None)
     if not fit.is_complete(cases).all():
         return _normal_from_networks(fit, cases, level, training.draws)
     scores = fit.fitted_scores(cases)[..., 0].astype(np.float32)
@@ -215,9 +215,14 @@ def by_sampler(
     return ends_over(training.structure, samples.networks.probs, target, cases, level)
 
 
+def reads_only_counts(method: Method) -> bool:
+    """Whether it is one of the methods that count rows with gaps table by table."""
+    return isinstance(method, NamedMethod) and method.function in (by_bootstrap, by_dirichlet, by_delta)
+
+
 def notice_biased_counts(method: Method, find_bias: Callable[[], Dependence | None]) -> None:
     """Gives a notice if the method reads only the counts, and gaps have biased those."""
-    if isinstance(method, NamedMethod) and method.function in (by_bootstrap, by_dirichlet, by_delta):
+    if isinstance(method, NamedMethod) and reads_only_counts(method):
         notice_bias(find_bias(), f"the method {method.name!r}", "use the default method, which fits by EM")
 
 

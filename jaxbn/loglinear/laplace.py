@@ -70,18 +70,18 @@ def _shifts(
 class Remainder(NamedTuple):
     """What a fitted model keeps, to give any row the variance that its weights do not account for.
 
-    The module `remainder` estimates it.
+    The module `remainder` estimates it. A model has it on the host, and a study has it traced.
     """
 
-    by_state: tuple[np.ndarray, ...]
+    by_state: tuple[Float[Any, "states"], ...]
     """For each variable, the variance that each of its states adds."""
-    relevance: Float[np.ndarray, "variables"]
+    relevance: Float[Any, "variables"]
     """Each feature's share in the sum of the main effects' standard deviations."""
-    one_known: float
+    one_known: Any
     """The variance that a row with one known value has from the features' distribution."""
-    half_known: float
+    half_known: Any
     """The same for a row that knows half of what matters."""
-    surprises: Float[np.ndarray, "classes"]
+    surprises: Float[Any, "classes"]
     """How much more often than predicted each class may occur where it is as good as ruled out."""
 
     def variances(self, data: Data) -> Float[np.ndarray, "rows"]:

@@ -61,10 +61,10 @@ def coverage_study(
     and lower is better. An undefined interval counts as a miss, with a width and a score of 1.
 
     Each method describes an estimator. "laplace" implies the default model, "refits" tuned tables, and "conditional"
-    the maximum of the conditional likelihood. The other methods of this package imply counted tables, or EM if the rows
-    have gaps. A method of your own is given every variable of the graph. It can state what it describes in an attribute
-    `estimator`, or its limit in an attribute `limit`: a `Network`, or probabilities `[cases, classes]`. Otherwise it is
-    taken to describe the study's `estimator`, or else counted tables.
+    the maximum of the conditional likelihood. The other methods of this package imply counted tables, or EM if they sum
+    out the rows' gaps. A method of your own is given every variable of the graph. It can state what it describes in an
+    attribute `estimator`, or its limit in an attribute `limit`: a `Network`, or probabilities `[cases, classes]`.
+    Otherwise it is taken to describe the study's `estimator`, or else counted tables.
 
     The default model widens its intervals by a remainder, for the distance from its limit to the real probability.
     Against the limit, "laplace" and "refits" leave that out, unless they have the option `remainder=True`.
@@ -75,9 +75,8 @@ def coverage_study(
         target: The name of the class variable.
         cases: The cases, as for `sampling_distribution`, or a number of them to draw.
         n: The number of rows in a training set, or several such sizes.
-        methods: Interval methods, as names or functions. A mapping gives each a label. By default a tuned
-            estimator has its own method, and counted tables have "weighted_rows", "unsmoothed_bootstrap", "dirichlet"
-            and "delta".
+        methods: Interval methods, as names or functions. A mapping gives each a label. By default counted tables have
+            "weighted_rows", "unsmoothed_bootstrap", "dirichlet" and "delta", and any other estimator its own method.
         replicates: The number of training sets of each size.
         structure: The graph to fit, if not the source's: a `Structure` over all or some of its variables, "naive" for
             naive Bayes, or "tan" for a TAN that is learned from each training set. That needs complete rows and cases.

@@ -6,8 +6,9 @@ from functools import partial
 from typing import Any
 
 from jaxbn.errors import JaxbnError
+from jaxbn.intervals.em_refits import can_sum
 from jaxbn.intervals.estimators import Counted, Estimator, Task
-from jaxbn.intervals.methods import by_bootstrap, interval_method
+from jaxbn.intervals.methods import by_bootstrap, interval_method, reads_only_counts
 from jaxbn.intervals.named_estimators import study_estimator
 from jaxbn.intervals.protocol import Method, NamedMethod, traceable
 from jaxbn.intervals.tuned_estimators import DefaultModel
@@ -63,7 +64,7 @@ class Entrant:
 def default_methods(estimator: Any, learns_tree: bool) -> tuple[str, ...]:
     """An estimator's own method; or for counted tables, those of `DEFAULT_METHODS` that suit the graph."""
     chosen = study_estimator("counted" if estimator is None else estimator)
-    if not isinstance(chosen, Counted):
+    if type(chosen) is not Counted:
         return (chosen.method,)
     return tuple(name for name in DEFAULT_METHODS if not (learns_tree and "bootstrap" in name))
 
@@ -82,23 +83,27 @@ def entrants(methods: Any, estimator: Any, population: Population) -> dict[str, 
         raise JaxbnError("A study needs at least one method.")
     by_label = {str(label): _entrant(method, given, population) for label, method in methods.items()}
     used = [entrant.estimator for entrant in by_label.values()]
-    if given and not any(
-        other is given or (isinstance(given, Counted) and isinstance(other, Counted)) for other in used
-    ):
+    if given and not any(_are_alike(given, other, population) for other in used):
         raise JaxbnError(
             f"None of these methods describes the estimator {given.name!r}, since each implies its own; add "
-            f"{given.method!r}, or leave the estimator out."
+            "'refits', which takes any, or leave the estimator out."
         )
     return by_label
 
 
+def _are_alike(given: Estimator, other: Estimator, population: Population) -> bool:
+    """On complete rows, EM and counting are the same."""
+    if isinstance(given, Counted) and isinstance(other, Counted):
+        return population.complete or given.name == other.name
+    return given is other
+
+
 def _entrant(method: Any, given: Estimator | None, population: Population) -> Entrant:
-    # The methods for counted tables sum out the gaps in their training rows.
-    counted = study_estimator("counted" if population.complete else "em")
+    counted = study_estimator("counted")
     method = interval_method((given or counted).method if isinstance(method, str) and method == "auto" else method)
     if not isinstance(method, NamedMethod):
         stated = _attribute(method, "estimator")
-        estimator = given or study_estimator("counted") if stated is None else study_estimator(stated)
+        estimator = (given or counted) if stated is None else study_estimator(stated)
         return Entrant(method, estimator, _attribute(method, "limit"))
     if population.learns_tree:
         _check_for_tree(method)
@@ -108,7 +113,10 @@ def _entrant(method: Any, given: Estimator | None, population: Population) -> En
         return Entrant(method, given if given and takes_given else DefaultModel(options.get("terms")))
     if method.name == "refits":
         return Entrant(method, study_estimator(options.get("estimator", given or "tuned")))
-    return Entrant(method, study_estimator("mccl", start="counted") if method.tuned else counted)
+    if method.tuned:
+        return Entrant(method, study_estimator("mccl", start="counted"))
+    sums_gaps = not population.complete and not reads_only_counts(method) and can_sum(population.graph)
+    return Entrant(method, study_estimator("em") if sums_gaps else counted)
 
 
 def _check_for_tree(method: NamedMethod) -> None:

@@ -107,7 +107,7 @@ def learning_curve(
         errors_at = _from_rows(sets_key, population, chosen, exact_test, max(sizes), replicates, prior)
     rows = []
     for n in sizes:
-        errors = np.asarray(errors_at(n))
+        errors = np.asarray(errors_at(n), float)
         rows.append((n, errors.mean(), errors.std(ddof=1) / replicates**0.5, *np.quantile(errors, [0.05, 0.95])))
         if progress:
             progress(1)

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int, PRNGKeyArray
 
@@ -66,7 +67,7 @@ class Limits:
             return None
         cells = np.concatenate([configurations(population, graph.family(name)) for name in graph.variables])
         probs = probabilities(population, cells)
-        return None if probs is None else Counts(graph, jax.numpy.asarray(probs))
+        return None if probs is None else Counts(graph, jnp.asarray(probs))
 
     @cached_property
     def _unlimited(self) -> tuple[Task, str]:

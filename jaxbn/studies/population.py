@@ -147,8 +147,8 @@ class Population:
         """Rows like a training set's, but apart from all of them, from which the host can prepare an estimator."""
         rows = self.rows(jax.random.key(0), PILOT_ROWS)
         no_tree = jnp.full(rows.shape[1], -1) if self.learns_tree else None
-        rows = np.asarray(self.for_tree(no_tree, rows))
-        return Task(self.structure, self.target, rows, np.ones(len(rows)), complete=self.complete, prior=prior)
+        data = np.asarray(self.for_tree(no_tree, rows))
+        return Task(self.structure, self.target, data, np.ones(len(data)), complete=self.complete, prior=prior)
 
 
 def _graph(source: Structure, target: str, given: Any) -> tuple[Structure, str]:

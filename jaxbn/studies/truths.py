@@ -5,6 +5,7 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
@@ -88,11 +89,11 @@ def limit_of(label: str, entrant: Entrant, limits: Limits, cases: Cases, pilot: 
         raise JaxbnError(
             f"The limit of {label!r} must be a Network, or probabilities of shape {shape} whose rows sum to 1."
         )
-    return Truth(_log_odds(safe.log(probs.astype(float))), "given")
+    return Truth(_log_odds(safe.log(jnp.asarray(probs, float))), "given")
 
 
 def _log_odds(scores: Float[Any, "cases classes"]) -> Float[np.ndarray, "cases classes"]:
-    return np.asarray(safe.log_odds(jax.numpy.asarray(scores, float), 1))
+    return np.asarray(safe.log_odds(jnp.asarray(scores, float), 1))
 
 
 def _draw_cases(key: PRNGKeyArray, population: Population, number: int) -> Any:

@@ -31,7 +31,7 @@ _ADAM = optax.adam(optax.cosine_decay_schedule(0.15, STEPS))
 """The rate decays to zero, so that the last network, which is the one kept, has settled."""
 
 
-def folds_of(labels: Int[np.ndarray, "rows"], folds: int, seed: int) -> Int[np.ndarray, "rows"]:
+def folds_of(labels: Int[Any, "rows"], folds: int, seed: int) -> Int[Any, "rows"]:
     """Assigns each row a fold at random, with every class spread evenly."""
     xp: Any = np if isinstance(labels, np.ndarray) else jnp
     shuffled_within_class = xp.lexsort((np.random.default_rng(seed).random(len(labels)), labels))
