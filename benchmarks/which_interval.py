@@ -1,6 +1,6 @@
 """The studies behind docs/which-interval.md.
 
-The first argument is a folder for checkpoints, results and pictures. Any others name the parts to run: "counted",
+The first argument is a folder for checkpoints, results and the picture. Any others name the parts to run: "counted",
 "tuned" and "nuts". By default all are run.
 
 The default's range of priors was chosen on some of these sources, and the three tables are development tables.
@@ -128,11 +128,6 @@ def wrong_graphs(folder):
     results.to_pickle(folder / "tuned.pickle")
     show_by_size(results, ["source", "structure", "method", "truth"])
     print(results.groupby(["source", "truth"]).truth_from.unique())
-    figure = Figure((11, 4), layout="constrained")
-    plotted = results[results.source == "fig1"]
-    for ax, (_, against) in zip(figure.subplots(1, 2, sharey=True), plotted.groupby("truth", sort=False), strict=True):
-        jaxbn.plot_coverage(against, ax)
-    figure.savefig(folder / "wrong_graphs.png", dpi=90)
 
 
 def laplace_beside_nuts(folder):

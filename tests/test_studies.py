@@ -144,7 +144,7 @@ def test_the_counted_limit_by_marginals_enumeration_and_sample_is_that_of_brute_
             assert limit.basis == basis
             np.testing.assert_allclose(jax.nn.softmax(limit.scores), expected, atol=1e-5 if basis == "exact" else 0.03)
         with pytest.raises(TooLargeError, match="needs a sample of 100,000,000 rows"):
-            limits.Limits(KEY, population, 10**6, 0.5).of(jaxbn.study_estimator(own), CASES)
+            limits.Limits(KEY, population, 10**8, 0.5).of(jaxbn.study_estimator(own), CASES)
 
 
 def test_the_default_models_interval_covers_its_limit_which_is_a_logistic_regression():
@@ -198,7 +198,7 @@ def test_learning_curves_of_a_wrong_graph_and_of_an_estimator_of_ones_own():
         expected += by_b.ravel()[list(cells)].prod() * by_b[1 - decided, [0, 1]].sum()
     assert curve.error[0] == pytest.approx(expected, abs=4 * float(curve.standard_error[0]))
     labels = jaxbn.plot_learning_curve(curve).get_legend_handles_labels()[1]
-    assert "ignores_a, naive Bayes: unlimited rows" in labels
+    assert labels[1:3] == ["ignores_a, naive Bayes", "with unlimited rows"]
 
 
 def test_a_checkpoint_knows_the_graph_the_estimator_the_truth_and_the_gaps(tmp_path):

@@ -107,6 +107,7 @@ def plot_learning_curve(curve: pd.DataFrame, ax: Axes | None = None) -> Axes:
     curve = curve.assign(**{name: curve.get(name, value) for name, value in defaults.items()})
     bayes_error = curve.bayes_error.iloc[0]
     fits = curve.groupby(["estimator", "structure"], sort=False)
+    limit_label: str | None = "with unlimited rows"
     for k, ((estimator, graph), points) in enumerate(fits):
         points = points.sort_values("n")
         colour = f"C{k + (k > 0)}"  # The second colour is the Bayes error's.
@@ -116,10 +117,11 @@ def plot_learning_curve(curve: pd.DataFrame, ax: Axes | None = None) -> Axes:
         ax.fill_between(points.n, points.low, points.high, color=colour, alpha=0.2, linewidth=0, label=band_label)
         ax.plot(points.n, points.error, "o-", color=colour, label="expected error" if is_plain else name)
         if not np.isclose(limit := points.limit_error.iloc[0], bayes_error, atol=1e-5):
-            ax.axhline(limit, color=colour, linestyle="--", linewidth=1, label=f"{name}: unlimited rows")
+            ax.axhline(limit, color=colour, linestyle="--", linewidth=1, label=limit_label)
+            limit_label = None
     ax.axhline(bayes_error, color="C1", label="Bayes error")
     ax.set(xscale="log", xlabel="Training rows, N", ylabel="Error rate")
-    ax.legend(frameon=False)
+    ax.legend(edgecolor="none", fontsize="small")
     return ax
 
 

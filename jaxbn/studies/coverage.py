@@ -29,6 +29,10 @@ from jaxbn.studies.population import Hide, Population, TrainingSet
 from jaxbn.studies.scoring import SCORES, Scorer
 from jaxbn.studies.truths import StudyCases, Truth, kind_of_truth, limit_of
 
+LIMIT_SAMPLE_FACTOR = 100
+"""A sampled limit has so many times the largest N. Its error then has a hundredth of the variance of an estimate's,
+which lowers the coverage of a 95% interval by about 0.1 points."""
+
 
 def coverage_study(
     key: PRNGKeyArray,
@@ -171,7 +175,7 @@ def coverage_study(
     with checkpointed(checkpoint, study, shape, shared=mesh is not None and mesh.is_multi_process) as running:
         pilot = cache(partial(population.pilot, float(prior)))
         by_label = {label: entrant.prepared(pilot, truth) for label, entrant in by_label.items()}
-        limits = Limits(jax.random.fold_in(cases_key, 1), population, longest, float(prior))
+        limits = Limits(jax.random.fold_in(cases_key, 1), population, LIMIT_SAMPLE_FACTOR * longest, float(prior))
         truths = [
             limit_of(label, entrant, limits, graph_cases, pilot) if truth == "limit" else source_cases.real
             for label, entrant in by_label.items()

@@ -24,7 +24,7 @@ from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
 from jaxbn.numerics.chunks import Progress, chunk_size, is_wide
 from jaxbn.studies.limits import EXACT, Limits, enumerated
-from jaxbn.studies.population import Hide, Population
+from jaxbn.studies.population import MAX_VALUES, Hide, Population
 
 MAX_EXACT = 2**18
 """An exact error rate visits every configuration of the Markov blanket, for every refit. Past this many it is drawn."""
@@ -32,6 +32,8 @@ TEST_CASES = 4096
 """Otherwise each refit is judged on this many fresh cases, which gives its error rate a standard error below 0.008."""
 LIMIT_TEST_CASES = 2**17
 """The limit is judged only once, so it gets this many, and a standard error below 0.0014."""
+LIMIT_SAMPLE_FACTOR = 10
+"""A sampled limit has so many times the largest N, if memory allows. Its excess error is then a tenth of that N's."""
 
 ErrorsAt = Callable[[int], Float[Any, "replicates"]]
 """Gives the error rate of the fit to each training set of a size."""
@@ -102,7 +104,8 @@ def learning_curve(
         limits_key, test_key, sets_key = jax.random.split(key, 3)
         exact_test = _exact_test(population)
         test = exact_test or jax.device_get(_drawn_test(test_key, population, LIMIT_TEST_CASES))
-        scores, basis = Limits(limits_key, population, max(sizes), prior).of(chosen, test.cases)
+        sample_rows = min(LIMIT_SAMPLE_FACTOR * max(sizes), MAX_VALUES // len(network.structure.variables))
+        scores, basis = Limits(limits_key, population, sample_rows, prior).of(chosen, test.cases)
         limit = float(test.error(jnp.asarray(scores))), basis
         errors_at = _from_rows(sets_key, population, chosen, exact_test, max(sizes), replicates, prior)
     rows = []

@@ -21,11 +21,8 @@ from jaxbn.studies.population import MAX_VALUES, Population
 
 MOST_CONFIGURATIONS = 2**16
 """A population is enumerated if it has at most so many configurations. Each is a row in every step of a fit."""
-SAMPLE_FACTOR = 100
-"""Any other is sampled, at so many times the largest N. The limit's error then has a hundredth of the variance of an
-estimate's, which lowers the coverage of a 95% interval by about 0.1 points."""
 FEWEST_SAMPLED = 100_000
-"""A sample has at least so many rows, so that rare states are in it even if N is small."""
+"""Any other is sampled, with at least so many rows, so that rare states are in it even if N is small."""
 EXACT = "exact"
 """A study's result says this of a truth that has only rounding errors."""
 
@@ -42,8 +39,8 @@ class Limits:
 
     key: PRNGKeyArray
     population: Population
-    longest: int
-    """The study's largest N."""
+    sample_rows: int
+    """How many rows stand for unlimited ones, if they must be sampled."""
     prior: float
 
     def of(self, estimator: Estimator, cases: Cases) -> Limit:
@@ -86,12 +83,12 @@ class Limits:
             return *_distinct(population.table[:, population.columns]), EXACT
         if population.hide is None and (exact := enumerated(population)):
             return *exact, EXACT
-        size = max(FEWEST_SAMPLED, SAMPLE_FACTOR * self.longest)
+        size = max(FEWEST_SAMPLED, self.sample_rows)
         most = MAX_VALUES // len(population.network.structure.variables)
         if size > most:
             raise TooLargeError(
-                f"The limit needs a sample of {size:,} rows here, and at most {most:,} can be held; use training sets "
-                f"of at most {most // SAMPLE_FACTOR:,} rows, or judge against the network's own probabilities."
+                f"The limit needs a sample of {size:,} rows here, and at most {most:,} can be held; use smaller "
+                "training sets, or judge against the network's own probabilities."
             )
         return *_distinct(np.asarray(population.rows(jax.random.fold_in(self.key, 0), size))), f"{size:,} rows"
 
