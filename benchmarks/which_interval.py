@@ -95,39 +95,36 @@ def counted_tables(folder):
     report(results, folder)
 
 
-def show_by_size(results, lines):
-    """Prints coverage and width at each N, with a line for each value of the columns `lines`."""
-    means = results.groupby([*lines, "n"], sort=False)[["coverage", "width"]].mean()
-    header(*lines, *(f"N = {n:,}" for n in results.n.unique()))
-    for labels, by_size in means.groupby(lines, sort=False):
-        row(*labels, *(f"{100 * line.coverage:.1f} ({line.width:.3f})" for line in by_size.itertuples()))
-    errors = results.groupby([*lines, "n"]).coverage_error.mean()
-    print(f"Standard errors of coverage are at most {100 * errors.min():.1f} to {100 * errors.max():.1f} points.")
+def show_cells(results, lines, across):
+    """Prints coverage and width, with a line for each value of the columns `lines`, and a cell for each `across`."""
+    means = results.groupby([*lines, across], sort=False)[["coverage", "width", "coverage_error"]].mean()
+    header(*lines, *results[across].unique(), "Largest standard error")
+    for labels, cells in means.groupby(lines, sort=False):
+        texts = (f"{100 * cell.coverage:.1f} ({cell.width:.3f})" for cell in cells.itertuples())
+        row(*labels, *texts, f"{100 * cells.coverage_error.max():.1f}")
 
 
 def wrong_graphs(folder):
     """Counted and tuned models on graphs that are not the source's, against both truths."""
     from_counts = jaxbn.interval_method("refits", estimator=jaxbn.study_estimator("mccl", start="counted"))
-    common = {"weighted_rows": "weighted_rows", "laplace": "laplace"}
     parts = [
-        ("fig1", "naive", common | {"refits": "refits", "refits from counts": from_counts}),
-        ("fig1", "tan", "weighted_rows"),
-        ("hepar2", "naive", common),
+        ("fig1", "naive", ["weighted_rows", "laplace"], REPLICATES),
+        ("fig1", "naive", {"refits": "refits", "refits from counts": from_counts}, REPLICATES // 2),
+        ("fig1", "tan", "weighted_rows", REPLICATES),
+        ("hepar2", "naive", ["weighted_rows", "laplace"], REPLICATES),
     ]
-    studies = []
-    for name, graph, methods in parts:
+    for number, (name, graph, methods, replicates) in enumerate(parts):
         source = jaxbn.example_network() if name == "fig1" else network(name)
-        for truth in "network", "limit":
-            options = {"structure": graph, "truth": truth, "checkpoint": folder / f"{name}_{graph}_{truth}.json"}
-            arguments = source, NETWORKS[name], CASES, [200, 1000], methods, REPLICATES
-            studies.append(
-                jaxbn.coverage_study(jax.random.key(0), *arguments, draws=DRAWS, **options).assign(source=name)
+        results = pd.concat(
+            jaxbn.coverage_study(
+                jax.random.key(0), source, NETWORKS[name], CASES, 1000, methods, replicates,
+                structure=graph, truth=truth, draws=DRAWS, checkpoint=folder / f"wrong_graph_{number}_{truth}.json",
             )
-            jax.clear_caches()
-    results = pd.concat(studies, ignore_index=True)
-    results.to_pickle(folder / "tuned.pickle")
-    show_by_size(results, ["source", "structure", "method", "truth"])
-    print(results.groupby(["source", "truth"]).truth_from.unique())
+            for truth in ("network", "limit")
+        )  # fmt: skip
+        print(f"\n{name}, with truths from: {', '.join(results.truth_from.unique())}")
+        show_cells(results, ["structure", "method"], "truth")
+        jax.clear_caches()
 
 
 def laplace_beside_nuts(folder):
@@ -142,7 +139,7 @@ def laplace_beside_nuts(folder):
         checkpoint=folder / "nuts.json", versions={"NUTS": "1", "Laplace's approximation": "1"},
     )  # fmt: skip
     results.to_pickle(folder / "nuts.pickle")
-    show_by_size(results, ["method"])
+    show_cells(results, ["method"], "n")
     print(results.groupby("method")[["undefined", "seconds"]].mean())
 
 
