@@ -291,10 +291,10 @@ def test_the_default_models_fit_and_interval_are_the_classifiers(classes, parent
     model = BNClassifier(graph, draws=2000).fit(*as_frames(graph, data))
     X, _ = as_frames(graph, cases)
 
-    # This is how a study runs it: prepared on other rows, traced, and padded.
-    estimator = jaxbn.study_estimator("default").prepared(
-        lambda: Population.build(network, "y", None, graph, None).pilot(0.5)
-    )
+    # This is how a study runs it: prepared on other rows, traced, and padded. Where the graph has an edge between
+    # features, the classifier's search chooses among its terms, so the study is given that choice.
+    estimator = jaxbn.study_estimator("default", terms=jaxbn.choose_terms(graph, "y", data) if parents else None)
+    estimator = estimator.prepared(lambda: Population.build(network, "y", None, graph, None).pilot(0.5))
 
     @jax.jit
     def in_study(rows, n):
@@ -308,9 +308,10 @@ def test_the_default_models_fit_and_interval_are_the_classifiers(classes, parent
     # The remainder rests on random waves, which the classifier deals to the states in another order.
     widths = np.diff(logit(ends), axis=0) / np.diff(logit(expected), axis=0)
     assert widths.min() > 0.7 and widths.max() < 1.4
+    # With every term that the graph holds, the ends may move by about half a standard error.
     without = jaxbn.interval_method("laplace", remainder=False)
     ends = jaxbn.interval(KEY, graph, "y", data, cases[:16], method=without, draws=2000)
-    np.testing.assert_allclose(ends, model.predict_interval(X[:16], method=without), atol=0.015)
+    np.testing.assert_allclose(ends, model.predict_interval(X[:16], method=without), atol=0.03 if parents else 0.015)
 
 
 @pytest.mark.slow

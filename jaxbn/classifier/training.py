@@ -58,7 +58,7 @@ def trained(
                 "Monotone constraints need the class as a parent of every feature, and each one's parents joined to "
                 "one another, as in naive Bayes and TAN."
             )
-        start = _empty(table, DEFAULT_PRIOR, min(draws, FEWEST_DRAWS), seed).with_rows(table.data, table.weights)
+        start = _empty(table, DEFAULT_PRIOR, 0, seed).with_rows(table.data, table.weights)
         key = private_key(table.data, table.weights, seed)
         return _tuned_from(key, table, start, None, objective, draws, progress)
 

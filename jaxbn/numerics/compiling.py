@@ -42,6 +42,11 @@ def light_jit(
     return call
 
 
+def light_options() -> dict[str, Any] | None:
+    """Returns the compiler's options for a whole program that holds kernels of `light_jit`, and runs long."""
+    return CPU_OPTIONS | {"xla_backend_optimization_level": 1} if jax.default_backend() == "cpu" else None
+
+
 @contextmanager
 def effort_for(size: int) -> Iterator[None]:
     """Tells `light_jit` the size of the job at hand. The level changes rounding, so it depends on nothing else."""

@@ -23,6 +23,7 @@ from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
 from jaxbn.numerics.chunks import Progress, chunk_size, is_wide
+from jaxbn.numerics.compiling import light_jit
 from jaxbn.studies.limits import EXACT, Limits, enumerated
 from jaxbn.studies.population import MAX_VALUES, Hide, Population
 
@@ -196,7 +197,7 @@ def _from_rows(
         test = exact_test or _drawn_test(test_key, population, TEST_CASES)
         return test.error(estimator.scores(fit_key, task, population.for_tree(training_set.tree, test.cases)))
 
-    @partial(jax.jit, static_argnames="rows")
+    @partial(light_jit, static_argnames="rows")
     def errors_of_fits(n: Int[Array, ""], rows: int) -> Float[Array, "replicates"]:
         # An accelerator takes many sets side by side, and a CPU takes them in turn.
         numbers_per_set = max(rows, TEST_CASES) * population.structure.cells

@@ -18,6 +18,7 @@ from jaxbn.intervals.protocol import Cases, Training, run
 from jaxbn.learning.counts import Counts
 from jaxbn.numerics import devices
 from jaxbn.numerics.chunks import is_wide
+from jaxbn.numerics.compiling import light_options
 from jaxbn.studies.entrants import Entrant
 from jaxbn.studies.population import Population, TrainingSet
 
@@ -58,7 +59,8 @@ class Scorer:
         is_padded = not entrant.fits_rows or entrant.estimator.takes_padding(population.structure, population.complete)
         rows = sets.rows.shape[1] if is_padded else n
         if entrant.traceable and rows not in self.compiled:
-            self.compiled[rows] = jax.jit(partial(self._score_all, rows)).lower(sets, cells, n).compile()
+            program = jax.jit(self._score_all, static_argnames="rows").lower(sets, cells, n, rows=rows)
+            self.compiled[rows] = program.compile(light_options() if entrant.fits_rows else None)
         start = time.perf_counter()
         if entrant.traceable:
             scores = np.asarray(self.compiled[rows](sets, cells, n))
@@ -67,7 +69,7 @@ class Scorer:
         sums = np.add.reduceat(scores[:wanted], np.arange(0, wanted, batch_size), dtype=float)
         return sums, (time.perf_counter() - start) * wanted / len(scores)
 
-    def _score_all(self, rows: int, sets: TrainingSet, cells: Array, n: Array) -> Float[Array, "sets ..."]:
+    def _score_all(self, sets: TrainingSet, cells: Array, n: Array, rows: int) -> Float[Array, "sets ..."]:
         def on_one_device(keys: Array, data: Array, cells: Array, tree: Array | None = None) -> Array:
             batch = TrainingSet(keys, data[:, :rows], tree), cells
             # Side by side, every set would take the most steps and each branch that any takes, and leave a CPU's cache.
