@@ -181,13 +181,13 @@ def test_stand_ins_give_the_interval_of_the_tree(method, tolerance):
 
 
 def test_learning_curves_of_a_wrong_graph_and_of_an_estimator_of_ones_own():
-    def ignores_a(key, structure, target, data, weights):
-        lone = Structure({"b": [0, 1], "y": [0, 1]}, {"b": ["y"]})
-        return jaxbn.estimate(jaxbn.count(lone, data[:, np.array([2, 0])], weights))
+    def ignores_b(key, structure, target, data, weights):
+        lone = Structure({"a": [0, 1], "y": [0, 1]}, {"a": ["y"]})
+        return jaxbn.estimate(jaxbn.count(lone, data[:, np.array([1, 0])], weights))
 
-    curve = jaxbn.learning_curve(KEY, SOURCE, "y", [3, 2000], structure="naive", estimator=ignores_a, replicates=2000)
-    by_b = JOINT.sum(1)
-    assert curve.limit_error[0] == pytest.approx(by_b.min(0).sum(), abs=1e-6) == curve.error[1]
+    curve = jaxbn.learning_curve(KEY, SOURCE, "y", [3, 2000], structure="naive", estimator=ignores_b, replicates=2000)
+    by_a = JOINT.sum(2)
+    assert curve.limit_error[0] == pytest.approx(by_a.min(0).sum(), abs=1e-6) == curve.error[1]
     assert curve.bayes_error[0] == pytest.approx(JOINT.min(0).sum(), abs=1e-6)
     # The expected error with three rows is a sum over all 64 training sets.
     expected = 0
@@ -195,10 +195,10 @@ def test_learning_curves_of_a_wrong_graph_and_of_an_estimator_of_ones_own():
         counts = np.bincount(cells, minlength=4).reshape(2, 2)
         totals = counts.sum(1, keepdims=True)
         decided = ((totals + 0.5) * (counts + 0.5) / (totals + 1)).argmax(0)
-        expected += by_b.ravel()[list(cells)].prod() * by_b[1 - decided, [0, 1]].sum()
+        expected += by_a.ravel()[list(cells)].prod() * by_a[1 - decided, [0, 1]].sum()
     assert curve.error[0] == pytest.approx(expected, abs=4 * float(curve.standard_error[0]))
     labels = jaxbn.plot_learning_curve(curve).get_legend_handles_labels()[1]
-    assert labels[1:3] == ["ignores_a, naive Bayes", "with unlimited rows"]
+    assert labels[1:3] == ["ignores_b, naive Bayes", "with unlimited rows"]
 
 
 def test_a_checkpoint_knows_the_graph_the_estimator_the_truth_and_the_gaps(tmp_path):
