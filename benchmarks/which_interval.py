@@ -1,4 +1,7 @@
-"""The study behind docs/which-interval.md. Its argument is a folder for checkpoints, results and the picture.
+"""The studies behind docs/which-interval.md.
+
+The first argument is a folder for checkpoints, results and the picture. Any others name the parts to run: "counted",
+"tuned" and "nuts". By default all are run.
 
 The default's range of priors was chosen on some of these sources, and the three tables are development tables.
 """
@@ -10,9 +13,11 @@ import jax
 import numpy as np
 import pandas as pd
 from common import header, network, row, table
+from laplace_and_nuts import nuts, plain_laplace
 from matplotlib.figure import Figure
 
 import jaxbn
+from jaxbn.loglinear.held import held_terms
 
 NETWORKS = {"fig1": "Payment", "alarm": "LVFAILURE", "insurance": "Accident", "child": "Disease", "hepar2": "PBC"}
 """Each network with its target."""
@@ -84,9 +89,64 @@ def report(results, folder):
     figure.savefig(folder / "coverage.png", dpi=90)
 
 
-if __name__ == "__main__":
-    folder = Path(sys.argv[1])
-    folder.mkdir(exist_ok=True)
+def counted_tables(folder):
     results = pd.concat([study(name, folder) for name in [*NETWORKS, *TABLES]], ignore_index=True)
     results.to_pickle(folder / "results.pickle")
     report(results, folder)
+
+
+def show_cells(results, lines, across):
+    """Prints coverage and width, with a line for each value of the columns `lines`, and a cell for each `across`."""
+    means = results.groupby([*lines, across], sort=False)[["coverage", "width", "coverage_error"]].mean()
+    header(*lines, *results[across].unique(), "Largest standard error")
+    for labels, cells in means.groupby(lines, sort=False):
+        texts = (f"{100 * cell.coverage:.1f} ({cell.width:.3f})" for cell in cells.itertuples())
+        row(*labels, *texts, f"{100 * cells.coverage_error.max():.1f}")
+
+
+def wrong_graphs(folder):
+    """Counted and tuned models on graphs that are not the source's, against both truths."""
+    from_counts = jaxbn.interval_method("refits", estimator=jaxbn.study_estimator("mccl", start="counted"))
+    parts = [
+        ("fig1", "naive", ["weighted_rows", "laplace"], REPLICATES),
+        ("fig1", "naive", {"refits": "refits", "refits from counts": from_counts}, REPLICATES // 2),
+        ("fig1", "tan", "weighted_rows", REPLICATES),
+        ("hepar2", "naive", ["weighted_rows", "laplace"], REPLICATES),
+    ]
+    for number, (name, graph, methods, replicates) in enumerate(parts):
+        source = jaxbn.example_network() if name == "fig1" else network(name)
+        results = pd.concat(
+            jaxbn.coverage_study(
+                jax.random.key(0), source, NETWORKS[name], CASES, 1000, methods, replicates,
+                structure=graph, truth=truth, draws=DRAWS, checkpoint=folder / f"wrong_graph_{number}_{truth}.json",
+            )
+            for truth in ("network", "limit")
+        )  # fmt: skip
+        print(f"\n{name}, with truths from: {', '.join(results.truth_from.unique())}")
+        show_cells(results, ["structure", "method"], "truth")
+        jax.clear_caches()
+
+
+def laplace_beside_nuts(folder):
+    source = jaxbn.example_network()
+    naive = jaxbn.naive_bayes(source.structure.states, "Payment")
+    terms = held_terms(naive, "Payment", jaxbn.sample(jax.random.key(1), source, 2**14), None)
+    functions = {"NUTS": nuts, "Laplace's approximation": plain_laplace, "laplace": "laplace"}
+    methods = {label: jaxbn.interval_method(function, terms=terms) for label, function in functions.items()}
+    results = jaxbn.coverage_study(
+        jax.random.key(0), source, "Payment", CASES, [30, 100, 1000], methods, 200,
+        structure=naive, estimator="default", truth="limit",
+        checkpoint=folder / "nuts.json", versions={"NUTS": "1", "Laplace's approximation": "1"},
+    )  # fmt: skip
+    results.to_pickle(folder / "nuts.pickle")
+    show_cells(results, ["method"], "n")
+    print(results.groupby("method")[["undefined", "seconds"]].mean())
+
+
+PARTS = {"counted": counted_tables, "tuned": wrong_graphs, "nuts": laplace_beside_nuts}
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    folder.mkdir(exist_ok=True)
+    for part in sys.argv[2:] or PARTS:
+        PARTS[part](folder)

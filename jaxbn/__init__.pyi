@@ -34,6 +34,7 @@ from .inference.scoring import predict_proba as predict_proba
 from .intervals.delta import delta_variance as delta_variance
 from .intervals.methods import interval as interval
 from .intervals.methods import interval_method as interval_method
+from .intervals.named_estimators import study_estimator as study_estimator
 from .intervals.plausible import plausible_networks as plausible_networks
 from .intervals.protocol import Training as Training
 from .io.networks import example_network as example_network

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
@@ -69,27 +70,28 @@ def _shifts(
 class Remainder(NamedTuple):
     """What a fitted model keeps, to give any row the variance that its weights do not account for.
 
-    The module `remainder` estimates it.
+    The module `remainder` estimates it. A model has it on the host, and a study has it traced.
     """
 
-    by_state: tuple[np.ndarray, ...]
+    by_state: tuple[Float[Any, "states"], ...]
     """For each variable, the variance that each of its states adds."""
-    relevance: Float[np.ndarray, "variables"]
+    relevance: Float[Any, "variables"]
     """Each feature's share in the sum of the main effects' standard deviations."""
-    one_known: float
+    one_known: Any
     """The variance that a row with one known value has from the features' distribution."""
-    half_known: float
+    half_known: Any
     """The same for a row that knows half of what matters."""
-    surprises: Float[np.ndarray, "classes"]
+    surprises: Float[Any, "classes"]
     """How much more often than predicted each class may occur where it is as good as ruled out."""
 
     def variances(self, data: Data) -> Float[np.ndarray, "rows"]:
-        """Each row's variance in the log-odds, in float32."""
+        """Each row's variance in the log-odds, in float32. The estimates may be traced."""
+        xp: Any = np if isinstance(self.relevance, np.ndarray) else jnp
         values = data[:, : len(self.by_state)]
         starts = np.cumsum([0, *map(len, self.by_state[:-1])])
-        total = np.concatenate(self.by_state)[starts + values].sum(1, dtype=float, where=values >= 0)
+        total = xp.concatenate(self.by_state)[starts + values].sum(1, dtype=float, where=values >= 0)
         # A row that knows a share k of the relevance adds (1 - k) one_known + 4 k (1 - k) half_known. An empty row adds
         # nothing, since it gets the class shares.
         known = (values >= 0) @ self.relevance
-        from_gaps = (known > 0) * np.maximum(1 - known, 0) * (self.one_known + 4 * known * self.half_known)
+        from_gaps = (known > 0) * xp.maximum(1 - known, 0) * (self.one_known + 4 * known * self.half_known)
         return (total + from_gaps).astype(np.float32)

@@ -5,6 +5,7 @@ Both map the one run of gradient steps, over the penalties or over resamples, in
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -30,10 +31,11 @@ _ADAM = optax.adam(optax.cosine_decay_schedule(0.15, STEPS))
 """The rate decays to zero, so that the last network, which is the one kept, has settled."""
 
 
-def folds_of(labels: Int[np.ndarray, "rows"], folds: int, seed: int) -> Int[np.ndarray, "rows"]:
+def folds_of(labels: Int[Any, "rows"], folds: int, seed: int) -> Int[Any, "rows"]:
     """Assigns each row a fold at random, with every class spread evenly."""
-    shuffled_within_class = np.lexsort((np.random.default_rng(seed).random(len(labels)), labels))
-    return np.argsort(shuffled_within_class) % folds
+    xp: Any = np if isinstance(labels, np.ndarray) else jnp
+    shuffled_within_class = xp.lexsort((np.random.default_rng(seed).random(len(labels)), labels))
+    return xp.argsort(shuffled_within_class) % folds
 
 
 def choose_penalty(problem: Problem, start_without: Callable[[np.ndarray], np.ndarray], progress: Progress) -> float:
@@ -53,9 +55,14 @@ def choose_penalty(problem: Problem, start_without: Callable[[np.ndarray], np.nd
         by_fold.append(np.asarray(held_out_merits, float))
         progress(len(PENALTIES) * STEPS)
     merits = np.nan_to_num(by_fold, nan=1e30, posinf=1e30)  # A run that failed loses, but leaves the means finite.
+    return float(PENALTIES[_first_near_best(merits)])
+
+
+def _first_near_best(merits: Float[Any, "folds penalties"]) -> Int[Any, ""]:
+    """Finds the first penalty whose mean merit is within a standard error of the best."""
     excess = merits - merits[:, merits.mean(0).argmin(), None]
-    standard_errors = excess.std(0, ddof=1) / np.sqrt(len(excess))
-    return float(PENALTIES[(excess.mean(0) <= standard_errors).argmax()])
+    standard_errors = excess.std(0, ddof=1) / len(excess) ** 0.5
+    return (excess.mean(0) <= standard_errors).argmax()
 
 
 def tuned(problem: Problem, penalty: float) -> tuple[Float[np.ndarray, "cells"], Float[np.ndarray, "steps"]]:
@@ -83,6 +90,55 @@ def refits(
     probs = np.asarray(_run_each_resample(problem, starts.astype(np.float32), keys, np.float32(penalty)))
     progress(len(starts) * STEPS)
     return np.where(np.isfinite(probs).all(1, keepdims=True), probs, starts)
+
+
+def traced_penalty(
+    problem: Problem, starts: Float[Array, "folds cells"], held_out: Float[Array, "folds rows"]
+) -> Float[Array, ""]:
+    """`choose_penalty` as a pure function, given each fold's starting tables and the weights that it holds out."""
+
+    def merits_of(fold: tuple[Array, Array]) -> Float[Array, "penalties"]:
+        start, left_out = fold
+        return _run_each_penalty(problem, start, problem.batch.weights - left_out, left_out, PENALTIES)[-1]
+
+    # A run that failed loses, but leaves the variances finite in float32.
+    merits = jnp.nan_to_num(jax.lax.map(merits_of, (starts, held_out)), nan=1e15, posinf=1e15)
+    return jnp.asarray(PENALTIES)[_first_near_best(merits)]
+
+
+def traced_tables(problem: Problem, minibatches: bool = True) -> Float[Array, "cells"]:
+    """`tuned` as a pure function, under the problem's own penalty."""
+    start = problem.free.start.probs
+    weights = problem.batch.weights
+    if minibatches:
+        probs = _run(problem)[0]
+    else:
+        probs = problem.free.network(run_steps(problem, _ADAM, STEPS, None, None)[0]).probs
+    no_worse = jnp.isfinite(probs).all() & (_merit(problem, probs, weights) <= _merit(problem, start, weights))
+    return jnp.where(no_worse, probs, start)
+
+
+def traced_refits(
+    key: PRNGKeyArray, problem: Problem, starts: Float[Array, "draws cells"]
+) -> Float[Array, "draws cells"]:
+    """`refits` as a pure function, under the problem's own penalty."""
+    probs = _run_each_resample(problem, starts, jax.random.split(key, len(starts)), problem.penalty)
+    return jnp.where(jnp.isfinite(probs).all(1, keepdims=True), probs, starts)
+
+
+@partial(jax.jit, static_argnames="draws")
+def refit_weights(key: PRNGKeyArray, problem: Problem, draws: int) -> Float[Array, "draws rows"]:
+    """The row weights of `refits` under this key, from which each refit's start should be drawn too.
+
+    A penalised fit lies between its start and the objective's optimum, and the same rows move both. Were the starts
+    drawn apart from the weights, their errors would partly cancel, and leave the spread up to 30% too small.
+    """
+    return jax.lax.map(partial(_resampled, problem), jax.random.split(key, draws))
+
+
+def _resampled(problem: Problem, key: PRNGKeyArray) -> Float[Array, "rows"]:
+    """A row that stands for w cases gets the sum of w Exp(1) weights, which is Gamma(w)."""
+    return random.in_blocks(random.gamma, random.raw_key_of(key), problem.batch.weights)
 
 
 def _restated(problem: Problem, start: Float[Array, "cells"], weights: Float[Array, "rows"], penalty: Any) -> Problem:
@@ -120,8 +176,6 @@ def _run_each_penalty(problem: Problem, start: Array, weights: Array, held_out: 
 def _run_each_resample(problem: Problem, starts: Array, keys: Array, penalty: Array) -> Float[Array, "draws cells"]:
     def run(draw: tuple[Float[Array, "cells"], PRNGKeyArray]) -> Float[Array, "cells"]:
         start, key = draw
-        # A row that stands for w cases gets the sum of w Exp(1) weights, which is Gamma(w).
-        weights = random.in_blocks(random.gamma, random.raw_key_of(key), problem.batch.weights)
-        return _run(_restated(problem, start, weights, penalty))[0]
+        return _run(_restated(problem, start, _resampled(problem, key), penalty))[0]
 
     return jax.lax.map(run, (starts, keys), batch_size=10)  # This is `vmap` over ten at a time, to bound the memory.
