@@ -52,6 +52,7 @@ def learn(
 
     from jaxbn.classifier.whole_table import encode_whole_table
     from jaxbn.cli.network_options import random_key
+    from jaxbn.intervals.plausible import fitted_network
     from jaxbn.io.networks import check_network_name
     from jaxbn.io.writing import table_writer
     from jaxbn.learning.counts import check_prior
@@ -90,7 +91,7 @@ def learn(
         else:
             with progress("Searching"):
                 structure = jaxbn.learn_structure(states, table.data, **search)
-        jaxbn.write_network(jaxbn.estimate(jaxbn.count(structure, table.data, table.weights), prior), output)
+        jaxbn.write_network(fitted_network(structure, table.data, table.weights, prior), output)
     if strengths:
         with table_writer(strengths) as write:
             write(frame)

@@ -135,8 +135,10 @@ def query(
         if train:
             import numpy as np
 
+            from jaxbn.intervals.plausible import fitted_network
+
             training = np.concatenate(list(_encoded_batches(train, structure, None)))
-            loaded = jaxbn.estimate(jaxbn.count(structure, training))
+            loaded = fitted_network(structure, training)
             if not most_probable:
                 plausible = jaxbn.plausible_networks(random_key(seed), structure, None, training, draws)
         elif n is not None:

@@ -110,6 +110,17 @@ def drawn_and_fitted(
     return jax.tree.map(lambda a, b: jnp.where(is_summed.any(), a, b), by_em, by_counting(shared))
 
 
+def fitted_network(
+    structure: Structure, data: Int[np.ndarray, "rows variables"], weights: Any = None, prior: float = DEFAULT_PRIOR
+) -> Network:
+    """Returns just the fitted network of `drawn_and_fitted`, for concrete rows that may have weights."""
+    if not _uses_em(structure, data):
+        return estimate(count_quietly(structure, data, weights), prior)
+    plain_counts, summed = split_rows(structure, data, np.ones(len(data)) if weights is None else weights)
+    expected = em_refits.fitted_counts(Counts(structure, plain_counts), summed, prior)
+    return estimate(Counts(structure, plain_counts + expected), prior)
+
+
 def _uses_em(structure: Structure, data: Int[np.ndarray, "rows variables"]) -> bool:
     if data.min(initial=0) >= 0:
         return False

@@ -154,7 +154,7 @@ class TunedTables(Estimator):
         row_weights = guarded.refit_weights(refits_key, problem, FEWEST_DRAWS)
         variances = np.zeros(len(cases), np.float32)
         if terms is None or start is None:
-            starts = counted_starts(starts_key, task.structure, target, batch.data, batch.weights, row_weights)
+            starts = counted_starts(starts_key, task.structure, target, batch.data, batch.all_weights, row_weights)
         else:
             is_merged = self.takes_padding(task.structure, task.complete)
             errors, left_out = start.errors(
@@ -201,7 +201,7 @@ class TunedTables(Estimator):
         start = Network(starts.structure, starts.probs[0])
         problem = Problem.build(start, task.target, data, self.objective, weights[0], frozen, 0.0)
         if task.complete:  # Traced rows are otherwise taken to have gaps, which cost far more to score.
-            problem = replace(problem, batch=replace(problem.batch, route=None))
+            problem = replace(problem, batch=replace(problem.batch, route=None, gaps=frozenset(), countable=True))
         penalty: Any = self.penalty
         if penalty is None:
             penalty = guarded.traced_penalty(problem, starts.probs[1:], weights[:1] - weights[1:])

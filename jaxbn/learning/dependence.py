@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from scipy.special import rel_entr
 
 from jaxbn.errors import TooLargeError
-from jaxbn.learning.counts import checked_weights, count
+from jaxbn.learning.counts import checked_weights, count_quietly
 from jaxbn.model.layout import table_of
 from jaxbn.model.structure import MAX_CELLS, Structure
 from jaxbn.numerics import safe
@@ -23,7 +23,7 @@ from jaxbn.numerics.sums import sum_by_group
 
 def relevances(naive: Structure, target: str, rows: np.ndarray, weights: ArrayLike | None) -> np.ndarray:
     """Returns each feature's mutual information with the target, times the rows that have both."""
-    cells = np.asarray(count(naive, rows, weights).cells)
+    cells = np.asarray(count_quietly(naive, rows, weights).cells)
     tables = (table_of(naive, cells, name) for name in naive.variables if name != target)
     return np.round([rel_entr(n, np.outer(n.sum(1), n.sum(0)) / max(1, n.sum())).sum() for n in tables], 6)
 

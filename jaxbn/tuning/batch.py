@@ -196,6 +196,18 @@ class Batch:
         weighted = weights * jnp.where((weights > 0) | jnp.isfinite(losses), losses, 0)
         return safe.divide(weighted.sum(), weights.sum())
 
+    def reweighted(self, weights: Float[Array, "rows"]) -> "Batch":
+        """Gives the rows other weights, as for a fold or a resample.
+
+        Args:
+            weights: How many cases each row stands for, whether or not it has a class.
+
+        Returns:
+            A `Batch` of the same rows.
+        """
+        unlabelled_weights = jnp.where(self.labelled, 0, weights)
+        return replace(self, weights=jnp.where(self.labelled, weights, 0), unlabelled_weights=unlabelled_weights)
+
     def take(self, rows: Int[Array, "chosen"]) -> "Batch":
         """Selects a minibatch.
 

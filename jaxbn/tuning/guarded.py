@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from jaxbn.errors import notify
 from jaxbn.model.network import Network
@@ -86,10 +86,9 @@ def refits(
 
     A refit that does not stay finite is replaced by its start.
     """
-    keys = jax.random.split(key, len(starts))
-    probs = np.asarray(_run_each_resample(problem, starts.astype(np.float32), keys, np.float32(penalty)))
+    probs = np.asarray(traced_refits(key, replace(problem, penalty=np.float32(penalty)), starts.astype(np.float32)))
     progress(len(starts) * STEPS)
-    return np.where(np.isfinite(probs).all(1, keepdims=True), probs, starts)
+    return probs
 
 
 def traced_penalty(
@@ -99,7 +98,7 @@ def traced_penalty(
 
     def merits_of(fold: tuple[Array, Array]) -> Float[Array, "penalties"]:
         start, left_out = fold
-        return _run_each_penalty(problem, start, problem.batch.weights - left_out, left_out, PENALTIES)[-1]
+        return _run_each_penalty(problem, start, problem.batch.all_weights - left_out, left_out, PENALTIES)[-1]
 
     # A run that failed loses, but leaves the variances finite in float32.
     merits = jnp.nan_to_num(jax.lax.map(merits_of, (starts, held_out)), nan=1e15, posinf=1e15)
@@ -109,7 +108,7 @@ def traced_penalty(
 def traced_tables(problem: Problem, minibatches: bool = True) -> Float[Array, "cells"]:
     """`tuned` as a pure function, under the problem's own penalty."""
     start = problem.free.start.probs
-    weights = problem.batch.weights
+    weights = problem.batch.all_weights
     if minibatches:
         probs = _run(problem)[0]
     else:
@@ -118,11 +117,18 @@ def traced_tables(problem: Problem, minibatches: bool = True) -> Float[Array, "c
     return jnp.where(no_worse, probs, start)
 
 
+@jax.jit
 def traced_refits(
-    key: PRNGKeyArray, problem: Problem, starts: Float[Array, "draws cells"]
+    key: PRNGKeyArray, problem: Problem, starts: Float[ArrayLike, "draws cells"]
 ) -> Float[Array, "draws cells"]:
     """`refits` as a pure function, under the problem's own penalty."""
-    probs = _run_each_resample(problem, starts, jax.random.split(key, len(starts)), problem.penalty)
+
+    def run(draw: tuple[Float[Array, "cells"], PRNGKeyArray]) -> Float[Array, "cells"]:
+        start, key = draw
+        return _run(_restated(problem, start, _resampled(problem, key), problem.penalty))[0]
+
+    # This is `vmap` over ten at a time, to bound the memory.
+    probs = jax.lax.map(run, (starts, jax.random.split(key, np.shape(starts)[0])), batch_size=10)
     return jnp.where(jnp.isfinite(probs).all(1, keepdims=True), probs, starts)
 
 
@@ -138,13 +144,13 @@ def refit_weights(key: PRNGKeyArray, problem: Problem, draws: int) -> Float[Arra
 
 def _resampled(problem: Problem, key: PRNGKeyArray) -> Float[Array, "rows"]:
     """A row that stands for w cases gets the sum of w Exp(1) weights, which is Gamma(w)."""
-    return random.in_blocks(random.gamma, random.raw_key_of(key), problem.batch.weights)
+    return random.in_blocks(random.gamma, random.raw_key_of(key), problem.batch.all_weights)
 
 
 def _restated(problem: Problem, start: Float[Array, "cells"], weights: Float[Array, "rows"], penalty: Any) -> Problem:
     """Returns the problem with other starting tables, row weights and penalty."""
     free = replace(problem.free, start=Network(problem.free.start.structure, start))
-    return replace(problem, free=free, batch=replace(problem.batch, weights=weights), penalty=penalty)
+    return replace(problem, free=free, batch=problem.batch.reweighted(weights), penalty=penalty)
 
 
 def _run(problem: Problem) -> tuple[Float[Array, "cells"], Float[Array, "steps"]]:
@@ -170,12 +176,3 @@ def _run_each_penalty(problem: Problem, start: Array, weights: Array, held_out: 
         return probs, losses, _merit(problem, probs, held_out)
 
     return jax.vmap(run)(penalties)
-
-
-@jax.jit
-def _run_each_resample(problem: Problem, starts: Array, keys: Array, penalty: Array) -> Float[Array, "draws cells"]:
-    def run(draw: tuple[Float[Array, "cells"], PRNGKeyArray]) -> Float[Array, "cells"]:
-        start, key = draw
-        return _run(_restated(problem, start, _resampled(problem, key), penalty))[0]
-
-    return jax.lax.map(run, (starts, keys), batch_size=10)  # This is `vmap` over ten at a time, to bound the memory.
