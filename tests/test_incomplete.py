@@ -213,7 +213,7 @@ def test_a_file_in_batches_is_fitted_by_em_and_partial_fit_says_that_it_is_not(t
 def test_the_commands_that_fit_a_network_allow_for_gaps(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     pd.DataFrame({"B": np.array(["b0", "b1", None])[ROWS[:, 0]], "A": A}).to_csv("rows.csv", index=False)
-    assert CliRunner().invoke(app, "learn rows.csv -o net.bif --require B->A".split()).exit_code == 0
+    assert CliRunner().invoke(app, ["learn", "rows.csv", "-o", "net.bif", "--require", "B->A"]).exit_code == 0
     assert float(jaxbn.read_network("net.bif").table("B")[1]) == pytest.approx(TRUTH[0], abs=0.005)
-    answer = CliRunner().invoke(app, "query net.bif B --train rows.csv --json".split())
+    answer = CliRunner().invoke(app, ["query", "net.bif", "B", "--train", "rows.csv", "--json"])
     assert json.loads(answer.stdout)["marginals"][1]["probability"] == pytest.approx(TRUTH[0], abs=0.005)
