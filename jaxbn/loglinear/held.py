@@ -56,4 +56,4 @@ def _held_columns(structure: Structure, target: str, basis: Basis) -> Factors:
         for term in sorted(terms, key=lambda term: (len(term), term))
         for product in itertools.product(*(smooth[feature] for feature in term))
     )
-    return np.array([(0,) * (settings.MOST_FACTORS - len(product)) + product for product in products], np.int32)
+    return np.array([(0,) * (settings.MOST_FACTORS - len(product)) + product for product in products])
