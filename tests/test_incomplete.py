@@ -197,6 +197,37 @@ def test_rows_without_a_class_are_used_only_if_having_one_follows_a_feature():
         assert counted().fit(X[:600], B[:600].mask(B.index[:600] % 2 == 1)).n_rows_ == 300
 
 
+def test_rows_without_a_class_are_used_if_having_one_follows_a_parent_of_the_class():
+    with pytest.warns(Notice, match="Fitted 400 rows without a class"):
+        model = BNClassifier(structure=[("A", "B")], objective="likelihood").fit(X, B)
+    np.testing.assert_allclose(model.predict_proba(pd.DataFrame({"A": [None, 1]}))[:, 1], TRUTH, atol=0.005)
+
+
+def test_a_value_that_only_rows_without_a_class_have_is_named():
+    features = X.assign(site=np.where(B.isna() & (B.index % 2 == 0), "new", np.where(B.index % 3, "old", "older")))
+    with pytest.warns(Notice) as notices:
+        BNClassifier(structure="naive", objective="likelihood", draws=0).fit(features, B)
+    assert any("'new'" in str(notice.message) and "No row with a class" in str(notice.message) for notice in notices)
+
+
+def test_each_batch_says_that_leaving_out_its_rows_without_a_class_is_biased():
+    model = counted()
+    for _ in range(2):
+        with pytest.warns(Notice) as notices:
+            model.partial_fit(X, B)
+        assert any("Having a class follows 'A'" in str(notice.message) for notice in notices)
+
+
+def test_the_search_says_when_gaps_follow_a_column():
+    with pytest.warns(Notice, match="gaps in 'B' follow 'A'.*invent or hide edges"):
+        jaxbn.learn_structure(PAIR.states, KINDS, weights=CASES)
+
+
+def test_a_series_is_given_by_its_labels():
+    drawn = jaxbn.sample(KEY, random_tables(PAIR, 0), 3, given=pd.Series({"A": 1, "B": 0}))
+    assert drawn.tolist() == [[0, 1]] * 3
+
+
 def test_a_file_in_batches_is_fitted_by_em_and_partial_fit_says_that_it_is_not(tmp_path, monkeypatch):
     monkeypatch.setattr("jaxbn.io.tables.BATCH_CELLS", 500)
     pd.concat([B, A], axis=1).to_parquet(tmp_path / "rows.parquet")

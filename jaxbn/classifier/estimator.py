@@ -3,7 +3,7 @@
 The code for fitting and explaining is imported by the methods that use it, so that predicting does not wait for it.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal, Self, cast
 
 import jax
@@ -190,15 +190,21 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
     def _with_unlabelled(self, table: inputs.TrainingTable) -> Self:
         from jaxbn.classifier.unlabelled import with_unlabelled
 
-        def respell(frame: pd.DataFrame) -> pd.DataFrame:
-            return as_trained(self._source.aligned(frame, table.named), self._known())
-
-        refitted = with_unlabelled(cast(CountedModel, self._model), table, self.weighting, respell)
+        refitted = with_unlabelled(cast(CountedModel, self._model), table, self.weighting, self._respeller(table))
         if refitted is None:
             return self
         model, batch = refitted
         self._rows = batch.data.astype(np.int16) if batch.weights is None else None
         return self._adopt(model, self._source)
+
+    def _respeller(self, table: inputs.TrainingTable) -> Callable[[pd.DataFrame], pd.DataFrame]:
+        return lambda frame: as_trained(self._source.aligned(frame, table.named), self._known())
+
+    def _check_unlabelled(self, model: Model, table: inputs.TrainingTable) -> None:
+        from jaxbn.classifier.unlabelled import notice_selected_batch
+
+        if table.unlabelled.any():
+            notice_selected_batch(cast(CountedModel, model), table, self.weighting, self._respeller(table))
 
     @available_if(settings.counts_tables)
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -240,7 +246,9 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
                 y = y.astype(pd.CategoricalDtype(sorted({*classes, *y.dropna()})))
             # If the classes are declared, this batch need not have them all.
             declared = classes is not None or target_cells(y).dtype == "category"
-            self._fit(inputs.training_table(X, y, sample_weight, declared), batch=declared, streamed=True)
+            table = inputs.training_table(X, y, sample_weight, declared)
+            self._fit(table, batch=declared, streamed=True)
+            self._check_unlabelled(self._model, table)
             streaming.notice_biased_batch(self._model.bias)
             return self
         if not isinstance(self._model, CountedModel) or not self.n_rows_:
@@ -254,9 +262,10 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
 
         table = inputs.training_table(X, y, sample_weight, batch=True)
         frame, labels = table.weighted(self.weighting, batch=True)
-        frame = as_trained(self._source.aligned(frame, table.named), self._known())
+        frame = self._respeller(table)(frame)
         model = cast(CountedModel, self._model).reopened()
         model, data = streaming.encode_batch(model, frame, labels, isinstance(self.structure, Structure))
+        self._check_unlabelled(model, table)
         self._rows = None
         return model, Batch(data, labelled_weights(labels))
 

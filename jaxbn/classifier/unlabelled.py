@@ -13,9 +13,9 @@ import pandas as pd
 
 from jaxbn.columns.inputs import TrainingTable, notice_unlabelled
 from jaxbn.columns.weights import Weighting, cases_of, read_weights
-from jaxbn.errors import TableError, notify, plural, recorded
+from jaxbn.errors import Notice, TableError, notify, plural, recorded
 from jaxbn.fitted.counted import Batch, CountedModel
-from jaxbn.learning.gaps import biasing_gaps
+from jaxbn.learning.gaps import dependent_gaps
 from jaxbn.model.values import match, recode
 
 Respell = Callable[[pd.DataFrame], pd.DataFrame]
@@ -25,8 +25,9 @@ def with_unlabelled(
     model: CountedModel, table: TrainingTable, weighting: Weighting, respell: Respell
 ) -> tuple[CountedModel, Batch] | None:
     """The model fitted again to all rows, and those rows, if leaving some out is biased. Either way, it says so."""
-    batch = _all_rows(model, table, weighting, respell)
-    bias = None if batch is None else biasing_gaps(model.structure, *batch, only=model.target)
+    with recorded(lambda _: None) as notices:  # The rows with a class have had theirs.
+        batch = _all_rows(model, table, weighting, respell)
+    bias = None if batch is None else dependent_gaps(model.structure, [model.target], *batch)
     if batch is None or bias is None:
         notice_unlabelled(table)
         return None
@@ -35,15 +36,35 @@ def with_unlabelled(
         f"{bias.column!r}. That relies on the graph; to leave them out instead, drop them from the table.",
         kind="unlabelled_rows",
     )
+    _notice_unknown_values(notices)
     return replace(model.emptied(), bias=bias).fitted(*batch), batch
+
+
+def notice_selected_batch(model: CountedModel, table: TrainingTable, weighting: Weighting, respell: Respell) -> None:
+    """Says so if a batch shows that leaving out its rows without a class is biased."""
+    with recorded(lambda _: None):
+        batch = _all_rows(model, table, weighting, respell)
+    bias = None if batch is None else dependent_gaps(model.structure, [model.target], *batch)
+    if bias is not None:
+        notify(
+            f"Having a class follows {bias.column!r}, and fitting in batches leaves out the rows without one, which "
+            "biases the tables; use `fit` on rows that are all in memory, which fits them by EM.",
+            kind="biased_counts",
+            column=model.target,
+        )
+
+
+def _notice_unknown_values(notices: list[Notice]) -> None:
+    for notice in notices:
+        if notice.kind == "unknown_value":
+            notify(f"{notice} No row with a class has that, so such cases are judged by their other values alone.")
 
 
 def _all_rows(model: CountedModel, table: TrainingTable, weighting: Weighting, respell: Respell) -> Batch | None:
     """The rows with a class and without. It is None if the latter have cells or weights that cannot be read."""
     try:
-        with recorded(lambda _: None):  # The rows with a class have had their notices.
-            cases = cases_of(read_weights(table.weights, (table.labels.codes >= 0) | table.unlabelled), weighting)
-            data = model.encode(respell(table.frame[cases > 0]), "missing").astype(np.int32)
+        cases = cases_of(read_weights(table.weights, (table.labels.codes >= 0) | table.unlabelled), weighting)
+        data = model.encode(respell(table.frame[cases > 0]), "missing").astype(np.int32)
     except TableError:
         return None
     state_of_class = match(table.labels.classes.tolist(), model.structure.states[model.target])

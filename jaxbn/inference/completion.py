@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jax import Array, lax
 from jaxtyping import ArrayLike, Bool, Float, Int, PRNGKeyArray
 
@@ -113,8 +114,8 @@ def sample_given(
 
 def _cases_of(structure: Structure, given: Any) -> Int[Any, "cases variables"]:
     """Returns a user's `given` as encoded rows."""
-    if given is None or isinstance(given, Mapping):
-        return encode_cases(structure, given or {})
+    if given is None or isinstance(given, Mapping | pd.Series):
+        return encode_cases(structure, {} if given is None else dict(given))
     cases = given if isinstance(given, Array) or hasattr(given, "columns") else np.asarray(given)
     return cases[None] if len(cases.shape) == 1 else cases
 

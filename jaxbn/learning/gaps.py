@@ -5,6 +5,7 @@ an observed descendant in its row. It is still unbiased if the gaps follow only 
 independent of those, given its parents. So the bias comes from gaps that follow a descendant.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,13 +45,52 @@ def biasing_gaps(
     structure: Structure,
     data: Int[Any, "rows variables"],
     weights: Float[Any, "rows"] | None = None,
-    only: str | None = None,
     most_values: int = MOST_VALUES,
 ) -> Dependence | None:
-    """Finds a variable whose gaps follow one of its descendants, by more than chance and other columns explain.
+    """Finds a variable whose gaps follow one of its descendants, by more than chance and other columns explain."""
+    sample = _sample_with_gaps(data, weights, most_values)
+    if sample is None:
+        return None
+    columns, cases = sample
+    is_summed = needs_summing(structure, columns.T - 1) & (cases > 0)
+    suspects = [name for name in structure.variables if structure.children[name]]
+    suspects = [name for name in suspects if (columns[structure.index(name), is_summed] == 0).any()]
+    for name in suspects:
+        strata = np.zeros(len(cases), np.intp)
+        for _ in range(MOST_EXPLANATIONS + 1):
+            best = _followed(sample, 2 * strata + (columns[structure.index(name)] == 0), len(suspects))
+            if best is None:
+                break
+            if name in structure.ancestors([structure.variables[best]]):
+                return Dependence(name, structure.variables[best])
+            strata = np.unique(strata * (columns[best].max() + 1) + columns[best], return_inverse=True)[1]
+    return None
 
-    It may be asked about `only` one variable. Traced rows or weights show nothing.
-    """
+
+def dependent_gaps(
+    structure: Structure, names: Sequence[str], data: Int[Any, "rows variables"], weights: Float[Any, "rows"] | None
+) -> Dependence | None:
+    """Finds one of these variables whose gaps follow any column. That biases work which leaves such rows out whole."""
+    sample = _sample_with_gaps(data, weights, MOST_VALUES)
+    if sample is None:
+        return None
+    gaps = {name: sample.columns[structure.index(name)] == 0 for name in names}
+    suspects = [name for name in names if gaps[name].any()]
+    for name in suspects:
+        best = _followed(sample, gaps[name].astype(np.intp), len(suspects))
+        if best is not None:
+            return Dependence(name, structure.variables[best])
+    return None
+
+
+class _Sample(NamedTuple):
+    columns: Int[np.ndarray, "variables rows"]
+    """A gap is 0 here, and a state is one more than its position."""
+    cases: Float[np.ndarray, "rows"]
+
+
+def _sample_with_gaps(data: Int[Any, "rows variables"], weights: Any, most_values: int) -> _Sample | None:
+    """The rows to test. It is None if they have no gap, or if the rows or weights are traced and so show nothing."""
     if is_wide() and (extremes := safe.code_range(data)) and extremes[0] >= 0:
         return None  # Complete rows need not leave an accelerator.
     on_host = safe.concrete(data)
@@ -59,31 +99,21 @@ def biasing_gaps(
         return None
     most_rows = max(FEWEST_ROWS, most_values // data.shape[1])
     # Random places cannot fall in step with a pattern in the rows' order.
-    sample = slice(None) if len(data) <= most_rows else np.random.default_rng(0).choice(len(data), most_rows, False)
-    rows = on_host[sample]
+    chosen = slice(None) if len(data) <= most_rows else np.random.default_rng(0).choice(len(data), most_rows, False)
+    rows = on_host[chosen]
     if rows.min(initial=0) >= 0:
         return None
-    cases = cases[sample].astype(float)
+    cases = cases[chosen].astype(float)
     if (cases != np.round(cases)).any():  # These are not frequencies, so they count as the effective number of rows.
         cases = cases * min(1, cases.sum() / (cases**2).sum())
-    is_summed = needs_summing(structure, rows) & (cases > 0)
-    suspects = [name for name in structure.variables if structure.children[name] and only in (None, name)]
-    suspects = [name for name in suspects if (rows[is_summed, structure.index(name)] < 0).any()]
-    columns = np.ascontiguousarray(rows.T, np.intp) + 1  # A gap becomes 0.
-    for name in suspects:
-        is_gap = columns[structure.index(name)] == 0
-        strata = np.zeros(len(rows), np.intp)
-        for _ in range(MOST_EXPLANATIONS + 1):
-            groups = 2 * strata + is_gap
-            p_values, gains = np.array([_g_test(groups, values, cases) for values in columns]).T
-            is_clear = p_values < FALSE_ALARMS / (len(suspects) * len(columns))
-            if not is_clear.any():
-                break
-            best = int(np.where(is_clear, gains, -np.inf).argmax())
-            if name in structure.ancestors([structure.variables[best]]):
-                return Dependence(name, structure.variables[best])
-            strata = np.unique(strata * (columns[best].max() + 1) + columns[best], return_inverse=True)[1]
-    return None
+    return _Sample(np.ascontiguousarray(rows.T, np.intp) + 1, cases)
+
+
+def _followed(sample: _Sample, groups: Int[np.ndarray, "rows"], suspects: int) -> int | None:
+    """The column that best explains the gaps in these `groups`, if any clearly does, among so many variables tested."""
+    p_values, gains = np.array([_g_test(groups, values, sample.cases) for values in sample.columns]).T
+    is_clear = p_values < FALSE_ALARMS / (suspects * len(sample.columns))
+    return int(np.where(is_clear, gains, -np.inf).argmax()) if is_clear.any() else None
 
 
 def _g_test(groups: Int[np.ndarray, "rows"], values: Int[np.ndarray, "rows"], cases: np.ndarray) -> tuple[float, float]:

@@ -3,11 +3,14 @@
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float, Int
 
+from jaxbn.errors import notify
 from jaxbn.inference.plan import make_plan
 from jaxbn.learning.constraints import Constraints, Edges
+from jaxbn.learning.gaps import dependent_gaps
 from jaxbn.learning.graphs import States, from_edges
 from jaxbn.learning.scorer import Scorer
 from jaxbn.learning.tabu import search
+from jaxbn.model.encoding import checked
 from jaxbn.model.structure import Structure
 
 MOST_PLAN_CELLS = 2**18
@@ -62,8 +65,23 @@ def learn_structure(
     """
     constraints = Constraints.of(states, required, forbidden, max_parents)
     scorer = Scorer.of(Structure(states, {}), data, weights, score, equivalent_sample_size).with_candidates()
+    notice_dependent_gaps(states, data, weights)
     edges = search(scorer, constraints, ranks=np.arange(len(states))[None])[0]
     return from_matrix(states, edges)
+
+
+def notice_dependent_gaps(states: States, data: Int[ArrayLike, "rows variables"], weights: ArrayLike | None) -> None:
+    """Says so if the rows show that their gaps do not fall completely at random, as the scores assume."""
+    structure = Structure(states, {})
+    dependence = dependent_gaps(structure, structure.variables, checked(structure, data), weights)
+    if dependence is not None:
+        notify(
+            f"The gaps in {dependence.variable!r} follow {dependence.column!r}, and the search scores each table on "
+            "only the rows that have all its variables, which can invent or hide edges; make the gap a state, or "
+            "require and forbid the edges that you know.",
+            kind="biased_counts",
+            column=dependence.variable,
+        )
 
 
 def augmented_naive_bayes(

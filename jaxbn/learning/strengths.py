@@ -13,7 +13,7 @@ from jaxbn.learning.constraints import Constraints, Edges
 from jaxbn.learning.equivalence import compelled, directed
 from jaxbn.learning.graphs import States
 from jaxbn.learning.scorer import BATCH, Scorer
-from jaxbn.learning.search import from_matrix
+from jaxbn.learning.search import from_matrix, notice_dependent_gaps
 from jaxbn.learning.tabu import search
 from jaxbn.model.structure import MAX_N, Structure
 from jaxbn.numerics.binomial import draw_binomial
@@ -87,6 +87,7 @@ def edge_strengths(
     replicates = check_count(replicates, "replicates")
     constraints = Constraints.of(states, required, forbidden, max_parents)
     scorer = Scorer.of(Structure(states, {}), data, weights, score, equivalent_sample_size).with_candidates()
+    notice_dependent_gaps(states, data, weights)
     variables = len(states)
     cases = scorer.rows.weights[0].astype(float) * scorer.rows.unit
     together = int(np.clip(NUMBERS_TOGETHER // (variables * max(len(cases) // 2, 16 * variables)), 1, BATCH))
