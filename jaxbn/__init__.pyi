@@ -15,6 +15,7 @@ from .errors import Notice as Notice
 from .errors import TooLargeError as TooLargeError
 from .evaluation.cross_validation import evaluate as evaluate
 from .evaluation.result import Evaluation as Evaluation
+from .evaluation.validation import validate as validate
 from .inference.completion import most_probable as most_probable
 from .inference.error import ErrorRate as ErrorRate
 from .inference.error import empirical_error_rate as empirical_error_rate

@@ -1,76 +1,166 @@
 """The commands that say how good a model is: evaluate and report."""
 
 import json
-from dataclasses import replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 import jaxbn
 from jaxbn.cli.console import progress, say, say_costs
 from jaxbn.cli.model_options import ModelOptions
-from jaxbn.cli.options import Data, FileOptions, Json, Target
+from jaxbn.cli.options import Data, FileOptions, Json, parse_costs, parse_shares, without_none
 from jaxbn.cli.outputs import check_output
-from jaxbn.errors import JaxbnError, recorded
+from jaxbn.errors import JaxbnError, listing, recorded
 
-Folds = Annotated[int, Option(help="The number of folds.")]
-Groups = Annotated[
-    str | None, Option("--groups", "--group", help="A column whose rows stay in one fold, such as a customer.")
-]
+if TYPE_CHECKING:
+    import pandas as pd
+
+WITH_A_MODEL = ("weights", "sampling_weights", "costs", "class_shares", "seed")
+"""These of the `ModelOptions` also apply to a model that is already fitted."""
+
+
+@dataclass(frozen=True)
+class AssessOptions:
+    """The options that `evaluate` and `report` add to those of fitting."""
+
+    target: Annotated[
+        str | None, Option("--target", "-t", help="The column to predict. With --model, by default the model's.")
+    ] = None
+    model: Annotated[
+        Path | None, Option(help="A model file from `jaxbn fit`, to score on DATA in place of cross-validating.")
+    ] = None
+    training: Annotated[
+        Path | None, Option(help="With --model, its training table, to fit the models that it is compared with.")
+    ] = None
+    folds: Annotated[int, Option(help="The number of folds. With --model, they are for the other models.")] = 5
+    groups: Annotated[
+        str | None,
+        Option("--groups", "--group", help="A column whose rows are alike and stay in one fold, such as a customer."),
+    ] = None
+    by: Annotated[str | None, Option(help="A column to give results for each value of, such as a site.")] = None
+    positive: Annotated[str | None, Option(help="The class that the results speak of; by default the rarer.")] = None
+    peers: Annotated[bool, Option(help="Compare with logistic regression and boosting.")] = True
 
 
 def evaluate(
-    data: Data,
-    target: Target,
-    options: ModelOptions,
-    reading: FileOptions,
-    folds: Folds = 5,
-    groups: Groups = None,
-    as_json: Json = False,
+    data: Data, assess: AssessOptions, options: ModelOptions, reading: FileOptions, as_json: Json = False
 ) -> None:
-    """Cross-validate: accuracy, log loss, Brier score, AUC and cost, and the intervals against outcomes."""
-    evaluation = _cross_validate(data, target, options, reading, folds, groups)
+    """Cross-validate, or score a fitted --model on other rows: scores, calibration, net benefit and wrong slices."""
+    evaluation = _evaluation(data, assess, options, reading)
     print(json.dumps(evaluation.to_dict()) if as_json else evaluation)
 
 
 def report(
     data: Data,
-    target: Target,
     output: Annotated[Path, Option("--output", "-o", help="The HTML file to write.", show_default=False)],
+    assess: AssessOptions,
     options: ModelOptions,
     reading: FileOptions,
-    folds: Folds = 5,
-    groups: Groups = None,
     show_rows: Annotated[
-        bool, Option("--show-rows", help="Use training rows as the examples, in place of made-up cases.")
+        bool, Option("--show-rows", help="Use rows of DATA as the examples, in place of made-up cases.")
     ] = False,
 ) -> None:
     """Write a report on the model, as one HTML file that works offline."""
-    check_output(output, data, options.network or data)
+    check_output(output, data, *filter(None, (options.network, assess.model, assess.training)))
     if output.suffix.lower() not in (".html", ".htm"):
         raise JaxbnError(f"The report is a web page, so end {output} in .html; a browser can print it as PDF.")
-    evaluation = _cross_validate(data, target, options, reading, folds, groups)
+    evaluation = _evaluation(data, assess, options, reading)
     with progress("Drawing"):
         jaxbn.write_report(evaluation, output, source=None if str(data) == "-" else data.name, show_rows=show_rows)
     say(f"Wrote {output}.")
 
 
-def _cross_validate(
-    data: Path, target: str, options: ModelOptions, reading: FileOptions, folds: int, groups: str | None
-) -> "jaxbn.Evaluation":
-    """Evaluates the model on a file. The result's notices begin with those from reading the file."""
-    from jaxbn.classifier.files import check_weights_column, in_file
-
-    check_weights_column(options.weights, target)
-    # `jaxbn.evaluate` needs the columns of groups and weights, and itself keeps them from being features.
-    ignore = [name for name in options.ignore or () if name not in (groups, options.weights)]
-    with progress("Cross-validating", folds) as advance:
-        with recorded() as reading_notices:
-            X, y = reading.read_training(data, target, ignore)
-        with in_file(data, shown=set()):
-            evaluation = jaxbn.evaluate(
-                options.classifier(), X, y, folds, options.seed, advance, groups=groups, sample_weight=options.weights
-            )
+def _evaluation(data: Path, assess: AssessOptions, options: ModelOptions, reading: FileOptions) -> "jaxbn.Evaluation":
+    """Evaluates the model on a file. The result's notices include those from reading the file."""
+    with recorded() as notices:
+        if assess.model:
+            evaluation = _validate(assess.model, data, assess, options, reading)
+        else:
+            evaluation = _cross_validate(data, assess, options, reading)
     say_costs(evaluation.model)
-    return replace(evaluation, notices=(*map(str, reading_notices), *evaluation.notices))
+    return replace(evaluation, notices=tuple(map(str, notices)))
+
+
+def _cross_validate(
+    data: Path, assess: AssessOptions, options: ModelOptions, reading: FileOptions
+) -> "jaxbn.Evaluation":
+    from jaxbn.classifier.files import check_weights_column, in_file, split_target
+
+    if not assess.target:
+        raise JaxbnError("Name the column to predict with --target, or give a fitted model with --model.")
+    if assess.training:
+        raise JaxbnError("--training is the table that a --model was fitted to, so give that model too.")
+    check_weights_column(options.weights, assess.target)
+    # `jaxbn.evaluate` needs the columns of groups and weights, and itself keeps them from being features.
+    ignore = [name for name in options.ignore or () if name not in (assess.groups, options.weights)]
+    with progress("Cross-validating", assess.folds) as advance:
+        table = reading.read(data)
+        X, y = split_target(table, assess.target, ignore)
+        with in_file(data, shown=set()):
+            return jaxbn.evaluate(
+                options.classifier(),
+                X,
+                y,
+                assess.folds,
+                options.seed,
+                advance,
+                groups=assess.groups,
+                sample_weight=options.weights,
+                positive=assess.positive,
+                by=split_target(table, assess.by)[1] if assess.by else None,
+                peers=assess.peers,
+            )
+
+
+def _validate(
+    path: Path, data: Path, assess: AssessOptions, options: ModelOptions, reading: FileOptions
+) -> "jaxbn.Evaluation":
+    given = [field.name for field in fields(options) if getattr(options, field.name) != field.default]
+    if refused := [
+        "-k" if name == "k" else f"--{name.replace('_', '-')}" for name in given if name not in WITH_A_MODEL
+    ]:
+        raise JaxbnError(f"The --model is already fitted, so leave out {', '.join(refused)}.")
+    weighting = options.settings()["weighting"]
+
+    from jaxbn.classifier.files import check_weights_column, in_file
+    from jaxbn.model.values import find_columns
+
+    model = jaxbn.BNClassifier.load(path)
+    settings = {"costs": parse_costs(options.costs), "class_shares": parse_shares(options.class_shares)}
+    model.set_params(**without_none(settings))
+    target = assess.target or model.target_
+    check_weights_column(options.weights, target)
+
+    def read(source: Path) -> "pd.DataFrame":
+        table = model.read_table(source, **reading.arguments())
+        if not find_columns(table, [target]):
+            raise JaxbnError(
+                f"{source} has no column {target!r} with the true classes, among {listing(table.columns)}; "
+                "if it has another name, give that with --target."
+            )
+        return table
+
+    with progress("Validating"):
+        table = read(data)
+        training = None
+        if assess.training:
+            training_table = read(assess.training)
+            has_weights = options.weights and find_columns(training_table, [options.weights])
+            training = (training_table, target, options.weights if has_weights else None)
+        with in_file(data, shown=set()):
+            return jaxbn.validate(
+                model,
+                table,
+                target,
+                options.weights,
+                weighting=weighting if options.sampling_weights else None,
+                groups=assess.groups,
+                positive=assess.positive,
+                by=assess.by,
+                peers=assess.peers,
+                training=training,
+                folds=assess.folds,
+                seed=options.seed,
+            )

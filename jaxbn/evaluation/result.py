@@ -1,10 +1,12 @@
-"""The result of cross-validation, and the tables that are derived from it."""
+"""The result of cross-validation or validation, and the tables that are derived from it."""
 
 import html
 import json
-from dataclasses import dataclass
+import textwrap
+import warnings
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -13,32 +15,44 @@ from jaxtyping import Float, Int
 from jaxbn.classifier import class_settings
 from jaxbn.classifier.decisions import or_unit, weighed
 from jaxbn.classifier.estimator import BNClassifier
-from jaxbn.errors import plural
-from jaxbn.evaluation.scores import SCORE_LABELS, outcomes_by_band
+from jaxbn.errors import Notice, check_share
+from jaxbn.evaluation import calibration, summary, thresholds
+from jaxbn.evaluation.outcomes import Outcomes
+from jaxbn.evaluation.scores import SCORE_LABELS, STATISTIC_LABELS, class_statistics, scores, with_errors
+from jaxbn.evaluation.slices import disagreeing_slices
+
+FEWEST_TO_RANK = 5
+"""A group needs this many rows with the class and without it for an AUC, KS, slope or intercept, and their errors."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Evaluation:
-    """The held-out predictions of all folds together, and their scores. `evaluate` makes one; print it for a summary.
+    """Predictions for rows that a model was not fitted to, and their scores. Print it for a summary.
 
-    Each of the model's scores is also an attribute: `accuracy`, `log_loss`, `brier`, `auc` and `cost`. So is its
-    standard error, such as `accuracy_error`, which is over the held-out rows or groups, and leaves out how the fit
-    itself varies.
+    `evaluate` and `validate` make one. Each of the model's scores is also an attribute: `accuracy`, `log_loss`,
+    `brier`, `auc` and `cost`. So is each of its `statistics`: `mean_prediction`, `rate`, `calibration_intercept`,
+    `calibration_slope` and `ks`. So is the standard error of each, such as `accuracy_error`, which is over the held-out
+    rows or groups, and leaves out how the fit itself varies. What the rows cannot give is NaN.
 
     Attributes:
-        model: The classifier, fitted to all rows.
+        model: The classifier that was validated, or after cross-validation the one fitted to all rows.
         X: The features that the model uses, for each held-out row. A row with a frequency weight is repeated.
         truth: Each row's true class, as a position in `model.classes_`.
         proba: The probabilities `[rows, classes]`, from the fold that held the row out.
         lower: The lower ends of their 95% intervals. They are NaN for rows that got no interval.
         upper: The upper ends, likewise.
-        weights: Each row's weight in the scores. It combines the sample weight with what makes the rows stand for the
-            model's `class_shares`.
+        weights: Each row's weight in the scores. In cross-validation, it combines the sample weight with what makes the
+            rows stand for the model's `class_shares`.
         groups: A number for each row's group. Without groups, each row has its own.
-        folds: The number of folds.
-        scores: The scores and their standard errors, with a line for each of "This model", "Counted naive Bayes" and
-            "Class shares alone".
-        notices: The text of each notice that fitting to all rows gave.
+        folds: The number of folds, or None after `validate`.
+        scores: The scores and their standard errors, with a line for each of "This model", "Counted naive Bayes",
+            "Class shares alone" and, unless they were switched off, "Logistic regression" and "Boosting". Columns such
+            as `log_loss_difference` and `log_loss_difference_error` have each line's score minus this model's, paired
+            by row. A model that could not be fitted has a line of NaN.
+        notices: The text of each notice that reading and fitting gave.
+        positive: The class that `statistics`, `bands`, `decision_curve`, `by_group` and `slices` speak of.
+        by: Each row's group in `by_group`, as a named Series; or None.
+        comparison: A sentence that says what the other models in `scores` were fitted to.
 
     Examples:
         >>> import jaxbn
@@ -59,14 +73,47 @@ class Evaluation:
     upper: Float[np.ndarray, "rows classes"]
     weights: Float[np.ndarray, " rows"]
     groups: Int[np.ndarray, " rows"]
-    folds: int
+    folds: int | None
     scores: pd.DataFrame
     notices: tuple[str, ...]
+    positive: Any
+    by: pd.Series | None
+    comparison: str
 
     def __getattr__(self, name: str) -> float:
-        if name.removesuffix("_error") not in SCORE_LABELS:
-            raise AttributeError(f"'Evaluation' object has no attribute {name!r}")
-        return float(self.scores[name].iloc[0])
+        figure = name.removesuffix("_error")
+        if figure in SCORE_LABELS:
+            return float(self.scores[name].iloc[0])
+        if figure in STATISTIC_LABELS:
+            return float(self.statistics.loc[figure, "value" if figure == name else "error"])
+        raise AttributeError(f"'Evaluation' object has no attribute {name!r}")
+
+    @property
+    def validated(self) -> bool:
+        """Whether a fitted model was scored on other rows, and not cross-validated."""
+        return self.folds is None
+
+    @property
+    def positive_index(self) -> int:
+        """The position of the `positive` class in `model.classes_`, and so its column in `proba`."""
+        return int(self.model.classes_.tolist().index(self.positive))
+
+    @property
+    def judged(self) -> str:
+        """The `positive` class, as text."""
+        return str(self.positive)
+
+    def about(self, positive: Any) -> Self:
+        """Gives the same evaluation, speaking of another class. Nothing is fitted again.
+
+        Args:
+            positive: One of the model's classes.
+
+        Returns:
+            An `Evaluation` with that `positive` class.
+        """
+        position = class_settings.class_position(positive, self.model.classes_)
+        return self if position is None else replace(self, positive=self.model.classes_.tolist()[position])
 
     @property
     def rows(self) -> int:
@@ -103,22 +150,120 @@ class Evaluation:
         return pd.DataFrame.from_dict(lines, orient="index", columns=["share", "cost"])
 
     @cached_property
+    def _possible(self) -> Int[np.ndarray, " possible"]:
+        """The rows that have probabilities. The figures about one class leave out those that were impossible."""
+        return np.flatnonzero(~np.isnan(self.proba[:, 0]))
+
+    @cached_property
+    def _outcomes(self) -> Outcomes:
+        rows = self._possible
+        happened = self.truth[rows] == self.positive_index
+        return Outcomes.of(happened, self.proba[rows, self.positive_index], self.weights[rows], self.groups[rows])
+
+    @cached_property
+    def statistics(self) -> pd.DataFrame:
+        """The `value` and standard `error` of five figures about the `positive` class, with a line for each.
+
+        They are the `mean_prediction` and the observed `rate`; the `calibration_intercept`, with the slope fixed at 1,
+        which is above 0 if the predictions are too low; the `calibration_slope`, which is below 1 if they are too
+        extreme; and `ks`, the Kolmogorov-Smirnov distance between the predictions for the class and for the rest.
+        """
+        estimates = class_statistics(self._outcomes)
+        return pd.DataFrame(list(estimates.values()), index=list(estimates))
+
+    @cached_property
     def bands(self) -> pd.DataFrame:
-        """The intervals against the outcomes, for the second of two classes, or else for each row's most probable.
+        """The predictions of the `positive` class against the outcomes.
 
         There is a line for each `band` of predicted probability, with its number of `rows`, their mean `predicted`
-        probability and mean `lower` and `upper` ends, and the held-out `rate` with its 95% interval from `rate_low` to
-        `rate_high`. A band `agrees` if the two intervals meet.
+        probability and mean `lower` and `upper` ends, and the held-out `rate` with its interval from `rate_low` to
+        `rate_high`. Those intervals hold for all bands together 95% of the time. A band `agrees` if its mean prediction
+        is within the interval of its rate.
         """
-        rows = self.decisions.index.to_numpy()
-        judged = np.ones(len(rows), int) if self.proba.shape[1] == 2 else self.proba[rows].argmax(1)
-        predictions = np.array([values[rows, judged] for values in (self.proba, self.lower, self.upper)])
-        return outcomes_by_band(self.truth[rows] == judged, predictions, self.weights[rows], self.groups[rows])
+        lower, upper = (ends[self._possible, self.positive_index] for ends in (self.lower, self.upper))
+        return calibration.bands(self._outcomes, lower, upper)
 
     @property
-    def judged(self) -> str:
-        """The class that `bands` is about, in words."""
-        return str(self.model.classes_[1]) if self.proba.shape[1] == 2 else "the most probable class"
+    def calibrated(self) -> bool:
+        """Whether every one of the `bands` agrees. With few rows, they agree unless the predictions are far off."""
+        return bool(len(self.bands) and self.bands.agrees.all())
+
+    @property
+    def calibration_verdict(self) -> str:
+        """What `calibrated` says, in words, with the worst band if any disagrees."""
+        return calibration.verdict(self.bands, self.statistics, self.judged)
+
+    @cached_property
+    def decision_curve(self) -> pd.DataFrame:
+        """`net_benefit` at up to 100 round thresholds, which end at ten times the odds of the class's rate."""
+        half_a_row = 0.5 / self.rows
+        rate = self.rate if self._outcomes.has_both else np.nan_to_num(self.mean_prediction)
+        return self.net_benefit(thresholds.thresholds_for(np.clip(rate, half_a_row, 1 - half_a_row)))
+
+    def net_benefit(self, at: Any) -> pd.DataFrame:
+        r"""Weighs the true positives against the false ones, if rows are treated as `positive` from a threshold up.
+
+        At the threshold $t$, among $n$ rows, the net benefit is
+
+        $$\frac{\text{true positives}}{n} - \frac{\text{false positives}}{n} \, \frac{t}{1 - t}$$
+
+        Args:
+            at: One or more thresholds, each strictly between 0 and 1.
+
+        Returns:
+            A line for each `threshold`, with the share of rows `treated`, the model's `net_benefit`, that of
+            `treat_all` and `treat_none`, and the model's `gain` on the better of those two. `net_benefit_error`,
+            `treat_all_error` and `gain_error` are standard errors.
+
+        Raises:
+            JaxbnError: If a threshold is out of range.
+
+        References:
+            Vickers and Elkin (2006).
+        """
+        for threshold in np.ravel(at).tolist():
+            check_share(threshold, "threshold", 0.1)
+        return thresholds.decision_curve(self._outcomes, np.ravel(at))
+
+    @cached_property
+    def by_group(self) -> pd.DataFrame:
+        """A line for each value of `by`, which is the index. Without `by`, there are no lines.
+
+        A line has the number of `rows`, and of `events`, which are rows of the `positive` class. `predicted`, `rate`,
+        `rate_low`, `rate_high` and `agrees` are as in `bands`. Then come the five scores, `calibration_intercept`,
+        `calibration_slope` and `ks`, each with its `_error`. The last three and the AUC are NaN for a group with under
+        five events, or under five other rows.
+        """
+        members = {} if self.by is None else self.by.groupby(self.by, observed=True).indices
+        members = {label: rows for label, rows in members.items() if np.isin(rows, self._possible).any()}
+        ranking = ["auc", "calibration_intercept", "calibration_slope", "ks"]
+        lines = {}
+        for label, rows in members.items():
+            outcomes = self._outcomes.among(np.isin(self._possible, rows))
+            events = int(outcomes.happened.sum())
+            line = with_errors(class_statistics(outcomes)) | {"rows": len(rows), "events": events}
+            line |= outcomes.against_rate(len(members))
+            line |= scores(self.truth[rows], self.proba[rows], self.costs, self.weights[rows], self.groups[rows])
+            if min(events, len(rows) - events) < FEWEST_TO_RANK:
+                line |= {name: np.nan for name in line if name.removesuffix("_error") in ranking}
+            lines[label] = line
+        figures = [name + suffix for name in (*SCORE_LABELS, *ranking[1:]) for suffix in ("", "_error")]
+        columns = ["rows", "events", "predicted", "rate", "rate_low", "rate_high", "agrees", *figures]
+        order = [] if self.by is None else [label for label in self.by.cat.categories if label in lines]
+        index = pd.Index(order, name=None if self.by is None else self.by.name)
+        return pd.DataFrame([lines[label] for label in order], index, columns).astype({"agrees": bool})
+
+    @cached_property
+    def slices(self) -> pd.DataFrame:
+        """The slices in which the `positive` class's rate and its predictions disagree, beyond chance.
+
+        A slice is the rows with a level, a gap, a tail or a range of one of the model's columns. A line has the
+        `column`, the `slice` in words, its number of `rows`, their mean `predicted` probability, and the `rate` with
+        its 95% interval from `rate_low` to `rate_high`. `z` is the miss in standard errors, and is positive if the rate
+        is higher. A slice is `specific` if it would still disagree with the `calibration_intercept` added to all
+        log-odds. Those come first, and the largest miss first among them.
+        """
+        return disagreeing_slices(self.X.iloc[self._possible], self.model._model.columns, self._outcomes)
 
     def evidence(self, most: int | None = None) -> pd.DataFrame:
         """Sets the rates in the table beside what the model says when only one value is known.
@@ -131,7 +276,8 @@ class Evaluation:
         """
         evidence = self.model.evidence(most)
         structure = self.model.network_.structure
-        data = self.model.encode(self.X)
+        with warnings.catch_warnings(action="ignore", category=Notice):  # They were given when the rows were read.
+            data = self.model.encode(self.X)
         rates = []
         for name in evidence.column.unique():
             # A missing value is coded -1, so it lands in a spare last line, which is then left out.
@@ -147,36 +293,43 @@ class Evaluation:
         Returns:
             A line for each score and a column for each model. A cell is text: the score ± its standard error.
         """
-        cells = {
-            label: [f"{value:.4f} ± {error:.4f}" for value, error in self.scores[[name, f"{name}_error"]].to_numpy()]
-            for name, label in SCORE_LABELS.items()
-        }
+        cells = {label: summary.with_errors(self.scores, name, 4) for name, label in SCORE_LABELS.items()}
         return pd.DataFrame(cells, index=self.scores.index).T
 
     def to_dict(self) -> dict[str, Any]:
         """Gives the results as plain Python values, as `jaxbn evaluate --json` prints them.
 
         Returns:
-            `rows`, `folds`, each of the model's scores with its `_error`, the `bands`, the scores of the `baselines`,
-            and the `referrals`.
+            `rows`, `folds` and `positive`; each of the model's scores and `statistics` with its `_error`;
+            `calibrated`, the `calibration_verdict` and the `bands`; the scores of the `baselines`, and the
+            `comparison`; the `referrals`, the `decision_curve` and the `slices`; and the name of `by`, with `by_group`.
+            None stands for NaN.
         """
-        results = {"rows": self.rows, "folds": self.folds, **self.scores.iloc[0]}
-        results["bands"] = self.bands.to_dict("records")
-        results["baselines"] = self.scores[1:].to_dict("index")
-        results["referrals"] = self.referrals.to_dict("index")
-        return dict(json.loads(json.dumps(results)))  # The round trip makes Python's numbers of NumPy's.
-
-    def _sections(self) -> dict[str, pd.DataFrame]:
-        """The tables of the printed summary, by title. Those about intervals are left out if there are none."""
-        sections = {
-            f"{self.folds}-fold cross-validation on {plural(self.rows, 'row')}, ± one standard error": self.table(),
-            "Decisions that hold across the 95% interval, and those to refer": self.referrals.round(3),
-            f"Intervals against outcomes, for {self.judged}": self.bands.set_index("band").rename_axis(None).round(3),
+        results = {"rows": self.rows, "folds": self.folds, "positive": self.positive}
+        for name in (*SCORE_LABELS, *STATISTIC_LABELS):
+            results |= {name: getattr(self, name), f"{name}_error": getattr(self, f"{name}_error")}
+        results |= {
+            "calibrated": self.calibrated,
+            "calibration_verdict": self.calibration_verdict,
+            "bands": self.bands.to_dict("records"),
+            "baselines": self.scores[1:].to_dict("index"),
+            "comparison": self.comparison,
+            "referrals": self.referrals.to_dict("index"),
+            "decision_curve": self.decision_curve.to_dict("records"),
+            "slices": self.slices.to_dict("records"),
+            "by": None if self.by is None else self.by.name,
+            "by_group": self.by_group.to_dict("index"),
         }
-        return {title: frame for title, frame in sections.items() if len(frame)}
+        # The round trip makes Python's numbers of NumPy's, and None of NaN and infinity, which JSON lacks.
+        return dict(json.loads(json.dumps(results), parse_constant=lambda _: None))
 
     def __repr__(self) -> str:
-        return "\n\n".join(f"{title}\n{frame.to_string()}" for title, frame in self._sections().items())
+        pieces = [
+            "\n" + textwrap.fill(part, 110) if isinstance(part, str) else part.to_string(header=any(part.columns))
+            for part in summary.sections(self)
+        ]
+        return "\n".join(pieces).lstrip()
 
     def _repr_html_(self) -> str:
-        return "".join(f"<p>{html.escape(title)}</p>{frame.to_html()}" for title, frame in self._sections().items())
+        parts = summary.sections(self)
+        return "".join(f"<p>{html.escape(part)}</p>" if isinstance(part, str) else part.to_html() for part in parts)

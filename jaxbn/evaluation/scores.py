@@ -1,29 +1,78 @@
-"""Scores held-out predictions, with standard errors, and compares their intervals with the outcomes."""
+"""Scores held-out predictions, with standard errors."""
+
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
+from jaxbn.classifier.class_settings import Costs
 from jaxbn.classifier.decisions import decisions, or_unit
-from jaxbn.numerics.wilson import wilson_interval
+from jaxbn.evaluation import calibration, thresholds
+from jaxbn.evaluation.outcomes import SMALLEST_PROBABILITY, ByRow, Estimate, Groups, Outcomes, weighted_mean
+from jaxbn.fitted.model import ByClass
 
 SCORE_LABELS = {"accuracy": "Accuracy", "log_loss": "Log loss", "brier": "Brier score", "auc": "AUC", "cost": "Cost"}
 """Each score's name in code and in JSON, with its label in printed tables."""
-BAND_EDGES = (0, 0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98, 1)
-"""The bands of predicted probability. They narrow towards 0 and 1, where a small error changes the odds most."""
+STATISTIC_LABELS = {
+    "mean_prediction": "Mean prediction",
+    "rate": "Observed rate",
+    "calibration_intercept": "Calibration intercept (ideally 0)",
+    "calibration_slope": "Calibration slope (ideally 1)",
+    "ks": "KS statistic",
+}
+"""Likewise for the figures that are about one class."""
 
 
 def scores(
-    truth: Int[np.ndarray, " rows"],
-    proba: Float[np.ndarray, "rows classes"],
-    costs: Float[np.ndarray, "classes classes"] | None,
-    weights: Float[np.ndarray, " rows"],
-    groups: Int[np.ndarray, " rows"],
+    truth: Int[np.ndarray, " rows"], proba: ByClass, costs: Costs | None, weights: ByRow, groups: Groups
 ) -> dict[str, float]:
-    """Each score of `SCORE_LABELS`, and under its name with "_error" its standard error.
+    """Each score of `SCORE_LABELS`, and under its name with "_error" its standard error."""
+    by_row = _by_row(truth, proba, costs, weights)
+    return with_errors({name: weighted_mean(values, weights, groups) for name, values in by_row.items()})
 
-    Every score is the weighted mean of a value for each row. A row that the model held to be impossible has NaN
-    probabilities, and counts as a mistake of the highest cost.
+
+def compared_scores(
+    truth: Int[np.ndarray, " rows"],
+    predictions: Mapping[str, ByClass | None],
+    costs: Costs | None,
+    weights: ByRow,
+    groups: Groups,
+) -> pd.DataFrame:
+    """A line of `scores` for each model, with its paired differences from the first. Without predictions, it is NaN."""
+    by_model = {name: _by_row(truth, proba, costs, weights) for name, proba in predictions.items() if proba is not None}
+    first = next(iter(by_model.values()))
+    lines = []
+    for by_row in by_model.values():
+        columns = by_row | {f"{name}_difference": values - first[name] for name, values in by_row.items()}
+        lines.append(with_errors({name: weighted_mean(values, weights, groups) for name, values in columns.items()}))
+    return pd.DataFrame(lines, index=list(by_model)).reindex(list(predictions))
+
+
+def class_statistics(outcomes: Outcomes) -> dict[str, Estimate]:
+    """Each figure of `STATISTIC_LABELS`."""
+    return {
+        "mean_prediction": outcomes.mean(outcomes.predicted),
+        # Outcomes that are all alike show no variance, though their rate is uncertain.
+        "rate": outcomes.mean(outcomes.happened)._replace(**({} if outcomes.has_both else {"error": np.nan})),
+        "calibration_intercept": calibration.intercept(outcomes),
+        "calibration_slope": calibration.slope(outcomes),
+        "ks": thresholds.ks(outcomes),
+    }
+
+
+def with_errors(estimates: Mapping[str, Estimate]) -> dict[str, float]:
+    """Each value under its name, and its standard error under that name with "_error"."""
+    flat = {}
+    for name, estimate in estimates.items():
+        flat |= {name: estimate.value, f"{name}_error": estimate.error}
+    return flat
+
+
+def _by_row(truth: Int[np.ndarray, " rows"], proba: ByClass, costs: Costs | None, weights: ByRow) -> dict[str, ByRow]:
+    """For each score, a value for each row whose weighted mean it is.
+
+    A row that the model held to be impossible has NaN probabilities, and counts as a mistake of the highest cost.
     """
     impossible = np.isnan(proba[:, 0])
     n_classes = proba.shape[1]
@@ -32,26 +81,16 @@ def scores(
     weights = weights / weights.sum()
     chosen = decisions(proba, costs)
     cost_matrix = or_unit(costs, n_classes)
-    by_row = {
-        "accuracy": (chosen == truth) & ~impossible,
-        # The floor keeps the mean finite when a true class was given probability 0.
-        "log_loss": -np.log(np.maximum(proba[is_true_class], 1e-15)),
+    present = np.unique(truth)
+    aucs = [_auc_by_row(is_true_class[:, k], proba[:, k], weights) for k in present if len(present) > 1]
+    return {
+        "accuracy": ((chosen == truth) & ~impossible).astype(float),
+        "log_loss": -np.log(np.maximum(proba[is_true_class], SMALLEST_PROBABILITY)),
         # With two classes, the usual Brier score counts only one of the two equal squares.
         "brier": ((proba - is_true_class) ** 2).sum(1) / (2 if n_classes == 2 else 1),
-        "auc": np.mean([_auc_by_row(is_true_class[:, k], proba[:, k], weights) for k in np.unique(truth)], 0),
+        "auc": np.mean(aucs, 0) if aucs else np.full(len(truth), np.nan),
         "cost": np.where(impossible, cost_matrix.max(1)[truth], cost_matrix[truth, chosen]),
     }
-    result = {}
-    for name, values in by_row.items():
-        result[name] = float(weights @ values)
-        result[f"{name}_error"] = _standard_error(weights * (values - result[name]), groups)
-    return result
-
-
-def _standard_error(deviations: Float[np.ndarray, " rows"], groups: Int[np.ndarray, " rows"]) -> float:
-    """The cluster-robust standard error of a weighted mean, from each row's weighted deviation from that mean."""
-    group_sums = np.bincount(np.unique(groups, return_inverse=True)[1], deviations)
-    return float(np.sqrt((group_sums**2).sum() * len(group_sums) / max(1, len(group_sums) - 1)))
 
 
 def _auc_by_row(
@@ -67,35 +106,3 @@ def _auc_by_row(
     auc = (weights * positive) @ negatives_below / positives.sum()
     influence = np.where(positive, (negatives_below - auc) / positives.sum(), (positives_above - auc) / negatives.sum())
     return np.asarray(auc + influence)
-
-
-def outcomes_by_band(
-    outcomes: Bool[np.ndarray, " rows"],
-    predictions: Float[np.ndarray, "3 rows"],
-    weights: Float[np.ndarray, " rows"],
-    groups: Int[np.ndarray, " rows"],
-) -> pd.DataFrame:
-    """How often an event happened, in each band of its predicted probability.
-
-    `predictions` stacks the probabilities, their lower ends and their upper ends. A band agrees if its mean interval
-    meets the 95% Wilson interval of its observed rate.
-    """
-    lines = []
-    defined = ~np.isnan(predictions[0])
-    band_of_row = np.searchsorted(BAND_EDGES[1:-1], predictions[0], side="right")
-    for band in np.unique(band_of_row[defined]):
-        rows = (band_of_row == band) & defined
-        shares = weights[rows] / weights[rows].sum()
-        predicted, lower, upper = predictions[:, rows] @ shares
-        rate = shares @ outcomes[rows]
-        # The effective number of rows is Kish's, or fewer if the rows of a group tend to have the same outcome.
-        effective_n = 1 / (shares**2).sum()
-        error = _standard_error(shares * (outcomes[rows] - rate), groups[rows])
-        if error > 1e-9:  # Otherwise it is 0 but for rounding, as when all outcomes are alike.
-            effective_n = min(effective_n, rate * (1 - rate) / error**2)
-        rate_low, rate_high = wilson_interval(rate, effective_n)
-        agrees = bool(rate_low <= upper and lower <= rate_high)
-        label = f"{BAND_EDGES[band]:g} to {BAND_EDGES[band + 1]:g}"
-        lines.append((label, int(rows.sum()), predicted, lower, upper, rate, rate_low, rate_high, agrees))
-    columns = ["band", "rows", "predicted", "lower", "upper", "rate", "rate_low", "rate_high", "agrees"]
-    return pd.DataFrame(lines, columns=columns)

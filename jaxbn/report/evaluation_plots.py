@@ -72,7 +72,7 @@ def plot_calibration(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
         >>> X, y = load_iris(return_X_y=True, as_frame=True)
         >>> evaluation = jaxbn.evaluate(jaxbn.BNClassifier(objective="likelihood"), X, y, folds=2)
         >>> jaxbn.plot_calibration(evaluation).get_xlabel()
-        'Predicted for the most probable class'
+        'Predicted for 2'
     """
     _check_has_intervals(evaluation)
     bands = evaluation.bands

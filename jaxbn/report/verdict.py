@@ -39,7 +39,7 @@ def how_fitted(evaluation: Evaluation) -> str:
 
 def quality(evaluation: Evaluation) -> Iterator[str]:
     """The sentences that say how good the model is, against the two baselines."""
-    scores, naive, shares_alone = (line for _, line in evaluation.scores.iterrows())
+    scores, naive, shares_alone = (line for _, line in evaluation.scores[:3].iterrows())
     if evaluation.model.costs is None:
         yield (
             f"On rows that it had not seen, the model chose the right class {percent(scores.accuracy, 0)} of the time. "
@@ -81,7 +81,7 @@ def _how_many_settled(evaluation: Evaluation) -> str:
 
 def cautions(evaluation: Evaluation) -> Iterator[str]:
     """The warnings that apply to this model: about its scores, its calibration, its data, and intervals in general."""
-    scores, _, shares_alone = (line for _, line in evaluation.scores.iterrows())
+    scores, _, shares_alone = (line for _, line in evaluation.scores[:3].iterrows())
     model = evaluation.model
     if scores.log_loss > shares_alone.log_loss - 2 * scores.log_loss_error:
         yield "The model is not clearly better than knowing only how common each class is."

@@ -1,0 +1,112 @@
+"""Measures whether the probabilities of one class can be taken at face value."""
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import brentq, minimize
+from scipy.special import expit, log_expit
+
+from jaxbn.evaluation.outcomes import ByRow, Estimate, Outcomes, standard_error
+
+BAND_EDGES = (0, 0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98, 1)
+"""The bands of predicted probability. They narrow towards 0 and 1, where a small error changes the odds most."""
+LARGEST_SHIFT = 100.0
+"""A shift of the log-odds by this much takes any prediction to 0 or 1, so the intercept is sought within it."""
+ROUNDING = 1e-5
+"""Log-odds that differ by less than this are the same but for the rounding of float32."""
+CLEAR_ERRORS = 2.24
+"""Of two estimates that are on target, either is this many standard errors off 5% of the time."""
+
+
+def shift(outcomes: Outcomes) -> float:
+    """What to add to all log-odds for the mean prediction to equal the rate. With one outcome, it is the largest."""
+    if not outcomes.has_both:
+        return LARGEST_SHIFT if outcomes.happened.any() else -LARGEST_SHIFT
+    log_odds = outcomes.log_odds
+
+    def excess(added: float) -> float:
+        return float(outcomes.weights @ (outcomes.happened - expit(log_odds + added)))
+
+    return float(brentq(excess, -LARGEST_SHIFT, LARGEST_SHIFT))
+
+
+def intercept(outcomes: Outcomes) -> Estimate:
+    """Calibration in the large (Van Calster et al., 2019): the intercept when the slope is fixed at 1."""
+    if not outcomes.has_both:
+        return Estimate()
+    added = shift(outcomes)
+    fitted = expit(outcomes.log_odds + added)
+    information = outcomes.weights @ (fitted * (1 - fitted))
+    if information < ROUNDING * outcomes.weights.min():  # All predictions are 0 or 1, and a shift moves none of them.
+        return Estimate()
+    influence = outcomes.weights * (outcomes.happened - fitted) / information
+    return Estimate(added, standard_error(influence, outcomes.groups))
+
+
+def slope(outcomes: Outcomes) -> Estimate:
+    """The slope of a logistic regression of the outcomes on the predicted log-odds, with its sandwich error.
+
+    There is none unless the log-odds of the two outcomes overlap, which constant ones do not.
+    """
+    if not outcomes.has_both:
+        return Estimate()
+    log_odds = outcomes.log_odds
+    of_events = log_odds[outcomes.happened]
+    of_others = log_odds[~outcomes.happened]
+    if min(of_others.max() - of_events.min(), of_events.max() - of_others.min()) < ROUNDING:
+        return Estimate()
+    scale = log_odds.std()
+    design = np.column_stack([np.ones(len(log_odds)), (log_odds - log_odds.mean()) / scale])
+    shares = outcomes.weights / outcomes.weights.sum()
+    signs = np.where(outcomes.happened, 1, -1)
+
+    def loss_and_gradient(coefficients: np.ndarray) -> tuple[float, np.ndarray]:
+        margins = signs * (design @ coefficients)
+        return -shares @ log_expit(margins), -(shares * signs * expit(-margins)) @ design
+
+    def hessian(coefficients: np.ndarray) -> np.ndarray:
+        fitted = expit(design @ coefficients)
+        return np.asarray(design.T * (shares * fitted * (1 - fitted)) @ design)
+
+    best = minimize(loss_and_gradient, np.zeros(2), jac=True, hess=hessian, method="trust-exact", tol=1e-10).x
+    residuals = shares * (outcomes.happened - expit(design @ best))
+    influence = residuals * (design @ np.linalg.pinv(hessian(best))[1])
+    return Estimate(float(best[1] / scale), standard_error(influence / scale, outcomes.groups))
+
+
+def bands(outcomes: Outcomes, lower: ByRow, upper: ByRow) -> pd.DataFrame:
+    """The rate in each band of predicted probability. `lower` and `upper` are NaN for a row without an interval."""
+    band_of_row = np.searchsorted(BAND_EDGES[1:-1], outcomes.predicted, side="right")
+    occupied = np.unique(band_of_row)
+    lines = []
+    for band in occupied:
+        rows = band_of_row == band
+        line = {"band": f"{BAND_EDGES[band]:g} to {BAND_EDGES[band + 1]:g}", "rows": int(rows.sum())}
+        bounded = rows & ~np.isnan(lower)
+        line["lower"] = outcomes.among(bounded).mean(lower[bounded]).value
+        line["upper"] = outcomes.among(bounded).mean(upper[bounded]).value
+        lines.append(line | outcomes.among(rows).against_rate(len(occupied)))
+    columns = ["band", "rows", "predicted", "lower", "upper", "rate", "rate_low", "rate_high", "agrees"]
+    return pd.DataFrame(lines, columns=columns).astype({"agrees": bool})
+
+
+def verdict(table: pd.DataFrame, statistics: pd.DataFrame, judged: str) -> str:
+    """Says what the `table` of bands shows. If all agree, it adds any trend that only the bands together reveal."""
+    if not len(table):
+        return "No row has a probability, so calibration cannot be judged."
+    astray = table[~table.agrees]
+    if len(astray):
+        worst = astray.loc[((astray.predicted - astray.rate).abs() * astray.rows).idxmax()]
+        return (
+            f"The probabilities are off by more than chance in {len(astray)} of {len(table)} bands: where {judged} "
+            f"was given {worst.predicted:.1%} on average, its rate was {worst.rate:.1%}."
+        )
+    trends = []
+    for name, target, below, above in (
+        ("calibration_intercept", 0, "too high", "too low"),
+        ("calibration_slope", 1, "too extreme", "too cautious"),
+    ):
+        value, error = statistics.loc[name]
+        if abs(value - target) > CLEAR_ERRORS * error:
+            trends.append(below if value < target else above)
+    sentence = f"In every band, the mean probability of {judged} is within chance of its rate."
+    return f"{sentence} Taken together, the probabilities lean {' and '.join(trends)}." if trends else sentence

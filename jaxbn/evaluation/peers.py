@@ -1,0 +1,204 @@
+"""Fits the models that an analyst would try first: regularised logistic regression, and gradient boosting."""
+
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float, Int
+from scipy import sparse
+from threadpoolctl import threadpool_limits
+
+from jaxbn.columns.column import Column
+from jaxbn.errors import notify
+from jaxbn.evaluation.cases import Cases, Split
+from jaxbn.evaluation.outcomes import SMALLEST_PROBABILITY, ByRow, Groups
+from jaxbn.fitted.model import ByClass
+from jaxbn.tuning.guarded import folds_of
+
+MOST_LEVELS = 255
+"""Scikit-learn's boosting takes this many categories in a column. The rarest of any more are pooled."""
+MOST_WORK = 2**23
+"""A peer is fitted to a random sample of the rows if rows times columns times trees in a round would pass this."""
+FEWEST_SAMPLED = 2000
+"""Such a sample has at least this many rows, however wide the table is."""
+SMALL_TABLE = 2000
+"""Below this many rows, one held-out fifth is too noisy to choose a penalty, and too dear to leave out of boosting."""
+INNER_FOLDS = 5
+"""A peer's setting is chosen on one or more of this many parts of its training rows."""
+INVERSE_PENALTIES = (0.01, 0.1, 1.0, 10.0)
+"""The values of scikit-learn's C that logistic regression tries, from the strongest penalty down."""
+CLIPPED_SHARE = 0.005
+"""For logistic regression, this share of a column at each end is clipped, so that an outlier cannot set its scale."""
+
+
+class Table(NamedTuple):
+    """Rows as the peers take them."""
+
+    values: Float[np.ndarray, "rows columns"]
+    """Numbers, days, or the codes of categories, with NaN for a gap."""
+    is_category: Bool[np.ndarray, " columns"]
+    truth: Int[np.ndarray, " rows"]
+    weights: ByRow
+    groups: Groups
+
+    def among(self, rows: Any) -> Self:
+        return self._replace(**{name: getattr(self, name)[rows] for name in self._fields if name != "is_category"})
+
+
+Peer = Callable[[Table, Table, int], ByClass]
+"""From training rows, other rows and a seed, gives the others' probabilities of the classes that training has."""
+
+
+def peer_predictions(
+    cases: Cases, columns: Sequence[Column], splits: Iterable[Split], n_classes: int, seed: int
+) -> dict[str, ByClass | None]:
+    """Each peer's probabilities for the cases that the `splits` hold out. A peer that cannot be fitted has None."""
+    table = Table(*_matrix(cases.X, columns), cases.truth, cases.weights, cases.groups)
+    trees = n_classes if n_classes > 2 else 1
+    most_rows = max(FEWEST_SAMPLED, MOST_WORK // (table.values.shape[1] * trees))
+    rng = np.random.default_rng(seed)
+    splits = list(splits)
+    if any(len(split.training) > most_rows for split in splits):
+        notify(f"To save time, logistic regression and boosting were each fitted to {most_rows:,} random rows.")
+        splits = [split._replace(training=rng.permutation(split.training)[:most_rows]) for split in splits]
+
+    predictions: dict[str, ByClass | None] = {}
+    for name, peer in PEERS.items():
+        proba = np.full((len(cases.truth), n_classes), np.nan)
+        try:
+            # On tables of this size threads gain little, and on a busy machine they wait for each other.
+            with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
+                for training, held_out in splits:
+                    proba[held_out] = _predict(peer, table.among(training), table.among(held_out), n_classes, seed)
+            predictions[name] = proba
+        except Exception as error:  # The model's own evaluation must not be lost with a peer's.
+            notify(f"{name} could not be fitted, so it has no scores: {error}")
+            predictions[name] = None
+    return predictions
+
+
+def _matrix(X: pd.DataFrame, columns: Sequence[Column]) -> tuple[Float[np.ndarray, "rows columns"], np.ndarray]:
+    """The `values` and `is_category` of a `Table`. Special codes, such as -999, move to a column of categories."""
+    numbers = []
+    categories = []
+    for column in columns:
+        if column.cuts is None:
+            categories.append(X[column.name])
+            continue
+        values = column.numbers(X[column.name])
+        is_special = np.isin(values, column.codes) | np.isinf(values)
+        numbers.append(np.where(is_special, np.nan, values))
+        if is_special.any():
+            categories.append(pd.Series(values).where(is_special))
+    codes = []
+    for values in categories:
+        level_of_row = pd.factorize(values)[0] + 1  # A gap is a category too.
+        rank_of_level = np.argsort(np.argsort(-np.bincount(level_of_row), kind="stable"))
+        codes.append(np.minimum(rank_of_level, MOST_LEVELS - 1)[level_of_row])
+    return np.column_stack([*numbers, *codes]).astype(float), np.arange(len(numbers) + len(codes)) >= len(numbers)
+
+
+def _predict(peer: Peer, training: Table, held_out: Table, n_classes: int, seed: int) -> ByClass:
+    """The peer's probabilities of all classes. One that training lacks gets the share of half a row."""
+    present, truth = np.unique(training.truth, return_inverse=True)
+    training = training._replace(truth=truth, weights=training.weights / training.weights.mean())
+    proba = np.full((len(held_out.truth), n_classes), 0.5 / len(truth))
+    # A column with only gaps in training tells nothing.
+    known = ~np.isnan(training.values).all(0)
+    if len(present) > 1 and known.any():
+        training, held_out = (
+            table._replace(values=table.values[:, known], is_category=table.is_category[known])
+            for table in (training, held_out)
+        )
+        proba[:, present] = peer(training, held_out, seed)
+    else:
+        proba[:, present] = np.bincount(truth, training.weights) / len(truth)
+    return proba / proba.sum(1, keepdims=True)
+
+
+def _inner_folds(training: Table, n_used: int, seed: int) -> list[Bool[np.ndarray, " rows"]]:
+    """Marks the rows of up to `n_used` parts to choose a setting on. Groups stay whole, and no class is left unseen."""
+    _, first_of_group, group_of = np.unique(training.groups, return_index=True, return_inverse=True)
+    fold_of = folds_of(training.truth[first_of_group], INNER_FOLDS, seed)[group_of]
+    parts = [(fold_of == fold) & np.isin(training.truth, training.truth[fold_of != fold]) for fold in range(n_used)]
+    return [part for part in parts if part.any()]
+
+
+def _logistic_regression(training: Table, held_out: Table, seed: int) -> ByClass:
+    """Ridge logistic regression, with the penalty of least log loss on inner folds."""
+    from sklearn.linear_model import LogisticRegression
+
+    design, held_out_design = _designs(training, held_out)
+    losses = np.zeros(len(INVERSE_PENALTIES))
+    parts = _inner_folds(training, 3 if len(training.truth) < SMALL_TABLE else 1, seed)
+    for part in parts:
+        model = LogisticRegression(max_iter=300, warm_start=True)
+        for position, inverse_penalty in enumerate(INVERSE_PENALTIES):
+            model.set_params(C=inverse_penalty).fit(design[~part], training.truth[~part], training.weights[~part])
+            of_truth = model.predict_proba(design[part])[np.arange(part.sum()), training.truth[part]]
+            losses[position] -= training.weights[part] @ np.log(np.maximum(of_truth, SMALLEST_PROBABILITY))
+    model = LogisticRegression(C=INVERSE_PENALTIES[losses.argmin()] if parts else 1.0, max_iter=300)
+    return np.asarray(model.fit(design, training.truth, training.weights).predict_proba(held_out_design))
+
+
+def _designs(training: Table, held_out: Table) -> tuple[Any, Any]:
+    """Both tables with a flag for each category and gap, and with numbers clipped, scaled, and filled by the median."""
+    from sklearn.preprocessing import OneHotEncoder
+
+    n_training = len(training.truth)
+    values = np.concatenate([training.values, held_out.values])
+    numbers = values[:, ~training.is_category]
+    blocks = []
+    if numbers.size:
+        is_gap = np.isnan(numbers)
+        seen = numbers[:n_training]
+        low, median, high = np.nanquantile(seen, [CLIPPED_SHARE, 0.5, 1 - CLIPPED_SHARE], axis=0)
+        # Clipping would erase a column that is nearly constant, such as a rare flag.
+        low, high = np.where(low < high, [low, high], [np.nanmin(seen, 0), np.nanmax(seen, 0)])
+        in_range = (np.where(is_gap, median, np.clip(numbers, low, high)) - low) / np.where(low < high, high - low, 1)
+        deviation = in_range[:n_training].std(0)
+        scaled = (in_range - in_range[:n_training].mean(0)) / np.where(deviation > 0, deviation, 1)
+        blocks.append(np.column_stack([scaled, is_gap[:, is_gap[:n_training].any(0)]]))
+    if not training.is_category.any():
+        return blocks[0][:n_training], blocks[0][n_training:]
+    blocks.append(OneHotEncoder().fit_transform(values[:, training.is_category]))
+    design = sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr")
+    return design[:n_training], design[n_training:]
+
+
+def _boosting(training: Table, held_out: Table, seed: int) -> ByClass:
+    """Histogram gradient boosting, stopped early on an inner fold. Its trees are larger for more rows."""
+    from sklearn.ensemble import HistGradientBoostingClassifier
+
+    n_rows = len(training.truth)
+    model = HistGradientBoostingClassifier(
+        max_iter=300,
+        max_leaf_nodes=int(np.clip(n_rows // 500, 6, 31)),
+        min_samples_leaf=int(np.clip(n_rows // 20, 2, 20)),
+        l2_regularization=1.0,
+        max_features=0.5,
+        categorical_features=training.is_category,
+        early_stopping=False,
+        random_state=seed,
+    )
+    for part in _inner_folds(training, 1, seed):
+        rest, stopping = training.among(~part), training.among(part)
+        model.set_params(early_stopping=True)
+        model.fit(
+            rest.values,
+            rest.truth,
+            rest.weights,
+            X_val=stopping.values,
+            y_val=stopping.truth,
+            sample_weight_val=stopping.weights,
+        )
+        if n_rows >= SMALL_TABLE:
+            return np.asarray(model.predict_proba(held_out.values))
+        model.set_params(early_stopping=False, max_iter=max(1, int(model.validation_score_.argmax())))
+    return np.asarray(model.fit(training.values, training.truth, training.weights).predict_proba(held_out.values))
+
+
+PEERS: dict[str, Peer] = {"Logistic regression": _logistic_regression, "Boosting": _boosting}
+"""Each peer, under its name in `Evaluation.scores`."""

@@ -1,0 +1,228 @@
+"""Scores a fitted classifier on other rows, such as those of a later period or another site."""
+
+import copy
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int
+from sklearn.utils.validation import check_is_fitted
+
+from jaxbn.classifier import class_settings
+from jaxbn.classifier.estimator import BNClassifier
+from jaxbn.columns.classes import Labels, target_cells
+from jaxbn.columns.inputs import features, training_table
+from jaxbn.columns.spelling import without_markers
+from jaxbn.columns.weights import Weighting
+from jaxbn.errors import JaxbnError, Notice, TableError, listing, notify, plural, recorded
+from jaxbn.evaluation.baselines import baseline_predictions
+from jaxbn.evaluation.cases import (
+    MOST_INTERVALS,
+    Cases,
+    Split,
+    check_folds,
+    expanded,
+    group_numbers,
+    splits_of,
+    take_column,
+    typed_features,
+)
+from jaxbn.evaluation.result import Evaluation
+from jaxbn.evaluation.scores import compared_scores
+from jaxbn.evaluation.subgroups import positive_class, subgroups_of
+from jaxbn.fitted.model import Data
+from jaxbn.model.values import find_columns, match
+
+
+def validate(
+    model: BNClassifier,
+    X: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    *,
+    weighting: Weighting | None = None,
+    groups: Any = None,
+    positive: Any = None,
+    by: Any = None,
+    peers: bool = True,
+    training: tuple[Any, ...] | None = None,
+    folds: int = 5,
+    seed: int = 0,
+) -> Evaluation:
+    """Scores a fitted classifier on rows that it was not fitted to.
+
+    The rows count as they are, even if the model has `class_shares`, so a change in a class's rate shows. A model does
+    not hold its training rows. So unless `training` gives them, the models that it is compared with are cross-validated
+    on these rows.
+
+    Args:
+        model: The fitted classifier. It is not changed.
+        X: The features, as for `BNClassifier.predict`.
+        y: Each row's class, or the name of the column of X that has it. By default that is the model's target. Rows
+            without a class are left out, with a notice.
+        sample_weight: A weight for each row, or the name of a column.
+        weighting: Whether the weights are "frequency" or "sampling" weights. By default, as the model's.
+        groups: Likewise each row's group, such as a customer. Standard errors allow for a group's rows being alike.
+        positive: The class that calibration, KS, net benefit and slices speak of. By default it is the rarer in
+            training. Among more than two it is the rarest, passing over those that had under 30 rows.
+        by: A value for each row, or the name of a column, to give results for each of its values.
+        peers: Whether to fit logistic regression and boosting.
+        training: The model's training table, as `(X, y)` or `(X, y, sample_weight)`, to fit the other models to.
+        folds: Without `training`, the number of folds for the other models.
+        seed: Seeds those folds, and the choice of the 10,000 rows that get intervals if there are more.
+
+    Returns:
+        An `Evaluation`, as from `evaluate`, except that its `folds` is None. What the rows cannot give, such as the AUC
+        of rows that all have one class, is NaN.
+
+    Raises:
+        JaxbnError: If the target is absent, or holds a class that the model does not know.
+
+    Examples:
+        >>> import jaxbn
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True, as_frame=True)
+        >>> model = jaxbn.BNClassifier(objective="likelihood").fit(X[::2], y[::2])
+        >>> evaluation = jaxbn.validate(model, X[1::2], y[1::2], peers=False)
+        >>> evaluation.rows, round(evaluation.accuracy, 1)
+        (75, 0.9)
+    """
+    check_is_fitted(model)
+    check_folds(folds, np.inf, "2 or more")
+    if training is not None and not (isinstance(training, tuple) and len(training) in (2, 3)):
+        raise JaxbnError("Give the training table as a tuple, (X, y) or (X, y, sample_weight).")
+    model = copy.copy(model)  # The result must not follow later changes to the caller's model.
+    weighting = weighting or model.weighting
+    costs = class_settings.costs_for(model.costs, model.classes_)
+    shares = _expected_shares(model)
+    positive = positive_class(positive, model, shares)
+    with recorded() as notices:
+        by = take_column(X, by, keep=True)[1]
+        cases, data = _read_cases(model, weighting, X, y, sample_weight, groups)
+        subgroups = subgroups_of(by, len(data), cases.rows)
+        proba, lower, upper = _predictions(model, data, cases.rows, seed)
+
+        if training is None:
+            pool = cases
+            splits = splits_of(cases, folds, seed)
+            comparison = (
+                f"The other models were cross-validated on these rows, in {folds} folds. So they learned from this "
+                "population, but perhaps from fewer rows than this model did."
+            )
+        else:
+            pool = cases.followed_by(_training_cases(model, training))
+            positions = np.arange(len(pool.truth))
+            splits = [Split(training=positions[len(proba) :], held_out=positions[: len(proba)])]
+            comparison = f"The other models were fitted to the {len(splits[0].training):,} training rows given."
+        if len(np.unique(cases.truth)) == 1:
+            only = model.classes_.tolist()[cases.truth[0]]
+            notify(f"Every row has the class {only!r}, so there is no AUC, KS, calibration slope or intercept.")
+        if splits is None:
+            comparison = "These rows are too few, or too alike in class, to cross-validate other models on."
+        baselines = baseline_predictions(
+            model,
+            pool,
+            splits,
+            shares,
+            adjust=training is not None and model.class_shares is not None,
+            weighting=weighting if training is None else model.weighting,
+            cuts={},
+            peers=peers,
+            seed=seed,
+        )
+    predictions = {name: None if pooled is None else pooled[: len(proba)] for name, pooled in baselines.items()}
+    weights = cases.weights / cases.weights.mean()
+    return Evaluation(
+        model=model,
+        X=cases.X,
+        truth=cases.truth,
+        proba=proba,
+        lower=lower,
+        upper=upper,
+        weights=weights,
+        groups=cases.groups,
+        folds=None,
+        scores=compared_scores(cases.truth, {"This model": proba, **predictions}, costs, weights, cases.groups),
+        notices=tuple(map(str, notices)),
+        positive=positive,
+        by=subgroups,
+        comparison=comparison,
+    )
+
+
+def _expected_shares(model: BNClassifier) -> Float[np.ndarray, " classes"]:
+    """The class shares that the model expects: its prediction for a case of which nothing is known."""
+    nothing_known = np.full((1, len(model._model.structure.variables)), -1, np.int16)
+    return np.asarray(model._adjusted.proba(nothing_known)[0])
+
+
+def _read_cases(
+    model: BNClassifier, weighting: Weighting, X: Any, y: Any, sample_weight: Any = None, groups: Any = None
+) -> tuple[Cases, Data]:
+    """A table's cases, read as the model's training table was, and each of the table's rows encoded."""
+    if y is None or isinstance(y, str):
+        frame = features(X)[0]
+        target = model.target_ if y is None else y
+        if target not in find_columns(frame, [target]):
+            raise TableError(f"There is no column {target!r} with the true classes, among {listing(frame.columns)}.")
+        X, y = take_column(X, target)
+    used = [column.name for column in model._model.columns]
+    X, groups = take_column(X, groups, keep=isinstance(groups, str) and match([groups], used) != [-1])
+    X, sample_weight = take_column(X, sample_weight)
+    if not len(features(X)[0]):
+        raise TableError("The table has no rows to score.")
+    cells = without_markers(target_cells(y), model._source.dialect.get("missing", ()))
+    table = training_table(X, cells, sample_weight, batch=True)
+    frame, labels = table.weighted(weighting, batch=True)
+    rows, weights = expanded(table, weighting)
+    if not len(rows):
+        raise TableError(f"No row has both a class in {labels.name or model.target_!r} and a weight above zero.")
+    truth = _class_positions(model, labels)[labels.codes[rows]]
+    frame = model._respeller(table)(frame)
+    data = model._model.encode(frame, model.unknown)
+    X = typed_features(model, frame).iloc[rows].reset_index(drop=True)
+    return Cases(rows=rows, X=X, truth=truth, weights=weights, groups=group_numbers(groups, len(frame), rows)), data
+
+
+def _class_positions(model: BNClassifier, labels: Labels) -> Int[np.ndarray, " classes"]:
+    """The position of each of a table's classes among the model's. One that is unknown must have no row."""
+    names = labels.classes.tolist()
+    positions = np.array(match(names, model.classes_.tolist()))
+    # A file with decimal commas may write the class 1 as "1,0".
+    with_points = pd.Series(names, dtype=str).str.replace(r"^(-?\d+),(0{1,2})$", r"\1.\2", regex=True)
+    positions = np.where(positions < 0, match(with_points, model.classes_.tolist()), positions)
+    counts = np.bincount(labels.codes[labels.codes >= 0], minlength=len(names))
+    unknown = np.flatnonzero((positions < 0) & (counts > 0))
+    if len(unknown):
+        raise TableError(
+            f"The target {labels.name or model.target_!r} has the unknown class {listing(names[k] for k in unknown)} "
+            f"({plural(counts[unknown].sum(), 'row')}); the model's classes are {listing(model.classes_.tolist())}. "
+            "Correct those cells, or empty them to leave the rows out."
+        )
+    return positions
+
+
+def _training_cases(model: BNClassifier, training: tuple[Any, ...]) -> Cases:
+    """The cases of the training table. Its notices were given when the model was fitted."""
+    try:
+        with warnings.catch_warnings(action="ignore", category=Notice):
+            return _read_cases(model, model.weighting, *training)[0]
+    except JaxbnError as error:
+        raise JaxbnError(f"In the training table: {error}") from None
+
+
+def _predictions(
+    model: BNClassifier, data: Data, rows: Int[np.ndarray, " cases"], seed: int
+) -> Float[np.ndarray, "3 cases classes"]:
+    """The probabilities of these `rows` of the data, and the lower and upper ends for those that get an interval."""
+    predictions = np.full((3, len(data), len(model.classes_)), np.nan)
+    distinct_rows = np.unique(rows)
+    with warnings.catch_warnings(action="ignore", category=Notice):
+        predictions[0, distinct_rows] = model._adjusted.proba(data[distinct_rows])
+        if model.draws and model.n_rows_:
+            chosen = np.sort(np.random.default_rng(seed).permutation(distinct_rows)[:MOST_INTERVALS])
+            predictions[1:, chosen] = model._adjusted.interval(data[chosen], 0.95, "auto", None, None)[1:]
+    if impossible := int(np.isnan(predictions[0, distinct_rows, 0]).sum()):
+        notify(f"{plural(impossible, 'row')} had probability zero, and count as errors.")
+    return predictions[:, rows]
