@@ -90,6 +90,9 @@ from .report.plots import plot_learning_curve as plot_learning_curve
 from .report.plots import plot_losses as plot_losses
 from .report.strength_plots import plot_edge_strengths as plot_edge_strengths
 from .report.strength_plots import plot_strength_graph as plot_strength_graph
+from .report.validation_plots import plot_decision_curve as plot_decision_curve
+from .report.validation_plots import plot_groups as plot_groups
+from .report.validation_plots import plot_peers as plot_peers
 from .studies.coverage import coverage_study as coverage_study
 from .studies.learning_curve import learning_curve as learning_curve
 from .studies.ordinal import ordinal_errors as ordinal_errors

@@ -285,6 +285,7 @@ class Evaluation:
             np.add.at(counts, (data[:, structure.index(name)], self.truth), self.weights)
             totals = counts[:-1].sum(1, keepdims=True)
             rates.append((counts[:-1] / np.where(totals > 0, totals, np.nan)).ravel())
+        evidence.attrs["positive"] = self.positive  # `plot_evidence` follows this.
         return evidence.assign(observed=np.concatenate(rates))
 
     def table(self) -> pd.DataFrame:

@@ -15,38 +15,48 @@ FEW_CLASSES = 8
 """Past this many classes, a legend of them, or a 0 in every empty cell of the confusion matrix, would crowd a plot."""
 
 
-def plot_roc(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
-    """Plots the held-out ROC curve: of the second of two classes, or else of each class against the rest.
+def plot_roc(evaluation: Evaluation, ax: Axes | None = None, *, others: bool = True) -> Axes:
+    """Plots the held-out ROC curve of the evaluation's `positive` class against the rest.
 
     Args:
-        evaluation: The result of `evaluate`.
+        evaluation: The result of `evaluate` or `validate`.
         ax: The Matplotlib axes to draw on. By default, those of a new pyplot figure.
+        others: Among more than two classes, whether each of the others gets a thinner curve.
 
     Returns:
         The axes.
+
+    Raises:
+        JaxbnError: If the rows all have one class, or none has the only class to plot.
 
     Examples:
         >>> import jaxbn
         >>> from sklearn.datasets import load_iris
         >>> X, y = load_iris(return_X_y=True, as_frame=True)
-        >>> evaluation = jaxbn.evaluate(jaxbn.BNClassifier(objective="likelihood"), X, y, folds=2)
+        >>> evaluation = jaxbn.evaluate(jaxbn.BNClassifier(objective="likelihood"), X, y, folds=2, peers=False)
         >>> [text.get_text() for text in jaxbn.plot_roc(evaluation).get_legend().get_texts()]
         ['0', '1', '2']
     """
-    ax = axes_or_new(ax)
     classes = evaluation.model.classes_
-    plotted = np.unique(evaluation.truth)[1:] if len(classes) == 2 else np.unique(evaluation.truth)
+    present = np.unique(evaluation.truth)
+    plotted = present if others and len(classes) > 2 else present[present == evaluation.positive_index]
+    if len(present) < 2 or not len(plotted):
+        raise JaxbnError(f"A ROC curve needs rows with the class {evaluation.positive!r} and rows without it.")
+    ax = axes_or_new(ax)
     few = len(plotted) <= FEW_CLASSES
-    lines = []
+    legend = {}
     for k in plotted:
         proba = np.nan_to_num(evaluation.proba[:, k])
         false_rate, true_rate, _ = roc_curve(evaluation.truth == k, proba, sample_weight=evaluation.weights)
         # A point is kept for each 1/200 along the curve, so that the picture does not grow with the rows.
         kept = np.unique(np.round(200 * (false_rate + true_rate)), return_index=True)[1]
-        lines += ax.plot([*false_rate[kept], 1], [*true_rate[kept], 1], color=None if few else ("C0", 0.4))
+        is_positive = k == evaluation.positive_index
+        is_named = few or is_positive
+        style: dict[str, Any] = {"color": None if is_named else ("0.5", 0.4), "linewidth": 1.8 if is_positive else 0.8}
+        label = literal(classes[k], 24) if is_named else "each other class"
+        legend[k if is_named else None] = (*ax.plot([*false_rate[kept], 1], [*true_rate[kept], 1], **style), label)
     ax.plot([0, 1], [0, 1], color="0.6", linewidth=0.8, linestyle="--")
-    labels = [literal(classes[k], 24) for k in plotted] if few else ["each class"]
-    ax.legend(lines[: len(labels)], labels, edgecolor="none", fontsize="small", loc="lower right")
+    ax.legend(*zip(*legend.values(), strict=True), edgecolor="none", fontsize="small", loc="lower right")
     ax.set(xlabel="False positive rate", ylabel="True positive rate")
     return ax
 
@@ -54,34 +64,33 @@ def plot_roc(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
 def plot_calibration(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
     """Plots the held-out rate against the predicted probability, with a point for each of `Evaluation.bands`.
 
-    A point's horizontal bar is the band's mean interval, and its vertical bar is the 95% interval of the rate.
+    Both are of the evaluation's `positive` class. A point's vertical bar is the interval of the rate, and is orange if
+    the band does not agree. Its faint horizontal bar is the band's mean interval, which plays no part in that.
 
     Args:
-        evaluation: The result of `evaluate`.
+        evaluation: The result of `evaluate` or `validate`.
         ax: The Matplotlib axes to draw on. By default, those of a new pyplot figure.
 
     Returns:
         The axes.
 
-    Raises:
-        JaxbnError: If the model was evaluated without intervals, with `draws=0`.
-
     Examples:
         >>> import jaxbn
         >>> from sklearn.datasets import load_iris
         >>> X, y = load_iris(return_X_y=True, as_frame=True)
-        >>> evaluation = jaxbn.evaluate(jaxbn.BNClassifier(objective="likelihood"), X, y, folds=2)
+        >>> evaluation = jaxbn.evaluate(jaxbn.BNClassifier(objective="likelihood"), X, y, folds=2, peers=False)
         >>> jaxbn.plot_calibration(evaluation).get_xlabel()
         'Predicted for 2'
     """
-    _check_has_intervals(evaluation)
     bands = evaluation.bands
     ax = axes_or_new(ax)
-    ax.plot([0, 1], [0, 1], color="0.6", linewidth=0.8, linestyle="--")
-    ax.hlines(bands.rate, bands.lower, bands.upper, color="C0", label="mean interval")
-    ax.vlines(bands.predicted, bands.rate_low, bands.rate_high, color="C1", label="95% interval of the rate")
-    ax.plot(bands.predicted, bands.rate, "o", color="0.2", markersize=4)
-    ax.legend(edgecolor="none", fontsize="small", loc="best")
+    ax.axline((0, 0), slope=1, color="0.6", linewidth=0.8, linestyle="--")
+    ax.hlines(bands.rate, bands.lower, bands.upper, color="0.8", label="mean interval of the predictions")
+    for agrees, lines in bands.groupby("agrees"):
+        color, label = ("C0", "rate, within chance") if agrees else ("C1", "rate, off by more than chance")
+        ax.vlines(lines.predicted, lines.rate_low, lines.rate_high, color=color)
+        ax.plot(lines.predicted, lines.rate, "o" if agrees else "D", color=color, markersize=4, label=label)
+    ax.legend(frameon=False, fontsize="small", loc="best")
     ax.set(xlabel=f"Predicted for {literal(evaluation.judged, 26)}", ylabel="Held-out rate")
     return ax
 
@@ -90,7 +99,7 @@ def plot_confusion(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
     """Plots the number of held-out rows by true class and decision, shaded by their share of the true class.
 
     Args:
-        evaluation: The result of `evaluate`.
+        evaluation: The result of `evaluate` or `validate`.
         ax: The Matplotlib axes to draw on. By default, those of a new pyplot figure.
 
     Returns:
@@ -100,7 +109,7 @@ def plot_confusion(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
         >>> import jaxbn
         >>> from sklearn.datasets import load_iris
         >>> X, y = load_iris(return_X_y=True, as_frame=True)
-        >>> evaluation = jaxbn.evaluate(jaxbn.BNClassifier(objective="likelihood"), X, y, folds=2)
+        >>> evaluation = jaxbn.evaluate(jaxbn.BNClassifier(objective="likelihood"), X, y, folds=2, peers=False)
         >>> sum(int(cell.get_text()) for cell in jaxbn.plot_confusion(evaluation).texts)
         150
     """
@@ -133,7 +142,7 @@ def plot_referrals(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
     unsettled cases have been referred.
 
     Args:
-        evaluation: The result of `evaluate`.
+        evaluation: The result of `evaluate` or `validate`.
         ax: The Matplotlib axes to draw on. By default, those of a new pyplot figure.
 
     Returns:
@@ -146,11 +155,12 @@ def plot_referrals(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
         >>> import jaxbn
         >>> from sklearn.datasets import load_iris
         >>> X, y = load_iris(return_X_y=True, as_frame=True)
-        >>> evaluation = jaxbn.evaluate(jaxbn.BNClassifier(objective="likelihood"), X, y, folds=2)
+        >>> evaluation = jaxbn.evaluate(jaxbn.BNClassifier(objective="likelihood"), X, y, folds=2, peers=False)
         >>> jaxbn.plot_referrals(evaluation).get_xlabel()
         'Cases referred, %'
     """
-    _check_has_intervals(evaluation)
+    if not len(evaluation.decisions):
+        raise JaxbnError("This needs intervals, and the model was evaluated with draws=0.")
     # In this order, the cases that are kept come first, and referring takes cases off the end.
     cases = evaluation.decisions.sort_values(["settled", "expected_cost"], ascending=[False, True])
     ax = axes_or_new(ax)
@@ -166,8 +176,3 @@ def plot_referrals(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
         ax.legend(frameon=False, fontsize="small", loc="best")
     ax.set(xlabel="Cases referred, %", ylabel="Mean cost of the rest", ylim=(min(0, mean_cost[shown].min()), None))
     return ax
-
-
-def _check_has_intervals(evaluation: Evaluation) -> None:
-    if not len(evaluation.decisions):
-        raise JaxbnError("This needs intervals, and the model was evaluated with draws=0.")

@@ -81,14 +81,16 @@ def plot_graph(structure: Structure, target: str | None = None, ax: Axes | None 
 def plot_evidence(evidence: pd.DataFrame, column: str, ax: Axes | None = None, *, state: Any = None) -> Axes:
     """Plots a class's probability, with its interval, for each value of one column when nothing else is known.
 
-    The dashed line is the class's overall share. At most the 20 commonest values are shown.
+    This is unadjusted: a value also gets the credit for whatever goes with it, and may point the other way from its
+    effect in `plot_effects`. The dashed line is the class's overall share. At most the 20 commonest values are shown.
 
     Args:
         evidence: The result of `BNClassifier.evidence`; or of `Evaluation.evidence`, whose observed rates are drawn as
             crosses.
         column: The column's name.
         ax: The Matplotlib axes to draw on. By default, those of a new pyplot figure.
-        state: The class. By default it is the rarer of two, or else the one that the column tells most about.
+        state: The class. By default it is an evaluation's `positive` class. For a model's evidence, it is the rarer of
+            two, or else the one that the column tells most about.
 
     Returns:
         The axes.
@@ -108,6 +110,8 @@ def plot_evidence(evidence: pd.DataFrame, column: str, ax: Axes | None = None, *
     classes = evidence.state.unique()
     if not len(lines):
         raise not_found("column", column, evidence.column.unique())
+    if state is None and evidence.attrs.get("positive") in list(classes):
+        state = evidence.attrs["positive"]
     if state is None:
         # A column tells most about the class whose probability it moves furthest, summed over the training rows.
         shift = ((lines.probability - lines.share).abs() * lines.cases).groupby(lines.state).sum()
@@ -126,7 +130,7 @@ def plot_evidence(evidence: pd.DataFrame, column: str, ax: Axes | None = None, *
     ax.locator_params(axis="x", nbins=4)
     ax.axvline(lines.share.iloc[0], color="0.5", linewidth=0.8, linestyle="--")
     ax.set_xlabel(f"Probability of {literal(state, 30)}", loc="right")
-    ax.set_title(literal(column, 36) + title_suffix, fontsize="medium", loc="right")
+    ax.set_title(f"{literal(column, 36)} alone, unadjusted{title_suffix}", fontsize="medium", loc="right")
     return ax
 
 

@@ -1,63 +1,64 @@
 """Writes the model report: one HTML file with its pictures inside, from the template report.html."""
 
-import base64
-import io
 import warnings
-from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from importlib.resources import files
 from typing import Any
 
-import jax
 import jinja2
-import matplotlib
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
+from matplotlib.axes import Axes
 
-from jaxbn.classifier.decisions import weighed
-from jaxbn.classifier.estimator import BNClassifier
-from jaxbn.errors import JaxbnError, Notice
+from jaxbn.errors import JaxbnError, Notice, TooLargeError
 from jaxbn.evaluation.result import Evaluation
-from jaxbn.inference.sampling import sample
 from jaxbn.io.files import PathLike, check_writable, replacing
-from jaxbn.report import verdict
+from jaxbn.report import tables, verdict
+from jaxbn.report.effect_plots import MOST_CATEGORIES, ON_THE_LINE, plot_effects
 from jaxbn.report.evaluation_plots import plot_calibration, plot_confusion, plot_referrals, plot_roc
-from jaxbn.report.model_plots import MOST_REASONS, MOST_VALUES, SMALL_RING, plot_evidence, plot_graph, plot_reasons
+from jaxbn.report.examples import examples
+from jaxbn.report.model_plots import SMALL_RING, plot_graph
+from jaxbn.report.pictures import FULL_WIDTH, HALF_WIDTH, Picture, picture
+from jaxbn.report.validation_plots import draw_groups, plot_decision_curve, plot_peers, rivals_of
 
 MOST_LISTED = 12
-"""The report shows this many of the most telling columns, and of the thinnest cells, so that it stays a few pages."""
-MOST_DRAWN = 150
-"""A graph of more variables is not drawn. With this many, their names are already in the smallest type."""
-CANDIDATES = 500
-"""The examples are chosen among this many cases. Each needs an interval, so more would take longer."""
-FULL_WIDTH = 7.5
-"""The width in inches of a picture that spans the page."""
-HALF_WIDTH = 4.2
-"""The width in inches of a picture that stands beside another."""
+"""A table shows this many terms or slices, so that the report stays a few pages."""
+MOST_COLUMNS = 25
+"""The table of columns shows this many, the most important first."""
+MOST_THIN_CELLS = 5
+"""So many of the thinnest cells show whether the model has any to worry about."""
+MOST_EFFECTS = 8
+"""This many columns have their effects drawn, which fills a printed page."""
+MOST_INTERACTIONS = 2
+"""This many interactions are drawn, side by side."""
+NEGLIGIBLE = 0.01
+"""A term with less importance moves the odds by about 1%, and is not drawn."""
+MOST_DRAWN = 40
+"""A graph of more variables is not drawn, as its names could not be read in a small picture."""
 
 
 def write_report(evaluation: Evaluation, path: PathLike, *, source: str | None = None, show_rows: bool = False) -> None:
-    """Writes the report on a cross-validated model, as one HTML file that works offline and prints.
+    """Writes the report on a validated or cross-validated model, as one HTML file that works offline and prints.
 
-    It opens with a verdict and cautions in plain words. Then come the graph, the evidence by value, the scores, the
-    decisions and costs, example cases, the thinnest cells, and what was done to the data.
+    It opens with a verdict and cautions in plain words. Then come the comparison with other models, calibration, the
+    adjusted effects, the slices and groups where the model is wrong, decisions with example cases, and the data. It
+    speaks of the evaluation's `positive` class throughout. For another class, give it `evaluation.about(name)`.
 
     Args:
-        evaluation: The result of `evaluate`.
+        evaluation: The result of `evaluate` or `validate`.
         path: The file to write.
         source: A name for the data, such as that of its file, to show under the title.
-        show_rows: Whether the example cases are training rows, shown as bins and with their true class. By default they
-            are made up, by drawing from the model.
+        show_rows: Whether the example cases are rows of the evaluation, shown as bins and with their true class. By
+            default they are made up, by drawing from the model.
 
     Raises:
-        JaxbnError: If the model was evaluated without intervals, with `draws=0`.
+        JaxbnError: If the model has no intervals, as with `draws=0`.
 
     Examples:
         >>> import jaxbn
         >>> from sklearn.datasets import load_iris
         >>> X, y = load_iris(return_X_y=True, as_frame=True)
-        >>> evaluation = jaxbn.evaluate(jaxbn.BNClassifier(objective="likelihood"), X, y, folds=2)
+        >>> evaluation = jaxbn.evaluate(jaxbn.BNClassifier(objective="likelihood"), X, y, folds=2, peers=False)
         >>> jaxbn.write_report(evaluation, "iris.html", source="Fisher's irises")
         >>> from pathlib import Path
         >>> "<h1>Predicting target</h1>" in Path("iris.html").read_text(encoding="utf-8")
@@ -65,110 +66,106 @@ def write_report(evaluation: Evaluation, path: PathLike, *, source: str | None =
     """
     check_writable(path)
     if not len(evaluation.decisions):
-        raise JaxbnError("A report needs intervals, and the model was evaluated with draws=0.")
+        raise JaxbnError("A report needs intervals, and no row has one. If the model has draws=0, fit it with draws.")
     model = evaluation.model
-    structure = model._model.visible
-    missing_shares = evaluation.X.isna().mean()
     with warnings.catch_warnings(action="ignore", category=Notice):
-        evidence = evaluation.evidence(MOST_LISTED)
-        examples = list(_examples(evaluation, missing_shares, show_rows))
-
-    # Past four classes, the confusion matrix grows with them, up to the full width.
-    confusion_width = min(FULL_WIDTH, HALF_WIDTH + 0.14 * max(0, len(model.classes_) - 4))
-    pictures = {
-        "confusion": _picture(partial(plot_confusion, evaluation), confusion_width, confusion_width - 0.6),
-        "roc": _picture(partial(plot_roc, evaluation)),
-        "calibration": _picture(partial(plot_calibration, evaluation)),
-        "referrals": _picture(partial(plot_referrals, evaluation)),
-    }
-    if len(structure.variables) <= MOST_DRAWN:
-        graph_height = FULL_WIDTH if len(structure.variables) - 1 > SMALL_RING else HALF_WIDTH
-        pictures["graph"] = _picture(partial(plot_graph, structure, model.target_), FULL_WIDTH, graph_height)
-    panels = {}
-    for name, lines in evidence.groupby("column", sort=False):
-        height = 1 + 0.17 * min(MOST_VALUES, lines.value.nunique())
-        panels[name] = _picture(partial(plot_evidence, evidence, name), HALF_WIDTH, height)
-
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    page = environment.from_string(files("jaxbn.report").joinpath("report.html").read_text("utf-8")).render(
-        evaluation=evaluation, model=model, structure=structure, source=source, show_rows=show_rows,
-        verdict=verdict, pictures=pictures, panels=panels, examples=examples,
-        thinnest=model.thinnest_cells(MOST_LISTED), missing=missing_shares,
-        dated=[column.name for column in model._model.columns if column.dated],
-    )  # fmt: skip
+        effects = _effects(evaluation)
+        cases = list(examples(evaluation, effects["against"], show_rows))
+    groups = tables.groups(evaluation)
+    places = {name: place for place, name in enumerate(effects["columns"])}
+    columns = sorted(model._model.columns, key=lambda column: places.get(column.name, len(places)))
+    page = _template().render(
+        evaluation=evaluation,
+        model=model,
+        source=source,
+        show_rows=show_rows,
+        subject=verdict.subject(evaluation),
+        events=int((evaluation.truth == evaluation.positive_index).sum()),
+        is_weighted=not np.allclose(evaluation.weights, 1),
+        pictures=_pictures(evaluation, groups),
+        effects=effects,
+        slices=evaluation.slices[:MOST_LISTED],
+        groups=groups,
+        thresholds=tables.thresholds(evaluation),
+        examples=cases,
+        columns=columns[:MOST_COLUMNS],
+        missing=evaluation.X.isna().mean(),
+        thinnest=model.thinnest_cells(MOST_THIN_CELLS),
+        structure=model._model.visible,
+    )
     with replacing(path) as file:
         file.write(page)
 
 
-def _examples(evaluation: Evaluation, missing_shares: pd.Series, show_rows: bool) -> Iterator[dict[str, Any]]:
-    """What the template shows of each example case."""
-    model = evaluation.model
-    X = evaluation.X if show_rows else _made_up_cases(model, missing_shares)
-    titles = _choose_examples(evaluation, X)
-    cases = X.iloc[list(titles)]
-    decisions = model.predict_table(cases, decide=True)
-    reasons = model.explain(cases)
-    for k, (row, title) in enumerate(titles.items()):
-        lines = reasons[reasons.row == k]
-        state = lines.state.iloc[0]
-        height = 0.8 + 0.2 * min(len(lines), MOST_REASONS + 2)  # The two further lines are the prior and the rest.
-        yield {
-            "title": title,
-            "decision": decisions.iloc[k],
-            "state": state,
-            **{name: decisions[f"{name}_{state}"].iloc[k] for name in ("p", "lower", "upper")},
-            "truth": model.classes_[evaluation.truth[row]] if show_rows else None,
-            "find_out": lines.column[lines.find_out].tolist(),
-            "picture": _picture(partial(plot_reasons, reasons, row=k), FULL_WIDTH, height),
-        }
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    environment.filters |= {"percent": verdict.percent, "number": verdict.number, "count": "{:,}".format}
+    text = files("jaxbn.report").joinpath("report.html").read_text("utf-8")
+    return environment.from_string(text, {"verdict": verdict, "reading": tables.reading})
 
 
-def _made_up_cases(model: BNClassifier, missing_shares: pd.Series) -> pd.DataFrame:
-    """Cases drawn from the model's own network. The last lacks the column that is most often missing, if any is."""
-    with jax.enable_x64(False):  # Otherwise the draws would depend on the caller's precision.
-        data = np.array(sample(jax.random.key(0), model.network_, CANDIDATES))
-    structure = model._model.structure
-    if missing_shares.max() > 0:
-        data[-1, structure.index(missing_shares.idxmax())] = -1
-    cases = {}
-    for column in model._model.columns:
-        # There is a value for each state, and last the one for a gap, which the code -1 picks.
-        values = np.array([column.example(state) for state in (*range(len(column.states)), -1)], object)
-        cases[column.name] = values[data[:, structure.index(column.name)]]
-    return pd.DataFrame(cases)
+def _pictures(evaluation: Evaluation, groups: pd.DataFrame) -> dict[str, Picture]:
+    """The pictures of the evaluation and the graph, by name. One that would have nothing to show is left out."""
+    n_classes = len(evaluation.model.classes_)
+    pictures = {"calibration": picture(partial(plot_calibration, evaluation))}
+    for score in ("log_loss", "auc"):
+        if n_rivals := len(rivals_of(evaluation, score)):
+            pictures[score] = picture(partial(plot_peers, evaluation, score=score), height=0.7 + 0.25 * n_rivals)
+    if len(groups) > 1:
+        draw = partial(draw_groups, evaluation, groups)
+        pictures["groups"] = picture(draw, FULL_WIDTH, 0.9 + 0.18 * len(groups))
+    if evaluation._outcomes.has_both:
+        pictures["decision_curve"] = picture(partial(plot_decision_curve, evaluation))
+        pictures["roc"] = picture(partial(plot_roc, evaluation, others=False))
+    if n_classes > 2 or not verdict.accuracy_misleads(evaluation):
+        # Past four classes, the confusion matrix grows with them, up to the full width.
+        growth = min(FULL_WIDTH - HALF_WIDTH, 0.14 * max(0, n_classes - 4))
+        pictures["confusion"] = picture(partial(plot_confusion, evaluation), HALF_WIDTH + growth, 2.5 + growth)
+        pictures["referrals"] = picture(partial(plot_referrals, evaluation), height=2.5)
+    structure = evaluation.model._model.visible
+    if len(structure.variables) <= MOST_DRAWN:
+        height = 5 if len(structure.variables) - 1 > SMALL_RING else 2.2
+        pictures["graph"] = picture(partial(plot_graph, structure, evaluation.model.target_), 5, height)
+    return pictures
 
 
-def _choose_examples(evaluation: Evaluation, X: pd.DataFrame) -> dict[int, str]:
-    """The rows of X to show, with their titles: a clear case, a borderline one, the least certain, and one with a gap.
+def _effects(evaluation: Evaluation) -> dict[str, Any]:
+    """What the page shows of the adjusted effects. A model that is too large to write out has only a `refusal`."""
+    try:
+        effects = evaluation.model.effects(evaluation.positive, scale="odds_ratio")
+    except TooLargeError as error:
+        return {"refusal": str(error), "against": None, "columns": []}
+    terms = tables.terms(effects)
+    drawn = terms[terms.importance >= NEGLIGIBLE]
+    names = drawn.term[drawn.order == 1][:MOST_EFFECTS]
+    lines = effects[(effects.order == 1) & effects.term.isin(names)]
+    ratios = lines[["effect", "lower", "upper"]].to_numpy()
+    ratios = np.append(ratios[np.isfinite(ratios) & (ratios > 0)], 1)
+    limits = (ratios.min() / 1.1, ratios.max() * 1.1)
+    panels = {name: _panel(effects, name, limits) for name in names}
+    pairs = effects[(effects.order == 2) & effects.term.isin(drawn.term[drawn.order == 2][:MOST_INTERACTIONS])]
+    return {
+        "refusal": None,
+        "against": effects.against.iloc[0],
+        "columns": terms.term[terms.order == 1].tolist(),
+        "terms": terms[:MOST_LISTED],
+        "n_interactions": int((terms.order > 1).sum()),
+        "panels": panels,
+        "interactions": {
+            pair.term: picture(partial(plot_effects, effects, (pair.column, pair.column_2)), height=3.3)
+            for pair in pairs.drop_duplicates("term").itertuples()
+        },
+    }
 
-    A row that is chosen twice is shown once, under its first title.
-    """
-    rows = np.unique(np.linspace(0, len(X) - 1, CANDIDATES).astype(int))
-    candidates = X.iloc[rows]
-    proba = evaluation.model.predict_proba(candidates)
-    lower, upper = evaluation.model.predict_interval(candidates)
-    # A decision is settled if its regret is 0 or less, and the lower that is, the clearer the case.
-    regret = weighed(proba, lower, upper, evaluation.costs).regret.set_axis(rows).dropna().sort_values()
-    n_settled = (regret <= 0).sum()
-    # The clear case is a quarter of the way down the settled ones, so that it is not an extreme.
-    titles = {regret.index[n_settled // 4]: "A clear case" if n_settled else "The clearest case"}
-    titles.setdefault(regret.abs().idxmin(), "A case at the edge of being settled")
-    titles.setdefault(pd.Series((upper - lower).max(1), rows).idxmax(), "A case with a wide interval")
-    has_gap = candidates.isna().any(axis=1).to_numpy()
-    if has_gap.any():
-        titles.setdefault(rows[has_gap][0], "A case with a missing value")
-    return titles
 
+def _panel(effects: pd.DataFrame, name: str, limits: tuple[float, float]) -> Picture:
+    """A column's effect, with these `limits` to its odds ratios."""
+    kinds = effects.kind[(effects.order == 1) & (effects.term == name)]
+    is_curve = kinds.iloc[0] in ON_THE_LINE
 
-def _picture(draw: Callable[..., object], width: float = HALF_WIDTH, height: float = 3.6) -> dict[str, Any]:
-    """What `draw` puts on its `ax`, as an SVG in a data `address`; and whether it is too `wide` to share a line."""
-    # Words are left as text, so that the browser's fonts draw any script, even one that Matplotlib's own font lacks.
-    # With a fixed salt and no date, the same report is the same bytes.
-    style = {"svg.fonttype": "none", "svg.hashsalt": "jaxbn", "font.size": 9}
-    svg = io.BytesIO()
-    with matplotlib.rc_context(style), warnings.catch_warnings(), np.errstate(invalid="ignore"):  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure = Figure((width, height), layout="constrained")
-        draw(ax=figure.subplots())
-        figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
-    return {"address": "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode(), "wide": width > 5}
+    def draw(ax: Axes) -> None:
+        ax.set(**{"ylim" if is_curve else "xlim": limits})
+        plot_effects(effects, name, ax)
+
+    return picture(draw, height=2.2 if is_curve else 0.9 + 0.15 * min(MOST_CATEGORIES, len(kinds)))

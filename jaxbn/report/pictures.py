@@ -1,0 +1,40 @@
+"""Turns a plot into a picture that a web page can hold."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable
+from typing import NamedTuple
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+
+FULL_WIDTH = 8.4
+"""The width in inches of a picture that spans the page."""
+HALF_WIDTH = 4.1
+"""The width in inches of a picture that stands beside another."""
+STYLE = {"svg.fonttype": "none", "svg.hashsalt": "jaxbn", "font.size": 9}
+"""Words are left as text, so that the browser's fonts draw any script, even one that Matplotlib's own font lacks.
+
+With a fixed salt and no date, the same report is the same bytes.
+"""
+
+
+class Picture(NamedTuple):
+    """An SVG image in a data `address`, and the percentage of the page's `width` that it takes."""
+
+    address: str
+    width: int
+
+
+def picture(draw: Callable[..., object], width: float = HALF_WIDTH, height: float = 3.0) -> Picture:
+    """What `draw` puts on its `ax`, at a size in inches."""
+    svg = io.BytesIO()
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings(), np.errstate(invalid="ignore"):  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure = Figure((width, height), layout="constrained")
+        draw(ax=figure.subplots())
+        figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+    address = "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+    return Picture(address, round(100 * width / FULL_WIDTH))
