@@ -51,6 +51,13 @@ def python_seconds(arguments, cache):
     return best_seconds(lambda: run().returncode, 0)
 
 
+def cpu_seconds(work):
+    """The CPU time that `work` takes, with that of the processes that it runs."""
+    start = sum(os.times()[:4])
+    work()
+    return sum(os.times()[:4]) - start
+
+
 def typed(X):
     """The table with its numbers as numbers, and its other columns as categories, which is what boosting needs."""
     return X.apply(
@@ -167,6 +174,36 @@ def report(folder):
     print_comparison(task, seconds, "`jaxbn evaluate`", first_run_seconds("evaluate"))
 
 
+def report_with_model(folder, rows=10_000, rounds=3):
+    """Compares a report on rows of adult, for a model of as many other rows, with two fits of them, in CPU seconds."""
+    X, y = table("adult")
+    shuffled = X.join(y).sample(2 * rows, random_state=0)
+    training, later, model, page = (folder / name for name in ("training.csv", "later.csv", "model.json", "a.html"))
+    shuffled[:rows].to_csv(training, index=False)
+    shuffled[rows:].to_csv(later, index=False)
+    frame = jaxbn.read_table(training)
+    jaxbn.BNClassifier().fit(frame.drop(columns=y.name), frame[y.name]).save(model)
+    fit = ["fit", later, "-t", y.name, "-o", folder / "other.json"]
+    report = ["report", later, "--model", model, "-o", page]
+
+    def cold(command):
+        python_seconds(["-m", "jaxbn", *command], tempfile.mkdtemp(dir=folder))
+
+    def warm_fit():
+        frame = jaxbn.read_table(later)
+        jaxbn.BNClassifier().fit(frame.drop(columns=y.name), frame[y.name]).save(folder / "other.json")
+
+    def warm_report():
+        loaded = jaxbn.BNClassifier.load(model)
+        jaxbn.write_report(jaxbn.validate(loaded, loaded.read_table(later)), page)
+
+    warm_fit()
+    warm_report()
+    for how, tasks in [("cold", [partial(cold, report), partial(cold, fit)]), ("warm", [warm_report, warm_fit])]:
+        reporting, fitting = np.median([[cpu_seconds(task) for task in tasks] for _ in range(rounds)], 0)
+        print_comparison(f"Report with `--model` on {rows:,} rows of adult, {how}", reporting, "Two fits", 2 * fitting)
+
+
 def bootstrap(folder, rows=100_000, refits=1000):
     """Compares jaxbn's intervals with a bootstrap of scikit-learn's naive Bayes, on the same bins."""
     X, y = table("german_credit")
@@ -243,6 +280,6 @@ def run_chosen(*tasks):
 if __name__ == "__main__":
     compile_afresh()
     header("Task", "Seconds", "Compared with", "Seconds for the comparison", "Ratio of the times")
-    run_chosen(start_up, one_row, gaps, reading, reasons, report, bootstrap, compiling)
+    run_chosen(start_up, one_row, gaps, reading, reasons, report, report_with_model, bootstrap, compiling)
     header("Task, in a process of its own", "Peak memory, GB", "Seconds")
     run_chosen(parquet, simulations)
