@@ -579,6 +579,65 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         compared = [class_settings.class_position(name, self.classes_) for name in (state, against)]
         return reasons.explain(self._adjusted, data, compared, level)
 
+    def effects(
+        self,
+        state: Any = None,
+        against: Any = None,
+        *,
+        level: float = 0.95,
+        scale: str = "log_odds",
+        points_to_double: float = 20,
+        base_score: float = 600,
+        base_odds: float = 50,
+    ) -> pd.DataFrame:
+        r"""Writes the model out as a table: a baseline, each column's adjusted effect, and each interaction.
+
+        A complete case $x$ matches one line of each term, and those lines add up to its log-odds:
+
+        $$\log \frac{P(\text{state} \mid x)}{P(\text{against} \mid x)}
+        = f_0 + \sum_j f_j(x_j) + \sum_{j<k} f_{jk}(x_j, x_k) + \dots$$
+
+        Each term but the baseline $f_0$ averages zero over the training values of any one of its columns. So an effect
+        compares a value with the training population, and not with a reference category.
+
+        Args:
+            state: The class whose odds are given. By default it is the second of two classes, or each in turn of more.
+            against: The class that it is compared with. By default it is the commonest of the others.
+            level: The level of the intervals.
+            scale: "log_odds"; "odds_ratio", whose lines multiply to the odds; or "points", whose lines add up to a
+                score that rises with the odds of `state`.
+            points_to_double: The points that double the odds.
+            base_score: The score of a case with the `base_odds`.
+            base_odds: The odds of `state` at the `base_score`.
+
+        Returns:
+            A frame with the baseline, then a line for each value of each column, then one for each cell of each
+            interaction. `term` names these groups, which come in order of `importance`. `column` and `value` say which
+            cases a line is for, with `column_2`, `value_2` and so on in an interaction. A bin holds the numbers `above`
+            one edge and `up_to` the other. The `effect` has `lower` and `upper` ends. docs/results.md has the rest.
+
+        Raises:
+            JaxbnError: If `state` or `against` is not a class, they are the same, or the scale is not valid.
+
+        Examples:
+            >>> import jaxbn
+            >>> from sklearn.datasets import load_iris
+            >>> X, y = load_iris(return_X_y=True, as_frame=True)
+            >>> model = jaxbn.BNClassifier(objective="likelihood").fit(X, y)
+            >>> effects = model.effects(state=2, against=1)
+            >>> effects.loc[1:3, ["term", "value", "effect"]].round(2)
+                            term         value  effect
+            1  petal length (cm)       <= 1.45    0.52
+            2  petal length (cm)  (1.45, 3.95]   -2.18
+            3  petal length (cm)  (3.95, 4.65]   -2.06
+        """
+        from jaxbn.explanation import effects
+
+        model = self._adjusted
+        model.check_level(level)
+        compared = [class_settings.class_position(name, self.classes_) for name in (state, against)]
+        return effects.effects(model, compared, level, effects.Scale(scale, points_to_double, base_score, base_odds))
+
     def evidence(self, most: int | None = None, level: float = 0.95) -> pd.DataFrame:
         """Shows what each value says on its own: the prediction for a case of which nothing else is known.
 

@@ -1,6 +1,7 @@
 """Holds the functions of single features that a fitted model keeps, to turn draws of its weights into scores."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -37,6 +38,16 @@ class Functions:
         states[functions == 0] = 0
         return values.take(starts[functions, None] + states)
 
+    def on_grid(
+        self, variables: Sequence[int], shape: Sequence[int], columns: Factors, weights: WeightDraws
+    ) -> Float[np.ndarray, "*shape classes draws"]:
+        """The scores that these columns give each combination of states of the `variables`, which hold their terms."""
+        grid = np.zeros((max(variables, default=0) + 1, math.prod(shape)), np.int16)
+        grid[list(variables)] = np.indices(shape).reshape(len(shape), math.prod(shape))
+        used, factors = np.unique(columns, return_inverse=True)
+        values = self.at(used, grid)[factors.reshape(-1, columns.shape[1])].prod(1)
+        return np.tensordot(values, weights, (0, 0)).reshape(*shape, *weights.shape[1:])
+
     def potentials(
         self, structure: Structure, target: str, columns: Factors, weights: WeightDraws
     ) -> Float[np.ndarray, "cells draws"]:
@@ -52,13 +63,8 @@ class Functions:
             held = unplaced & np.isin(terms, [-1, *members]).all(1)
             unplaced &= ~held
 
-            # Treat the table's entries as rows, and score them by those columns.
             shape = [len(structure.states[member]) for member in family if member != target]
-            grid = np.zeros((len(structure.variables), math.prod(shape)), np.int16)
-            grid[members] = np.indices(shape).reshape(len(shape), math.prod(shape))
-            used, factors = np.unique(columns[held], return_inverse=True)
-            values = self.at(used, grid)[factors.reshape(-1, columns.shape[1])].prod(1)
-            scores = np.tensordot(values, weights[held], (0, 0)).reshape(*shape, *weights.shape[1:])
+            scores = self.on_grid(members, shape, columns[held], weights[held])
             table = np.moveaxis(scores, len(shape), family.index(target))
             result[span(structure, name)] = table.reshape(-1, *weights.shape[2:])
         return result
