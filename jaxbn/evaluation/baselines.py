@@ -63,8 +63,8 @@ def baseline_predictions(
 
     factors = np.ones(len(shares))
     if adjust:
-        training = splits[0].training if len(splits) == 1 else slice(None)
-        fitted_weights = np.bincount(cases.truth[training], cases.weights[training], len(shares))
+        fitted_to = np.unique(np.concatenate([split.training for split in splits]))
+        fitted_weights = np.bincount(cases.truth[fitted_to], cases.weights[fitted_to], len(shares))
         factors = shares / np.where(fitted_weights > 0, fitted_weights, fitted_weights.sum())
     for name, fitted in peer_predictions(cases, model._model.columns, splits, len(shares), seed).items():
         predictions[name] = None if fitted is None else fitted * factors / (fitted @ factors)[:, None]

@@ -13,8 +13,6 @@ FALSE_ALARMS = 0.05
 """The chance that any line of a table is said to disagree, if the predictions are right."""
 SMALLEST_PROBABILITY = 1e-15
 """A probability is taken as at least this far from 0 and 1, so that its logarithm and its log-odds are finite."""
-ENOUGH_GROUPS = 30
-"""With this many independent rows or groups of each outcome, the variance that they show is steady enough to trust."""
 
 
 class Estimate(NamedTuple):
@@ -41,6 +39,17 @@ def weighted_mean(values: ByRow | Bool[np.ndarray, " rows"], weights: ByRow, gro
     return Estimate(mean, standard_error(shares * (values - mean), groups))
 
 
+def _correlation(residuals: ByRow, groups: Groups) -> float:
+    """The correlation of two residuals in the same group, or 0 if it is negative or there are no such pairs."""
+    sizes = np.bincount(groups)
+    n_pairs = sizes @ (sizes - 1)
+    if not n_pairs or not np.ptp(residuals):
+        return 0.0
+    centred = residuals - residuals.mean()
+    covariance = ((np.bincount(groups, centred) ** 2).sum() - centred @ centred) / n_pairs
+    return float(np.clip(covariance / centred.var(), 0, 1))
+
+
 class Outcomes(NamedTuple):
     """Whether each row had the class, and the probability that it was given."""
 
@@ -50,24 +59,21 @@ class Outcomes(NamedTuple):
     groups: Groups
     correlation: float
     """How alike the residuals of two rows in one group are. It is the whole table's, as a few rows cannot show it."""
+    usual_weights: tuple[float, float]
+    """The whole table's mean weight of a row without the class, and with it. They differ in a case-control sample."""
 
     @classmethod
     def of(cls, happened: Bool[np.ndarray, " rows"], predicted: ByRow, weights: ByRow, groups: Groups) -> Self:
         """The outcomes of a whole table."""
-        residuals = happened - predicted
-        residuals = residuals - residuals.sum() / max(1, len(residuals))
-        sizes = np.bincount(groups)
-        n_pairs = sizes @ (sizes - 1)
-        squares = residuals @ residuals
-        if not n_pairs or not squares:
-            return cls(happened, predicted, weights, groups, correlation=0.0)
-        covariance = ((np.bincount(groups, residuals) ** 2).sum() - squares) / n_pairs
-        correlation = float(np.clip(covariance * len(residuals) / squares, 0, 1))
-        return cls(happened, predicted, weights, groups, correlation)
+        usual_weights = (1.0, 1.0)
+        if happened.any() and not happened.all():
+            usual_weights = (weights[~happened].mean(), weights[happened].mean())
+        return cls(happened, predicted, weights, groups, _correlation(happened - predicted, groups), usual_weights)
 
     def among(self, rows: Bool[np.ndarray, " rows"] | Int[np.ndarray, " chosen"]) -> Self:
         """The outcomes of some of the rows."""
-        return self._replace(**{name: getattr(self, name)[rows] for name in self._fields if name != "correlation"})
+        by_row = ("happened", "predicted", "weights", "groups")
+        return self._replace(**{name: getattr(self, name)[rows] for name in by_row})
 
     def mean(self, values: ByRow | Bool[np.ndarray, " rows"]) -> Estimate:
         return weighted_mean(values, self.weights, self.groups)
@@ -84,20 +90,25 @@ class Outcomes(NamedTuple):
     def dispersion(self, fitted: ByRow) -> float:
         """The variance of the weighted number of events, over what it would be if the weights counted independent rows.
 
-        `fitted` has probabilities that match these rows' rate. Many rows show the variance themselves. A few may look
-        steadier than they are, so they get at least the variance that their weights and groups imply (Kish, 1965).
+        `fitted` has probabilities that match these rows' rate. A few rows may look steadier than they are, so they get
+        at least the variance that their weights and groups imply (Kish, 1965).
         """
-        between_groups = (np.bincount(self.groups, self.weights) ** 2).sum()
-        squares = (1 - self.correlation) * (self.weights @ self.weights) + self.correlation * between_groups
-        implied = float(squares / self.weights.sum())
+        of_other, of_event = self.usual_weights
+        relative_weights = self.weights / np.where(self.happened, of_event, of_other)
+        unevenness = np.average(relative_weights, weights=self.weights)
+        group_size = (np.bincount(self.groups, self.weights) ** 2).sum() / (self.weights @ self.weights)
+        clustering = 1 + self.correlation * (group_size - 1)
+        # Most of the variance comes from the less likely outcome, so it is that outcome's weight which counts.
+        outcome_weight = max(
+            np.average((1 - p) * of_event + p * of_other, weights=self.weights * (p * (1 - p) + SMALLEST_PROBABILITY))
+            for p in (fitted, self.predicted)
+        )
+        implied = unevenness * clustering * outcome_weight
         if not self.has_both:
-            return implied
+            return float(implied)
         error = standard_error(self.weights * (self.happened - fitted), self.groups)
         shown = error**2 / max(self.weights @ (fitted * (1 - fitted)), SMALLEST_PROBABILITY)
-        by_group = (np.bincount(self.groups, self.weights * side) for side in (self.happened, ~self.happened))
-        fewest_groups = min(weights.sum() ** 2 / (weights @ weights) for weights in by_group)
-        # Without weights or groups the two estimate the same thing, and the implied one has no noise.
-        return float(shown if fewest_groups >= ENOUGH_GROUPS and shown < implied / 2 else np.fmax(shown, implied))
+        return float(np.fmax(shown, implied))
 
     def against_rate(self, n_lines: int) -> dict[str, float]:
         """The mean prediction beside the rate, as one of `n_lines` whose intervals all hold together 95% of the time.

@@ -63,7 +63,7 @@ def class_statistics(outcomes: Outcomes) -> dict[str, Estimate]:
 
 def with_errors(estimates: Mapping[str, Estimate]) -> dict[str, float]:
     """Each value under its name, and its standard error under that name with "_error"."""
-    flat = {}
+    flat: dict[str, float] = {}
     for name, estimate in estimates.items():
         flat |= {name: estimate.value, f"{name}_error": estimate.error}
     return flat

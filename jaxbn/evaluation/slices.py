@@ -49,8 +49,8 @@ def disagreeing_slices(X: pd.DataFrame, columns: Sequence[Column], outcomes: Out
                 line["specific"] = levelled_z * np.sign(z) > bar
                 lines.append(line | outcomes.among(rows).against_rate(1))
     names = ["column", "slice", "rows", "predicted", "rate", "rate_low", "rate_high", "z", "specific"]
-    lines.sort(key=lambda line: (not line["specific"], -abs(line["z"])))
-    return pd.DataFrame(lines, columns=names).astype({"specific": bool})
+    table = pd.DataFrame(lines, columns=names).astype({"z": float, "specific": bool})
+    return table.sort_values(["specific", "z"], key=abs, ascending=False, ignore_index=True)
 
 
 def _z(outcomes: Outcomes) -> float:
