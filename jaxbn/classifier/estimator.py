@@ -25,6 +25,8 @@ from jaxbn.columns.weights import Weighting
 from jaxbn.errors import JaxbnError, listing, plural
 from jaxbn.fitted.counted import Batch, CountedModel
 from jaxbn.fitted.model import ByClass, Data, Model
+from jaxbn.fitted.profile import Profile
+from jaxbn.fitted.score_bins import score_rows, with_score_bins
 from jaxbn.fitted.tuned import TunedModel
 from jaxbn.intervals.protocol import Method
 from jaxbn.intervals.weighted_rows import DEFAULT_DRAWS
@@ -122,6 +124,8 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
 
     _rows: Data | None = None
     """The training rows, for the interval methods that resample them. They are never saved or pickled."""
+    _profile: Profile | None = None
+    """What `drift` compares new rows with. A model from a network or from an old file has none."""
 
     def __init__(
         self,
@@ -195,7 +199,19 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             return self
         model, batch = refitted
         self._rows = batch.data.astype(np.int16) if batch.weights is None else None
+        self._keep_profile(model, batch)
         return self._adopt(model, self._source)
+
+    def _keep_profile(self, model: Model, batch: Batch, *fit: Any) -> None:
+        """Summarises the training rows for `drift`. `fit` is the rest of a `training.Trained`."""
+        sampling = self.weighting == "sampling"
+        self._profile = Profile.of(model, *batch, sampling, score_rows(*batch, sampling, *fit))
+
+    def _scored_profile(self) -> Profile | None:
+        """The profile, with its histogram of the score in place of any training rows."""
+        if self._profile is not None:
+            self._profile = with_score_bins(self._profile, self._model)
+        return self._profile
 
     def _respeller(self, table: inputs.TrainingTable) -> Callable[[pd.DataFrame], pd.DataFrame]:
         return lambda frame: as_trained(self._source.aligned(frame, table.named), self._known())
@@ -267,7 +283,10 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         model, data = streaming.encode_batch(model, frame, labels, isinstance(self.structure, Structure))
         self._check_unlabelled(model, table)
         self._rows = None
-        return model, Batch(data, labelled_weights(labels))
+        batch = Batch(data, labelled_weights(labels))
+        if self._profile is not None:
+            self._profile = self._profile.with_batch(self._model, model, frame[labels.codes >= 0], *batch)
+        return model, batch
 
     @classmethod
     def from_network(cls, network: Network, target: str, n: int | None = None, **options: Any) -> Self:
@@ -319,9 +338,12 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             class_settings.check_costs(self.costs, training_set.classes, labels.declared)
             if self.class_shares is not None:  # Wrong shares are refused now, and not at the first prediction.
                 class_settings.shares_for(self.class_shares, training_set.classes)
-            model = training.trained(training_set, recipe, self.costs, self.draws, self._seed(), progress, streamed)
+            model, *fit = training.trained(
+                training_set, recipe, self.costs, self.draws, self._seed(), progress, streamed
+            )
         # The methods that resample rows take no weights.
         self._rows = training_set.data.astype(np.int16) if training_set.weights is None else None
+        self._keep_profile(model, Batch(training_set.data, training_set.weights), *fit)
         return self._adopt(model, inputs.Source(list(frame.columns), table.named, dialect_of(frame)))
 
     def _label_columns(self, frame: pd.DataFrame) -> list[str]:
@@ -663,6 +685,55 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         with jax.enable_x64(True):
             return np.asarray(expected_cases(self.network_, self.target_, data, self.n_rows_))
 
+    def drift(
+        self,
+        X: Any,
+        sample_weight: Any = None,
+        *,
+        weighting: Weighting | None = None,
+        alpha: float = 0.02,
+        min_psi: float = 0.0,
+    ) -> pd.DataFrame:
+        r"""Compares new rows with the training rows, column by column and for the score. It needs no outcomes.
+
+        The population stability index of a column is
+
+        $$\text{PSI} = \sum_k (q_k - p_k) \log \frac{q_k}{p_k}$$
+
+        where $p_k$ and $q_k$ are the shares of bin $k$ in training and in the new rows. An alarm needs a difference
+        that chance does not explain, given the sizes of both samples and the number of columns.
+
+        Args:
+            X: The new rows, or an iterator over batches of them, as `read_batches` gives.
+            sample_weight: A weight for each row, or the name of a column of weights.
+            weighting: What those weights mean: "frequency" or "sampling". By default it is the model's own setting.
+            alpha: The chance of a false alarm anywhere in the result that is allowed.
+            min_psi: How far the PSI must exceed what chance gives for an alarm, such as 0.1.
+
+        Returns:
+            A frame with a line for "(score)" and for each `column` that the model uses. It has the `alarm`, the `size`
+            of the change and the `change` in words, then `psi`, `psi_by_chance` and `p_value`. The shares of rows with
+            a gap are `gaps_training` and `gaps_new`. The share with a value that training never saw is `unseen`, and
+            `unseen_values` names the commonest. `below_range` and `above_range` are the shares of numbers beyond
+            training's. docs/results.md has the method.
+
+        Raises:
+            JaxbnError: If the model came from a network or from a file of format 2, or `X` has none of its columns.
+
+        Examples:
+            >>> import jaxbn
+            >>> from sklearn.datasets import load_iris
+            >>> X, y = load_iris(return_X_y=True, as_frame=True)
+            >>> model = jaxbn.BNClassifier(objective="likelihood").fit(X, y)
+            >>> X["sepal length (cm)"] += 0.6
+            >>> drift = model.drift(X)
+            >>> drift.loc[drift.alarm, ["column", "size", "change"]].to_numpy().tolist()
+            [['sepal length (cm)', 'large', 'higher']]
+        """
+        from jaxbn.classifier import monitoring
+
+        return monitoring.drift(self, X, sample_weight, weighting or self.weighting, alpha, min_psi)
+
     def encode(self, X: Any, y: Any = None) -> Data:
         """Encodes rows as `data` for the functions that take `network_`, binned as the model bins them.
 
@@ -770,7 +841,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         """
         check_is_fitted(self)
         saved = settings.to_json(self.get_params(deep=False), self._model)
-        model_file.write(path, self._model, {"settings": saved, **self._source._asdict()})
+        model_file.write(path, self._model, self._scored_profile(), {"settings": saved, **self._source._asdict()})
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
@@ -795,10 +866,12 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             >>> bool((loaded.predict_proba(X) == model.predict_proba(X)).all())
             True
         """
-        model, fields = model_file.read(path)
+        model, profile, fields = model_file.read(path)
         try:
             source = inputs.Source(list(fields["inputs"]), fields["named"], dict(fields["dialect"]))
-            return cls(**settings.from_json(fields["settings"], model))._adopt(model, source)
+            self = cls(**settings.from_json(fields["settings"], model))
+            self._profile = profile
+            return self._adopt(model, source)
         except (LookupError, TypeError, ValueError) as error:
             raise model_file.damaged(path, error) from None
 
@@ -848,6 +921,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         return object.__getattribute__(self, name)
 
     def __getstate__(self) -> dict[str, Any]:
+        self._scored_profile()  # A pickle must not hold the rows that are waiting to be scored.
         return {name: value for name, value in super().__getstate__().items() if name != "_rows"}
 
     def __sklearn_tags__(self) -> Any:

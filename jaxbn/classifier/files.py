@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Collection, Hashable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, cast
 
 import pandas as pd
@@ -11,6 +12,7 @@ from jaxbn.classifier.estimator import BNClassifier
 from jaxbn.columns.inputs import FROM_FILE, training_table
 from jaxbn.errors import JaxbnError, Notice, TableError, TooLargeError, not_found, notify, plural, recorded
 from jaxbn.fitted.counted import CountedModel
+from jaxbn.fitted.profile import Profile, ScoreRows
 from jaxbn.io.files import MAX_BYTES, PathLike, name_of
 from jaxbn.io.tables import read_cells, read_options
 from jaxbn.model.values import distinct, find_columns
@@ -103,6 +105,8 @@ def fit_file(
     with in_file(path, shown, prefix=f"a sample of {plural(n_rows, 'row')} of "):
         model._fit(training_table(**fit_arguments(sample[sample[target_header].notna()])), streamed=True)
     model._model = cast(CountedModel, model._model).emptied()
+    sampled = cast(Profile, model._profile)
+    model._profile = sampled.emptied()
 
     # The second pass counts every row. Those without a class get one notice at the end, with their total.
     shown.add(("unlabelled_rows", None))
@@ -119,6 +123,8 @@ def fit_file(
             progress(1)
     if unlabelled:
         notify(f"Left out {plural(unlabelled, 'row')} without a class.", kind="unlabelled_rows")
+    # The sample stands for all rows in the histogram of the score.
+    model._profile = replace(model._profile, scores=cast(ScoreRows, sampled.scores)._replace(sampling=True))
     return model._adopt(held.fitted(cast(CountedModel, model._model)), model._source)
 
 

@@ -6,7 +6,7 @@ Each way of tuning is imported when it is used, so that counting does not wait f
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -35,16 +35,24 @@ if TYPE_CHECKING:
     from jaxbn.loglinear.mccl import Fitted
 
 
+class Trained(NamedTuple):
+    """A fitted model, with what `ScoreRows` needs to score the training rows as if each had been left out."""
+
+    model: Model
+    start: Model | None = None
+    left_out: Float[np.ndarray, "rows states"] | None = None
+
+
 def trained(
     table: TrainingSet, recipe: Recipe, costs: Any, draws: int, seed: int, progress: Progress | None, streamed: bool
-) -> Model:
+) -> Trained:
     """MCCL is fitted in log-linear form if the graph allows. Anything else is tuned from that fit, or from counts.
 
     If the rows are `streamed`, more will follow, so a counted model counts them table by table.
     """
     if recipe.objective is None:
         empty = _empty(table, recipe.prior, draws, seed, bias=biasing_gaps(table.structure, table.data, table.weights))
-        return empty.with_rows(table.data, table.weights) if streamed else empty.fitted(table.data, table.weights)
+        return Trained((empty.with_rows if streamed else empty.fitted)(table.data, table.weights))
     objective = recipe.goal(costs, table.classes, table.structure.states[table.target])
     progress = progress or (lambda _: None)
     with jax.enable_x64(False):
@@ -52,7 +60,10 @@ def trained(
             fitted = _log_linear_fit(table, objective is mccl, recipe.parents, progress)
             key = private_key(fitted.table.data, fitted.table.weights, seed)
             model = _log_linear_model(key, table, fitted, draws, seed)
-            return model if objective is mccl else _tuned_from(key, table, model, fitted, objective, draws, progress)
+            if objective is mccl:
+                return Trained(model, left_out=fitted.left_out_scores())
+            tuned = _tuned_from(key, table, model, fitted, objective, draws, progress)
+            return Trained(tuned, start=model, left_out=fitted.left_out_scores())
         if table.monotone:
             raise JaxbnError(
                 "Monotone constraints need the class as a parent of every feature, and each one's parents joined to "
@@ -60,7 +71,7 @@ def trained(
             )
         start = _empty(table, DEFAULT_PRIOR, 0, seed).with_rows(table.data, table.weights)
         key = private_key(table.data, table.weights, seed)
-        return _tuned_from(key, table, start, None, objective, draws, progress)
+        return Trained(_tuned_from(key, table, start, None, objective, draws, progress), start)
 
 
 def _empty(table: TrainingSet, prior: float, draws: int, seed: int, bias: Dependence | None = None) -> CountedModel:

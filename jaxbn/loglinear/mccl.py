@@ -78,6 +78,11 @@ class Fitted:
         probs = np.asarray(fit.network.probs, float)[cell_positions(fit.network.structure, self.structure)]
         return normalised(self.structure, np.log(probs))
 
+    def left_out_scores(self) -> Float[np.ndarray, "rows states"]:
+        """Each training row's log probabilities up to a constant, had it been left out, by the target's states."""
+        scores = np.asarray(self.details.posterior.left_out)[self.table.row]
+        return self._as_given(self.target, np.hstack([0 * scores, scores]) if scores.shape[1] == 1 else scores, axis=1)
+
     @cached_property
     def _estimates(self) -> Estimates:
         model = self.chosen.terms

@@ -12,6 +12,7 @@ from jaxbn.columns.column import Column
 from jaxbn.errors import JaxbnError, check_count
 from jaxbn.fitted.counted import CountedModel
 from jaxbn.fitted.model import Model, integers_if_possible
+from jaxbn.fitted.profile import Profile
 from jaxbn.fitted.tuned import TunedModel, tuned_support
 from jaxbn.intervals.stored_draws import SharedWeights
 from jaxbn.io.files import PathLike, read_bytes, replacing
@@ -20,19 +21,20 @@ from jaxbn.loglinear.hidden import with_hidden, without_hidden
 from jaxbn.model.layout import layout, span
 from jaxbn.model.structure import Structure
 from jaxbn.model.values import match, storable
-from jaxbn.storage import draws_file
+from jaxbn.storage import draws_file, profile_file
 
 FORMAT = "jaxbn-model"
 """It comes first in the file, which tells a damaged model from a file of another kind."""
 VERSION = 3
-"""Version 2 lacks only special codes, blanks, dates, a hidden variable, fractional counts, EM and a remainder."""
+"""Version 2 lacks only special codes, blanks, dates, a hidden variable, fractional counts, EM, a remainder and a
+profile."""
 
 
 def _checksum(content: Any) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 
-def write(path: PathLike, model: Model, estimator: Mapping[str, Any]) -> None:
+def write(path: PathLike, model: Model, profile: Profile | None, estimator: Mapping[str, Any]) -> None:
     """Saves `model` with the estimator's own fields, which must be plain JSON values."""
     intervals = {"draws": model.draws, "seed": model.seed, "method": model.own_method if model.draws else None}
     losses = remainder = expected = None
@@ -57,6 +59,7 @@ def write(path: PathLike, model: Model, estimator: Mapping[str, Any]) -> None:
         "remainder": remainder,
         "expected_counts": expected,
         "bias": model.bias,
+        "profile": profile and profile_file.to_json(profile),
     }
     document = {"format": FORMAT, "version": VERSION, "sha256": _checksum(content), "model": content}
     with replacing(path) as file:
@@ -83,8 +86,8 @@ def _variables_to_json(model: Model, counts: list[np.ndarray]) -> Iterator[dict[
         }
 
 
-def read(path: PathLike) -> tuple[Model, dict[str, Any]]:
-    """The model, and the estimator's own fields."""
+def read(path: PathLike) -> tuple[Model, Profile | None, dict[str, Any]]:
+    """The model, the profile of its training rows if the file has one, and the estimator's own fields."""
     raw = read_bytes(path)
     try:
         document = json.loads(raw)
@@ -103,7 +106,10 @@ def read(path: PathLike) -> tuple[Model, dict[str, Any]]:
     try:
         if version not in (2, VERSION) or document["sha256"] != _checksum(document["model"]):
             raise ValueError("its content does not match its checksum and version")
-        return _model(document["model"]), dict(document["model"]["estimator"])
+        content = document["model"]
+        model = _model(content)
+        profile = None if content.get("profile") is None else profile_file.from_json(content["profile"], model)
+        return model, profile, dict(content["estimator"])
     except (LookupError, TypeError, ValueError, OverflowError) as error:
         raise damaged(path, error) from None
 

@@ -1,0 +1,75 @@
+"""Takes the tables and weights that a user gives `BNClassifier.drift`, and has them counted and compared."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from jaxbn.classifier import class_settings
+from jaxbn.columns import inputs
+from jaxbn.columns.weights import Weighting, cases_of, check_weighting, read_weights
+from jaxbn.drift.counting import NewRows
+from jaxbn.drift.table import drift_table
+from jaxbn.errors import JaxbnError, TableError, check_share, not_found
+from jaxbn.fitted.profile import ScoreRows
+from jaxbn.io.cells import EMPTY_ROWS
+from jaxbn.model.values import WEIGHTS, find_columns
+
+if TYPE_CHECKING:
+    from jaxbn.classifier.estimator import BNClassifier
+
+
+def drift(
+    classifier: BNClassifier, X: Any, sample_weight: Any, weighting: Weighting, alpha: float, min_psi: float
+) -> pd.DataFrame:
+    """See `BNClassifier.drift`."""
+    known = classifier._known()
+    check_weighting(weighting)
+    check_share(alpha, "alpha", 0.02)
+    if not min_psi >= 0:
+        raise JaxbnError(f"The least PSI for an alarm must be 0 or more, such as 0.1, not {min_psi!r}.")
+    profile = classifier._scored_profile()
+    if profile is None:
+        raise JaxbnError(
+            "This model has no summary of its training rows to compare with, since it was made from a network or "
+            "saved by an older jaxbn; fit it again."
+        )
+    assert not isinstance(profile.scores, ScoreRows)
+    if isinstance(X, Iterator) and not isinstance(sample_weight, str | None):
+        raise JaxbnError("With batches, give the weights as the name of a column.")
+    new = NewRows(classifier._model, profile.scores, known, sampling=weighting == "sampling")
+    empty_rows = 0
+    for batch in X if isinstance(X, Iterator) else [X]:
+        frame, named = inputs.features(batch)
+        is_case = np.ones(len(frame), bool)
+        if isinstance(X, Iterator):  # A reader's batch says which lines of the file were empty, and so are not cases.
+            is_case[frame.attrs.get(EMPTY_ROWS, [])] = False
+        frame, given = _without_weights(frame, sample_weight, classifier._source.inputs)
+        try:
+            weights = read_weights(given, is_case)
+        except TableError as error:
+            raise TableError(f"After the first {new.rows:,} rows: {error}" if new.rows else str(error)) from None
+        new.add(
+            classifier._source.aligned(frame, named), cases_of(weights, "frequency") if not new.sampling else weights
+        )
+        empty_rows += int((~is_case).sum())
+    new.rows -= empty_rows
+    if not any(counts.histogram.total for counts in new.columns.values()):
+        raise JaxbnError("The table has no rows to compare, or none with a weight above 0.")
+    shares = classifier.class_shares
+    shares = None if shares is None else class_settings.shares_for(shares, classifier.classes_)
+    return drift_table(profile, new, shares, alpha, min_psi)
+
+
+def _without_weights(frame: pd.DataFrame, sample_weight: Any, features: list[str]) -> tuple[pd.DataFrame, Any]:
+    """The table without any column of weights, and the weights. As in `fit`, an ARFF file's own are the default."""
+    name = WEIGHTS if sample_weight is None and WEIGHTS in frame else sample_weight
+    if not isinstance(name, str):
+        return frame, sample_weight
+    weights = find_columns(frame, [name]).get(name)
+    if weights is None:
+        raise not_found("column", name, frame.columns)
+    return frame if weights.name in features else frame.drop(columns=weights.name), weights

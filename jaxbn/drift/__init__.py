@@ -1,0 +1,1 @@
+"""Comparing new rows with the rows that a model was trained on."""

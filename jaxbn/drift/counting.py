@@ -1,0 +1,116 @@
+"""Counts new rows in the model's own bins, a batch at a time."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from jaxbn.columns.column import Column
+from jaxbn.columns.spelling import Known, as_trained
+from jaxbn.drift.chance import Histogram
+from jaxbn.errors import Notice, TableError, listing, notify, recorded
+from jaxbn.fitted.model import Model
+from jaxbn.fitted.profile import Cases, ScoreBins, are_strays, has_few_values
+from jaxbn.fitted.score_bins import rounded_log_odds
+from jaxbn.model.values import distinct, find_columns
+
+GAP, UNSEEN, BELOW, ABOVE = range(-4, 0)
+"""The bins that follow a column's states: gaps, values that have no state, and numbers beyond the training range."""
+KEPT_VALUES = 1000
+"""So many of a column's unseen values are tracked between batches, which bounds the memory for one of identifiers."""
+REPORTED = ("unknown_value", "unseen_number", "out_of_range", "impossible_rows")
+"""The kinds of notice that the result makes needless."""
+
+
+@dataclass
+class NewColumn:
+    """What the new rows hold in one column."""
+
+    histogram: Histogram
+    unseen: Counter[str] = field(default_factory=Counter)
+    present: bool = False
+    fault: str | None = None
+    """Why the column's cells could not be read, if so."""
+
+
+class NewRows:
+    """The histograms of all batches so far."""
+
+    def __init__(self, model: Model, scores: tuple[ScoreBins, ...], known: Known, sampling: bool) -> None:
+        self.model = model
+        self.bins = scores
+        self.known = known
+        self.sampling = sampling
+        self.rows = 0
+        self.columns = {c.name: NewColumn(Histogram(*np.zeros((2, len(c.states) - GAP)))) for c in model.columns}
+        self.scores = [Histogram(*np.zeros((2, len(bins.cuts) + 1))) for bins in scores]
+
+    def add(self, frame: pd.DataFrame, weights: Cases) -> None:
+        """Counts a batch, whose columns have the training table's names and are not yet respelt."""
+        present = find_columns(frame, self.columns)
+        if not present:
+            raise TableError(
+                f"None of the model's columns ({listing(self.columns)}) is in this table, which has "
+                f"{listing(frame.columns)}."
+            )
+        data = np.full((len(frame), len(self.model.structure.variables)), -1, np.int16, order="F")
+        with recorded(_pass_on):
+            for column in self.model.columns:
+                counts = self.columns[column.name]
+                places = np.full(len(frame), GAP)
+                if column.name in present:
+                    counts.present = True
+                    try:
+                        cells = as_trained(frame[[present[column.name].name]], self._known_of(column)).iloc[:, 0]
+                        states = column.encode(cells, "missing")
+                        data[:, self.model.structure.index(column.name)] = states
+                        places = _places(column, cells, states)
+                        _count_unseen(counts, cells[places == UNSEEN], weights[places == UNSEEN])
+                    except TableError as error:
+                        place = f" (counting rows after the first {self.rows:,})" if self.rows else ""
+                        counts.fault = counts.fault or str(error).rstrip(".") + place
+                self._count(counts.histogram, places, weights)
+            if self.bins and len(frame):
+                log_odds = rounded_log_odds(self.model.proba(data))
+                is_scored = ~np.isnan(log_odds[:, 0])
+                for bins, histogram in zip(self.bins, self.scores, strict=True):
+                    places = np.searchsorted(bins.cuts, log_odds[is_scored, bins.position])
+                    self._count(histogram, places, weights[is_scored])
+        self.rows += len(frame)
+
+    def _known_of(self, column: Column) -> Known:
+        return self.known._replace(states={column.name: self.known.states[column.name]})
+
+    def _count(self, histogram: Histogram, places: np.ndarray, weights: Cases) -> None:
+        size = len(histogram.cases)
+        histogram.cases[:] += np.bincount(places % size, weights, size)
+        histogram.squares[:] += np.bincount(places % size, weights**2 if self.sampling else weights, size)
+
+
+def _pass_on(notice: Notice) -> None:
+    if notice.kind not in REPORTED:
+        notify(notice.message, kind=notice.kind, column=notice.column)
+
+
+def _places(column: Column, cells: pd.Series, states: np.ndarray) -> np.ndarray:
+    """Each cell's bin: its state, or one of those that follow the states. A blank is a gap, even if it is evidence."""
+    if column.cuts is None:
+        return np.where(distinct(cells)[0] < 0, GAP, np.where(states < 0, UNSEEN, states))
+    numbers = column.numbers(cells)
+    places = np.where(np.isnan(numbers), GAP, states)
+    if has_few_values(column):
+        return np.where(are_strays(column, numbers), UNSEEN, places)
+    lowest, highest = column.seen or (-np.inf, np.inf)
+    # Where infinities have no state of their own, training counted them in the end bins, and left them out of its range.
+    is_measured = np.isfinite(numbers) & ~np.isin(numbers, column.codes)
+    return np.select([is_measured & (numbers < lowest), is_measured & (numbers > highest)], [BELOW, ABOVE], places)
+
+
+def _count_unseen(counts: NewColumn, cells: pd.Series, weights: Cases) -> None:
+    if len(cells):
+        codes, values = distinct(cells)
+        for value, cases in zip(values, np.bincount(codes, weights).tolist(), strict=True):
+            if cases:
+                counts.unseen[f"{value:.15g}" if isinstance(value, float) else str(value)] += cases
+        counts.unseen = Counter(dict(counts.unseen.most_common(KEPT_VALUES)))

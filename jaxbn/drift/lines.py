@@ -1,0 +1,197 @@
+"""Compares one column or one score with training, and says in words how it moved."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxbn.columns.column import BLANK, Column
+from jaxbn.drift import chance
+from jaxbn.drift.chance import Histogram
+from jaxbn.drift.counting import ABOVE, BELOW, GAP, UNSEEN, NewColumn
+from jaxbn.errors import listing
+from jaxbn.fitted.profile import has_few_values
+
+SHARES_OF_ALPHA = {"trend": 10, "shape": 3, "state": 2, "gaps": 2, "unseen": 2, "range": 1}
+"""How a line divides its chance of a false alarm among its tests. A shift is the commonest change, so it gets most."""
+GOOD_TURING_EFFECT = 2
+"""The count of categories that were seen once errs, as an estimate of unseen ones, with up to about twice the variance
+of an ordinary count."""
+NEARLY_ALL, USUAL_END = 0.95, 0.5
+"""Other units are suspected if the first share of the numbers is at one end, where training had under the second."""
+NAMED_VALUES = 5
+"""So many unseen values are named, the commonest first."""
+
+
+class Finding(NamedTuple):
+    """The outcome of one test."""
+
+    test: str
+    p_value: float
+    words: str
+
+
+class Line(NamedTuple):
+    """A line of the result, before the number of lines is allowed for."""
+
+    fields: dict[str, Any]
+    findings: list[Finding]
+    """Each p-value allows for the line's other tests. They are in the order in which they are worth telling."""
+    shares: dict[str, list[Any]]
+    """The `value`, `training` and `new` shares of each bin."""
+
+    @property
+    def p_value(self) -> float:
+        return min((finding.p_value for finding in self.findings), default=np.nan)
+
+
+def column_line(column: Column, old: Histogram, new: NewColumn, strays: float) -> Line:
+    """Both histograms have the bins of `NewColumn`. `strays` is the share of training that had no state of its own."""
+    counts = new.histogram
+    is_binned = column.cuts is not None
+    gaps = old.shares[GAP], counts.shares[GAP]
+    fields = {
+        "column": column.name,
+        "gaps_training": gaps[0],
+        "gaps_new": gaps[1],
+        "unseen": counts.shares[UNSEEN],
+        "unseen_values": listing((value for value, _ in new.unseen.most_common(NAMED_VALUES))),
+    }
+    if is_binned and not has_few_values(column):
+        fields |= {"below_range": counts.shares[BELOW], "above_range": counts.shares[ABOVE]}
+
+    # The index and the tests of shape count a number beyond the range in the end bin, as the model does.
+    last = len(column.ordinary) - 1
+    states = len(column.states) - column.blank
+    bin_of_place = [*range(states), *[states] * column.blank, states, states + 1, 0, last]
+    before, after = (sample.merged(bin_of_place) for sample in (old, counts))
+    labels = [*map(str, column.states[:states]), BLANK, "(unseen)"]
+    shares = _shares(labels, before, after)
+    if not new.present or new.fault:
+        words = f"cannot be read: {new.fault}" if new.fault else "absent from the table"
+        fields = {name: fields[name] for name in ("column", "gaps_training")} | {"gaps_new": np.nan if new.fault else 1}
+        return Line(fields, [Finding("reading", 0, words)], shares)
+    fields["psi"], fields["psi_by_chance"] = chance.stability_index(before, after)
+
+    words = "all blank" if gaps[1] == 1 else f"{'more' if gaps[1] > gaps[0] else 'fewer'} gaps ({_moved(*gaps)})"
+    findings = [Finding("gaps", chance.each_bin(before, after)[states], words)]
+    # The other tests are of the values that are there, so that a change in gaps is told only once.
+    filled = np.arange(states + 2) != states
+    before, after = before.part(filled), after.part(filled)
+    if before.total and after.total:
+        if not is_binned or has_few_values(column):
+            findings.append(_unseen(before, after, strays * old.total, fields["unseen_values"]))
+        if is_binned:
+            findings += _ordered(before.part(slice(last + 1)), after.part(slice(last + 1)), _units(old, counts, last))
+        else:
+            findings.append(_shape(labels[:states], before, after))
+        if is_binned and not has_few_values(column):
+            findings.append(_range(old, counts, last))
+        findings.append(_single_state(labels[:states], before.part(slice(-1)), after.part(slice(-1))))
+    return Line(fields, _allowing_for_each_other(findings), shares)
+
+
+def score_line(name: str, labels: list[str], fitted: Histogram, held_out: Histogram, new: Histogram) -> Line:
+    """Compares one class's score with training's histograms of it: see `ScoreBins`.
+
+    Holding a row out is approximate, and does not undo its part in choosing the graph and the terms. So that correction
+    is trusted only to within its own size, and the new rows are compared with the nearest histogram in that band.
+    """
+    if not new.total:
+        return Line({}, [Finding("reading", 0, "no row has a score")], _shares(labels, held_out, new))
+    centre = np.cumsum(held_out.shares)
+    doubt = np.abs(centre - np.cumsum(fitted.shares))
+    # Clipped cumulative shares must still rise, and end at 1.
+    nearest = np.maximum.accumulate(np.clip(np.cumsum(new.shares), centre - doubt, centre + doubt))
+    cases = held_out.total * np.diff(nearest, prepend=0).round(12)
+    old = Histogram(cases, cases * np.maximum(fitted.design_effects, held_out.design_effects))
+    index, by_chance = chance.stability_index(old, new)
+    findings = [found._replace(words=f"{name} is {found.words}") for found in _ordered(old, new, "")]
+    fields = {"psi": index, "psi_by_chance": by_chance}
+    return Line(fields, _allowing_for_each_other(findings), _shares(labels, old, new))
+
+
+def _allowing_for_each_other(findings: list[Finding]) -> list[Finding]:
+    """Bonferroni's correction, with unequal shares."""
+    total = sum(SHARES_OF_ALPHA[finding.test] for finding in findings)
+    return [found._replace(p_value=found.p_value * total / SHARES_OF_ALPHA[found.test]) for found in findings]
+
+
+def _ordered(old: Histogram, new: Histogram, suspicion: str) -> list[Finding]:
+    """The tests that use the order of the bins."""
+    if not (old.total and new.total):
+        return []
+    ranks = chance.midranks(old, new)
+    rise, p_value = chance.trend(old, new, ranks)
+    widening, spread_p_value = chance.trend(old, new, (ranks - 0.5) ** 2)
+    shape_p_value = chance.homogeneity(old, new, ordered=True)
+    # The spread only chooses the words, and raises no alarm of its own.
+    shape = "differently shaped" if spread_p_value > 0.01 else f"{'more' if widening > 0 else 'less'} spread out"
+    direction = "higher" if rise > 0 else "lower"
+    return [Finding("trend", p_value, direction + suspicion), Finding("shape", shape_p_value, shape)]
+
+
+def _units(old: Histogram, new: Histogram, last: int) -> str:
+    """Words to add if nearly all numbers are now at one end of the scale or beyond it."""
+    for end in ([0, BELOW], [last, ABOVE]):
+        before, after = (h.cases[end].sum() / (h.total - h.cases[GAP]) for h in (old, new))
+        if after >= NEARLY_ALL and before < USUAL_END:
+            return ", nearly all at one end of the scale or beyond: other units?"
+    return ""
+
+
+def _unseen(old: Histogram, new: Histogram, strays: float, values: str) -> Finding:
+    """Chance alone brings about as large a share of new categories as training had of single ones (Good, 1953)."""
+    singles = strays + old.cases[old.cases < 1.5 * old.design_effects].sum()
+    old_effect = GOOD_TURING_EFFECT
+    new_effect = GOOD_TURING_EFFECT * new.design_effects[-1]
+    p_value = chance.two_shares(
+        singles / old_effect, old.total / old_effect, new.cases[-1] / new_effect, new.total / new_effect
+    )
+    is_more = new.shares[-1] > singles / old.total
+    return Finding("unseen", p_value if is_more else 1, f"{_percent(new.shares[-1])} unseen values, such as {values}")
+
+
+def _shape(labels: list[str], old: Histogram, new: Histogram) -> Finding:
+    """The categories' shares. The unseen ones, which come last, go with the rarest, which stand for them in training."""
+    group_of_bin = [*range(len(labels)), int(np.argmin((old.cases + new.cases)[:-1]))]
+    p_value = chance.homogeneity(old.merged(group_of_bin), new.merged(group_of_bin), ordered=False)
+    change = (new.shares - old.shares)[:-1]
+    return Finding("shape", p_value, _state_words(labels, old, new, int(np.abs(change.round(12) + 1e-12).argmax())))
+
+
+def _single_state(labels: list[str], old: Histogram, new: Histogram) -> Finding:
+    """The bin that moved most clearly. This finds a surge in one that is too rare for the chi-square test."""
+    p_values = chance.each_bin(old, new)
+    state = int(p_values.argmin())
+    return Finding("state", p_values[state] * len(labels), _state_words(labels, old, new, state))
+
+
+def _range(old: Histogram, new: Histogram, last: int) -> Finding:
+    """By chance, k new numbers all lie beyond training's largest as often as Fisher's test gives for 0 against k."""
+    old_total, new_total = (sample.total - sample.cases[GAP] for sample in (old, new))
+    old_effects = old.design_effects[[0, last]]
+    beyond = new.part([BELOW, ABOVE])
+    new_effects = beyond.design_effects
+    p_values = chance.two_shares(0, old_total / old_effects, beyond.cases / new_effects, new_total / new_effects)
+    side = int(p_values.argmin())
+    words = f"{_percent(beyond.cases[side] / new_total)} {('below', 'above')[side]} the training range"
+    return Finding("range", 2 * p_values[side], words)
+
+
+def _state_words(labels: list[str], old: Histogram, new: Histogram, state: int) -> str:
+    before, after = old.shares[state], new.shares[state]
+    return f"{'more' if after > before else 'less'} {labels[state]!r} ({_moved(before, after)})"
+
+
+def _moved(before: float, after: float) -> str:
+    return f"{_percent(before)} to {_percent(after)}"
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.{3 if share >= 0.1 else 2}g}%"
+
+
+def _shares(labels: list[str], old: Histogram, new: Histogram) -> dict[str, list[Any]]:
+    used = old.cases + new.cases > 0
+    values = [label for label, is_used in zip(labels, used, strict=True) if is_used]
+    return {"value": values, "training": old.shares[used].tolist(), "new": new.shares[used].tolist()}

@@ -1,0 +1,51 @@
+"""The part of a model file that drift needs. Reading raises ValueError or LookupError if it is damaged."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxbn.fitted.model import Model, integers_if_possible
+from jaxbn.fitted.profile import Profile, ScoreBins, ScoreRows, StateCounts
+
+VERSIONS = ("fitted", "held_out")
+"""The histograms that a score has."""
+
+
+def to_json(profile: Profile) -> dict[str, Any]:
+    assert not isinstance(profile.scores, ScoreRows)
+    return {
+        "columns": {name: _counts_to_json(counts) for name, counts in profile.columns.items()},
+        "strays": dict(profile.strays),
+        "scores": [
+            {"class": bins.position, "cuts": bins.cuts} | {key: _counts_to_json(getattr(bins, key)) for key in VERSIONS}
+            for bins in profile.scores
+        ],
+    }
+
+
+def _counts_to_json(counts: StateCounts) -> dict[str, Any]:
+    by_class = counts.cases[:-1].any()
+    return {
+        "cases": integers_if_possible(counts.cases if by_class else counts.cases[-1:]).tolist(),
+        "squares": None if counts.squares is None else counts.squares.tolist(),
+    }
+
+
+def from_json(fields: Mapping[str, Any], model: Model) -> Profile:
+    classes = len(model.classes)
+    columns = {c.name: _counts(fields["columns"][c.name], classes, len(c.states)) for c in model.columns}
+    scores = []
+    for score in fields["scores"]:
+        cuts = tuple(map(float, score["cuts"]))
+        position = range(classes).index(score["class"])
+        scores.append(ScoreBins(position, cuts, *(_counts(score[key], classes, len(cuts) + 1) for key in VERSIONS)))
+    return Profile(columns, tuple(scores), {name: float(cases) for name, cases in dict(fields["strays"]).items()})
+
+
+def _counts(fields: Mapping[str, Any], classes: int, states: int) -> StateCounts:
+    cases = np.array(fields["cases"], float)
+    squares = None if fields["squares"] is None else np.array(fields["squares"], float).reshape(states + 1)
+    if cases.shape not in [(1, states + 1), (classes + 1, states + 1)] or not (cases >= 0).all() or not cases.any():
+        raise ValueError("its profile does not hold counts of its columns")
+    return StateCounts(np.pad(cases, ((classes + 1 - len(cases), 0), (0, 0))), squares)
