@@ -9,12 +9,18 @@ samples are exchangeable. A line has several fits, since the runs against one fi
 """
 
 import argparse
+from contextlib import suppress
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 from common import header, row, table
 
 import jaxbn
+from jaxbn.classifier.training_set import Binning, learn_columns
+from jaxbn.columns.inputs import Source
+from jaxbn.columns.weights import cases_of
+from jaxbn.fitted.profile import Profile
 
 SHIFT = 0.3
 NEW_ROWS = 1000
@@ -38,6 +44,21 @@ def weighted(rng, rows: int):
     """A sample with too many positive rows, and the uneven sampling weights that make up for that."""
     X, y = simulated(rng, rows, positive=0.7)
     return X, y, np.where(y, 0.3 / 0.7, 0.7 / 0.3) * rng.lognormal(0, 0.5, rows)
+
+
+class BinsOnly(jaxbn.BNClassifier):
+    """Learns a model's bins and counts, but no tables. It has no score, and takes no time to compile."""
+
+    def fit(self, X, y, sample_weight=None):
+        weights = cases_of(np.ones(len(X)) if sample_weight is None else sample_weight, self.weighting)
+        columns = learn_columns(X, weights, Binning(None, {}, set()), self.objective != "likelihood", True)
+        structure = jaxbn.Structure({column.name: column.states for column in columns}, {})
+        self._model = SimpleNamespace(structure=structure, columns=columns, classes=[0, 1], is_tuned=True)
+        self._source = Source(list(X), True, {})
+        self.cuts_ = {column.name: column.cuts for column in columns if column.cuts is not None}
+        data = np.column_stack([column.encode(X[column.name], "missing") for column in columns])
+        self._profile = Profile.of(self._model, data, weights, self.weighting == "sampling", ())
+        return self
 
 
 def shifted(rng, X, columns, deviations):
@@ -71,9 +92,9 @@ def measure(label: str, trials, runs: int) -> None:
     )
 
 
-def simulated_trials(rng, kind: str, rows: int, size: int, fits: int, settings):
+def simulated_trials(rng, kind: str, rows: int, size: int, fits: int, unfitted):
     for _ in range(fits):
-        model = jaxbn.BNClassifier(**settings)
+        model = unfitted()
         if kind == "sampling weights":
             model.set_params(weighting="sampling").fit(*weighted(rng, rows))
             yield model, lambda n: weighted(rng, n)[::2], size
@@ -84,13 +105,15 @@ def simulated_trials(rng, kind: str, rows: int, size: int, fits: int, settings):
             yield model.fit(*simulated(rng, rows)), lambda n: (simulated(rng, n)[0], None), size
 
 
-def real_trials(rng, name: str, rows: int, size: int, fits: int, settings):
+def real_trials(rng, name: str, rows: int, size: int, fits: int, unfitted):
     X, y = table(name)
+    for column in X:  # Text is turned into numbers once, and not in every run.
+        with suppress(ValueError):
+            X[column] = pd.to_numeric(X[column])
     for _ in range(fits):
         order = rng.permutation(len(X))
-        model = jaxbn.BNClassifier(**settings).fit(X.iloc[order[:rows]], y.iloc[order[:rows]])
+        model = unfitted().fit(X.iloc[order[:rows]], y.iloc[order[:rows]])
         rest = X.iloc[order[rows:]]
-        rest = rest.assign(**{column: pd.to_numeric(rest[column]) for column in model.cuts_})
         yield model, lambda n, rest=rest: (rest.iloc[rng.permutation(len(rest))[:n]], None), min(size, len(rest))
 
 
@@ -100,6 +123,7 @@ if __name__ == "__main__":
     parser.add_argument("tables", nargs="+", help="NAME:TRAINING[:NEW], where NAME may be plain, weights or shares")
     parser.add_argument("--fits", type=int, default=10)
     parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--bins-only", action="store_true", help="Fit no tables, to afford many training sets.")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     objective = {"counted": "likelihood", "default": "auto"}.get(arguments.model, arguments.model)
@@ -113,6 +137,6 @@ if __name__ == "__main__":
             int(rows),
             int(size),
             arguments.fits,
-            {"objective": objective, "draws": 0},
+            lambda: (BinsOnly if arguments.bins_only else jaxbn.BNClassifier)(objective=objective, draws=0),
         )
         measure(f"{kinds.get(name, name)}, {int(rows):,}", trials, arguments.runs)

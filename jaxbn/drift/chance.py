@@ -101,18 +101,22 @@ def trend(old: Histogram, new: Histogram, values: PerBin) -> tuple[float, float]
     return rise, float(chdtrc(1, rise**2 / larger)) if larger > 1e-30 else 1.0
 
 
-def homogeneity(old: Histogram, new: Histogram, ordered: bool) -> float:
+def expected_cases(old: Histogram, new: Histogram) -> PerBin:
+    """What the smaller sample has in each bin on average, if nothing has changed."""
+    return np.asarray((old.cases + new.cases) * min(old.total, new.total) / (old.total + new.total))
+
+
+def homogeneity(old: Histogram, new: Histogram) -> float:
     """The p-value of the chi-square test, on the smaller of Pearson's statistic and the likelihood ratio's.
 
-    Sparse bins are merged with their neighbours if they are `ordered`. Otherwise the rarest are merged together.
+    A sparse bin is merged with those after it, and any that are left at the end with the one before.
     """
-    expected = (old.cases + new.cases) * min(old.total, new.total) / (old.total + new.total)
-    group_of_bin = np.zeros(len(expected), int)
+    group_of_bin = []
     groups = 0
     filled = 0.0
-    for position in range(len(expected)) if ordered else np.argsort(expected, kind="stable").tolist():
-        group_of_bin[position] = groups
-        filled += expected[position]
+    for expected in expected_cases(old, new).tolist():
+        group_of_bin.append(groups)
+        filled += expected
         if filled >= LEAST_EXPECTED:
             groups += 1
             filled = 0
@@ -137,4 +141,4 @@ def stability_index(old: Histogram, new: Histogram) -> tuple[float, float]:
     # Each bin adds its variance over its share, unless the smaller sample expects under one case in it.
     pooled = (old.cases + new.cases) / (old.total + new.total)
     by_bin = (1 - pooled) * (old.design_effects / old.total + new.design_effects / new.total)
-    return float(index), float(by_bin @ np.minimum(pooled * min(old.total, new.total), 1))
+    return float(index), float(by_bin @ np.minimum(expected_cases(old, new), 1))

@@ -102,7 +102,7 @@ def _places(column: Column, cells: pd.Series, states: np.ndarray) -> np.ndarray:
     if has_few_values(column):
         return np.where(are_strays(column, numbers), UNSEEN, places)
     lowest, highest = column.seen or (-np.inf, np.inf)
-    # Where infinities have no state of their own, training counted them in the end bins, and left them out of its range.
+    # Training left infinities out of its range, and counted those without a state of their own in the end bins.
     is_measured = np.isfinite(numbers) & ~np.isin(numbers, column.codes)
     return np.select([is_measured & (numbers < lowest), is_measured & (numbers > highest)], [BELOW, ABOVE], places)
 

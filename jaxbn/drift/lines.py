@@ -123,7 +123,7 @@ def _ordered(old: Histogram, new: Histogram, suspicion: str) -> list[Finding]:
     ranks = chance.midranks(old, new)
     rise, p_value = chance.trend(old, new, ranks)
     widening, spread_p_value = chance.trend(old, new, (ranks - 0.5) ** 2)
-    shape_p_value = chance.homogeneity(old, new, ordered=True)
+    shape_p_value = chance.homogeneity(old, new)
     # The spread only chooses the words, and raises no alarm of its own.
     shape = "differently shaped" if spread_p_value > 0.01 else f"{'more' if widening > 0 else 'less'} spread out"
     direction = "higher" if rise > 0 else "lower"
@@ -152,11 +152,17 @@ def _unseen(old: Histogram, new: Histogram, strays: float, values: str) -> Findi
 
 
 def _shape(labels: list[str], old: Histogram, new: Histogram) -> Finding:
-    """The categories' shares. The unseen ones, which come last, go with the rarest, which stand for them in training."""
-    group_of_bin = [*range(len(labels)), int(np.argmin((old.cases + new.cases)[:-1]))]
-    p_value = chance.homogeneity(old.merged(group_of_bin), new.merged(group_of_bin), ordered=False)
-    change = (new.shares - old.shares)[:-1]
-    return Finding("shape", p_value, _state_words(labels, old, new, int(np.abs(change.round(12) + 1e-12).argmax())))
+    """The categories' shares. The unseen ones come last, and are pooled with all the rare ones.
+
+    Training has the rare categories that it happened to draw, so only that pool as a whole is a fair comparison.
+    """
+    expected = chance.expected_cases(old, new)
+    is_common = np.append(expected[:-1] >= chance.LEAST_EXPECTED, False)
+    group_of_bin = np.where(is_common, 1 + np.argsort(np.argsort(expected)), 0)  # The groups then rise in size.
+    p_value = chance.homogeneity(old.merged(group_of_bin), new.merged(group_of_bin))
+    # Of a rise and an equal fall, as two categories have, the rise is told.
+    state = int(np.abs((new.shares - old.shares)[:-1] + 1e-9).argmax())
+    return Finding("shape", p_value, _state_words(labels, old, new, state))
 
 
 def _single_state(labels: list[str], old: Histogram, new: Histogram) -> Finding:

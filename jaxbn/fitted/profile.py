@@ -64,7 +64,7 @@ class ScoreRows(NamedTuple):
     start: Model | None
     """The fit from which the model was tuned further, if it was. Rows are left out of that fit."""
     left_out: Float[np.ndarray, "rows states"] | None
-    """Each row's scores had it been left out, by the target's states. For counted tables they follow from the counts."""
+    """Each row's scores had it been left out, by the target's states. Counted tables need none."""
 
 
 @dataclass(frozen=True, eq=False)
