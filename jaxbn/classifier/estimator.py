@@ -3,7 +3,7 @@
 The code for fitting and explaining is imported by the methods that use it, so that predicting does not wait for it.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Self, cast
 
 import jax
@@ -771,6 +771,65 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         saved = settings.to_json(self.get_params(deep=False), self._model)
         model_file.write(path, self._model, {"settings": saved, **self._source._asdict()})
+
+    def to_sql(
+        self,
+        table: str | Sequence[str],
+        level: float | None = 0.95,
+        *,
+        keep: str | Sequence[str] = (),
+        columns: Mapping[str, str] | None = None,
+        dialect: str | None = None,
+    ) -> str:
+        """Writes one SELECT that scores a table in a database, as `predict_table` would. docs/sql.md has the details.
+
+        Args:
+            table: The table or view, as "loans" or "schema.loans". A name that holds a dot is given in a tuple.
+            level: The level of the intervals, or None to leave them out. A model with more than two classes, or with
+                `draws=0`, has none in SQL.
+            keep: Columns of the table to carry through, such as its key.
+            columns: The table's name for each column that had another name in training.
+            dialect: One of sqlglot's dialects, such as "postgres". By default, the statement runs in both SQLite and
+                DuckDB.
+
+        Returns:
+            The statement. It gives a row for each of the table's, with the columns of `keep`, those of `predict_table`,
+            and `flag`. Where SQL cannot give a row its exact result, the results are NULL and `flag` says why.
+
+        Raises:
+            JaxbnError: If a name cannot be used in SQL, the dialect is unknown, or there are too few `draws` for the
+                level.
+            TooLargeError: If the statement would be past a limit in docs/files.md.
+
+        Examples:
+            >>> import sqlite3
+            >>> import jaxbn
+            >>> import pandas as pd
+            >>> from sklearn.datasets import load_iris
+            >>> X, y = load_iris(return_X_y=True, as_frame=True)
+            >>> model = jaxbn.BNClassifier(objective="likelihood").fit(X, y)
+            >>> database = sqlite3.connect(":memory:")
+            >>> rows = X.loc[[0, 70]].to_sql("flowers", database)
+            >>> pd.read_sql(model.to_sql("flowers", keep="index"), database).round(2)
+               index  prediction  p_0   p_1   p_2  flag
+            0      0           0  1.0  0.00  0.00  None
+            1     70           1  0.0  0.77  0.23  None
+            >>> database.close()
+        """
+        from jaxbn.sql.statement import statement
+
+        return statement(
+            self._adjusted,
+            table,
+            inputs=self._source.inputs,
+            known=self._known(),
+            unknown=self.unknown,
+            costs=class_settings.costs_for(self.costs, self.classes_),
+            level=level,
+            keep=[keep] if isinstance(keep, str) else list(keep),
+            columns=columns or {},
+            dialect=dialect,
+        )
 
     @classmethod
     def load(cls, path: PathLike) -> Self:

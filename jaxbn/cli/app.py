@@ -17,6 +17,7 @@ import jaxbn
 from jaxbn.cli.assess import evaluate, report
 from jaxbn.cli.compare import compare
 from jaxbn.cli.console import plain_messages
+from jaxbn.cli.export import export
 from jaxbn.cli.learn import learn
 from jaxbn.cli.models import fit, predict
 from jaxbn.cli.networks import convert, distribution, error_rate, plan, sample
@@ -58,7 +59,7 @@ def _add_command(command: Callable[..., None], panel: str) -> None:
     app.command(rich_help_panel=panel)(run)
 
 
-for _table_command in (fit, predict, evaluate, report, learn):
+for _table_command in (fit, predict, export, evaluate, report, learn):
     _add_command(_table_command, "From a table")
 for _network_command in (query, distribution, plan, error_rate, compare, sample, convert):
     _add_command(_network_command, "From a network")

@@ -321,12 +321,16 @@ def _could_be_plain(percentage: float, seen: Range) -> bool:
     return largest > LARGEST_SHARE or (largest > 1 and seen[0] / 2 <= percentage <= 2 * seen[1])
 
 
-def _check_shares(name: str, bare: Float[np.ndarray, "bare"], seen: Range | None) -> None:
-    """Refuses a large bare number in a column of percentages. There 0.75 is 75%, but 75 has likely lost its sign."""
+def share_limit(seen: Range | None) -> float:
+    """Returns the largest bare number that a column of percentages may hold."""
     largest = max(map(abs, seen or [0])) or 1
     # The limit is 1, moved if need be to between 2 and 20 times the largest share that was seen.
-    limit = np.clip(1, 2 * largest, 20 * largest)
-    large = bare[np.isfinite(bare) & (np.abs(bare) > limit)]
+    return float(np.clip(1, 2 * largest, 20 * largest))
+
+
+def _check_shares(name: str, bare: Float[np.ndarray, "bare"], seen: Range | None) -> None:
+    """Refuses a large bare number in a column of percentages. There 0.75 is 75%, but 75 has likely lost its sign."""
+    large = bare[np.isfinite(bare) & (np.abs(bare) > share_limit(seen))]
     if len(large):
         raise TableError(
             f"Column {name!r} holds percentages, but has {large[0]:g} without a percent sign; "

@@ -110,17 +110,20 @@ class TunedModel(Model):
             raise JaxbnError("This method needs the training rows, which a saved or weighted model does not hold.")
         return count_quietly(self.visible, rows)
 
-    def _fit(self) -> Fit:
-        fit = replace(super()._fit(), remainder=self.remainder)
+    @property
+    def bound(self) -> MarkovBound | None:
+        """The limit on the intervals of confident predictions. Only Laplace's method has one."""
         if not isinstance(self.errors, Laplace):
-            return fit
+            return None
         if self.remainder is None:
-            bound = MarkovBound(np.zeros(len(self.classes), np.float32), FORMAT_2_SLACK)
-        else:
-            # Other class shares make a class's surprises more frequent by at most this ratio.
-            ratios = 1 if self.factors is None else self.factors[np.argsort(self.order)] / self.factors.min()
-            bound = MarkovBound((self.remainder.surprises * ratios).astype(np.float32))
-        return replace(fit, laplace=self.errors, bound=bound)
+            return MarkovBound(np.zeros(len(self.classes), np.float32), FORMAT_2_SLACK)
+        # Other class shares make a class's surprises more frequent by at most this ratio.
+        ratios = 1 if self.factors is None else self.factors[np.argsort(self.order)] / self.factors.min()
+        return MarkovBound((self.remainder.surprises * ratios).astype(np.float32))
+
+    def _fit(self) -> Fit:
+        laplace = self.errors if isinstance(self.errors, Laplace) else None
+        return replace(super()._fit(), remainder=self.remainder, laplace=laplace, bound=self.bound)
 
     def _own_batches(self, data: Data) -> Iterator[tuple[Chosen, int, int]]:
         """Complete rows go apart from the others, since Laplace's method needs no whole networks for them."""

@@ -36,6 +36,11 @@ class MarkovBound(NamedTuple):
         return LogOdds(lower, jnp.minimum(ends.upper, logit(jnp.minimum(most, 1))))
 
 
+def critical_values(level: float, few: int) -> tuple[float, float]:
+    """The multiples of a known standard deviation, and of the root sum of squares of a `few` errors, in a half width."""
+    return float(ndtri((1 + level) / 2)), float(stdtrit(few, (1 + level) / 2) / np.sqrt(few))
+
+
 @partial(jax.jit, static_argnames=("level", "draws"))
 def normal_ends(
     scores: Float[Array, "rows classes"],
@@ -53,8 +58,7 @@ def normal_ends(
     """
     classes = scores.shape[1]
     few = errors.shape[2]
-    z = float(ndtri((1 + level) / 2))
-    t_per_error = float(stdtrit(few, (1 + level) / 2) / np.sqrt(few))
+    z, t_per_error = critical_values(level, few)
     remainder = jnp.asarray(remainder)[:, None]
     odds = safe.log_odds(scores, 1)
     if classes == 2:

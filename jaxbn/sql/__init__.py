@@ -1,0 +1,1 @@
+"""Writes a fitted model as one SQL statement, which scores a table without Python."""

@@ -1,0 +1,208 @@
+"""Encodes a table's cells as states in SQL, as `jaxbn.columns` does in Python.
+
+A cell gets a state only where Python is sure to give it the same one. Any other cell is `UNKNOWN`, and flags its row.
+"""
+
+import math
+import string
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from jaxbn.columns.column import Column
+from jaxbn.columns.spelling import GAPS, Known, share_limit
+from jaxbn.model.values import MISSING, MISSING_NUMBER, fold, loose_key, to_number
+from jaxbn.sql import numbers
+from jaxbn.sql.syntax import Sql, Steps, all_of, among, carried, case, field, fill, is_writable, select
+
+GAP, UNKNOWN = -1, -2
+"""These codes stand for a missing value, and for a cell that was not recognised."""
+WHITE_SPACE = " \t\n\r\N{NO-BREAK SPACE}"
+"""These characters are trimmed from a cell before it is compared loosely."""
+LARGEST = 1e308
+"""Text for a number past this may overflow to an infinity, which can have a state of its own."""
+_ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+
+Branch = tuple[Sql, int]
+"""A condition, and the state of a cell that meets it."""
+
+
+def ascii_lower(text: str) -> str:
+    """The text as SQLite's LOWER gives it. SQLite and DuckDB also compare names in this form."""
+    return text.translate(_ASCII_LOWER)
+
+
+def state_field(position: int) -> Sql:
+    """The state of the variable at this position in the network."""
+    return field(f"s{position}")
+
+
+@dataclass(frozen=True)
+class ColumnReader:
+    """Writes the SQL that encodes one column."""
+
+    column: Column
+    position: int
+    """The variable's position in the network, which numbers its fields."""
+    known: Known
+    refuses_unseen: bool
+    """Whether a whole number that training never saw is an error, as under `unknown="error"`."""
+    is_postgres: bool
+
+    def text_fields(self, cell: Sql) -> dict[str, Sql]:
+        """The cell's text, its key for loose comparisons, and the cell itself."""
+        text = fill("CAST(:cell AS TEXT)", cell=cell)
+        key = fill("TRIM(:text, ' ')", text=text)
+        if self.column.cuts is None:
+            # Some engines drop the dot of the Turkish capital I, which Python keeps.
+            key = fill(
+                "REPLACE(REPLACE(REPLACE(TRIM(:text, :space), '   ', ' '), '  ', ' '), :dotted, :folded)",
+                text=text,
+                space=WHITE_SPACE,
+                dotted="İ",
+                folded=fold("İ"),
+            )
+        return self._named(t=text, k=fill("LOWER(:key)", key=key), c=cell)
+
+    def number_fields(self) -> dict[str, Sql]:
+        """The text and the key again, and the number that the cell holds, if that can matter."""
+        fields = self._named(t=self._field("t"), k=self._field("k"))
+        if self.column.dated:
+            return fields | self._named(x=numbers.days(self._field("k")))
+        if self.column.cuts is None and not self._numeric_states() and not self._marked_numbers():
+            return fields
+        mark = self.known.spelling(self.column.name).mark
+        return fields | self._named(x=numbers.number(self._field("c"), self._field("k"), mark, self.is_postgres))
+
+    def state(self) -> Sql:
+        """The cell's state, or `GAP` or `UNKNOWN`."""
+        branches = self._categories() if self.column.cuts is None else self._bins()
+        return case([*self._empty_cells(), *branches], UNKNOWN)
+
+    def _field(self, letter: str) -> Sql:
+        return field(f"{letter}{self.position}")
+
+    def _named(self, **values: Sql) -> dict[str, Sql]:
+        return {f"{letter}{self.position}": value for letter, value in values.items()}
+
+    def _markers(self) -> list[str]:
+        return [marker for marker in self.known.dialect.get("missing", ()) if is_writable(marker)]
+
+    def _marked_numbers(self) -> list[float]:
+        marked = map(to_number, self._markers())
+        return [] if self.column.dated else [n for n in marked if n is not None and math.isfinite(n)]
+
+    def _empty_cells(self) -> Iterator[Branch]:
+        empty = self.column.empty_state
+        text = self._field("t")
+        trimmed = fill("TRIM(:text, :space)", text=text, space=WHITE_SPACE)
+        yield fill(":text IS NULL", text=text), empty
+        yield among(trimmed, [*MISSING, *self._markers()]), empty
+        yield among(text, sorted(GAPS.difference(self.column.ordinary))), empty
+        if marked := self._marked_numbers():
+            yield among(self._field("x"), marked), empty
+
+    def _bins(self) -> Iterator[Branch]:
+        column = self.column
+        assert column.cuts is not None
+        x = self._field("x")
+        key = self._field("k")
+        yield among(key, sorted(MISSING_NUMBER)), column.empty_state
+        for value, words in self._number_words().items():
+            yield among(key, words), self._state_of(value)
+        yield fill(":x IS NULL", x=x), UNKNOWN
+        if np.isinf(column.codes).any():
+            yield fill("ABS(:x) > :largest", x=x, largest=LARGEST), UNKNOWN
+        if self.known.spelling(column.name).unit == "%":  # Such a number has likely lost its percent sign.
+            yield fill("ABS(:x) > :limit", x=x, limit=share_limit(column.seen)), UNKNOWN
+        for state, code in enumerate(column.codes, len(column.ordinary)):
+            if math.isfinite(code):
+                yield fill(":x = :code", x=x, code=float(code)), state
+        if self._takes_only_its_values():
+            yield fill("NOT :is_seen", is_seen=among(x, map(float, column.ordinary))), UNKNOWN
+        for state, cut in enumerate(column.cuts):
+            yield fill(":x <= :cut", x=x, cut=float(cut)), state
+        yield fill(":x IS NOT NULL", x=x), len(column.cuts)
+
+    def _takes_only_its_values(self) -> bool:
+        return self.refuses_unseen and self.column.has_a_state_for_each_value()
+
+    def _number_words(self) -> dict[float, list[str]]:
+        """The numbers that may be written as words."""
+        if self.column.dated:
+            return {}
+        words = {math.inf: ["inf", "+inf", "infinity"], -math.inf: ["-inf", "-infinity"]}
+        if self.column.seen is not None and set(self.column.seen) <= {0, 1}:
+            words |= {0.0: ["false"], 1.0: ["true"]}
+        return words
+
+    def _state_of(self, value: float) -> int:
+        """The state of one number in a column of bins."""
+        column = self.column
+        if value in map(to_number, self._markers()):
+            return column.empty_state
+        if value in column.codes:
+            return len(column.ordinary) + column.codes.index(value)
+        if self._takes_only_its_values() and value not in column.ordinary:
+            return UNKNOWN
+        return int(np.searchsorted(column.cuts or (), value))
+
+    def _unmistakable(self) -> dict[int, Any]:
+        """The categories whose other spellings fit no other category, by their states."""
+        keys = Counter(map(loose_key, self.column.ordinary))
+        return {state: value for state, value in enumerate(self.column.ordinary) if keys[loose_key(value)] == 1}
+
+    def _numeric_states(self) -> dict[int, float]:
+        """The categories that are compared as numbers, since engines write a float in several ways."""
+        numeric = {}
+        for state, value in self._unmistakable().items():
+            key = loose_key(value)
+            is_short = isinstance(key, Decimal) and key.is_finite() and len(key.as_tuple().digits) <= 15
+            if isinstance(value, float) or is_short:
+                numeric[state] = float(value if isinstance(value, float) else str(key))
+        return numeric
+
+    def _categories(self) -> Iterator[Branch]:
+        """Exact matches come first, as in `values.match`."""
+        key = self._field("k")
+        numeric = self._numeric_states()
+        for state, value in enumerate(self.column.ordinary):
+            is_plain_number = state in numeric and to_number(str(value)) is not None
+            if not is_plain_number and is_writable(str(value)):
+                yield fill(":text = :value", text=self._field("t"), value=str(value)), state
+        for state, number in numeric.items():
+            conditions = [fill(":x = :number", x=self._field("x"), number=number)]
+            if number == 0 or 1e-4 <= abs(number) < 1e15:  # No engine writes these with an exponent. 1e2 is a code.
+                conditions.append(fill("NOT :key LIKE '%e%'", key=key))
+            yield all_of(conditions), state
+        for state, value in self._unmistakable().items():
+            if keys := [k for k in _keys_of(value) if state not in numeric or to_number(k) is None]:
+                yield among(key, keys), state
+
+
+def _keys_of(category: Any) -> list[str]:
+    """The keys that SQL makes of a category's usual spellings. SQLite lowers only the letters of ASCII."""
+    text = " ".join(str(category).split())
+    cased = [text, fold(text), text.lower(), text.upper(), text.title(), text.capitalize()]
+    stems = {ascii_lower(spelling).removesuffix(".").removesuffix(" 00:00:00") for spelling in cased}
+    keys = {ascii_lower(text), "true", "false", *stems, *(f"{stem}." for stem in stems)}
+    keys |= {f"{stem} 00:00:00" for stem in stems if stem[:4].isdigit()}
+    return sorted(key for key in keys if is_writable(key) and loose_key(key) == loose_key(category))
+
+
+def add_states(steps: Steps, table: Sql, cells: Mapping[int, Sql], readers: list[ColumnReader], kept: Mapping) -> None:
+    """Adds the step `states`, which has each row's number `n`, its `kept` columns, and its states."""
+    texts = {"n": fill("ROW_NUMBER() OVER ()"), **kept}
+    values = carried("n", *kept)
+    states = carried("n", *kept)
+    for reader in readers:
+        texts |= reader.text_fields(cells[reader.position])
+        values |= reader.number_fields()
+        states[state_field(reader.position).name] = reader.state()
+    steps.streamed("texts", select(texts, table))
+    steps.streamed("numbers", select(values, steps.table("texts")))
+    steps.stored("states", select(states, steps.table("numbers")))
