@@ -37,7 +37,7 @@ class MarkovBound(NamedTuple):
 
 
 def critical_values(level: float, few: int) -> tuple[float, float]:
-    """The multiples of a known standard deviation, and of the root sum of squares of a `few` errors, in a half width."""
+    """A half width's multiples of a known standard deviation, and of the root sum of squares of a `few` errors."""
     return float(ndtri((1 + level) / 2)), float(stdtrit(few, (1 + level) / 2) / np.sqrt(few))
 
 

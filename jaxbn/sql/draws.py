@@ -13,7 +13,7 @@ from sqlglot import exp
 from jaxbn.loglinear.laplace import Laplace
 from jaxbn.sql.digits import Digits, check_numbers, in_units, looked_up
 from jaxbn.sql.states import state_field
-from jaxbn.sql.syntax import Sql, Steps, carried, field, fill, literal, product, select, total
+from jaxbn.sql.syntax import CHAIN, Sql, Steps, carried, field, fill, literal, product, select, total
 from jaxbn.sql.tables import Tables
 
 DRAW_UNIT = 1e-6
@@ -34,7 +34,7 @@ def check_drawn_tables(tables: Tables, draws: int) -> None:
 
 def add_drawn_tables(steps: Steps, tables: Tables, logs: Float[np.ndarray, "draws cells"]) -> None:
     """The value is the log-odds of the second class under each draw of the tables' logarithms."""
-    texts = {}
+    texts: dict[str, list[str]] = {}
     entries = {}
     for name in tables.names:
         first, second = tables.by_class(logs, name)
@@ -54,18 +54,25 @@ def add_regression_errors(steps: Steps, laplace: Laplace) -> None:
     root, scales = _covariance_root(laplace)
     check_numbers(root.size, "the interval", SMALLER)
     digits = Digits.fitting(root)
-    lines = [(number, digits.written(np.trim_zeros(draw, "b"))) for number, draw in enumerate(root)]
-    steps.stored("packed", _values(lines), ["draw", "digits"])
+    lines = [np.trim_zeros(line, "b") for line in root]
+    packed = [(number, len(line), digits.written(line)) for number, line in enumerate(lines)]
+    steps.stored("packed", _values(packed), ["draw", "filled", "digits"])
 
     blocks = [range(start, min(start + BLOCK, len(scales))) for start in range(0, len(scales), BLOCK)]
     for block, columns in enumerate(blocks):
         weights = {f"w{column}": _unpacked(digits, column) for column in columns}
-        steps.stored(f"weights{block}", select(carried("draw") | weights, steps.table("packed")))
+        steps.stored(f"weights{block}", select(carried("draw", "filled") | weights, steps.table("packed")))
         values = {f"v{column}": _column_value(laplace, column, float(scales[column])) for column in columns}
         steps.streamed(f"columns{block}", select(carried("n") | values, steps.table("scorable")))
 
-    error = total(product([field(f"v{column}"), field(f"w{column}")]) for column in range(len(scales)))
-    drawn = select({"n": field("n", "columns0"), "e": error}, steps.table("columns0"))
+    parts = []
+    for start in range(0, len(scales), CHAIN):
+        part = total(
+            product([field(f"v{column}"), field(f"w{column}")]) for column in range(len(scales))[start:][:CHAIN]
+        )
+        # Skipping the zeros at the end of a line spares nearly half the work for a triangular root.
+        parts.append(fill("CASE WHEN weights0.filled > :start THEN :part ELSE 0 END", start=start, part=part))
+    drawn = select({"n": field("n", "columns0"), "e": total(parts)}, steps.table("columns0"))
     for block in range(1, len(blocks)):
         _join_on(drawn, steps, "n", f"columns{block}", "columns0")
     drawn.join(steps.table("weights0"), join_type="cross", copy=False)
@@ -85,7 +92,7 @@ def _covariance_root(laplace: Laplace) -> tuple[Int[np.ndarray, "lines columns"]
     scales = deviations.scale[:, 0].astype(float)
     if columns >= draws:
         return stored, scales
-    triangle = np.linalg.qr(stored[:, ::-1].astype(float), "r")[:, ::-1]  # Its zeros are at the ends of its lines.
+    triangle = np.fliplr(np.linalg.qr(np.fliplr(stored).astype(float), mode="r"))  # Its lines end in its zeros.
     units = np.abs(triangle).max(0, initial=1) / ROOT_STEPS
     return in_units(triangle / units, 1), scales * units
 

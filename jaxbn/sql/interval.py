@@ -29,7 +29,7 @@ LARGEST_EXPONENT = 700.0
 
 
 def add_interval(steps: Steps, tables: Tables, level: float) -> None:
-    """Adds the step `ends`, with the columns `n`, `lo` and `hi`, for the rows of the step `probabilities`."""
+    """Adds the step `ends`, which has the rows of the step `probabilities`, with the ends `lo` and `hi`."""
     model = tables.model
     if isinstance(model, TunedModel):
         lower, upper = _normal_ends(steps, tables, model, level)
@@ -37,7 +37,7 @@ def add_interval(steps: Steps, tables: Tables, level: float) -> None:
         assert isinstance(model, CountedModel)
         lower, upper = _ranked_ends(steps, tables, model, level)
     ends = {"lo": least(lower, field("p1")), "hi": greatest(upper, field("p1"))}
-    steps.stored("ends", select(carried("n") | ends, steps.table("spans")))
+    steps.stored("ends", select(carried("n", "p0", "p1") | ends, steps.table("spans")))
 
 
 def counted_networks(model: CountedModel) -> list[Float[np.ndarray, "cells"]]:
@@ -64,13 +64,15 @@ def _normal_ends(steps: Steps, tables: Tables, model: TunedModel, level: float) 
     steps.stored("spread", squares.group_by(field("n"), copy=False))
 
     z, t_per_error = critical_values(level, few)
+    _add_with_spread(steps, {"variance": _remainder(model)}, ["squares"])
     half_width = fill(
-        "SQRT(:per_square * squares + :per_variance * :variance)",
+        "SQRT(:per_square * squares + :per_variance * variance)",
         per_square=t_per_error**2,
         per_variance=z**2 * VARIANCE_UNIT,
-        variance=_remainder(model),
     )
-    steps.stored("widths", _with_spread(steps, {"half": half_width}))
+    steps.streamed(
+        "widths", select(carried("n", "p0", "p1", "odds") | {"half": half_width}, steps.table("with_spread"))
+    )
     ends = {"lo": _sigmoid(fill("odds - half")), "hi": _sigmoid(fill("odds + half"))}
     steps.stored("spans", select(carried("n", "p0", "p1") | ends, steps.table("widths")))
 
@@ -102,19 +104,18 @@ def _ranked_ends(steps: Steps, tables: Tables, model: CountedModel, level: float
     steps.stored("spread", select(quantiles, steps.table("ranked")).group_by(field("n"), copy=False))
 
     smoothed, unsmoothed = counted_networks(model)
-    columns = carried("low", "high") | {"smoothed": field("odds")}
+    columns = {"smoothed": field("odds")}
     if not np.allclose(smoothed, model.probs, rtol=1e-9, atol=0):  # A given network's counts are only near its tables.
         first, second = tables.scores(model.weighted(smoothed))
         columns["smoothed"] = fill(":second - :first", first=first, second=second)
     are_zero = {name: tables.by_class(~(unsmoothed > 0), name).astype(int) for name in tables.names}
     for position in range(2):
         columns[f"zeros{position}"] = tables.sum_looked_up({name: are[position] for name, are in are_zero.items()})
-    steps.stored("widths", _with_spread(steps, columns))
+    _add_with_spread(steps, columns, ["low", "high"])
     lower = _sigmoid(least(field("low"), field("smoothed")))
     upper = _sigmoid(greatest(field("high"), field("smoothed")))
-    steps.stored(
-        "spans", select(carried("n", "p1", "zeros0", "zeros1") | {"lo": lower, "hi": upper}, steps.table("widths"))
-    )
+    spans = carried("n", "p0", "p1", "zeros0", "zeros1") | {"lo": lower, "hi": upper}
+    steps.stored("spans", select(spans, steps.table("with_spread")))
     return (
         fill("CASE WHEN lo < :near AND zeros1 > 0 THEN 0e0 ELSE lo END", near=NEAR),
         fill("CASE WHEN hi > 1 - :near AND zeros0 > 0 THEN 1e0 ELSE hi END", near=NEAR),
@@ -129,11 +130,11 @@ def _at_rank(rank: float) -> Sql:
     return fill("SUM(e * :weight)", weight=case(branches, 0.0))
 
 
-def _with_spread(steps: Steps, columns: dict[str, Sql]) -> Sql:
-    """Selects each row's probabilities and log-odds, and `columns`, which may read its states and its `spread`."""
-    shared = {"n": field("n", "probabilities"), **carried("p0", "p1", "odds")}
-    query = select(shared | columns, steps.table("probabilities"))
-    return query.join(steps.table("spread"), on=fill("spread.n = probabilities.n"), copy=False)
+def _add_with_spread(steps: Steps, columns: dict[str, Sql], from_spread: list[str]) -> None:
+    """Adds the step `with_spread`: each row's probabilities and log-odds, its `columns`, and those of `spread`."""
+    columns = carried("p0", "p1", "odds") | columns
+    steps.stored("by_row", select(carried("n") | columns, steps.table("probabilities")))
+    steps.attached("with_spread", "by_row", list(columns), "spread", from_spread)
 
 
 def _logs(probs: Float[np.ndarray, "..."]) -> Float[np.ndarray, "..."]:

@@ -3,7 +3,6 @@
 SQLite casts a word to 0 and DuckDB stops at it, so a cell is cast only once its text is seen to be well formed.
 """
 
-import calendar
 import itertools
 
 from jaxbn.sql.syntax import Sql, all_of, among, case, fill
@@ -30,7 +29,8 @@ _DATE_SHAPES = [
     ),
 ]
 """The ISO dates that are read, with 0 for each digit. A time zone is not, since engines show it in their own."""
-_MONTH_LENGTHS = calendar.mdays[1:]
+_MONTH_LENGTHS = [31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31]
+"""The days of each month, outside a leap year."""
 _DAYS_TO_1970 = 719_163
 """The number of the first day of 1970, where that of the year 1 is day 1."""
 

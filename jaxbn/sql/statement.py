@@ -1,4 +1,4 @@
-"""Assembles the SELECT that scores a table. Its steps encode the cells, flag rows, score the rest and join them back."""
+"""Assembles the SELECT that scores a table. Its steps encode the cells, flag some rows and score the rest."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -85,15 +85,17 @@ def statement(
     scorable = select(carried("n", *states), steps.table("flagged"))
     steps.stored("scorable", scorable.where(fill("flag IS NULL"), copy=False))
     _add_probabilities(steps, tables, states)
-    if level is not None:
+    proba = [f"p{position}" for position in range(len(model.classes))]
+    if level is None:
+        steps.attached("results", "flagged", [*kept, FLAG], "probabilities", proba)
+    else:
         add_interval(steps, tables, level)
+        steps.attached("results", "flagged", [*kept, FLAG], "ends", [*proba, "lo", "hi"])
 
-    outputs = dict(zip(keep, map(field, kept), strict=True)) | outputs
+    outputs = {name: field(key, "results") for name, key in zip(keep, kept, strict=True)} | outputs
     query = exp.Select(expressions=[exp.Alias(this=value, alias=identifier(name)) for name, value in outputs.items()])
-    query.from_(steps.table("flagged"), copy=False)
-    for step in ["probabilities"] if level is None else ["probabilities", "ends"]:
-        query.join(steps.table(step), on=field("n", step).eq(field("n", "flagged")), join_type="left", copy=False)
-    query.order_by(exp.Ordered(this=field("n", "flagged"), nulls_first=False), copy=False)
+    query.from_(steps.table("results"), copy=False)
+    query.order_by(exp.Ordered(this=field("n", "results"), nulls_first=False), copy=False)
     query.set("with_", exp.With(expressions=steps.expressions))
     try:
         return query.sql(dialect, copy=False, unsupported_level=ErrorLevel.RAISE)
@@ -153,7 +155,7 @@ def _add_probabilities(steps: Steps, tables: Tables, states: list[str]) -> None:
 
 def _outputs(model: Model, costs: Float[np.ndarray, "classes classes"] | None, with_interval: bool) -> dict[str, Sql]:
     """The columns of `predict_table`, and then the flag."""
-    proba = [field(f"p{position}", "probabilities") for position in range(len(model.classes))]
+    proba = [field(f"p{position}", "results") for position in range(len(model.classes))]
     if costs is None:
         losses = [fill("-:p", p=p) for p in proba]
     else:
@@ -161,9 +163,9 @@ def _outputs(model: Model, costs: Float[np.ndarray, "classes classes"] | None, w
             total(fill(":p * :cost", p=p, cost=cost) for p, cost in zip(proba, column, strict=True) if cost)
             for column in costs.T.astype(float).tolist()
         ]
-    is_scored = fill("probabilities.n IS NOT NULL")
+    is_scored = fill("results.p0 IS NOT NULL")
     outputs = {"prediction": case([(is_scored, at_least(losses, _labels(model.classes)))])}
-    ends = [(fill("1 - ends.hi"), fill("1 - ends.lo")), (fill("ends.lo"), fill("ends.hi"))]
+    ends = [(fill("1 - results.hi"), fill("1 - results.lo")), (fill("results.lo"), fill("results.hi"))]
     for position, name in enumerate(model.classes):
         outputs[f"p_{name}"] = proba[position].copy()
         if with_interval:
@@ -171,7 +173,7 @@ def _outputs(model: Model, costs: Float[np.ndarray, "classes classes"] | None, w
             lower, upper = ends[position]
             outputs[f"lower_{name}"] = least(lower, proba[position])
             outputs[f"upper_{name}"] = greatest(upper, proba[position])
-    return outputs | {FLAG: fill("COALESCE(flagged.flag, CASE WHEN probabilities.n IS NULL THEN 'impossible' END)")}
+    return outputs | {FLAG: fill("COALESCE(results.flag, CASE WHEN results.p0 IS NULL THEN 'impossible' END)")}
 
 
 def _labels(classes: np.ndarray) -> list[Any]:

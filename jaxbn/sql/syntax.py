@@ -133,7 +133,7 @@ def least(*values: Sql) -> Sql:
 
 
 def greatest(*values: Sql) -> Sql:
-    return at_least(values[::-1], values) if len(values) == 2 else at_least([-value for value in values], values)
+    return at_least([fill("-:value", value=value) for value in values], values)
 
 
 def select(columns: Mapping[str, Any], source: Sql) -> Sql:
@@ -161,6 +161,20 @@ class Steps:
     def streamed(self, name: str, query: Sql) -> None:
         """Adds a step that is too large to store, and is read once."""
         self._add(name, query.limit(ALL_ROWS, copy=False), (), materialized=None)
+
+    def attached(self, name: str, step: str, columns: Sequence[str], other: str, added: Sequence[str]) -> None:
+        """Adds a step with the `columns` of each row of `step`, and the `added` of the row of `other` with its `n`.
+
+        This is a left join. It is done by sorting, since SQLite may plan a join of two steps as a loop over all pairs.
+        """
+        own_rows = select(carried("n", *columns) | dict.fromkeys(added) | {"is_own": 1}, self.table(step))
+        other_rows = select(carried("n") | dict.fromkeys(columns) | carried(*added) | {"is_own": 0}, self.table(other))
+        self._add(f"{name}_rows", exp.union(own_rows, other_rows, distinct=False, copy=False), (), materialized=None)
+        shared = {column: fill("MAX(:column) OVER (PARTITION BY n)", column=field(column)) for column in added}
+        paired = select(carried("n", *columns, "is_own") | shared, self.table(f"{name}_rows"))
+        self._add(f"{name}_pairs", paired, (), materialized=None)
+        own = select(carried("n", *columns, *added), self.table(f"{name}_pairs"))
+        self._add(name, own.where(fill("is_own = 1"), copy=False), (), materialized=None)
 
     def table(self, name: str) -> Sql:
         """A step as a source of rows. Its columns are qualified by its plain name."""

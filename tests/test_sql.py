@@ -1,0 +1,333 @@
+"""The statement of `to_sql` gives what `predict_table` gives, in SQLite and in DuckDB, or else a flag."""
+
+import sqlite3
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sqlglot import exp
+from typer.testing import CliRunner
+
+import jaxbn
+from jaxbn.cli.app import app
+from jaxbn.columns.column import Column
+from jaxbn.columns.spelling import Known, as_trained
+from jaxbn.loglinear.laplace import Laplace
+from jaxbn.numerics.packing import Packed
+from jaxbn.sql import names, syntax
+from jaxbn.sql.states import GAP, UNKNOWN, ColumnReader, add_states, ascii_lower
+
+pytestmark = pytest.mark.filterwarnings("ignore::jaxbn.errors.Notice")
+DATA = Path(__file__).parent / "data"
+DUCKDB = duckdb.connect(config={"threads": 1})
+
+
+def in_sqlite(sql, frame, table="t"):
+    with closing(sqlite3.connect(":memory:")) as database:
+        frame.to_sql(table, database, index=False)
+        return pd.read_sql(sql, database)
+
+
+def in_duckdb(sql, frame, table="t"):
+    DUCKDB.register(table, frame)
+    try:
+        cursor = DUCKDB.execute(sql)
+        return pd.DataFrame(cursor.fetchall(), columns=[column[0] for column in cursor.description])
+    finally:
+        DUCKDB.unregister(table)
+
+
+ENGINES = in_sqlite, in_duckdb
+
+
+def check(model, frame, level=0.95, scored=None, table="t", tolerance=1e-5):
+    """Asserts that the `scored` rows, by default the complete ones, agree with Python and that the rest are flagged."""
+    scored = frame.notna().all(axis=1).to_numpy() if scored is None else np.asarray(scored, bool)
+    expected = model.predict_table(frame[scored], level if len(model.classes_) == 2 else None)
+    sql = model.to_sql((table,), level)
+    for engine in ENGINES:
+        result = engine(sql, frame, table)
+        assert list(result) == [*expected, "flag"]
+        assert result.flag.isna().tolist() == scored.tolist()
+        assert result[~scored].drop(columns="flag").isna().all(axis=None)
+        assert result.prediction[scored].tolist() == expected.prediction.tolist()
+        numbers = result.iloc[scored, 1:-1].to_numpy(float)
+        np.testing.assert_allclose(numbers, expected.iloc[:, 1:], atol=tolerance, rtol=0)
+    return result
+
+
+def saved(name="v3"):
+    return jaxbn.BNClassifier.load(DATA / f"loans_{name}.json")
+
+
+@pytest.fixture(scope="module")
+def cases():
+    """Complete applicants, with duplicates, and then one who lacks an age."""
+    rng = np.random.default_rng(0)
+    columns = {"age": rng.integers(19, 76, 30), "housing": rng.choice(["own", "rent", "free"], 30)}
+    frame = pd.DataFrame(columns | {"amount": rng.lognormal(8, 0.6, 30)})
+    return pd.concat([frame, frame[:3], frame[:1].assign(age=np.nan)], ignore_index=True)
+
+
+def given_network(states, parents, target, n=None, zeros=0.0):
+    """A classifier with random tables, of whose cells about the share `zeros` are 0."""
+    structure = jaxbn.Structure(states, parents)
+    rng = np.random.default_rng(1)
+    tables = []
+    for name in structure.variables:
+        weights = rng.gamma(1, size=structure.shape(name)) * (rng.random(structure.shape(name)) >= zeros)
+        weights[..., 0] += weights.sum(-1) == 0
+        tables.append((weights / weights.sum(-1, keepdims=True)).ravel())
+    return jaxbn.BNClassifier.from_network(jaxbn.Network(structure, np.concatenate(tables)), target, n)
+
+
+def all_cases(states):
+    """Every combination of the states and a gap."""
+    index = pd.MultiIndex.from_product([[*values, None] for values in states.values()], names=list(states))
+    return index.to_frame(index=False)
+
+
+@pytest.mark.parametrize("name", ["v3", "v2_laplace", "v2_refits", "v2_counted"])
+def test_each_kind_of_model_agrees_with_python(name, cases):
+    model = saved(name).set_params(costs=[[0, 3], [1, 0]], class_shares=[0.02, 0.98])
+    assert check(model, cases, level=0.9).flag.iloc[-1] == "missing value in age"
+
+
+def test_the_plain_call_on_a_csv_file(cases, tmp_path):
+    model = saved()
+    complete = cases.dropna()
+    complete.to_csv(tmp_path / "cases.csv", index=False)
+    expected = model.predict_table(complete, 0.9).iloc[:, 1:]
+    as_text = pd.read_csv(tmp_path / "cases.csv", dtype=str)  # This is how SQLite's shell imports a file.
+    for result in (
+        in_sqlite(model.to_sql("t", 0.9), as_text),
+        in_duckdb(model.to_sql("t", 0.9), DUCKDB.read_csv(str(tmp_path / "cases.csv"))),
+    ):
+        np.testing.assert_allclose(result.iloc[:, 1:-1], expected, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_a_regression_wider_than_sqlite_allows_a_table_to_be(cases):
+    model = saved()
+    errors = model._model.errors
+    rng = np.random.default_rng(0)
+    columns = errors.columns[rng.integers(len(errors.columns), size=2048)]
+    deviations = Packed.of(rng.normal(0, 0.01, (2048, 1, 50)))
+    model._adopt(replace(model._model, errors=Laplace(errors.functions, columns, deviations)), model._source)
+    check(model, cases)
+
+
+def test_several_classes_have_no_interval_and_naive_bayes_is_exact_with_gaps():
+    features = {"a": ["u", "v"], "b": [1, 2, 3]}
+    model = given_network({"y": [3, 1, 2], **features}, {"a": ["y"], "b": ["y"]}, "y", n=50)
+    frame = all_cases(features)
+    check(model.set_params(costs=[[0, 1, 4], [2, 0, 1], [1, 3, 0]]), frame, scored=[True] * len(frame), tolerance=1e-8)
+
+
+@pytest.mark.parametrize("level", [None, pytest.param(0.95, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("zeros", [0, 0.3])
+def test_any_graph_is_exact_or_flagged_for_every_pattern_of_gaps(zeros, level):
+    features = dict.fromkeys(["cause", "effect", "spouse", "far", "leaf"], ("u", "v"))
+    parents = {"y": ["cause"], "effect": ["y", "spouse"], "far": ["effect"], "leaf": ["y"]}
+    model = given_network({"y": ["yes", "no"], **features}, parents, "y", n=30, zeros=zeros)
+    frame = all_cases(features)
+    known = frame.notna()
+    can_skip_gaps = known.cause & (known.effect | ~known.far) & (known.spouse | ~(known.effect | known.far))
+    is_possible = model.predict_table(frame, None).p_yes.notna()
+    result = check(model, frame, level, can_skip_gaps & is_possible)
+    assert (result.flag == "impossible").tolist() == (can_skip_gaps & ~is_possible).tolist()
+    assert is_possible.all() == (zeros == 0)
+
+
+def states_in_sql(column, values, dialect=None, unknown="missing"):
+    """One column's states in each engine."""
+    known = Known({"x": column.ordinary if column.cuts is None else ()}, dialect or {}, {"x": column.seen})
+    steps = syntax.Steps("t")
+    reader = ColumnReader(column, 0, known, unknown == "error", is_postgres=False)
+    add_states(steps, names.table_named("t"), {0: names.cell_of("x")}, [reader], {})
+    query = syntax.select(syntax.carried("s0"), steps.table("states")).order_by("n")
+    query.set("with_", exp.With(expressions=steps.expressions))
+    frame = pd.DataFrame({"x": values})
+    return [engine(query.sql(syntax.PORTABLE), frame).s0.tolist() for engine in ENGINES], frame, known
+
+
+def check_states(column, readable, flagged=(), dialect=None, unknown="missing"):
+    """Asserts that SQL gives Python's states to the `readable` cells, and none to the `flagged`."""
+    values = [*readable, *flagged] if len(flagged) else readable
+    results, frame, known = states_in_sql(column, values, dialect, unknown)
+    expected = column.encode(as_trained(frame[: len(readable)], known).x, unknown).tolist()
+    for states in results:
+        assert states == [*expected, *[UNKNOWN] * len(flagged)]
+
+
+def binned(cuts, codes=(), **fields):
+    states = tuple(f"state {number}" for number in range(len(cuts) + 1 + len(codes)))
+    return Column("x", states, tuple(cuts), codes=codes, **fields)
+
+
+@settings(max_examples=15)
+@given(st.sets(st.floats(-1e300, 1e300) | st.decimals(-99, 99, places=2).map(float), min_size=1, max_size=20))
+def test_a_cut_and_the_floats_beside_it_fall_as_in_python(cuts):
+    cuts = np.array(sorted(cuts))
+    column = binned(cuts.tolist())
+    check_states(column, np.concatenate([cuts, np.nextafter(cuts, np.inf), np.nextafter(cuts, -np.inf)]))
+    check_states(column, np.clip(cuts, -1e38, 1e38).astype(np.float32))
+
+
+def test_numbers_in_text_are_read_as_in_python_or_flagged():
+    column = binned([0.1, 5.0], codes=(-999.0, np.inf), seen=(0, 9)).with_blank()
+    readable = ["5", " 5.01 ", "+7", "-.5", "1E-1", "1.234", "-999.0", "inf", "-Infinity", "NA", "n/a", "", "?", None]
+    words = ["$5", "5%", "1,5", "five", "1.2.3", "--5", "5-", "e5", ".e5", "1e", "1e+-5", "1e5.2", "0x10", "1_0", "1 2"]
+    check_states(column, [*readable, "#N/A", "#DIV/0!", "-"], [*words, "true", "1e999"])
+    check_states(column, np.array([np.inf, -np.inf, np.nan, -999, 1e-7, 1e22]))
+    check_states(column, np.array([-999, 0, 5, 6, 2**62]))
+
+
+def test_what_training_showed_of_a_column_of_numbers():
+    column = binned([0.5, 100.0], seen=(0, 1))
+    check_states(column, [True, False])
+    check_states(column, ["TRUE", "false", "-9", "-9.0", " gone "], dialect={"missing": ["-9", "gone"]})
+    check_states(column, ["0.75"], ["75"], dialect={"columns": {"x": [".", "%"]}})
+    with_commas = {"columns": {"x": [",", ""]}}
+    check_states(column, ["1.25", "0.125"], ["1.234", "1,25"], dialect=with_commas)
+    check_states(column, np.array([1.234]), dialect=with_commas)
+    ratings = Column("x", (1, 2, 5), (1.5, 3.5), seen=(1, 5))
+    check_states(ratings, [1, 3, 4, 5, 9])
+    check_states(ratings, [1, 2, 5], [3, 9], unknown="error")
+
+
+def test_categories_match_as_in_python_or_are_flagged():
+    column = Column("x", ("Own home", "Aa", "aa", "Été", "NA", "istanbul", "2020-01-31", "a.")).with_blank()
+    readable = ["Own home", " own   HOME.\t", "Aa", "aa", "ÉTÉ", "été", "NA", "na", "A", "2020-01-31 00:00:00"]
+    check_states(column, [*readable, "nan", " ? ", "", None], ["AA", "Own", "İstanbul", "(blank)", "a.."])
+    check_states(column, ["NA", "Aa"], dialect={"missing": ["NA"]})
+
+
+def test_categories_that_are_numbers_or_booleans():
+    column = Column("x", (0, 1, "007", 0.1 + 0.2, 100, 2**60 + 1))
+    check_states(column, [1.0, 7.0, 0.1 + 0.2, np.nan], [0.3, np.nextafter(1, 2)])
+    check_states(column, [0, 7, 2**60 + 1], [2**60])
+    check_states(column, ["1.0", "TRUE", "007", "7", "100"], ["1e2", "2"])
+    check_states(column, [True, False])
+    check_states(Column("x", (False, True)), [1, 0], [2])
+    check_states(Column("x", (False, True)), [True, False])
+    check_states(Column("x", (float(np.float32(0.1)), 0.1)), np.array([0.1], np.float32))
+
+
+def test_dates_fall_as_in_python():
+    days = pd.to_datetime(["1900-03-01", "1969-12-31 23:59:59", "2000-02-29", "2024-12-31 08:20:01"], format="ISO8601")
+    column = binned(((days - pd.Timestamp(0)) / pd.Timedelta(days=1)).tolist(), dated=True)
+    steps = pd.to_timedelta(["-1D", "-1s", "-1us", "0s", "1us", "1s", "1D"])
+    check_states(column, pd.Series([day + step for day in days for step in steps] + [pd.NaT]))
+    check_states(column, [day.date() for day in days])
+    impossible = ["1900-02-29", "2020-13-01", "2020-04-31", "2020-01-01 24:00", "01/02/2020", "2020", "soon"]
+    check_states(column, ["2000-02-29", "2000-02-29T00:01", "NA", None], impossible)
+    assert states_in_sql(column, [None, "2020-01-01 10:00:00+02:00"])[0] == [[GAP, UNKNOWN]] * 2
+
+
+PIECES = [*"'\"`\\;%_?$:.,()[]{}\n\r\t aAéß名😀", "--", "/*", "*/", "''", "select", "NULL", ":state", "); DROP TABLE t"]
+OWN_NAMES = ["n", "s1", "t1", "kept0", "p0", "e", "source", "results", "jaxbn_states", "JAXBN_texts", "rowid", "odds"]
+HOSTILE = st.lists(st.sampled_from(PIECES), min_size=1, max_size=5).map("".join) | st.sampled_from(OWN_NAMES)
+CATEGORIES = st.lists(HOSTILE.filter(lambda text: text.strip() not in ("", "?")), min_size=2, max_size=2, unique=True)
+
+
+@settings(max_examples=25)
+@given(
+    st.lists(HOSTILE | st.sampled_from(["flag", "prediction"]), min_size=2, max_size=2, unique_by=ascii_lower),
+    CATEGORIES,
+    CATEGORIES,
+    HOSTILE,
+)
+def test_names_and_categories_stay_text(columns, categories, classes, table):
+    features = dict.fromkeys(columns, categories)
+    model = given_network({"(y)": classes, **features}, dict.fromkeys(columns, ("(y)",)), "(y)")
+    frame = all_cases(features).dropna()
+    check(model, frame, level=None, table=table, tolerance=1e-8)
+    if kept := [name for name in columns if name not in ("flag", "prediction")]:
+        sql = model.to_sql((table,), keep=kept)
+        for engine in ENGINES:
+            assert engine(sql, frame, table)[kept].to_dict("list") == frame[kept].to_dict("list")
+
+
+def test_names_that_differ_only_in_case_need_new_names():
+    features = dict.fromkeys(["a", "A"], ("u", "v"))
+    model = given_network({"y": ["n", "N"], **features}, dict.fromkeys(features, ("y",)), "y")
+    with pytest.raises(jaxbn.JaxbnError, match="cannot tell the columns 'a' and 'A' apart"):
+        model.to_sql("t")
+    frame = all_cases(features).dropna()
+    for engine in ENGINES:
+        result = engine(model.to_sql("t", columns={"A": "b"}), frame.rename(columns={"A": "b"}))
+        np.testing.assert_allclose(result[["p_N", "p_n"]], model.predict_proba(frame), atol=1e-8)
+
+
+def test_a_schema_an_empty_table_and_an_absent_column(cases):
+    model = saved()
+    assert len(in_sqlite(model.to_sql("main.t"), cases)) == len(cases)
+    for engine in ENGINES:
+        assert engine(model.to_sql("t"), cases[:0]).empty
+        with pytest.raises(Exception, match="housing"):
+            engine(model.to_sql("t", None), cases.drop(columns="housing"))
+
+
+def test_sqlite_does_not_compare_all_pairs_of_rows(cases):
+    sql = saved().to_sql("t")
+
+    def work(copies):
+        ticks = []
+        with closing(sqlite3.connect(":memory:")) as database:
+            pd.concat([cases] * copies).to_sql("t", database)
+            database.set_progress_handler(lambda: ticks.append(1), 1000)
+            database.execute(sql).fetchall()
+        return len(ticks)
+
+    assert work(40) < 10.5 * work(4)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"table": "a.b.c.d"}, "Cannot read the table name"),
+        ({"table": "a\0"}, "SQL cannot have the name"),
+        ({"keep": "P_BAD"}, "already has a column 'P_BAD'"),
+        ({"keep": ["id", "id"]}, "already has a column 'id'"),
+        ({"columns": {"aeg": "years"}}, "did you mean 'age'"),
+        ({"dialect": "postgresql"}, "did you mean 'postgres'"),
+        ({"level": 95}, "between 0 and 1"),
+        ({"keep": [f"key{number}" for number in range(500)]}, "503 columns and the limit is 500"),
+    ],
+)
+def test_mistakes_are_refused(arguments, message):
+    with pytest.raises(jaxbn.JaxbnError, match=message):
+        saved().to_sql(**{"table": "t"} | arguments)
+
+
+def test_too_many_numbers_are_refused_with_a_remedy(monkeypatch):
+    monkeypatch.setattr("jaxbn.sql.digits.MOST_NUMBERS", 100)
+    with pytest.raises(jaxbn.TooLargeError, match="leave out the interval"):
+        saved("v2_counted").to_sql("t")
+    assert "lower_" not in saved("v2_counted").to_sql("t", None)
+
+
+def test_a_model_without_draws_has_no_interval(cases):
+    model = saved()
+    model._adopt(replace(model._model, draws=0, errors=None, remainder=None), model._source)
+    assert list(in_sqlite(model.to_sql("t"), cases)) == ["prediction", "p_bad", "p_good", "flag"]
+
+
+def test_the_export_command(cases, tmp_path):
+    path = str(DATA / "loans_v3.json")
+    assert CliRunner().invoke(app, ["export", path]).stdout == saved().to_sql("cases") + "\n"
+    options = ["--table", "t", "--keep", "id", "--column", "age=years", "--costs", "0,9;1,0", "--no-interval"]
+    result = CliRunner().invoke(app, ["export", path, *options, "--dialect", "sqlite", "-o", str(tmp_path / "m.sql")])
+    assert result.exit_code == 0, result.output
+    frame = cases.dropna().rename(columns={"age": "years"}).assign(id=lambda rows: rows.index[::-1])
+    scored = in_sqlite((tmp_path / "m.sql").read_text(), frame)
+    assert list(scored) == ["id", "prediction", "p_bad", "p_good", "flag"]
+    assert scored.id.tolist() == frame.id.tolist()
+    assert scored.prediction.tolist() == saved().set_params(costs=[[0, 9], [1, 0]]).predict(cases.dropna()).tolist()
