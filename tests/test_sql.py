@@ -9,6 +9,7 @@ import duckdb
 import numpy as np
 import pandas as pd
 import pytest
+import sqlglot
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sqlglot import exp
@@ -130,7 +131,8 @@ def test_several_classes_have_no_interval_and_naive_bayes_is_exact_with_gaps():
     check(model.set_params(costs=[[0, 1, 4], [2, 0, 1], [1, 3, 0]]), frame, scored=[True] * len(frame), tolerance=1e-8)
 
 
-@pytest.mark.parametrize("level", [None, pytest.param(0.95, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("level", [None, 0.95])
 @pytest.mark.parametrize("zeros", [0, 0.3])
 def test_any_graph_is_exact_or_flagged_for_every_pattern_of_gaps(zeros, level):
     features = dict.fromkeys(["cause", "effect", "spouse", "far", "leaf"], ("u", "v"))
@@ -148,8 +150,8 @@ def test_any_graph_is_exact_or_flagged_for_every_pattern_of_gaps(zeros, level):
 def states_in_sql(column, values, dialect=None, unknown="missing"):
     """One column's states in each engine."""
     known = Known({"x": column.ordinary if column.cuts is None else ()}, dialect or {}, {"x": column.seen})
-    steps = syntax.Steps("t")
-    reader = ColumnReader(column, 0, known, unknown == "error", is_postgres=False)
+    steps = syntax.Steps("t", syntax.PORTABLE)
+    reader = ColumnReader(column, 0, known, unknown == "error", syntax.PORTABLE)
     add_states(steps, names.table_named("t"), {0: names.cell_of("x")}, [reader], {})
     query = syntax.select(syntax.carried("s0"), steps.table("states")).order_by("n")
     query.set("with_", exp.With(expressions=steps.expressions))
@@ -218,6 +220,24 @@ def test_categories_that_are_numbers_or_booleans():
     check_states(Column("x", (False, True)), [1, 0], [2])
     check_states(Column("x", (False, True)), [True, False])
     check_states(Column("x", (float(np.float32(0.1)), 0.1)), np.array([0.1], np.float32))
+
+
+def test_words_that_duckdb_reads_from_a_file_as_booleans(tmp_path):
+    features = {"a": ["No", "Yes", "No line"], "b": ["f", "t"]}
+    model = given_network({"y": [0, 1], **features}, dict.fromkeys(features, ("y",)), "y")
+    frame = pd.DataFrame({"a": ["Yes", "No", "Yes"], "b": ["t", "t", "f"]})
+    frame.to_csv(tmp_path / "cases.csv", index=False)
+    read = DUCKDB.read_csv(str(tmp_path / "cases.csv"))
+    assert read.types == ["BOOLEAN"] * 2
+    np.testing.assert_allclose(in_duckdb(model.to_sql("t"), read).p_1, model.predict_proba(frame)[:, 1], atol=1e-8)
+    check(model, frame.assign(a=["Yes", "true", "No"]), level=None, scored=[True, False, True])
+
+
+@pytest.mark.parametrize("dialect", ["bigquery", "snowflake"])
+def test_an_untested_dialect_is_written_with_a_notice(dialect):
+    with pytest.warns(jaxbn.Notice, match="is untested"):
+        sql = saved().to_sql("t", dialect=dialect)
+    assert sqlglot.parse_one(sql, dialect=dialect).named_selects[:2] == ["prediction", "p_bad"]
 
 
 def test_dates_fall_as_in_python():
@@ -299,7 +319,7 @@ def test_sqlite_does_not_compare_all_pairs_of_rows(cases):
         ({"columns": {"aeg": "years"}}, "did you mean 'age'"),
         ({"dialect": "postgresql"}, "did you mean 'postgres'"),
         ({"level": 95}, "between 0 and 1"),
-        ({"keep": [f"key{number}" for number in range(500)]}, "503 columns and the limit is 500"),
+        ({"keep": [f"key{number}" for number in range(400)]}, "403 columns and the limit is 400"),
     ],
 )
 def test_mistakes_are_refused(arguments, message):
@@ -331,3 +351,23 @@ def test_the_export_command(cases, tmp_path):
     assert list(scored) == ["id", "prediction", "p_bad", "p_good", "flag"]
     assert scored.id.tolist() == frame.id.tolist()
     assert scored.prediction.tolist() == saved().set_params(costs=[[0, 9], [1, 0]]).predict(cases.dropna()).tolist()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("features", "classes"), [(400, 2), (2, 100)])
+def test_a_model_at_the_limits_runs(features, classes):
+    states = {f"x{number}": ["u", "v"] for number in range(features)}
+    model = given_network({"y": range(classes), **states}, dict.fromkeys(states, ("y",)), "y", n=100)
+    frame = pd.DataFrame(np.random.default_rng(0).choice(["u", "v", None], (8, features)), columns=list(states))
+    check(model, frame, scored=[True] * len(frame), tolerance=1e-4)  # Python sums the 400 tables in float32.
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "parameters", [{}, {"objective": "blend"}, {"objective": "likelihood", "structure": "naive", "draws": 1000}]
+)
+def test_a_fresh_fit_with_blanks_that_are_evidence(loans, parameters):
+    X, y = loans
+    X.loc[(y == "bad") & (X.index % 2 == 0), "amount"] = np.nan
+    model = jaxbn.BNClassifier(**parameters).fit(X, y)
+    check(model, X[:60], scored=[True] * 60)

@@ -8,12 +8,11 @@ import math
 
 import numpy as np
 from jaxtyping import Float, Int
-from sqlglot import exp
 
 from jaxbn.loglinear.laplace import Laplace
 from jaxbn.sql.digits import Digits, check_numbers, in_units, looked_up
 from jaxbn.sql.states import state_field
-from jaxbn.sql.syntax import CHAIN, Sql, Steps, carried, field, fill, literal, product, select, total
+from jaxbn.sql.syntax import CHAIN, Sql, Steps, carried, field, fill, product, select, total
 from jaxbn.sql.tables import Tables
 
 DRAW_UNIT = 1e-6
@@ -43,7 +42,7 @@ def add_drawn_tables(steps: Steps, tables: Tables, logs: Float[np.ndarray, "draw
         column = f"d{len(texts)}"
         texts[column] = [digits.written(draw) for draw in numbers]
         entries[name] = digits.read(field(column), tables.states(name), numbers.shape[1:])
-    steps.stored("draws", _values(list(zip(*texts.values(), strict=True))), list(texts))
+    steps.listed("draws", list(texts), zip(*texts.values(), strict=True))
     value = fill(":units * :unit", units=tables.sum(entries), unit=DRAW_UNIT)
     drawn = select({"n": field("n"), "e": value}, steps.table("scorable"))
     steps.streamed("drawn", drawn.join(steps.table("draws"), join_type="cross", copy=False))
@@ -56,7 +55,7 @@ def add_regression_errors(steps: Steps, laplace: Laplace) -> None:
     digits = Digits.fitting(root)
     lines = [np.trim_zeros(line, "b") for line in root]
     packed = [(number, len(line), digits.written(line)) for number, line in enumerate(lines)]
-    steps.stored("packed", _values(packed), ["draw", "filled", "digits"])
+    steps.listed("packed", ["draw", "filled", "digits"], packed)
 
     blocks = [range(start, min(start + BLOCK, len(scales))) for start in range(0, len(scales), BLOCK)]
     for block, columns in enumerate(blocks):
@@ -67,9 +66,8 @@ def add_regression_errors(steps: Steps, laplace: Laplace) -> None:
 
     parts = []
     for start in range(0, len(scales), CHAIN):
-        part = total(
-            product([field(f"v{column}"), field(f"w{column}")]) for column in range(len(scales))[start:][:CHAIN]
-        )
+        chain = range(start, min(start + CHAIN, len(scales)))
+        part = total(product([field(f"v{column}"), field(f"w{column}")]) for column in chain)
         # Skipping the zeros at the end of a line spares nearly half the work for a triangular root.
         parts.append(fill("CASE WHEN weights0.filled > :start THEN :part ELSE 0 END", start=start, part=part))
     drawn = select({"n": field("n", "columns0"), "e": total(parts)}, steps.table("columns0"))
@@ -116,10 +114,6 @@ def _column_value(laplace: Laplace, column: int, scale: float) -> Sql:
         factors.append(looked_up(in_units(values, unit), [state_field(laplace.functions.variable[function])]))
         scale *= unit
     return product([scale, *factors])
-
-
-def _values(rows: list[tuple]) -> Sql:
-    return exp.Values(expressions=[exp.Tuple(expressions=[*map(literal, row)]) for row in rows])
 
 
 def _join_on(query: Sql, steps: Steps, key: str, step: str, first_step: str) -> None:

@@ -5,9 +5,9 @@ from collections.abc import Collection, Mapping, Sequence
 from sqlglot import exp
 from sqlglot.dialects import DIALECT_MODULE_NAMES
 
-from jaxbn.errors import JaxbnError, not_found
+from jaxbn.errors import JaxbnError, not_found, notify
 from jaxbn.sql.states import ascii_lower
-from jaxbn.sql.syntax import PORTABLE, Sql, identifier
+from jaxbn.sql.syntax import PORTABLE, TESTED, Sql, identifier
 
 SOURCE = "source"
 """The statement's own name for the user's table."""
@@ -17,6 +17,8 @@ def dialect_named(name: str | None) -> str:
     """The dialect that sqlglot is to write."""
     if name is not None and name not in DIALECT_MODULE_NAMES:
         raise not_found("SQL dialect", name, sorted(DIALECT_MODULE_NAMES))
+    if name is not None and name not in TESTED:
+        notify(f"The dialect {name!r} is untested; compare its results with predict_table's before you rely on them.")
     return name or PORTABLE
 
 

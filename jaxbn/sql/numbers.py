@@ -35,8 +35,9 @@ _DAYS_TO_1970 = 719_163
 """The number of the first day of 1970, where that of the year 1 is day 1."""
 
 
-def number(cell: Sql, key: Sql, decimal_mark: str | None, is_postgres: bool) -> Sql:
+def number(cell: Sql, key: Sql, decimal_mark: str | None, dialect: str) -> Sql:
     """The cell as a float. Its `key` is its text, trimmed and in lower case."""
+    is_postgres = dialect == "postgres"
     conditions = [fill(_IS_NUMBER, key=key)]
     cell_type = fill("CAST(PG_TYPEOF(:cell) AS TEXT)" if is_postgres else "TYPEOF(:cell)", cell=cell)
     if decimal_mark == ",":

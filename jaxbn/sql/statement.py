@@ -34,8 +34,8 @@ from jaxbn.sql.syntax import (
 )
 from jaxbn.sql.tables import LOG_OF_ZERO, Tables
 
-MOST_COLUMNS = 500
-"""The most columns that are read or kept. A step has three fields for each, and PostgreSQL allows 1,664 in all."""
+MOST_COLUMNS = 400
+"""The most columns that are read or kept. A step has up to four fields for each, and PostgreSQL allows 1,664."""
 MOST_CLASSES = 100
 """Choosing a class takes a comparison for each pair of them."""
 FLAG = "flag"
@@ -67,18 +67,17 @@ def statement(
     _check_size(tables, len(keep))
     outputs = _outputs(model, costs, with_interval=level is not None)
     names.check_kept(keep, outputs)
-    is_postgres = dialect == "postgres"
-    in_table = names.names_in_table(inputs, tables.read, columns, ignores_case=not is_postgres)
+    in_table = names.names_in_table(inputs, tables.read, columns, ignores_case=dialect != "postgres")
 
     readers = [
-        ColumnReader(column, model.structure.index(column.name), known, unknown == "error", is_postgres)
+        ColumnReader(column, model.structure.index(column.name), known, unknown == "error", dialect)
         for column in model.columns
         if column.name in tables.read
     ]
     cells = {reader.position: names.cell_of(in_table[reader.column.name]) for reader in readers}
     kept = {f"kept{position}": names.cell_of(name) for position, name in enumerate(keep)}
     states = [tables.state(reader.column.name).name for reader in readers]
-    steps = Steps(source.name)
+    steps = Steps(source.name, dialect)
     add_states(steps, source, cells, readers, kept)
     flagged = carried("n", *kept, *states) | {FLAG: _flag(tables, [reader.column.name for reader in readers])}
     steps.stored("flagged", select(flagged, steps.table("states")))

@@ -25,6 +25,8 @@ WHITE_SPACE = " \t\n\r\N{NO-BREAK SPACE}"
 """These characters are trimmed from a cell before it is compared loosely."""
 LARGEST = 1e308
 """Text for a number past this may overflow to an infinity, which can have a state of its own."""
+BOOLEAN_WORDS = {"true": {"true", "t", "yes", "y"}, "false": {"false", "f", "no", "n"}}
+"""DuckDB may read a file's column of such words as booleans, whose text is then the key here."""
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
 Branch = tuple[Sql, int]
@@ -51,7 +53,7 @@ class ColumnReader:
     known: Known
     refuses_unseen: bool
     """Whether a whole number that training never saw is an error, as under `unknown="error"`."""
-    is_postgres: bool
+    dialect: str
 
     def text_fields(self, cell: Sql) -> dict[str, Sql]:
         """The cell's text, its key for loose comparisons, and the cell itself."""
@@ -71,12 +73,14 @@ class ColumnReader:
     def number_fields(self) -> dict[str, Sql]:
         """The text and the key again, and the number that the cell holds, if that can matter."""
         fields = self._named(t=self._field("t"), k=self._field("k"))
+        if self._boolean_states():
+            fields |= self._named(b=fill("TYPEOF(:cell) = 'BOOLEAN'", cell=self._field("c")))
         if self.column.dated:
             return fields | self._named(x=numbers.days(self._field("k")))
         if self.column.cuts is None and not self._numeric_states() and not self._marked_numbers():
             return fields
         mark = self.known.spelling(self.column.name).mark
-        return fields | self._named(x=numbers.number(self._field("c"), self._field("k"), mark, self.is_postgres))
+        return fields | self._named(x=numbers.number(self._field("c"), self._field("k"), mark, self.dialect))
 
     def state(self) -> Sql:
         """The cell's state, or `GAP` or `UNKNOWN`."""
@@ -166,6 +170,16 @@ class ColumnReader:
                 numeric[state] = float(value if isinstance(value, float) else str(key))
         return numeric
 
+    def _boolean_states(self) -> dict[str, int]:
+        """The only category, such as "Yes", that each of DuckDB's booleans can have been read from."""
+        if self.dialect != "duckdb" or self.column.cuts is not None:
+            return {}
+        folded = [fold(str(value)) for value in self.column.ordinary]
+        fitting = {
+            text: [at for at, word in enumerate(folded) if word in words] for text, words in BOOLEAN_WORDS.items()
+        }
+        return {text: states[0] for text, states in fitting.items() if len(states) == 1}
+
     def _categories(self) -> Iterator[Branch]:
         """Exact matches come first, as in `values.match`."""
         key = self._field("k")
@@ -182,6 +196,8 @@ class ColumnReader:
         for state, value in self._unmistakable().items():
             if keys := [k for k in _keys_of(value) if state not in numeric or to_number(k) is None]:
                 yield among(key, keys), state
+        for text, state in self._boolean_states().items():
+            yield fill(":is_boolean AND :key = :text", is_boolean=self._field("b"), key=key, text=text), state
 
 
 def _keys_of(category: Any) -> list[str]:

@@ -21,6 +21,8 @@ Sql = Any
 
 PORTABLE = "duckdb"
 """Templates are in this dialect. It is also the default output, which SQLite runs as it is."""
+TESTED = ("duckdb", "sqlite", "postgres")
+"""The statement has been run in these dialects. They are also known to take AS MATERIALIZED."""
 CHAIN = 32
 """Operands are bracketed in groups of so many, since SQLite and DuckDB refuse an expression that is 1,000 deep."""
 ALL_ROWS = 2**62
@@ -57,7 +59,9 @@ def literal(value: Any) -> Sql:
 def _double(number: float) -> Sql:
     """The exact float. Without an exponent, DuckDB would take it for a DECIMAL."""
     if 0 < abs(number) < TINY:
-        return fill("(:large * POWER(5e-1, :shift))", large=math.ldexp(number, TINY_SHIFT), shift=TINY_SHIFT)
+        return fill(
+            "(:large * POWER(CAST(5e-1 AS DOUBLE), :shift))", large=math.ldexp(number, TINY_SHIFT), shift=TINY_SHIFT
+        )
     # The shortest digits may lie almost half way to the next float, where SQLite can round wrongly. Seventeen do not.
     shortest = Decimal(repr(abs(number)))
     digits = f"{shortest.normalize():e}" if shortest == Decimal(abs(number)) else f"{abs(number):.16e}"
@@ -138,7 +142,11 @@ def greatest(*values: Sql) -> Sql:
 
 def select(columns: Mapping[str, Any], source: Sql) -> Sql:
     """Selects these values, under the statement's own names for them."""
-    named = [exp.Alias(this=literal(value).unnest(), alias=exp.to_identifier(name)) for name, value in columns.items()]
+    named = []
+    for name, value in columns.items():
+        node = literal(value).unnest()
+        has_the_name = isinstance(node, exp.Column) and not node.table and node.name == name
+        named.append(node if has_the_name else exp.Alias(this=node, alias=exp.to_identifier(name)))
     return exp.Select(expressions=named).from_(source, copy=False)
 
 
@@ -150,13 +158,23 @@ def carried(*names: str) -> dict[str, Sql]:
 class Steps:
     """Collects the statement's common table expressions, under names that cannot hide the user's table."""
 
-    def __init__(self, table_name: str) -> None:
+    def __init__(self, table_name: str, dialect: str) -> None:
+        self._dialect = dialect
         self._prefix = "bn_" if table_name.lower().startswith("jaxbn_") else "jaxbn_"
         self.expressions: list[Sql] = []
 
     def stored(self, name: str, query: Sql, columns: Sequence[str] = ()) -> None:
         """Adds a step that is computed once. Otherwise an engine would copy its formulas into each use of them."""
-        self._add(name, query, columns, materialized=True)
+        self._add(name, query, columns, materialized=self._dialect in TESTED or None)
+
+    def listed(self, name: str, columns: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
+        """Adds a step that holds these rows of constants."""
+        values = exp.Values(expressions=[exp.Tuple(expressions=[*map(literal, row)]) for row in rows])
+        if self._dialect in TESTED:  # SQLite can name the columns of a step, but not those of VALUES.
+            self.stored(name, values, columns)
+            return
+        values.set("alias", exp.TableAlias(this=exp.to_identifier(name), columns=[*map(exp.to_identifier, columns)]))
+        self.stored(name, select(carried(*columns), values))
 
     def streamed(self, name: str, query: Sql) -> None:
         """Adds a step that is too large to store, and is read once."""
