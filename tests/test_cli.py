@@ -142,6 +142,7 @@ def test_fit_and_predict_load_only_what_they_use():
         "rich.progress",
         "openpyxl",
         "jaxbn.io.networks",
+        "sqlglot",
     }
     unused |= {"jaxbn.bayes", "jaxbn.distribution", "jaxbn.explanation", "jaxbn.evaluation", "jaxbn.studies"}
     _, imported = run_apart("fit", "loans.csv", "-t", "outcome", "--objective", "likelihood", "-o", "model.json")

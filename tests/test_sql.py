@@ -359,7 +359,7 @@ def test_a_model_at_the_limits_runs(features, classes):
     states = {f"x{number}": ["u", "v"] for number in range(features)}
     model = given_network({"y": range(classes), **states}, dict.fromkeys(states, ("y",)), "y", n=100)
     frame = pd.DataFrame(np.random.default_rng(0).choice(["u", "v", None], (8, features)), columns=list(states))
-    check(model, frame, scored=[True] * len(frame), tolerance=1e-4)  # Python sums the 400 tables in float32.
+    check(model, frame, scored=[True] * len(frame))
 
 
 @pytest.mark.slow

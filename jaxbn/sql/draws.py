@@ -82,13 +82,14 @@ def add_regression_errors(steps: Steps, laplace: Laplace) -> None:
 def _covariance_root(laplace: Laplace) -> tuple[Int[np.ndarray, "lines columns"], Float[np.ndarray, "columns"]]:
     """Whole numbers and each column's unit, for a matrix with the same Gram matrix as the draws of the weights.
 
-    With fewer columns than draws, a triangular one is smaller and quicker than the draws themselves.
+    A triangular one is quicker than the draws themselves, but has longer numbers. With twice as many columns as draws,
+    it would spare only a quarter of the work.
     """
     deviations = laplace.deviations
     columns, _, draws = deviations.steps.shape
     stored = deviations.steps[:, 0].T.astype(np.int64)
     scales = deviations.scale[:, 0].astype(float)
-    if columns >= draws:
+    if columns >= 2 * draws:
         return stored, scales
     triangle = np.fliplr(np.linalg.qr(np.fliplr(stored).astype(float), mode="r"))  # Its lines end in its zeros.
     units = np.abs(triangle).max(0, initial=1) / ROOT_STEPS
