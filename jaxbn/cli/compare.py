@@ -33,7 +33,7 @@ def compare(
     level: Level = 0.95,
     draws: Annotated[int, Option(help="Draws behind each interval.")] = 400,
     structure: Annotated[
-        str | None, Option(help="The graph to fit: naive, tan or a network file; for a table also kdb.")
+        str | None, Option(help="The graph to fit: naive, tan or a network file; for a table also kdb or search.")
     ] = None,
     relearn: Annotated[bool, Option("--relearn", help="For a table: learn TAN from each training set.")] = False,
     estimator: Annotated[
