@@ -1,100 +1,142 @@
-"""Compares `to_sql` with `predict_table` on the corpus, in SQLite and DuckDB, and times the statement.
+"""Compares `to_sql` with `predict_table` on the corpus's two-class tables, and times the statement.
 
-    python benchmarks/sql_scoring.py [--models FOLDER] [--rows 200] [table ...]
+    python benchmarks/sql_scoring.py [--models FOLDER] [--rows 300] [--no-interval] [table ...]
 
-The rows are a sample of each table, and copies of its complete rows in which every numeric column runs through its
-cuts, the floats beside them, and its special codes. Times are CPU times, with DuckDB on one thread.
+DuckDB scores every row of a table, and SQLite a sample. Both also score copies of complete rows in which every numeric
+column runs through its cuts, the floats beside them, and its special codes. The sample is scored again with every
+column as text. Times are processor times, and include reading and planning the statement. DuckDB has one thread.
 """
 
 import argparse
+import io
 import sqlite3
 import time
+from contextlib import closing
 from pathlib import Path
 
 import duckdb
+import jax
 import numpy as np
 import pandas as pd
 from common import header, row, table, table_names
 
 import jaxbn
 
-TIMED_ROWS = 4096
-"""DuckDB's time to plan would hide its time on a few rows, so it is timed on so many more."""
+TARGET = 1e-5
+"""No probability or end of an interval may differ from Python's by more than this."""
 
 
-def rows_to_score(model, X, count):
-    """The sample, and the rows at the edges of the bins."""
+def as_read(model, X):
+    """The model's columns, with numbers in those that it bins."""
     columns = model._model.columns
     cases = model._values(X)[[column.name for column in columns]].reset_index(drop=True)
-    edges = {}
     for column in columns:
         if column.cuts is not None:
             cases[column.name] = column.numbers(cases[column.name])
-            cuts = np.array(column.cuts)
-            edges[column.name] = [*cuts, *np.nextafter(cuts, np.inf), *np.nextafter(cuts, -np.inf), *column.codes]
-    complete = cases[model._model.complete(model._encode(cases))]
-    at_edges = complete.sample(max(map(len, edges.values()), default=0), replace=True, random_state=0)
-    for name, values in edges.items():
-        at_edges[name] = np.resize(values, len(at_edges)) if values else at_edges[name]
-    cases = pd.concat([cases.sample(min(count, len(cases)), random_state=0), at_edges], ignore_index=True)
     cases.attrs = {}
     return cases
 
 
+def is_complete(model, cases):
+    return model._model.complete(model._encode(cases))
+
+
+def at_the_edges(model, cases):
+    """Complete rows, whose numbers are the cuts, the floats beside them, and the special codes."""
+    edges = {}
+    for column in model._model.columns:
+        if column.cuts or column.codes:
+            cuts = np.array(column.cuts)
+            edges[column.name] = [*cuts, *np.nextafter(cuts, np.inf), *np.nextafter(cuts, -np.inf), *column.codes]
+    count = max(map(len, edges.values()), default=0)
+    rows = cases[is_complete(model, cases)].sample(count, replace=True, random_state=0)
+    for name, values in edges.items():
+        rows[name] = np.resize(values, count)
+    return rows
+
+
+def as_text(cases):
+    """The rows as SQLite's shell imports them from a CSV file: all text, and empty for a gap."""
+    return pd.read_csv(io.StringIO(cases.to_csv(index=False)), dtype=str, keep_default_na=False)
+
+
 def in_sqlite(sql, cases):
-    database = sqlite3.connect(":memory:")
-    cases.to_sql("t", database, index=False)
-    start = time.process_time()
-    return pd.read_sql(sql, database), time.process_time() - start
+    with closing(sqlite3.connect(":memory:")) as database:
+        cases.to_sql("t", database, index=False)
+        start = time.process_time()
+        return pd.read_sql(sql, database), time.process_time() - start
 
 
 def in_duckdb(sql, cases):
-    database = duckdb.connect(config={"threads": 1})
-    database.from_df(cases).create("t")
-    start = time.process_time()
-    return database.execute(sql).df(), time.process_time() - start
+    with duckdb.connect(config={"threads": 1}) as database:
+        database.from_df(cases).create("t")
+        start = time.process_time()
+        return database.execute(sql).df(), time.process_time() - start
 
 
-def largest_difference(result, expected, complete):
+def python_results(model, cases, level):
+    """Python's results for the complete rows, and NaN for the others."""
+    return model.predict_table(cases[is_complete(model, cases)], level).reindex(cases.index)
+
+
+def largest_difference(result, expected):
     """Exactly the rows with gaps must be flagged, and the others must get the same prediction."""
+    expected = expected.reset_index(drop=True)
+    complete = expected.prediction.notna()
     assert (result.flag.isna() == complete).all(), result.flag[complete].dropna()
     assert (result.prediction[complete] == expected.prediction[complete]).all()
     numbers = expected.columns[1:]
-    return np.abs(result[numbers].to_numpy(float) - expected[numbers].to_numpy())[complete].max()
+    difference = np.abs(result[numbers].to_numpy(float) - expected[numbers].to_numpy())[complete].max()
+    assert difference < TARGET, difference
+    return difference
 
 
-def speeds(sql, cases, sqlite_seconds, duckdb_seconds):
-    """SQLite's rows per second, DuckDB's seconds for the sample, and its rows per second after that."""
-    more = cases.sample(len(cases) + TIMED_ROWS, replace=True, random_state=0)
-    further_seconds = max(in_duckdb(sql, more)[1] - duckdb_seconds, 1e-3)
-    return f"{len(cases) / sqlite_seconds:,.0f}", f"{duckdb_seconds:.1f}", f"{TIMED_ROWS / further_seconds:,.0f}"
+def compared(model, X, sampled, level):
+    """The cells of one table's line."""
+    cases = as_read(model, X)
+    everything = pd.concat([cases, at_the_edges(model, cases)], ignore_index=True)
+    expected = python_results(model, everything, level)
+    sample = cases.sample(min(sampled, len(cases)), random_state=0).index
+    with_edges = sample.append(everything.index[len(cases) :])
+    sql = model.to_sql("t", level)
+
+    by_duckdb, duckdb_seconds = in_duckdb(sql, everything)
+    by_sqlite, sqlite_seconds = in_sqlite(sql, everything.loc[with_edges])
+    differences = [largest_difference(by_duckdb, expected), largest_difference(by_sqlite, expected.loc[with_edges])]
+    for engine in (in_duckdb, in_sqlite):
+        from_text, _ = engine(sql, as_text(cases.loc[sample]))
+        differences.append(largest_difference(from_text, expected.loc[sample]))
+    return (
+        cases.shape[1],
+        f"{len(cases):,}",
+        f"{by_duckdb.flag[: len(cases)].notna().mean():.1%}",
+        f"{max(differences):.1e}",
+        f"{len(sql.encode()) / 1000:,.0f}",
+        f"{len(with_edges) / sqlite_seconds:,.0f}",
+        f"{len(everything) / duckdb_seconds:,.0f}",
+    )
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tables", nargs="*", default=[*table_names("tables"), *table_names("practice")])
     parser.add_argument("--models", type=Path, help="A folder of default models, <table>.json, to use and not fit.")
-    parser.add_argument("--rows", type=int, default=200)
+    parser.add_argument("--rows", type=int, default=300, help="The size of SQLite's sample.")
     parser.add_argument("--no-interval", action="store_true")
-    parser.add_argument("--speed", action="store_true", help="Also time the statement.")
     arguments = parser.parse_args()
-    level = None if arguments.no_interval else 0.95
-    timings = ["SQLite, rows per second", "DuckDB, seconds", "DuckDB, further rows per second"] * arguments.speed
-    header("Table", "Rows", "Flagged", "kB", "Difference in SQLite", "Difference in DuckDB", *timings)
+    speeds = ["Rows per second, SQLite", "Rows per second, DuckDB"]
+    header("Table", "Columns", "Rows", "Flagged", "Largest difference", "Size, kB", *speeds)
     for name in arguments.tables:
         X, y = table(name)
         if y.nunique() != 2:
             continue
-        saved = arguments.models and arguments.models / f"{name}.json"
-        model = jaxbn.BNClassifier.load(saved) if saved else jaxbn.BNClassifier().fit(X, y)
-        cases = rows_to_score(model, X, arguments.rows)
-        complete = model._model.complete(model._encode(cases))
-        expected = model.predict_table(cases[complete], level).reindex(cases.index)
-        sql = model.to_sql("t", level)
-        results, seconds = zip(in_sqlite(sql, cases), in_duckdb(sql, cases), strict=True)
-        differences = [f"{largest_difference(result, expected, complete):.1e}" for result in results]
-        timed = speeds(sql, cases, *seconds) if arguments.speed else ()
-        row(name, len(cases), (~complete).sum(), f"{len(sql.encode()) / 1000:,.0f}", *differences, *timed)
+        if arguments.models:
+            model = jaxbn.BNClassifier.load(arguments.models / f"{name}.json")
+        else:
+            training = np.random.default_rng(0).random(len(y)) < 0.7
+            model = jaxbn.BNClassifier().fit(X[training], y[training])
+            jax.clear_caches()
+        row(name, *compared(model, X, arguments.rows, None if arguments.no_interval else 0.95))
 
 
 if __name__ == "__main__":

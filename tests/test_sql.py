@@ -22,6 +22,7 @@ from jaxbn.columns.spelling import Known, as_trained
 from jaxbn.loglinear.laplace import Laplace
 from jaxbn.numerics.packing import Packed
 from jaxbn.sql import names, syntax
+from jaxbn.sql.dialects import PORTABLE, TESTED, UNTESTED
 from jaxbn.sql.states import GAP, UNKNOWN, ColumnReader, add_states, ascii_lower
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxbn.errors.Notice")
@@ -150,13 +151,13 @@ def test_any_graph_is_exact_or_flagged_for_every_pattern_of_gaps(zeros, level):
 def states_in_sql(column, values, dialect=None, unknown="missing"):
     """One column's states in each engine."""
     known = Known({"x": column.ordinary if column.cuts is None else ()}, dialect or {}, {"x": column.seen})
-    steps = syntax.Steps("t", syntax.PORTABLE)
-    reader = ColumnReader(column, 0, known, unknown == "error", syntax.PORTABLE)
+    steps = syntax.Steps("t", PORTABLE)
+    reader = ColumnReader(column, 0, known, unknown == "error", PORTABLE)
     add_states(steps, names.table_named("t"), {0: names.cell_of("x")}, [reader], {})
     query = syntax.select(syntax.carried("s0"), steps.table("states")).order_by("n")
     query.set("with_", exp.With(expressions=steps.expressions))
     frame = pd.DataFrame({"x": values})
-    return [engine(query.sql(syntax.PORTABLE), frame).s0.tolist() for engine in ENGINES], frame, known
+    return [engine(query.sql(PORTABLE), frame).s0.tolist() for engine in ENGINES], frame, known
 
 
 def check_states(column, readable, flagged=(), dialect=None, unknown="missing"):

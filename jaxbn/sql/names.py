@@ -1,25 +1,19 @@
-"""Checks the names that a user gives for the table, its columns and the dialect."""
+"""Checks the names that a user gives for the table and its columns."""
 
 from collections.abc import Collection, Mapping, Sequence
 
 from sqlglot import exp
-from sqlglot.dialects import DIALECT_MODULE_NAMES
 
-from jaxbn.errors import JaxbnError, not_found, notify
+from jaxbn.errors import JaxbnError, not_found
 from jaxbn.sql.states import ascii_lower
-from jaxbn.sql.syntax import PORTABLE, TESTED, Sql, identifier
+from jaxbn.sql.syntax import Sql, identifier
 
 SOURCE = "source"
 """The statement's own name for the user's table."""
-
-
-def dialect_named(name: str | None) -> str:
-    """The dialect that sqlglot is to write."""
-    if name is not None and name not in DIALECT_MODULE_NAMES:
-        raise not_found("SQL dialect", name, sorted(DIALECT_MODULE_NAMES))
-    if name is not None and name not in TESTED:
-        notify(f"The dialect {name!r} is untested; compare its results with predict_table's before you rely on them.")
-    return name or PORTABLE
+ROW_IDS = ("rowid", "oid", "_rowid_")
+"""If a table has no column of one of these names, SQLite reads the row's number for it. DuckDB does for the first."""
+POSTGRES_NAME_BYTES = 63
+"""PostgreSQL cuts every name to so many bytes."""
 
 
 def table_named(table: str | Sequence[str]) -> Sql:
@@ -36,19 +30,33 @@ def cell_of(name: str) -> Sql:
     return exp.Column(this=identifier(name), table=exp.to_identifier(SOURCE))
 
 
+def requiring(source: Sql, columns: Collection[str]) -> Sql:
+    """The user's table, such that it is an error if it lacks one of these `columns` that has the name of a row's id."""
+    if ids := [name for name in columns if ascii_lower(name) in ROW_IDS]:
+        nulls = exp.Select(expressions=[exp.Alias(this=exp.null(), alias=identifier(name)) for name in ids])
+        # USING takes only real columns. The join matches no row, and so changes none.
+        source.append("joins", exp.Join(this=nulls.subquery("ids"), side="LEFT", using=[*map(identifier, ids)]))
+    return source
+
+
+def _as_compared(name: str, dialect: str) -> str | bytes:
+    """What an engine tells a name by."""
+    return name.encode(errors="replace")[:POSTGRES_NAME_BYTES] if dialect == "postgres" else ascii_lower(name)
+
+
 def names_in_table(
-    inputs: Sequence[str], read: Collection[str], renamed: Mapping[str, str], ignores_case: bool
+    inputs: Sequence[str], read: Collection[str], renamed: Mapping[str, str], dialect: str
 ) -> dict[str, str]:
     """The table's name for each of the training table's `inputs`.
 
-    Of two names that differ only in case, an engine that `ignores_case` would silently read the first for the second.
+    Of two names that it cannot tell apart, an engine would silently read the first for the second.
     """
     if unknown := [name for name in renamed if name not in inputs]:
         raise not_found("column", unknown[0], inputs)
     names = {name: renamed.get(name, name) for name in inputs}
-    first_by_key: dict[str, str] = {}
+    first_by_key: dict[str | bytes, str] = {}
     for name, in_table in names.items():
-        first = first_by_key.setdefault(ascii_lower(str(in_table)) if ignores_case else in_table, name)
+        first = first_by_key.setdefault(_as_compared(str(in_table), dialect), name)
         if first != name and name in read:
             raise JaxbnError(
                 f"SQL cannot tell the columns {names[first]!r} and {in_table!r} apart; rename one in the table, and "

@@ -5,6 +5,7 @@ SQLite casts a word to 0 and DuckDB stops at it, so a cell is cast only once its
 
 import itertools
 
+from jaxbn.sql.dialects import RUN_BY_SQLITE
 from jaxbn.sql.syntax import Sql, all_of, among, case, fill
 
 _IS_NUMBER = """
@@ -15,10 +16,9 @@ _IS_NUMBER = """
     AND NOT :key LIKE '%.%.%'
 """
 """A number is digits around at most a point and an exponent, ends in a digit, and has at most one sign before it."""
-_COULD_BE_THOUSANDS = """
-    :type IN ('text', 'VARCHAR', 'character varying', 'character')
-    AND :key LIKE '%_.___' AND LENGTH(LTRIM(:key, '+-')) <= 7 AND NOT LTRIM(:key, '+-') LIKE '0%'
-"""
+_MATCHES_NUMBER = "REGEXP_MATCHES(:key, '^[+-]?([0-9]*[.])?[0-9]+(e[+-]?[0-9]+)?$')"
+"""This takes its place in MySQL, whose TRIM removes a whole string and not a set of characters."""
+_COULD_BE_THOUSANDS = ":key LIKE '%_.___' AND LENGTH(LTRIM(:key, '+-')) <= 7 AND NOT LTRIM(:key, '+-') LIKE '0%'"
 """After training with decimal commas, Python reads text such as 1.234 as a number of thousands."""
 _DATE_SHAPES = [
     "0000-00-00",
@@ -37,20 +37,28 @@ _DAYS_TO_1970 = 719_163
 
 def number(cell: Sql, key: Sql, decimal_mark: str | None, dialect: str) -> Sql:
     """The cell as a float. Its `key` is its text, trimmed and in lower case."""
-    is_postgres = dialect == "postgres"
-    conditions = [fill(_IS_NUMBER, key=key)]
-    cell_type = fill("CAST(PG_TYPEOF(:cell) AS TEXT)" if is_postgres else "TYPEOF(:cell)", cell=cell)
+    conditions = [fill(_MATCHES_NUMBER if dialect == "mysql" else _IS_NUMBER, key=key)]
     if decimal_mark == ",":
-        conditions.append(fill(f"NOT ({_COULD_BE_THOUSANDS})", type=cell_type, key=key))
-    if is_postgres:  # It refuses to plan a cast from a boolean, but its text for a float is exact.
-        value = fill(
-            "CASE WHEN :type = 'real' THEN CAST(CAST(:key AS REAL) AS DOUBLE) ELSE CAST(:key AS DOUBLE) END",
-            type=cell_type,
-            key=key,
-        )
-    else:  # SQLite's text for a float has only 15 digits, so the cell itself is cast.
-        value = fill("CAST(:cell AS DOUBLE)", cell=cell)
-    return case([(all_of(conditions), value)])
+        doubt = all_of([_may_be_text(cell, dialect), fill(_COULD_BE_THOUSANDS, key=key)])
+        conditions.append(fill("NOT :doubt", doubt=doubt))
+    return case([(all_of(conditions), _value(cell, key, dialect))])
+
+
+def _may_be_text(cell: Sql, dialect: str) -> Sql:
+    if dialect == "postgres":
+        return fill("CAST(PG_TYPEOF(:cell) AS TEXT) IN ('text', 'character varying', 'character')", cell=cell)
+    if dialect in RUN_BY_SQLITE:
+        return fill("TYPEOF(:cell) IN ('text', 'VARCHAR')", cell=cell)
+    return fill("1 = 1")
+
+
+def _value(cell: Sql, key: Sql, dialect: str) -> Sql:
+    """The float in a cell that is known to hold a number."""
+    if dialect == "postgres":  # It refuses to plan a cast from a boolean, but its text for a float is exact.
+        is_single = fill("CAST(PG_TYPEOF(:cell) AS TEXT) = 'real'", cell=cell)
+        single = fill("CAST(CAST(:key AS REAL) AS DOUBLE)", key=key)
+        return case([(is_single, single)], fill("CAST(:key AS DOUBLE)", key=key))
+    return fill("CAST(:cell AS DOUBLE)", cell=cell)  # SQLite's text for a float has only 15 digits.
 
 
 def days(key: Sql) -> Sql:

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float
-from sqlglot import ErrorLevel, exp
-from sqlglot.errors import SqlglotError
+from sqlglot import exp
 
 from jaxbn.columns.spelling import Known
-from jaxbn.errors import JaxbnError, TooLargeError
+from jaxbn.errors import TooLargeError
 from jaxbn.fitted.counted import CountedModel
 from jaxbn.fitted.model import Model
 from jaxbn.model.encoding import Unknown, check_unknown
 from jaxbn.model.structure import plain
 from jaxbn.sql import names
+from jaxbn.sql.dialects import TESTED, dialect_named, written
 from jaxbn.sql.digits import check_numbers
 from jaxbn.sql.interval import LARGEST_EXPONENT, add_interval, counted_networks, has_interval
 from jaxbn.sql.states import UNKNOWN, ColumnReader, add_states
@@ -57,7 +57,7 @@ def statement(
 ) -> str:
     """Does the work of `BNClassifier.to_sql`. The `inputs` are the names of all columns of the training table."""
     check_unknown(unknown)
-    dialect = names.dialect_named(dialect)
+    dialect = dialect_named(dialect)
     source = names.table_named(table)
     if level is not None and not has_interval(model):
         level = None
@@ -67,7 +67,7 @@ def statement(
     _check_size(tables, len(keep))
     outputs = _outputs(model, costs, with_interval=level is not None)
     names.check_kept(keep, outputs)
-    in_table = names.names_in_table(inputs, tables.read, columns, ignores_case=dialect != "postgres")
+    in_table = names.names_in_table(inputs, tables.read, columns, dialect)
 
     readers = [
         ColumnReader(column, model.structure.index(column.name), known, unknown == "error", dialect)
@@ -78,7 +78,7 @@ def statement(
     kept = {f"kept{position}": names.cell_of(name) for position, name in enumerate(keep)}
     states = [tables.state(reader.column.name).name for reader in readers]
     steps = Steps(source.name, dialect)
-    add_states(steps, source, cells, readers, kept)
+    add_states(steps, names.requiring(source, [cell.name for cell in cells.values()]), cells, readers, kept)
     flagged = carried("n", *kept, *states) | {FLAG: _flag(tables, [reader.column.name for reader in readers])}
     steps.stored("flagged", select(flagged, steps.table("states")))
     scorable = select(carried("n", *states), steps.table("flagged"))
@@ -94,12 +94,10 @@ def statement(
     outputs = {name: field(key, "results") for name, key in zip(keep, kept, strict=True)} | outputs
     query = exp.Select(expressions=[exp.Alias(this=value, alias=identifier(name)) for name, value in outputs.items()])
     query.from_(steps.table("results"), copy=False)
-    query.order_by(exp.Ordered(this=field("n", "results"), nulls_first=False), copy=False)
+    if dialect in TESTED:
+        query.order_by(exp.Ordered(this=field("n", "results"), nulls_first=dialect == "mysql"), copy=False)
     query.set("with_", exp.With(expressions=steps.expressions))
-    try:
-        return query.sql(dialect, copy=False, unsupported_level=ErrorLevel.RAISE)
-    except SqlglotError as error:
-        raise JaxbnError(f"The statement cannot be written in the dialect {dialect!r}: {error}") from None
+    return written(query, dialect)
 
 
 def _tables(model: Model, with_interval: bool) -> Tables:

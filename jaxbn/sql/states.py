@@ -12,11 +12,13 @@ from decimal import Decimal
 from typing import Any
 
 import numpy as np
+from sqlglot import exp
 
 from jaxbn.columns.column import Column
 from jaxbn.columns.spelling import GAPS, Known, share_limit
 from jaxbn.model.values import MISSING, MISSING_NUMBER, fold, loose_key, to_number
 from jaxbn.sql import numbers
+from jaxbn.sql.dialects import EXACT_COLLATIONS, RUN_BY_SQLITE, TESTED
 from jaxbn.sql.syntax import Sql, Steps, all_of, among, carried, case, field, fill, is_writable, select
 
 GAP, UNKNOWN = -1, -2
@@ -58,6 +60,8 @@ class ColumnReader:
     def text_fields(self, cell: Sql) -> dict[str, Sql]:
         """The cell's text, its key for loose comparisons, and the cell itself."""
         text = fill("CAST(:cell AS TEXT)", cell=cell)
+        if collation := EXACT_COLLATIONS.get(self.dialect):
+            text = exp.Collate(this=text, expression=collation.copy())
         key = fill("TRIM(:text, ' ')", text=text)
         if self.column.cuts is None:
             # Some engines drop the dot of the Turkish capital I, which Python keeps.
@@ -79,6 +83,8 @@ class ColumnReader:
             return fields | self._named(x=numbers.days(self._field("k")))
         if self.column.cuts is None and not self._numeric_states() and not self._marked_numbers():
             return fields
+        if self._may_be_misread():
+            fields |= self._named(w=fill("TYPEOF(:cell) = 'text'", cell=self._field("c")))  # DuckDB says VARCHAR.
         mark = self.known.spelling(self.column.name).mark
         return fields | self._named(x=numbers.number(self._field("c"), self._field("k"), mark, self.dialect))
 
@@ -119,6 +125,8 @@ class ColumnReader:
         for value, words in self._number_words().items():
             yield among(key, words), self._state_of(value)
         yield fill(":x IS NULL", x=x), UNKNOWN
+        if self._may_be_misread():
+            yield from self._misread_texts()
         if np.isinf(column.codes).any():
             yield fill("ABS(:x) > :largest", x=x, largest=LARGEST), UNKNOWN
         if self.known.spelling(column.name).unit == "%":  # Such a number has likely lost its percent sign.
@@ -131,6 +139,26 @@ class ColumnReader:
         for state, cut in enumerate(column.cuts):
             yield fill(":x <= :cut", x=x, cut=float(cut)), state
         yield fill(":x IS NOT NULL", x=x), len(column.cuts)
+
+    def _may_be_misread(self) -> bool:
+        return self.dialect in RUN_BY_SQLITE and self.column.cuts is not None and not self.column.dated
+
+    def _misread_texts(self) -> Iterator[Branch]:
+        """SQLite casts a few texts to the float beside the nearest one. Any whose state that could change is flagged.
+
+        Two decimals of up to 15 digits are several floats apart. So a short text that is read as a short cut is right.
+        """
+        cuts = [*map(float, self.column.cuts or ())]
+        special = [*map(float, self.column.codes), *self._marked_numbers()]
+        doubtful = [math.nextafter(number, math.inf) for number in cuts + special if math.isfinite(number)]
+        doubtful += [math.nextafter(number, -math.inf) for number in special if math.isfinite(number)]
+        doubtful += [cut for cut in cuts if float(f"{cut:.15g}") != cut]
+        is_text = self._field("w")
+        if doubtful := [*filter(math.isfinite, doubtful)]:
+            yield all_of([is_text, among(self._field("x"), doubtful)]), UNKNOWN
+        if cuts:
+            is_long = fill("LENGTH(:key) > 16", key=self._field("k"))
+            yield all_of([is_text, is_long, among(self._field("x"), cuts)]), UNKNOWN
 
     def _takes_only_its_values(self) -> bool:
         return self.refuses_unseen and self.column.has_a_state_for_each_value()
@@ -212,13 +240,26 @@ def _keys_of(category: Any) -> list[str]:
 
 def add_states(steps: Steps, table: Sql, cells: Mapping[int, Sql], readers: list[ColumnReader], kept: Mapping) -> None:
     """Adds the step `states`, which has each row's number `n`, its `kept` columns, and its states."""
-    texts = {"n": fill("ROW_NUMBER() OVER ()"), **kept}
-    values = carried("n", *kept)
-    states = carried("n", *kept)
+    row_number = {"n": fill("ROW_NUMBER() OVER ()")} if steps.dialect in TESTED else {}
+    texts = row_number | dict(kept)
+    values = carried(*texts)
+    passed_on = carried(*texts)
+    states = {}
     for reader in readers:
         texts |= reader.text_fields(cells[reader.position])
         values |= reader.number_fields()
         states[state_field(reader.position).name] = reader.state()
     steps.streamed("texts", select(texts, table))
     steps.streamed("numbers", select(values, steps.table("texts")))
-    steps.stored("states", select(states, steps.table("numbers")))
+    encoded = select(passed_on | states, steps.table("numbers"))
+    if row_number:
+        steps.stored("states", encoded)
+        return
+    # Another engine may compute a step anew for each use, with its rows in another order. Numbered in the order of
+    # their states, only rows with the same results can change places.
+    steps.streamed("encoded", encoded)
+    by_states = fill("ROW_NUMBER() OVER ()")
+    by_states.set(
+        "order", exp.Order(expressions=[exp.Ordered(this=field(name)) for name in states]) if states else None
+    )
+    steps.stored("states", select({"n": by_states} | carried(*kept, *states), steps.table("encoded")))

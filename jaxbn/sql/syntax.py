@@ -15,14 +15,11 @@ import sqlglot
 from sqlglot import exp
 
 from jaxbn.errors import JaxbnError
+from jaxbn.sql.dialects import MATERIALIZING, PORTABLE, TESTED
 
 Sql = Any
 """A node of sqlglot's syntax tree."""
 
-PORTABLE = "duckdb"
-"""Templates are in this dialect. It is also the default output, which SQLite runs as it is."""
-TESTED = ("duckdb", "sqlite", "postgres")
-"""The statement has been run in these dialects. They are also known to take AS MATERIALIZED."""
 CHAIN = 32
 """Operands are bracketed in groups of so many, since SQLite and DuckDB refuse an expression that is 1,000 deep."""
 ALL_ROWS = 2**62
@@ -159,18 +156,18 @@ class Steps:
     """Collects the statement's common table expressions, under names that cannot hide the user's table."""
 
     def __init__(self, table_name: str, dialect: str) -> None:
-        self._dialect = dialect
+        self.dialect = dialect
         self._prefix = "bn_" if table_name.lower().startswith("jaxbn_") else "jaxbn_"
         self.expressions: list[Sql] = []
 
     def stored(self, name: str, query: Sql, columns: Sequence[str] = ()) -> None:
         """Adds a step that is computed once. Otherwise an engine would copy its formulas into each use of them."""
-        self._add(name, query, columns, materialized=self._dialect in TESTED or None)
+        self._add(name, query, columns, materialized=self.dialect in MATERIALIZING or None)
 
     def listed(self, name: str, columns: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
         """Adds a step that holds these rows of constants."""
         values = exp.Values(expressions=[exp.Tuple(expressions=[*map(literal, row)]) for row in rows])
-        if self._dialect in TESTED:  # SQLite can name the columns of a step, but not those of VALUES.
+        if self.dialect in MATERIALIZING:  # SQLite can name the columns of a step, but not those of VALUES.
             self.stored(name, values, columns)
             return
         values.set("alias", exp.TableAlias(this=exp.to_identifier(name), columns=[*map(exp.to_identifier, columns)]))
@@ -178,7 +175,9 @@ class Steps:
 
     def streamed(self, name: str, query: Sql) -> None:
         """Adds a step that is too large to store, and is read once."""
-        self._add(name, query.limit(ALL_ROWS, copy=False), (), materialized=None)
+        if self.dialect in TESTED:  # Others refuse so large a limit, or gather all rows on one machine to apply it.
+            query = query.limit(ALL_ROWS, copy=False)
+        self._add(name, query)
 
     def attached(self, name: str, step: str, columns: Sequence[str], other: str, added: Sequence[str]) -> None:
         """Adds a step with the `columns` of each row of `step`, and the `added` of the row of `other` with its `n`.
@@ -187,17 +186,17 @@ class Steps:
         """
         own_rows = select(carried("n", *columns) | dict.fromkeys(added) | {"is_own": 1}, self.table(step))
         other_rows = select(carried("n") | dict.fromkeys(columns) | carried(*added) | {"is_own": 0}, self.table(other))
-        self._add(f"{name}_rows", exp.union(own_rows, other_rows, distinct=False, copy=False), (), materialized=None)
+        self._add(f"{name}_rows", exp.union(own_rows, other_rows, distinct=False, copy=False))
         shared = {column: fill("MAX(:column) OVER (PARTITION BY n)", column=field(column)) for column in added}
         paired = select(carried("n", *columns, "is_own") | shared, self.table(f"{name}_rows"))
-        self._add(f"{name}_pairs", paired, (), materialized=None)
+        self._add(f"{name}_pairs", paired)
         own = select(carried("n", *columns, *added), self.table(f"{name}_pairs"))
-        self._add(name, own.where(fill("is_own = 1"), copy=False), (), materialized=None)
+        self._add(name, own.where(fill("is_own = 1"), copy=False))
 
     def table(self, name: str) -> Sql:
         """A step as a source of rows. Its columns are qualified by its plain name."""
         return exp.table_(self._prefix + name, alias=name)
 
-    def _add(self, name: str, query: Sql, columns: Sequence[str], materialized: bool | None) -> None:
+    def _add(self, name: str, query: Sql, columns: Sequence[str] = (), materialized: bool | None = None) -> None:
         alias = exp.TableAlias(this=exp.to_identifier(self._prefix + name), columns=[*map(exp.to_identifier, columns)])
         self.expressions.append(exp.CTE(this=query, alias=alias, materialized=materialized))
