@@ -1,5 +1,6 @@
 """The statement of `to_sql` gives what `predict_table` gives, in SQLite and in DuckDB, or else a flag."""
 
+import math
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
@@ -192,6 +193,46 @@ def test_numbers_in_text_are_read_as_in_python_or_flagged():
     check_states(column, np.array([-999, 0, 5, 6, 2**62]))
 
 
+def assert_as_in_python_or_flagged(column, cells, dialect=None):
+    """Python reads each cell alone. One that it refuses must be flagged. Returns the share that is flagged."""
+    results, frame, known = states_in_sql(column, cells, dialect)
+    for position, cell in enumerate(cells):
+        try:
+            expected = column.encode(as_trained(frame[position : position + 1], known).x, "error")[0]
+        except jaxbn.JaxbnError:
+            expected = UNKNOWN
+        assert {states[position] for states in results} <= {expected, UNKNOWN}, cell
+    return np.mean(np.equal(results, UNKNOWN))
+
+
+def test_text_that_sqlite_casts_to_the_wrong_float_stays_out_of_the_wrong_bin():
+    texts = [f"{number:.8g}" for number in np.random.default_rng(0).lognormal(0, 4, 20_000)]
+    with closing(sqlite3.connect(":memory:")) as database:
+        misread = [t for t in texts if database.execute("SELECT CAST(? AS DOUBLE)", [t]).fetchone() != (float(t),)]
+    cuts = sorted(map(float, [*misread[:10], "0.3"]))
+    beside = [repr(math.nextafter(cut, end)) for cut in cuts for end in (0, math.inf)]
+    assert assert_as_in_python_or_flagged(binned(cuts), [*map(repr, cuts), *beside]) < 0.5
+    assert_as_in_python_or_flagged(binned([], codes=tuple(cuts)), [*map(repr, cuts)])
+    check_states(binned([0.3, 1e5]), ["0.3", "0.30", "0.31", "1e+05", "0.12345678901234567"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dialect", [{}, {"missing": ["-9", "a"]}, {"columns": {"x": [",", ""]}}])
+@pytest.mark.parametrize(
+    "column",
+    [
+        binned([-1.0, 0.5, 9.0, 1000.0], codes=(-9.0,), seen=(0, 1)).with_blank(),
+        binned([18262.0], dated=True).with_blank(),
+        Column("x", ("a", "A a", "É", "ß", "None", "1", 9, 0.5, "1.000", "1e1", "9%", "2020-01-01", "-")).with_blank(),
+    ],
+)
+def test_any_text_is_read_as_in_python_or_flagged(column, dialect):
+    pieces = [*"019.,-+eE aAéÉß%$?\t\n\xa0", "000", "NA", "nan", "None", "inf", "true", "SS", "2020-01-01", " 00:00:00"]
+    rng = np.random.default_rng(0)
+    cells = sorted({"".join(rng.choice(pieces, rng.integers(1, 5))) for _ in range(3000)})
+    assert assert_as_in_python_or_flagged(column, cells, dialect) < 1
+
+
 def test_what_training_showed_of_a_column_of_numbers():
     column = binned([0.5, 100.0], seen=(0, 1))
     check_states(column, [True, False])
@@ -200,6 +241,7 @@ def test_what_training_showed_of_a_column_of_numbers():
     with_commas = {"columns": {"x": [",", ""]}}
     check_states(column, ["1.25", "0.125"], ["1.234", "1,25"], dialect=with_commas)
     check_states(column, np.array([1.234]), dialect=with_commas)
+    assert states_in_sql(column, pd.Categorical(["1.234"]), with_commas)[0] == [[UNKNOWN]] * 2
     ratings = Column("x", (1, 2, 5), (1.5, 3.5), seen=(1, 5))
     check_states(ratings, [1, 3, 4, 5, 9])
     check_states(ratings, [1, 2, 5], [3, 9], unknown="error")
@@ -216,7 +258,7 @@ def test_categories_that_are_numbers_or_booleans():
     column = Column("x", (0, 1, "007", 0.1 + 0.2, 100, 2**60 + 1))
     check_states(column, [1.0, 7.0, 0.1 + 0.2, np.nan], [0.3, np.nextafter(1, 2)])
     check_states(column, [0, 7, 2**60 + 1], [2**60])
-    check_states(column, ["1.0", "TRUE", "007", "7", "100"], ["1e2", "2"])
+    check_states(column, ["1.0", "TRUE", "007", "7", "100", "\N{NO-BREAK SPACE}1\t"], ["1e2", "2"])
     check_states(column, [True, False])
     check_states(Column("x", (False, True)), [1, 0], [2])
     check_states(Column("x", (False, True)), [True, False])
@@ -234,11 +276,41 @@ def test_words_that_duckdb_reads_from_a_file_as_booleans(tmp_path):
     check(model, frame.assign(a=["Yes", "true", "No"]), level=None, scored=[True, False, True])
 
 
-@pytest.mark.parametrize("dialect", ["bigquery", "snowflake"])
-def test_an_untested_dialect_is_written_with_a_notice(dialect):
+def test_a_collation_that_ignores_case_does_not_confuse_categories():
+    model = given_network({"y": [0, 1], "genotype": ["AA", "Aa", "aa"]}, {"genotype": ["y"]}, "y")
+    expected = model.predict_proba(pd.DataFrame({"genotype": ["aa", "Aa"]}))[:, 1]
+    for database in sqlite3.connect(":memory:"), duckdb.connect():
+        with closing(database):
+            database.execute("CREATE TABLE t (genotype TEXT COLLATE NOCASE)")
+            database.execute("INSERT INTO t VALUES ('aa'), ('Aa')")
+            assert [row[2] for row in database.execute(model.to_sql("t")).fetchall()] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("dialect", [*TESTED, *UNTESTED])
+def test_names_and_categories_stay_text_in_every_dialect(dialect):
+    text = "a'b\"c`d]e\\f\ng--h/*i%sé名\\"
+    model = given_network({"y": ["no", text], text: ["u", text]}, {text: ["y"]}, "y")
+    tree = sqlglot.parse_one(model.to_sql((text,), dialect=dialect), dialect=dialect)
+    assert tree.named_selects == ["prediction", f"p_{text}", "p_no", "flag"]
+    assert text in {column.name for column in tree.find_all(exp.Column)}
+    assert text in {table.name for table in tree.find_all(exp.Table)}
+    strings = tree.find_all(exp.National if dialect == "tsql" else exp.Literal)
+    assert {text, f"unknown value in {text}"} <= {string.name for string in strings}
+
+
+def test_text_that_an_engine_would_change_is_refused():
+    model = given_network({"y": [0, 1], "x": ["${a}", "b\\\nc"]}, {"x": ["y"]}, "y")
+    for dialect in "spark", "tsql":
+        with pytest.raises(jaxbn.JaxbnError, match="would change"):
+            model.to_sql("t", dialect=dialect)
+
+
+def test_an_untested_dialect_gives_a_notice_and_does_not_rely_on_the_order_of_rows(cases):
     with pytest.warns(jaxbn.Notice, match="is untested"):
-        sql = saved().to_sql("t", dialect=dialect)
-    assert sqlglot.parse_one(sql, dialect=dialect).named_selects[:2] == ["prediction", "p_bad"]
+        tree = sqlglot.parse_one(saved().to_sql("t", keep="id", dialect="trino"), dialect="trino")
+    assert all(window.args["order"] for window in tree.find_all(exp.Window) if isinstance(window.this, exp.RowNumber))
+    result = in_duckdb(tree.sql("duckdb"), cases.assign(id=cases.index)).sort_values("id")
+    np.testing.assert_allclose(result.iloc[:-1, 2:-1], saved().predict_table(cases[:-1]).iloc[:, 1:], atol=1e-5)
 
 
 def test_dates_fall_as_in_python():
@@ -287,6 +359,21 @@ def test_names_that_differ_only_in_case_need_new_names():
         np.testing.assert_allclose(result[["p_N", "p_n"]], model.predict_proba(frame), atol=1e-8)
 
 
+def test_names_that_postgres_cuts_to_the_same_need_new_names():
+    features = dict.fromkeys(["é" * 32 + "1", "é" * 32 + "2"], ("u", "v"))
+    model = given_network({"y": [0, 1], **features}, dict.fromkeys(features, ("y",)), "y")
+    with pytest.raises(jaxbn.JaxbnError, match="cannot tell the columns"):
+        model.to_sql("t", dialect="postgres")
+
+
+def test_an_absent_column_is_not_taken_for_the_row_id():
+    model = given_network({"y": [0, 1], "OID": [1, 2]}, {"OID": ["y"]}, "y")
+    check(model, pd.DataFrame({"OID": [2, 1, 2]}), level=None)
+    for engine in ENGINES:
+        with pytest.raises(Exception, match="OID"):
+            engine(model.to_sql("t"), pd.DataFrame({"other": [2, 1]}))
+
+
 def test_a_schema_an_empty_table_and_an_absent_column(cases):
     model = saved()
     assert len(in_sqlite(model.to_sql("main.t"), cases)) == len(cases)
@@ -319,6 +406,7 @@ def test_sqlite_does_not_compare_all_pairs_of_rows(cases):
         ({"keep": ["id", "id"]}, "already has a column 'id'"),
         ({"columns": {"aeg": "years"}}, "did you mean 'age'"),
         ({"dialect": "postgresql"}, "did you mean 'postgres'"),
+        ({"dialect": "tableau"}, "SQL dialect"),
         ({"level": 95}, "between 0 and 1"),
         ({"keep": [f"key{number}" for number in range(400)]}, "403 columns and the limit is 400"),
     ],
@@ -372,3 +460,31 @@ def test_a_fresh_fit_with_blanks_that_are_evidence(loans, parameters):
     X.loc[(y == "bad") & (X.index % 2 == 0), "amount"] = np.nan
     model = jaxbn.BNClassifier(**parameters).fit(X, y)
     check(model, X[:60], scored=[True] * 60)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {"monotonic_cst": {"age": -1, "amount": 1}, "class_shares": [0.01, 0.99]},
+        {"objective": "likelihood", "structure": "tan", "gaps": "random", "class_shares": [0.01, 0.99]},
+    ],
+)
+def test_a_weighted_fit_with_dates_codes_and_gaps(loans, parameters):
+    X, y = loans
+    rng = np.random.default_rng(0)
+    X["opened"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(0, 900, len(X)) + 300 * (y == "bad"), "D")
+    X.loc[X.index % 9 == 0, "age"] = -999
+    training = X.mask(rng.random(X.shape) < 0.1)
+    model = jaxbn.BNClassifier(cuts={"opened": ["2020-09-01", "2021-09-01"]}, **parameters)
+    model.fit(training, y, sample_weight=rng.integers(1, 4, len(X)))
+    assert any(column.dated for column in model._model.columns)
+    assert any(column.codes for column in model._model.columns) if model._model.is_tuned else model._model.em
+    check(model, X.dropna()[:100])
+
+
+@pytest.mark.slow
+def test_a_default_fit_of_three_classes(loans):
+    X, y = loans
+    model = jaxbn.BNClassifier(class_shares=[0.2, 0.7, 0.1]).fit(X, y.mask(X.index % 4 == 0, "late"))
+    check(model, X.dropna()[:100], tolerance=1e-7)

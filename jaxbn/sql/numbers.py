@@ -45,10 +45,11 @@ def number(cell: Sql, key: Sql, decimal_mark: str | None, dialect: str) -> Sql:
 
 
 def _may_be_text(cell: Sql, dialect: str) -> Sql:
+    """Whether the cell's type is not known to be one of fractions."""
     if dialect == "postgres":
-        return fill("CAST(PG_TYPEOF(:cell) AS TEXT) IN ('text', 'character varying', 'character')", cell=cell)
+        return fill("CAST(PG_TYPEOF(:cell) AS TEXT) NOT IN ('real', 'double precision', 'numeric')", cell=cell)
     if dialect in RUN_BY_SQLITE:
-        return fill("TYPEOF(:cell) IN ('text', 'VARCHAR')", cell=cell)
+        return fill("NOT (TYPEOF(:cell) IN ('real', 'FLOAT', 'DOUBLE') OR TYPEOF(:cell) LIKE 'DECIMAL%')", cell=cell)
     return fill("1 = 1")
 
 
@@ -58,7 +59,9 @@ def _value(cell: Sql, key: Sql, dialect: str) -> Sql:
         is_single = fill("CAST(PG_TYPEOF(:cell) AS TEXT) = 'real'", cell=cell)
         single = fill("CAST(CAST(:key AS REAL) AS DOUBLE)", key=key)
         return case([(is_single, single)], fill("CAST(:key AS DOUBLE)", key=key))
-    return fill("CAST(:cell AS DOUBLE)", cell=cell)  # SQLite's text for a float has only 15 digits.
+    # SQLite's text for a float has only 15 digits, so the cell itself is cast, unless it was padded.
+    is_padded = fill("LENGTH(:key) < LENGTH(CAST(:cell AS TEXT))", key=key, cell=cell)
+    return case([(is_padded, fill("CAST(:key AS DOUBLE)", key=key))], fill("CAST(:cell AS DOUBLE)", cell=cell))
 
 
 def days(key: Sql) -> Sql:

@@ -68,7 +68,7 @@ class ColumnReader:
             key = fill(
                 "REPLACE(REPLACE(REPLACE(TRIM(:text, :space), '   ', ' '), '  ', ' '), :dotted, :folded)",
                 text=text,
-                space=WHITE_SPACE,
+                space=self._white_space(),
                 dotted="İ",
                 folded=fold("İ"),
             )
@@ -99,6 +99,10 @@ class ColumnReader:
     def _named(self, **values: Sql) -> dict[str, Sql]:
         return {f"{letter}{self.position}": value for letter, value in values.items()}
 
+    def _white_space(self) -> str:
+        """MySQL trims a whole string and not a set of characters, so there only spaces are trimmed."""
+        return " " if self.dialect == "mysql" else WHITE_SPACE
+
     def _markers(self) -> list[str]:
         return [marker for marker in self.known.dialect.get("missing", ()) if is_writable(marker)]
 
@@ -109,7 +113,7 @@ class ColumnReader:
     def _empty_cells(self) -> Iterator[Branch]:
         empty = self.column.empty_state
         text = self._field("t")
-        trimmed = fill("TRIM(:text, :space)", text=text, space=WHITE_SPACE)
+        trimmed = fill("TRIM(:text, :space)", text=text, space=self._white_space())
         yield fill(":text IS NULL", text=text), empty
         yield among(trimmed, [*MISSING, *self._markers()]), empty
         yield among(text, sorted(GAPS.difference(self.column.ordinary))), empty
