@@ -377,6 +377,8 @@ def test_an_absent_column_is_not_taken_for_the_row_id():
 def test_a_schema_an_empty_table_and_an_absent_column(cases):
     model = saved()
     assert len(in_sqlite(model.to_sql("main.t"), cases)) == len(cases)
+    for engine, dialect in zip(ENGINES, ["sqlite", "duckdb"], strict=True):
+        assert engine(model.to_sql("t", dialect=dialect), cases).equals(engine(model.to_sql("t"), cases))
     for engine in ENGINES:
         assert engine(model.to_sql("t"), cases[:0]).empty
         with pytest.raises(Exception, match="housing"):

@@ -919,8 +919,8 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
                 `draws=0`, has none in SQL.
             keep: Columns of the table to carry through, such as its key.
             columns: The table's name for each column that had another name in training.
-            dialect: One of sqlglot's dialects, such as "postgres". By default, the statement runs in both SQLite and
-                DuckDB.
+            dialect: One of the dialects in docs/sql.md, such as "postgres". By default, the statement runs in both
+                SQLite and DuckDB.
 
         Returns:
             The statement. It gives a row for each of the table's, with the columns of `keep`, those of `predict_table`,

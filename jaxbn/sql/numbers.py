@@ -45,7 +45,7 @@ def number(cell: Sql, key: Sql, decimal_mark: str | None, dialect: str) -> Sql:
 
 
 def _may_be_text(cell: Sql, dialect: str) -> Sql:
-    """Whether the cell's type is not known to be one of fractions."""
+    """Whether the cell may be text. It is not if the engine can say that it is a float or a decimal."""
     if dialect == "postgres":
         return fill("CAST(PG_TYPEOF(:cell) AS TEXT) NOT IN ('real', 'double precision', 'numeric')", cell=cell)
     if dialect in RUN_BY_SQLITE:

@@ -95,7 +95,7 @@ def statement(
     query = exp.Select(expressions=[exp.Alias(this=value, alias=identifier(name)) for name, value in outputs.items()])
     query.from_(steps.table("results"), copy=False)
     if dialect in TESTED:
-        query.order_by(exp.Ordered(this=field("n", "results"), nulls_first=dialect == "mysql"), copy=False)
+        query.order_by("results.n", dialect=dialect, copy=False)
     query.set("with_", exp.With(expressions=steps.expressions))
     return written(query, dialect)
 

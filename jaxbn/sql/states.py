@@ -262,8 +262,5 @@ def add_states(steps: Steps, table: Sql, cells: Mapping[int, Sql], readers: list
     # Another engine may compute a step anew for each use, with its rows in another order. Numbered in the order of
     # their states, only rows with the same results can change places.
     steps.streamed("encoded", encoded)
-    by_states = fill("ROW_NUMBER() OVER ()")
-    by_states.set(
-        "order", exp.Order(expressions=[exp.Ordered(this=field(name)) for name in states]) if states else None
-    )
+    by_states = fill(f"ROW_NUMBER() OVER (ORDER BY {', '.join(states) or 'NULL'})")
     steps.stored("states", select({"n": by_states} | carried(*kept, *states), steps.table("encoded")))
