@@ -53,6 +53,7 @@ nav:
   - How-to:
       - classifier.md
       - deploy.md
+      - sql.md
       - functions.md
       - queries.md
       - graphs.md
