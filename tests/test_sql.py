@@ -217,7 +217,7 @@ def test_text_that_sqlite_casts_to_the_wrong_float_stays_out_of_the_wrong_bin():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("dialect", [{}, {"missing": ["-9", "a"]}, {"columns": {"x": [",", ""]}}])
+@pytest.mark.parametrize("dialect", [{}, {"missing": ["-9", "a", "NA"]}, {"columns": {"x": [",", ""]}}])
 @pytest.mark.parametrize(
     "column",
     [

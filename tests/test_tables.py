@@ -105,6 +105,11 @@ def test_markers_and_columns_kept_as_they_are(read):
     assert read('id,a\n"1,000",x\n', verbatim=["id"]).id[0] == "1,000"
 
 
+def test_a_marker_that_is_a_word_leaves_the_other_words_for_nothing(read):
+    frame = read("id,pain\n1,NA\n2,None\n3,-\n4,mild\n", missing=["NA"])
+    assert frame.pain.isna().tolist() == [True, False, False, False]
+
+
 def test_a_workbook(tmp_path):
     book = openpyxl.Workbook()
     for row in [["Loans"], [], ["city", "amount", "class"], ["Zürich", 1200.5, "None"], ["Genève", None, "mild"]]:

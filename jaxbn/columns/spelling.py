@@ -160,7 +160,8 @@ def without_markers(column: pd.Series, markers: Collection[str]) -> pd.Series:
     """Makes missing the cells that hold one of the user's own markers. The marker -999 also covers -999.0."""
     if not markers:
         return column
-    marked_numbers = {number for marker in markers if (number := to_number(marker)) is not None}
+    # "NA" and "None" both read as NaN, but one being a marker does not make the other one.
+    marked_numbers = {number for number in map(to_number, markers) if number is not None and not math.isnan(number)}
 
     def is_marked(cell: Any) -> bool:
         reading = numeral(cell) if isinstance(cell, str) else None
