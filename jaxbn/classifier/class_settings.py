@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
-from jaxbn.errors import JaxbnError, listing, not_found, notify
+from jaxbn.errors import JaxbnError, listing, not_found, notify, plural
 from jaxbn.model.costs import cost_matrix, in_words, recoded_hint
-from jaxbn.model.values import match
+from jaxbn.model.values import distinct, match, recode
 
 Costs = Float[np.ndarray, "classes classes"]
 """The cost of each decision, with a row for each true class and a column for each decided class."""
@@ -61,3 +61,14 @@ def class_position(name: Any, classes: np.ndarray) -> int | None:
     if (position := match([name], classes.tolist())[0]) < 0:
         raise not_found("class", name, classes.tolist())
     return position
+
+
+def class_of_each_row(names: Any, classes: np.ndarray, rows: int) -> Int[np.ndarray, "rows"]:
+    """The `class_position` for each row, from one name for all or a name for each. It is -1 where none is named."""
+    if not pd.api.types.is_list_like(names):
+        position = class_position(names, classes)
+        return np.full(rows, -1 if position is None else position)
+    if np.shape(names) != (rows,):
+        raise JaxbnError(f"Name one class, or one for each of the {plural(rows, 'row')}.")
+    codes, found = distinct(pd.Series(list(names), dtype=object))
+    return recode(codes, [class_position(name, classes) for name in found])

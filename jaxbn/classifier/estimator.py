@@ -557,25 +557,29 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         return table[["decision", "expected_cost", "settled"]]
 
     def explain(self, X: Any, state: Any = None, against: Any = None, *, level: float = 0.95) -> pd.DataFrame:
-        r"""Splits each row's log-odds into the prior and a contribution from each table.
+        r"""Splits each row's log-odds into the prior and a contribution from each value.
 
-        A contribution is how far a value moves the log-odds, given the values that come before it in the graph. So a
-        row's contributions add up to
+        A contribution is what a value does to the log-odds, against the training population: its column's effect, and
+        an even share of each interaction, as `effects` lists them. It is the value's Shapley value, and depends on
+        neither the graph's order nor the columns' names. A row's contributions add up to
 
         $$\log \frac{P(\text{state} \mid x)}{P(\text{against} \mid x)}$$
 
         Args:
             X: The cases to explain.
-            state: The class whose odds are explained. By default it is the second of two classes, or the most probable
-                of more.
-            against: The class that it is compared with. By default it is the most probable of the others.
+            state: The class whose odds are explained, or one for each row, such as `predict(X)`. By default it is the
+                second of two classes, or the most probable of more.
+            against: The class that it is compared with, or one for each row. By default it is the most probable of
+                the others.
             level: The level of each contribution's interval.
 
         Returns:
             A frame with a line for each reason. `row` is the case's position, and `state` and `against` are the classes
-            compared. `column` and `value` name the reason, and `given` has its parents' values. The `contribution` has
-            `lower` and `upper` ends, and the training `cases` behind it. A missing value's line has the `information`,
-            in bits, that the value is expected to bring, and `find_out` marks the best of a row's.
+            compared. `column` and `value` name the reason, and `given` has the values that it interacts with. The
+            `contribution` has `lower` and `upper` ends, and the training `cases` behind it. A row's first line is the
+            "(prior)". If it has missing values, the line "(gaps)" has what the model infers about them from the rest.
+            A missing value's own line has the `information`, in bits, that the value is expected to bring, and
+            `find_out` marks the best of a row's.
 
         Raises:
             JaxbnError: If `state` or `against` is not a class, or they are the same.
@@ -598,8 +602,8 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
 
         data = self._encode(X)
         self._model.check_level(level)
-        compared = [class_settings.class_position(name, self.classes_) for name in (state, against)]
-        return reasons.explain(self._adjusted, data, compared, level)
+        compared = [class_settings.class_of_each_row(names, self.classes_, len(data)) for names in (state, against)]
+        return reasons.explain(self._adjusted, data, np.stack(compared, 1), level)
 
     def effects(
         self,

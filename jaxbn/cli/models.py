@@ -60,7 +60,7 @@ def predict(
         bool, Option("--decide", help="Add the expected cost, and whether the decision is settled.")
     ] = False,
     explain: Annotated[
-        bool, Option("--explain", help="Add the three strongest reasons, and what to find out.")
+        bool, Option("--explain", help="Add three reasons for the decision, and what to find out.")
     ] = False,
     reasons: Annotated[Path | None, Option(help="Write every reason, with its interval, to this table.")] = None,
     costs: Costs = None,
@@ -107,12 +107,14 @@ def predict(
                 if empty_rows:
                     notify("A row of empty cells gets an empty result. For a case with no values, write ? in a cell.")
                 table = classifier.predict_table(batch, table_level, method, advance, decide=decide)
-                if explain or write_reasons:
-                    explanation = classifier.explain(batch, level=level)
-            if explain:
-                from jaxbn.explanation.reason_words import strongest
+                if explain:
+                    from jaxbn.explanation.reason_words import strongest
 
-                table = table.join(strongest(explanation, len(table)).set_axis(table.index))
+                    for_decisions = classifier.explain(batch, table.prediction, level=level)
+                    words = strongest(for_decisions, len(table), has_costs=classifier.costs is not None)
+                    table = table.join(words.set_axis(table.index))
+                if write_reasons:
+                    explanation = classifier.explain(batch, level=level)
             if empty_rows:
                 table = _blank_rows(table, empty_rows)
             if write_reasons:

@@ -26,6 +26,7 @@ Term = tuple[int, ...]
 """Some variables, by their positions in encoded data, in rising order. The baseline has none."""
 Scores = Float[np.ndarray, "*states classes networks"]
 """An axis for each variable of a term, and then the classes in the order of `Model.classes`."""
+Zeros = Bool[np.ndarray, "*states classes"]
 Shares = dict[int, Float[np.ndarray, "states"]]
 
 ROUNDING = 2e-5
@@ -33,6 +34,8 @@ ROUNDING = 2e-5
 traces of nearly this size in terms that the model does not have."""
 MOST_NUMBERS = 2**28
 """The most cells of all terms, times the classes and the draws. In float32 they take 1 GB."""
+MOST_TERMS = 2**15
+"""The most terms, which take some seconds to find. A table of the class and 15 other variables can have so many."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,8 +48,12 @@ class Anova:
     fitted: dict[Term, Scores]
     drawn: dict[Term, Scores]
     """The same terms in each of the model's draws, of which there may be none."""
-    ruled_out: dict[Term, Bool[np.ndarray, "*states classes"]]
+    ruled_out: dict[Term, Zeros]
     """Where a table has an exact zero. The terms are those of a table that says nothing there."""
+
+    @property
+    def draws(self) -> int:
+        return self.drawn[()].shape[-1]
 
 
 _KEPT: WeakKeyDictionary[Model, Anova] = WeakKeyDictionary()
@@ -88,9 +95,9 @@ def _anova(model: Model) -> Anova:
         drawn = terms_of((term, _logs(table, zero)) for (term, table), zero in plausible)
 
     ruled_out: dict[Term, np.ndarray] = {}
-    for (term, _), zero in zip(tables, zeros, strict=True):
-        if zero.any():
-            ruled_out[term] = ruled_out.get(term, False) | zero[..., 0]
+    for (family, _), zero in zip(tables, zeros, strict=True):
+        for term, is_zero in _causes(family, zero[..., 0]):
+            ruled_out[term] = ruled_out.get(term, False) | is_zero
     main_effects = {(variable,) for term, _ in tables for variable in term}
     draws = drawn[()].shape[-1] if drawn else 0
     for term in {*fitted, *drawn, *main_effects, *ruled_out}:
@@ -137,6 +144,22 @@ def _logs(table: Scores, is_zero: Bool[np.ndarray, "*states classes 1"]) -> Scor
     logs = np.where(is_zero, 0, np.log(np.maximum(table, np.finfo(table.dtype).tiny)))
     possible_classes = np.maximum((~is_zero).sum(-2, keepdims=True), 1).astype(table.dtype)
     return np.where(is_zero, 0, logs - logs.sum(-2, keepdims=True) / possible_classes)
+
+
+def _causes(family: Term, is_zero: Zeros) -> Iterator[tuple[Term, Zeros]]:
+    """Gives each of a table's zeros to the fewest variables whose values rule that class out whatever the others are."""
+    pending = {family: is_zero} if is_zero.any() else {}
+    while pending:
+        term = next(iter(pending))  # Terms were added largest first.
+        is_zero = pending.pop(term)
+        needs_all = is_zero
+        for axis in range(len(term)):
+            without = is_zero.all(axis)
+            if without.any():
+                pending[term[:axis] + term[axis + 1 :]] = without
+                needs_all = needs_all & ~np.expand_dims(without, axis)
+        if needs_all.any():
+            yield term, needs_all
 
 
 def _deviations(model: Model, laplace: Laplace) -> Iterator[tuple[Term, Scores]]:
@@ -195,9 +218,9 @@ def _within_limit(terms: Iterable[tuple[Term, Scores]], draws: int) -> dict[Term
     for term, scores in terms:
         kept[term] = scores
         numbers += scores[..., 0].size * max(1, draws)
-        if numbers > MOST_NUMBERS:
+        if numbers > MOST_NUMBERS or len(kept) > MOST_TERMS:
             raise TooLargeError(
-                f"The model's interactions, times its classes and draws, come to over {MOST_NUMBERS:,} numbers; "
-                "fit it with fewer draws, or with fewer parents to a variable."
+                f"Reasons and effects take at most {MOST_TERMS:,} interactions, with {MOST_NUMBERS:,} numbers over all "
+                "classes and draws, and this model has more; give it fewer parents to a variable, or fewer draws."
             )
     return kept

@@ -90,8 +90,12 @@ class Remainder(NamedTuple):
         values = data[:, : len(self.by_state)]
         starts = np.cumsum([0, *map(len, self.by_state[:-1])])
         total = xp.concatenate(self.by_state)[starts + values].sum(1, dtype=float, where=values >= 0)
+        return (total + self.gap_variances(data)).astype(np.float32)
+
+    def gap_variances(self, data: Data) -> Float[np.ndarray, "rows"]:
+        """The part of `variances` that comes from the features' distribution."""
+        xp: Any = np if isinstance(self.relevance, np.ndarray) else jnp
         # A row that knows a share k of the relevance adds (1 - k) one_known + 4 k (1 - k) half_known. An empty row adds
         # nothing, since it gets the class shares.
-        known = (values >= 0) @ self.relevance
-        from_gaps = (known > 0) * xp.maximum(1 - known, 0) * (self.one_known + 4 * known * self.half_known)
-        return (total + from_gaps).astype(np.float32)
+        known = (data[:, : len(self.by_state)] >= 0) @ self.relevance
+        return (known > 0) * xp.maximum(1 - known, 0) * (self.one_known + 4 * known * self.half_known)

@@ -165,7 +165,8 @@ def plot_reasons(reasons: pd.DataFrame, ax: Axes | None = None, *, row: int = 0)
     shown = lines.loc[size.nlargest(MOST_REASONS + 1).index]
     rest = lines.drop(shown.index)
     ax = axes_or_new(ax)
-    labels = [f"{literal(label(line), 52)} · n={line.cases:,}" for line in shown.itertuples()]
+    counts = ["" if pd.isna(cases) else f" · n={cases:,}" for cases in shown.cases]
+    labels = [literal(label(line), 52) + count for line, count in zip(shown.itertuples(), counts, strict=True)]
     if len(rest):
         shown = pd.concat([shown, pd.DataFrame({"contribution": [rest.contribution.sum()]})])
         labels.append(f"the other {len(rest)} together")
