@@ -603,7 +603,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         data = self._encode(X)
         self._model.check_level(level)
         compared = [class_settings.class_of_each_row(names, self.classes_, len(data)) for names in (state, against)]
-        return reasons.explain(self._adjusted, data, np.stack(compared, 1), level)
+        return reasons.explain(self._adjusted, data, np.stack(compared, 1), level, self._source.inputs)
 
     def effects(
         self,

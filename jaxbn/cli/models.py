@@ -82,7 +82,7 @@ def predict(
     check_distinct(output, reasons)
     check_table_output(output, model, data)
     check_table_output(reasons, model, data)
-    classifier = _load_classifier(model, target, n)
+    classifier = load_classifier(model, target, n)
     settings = {"unknown": unknown, "costs": parse_costs(costs), "class_shares": parse_shares(class_shares)}
     classifier.set_params(**{name: value for name, value in settings.items() if value is not None})
     if costs:
@@ -125,7 +125,7 @@ def predict(
             rows_before += len(batch)
 
 
-def _load_classifier(path: Path, target: str | None, n: int | None) -> "jaxbn.BNClassifier":
+def load_classifier(path: Path, target: str | None, n: int | None) -> "jaxbn.BNClassifier":
     """The classifier in a model file, or one with the tables of a network file."""
     import jax
 

@@ -118,3 +118,10 @@ def labels(cuts: Sequence[float], spelt: Callable[[float], str] = _plainly) -> t
     ends = [spelt(cut) for cut in cuts]
     inner = [f"({low}, {high}]" for low, high in itertools.pairwise(ends)]
     return (f"<= {ends[0]}", *inner, f"> {ends[-1]}") if ends else ("any",)
+
+
+def own_labels(values: PerValue, cuts: Sequence[float]) -> tuple[str, ...]:
+    """Names bins that hold one of the `values` each by those values, as far as seven digits tell them apart."""
+    rounded = [float(f"{value:.7g}") for value in values]  # Further digits may be only a float32's rounding.
+    are_in_their_bins = np.searchsorted(cuts, rounded).tolist() == list(range(len(values)))
+    return tuple(map(_plainly, rounded if are_in_their_bins else values))

@@ -11,7 +11,7 @@ from jaxbn.columns import dates
 from jaxbn.errors import TableError, TooLargeError, listing, notify, plural
 from jaxbn.model.encoding import Unknown, encode_states
 from jaxbn.model.structure import MAX_STATES
-from jaxbn.model.values import distinct, loose_key, match, read_numbers
+from jaxbn.model.values import distinct, loose_key, match, read_numbers, to_number
 
 FEW_VALUES = 10
 """By default, whole numbers with at most this many different values, such as ratings, keep a state each."""
@@ -105,6 +105,8 @@ class Column:
             return None
         if self.cuts is None or self.has_a_state_for_each_value():
             return self.states[state]
+        if state < len(self.ordinary) and self.is_named_by_its_values():
+            return float(self.states[state])
         # The last bin has no upper cut, so it takes training's maximum, or else a number or day past every cut.
         past_cuts = [np.nextafter(cut, np.inf) + (1 if self.dated else 0) for cut in self.cuts]
         last_end = max([self.seen[1] if self.seen else 0, *past_cuts])
@@ -149,6 +151,13 @@ class Column:
         states = self.ordinary
         are_integers = all(type(state) is int for state in states)
         return len(states) <= FEW_VALUES and are_integers and self.seen == (states[0], states[-1])
+
+    def is_named_by_its_values(self) -> bool:
+        """Says whether each bin is named by a number that lies in it, as when training had only a few."""
+        numbers = np.array([to_number(state) for state in self.ordinary], float)
+        if self.cuts is None or self.dated or np.isnan(numbers).any():
+            return False
+        return np.searchsorted(self.cuts, numbers).tolist() == list(range(len(numbers)))
 
     def positions(
         self, values: pd.Series, data: Int[np.ndarray, "rows"], weights: Float[np.ndarray, "rows"]

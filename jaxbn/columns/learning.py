@@ -1,7 +1,7 @@
 """This module decides a column's states from its training values."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -107,7 +107,11 @@ def _binned(
     cuts = binning.equal_frequency(levels, counts, most_bins)
     if tuned and not bins:
         cuts = binning.with_tails(levels, counts, cuts)
-    names = map(int, levels) if are_integers and len(levels) <= most_bins else binning.labels(cuts)
+    names: Iterable[Any] = binning.labels(cuts)
+    if len(levels) <= most_bins and are_integers:
+        names = map(int, levels)
+    elif len(levels) <= most_bins and counts.sum() >= 2 * len(levels):  # Values that do not repeat are measurements.
+        names = binning.own_labels(levels, cuts)
     states = (*names, *map(storable, codes))
     return Column(name, states, cuts=tuple(cuts), seen=_finite_range(levels), codes=tuple(codes))
 

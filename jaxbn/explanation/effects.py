@@ -12,7 +12,6 @@ from jaxbn.columns.column import Column
 from jaxbn.errors import JaxbnError, not_found
 from jaxbn.explanation.anova import Anova, Term, anova_of, with_ends
 from jaxbn.fitted.model import Model
-from jaxbn.model.values import to_number
 
 BASELINE = "(baseline)"
 """What the baseline's line has in place of a column's name."""
@@ -125,7 +124,6 @@ def _states(column: Column) -> dict[str, Any]:
         return {"kind": ["category"] * len(column.ordinary) + others}
     edges = [-np.inf, *column.cuts, np.inf]
     no_edges = [np.nan] * len(others)
-    numbers = [to_number(str(state)) for state in column.ordinary]
-    are_own_values = column.seen == (numbers[0], numbers[-1])
-    kind = "date" if column.dated else "number" if are_own_values else "bin"
-    return {"kind": [kind] * len(numbers) + others, "above": edges[:-1] + no_edges, "up_to": edges[1:] + no_edges}
+    kind = "date" if column.dated else "number" if column.is_named_by_its_values() else "bin"
+    kinds = [kind] * len(column.ordinary) + others
+    return {"kind": kinds, "above": edges[:-1] + no_edges, "up_to": edges[1:] + no_edges}

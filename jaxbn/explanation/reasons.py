@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from jaxbn.errors import JaxbnError
 from jaxbn.explanation import contributions
@@ -14,6 +14,7 @@ from jaxbn.explanation.anova import Anova, Term, anova_of
 from jaxbn.explanation.contributions import Pairs, distinct_rows
 from jaxbn.explanation.information import information
 from jaxbn.fitted.model import ByClass, Data, Model
+from jaxbn.model.values import match
 
 PRIOR = "(prior)"
 """What the baseline's line has in place of a column's name."""
@@ -23,17 +24,25 @@ NUMBERS = ["contribution", "lower", "upper"]
 """The columns that hold a line's contribution and its interval."""
 LEAST_INFORMATION = 1e-9
 """A missing value that tells fewer bits than this tells nothing but rounding error, and gets no line."""
+TIED = 1e-4
+"""Amounts of information that differ by less than this share are tied, since they are worked out in float32."""
 MOST_NAMES = 3
 """The line of the gaps names so many of the missing columns, and counts the rest."""
 
 
-def explain(model: Model, data: Data, compared: Pairs, level: float) -> pd.DataFrame:
-    """The frame of `BNClassifier.explain`. Where `compared` has -1, a class is chosen."""
+def explain(model: Model, data: Data, compared: Pairs, level: float, inputs: list[str]) -> pd.DataFrame:
+    """The frame of `BNClassifier.explain`. Where `compared` has -1, a class is chosen.
+
+    Lines come in the order of `inputs`, the training table's columns. The model's own order follows their names.
+    """
     anova = anova_of(model)
+    places = match([model.structure.variables[feature] for feature in model.features], inputs)
+    features = [feature for _, feature in sorted(zip(places, model.features, strict=True))]
+    with_effect = [feature for feature in features if (feature,) in anova.fitted]
     log_proba = model.proba(data, log=True)
     pairs = _class_pairs(log_proba, compared)
     prior = _lines_of_prior(model, anova, data, pairs, level)
-    values = list(_lines_of_values(model, anova, data, pairs, level))
+    values = list(_lines_of_values(model, anova, with_effect, data, pairs, level))
 
     explained = prior.contribution.to_numpy(copy=True)
     with np.errstate(invalid="ignore"):
@@ -42,13 +51,12 @@ def explain(model: Model, data: Data, compared: Pairs, level: float) -> pd.DataF
         log_odds = np.subtract(*np.take_along_axis(log_proba, pairs, 1).T)
         rest = np.where(np.isfinite(explained), log_odds - explained, 0)
     # In a row that has every column that matters, the rest is only the tables' rounding. The prior takes it up.
-    is_missing = (data < 0) & np.array([(variable,) in anova.fitted for variable in range(data.shape[1])])
-    has_gap = is_missing.any(1)
+    has_gap = np.asarray((data[:, with_effect] < 0).any(1))
     prior[NUMBERS] += np.where(has_gap, 0, rest)[:, None]
     numbers = contributions.of_gaps(model, anova, data[has_gap], pairs[has_gap], rest[has_gap], level)
-    gaps = _lines(np.flatnonzero(has_gap), GAPS, numbers, value=_names(model, is_missing[has_gap]))
+    gaps = _lines(np.flatnonzero(has_gap), GAPS, numbers, value=_missing_names(model, with_effect, data[has_gap]))
 
-    lines = pd.concat([prior, *values, gaps, _lines_of_missing_values(model, data)], ignore_index=True)
+    lines = pd.concat([prior, *values, gaps, _lines_of_missing_values(model, features, data)], ignore_index=True)
     lines = lines.take(np.argsort(lines.row.to_numpy(), kind="stable")).reset_index(drop=True)
     lines.insert(1, "state", model.classes[pairs[lines.row, 0]])
     lines.insert(2, "against", model.classes[pairs[lines.row, 1]])
@@ -96,15 +104,18 @@ def _lines_of_prior(model: Model, anova: Anova, data: Data, pairs: Pairs, level:
     return _lines(np.arange(len(data)), PRIOR, numbers[kinds], cases=round(model.n_rows))
 
 
-def _lines_of_values(model: Model, anova: Anova, data: Data, pairs: Pairs, level: float) -> Iterator[pd.DataFrame]:
+def _lines_of_values(
+    model: Model, anova: Anova, variables: list[int], data: Data, pairs: Pairs, level: float
+) -> Iterator[pd.DataFrame]:
     """Each column's lines. Rows that agree on it and on those that it interacts with are worked out only once."""
     terms_of: defaultdict[int, list[Term]] = defaultdict(list)
     for term in anova.fitted:
         for variable in term:
             terms_of[variable].append(term)
-    for variable, terms in sorted(terms_of.items()):
+    for variable in variables:
         name = model.structure.variables[variable]
-        partners = sorted({member for term in terms for member in term} - {variable})
+        terms = terms_of[variable]
+        partners = sorted({member for term in terms for member in term} - {variable}, key=variables.index)
         rows = np.flatnonzero(data[:, variable] >= 0)
         examples, kinds = distinct_rows(np.hstack([data[np.ix_(rows, [variable, *partners])], pairs[rows]]))
         distinct = data[rows[examples]]
@@ -130,22 +141,25 @@ def _given(model: Model, variables: list[int], data: Data) -> np.ndarray:
     return np.array([words.removeprefix("; ") or None for words in given], object)
 
 
-def _names(model: Model, is_missing: Bool[np.ndarray, "rows variables"]) -> np.ndarray:
-    """Each row's missing columns, as "age, income"."""
-    variables = np.array(model.structure.variables, object)
+def _missing_names(model: Model, variables: list[int], data: Data) -> np.ndarray:
+    """Which of these variables each row lacks, as "age, income"."""
+    all_names = np.array(model.structure.variables, object)[variables]
+    is_missing = data[:, variables] < 0
     examples, kinds = distinct_rows(is_missing.astype(np.int8))
     texts = []
     for pattern in is_missing[examples]:
-        names = variables[pattern]
+        names = all_names[pattern]
         more = f" and {len(names) - MOST_NAMES:,} more" if len(names) > MOST_NAMES else ""
         texts.append(", ".join(names[:MOST_NAMES]) + more)
     return np.array(texts, object)[kinds]
 
 
-def _lines_of_missing_values(model: Model, data: Data) -> pd.DataFrame:
-    """A line for each missing value that would tell something about the class."""
-    bits = information(model, data)
+def _lines_of_missing_values(model: Model, variables: list[int], data: Data) -> pd.DataFrame:
+    """A line for each missing value that would tell something about the class. Of those tied, the first is marked."""
+    bits = information(model, data)[:, variables]
     rows, columns = np.nonzero(bits > LEAST_INFORMATION)
-    names = np.array(model.structure.variables, object)[columns]
+    names = np.array(model.structure.variables, object)[variables][columns]
     lines = _lines(rows, names, np.tile([0, np.nan, np.nan], (len(rows), 1)))
-    return lines.assign(information=bits[rows, columns], find_out=bits.argmax(1)[rows] == columns)
+    is_best = bits >= (1 - TIED) * bits.max(1, keepdims=True, initial=0)
+    is_first_best = is_best & (is_best.cumsum(1) == 1)
+    return lines.assign(information=bits[rows, columns], find_out=is_first_best[rows, columns])

@@ -141,8 +141,13 @@ def _draw_curve(ax: Axes, lines: pd.DataFrame) -> None:
         places = places + dates.date2num(np.datetime64(0, "D"))
         locator = dates.AutoDateLocator(minticks=3, maxticks=7)
         ax.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))
-    ax.fill_between(places, bins.lower, bins.upper, color="C0", alpha=0.2, linewidth=0)
-    ax.plot(places, bins.effect, "o-", color="C0", markersize=3, linewidth=1.4)
+    if len(bins) > 2:
+        ax.fill_between(places, bins.lower, bins.upper, color="C0", alpha=0.2, linewidth=0)
+        ax.plot(places, bins.effect, "o-", color="C0", markersize=3, linewidth=1.4)
+    else:  # A line from 0 to 1 would suggest that there are values between them.
+        ax.vlines(places, bins.lower, bins.upper, color="C0", linewidth=1.4)
+        ax.plot(places, bins.effect, "o", color="C0", markersize=4)
+        ax.margins(x=0.5)
     is_stretched = kind != "date" and _stretch_tails(ax, places, bins.share.to_numpy())
     if kind == "number" and len(bins) <= MOST_TICKS and not is_stretched:
         ax.set_xticks(places)
