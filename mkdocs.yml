@@ -64,6 +64,7 @@ nav:
       - contributing.md
   - Explanation:
       - model.md
+      - reasons.md
       - intervals.md
       - which-interval.md
       - accuracy.md

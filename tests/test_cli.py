@@ -66,7 +66,7 @@ def test_a_users_network_as_a_classifier():
     assert given.lower_c[0] < 0.7984 < given.upper_c[0] and widths[0] == pytest.approx(widths[1], rel=0.25)
     Path("few.csv").write_text("Income,Security\na,?\n?,?\n")
     why = pd.read_csv(io.StringIO(run("predict own.xdsl few.csv -t Deposit --explain").stdout))
-    assert why.reason_1.fillna("").tolist() == ["prior, given Income: a favours not_b by 2.20", ""]
+    assert why.reason_1.tolist() == ["Income: a favours not_b by 2.40", "prior favours not_b by 0.61"]
     assert "only if it is given the rows" in run("predict own.xdsl few.csv -t Deposit --method delta").stderr
     run("convert model.json graph.dot")
     assert Path("graph.dot").read_text().count("->") == 5

@@ -59,15 +59,18 @@ def test_class_shares_shift_the_log_odds(loans, tmp_path, objective):
         model.set_params(class_shares=[0.5, 0.1]).predict(X)
 
 
-def test_reasons_are_the_tables_ratios_in_the_users_words(loans):
+def test_reasons_are_centred_ratios_of_the_tables_in_the_users_words(loans):
     X, y = loans
     model = BNClassifier("naive", prior=0.5, cuts={"age": [40]}).fit(X[["age", "housing"]], y)
     lines = model.explain({"age": 30, "housing": "rent"}, "bad").set_index("column")
-    young, bad = pd.crosstab(X.age <= 40, y).loc[True], (y == "bad").sum()
-    ratio = (young.bad + 0.5) / (bad + 1) / ((young.good + 0.5) / (401 - bad))
+    counts = pd.crosstab(X.age <= 40, y)
+    young, old = counts.loc[True], counts.loc[False]
+    odds_ratio = (young.bad + 0.5) / (young.good + 0.5) / ((old.bad + 0.5) / (old.good + 0.5))
+    share_old = old.sum() / 400
     assert lines.loc["age", ["state", "against", "value", "cases"]].tolist() == ["bad", "good", "<= 40", young.sum()]
-    assert lines.contribution["age"] == pytest.approx(np.log(ratio)) and lines.cases["(prior)"] == 400
-    error = np.sqrt(1 / young.bad - 1 / bad + 1 / young.good - 1 / (400 - bad))
+    assert lines.contribution["age"] == pytest.approx(share_old * np.log(odds_ratio))
+    assert lines.cases["(prior)"] == 400
+    error = share_old * np.sqrt((1 / counts.to_numpy()).sum())  # Woolf's
     assert lines.upper["age"] - lines.lower["age"] == pytest.approx(3.92 * error, rel=0.15)
 
 
@@ -91,27 +94,13 @@ def test_reasons_add_up_and_gaps_are_ranked_on_any_network(seed):
         assert line.find_out == (line.information == lines.information[lines.row == line.row].max())
 
 
-def test_a_child_of_a_missing_parent_gets_its_own_reason(loans):
+def test_what_a_child_says_of_its_missing_parent_goes_to_the_gaps(loans):
     X, y = loans[0].assign(years=loans[0].age + np.arange(400) % 3), loans[1]
     model = BNClassifier(prior=0.5).fit(X, y)
     case = X[:1].assign(age=np.nan)
     lines = model.explain(case).set_index("column")
     assert lines.contribution.sum() == pytest.approx(logit(model.predict_proba(case)[0, 1]), abs=1e-9)
-    assert lines.upper["years"] < 0 and lines.find_out["age"] and lines.cases["years"] > 50
-
-
-@pytest.mark.slow
-def test_reasons_sum_the_hidden_variable_out(loans):
-    X, y = loans[0].assign(kind=np.where(loans[0].housing == "own", "a", "b")), loans[1]
-    model = BNClassifier(draws=0).fit(X, y)
-    structure, cases = model.network_.structure, X[:5].mask(np.eye(5, 4, dtype=bool))
-    assert max(map(len, structure.parents.values())) == 3
-    for row, lines in model.explain(cases).query("information.isna()").groupby("row"):
-        known = np.full((len(lines), len(structure.variables)), -1)
-        for turn, name in enumerate(lines.column[1:], 1):
-            known[turn:, structure.index(name)] = model.encode(cases)[row, structure.index(name)]
-        expected = logit(posterior(model.network_, "outcome", known)[:, 1])
-        np.testing.assert_allclose(lines.contribution.cumsum(), expected, atol=1e-4)
+    assert lines.contribution["(gaps)"] < 0 and lines.find_out["age"] and lines.cases["years"] > 50
 
 
 def test_scores_and_their_errors_against_scikit_learn_and_the_bootstrap():

@@ -256,14 +256,21 @@ def test_odds_ratios_multiply_and_points_add(loans, model):
             model.effects(**arguments)
 
 
-def test_an_effects_interval_is_woolfs(loans):
-    X = pd.DataFrame({"young": loans[0].age <= 40})
-    line = BNClassifier("naive", objective="likelihood").fit(X, loans[1]).effects("bad").iloc[2]
-    counts = pd.crosstab(X.young, loans[1]).to_numpy()
-    others = 1 - X.young.mean()
-    odds_ratio = counts[1, 0] * counts[0, 1] / (counts[1, 1] * counts[0, 0])
-    assert line.value == "True" and line.effect == pytest.approx(others * np.log(odds_ratio), rel=0.03)
-    assert line.upper - line.lower == pytest.approx(3.92 * others * np.sqrt((1 / counts).sum()), rel=0.15)
+@pytest.mark.slow
+def test_reasons_are_shapley_values_with_the_hidden_variable_summed_out(loans):
+    X, y = loans[0].assign(kind=np.where(loans[0].housing == "own", "a", "b")), loans[1]
+    model = BNClassifier(draws=0).fit(X, y)
+    structure = model.network_.structure
+    assert max(map(len, structure.parents.values())) == 3
+    features = [structure.index(name) for name in X]
+    both = np.einsum(joint(model.network_), range(6), [*features, structure.index("outcome")])
+    log_odds = np.diff(np.log(both))[..., 0]
+    shares = [np.bincount(states) / len(X) for states in model.encode(X)[:, features].T]
+    cases = X[:5].mask(np.eye(5, 4, dtype=bool))
+    for row, lines in model.explain(cases).groupby("row"):
+        known = {axis: state for axis, state in enumerate(model.encode(cases)[row, features]) if state >= 0}
+        found = lines.set_index("column").contribution[X.columns[list(known)]]
+        np.testing.assert_allclose(found, list(shapley_values(log_odds, shares, known).values()), atol=1e-4)
 
 
 def test_plots_of_effects(model):

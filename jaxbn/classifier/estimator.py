@@ -592,11 +592,11 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             >>> reasons = model.explain(X.loc[[70]], state=1, against=2)
             >>> reasons[["column", "contribution"]].round(2)
                           column  contribution
-            0            (prior)          0.00
-            1  petal length (cm)         -0.53
-            2  sepal length (cm)         -0.76
-            3   sepal width (cm)          0.89
-            4   petal width (cm)          1.61
+            0            (prior)          0.36
+            1  sepal length (cm)          0.56
+            2   sepal width (cm)          1.30
+            3  petal length (cm)         -1.62
+            4   petal width (cm)          0.60
         """
         from jaxbn.explanation import reasons
 

@@ -147,7 +147,7 @@ def _logs(table: Scores, is_zero: Bool[np.ndarray, "*states classes 1"]) -> Scor
 
 
 def _causes(family: Term, is_zero: Zeros) -> Iterator[tuple[Term, Zeros]]:
-    """Gives each of a table's zeros to the fewest variables whose values rule that class out whatever the others are."""
+    """Gives each of a table's zeros to the fewest variables whose values are enough to rule that class out."""
     pending = {family: is_zero} if is_zero.any() else {}
     while pending:
         term = next(iter(pending))  # Terms were added largest first.
