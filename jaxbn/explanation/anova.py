@@ -154,7 +154,7 @@ def _causes(family: Term, is_zero: Zeros) -> Iterator[tuple[Term, Zeros]]:
         is_zero = pending.pop(term)
         needs_all = is_zero
         for axis in range(len(term)):
-            without = is_zero.all(axis)
+            without = np.asarray(is_zero.all(axis))
             if without.any():
                 pending[term[:axis] + term[axis + 1 :]] = without
                 needs_all = needs_all & ~np.expand_dims(without, axis)

@@ -48,7 +48,8 @@ def explain(model: Model, data: Data, compared: Pairs, level: float, inputs: lis
     with np.errstate(invalid="ignore"):
         for lines in values:
             explained[lines.row] += lines.contribution.to_numpy()
-        log_odds = np.subtract(*np.take_along_axis(log_proba, pairs, 1).T)
+        of_state, of_against = np.take_along_axis(log_proba, pairs, 1).T
+        log_odds = of_state - of_against
         rest = np.where(np.isfinite(explained), log_odds - explained, 0)
     # In a row that has every column that matters, the rest is only the tables' rounding. The prior takes it up.
     has_gap = np.asarray((data[:, with_effect] < 0).any(1))
@@ -117,7 +118,7 @@ def _lines_of_values(
         terms = terms_of[variable]
         partners = sorted({member for term in terms for member in term} - {variable}, key=variables.index)
         rows = np.flatnonzero(data[:, variable] >= 0)
-        examples, kinds = distinct_rows(np.hstack([data[np.ix_(rows, [variable, *partners])], pairs[rows]]))
+        examples, kinds = distinct_rows(np.hstack([data[:, [variable, *partners]][rows], pairs[rows]]))
         distinct = data[rows[examples]]
         numbers = contributions.of_terms(model, anova, terms, distinct, pairs[rows[examples]], level)
         states = data[rows, variable]

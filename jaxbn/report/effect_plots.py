@@ -201,7 +201,7 @@ def _draw_apart(ax: Axes, lines: pd.DataFrame) -> None:
     ax.vlines(places, lines.lower, lines.upper, color="C1", linewidth=1.4)
     ax.plot(places, lines.effect, "o", color="C1", markersize=4)
     for place, value in zip(places, lines.value, strict=True):
-        below_axis = {"transform": ax.get_xaxis_transform(), "ha": "center", "va": "top"}
+        below_axis: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "ha": "center", "va": "top"}
         ax.text(place, -0.02, literal(value, 12), rotation=90, fontsize="small", color="C1", **below_axis)
     ax.set_xlim(limits[0], end)
 
