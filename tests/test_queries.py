@@ -194,9 +194,9 @@ def test_expected_counts_have_derivatives_in_both_modes():
     with jax.enable_x64(True):
         point = (jnp.asarray(SMALL.probs, float), jnp.linspace(0, 2, 24))
         # Impossible rows must stay so, or the counts would jump. So they have no weight, and get none.
-        possible = weighted(SMALL, ROWS).reshape(24, -1).any(1)
+        possible = jnp.asarray(weighted(SMALL, ROWS).reshape(24, -1).any(1), float)
         point = (point[0], point[1] * possible)
-        direction = (jnp.linspace(0.1, 1, len(point[0])), jnp.asarray(possible, float))
+        direction = (jnp.linspace(0.1, 1, len(point[0])), possible)
         moved = [value + 1e-8 * step for value, step in zip(point, direction, strict=True)]
         expected = (counts(*moved) - counts(*point)) / 1e-8
         np.testing.assert_allclose(jax.jvp(counts, point, direction)[1], expected, atol=1e-3, rtol=1e-4)

@@ -60,7 +60,7 @@ def predict(
         bool, Option("--decide", help="Add the expected cost, and whether the decision is settled.")
     ] = False,
     explain: Annotated[
-        bool, Option("--explain", help="Add the three strongest reasons, and what to find out.")
+        bool, Option("--explain", help="Add three reasons for the decision, and what to find out.")
     ] = False,
     reasons: Annotated[Path | None, Option(help="Write every reason, with its interval, to this table.")] = None,
     costs: Costs = None,
@@ -82,7 +82,7 @@ def predict(
     check_distinct(output, reasons)
     check_table_output(output, model, data)
     check_table_output(reasons, model, data)
-    classifier = _load_classifier(model, target, n)
+    classifier = load_classifier(model, target, n)
     settings = {"unknown": unknown, "costs": parse_costs(costs), "class_shares": parse_shares(class_shares)}
     classifier.set_params(**{name: value for name, value in settings.items() if value is not None})
     if costs:
@@ -107,12 +107,14 @@ def predict(
                 if empty_rows:
                     notify("A row of empty cells gets an empty result. For a case with no values, write ? in a cell.")
                 table = classifier.predict_table(batch, table_level, method, advance, decide=decide)
-                if explain or write_reasons:
-                    explanation = classifier.explain(batch, level=level)
-            if explain:
-                from jaxbn.explanation.reason_words import strongest
+                if explain:
+                    from jaxbn.explanation.reason_words import strongest
 
-                table = table.join(strongest(explanation, len(table)).set_axis(table.index))
+                    for_decisions = classifier.explain(batch, table.prediction, level=level)
+                    words = strongest(for_decisions, len(table), has_costs=classifier.costs is not None)
+                    table = table.join(words.set_axis(table.index))
+                if write_reasons:
+                    explanation = classifier.explain(batch, level=level)
             if empty_rows:
                 table = _blank_rows(table, empty_rows)
             if write_reasons:
@@ -123,7 +125,7 @@ def predict(
             rows_before += len(batch)
 
 
-def _load_classifier(path: Path, target: str | None, n: int | None) -> "jaxbn.BNClassifier":
+def load_classifier(path: Path, target: str | None, n: int | None) -> "jaxbn.BNClassifier":
     """The classifier in a model file, or one with the tables of a network file."""
     import jax
 
