@@ -137,6 +137,18 @@ def test_renaming_columns_changes_no_reason(loans, model):
     pd.testing.assert_frame_equal(renamed.drop(columns="given"), expected.drop(columns="given"), atol=1e-5)
 
 
+@pytest.mark.parametrize("structure", ["tan", pytest.param("search", marks=pytest.mark.slow)])
+def test_no_name_decides_the_direction_of_a_learned_edge(loans, structure):
+    X, y = loans
+    X = X.assign(amount=np.where(X.housing == "own", X.amount + 2000, X.amount))
+    names = {"age": "z", "housing": "b", "amount": "m"}
+    model = BNClassifier(structure, objective="likelihood", bins=3, draws=0)
+    edges = set(model.fit(X, y).network_.structure.edges)
+    renamed = set(model.fit(X.rename(columns=names), y).network_.structure.edges)
+    assert len(edges) > len(names)
+    assert renamed == {(names.get(parent, parent), names[child]) for parent, child in edges}
+
+
 @pytest.mark.parametrize("names", [["a", "z"], ["z", "a"]])
 def test_tied_reasons_keep_the_order_of_the_table(loans, names):
     X = pd.DataFrame(dict.fromkeys(names, loans[0].housing))

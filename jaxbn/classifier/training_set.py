@@ -18,6 +18,7 @@ from jaxbn.columns.inputs import column_names
 from jaxbn.columns.weights import notice_repeats
 from jaxbn.errors import JaxbnError, TableError, listing, not_found, notify, plural
 from jaxbn.learning import graphs
+from jaxbn.learning.dependence import relevances
 from jaxbn.learning.search import augmented_naive_bayes
 from jaxbn.model.structure import MAX_STATES, Structure
 from jaxbn.model.values import distinct, find_columns, fold, match, recode, storable
@@ -176,11 +177,20 @@ def _learn_graph(table: TrainingSet, recipe: Recipe) -> Structure:
     if recipe.graph == "naive" or (recipe.graph == "kdb" and recipe.objective is not None):
         return table.structure
     with jax.enable_x64(True):  # Otherwise the caller's precision would settle near ties.
+        # A tie, as for the root of a tree, goes to the first feature. So that no name decides it, the features are put
+        # in order of what they tell about the class.
+        relevance = relevances(table.structure, table.target, table.data, table.weights)
+        order = [*np.argsort(-relevance, kind="stable"), table.structure.index(table.target)]
+        names = [table.structure.variables[position] for position in order]
+        states = {name: table.structure.states[name] for name in names}
+        data = table.data[:, order]
         if recipe.graph == "search":
-            return augmented_naive_bayes(table.structure, table.target, table.data, table.weights)
-        if recipe.graph == "tan":
-            return graphs.tan(table.structure.states, table.target, table.data, weights=table.weights)
-        return graphs.kdb(table.structure.states, table.target, table.data, recipe.parents, weights=table.weights)
+            graph = augmented_naive_bayes(graphs.naive_bayes(states, table.target), table.target, data, table.weights)
+        elif recipe.graph == "tan":
+            graph = graphs.tan(states, table.target, data, weights=table.weights)
+        else:
+            graph = graphs.kdb(states, table.target, data, recipe.parents, weights=table.weights)
+    return Structure(table.structure.states, graph.parents)
 
 
 def _edges(graph: Any) -> list[tuple[str, str]] | None:
