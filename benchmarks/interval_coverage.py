@@ -10,9 +10,8 @@ import numpy as np
 from common import header, network, row, table
 
 import jaxbn
-from jaxbn.classifier.training import counted
-from jaxbn.classifier.training_set import TrainingSet
 from jaxbn.columns.column import Column
+from jaxbn.fitted.counted import CountedModel
 from jaxbn.intervals.weighted_rows import DEFAULT_DRAWS
 from jaxbn.learning.counts import DEFAULT_PRIOR
 
@@ -21,14 +20,20 @@ CASES = 500
 USUAL_TARGETS = {"alarm": "LVFAILURE", "insurance": "Accident", "child": "Disease", "hepar2": "PBC"}
 
 
+def about(structure, target):
+    """The classes and columns of a model that predicts this variable."""
+    columns = tuple(Column(name, states) for name, states in structure.states.items() if name != target)
+    return {"classes": np.array(structure.states[target], object), "columns": columns}
+
+
 def intervals(structure, data, seed, queries):
     """The estimator's own intervals for each (target, cases), from encoded training rows."""
-    fitted = counted(
-        TrainingSet(structure, "", np.zeros(0), (), np.asarray(data), None, {}, {}), DEFAULT_PRIOR, DEFAULT_DRAWS, seed
+    empty = CountedModel.empty(
+        structure, queries[0][0], DEFAULT_PRIOR, DEFAULT_DRAWS, seed=seed, **about(structure, queries[0][0])
     )
+    fitted = empty.fitted(np.asarray(data), None)
     for target, cases in queries:
-        columns = tuple(Column(name, states) for name, states in structure.states.items() if name != target)
-        model = replace(fitted, target=target, classes=np.array(structure.states[target], object), columns=columns)
+        model = replace(fitted, target=target, **about(structure, target))
         yield model.interval(cases, 0.95, "auto", None, None)[1:]
 
 
