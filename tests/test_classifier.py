@@ -202,7 +202,7 @@ def test_evaluate_equals_scikit_learns_leave_one_out(loans):
     model = Counted("naive", bins=2, costs=[[0, 5], [1, 0]], draws=0)
     proba = cross_val_predict(model, X, y, cv=LeaveOneOut(), method="predict_proba")
     decided = np.where(proba[:, 0] > 1 / 6, "bad", "good")
-    scores = jaxbn.evaluate(model, X, y, folds=24)
+    scores = jaxbn.evaluate(model, X, y, folds=24, peers=False)
     assert scores.log_loss == pytest.approx(metrics.log_loss(y, proba))
     assert scores.auc == pytest.approx(metrics.roc_auc_score(y, proba[:, 1]), abs=0.01)
     assert scores.accuracy == pytest.approx(np.mean(decided == y))

@@ -137,8 +137,8 @@ def test_grouped_folds_do_not_reward_remembering_a_customer():
     customer = np.arange(60).repeat(8)
     X, y = pd.DataFrame({"customer": customer, "branch": pd.Categorical(customer)}), rng.integers(2, size=60)[customer]
     model = BNClassifier("naive", objective="likelihood", draws=0)
-    assert jaxbn.evaluate(model, X[["branch"]], y).accuracy > 0.95
-    grouped = jaxbn.evaluate(model, X, y, groups="customer")
+    assert jaxbn.evaluate(model, X[["branch"]], y, peers=False).accuracy > 0.95
+    grouped = jaxbn.evaluate(model, X, y, groups="customer", peers=False)
     assert grouped.accuracy < 0.7 and grouped.accuracy_error > 0.05 and grouped.model.n_features_in_ == 1
 
 
@@ -150,7 +150,7 @@ def test_intervals_are_checked_against_outcomes():
     assert right.bands.agrees.all() and right.bands.rows.sum() == 2000 and "Brier score" in right._repr_html_()
     assert right.log_loss < right.scores.log_loss["Counted naive Bayes"] < right.scores.log_loss["Class shares alone"]
     copies = pd.DataFrame(dict.fromkeys("abcdef", X.Security))
-    assert not jaxbn.evaluate(BNClassifier("naive", objective="likelihood"), copies, y, 2).bands.agrees.all()
+    assert not jaxbn.evaluate(BNClassifier("naive", objective="likelihood"), copies, y, 2, peers=False).calibrated
 
 
 @pytest.mark.slow

@@ -13,19 +13,21 @@ LARGEST_SHIFT = 100.0
 """A shift of the log-odds by this much takes any prediction to 0 or 1, so the intercept is sought within it."""
 ROUNDING = 1e-5
 """Log-odds that differ by less than this are the same but for the rounding of float32."""
-CLEAR_ERRORS = 2.24
-"""Of two estimates that are on target, either is this many standard errors off 5% of the time."""
+FALSE_TRENDS = 0.01
+"""The chance that right predictions are said to lean. It is small, as it comes on top of the bands' false alarms."""
 
 
-def shift(outcomes: Outcomes) -> float:
-    """What to add to all log-odds for the mean prediction to equal the rate. With one outcome, it is the largest."""
-    if not outcomes.has_both:
-        return LARGEST_SHIFT if outcomes.happened.any() else -LARGEST_SHIFT
+def shift(outcomes: Outcomes, rate: float) -> float:
+    """What to add to all log-odds for the mean prediction to equal this `rate`. For 0 or 1, it is the largest shift."""
     log_odds = outcomes.log_odds
 
     def excess(added: float) -> float:
-        return float(outcomes.weights @ (outcomes.happened - expit(log_odds + added)))
+        return rate - float(np.average(expit(log_odds + added), weights=outcomes.weights))
 
+    if excess(-LARGEST_SHIFT) <= 0:
+        return -LARGEST_SHIFT
+    if excess(LARGEST_SHIFT) >= 0:
+        return LARGEST_SHIFT
     return float(brentq(excess, -LARGEST_SHIFT, LARGEST_SHIFT))
 
 
@@ -33,7 +35,7 @@ def intercept(outcomes: Outcomes) -> Estimate:
     """Calibration in the large (Van Calster et al., 2019): the intercept when the slope is fixed at 1."""
     if not outcomes.has_both:
         return Estimate()
-    added = shift(outcomes)
+    added = shift(outcomes, outcomes.rate)
     fitted = expit(outcomes.log_odds + added)
     information = outcomes.weights @ (fitted * (1 - fitted))
     if information < ROUNDING * outcomes.weights.min():  # All predictions are 0 or 1, and a shift moves none of them.
@@ -89,7 +91,7 @@ def bands(outcomes: Outcomes, lower: ByRow, upper: ByRow) -> pd.DataFrame:
     return pd.DataFrame(lines, columns=columns).astype({"agrees": bool})
 
 
-def verdict(table: pd.DataFrame, statistics: pd.DataFrame, judged: str) -> str:
+def verdict(outcomes: Outcomes, table: pd.DataFrame, judged: str) -> str:
     """Says what the `table` of bands shows. If all agree, it adds any trend that only the bands together reveal."""
     if not len(table):
         return "No row has a probability, so calibration cannot be judged."
@@ -100,13 +102,13 @@ def verdict(table: pd.DataFrame, statistics: pd.DataFrame, judged: str) -> str:
             f"The probabilities are off by more than chance in {len(astray)} of {len(table)} bands: where {judged} "
             f"was given {worst.predicted:.1%} on average, its rate was {worst.rate:.1%}."
         )
-    trends = []
-    for name, target, below, above in (
-        ("calibration_intercept", 0, "too high", "too low"),
-        ("calibration_slope", 1, "too extreme", "too cautious"),
-    ):
-        value, error = statistics.loc[name]
-        if abs(value - target) > CLEAR_ERRORS * error:
-            trends.append(below if value < target else above)
     sentence = f"In every band, the mean probability of {judged} is within chance of its rate."
+    bar = outcomes.critical_value(2, FALSE_TRENDS)
+    trends = []
+    level = intercept(outcomes)
+    if abs(level.value) > bar * level.error:
+        trends.append("too high" if level.value < 0 else "too low")
+    spread = slope(outcomes)
+    if abs(spread.value - 1) > bar * spread.error:
+        trends.append("too extreme" if spread.value < 1 else "too cautious")
     return f"{sentence} Taken together, the probabilities lean {' and '.join(trends)}." if trends else sentence

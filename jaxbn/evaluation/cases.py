@@ -1,4 +1,4 @@
-"""Turns a table into the cases that an evaluation scores, and deals them into folds."""
+"""Turns a table into the cases that an evaluation scores, deals them into folds, and picks the class to speak of."""
 
 import warnings
 from numbers import Integral
@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
+from jaxbn.classifier.class_settings import class_position
 from jaxbn.classifier.estimator import BNClassifier
 from jaxbn.columns.column import Column
 from jaxbn.columns.inputs import TrainingTable, column_names, features
@@ -21,6 +22,10 @@ MOST_INTERVALS = 10_000
 """At most this many held-out rows, drawn at random, get intervals, which take far longer than probabilities."""
 MOST_CASES = 2**21
 """A table of frequencies is expanded to a row for each case. Past this many, a row holds several, to bound memory."""
+THIN_CLASS = 30
+"""Among more than two classes, one with fewer training rows is too thin to be spoken of by default."""
+TIE = 0.01
+"""Class shares within this fraction of each other are a tie, so that rounding does not choose the class."""
 
 
 class Split(NamedTuple):
@@ -86,6 +91,17 @@ def group_numbers(groups: Any, n_rows: int, rows: Int[np.ndarray, " cases"]) -> 
     if len(codes) != n_rows:
         raise JaxbnError(f"There are {len(codes):,} groups for {plural(n_rows, 'row')}; give one for each row.")
     return np.unique(np.where(codes[rows] < 0, n_rows + np.arange(len(rows)), codes[rows]), return_inverse=True)[1]
+
+
+def positive_class(named: Any, model: BNClassifier, shares: Float[np.ndarray, " classes"]) -> Any:
+    """The class that the user `named`, or else the rarest by the model's `shares`. A tie goes to the later class."""
+    position = class_position(named, model.classes_)
+    if position is None:
+        is_thin = shares * model.n_rows_ < THIN_CLASS
+        if len(shares) > 2 and not is_thin.all():
+            shares = np.where(is_thin, np.inf, shares)
+        position = int(np.flatnonzero(shares <= shares.min() * (1 + TIE))[-1])
+    return model.classes_.tolist()[position]
 
 
 def check_folds(folds: Any, most: float, limit: str) -> None:

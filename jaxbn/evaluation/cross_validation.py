@@ -19,13 +19,14 @@ from jaxbn.evaluation.cases import (
     check_folds,
     expanded,
     group_numbers,
+    positive_class,
     splits_of,
     take_column,
     typed_features,
 )
 from jaxbn.evaluation.result import Evaluation
 from jaxbn.evaluation.scores import compared_scores
-from jaxbn.evaluation.subgroups import positive_class, subgroups_of
+from jaxbn.evaluation.subgroups import subgroups_of
 from jaxbn.model.values import match
 from jaxbn.numerics.chunks import Progress
 

@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from scipy.special import betaincinv, logit
+from scipy.special import betaincinv, logit, ndtri, stdtrit
 
 ByRow = Float[np.ndarray, " rows"]
 Groups = Int[np.ndarray, " rows"]
@@ -61,6 +61,8 @@ class Outcomes(NamedTuple):
     """How alike the residuals of two rows in one group are. It is the whole table's, as a few rows cannot show it."""
     usual_weights: tuple[float, float]
     """The whole table's mean weight of a row without the class, and with it. They differ in a case-control sample."""
+    degrees_of_freedom: float
+    """One less than the whole table's number of groups. It is infinite if the rows are independent."""
 
     @classmethod
     def of(cls, happened: Bool[np.ndarray, " rows"], predicted: ByRow, weights: ByRow, groups: Groups) -> Self:
@@ -68,7 +70,10 @@ class Outcomes(NamedTuple):
         usual_weights = (1.0, 1.0)
         if happened.any() and not happened.all():
             usual_weights = (weights[~happened].mean(), weights[happened].mean())
-        return cls(happened, predicted, weights, groups, _correlation(happened - predicted, groups), usual_weights)
+        n_groups = len(np.unique(groups))
+        degrees_of_freedom = n_groups - 1 if 1 < n_groups < len(groups) else np.inf
+        correlation = _correlation(happened - predicted, groups)
+        return cls(happened, predicted, weights, groups, correlation, usual_weights, degrees_of_freedom)
 
     def among(self, rows: Bool[np.ndarray, " rows"] | Int[np.ndarray, " chosen"]) -> Self:
         """The outcomes of some of the rows."""
@@ -79,6 +84,15 @@ class Outcomes(NamedTuple):
         return weighted_mean(values, self.weights, self.groups)
 
     @property
+    def rate(self) -> float:
+        """The share of the weight that had the class."""
+        return float(np.average(self.happened, weights=self.weights))
+
+    @property
+    def mean_prediction(self) -> float:
+        return float(np.average(self.predicted, weights=self.weights))
+
+    @property
     def log_odds(self) -> ByRow:
         return np.asarray(logit(np.clip(self.predicted, SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY)))
 
@@ -87,6 +101,13 @@ class Outcomes(NamedTuple):
         """Whether some rows had the class and some did not."""
         return bool(self.happened.any() and not self.happened.all())
 
+    def critical_value(self, n_tests: int, false_alarms: float = FALSE_ALARMS) -> float:
+        """The standard errors by which any of so many estimates misses, with the chance `false_alarms` at most.
+
+        Errors that rest on a few groups are uncertain themselves, so with groups it is a quantile of Student's t.
+        """
+        return float(-stdtrit(self.degrees_of_freedom, false_alarms / n_tests / 2))
+
     def dispersion(self, fitted: ByRow) -> float:
         """The variance of the weighted number of events, over what it would be if the weights counted independent rows.
 
@@ -94,6 +115,8 @@ class Outcomes(NamedTuple):
         at least the variance that their weights and groups imply (Kish, 1965).
         """
         of_other, of_event = self.usual_weights
+        if np.isinf(self.degrees_of_freedom) and of_other == of_event and not np.ptp(self.weights):
+            return float(self.weights[0])  # The rows are independent and count alike, so nothing need be estimated.
         relative_weights = self.weights / np.where(self.happened, of_event, of_other)
         unevenness = np.average(relative_weights, weights=self.weights)
         group_size = (np.bincount(self.groups, self.weights) ** 2).sum() / (self.weights @ self.weights)
@@ -116,12 +139,13 @@ class Outcomes(NamedTuple):
         The interval is Clopper and Pearson's on the effective number of rows, as in Korn and Graubard (1998). Unlike
         a normal one, it keeps its level where less than one event is expected.
         """
-        predicted = float(np.average(self.predicted, weights=self.weights))
-        rate = float(np.average(self.happened, weights=self.weights))
+        predicted = self.mean_prediction
+        rate = self.rate
         effective_rows = self.weights.sum() / self.dispersion(np.full(len(self.weights), rate))
+        tail = FALSE_ALARMS / n_lines / 2
+        effective_rows *= (ndtri(tail) / self.critical_value(n_lines)) ** 2  # This is 1 for independent rows.
         events = rate * effective_rows
         others = effective_rows - events
-        tail = FALSE_ALARMS / n_lines / 2
         low = float(betaincinv(events, others + 1, tail)) if self.happened.any() else 0.0
         high = 1.0 if self.happened.all() else float(betaincinv(events + 1, others, 1 - tail))
         agrees = low <= min(predicted, 1) <= high  # A mean of ones may be rounded above 1.

@@ -1,7 +1,7 @@
 """Fits the models that an analyst would try first: regularised logistic regression, and gradient boosting."""
 
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -29,6 +29,8 @@ INNER_FOLDS = 5
 """A peer's setting is chosen on one or more of this many parts of its training rows."""
 INVERSE_PENALTIES = (0.01, 0.1, 1.0, 10.0)
 """The values of scikit-learn's C that logistic regression tries, from the strongest penalty down."""
+TOLERANCE = 3e-4
+"""Logistic regression stops at this gradient. A smaller one takes longer, and moves the log loss by about 0.0001."""
 CLIPPED_SHARE = 0.005
 """For logistic regression, this share of a column at each end is clipped, so that an outlier cannot set its scale."""
 
@@ -46,20 +48,27 @@ class Table(NamedTuple):
     def among(self, rows: Any) -> Self:
         return self._replace(**{name: getattr(self, name)[rows] for name in self._fields if name != "is_category"})
 
+    def with_columns(self, kept: Bool[np.ndarray, " columns"]) -> Self:
+        return self._replace(values=self.values[:, kept], is_category=self.is_category[kept])
+
+    @property
+    def unequal_weights(self) -> ByRow | None:
+        """The weights, or None if all are the same. Given any weights, boosting takes far longer to make its bins."""
+        return self.weights if np.ptp(self.weights) else None
+
 
 Peer = Callable[[Table, Table, int], ByClass]
 """From training rows, other rows and a seed, gives the others' probabilities of the classes that training has."""
 
 
 def peer_predictions(
-    cases: Cases, columns: Sequence[Column], splits: Iterable[Split], n_classes: int, seed: int
+    cases: Cases, columns: Sequence[Column], splits: Sequence[Split], n_classes: int, seed: int
 ) -> dict[str, ByClass | None]:
     """Each peer's probabilities for the cases that the `splits` hold out. A peer that cannot be fitted has None."""
     table = Table(*_matrix(cases.X, columns), cases.truth, cases.weights, cases.groups)
     trees = n_classes if n_classes > 2 else 1
     most_rows = max(FEWEST_SAMPLED, MOST_WORK // (table.values.shape[1] * trees))
     rng = np.random.default_rng(seed)
-    splits = list(splits)
     if any(len(split.training) > most_rows for split in splits):
         notify(f"To save time, logistic regression and boosting were each fitted to {most_rows:,} random rows.")
         splits = [split._replace(training=rng.permutation(split.training)[:most_rows]) for split in splits]
@@ -73,7 +82,7 @@ def peer_predictions(
                 for training, held_out in splits:
                     proba[held_out] = _predict(peer, table.among(training), table.among(held_out), n_classes, seed)
             predictions[name] = proba
-        except Exception as error:  # The model's own evaluation must not be lost with a peer's.
+        except ValueError as error:  # The model's own evaluation must not be lost with a peer's.
             notify(f"{name} could not be fitted, so it has no scores: {error}")
             predictions[name] = None
     return predictions
@@ -105,14 +114,9 @@ def _predict(peer: Peer, training: Table, held_out: Table, n_classes: int, seed:
     present, truth = np.unique(training.truth, return_inverse=True)
     training = training._replace(truth=truth, weights=training.weights / training.weights.mean())
     proba = np.full((len(held_out.truth), n_classes), 0.5 / len(truth))
-    # A column with only gaps in training tells nothing.
-    known = ~np.isnan(training.values).all(0)
-    if len(present) > 1 and known.any():
-        training, held_out = (
-            table._replace(values=table.values[:, known], is_category=table.is_category[known])
-            for table in (training, held_out)
-        )
-        proba[:, present] = peer(training, held_out, seed)
+    varies = pd.DataFrame(training.values).nunique(dropna=False).to_numpy() > 1
+    if len(present) > 1 and varies.any():
+        proba[:, present] = peer(training.with_columns(varies), held_out.with_columns(varies), seed)
     else:
         proba[:, present] = np.bincount(truth, training.weights) / len(truth)
     return proba / proba.sum(1, keepdims=True)
@@ -127,49 +131,69 @@ def _inner_folds(training: Table, n_used: int, seed: int) -> list[Bool[np.ndarra
 
 
 def _logistic_regression(training: Table, held_out: Table, seed: int) -> ByClass:
-    """Ridge logistic regression, with the penalty of least log loss on inner folds."""
+    """Ridge logistic regression. Its penalty is weakened for as long as that lowers the log loss on inner folds."""
     from sklearn.linear_model import LogisticRegression
 
     design, held_out_design = _designs(training, held_out)
-    losses = np.zeros(len(INVERSE_PENALTIES))
+    model = LogisticRegression(max_iter=300, tol=TOLERANCE, warm_start=True)
+
+    def loss(part: Bool[np.ndarray, " rows"], inverse_penalty: float) -> float:
+        model.set_params(C=inverse_penalty).fit(design[~part], training.truth[~part], training.weights[~part])
+        of_truth = model.predict_proba(design[part])[np.arange(part.sum()), training.truth[part]]
+        return float(-training.weights[part] @ np.log(np.maximum(of_truth, SMALLEST_PROBABILITY)))
+
     parts = _inner_folds(training, 3 if len(training.truth) < SMALL_TABLE else 1, seed)
-    for part in parts:
-        model = LogisticRegression(max_iter=300, warm_start=True)
-        for position, inverse_penalty in enumerate(INVERSE_PENALTIES):
-            model.set_params(C=inverse_penalty).fit(design[~part], training.truth[~part], training.weights[~part])
-            of_truth = model.predict_proba(design[part])[np.arange(part.sum()), training.truth[part]]
-            losses[position] -= training.weights[part] @ np.log(np.maximum(of_truth, SMALLEST_PROBABILITY))
-    model = LogisticRegression(C=INVERSE_PENALTIES[losses.argmin()] if parts else 1.0, max_iter=300)
-    return np.asarray(model.fit(design, training.truth, training.weights).predict_proba(held_out_design))
+    chosen = 1.0  # This is scikit-learn's default, for rows that are too few to choose on.
+    least_loss = np.inf
+    for inverse_penalty in INVERSE_PENALTIES if parts else ():
+        total_loss = sum(loss(part, inverse_penalty) for part in parts)
+        if total_loss > least_loss:
+            break
+        chosen = inverse_penalty
+        least_loss = total_loss
+    model.set_params(C=chosen).fit(design, training.truth, training.weights)
+    return np.asarray(model.predict_proba(held_out_design))
 
 
 def _designs(training: Table, held_out: Table) -> tuple[Any, Any]:
-    """Both tables with a flag for each category and gap, and with numbers clipped, scaled, and filled by the median."""
+    """Both tables as logistic regression takes them, with a flag for each category."""
     from sklearn.preprocessing import OneHotEncoder
 
     n_training = len(training.truth)
     values = np.concatenate([training.values, held_out.values])
-    numbers = values[:, ~training.is_category]
-    blocks = []
-    if numbers.size:
-        is_gap = np.isnan(numbers)
-        seen = numbers[:n_training]
-        low, median, high = np.nanquantile(seen, [CLIPPED_SHARE, 0.5, 1 - CLIPPED_SHARE], axis=0)
-        # Clipping would erase a column that is nearly constant, such as a rare flag.
-        low, high = np.where(low < high, [low, high], [np.nanmin(seen, 0), np.nanmax(seen, 0)])
-        in_range = (np.where(is_gap, median, np.clip(numbers, low, high)) - low) / np.where(low < high, high - low, 1)
-        deviation = in_range[:n_training].std(0)
-        scaled = (in_range - in_range[:n_training].mean(0)) / np.where(deviation > 0, deviation, 1)
-        blocks.append(np.column_stack([scaled, is_gap[:, is_gap[:n_training].any(0)]]))
-    if not training.is_category.any():
-        return blocks[0][:n_training], blocks[0][n_training:]
-    blocks.append(OneHotEncoder().fit_transform(values[:, training.is_category]))
-    design = sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr")
+    terms = [term for numbers in values.T[~training.is_category] for term in _numeric_terms(numbers, n_training)]
+    design = np.reshape(terms, (len(terms), len(values))).T
+    if training.is_category.any():
+        flags = OneHotEncoder().fit_transform(values[:, training.is_category])
+        design = sparse.hstack([sparse.csr_array(design), flags], format="csr")
     return design[:n_training], design[n_training:]
 
 
+def _numeric_terms(numbers: ByRow, n_training: int) -> Iterator[ByRow]:
+    """A column's value and its rank, both standardised, and a flag for its gaps. Only training rows set the scales.
+
+    The rank does for a skewed column what an analyst's logarithm would.
+    """
+    is_gap = np.isnan(numbers)
+    seen = np.sort(numbers[:n_training][~is_gap[:n_training]])
+    low, median, high = np.quantile(seen, [CLIPPED_SHARE, 0.5, 1 - CLIPPED_SHARE])
+    if low == high:  # Clipping would erase a column that is nearly constant, such as a rare flag.
+        low, high = seen[[0, -1]]
+    if low < high:
+        filled = np.where(is_gap, median, numbers)
+        in_range = (np.clip(filled, low, high) - low) / (high - low)
+        ranks = np.searchsorted(seen, filled, side="left") + np.searchsorted(seen, filled, side="right")
+        for term in (in_range, ranks):
+            yield (term - term[:n_training].mean()) / term[:n_training].std()
+    if is_gap[:n_training].any():
+        yield is_gap.astype(float)
+
+
 def _boosting(training: Table, held_out: Table, seed: int) -> ByClass:
-    """Histogram gradient boosting, stopped early on an inner fold. Its trees are larger for more rows."""
+    """Histogram gradient boosting, stopped early on an inner fold. Its trees are larger for more rows.
+
+    On a small table, it is then fitted to all rows with the best number of rounds.
+    """
     from sklearn.ensemble import HistGradientBoostingClassifier
 
     n_rows = len(training.truth)
@@ -184,12 +208,13 @@ def _boosting(training: Table, held_out: Table, seed: int) -> ByClass:
         random_state=seed,
     )
     for part in _inner_folds(training, 1, seed):
-        rest, stopping = training.among(~part), training.among(part)
+        rest = training.among(~part)
+        stopping = training.among(part)
         model.set_params(early_stopping=True)
         model.fit(
             rest.values,
             rest.truth,
-            rest.weights,
+            rest.unequal_weights,
             X_val=stopping.values,
             y_val=stopping.truth,
             sample_weight_val=stopping.weights,
@@ -197,7 +222,8 @@ def _boosting(training: Table, held_out: Table, seed: int) -> ByClass:
         if n_rows >= SMALL_TABLE:
             return np.asarray(model.predict_proba(held_out.values))
         model.set_params(early_stopping=False, max_iter=max(1, int(model.validation_score_.argmax())))
-    return np.asarray(model.fit(training.values, training.truth, training.weights).predict_proba(held_out.values))
+    model.fit(training.values, training.truth, training.unequal_weights)
+    return np.asarray(model.predict_proba(held_out.values))
 
 
 PEERS: dict[str, Peer] = {"Logistic regression": _logistic_regression, "Boosting": _boosting}

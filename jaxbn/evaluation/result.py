@@ -18,11 +18,9 @@ from jaxbn.classifier.estimator import BNClassifier
 from jaxbn.errors import Notice, check_share
 from jaxbn.evaluation import calibration, summary, thresholds
 from jaxbn.evaluation.outcomes import Outcomes
-from jaxbn.evaluation.scores import SCORE_LABELS, STATISTIC_LABELS, class_statistics, scores, with_errors
+from jaxbn.evaluation.scores import SCORE_LABELS, STATISTIC_LABELS, class_statistics
 from jaxbn.evaluation.slices import disagreeing_slices
-
-FEWEST_TO_RANK = 5
-"""A group needs this many rows with the class and without it for an AUC, KS, slope or intercept, and their errors."""
+from jaxbn.evaluation.subgroups import results_by_group
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -191,7 +189,7 @@ class Evaluation:
     @property
     def calibration_verdict(self) -> str:
         """What `calibrated` says, in words, with the worst band if any disagrees."""
-        return calibration.verdict(self.bands, self.statistics, self.judged)
+        return calibration.verdict(self._outcomes, self.bands, self.judged)
 
     @cached_property
     def decision_curve(self) -> pd.DataFrame:
@@ -232,26 +230,11 @@ class Evaluation:
         A line has the number of `rows`, and of `events`, which are rows of the `positive` class. `predicted`, `rate`,
         `rate_low`, `rate_high` and `agrees` are as in `bands`. Then come the five scores, `calibration_intercept`,
         `calibration_slope` and `ks`, each with its `_error`. The last three and the AUC are NaN for a group with under
-        five events, or under five other rows.
+        five events, or under five other rows. An error is NaN where the group's rows show no variance.
         """
-        members = {} if self.by is None else self.by.groupby(self.by, observed=True).indices
-        members = {label: rows for label, rows in members.items() if np.isin(rows, self._possible).any()}
-        ranking = ["auc", "calibration_intercept", "calibration_slope", "ks"]
-        lines = {}
-        for label, rows in members.items():
-            outcomes = self._outcomes.among(np.isin(self._possible, rows))
-            events = int(outcomes.happened.sum())
-            line = with_errors(class_statistics(outcomes)) | {"rows": len(rows), "events": events}
-            line |= outcomes.against_rate(len(members))
-            line |= scores(self.truth[rows], self.proba[rows], self.costs, self.weights[rows], self.groups[rows])
-            if min(events, len(rows) - events) < FEWEST_TO_RANK:
-                line |= {name: np.nan for name in line if name.removesuffix("_error") in ranking}
-            lines[label] = line
-        figures = [name + suffix for name in (*SCORE_LABELS, *ranking[1:]) for suffix in ("", "_error")]
-        columns = ["rows", "events", "predicted", "rate", "rate_low", "rate_high", "agrees", *figures]
-        order = [] if self.by is None else [label for label in self.by.cat.categories if label in lines]
-        index = pd.Index(order, name=None if self.by is None else self.by.name)
-        return pd.DataFrame([lines[label] for label in order], index, columns).astype({"agrees": bool})
+        rows = self._possible
+        by = None if self.by is None else self.by.iloc[rows]
+        return results_by_group(by, self._outcomes, self.truth[rows], self.proba[rows], self.costs)
 
     @cached_property
     def slices(self) -> pd.DataFrame:

@@ -6,12 +6,12 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 from jaxtyping import Int
-from scipy.special import expit, log_expit, logit, ndtri
+from scipy.special import expit, log_expit, logit
 
 from jaxbn.columns import dates
 from jaxbn.columns.column import FEW_VALUES, Column
 from jaxbn.evaluation import calibration
-from jaxbn.evaluation.outcomes import FALSE_ALARMS, ByRow, Outcomes
+from jaxbn.evaluation.outcomes import ByRow, Outcomes
 
 Rows = Int[np.ndarray, " chosen"]
 
@@ -34,21 +34,24 @@ def disagreeing_slices(X: pd.DataFrame, columns: Sequence[Column], outcomes: Out
 
     Of the slices of one column that overlap, only the strongest is kept.
     """
-    n_tried = sum(1 for column in columns for _ in _slices(column, X[column.name]))
-    bar = -ndtri(FALSE_ALARMS / max(1, n_tried) / 2)
-    levelled = outcomes._replace(predicted=expit(outcomes.log_odds + calibration.shift(outcomes)))
+    names = ["column", "slice", "rows", "predicted", "rate", "rate_low", "rate_high", "z", "specific"]
+    if not len(X):
+        return pd.DataFrame(columns=names).astype({"specific": bool})
+    levelled = outcomes._replace(predicted=expit(outcomes.log_odds + calibration.shift(outcomes, outcomes.rate)))
+    tested = {
+        column.name: [(_z(outcomes.among(rows)), label, rows) for label, rows in _slices(column, X[column.name])]
+        for column in columns
+    }
+    bar = outcomes.critical_value(max(1, sum(map(len, tested.values()))))
     lines = []
-    for column in columns:
-        tested = [(_z(outcomes.among(rows)), label, rows) for label, rows in _slices(column, X[column.name])]
+    for name, tests in tested.items():
         listed = np.zeros(len(X), bool)
-        for z, label, rows in sorted(tested, key=lambda test: -abs(test[0])):
+        for z, label, rows in sorted(tests, key=lambda test: -abs(test[0])):
             if abs(z) > bar and not listed[rows].any():
                 listed[rows] = True
-                levelled_z = _z(levelled.among(rows))
-                line = {"column": column.name, "slice": label, "rows": len(rows), "z": z}
-                line["specific"] = levelled_z * np.sign(z) > bar
+                line = {"column": name, "slice": label, "rows": len(rows), "z": z}
+                line["specific"] = _z(levelled.among(rows)) * np.sign(z) > bar
                 lines.append(line | outcomes.among(rows).against_rate(1))
-    names = ["column", "slice", "rows", "predicted", "rate", "rate_low", "rate_high", "z", "specific"]
     table = pd.DataFrame(lines, columns=names).astype({"z": float, "specific": bool})
     return table.sort_values(["specific", "z"], key=abs, ascending=False, ignore_index=True)
 
@@ -59,17 +62,20 @@ def _z(outcomes: Outcomes) -> float:
     It is the signed root of the likelihood ratio for a shift of the log-odds, corrected for weights and groups (Rao and
     Scott, 1984). That stays close to normal where few events are expected, as observed minus expected does not.
     """
-    rate = np.average(outcomes.happened, weights=outcomes.weights)
-    predicted = np.average(outcomes.predicted, weights=outcomes.weights)
-    if rate == predicted:
-        return 0.0
-    if abs(rate - predicted) < SMALLEST_GAP and abs(logit(rate) - logit(predicted)) < np.log(SMALLEST_RATIO):
+    rate = outcomes.rate
+    predicted = outcomes.mean_prediction
+    gap = rate - predicted
+    if not gap or (abs(gap) < SMALLEST_GAP and abs(logit(rate) - logit(predicted)) < np.log(SMALLEST_RATIO)):
         return 0.0
     log_odds = outcomes.log_odds
-    shifted = log_odds + calibration.shift(outcomes)
-    signs = np.where(outcomes.happened, 1, -1)
-    deviance = 2 * outcomes.weights @ (log_expit(signs * shifted) - log_expit(signs * log_odds))
-    return float(np.sign(rate - predicted) * np.sqrt(max(0, deviance) / outcomes.dispersion(expit(shifted))))
+    dispersion = outcomes.dispersion(expit(log_odds + calibration.shift(outcomes, rate)))
+    effective_rows = outcomes.weights.sum() / dispersion
+    # Events come whole, so half of one is forgiven. Otherwise a slice with no event at all would be listed too often.
+    rate -= np.sign(gap) * min(abs(gap), 0.5 / effective_rows)
+    shift = calibration.shift(outcomes, rate)
+    normaliser = np.average(log_expit(-log_odds) - log_expit(-log_odds - shift), weights=outcomes.weights)
+    deviance = 2 * effective_rows * (shift * rate - normaliser)
+    return float(np.sign(gap) * np.sqrt(max(0, deviance)))
 
 
 def _slices(column: Column, values: pd.Series) -> Iterator[tuple[str, Rows]]:

@@ -1,38 +1,29 @@
-"""Reads the column that results are broken down by, and chooses the class that they speak of."""
+"""Reads the column that results are broken down by, and gives the results for each of its groups."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
+from jaxtyping import Int
 
-from jaxbn.classifier.class_settings import class_position
-from jaxbn.classifier.estimator import BNClassifier
+from jaxbn.classifier.class_settings import Costs
 from jaxbn.columns import dates
 from jaxbn.columns.spelling import dialect_of, judged
 from jaxbn.errors import JaxbnError, TooLargeError, notify, plural
+from jaxbn.evaluation.outcomes import Outcomes
+from jaxbn.evaluation.scores import SCORE_LABELS, class_statistics, scores, with_errors
 from jaxbn.evaluation.slices import MISSING, range_label, ranges
+from jaxbn.fitted.model import ByClass
 from jaxbn.model.values import commonest_spellings, distinct, read_numbers, recode, storable, to_number
 
 MOST_NUMBERS = 50
 """A column with more different numbers or dates than this is a measurement, and is cut into ranges."""
 MOST_SUBGROUPS = 1000
 """A column with more different values than this is refused, as it is likely to be an identifier."""
-THIN_CLASS = 30
-"""Among more than two classes, one with fewer training rows is too thin to be spoken of by default."""
-TIE = 0.01
-"""Class shares within this fraction of each other are a tie, so that rounding does not choose the class."""
-
-
-def positive_class(named: Any, model: BNClassifier, shares: Float[np.ndarray, " classes"]) -> Any:
-    """The class that the user `named`, or else the rarest by the model's `shares`. A tie goes to the later class."""
-    position = class_position(named, model.classes_)
-    if position is None:
-        is_thin = shares * model.n_rows_ < THIN_CLASS
-        if len(shares) > 2 and not is_thin.all():
-            shares = np.where(is_thin, np.inf, shares)
-        position = int(np.flatnonzero(shares <= shares.min() * (1 + TIE))[-1])
-    return model.classes_.tolist()[position]
+FEWEST_TO_RANK = 5
+"""A group needs this many rows with the class and without it for the figures of `RANKING`."""
+RANKING = ("auc", "calibration_intercept", "calibration_slope", "ks")
+"""These figures compare the rows that have the class with those that do not."""
 
 
 def subgroups_of(by: Any, n_rows: int, rows: Int[np.ndarray, " cases"]) -> pd.Series | None:
@@ -69,3 +60,30 @@ def subgroups_of(by: Any, n_rows: int, rows: Int[np.ndarray, " cases"]) -> pd.Se
     categories = pd.Index([*order, MISSING]).unique()
     codes = recode(np.where(codes < 0, len(labels), codes), categories.get_indexer([*labels, MISSING]))
     return pd.Series(pd.Categorical.from_codes(codes, categories).remove_unused_categories(), name=name)
+
+
+def results_by_group(
+    by: pd.Series | None, outcomes: Outcomes, truth: Int[np.ndarray, " rows"], proba: ByClass, costs: Costs
+) -> pd.DataFrame:
+    """The table of `Evaluation.by_group`. All arguments but the `costs` have a value for each row."""
+    members = {} if by is None else by.groupby(by, observed=True).indices
+    labels = [] if by is None else [label for label in by.cat.categories if label in members]
+    lines = []
+    for label in labels:
+        rows = members[label]
+        own = outcomes.among(rows)
+        events = int(own.happened.sum())
+        line = {"rows": len(rows), "events": events} | own.against_rate(len(labels))
+        line |= scores(truth[rows], proba[rows], costs, own.weights, own.groups)
+        if min(events, len(rows) - events) >= FEWEST_TO_RANK:
+            line = with_errors(class_statistics(own)) | line
+        else:
+            line |= {"auc": np.nan, "auc_error": np.nan}
+        lines.append(line)
+
+    figures = [name + suffix for name in dict.fromkeys([*SCORE_LABELS, *RANKING]) for suffix in ("", "_error")]
+    columns = ["rows", "events", "predicted", "rate", "rate_low", "rate_high", "agrees", *figures]
+    table = pd.DataFrame(lines, pd.Index(labels, name=None if by is None else by.name), columns)
+    # A few rows that are all alike, or all ranked rightly, do not make their figure certain.
+    errors = table[figures[1::2]].astype(float)
+    return table.assign(**errors.mask(np.isclose(errors, 0))).astype({"agrees": bool})

@@ -12,8 +12,8 @@ from jaxbn.evaluation.scores import SCORE_LABELS, STATISTIC_LABELS
 if TYPE_CHECKING:
     from jaxbn.evaluation.result import Evaluation
 
-MOST_THRESHOLDS = 5
-"""The summary shows about this many points of the decision curve."""
+MOST_THRESHOLDS = 9
+"""The summary shows up to this many points of the decision curve."""
 MOST_SLICES = 5
 """It shows this many of the slices that disagree."""
 MOST_GROUPS = 20
@@ -37,7 +37,7 @@ def sections(evaluation: "Evaluation") -> Iterator[str | pd.DataFrame]:
     yield f"{method} on {plural(evaluation.rows, 'row')}, ± one standard error"
     yield evaluation.table().T
     others = evaluation.scores[1:].dropna(how="all")
-    yield f"Each minus this model, on the same rows. {evaluation.comparison}"
+    yield f"Each other model's score minus this model's, on the same rows. {evaluation.comparison}"
     differences = {label: with_errors(others, f"{name}_difference", 4, "+") for name, label in SCORE_LABELS.items()}
     yield pd.DataFrame(differences, index=others.index)[["Log loss", "AUC", "Cost"]]
 
@@ -65,7 +65,7 @@ def _rates(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _net_benefits(curve: pd.DataFrame) -> pd.DataFrame:
-    step = next(step for step in (2, 5, 10, 20) if len(curve) // step <= MOST_THRESHOLDS + 1)
+    step = next(step for step in (1, 2, 5, 10, 20) if len(curve) // step <= MOST_THRESHOLDS)
     shown = curve[step - 1 :: step]
     labels = {"net_benefit": "this model", "treat_all": "treating all", "gain": "gain on all or none"}
     cells = {label: with_errors(shown, name, 4) for name, label in labels.items()}
@@ -88,6 +88,6 @@ def _slices(table: pd.DataFrame) -> Iterator[str | pd.DataFrame]:
     shown = table[:MOST_SLICES]
     count = f", {len(shown)} of {len(table):,}" if len(shown) < len(table) else ""
     yield f"Slices where predictions and outcomes disagree{count}"
-    notes = np.where(shown.specific, "", "as may all rows")
+    notes = np.where(shown.specific, "", "in line with all rows")
     names = [f"{line.column}: {line.slice}" for line in shown.itertuples()]
     yield _rates(shown).assign(**{"": notes}).set_axis(names)

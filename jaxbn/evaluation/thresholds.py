@@ -33,7 +33,7 @@ def ks(outcomes: Outcomes) -> Estimate:
     gaps = below[0] - below[1]
     largest = min(1.0, float(np.abs(gaps).max()))
     n_groups = np.count_nonzero(np.bincount(outcomes.groups))
-    if n_groups < 2:
+    if n_groups < 2 or np.isclose(largest, 1):  # Outcomes that do not overlap show no variance.
         return Estimate(largest)
 
     spaced = np.searchsorted(below.mean(0), np.arange(1, KS_POINTS) / KS_POINTS)
@@ -47,7 +47,11 @@ def ks(outcomes: Outcomes) -> Estimate:
     variances, axes = np.linalg.eigh(covariance)
     root = axes * np.sqrt(np.maximum(variances, 0)) @ axes.T
     noise = np.random.default_rng(0).normal(size=(KS_DRAWS, len(points))) @ root
-    changes = np.abs(gaps[points] + noise).max(1) - largest
+    noise *= np.where(gaps[points] < 0, -1, 1)
+    # Noise has also sharpened the peak. So each other gap is raised by the error of its distance from the peak.
+    heights = np.abs(gaps[points])
+    heights = np.minimum(largest, heights + (noise - noise[:, [heights.argmax()]]).std(0))
+    changes = (heights + noise).max(1) - largest
     return Estimate(largest, float(np.sqrt(np.mean(changes**2))))
 
 

@@ -14,7 +14,7 @@ from jaxbn.classifier.estimator import BNClassifier
 from jaxbn.columns.classes import Labels, target_cells
 from jaxbn.columns.inputs import features, training_table
 from jaxbn.columns.spelling import without_markers
-from jaxbn.columns.weights import Weighting
+from jaxbn.columns.weights import Weighting, cases_of
 from jaxbn.errors import JaxbnError, Notice, TableError, listing, notify, plural, recorded
 from jaxbn.evaluation.baselines import baseline_predictions
 from jaxbn.evaluation.cases import (
@@ -24,13 +24,14 @@ from jaxbn.evaluation.cases import (
     check_folds,
     expanded,
     group_numbers,
+    positive_class,
     splits_of,
     take_column,
     typed_features,
 )
 from jaxbn.evaluation.result import Evaluation
 from jaxbn.evaluation.scores import compared_scores
-from jaxbn.evaluation.subgroups import positive_class, subgroups_of
+from jaxbn.evaluation.subgroups import subgroups_of
 from jaxbn.fitted.model import Data
 from jaxbn.model.values import find_columns, match
 
@@ -103,23 +104,24 @@ def validate(
         subgroups = subgroups_of(by, len(data), cases.rows)
         proba, lower, upper = _predictions(model, data, cases.rows, seed)
 
-        if training is None:
-            pool = cases
-            splits = splits_of(cases, folds, seed)
-            comparison = (
-                f"The other models were cross-validated on these rows, in {folds} folds. So they learned from this "
-                "population, but perhaps from fewer rows than this model did."
-            )
-        else:
-            pool = cases.followed_by(_training_cases(model, training))
-            positions = np.arange(len(pool.truth))
-            splits = [Split(training=positions[len(proba) :], held_out=positions[: len(proba)])]
-            comparison = f"The other models were fitted to the {len(splits[0].training):,} training rows given."
         if len(np.unique(cases.truth)) == 1:
             only = model.classes_.tolist()[cases.truth[0]]
             notify(f"Every row has the class {only!r}, so there is no AUC, KS, calibration slope or intercept.")
-        if splits is None:
+
+        if training is None:
+            pool = cases
+            splits = splits_of(cases, folds, seed)
             comparison = "These rows are too few, or too alike in class, to cross-validate other models on."
+            if splits:
+                comparison = (
+                    f"The other models were cross-validated on these rows, in {len(splits)} folds. So they learned "
+                    "from this population, but perhaps from fewer rows than this model did."
+                )
+        else:
+            pool = cases.followed_by(_training_cases(model, training, groups, cases.X))
+            positions = np.arange(len(pool.truth))
+            splits = [Split(training=positions[len(proba) :], held_out=positions[: len(proba)])]
+            comparison = f"The other models were fitted to the {len(splits[0].training):,} training rows given."
         baselines = baseline_predictions(
             model,
             pool,
@@ -203,13 +205,27 @@ def _class_positions(model: BNClassifier, labels: Labels) -> Int[np.ndarray, " c
     return positions
 
 
-def _training_cases(model: BNClassifier, training: tuple[Any, ...]) -> Cases:
-    """The cases of the training table. Its notices were given when the model was fitted."""
+def _training_cases(model: BNClassifier, training: tuple[Any, ...], groups: Any, scored: pd.DataFrame) -> Cases:
+    """The cases of the training table, without the columns in which the `scored` rows have no value.
+
+    The model sums such a column out, whereas the other models must be fitted without it. If `groups` names a column
+    that training has too, they keep its groups whole when they choose their settings.
+    """
+    X, y, sample_weight = (*training, None)[:3]
     try:
-        with warnings.catch_warnings(action="ignore", category=Notice):
-            return _read_cases(model, model.weighting, *training)[0]
+        with warnings.catch_warnings(action="ignore", category=Notice):  # They were given when the model was fitted.
+            has_groups = isinstance(groups, str) and find_columns(features(X)[0], [groups])
+            cases = _read_cases(model, model.weighting, X, y, sample_weight, groups if has_groups else None)[0]
     except JaxbnError as error:
         raise JaxbnError(f"In the training table: {error}") from None
+    n_cases = round(cases_of(cases.weights, model.weighting).sum())
+    if model.n_rows_ and not np.isclose(n_cases, model.n_rows_, rtol=0.01):
+        notify(
+            f"The training table has {plural(n_cases, 'case')} and the model was fitted to {model.n_rows_:,}, so the "
+            "other models did not learn from the same rows and weights."
+        )
+    is_unknown = np.broadcast_to(scored.isna().all(), cases.X.shape)
+    return cases._replace(X=cases.X.mask(is_unknown))
 
 
 def _predictions(

@@ -1,0 +1,80 @@
+"""Simulated validation sets whose predictions are the true probabilities, for the tests and for a benchmark."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, ndtr
+from scipy.stats import ks_2samp
+
+from jaxbn.columns.column import Column
+from jaxbn.evaluation import calibration, thresholds
+from jaxbn.evaluation.outcomes import Outcomes
+from jaxbn.evaluation.slices import disagreeing_slices
+
+COLUMNS = [*(Column(name, ("low", "high"), cuts=(0.0,)) for name in "abc"), Column("region", tuple(range(8)))]
+
+
+def draw(rng, rows, base=-1.2, group_size=1, likeness=0.0):
+    """X and its `Outcomes`. A group shares two columns, and its rows' luck has the correlation `likeness`."""
+    groups = np.arange(rows) // group_size
+    X = pd.DataFrame({"a": rng.normal(size=rows), "b": rng.normal(size=rows)[groups], "c": rng.normal(size=rows)})
+    X["region"] = pd.Categorical(rng.integers(8, size=rows)[groups])
+    predicted = expit(base + 1.2 * X.a + 0.4 * X.b).to_numpy()
+    luck = np.sqrt(likeness) * rng.normal(size=rows)[groups] + np.sqrt(1 - likeness) * rng.normal(size=rows)
+    return X, Outcomes.of(ndtr(luck) < predicted, predicted, np.ones(rows), groups)
+
+
+def sampled(rng, rows, chance):
+    """Keeps each row of a population with some `chance`, and weights it by the inverse."""
+    X, outcomes = draw(rng, rows, base=-3.0)
+    chances = chance(X, outcomes.happened)
+    kept = rng.random(rows) < chances
+    weights = 1 / chances[kept]
+    happened, predicted, _, groups = outcomes.among(kept)[:4]
+    return X[kept], Outcomes.of(happened, predicted, weights / weights.mean(), groups)
+
+
+DESIGNS = {
+    "1,000 rows, a rate of 29%": (-1.2, partial(draw, rows=1000)),
+    "150 rows": (-1.2, partial(draw, rows=150)),
+    "2,000 rows, a rate of 1.4%": (-5.0, partial(draw, rows=2000, base=-5.0)),
+    "A survey of 1,500 rows, with weights that vary tenfold": (
+        -3.0,
+        partial(sampled, rows=5500, chance=lambda X, _: 0.05 + 0.45 * ndtr(X.c.to_numpy() + X.a.to_numpy())),
+    ),
+    "400 cases and 460 controls": (
+        -3.0,
+        partial(sampled, rows=5000, chance=lambda _, happened: np.where(happened, 1, 0.1)),
+    ),
+    "200 customers of 5 rows": (-1.2, partial(draw, rows=1000, group_size=5, likeness=0.7)),
+    "10 sites of 200 rows": (-1.2, partial(draw, rows=2000, group_size=200, likeness=0.05)),
+}
+"""Each design's log-odds for an average row, and the function that draws from it."""
+
+
+def shares_of_runs(design, replicates):
+    """How often each estimate is within 1.96 standard errors of the truth, and how often each alarm is raised."""
+    base, draw_set = DESIGNS[design]
+    rng = np.random.default_rng(0)
+    happened, predicted = draw(rng, 1_000_000, base)[1][:2]
+    threshold = predicted.mean()
+    true_ks = ks_2samp(predicted[happened], predicted[~happened], method="asymp").statistic
+    true_benefit = np.mean((predicted >= threshold) * (predicted - threshold) / (1 - threshold))
+    runs = []
+    for _ in range(replicates):
+        X, outcomes = draw_set(rng)
+        benefit = thresholds.decision_curve(outcomes, [threshold]).iloc[0]
+        estimates = {
+            "Intercept": (0, *calibration.intercept(outcomes)),
+            "Slope": (1, *calibration.slope(outcomes)),
+            "KS": (true_ks, *thresholds.ks(outcomes)),
+            "Net benefit": (true_benefit, benefit.net_benefit, benefit.net_benefit_error),
+        }
+        run = {name: abs(value - truth) < 1.96 * error for name, (truth, value, error) in estimates.items()}
+        bands = calibration.bands(outcomes, outcomes.predicted, outcomes.predicted)
+        run["A band is off"] = not bands.agrees.all()
+        run["They lean"] = "lean" in calibration.verdict(outcomes, bands, "")
+        run["A slice is off"] = len(disagreeing_slices(X, COLUMNS, outcomes)) > 0
+        runs.append(run)
+    return pd.DataFrame(runs).mean()
