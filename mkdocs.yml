@@ -74,6 +74,7 @@ nav:
       - settings.md
       - columns.md
       - results.md
+      - validation.md
       - interval-methods.md
       - cli.md
       - files.md

@@ -6,6 +6,7 @@ import pickle
 import warnings
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -282,3 +283,23 @@ def test_the_command_equals_the_function(run, model):
 def test_the_command_names_a_mistake(run, line, words):
     result = run(line)
     assert result.exit_code == 2 and words in result.stderr and not result.stdout
+
+
+@pytest.mark.slow
+def test_a_given_network_is_calibrated_on_its_own_samples():
+    network = jaxbn.example_network("fig1")
+    table = jaxbn.decode(network.structure, jaxbn.sample(jax.random.key(0), network, 2000))
+    result = validate(BNClassifier.from_network(network, "Payment"), table, peers=True)
+    assert result.calibrated and result.slices.empty and result.log_loss == result.scores.log_loss.min()
+
+
+@pytest.mark.slow
+def test_the_peers_read_dates_special_codes_and_gaps():
+    rng = np.random.default_rng(0)
+    days = rng.integers(200, size=1200)
+    score = np.select([days % 7 == 0, days % 7 == 1], [-999, np.nan], rng.normal(650, 40, 1200))
+    X = pd.DataFrame({"opened": pd.Timestamp("2021") + pd.to_timedelta(days, "D"), "score": score})
+    y = (days > 150) | (score == -999)
+    fitted = BNClassifier("naive", objective="likelihood", draws=0).fit(X[:600], y[:600])
+    result = validate(fitted, X[600:], y=y[600:], training=(X[:600], y[:600]), peers=True)
+    assert (result.scores.auc[list(PEERS)] > 0.99).all()
