@@ -300,6 +300,7 @@ def test_the_peers_read_dates_special_codes_and_gaps():
     score = np.select([days % 7 == 0, days % 7 == 1], [-999, np.nan], rng.normal(650, 40, 1200))
     X = pd.DataFrame({"opened": pd.Timestamp("2021") + pd.to_timedelta(days, "D"), "score": score})
     y = (days > 150) | (score == -999)
-    fitted = BNClassifier("naive", objective="likelihood", draws=0).fit(X[:600], y[:600])
+    fitted = BNClassifier("naive", objective="likelihood", draws=0, cuts={"opened": ["2021-03-01"]})
+    fitted.fit(X[:600], y[:600])
     result = validate(fitted, X[600:], y=y[600:], training=(X[:600], y[:600]), peers=True)
     assert (result.scores.auc[list(PEERS)] > 0.99).all()
