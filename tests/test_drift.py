@@ -99,7 +99,7 @@ def test_rare_and_unseen_categories_raise_few_false_alarms(sizes):
         seen = old > 0
         counts = NewColumn(histogram([*new[seen], 0, new[~seen].sum(), 0, 0]), present=True)
         column = Column("x", tuple(range(seen.sum())))
-        p_values.append(column_line(column, histogram([*old[seen], 0, 0, 0, 0]), counts, 0).p_value)
+        p_values.append(column_line(column, histogram([*old[seen], 0, 0, 0, 0]), counts).p_value)
     assert np.mean(np.array(p_values) < 0.05) <= 0.05
 
 
@@ -126,7 +126,7 @@ def test_a_large_index_from_few_rows_is_no_alarm_and_a_tiny_one_is_called_tiny(m
     large = counted().fit(X, y, sample_weight=np.full(1000, 1000))
     weights = np.where(X["=home"] == "rent", 1100, 1000)
     line = lines(large, X, weights).loc["=home"]
-    assert line.alarm and line["size"] == "tiny" and line.change.startswith("more 'rent'")
+    assert line.alarm and line.magnitude == "tiny" and line.change.startswith("more 'rent'")
     assert not lines(large, X, weights, min_psi=0.1).alarm.any()
     assert not lines(large, X, weights, weighting="sampling").alarm.any()
 
@@ -186,7 +186,7 @@ def test_batches_keep_the_columns_right_and_say_that_the_score_is_gone(new):
     model = counted().partial_fit(X, y).partial_fit(later, y.mask(y.index < 300, "arrears"))
     result = model.drift(pd.concat([X, later])).set_index("column")
     assert result.psi[["age", "debt", "=home"]].tolist() == pytest.approx([0, 0, 0]) and not result.alarm.any()
-    assert result.change["(score)"].startswith("not available") and np.isnan(result.p_value["(score)"])
+    assert result.change["(score)"].startswith("not compared") and np.isnan(result.p_value["(score)"])
 
 
 def test_class_shares_give_the_population_to_compare_with():

@@ -269,10 +269,13 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             return self
         if not isinstance(self._model, CountedModel) or not self.n_rows_:
             raise JaxbnError("This model's tables were tuned or given, so it has no counts to add to; fit it again.")
-        return self._adopt(streaming.counted(*self._next_batch(X, y, sample_weight)), self._source)
+        model, batch, profile = self._next_batch(X, y, sample_weight)
+        self._adopt(streaming.counted(model, batch), self._source)
+        self._profile = profile  # This comes last, so that a batch which is refused leaves no trace.
+        return self
 
-    def _next_batch(self, X: Any, y: Any, sample_weight: Any) -> tuple[CountedModel, Batch]:
-        """The counted model with any new states that a batch brings, and the rows, which it has yet to count."""
+    def _next_batch(self, X: Any, y: Any, sample_weight: Any) -> tuple[CountedModel, Batch, Profile | None]:
+        """The model with any new states of a batch; the rows, which it has yet to count; and the profile with them."""
         from jaxbn.classifier import streaming
         from jaxbn.classifier.training_set import labelled_weights
 
@@ -284,9 +287,8 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         self._check_unlabelled(model, table)
         self._rows = None
         batch = Batch(data, labelled_weights(labels))
-        if self._profile is not None:
-            self._profile = self._profile.with_batch(self._model, model, frame[labels.codes >= 0], *batch)
-        return model, batch
+        profile = self._profile and self._profile.with_batch(self._model, model, frame[labels.codes >= 0], *batch)
+        return model, batch, profile
 
     @classmethod
     def from_network(cls, network: Network, target: str, n: int | None = None, **options: Any) -> Self:
@@ -770,11 +772,11 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             min_psi: How far the PSI must exceed what chance gives for an alarm, such as 0.1.
 
         Returns:
-            A frame with a line for "(score)" and for each `column` that the model uses. It has the `alarm`, the `size`
-            of the change and the `change` in words, then `psi`, `psi_by_chance` and `p_value`. The shares of rows with
-            a gap are `gaps_training` and `gaps_new`. The share with a value that training never saw is `unseen`, and
-            `unseen_values` names the commonest. `below_range` and `above_range` are the shares of numbers beyond
-            training's. docs/results.md has the method.
+            A frame with a line for "(score)" and for each `column` that the model uses. It has the `alarm`, the
+            `magnitude` of the change and the `change` in words, then `psi`, `psi_by_chance` and `p_value`. The shares
+            of rows with a gap are `gaps_training` and `gaps_new`. The share with a value that training never saw is
+            `unseen`, and `unseen_values` names the commonest. `below_range` and `above_range` are the shares of
+            numbers beyond training's. docs/drift.md has the method.
 
         Raises:
             JaxbnError: If the model came from a network or from a file of format 2, or `X` has none of its columns.
@@ -786,7 +788,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             >>> model = jaxbn.BNClassifier(objective="likelihood").fit(X, y)
             >>> X["sepal length (cm)"] += 0.6
             >>> drift = model.drift(X)
-            >>> drift.loc[drift.alarm, ["column", "size", "change"]].to_numpy().tolist()
+            >>> drift.loc[drift.alarm, ["column", "magnitude", "change"]].to_numpy().tolist()
             [['sepal length (cm)', 'large', 'higher']]
         """
         from jaxbn.classifier import monitoring

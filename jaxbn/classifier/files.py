@@ -117,7 +117,8 @@ def fit_file(
         arguments = fit_arguments(batch)
         unlabelled += int((distinct(arguments["y"])[0] < 0).sum())
         with in_file(path, shown, rows_before):
-            model._model = held.counted(*model._next_batch(**arguments))
+            widened, rows, model._profile = model._next_batch(**arguments)
+            model._model = held.counted(widened, rows)
         rows_before += len(batch)
         if progress:
             progress(1)

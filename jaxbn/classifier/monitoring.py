@@ -52,9 +52,9 @@ def drift(
             weights = read_weights(given, is_case)
         except TableError as error:
             raise TableError(f"After the first {new.rows:,} rows: {error}" if new.rows else str(error)) from None
-        new.add(
-            classifier._source.aligned(frame, named), cases_of(weights, "frequency") if not new.sampling else weights
-        )
+        # Sampling weights are scaled later, over all batches together.
+        cases = weights if new.sampling else cases_of(weights, "frequency")
+        new.add(classifier._source.aligned(frame, named), cases)
         empty_rows += int((~is_case).sum())
     new.rows -= empty_rows
     if not any(counts.histogram.total for counts in new.columns.values()):

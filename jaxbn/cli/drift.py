@@ -92,9 +92,9 @@ def _as_text(table: "pd.DataFrame") -> str:
         return ["" if is_gap else format(value, form) for value, is_gap in zip(values, values.isna(), strict=True)]
 
     columns = {
-        "Column": table["column"].tolist(),
+        "Column": [name if name.isprintable() else repr(name) for name in table["column"]],
         "Alarm": ["ALARM" if alarm else "" for alarm in table["alarm"]],
-        "Size": table["size"].tolist(),
+        "Magnitude": table["magnitude"].tolist(),
         "PSI": spelt(table["psi"], ".3f"),
         "By chance": spelt(table["psi_by_chance"], ".3f"),
         "p": spelt(table["p_value"], ".2g"),
@@ -107,6 +107,6 @@ def _as_text(table: "pd.DataFrame") -> str:
     padded = []
     for heading, cells in columns.items():
         width = max(map(len, [heading, *cells]))
-        side = "<" if heading in ("Column", "Alarm", "Size", "Change") else ">"
+        side = "<" if heading in ("Column", "Alarm", "Magnitude", "Change") else ">"
         padded.append([f"{cell:{side}{width}}" for cell in (heading, *cells)])
     return "\n".join("  ".join(cells).rstrip() for cells in zip(*padded, strict=True))

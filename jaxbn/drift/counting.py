@@ -1,6 +1,8 @@
 """Counts new rows in the model's own bins, a batch at a time."""
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,7 +12,7 @@ from jaxbn.columns.column import Column
 from jaxbn.columns.spelling import Known, as_trained
 from jaxbn.drift.chance import Histogram
 from jaxbn.errors import Notice, TableError, listing, notify, recorded
-from jaxbn.fitted.model import Model
+from jaxbn.fitted.model import Data, Model
 from jaxbn.fitted.profile import Cases, ScoreBins, are_strays, has_few_values
 from jaxbn.fitted.score_bins import rounded_log_odds
 from jaxbn.model.values import distinct, find_columns
@@ -56,31 +58,55 @@ class NewRows:
             )
         data = np.full((len(frame), len(self.model.structure.variables)), -1, np.int16, order="F")
         with recorded(_pass_on):
+            respelt = self._respelt(frame, present)
             for column in self.model.columns:
                 counts = self.columns[column.name]
+                counts.present |= column.name in present
                 places = np.full(len(frame), GAP)
-                if column.name in present:
-                    counts.present = True
-                    try:
-                        cells = as_trained(frame[[present[column.name].name]], self._known_of(column)).iloc[:, 0]
+                if column.name in respelt:
+                    cells = respelt[column.name]
+                    with self._noting_fault(column.name):
                         states = column.encode(cells, "missing")
                         data[:, self.model.structure.index(column.name)] = states
                         places = _places(column, cells, states)
-                        _count_unseen(counts, cells[places == UNSEEN], weights[places == UNSEEN])
-                    except TableError as error:
-                        place = f" (counting rows after the first {self.rows:,})" if self.rows else ""
-                        counts.fault = counts.fault or str(error).rstrip(".") + place
+                        _count_unseen(counts, cells, np.where(places == UNSEEN, weights, 0))
                 self._count(counts.histogram, places, weights)
-            if self.bins and len(frame):
-                log_odds = rounded_log_odds(self.model.proba(data))
-                is_scored = ~np.isnan(log_odds[:, 0])
-                for bins, histogram in zip(self.bins, self.scores, strict=True):
-                    places = np.searchsorted(bins.cuts, log_odds[is_scored, bins.position])
-                    self._count(histogram, places, weights[is_scored])
+            if self.bins and len(frame) and self.are_readable:
+                self._count_scores(data, weights)
         self.rows += len(frame)
 
-    def _known_of(self, column: Column) -> Known:
-        return self.known._replace(states={column.name: self.known.states[column.name]})
+    @property
+    def are_readable(self) -> bool:
+        """Whether the model would score these rows, which it refuses to do if it cannot read a cell."""
+        return not any(counts.fault for counts in self.columns.values())
+
+    def _respelt(self, frame: pd.DataFrame, present: dict[str, pd.Series]) -> dict[str, pd.Series]:
+        """The `present` columns as training would spell them, without any that cannot be read."""
+        with suppress(TableError):
+            return find_columns(as_trained(frame, self.known), present)
+        # One at a time is slower, but finds every column at fault and keeps the others.
+        respelt = {}
+        for name, cells in present.items():
+            with self._noting_fault(name):
+                known = self.known._replace(states={name: self.known.states[name]})
+                respelt[name] = as_trained(frame[[cells.name]], known).iloc[:, 0]
+        return respelt
+
+    @contextmanager
+    def _noting_fault(self, name: str) -> Iterator[None]:
+        """Turns an error about a column's cells into its `fault`. The first one is kept."""
+        try:
+            yield
+        except TableError as error:
+            place = f" (counting rows after the first {self.rows:,})" if self.rows else ""
+            self.columns[name].fault = self.columns[name].fault or str(error).rstrip(".") + place
+
+    def _count_scores(self, data: Data, weights: Cases) -> None:
+        log_odds = rounded_log_odds(self.model.proba(data))
+        is_scored = ~np.isnan(log_odds[:, 0])
+        for bins, histogram in zip(self.bins, self.scores, strict=True):
+            places = np.searchsorted(bins.cuts, log_odds[is_scored, bins.position])
+            self._count(histogram, places, weights[is_scored])
 
     def _count(self, histogram: Histogram, places: np.ndarray, weights: Cases) -> None:
         size = len(histogram.cases)
@@ -108,9 +134,11 @@ def _places(column: Column, cells: pd.Series, states: np.ndarray) -> np.ndarray:
 
 
 def _count_unseen(counts: NewColumn, cells: pd.Series, weights: Cases) -> None:
-    if len(cells):
-        codes, values = distinct(cells)
-        for value, cases in zip(values, np.bincount(codes, weights).tolist(), strict=True):
-            if cases:
-                counts.unseen[f"{value:.15g}" if isinstance(value, float) else str(value)] += cases
-        counts.unseen = Counter(dict(counts.unseen.most_common(KEPT_VALUES)))
+    """Adds up the `weights` of each value. Those of the values that training saw are 0."""
+    is_unseen = weights > 0
+    if not is_unseen.any():
+        return
+    codes, values = distinct(cells[is_unseen])
+    for value, cases in zip(values, np.bincount(codes, weights[is_unseen]).tolist(), strict=True):
+        counts.unseen[f"{value:.15g}" if isinstance(value, float) else str(value)] += cases
+    counts.unseen = Counter(dict(counts.unseen.most_common(KEPT_VALUES)))

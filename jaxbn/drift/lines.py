@@ -20,6 +20,7 @@ NEARLY_ALL, USUAL_END = 0.95, 0.5
 """Other units are suspected if the first share of the numbers is at one end, where training had under the second."""
 NAMED_VALUES = 5
 """So many unseen values are named, the commonest first."""
+UNSEEN_LABEL = "(unseen)"
 
 
 class Finding(NamedTuple):
@@ -44,76 +45,89 @@ class Line(NamedTuple):
         return min((finding.p_value for finding in self.findings), default=np.nan)
 
 
-def column_line(column: Column, old: Histogram, new: NewColumn, strays: float) -> Line:
-    """Both histograms have the bins of `NewColumn`. `strays` is the share of training that had no state of its own."""
+def column_line(column: Column, old: Histogram, new: NewColumn) -> Line:
+    """Compares a column with training. Both histograms have the column's states, and then the bins from `GAP` on."""
     counts = new.histogram
-    is_binned = column.cuts is not None
-    gaps = old.shares[GAP], counts.shares[GAP]
-    fields = {
-        "column": column.name,
-        "gaps_training": gaps[0],
-        "gaps_new": gaps[1],
-        "unseen": counts.shares[UNSEEN],
-        "unseen_values": listing((value for value, _ in new.unseen.most_common(NAMED_VALUES))),
-    }
-    if is_binned and not has_few_values(column):
-        fields |= {"below_range": counts.shares[BELOW], "above_range": counts.shares[ABOVE]}
+    fields = {"column": column.name, "gaps_training": old.shares[GAP]}
+    if new.fault:
+        return Line(fields, [Finding("reading", 0, f"cannot be read: {new.fault}")], {})
+    fields["gaps_new"] = counts.shares[GAP]
+    labels = [str(state) for state in column.states[: len(column.states) - column.blank]]
+    before, after = (_as_scored(column, sample) for sample in (old, counts))
+    shares = _shares([*labels, BLANK, UNSEEN_LABEL], before, after)
+    if not new.present:
+        return Line(fields, [Finding("reading", 0, "absent from the table")], shares)
 
-    # The index and the tests of shape count a number beyond the range in the end bin, as the model does.
-    last = len(column.ordinary) - 1
-    states = len(column.states) - column.blank
-    bin_of_place = [*range(states), *[states] * column.blank, states, states + 1, 0, last]
-    before, after = (sample.merged(bin_of_place) for sample in (old, counts))
-    labels = [*map(str, column.states[:states]), BLANK, "(unseen)"]
-    shares = _shares(labels, before, after)
-    if not new.present or new.fault:
-        words = f"cannot be read: {new.fault}" if new.fault else "absent from the table"
-        fields = {name: fields[name] for name in ("column", "gaps_training")} | {"gaps_new": np.nan if new.fault else 1}
-        return Line(fields, [Finding("reading", 0, words)], shares)
     fields["psi"], fields["psi_by_chance"] = chance.stability_index(before, after)
+    fields["unseen"] = counts.shares[UNSEEN]
+    fields["unseen_values"] = listing(value for value, _ in new.unseen.most_common(NAMED_VALUES))
+    has_range = column.cuts is not None and not has_few_values(column)
+    if has_range:
+        fields["below_range"] = counts.shares[BELOW]
+        fields["above_range"] = counts.shares[ABOVE]
 
-    words = "all blank" if gaps[1] == 1 else f"{'more' if gaps[1] > gaps[0] else 'fewer'} gaps ({_moved(*gaps)})"
-    findings = [Finding("gaps", chance.each_bin(before, after)[states], words)]
+    gap = len(labels)
+    findings = [_gaps(before, after, gap)]
     # The other tests are of the values that are there, so that a change in gaps is told only once.
-    filled = np.arange(states + 2) != states
-    before, after = before.part(filled), after.part(filled)
+    is_value = np.arange(len(before.cases)) != gap
+    before, after = (sample.part(is_value) for sample in (before, after))
     if before.total and after.total:
-        if not is_binned or has_few_values(column):
-            findings.append(_unseen(before, after, strays * old.total, fields["unseen_values"]))
-        if is_binned:
-            findings += _ordered(before.part(slice(last + 1)), after.part(slice(last + 1)), _units(old, counts, last))
+        last = len(column.ordinary) - 1
+        if not has_range:
+            findings.append(_unseen(before, after, fields["unseen_values"]))
+        if column.cuts is None:
+            findings.append(_shape(labels, before, after))
         else:
-            findings.append(_shape(labels[:states], before, after))
-        if is_binned and not has_few_values(column):
+            on_scale = slice(last + 1)  # Special codes have no place in the order.
+            findings += _ordered(before.part(on_scale), after.part(on_scale), _units(old, counts, last))
+        if has_range:
             findings.append(_range(old, counts, last))
-        findings.append(_single_state(labels[:states], before.part(slice(-1)), after.part(slice(-1))))
+        findings.append(_single_state(labels, before.part(slice(-1)), after.part(slice(-1))))
     return Line(fields, _allowing_for_each_other(findings), shares)
+
+
+def _as_scored(column: Column, sample: Histogram) -> Histogram:
+    """The states, the gaps and the unseen values. A number beyond the range is in the end bin, as when it is scored."""
+    states = len(column.states) - column.blank
+    bin_of_place = np.full(len(sample.cases), states)  # A state for blanks joins the gaps.
+    bin_of_place[:states] = np.arange(states)
+    bin_of_place[[UNSEEN, BELOW, ABOVE]] = states + 1, 0, len(column.ordinary) - 1
+    return sample.merged(bin_of_place)
 
 
 def score_line(name: str, labels: list[str], fitted: Histogram, held_out: Histogram, new: Histogram) -> Line:
     """Compares one class's score with training's histograms of it: see `ScoreBins`.
 
-    Holding a row out is approximate, and does not undo its part in choosing the graph and the terms. So that correction
-    is trusted only to within its own size, and the new rows are compared with the nearest histogram in that band.
+    The index is the customary one, from the `fitted` scores. Those flatter the model, so the tests use the `held_out`
+    ones. Holding a row out is approximate, and does not undo its part in choosing the graph and the terms. So that
+    correction is trusted only to within its own size, and the tests take the nearest histogram in that band.
     """
     if not new.total:
-        return Line({}, [Finding("reading", 0, "no row has a score")], _shares(labels, held_out, new))
+        return Line({}, [Finding("reading", 0, "no row has a score")], {})
     centre = np.cumsum(held_out.shares)
     doubt = np.abs(centre - np.cumsum(fitted.shares))
     # Clipped cumulative shares must still rise, and end at 1.
     nearest = np.maximum.accumulate(np.clip(np.cumsum(new.shares), centre - doubt, centre + doubt))
     cases = held_out.total * np.diff(nearest, prepend=0).round(12)
     old = Histogram(cases, cases * np.maximum(fitted.design_effects, held_out.design_effects))
-    index, by_chance = chance.stability_index(old, new)
     findings = [found._replace(words=f"{name} is {found.words}") for found in _ordered(old, new, "")]
-    fields = {"psi": index, "psi_by_chance": by_chance}
-    return Line(fields, _allowing_for_each_other(findings), _shares(labels, old, new))
+    index, from_sampling = chance.stability_index(fitted, new)
+    from_overfitting, _ = chance.stability_index(fitted, held_out)
+    fields = {"psi": index, "psi_by_chance": from_sampling + from_overfitting}
+    return Line(fields, _allowing_for_each_other(findings), _shares(labels, fitted, new))
 
 
 def _allowing_for_each_other(findings: list[Finding]) -> list[Finding]:
     """Bonferroni's correction, with unequal shares."""
     total = sum(SHARES_OF_ALPHA[finding.test] for finding in findings)
     return [found._replace(p_value=found.p_value * total / SHARES_OF_ALPHA[found.test]) for found in findings]
+
+
+def _gaps(old: Histogram, new: Histogram, gap: int) -> Finding:
+    before = old.shares[gap]
+    after = new.shares[gap]
+    words = "all blank" if after == 1 else f"{'more' if after > before else 'fewer'} gaps ({_moved(before, after)})"
+    return Finding("gaps", chance.each_bin(old, new)[gap], words)
 
 
 def _ordered(old: Histogram, new: Histogram, suspicion: str) -> list[Finding]:
@@ -139,9 +153,13 @@ def _units(old: Histogram, new: Histogram, last: int) -> str:
     return ""
 
 
-def _unseen(old: Histogram, new: Histogram, strays: float, values: str) -> Finding:
-    """Chance alone brings about as large a share of new categories as training had of single ones (Good, 1953)."""
-    singles = strays + old.cases[old.cases < 1.5 * old.design_effects].sum()
+def _unseen(old: Histogram, new: Histogram, values: str) -> Finding:
+    """Chance alone brings about as large a share of new categories as training had of single ones (Good, 1953).
+
+    The unseen values are in the last bin. Training has some too, if its later batches brought other numbers.
+    """
+    is_single = old.cases < 1.5 * old.design_effects
+    singles = old.cases[:-1] @ is_single[:-1] + old.cases[-1]
     old_effect = GOOD_TURING_EFFECT
     new_effect = GOOD_TURING_EFFECT * new.design_effects[-1]
     p_value = chance.two_shares(
@@ -185,7 +203,8 @@ def _range(old: Histogram, new: Histogram, last: int) -> Finding:
 
 
 def _state_words(labels: list[str], old: Histogram, new: Histogram, state: int) -> str:
-    before, after = old.shares[state], new.shares[state]
+    before = old.shares[state]
+    after = new.shares[state]
     return f"{'more' if after > before else 'less'} {labels[state]!r} ({_moved(before, after)})"
 
 

@@ -1,6 +1,7 @@
 """Puts together the result of `BNClassifier.drift`: a line for the score, and one for each column."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,21 +10,23 @@ from scipy.special import expit
 
 from jaxbn.columns import binning
 from jaxbn.drift.chance import Histogram
-from jaxbn.drift.counting import GAP, NewRows
+from jaxbn.drift.counting import GAP, UNSEEN, NewRows
 from jaxbn.drift.lines import Finding, Line, column_line, score_line
 from jaxbn.errors import notify
 from jaxbn.fitted.model import Model
 from jaxbn.fitted.profile import Profile, StateCounts
 
 SCORE = "(score)"
-SIZES = {"tiny": 0.02, "small": 0.1, "moderate": 0.25, "large": np.inf}
-"""The index, beyond what chance gives, below which a change has each name. 0.1 and 0.25 are the customary limits, and
+"""The name of the score's line. It gets more brackets if a column has the same name."""
+MAGNITUDES = {"tiny": 0.02, "small": 0.1, "moderate": 0.25, "large": np.inf}
+"""The index, beyond what chance gives, up to which a change has each name. 0.1 and 0.25 are the customary limits, and
 0.02 is a shift of about a seventh of a standard deviation."""
 COLUMNS = [
-    *("column", "alarm", "size", "change", "psi", "psi_by_chance", "p_value"),
+    *("column", "alarm", "magnitude", "change", "psi", "psi_by_chance", "p_value"),
     *("gaps_training", "gaps_new", "unseen", "unseen_values", "below_range", "above_range"),
 ]
-NO_SCORE = "not available: the training rows were not scored with the final tables; use fit or fit_file"
+NO_SCORE = "not compared, since the training rows were not scored with the final tables; use fit or fit_file"
+NOT_SCORED = "not compared, since a column cannot be read"
 
 
 def drift_table(
@@ -43,18 +46,25 @@ def drift_table(
                 "so they are compared with the sample."
             )
     tested = sum(bool(line.findings) for line in lines)
-    rows = []
-    for line in lines:
-        p_value = float(np.minimum(line.p_value * tested, 1))
-        excess = line.fields.get("psi", np.inf) - line.fields.get("psi_by_chance", 0)
-        found = [finding for finding in line.findings if finding.p_value * tested < alpha]
-        size = next((name for name, limit in SIZES.items() if excess < limit), "large") if found else "none"
-        verdict = {"alarm": bool(found) and max(excess, 0) >= min_psi, "size": size, "change": _words(found)}
-        rows.append({"unseen_values": ""} | verdict | line.fields | {"p_value": p_value})
-    table = pd.DataFrame(rows, columns=COLUMNS)
+    table = pd.DataFrame([_verdict(line, tested, alpha, min_psi) | line.fields for line in lines], columns=COLUMNS)
+    table["unseen_values"] = [line.fields.get("unseen_values", "") for line in lines]
     shares = {line.fields["column"]: line.shares for line in lines if line.shares}
     table.attrs = {"rows": new.rows, "reference": reference, "shares": shares}
     return table
+
+
+def _verdict(line: Line, tested: int, alpha: float, min_psi: float) -> dict[str, Any]:
+    """Judges one of so many `tested` lines, with Bonferroni's correction for their number."""
+    found = [finding for finding in line.findings if finding.p_value * tested < alpha]
+    # A column that is absent or cannot be read has no index, and is the largest change of all.
+    excess = max(line.fields.get("psi", np.inf) - line.fields.get("psi_by_chance", 0), 0)
+    magnitude = next(name for name, limit in MAGNITUDES.items() if excess <= limit)
+    return {
+        "alarm": bool(found and excess >= min_psi),
+        "magnitude": magnitude if found else "none",
+        "change": _words(found),
+        "p_value": float(np.minimum(line.p_value * tested, 1)),
+    }
 
 
 def _words(found: list[Finding]) -> str:
@@ -75,20 +85,25 @@ def _lines(profile: Profile, new: NewRows, class_shares: np.ndarray | None) -> l
         counts = profile.columns[column.name]
         if class_shares is not None and counts.cases[-1].any():
             counts = _split_by_class(model, column.name, counts)
-        # Training has no unseen values and none beyond its range, and its blank state holds gaps.
+        # Training has no values beyond its range, and its blank state holds gaps.
         places = np.append(np.arange(len(column.states) - column.blank), [len(column.states)] * (1 + column.blank))
         old = _histogram(model, counts, class_shares).merged(places, len(column.states) - GAP)
+        strays = profile.strays.get(column.name, 0) * old.total / counts.cases.sum()
+        old.cases[UNSEEN] = old.squares[UNSEEN] = strays
         counted = new.columns[column.name]
         counted = replace(counted, histogram=counted.histogram.times(counted.histogram.scale()))
-        lines.append(column_line(column, old, counted, profile.strays.get(column.name, 0) / counts.cases.sum()))
+        lines.append(column_line(column, old, counted))
     return lines
 
 
 def _score_line(new: NewRows, class_shares: np.ndarray | None) -> Line:
     """The line of the class whose score moved most clearly, allowing for the number of classes."""
     model = new.model
-    if not new.bins:
-        return Line({"column": SCORE, "size": "", "change": NO_SCORE}, [], {})
+    title = SCORE
+    while title in new.columns:
+        title = f"({title})"
+    if not (new.bins and new.are_readable):
+        return Line({"column": title, "magnitude": "", "change": NOT_SCORED if new.bins else NO_SCORE}, [], {})
     lines = []
     for bins, histogram in zip(new.bins, new.scores, strict=True):
         name = f"the probability of {model.classes.tolist()[bins.position]!r}"
@@ -97,7 +112,7 @@ def _score_line(new: NewRows, class_shares: np.ndarray | None) -> Line:
         lines.append(score_line(name, labels, fitted, held_out, histogram.times(histogram.scale())))
     line = min(lines, key=lambda line: (min(line.p_value, 1), -line.fields.get("psi", 0)))
     findings = [finding._replace(p_value=finding.p_value * len(lines)) for finding in line.findings]
-    return Line(line.fields | {"column": SCORE}, findings, line.shares)
+    return Line(line.fields | {"column": title}, findings, line.shares)
 
 
 def _histogram(model: Model, counts: StateCounts, class_shares: np.ndarray | None) -> Histogram:

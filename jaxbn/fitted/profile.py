@@ -75,21 +75,15 @@ class Profile:
     scores: tuple[ScoreBins, ...] | ScoreRows
     """It is empty if the tables changed after the rows were gone."""
     strays: Mapping[str, float] = field(default_factory=dict)
-    """For a column with a state for each of a few whole numbers, the cases in later batches that had another number."""
+    """For a column with a state for each of a few whole numbers, the cases in later batches that had another number.
+    They are not among its counts."""
 
     @classmethod
     def of(
         cls, model: Model, data: Data, weights: Cases | None, sampling: bool, scores: tuple[()] | ScoreRows
     ) -> "Profile":
-        """The profile of these rows. A tuned model's file has no counts by class, so its profile has none either."""
-        structure = model.structure
-        labels = np.full(len(data), -1) if model.is_tuned else data[:, structure.index(model.target)]
-        columns = {}
-        for column in model.columns:
-            shape = len(model.classes), len(column.states)
-            columns[column.name] = StateCounts.of(
-                labels, data[:, structure.index(column.name)], shape, weights, sampling
-            )
+        """The profile of these rows."""
+        columns = {column.name: _counts_of(model, column, data, weights, sampling) for column in model.columns}
         return cls(columns, scores)
 
     def emptied(self) -> "Profile":
@@ -101,17 +95,27 @@ class Profile:
 
         The `frame` has the cells of the rows in `data`. The batch changes every score, so the histogram is dropped.
         """
-        columns = dict(Profile.of(new, data, weights, False, ()).columns)
-        classes = [*match(old.structure.states[old.target], new.structure.states[new.target]), -1]
-        for name, counts in self.columns.items():
-            states = [*range(counts.cases.shape[1] - 1), -1]  # New categories come after the old ones.
-            columns[name].cases[np.ix_(classes, states)] += counts.cases
+        cases = np.ones(len(data)) if weights is None else weights
+        columns = dict(Profile.of(new, data, cases, False, ()).columns)
         strays = dict(self.strays)
         few_valued = {column.name: column for column in new.columns if has_few_values(column)}
         for name, values in find_columns(frame, few_valued).items():
             is_stray = are_strays(few_valued[name], few_valued[name].numbers(values))
-            strays[name] = strays.get(name, 0) + float(is_stray.sum() if weights is None else weights @ is_stray)
+            if is_stray.any():
+                strays[name] = strays.get(name, 0) + float(cases @ is_stray)
+                columns[name] = _counts_of(new, few_valued[name], data, cases * ~is_stray, False)
+        classes = [*match(old.structure.states[old.target], new.structure.states[new.target]), -1]
+        for name, counts in self.columns.items():
+            states = [*range(counts.cases.shape[1] - 1), -1]  # New categories come after the old ones.
+            columns[name].cases[np.ix_(classes, states)] += counts.cases
         return replace(self, columns=columns, scores=(), strays=strays)
+
+
+def _counts_of(model: Model, column: Column, data: Data, weights: Cases | None, sampling: bool) -> StateCounts:
+    """A tuned model's file has no column's counts by class, so its profile has none either."""
+    labels = np.full(len(data), -1) if model.is_tuned else data[:, model.structure.index(model.target)]
+    states = data[:, model.structure.index(column.name)]
+    return StateCounts.of(labels, states, (len(model.classes), len(column.states)), weights, sampling)
 
 
 def has_few_values(column: Column) -> bool:

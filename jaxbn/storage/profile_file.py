@@ -38,14 +38,24 @@ def from_json(fields: Mapping[str, Any], model: Model) -> Profile:
     scores = []
     for score in fields["scores"]:
         cuts = tuple(map(float, score["cuts"]))
+        if not (np.diff([-np.inf, *cuts, np.inf]) > 0).all():
+            raise ValueError("the cut points of its score do not rise")
         position = range(classes).index(score["class"])
         scores.append(ScoreBins(position, cuts, *(_counts(score[key], classes, len(cuts) + 1) for key in VERSIONS)))
-    return Profile(columns, tuple(scores), {name: float(cases) for name, cases in dict(fields["strays"]).items()})
+    strays = {name: float(_amounts(cases)) for name, cases in dict(fields["strays"]).items()}
+    return Profile(columns, tuple(scores), strays)
 
 
 def _counts(fields: Mapping[str, Any], classes: int, states: int) -> StateCounts:
-    cases = np.array(fields["cases"], float)
-    squares = None if fields["squares"] is None else np.array(fields["squares"], float).reshape(states + 1)
-    if cases.shape not in [(1, states + 1), (classes + 1, states + 1)] or not (cases >= 0).all() or not cases.any():
+    cases = _amounts(fields["cases"])
+    squares = None if fields["squares"] is None else _amounts(fields["squares"]).reshape(states + 1)
+    if cases.shape not in [(1, states + 1), (classes + 1, states + 1)] or not cases.any():
         raise ValueError("its profile does not hold counts of its columns")
     return StateCounts(np.pad(cases, ((classes + 1 - len(cases), 0), (0, 0))), squares)
+
+
+def _amounts(values: Any) -> np.ndarray:
+    amounts = np.array(values, float)
+    if not (np.isfinite(amounts) & (amounts >= 0)).all():
+        raise ValueError("its profile has a count that is negative or not a number")
+    return amounts
