@@ -22,6 +22,7 @@ from scipy.special import softmax
 import jaxbn
 from jaxbn.classifier.training_set import Binning, learn_columns
 from jaxbn.columns.inputs import Source
+from jaxbn.fitted.heaps import find_heaps
 from jaxbn.fitted.profile import Profile
 
 SHIFT = 0.3
@@ -43,7 +44,8 @@ class BinsOnly(jaxbn.BNClassifier):
         self._source = Source(list(X), True, {})
         self.cuts_ = {column.name: column.cuts for column in columns if column.cuts is not None}
         data = np.column_stack([column.encode(X[column.name], "missing") for column in columns])
-        self._profile = Profile.of(self._model, data, None, False, ())
+        heaps = find_heaps(columns, X, np.ones(len(X)), False)
+        self._profile = Profile(Profile.of(self._model, data, None, False).columns, (), heaps)
         return self
 
 

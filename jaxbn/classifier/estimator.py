@@ -24,6 +24,7 @@ from jaxbn.columns.spelling import Known, as_trained, dialect_of, judged
 from jaxbn.columns.weights import Weighting
 from jaxbn.errors import JaxbnError, listing, plural
 from jaxbn.fitted.counted import Batch, CountedModel
+from jaxbn.fitted.heaps import Heap, find_heaps
 from jaxbn.fitted.model import ByClass, Data, Model
 from jaxbn.fitted.profile import Profile
 from jaxbn.fitted.score_bins import score_rows, with_score_bins
@@ -199,13 +200,14 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             return self
         model, batch = refitted
         self._rows = batch.data.astype(np.int16) if batch.weights is None else None
-        self._keep_profile(model, batch)
+        self._keep_profile(model, batch, cast(Profile, self._profile).heaps)
         return self._adopt(model, self._source)
 
-    def _keep_profile(self, model: Model, batch: Batch, *fit: Any) -> None:
+    def _keep_profile(self, model: Model, batch: Batch, heaps: Mapping[str, Heap], *fit: Any) -> None:
         """Summarises the training rows for `drift`. `fit` is the rest of a `training.Trained`."""
         sampling = self.weighting == "sampling"
-        self._profile = Profile.of(model, *batch, sampling, score_rows(*batch, sampling, *fit))
+        columns = Profile.of(model, *batch, sampling).columns
+        self._profile = Profile(columns, score_rows(*batch, sampling, *fit), heaps)
 
     def _scored_profile(self) -> Profile | None:
         """The profile, with its histogram of the score in place of any training rows."""
@@ -345,7 +347,8 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             )
         # The methods that resample rows take no weights.
         self._rows = training_set.data.astype(np.int16) if training_set.weights is None else None
-        self._keep_profile(model, Batch(training_set.data, training_set.weights), *fit)
+        heaps = find_heaps(model.columns, frame, labels.weights * (labels.codes >= 0), self.weighting == "sampling")
+        self._keep_profile(model, Batch(training_set.data, training_set.weights), heaps, *fit)
         return self._adopt(model, inputs.Source(list(frame.columns), table.named, dialect_of(frame)))
 
     def _label_columns(self, frame: pd.DataFrame) -> list[str]:

@@ -124,8 +124,9 @@ def fit_file(
             progress(1)
     if unlabelled:
         notify(f"Left out {plural(unlabelled, 'row')} without a class.", kind="unlabelled_rows")
-    # The sample stands for all rows in the histogram of the score.
-    model._profile = replace(model._profile, scores=cast(ScoreRows, sampled.scores)._replace(sampling=True))
+    # The sample stands for all rows in the histogram of the score, and in the heaps.
+    scores = cast(ScoreRows, sampled.scores)._replace(sampling=True)
+    model._profile = replace(cast(Profile, model._profile), scores=scores, heaps=sampled.heaps)
     return model._adopt(held.fitted(cast(CountedModel, model._model)), model._source)
 
 

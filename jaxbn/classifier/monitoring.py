@@ -40,7 +40,7 @@ def drift(
     assert not isinstance(profile.scores, ScoreRows)
     if isinstance(X, Iterator) and not isinstance(sample_weight, str | None):
         raise JaxbnError("With batches, give the weights as the name of a column.")
-    new = NewRows(classifier._model, profile.scores, known, sampling=weighting == "sampling")
+    new = NewRows(classifier._model, profile.scores, profile.heaps, known, sampling=weighting == "sampling")
     empty_rows = 0
     for batch in X if isinstance(X, Iterator) else [X]:
         frame, named = inputs.features(batch)
@@ -57,7 +57,7 @@ def drift(
         new.add(classifier._source.aligned(frame, named), cases)
         empty_rows += int((~is_case).sum())
     new.rows -= empty_rows
-    if not any(counts.histogram.total for counts in new.columns.values()):
+    if not new.has_cases:
         raise JaxbnError("The table has no rows to compare, or none with a weight above 0.")
     shares = classifier.class_shares
     shares = None if shares is None else class_settings.shares_for(shares, classifier.classes_)

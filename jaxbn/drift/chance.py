@@ -23,6 +23,10 @@ class Histogram(NamedTuple):
     squares: PerBin
     """The sum of the squared weights. Without sampling weights, it equals `cases`."""
 
+    @classmethod
+    def empty(cls, bins: int) -> "Histogram":
+        return cls(np.zeros(bins), np.zeros(bins))
+
     @property
     def total(self) -> float:
         return float(self.cases.sum())

@@ -1,7 +1,7 @@
 """Counts new rows in the model's own bins, a batch at a time."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
@@ -12,6 +12,7 @@ from jaxbn.columns.column import Column
 from jaxbn.columns.spelling import Known, as_trained
 from jaxbn.drift.chance import Histogram
 from jaxbn.errors import Notice, TableError, listing, notify, recorded
+from jaxbn.fitted.heaps import Heap, are_at, are_measured
 from jaxbn.fitted.model import Data, Model
 from jaxbn.fitted.profile import Cases, ScoreBins, are_strays, has_few_values
 from jaxbn.fitted.score_bins import rounded_log_odds
@@ -30,6 +31,8 @@ class NewColumn:
     """What the new rows hold in one column."""
 
     histogram: Histogram
+    heap: Histogram = field(default_factory=lambda: Histogram.empty(2))
+    """Of the cases in the bin of training's heap, those at its value and the others."""
     unseen: Counter[str] = field(default_factory=Counter)
     present: bool = False
     fault: str | None = None
@@ -39,14 +42,18 @@ class NewColumn:
 class NewRows:
     """The histograms of all batches so far."""
 
-    def __init__(self, model: Model, scores: tuple[ScoreBins, ...], known: Known, sampling: bool) -> None:
+    def __init__(
+        self, model: Model, scores: tuple[ScoreBins, ...], heaps: Mapping[str, Heap], known: Known, sampling: bool
+    ) -> None:
         self.model = model
         self.bins = scores
+        self.heaps = heaps
         self.known = known
         self.sampling = sampling
         self.rows = 0
-        self.columns = {c.name: NewColumn(Histogram(*np.zeros((2, len(c.states) - GAP)))) for c in model.columns}
-        self.scores = [Histogram(*np.zeros((2, len(bins.cuts) + 1))) for bins in scores]
+        self.has_cases = False
+        self.columns = {c.name: NewColumn(Histogram.empty(len(c.states) - GAP)) for c in model.columns}
+        self.scores = [Histogram.empty(len(bins.cuts) + 1) for bins in scores]
 
     def add(self, frame: pd.DataFrame, weights: Cases) -> None:
         """Counts a batch, whose columns have the training table's names and are not yet respelt."""
@@ -62,18 +69,17 @@ class NewRows:
             for column in self.model.columns:
                 counts = self.columns[column.name]
                 counts.present |= column.name in present
-                places = np.full(len(frame), GAP)
-                if column.name in respelt:
-                    cells = respelt[column.name]
-                    with self._noting_fault(column.name):
-                        states = column.encode(cells, "missing")
-                        data[:, self.model.structure.index(column.name)] = states
-                        places = _places(column, cells, states)
-                        _count_unseen(counts, cells, np.where(places == UNSEEN, weights, 0))
-                self._count(counts.histogram, places, weights)
+                if column.name not in respelt:
+                    self._count(counts.histogram, np.full(len(frame), GAP), weights)
+                    continue
+                with self._noting_fault(column.name):
+                    states = column.encode(respelt[column.name], "missing")
+                    data[:, self.model.structure.index(column.name)] = states
+                    self._count_column(column, respelt[column.name], states, weights)
             if self.bins and len(frame) and self.are_readable:
                 self._count_scores(data, weights)
         self.rows += len(frame)
+        self.has_cases |= bool(weights.any())
 
     @property
     def are_readable(self) -> bool:
@@ -101,6 +107,21 @@ class NewRows:
             place = f" (counting rows after the first {self.rows:,})" if self.rows else ""
             self.columns[name].fault = self.columns[name].fault or str(error).rstrip(".") + place
 
+    def _count_column(self, column: Column, cells: pd.Series, states: np.ndarray, weights: Cases) -> None:
+        """A blank is counted as a gap, even if it is evidence and so has a state."""
+        counts = self.columns[column.name]
+        if column.cuts is None:
+            places = np.select([distinct(cells)[0] < 0, states < 0], [GAP, UNSEEN], states)
+        else:
+            numbers = column.numbers(cells)
+            places = _places_of_numbers(column, numbers, states)
+            if heap := self.heaps.get(column.name):
+                is_in_bin = states == np.searchsorted(column.cuts, heap.value)
+                is_elsewhere = ~are_at(numbers[is_in_bin], heap.value)
+                self._count(counts.heap, is_elsewhere.astype(int), weights[is_in_bin])
+        self._count(counts.histogram, places, weights)
+        _count_unseen(counts, cells, np.where(places == UNSEEN, weights, 0))
+
     def _count_scores(self, data: Data, weights: Cases) -> None:
         log_odds = rounded_log_odds(self.model.proba(data))
         is_scored = ~np.isnan(log_odds[:, 0])
@@ -119,18 +140,17 @@ def _pass_on(notice: Notice) -> None:
         notify(notice.message, kind=notice.kind, column=notice.column)
 
 
-def _places(column: Column, cells: pd.Series, states: np.ndarray) -> np.ndarray:
-    """Each cell's bin: its state, or one of those that follow the states. A blank is a gap, even if it is evidence."""
-    if column.cuts is None:
-        return np.where(distinct(cells)[0] < 0, GAP, np.where(states < 0, UNSEEN, states))
-    numbers = column.numbers(cells)
+def _places_of_numbers(column: Column, numbers: np.ndarray, states: np.ndarray) -> np.ndarray:
+    """Each number's bin: its state, or one of those that follow the states."""
     places = np.where(np.isnan(numbers), GAP, states)
     if has_few_values(column):
         return np.where(are_strays(column, numbers), UNSEEN, places)
     lowest, highest = column.seen or (-np.inf, np.inf)
     # Training left infinities out of its range, and counted those without a state of their own in the end bins.
-    is_measured = np.isfinite(numbers) & ~np.isin(numbers, column.codes)
-    return np.select([is_measured & (numbers < lowest), is_measured & (numbers > highest)], [BELOW, ABOVE], places)
+    is_measured = are_measured(column, numbers)
+    is_below = is_measured & (numbers < lowest) & ~are_at(numbers, lowest)
+    is_above = is_measured & (numbers > highest) & ~are_at(numbers, highest)
+    return np.select([is_below, is_above], [BELOW, ABOVE], places)
 
 
 def _count_unseen(counts: NewColumn, cells: pd.Series, weights: Cases) -> None:

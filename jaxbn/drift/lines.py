@@ -4,18 +4,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxbn.columns import dates
 from jaxbn.columns.column import BLANK, Column
 from jaxbn.drift import chance
 from jaxbn.drift.chance import Histogram
 from jaxbn.drift.counting import ABOVE, BELOW, GAP, UNSEEN, NewColumn
 from jaxbn.errors import listing
-from jaxbn.fitted.profile import has_few_values
+from jaxbn.fitted.heaps import Heap, is_binned
 
-SHARES_OF_ALPHA = {"trend": 10, "shape": 3, "state": 2, "gaps": 2, "unseen": 2, "range": 1}
+SHARES_OF_ALPHA = {"trend": 10, "shape": 3, "state": 2, "gaps": 2, "unseen": 2, "range": 1, "heap": 1}
 """How a line divides its chance of a false alarm among its tests. A shift is the commonest change, so it gets most."""
-GOOD_TURING_EFFECT = 2
-"""The count of categories that were seen once errs, as an estimate of unseen ones, with up to about twice the variance
-of an ordinary count."""
 NEARLY_ALL, USUAL_END = 0.95, 0.5
 """Other units are suspected if the first share of the numbers is at one end, where training had under the second."""
 NAMED_VALUES = 5
@@ -45,7 +43,7 @@ class Line(NamedTuple):
         return min((finding.p_value for finding in self.findings), default=np.nan)
 
 
-def column_line(column: Column, old: Histogram, new: NewColumn) -> Line:
+def column_line(column: Column, old: Histogram, new: NewColumn, heap: Heap | None = None) -> Line:
     """Compares a column with training. Both histograms have the column's states, and then the bins from `GAP` on."""
     counts = new.histogram
     fields = {"column": column.name, "gaps_training": old.shares[GAP]}
@@ -61,10 +59,11 @@ def column_line(column: Column, old: Histogram, new: NewColumn) -> Line:
     fields["psi"], fields["psi_by_chance"] = chance.stability_index(before, after)
     fields["unseen"] = counts.shares[UNSEEN]
     fields["unseen_values"] = listing(value for value, _ in new.unseen.most_common(NAMED_VALUES))
-    has_range = column.cuts is not None and not has_few_values(column)
-    if has_range:
+    if is_binned(column):
         fields["below_range"] = counts.shares[BELOW]
         fields["above_range"] = counts.shares[ABOVE]
+    else:
+        fields["psi_by_chance"] += _index_of_unseen(before)
 
     gap = len(labels)
     findings = [_gaps(before, after, gap)]
@@ -73,16 +72,18 @@ def column_line(column: Column, old: Histogram, new: NewColumn) -> Line:
     before, after = (sample.part(is_value) for sample in (before, after))
     if before.total and after.total:
         last = len(column.ordinary) - 1
-        if not has_range:
-            findings.append(_unseen(before, after, fields["unseen_values"]))
-        if column.cuts is None:
-            findings.append(_shape(labels, before, after))
-        else:
+        if is_binned(column):
             on_scale = slice(last + 1)  # Special codes have no place in the order.
             findings += _ordered(before.part(on_scale), after.part(on_scale), _units(old, counts, last))
-        if has_range:
             findings.append(_range(old, counts, last))
-        findings.append(_single_state(labels, before.part(slice(-1)), after.part(slice(-1))))
+        else:
+            findings.append(_unseen(before, after, fields["unseen_values"]))
+            if column.cuts is not None:
+                findings.append(_trend_of_few_values(before, after, last))
+            findings.append(_shape(labels, before, after))
+        findings.append(_single_state(labels, before, after, len(new.unseen)))
+        if heap:
+            findings.append(_heap(column, heap, new.heap))
     return Line(fields, _allowing_for_each_other(findings), shares)
 
 
@@ -144,6 +145,23 @@ def _ordered(old: Histogram, new: Histogram, suspicion: str) -> list[Finding]:
     return [Finding("trend", p_value, direction + suspicion), Finding("shape", shape_p_value, shape)]
 
 
+def _trend_of_few_values(old: Histogram, new: Histogram, last: int) -> Finding:
+    """The test of a shift, which must hold whether the unseen numbers are all lowest or all highest.
+
+    Leaving those out would bias it, since a small training set lacks most of the values in a long tail.
+    """
+    used = [*range(last + 1), -1]
+    results = []
+    for end in (0, last):
+        samples = [sample.part(used).merged([*range(last + 1), end]) for sample in (old, new)]
+        if not all(sample.total for sample in samples):  # One of them holds only special codes.
+            return Finding("trend", 1, "")
+        results.append(chance.trend(samples[0], samples[1], chance.midranks(*samples)))
+    rises, p_values = zip(*results, strict=True)
+    p_value = max(p_values) if rises[0] * rises[1] > 0 else 1
+    return Finding("trend", p_value, "higher" if rises[0] > 0 else "lower")
+
+
 def _units(old: Histogram, new: Histogram, last: int) -> str:
     """Words to add if nearly all numbers are now at one end of the scale or beyond it."""
     for end in ([0, BELOW], [last, ABOVE]):
@@ -153,15 +171,27 @@ def _units(old: Histogram, new: Histogram, last: int) -> str:
     return ""
 
 
+def _seen_so_often(old: Histogram, times: int) -> float:
+    """The cases in the categories that training saw so many times. The unseen values, which come last, are not one."""
+    rows = np.maximum(np.round(old.cases / old.design_effects), 1)  # A light row is still one row.
+    return float(old.cases[:-1] @ (rows[:-1] == times))
+
+
+def _index_of_unseen(old: Histogram) -> float:
+    """What the unseen values that chance brings add to the index, where training is given half a case of them."""
+    singles = _seen_so_often(old, 1)
+    return float(singles / old.total * np.log(max(singles / 0.5, 1)))
+
+
 def _unseen(old: Histogram, new: Histogram, values: str) -> Finding:
     """Chance alone brings about as large a share of new categories as training had of single ones (Good, 1953).
 
-    The unseen values are in the last bin. Training has some too, if its later batches brought other numbers.
+    As an estimate, that count has about the variance of the cases seen once or twice (Esty, 1983). Training has unseen
+    values of its own only if its later batches brought other numbers.
     """
-    is_single = old.cases < 1.5 * old.design_effects
-    singles = old.cases[:-1] @ is_single[:-1] + old.cases[-1]
-    old_effect = GOOD_TURING_EFFECT
-    new_effect = GOOD_TURING_EFFECT * new.design_effects[-1]
+    singles = _seen_so_often(old, 1) + old.cases[-1]
+    new_effect = new.design_effects[-1]
+    old_effect = (1 + _seen_so_often(old, 2) / max(singles, 1)) * old.design_effects.max()
     p_value = chance.two_shares(
         singles / old_effect, old.total / old_effect, new.cases[-1] / new_effect, new.total / new_effect
     )
@@ -183,11 +213,16 @@ def _shape(labels: list[str], old: Histogram, new: Histogram) -> Finding:
     return Finding("shape", p_value, _state_words(labels, old, new, state))
 
 
-def _single_state(labels: list[str], old: Histogram, new: Histogram) -> Finding:
-    """The bin that moved most clearly. This finds a surge in one that is too rare for the chi-square test."""
-    p_values = chance.each_bin(old, new)
+def _single_state(labels: list[str], old: Histogram, new: Histogram, unseen_values: int) -> Finding:
+    """The bin that moved most clearly. This finds a surge in one that is too rare for the chi-square test.
+
+    The unseen values, which come last, have their own test. They stay in the totals, as training's rare values do.
+    They also count among the tests, since any of them might have been the one that training drew too often.
+    """
+    p_values = chance.each_bin(old, new)[:-1]
     state = int(p_values.argmin())
-    return Finding("state", p_values[state] * len(labels), _state_words(labels, old, new, state))
+    tests = len(labels) + unseen_values
+    return Finding("state", p_values[state] * tests, _state_words(labels, old, new, state))
 
 
 def _range(old: Histogram, new: Histogram, last: int) -> Finding:
@@ -200,6 +235,20 @@ def _range(old: Histogram, new: Histogram, last: int) -> Finding:
     side = int(p_values.argmin())
     words = f"{_percent(beyond.cases[side] / new_total)} {('below', 'above')[side]} the training range"
     return Finding("range", 2 * p_values[side], words)
+
+
+def _heap(column: Column, heap: Heap, new: Histogram) -> Finding:
+    """Whether the commonest number has lost over half of its share of its bin.
+
+    A smaller fall is not tested, since the number was chosen for being common in this very sample.
+    """
+    half = heap.cases / 2
+    effect = new.design_effects.max()
+    p_value = chance.two_shares(half, heap.cases_in_bin, new.cases[0] / effect, new.total / effect)
+    has_fallen = new.shares[0] < half / heap.cases_in_bin
+    value = dates.spelt(heap.value) if column.dated else f"{heap.value:.7g}"
+    moved = _moved(heap.cases / heap.cases_in_bin, new.shares[0])
+    return Finding("heap", p_value if has_fallen else 1, f"fewer at exactly {value} ({moved} of its bin)")
 
 
 def _state_words(labels: list[str], old: Histogram, new: Histogram, state: int) -> str:

@@ -68,8 +68,8 @@ def _verdict(line: Line, tested: int, alpha: float, min_psi: float) -> dict[str,
 
 
 def _words(found: list[Finding]) -> str:
-    """What the tests found. A shift also changes the shape and single bins, so only the first of those is told."""
-    of_values = [finding for finding in found if finding.test in ("trend", "shape", "state")]
+    """What the tests found. A shift also changes the shape and single bins and heaps, so only the first of those is told."""
+    of_values = [finding for finding in found if finding.test in ("trend", "shape", "state", "heap")]
     return "; ".join(finding.words for finding in found if finding not in of_values[1:])
 
 
@@ -91,8 +91,9 @@ def _lines(profile: Profile, new: NewRows, class_shares: np.ndarray | None) -> l
         strays = profile.strays.get(column.name, 0) * old.total / counts.cases.sum()
         old.cases[UNSEEN] = old.squares[UNSEEN] = strays
         counted = new.columns[column.name]
-        counted = replace(counted, histogram=counted.histogram.times(counted.histogram.scale()))
-        lines.append(column_line(column, old, counted))
+        scale = counted.histogram.scale()
+        counted = replace(counted, histogram=counted.histogram.times(scale), heap=counted.heap.times(scale))
+        lines.append(column_line(column, old, counted, profile.heaps.get(column.name)))
     return lines
 
 

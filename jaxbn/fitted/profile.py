@@ -1,7 +1,7 @@
-"""What a model keeps of its training rows, so that new rows can be compared with them: counts, and nothing else."""
+"""What a model keeps of its training rows, so that new rows can be compared with them: counts, and no row."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from jaxbn.columns.column import Column
+from jaxbn.fitted.heaps import Heap
 from jaxbn.fitted.model import Data, Model
 from jaxbn.model.values import find_columns, match
 
@@ -74,17 +75,16 @@ class Profile:
     columns: Mapping[str, StateCounts]
     scores: tuple[ScoreBins, ...] | ScoreRows
     """It is empty if the tables changed after the rows were gone."""
+    heaps: Mapping[str, Heap] = field(default_factory=dict)
     strays: Mapping[str, float] = field(default_factory=dict)
     """For a column with a state for each of a few whole numbers, the cases in later batches that had another number.
     They are not among its counts."""
 
     @classmethod
-    def of(
-        cls, model: Model, data: Data, weights: Cases | None, sampling: bool, scores: tuple[()] | ScoreRows
-    ) -> "Profile":
-        """The profile of these rows."""
+    def of(cls, model: Model, data: Data, weights: Cases | None, sampling: bool) -> "Profile":
+        """The profile of these rows' columns, without scores or heaps."""
         columns = {column.name: _counts_of(model, column, data, weights, sampling) for column in model.columns}
-        return cls(columns, scores)
+        return cls(columns, ())
 
     def emptied(self) -> "Profile":
         """The profile before any row is counted."""
@@ -93,10 +93,11 @@ class Profile:
     def with_batch(self, old: Model, new: Model, frame: pd.DataFrame, data: Data, weights: Cases | None) -> "Profile":
         """The profile after a batch, which may have given the `old` model further states and classes.
 
-        The `frame` has the cells of the rows in `data`. The batch changes every score, so the histogram is dropped.
+        The `frame` has the cells of the rows in `data`. The batch changes every score, and may change the heaps, so
+        both are dropped.
         """
         cases = np.ones(len(data)) if weights is None else weights
-        columns = dict(Profile.of(new, data, cases, False, ()).columns)
+        columns = dict(Profile.of(new, data, cases, False).columns)
         strays = dict(self.strays)
         few_valued = {column.name: column for column in new.columns if has_few_values(column)}
         for name, values in find_columns(frame, few_valued).items():
@@ -108,7 +109,7 @@ class Profile:
         for name, counts in self.columns.items():
             states = [*range(counts.cases.shape[1] - 1), -1]  # New categories come after the old ones.
             columns[name].cases[np.ix_(classes, states)] += counts.cases
-        return replace(self, columns=columns, scores=(), strays=strays)
+        return Profile(columns, (), strays=strays)
 
 
 def _counts_of(model: Model, column: Column, data: Data, weights: Cases | None, sampling: bool) -> StateCounts:

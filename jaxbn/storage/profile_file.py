@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxbn.fitted.heaps import Heap
 from jaxbn.fitted.model import Model, integers_if_possible
 from jaxbn.fitted.profile import Profile, ScoreBins, ScoreRows, StateCounts
 
@@ -16,6 +17,7 @@ def to_json(profile: Profile) -> dict[str, Any]:
     assert not isinstance(profile.scores, ScoreRows)
     return {
         "columns": {name: _counts_to_json(counts) for name, counts in profile.columns.items()},
+        "heaps": {name: heap._asdict() for name, heap in profile.heaps.items()},
         "strays": dict(profile.strays),
         "scores": [
             {"class": bins.position, "cuts": bins.cuts} | {key: _counts_to_json(getattr(bins, key)) for key in VERSIONS}
@@ -43,7 +45,14 @@ def from_json(fields: Mapping[str, Any], model: Model) -> Profile:
         position = range(classes).index(score["class"])
         scores.append(ScoreBins(position, cuts, *(_counts(score[key], classes, len(cuts) + 1) for key in VERSIONS)))
     strays = {name: float(_amounts(cases)) for name, cases in dict(fields["strays"]).items()}
-    return Profile(columns, tuple(scores), strays)
+    heaps = {name: _heap(**heap) for name, heap in dict(fields.get("heaps", {})).items()}
+    return Profile(columns, tuple(scores), heaps, strays)
+
+
+def _heap(value: float, cases: float, cases_in_bin: float) -> Heap:
+    if not (np.isfinite(value) and 0 < cases <= cases_in_bin < np.inf):
+        raise ValueError("its profile has a heap that is not a number with its counts")
+    return Heap(float(value), float(cases), float(cases_in_bin))
 
 
 def _counts(fields: Mapping[str, Any], classes: int, states: int) -> StateCounts:
