@@ -2,7 +2,7 @@
 
     python benchmarks/drift.py columns            # False alarms for the columns of every corpus table
     python benchmarks/drift.py shifts             # Shifts in every numeric column of the larger tables
-    python benchmarks/drift.py fits default:german_credit:300 counted:weights:1000
+    python benchmarks/drift.py fits default:german_credit:300 naive:weights:300
 
 Every run has training rows of its own, since the runs against one fit would share its rows' luck. A real table's
 training rows and new rows are drawn without replacement, so the two samples are exchangeable.
@@ -30,7 +30,12 @@ NEW_ROWS = 1000
 FEW_TRAINING_ROWS = 100
 FEW_NEW_ROWS = 30
 MANY_NEW_ROWS = 20_000
-OBJECTIVES = {"default": "auto", "counted": "likelihood", "margin": "margin"}
+MODELS = {
+    "default": {},
+    "counted": {"objective": "likelihood"},
+    "naive": {"objective": "likelihood", "structure": "naive"},
+    "margin": {"objective": "margin"},
+}
 
 
 class BinsOnly(jaxbn.BNClassifier):
@@ -188,7 +193,7 @@ def fits(choices, runs):
     header("Model", "Table", "Training rows", "New rows", "Runs", "Any alarm", "For the score", "Seconds")
     for choice in choices:
         kind, name, rows = choice.split(":")
-        model = jaxbn.BNClassifier(objective=OBJECTIVES[kind], draws=0)
+        model = jaxbn.BNClassifier(**MODELS[kind], draws=0)
         start = time.process_time()
         alarms = []
         for new, weights in fitted_and_new(np.random.default_rng(0), model, name, int(rows), runs):
@@ -207,9 +212,10 @@ if __name__ == "__main__":
     parser.add_argument("--training-rows", type=int, default=1000, help="For shifts")
     arguments = parser.parse_args()
     tables = arguments.tables or [*table_names("tables"), *table_names("practice")]
+    objective = MODELS[arguments.bins].get("objective", "auto")
     if arguments.study == "columns":
-        columns(tables, arguments.runs, OBJECTIVES[arguments.bins])
+        columns(tables, arguments.runs, objective)
     elif arguments.study == "shifts":
-        shifts(tables, arguments.runs, OBJECTIVES[arguments.bins], arguments.training_rows)
+        shifts(tables, arguments.runs, objective, arguments.training_rows)
     else:
         fits(arguments.tables, arguments.runs)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,7 +30,7 @@ def drift(
     known = classifier._known()
     check_weighting(weighting)
     check_share(alpha, "alpha", 0.02)
-    if not min_psi >= 0:
+    if not (isinstance(min_psi, Real) and min_psi >= 0):
         raise JaxbnError(f"The least PSI for an alarm must be 0 or more, such as 0.1, not {min_psi!r}.")
     profile = classifier._scored_profile()
     if profile is None:
@@ -42,6 +43,7 @@ def drift(
         raise JaxbnError("With batches, give the weights as the name of a column.")
     new = NewRows(classifier._model, profile.scores, profile.heaps, known, sampling=weighting == "sampling")
     empty_rows = 0
+    unit = 0.0
     for batch in X if isinstance(X, Iterator) else [X]:
         frame, named = inputs.features(batch)
         is_case = np.ones(len(frame), bool)
@@ -52,8 +54,11 @@ def drift(
             weights = read_weights(given, is_case)
         except TableError as error:
             raise TableError(f"After the first {new.rows:,} rows: {error}" if new.rows else str(error)) from None
-        # Sampling weights are scaled later, over all batches together.
-        cases = weights if new.sampling else cases_of(weights, "frequency")
+        if new.sampling:  # They are scaled later, over all batches. Until then, their squares must stay in range.
+            unit = unit or weights.max(initial=0)
+            cases = weights / (unit or 1)
+        else:
+            cases = cases_of(weights, "frequency")
         new.add(classifier._source.aligned(frame, named), cases)
         empty_rows += int((~is_case).sum())
     new.rows -= empty_rows

@@ -48,6 +48,8 @@ def drift(
     check_distinct(output, plot)
     check_table_output(output, model, data)
     check_plot_output(plot, model, data)
+    if plot_column is not None and not plot:
+        raise JaxbnError("--plot-column chooses what --plot draws; give --plot a file too.")
     if is_network_file(model):
         raise JaxbnError(f"{model} is a network, which has no training rows to compare with; use `jaxbn fit`.")
     classifier = jaxbn.BNClassifier.load(model)

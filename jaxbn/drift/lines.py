@@ -35,8 +35,8 @@ class Line(NamedTuple):
     fields: dict[str, Any]
     findings: list[Finding]
     """Each p-value allows for the line's other tests. They are in the order in which they are worth telling."""
-    shares: dict[str, list[Any]]
-    """The `value`, `training` and `new` shares of each bin."""
+    shares: dict[str, Any]
+    """Each bin's `value`, and its `training` and `new` shares. A score also says which probability it is `of`."""
 
     @property
     def p_value(self) -> float:
@@ -115,7 +115,7 @@ def score_line(name: str, labels: list[str], fitted: Histogram, held_out: Histog
     index, from_sampling = chance.stability_index(fitted, new)
     from_overfitting, _ = chance.stability_index(fitted, held_out)
     fields = {"psi": index, "psi_by_chance": from_sampling + from_overfitting}
-    return Line(fields, _allowing_for_each_other(findings), _shares(labels, fitted, new))
+    return Line(fields, _allowing_for_each_other(findings), _shares(labels, fitted, new) | {"of": name})
 
 
 def _allowing_for_each_other(findings: list[Finding]) -> list[Finding]:
@@ -167,7 +167,7 @@ def _units(old: Histogram, new: Histogram, last: int) -> str:
     for end in ([0, BELOW], [last, ABOVE]):
         before, after = (h.cases[end].sum() / (h.total - h.cases[GAP]) for h in (old, new))
         if after >= NEARLY_ALL and before < USUAL_END:
-            return ", nearly all at one end of the scale or beyond: other units?"
+            return ", nearly all at one end of the scale or beyond (other units?)"
     return ""
 
 
@@ -265,7 +265,7 @@ def _percent(share: float) -> str:
     return f"{100 * share:.{3 if share >= 0.1 else 2}g}%"
 
 
-def _shares(labels: list[str], old: Histogram, new: Histogram) -> dict[str, list[Any]]:
+def _shares(labels: list[str], old: Histogram, new: Histogram) -> dict[str, Any]:
     used = old.cases + new.cases > 0
     values = [label for label, is_used in zip(labels, used, strict=True) if is_used]
     return {"value": values, "training": old.shares[used].tolist(), "new": new.shares[used].tolist()}
