@@ -2,14 +2,20 @@
 
 import json
 import pickle
+import warnings
+from collections import Counter
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from matplotlib.figure import Figure
 from scipy import stats
+from scipy.special import expit
 from typer.testing import CliRunner
 
 import jaxbn
@@ -97,10 +103,40 @@ def test_rare_and_unseen_categories_raise_few_false_alarms(sizes):
     for _ in range(300):
         old, new = (rng.multinomial(size, shares / shares.sum()) for size in sizes)
         seen = old > 0
-        counts = NewColumn(histogram([*new[seen], 0, new[~seen].sum(), 0, 0]), present=True)
+        unseen = Counter(np.flatnonzero(new * ~seen).tolist())
+        counts = NewColumn(histogram([*new[seen], 0, new[~seen].sum(), 0, 0]), unseen=unseen, present=True)
         column = Column("x", tuple(range(seen.sum())))
         p_values.append(column_line(column, histogram([*old[seen], 0, 0, 0, 0]), counts).p_value)
     assert np.mean(np.array(p_values) < 0.05) <= 0.05
+
+
+@pytest.mark.parametrize("is_numeric", [False, True])
+def test_a_tail_that_training_barely_saw_is_no_drift(is_numeric):
+    # In both samples 92% are zeros. Training saw eight other values once each, and the new rows have mostly others.
+    states = tuple(range(0, 90, 10))
+    column = Column("x", states, tuple(range(5, 80, 10)), (0, 80)) if is_numeric else Column("x", states)
+    old = histogram([92, *[1] * 8, 0, 0, 0, 0])
+    new = NewColumn(histogram([9200, *[2] * 8, 0, 784, 0, 0]), present=True)
+    assert column_line(column, old, new).p_value > 0.05
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(*[st.lists(st.sampled_from([0, 0, 0.3, 1, 2, 40, 1e8]), min_size=8, max_size=8)] * 2, st.integers(0, 2))
+@pytest.mark.filterwarnings("error")
+def test_any_counts_give_an_index_and_a_p_value_and_equal_ones_no_alarm(old, new, kind):
+    column = [
+        Column("x", ("a", "b", "c", "d")),
+        Column("x", (0, 1, 2, -999), (0.5, 1.5), (0, 2), codes=(-999,)),
+        Column("x", ("low", "high", -999, "(blank)"), (0.5,), (0, 2), codes=(-999,), blank=True),
+    ][kind]
+    # Only some of the bins after the states can be filled: in training just that of the gaps.
+    old = histogram(np.multiply(old, [1, 1, 1, kind < 2, 1, 0, 0, 0]))
+    new = histogram(np.multiply(new, [1, 1, 1, kind < 2, 1, kind < 2, kind == 2, kind == 2]))
+    assume(old.total and new.total)
+    line = column_line(column, old, NewColumn(new, present=True))
+    assert 0 <= line.fields["psi"] < np.inf and all(finding.p_value >= 0 for finding in line.findings)
+    same = column_line(column, old, NewColumn(old, present=True))
+    assert same.fields["psi"] == 0 and same.p_value > 0.99
 
 
 def test_the_index_is_the_usual_one_and_chance_is_its_mean(model, new):
@@ -110,6 +146,30 @@ def test_the_index_is_the_usual_one_and_chance_is_its_mean(model, new):
     assert result.psi["age"] == pytest.approx((q - p) @ np.log(q / p))
     assert result.psi_by_chance["age"] == pytest.approx(4 * (1 / 1000 + 1 / 1000))
     assert result.index.tolist() == ["(score)", "=home", "age", "debt", "kids"] and not result.alarm.any()
+
+
+def test_the_index_of_the_score_is_that_of_the_training_deciles(model, new):
+    [bins] = model._profile.scores
+    edges = [0, *expit(bins.cuts), 1]
+    new = new.assign(age=new.age + 3)
+    p, q = (np.histogram(model.predict_proba(X)[:, 0], edges)[0] / 1000 for X in (rows(1000, 0)[0], new))
+    assert p == pytest.approx([0.1] * 10, abs=0.04)
+    assert lines(model, new).psi["(score)"] == pytest.approx((q - p) @ np.log(q / p))
+
+
+def test_a_shift_within_the_bins_is_found_by_the_rows_that_leave_the_heap(new, tmp_path):
+    def with_zeros(X):
+        return X.assign(debt=(X.debt + 1000).where(X.index % 10 == 0, 0.1))
+
+    X, y = rows(1000, 0)
+    counted().fit(with_zeros(X).astype({"debt": "float32"}), y).save(tmp_path / "model.json")
+    model = BNClassifier.load(tmp_path / "model.json")
+    assert list(model._profile.heaps) == ["debt"]  # No value of a column without a heap is kept.
+    new = with_zeros(new)
+    line = lines(model, new).loc["debt"]
+    assert not line.alarm and line.below_range == 0  # The 0.1 of float32 is a little above that of float64.
+    line = lines(model, new.assign(debt=new.debt.replace(0.1, 90))).loc["debt"]
+    assert line.alarm and line.change == "fewer at exactly 0.1 (100% to 0% of its bin)"
 
 
 @pytest.mark.parametrize(("name", "sign", "words"), [("age", 1, "higher"), ("debt", -1, "lower")])
@@ -143,6 +203,8 @@ def test_gaps_unseen_values_and_broken_columns(model, new):
     result = lines(model, new.drop(columns="kids").assign(age=None, debt="much"))
     assert result.change[["kids", "age"]].tolist() == ["absent from the table", "all blank"]
     assert result.change["debt"].startswith("cannot be read") and result.alarm[["kids", "age", "debt"]].all()
+    assert result.change["(score)"] == "not compared, since a column cannot be read"
+    assert lines(model, new.assign(extra=1)[["extra", *new.columns[::-1]]]).equals(lines(model, new))
 
 
 def test_weights_and_batches_count_as_the_rows_do(model, new):
@@ -151,6 +213,8 @@ def test_weights_and_batches_count_as_the_rows_do(model, new):
     repeated = model.drift(new.loc[new.index.repeat(weights)])
     pd.testing.assert_frame_equal(model.drift(new, weights), repeated)
     pd.testing.assert_frame_equal(model.drift(iter([new[:250], new[250:]]), "w"), repeated)
+    relative = [model.drift(new, weights * unit, weighting="sampling") for unit in (1e-200, 1e200)]
+    pd.testing.assert_frame_equal(*relative)
 
 
 def test_bad_requests_are_refused(model, new):
@@ -185,8 +249,17 @@ def test_batches_keep_the_columns_right_and_say_that_the_score_is_gone(new):
     later = X.assign(kids=X.kids.mask(X.index < 100, 9), **{"=home": "boat"})
     model = counted().partial_fit(X, y).partial_fit(later, y.mask(y.index < 300, "arrears"))
     result = model.drift(pd.concat([X, later])).set_index("column")
-    assert result.psi[["age", "debt", "=home"]].tolist() == pytest.approx([0, 0, 0]) and not result.alarm.any()
+    assert result.psi.drop("(score)").tolist() == pytest.approx([0] * 4) and not result.alarm.any()
     assert result.change["(score)"].startswith("not compared") and np.isnan(result.p_value["(score)"])
+
+
+def test_a_batch_that_is_refused_leaves_no_trace(model, new, monkeypatch):
+    before = model.drift(new)
+    monkeypatch.setattr("jaxbn.classifier.streaming.notice_biased_batch", lambda _: jaxbn.errors.notify("Biased."))
+    X, y = rows(1000, 0)
+    with warnings.catch_warnings(action="error"), pytest.raises(jaxbn.Notice):
+        model.partial_fit(X.assign(**{"=home": "boat"}), y)
+    pd.testing.assert_frame_equal(model.drift(new), before)
 
 
 def test_class_shares_give_the_population_to_compare_with():
@@ -202,14 +275,38 @@ def test_class_shares_give_the_population_to_compare_with():
 def test_old_files_and_networks_say_to_fit_again(tmp_path, new):
     BNClassifier.load(DATA / "loans_v2_counted.json").save(tmp_path / "again.json")
     network = BNClassifier.from_network(jaxbn.example_network("fig1"), "Payment")
-    for model in (BNClassifier.load(tmp_path / "again.json"), BNClassifier.load(DATA / "loans_v3.json"), network):
+    for model in (
+        BNClassifier.load(DATA / "loans_v2_laplace.json"),
+        BNClassifier.load(tmp_path / "again.json"),
+        network,
+    ):
         with pytest.raises(JaxbnError, match="fit it again"):
             model.drift(new)
 
 
-def test_a_damaged_profile_is_refused(path, tmp_path):
+def test_a_saved_profile_of_format_3_still_matches_its_training_rows(loans):
+    X = loans[0].assign(amount=loans[0].amount.mask(loans[0].index < 100, 0))
+    model = BNClassifier.load(DATA / "loans_v3_profile.json")
+    assert model.drift(X).psi.tolist() == pytest.approx([0] * 4)
+    assert lines(model, X.replace(0, 1)).change["amount"].startswith("fewer at exactly 0")
+
+
+@pytest.mark.parametrize(
+    ("keys", "value"),
+    [
+        (["columns", "age", "cases"], [[1, 2]]),
+        (["columns", "age", "cases", 0, 0], np.inf),
+        (["columns", "age", "squares"], [-1] * 6),
+        (["columns"], {}),
+        (["scores", 0, "cuts", 0], 99),
+        (["scores", 0, "class"], 2),
+        (["heaps"], {"age": {"value": 1, "cases": 2, "cases_in_bin": 0}}),
+        (["strays"], {"kids": None}),
+    ],
+)
+def test_a_damaged_profile_is_refused(path, tmp_path, keys, value):
     document = json.loads(path.read_text())
-    document["model"]["profile"]["columns"]["age"]["cases"] = [[1, 2]]
+    reduce(getitem, keys[:-1], document["model"]["profile"])[keys[-1]] = value
     document["sha256"] = _checksum(document["model"])
     (tmp_path / "damaged.json").write_text(json.dumps(document))
     with pytest.raises(JaxbnError, match="damaged"):
@@ -229,6 +326,16 @@ def test_the_command(path, new, tmp_path):
     by_column = {line["column"]: line for line in json.loads(result.stdout)["drift"]}
     assert result.exit_code == 3 and by_column["age"]["change"] == "higher" and by_column["debt"]["psi"] is None
     assert "'=home" in pd.read_csv(tmp_path / "out.csv")["column"].tolist() and (tmp_path / "age.svg").exists()
+    assert run(moved, "--plot-column", "age").exit_code == 2
+
+
+def test_the_plot_shows_both_samples_shares(model, new):
+    result = model.drift(new.assign(**{"=home": np.where(new.index < 250, "$x$", "own")}))
+    ax = jaxbn.plot_drift(result, ax=Figure().subplots())
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["own", "rent", "(unseen)"]
+    own = np.mean(rows(1000, 0)[0]["=home"] == "own")
+    assert [bar.get_width() for bar in ax.patches] == pytest.approx([own, 1 - own, 0, 0.75, 0, 0.25])
+    assert jaxbn.plot_drift(result, "(score)", Figure().subplots()).get_ylabel() == "the probability of 'bad'"
 
 
 @pytest.mark.slow
