@@ -52,6 +52,7 @@ nav:
       - first-model.md
   - How-to:
       - classifier.md
+      - drift.md
       - functions.md
       - queries.md
       - graphs.md

@@ -77,8 +77,8 @@ from .model.structure import Structure as Structure
 from .numerics.devices import cluster_mesh as cluster_mesh
 from .report.comparison import plot_bootstrap_and_posterior as plot_bootstrap_and_posterior
 from .report.comparison import plot_coverage as plot_coverage
-from .report.effect_plots import plot_effects as plot_effects
 from .report.drift_plots import plot_drift as plot_drift
+from .report.effect_plots import plot_effects as plot_effects
 from .report.evaluation_plots import plot_calibration as plot_calibration
 from .report.evaluation_plots import plot_confusion as plot_confusion
 from .report.evaluation_plots import plot_referrals as plot_referrals

@@ -242,6 +242,9 @@ def test_a_pickle_holds_no_rows_and_compares_as_the_file_does(model, new):
     copy = pickle.loads(pickle.dumps(counted().fit(*rows(1000, 0))))
     assert [type(bins).__name__ for bins in copy._profile.scores] == ["ScoreBins"]
     pd.testing.assert_frame_equal(copy.drift(new), model.drift(new))
+    arrays = []  # This collects every array in a pickle.
+    pickle.dumps(counted().fit(*rows(1000, 0)), protocol=5, buffer_callback=arrays.append)
+    assert 0 < max(array.raw().nbytes for array in arrays) < 1000
 
 
 def test_batches_keep_the_columns_right_and_say_that_the_score_is_gone(new):
@@ -326,6 +329,9 @@ def test_the_command(path, new, tmp_path):
     by_column = {line["column"]: line for line in json.loads(result.stdout)["drift"]}
     assert result.exit_code == 3 and by_column["age"]["change"] == "higher" and by_column["debt"]["psi"] is None
     assert "'=home" in pd.read_csv(tmp_path / "out.csv")["column"].tolist() and (tmp_path / "age.svg").exists()
+    heavy = new.assign(w=1000)
+    assert run(heavy, "--weights", "w", "--sampling-weights").stdout == calm.stdout
+    assert run(heavy, "--weights", "w").stdout != calm.stdout
     assert run(moved, "--plot-column", "age").exit_code == 2
 
 

@@ -55,7 +55,8 @@ def drift(
     classifier = jaxbn.BNClassifier.load(model)
     if class_shares:
         classifier.set_params(class_shares=parse_shares(class_shares))
-    weighting = None if sampling_weights is None else "sampling" if sampling_weights else "frequency"
+    if sampling_weights is not None:
+        classifier.set_params(weighting="sampling" if sampling_weights else "frequency")
 
     with progress("Counting", unit="rows") as advance, recorded(lambda _: None) as notices:
 
@@ -65,7 +66,7 @@ def drift(
                 yield batch
                 advance(len(batch))
 
-        table = classifier.drift(batches(), weights, weighting=weighting, alpha=alpha, min_psi=min_psi)
+        table = classifier.drift(batches(), weights, alpha=alpha, min_psi=min_psi)
     for message in dict.fromkeys(notice.message for notice in notices):  # Each batch may repeat a notice.
         notify(message)
 

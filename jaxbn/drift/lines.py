@@ -186,8 +186,8 @@ def _index_of_unseen(old: Histogram) -> float:
 def _unseen(old: Histogram, new: Histogram, values: str) -> Finding:
     """Chance alone brings about as large a share of new categories as training had of single ones (Good, 1953).
 
-    As an estimate, that count has about the variance of the cases seen once or twice (Esty, 1983). Training has unseen
-    values of its own only if its later batches brought other numbers.
+    As an estimate, that count errs with about the variance of the cases seen once or twice (Esty, 1983). Training has
+    unseen values of its own only if its later batches brought other numbers.
     """
     singles = _seen_so_often(old, 1) + old.cases[-1]
     new_effect = new.design_effects[-1]

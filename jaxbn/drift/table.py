@@ -68,7 +68,7 @@ def _verdict(line: Line, tested: int, alpha: float, min_psi: float) -> dict[str,
 
 
 def _words(found: list[Finding]) -> str:
-    """What the tests found. A shift also changes the shape and single bins and heaps, so only the first of those is told."""
+    """What the tests found. A shift also changes the shape, single bins and heaps, so only the first is told."""
     of_values = [finding for finding in found if finding.test in ("trend", "shape", "state", "heap")]
     return "; ".join(finding.words for finding in found if finding not in of_values[1:])
 
