@@ -54,6 +54,7 @@ nav:
       - classifier.md
       - deploy.md
       - sql.md
+      - drift.md
       - functions.md
       - queries.md
       - graphs.md

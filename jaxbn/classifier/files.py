@@ -117,14 +117,16 @@ def fit_file(
         arguments = fit_arguments(batch)
         unlabelled += int((distinct(arguments["y"])[0] < 0).sum())
         with in_file(path, shown, rows_before):
-            model._model = held.counted(*model._next_batch(**arguments))
+            widened, rows, model._profile = model._next_batch(**arguments)
+            model._model = held.counted(widened, rows)
         rows_before += len(batch)
         if progress:
             progress(1)
     if unlabelled:
         notify(f"Left out {plural(unlabelled, 'row')} without a class.", kind="unlabelled_rows")
-    # The sample stands for all rows in the histogram of the score.
-    model._profile = replace(model._profile, scores=cast(ScoreRows, sampled.scores)._replace(sampling=True))
+    # The sample stands for all rows in the histogram of the score, and in the heaps.
+    scores = cast(ScoreRows, sampled.scores)._replace(sampling=True)
+    model._profile = replace(cast(Profile, model._profile), scores=scores, heaps=sampled.heaps)
     return model._adopt(held.fitted(cast(CountedModel, model._model)), model._source)
 
 

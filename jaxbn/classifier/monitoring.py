@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,7 +30,7 @@ def drift(
     known = classifier._known()
     check_weighting(weighting)
     check_share(alpha, "alpha", 0.02)
-    if not min_psi >= 0:
+    if not (isinstance(min_psi, Real) and min_psi >= 0):
         raise JaxbnError(f"The least PSI for an alarm must be 0 or more, such as 0.1, not {min_psi!r}.")
     profile = classifier._scored_profile()
     if profile is None:
@@ -40,8 +41,9 @@ def drift(
     assert not isinstance(profile.scores, ScoreRows)
     if isinstance(X, Iterator) and not isinstance(sample_weight, str | None):
         raise JaxbnError("With batches, give the weights as the name of a column.")
-    new = NewRows(classifier._model, profile.scores, known, sampling=weighting == "sampling")
+    new = NewRows(classifier._model, profile.scores, profile.heaps, known, sampling=weighting == "sampling")
     empty_rows = 0
+    unit = 0.0
     for batch in X if isinstance(X, Iterator) else [X]:
         frame, named = inputs.features(batch)
         is_case = np.ones(len(frame), bool)
@@ -52,12 +54,15 @@ def drift(
             weights = read_weights(given, is_case)
         except TableError as error:
             raise TableError(f"After the first {new.rows:,} rows: {error}" if new.rows else str(error)) from None
-        new.add(
-            classifier._source.aligned(frame, named), cases_of(weights, "frequency") if not new.sampling else weights
-        )
+        if new.sampling:  # They are scaled later, over all batches. Until then, their squares must stay in range.
+            unit = unit or weights.max(initial=0)
+            cases = weights / (unit or 1)
+        else:
+            cases = cases_of(weights, "frequency")
+        new.add(classifier._source.aligned(frame, named), cases)
         empty_rows += int((~is_case).sum())
     new.rows -= empty_rows
-    if not any(counts.histogram.total for counts in new.columns.values()):
+    if not new.has_cases:
         raise JaxbnError("The table has no rows to compare, or none with a weight above 0.")
     shares = classifier.class_shares
     shares = None if shares is None else class_settings.shares_for(shares, classifier.classes_)

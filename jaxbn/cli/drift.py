@@ -48,12 +48,15 @@ def drift(
     check_distinct(output, plot)
     check_table_output(output, model, data)
     check_plot_output(plot, model, data)
+    if plot_column is not None and not plot:
+        raise JaxbnError("--plot-column chooses what --plot draws; give --plot a file too.")
     if is_network_file(model):
         raise JaxbnError(f"{model} is a network, which has no training rows to compare with; use `jaxbn fit`.")
     classifier = jaxbn.BNClassifier.load(model)
     if class_shares:
         classifier.set_params(class_shares=parse_shares(class_shares))
-    weighting = None if sampling_weights is None else "sampling" if sampling_weights else "frequency"
+    if sampling_weights is not None:
+        classifier.set_params(weighting="sampling" if sampling_weights else "frequency")
 
     with progress("Counting", unit="rows") as advance, recorded(lambda _: None) as notices:
 
@@ -63,7 +66,7 @@ def drift(
                 yield batch
                 advance(len(batch))
 
-        table = classifier.drift(batches(), weights, weighting=weighting, alpha=alpha, min_psi=min_psi)
+        table = classifier.drift(batches(), weights, alpha=alpha, min_psi=min_psi)
     for message in dict.fromkeys(notice.message for notice in notices):  # Each batch may repeat a notice.
         notify(message)
 
@@ -92,9 +95,9 @@ def _as_text(table: "pd.DataFrame") -> str:
         return ["" if is_gap else format(value, form) for value, is_gap in zip(values, values.isna(), strict=True)]
 
     columns = {
-        "Column": table["column"].tolist(),
+        "Column": [name if name.isprintable() else repr(name) for name in table["column"]],
         "Alarm": ["ALARM" if alarm else "" for alarm in table["alarm"]],
-        "Size": table["size"].tolist(),
+        "Magnitude": table["magnitude"].tolist(),
         "PSI": spelt(table["psi"], ".3f"),
         "By chance": spelt(table["psi_by_chance"], ".3f"),
         "p": spelt(table["p_value"], ".2g"),
@@ -107,6 +110,6 @@ def _as_text(table: "pd.DataFrame") -> str:
     padded = []
     for heading, cells in columns.items():
         width = max(map(len, [heading, *cells]))
-        side = "<" if heading in ("Column", "Alarm", "Size", "Change") else ">"
+        side = "<" if heading in ("Column", "Alarm", "Magnitude", "Change") else ">"
         padded.append([f"{cell:{side}{width}}" for cell in (heading, *cells)])
     return "\n".join("  ".join(cells).rstrip() for cells in zip(*padded, strict=True))
