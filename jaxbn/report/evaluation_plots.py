@@ -9,7 +9,9 @@ from sklearn.metrics import roc_curve
 from jaxbn.classifier.decisions import decisions
 from jaxbn.errors import JaxbnError
 from jaxbn.evaluation.result import Evaluation
-from jaxbn.report.plots import axes_or_new, literal
+from jaxbn.report.plots import axes_or_new, literal, percent_ticks
+from jaxbn.report.thresholds import is_rare
+from jaxbn.report.wording import subject_label
 
 FEW_CLASSES = 8
 """Past this many classes, a legend of them, or a 0 in every empty cell of the confusion matrix, would crowd a plot."""
@@ -53,10 +55,13 @@ def plot_roc(evaluation: Evaluation, ax: Axes | None = None, *, others: bool = T
         is_positive = k == evaluation.positive_index
         is_named = few or is_positive
         style: dict[str, Any] = {"color": None if is_named else ("0.5", 0.4), "linewidth": 1.8 if is_positive else 0.8}
-        label = literal(classes[k], 24) if is_named else "each other class"
+        name = subject_label(evaluation) if len(plotted) == 1 else literal(classes[k], 24)
+        label = name if is_named else "each other class"
         legend[k if is_named else None] = (*ax.plot([*false_rate[kept], 1], [*true_rate[kept], 1], **style), label)
     ax.plot([0, 1], [0, 1], color="0.6", linewidth=0.8, linestyle="--")
     ax.legend(*zip(*legend.values(), strict=True), edgecolor="none", fontsize="small", loc="lower right")
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_formatter(percent_ticks())
     ax.set(xlabel="False positive rate", ylabel="True positive rate")
     return ax
 
@@ -65,7 +70,8 @@ def plot_calibration(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
     """Plots the held-out rate against the predicted probability, with a point for each of `Evaluation.bands`.
 
     Both are of the evaluation's `positive` class. A point's vertical bar is the interval of the rate, and is orange if
-    the band does not agree. Its faint horizontal bar is the band's mean interval, which plays no part in that.
+    the band does not agree. For a rare class both axes have a square-root scale, which spreads out the small
+    probabilities that most rows have.
 
     Args:
         evaluation: The result of `evaluate` or `validate`.
@@ -80,19 +86,35 @@ def plot_calibration(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
         >>> X, y = load_iris(return_X_y=True, as_frame=True)
         >>> evaluation = jaxbn.evaluate(jaxbn.BNClassifier(objective="likelihood"), X, y, folds=2, peers=False)
         >>> jaxbn.plot_calibration(evaluation).get_xlabel()
-        'Predicted for 2'
+        'Predicted for target = 2'
     """
     bands = evaluation.bands
     ax = axes_or_new(ax)
-    ax.axline((0, 0), slope=1, color="0.6", linewidth=0.8, linestyle="--")
-    ax.hlines(bands.rate, bands.lower, bands.upper, color="0.8", label="mean interval of the predictions")
+    top = max([*bands.rate_high, *bands.predicted], default=1)
+    ax.plot([0, top], [0, top], color="0.6", linewidth=0.8, linestyle="--")
     for agrees, lines in bands.groupby("agrees"):
-        color, label = ("C0", "rate, within chance") if agrees else ("C1", "rate, off by more than chance")
+        color, label = ("C0", "within chance") if agrees else ("C1", "off by more than chance")
         ax.vlines(lines.predicted, lines.rate_low, lines.rate_high, color=color)
         ax.plot(lines.predicted, lines.rate, "o" if agrees else "D", color=color, markersize=4, label=label)
     ax.legend(frameon=False, fontsize="small", loc="best")
-    ax.set(xlabel=f"Predicted for {literal(evaluation.judged, 26)}", ylabel="Held-out rate")
+    ax.set(xlabel=f"Predicted for {subject_label(evaluation)}", ylabel="Observed rate")
+    if is_rare(evaluation):
+        _root_scales(ax, top)
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_formatter(percent_ticks())
     return ax
+
+
+def _root_scales(ax: Axes, top: float) -> None:
+    """Gives both axes a square-root scale up to `top`. It goes on below zero, so that a rate of 0 has a margin."""
+    functions = (lambda share: np.sign(share) * np.sqrt(np.abs(share)), lambda root: root * np.abs(root))
+    ax.set_xscale("function", functions=functions)
+    ax.set_yscale("function", functions=functions)
+    ticks = np.outer([1e-4, 1e-3, 1e-2, 1e-1, 1], [1, 5]).ravel()
+    ticks = np.union1d([0, 0.25], ticks[ticks >= top / 150])  # Smaller ones would overlap the 0.
+    limits = (-top / 2000, 1.04 * top)
+    ax.set(xticks=ticks[ticks <= top], yticks=ticks[ticks <= top], ylabel="Observed rate (square-root scales)")
+    ax.set(xlim=limits, ylim=limits)
 
 
 def plot_confusion(evaluation: Evaluation, ax: Axes | None = None) -> Axes:

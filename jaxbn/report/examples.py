@@ -1,25 +1,30 @@
-"""Chooses the report's example cases, and draws their reasons."""
+"""Chooses the report's example cases, and lists their reasons."""
 
 from collections.abc import Iterator
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool
+from scipy.special import expit, logit
 
 from jaxbn.classifier.decisions import weighed
+from jaxbn.columns.inputs import RESPELT
 from jaxbn.evaluation.result import Evaluation
+from jaxbn.explanation.reason_words import label
+from jaxbn.explanation.reasons import PRIOR
 from jaxbn.inference.sampling import sample
-from jaxbn.report import verdict
-from jaxbn.report.model_plots import MOST_REASONS, plot_reasons
-from jaxbn.report.pictures import FULL_WIDTH, Picture, picture
+from jaxbn.report.tables import missing_shares
+from jaxbn.report.thresholds import usual_rate
+from jaxbn.report.wording import subject
 
 CANDIDATES = 500
 """The examples are chosen among this many cases. Each needs an interval, so more would take longer."""
 CLEAR_ODDS = 4
 """A case is clear only if its whole interval has these odds, both outright and as a multiple of the usual odds."""
+MOST_REASONS = 5
+"""A case lists this many reasons beside the prior, and adds up the rest."""
 
 
 class Example(NamedTuple):
@@ -33,7 +38,8 @@ class Example(NamedTuple):
     settled: bool
     truth: Any
     find_out: list[str]
-    picture: Picture
+    reasons: pd.DataFrame
+    """Each `reason` in words, with its `contribution`, its `lower` and `upper` ends, and its training `cases`."""
 
 
 def examples(evaluation: Evaluation, against: Any, show_rows: bool) -> Iterator[Example]:
@@ -41,7 +47,6 @@ def examples(evaluation: Evaluation, against: Any, show_rows: bool) -> Iterator[
     model = evaluation.model
     rows = np.unique(np.linspace(0, evaluation.rows - 1, CANDIDATES).astype(int))
     X = evaluation.X.iloc[rows] if show_rows else _made_up_cases(evaluation)
-    # Rows that were validated may hold categories that the model never saw, and those count as gaps.
     data = model._model.encode(X, "missing")
     predictions = model._adjusted.interval(data, 0.95, "auto", None, None)
     cases = weighed(*predictions, evaluation.costs)
@@ -49,10 +54,9 @@ def examples(evaluation: Evaluation, against: Any, show_rows: bool) -> Iterator[
     titles = choose(cases.dropna(), X.isna().any(axis=1).to_numpy(), evaluation)
     if not titles:
         return
-    reasons = model.explain(X.iloc[list(titles)], evaluation.positive, against)
-    for k, case in enumerate(cases.loc[list(titles)].itertuples()):
-        lines = reasons[reasons.row == k]
-        n_lines = min(lines.information.isna().sum(), MOST_REASONS + 2)  # The further two are the prior and the rest.
+    reasons = model.explain(as_inputs(evaluation, X.iloc[list(titles)]), evaluation.positive, against)
+    for position, case in enumerate(cases.loc[list(titles)].itertuples()):
+        lines = reasons[reasons.row == position]
         yield Example(
             title=titles[case.Index],
             probability=case.probability,
@@ -62,8 +66,31 @@ def examples(evaluation: Evaluation, against: Any, show_rows: bool) -> Iterator[
             settled=case.settled,
             truth=model.classes_[evaluation.truth[rows[case.Index]]] if show_rows else None,
             find_out=lines.column[lines.find_out].tolist(),
-            picture=picture(partial(plot_reasons, reasons, row=k), FULL_WIDTH, 0.6 + 0.16 * n_lines),
+            reasons=_largest(lines),
         )
+
+
+def as_inputs(evaluation: Evaluation, X: pd.DataFrame) -> pd.DataFrame:
+    """Rows like `evaluation.X` as the model's methods take them: with every training column, and not to be respelt."""
+    frame = X.reindex(columns=evaluation.model._source.inputs)
+    frame.attrs[RESPELT] = True
+    return frame
+
+
+def _largest(lines: pd.DataFrame) -> pd.DataFrame:
+    """One case's prior, its largest reasons, and the sum of the others."""
+    lines = lines[lines.information.isna()]  # Only a missing value's line has an `information`.
+    sizes = lines.contribution.abs().mask(lines.column == PRIOR, np.inf)
+    # One reason that is left over takes no more room than the line for the rest would.
+    n_shown = len(lines) if len(lines) <= MOST_REASONS + 2 else MOST_REASONS + 1
+    lines = lines.loc[sizes.sort_values(ascending=False, kind="stable").index]
+    shown = lines[:n_shown]
+    rest = lines[n_shown:]
+    table = shown[["contribution", "lower", "upper", "cases"]].astype(float).reset_index(drop=True)
+    table["reason"] = [label(line) for line in shown.itertuples()]
+    if len(rest):
+        table.loc[n_shown] = [rest.contribution.sum(), np.nan, np.nan, np.nan, f"the other {len(rest)} together"]
+    return table
 
 
 def _made_up_cases(evaluation: Evaluation) -> pd.DataFrame:
@@ -72,9 +99,9 @@ def _made_up_cases(evaluation: Evaluation) -> pd.DataFrame:
     with jax.enable_x64(False):  # Otherwise the draws would depend on the caller's precision.
         data = np.array(sample(jax.random.key(0), model.network_, CANDIDATES))
     structure = model._model.structure
-    missing_shares = evaluation.X.isna().mean()
-    if missing_shares.max() > 0:
-        data[-1, structure.index(missing_shares.idxmax())] = -1
+    shares = missing_shares(evaluation)
+    if shares.max() > 0:
+        data[-1, structure.index(shares.idxmax())] = -1
     cases = {}
     for column in model._model.columns:
         # There is a value for each state, and last the one for a gap, which the code -1 picks.
@@ -87,22 +114,24 @@ def choose(cases: pd.DataFrame, has_gap: Bool[np.ndarray, " candidates"], evalua
     """The cases to show, with their titles. One is called clear only if it is, and none is shown twice."""
     if not len(cases):
         return {}
-    subject = verdict.subject(evaluation)
     cases = cases.sort_values("probability", kind="stable")
-    usual = verdict.usual_rate(evaluation)
-    highest_odds = CLEAR_ODDS * max(1, usual / (1 - usual))
-    lowest_odds = min(1, usual / (1 - usual)) / CLEAR_ODDS
+    usual_log_odds = logit(usual_rate(evaluation))
+    clearly_high = expit(max(0, usual_log_odds) + np.log(CLEAR_ODDS))
+    clearly_low = expit(min(0, usual_log_odds) - np.log(CLEAR_ODDS))
     is_chosen = cases.chosen == evaluation.positive_index
-    clearly_for = cases.index[cases.settled & is_chosen & (cases.lower >= highest_odds / (1 + highest_odds))]
-    clearly_against = cases.index[~is_chosen & (cases.upper <= lowest_odds / (1 + lowest_odds)) & cases.settled]
+    clearly_for = cases.index[cases.settled & is_chosen & (cases.lower >= clearly_high)]
+    clearly_against = cases.index[cases.settled & ~is_chosen & (cases.upper <= clearly_low)]
+
     # A clear case is the middle one of its kind, so that it is not an extreme.
     titles = {}
     if len(clearly_for):
-        titles[clearly_for[len(clearly_for) // 2]] = f"A clear case of {subject}"
+        titles[clearly_for[len(clearly_for) // 2]] = f"A clear case of {subject(evaluation)}"
     else:
-        titles[cases.index[-1]] = f"The case with the highest probability of {subject}"
+        titles[cases.index[-1]] = "A case with a high probability for this model"
     if len(clearly_against):
-        titles.setdefault(clearly_against[len(clearly_against) // 2], f"A clear case against {subject}")
+        titles.setdefault(clearly_against[len(clearly_against) // 2], f"A clear case against {subject(evaluation)}")
+    else:
+        titles.setdefault(cases.index[0], "A case with a low probability for this model")
     titles.setdefault((cases.upper - cases.lower).idxmax(), "A case with a wide interval")
     with_gaps = cases.index[has_gap[cases.index]].difference(list(titles))
     if len(with_gaps):

@@ -1,40 +1,37 @@
 """Writes the model report: one HTML file with its pictures inside, from the template report.html."""
 
 import warnings
+from collections.abc import Callable
 from functools import cache, partial
 from importlib.resources import files
-from typing import Any
+from typing import TypeVar
 
 import jinja2
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 
-from jaxbn.errors import JaxbnError, Notice, TooLargeError
+from jaxbn.drift.table import SCORE
+from jaxbn.errors import JaxbnError, Notice
 from jaxbn.evaluation.result import Evaluation
 from jaxbn.io.files import PathLike, check_writable, replacing
-from jaxbn.report import tables, verdict
-from jaxbn.report.effect_plots import MOST_CATEGORIES, ON_THE_LINE, plot_effects
+from jaxbn.report import tables, thresholds, verdict, wording
+from jaxbn.report.effect_panels import effects_of
 from jaxbn.report.evaluation_plots import plot_calibration, plot_confusion, plot_referrals, plot_roc
-from jaxbn.report.examples import examples
+from jaxbn.report.examples import as_inputs, examples
 from jaxbn.report.model_plots import SMALL_RING, plot_graph
 from jaxbn.report.pictures import FULL_WIDTH, HALF_WIDTH, Picture, picture
-from jaxbn.report.validation_plots import draw_groups, plot_decision_curve, plot_peers, rivals_of
+from jaxbn.report.validation_plots import draw_groups, lead_on, main_groups, plot_decision_curve, plot_peers, rivals_of
 
 MOST_LISTED = 12
-"""A table shows this many terms or slices, so that the report stays a few pages."""
+"""A table shows this many terms, slices or classes, so that the report stays a few pages."""
 MOST_COLUMNS = 25
-"""The table of columns shows this many, the most important first."""
+"""The table of columns shows this many."""
 MOST_THIN_CELLS = 5
 """So many of the thinnest cells show whether the model has any to worry about."""
-MOST_EFFECTS = 8
-"""This many columns have their effects drawn, which fills a printed page."""
-MOST_INTERACTIONS = 2
-"""This many interactions are drawn, side by side."""
-NEGLIGIBLE = 0.01
-"""A term with less importance moves the odds by about 1%, and is not drawn."""
-MOST_DRAWN = 40
+MOST_DRAWN = 30
 """A graph of more variables is not drawn, as its names could not be read in a small picture."""
+
+Part = TypeVar("Part")
 
 
 def write_report(evaluation: Evaluation, path: PathLike, *, source: str | None = None, show_rows: bool = False) -> None:
@@ -69,40 +66,63 @@ def write_report(evaluation: Evaluation, path: PathLike, *, source: str | None =
         raise JaxbnError("A report needs intervals, and no row has one. If the model has draws=0, fit it with draws.")
     model = evaluation.model
     with warnings.catch_warnings(action="ignore", category=Notice):
-        effects = _effects(evaluation)
-        cases = list(examples(evaluation, effects["against"], show_rows))
-    groups = tables.groups(evaluation)
-    places = {name: place for place, name in enumerate(effects["columns"])}
-    columns = sorted(model._model.columns, key=lambda column: places.get(column.name, len(places)))
+        effects, why_no_effects = _or_reason(effects_of, evaluation)
+        drift, why_no_drift = _or_reason(_drift, evaluation)
+        against = effects.against if effects else None
+        cases, why_no_examples = _or_reason(lambda _: list(examples(evaluation, against, show_rows)), evaluation)
+    by_importance = effects.terms.term[effects.terms.order == 1].tolist() if effects else []
+    groups = main_groups(tables.large_groups(evaluation))
     page = _template().render(
         evaluation=evaluation,
         model=model,
+        structure=model._model.visible,
         source=source,
         show_rows=show_rows,
-        subject=verdict.subject(evaluation),
+        subject=wording.subject(evaluation),
         events=int((evaluation.truth == evaluation.positive_index).sum()),
         is_weighted=not np.allclose(evaluation.weights, 1),
+        accuracy_misleads=thresholds.accuracy_misleads(evaluation),
+        findings=verdict.findings(evaluation, drift),
         pictures=_pictures(evaluation, groups),
         effects=effects,
-        slices=evaluation.slices[:MOST_LISTED],
+        why_no_effects=why_no_effects,
         groups=groups,
-        thresholds=tables.thresholds(evaluation),
+        thresholds=thresholds.table(evaluation),
         examples=cases,
-        columns=columns[:MOST_COLUMNS],
-        missing=evaluation.X.isna().mean(),
+        why_no_examples=why_no_examples,
+        score_drift=None if drift is None else drift[drift.column == SCORE].iloc[0],
+        why_no_drift=why_no_drift,
+        columns=tables.columns(evaluation, by_importance, drift)[:MOST_COLUMNS],
         thinnest=model.thinnest_cells(MOST_THIN_CELLS),
-        structure=model._model.visible,
     )
     with replacing(path) as file:
         file.write(page)
 
 
+def _or_reason(work: Callable[[Evaluation], Part], evaluation: Evaluation) -> tuple[Part | None, str]:
+    """A part of the page, or the reason why a model that is too large or too old cannot give it."""
+    try:
+        return work(evaluation), ""
+    except JaxbnError as error:
+        return None, str(error)
+
+
+def _drift(evaluation: Evaluation) -> pd.DataFrame | None:
+    """How validated rows differ from training. Frequencies are already expanded, so the weights count as a sample's."""
+    if not evaluation.validated:
+        return None
+    return evaluation.model.drift(as_inputs(evaluation, evaluation.X), evaluation.weights, weighting="sampling")
+
+
 @cache
 def _template() -> jinja2.Template:
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    environment.filters |= {"percent": verdict.percent, "number": verdict.number, "count": "{:,}".format}
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    formats = (wording.percent, wording.round_percent, wording.number, wording.significant, wording.ratio)
+    environment.filters |= {function.__name__: function for function in formats} | {"count": "{:,.0f}".format}
+    environment.tests["finite"] = np.isfinite
+    helpers = {"verdict": verdict, "tables": tables, "with_interval": wording.with_interval, "lead_on": lead_on}
     text = files("jaxbn.report").joinpath("report.html").read_text("utf-8")
-    return environment.from_string(text, {"verdict": verdict, "reading": tables.reading})
+    return environment.from_string(text, helpers | {"MOST_LISTED": MOST_LISTED})
 
 
 def _pictures(evaluation: Evaluation, groups: pd.DataFrame) -> dict[str, Picture]:
@@ -111,61 +131,19 @@ def _pictures(evaluation: Evaluation, groups: pd.DataFrame) -> dict[str, Picture
     pictures = {"calibration": picture(partial(plot_calibration, evaluation))}
     for score in ("log_loss", "auc"):
         if n_rivals := len(rivals_of(evaluation, score)):
-            pictures[score] = picture(partial(plot_peers, evaluation, score=score), height=0.7 + 0.25 * n_rivals)
-    if len(groups) > 1:
-        draw = partial(draw_groups, evaluation, groups)
-        pictures["groups"] = picture(draw, FULL_WIDTH, 0.9 + 0.18 * len(groups))
+            pictures[score] = picture(partial(plot_peers, evaluation, score=score), height=0.6 + 0.25 * n_rivals)
+    if len(groups) > 2:  # Two groups are compared as easily in their table.
+        pictures["groups"] = picture(partial(draw_groups, evaluation, groups), height=0.9 + 0.16 * len(groups))
     if evaluation._outcomes.has_both:
-        pictures["decision_curve"] = picture(partial(plot_decision_curve, evaluation))
-        pictures["roc"] = picture(partial(plot_roc, evaluation, others=False))
-    if n_classes > 2 or not verdict.accuracy_misleads(evaluation):
-        # Past four classes, the confusion matrix grows with them, up to the full width.
-        growth = min(FULL_WIDTH - HALF_WIDTH, 0.14 * max(0, n_classes - 4))
+        pictures["decision_curve"] = picture(partial(plot_decision_curve, evaluation), height=2.7)
+        pictures["roc"] = picture(partial(plot_roc, evaluation, others=False), height=2.7)
+    if n_classes > 2 or not thresholds.accuracy_misleads(evaluation):
+        # Past six classes, the confusion matrix grows with them, up to the full width.
+        growth = min(FULL_WIDTH - HALF_WIDTH, 0.2 * max(0, n_classes - 6))
         pictures["confusion"] = picture(partial(plot_confusion, evaluation), HALF_WIDTH + growth, 2.5 + growth)
         pictures["referrals"] = picture(partial(plot_referrals, evaluation), height=2.5)
     structure = evaluation.model._model.visible
     if len(structure.variables) <= MOST_DRAWN:
-        height = 5 if len(structure.variables) - 1 > SMALL_RING else 2.2
-        pictures["graph"] = picture(partial(plot_graph, structure, evaluation.model.target_), 5, height)
+        height = HALF_WIDTH if len(structure.variables) - 1 > SMALL_RING else 2.0
+        pictures["graph"] = picture(partial(plot_graph, structure, evaluation.model.target_), height=height)
     return pictures
-
-
-def _effects(evaluation: Evaluation) -> dict[str, Any]:
-    """What the page shows of the adjusted effects. A model that is too large to write out has only a `refusal`."""
-    try:
-        effects = evaluation.model.effects(evaluation.positive, scale="odds_ratio")
-    except TooLargeError as error:
-        return {"refusal": str(error), "against": None, "columns": []}
-    terms = tables.terms(effects)
-    drawn = terms[terms.importance >= NEGLIGIBLE]
-    names = drawn.term[drawn.order == 1][:MOST_EFFECTS]
-    lines = effects[(effects.order == 1) & effects.term.isin(names)]
-    ratios = lines[["effect", "lower", "upper"]].to_numpy()
-    ratios = np.append(ratios[np.isfinite(ratios) & (ratios > 0)], 1)
-    limits = (ratios.min() / 1.1, ratios.max() * 1.1)
-    panels = {name: _panel(effects, name, limits) for name in names}
-    pairs = effects[(effects.order == 2) & effects.term.isin(drawn.term[drawn.order == 2][:MOST_INTERACTIONS])]
-    return {
-        "refusal": None,
-        "against": effects.against.iloc[0],
-        "columns": terms.term[terms.order == 1].tolist(),
-        "terms": terms[:MOST_LISTED],
-        "n_interactions": int((terms.order > 1).sum()),
-        "panels": panels,
-        "interactions": {
-            pair.term: picture(partial(plot_effects, effects, (pair.column, pair.column_2)), height=3.3)
-            for pair in pairs.drop_duplicates("term").itertuples()
-        },
-    }
-
-
-def _panel(effects: pd.DataFrame, name: str, limits: tuple[float, float]) -> Picture:
-    """A column's effect, with these `limits` to its odds ratios."""
-    kinds = effects.kind[(effects.order == 1) & (effects.term == name)]
-    is_curve = kinds.iloc[0] in ON_THE_LINE
-
-    def draw(ax: Axes) -> None:
-        ax.set(**{"ylim" if is_curve else "xlim": limits})
-        plot_effects(effects, name, ax)
-
-    return picture(draw, height=2.2 if is_curve else 0.9 + 0.15 * min(MOST_CATEGORIES, len(kinds)))

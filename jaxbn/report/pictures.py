@@ -6,17 +6,20 @@ import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
-import matplotlib
 import numpy as np
+from matplotlib import style
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import TightLayoutEngine
 
 FULL_WIDTH = 8.4
 """The width in inches of a picture that spans the page."""
 HALF_WIDTH = 4.1
 """The width in inches of a picture that stands beside another."""
 STYLE = {"svg.fonttype": "none", "svg.hashsalt": "jaxbn", "font.size": 9}
-"""Words are left as text, so that the browser's fonts draw any script, even one that Matplotlib's own font lacks.
+"""These apply on top of Matplotlib's defaults, so that a user's own style, such as TeX for all text, plays no part.
 
+Words are left as text, so that the browser's fonts draw any script, even one that Matplotlib's own font lacks.
 With a fixed salt and no date, the same report is the same bytes.
 """
 
@@ -31,10 +34,13 @@ class Picture(NamedTuple):
 def picture(draw: Callable[..., object], width: float = HALF_WIDTH, height: float = 3.0) -> Picture:
     """What `draw` puts on its `ax`, at a size in inches."""
     svg = io.BytesIO()
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings(), np.errstate(invalid="ignore"):  # type: ignore[arg-type]
+    with style.context(["default", STYLE]), warnings.catch_warnings(), np.errstate(invalid="ignore"):
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure = Figure((width, height), layout="constrained")
+        figure = Figure((width, height))
+        FigureCanvasSVG(figure)  # Text is then measured once, for both the layout and the drawing.
         draw(ax=figure.subplots())
+        # A figure that has a layout engine of its own is drawn twice.
+        TightLayoutEngine(pad=0.4).execute(figure)
         figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
     address = "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
     return Picture(address, round(100 * width / FULL_WIDTH))

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import ArrayLike, Float
 from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter
 
 from jaxbn.distribution.result import SamplingDistribution
 from jaxbn.errors import JaxbnError
@@ -22,6 +23,11 @@ def axes_or_new(ax: Axes | None) -> Axes:
         ax = pyplot.subplots(layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)
     return ax
+
+
+def percent_ticks() -> FuncFormatter:
+    """Labels an axis of shares with percentages that have no needless zeros."""
+    return FuncFormatter(lambda share, _: f"{100 * share:zg}%")
 
 
 def literal(text: object, longest: int = 60) -> str:

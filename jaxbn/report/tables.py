@@ -1,63 +1,67 @@
-"""Works out the report's tables from an `Evaluation` and a model's effects. The template words their cells."""
+"""Works out the report's tables from an `Evaluation`. The template words their cells."""
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, logit
 
 from jaxbn.columns import dates
 from jaxbn.columns.column import Column
 from jaxbn.errors import plural
+from jaxbn.evaluation.baselines import CLASS_SHARES, NAIVE_BAYES
 from jaxbn.evaluation.result import Evaluation
-from jaxbn.report import verdict
-from jaxbn.report.validation_plots import main_groups
+from jaxbn.report.wording import round_percent
 
-ODDS_MULTIPLES = (0.25, 0.5, 1, 2, 4, 8)
-"""The thresholds in the table have about these multiples of the class's usual odds."""
+FEWEST_FOR_A_RATE = 10
+"""A smaller group is not shown, since its rate would all but reveal its rows' classes."""
 MOST_VALUES = 6
 """A column's description lists this many of its categories or cut points, which fit on a line or two."""
 
 
-def thresholds(evaluation: Evaluation) -> pd.DataFrame:
-    """`Evaluation.net_benefit` at round thresholds that suit the class's rate, and at any that the costs imply.
-
-    `sensitivity` is the share of the class that is flagged, `specificity` the share of the rest that is not, and
-    `precision` the share of the flagged that has the class.
-    """
-    exact = expit(logit(verdict.usual_rate(evaluation)) + np.log(ODDS_MULTIPLES))
-    # One significant digit is kept of the distance to the nearer of 0 and 1.
-    distances = np.array([float(f"{distance:.0e}") for distance in np.minimum(exact, 1 - exact)])
-    rounded = np.where(exact < 0.5, distances, 1 - distances)
-    implied = verdict.cost_threshold(evaluation)
-    if implied is not None:
-        rounded = np.append(rounded[~np.isclose(rounded, implied)], implied)
-    table = evaluation.net_benefit(np.unique(rounded))
-    # The net benefit and the share treated are both linear in the shares of true and false positives.
-    true_positives = (table.net_benefit * (1 - table.threshold) + table.treated * table.threshold).round(12)
-    false_positives = (table.treated - true_positives).round(12)
-    rate = round(evaluation.rate, 12)
-    return table.assign(
-        sensitivity=true_positives / (rate or np.nan),
-        specificity=1 - false_positives / (1 - rate or np.nan),
-        precision=true_positives / table.treated.round(12),
-        implied=table.threshold == implied,
-    )
+def peers(evaluation: Evaluation) -> pd.DataFrame:
+    """`Evaluation.scores`, with the two simple baselines last."""
+    simple = [NAIVE_BAYES, CLASS_SHARES]
+    return evaluation.scores.loc[[*evaluation.scores.index.drop(simple), *simple]]
 
 
-def groups(evaluation: Evaluation) -> pd.DataFrame:
-    """The lines of `Evaluation.by_group` to show. A very small group is left out, as its rate would reveal its rows."""
-    return main_groups(evaluation.by_group[evaluation.by_group.rows >= verdict.FEWEST_FOR_A_RATE])
+def bands(evaluation: Evaluation) -> pd.DataFrame:
+    """`Evaluation.bands`, named by percentages like every other probability on the page."""
+    names = [" to ".join(round_percent(float(edge)) for edge in name.split(" to ")) for name in evaluation.bands.band]
+    return evaluation.bands.assign(band=names)
 
 
-def terms(effects: pd.DataFrame) -> pd.DataFrame:
-    """A line for each column and interaction, the most important first, with its `lowest` and `highest` effects."""
-    lines = effects[effects.order > 0]
-    table = lines.groupby(["order", "term"], sort=False).agg(
-        importance=("importance", "first"), lowest=("effect", "min"), highest=("effect", "max")
-    )
-    return table.reset_index().sort_values("importance", ascending=False, kind="stable")
+def large_groups(evaluation: Evaluation) -> pd.DataFrame:
+    """The lines of `Evaluation.by_group` that are large enough to show."""
+    return evaluation.by_group[evaluation.by_group.rows >= FEWEST_FOR_A_RATE]
 
 
-def reading(column: Column) -> str:
+def classes(evaluation: Evaluation) -> pd.DataFrame:
+    """Each class's `rows`, its `rate` and its mean `predicted` probability, with the commonest first."""
+    n_classes = len(evaluation.model.classes_)
+    rows = evaluation._possible
+    shares = evaluation.weights[rows] / evaluation.weights[rows].sum()
+    figures = {
+        "rows": np.bincount(evaluation.truth, minlength=n_classes),
+        "rate": np.bincount(evaluation.truth[rows], shares, n_classes),
+        "predicted": shares @ evaluation.proba[rows],
+    }
+    return pd.DataFrame(figures, evaluation.model.classes_).sort_values("rate", ascending=False, kind="stable")
+
+
+def missing_shares(evaluation: Evaluation) -> pd.Series:
+    """Each column's weighted share of gaps."""
+    return evaluation.weights @ evaluation.X.isna() / evaluation.weights.sum()
+
+
+def columns(evaluation: Evaluation, by_importance: list[str], drift: pd.DataFrame | None) -> pd.DataFrame:
+    """Each column's `reading`, its `missing` share, and its line of any `drift`. Those that drifted come first."""
+    readings = {column.name: _reading(column) for column in evaluation.model._model.columns}
+    table = pd.DataFrame({"reading": readings, "missing": missing_shares(evaluation)})
+    table = table.loc[list(dict.fromkeys([*by_importance, *readings]))]
+    if drift is None:
+        return table
+    return table.join(drift.set_index("column")).sort_values("alarm", ascending=False, kind="stable")
+
+
+def _reading(column: Column) -> str:
     """Says how the model reads a column."""
     if column.cuts is None or column.has_a_state_for_each_value():
         names = ", ".join(map(str, column.ordinary[:MOST_VALUES]))

@@ -1,15 +1,17 @@
 """Plots what a validator asks of an `Evaluation`: its peers, its decision curve and its groups."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
-from matplotlib import ticker
 from matplotlib.axes import Axes
 
 from jaxbn.errors import JaxbnError, not_found
-from jaxbn.evaluation.baselines import CLASS_SHARES
+from jaxbn.evaluation.baselines import CLASS_SHARES, NAIVE_BAYES
 from jaxbn.evaluation.result import Evaluation
 from jaxbn.evaluation.scores import SCORE_LABELS
-from jaxbn.report.plots import ERRORS_IN_95, axes_or_new, literal
+from jaxbn.report.plots import ERRORS_IN_95, axes_or_new, literal, percent_ticks
+from jaxbn.report.wording import subject_label
 
 MOST_GROUPS = 20
 """This many groups are shown, so that their labels stay legible: those that disagree, and then the largest."""
@@ -18,10 +20,10 @@ HIGHER_IS_BETTER = ("accuracy", "auc")
 
 
 def plot_peers(evaluation: Evaluation, ax: Axes | None = None, *, score: str = "log_loss") -> Axes:
-    """Plots how far the model is ahead of each other model, with the 95% interval of their paired difference.
+    """Plots how far the model is ahead of logistic regression and boosting, with each paired 95% interval.
 
-    A point to the right of zero favours the model, whichever way the score runs. The class shares alone are left out,
-    since their distance would hide the rest.
+    A point to the right of zero favours the model, whichever way the score runs. Counted naive Bayes is shown only if
+    neither of those was fitted, since its distance would hide theirs.
 
     Args:
         evaluation: The result of `evaluate` or `validate`.
@@ -40,15 +42,15 @@ def plot_peers(evaluation: Evaluation, ax: Axes | None = None, *, score: str = "
         >>> X, y = load_iris(return_X_y=True, as_frame=True)
         >>> evaluation = jaxbn.evaluate(jaxbn.BNClassifier(objective="likelihood"), X, y, folds=2)
         >>> [label.get_text() for label in jaxbn.plot_peers(evaluation).get_yticklabels()]
-        ['Counted naive Bayes', 'Logistic regression', 'Boosting']
+        ['Logistic regression', 'Boosting']
     """
     if score not in SCORE_LABELS:
         raise not_found("score", score, SCORE_LABELS)
     rivals = rivals_of(evaluation, score)
     if not len(rivals):
         raise JaxbnError(f"No other model has the score {score!r} on these rows.")
-    lead = rivals[f"{score}_difference"] * (-1 if score in HIGHER_IS_BETTER else 1)
-    margin = ERRORS_IN_95 * rivals[f"{score}_difference_error"]
+    lead, error = lead_on(rivals, score)
+    margin = ERRORS_IN_95 * error
     ax = axes_or_new(ax)
     heights = np.arange(len(rivals))
     ax.axvline(0, color="0.5", linewidth=0.8)
@@ -62,8 +64,16 @@ def plot_peers(evaluation: Evaluation, ax: Axes | None = None, *, score: str = "
 
 
 def rivals_of(evaluation: Evaluation, score: str) -> pd.DataFrame:
-    """The lines of `Evaluation.scores` for the other fitted models that have this score."""
-    return evaluation.scores[1:].drop(CLASS_SHARES).dropna(subset=score)
+    """The lines of `Evaluation.scores` for the peers that have this score, or failing those for naive Bayes."""
+    fitted = evaluation.scores[1:].drop(CLASS_SHARES).dropna(subset=score)
+    peers = fitted.drop(NAIVE_BAYES, errors="ignore")
+    return peers if len(peers) else fitted
+
+
+def lead_on(lines: pd.DataFrame | pd.Series, score: str) -> tuple[Any, Any]:
+    """How far the model is ahead of one or more lines of `Evaluation.scores`, and the standard error of that."""
+    sign = -1 if score in HIGHER_IS_BETTER else 1
+    return sign * lines[f"{score}_difference"], lines[f"{score}_difference_error"]
 
 
 def plot_decision_curve(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
@@ -84,7 +94,7 @@ def plot_decision_curve(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
         >>> X, y = load_iris(return_X_y=True, as_frame=True)
         >>> evaluation = jaxbn.evaluate(jaxbn.BNClassifier(objective="likelihood"), X, y, folds=2, peers=False)
         >>> jaxbn.plot_decision_curve(evaluation.about(1)).get_xlabel()
-        'Threshold on the probability of 1'
+        'Threshold for target = 1'
 
     References:
         Vickers and Elkin (2006).
@@ -100,9 +110,9 @@ def plot_decision_curve(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
     top = np.nanmax([*(curve.net_benefit + margin), *curve.treat_all, 1 / evaluation.rows])
     ax.set_ylim(1.1 * np.nanmin([-0.15 * top, *curve.net_benefit]), 1.1 * top)
     ax.set_xlim(left=0)
-    ax.xaxis.set_major_formatter(ticker.PercentFormatter(1))
+    ax.xaxis.set_major_formatter(percent_ticks())
     ax.legend(frameon=False, fontsize="small", loc="best")
-    ax.set(xlabel=f"Threshold on the probability of {literal(evaluation.judged, 20)}", ylabel="Net benefit")
+    ax.set(xlabel=f"Threshold for {subject_label(evaluation)}", ylabel="Net benefit")
     return ax
 
 
@@ -148,10 +158,12 @@ def draw_groups(evaluation: Evaluation, groups: pd.DataFrame, ax: Axes | None = 
     ax.hlines(heights, groups.rate_low, groups.rate_high, color="C0", linewidth=1.4)
     ax.plot(groups.rate, heights, "o", color="C0", markersize=4, label="observed rate")
     ax.plot(groups.predicted, heights, "x", color="C1", markersize=6, markeredgewidth=1.4, label="mean prediction")
-    labels = [f"{literal(name, 30)} · n={rows:,}" for name, rows in groups.rows.items()]
+    labels = [f"{literal(name, 24)} · n={rows:,}" for name, rows in groups.rows.items()]
     ax.set_yticks(heights, labels, fontsize="small")
     ax.set_ylim(len(groups) - 0.4, -0.6)
-    ax.xaxis.set_major_formatter(ticker.PercentFormatter(1))
+    ax.xaxis.set_major_formatter(percent_ticks())
     ax.legend(frameon=False, fontsize="small", loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0)
-    ax.set_xlabel(f"Probability of {literal(evaluation.judged, 26)}, by {literal(groups.index.name, 26)}")
+    ax.locator_params(axis="x", nbins=5)
+    ax.set_xlabel(subject_label(evaluation))
+    ax.set_ylabel(literal(groups.index.name, 18))
     return ax
