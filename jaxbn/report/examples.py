@@ -41,6 +41,12 @@ class Example(NamedTuple):
     reasons: pd.DataFrame
     """Each `reason` in words, with its `contribution`, its `lower` and `upper` ends, and its training `cases`."""
 
+    @property
+    def longest(self) -> float:
+        """The largest size of a contribution that is finite, which sets the scale of the bars."""
+        sizes = self.reasons.contribution.abs().to_numpy()
+        return float(sizes[np.isfinite(sizes)].max(initial=0))
+
 
 def examples(evaluation: Evaluation, against: Any, show_rows: bool) -> Iterator[Example]:
     """Up to four cases, with their reasons for the `positive` class `against` another."""

@@ -10,7 +10,6 @@ import jinja2
 import numpy as np
 import pandas as pd
 
-from jaxbn.drift.table import SCORE
 from jaxbn.errors import JaxbnError, Notice
 from jaxbn.evaluation.result import Evaluation
 from jaxbn.io.files import PathLike, check_writable, replacing
@@ -90,7 +89,7 @@ def write_report(evaluation: Evaluation, path: PathLike, *, source: str | None =
         thresholds=thresholds.table(evaluation),
         examples=cases,
         why_no_examples=why_no_examples,
-        score_drift=None if drift is None else drift[drift.column == SCORE].iloc[0],
+        score_drift=None if drift is None else drift.iloc[0],
         why_no_drift=why_no_drift,
         columns=tables.columns(evaluation, by_importance, drift)[:MOST_COLUMNS],
         thinnest=model.thinnest_cells(MOST_THIN_CELLS),

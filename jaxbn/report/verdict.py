@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxbn.drift.table import SCORE
 from jaxbn.errors import listing, plural
 from jaxbn.evaluation import calibration
 from jaxbn.evaluation.baselines import CLASS_SHARES
@@ -154,10 +153,10 @@ def _stability(drift: pd.DataFrame) -> Finding:
     moved = drift[drift.alarm]
     if not len(moved):
         return Finding("These rows differ from the training rows by no more than chance.", False)
-    moved_far = moved[moved["size"].isin(MARKED_CHANGES)].sort_values("psi", ascending=False)
+    moved_far = moved[moved.magnitude.isin(MARKED_CHANGES)].sort_values("psi", ascending=False)
     if not len(moved_far):
         return Finding("These rows differ from the training rows, but every change is small.", False)
-    columns = moved_far.column[moved_far.column != SCORE]
+    columns = moved_far.column.drop(0, errors="ignore")  # The first line of the drift is the score's.
     parts = ["the model's score"] if len(columns) < len(moved_far) else []
     if len(columns):
         parts.append(listing(columns, MOST_NAMED))
