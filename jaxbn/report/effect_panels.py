@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from jaxbn.evaluation.result import Evaluation
 from jaxbn.report.effect_plots import MOST_CATEGORIES, ON_THE_LINE, plot_effects
 from jaxbn.report.pictures import Picture, picture
+from jaxbn.report.plots import literal
 from jaxbn.report.wording import subject_label
 
 MOST_EFFECTS = 8
@@ -39,13 +40,16 @@ def effects_of(evaluation: Evaluation) -> Effects:
     terms = by_term.agg(importance=("importance", "first"), lowest=("effect", "min"), highest=("effect", "max"))
     terms = terms.reset_index().sort_values("importance", ascending=False, kind="stable")
     drawn = terms[terms.importance >= NEGLIGIBLE]
+    against = effects.against.iloc[0]
     subject = subject_label(evaluation)
+    if len(evaluation.model.classes_) > 2:
+        subject += f"\nagainst {literal(against, 18)}"
     panels = {name: _panel(effects, name, subject) for name in drawn.term[drawn.order == 1][:MOST_EFFECTS]}
     interactions = {
         name: picture(partial(_draw_interaction, by_term.get_group((2, name)).iloc[0], effects, subject), height=3.1)
         for name in drawn.term[drawn.order == 2][:MOST_INTERACTIONS]
     }
-    return Effects(effects.against.iloc[0], terms, panels, interactions)
+    return Effects(against, terms, panels, interactions)
 
 
 def _panel(effects: pd.DataFrame, name: str, subject: str) -> Picture:

@@ -110,10 +110,13 @@ def _root_scales(ax: Axes, top: float) -> None:
     functions = (lambda share: np.sign(share) * np.sqrt(np.abs(share)), lambda root: root * np.abs(root))
     ax.set_xscale("function", functions=functions)
     ax.set_yscale("function", functions=functions)
-    ticks = np.outer([1e-4, 1e-3, 1e-2, 1e-1, 1], [1, 5]).ravel()
-    ticks = np.union1d([0, 0.25], ticks[ticks >= top / 150])  # Smaller ones would overlap the 0.
+    ticks = [0.0]
+    for tick in np.outer(10.0 ** np.arange(-6, 0), [2.5, 5, 10]).ravel():
+        has_room = np.sqrt(tick) - np.sqrt(ticks[-1]) >= 0.095 * np.sqrt(top)  # A label takes about a tenth of the axis.
+        if has_room and tick <= top:
+            ticks.append(tick)
     limits = (-top / 2000, 1.04 * top)
-    ax.set(xticks=ticks[ticks <= top], yticks=ticks[ticks <= top], ylabel="Observed rate (square-root scales)")
+    ax.set(xticks=ticks, yticks=ticks, ylabel="Observed rate (square-root scales)")
     ax.set(xlim=limits, ylim=limits)
 
 

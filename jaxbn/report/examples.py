@@ -38,6 +38,7 @@ class Example(NamedTuple):
     settled: bool
     truth: Any
     find_out: list[str]
+    against: Any
     reasons: pd.DataFrame
     """Each `reason` in words, with its `contribution`, its `lower` and `upper` ends, and its training `cases`."""
 
@@ -48,8 +49,8 @@ class Example(NamedTuple):
         return float(sizes[np.isfinite(sizes)].max(initial=0))
 
 
-def examples(evaluation: Evaluation, against: Any, show_rows: bool) -> Iterator[Example]:
-    """Up to four cases, with their reasons for the `positive` class `against` another."""
+def examples(evaluation: Evaluation, show_rows: bool) -> Iterator[Example]:
+    """Up to four cases, with their reasons for the `positive` class against the most probable of the others."""
     model = evaluation.model
     rows = np.unique(np.linspace(0, evaluation.rows - 1, CANDIDATES).astype(int))
     X = evaluation.X.iloc[rows] if show_rows else _made_up_cases(evaluation)
@@ -60,7 +61,7 @@ def examples(evaluation: Evaluation, against: Any, show_rows: bool) -> Iterator[
     titles = choose(cases.dropna(), X.isna().any(axis=1).to_numpy(), evaluation)
     if not titles:
         return
-    reasons = model.explain(as_inputs(evaluation, X.iloc[list(titles)]), evaluation.positive, against)
+    reasons = model.explain(as_inputs(evaluation, X.iloc[list(titles)]), evaluation.positive)
     for position, case in enumerate(cases.loc[list(titles)].itertuples()):
         lines = reasons[reasons.row == position]
         yield Example(
@@ -72,6 +73,7 @@ def examples(evaluation: Evaluation, against: Any, show_rows: bool) -> Iterator[
             settled=case.settled,
             truth=model.classes_[evaluation.truth[rows[case.Index]]] if show_rows else None,
             find_out=lines.column[lines.find_out].tolist(),
+            against=lines.against.iloc[0],
             reasons=_largest(lines),
         )
 
@@ -133,11 +135,11 @@ def choose(cases: pd.DataFrame, has_gap: Bool[np.ndarray, " candidates"], evalua
     if len(clearly_for):
         titles[clearly_for[len(clearly_for) // 2]] = f"A clear case of {subject(evaluation)}"
     else:
-        titles[cases.index[-1]] = "A case with a high probability for this model"
+        titles[cases.index[-1]] = "One of the highest probabilities"
     if len(clearly_against):
         titles.setdefault(clearly_against[len(clearly_against) // 2], f"A clear case against {subject(evaluation)}")
     else:
-        titles.setdefault(cases.index[0], "A case with a low probability for this model")
+        titles.setdefault(cases.index[0], "One of the lowest probabilities")
     titles.setdefault((cases.upper - cases.lower).idxmax(), "A case with a wide interval")
     with_gaps = cases.index[has_gap[cases.index]].difference(list(titles))
     if len(with_gaps):

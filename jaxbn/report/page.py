@@ -65,10 +65,9 @@ def write_report(evaluation: Evaluation, path: PathLike, *, source: str | None =
         raise JaxbnError("A report needs intervals, and no row has one. If the model has draws=0, fit it with draws.")
     model = evaluation.model
     with warnings.catch_warnings(action="ignore", category=Notice):
-        effects, why_no_effects = _or_reason(effects_of, evaluation)
-        drift, why_no_drift = _or_reason(_drift, evaluation)
-        against = effects.against if effects else None
-        cases, why_no_examples = _or_reason(lambda _: list(examples(evaluation, against, show_rows)), evaluation)
+        effects, why_no_effects = _or_reason(lambda: effects_of(evaluation))
+        drift, why_no_drift = _or_reason(lambda: _drift(evaluation))
+        cases, why_no_examples = _or_reason(lambda: list(examples(evaluation, show_rows)))
     by_importance = effects.terms.term[effects.terms.order == 1].tolist() if effects else []
     groups = main_groups(tables.large_groups(evaluation))
     page = _template().render(
@@ -98,10 +97,10 @@ def write_report(evaluation: Evaluation, path: PathLike, *, source: str | None =
         file.write(page)
 
 
-def _or_reason(work: Callable[[Evaluation], Part], evaluation: Evaluation) -> tuple[Part | None, str]:
+def _or_reason(work: Callable[[], Part]) -> tuple[Part | None, str]:
     """A part of the page, or the reason why a model that is too large or too old cannot give it."""
     try:
-        return work(evaluation), ""
+        return work(), ""
     except JaxbnError as error:
         return None, str(error)
 

@@ -17,6 +17,16 @@ MOST_GROUPS = 20
 """This many groups are shown, so that their labels stay legible: those that disagree, and then the largest."""
 HIGHER_IS_BETTER = ("accuracy", "auc")
 """The other scores are losses."""
+LEGEND_ON_TOP: dict[str, Any] = {
+    "loc": "lower right",
+    "bbox_to_anchor": (1, 1),
+    "borderaxespad": 0,
+    "ncols": 3,
+    "columnspacing": 1,
+    "frameon": False,
+    "fontsize": "small",
+}
+"""A legend in one row above the plot can hide nothing in it."""
 
 
 def plot_peers(evaluation: Evaluation, ax: Axes | None = None, *, score: str = "log_loss") -> Axes:
@@ -111,8 +121,8 @@ def plot_decision_curve(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
     ax.set_ylim(1.1 * np.nanmin([-0.15 * top, *curve.net_benefit]), 1.1 * top)
     ax.set_xlim(left=0)
     ax.xaxis.set_major_formatter(percent_ticks())
-    ax.legend(frameon=False, fontsize="small", loc="best")
-    ax.set(xlabel=f"Threshold for {subject_label(evaluation)}", ylabel="Net benefit")
+    ax.legend(**LEGEND_ON_TOP)
+    ax.set(xlabel=f"Threshold for {subject_label(evaluation)}", ylabel="Net benefit per case")
     return ax
 
 
@@ -162,8 +172,8 @@ def draw_groups(evaluation: Evaluation, groups: pd.DataFrame, ax: Axes | None = 
     ax.set_yticks(heights, labels, fontsize="small")
     ax.set_ylim(len(groups) - 0.4, -0.6)
     ax.xaxis.set_major_formatter(percent_ticks())
-    ax.legend(frameon=False, fontsize="small", loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0)
+    ax.legend(**LEGEND_ON_TOP)
     ax.locator_params(axis="x", nbins=5)
-    ax.set_xlabel(subject_label(evaluation))
+    ax.set_xlabel(f"Rate of {subject_label(evaluation)}")
     ax.set_ylabel(literal(groups.index.name, 18))
     return ax

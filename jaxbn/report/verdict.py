@@ -88,6 +88,8 @@ def _against_peers(evaluation: Evaluation) -> Finding:
         names.setdefault(standing(evaluation, name), []).append(name[0].lower() + name[1:])
     clauses = [f"{words} {' and '.join(rivals)}" for words, rivals in names.items()]
     sentences = [f"By log loss, it is {', and '.join(clauses)}." if names else "No other model could be fitted."]
+    if evaluation.validated and names.keys() & {"better than", "worse than"}:
+        sentences.append(evaluation.comparison)  # The difference may come from the rows that each learned from.
     has_skill = standing(evaluation, CLASS_SHARES) == "better than"
     if not has_skill:
         sentences.append("It is not clearly better than knowing only how common each class is.")
@@ -104,7 +106,7 @@ def _calibration(evaluation: Evaluation) -> Finding:
 
 def _where_wrong(evaluation: Evaluation) -> Finding:
     slices = evaluation.slices
-    words = "No slice of one column is clearly off."
+    words = "It is not clearly off for any value or range of a column."
     if slices.specific.any():
         worst = slices.iloc[0]
         count = "" if len(slices) == 1 else f" in {len(slices):,} slices, most clearly"
@@ -118,7 +120,7 @@ def _where_wrong(evaluation: Evaluation) -> Finding:
     off = groups.index[~groups.agrees]
     if len(off):
         words += f" By {groups.index.name}, it is off for {listing(off, MOST_NAMED)}."
-    elif len(groups):
+    elif len(groups) and groups.index.name not in slices.column.tolist():
         words += f" By {groups.index.name}, no group is off by more than chance."
     return Finding(words, len(slices) + len(off) > 0)
 

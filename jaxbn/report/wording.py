@@ -7,6 +7,8 @@ from jaxbn.report.plots import ERRORS_IN_95, literal
 
 DASH = "\N{EN DASH}"
 """This stands for a figure that the rows cannot give."""
+LARGEST_RATIO = 100_000
+"""Past this, or its inverse, an odds ratio's digits would say only that the value all but decides the class."""
 
 
 def percent(share: float, digits: int = 1) -> str:
@@ -44,6 +46,10 @@ def significant(value: float, digits: int = 3) -> str:
 
 def ratio(value: float) -> str:
     """An odds ratio. Those just above 1 get a third digit, to be as exact as those just below it."""
+    if LARGEST_RATIO < value < np.inf:
+        return f">{number(LARGEST_RATIO, 0)}"
+    if 0 < value < 1 / LARGEST_RATIO:
+        return f"<{significant(1 / LARGEST_RATIO, 1)}"
     return significant(value, 3 if 1 <= value < 2 else 2)
 
 
