@@ -97,11 +97,8 @@ def _against_peers(evaluation: Evaluation) -> Finding:
 
 
 def _calibration(evaluation: Evaluation) -> Finding:
-    words = calibration.verdict(evaluation.bands, evaluation.statistics, subject(evaluation))
-    misses = (evaluation.calibration_intercept, evaluation.calibration_slope - 1)
-    errors = (evaluation.calibration_intercept_error, evaluation.calibration_slope_error)
-    leans = (np.abs(misses) > calibration.CLEAR_ERRORS * np.array(errors)).any()
-    return Finding(words, bool(leans) or not evaluation.calibrated)
+    words = calibration.verdict(evaluation._outcomes, evaluation.bands, subject(evaluation))
+    return Finding(words, " lean " in words or not evaluation.calibrated)
 
 
 def _where_wrong(evaluation: Evaluation) -> Finding:
