@@ -75,4 +75,5 @@ def _panel(effects: pd.DataFrame, name: str, subject: str) -> Picture:
 def _draw_interaction(line: pd.Series, effects: pd.DataFrame, subject: str, ax: Axes) -> None:
     plot_effects(effects, (line.column, line.column_2), ax)
     colour_bar = ax.figure.axes[-1]
-    colour_bar.set_ylabel(f"Odds ratio for\n{subject}", fontsize="small")
+    colour_bar.set_ylabel("")  # There is more room for it above the plot.
+    ax.set_title(f"Odds ratio for {subject}", loc="right", fontsize="small")

@@ -58,7 +58,8 @@ def examples(evaluation: Evaluation, show_rows: bool) -> Iterator[Example]:
     predictions = model._adjusted.interval(data, 0.95, "auto", None, None)
     cases = weighed(*predictions, evaluation.costs)
     cases[["probability", "lower", "upper"]] = np.array(predictions)[..., evaluation.positive_index].T
-    titles = choose(cases.dropna(), X.isna().any(axis=1).to_numpy(), evaluation)
+    has_gap = (np.asarray(data)[:, list(model._model.features)] < 0).any(1)
+    titles = choose(cases.dropna(), has_gap, evaluation)
     if not titles:
         return
     reasons = model.explain(as_inputs(evaluation, X.iloc[list(titles)]), evaluation.positive)
@@ -107,7 +108,8 @@ def _made_up_cases(evaluation: Evaluation) -> pd.DataFrame:
     with jax.enable_x64(False):  # Otherwise the draws would depend on the caller's precision.
         data = np.array(sample(jax.random.key(0), model.network_, CANDIDATES))
     structure = model._model.structure
-    shares = missing_shares(evaluation)
+    # A blank that is evidence is a state like any other, and is drawn as one.
+    shares = missing_shares(evaluation) * [not column.blank for column in model._model.columns]
     if shares.max() > 0:
         data[-1, structure.index(shares.idxmax())] = -1
     cases = {}

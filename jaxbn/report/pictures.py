@@ -16,11 +16,11 @@ FULL_WIDTH = 8.4
 """The width in inches of a picture that spans the page."""
 HALF_WIDTH = 4.1
 """The width in inches of a picture that stands beside another."""
-STYLE = {"svg.fonttype": "none", "svg.hashsalt": "jaxbn", "font.size": 9}
+STYLE = {"svg.fonttype": "none", "svg.hashsalt": "jaxbn", "font.size": 9, "axes.titley": 1.0}
 """These apply on top of Matplotlib's defaults, so that a user's own style, such as TeX for all text, plays no part.
 
 Words are left as text, so that the browser's fonts draw any script, even one that Matplotlib's own font lacks.
-With a fixed salt and no date, the same report is the same bytes.
+With a fixed salt and no date, the same report is the same bytes. A title at a fixed height needs no measuring.
 """
 
 

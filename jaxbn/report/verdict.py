@@ -12,7 +12,6 @@ from jaxbn.evaluation.baselines import CLASS_SHARES
 from jaxbn.evaluation.outcomes import Estimate
 from jaxbn.evaluation.result import Evaluation
 from jaxbn.evaluation.scores import scores
-from jaxbn.evaluation.subgroups import THIN_CLASS
 from jaxbn.model.costs import in_words
 from jaxbn.report import thresholds
 from jaxbn.report.plots import ERRORS_IN_95
@@ -22,12 +21,16 @@ from jaxbn.report.wording import percent, round_percent, significant, subject, w
 
 FEWEST_EVENTS = 100
 """A validation needs about this many rows with the class and without it (Collins, Ogundimu and Altman, 2016)."""
+THIN_CLASS = 30
+"""A class with fewer rows gets a caution, since its scores rest on little."""
 NEARLY_PERFECT = 0.995
 """Above this AUC, a column that gives the answer away is a likelier cause than a good model."""
 OFTEN_MISSING = 0.2
 """A column with a larger share of gaps gets a caution."""
 MARKED_CHANGES = ("moderate", "large")
 """Drift of these sizes is something to look into. With many rows, chance does not explain even a tiny change."""
+SAME_SHARES = 1e-9
+"""A smaller stability index is only rounding: each value has exactly its share of training."""
 MOST_NAMED = 4
 """A sentence names this many columns or groups, and counts the rest."""
 
@@ -149,6 +152,8 @@ def _useful_range(evaluation: Evaluation) -> Finding:
 
 
 def _stability(drift: pd.DataFrame) -> Finding:
+    if (drift.psi[1:] < SAME_SHARES).all():
+        return Finding("These seem to be the training rows themselves, so every figure here flatters the model.", True)
     moved = drift[drift.alarm]
     if not len(moved):
         return Finding("These rows differ from the training rows by no more than chance.", False)
@@ -167,8 +172,6 @@ def cautions(evaluation: Evaluation) -> Iterator[str]:
     model = evaluation.model
     if evaluation.auc > NEARLY_PERFECT:
         yield "The classes are told apart almost perfectly. Check that no column gives the answer away."
-    if evaluation.validated and evaluation.rows == model.n_rows_:
-        yield "There are as many rows as in training. If they are the same rows, every figure here flatters the model."
 
     class_rows = np.bincount(evaluation.truth, minlength=len(model.classes_))
     events = class_rows[evaluation.positive_index]
