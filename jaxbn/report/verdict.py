@@ -93,9 +93,10 @@ def _against_peers(evaluation: Evaluation) -> Finding:
     sentences = [f"By log loss, it is {', and '.join(clauses)}." if names else "No other model could be fitted."]
     if evaluation.validated and names.keys() & {"better than", "worse than"}:
         sentences.append(evaluation.comparison)  # The difference may come from the rows that each learned from.
-    has_skill = standing(evaluation, CLASS_SHARES) == "better than"
+    against_shares = standing(evaluation, CLASS_SHARES)
+    has_skill = against_shares == "better than"
     if not has_skill:
-        sentences.append("It is not clearly better than knowing only how common each class is.")
+        sentences.append(f"It is {against_shares} knowing only how common each class is.")
     return Finding(" ".join(sentences), "worse than" in names or not has_skill)
 
 
@@ -115,7 +116,10 @@ def _where_wrong(evaluation: Evaluation) -> Finding:
             f"those {worst.rows:,} rows, and their rate is {percent(worst.rate)}."
         )
     elif len(slices):
-        words = f"It is off in {plural(len(slices), 'slice')}, but no more than a shift of all rows would explain."
+        words = (
+            f"It is off in {plural(len(slices), 'slice')} of the rows, but would not clearly be if all predictions "
+            "were shifted to match the overall rate."
+        )
     groups = large_groups(evaluation)
     off = groups.index[~groups.agrees]
     if len(off):
@@ -238,5 +242,5 @@ def how_many_settled(evaluation: Evaluation) -> str:
     referred = evaluation.referrals.loc["referred"]
     opening = f"For {percent(settled.share, 0)} of cases the decision is settled: it holds across the whole interval."
     if evaluation.model.costs is None:
-        return f"{opening} Of those {percent(settled.cost)} were wrong, and of the rest {percent(referred.cost)}."
+        return f"{opening} Of those, {percent(settled.cost)} were wrong; of the rest, {percent(referred.cost)}."
     return f"{opening} Those cost {significant(settled.cost)} a case, and the rest {significant(referred.cost)}."

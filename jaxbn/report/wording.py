@@ -55,7 +55,7 @@ def ratio(value: float) -> str:
 
 def with_interval(value: float, error: float, digits: int = 2, is_share: bool = False) -> str:
     """An estimate with its 95% interval, if it has one. The ends for a share stay within 0 and 1."""
-    if np.isnan(value + error):
+    if np.isnan(value) or not error > 0:  # An error of 0 only means that the rows show no variation.
         return number(value, digits)
     ends = value + ERRORS_IN_95 * error * np.array([-1, 1])
     lower, upper = ends.clip(0, 1) if is_share else ends
