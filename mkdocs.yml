@@ -74,6 +74,7 @@ nav:
       - settings.md
       - columns.md
       - results.md
+      - report.md
       - interval-methods.md
       - cli.md
       - files.md

@@ -112,7 +112,9 @@ def _root_scales(ax: Axes, top: float) -> None:
     ax.set_yscale("function", functions=functions)
     ticks = [0.0]
     for tick in np.outer(10.0 ** np.arange(-6, 0), [2.5, 5, 10]).ravel():
-        has_room = np.sqrt(tick) - np.sqrt(ticks[-1]) >= 0.095 * np.sqrt(top)  # A label takes about a tenth of the axis.
+        has_room = np.sqrt(tick) - np.sqrt(ticks[-1]) >= 0.095 * np.sqrt(
+            top
+        )  # A label takes about a tenth of the axis.
         if has_room and tick <= top:
             ticks.append(tick)
     limits = (-top / 2000, 1.04 * top)

@@ -37,8 +37,9 @@ def write_report(evaluation: Evaluation, path: PathLike, *, source: str | None =
     """Writes the report on a validated or cross-validated model, as one HTML file that works offline and prints.
 
     It opens with a verdict and cautions in plain words. Then come the comparison with other models, calibration, the
-    adjusted effects, the slices and groups where the model is wrong, decisions with example cases, and the data. It
-    speaks of the evaluation's `positive` class throughout. For another class, give it `evaluation.about(name)`.
+    adjusted effects, the slices and groups where the model is wrong, decisions with example cases, and the data
+    with its drift. It speaks of the evaluation's `positive` class throughout. For another class, give it
+    `evaluation.about(name)`. docs/report.md has the rules behind the verdict.
 
     Args:
         evaluation: The result of `evaluate` or `validate`.
