@@ -183,25 +183,30 @@ def report_with_model(folder, rows=10_000, rounds=3):
     shuffled[rows:].to_csv(later, index=False)
     frame = jaxbn.read_table(training)
     jaxbn.BNClassifier().fit(frame.drop(columns=y.name), frame[y.name]).save(model)
-    fit = ["fit", later, "-t", y.name, "-o", folder / "other.json"]
-    report = ["report", later, "--model", model, "-o", page]
 
-    def cold(command):
-        python_seconds(["-m", "jaxbn", *command], tempfile.mkdtemp(dir=folder))
+    def command_seconds(*command):
+        """The times of a first run, which compiles, and of a second, which finds its kernels cached."""
+        run = partial(python_seconds, ["-m", "jaxbn", *command], tempfile.mkdtemp(dir=folder))
+        return [cpu_seconds(run), cpu_seconds(run)]
 
-    def warm_fit():
+    def fit():
         frame = jaxbn.read_table(later)
         jaxbn.BNClassifier().fit(frame.drop(columns=y.name), frame[y.name]).save(folder / "other.json")
 
-    def warm_report():
+    def write_report():
         loaded = jaxbn.BNClassifier.load(model)
         jaxbn.write_report(jaxbn.validate(loaded, loaded.read_table(later)), page)
 
-    warm_fit()
-    warm_report()
-    for how, tasks in [("cold", [partial(cold, report), partial(cold, fit)]), ("warm", [warm_report, warm_fit])]:
-        reporting, fitting = np.median([[cpu_seconds(task) for task in tasks] for _ in range(rounds)], 0)
-        print_comparison(f"Report with `--model` on {rows:,} rows of adult, {how}", reporting, "Two fits", 2 * fitting)
+    reporting = command_seconds("report", later, "--model", model, "-o", page)
+    fitting = command_seconds("fit", later, "-t", y.name, "-o", folder / "other.json")
+    # The first round compiles, and is left out.
+    in_one_process = np.median([[cpu_seconds(write_report), cpu_seconds(fit)] for _ in range(1 + rounds)][1:], 0)
+    reporting.append(in_one_process[0])
+    fitting.append(in_one_process[1])
+    ways = ["a first command", "a later command", "again in one process"]
+    for way, report_seconds, fit_seconds in zip(ways, reporting, fitting, strict=True):
+        task = f"Report with `--model` on {rows:,} rows of adult, {way}"
+        print_comparison(task, report_seconds, "Two fits", 2 * fit_seconds)
 
 
 def bootstrap(folder, rows=100_000, refits=1000):

@@ -58,7 +58,7 @@ def examples(evaluation: Evaluation, show_rows: bool) -> Iterator[Example]:
     predictions = model._adjusted.interval(data, 0.95, "auto", None, None)
     cases = weighed(*predictions, evaluation.costs)
     cases[["probability", "lower", "upper"]] = np.array(predictions)[..., evaluation.positive_index].T
-    has_gap = (np.asarray(data)[:, list(model._model.features)] < 0).any(1)
+    has_gap = np.asarray((data[:, list(model._model.features)] < 0).any(1))
     titles = choose(cases.dropna(), has_gap, evaluation)
     if not titles:
         return

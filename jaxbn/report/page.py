@@ -1,5 +1,6 @@
 """Writes the model report: one HTML file with its pictures inside, from the template report.html."""
 
+import math
 import warnings
 from collections.abc import Callable
 from functools import cache, partial
@@ -118,7 +119,7 @@ def _template() -> jinja2.Template:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     formats = (wording.percent, wording.round_percent, wording.number, wording.significant, wording.ratio)
     environment.filters |= {function.__name__: function for function in formats} | {"count": "{:,.0f}".format}
-    environment.tests["finite"] = np.isfinite
+    environment.tests["finite"] = math.isfinite
     helpers = {"verdict": verdict, "tables": tables, "with_interval": wording.with_interval, "lead_on": lead_on}
     text = files("jaxbn.report").joinpath("report.html").read_text("utf-8")
     return environment.from_string(text, helpers | {"MOST_LISTED": MOST_LISTED})
