@@ -70,7 +70,7 @@ def numbers(text):
 
 @pytest.fixture(scope="module")
 def model():
-    return jaxbn.BNClassifier("tan", objective="likelihood", bins=4, prior=1).fit(*applicants(4000, 0))
+    return jaxbn.BNClassifier("tan", objective="likelihood", bins=4, prior=1).fit(*applicants(2000, 0))
 
 
 @pytest.fixture(scope="module")
@@ -235,7 +235,7 @@ def test_the_verdict_names_drift_and_the_training_rows_themselves(model, validat
     assert not finding(applicants(2000, 1)[0]).is_concern
     shifted = finding(applicants(2000, 1, shift=8)[0])
     assert shifted.is_concern and "'debt'" in shifted.words and "'age'" not in shifted.words
-    assert "the training rows themselves" in finding(applicants(4000, 0)[0]).words
+    assert "the training rows themselves" in finding(applicants(2000, 0)[0]).words
 
 
 @given(st.floats(0, 1))
@@ -323,6 +323,18 @@ def test_awkward_tables_get_a_whole_report(kind, expected, show_rows, tmp_path):
     assert expected in words(soup.body)
     assert cells(soup, "terms") and soup.select(".case h4")
     assert not re.search(r"\b(nan|inf|None)\b(?! of)", soup.body.text)
+
+
+@pytest.mark.slow
+def test_a_model_too_large_to_write_out_still_gets_a_report(validation, tmp_path, monkeypatch):
+    def refuse(*arguments, **options):
+        raise jaxbn.TooLargeError("This model has too many terms.")
+
+    for method in ("effects", "explain"):
+        monkeypatch.setattr(jaxbn.BNClassifier, method, refuse)
+    soup = written(validation, tmp_path)
+    assert [heading.text for heading in soup("h2")] == SECTIONS
+    assert soup.text.count("This model has too many terms.") == 2
 
 
 @pytest.mark.slow

@@ -51,7 +51,7 @@ def findings(evaluation: Evaluation, drift: pd.DataFrame | None) -> dict[str, Fi
         "Where it is wrong": _where_wrong(evaluation),
         "Decisions": _useful_range(evaluation) if evaluation.model.costs is None else _costs(evaluation),
     }
-    return checks if drift is None else checks | {"Data": _stability(drift)}
+    return checks if drift is None else checks | {"Data": _stability(evaluation, drift)}
 
 
 def standing(evaluation: Evaluation, name: str, score: str = "log_loss") -> str:
@@ -155,8 +155,8 @@ def _useful_range(evaluation: Evaluation) -> Finding:
     return Finding(words, not len(useful))
 
 
-def _stability(drift: pd.DataFrame) -> Finding:
-    if (drift.psi[1:] < SAME_SHARES).all():
+def _stability(evaluation: Evaluation, drift: pd.DataFrame) -> Finding:
+    if evaluation.rows == evaluation.model.n_rows_ and (drift.psi[1:] < SAME_SHARES).all():
         return Finding("These seem to be the training rows themselves, so every figure here flatters the model.", True)
     moved = drift[drift.alarm]
     if not len(moved):
