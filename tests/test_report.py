@@ -216,7 +216,8 @@ def test_the_table_of_thresholds_agrees_with_scikit_learn(validation):
         flagged = validation.proba[:, 0] >= line.threshold
         assert line.sensitivity == pytest.approx(recall_score(happened, flagged, sample_weight=weights))
         assert line.specificity == pytest.approx(recall_score(~happened, ~flagged, sample_weight=weights))
-        assert line.precision == pytest.approx(precision_score(happened, flagged, sample_weight=weights))
+        precision = precision_score(happened, flagged, sample_weight=weights, zero_division=np.nan)
+        assert line.precision == pytest.approx(precision, nan_ok=True)
 
 
 def test_the_verdict_on_a_peer_follows_the_interval_in_its_table(soup):

@@ -57,7 +57,7 @@ def _panel(effects: pd.DataFrame, name: str, subject: str) -> Picture:
     is_curve = lines.kind.iloc[0] in ON_THE_LINE
     ratios = lines[["effect", "lower", "upper"]].to_numpy()
     ratios = np.append(ratios[np.isfinite(ratios) & (ratios > 0)], LEAST_RANGE)
-    limits = (ratios.min() / 1.1, ratios.max() * 1.1)
+    limits = (ratios.min() / 1.15, ratios.max() * 1.15)
 
     def draw(ax: Axes) -> None:
         ax.set(**{"ylim" if is_curve else "xlim": limits})

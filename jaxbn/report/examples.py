@@ -142,8 +142,10 @@ def choose(cases: pd.DataFrame, has_gap: Bool[np.ndarray, " candidates"], evalua
         titles.setdefault(clearly_against[len(clearly_against) // 2], f"A clear case against {subject(evaluation)}")
     else:
         titles.setdefault(cases.index[0], "One of the lowest probabilities")
-    titles.setdefault((cases.upper - cases.lower).idxmax(), "A case with a wide interval")
     with_gaps = cases.index[has_gap[cases.index]].difference(list(titles))
     if len(with_gaps):
         titles[with_gaps[-1]] = "A case with a missing value"
+    widths = (cases.upper - cases.lower).drop(list(titles))
+    if len(widths):
+        titles[widths.idxmax()] = "A case with a wide interval"
     return titles
