@@ -79,6 +79,7 @@ nav:
       - columns.md
       - results.md
       - validation.md
+      - report.md
       - interval-methods.md
       - cli.md
       - files.md
