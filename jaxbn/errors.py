@@ -1,11 +1,11 @@
 """The errors and notices that users see, and the wording and checks that many of them share."""
 
+import contextlib
 import difflib
 import os
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from numbers import Integral, Real
 
 
@@ -79,16 +79,17 @@ def notify(message: str, *, kind: str | None = None, column: str | None = None) 
 
 def _warn(notice: Notice) -> None:
     """Issues the notice as a warning, attributed to the first caller outside the package."""
-    package = os.path.dirname(__file__) + os.sep
+    # A notice that `recorded` repeats has contextlib between it and the package's function.
+    own_files = (os.path.dirname(__file__) + os.sep, contextlib.__file__)
     frame = sys._getframe()
     level = 1
-    while frame.f_back and frame.f_code.co_filename.startswith(package):
+    while frame.f_back and frame.f_code.co_filename.startswith(own_files):
         frame = frame.f_back
         level += 1
     warnings.warn(notice, stacklevel=level)
 
 
-@contextmanager
+@contextlib.contextmanager
 def recorded(repeat: Callable[[Notice], object] = _warn) -> Iterator[list[Notice]]:
     """Holds back the notices of a block.
 
