@@ -103,12 +103,18 @@ def verdict(outcomes: Outcomes, table: pd.DataFrame, judged: str) -> str:
             f"was given {worst.predicted:.1%} on average, its rate was {worst.rate:.1%}."
         )
     sentence = f"In every band, the mean probability of {judged} is within chance of its rate."
+    leanings = trends(outcomes)
+    return f"{sentence} Taken together, the probabilities lean {' and '.join(leanings)}." if leanings else sentence
+
+
+def trends(outcomes: Outcomes) -> list[str]:
+    """The ways in which the intercept and the slope are clearly off, such as "too high" and "too extreme"."""
     bar = outcomes.critical_value(2, FALSE_TRENDS)
-    trends = []
+    found = []
     level = intercept(outcomes)
     if abs(level.value) > bar * level.error:
-        trends.append("too high" if level.value < 0 else "too low")
+        found.append("too high" if level.value < 0 else "too low")
     spread = slope(outcomes)
     if abs(spread.value - 1) > bar * spread.error:
-        trends.append("too extreme" if spread.value < 1 else "too cautious")
-    return f"{sentence} Taken together, the probabilities lean {' and '.join(trends)}." if trends else sentence
+        found.append("too extreme" if spread.value < 1 else "too cautious")
+    return found

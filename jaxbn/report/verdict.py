@@ -102,7 +102,7 @@ def _against_peers(evaluation: Evaluation) -> Finding:
 
 def _calibration(evaluation: Evaluation) -> Finding:
     words = calibration.verdict(evaluation._outcomes, evaluation.bands, subject(evaluation))
-    return Finding(words, " lean " in words or not evaluation.calibrated)
+    return Finding(words, not evaluation.calibrated or bool(calibration.trends(evaluation._outcomes)))
 
 
 def _where_wrong(evaluation: Evaluation) -> Finding:
