@@ -22,6 +22,7 @@ from typer.testing import CliRunner
 import jaxbn
 from jaxbn.cli.app import app
 from jaxbn.report import examples, thresholds, verdict, wording
+from jaxbn.report.effect_panels import effects_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxbn.Notice")
 
@@ -170,6 +171,19 @@ def test_calibration_has_one_verdict_which_wide_intervals_do_not_excuse(validati
     sentence = words(soup.find(id="calibration"))
     assert sentence in words(soup.find(id="verdict"))
     assert (f"off by more than chance in {off} of" if error else "In every band") in sentence
+
+
+def test_an_effect_that_rests_on_a_rare_combination_gets_a_caution(tmp_path):
+    """Students are a little safer than others who earn as little. The few who earn much are far riskier."""
+    groups = {("yes", "low"): (300, 20), ("no", "low"): (200, 20), ("no", "high"): (490, 49), ("yes", "high"): (10, 8)}
+    rows = [(*key, "late" if k < late else "paid") for key, (n, late) in groups.items() for k in range(n)]
+    table = pd.DataFrame(rows, columns=["student", "income", "loan"])
+    model = jaxbn.BNClassifier("tan", objective="likelihood").fit(table[["student", "income"]], table.loan)
+    assert model.effects("late").query("term == 'student' and value == 'yes'").effect.item() > 0
+    cautions = words(written(jaxbn.validate(model, table, peers=False), tmp_path).find(id="reversed"))
+    assert "effect of student alone. In 50% of these rows" in cautions  # Those are all who earn little.
+    model.set_params(structure="naive").fit(table[["student", "income"]], table.loan)
+    assert not effects_of(jaxbn.validate(model, table, peers=False)).reversed
 
 
 def test_a_case_is_called_clear_only_if_it_is(validation):

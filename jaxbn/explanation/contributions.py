@@ -8,7 +8,7 @@ over those values. But the model sums a gap out given the rest of the row, and t
 import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy.special import ndtri
 
 from jaxbn.explanation.anova import Anova, Scores, Term, with_ends
@@ -55,6 +55,14 @@ def of_terms(model: Model, anova: Anova, terms: list[Term], data: Data, pairs: P
             numbers[rows[no_against], 0] += np.inf
     numbers[~np.isfinite(numbers[:, 0]), 1:] = np.nan
     return numbers
+
+
+def are_reversed(anova: Anova, variable: int, data: Data, pairs: Pairs, least: float) -> Bool[np.ndarray, "rows"]:
+    """Marks the rows in which a column's interactions turn its main effect round, where that is at `least` so large."""
+    terms = {term: 1.0 for term in anova.fitted if variable in term}
+    main_effect = _sum(anova.fitted, {(variable,): 1.0}, data, pairs, 1)[:, 0]
+    whole_effect = _sum(anova.fitted, terms, data, pairs, 1)[:, 0]
+    return (np.abs(main_effect) >= least) & (main_effect * whole_effect < 0)
 
 
 def of_gaps(

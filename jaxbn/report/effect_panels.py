@@ -8,7 +8,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from jaxbn.evaluation.result import Evaluation
+from jaxbn.explanation.anova import anova_of
+from jaxbn.explanation.contributions import are_reversed
 from jaxbn.report.effect_plots import MOST_CATEGORIES, ON_THE_LINE, plot_effects
+from jaxbn.report.examples import as_inputs
 from jaxbn.report.pictures import Picture, picture
 from jaxbn.report.plots import literal
 from jaxbn.report.wording import subject_label
@@ -21,6 +24,10 @@ NEGLIGIBLE = 0.01
 """A term with less importance moves the odds by about 1%, and is not drawn."""
 LEAST_RANGE = (0.5, 2)
 """Every plot spans at least these odds ratios, so that a small effect looks small."""
+NOTABLE = float(np.log(1.25))
+"""A reader would take an effect of this size, in log-odds, to point one way."""
+OFTEN = 0.2
+"""The report warns of a column if its interactions reverse such an effect in this share of the rows."""
 
 
 class Effects(NamedTuple):
@@ -31,6 +38,8 @@ class Effects(NamedTuple):
     """Each `term`'s `order`, `importance`, and `lowest` and `highest` odds ratios, with the most important first."""
     panels: dict[str, Picture]
     interactions: dict[str, Picture]
+    reversed: dict[str, float]
+    """The drawn columns whose effect is `OFTEN` reversed by their interactions, each with that share of the rows."""
 
 
 def effects_of(evaluation: Evaluation) -> Effects:
@@ -49,7 +58,19 @@ def effects_of(evaluation: Evaluation) -> Effects:
         name: picture(partial(_draw_interaction, by_term.get_group((2, name)).iloc[0], effects, subject), height=3.1)
         for name in drawn.term[drawn.order == 2][:MOST_INTERACTIONS]
     }
-    return Effects(against, terms, panels, interactions)
+    return Effects(against, terms, panels, interactions, _reversed(evaluation, list(panels), against))
+
+
+def _reversed(evaluation: Evaluation, names: list[str], against: Any) -> dict[str, float]:
+    """An effect averages over all values of the other columns, even those that hardly occur with the column's own."""
+    model = evaluation.model._adjusted
+    data = evaluation.model.encode(as_inputs(evaluation, evaluation.X))
+    pairs = np.tile([evaluation.positive_index, model.classes.tolist().index(against)], (len(data), 1))
+    shares = {}
+    for name in names:
+        is_reversed = are_reversed(anova_of(model), model.structure.index(name), data, pairs, NOTABLE)
+        shares[name] = float(np.average(is_reversed, weights=evaluation.weights))
+    return {name: share for name, share in shares.items() if share >= OFTEN}
 
 
 def _panel(effects: pd.DataFrame, name: str, subject: str) -> Picture:
