@@ -76,7 +76,7 @@ def candidates(basis: Basis, states: States, rows: Residuals, ranked: Factors, a
     right = Columns.build(basis, states, as_columns(partners), width)
     log_shares = padded(basis.log_share[parents].sum(1), height), padded(basis.log_share[partners], width)
     is_smooth = padded(~is_rule, height).astype(np.float32)
-    gains, worth, positive = map(
+    gains, worth, surprise, positive = map(
         np.asarray, _score_tests(left, right, states, rows._replace(gaps=None), log_shares, is_smooth)
     )
 
@@ -91,11 +91,16 @@ def candidates(basis: Basis, states: States, rows: Residuals, ranked: Factors, a
     wanted_signs = np.where(positive[parent[new], partner[new]], 1, -1)
     new = new[possible & (signs * wanted_signs >= 0)]
 
-    judged: list[Candidate] = []
-    for judge, kept in (_terms, new[~is_rule[parent[new]]]), (_rules, new[is_rule[parent[new]]]):
+    def tested(kept: Int[np.ndarray, "kept"]) -> tuple[Factors, ByVariance, ByVariance]:
         pairs = parent[kept], partner[kept]
         factors = tie_breakers(columns[kept])[:, None]
-        judged += judge(basis, columns[kept], gains[pairs] * factors, worth[pairs] * factors)
+        return columns[kept], gains[pairs] * factors, worth[pairs] * factors
+
+    # The score test takes a slope to be normal. That of a rule on a few rows is far from it, and one unexpected outcome
+    # would pass for strong evidence. So a rule's slope must also be too surprising to expect among all the rules.
+    rules = new[is_rule[parent[new]]]
+    beyond_chance = rules[surprise[parent[rules], partner[rules]] > np.log(len(rules) + 1)]
+    judged = [*_terms(basis, *tested(new[~is_rule[parent[new]]])), *_rules(basis, *tested(beyond_chance), len(rules))]
     return sorted(judged, key=lambda candidate: -candidate.gain)
 
 
@@ -167,14 +172,14 @@ def _terms(basis: Basis, columns: Factors, gains: ByVariance, worth: ByVariance)
         yield candidate._replace(plausible_gain=gain[settings.PLAUSIBLE_VARIANCE_INDEX])
 
 
-def _rules(basis: Basis, columns: Factors, gains: ByVariance, worth: ByVariance) -> Iterator[Candidate]:
+def _rules(basis: Basis, columns: Factors, gains: ByVariance, worth: ByVariance, tried: int) -> Iterator[Candidate]:
     """The best rule of each term, since the others are mostly the same rule with a cut moved."""
     by_gain = np.argsort(-gains.max(1, initial=0), kind="stable")
     best_of_term = by_gain[_first_of_each(basis.variable[columns[by_gain]])]
     for k in best_of_term[: 4 * settings.PARENT_COLUMNS]:
         variables = _variables(basis, columns[k])
         best = gains[k].argmax()
-        yield Candidate(variables, columns[[k]], worth[[k], best], gain=gains[k, best], tried=len(columns), rule=True)
+        yield Candidate(variables, columns[[k]], worth[[k], best], gain=gains[k, best], tried=tried, rule=True)
 
 
 def _variables(basis: Basis, column: Int[np.ndarray, "factors"]) -> tuple[int, ...]:
@@ -216,6 +221,25 @@ def log_bayes_factor(slope: Array, curvature: Array, variance: Array | float) ->
     return (z_squared - jnp.log1p(signal_to_noise)) / 2, z_squared + signal_to_noise / (1 + signal_to_noise)
 
 
+def surprise_of(slope: Array, curvature: Array) -> Array:
+    """Minus the log of Bennett's bound on the chance of so large a slope, to which no row adds more than 1.
+
+    With slope g and curvature h, it is (h + |g|) log(1 + |g| / h) - |g|. Over many rows that is g² / 2h.
+    """
+    size = jnp.abs(slope)
+    return (curvature + size) * jnp.log1p(size / (curvature + 1e-20)) - size
+
+
+class _Tests(NamedTuple):
+    """The score tests of each left column times each right one."""
+
+    gains: Float[Array, "left right variances"]
+    worth: Float[Array, "left right variances"]
+    surprise: Float[Array, "left right"]
+    positive: Bool[Array, "left right"]
+    """Whether the product's weight is positive, for the first class that has weights."""
+
+
 @partial(light_jit, always_long=True)
 def _score_tests(
     parents: Float[Array, "rows left"],
@@ -224,11 +248,11 @@ def _score_tests(
     rows: Residuals,
     log_shares: tuple[Array, Array],
     is_smooth: Array,
-) -> tuple[Float[Array, "left right variances"], Float[Array, "left right variances"], Bool[Array, "left right"]]:
-    """The gain and the worth of each product of a left column and a `right` one, and whether its weight is positive.
+) -> _Tests:
+    """Tests each product of a left column and a `right` one.
 
-    That sign is for the first class that has weights. The fit already has the two factors alone, so only what their
-    product adds is tested. `parents` has the left columns' values, and `is_smooth` is 1 for one that is no rule.
+    The fit already has the two factors alone, so only what their product adds is tested. `parents` has the left
+    columns' values, and `is_smooth` is 1 for one that is no rule.
     `log_shares` has those of each side. Rows that lack the right feature count as having its mean.
 
     Below, a is a parent's value, b a partner's, r a row's slope and h its curvature. A name such as `h_aab` is the sum
@@ -242,7 +266,7 @@ def _score_tests(
     left_shares, right_shares = log_shares
     variance = jnp.exp(left_shares[:, None] + right_shares[None])[..., None] * settings.TRIED_VARIANCES[None, None]
 
-    def add_class(totals: Array, of_class: tuple[Array, Array]) -> tuple[Array, Array]:
+    def add_class(totals: Array, of_class: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
         r, h = (column[:, None] for column in of_class)
         h_total = h.sum() + 1e-30
         centres = is_smooth * dot(h[:, 0], parents) / h_total  # A rule is not centred.
@@ -282,10 +306,12 @@ def _score_tests(
         slope -= is_smooth[:, None] * (h_abc / h_cc * r_c + h_ab / h_total * r.sum())
         curvature -= is_smooth[:, None] * (h_abc**2 / h_cc + h_ab**2 / h_total)
         curvature = jnp.maximum(curvature, 1e-3 * h_aabb)  # These differences can cancel to nothing in float32.
-        return totals + jnp.stack(log_bayes_factor(slope[..., None], curvature[..., None], variance)), slope > 0
+        totals += jnp.stack(log_bayes_factor(slope[..., None], curvature[..., None], variance))
+        return totals, (surprise_of(slope, curvature), slope > 0)
 
     classes = rows.slopes.shape[1]
     start = jnp.zeros((2, *variance.shape), partners.dtype)
-    totals, positive = lax.scan(add_class, start, (rows.slopes.T, rows.curvatures.T))
-    gains, worth = totals * max(1, classes - 1) / classes  # The scores of k classes have k - 1 degrees of freedom.
-    return gains, worth, positive[0]
+    totals, (surprise, positive) = lax.scan(add_class, start, (rows.slopes.T, rows.curvatures.T))
+    free_share = max(1, classes - 1) / classes  # The scores of k classes have k - 1 degrees of freedom.
+    gains, worth = totals * free_share
+    return _Tests(gains, worth, surprise.sum(0) * free_share, positive[0])
