@@ -158,6 +158,14 @@ def test_tied_reasons_keep_the_order_of_the_table(loans, names):
     assert words.reason_1[0].startswith(f"{names[0]}: rent") and words.find_out[1] == names[0]
 
 
+@pytest.mark.parametrize("name", ["(prior)", "(gaps)"])
+def test_a_column_may_be_named_like_a_special_line(loans, name):
+    X = loans[0][["housing"]].set_axis([name], axis=1)
+    model = BNClassifier("naive", objective="likelihood", draws=0).fit(X, loans[1])
+    words = strongest(model.explain({name: "rent"}, "bad"), 1, has_costs=False)
+    assert words.reason_1[0].startswith(f"{name}: rent favours bad")
+
+
 def test_what_is_inferred_about_a_gap_has_its_own_line(loans, model):
     X = loans[0][:8]
     with pytest.warns(jaxbn.Notice, match="lacks 'age'"):

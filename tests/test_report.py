@@ -1,4 +1,5 @@
 import base64
+import copy
 import os
 import re
 import shutil
@@ -184,6 +185,23 @@ def test_an_effect_that_rests_on_a_rare_combination_gets_a_caution(tmp_path):
     assert "effect of student alone. In 50% of these rows" in cautions  # Those are all who earn little.
     model.set_params(structure="naive").fit(table[["student", "income"]], table.loan)
     assert not effects_of(jaxbn.validate(model, table, peers=False)).reversed
+
+
+def test_decisions_must_beat_the_one_decision_that_suits_these_rows(model):
+    """Most of these rows are late, so calling everyone late is hard to beat. Training's shares would call no one."""
+    X, y = applicants(2000, 1)
+    kept = (y == "late") | (np.arange(2000) < 60)
+    share_paid = (y[kept] == "paid").mean()
+    evaluation = jaxbn.validate(copy.copy(model).set_params(costs=[[0, 2], [1, 0]]), X[kept], y[kept], peers=False)
+    finding = verdict.findings(evaluation, None)["Decisions"]
+    assert finding.is_concern and numbers(finding.words)[1] == pytest.approx(share_paid, abs=1e-3)
+    assert numbers(verdict.accuracy(evaluation))[1] == pytest.approx(100 * (1 - share_paid), abs=0.1)
+
+
+def test_intervals_from_a_few_groups_follow_students_t(validation):
+    grouped = replace(validation, groups=np.arange(validation.rows) % 3)
+    assert wording.with_interval(validation, 5, 1) == "5.00 (3.04 to 6.96)"
+    assert wording.with_interval(grouped, 5, 1) == "5.00 (0.70 to 9.30)"
 
 
 def test_a_case_is_called_clear_only_if_it_is(validation):

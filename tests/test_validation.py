@@ -13,6 +13,7 @@ import pytest
 from scipy.special import expit
 from scipy.stats import ks_2samp
 from sklearn import metrics
+from sklearn.pipeline import make_pipeline
 from typer.testing import CliRunner
 
 import jaxbn
@@ -304,3 +305,9 @@ def test_the_peers_read_dates_special_codes_and_gaps():
     fitted.fit(X[:600], y[:600])
     result = validate(fitted, X[600:], y=y[600:], training=(X[:600], y[:600]), peers=True)
     assert (result.scores.auc[list(PEERS)] > 0.99).all()
+
+
+@pytest.mark.parametrize("function", [jaxbn.validate, jaxbn.evaluate])
+def test_a_pipeline_is_refused_with_the_remedy(loans, function):
+    with pytest.raises(jaxbn.JaxbnError, match="give its last step"):
+        function(make_pipeline(jaxbn.BNClassifier()), *loans)

@@ -104,6 +104,15 @@ def positive_class(named: Any, model: BNClassifier, shares: Float[np.ndarray, " 
     return model.classes_.tolist()[position]
 
 
+def check_model(model: Any) -> None:
+    """Refuses any other estimator, such as a pipeline, since an evaluation reads the model's own columns and bins."""
+    if not isinstance(model, BNClassifier):
+        raise JaxbnError(
+            f"The model must be a BNClassifier, not a {type(model).__name__}. "
+            "For a pipeline, transform the table with its earlier steps, and give its last step."
+        )
+
+
 def check_folds(folds: Any, most: float, limit: str) -> None:
     if not isinstance(folds, Integral) or not 2 <= int(folds) <= most:
         raise JaxbnError(f"The number of folds must be {limit}, not {folds!r}.")

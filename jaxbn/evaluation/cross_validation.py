@@ -17,6 +17,7 @@ from jaxbn.evaluation.cases import (
     MOST_INTERVALS,
     Cases,
     check_folds,
+    check_model,
     expanded,
     group_numbers,
     positive_class,
@@ -82,6 +83,7 @@ def evaluate(
         >>> print(f"{evaluation.accuracy:.1f} ± {evaluation.accuracy_error:.2f}")
         0.9 ± 0.02
     """
+    check_model(model)
     by = take_column(X, by, keep=True)[1]
     X, groups = take_column(X, groups)
     X, sample_weight = take_column(X, sample_weight)

@@ -159,6 +159,11 @@ class Evaluation:
         return Outcomes.of(happened, self.proba[rows, self.positive_index], self.weights[rows], self.groups[rows])
 
     @cached_property
+    def errors_in_95(self) -> float:
+        """The standard errors that a 95% interval reaches to each side: 1.96, or with `groups` Student's t."""
+        return self._outcomes.critical_value(1)
+
+    @cached_property
     def statistics(self) -> pd.DataFrame:
         """The `value` and standard `error` of five figures about the `positive` class, with a line for each.
 

@@ -22,6 +22,7 @@ from jaxbn.evaluation.cases import (
     Cases,
     Split,
     check_folds,
+    check_model,
     expanded,
     group_numbers,
     positive_class,
@@ -89,6 +90,7 @@ def validate(
         >>> evaluation.rows, round(evaluation.accuracy, 1)
         (75, 0.9)
     """
+    check_model(model)
     check_is_fitted(model)
     check_folds(folds, np.inf, "2 or more")
     if training is not None and not (isinstance(training, tuple) and len(training) in (2, 3)):

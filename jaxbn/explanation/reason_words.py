@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jaxbn.errors import plural
-from jaxbn.explanation.reasons import GAPS, NUMBERS, PRIOR
+from jaxbn.explanation.reasons import NUMBERS, is_of_gaps, is_prior
 from jaxbn.model.values import to_number
 
 LEAST_CONTRIBUTION = 0.005
@@ -17,9 +17,9 @@ TIE_DIGITS = 5
 
 def label(line: Any) -> str:
     """What a line of `explain` is about, such as "housing: rent"."""
-    if line.column == GAPS:
+    if is_of_gaps(line):
         return f"what is inferred of {line.value}"
-    return "prior" if line.column == PRIOR else f"{line.column}: {line.value}"
+    return "prior" if is_prior(line) else f"{line.column}: {line.value}"
 
 
 def strongest(reasons: pd.DataFrame, rows: int, has_costs: bool, most: int = 3) -> pd.DataFrame:
@@ -30,16 +30,16 @@ def strongest(reasons: pd.DataFrame, rows: int, has_costs: bool, most: int = 3) 
     """
     lines = reasons[reasons.contribution.abs() >= LEAST_CONTRIBUTION]
     is_for = lines.contribution > 0
-    is_prior = lines.column == PRIOR
-    has_value_for = lines.row.isin(lines.row[is_for & ~is_prior])
-    lines = lines[~is_prior | (is_for & ~has_value_for)]
+    is_value = ~is_prior(lines)
+    has_value_for = lines.row.isin(lines.row[is_for & is_value])
+    lines = lines[is_value | (is_for & ~has_value_for)]
     # The sort is stable, so equal reasons stay in the order of the table's columns.
     lines = lines.take(np.lexsort((-lines.contribution.abs().round(TIE_DIGITS), lines.contribution < 0, lines.row)))
 
     table = np.full((rows, most + 1), None, object)
     has_reason_for = np.isin(np.arange(rows), lines.row[lines.contribution > 0])
     if has_costs:
-        priors = reasons[(reasons.column == PRIOR) & reasons.contribution.notna() & ~has_reason_for[reasons.row]]
+        priors = reasons[is_prior(reasons) & reasons.contribution.notna() & ~has_reason_for[reasons.row]]
         table[priors.row, 0] = [f"the costs favour {_class_name(state)}" for state in priors.state]
     else:  # The classes are as good as tied in a row that has no reason for its decision.
         lines = lines[has_reason_for[lines.row]]

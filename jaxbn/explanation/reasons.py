@@ -65,6 +65,16 @@ def explain(model: Model, data: Data, compared: Pairs, level: float, inputs: lis
     return lines.astype({"cases": "Int64"})
 
 
+def is_prior(lines: Any) -> Any:
+    """Marks the prior among the lines of `explain`, or says whether one line is it. A column may have the same name."""
+    return (lines.column == PRIOR) & pd.isna(lines.value) & pd.isna(lines.information)
+
+
+def is_of_gaps(lines: Any) -> Any:
+    """The same for the line of the gaps."""
+    return (lines.column == GAPS) & pd.isna(lines.cases) & pd.isna(lines.information)
+
+
 def _class_pairs(log_proba: ByClass, compared: Pairs) -> Pairs:
     """A side that is left open gets the most probable class that remains.
 

@@ -13,7 +13,7 @@ from jaxbn.classifier.decisions import weighed
 from jaxbn.columns.inputs import RESPELT
 from jaxbn.evaluation.result import Evaluation
 from jaxbn.explanation.reason_words import label
-from jaxbn.explanation.reasons import PRIOR
+from jaxbn.explanation.reasons import is_prior
 from jaxbn.inference.sampling import sample
 from jaxbn.report.tables import missing_shares
 from jaxbn.report.thresholds import usual_rate
@@ -89,7 +89,7 @@ def as_inputs(evaluation: Evaluation, X: pd.DataFrame) -> pd.DataFrame:
 def _largest(lines: pd.DataFrame) -> pd.DataFrame:
     """One case's prior, its largest reasons, and the sum of the others."""
     lines = lines[lines.information.isna()]  # Only a missing value's line has an `information`.
-    sizes = lines.contribution.abs().mask(lines.column == PRIOR, np.inf)
+    sizes = lines.contribution.abs().mask(is_prior(lines), np.inf)
     # One reason that is left over takes no more room than the line for the rest would.
     n_shown = len(lines) if len(lines) <= MOST_REASONS + 2 else MOST_REASONS + 1
     lines = lines.loc[sizes.sort_values(ascending=False, kind="stable").index]

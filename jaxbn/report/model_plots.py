@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from jaxbn.errors import JaxbnError, not_found
 from jaxbn.explanation.reason_words import label
-from jaxbn.explanation.reasons import PRIOR
+from jaxbn.explanation.reasons import is_prior
 from jaxbn.model.structure import Structure
 from jaxbn.model.values import match
 from jaxbn.report.plots import axes_or_new, literal
@@ -161,7 +161,7 @@ def plot_reasons(reasons: pd.DataFrame, ax: Axes | None = None, *, row: int = 0)
     lines = reasons[(reasons.row == row) & reasons.information.isna()]  # Only missing values have an `information`.
     if not len(lines):
         raise JaxbnError(f"There are no reasons for row {row!r}; rows count from 0.")
-    size = lines.contribution.abs().mask(lines.column == PRIOR, np.inf)  # The prior always comes first.
+    size = lines.contribution.abs().mask(is_prior(lines), np.inf)  # The prior always comes first.
     shown = lines.loc[size.nlargest(MOST_REASONS + 1).index]
     rest = lines.drop(shown.index)
     ax = axes_or_new(ax)

@@ -11,8 +11,6 @@ from jaxbn.errors import JaxbnError
 
 GRAPHS = {"source": "source's graph", "given": "given graph", "naive": "naive Bayes", "tan": "learned TAN"}
 """These are the words for the values of a study's column `structure`."""
-ERRORS_IN_95 = 1.96
-"""A 95% interval reaches this many standard errors to each side."""
 
 
 def axes_or_new(ax: Axes | None) -> Axes:

@@ -6,7 +6,6 @@ from jaxtyping import Float
 from scipy.special import logit
 
 from jaxbn.evaluation.result import Evaluation
-from jaxbn.report.plots import ERRORS_IN_95
 
 RARE = 0.4
 """A class is rare below this fraction of an even share. Of two classes, that is a fifth of the rows."""
@@ -47,7 +46,7 @@ def cost_threshold(evaluation: Evaluation) -> float | None:
 def useful_thresholds(evaluation: Evaluation) -> pd.Series:
     """The longest run of the decision curve's thresholds at which the model clearly beats flagging all or none."""
     curve = evaluation.decision_curve
-    gains = curve.gain > ERRORS_IN_95 * curve.gain_error
+    gains = curve.gain > evaluation.errors_in_95 * curve.gain_error
     run_numbers = (~gains).cumsum()[gains]
     return curve.threshold[gains][run_numbers == run_numbers.mode().min()]
 

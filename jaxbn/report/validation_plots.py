@@ -10,7 +10,7 @@ from jaxbn.errors import JaxbnError, not_found
 from jaxbn.evaluation.baselines import CLASS_SHARES, NAIVE_BAYES
 from jaxbn.evaluation.result import Evaluation
 from jaxbn.evaluation.scores import SCORE_LABELS
-from jaxbn.report.plots import ERRORS_IN_95, axes_or_new, literal, percent_ticks
+from jaxbn.report.plots import axes_or_new, literal, percent_ticks
 from jaxbn.report.wording import subject_label
 
 MOST_GROUPS = 20
@@ -60,7 +60,7 @@ def plot_peers(evaluation: Evaluation, ax: Axes | None = None, *, score: str = "
     if not len(rivals):
         raise JaxbnError(f"No other model has the score {score!r} on these rows.")
     lead, error = lead_on(rivals, score)
-    margin = ERRORS_IN_95 * error
+    margin = evaluation.errors_in_95 * error
     ax = axes_or_new(ax)
     heights = np.arange(len(rivals))
     ax.axvline(0, color="0.5", linewidth=0.8)
@@ -110,7 +110,7 @@ def plot_decision_curve(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
         Vickers and Elkin (2006).
     """
     curve = evaluation.decision_curve
-    margin = ERRORS_IN_95 * curve.net_benefit_error
+    margin = evaluation.errors_in_95 * curve.net_benefit_error
     ax = axes_or_new(ax)
     ax.fill_between(curve.threshold, curve.net_benefit - margin, curve.net_benefit + margin, color=("C0", 0.2), lw=0)
     ax.plot(curve.threshold, curve.net_benefit, color="C0", label="this model")

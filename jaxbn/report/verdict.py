@@ -6,15 +6,15 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxbn.classifier.class_settings import Costs
 from jaxbn.errors import listing, plural
 from jaxbn.evaluation import calibration
 from jaxbn.evaluation.baselines import CLASS_SHARES
 from jaxbn.evaluation.outcomes import Estimate
 from jaxbn.evaluation.result import Evaluation
-from jaxbn.evaluation.scores import scores
+from jaxbn.evaluation.scores import compared_scores, scores
 from jaxbn.model.costs import in_words
 from jaxbn.report import thresholds
-from jaxbn.report.plots import ERRORS_IN_95
 from jaxbn.report.tables import FEWEST_FOR_A_RATE, large_groups, missing_shares
 from jaxbn.report.validation_plots import lead_on, rivals_of
 from jaxbn.report.wording import percent, round_percent, significant, subject, with_interval
@@ -56,10 +56,24 @@ def findings(evaluation: Evaluation, drift: pd.DataFrame | None) -> dict[str, Fi
 
 def standing(evaluation: Evaluation, name: str, score: str = "log_loss") -> str:
     """How the model stands to the one with this `name`, by the interval of their paired difference."""
-    lead, error = lead_on(evaluation.scores.loc[name], score)
-    if lead > ERRORS_IN_95 * error:
+    return _standing(evaluation, *lead_on(evaluation.scores.loc[name], score))
+
+
+def _standing(evaluation: Evaluation, lead: float, error: float) -> str:
+    margin = evaluation.errors_in_95 * error
+    if lead > margin:
         return "better than"
-    return "worse than" if lead < -ERRORS_IN_95 * error else "not clearly different from"
+    return "worse than" if lead < -margin else "not clearly different from"
+
+
+def _best_for_all(evaluation: Evaluation, costs: Costs | None) -> pd.Series:
+    """The scores of the one decision that would suit these rows best, with their differences from the model's.
+
+    The class shares of training can point to another decision, which would be too easy to beat.
+    """
+    totals = np.bincount(evaluation.truth, evaluation.weights, len(evaluation.model.classes_))
+    predictions = {"model": evaluation.proba, "shares": np.tile(totals / totals.sum(), (evaluation.rows, 1))}
+    return compared_scores(evaluation.truth, predictions, costs, evaluation.weights, evaluation.groups).loc["shares"]
 
 
 def _ranking(evaluation: Evaluation) -> Finding:
@@ -67,10 +81,13 @@ def _ranking(evaluation: Evaluation) -> Finding:
         which = "Every" if evaluation._outcomes.happened.any() else "No"
         return Finding(f"{which} row has {subject(evaluation)}, so there is no AUC, KS or calibration slope.", True)
     auc = _class_auc(evaluation)
-    ks = with_interval(evaluation.ks, evaluation.ks_error, is_share=True)
+    ks = with_interval(evaluation, evaluation.ks, evaluation.ks_error, is_share=True)
     opening = "The" if len(evaluation.model.classes_) == 2 else f"For {subject(evaluation)} against the rest, the"
-    words = f"{opening} AUC is {with_interval(*auc, digits=3, is_share=True)}, and the KS statistic is {ks}."
-    if auc.value - ERRORS_IN_95 * auc.error > 0.5:
+    area = with_interval(evaluation, *auc, digits=3, is_share=True)
+    words = f"{opening} AUC is {area}, and the KS statistic is {ks}."
+    if np.isnan(auc.error):
+        return Finding(f"{words} The rows are all of one group, so no figure has an interval.", True)
+    if auc.value - evaluation.errors_in_95 * auc.error > 0.5:
         return Finding(words, False)
     return Finding(f"{words} That is not clearly better than chance.", True)
 
@@ -130,13 +147,13 @@ def _where_wrong(evaluation: Evaluation) -> Finding:
 
 
 def _costs(evaluation: Evaluation) -> Finding:
-    same_for_all = evaluation.scores.cost[CLASS_SHARES]
+    same_for_all = _best_for_all(evaluation, evaluation.costs)
     costliest = in_words(evaluation.costs, evaluation.model.classes_.tolist())
     words = (
-        f"Its decisions cost {significant(evaluation.cost)} a case, against {significant(same_for_all)} for giving "
-        f"every case the same decision. {costliest}"
+        f"Its decisions cost {significant(evaluation.cost)} a case, against {significant(same_for_all.cost)} at best "
+        f"for giving every case the same decision. {costliest}"
     )
-    if standing(evaluation, CLASS_SHARES, "cost") == "better than":
+    if _standing(evaluation, *lead_on(same_for_all, "cost")) == "better than":
         return Finding(words, False)
     return Finding(f"{words} There is no clear saving, so check that the costs are the right way round.", True)
 
@@ -226,7 +243,7 @@ def accuracy(evaluation: Evaluation) -> str:
     """Says how often the most probable class was the true one."""
     return (
         f"The most probable class was right {percent(evaluation.accuracy)} of the time, against "
-        f"{percent(evaluation.scores.accuracy[CLASS_SHARES])} for always choosing the same one."
+        f"{percent(_best_for_all(evaluation, None).accuracy)} for always choosing the commonest in these rows."
     )
 
 

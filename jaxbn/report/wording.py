@@ -3,7 +3,7 @@
 import numpy as np
 
 from jaxbn.evaluation.result import Evaluation
-from jaxbn.report.plots import ERRORS_IN_95, literal
+from jaxbn.report.plots import literal
 
 DASH = "\N{EN DASH}"
 """This stands for a figure that the rows cannot give."""
@@ -53,11 +53,11 @@ def ratio(value: float) -> str:
     return significant(value, 3 if 1 <= value < 2 else 2)
 
 
-def with_interval(value: float, error: float, digits: int = 2, is_share: bool = False) -> str:
+def with_interval(evaluation: Evaluation, value: float, error: float, digits: int = 2, is_share: bool = False) -> str:
     """An estimate with its 95% interval, if it has one. The ends for a share stay within 0 and 1."""
     if np.isnan(value) or not error > 0:  # An error of 0 only means that the rows show no variation.
         return number(value, digits)
-    ends = value + ERRORS_IN_95 * error * np.array([-1, 1])
+    ends = value + evaluation.errors_in_95 * error * np.array([-1, 1])
     lower, upper = ends.clip(0, 1) if is_share else ends
     return f"{number(value, digits)} ({number(lower, digits)} to {number(upper, digits)})"
 
