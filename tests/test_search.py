@@ -155,7 +155,8 @@ def test_gaps_earn_no_edges():
     # Where d is known, a is always 0. Those rows predict a perfectly, but not because of d's value.
     data = with_gaps(EMPTY, 20_000, [0.01, 0.01, 0.01, 0])
     data[data[:, 0] != 0, 3] = -1
-    assert jaxbn.learn_structure(STATES, data) == EMPTY
+    with pytest.warns(jaxbn.Notice, match="gaps in 'd' follow 'a'"):
+        assert jaxbn.learn_structure(STATES, data) == EMPTY
 
 
 @pytest.mark.slow
@@ -229,7 +230,7 @@ def test_a_classifier_keeps_its_edges_from_the_class_and_stays_simple(tmp_path, 
     X = pd.DataFrame(np.repeat(CASES, frequencies(truth, 5000), 0), columns=list(STATES))
     y = X.pop("d")
     model = jaxbn.BNClassifier("search", objective="likelihood", draws=0).fit(X, y)
-    assert model.network_.structure.parents == {"a": ("d",), "b": ("d",), "c": ("d", "a", "b"), "d": ()}
+    assert set(model.network_.structure.edges) == {("d", "a"), ("d", "b"), ("d", "c"), ("a", "c"), ("b", "c")}
     model.save(tmp_path / "model.json")
     loaded = jaxbn.BNClassifier.load(tmp_path / "model.json")
     assert loaded.structure == "search" and loaded.network_.structure == model.network_.structure

@@ -113,7 +113,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         >>> model.predict(flower).tolist()
         [1]
         >>> model.predict_proba(flower).round(2).tolist()
-        [[0.0, 0.77, 0.23]]
+        [[0.0, 0.78, 0.22]]
         >>> lower, upper = model.predict_interval(flower)
         >>> bool(lower[0, 1] < 0.5 < upper[0, 1])  # The training rows leave its species in doubt.
         True
@@ -373,7 +373,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             >>> X, y = load_iris(return_X_y=True, as_frame=True)
             >>> model = jaxbn.BNClassifier(objective="likelihood").fit(X, y)
             >>> model.predict_proba(X.loc[[0, 70]]).round(2).tolist()
-            [[1.0, 0.0, 0.0], [0.0, 0.77, 0.23]]
+            [[1.0, 0.0, 0.0], [0.0, 0.78, 0.22]]
         """
         return self._adjusted.proba(self._encode(X))
 
@@ -392,7 +392,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             >>> X, y = load_iris(return_X_y=True, as_frame=True)
             >>> model = jaxbn.BNClassifier(objective="likelihood").fit(X, y)
             >>> model.predict_log_proba(X.loc[[0]])[0, 1:].round(1).tolist()  # The two classes that it is not.
-            [-7.7, -7.0]
+            [-7.7, -7.1]
         """
         return self._adjusted.proba(self._encode(X), log=True)
 
@@ -515,7 +515,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             >>> model.predict_table(X.loc[[0, 70]], level=None).round(2)
                 prediction  p_0   p_1   p_2
             0            0  1.0  0.00  0.00
-            70           1  0.0  0.77  0.23
+            70           1  0.0  0.78  0.22
         """
         data = self._encode(X)
         costs = class_settings.costs_for(self.costs, self.classes_)
@@ -556,7 +556,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             >>> model.decide(X.loc[[0, 70]]).round(2)
                 decision  expected_cost  settled
             0          0           0.00     True
-            70         1           0.23    False
+            70         1           0.22    False
         """
         table = self.predict_table(X, level, method, decide=True).rename(columns={"prediction": "decision"})
         return table[["decision", "expected_cost", "settled"]]
@@ -597,11 +597,11 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             >>> reasons = model.explain(X.loc[[70]], state=1, against=2)
             >>> reasons[["column", "contribution"]].round(2)
                           column  contribution
-            0            (prior)          0.36
+            0            (prior)          0.25
             1  sepal length (cm)          0.56
             2   sepal width (cm)          1.30
-            3  petal length (cm)         -1.62
-            4   petal width (cm)          0.60
+            3  petal length (cm)         -1.37
+            4   petal width (cm)          0.50
         """
         from jaxbn.explanation import reasons
 
@@ -656,11 +656,11 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             >>> X, y = load_iris(return_X_y=True, as_frame=True)
             >>> model = jaxbn.BNClassifier(objective="likelihood").fit(X, y)
             >>> effects = model.effects(state=2, against=1)
-            >>> effects.loc[1:3, ["term", "value", "effect"]].round(2)
-                            term         value  effect
-            1  petal length (cm)       <= 1.45    0.52
-            2  petal length (cm)  (1.45, 3.95]   -2.18
-            3  petal length (cm)  (3.95, 4.65]   -2.06
+            >>> effects.loc[2:4, ["term", "value", "effect"]].round(2)
+                           term         value  effect
+            2  petal width (cm)  (0.25, 1.15]   -2.11
+            3  petal width (cm)  (1.15, 1.45]   -2.48
+            4  petal width (cm)  (1.45, 1.95]    0.12
         """
         from jaxbn.explanation import effects
 
@@ -690,10 +690,10 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             >>> X, y = load_iris(return_X_y=True, as_frame=True)
             >>> model = jaxbn.BNClassifier(objective="likelihood").fit(X, y)
             >>> model.evidence(most=1)[["column", "value", "state", "probability"]].head(3).round(2)
-                          column    value  state  probability
-            0  petal length (cm)  <= 1.45      0         0.96
-            1  petal length (cm)  <= 1.45      1         0.02
-            2  petal length (cm)  <= 1.45      2         0.02
+                         column    value  state  probability
+            0  petal width (cm)  <= 0.25      0         0.97
+            1  petal width (cm)  <= 0.25      1         0.01
+            2  petal width (cm)  <= 0.25      2         0.01
         """
         from jaxbn.explanation import overview
 
@@ -717,7 +717,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             >>> model = jaxbn.BNClassifier(objective="likelihood").fit(X, y)
             >>> model.thinnest_cells(2)[["column", "cases"]]
                           column  cases
-            0   petal width (cm)      1
+            0  petal length (cm)      1
             1  sepal length (cm)      1
         """
         from jaxbn.explanation import overview
@@ -952,7 +952,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             >>> pd.read_sql(model.to_sql("flowers", keep="index"), database).round(2)
                index  prediction  p_0   p_1   p_2  flag
             0      0           0  1.0  0.00  0.00  None
-            1     70           1  0.0  0.77  0.23  None
+            1     70           1  0.0  0.78  0.22  None
             >>> database.close()
         """
         from jaxbn.sql.statement import statement
