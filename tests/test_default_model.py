@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit, logit
+from scipy.stats import binom
 from sklearn.datasets import load_breast_cancer
 from sklearn.metrics import log_loss
 
@@ -13,7 +14,7 @@ import jaxbn
 from jaxbn import BNClassifier, JaxbnError, Notice
 from jaxbn.columns import binning
 from jaxbn.learning import graphs
-from jaxbn.loglinear import features, links
+from jaxbn.loglinear import features, links, search
 from jaxbn.loglinear.basis import Basis
 from jaxbn.loglinear.canonical import canonical
 from jaxbn.loglinear.mixture import States
@@ -38,6 +39,29 @@ def test_a_tail_gets_its_own_rate(side):
     found = risk(fitted({"x": amounts}, np.where(rank >= 19_800, 0.7, 0.005), draws=0), x=amounts)
     assert found[rank >= 19_800].mean() == pytest.approx(0.7, abs=0.09)
     assert found[(rank >= 19_000) & (rank < 19_800)].mean() < 0.02
+
+
+@given(st.integers(1, 500), st.floats(0.001, 0.5), st.floats(0, 1))
+def test_a_rules_surprise_never_overstates_the_binomial_tail(rows, chance, excess):
+    events = np.ceil(rows * (chance + excess * (1 - chance)) - 1e-9)
+    surprise = search.surprise_of(events - rows * chance, rows * chance * (1 - chance))
+    assert surprise + 1e-4 >= 0 and surprise <= -binom.logsf(events - 1, rows, chance) + 1e-4
+
+
+def test_one_unexpected_outcome_makes_no_interaction():
+    """Two students earn as much as the others do, and one of them defaults against the odds."""
+    rng = np.random.default_rng(0)
+    student = np.arange(N) < 0.3 * N
+    income = np.where(student, rng.uniform(5, 25, N), rng.uniform(15, 60, N))
+    balance = rng.normal(size=N)
+    y = rng.random(N) < expit(-4 + 2 * balance - 0.6 * student)
+    income[:2] = 50
+    balance[:2] = 0
+    y[:2] = True, False
+    model = BNClassifier(draws=0).fit(pd.DataFrame({"student": student, "income": income, "balance": balance}), y)
+    effects = model.effects()
+    assert effects.order.max() == 1
+    assert effects.query("term == 'student' and value == 'True'").effect.item() < 0
 
 
 def test_tails_are_added_to_the_bins_of_the_middle():
