@@ -50,10 +50,13 @@ def test_settings_survive(tmp_path, loans):
 
 
 @pytest.mark.slow
-def test_the_file_does_not_grow_with_the_rows(path, loans):
-    size = path.stat().st_size
-    BNClassifier(bins=5).fit(*(pd.concat([part] * 20) for part in loans)).save(path)
-    assert path.stat().st_size < 1.5 * size
+def test_the_file_does_not_grow_with_the_rows(tmp_path, loans):
+    """Both tables have rows enough for every interaction, so their models have about as many cells."""
+    sizes = []
+    for copies in 20, 100:
+        BNClassifier(bins=5).fit(*(pd.concat([part] * copies) for part in loans)).save(tmp_path / "model.json")
+        sizes.append((tmp_path / "model.json").stat().st_size)
+    assert sizes[1] < 1.2 * sizes[0]
 
 
 @pytest.mark.parametrize("name", ["v2_counted", "v2_laplace", "v2_refits", "v3"])
