@@ -383,3 +383,11 @@ def test_the_default_model_keeps_no_counts_by_class(tmp_path, classes):
     result = lines(loaded, new)
     assert not result.alarm.any() and result.gaps_training["debt"] == X.debt.isna().mean()
     assert lines(loaded, new.assign(age=new.age + 10)).alarm[["(score)", "age"]].all()
+
+
+def test_rows_that_the_fit_gave_no_weight_are_still_compared(loans):
+    """Only bad loans have gaps. To keep those from being evidence, the fit gives their rows the weight 0."""
+    X, y = loans
+    X = X.assign(age=X.age.mask((y == "bad") & (X.index % 2 == 0)))
+    drift = BNClassifier(gaps="random").fit(X, y).drift(X)
+    assert not drift.alarm.any() and drift.psi.tolist() == pytest.approx([0] * 4, abs=1e-9)

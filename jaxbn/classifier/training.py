@@ -60,10 +60,11 @@ def trained(
             fitted = _log_linear_fit(table, objective is mccl, recipe.parents, progress)
             key = private_key(fitted.table.data, fitted.table.weights, seed)
             model = _log_linear_model(key, table, fitted, draws, seed)
+            left_out = _left_out_scores(table, fitted, objective is mccl)
             if objective is mccl:
-                return Trained(model, left_out=fitted.left_out_scores())
+                return Trained(model, left_out=left_out)
             tuned = _tuned_from(key, table, model, fitted, objective, draws, progress)
-            return Trained(tuned, start=model, left_out=fitted.left_out_scores())
+            return Trained(tuned, start=model, left_out=left_out)
         if table.monotone:
             raise JaxbnError(
                 "Monotone constraints need the class as a parent of every feature, and each one's parents joined to "
@@ -84,11 +85,24 @@ def _log_linear_fit(table: TrainingSet, final: bool, grow: int, progress: Progre
     """The network has a hidden variable only if its graph is ours to grow, and it is `final`: not tuned further."""
     from jaxbn.loglinear.mccl import Fitted
 
-    weights = table.balanced_weights if final and table.balanced_weights is not None else table.weights
+    weights = _fitting_weights(table, final)
     hidden = final and grow > 0
     return Fitted.to(
         table.structure, table.target, table.data, weights, table.positions, table.monotone, grow, hidden, progress
     )
+
+
+def _fitting_weights(table: TrainingSet, final: bool) -> Float[np.ndarray, "rows"] | None:
+    return table.balanced_weights if final and table.balanced_weights is not None else table.weights
+
+
+def _left_out_scores(table: TrainingSet, fitted: Fitted, final: bool) -> Float[np.ndarray, "rows states"]:
+    """Each row's scores had it been left out, or NaN if it had no weight and so was never in the fit."""
+    weights = _fitting_weights(table, final)
+    of_fitted_rows = fitted.left_out_scores()
+    scores = np.full((len(table.data), of_fitted_rows.shape[1]), np.nan, of_fitted_rows.dtype)
+    scores[slice(None) if weights is None else weights > 0] = of_fitted_rows
+    return scores
 
 
 def _log_linear_model(key: PRNGKeyArray, table: TrainingSet, fitted: Fitted, draws: int, seed: int) -> TunedModel:

@@ -65,7 +65,8 @@ class ScoreRows(NamedTuple):
     start: Model | None
     """The fit from which the model was tuned further, if it was. Rows are left out of that fit."""
     left_out: Float[np.ndarray, "rows states"] | None
-    """Each row's scores had it been left out, by the target's states. Counted tables need none."""
+    """Each row's scores had it been left out, by the target's states. A row that was never in the fit has NaN.
+    Counted tables need none."""
 
 
 @dataclass(frozen=True, eq=False)

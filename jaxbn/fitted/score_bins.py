@@ -69,6 +69,7 @@ def _score_bins(model: Model, rows: ScoreRows) -> tuple[ScoreBins, ...]:
     else:
         assert rows.left_out is not None
         correction = rows.left_out[:, model.order] - (fitted if start is model else _log_proba(start, rows.data))
+        correction[np.isnan(rows.left_out[:, 0])] = 0
     versions = [rounded_log_odds(softmax(scores, axis=1)) for scores in (fitted, fitted + correction)]
 
     weights = np.ones(len(labels)) if rows.weights is None else rows.weights
