@@ -311,7 +311,8 @@ def _score_tests(
 
     classes = rows.slopes.shape[1]
     start = jnp.zeros((2, *variance.shape), partners.dtype)
-    totals, (surprise, positive) = lax.scan(add_class, start, (rows.slopes.T, rows.curvatures.T))
+    totals, by_class = lax.scan(add_class, start, (rows.slopes.T, rows.curvatures.T))
+    surprise, positive = by_class
     free_share = max(1, classes - 1) / classes  # The scores of k classes have k - 1 degrees of freedom.
     gains, worth = totals * free_share
     return _Tests(gains, worth, surprise.sum(0) * free_share, positive[0])
