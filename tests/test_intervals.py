@@ -78,7 +78,9 @@ def coverage(train, structure, target, cases, truth):
         lower, upper = jaxbn.predict_interval(batch, target, cases)
         return (lower <= truth) & (truth <= upper)
 
-    return float(jax.lax.map(covered, jax.random.split(KEY, 200)).mean())
+    # With gaps, every draw is a fit by EM. Without the optimiser, which the tests switch off, that is ten times slower.
+    study = jax.jit(lambda keys: jax.lax.map(covered, keys), compiler_options={"xla_backend_optimization_level": 2})
+    return float(study(jax.random.split(KEY, 200)).mean())
 
 
 @pytest.mark.slow
