@@ -23,7 +23,7 @@ import jaxbn
 from jaxbn.classifier.training_set import Binning, learn_columns
 from jaxbn.columns.inputs import Source
 from jaxbn.fitted.heaps import find_heaps
-from jaxbn.fitted.profile import Profile
+from jaxbn.fitted.profile import Profile, column_counts
 
 SHIFT = 0.3
 NEW_ROWS = 1000
@@ -50,7 +50,7 @@ class BinsOnly(jaxbn.BNClassifier):
         self.cuts_ = {column.name: column.cuts for column in columns if column.cuts is not None}
         data = np.column_stack([column.encode(X[column.name], "missing") for column in columns])
         heaps = find_heaps(columns, X, np.ones(len(X)), False)
-        self._profile = Profile(Profile.of(self._model, data, None, False).columns, (), heaps)
+        self._profile = Profile(column_counts(self._model, data, None, False), (), heaps)
         return self
 
 

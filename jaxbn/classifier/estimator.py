@@ -26,7 +26,7 @@ from jaxbn.errors import JaxbnError, listing, plural
 from jaxbn.fitted.counted import Batch, CountedModel
 from jaxbn.fitted.heaps import Heap, find_heaps
 from jaxbn.fitted.model import ByClass, Data, Model
-from jaxbn.fitted.profile import Profile
+from jaxbn.fitted.profile import Profile, column_counts
 from jaxbn.fitted.score_bins import score_rows, with_score_bins
 from jaxbn.fitted.tuned import TunedModel
 from jaxbn.intervals.protocol import Method
@@ -206,7 +206,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
     def _keep_profile(self, model: Model, batch: Batch, heaps: Mapping[str, Heap], *fit: Any) -> None:
         """Summarises the training rows for `drift`. `fit` is the rest of a `training.Trained`."""
         sampling = self.weighting == "sampling"
-        columns = Profile.of(model, *batch, sampling).columns
+        columns = column_counts(model, *batch, sampling)
         self._profile = Profile(columns, score_rows(*batch, sampling, *fit), heaps)
 
     def _scored_profile(self) -> Profile | None:

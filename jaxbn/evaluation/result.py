@@ -196,12 +196,17 @@ class Evaluation:
         """What `calibrated` says, in words, with the worst band if any disagrees."""
         return calibration.verdict(self._outcomes, self.bands, self.judged)
 
+    @property
+    def _usual_rate(self) -> float:
+        """The class's rate, or its mean prediction if the rows all have it or all lack it. It is never 0 or 1."""
+        rate = self.rate if self._outcomes.has_both else np.nan_to_num(self.mean_prediction)
+        half_a_row = 0.5 / self.rows
+        return float(np.clip(rate, half_a_row, 1 - half_a_row))
+
     @cached_property
     def decision_curve(self) -> pd.DataFrame:
         """`net_benefit` at up to 100 round thresholds, which end at ten times the odds of the class's rate."""
-        half_a_row = 0.5 / self.rows
-        rate = self.rate if self._outcomes.has_both else np.nan_to_num(self.mean_prediction)
-        return self.net_benefit(thresholds.thresholds_for(np.clip(rate, half_a_row, 1 - half_a_row)))
+        return self.net_benefit(thresholds.thresholds_for(self._usual_rate))
 
     def net_benefit(self, at: Any) -> pd.DataFrame:
         r"""Weighs the true positives against the false ones, if rows are treated as `positive` from a threshold up.

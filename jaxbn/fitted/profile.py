@@ -81,12 +81,6 @@ class Profile:
     """For a column with a state for each of a few whole numbers, the cases in later batches that had another number.
     They are not among its counts."""
 
-    @classmethod
-    def of(cls, model: Model, data: Data, weights: Cases | None, sampling: bool) -> "Profile":
-        """The profile of these rows' columns, without scores or heaps."""
-        columns = {column.name: _counts_of(model, column, data, weights, sampling) for column in model.columns}
-        return cls(columns, ())
-
     def emptied(self) -> "Profile":
         """The profile before any row is counted."""
         return Profile({name: StateCounts(0 * counts.cases) for name, counts in self.columns.items()}, ())
@@ -98,7 +92,7 @@ class Profile:
         both are dropped.
         """
         cases = np.ones(len(data)) if weights is None else weights
-        columns = dict(Profile.of(new, data, cases, False).columns)
+        columns = column_counts(new, data, cases, False)
         strays = dict(self.strays)
         few_valued = {column.name: column for column in new.columns if has_few_values(column)}
         for name, values in find_columns(frame, few_valued).items():
@@ -111,6 +105,11 @@ class Profile:
             states = [*range(counts.cases.shape[1] - 1), -1]  # New categories come after the old ones.
             columns[name].cases[np.ix_(classes, states)] += counts.cases
         return Profile(columns, (), strays=strays)
+
+
+def column_counts(model: Model, data: Data, weights: Cases | None, sampling: bool) -> dict[str, StateCounts]:
+    """The `Profile.columns` of these rows."""
+    return {column.name: _counts_of(model, column, data, weights, sampling) for column in model.columns}
 
 
 def _counts_of(model: Model, column: Column, data: Data, weights: Cases | None, sampling: bool) -> StateCounts:

@@ -16,7 +16,6 @@ from jaxbn.explanation.reason_words import label
 from jaxbn.explanation.reasons import is_prior
 from jaxbn.inference.sampling import sample
 from jaxbn.report.tables import missing_shares
-from jaxbn.report.thresholds import usual_rate
 from jaxbn.report.wording import subject
 
 CANDIDATES = 500
@@ -125,7 +124,7 @@ def choose(cases: pd.DataFrame, has_gap: Bool[np.ndarray, " candidates"], evalua
     if not len(cases):
         return {}
     cases = cases.sort_values("probability", kind="stable")
-    usual_log_odds = logit(usual_rate(evaluation))
+    usual_log_odds = logit(evaluation._usual_rate)
     clearly_high = expit(max(0, usual_log_odds) + np.log(CLEAR_ODDS))
     clearly_low = expit(min(0, usual_log_odds) - np.log(CLEAR_ODDS))
     is_chosen = cases.chosen == evaluation.positive_index

@@ -13,21 +13,14 @@ ODDS_RANGE = (1 / 5, 8)
 """The thresholds in the table lie between these multiples of the class's usual odds."""
 
 
-def usual_rate(evaluation: Evaluation) -> float:
-    """The class's rate, or its mean prediction if the rows all have it or all lack it. It is never 0 or 1."""
-    rate = evaluation.rate if evaluation._outcomes.has_both else np.nan_to_num(evaluation.mean_prediction)
-    half_a_row = 0.5 / evaluation.rows
-    return float(np.clip(rate, half_a_row, 1 - half_a_row))
-
-
 def is_rare(evaluation: Evaluation) -> bool:
     """Whether the class has far less than an even share of the rows."""
-    return usual_rate(evaluation) < RARE / len(evaluation.model.classes_)
+    return evaluation._usual_rate < RARE / len(evaluation.model.classes_)
 
 
 def accuracy_misleads(evaluation: Evaluation) -> bool:
     """Whether the class, or all the rest together, is rare, and no costs say what a mistake is worth."""
-    rest_is_rare = 1 - usual_rate(evaluation) < RARE / 2
+    rest_is_rare = 1 - evaluation._usual_rate < RARE / 2
     return evaluation.model.costs is None and (is_rare(evaluation) or rest_is_rare)
 
 
@@ -57,7 +50,7 @@ def table(evaluation: Evaluation) -> pd.DataFrame:
     `sensitivity` is the share of the class that is flagged, `specificity` the share of the rest that is not, and
     `precision` the share of the flagged that has the class.
     """
-    thresholds = _round_thresholds(usual_rate(evaluation))
+    thresholds = _round_thresholds(evaluation._usual_rate)
     implied = cost_threshold(evaluation)
     if implied is not None:
         thresholds = np.sort([*thresholds[~np.isclose(thresholds, implied)], implied])

@@ -52,12 +52,11 @@ def counted_networks(model: CountedModel) -> list[Float[np.ndarray, "cells"]]:
 
 def _normal_ends(steps: Steps, tables: Tables, model: TunedModel, level: float) -> tuple[Sql, Sql]:
     """The interval of `normal_ends`, in terms of the step `spans`."""
+    assert model.errors is not None
+    few = model.errors.deviations.steps.shape[-1]
     if isinstance(model.errors, Laplace):
-        few = model.errors.deviations.steps.shape[-1]
         draws.add_regression_errors(steps, model.errors)
     else:
-        assert model.errors is not None
-        few = model.errors.deviations.steps.shape[-1]
         draws.check_drawn_tables(tables, few)
         draws.add_drawn_tables(steps, tables, _logs(model.plausible) - _logs(model.weighted(model.probs)))
     squares = select({"n": field("n"), "squares": fill("SUM(e * e)")}, steps.table("drawn"))
