@@ -1,0 +1,150 @@
+"""The audit of error bars: how often each 95% statement holds, in each design, through the public estimator.
+
+A cell is a design, a model and a statement. Cells are printed worst first, each figure with its Monte Carlo error.
+The data is simulated. The default model and the regression are judged against the true probability. A counted model
+is judged against what its own bins and graph give on a very large independent sample, which is what it promises.
+"""
+
+import argparse
+import zlib
+
+import jax
+import numpy as np
+import pandas as pd
+from audit_designs import DESIGNS
+from audit_regression import regression
+from common import header, row
+from sklearn.base import clone
+
+import jaxbn
+
+CASES = 1500
+POPULATION = 60_000
+"""The rows that stand for unlimited training data."""
+MISS_PENALTY = 40
+"""The interval score is the width plus this times any miss, which is 2 / (1 - 0.95)."""
+MODELS = ("Default", "Counted", "Regression")
+
+
+class Trial:
+    """One training table of a design, with fresh cases."""
+
+    def __init__(self, name, design, replicate):
+        seed = zlib.crc32(name.encode())
+        self.design = design
+        self.rng = np.random.default_rng([seed, replicate])
+        self.rows = design.training(self.rng)
+        self.fresh = design.population(self.rng, CASES)
+        self.cases = self.fresh.X.drop(columns=list(design.absent))
+        shown = self.rows._replace(X=design.terms(self.rows.X.drop(columns=list(design.absent))))
+        self.regression = regression(shown, design.terms(self.cases), are_counts=name == "A table of counts")
+
+    def estimator(self, model):
+        if model == "Counted":
+            return jaxbn.BNClassifier(self.design.graph, objective="likelihood")
+        return jaxbn.BNClassifier(**self.design.settings or {})
+
+    @property
+    def arguments(self):
+        """What a user would pass beside X and y."""
+        return {"sample_weight": self.rows.weights, "groups": self.rows.groups}
+
+    def log_loss(self, proba):
+        """The log loss that is expected on fresh cases."""
+        return -(self.fresh.truth * np.log(np.maximum(proba, 1e-15))).sum(1).mean()
+
+    def limit(self, fitted):
+        """The probabilities that a counted model's bins and graph give with unlimited rows."""
+        many = self.design.population(self.rng, POPULATION)
+        unlimited = clone(fitted).set_params(structure=fitted.network_.structure, cuts=fitted.cuts_, draws=0)
+        return unlimited.fit(many.X, pd.Series(many.y, name=fitted.target_)).predict_proba(self.cases)
+
+
+def probabilities(trial, model):
+    """The interval on a probability: over all cases, and over the design's unusual ones."""
+    truth = trial.fresh.truth
+    proba, lower, upper = trial.regression
+    if model != "Regression":
+        fitted = trial.estimator(model).fit(trial.rows.X, trial.rows.y, **trial.arguments)
+        proba = fitted.predict_proba(trial.cases)
+        lower, upper = fitted.predict_interval(trial.cases)
+        truth = trial.limit(fitted) if model == "Counted" else truth
+    losses = {
+        "over_truth": trial.log_loss(proba) / trial.log_loss(trial.fresh.truth),
+        "over_regression": trial.log_loss(proba) / trial.log_loss(trial.regression[0]),
+    }
+    yield {"statement": "A probability", **judged(truth, lower, upper), **losses}
+    if trial.design.unusual:
+        chosen = np.asarray(trial.design.unusual(trial.cases))
+        yield {"statement": "An unusual case's", **judged(truth[chosen], lower[chosen], upper[chosen])}
+
+
+def evaluations(trial, model):
+    """The log loss that `evaluate` reports, with its standard error, against that on fresh cases."""
+    if model == "Regression" or trial.design.absent:
+        return
+    estimator = trial.estimator(model).set_params(draws=0)
+    found = jaxbn.evaluate(estimator, trial.rows.X, trial.rows.y, peers=False, **trial.arguments)
+    truth = trial.log_loss(found.model.predict_proba(trial.cases))
+    margin = 1.96 * found.log_loss_error
+    yield {"statement": "evaluate's log loss", **judged(truth, found.log_loss - margin, found.log_loss + margin)}
+
+
+STATEMENTS = {"probability": probabilities, "evaluate": evaluations}
+"""Each yields the measures of some statements, for one trial and model."""
+
+
+def judged(truth, lower, upper):
+    width = upper - lower
+    miss = np.maximum(lower - truth, 0) + np.maximum(truth - upper, 0)
+    return {"coverage": np.mean(miss == 0), "width": np.mean(width), "score": np.mean(width + MISS_PENALTY * miss)}
+
+
+def audit(designs, models, statements, replicates):
+    """A line of measures for each cell and replicate."""
+    lines = []
+    for name, design in designs.items():
+        suited = [model for model in models if model != "Counted" or design.graph is not None]
+        for replicate in range(replicates):
+            trial = Trial(name, design, replicate)
+            for model in suited:
+                for statement in statements:
+                    lines += [{"design": name, "model": model} | line for line in STATEMENTS[statement](trial, model)]
+        jax.clear_caches()  # Compiled kernels hold memory maps, of which a process may have only so many.
+    return pd.DataFrame(lines)
+
+
+def report(results):
+    formats = {"coverage": ".1%", "width": ".3f", "score": ".3f", "over_truth": ".3f", "over_regression": ".3f"}
+    headings = ["Coverage", "Width", "Interval score", "Log loss over the truth's", "Over the regression's"]
+    results = results.reindex(columns=["design", "model", "statement", *formats])
+
+    def cells(lines):
+        figures = ((lines[name].mean(), lines[name].sem(), spec) for name, spec in formats.items())
+        return ["" if np.isnan(mean) else f"{mean:{spec}} ± {error:{spec}}" for mean, error, spec in figures]
+
+    for keys in (["design", "model", "statement"], ["model", "statement"]):
+        header(*map(str.capitalize, keys), *headings)
+        for labels, lines in sorted(results.groupby(keys), key=lambda cell: cell[1].coverage.mean()):
+            row(*labels, *cells(lines))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", default=[""], help="run the designs whose names contain any of these")
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
+    parser.add_argument("--statements", nargs="+", choices=STATEMENTS, default=["probability"])
+    parser.add_argument("--replicates", type=int, default=20)
+    parser.add_argument("--corpus", action="store_true", help="run the designs on the corpus's tables and networks")
+    options = parser.parse_args()
+    designs = DESIGNS
+    if options.corpus:
+        import audit_tables
+
+        designs = audit_tables.designs()
+    chosen = {name: design for name, design in designs.items() if any(part in name for part in options.only)}
+    report(audit(chosen, options.models, options.statements, options.replicates))
+
+
+if __name__ == "__main__":
+    main()

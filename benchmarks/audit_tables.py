@@ -1,0 +1,59 @@
+"""The audit's designs on real features, with simulated classes. They need the corpus.
+
+The true probabilities of real rows are unknown. So a model is fitted to a whole table, and then treated as the truth.
+"""
+
+import warnings
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from audit_designs import Design, of_network, with_classes
+from common import network, remembered
+from folds import typed_table
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.neural_network import MLPClassifier
+
+HELD_OUT_TABLES = ["flchain", "k401k", "spam7", "telco_churn"]
+TRUTHS = {
+    "linear": LogisticRegression(max_iter=1000),
+    "boosted trees": HistGradientBoostingClassifier(
+        max_depth=4, learning_rate=0.05, early_stopping=False, random_state=0
+    ),
+    "neural network": MLPClassifier((16,), alpha=0.01, max_iter=100, random_state=0),
+}
+TARGETS = {"child": "Disease", "hepar2": "PBC"}
+
+
+@remembered
+def world(name, truth):
+    """A table's complete rows, and the true probability of each."""
+    X, y = typed_table(name)
+    is_complete = X.notna().all(axis=1).to_numpy()
+    X = X[is_complete].reset_index(drop=True)
+    numbers = pd.get_dummies(X, drop_first=True, dtype=float)
+    numbers = numbers.loc[:, numbers.std() > 0]
+    numbers = (numbers - numbers.mean()) / numbers.std()
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return X, TRUTHS[truth].fit(numbers, y[is_complete]).predict_proba(numbers)[:, 1]
+
+
+def of_tables(rng, n, name, truth):
+    X, chance = world(name, truth)
+    rows = rng.permutation(len(X))[:n]
+    return with_classes(rng, X.iloc[rows].reset_index(drop=True), np.asarray(chance[rows]))
+
+
+def designs():
+    on_tables = {
+        f"{name}, {truth}": Design(partial(of_tables, name=name, truth=truth), graph=None)
+        for name in HELD_OUT_TABLES
+        for truth in TRUTHS
+    }
+    on_networks = {
+        f"The network {name}": Design(partial(of_network, network=network(name), target=target), 500)
+        for name, target in TARGETS.items()
+    }
+    return on_tables | on_networks
