@@ -77,6 +77,7 @@ nav:
   - Reference:
       - settings.md
       - columns.md
+      - rows.md
       - results.md
       - validation.md
       - report.md

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 import pandas as pd
 from audit_designs import DESIGNS
-from audit_regression import regression
+from audit_peers import in_r, regression
 from common import header, row
 from sklearn.base import clone
 
@@ -23,7 +23,9 @@ POPULATION = 60_000
 """The rows that stand for unlimited training data."""
 MISS_PENALTY = 40
 """The interval score is the width plus this times any miss, which is 2 / (1 - 0.95)."""
-MODELS = ("Default", "Counted", "Regression")
+OURS = ("Default", "Counted")
+PEERS_IN_R = ("mgcv", "BART")
+"""These are for the designs on the corpus's tables."""
 
 
 class Trial:
@@ -64,7 +66,9 @@ def probabilities(trial, model):
     """The interval on a probability: over all cases, and over the design's unusual ones."""
     truth = trial.fresh.truth
     proba, lower, upper = trial.regression
-    if model != "Regression":
+    if model in PEERS_IN_R:
+        proba, lower, upper = in_r(model, trial.rows, trial.cases)
+    if model in OURS:
         fitted = trial.estimator(model).fit(trial.rows.X, trial.rows.y, **trial.arguments)
         proba = fitted.predict_proba(trial.cases)
         lower, upper = fitted.predict_interval(trial.cases)
@@ -81,7 +85,7 @@ def probabilities(trial, model):
 
 def evaluations(trial, model):
     """The log loss that `evaluate` reports, with its standard error, against that on fresh cases."""
-    if model == "Regression" or trial.design.absent:
+    if model not in OURS or trial.design.absent:
         return
     estimator = trial.estimator(model).set_params(draws=0)
     found = jaxbn.evaluate(estimator, trial.rows.X, trial.rows.y, peers=False, **trial.arguments)
@@ -132,7 +136,9 @@ def report(results):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", default=[""], help="run the designs whose names contain any of these")
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
+    parser.add_argument(
+        "--models", nargs="+", choices=[*OURS, "Regression", *PEERS_IN_R], default=[*OURS, "Regression"]
+    )
     parser.add_argument("--statements", nargs="+", choices=STATEMENTS, default=["probability"])
     parser.add_argument("--replicates", type=int, default=20)
     parser.add_argument("--corpus", action="store_true", help="run the designs on the corpus's tables and networks")

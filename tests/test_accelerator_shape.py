@@ -194,6 +194,7 @@ def test_scoring_neither_branches_nor_copies_rows_to_the_host(wide_scoring, monk
     assert "cond[" not in str(jax.make_jaxpr(lambda rows: jaxbn.predict_proba(network, "y", rows))(rows))
 
 
+@pytest.mark.filterwarnings("ignore:The monotone constraints need not hold")
 def test_the_default_model_predicts_the_same_by_the_whole_circuit(wide_scoring, monkeypatch):
     folder = Path(__file__).parent / "data"
     expected = pd.read_csv(folder / "loans_v3_predictions.csv")

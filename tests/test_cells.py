@@ -295,6 +295,7 @@ def test_a_copy_of_the_target_gets_a_notice():
         counted().fit(X.assign(kind=Y.map({"bad": "lost", "good": "paid"})), Y)
 
 
+@pytest.mark.filterwarnings("ignore:.* are read as (counts|relative weights)")
 def test_arff_weights_are_used():
     Path("a.arff").write_text("@relation r\n@attribute a {u,v}\n@attribute y {p,q}\n@data\nu,p,{30}\nv,q,{9}\nu,q\n")
     with pytest.warns(Notice, match="have weights"):
@@ -334,7 +335,7 @@ def test_a_later_batch_brings_no_street_addresses():
 
 def test_a_later_batch_brings_no_contact_details():
     with pytest.warns(Notice, match="unknown"):
-        model = counted().fit(X, Y).partial_fit(X[:2].assign(kind=["free", "u@example.com"]), Y[:2])
+        model = counted().fit(X, Y).partial_fit(X[:10].assign(kind=["free", "u@example.com"] * 5), Y[:10])
     assert model.network_.structure.states["kind"] == ("own", "rent", "free")
 
 

@@ -165,7 +165,7 @@ def test_one_row_reads_as_it_did_in_the_training_file():
 def test_weights_constraints_and_gaps(loans):
     table = pd.concat(loans, axis=1).assign(n=1 + np.arange(400) % 2)
     table.to_csv("weighted.csv", index=False)
-    run("fit weighted.csv -t outcome --weights n --monotone age=-1 --gaps random -o model.json")
+    run("fit weighted.csv -t outcome --weights n --frequency-weights --monotone age=-1 --gaps random -o model.json")
     model = jaxbn.BNClassifier.load("model.json")
     assert (model.n_rows_, model.gaps, model.monotonic_cst) == (600, "random", {"age": -1})
     good = model.predict_proba(table.iloc[[0] * 57].assign(age=range(19, 76)))[:, 1]

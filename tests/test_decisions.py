@@ -121,11 +121,22 @@ def test_scores_and_their_errors_against_scikit_learn_and_the_bootstrap():
     )
 
 
+def test_costs_without_labels_are_refused_if_the_classes_have_another_order():
+    stages = ["mild", "moderate", "advanced"]
+    X, y = pd.DataFrame({"x": np.arange(60) % 3}), pd.Series(pd.Categorical(stages * 20, stages, ordered=True))
+    costs = np.asarray(jaxbn.ordinal_costs(3))
+    with pytest.raises(JaxbnError, match="declared in the order 'mild', 'moderate', 'advanced', but sort as"):
+        BNClassifier(prior=1, costs=costs).fit(X, y)
+    model = BNClassifier(prior=1, costs=pd.DataFrame(costs, stages, stages), draws=0).fit(X, y)
+    assert model.predict({"x": None}).tolist() == ["moderate"]
+
+
+@pytest.mark.filterwarnings("ignore:.* are read as (counts|relative weights)")
 def test_grouped_folds_do_not_reward_remembering_a_customer():
     rng = np.random.default_rng(0)
     customer = np.arange(60).repeat(8)
     X, y = pd.DataFrame({"customer": customer, "branch": pd.Categorical(customer)}), rng.integers(2, size=60)[customer]
-    model = BNClassifier("naive", objective="likelihood", draws=0)
+    model = BNClassifier("naive", objective="likelihood", categorical=["branch"], draws=0)
     assert jaxbn.evaluate(model, X[["branch"]], y, peers=False).accuracy > 0.95
     grouped = jaxbn.evaluate(model, X, y, groups="customer", peers=False)
     assert grouped.accuracy < 0.7 and grouped.accuracy_error > 0.05 and grouped.model.n_features_in_ == 1

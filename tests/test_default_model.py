@@ -302,3 +302,9 @@ def test_a_monotone_constraint_holds_in_every_complete_row():
 def test_settings_that_cannot_be_met_name_the_cause(loans, settings, classes, message):
     with pytest.raises(JaxbnError, match=message):
         BNClassifier(**settings).fit(loans[0], np.arange(400) % classes)
+
+
+def test_too_many_draws_are_refused_before_the_fit(loans, compilations):
+    with pytest.raises(jaxbn.TooLargeError, match="10,000,000 draws is past the limit"):
+        BNClassifier(draws=10**7).fit(*loans)
+    assert not compilations

@@ -183,7 +183,7 @@ def test_a_large_index_from_few_rows_is_no_alarm_and_a_tiny_one_is_called_tiny(m
     few = lines(model, new[:12])
     assert few.psi.max() > 0.25 and not few.alarm.any()
     X, y = rows(1000, 0)
-    large = counted().fit(X, y, sample_weight=np.full(1000, 1000))
+    large = counted(weighting="frequency").fit(X, y, sample_weight=np.full(1000, 1000))
     weights = np.where(X["=home"] == "rent", 1100, 1000)
     line = lines(large, X, weights).loc["=home"]
     assert line.alarm and line.magnitude == "tiny" and line.change.startswith("more 'rent'")
@@ -211,8 +211,8 @@ def test_weights_and_batches_count_as_the_rows_do(model, new):
     weights = np.random.default_rng(0).integers(3, size=500)
     new = new[:500].assign(w=weights)
     repeated = model.drift(new.loc[new.index.repeat(weights)])
-    pd.testing.assert_frame_equal(model.drift(new, weights), repeated)
-    pd.testing.assert_frame_equal(model.drift(iter([new[:250], new[250:]]), "w"), repeated)
+    pd.testing.assert_frame_equal(model.drift(new, weights, weighting="frequency"), repeated)
+    pd.testing.assert_frame_equal(model.drift(iter([new[:250], new[250:]]), "w", weighting="frequency"), repeated)
     relative = [model.drift(new, weights * unit, weighting="sampling") for unit in (1e-200, 1e200)]
     pd.testing.assert_frame_equal(*relative)
 
@@ -331,7 +331,9 @@ def test_the_command(path, new, tmp_path):
     assert "'=home" in pd.read_csv(tmp_path / "out.csv")["column"].tolist() and (tmp_path / "age.svg").exists()
     heavy = new.assign(w=1000)
     assert run(heavy, "--weights", "w", "--sampling-weights").stdout == calm.stdout
-    assert run(heavy, "--weights", "w").stdout != calm.stdout
+    by_default = run(heavy, "--weights", "w")
+    assert by_default.stdout == calm.stdout and "read as relative" in by_default.stderr
+    assert run(heavy, "--weights", "w", "--frequency-weights").stdout != calm.stdout
     assert run(moved, "--plot-column", "age").exit_code == 2
 
 

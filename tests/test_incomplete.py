@@ -162,6 +162,7 @@ def counted(**settings):
     return BNClassifier(PAIR, objective="likelihood", **settings)
 
 
+@pytest.mark.filterwarnings("ignore:.* are read as (counts|relative weights)")
 def test_a_counted_classifier_is_right_with_gaps_in_a_feature(tmp_path):
     model = counted().fit(B.to_frame(), A)
     cases = pd.DataFrame({"B": [0, 1, None]})
@@ -248,3 +249,18 @@ def test_the_commands_that_fit_a_network_allow_for_gaps(tmp_path, monkeypatch):
     assert float(jaxbn.read_network("net.bif").table("B")[1]) == pytest.approx(TRUTH[0], abs=0.005)
     answer = CliRunner().invoke(app, ["query", "net.bif", "B", "--train", "rows.csv", "--json"])
     assert json.loads(answer.stdout)["marginals"][1]["probability"] == pytest.approx(TRUTH[0], abs=0.005)
+
+
+@pytest.mark.filterwarnings("ignore:Column 'ill' is empty")
+def test_a_variable_that_no_row_has_is_fitted_by_em_or_refused():
+    rng = np.random.default_rng(0)
+    is_ill = rng.random((4000, 1)) < 0.2
+    tests = pd.DataFrame(rng.random((4000, 4)) < np.where(is_ill, 0.8, 0.1), columns=list("abcd")).astype(int)
+    structure = jaxbn.Structure(dict.fromkeys(["ill", *tests], range(2)), {name: ["ill"] for name in tests})
+    X = tests[["a", "b", "c"]].assign(ill=None)
+    case = {"a": 1, "b": 1, "c": 1, "ill": None}
+    found = BNClassifier(structure, objective="likelihood").fit(X, tests.d).predict_table(case).iloc[0]
+    truth = (0.2 * 0.8**4 + 0.8 * 0.1**4) / (0.2 * 0.8**3 + 0.8 * 0.1**3)
+    assert truth - 0.08 < found.lower_1 < truth < found.upper_1 < truth + 0.08
+    with pytest.raises(JaxbnError, match=r"No row has a value of 'ill'.*objective='likelihood'"):
+        BNClassifier(structure).fit(X, tests.d)

@@ -13,7 +13,15 @@ from sklearn.metrics import mutual_info_score
 import jaxbn
 from jaxbn import JaxbnError, Structure, count, estimate
 from jaxbn.columns import binning, learning
+from jaxbn.columns.account import Account
 from jaxbn.learning.joint_tables import joint_tables
+
+
+def inferred(name, values):
+    ones = np.ones(len(values))
+    independent = Account(ones, ones, np.arange(len(values)), ones)
+    return learning.infer(name, values, independent, learning.Wanted(bins=None, tuned=False), find_ids=True)
+
 
 COIN = Structure({"toss": ["heads", "tails"]}, {})
 
@@ -118,12 +126,12 @@ def test_bins_share_rows_evenly_beside_a_heavy_value(ties, sizes):
     ],
 )
 def test_identifiers(name, values, identifier):
-    assert (learning.infer(name, pd.Series(values), np.ones(len(values)), None, False, True) is None) == identifier
+    assert (inferred(name, pd.Series(values)) is None) == identifier
 
 
 def test_numbers_and_categories_are_told_apart():
     def infer(values):
-        return learning.infer("x", pd.Series(values, dtype=object), np.ones(len(values)), None, False, True)
+        return inferred("x", pd.Series(values, dtype=object))
 
     assert infer(["2", "3", "4", "5more"] * 9).cuts is None
     assert infer(["None", "NA", "mild"] * 9).states == ("NA", "None", "mild")

@@ -54,12 +54,15 @@ def test_the_file_does_not_grow_with_the_rows(tmp_path, loans):
     """Both tables have rows enough for every interaction, so their models have about as many cells."""
     sizes = []
     for copies in 20, 100:
-        BNClassifier(bins=5).fit(*(pd.concat([part] * copies) for part in loans)).save(tmp_path / "model.json")
+        BNClassifier(bins=5, weighting="frequency").fit(*(pd.concat([part] * copies) for part in loans)).save(
+            tmp_path / "model.json"
+        )
         sizes.append((tmp_path / "model.json").stat().st_size)
     assert sizes[1] < 1.2 * sizes[0]
 
 
-@pytest.mark.parametrize("name", ["v2_counted", "v2_laplace", "v2_refits", "v3"])
+@pytest.mark.parametrize("name", ["v2_counted", "v2_laplace", "v2_refits", "v3", "v4"])
+@pytest.mark.filterwarnings("ignore:The monotone constraints need not hold", "ignore:.*rare or unknown")
 def test_files_of_each_version_open(name):
     model = BNClassifier.load(DATA / f"loans_{name}.json")
     expected = pd.read_csv(DATA / f"loans_{name}_predictions.csv")

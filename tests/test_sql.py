@@ -185,7 +185,7 @@ def test_a_cut_and_the_floats_beside_it_fall_as_in_python(cuts):
 
 
 def test_numbers_in_text_are_read_as_in_python_or_flagged():
-    column = binned([0.1, 5.0], codes=(-999.0, np.inf), seen=(0, 9)).with_blank()
+    column = binned([0.1, 5.0], codes=(-999.0, np.inf), seen=(-1, 9)).with_blank()
     readable = ["5", " 5.01 ", "+7", "-.5", "1E-1", "1.234", "-999.0", "inf", "-Infinity", "NA", "n/a", "", "?", None]
     words = ["$5", "5%", "1,5", "five", "1.2.3", "--5", "5-", "e5", ".e5", "1e", "1e+-5", "1e5.2", "0x10", "1_0", "1 2"]
     check_states(column, [*readable, "#N/A", "#DIV/0!", "-"], [*words, "true", "1e999"])

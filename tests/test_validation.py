@@ -83,6 +83,7 @@ def test_validation_and_cross_validation_have_the_same_keys(model):
 
 
 def test_frequencies_equal_repeated_rows(model):
+    model = copy.copy(model).set_params(weighting="frequency")
     counts = np.arange(400) % 3
     weighted = validate(model, LATER.assign(n=counts), sample_weight="n", by="housing")
     np.testing.assert_allclose(
@@ -98,6 +99,7 @@ def test_sampling_weights_do_not_depend_on_their_scale(model):
     assert small.log_loss == pytest.approx(metrics.log_loss(LATER.outcome, y_proba=small.proba, sample_weight=weights))
 
 
+@pytest.mark.filterwarnings("ignore:.* are read as (counts|relative weights)")
 def test_copies_of_a_customers_row_add_no_certainty(model):
     once = validate(model)
     thrice = validate(model, pd.concat([LATER.assign(customer=LATER.index)] * 3), groups="customer")
@@ -118,6 +120,7 @@ def test_a_groups_line_is_the_validation_of_its_rows(model):
     assert not (lines.filter(like="_error") == 0).any(axis=None)
 
 
+@pytest.mark.filterwarnings("ignore:.* are read as (counts|relative weights)")
 def test_a_measurement_is_grouped_into_ranges_and_an_identifier_is_refused(model):
     with pytest.warns(Notice, match="5 ranges"):
         assert validate(model, by="amount").by_group.rows.tolist() == [80] * 5

@@ -3,22 +3,31 @@
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy.stats import binomtest
+from sklearn.base import clone
 
 import jaxbn
 from jaxbn import BNClassifier, JaxbnError, Notice
+from jaxbn.columns.account import Rules, account_of
 from jaxbn.intervals.stored_draws import private_key
+
+pytestmark = pytest.mark.filterwarnings("ignore:.* are read as (counts|relative weights)")
 
 COUNTS = pd.DataFrame({"a": ["u", "u", "v", "v"], "y": [1, 0, 1, 0], "n": [31, 242, 100, 100]})
 
 
+@pytest.mark.parametrize("weighting", ["auto", "frequency"])
 @pytest.mark.parametrize("objective", ["mccl", "likelihood"])
-def test_frequencies_are_repeated_rows(loans, objective):
+def test_whole_weights_are_repeated_rows(loans, objective, weighting):
     X, y = loans
     weights = np.random.default_rng(0).integers(3, size=400)
-    weighted = BNClassifier(objective=objective).fit(X, y, weights)
-    repeated = BNClassifier(objective=objective).fit(X.loc[X.index.repeat(weights)], y.repeat(weights))
-    assert weighted.n_rows_ == weights.sum() and weighted.cuts_ == repeated.cuts_
+    model = BNClassifier(objective=objective, weighting=weighting)
+    weighted = clone(model).fit(X, y, weights)
+    repeated = clone(model).fit(X.loc[X.index.repeat(weights)], y.repeat(weights))
+    cases = weights.sum() if weighting == "frequency" else round(weights.sum() ** 2 / (weights**2).sum())
+    assert weighted.n_rows_ == cases and weighted.cuts_ == repeated.cuts_
     np.testing.assert_allclose(weighted.predict_proba(X), repeated.predict_proba(X), atol=1e-9)
     assert np.abs(np.subtract(weighted.predict_interval(X), repeated.predict_interval(X))).mean() < 0.02
 
@@ -80,16 +89,93 @@ def test_bad_weights_name_the_cause(weights, message):
         BNClassifier().fit(COUNTS[["a"]], COUNTS.y, weights)
 
 
-def test_weights_that_sum_to_one_get_a_notice(loans):
+def test_frequencies_that_sum_to_one_get_a_notice(loans):
     with pytest.warns(Notice, match="400 rows count as only 1 case"):
-        BNClassifier(prior=1, draws=0).fit(*loans, np.full(400, 1 / 400))
+        BNClassifier(prior=1, draws=0, weighting="frequency").fit(*loans, np.full(400, 1 / 400))
 
 
-def test_rows_repeated_to_balance_the_classes_get_a_notice(loans):
+def counted(**settings):
+    return BNClassifier("naive", objective="likelihood", **settings)
+
+
+@pytest.mark.parametrize(("copies", "weight"), [(10, None), (1, 5), (1, 1 / 400), (1, 1e12), (3, 2.5)])
+def test_copies_and_constant_weights_of_detailed_rows_add_nothing(loans, copies, weight):
     X, y = loans
-    rows = np.append(np.flatnonzero(y == "good"), np.flatnonzero(y == "bad")[:30].repeat(5))
-    with pytest.warns(Notice, match="In class 'bad', 120 of the 150 rows repeat.*class_shares or sampling weights"):
-        BNClassifier(draws=0).fit(X.iloc[rows], y.iloc[rows])
+    rows = np.random.default_rng(0).permutation(np.arange(400).repeat(copies))
+    with pytest.warns(Notice) as notices:
+        model = counted().fit(X.iloc[rows].assign(id=np.arange(len(rows))), y.iloc[rows], weight)
+    assert f"read as relative weights, so {len(rows):,} rows count as 400 cases" in str(notices[0].message)
+    np.testing.assert_allclose(model.predict_proba(X), counted().fit(X, y).predict_proba(X), atol=1e-9)
+
+
+def coarse_rows(seed, rows, columns):
+    """Independent rows of yes-or-no columns that are nearly copies of one another, and of a rare class."""
+    rng = np.random.default_rng(seed)
+    cause = rng.random(rows) < 0.1
+    return pd.DataFrame(cause[:, None] ^ (rng.random((rows, columns)) < 0.05)).add_prefix("x"), cause
+
+
+@given(st.integers(0, 100), st.sampled_from([200, 3000, 20_000]), st.integers(1, 25))
+def test_rows_that_recur_by_chance_stay_counts(seed, rows, columns):
+    X, y = coarse_rows(seed, rows, columns)
+    table = X.assign(y=y).value_counts().reset_index()
+    for frame, classes, weights in [(X, y, np.ones(rows)), (table[list(X)], table.y, table["count"])]:
+        account = account_of(frame, np.asarray(classes, int), np.asarray(weights, float), None, Rules())
+        assert account.cases.sum() == rows and not account.is_relative
+
+
+def test_a_notice_says_that_a_table_of_counts_stays_one_even_with_an_index():
+    X, y = coarse_rows(0, 5000, 5)
+    table = X.assign(y=y).value_counts().reset_index()
+    with pytest.warns(Notice) as notices:
+        counted(draws=0).fit(table[list(X)].assign(rownames=table.index + 1), table.y, table["count"])
+    assert "read as counts, of 5,000 cases" in str(notices[0].message)
+
+
+@pytest.mark.parametrize("sign", ["fractions", "identifier"])
+def test_survey_weights_on_coarse_rows_are_relative_if_anything_shows_it(sign):
+    X, y = coarse_rows(0, 1000, 3)
+    weights = np.random.default_rng(0).integers(20, 80, 1000) + 0.5 * (sign == "fractions")
+    X = X.assign(id=np.arange(1000)) if sign == "identifier" else X
+    account = account_of(X, y.astype(int), weights, None, Rules())
+    assert account.cases.sum() == pytest.approx(weights.sum() ** 2 / (weights**2).sum())
+
+
+@pytest.mark.parametrize("objective", ["mccl", "likelihood"])
+def test_weights_that_follow_the_class_are_class_shares(loans, objective, tmp_path):
+    X, y = loans
+    weights = np.where(y == "good", 31, 1)
+    shares = pd.Series(weights).groupby(y).sum() / weights.sum()
+    with pytest.warns(Notice, match="which set the class shares, so 400 rows count as 400 cases"):
+        BNClassifier(objective=objective).fit(X, y, weights).save(tmp_path / "model.json")
+    model = BNClassifier.load(tmp_path / "model.json")
+    expected = BNClassifier(objective=objective, class_shares=shares).fit(X, y)
+    pd.testing.assert_frame_equal(model.predict_table(X), expected.predict_table(X), atol=2e-3)
+    np.testing.assert_allclose(model.network_.table("outcome"), shares, atol=1e-3)
+    assert not model.drift(X, weights).alarm.any() and model.drift(X).alarm.any()
+    balanced = model.set_params(class_shares=[0.5, 0.5]).predict_proba({"age": None, "housing": None, "amount": None})
+    np.testing.assert_allclose(balanced, [[0.5, 0.5]])
+
+
+def test_so_are_those_of_coarse_rows():
+    X, y = coarse_rows(0, 3000, 6)
+    assert counted(draws=0).fit(X, y, np.where(y, 1, 30)).n_rows_ == 3000
+
+
+def test_evaluate_keeps_copies_in_one_fold_for_every_model(loans):
+    X, y = loans
+    rows = np.arange(400).repeat(6)
+    once, copied = (jaxbn.evaluate(counted(draws=0), X.iloc[r], y.iloc[r], folds=2) for r in (np.arange(400), rows))
+    np.testing.assert_array_equal(copied.groups, rows)
+    assert copied.log_loss == pytest.approx(once.log_loss) and copied.log_loss_error == pytest.approx(
+        once.log_loss_error
+    )
+    assert (copied.scores.log_loss > once.scores.log_loss - 0.02).all()
+
+
+def test_batches_refuse_relative_weights(loans):
+    with pytest.raises(JaxbnError, match="use fit, and not partial_fit"):
+        counted().partial_fit(*loans, sample_weight=np.full(400, 50))
 
 
 def test_the_target_cannot_hold_the_weights(tmp_path):

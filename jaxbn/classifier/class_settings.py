@@ -1,12 +1,13 @@
 """The settings that are given for each class: the costs of decisions, and the population's class shares."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
+from jaxbn.columns.classes import Labels
 from jaxbn.errors import JaxbnError, listing, not_found, notify, plural
 from jaxbn.model.costs import cost_matrix, in_words, recoded_hint
 from jaxbn.model.values import distinct, match, recode
@@ -23,14 +24,22 @@ def costs_for(costs: Any, classes: np.ndarray) -> Costs | None:
     return None if costs is None else cost_matrix(costs, classes.tolist())
 
 
-def check_costs(costs: Any, classes: np.ndarray, declared: Sequence[Any]) -> None:
+def check_costs(costs: Any, classes: np.ndarray, labels: Labels) -> None:
     """Refuses costs that do not fit, and gives notice of those that are likely to be meant another way."""
     if (matrix := costs_for(costs, classes)) is None:
         return
     names = classes.tolist()
     if np.trace(matrix) > matrix.sum() / len(matrix):
         notify("Right decisions cost more than wrong ones. If these are gains, give them with a minus sign.")
-    if not isinstance(costs, pd.DataFrame) and declared and list(declared) != names:
+    declared = list(labels.declared)
+    has_labels = isinstance(costs, pd.DataFrame) and not isinstance(costs.columns, pd.RangeIndex)
+    if not has_labels and declared and declared != names:
+        order = match(names, declared)
+        if labels.is_ordered and len(names) == len(declared) > 2 and (matrix != matrix[np.ix_(order, order)]).any():
+            raise JaxbnError(
+                f"The classes are declared in the order {listing(declared)}, but sort as {listing(names)}, so it is "
+                "not clear which order the costs are in; label them, as in pd.DataFrame(costs, classes, classes)."
+            )
         notify(
             f"The costs are read in the sorted order {listing(names)}, not in y's declared order. "
             f"{in_words(matrix, names)} A frame of costs is matched by its labels."

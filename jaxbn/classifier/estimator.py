@@ -4,7 +4,7 @@ The code for fitting and explaining is imported by the methods that use it, so t
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, Self, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import jax
 import numpy as np
@@ -17,16 +17,17 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxbn.classifier import class_settings, decisions, settings
 from jaxbn.columns import inputs
+from jaxbn.columns.account import Account, Rules, check_several_groups
 from jaxbn.columns.classes import target_cells
 from jaxbn.columns.numerals import is_label
 from jaxbn.columns.plain_cells import PlainCells
 from jaxbn.columns.spelling import Known, as_trained, dialect_of, judged
 from jaxbn.columns.weights import Weighting
-from jaxbn.errors import JaxbnError, listing, plural
+from jaxbn.errors import JaxbnError, listing, notify, plural
 from jaxbn.fitted.counted import Batch, CountedModel
 from jaxbn.fitted.heaps import Heap, find_heaps
 from jaxbn.fitted.model import ByClass, Data, Model
-from jaxbn.fitted.profile import Profile, column_counts
+from jaxbn.fitted.profile import Profile, column_counts, incomplete_cases
 from jaxbn.fitted.score_bins import score_rows, with_score_bins
 from jaxbn.fitted.tuned import TunedModel
 from jaxbn.intervals.protocol import Method
@@ -37,11 +38,14 @@ from jaxbn.learning.counts import check_n
 from jaxbn.model.encoding import Unknown, check_unknown, encode_states
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
-from jaxbn.model.values import distinct, match, recode
+from jaxbn.model.values import distinct, find_columns, match, recode
 from jaxbn.numerics.chunks import Progress
 from jaxbn.numerics.compiling import effort_for
 from jaxbn.storage import model_file
 from jaxbn.tuning.objectives import Objective
+
+if TYPE_CHECKING:
+    from jaxbn.classifier.streaming import RareCategories
 
 
 class BNClassifier(ClassifierMixin, BaseEstimator):
@@ -75,14 +79,20 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         bins: The most bins for a numeric column, or "auto".
         cuts: Your own bins, as a mapping from a column of numbers or dates to its cut points. Each bin includes its
             upper end.
-        categorical: The columns whose every value is a category, even if they look like numbers or identifiers.
-        gaps: With "auto", a tuned model takes a blank cell as evidence in the columns where training shows that it
-            is. With "random", a blank is always summed out, as an absent column is.
-        monotonic_cst: A mapping from column to 1 or -1, or one of 1, -1 and 0 for each column. In any complete row,
-            the second class's probability then never falls (1) or never rises (-1) as the column rises.
-        weighting: What `sample_weight` means. With "frequency" it is how many cases a row stands for. With
-            "sampling" it is only relative to the other rows, and the weights count as the effective number of rows,
-            however they are scaled.
+        categorical: The columns whose every value is a category, even if they look like numbers or identifiers. Their
+            categories are all named in the model, whereas other columns' rare ones are pooled.
+        special_codes: A mapping from a column of numbers to the values that are no measurements, such as
+            `{"months": [-1]}`. Each gets a state of its own, off the scale. In other columns, a tuned model finds them.
+        gaps: With "auto", a tuned model gives a blank cell a state in the columns where that predicts better than
+            summing it out, and under monotone constraints in all that had blanks in training. With "state", every
+            column has such a state, so every row can be scored from `effects` and in SQL. With "random", a blank is
+            always summed out, as an absent column is.
+        monotonic_cst: A mapping from column to 1 or -1, or one of 1, -1 and 0 for each column. The second class's
+            probability then never falls (1) or never rises (-1) as the column rises, in any row that has no value to
+            sum out.
+        weighting: What `sample_weight` and copies of a row mean. With "frequency" they are numbers of cases. With
+            "sampling" they are only relative, and count as the effective number of rows, however they are scaled.
+            "auto" takes them as frequencies if such rows could recur so often, and otherwise as relative.
         unknown: How prediction treats a category that training never saw: as "missing", or as an "error".
         costs: An array `[classes, classes]`, in which `costs[i][j]` is the cost of deciding `classes_[j]` when the
             truth is `classes_[i]`. With costs, `predict` gives the class of least expected cost.
@@ -97,7 +107,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         network_: The fitted `Network`. The default model's may end with a hidden variable, which has no column.
         target_: The target's name in that network.
         losses_: The training loss at each step of tuning. It is empty for counted tables.
-        n_rows_: The number of training rows, or of the cases that weighted rows count as.
+        n_rows_: The number of training rows, or of the independent cases that weighted or grouped rows count as.
         cuts_: The cut points of each numeric column. For dates, they are in days since 1970.
         n_features_in_: The number of columns in the training table.
         feature_names_in_: The names of those columns, if they had names.
@@ -128,6 +138,9 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
     _profile: Profile | None = None
     """What `drift` compares new rows with. A model from a network or from an old file has none."""
 
+    _rare: "RareCategories | None" = None
+    """The pooled categories that batches have brought. They too are never saved or pickled."""
+
     def __init__(
         self,
         structure: str | Structure | Iterable[tuple[str, str]] = "auto",
@@ -138,9 +151,10 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         bins: int | str = "auto",
         cuts: Mapping[Any, Iterable[float]] | None = None,
         categorical: Iterable[Any] | None = None,
-        gaps: Literal["auto", "random"] = "auto",
+        special_codes: Mapping[Any, Iterable[float]] | None = None,
+        gaps: settings.Gaps = "auto",
         monotonic_cst: Any = None,
-        weighting: Weighting = "frequency",
+        weighting: Weighting = "auto",
         unknown: Unknown = "missing",
         costs: Any = None,
         class_shares: Any = None,
@@ -154,6 +168,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         self.bins = bins
         self.cuts = cuts
         self.categorical = categorical
+        self.special_codes = special_codes
         self.gaps = gaps
         self.monotonic_cst = monotonic_cst
         self.weighting = weighting
@@ -163,7 +178,9 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         self.draws = draws
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, progress: Progress | None = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, progress: Progress | None = None
+    ) -> Self:
         """Learns the bins, the graph and the tables.
 
         Args:
@@ -171,6 +188,9 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             y: Each row's class. Rows without one are left out, with a notice. If having a class follows a feature, a
                 counted model fits them by EM instead.
             sample_weight: A weight for each row, whose meaning is set by `weighting`.
+            groups: A value for each row, or the name of a column, which is then not a feature. The rows of a group,
+                such as one patient's visits, are not independent. Predictions are for a new group. By default, an
+                identifier that repeats is taken as the group.
             progress: A function that is called with the number of tuning steps just made.
 
         Returns:
@@ -188,26 +208,47 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             ([0, 1, 2], 150)
         """
         is_counted = hasattr(self, "partial_fit")
-        table = inputs.training_table(X, y, sample_weight, quiet=is_counted)
-        self._fit(table, progress=progress)
-        return self._with_unlabelled(table) if is_counted and table.unlabelled.any() else self
+        table = inputs.training_table(X, y, sample_weight, groups, quiet=is_counted)
+        may_use_unlabelled = is_counted and bool(table.unlabelled.any())
+        # Rows without a class cannot be weighed by it.
+        rows = self._training_rows(table, by_class=not may_use_unlabelled)
+        self._fit(rows, progress=progress)
+        return self._with_unlabelled(table, rows) if may_use_unlabelled else self
 
-    def _with_unlabelled(self, table: inputs.TrainingTable) -> Self:
+    def _training_rows(
+        self, table: inputs.TrainingTable, batch: bool = False, by_class: bool = True
+    ) -> inputs.TrainingRows:
+        """The table as it is fitted. A `batch` may lack some classes. Only `by_class` may weights set the shares."""
+        from jaxbn.classifier.training_set import rules_of
+
+        if not table.named and isinstance(self.structure, Structure):
+            # An array's columns are the structure's features, in order.
+            names = [name for name in self.structure.variables if name != table.labels.name]
+            if len(names) == table.frame.shape[1]:
+                table = table._replace(frame=table.frame.set_axis(names, axis=1))
+        rules = rules_of(table.frame, self.get_params(deep=False), table.labels.name)
+        rules = rules._replace(by_class=by_class and rules.by_class)
+        rows = table.rows(lambda frame: judged(frame, self._label_columns(frame)), rules, batch)
+        check_several_groups(rows.account)
+        return rows
+
+    def _with_unlabelled(self, table: inputs.TrainingTable, rows: inputs.TrainingRows) -> Self:
         from jaxbn.classifier.unlabelled import with_unlabelled
 
-        refitted = with_unlabelled(cast(CountedModel, self._model), table, self.weighting, self._respeller(table))
+        refitted = with_unlabelled(cast(CountedModel, self._model), table, rows, self._respeller(table))
         if refitted is None:
             return self
         model, batch = refitted
         self._rows = batch.data.astype(np.int16) if batch.weights is None else None
-        self._keep_profile(model, batch, cast(Profile, self._profile).heaps)
+        self._keep_profile(model, batch, rows.account, cast(Profile, self._profile).heaps)
         return self._adopt(model, self._source)
 
-    def _keep_profile(self, model: Model, batch: Batch, heaps: Mapping[str, Heap], *fit: Any) -> None:
+    def _keep_profile(self, model: Model, batch: Batch, account: Account, heaps: Mapping[str, Heap], *fit: Any) -> None:
         """Summarises the training rows for `drift`. `fit` is the rest of a `training.Trained`."""
-        sampling = self.weighting == "sampling"
+        sampling = account.is_a_sample
         columns = column_counts(model, *batch, sampling)
-        self._profile = Profile(columns, score_rows(*batch, sampling, *fit), heaps)
+        scores = score_rows(*batch, sampling, *fit)
+        self._profile = Profile(columns, scores, heaps, incomplete=incomplete_cases(model, *batch))
 
     def _scored_profile(self) -> Profile | None:
         """The profile, with its histogram of the score in place of any training rows."""
@@ -218,14 +259,16 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
     def _respeller(self, table: inputs.TrainingTable) -> Callable[[pd.DataFrame], pd.DataFrame]:
         return lambda frame: as_trained(self._source.aligned(frame, table.named), self._known())
 
-    def _check_unlabelled(self, model: Model, table: inputs.TrainingTable) -> None:
+    def _check_unlabelled(self, model: Model, table: inputs.TrainingTable, rows: inputs.TrainingRows) -> None:
         from jaxbn.classifier.unlabelled import notice_selected_batch
 
         if table.unlabelled.any():
-            notice_selected_batch(cast(CountedModel, model), table, self.weighting, self._respeller(table))
+            notice_selected_batch(cast(CountedModel, model), table, rows, self._respeller(table))
 
     @available_if(settings.counts_tables)
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+    def partial_fit(
+        self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, *, groups: Any = None
+    ) -> Self:
         """Adds a batch of rows to counted tables. A tuned model does not have this method.
 
         The first call learns the bins and the graph. Later calls keep them, but may bring new categories and classes.
@@ -237,12 +280,13 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             y: The batch's classes.
             classes: All the classes, in case the first batch lacks some. Only the first call reads it.
             sample_weight: How many cases each row stands for.
+            groups: Each row's group, as for `fit`. Keep all rows of a group in one batch.
 
         Returns:
             This classifier, with the rows added.
 
         Raises:
-            JaxbnError: If the weights are sampling weights, or the model has no counts to add to.
+            JaxbnError: If the weights are relative, or the model has no counts to add to.
 
         Examples:
             >>> import jaxbn
@@ -257,40 +301,57 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         from jaxbn.classifier import streaming
 
         if sample_weight is not None and self.weighting == "sampling":
-            raise JaxbnError("Sampling weights are scaled over all rows at once, so use fit, and not partial_fit.")
+            raise JaxbnError(streaming.RELATIVE_WEIGHTS)
         if not hasattr(self, "_model"):
             if classes is not None:
                 y = pd.Series(y)
                 y = y.astype(pd.CategoricalDtype(sorted({*classes, *y.dropna()})))
             # If the classes are declared, this batch need not have them all.
             declared = classes is not None or target_cells(y).dtype == "category"
-            table = inputs.training_table(X, y, sample_weight, declared)
-            self._fit(table, batch=declared, streamed=True)
-            self._check_unlabelled(self._model, table)
+            table = inputs.training_table(X, y, sample_weight, groups, declared)
+            rows = self._training_rows(table, declared, by_class=False)
+            if table.weights is not None and rows.account.is_relative:
+                raise JaxbnError(streaming.RELATIVE_WEIGHTS)
+            self._fit(rows, streamed=True)
+            self._check_unlabelled(self._model, table, rows)
             streaming.notice_biased_batch(self._model.bias)
             return self
         if not isinstance(self._model, CountedModel) or not self.n_rows_:
             raise JaxbnError("This model's tables were tuned or given, so it has no counts to add to; fit it again.")
-        model, batch, profile = self._next_batch(X, y, sample_weight)
+        if self._model.factors is not None:
+            raise JaxbnError("This model's weights set its class shares, so it cannot take more rows; fit it again.")
+        table = inputs.training_table(X, y, sample_weight, groups, batch=True)
+        model, batch, profile = self._next_batch(table, independent=False)
         self._adopt(streaming.counted(model, batch), self._source)
         self._profile = profile  # This comes last, so that a batch which is refused leaves no trace.
         return self
 
-    def _next_batch(self, X: Any, y: Any, sample_weight: Any) -> tuple[CountedModel, Batch, Profile | None]:
-        """The model with any new states of a batch; the rows, which it has yet to count; and the profile with them."""
-        from jaxbn.classifier import streaming
-        from jaxbn.classifier.training_set import labelled_weights
+    def _next_batch(self, table: inputs.TrainingTable, independent: bool) -> tuple[CountedModel, Batch, Profile | None]:
+        """The model with any new states of a batch; the rows, which it has yet to count; and the profile with them.
 
-        table = inputs.training_table(X, y, sample_weight, batch=True)
-        frame, labels = table.weighted(self.weighting, batch=True)
-        frame = self._respeller(table)(frame)
-        model = cast(CountedModel, self._model).reopened()
-        model, data = streaming.encode_batch(model, frame, labels, isinstance(self.structure, Structure))
-        self._check_unlabelled(model, table)
+        Rows that are known to be `independent` are not searched for copies or groups.
+        """
+        from jaxbn.classifier import streaming
+
+        weighting = "frequency" if independent or table.weights is not None else self.weighting
+        rows = self._later_rows(table, weighting, finds_groups=not independent)
+        if self._rare is None and not isinstance(self.structure, Structure):
+            self._rare = streaming.RareCategories(self._label_columns(pd.DataFrame(columns=self._source.inputs)))
+        model, data = streaming.encode_batch(cast(CountedModel, self._model).reopened(), rows, self._rare)
+        self._check_unlabelled(model, table, rows)
         self._rows = None
-        batch = Batch(data, labelled_weights(labels))
-        profile = self._profile and self._profile.with_batch(self._model, model, frame[labels.codes >= 0], *batch)
-        return model, batch, profile
+        batch = Batch(data, rows.cases)
+        labelled = rows.frame[rows.labels.codes >= 0]
+        return model, batch, self._profile and self._profile.with_batch(self._model, model, labelled, *batch)
+
+    def _later_rows(
+        self, table: inputs.TrainingTable, weighting: Weighting, finds_groups: bool = True
+    ) -> inputs.TrainingRows:
+        """A further table, with its cells read as the training table's were."""
+        features = find_columns(self._source.aligned(table.frame, table.named), self._known().states)
+        rules = Rules(weighting, [values.name for values in features.values()], finds_groups=finds_groups)
+        rules = rules._replace(by_class=self._model.factors is not None)
+        return table.rows(self._respeller(table), rules, batch=True)
 
     @classmethod
     def from_network(cls, network: Network, target: str, n: int | None = None, **options: Any) -> Self:
@@ -323,33 +384,27 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
     def _seed(self) -> int:
         return int(check_random_state(self.random_state).randint(2**31 - 1))
 
-    def _fit(
-        self, table: inputs.TrainingTable, batch: bool = False, progress: Progress | None = None, streamed: bool = False
-    ) -> Self:
-        """Fits the model. A `batch` may lack some classes, and `streamed` rows will be followed by more."""
+    def _fit(self, rows: inputs.TrainingRows, progress: Progress | None = None, streamed: bool = False) -> Self:
+        """Fits the model. Rows that are `streamed` will be followed by more."""
         from jaxbn.classifier import training
         from jaxbn.classifier.training_set import prepare_training_set
 
-        frame, labels = table.weighted(self.weighting, batch)
+        frame, named, labels, account = rows
         recipe = settings.Recipe.of(self.get_params(deep=False))
-        if not table.named and isinstance(self.structure, Structure):
-            # An array's columns are the structure's features, in order.
-            names = [name for name in self.structure.variables if name != labels.name]
-            frame = frame.set_axis(names, axis=1) if len(names) == frame.shape[1] else frame
-        frame = judged(frame, self._label_columns(frame))
         with effort_for(frame.size * len(labels.classes)):
-            training_set = prepare_training_set(frame, labels, recipe, self.get_params(deep=False))
-            class_settings.check_costs(self.costs, training_set.classes, labels.declared)
+            table = prepare_training_set(rows, recipe, self.get_params(deep=False))
+            class_settings.check_costs(self.costs, table.classes, labels)
             if self.class_shares is not None:  # Wrong shares are refused now, and not at the first prediction.
-                class_settings.shares_for(self.class_shares, training_set.classes)
-            model, *fit = training.trained(
-                training_set, recipe, self.costs, self.draws, self._seed(), progress, streamed
-            )
+                class_settings.shares_for(self.class_shares, table.classes)
+            model, *fit = training.trained(table, recipe, self.costs, self.draws, self._seed(), progress, streamed)
+        labelled = account.among(labels.codes >= 0)
+        model = model.with_factors(labelled.class_factors(table.values_of(table.target), len(table.classes)))
         # The methods that resample rows take no weights.
-        self._rows = training_set.data.astype(np.int16) if training_set.weights is None else None
-        heaps = find_heaps(model.columns, frame, labels.weights * (labels.codes >= 0), self.weighting == "sampling")
-        self._keep_profile(model, Batch(training_set.data, training_set.weights), heaps, *fit)
-        return self._adopt(model, inputs.Source(list(frame.columns), table.named, dialect_of(frame)))
+        self._rows = table.data.astype(np.int16) if table.weights is None else None
+        self._rare = None
+        heaps = find_heaps(model.columns, frame, account.weights, account.is_a_sample)
+        self._keep_profile(model, Batch(table.data, inputs.unless_ones(labelled.weights)), account, heaps, *fit)
+        return self._adopt(model, inputs.Source(list(frame.columns), named, dialect_of(frame)))
 
     def _label_columns(self, frame: pd.DataFrame) -> list[str]:
         """The columns whose cells the settings declare to be labels, though they may look like numbers."""
@@ -774,7 +829,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         Args:
             X: The new rows, or an iterator over batches of them, as `read_batches` gives.
             sample_weight: A weight for each row, or the name of a column of weights.
-            weighting: What those weights mean: "frequency" or "sampling". By default it is the model's own setting.
+            weighting: What those weights mean, as for the classifier. By default it is the model's own setting.
             alpha: The chance of a false alarm anywhere in the result that is allowed.
             min_psi: How far the PSI must exceed what chance gives for an alarm, such as 0.1.
 
@@ -1023,8 +1078,27 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         frame = self._source.aligned(*inputs.features(X))
         if encoded := self._plain_cells.encode(frame):
             check_unknown(self.unknown)
-            return self._model.data_of(encoded.items(), encoded, len(frame))
-        return self._model.encode(self._respelt(frame), self.unknown)
+            data = self._model.data_of(encoded.items(), encoded, len(frame))
+        else:
+            data = self._model.encode(self._respelt(frame), self.unknown)
+        if self.monotonic_cst is not None:
+            self._notice_unconstrained(data)
+        return data
+
+    def _notice_unconstrained(self, data: Data) -> None:
+        """Summing out a missing value can undo a monotone constraint on a value that the row does have."""
+        has_gap = ~self._model.complete(data)
+        if not has_gap.any():
+            return
+        constrained = settings.directions_of(pd.DataFrame(columns=self._source.inputs), self.monotonic_cst)
+        structure = self._model.structure
+        positions = [structure.index(name) for name in constrained if name in structure.states]
+        if rows := int((has_gap & (data[:, positions] >= 0).any(1)).sum()):
+            notify(
+                f"The monotone constraints need not hold in {plural(rows, 'row')}, where a missing value is summed "
+                "out. With gaps='state' they hold for a blank in any column.",
+                kind="unconstrained_rows",
+            )
 
     def _values(self, X: Any) -> pd.DataFrame:
         """X under the training table's column names, with its cells read as that table's were."""
@@ -1049,7 +1123,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         self._scored_profile()  # A pickle must not hold the rows that are waiting to be scored.
-        return {name: value for name, value in super().__getstate__().items() if name != "_rows"}
+        return {name: value for name, value in super().__getstate__().items() if name not in ("_rows", "_rare")}
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

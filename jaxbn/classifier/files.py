@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Collection, Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, cast
 
@@ -30,9 +30,10 @@ def split_target(frame: pd.DataFrame, target: str, ignore: Collection[str] = ())
     return frame.drop(columns=[column.name for column in columns.values()]), y
 
 
-def check_weights_column(weights: str | None, target: str) -> None:
-    if weights == target:
-        raise JaxbnError(f"{target!r} is the target, so it cannot also hold the weights; name another column.")
+def check_not_target(target: str, weights: str | None, groups: str | None) -> None:
+    for what, name in [("weights", weights), ("groups", groups)]:
+        if name == target:
+            raise JaxbnError(f"{target!r} is the target, so it cannot also hold the {what}; name another column.")
 
 
 def fit_file(
@@ -42,6 +43,7 @@ def fit_file(
     *,
     ignore: Collection[str] = (),
     weights: str | None = None,
+    groups: str | None = None,
     progress: Progress | None = None,
     **options: Any,
 ) -> BNClassifier:
@@ -49,7 +51,7 @@ def fit_file(
 
     A counted model reads a large file twice, in batches: first for a sample that decides the bins and the graph, and
     then to count every row. It keeps only the rows whose gaps need EM. A tuned model needs all rows in memory, and so
-    does one with sampling weights.
+    does one whose rows have relative weights, copies or groups.
 
     Args:
         model: The classifier, which is fitted in place.
@@ -57,6 +59,7 @@ def fit_file(
         target: The name of the column to predict.
         ignore: The names of columns to leave out.
         weights: The name of a column of sample weights, which is then not a feature.
+        groups: The name of a column of groups, as for `BNClassifier.fit`.
         progress: A function that is called with the number of batches or tuning steps just finished.
         **options: Those of `read_table`, such as `decimal` and `missing`.
 
@@ -75,22 +78,20 @@ def fit_file(
         >>> model.n_rows_, model.classes_.tolist()
         (150, [0, 1, 2])
     """
-    check_weights_column(weights, target)
+    check_not_target(target, weights, groups)
     reading = read_options(**options)
     batches = read_cells(path, reading, whole=False)
     first = next(batches)
     target_header = split_target(first, target, ignore)[1].name  # The file may spell it another way than the user.
 
     def fit_arguments(frame: pd.DataFrame) -> dict[str, Any]:
-        X, y = split_target(frame, target, [name for name in ignore if name != weights])
+        X, y = split_target(frame, target, [name for name in ignore if name not in (weights, groups)])
         X, sample_weight = split_target(X, weights) if weights else (X, None)
-        return {"X": X, "y": y, "sample_weight": sample_weight}
+        return {"X": X, "y": y, "sample_weight": sample_weight, "groups": groups}
 
-    # Sampling weights are scaled over all rows at once, so they cannot be counted a batch at a time.
-    can_stream = hasattr(model, "partial_fit") and not (weights and model.weighting == "sampling")
     second = next(batches, None)
     batches = itertools.chain([first] if second is None else [first, second], batches)
-    if second is None or not can_stream:
+    if second is None or not _can_stream(model, fit_arguments(first)):
         table = _with_categories(_joined(batches, path), first)
         with in_file(path, shown=set()):
             return model.fit(**fit_arguments(table), progress=progress)
@@ -103,7 +104,8 @@ def fit_file(
     del first, second
     shown = set[Hashable]()
     with in_file(path, shown, prefix=f"a sample of {plural(n_rows, 'row')} of "):
-        model._fit(training_table(**fit_arguments(sample[sample[target_header].notna()])), streamed=True)
+        sampled_table = training_table(**fit_arguments(sample[sample[target_header].notna()]))
+        model._fit(model._training_rows(sampled_table, by_class=False), streamed=True)
     model._model = cast(CountedModel, model._model).emptied()
     sampled = cast(Profile, model._profile)
     model._profile = sampled.emptied()
@@ -117,7 +119,7 @@ def fit_file(
         arguments = fit_arguments(batch)
         unlabelled += int((distinct(arguments["y"])[0] < 0).sum())
         with in_file(path, shown, rows_before):
-            widened, rows, model._profile = model._next_batch(**arguments)
+            widened, rows, model._profile = model._next_batch(training_table(**arguments, batch=True), independent=True)
             model._model = held.counted(widened, rows)
         rows_before += len(batch)
         if progress:
@@ -130,6 +132,15 @@ def fit_file(
     return model._adopt(held.fitted(cast(CountedModel, model._model)), model._source)
 
 
+def _can_stream(model: BNClassifier, first_batch: dict[str, Any]) -> bool:
+    """Says whether the model counts its rows, and they are independent. Any others are weighed all at once."""
+    if not hasattr(model, "partial_fit") or first_batch["groups"] is not None:
+        return False
+    with recorded(lambda _: None), suppress(JaxbnError):  # The fit itself gives each notice and error.
+        return model._training_rows(training_table(**first_batch, batch=True), batch=True).account.counts_cases
+    return True
+
+
 def _joined(batches: Iterable[pd.DataFrame], path: PathLike) -> pd.DataFrame:
     """All of a file's batches as one table. Reading stops as soon as that would be too large."""
     kept = []
@@ -138,7 +149,10 @@ def _joined(batches: Iterable[pd.DataFrame], path: PathLike) -> pd.DataFrame:
         kept.append(batch)
         n_bytes += 8 * batch.size  # A cell is a float64 or a pointer.
         if n_bytes > MAX_BYTES and len(kept) > 2:  # The first two are in memory already.
-            raise TooLargeError(f"{path} is too large to tune on; count it with --objective likelihood, or sample it.")
+            raise TooLargeError(
+                f"{path} is too large to tune on, or to weigh by groups or relative weights. Independent rows can be "
+                "counted with --objective likelihood; otherwise sample it."
+            )
     table = pd.concat(kept, ignore_index=True)
     table.attrs = kept[-1].attrs
     return table

@@ -11,7 +11,8 @@ import pandas as pd
 
 from jaxbn.classifier import class_settings
 from jaxbn.columns import inputs
-from jaxbn.columns.weights import Weighting, cases_of, check_weighting, read_weights
+from jaxbn.columns.account import Rules, account_of
+from jaxbn.columns.weights import Weighting, check_weighting, checked_frequencies, read_weights
 from jaxbn.drift.counting import NewRows
 from jaxbn.drift.table import drift_table
 from jaxbn.errors import JaxbnError, TableError, check_share, not_found
@@ -54,11 +55,13 @@ def drift(
             weights = read_weights(given, is_case)
         except TableError as error:
             raise TableError(f"After the first {new.rows:,} rows: {error}" if new.rows else str(error)) from None
+        if weighting == "auto" and given is not None and not new.has_cases:  # The first rows decide for all.
+            new.sampling = _are_relative(frame, weights)
         if new.sampling:  # They are scaled later, over all batches. Until then, their squares must stay in range.
             unit = unit or weights.max(initial=0)
             cases = weights / (unit or 1)
         else:
-            cases = cases_of(weights, "frequency")
+            cases = checked_frequencies(weights)
         new.add(classifier._source.aligned(frame, named), cases)
         empty_rows += int((~is_case).sum())
     new.rows -= empty_rows
@@ -67,6 +70,10 @@ def drift(
     shares = classifier.class_shares
     shares = None if shares is None else class_settings.shares_for(shares, classifier.classes_)
     return drift_table(profile, new, shares, alpha, min_psi)
+
+
+def _are_relative(frame: pd.DataFrame, weights: np.ndarray) -> bool:
+    return account_of(frame, np.zeros(len(frame), int), weights, None, Rules(finds_groups=False)).is_relative
 
 
 def _without_weights(frame: pd.DataFrame, sample_weight: Any, features: list[str]) -> tuple[pd.DataFrame, Any]:

@@ -1,8 +1,8 @@
-"""Adds to a training set what tuning needs to know: the order of states, and which blanks are evidence."""
+"""Adds to a training set what tuning needs to know: the order of states, and which blanks have a state."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
 import jax
@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
-from jaxbn.classifier.settings import Recipe
+from jaxbn.classifier.settings import Gaps, Recipe
 from jaxbn.errors import JaxbnError, listing, notify
 from jaxbn.learning.graphs import naive_bayes
-from jaxbn.loglinear.blanks import telling_gaps
-from jaxbn.model.values import loose_key, match, storable
+from jaxbn.loglinear.blanks import blank_evidence
+from jaxbn.model.values import loose_key, match
 from jaxbn.tuning.objectives import mccl
 
 if TYPE_CHECKING:
@@ -40,45 +40,47 @@ def with_order(table: TrainingSet, frame: pd.DataFrame, recipe: Recipe, directio
             positions[column.name] = scale
         elif column.name in directions and [loose_key(state) for state in column.states] == [0, 1]:
             positions[column.name] = np.arange(2.0)  # The categories 0 and 1 have an order for a constraint to follow.
-        codes = [code for code in column.codes if np.isfinite(code)]
-        if column.name in directions and codes:
-            notify(
-                f"The monotone constraint on {column.name!r} does not apply to the special code"
-                f"{'s' * (len(codes) > 1)} {listing(map(storable, codes))}; give cut points to avoid that."
-            )
     # The user's directions are those of the second class, but a `Structure` may list that as the first state.
     sign = 1 if match(table.classes[:1].tolist(), states[table.target]) == [0] else -1
     monotone = {name: sign * direction for name, direction in directions.items() if len(states.get(name, ())) > 1}
     return table._replace(positions=positions, monotone=monotone)
 
 
-def with_blanks(table: TrainingSet, as_evidence: bool) -> TrainingSet:
-    """Deals with the columns whose blanks predict the class.
+def with_blanks(table: TrainingSet, gaps: Gaps, tuned: bool) -> TrainingSet:
+    """Gives a state for a blank to the columns that should have one under this setting of `gaps`.
 
-    If blanks may be taken `as_evidence`, each such column gains a state for them. Otherwise the rows are weighted so
-    that the blanks no longer follow the class.
+    With "random", none has. The rows are then weighted so that blanks no longer follow the class.
     """
-    if table.data.min() >= 0:
+    if gaps == "state":
+        return _with_blank_states(table, [column.name for column in table.columns])
+    if not tuned or table.data.min() >= 0:
         return table
     weights = table.weights_or_ones
     with jax.enable_x64(False):
-        telling = sorted(telling_gaps(table.structure, table.target, table.data, weights, table.positions))
-    if not telling:
-        return table
-    if not as_evidence:
-        has_blank = np.any([table.values_of(name) < 0 for name in telling], axis=0)
+        evidence = blank_evidence(table.structure, table.target, table.data, weights, table.positions)
+    if gaps == "random":
+        if not evidence.telling:
+            return table
+        has_blank = np.any([table.values_of(name) < 0 for name in evidence.telling], axis=0)
         return table._replace(balanced_weights=_balanced_weights(has_blank, table.values_of(table.target), weights))
-    notify(
-        f"A blank in {listing(telling, len(telling))} is used as evidence, since it predicts the class in training. "
-        "To sum blanks out instead, use gaps='random' or --gaps random."
-    )
-    columns = tuple(column.with_blank() if column.name in telling else column for column in table.columns)
+    if evidence.telling:
+        notify(
+            f"A blank in {listing(evidence.telling, len(evidence.telling))} is used as evidence, since it predicts the "
+            "class in training. To sum blanks out instead, use gaps='random' or --gaps random."
+        )
+    # Summing a gap out can undo a monotone constraint, whereas a state cannot.
+    with_gaps = [column.name for column in table.columns if (table.values_of(column.name) < 0).any()]
+    return _with_blank_states(table, with_gaps if table.monotone else evidence.better_as_states)
+
+
+def _with_blank_states(table: TrainingSet, names: Collection[str]) -> TrainingSet:
+    columns = tuple(column.with_blank() if column.name in names else column for column in table.columns)
     # What a gap becomes in each variable. The last is the target, which has no gaps.
     gap_codes = np.array([len(column.states) - 1 if column.blank else -1 for column in columns] + [-1], np.int32)
     data = np.where(table.data < 0, gap_codes, table.data)
     states = {**table.structure.states, **{column.name: column.states for column in columns}}
     # The blank state has no place on an ordered column's scale.
-    positions = {name: np.append(scale, [np.nan] if name in telling else []) for name, scale in table.positions.items()}
+    positions = {name: np.append(scale, [np.nan] if name in names else []) for name, scale in table.positions.items()}
     return table._replace(structure=naive_bayes(states, table.target), columns=columns, data=data, positions=positions)
 
 

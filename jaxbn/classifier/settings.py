@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from numbers import Integral, Real
-from typing import Any, NamedTuple, cast
+from typing import Any, Literal, NamedTuple, cast, get_args
 
 import numpy as np
 import pandas as pd
@@ -12,8 +12,9 @@ import pandas as pd
 from jaxbn.classifier import class_settings
 from jaxbn.classifier.decisions import or_unit
 from jaxbn.columns.dates import are_dates
+from jaxbn.columns.inputs import by_column_name
 from jaxbn.columns.weights import check_weighting
-from jaxbn.errors import JaxbnError, check_count, not_found, notify
+from jaxbn.errors import JaxbnError, TooLargeError, check_count, not_found, plural
 from jaxbn.fitted.model import Model
 from jaxbn.learning.counts import DEFAULT_PRIOR
 from jaxbn.model.encoding import check_unknown
@@ -27,6 +28,10 @@ COUNTED_PARENTS = 2
 """The default `k` of a counted model. Each further parent spreads a table's rows over several times as many cells."""
 TUNED_PARENTS = 40
 """The default `k` of a tuned model. It is high, since that model adds a parent only where it helps."""
+MOST_DRAWS = 100_000
+"""A tuned model holds this many draws of up to 2,048 weights, which take 800 MB."""
+
+Gaps = Literal["auto", "random", "state"]
 
 
 class Recipe(NamedTuple):
@@ -48,15 +53,14 @@ class Recipe(NamedTuple):
         k = settings["k"]
         check_unknown(settings["unknown"])
         check_weighting(settings["weighting"])
-        if settings["gaps"] not in ("auto", "random"):
-            raise not_found("setting of `gaps`", settings["gaps"], ["auto", "random"])
-        check_count(settings["draws"], "draws", 0)
+        if settings["gaps"] not in get_args(Gaps):
+            raise not_found("setting of `gaps`", settings["gaps"], get_args(Gaps))
+        if check_count(settings["draws"], "draws", 0) > MOST_DRAWS:
+            raise TooLargeError(f"{settings['draws']:,} draws is past the limit of {MOST_DRAWS:,}; use fewer draws.")
         if prior is not None and not (isinstance(prior, Real) and 0 <= float(prior) < np.inf):
             raise JaxbnError(f"The prior must be a finite number, 0 or more, not {prior!r}.")
         objectives = {"auto": mccl if prior is None else None, "likelihood": None, **NAMED}
         objective = looked_up(settings["objective"], objectives)
-        if objective is not None and prior is not None:
-            notify("The prior is for counted tables, and is not used: a tuned model chooses its own smoothing.")
         if isinstance(graph, str) and graph == "auto":
             graph = "kdb" if objective is mccl or k is not None else "tan"
         is_kdb = isinstance(graph, str) and graph == "kdb"
@@ -81,6 +85,25 @@ class Recipe(NamedTuple):
         # Regrets are in units of the typical mistake, so that the currency changes nothing.
         unit = regrets.sum() / max(1, np.count_nonzero(regrets)) or 1
         return replace(self.objective, costs=regrets / unit, cheapest=costs is not None)
+
+
+def directions_of(frame: pd.DataFrame, constraints: Any) -> dict[str, int]:
+    """The constrained columns, from a mapping or, as in scikit-learn, from a direction for every column."""
+    if constraints is None:
+        return {}
+    constraints = constraints.to_dict() if isinstance(constraints, pd.Series) else constraints
+    if not isinstance(constraints, Mapping):
+        if np.shape(constraints) != (frame.shape[1],):
+            raise JaxbnError(
+                f"Give monotonic_cst as a mapping such as {{'income': -1}}, or as one of 1, -1 and 0 for each of the "
+                f"{plural(frame.shape[1], 'column')}."
+            )
+        constraints = dict(zip(frame.columns, constraints, strict=True))
+    directions = by_column_name(frame, constraints)
+    for name, direction in directions.items():
+        if direction not in (-1, 0, 1):
+            raise JaxbnError(f"The monotone constraint on {name!r} must be 1, -1 or 0, not {direction!r}.")
+    return {name: int(direction) for name, direction in directions.items() if direction}
 
 
 def counts_tables(estimator: Any) -> bool:
@@ -113,6 +136,8 @@ def to_json(settings: Mapping[str, Any], model: Model) -> dict[str, Any]:
     # Mappings are saved as pairs, since JSON would turn a column's position into text.
     if settings["cuts"] is not None:
         saved["cuts"] = [(name, _plain_cuts(cuts)) for name, cuts in settings["cuts"].items()]
+    if settings["special_codes"] is not None:
+        saved["special_codes"] = list(settings["special_codes"].items())
     if isinstance(settings["monotonic_cst"], Mapping | pd.Series):
         saved["monotonic_cst"] = {"by_column": list(settings["monotonic_cst"].items())}
     if not isinstance(settings["random_state"], Integral):
@@ -136,9 +161,9 @@ def from_json(saved: Mapping[str, Any], model: Model) -> dict[str, Any]:
     if not isinstance(saved["objective"], str):
         name, fields = saved["objective"]
         settings["objective"] = replace(cast(Any, NAMED[name]), **fields)
-    if saved["cuts"] is not None:
-        settings["cuts"] = dict(saved["cuts"])
+    for name in "cuts", "special_codes":
+        if saved.get(name) is not None:
+            settings[name] = dict(saved[name])
     if isinstance(saved.get("monotonic_cst"), dict):
         settings["monotonic_cst"] = dict(saved["monotonic_cst"]["by_column"])
-    settings.setdefault("gaps", "random")  # A file of format 2 lacks this setting, and was fitted so.
-    return settings
+    return {"gaps": "random", "weighting": "frequency"} | settings  # A file of format 2 lacks these, and was fitted so.

@@ -1,23 +1,27 @@
 """Lets a counted model take its rows a batch at a time."""
 
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxbn.columns.classes import Labels
+from jaxbn.columns.account import Account
 from jaxbn.columns.column import Column
 from jaxbn.columns.identifiers import are_contact_details
-from jaxbn.columns.learning import categories
-from jaxbn.errors import TableError, listing
+from jaxbn.columns.inputs import TrainingRows
+from jaxbn.columns.learning import all_categories, are_shared
+from jaxbn.errors import Notice, TableError, listing, notify, recorded
 from jaxbn.fitted.counted import Batch, CountedModel, apart
+from jaxbn.fitted.heaps import are_measured
 from jaxbn.fitted.model import Data
 from jaxbn.learning.gaps import Dependence, biasing_gaps, notice_bias
 from jaxbn.model.encoding import encode_states
 from jaxbn.model.layout import table_of
 from jaxbn.model.structure import Structure
-from jaxbn.model.values import find_columns, match, recode, respellings, storable
+from jaxbn.model.values import distinct, find_columns, match, recode, respellings, storable
 
 SAMPLE_CELLS = 2**21
 """Bins and graph are learned from a sample of this many values. More would find them better, and take more memory."""
@@ -25,6 +29,11 @@ FEWEST_SAMPLE_ROWS = 20_000
 """The sample keeps this many rows however wide the table is, since bins and graph are only as good as their rows."""
 MOST_HELD_VALUES = 2**26
 """A file's rows that need EM are held in memory up to so many values, which take about 1 GB while EM runs."""
+RELATIVE_WEIGHTS = (
+    "Sampling weights are scaled over all rows at once, so use fit, and not partial_fit. If the weights count cases, "
+    "say so with weighting='frequency'."
+)
+"""The error for a batch whose weights are relative."""
 
 
 def sample_of(batches: Iterable[pd.DataFrame], target: str) -> tuple[pd.DataFrame, int]:
@@ -88,21 +97,67 @@ class HeldRows:
         return model.with_summed_rows(data, None if (weights == 1).all() else weights)
 
 
-def encode_batch(model: CountedModel, frame: pd.DataFrame, labels: Labels, fixed: bool) -> tuple[CountedModel, Data]:
-    """The model with any new states of the batch, unless its states are `fixed`; and the rows that have a class."""
-    model = model if fixed else _widened(model, frame, labels)
-    data = model.encode(frame, "error" if fixed else "missing").astype(np.int16)
+class RareCategories:
+    """Counts the people who have each category that is still pooled, until they are enough for it to be named.
+
+    It holds those categories' text, so it is never saved or pickled.
+    """
+
+    def __init__(self, declared: Collection[str]) -> None:
+        self.declared = declared
+        self.people: defaultdict[str, Counter[Any]] = defaultdict(Counter)
+
+    def widened(self, column: Column, values: pd.Series, account: Account, earlier_people: float) -> Column:
+        """The column with the batch's categories that may now be named, and with a pool if any may not."""
+        brought = all_categories(values)
+        new = [state for state, position in zip(brought, match(brought, column.states), strict=True) if position < 0]
+        new = [state for state in new if not are_contact_details(column.name, [state])]
+        if not new or are_contact_details(column.name, new):  # Street addresses are known only where there are several.
+            return column
+        other_spellings = {other for _, *others in respellings(new) for other in others}
+        new = [state for state in new if state not in other_spellings]
+        if column.name in self.declared:
+            return column.with_categories([*column.ordinary, *new], column.pooled)
+        codes, cells = distinct(values)
+        in_batch = account.people_by_value(recode(codes, match(cells, new)), len(new))
+        people = self.people[column.name]
+        people.update(dict(zip(new, in_batch.tolist(), strict=True)))
+        is_named = are_shared(new, np.array([people[state] for state in new]), earlier_people + account.n_people)
+        named = [state for state, keep in zip(new, is_named, strict=True) if keep]
+        return column.with_categories([*column.ordinary, *named], column.pooled or bool(in_batch[~is_named].any()))
+
+
+def encode_batch(model: CountedModel, rows: TrainingRows, rare: RareCategories | None) -> tuple[CountedModel, Data]:
+    """The model with any new states of the batch, and the rows that have a class. Without `rare`, states are fixed."""
+    labels = rows.labels
+    model = model if rare is None else _widened(model, rows, rare)
+    with recorded(_unless_pooled):
+        data = model.encode(rows.frame, "error" if rare is None else "missing").astype(np.int16)
     structure = model.structure
     state_of_class = encode_states(model.target, pd.Series(labels.classes), structure.states[model.target], "error")
     data[:, structure.index(model.target)] = recode(labels.codes, state_of_class)
     return model, data[labels.codes >= 0]
 
 
-def _widened(model: CountedModel, frame: pd.DataFrame, labels: Labels) -> CountedModel:
+def _unless_pooled(notice: Notice) -> None:
+    if notice.kind != "pooled_value":
+        notify(notice.message, kind=notice.kind, column=notice.column)
+
+
+def _widened(model: CountedModel, rows: TrainingRows, rare: RareCategories) -> CountedModel:
     """The model with a state for each category and class that the batch brings, and its counts moved to suit."""
     old = model.structure
-    present = find_columns(frame, [column.name for column in model.columns])
-    columns = tuple(_widened_column(column, present.get(column.name)) for column in model.columns)
+    labels = rows.labels
+    present = find_columns(rows.frame, [column.name for column in model.columns])
+
+    def widened(column: Column) -> Column:
+        if column.name not in present:
+            return column
+        if column.cuts is None:
+            return rare.widened(column, present[column.name], rows.account, model.n_rows)
+        return _with_wider_range(column, present[column.name])
+
+    columns = tuple(map(widened, model.columns))
     new = labels.classes[np.array(match(labels.classes.tolist(), model.classes.tolist())) < 0]
     if len(new) and isinstance(new[0], str) != isinstance(model.classes[0], str):
         raise TableError(
@@ -129,19 +184,9 @@ def _widened(model: CountedModel, frame: pd.DataFrame, labels: Labels) -> Counte
     return model.recounted(counts, shared, structure=structure, classes=classes, columns=columns)
 
 
-def _widened_column(column: Column, values: pd.Series | None) -> Column:
-    """The column with the batch's new categories, or with its range of numbers seen stretched over the batch's."""
-    if values is None:
-        return column
-    if column.cuts is not None:
-        numbers = column.numbers(values)
-        numbers = np.append(numbers[np.isfinite(numbers)], column.seen or [])
-        unchanged = column.has_a_state_for_each_value() or not len(numbers)
-        return column if unchanged else replace(column, seen=(float(numbers.min()), float(numbers.max())))
-    brought = categories(column.name, values).states
-    new = [state for state, position in zip(brought, match(brought, column.states), strict=True) if position < 0]
-    new = [state for state in new if not are_contact_details(column.name, [state])]
-    if are_contact_details(column.name, new):  # Street addresses are recognised only where there are several.
-        return column
-    other_spellings = {other for _, *others in respellings(new) for other in others}
-    return replace(column, states=(*column.states, *(state for state in new if state not in other_spellings)))
+def _with_wider_range(column: Column, values: pd.Series) -> Column:
+    """The column with its range of numbers seen stretched over the batch's."""
+    numbers = column.numbers(values)
+    numbers = np.append(numbers[are_measured(column, numbers)], column.seen or [])
+    unchanged = column.has_a_state_for_each_value() or not len(numbers)
+    return column if unchanged else replace(column, seen=(float(numbers.min()), float(numbers.max())))

@@ -15,7 +15,7 @@ from jaxtyping import Float, Int, PRNGKeyArray
 
 from jaxbn.classifier.settings import Recipe
 from jaxbn.classifier.training_set import TrainingSet
-from jaxbn.errors import JaxbnError
+from jaxbn.errors import JaxbnError, listing
 from jaxbn.fitted.counted import CountedModel
 from jaxbn.fitted.model import Model
 from jaxbn.fitted.tuned import TunedModel, tuned_support
@@ -69,6 +69,12 @@ def trained(
             raise JaxbnError(
                 "Monotone constraints need the class as a parent of every feature, and each one's parents joined to "
                 "one another, as in naive Bayes and TAN."
+            )
+        parents = [name for name, children in table.structure.children.items() if children]
+        if unseen := [name for name in parents if table.values_of(name).max() < 0]:
+            raise JaxbnError(
+                f"No row has a value of {listing(unseen)}, and tuning cannot learn how others depend on a variable "
+                "that it never sees; fit by EM, with objective='likelihood'."
             )
         start = _empty(table, DEFAULT_PRIOR, 0, seed).with_rows(table.data, table.weights)
         key = private_key(table.data, table.weights, seed)
@@ -149,7 +155,7 @@ def _tuned_from(
     frozen = [start.target] if fitted else []  # An empty row then keeps getting the class shares.
     network = Network(structure, jnp.asarray(start.probs))
     problem = Problem.build(network, start.target, table.data, objective, weights, frozen, 0.0)
-    penalty = guarded.choose_penalty(problem, start_without, progress)
+    penalty = guarded.choose_penalty(problem, table.people, start_without, progress)
     probs, losses = guarded.tuned(problem, penalty)
     refits = None
     if draws:

@@ -10,18 +10,19 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from jaxbn.classifier.order_and_blanks import with_blanks, with_order
-from jaxbn.classifier.settings import Recipe
+from jaxbn.classifier.settings import Recipe, directions_of
 from jaxbn.columns import learning as learn
+from jaxbn.columns.account import Account, Rules
 from jaxbn.columns.classes import Labels, class_array
 from jaxbn.columns.column import Column
-from jaxbn.columns.inputs import column_names
-from jaxbn.columns.weights import notice_repeats
+from jaxbn.columns.inputs import TrainingRows, by_column_name, column_names
 from jaxbn.errors import JaxbnError, TableError, listing, not_found, notify, plural
 from jaxbn.learning import graphs
 from jaxbn.learning.dependence import relevances
 from jaxbn.learning.search import augmented_naive_bayes
 from jaxbn.model.structure import MAX_STATES, Structure
-from jaxbn.model.values import distinct, find_columns, fold, match, recode, storable
+from jaxbn.model.values import distinct, find_columns, fold, match, recode, storable, to_number
+from jaxbn.tuning.objectives import mccl
 
 COPY_ROWS = 10
 """With fewer rows for each class, a column may agree with the target by chance."""
@@ -41,6 +42,8 @@ class TrainingSet(NamedTuple):
     """For a tuned model, where each state of an ordered column lies on its scale: see `Column.positions`."""
     monotone: dict[str, int]
     """The direction in which the probability of the target's second state moves with each constrained column."""
+    people: Int[np.ndarray, "rows"]
+    """A number that is the same for the rows of one person, which must stay together in any fold."""
     balanced_weights: Float[np.ndarray, "rows"] | None = None
     """What the default model uses in place of `weights`, where blanks follow the class but may not be evidence."""
 
@@ -52,34 +55,50 @@ class TrainingSet(NamedTuple):
         return self.data[:, self.structure.index(name)]
 
 
-def labelled_weights(labels: Labels) -> Float[np.ndarray, "rows"] | None:
-    """The weights of the rows that have a class, unless every row counts as one case."""
-    return None if labels.cases is None else labels.cases[labels.codes >= 0]
+def rules_of(frame: pd.DataFrame, settings: Mapping[str, Any], target: str | None) -> Rules:
+    """What the `settings` of `BNClassifier` say about weighing a table's rows."""
+    recipe = Recipe.of(settings)
+    binning = binning_of(frame, settings)
+    features = {*binning.categorical, *binning.cuts, *binning.codes, *directions_of(frame, settings["monotonic_cst"])}
+    graph = recipe.graph
+    edges = graph.edges if isinstance(graph, Structure) else _edges(graph) or []
+    variables = list(graph.variables) if isinstance(graph, Structure) else [name for edge in edges for name in edge]
+    features |= {values.name for values in find_columns(frame, variables).values()}
+    # Only the target's own table holds the class shares, and only if it has no parent. Other objectives than the
+    # likelihoods weigh the classes against each other, so they must be fitted at the population's shares.
+    has_parent = any(child == target or not find_columns(frame, [child]) for _, child in edges)
+    return Rules(settings["weighting"], features, by_class=recipe.objective in (None, mccl) and not has_parent)
 
 
-def prepare_training_set(
-    frame: pd.DataFrame, labels: Labels, recipe: Recipe, settings: Mapping[str, Any]
-) -> TrainingSet:
+def prepare_training_set(rows: TrainingRows, recipe: Recipe, settings: Mapping[str, Any]) -> TrainingSet:
     """Decides every variable's states and the graph. The `settings` are those of `BNClassifier`."""
+    frame, _, labels, account = rows
+    if recipe.objective is not None and settings["prior"] is not None:
+        notify("The prior is for counted tables, and is not used: a tuned model chooses its own smoothing.")
     binning = binning_of(frame, settings)
     if labels.name in frame.columns:
         raise JaxbnError(f"The target {labels.name!r} is also a column of X; drop it from X.")
     directions = directions_of(frame, settings["monotonic_cst"])
     has_class = labels.codes >= 0
     if isinstance(recipe.graph, Structure):
-        table, frame = _for_structure(frame, labels, recipe.graph, binning.cuts)
-        return with_order(table, frame[has_class], recipe, _by_column_name(frame, directions))
+        if settings["gaps"] == "state" or any(binning.codes.values()):
+            raise JaxbnError(
+                "A Structure has fixed states, so it gains none for blanks or special codes; give its edges instead."
+            )
+        table, frame = _for_structure(rows, recipe.graph, binning.cuts)
+        return with_order(table, frame[has_class], recipe, by_column_name(frame, directions))
 
     edges = _edges(recipe.graph)
     variables = None if edges is None else list(dict.fromkeys(name for edge in edges for name in edge))
     target = _target_name(frame, labels, variables)
+    frame = frame.drop(columns=list(account.group_columns))
     unused = [] if variables is None else [name for name in frame.columns if name not in variables]
     if unused:
         notify(f"Left out {listing(unused)}: not in the graph.")
         frame = frame.drop(columns=unused)
     tuned = recipe.objective is not None
     # A column that the user's graph names, or the only one, is never left out as an identifier.
-    columns = learn_columns(frame, labels.weights, binning, tuned, edges is None and frame.shape[1] > 1)
+    columns = learn_columns(frame, account, binning, tuned, edges is None and frame.shape[1] > 1)
     if not columns:
         raise TableError("No column is left to learn from; a table needs at least one feature beside the target.")
     columns.sort(key=lambda column: fold(column.name))  # The order of the user's columns then changes no result.
@@ -93,15 +112,22 @@ def prepare_training_set(
     frame = frame if has_class.all() else frame[has_class]
     states = {column.name: column.states for column in columns} | {target: tuple(map(storable, labels.classes))}
     naive = graphs.naive_bayes(states, target)  # It holds the states until the graph is learned, which comes last.
-    weights = labelled_weights(labels)
-    table = TrainingSet(naive, target, labels.classes, tuple(columns), data, weights, positions={}, monotone={})
+    table = _unordered(naive, target, labels.classes, columns, data, rows)
     _notice_copies_of_target(table)
     table = with_order(table, frame, recipe, directions)
-    if tuned:
-        notice_repeats(frame, table.values_of(target), table.classes)
-        table = with_blanks(table, as_evidence=settings["gaps"] == "auto")
+    table = with_blanks(table, settings["gaps"], tuned)
     graph = _learn_graph(table, recipe) if edges is None else graphs.from_edges(table.structure.states, edges)
     return table._replace(structure=graph)
+
+
+def _unordered(
+    structure: Structure, target: str, classes: np.ndarray, columns: list[Column], data: np.ndarray, rows: TrainingRows
+) -> TrainingSet:
+    """The training set before anything is known of the order of its states."""
+    people = rows.account.people[rows.labels.codes >= 0]
+    return TrainingSet(
+        structure, target, classes, tuple(columns), data, rows.cases, positions={}, monotone={}, people=people
+    )
 
 
 class Binning(NamedTuple):
@@ -111,6 +137,8 @@ class Binning(NamedTuple):
     """None for "auto"."""
     cuts: dict[str, Any]
     categorical: set[str]
+    codes: dict[str, tuple[float, ...]]
+    """The special codes that the user declared."""
 
 
 def binning_of(frame: pd.DataFrame, settings: Mapping[str, Any]) -> Binning:
@@ -120,16 +148,25 @@ def binning_of(frame: pd.DataFrame, settings: Mapping[str, Any]) -> Binning:
         raise JaxbnError(f"The number of bins must be 'auto' or a whole number from 2 to 1,000, not {bins!r}.")
     if not isinstance(settings["cuts"], Mapping | None):
         raise JaxbnError("Give cuts as a mapping from column to cut points, such as {'age': [25, 40]}.")
-    cuts = _by_column_name(frame, settings["cuts"] or {})
+    cuts = by_column_name(frame, settings["cuts"] or {})
     categorical = set(column_names(frame, () if settings["categorical"] is None else settings["categorical"]))
     if both := categorical & cuts.keys():
         raise JaxbnError(f"Column {listing(both)} is called categorical and has cut points; choose one.")
-    return Binning(None if automatic else int(bins), cuts, categorical)
+    if not isinstance(settings["special_codes"], Mapping | None):
+        raise JaxbnError("Give special_codes as a mapping from column to numbers, such as {'months': [-1]}.")
+    declared = by_column_name(frame, settings["special_codes"] or {})
+    codes = {name: _checked_codes(name, given) for name, given in declared.items()}
+    if both := categorical & codes.keys():
+        raise JaxbnError(f"Column {listing(both)} is called categorical and has special codes; choose one.")
+    return Binning(None if automatic else int(bins), cuts, categorical, codes)
 
 
-def _by_column_name(frame: pd.DataFrame, by_column: Mapping[Any, Any]) -> dict[str, Any]:
-    """The mapping under the frame's own names, where its keys may be positions or other spellings."""
-    return dict(zip(column_names(frame, by_column), by_column.values(), strict=True))
+def _checked_codes(name: str, given: Any) -> tuple[float, ...]:
+    codes = list(given) if pd.api.types.is_list_like(given) else [given]
+    numbers = np.array([to_number(code) for code in codes], float)
+    if not np.isfinite(numbers).all():
+        raise JaxbnError(f"The special codes of {name!r} must be finite numbers, not {given!r}.")
+    return tuple(numbers.tolist())
 
 
 def _notice_copies_of_target(table: TrainingSet) -> None:
@@ -151,25 +188,6 @@ def _notice_copies_of_target(table: TrainingSet) -> None:
             f"The class can be read off {listing(copies)} in every row, as from a copy of the target. "
             "Leave out any column that is not known before the outcome."
         )
-
-
-def directions_of(frame: pd.DataFrame, constraints: Any) -> dict[str, int]:
-    """The constrained columns, from a mapping or, as in scikit-learn, from a direction for every column."""
-    if constraints is None:
-        return {}
-    constraints = constraints.to_dict() if isinstance(constraints, pd.Series) else constraints
-    if not isinstance(constraints, Mapping):
-        if np.shape(constraints) != (frame.shape[1],):
-            raise JaxbnError(
-                f"Give monotonic_cst as a mapping such as {{'income': -1}}, or as one of 1, -1 and 0 for each of the "
-                f"{plural(frame.shape[1], 'column')}."
-            )
-        constraints = dict(zip(frame.columns, constraints, strict=True))
-    directions = _by_column_name(frame, constraints)
-    for name, direction in directions.items():
-        if direction not in (-1, 0, 1):
-            raise JaxbnError(f"The monotone constraint on {name!r} must be 1, -1 or 0, not {direction!r}.")
-    return {name: int(direction) for name, direction in directions.items() if direction}
 
 
 def _learn_graph(table: TrainingSet, recipe: Recipe) -> Structure:
@@ -227,21 +245,28 @@ def _target_name(frame: pd.DataFrame, labels: Labels, variables: Sequence[str] |
 
 
 def learn_columns(
-    frame: pd.DataFrame, weights: Float[np.ndarray, "rows"], binning: Binning, tuned: bool, find_identifiers: bool
+    frame: pd.DataFrame, account: Account, binning: Binning, tuned: bool, find_identifiers: bool
 ) -> list[Column]:
     """Each column's bins or categories. Empty columns, and any identifiers, are left out with a notice."""
     learned: dict[str, Column | None] = {}
     for name, values in frame.items():
+        wanted = learn.Wanted(binning.bins, tuned, binning.codes.get(name))
         if name in binning.cuts:
-            learned[name] = learn.with_cuts(name, values, binning.cuts[name])
+            learned[name] = learn.with_codes(learn.with_cuts(name, values, binning.cuts[name]), values, account, wanted)
         elif name in binning.categorical:
             learned[name] = learn.categories(name, values)
         else:
-            learned[name] = learn.infer(name, values, weights, binning.bins, tuned, find_identifiers)
+            learned[name] = learn.infer(name, values, account, wanted, find_identifiers)
     if identifiers := [name for name, column in learned.items() if column is None]:
         notify(
             f"Left out as identifiers, contact details, dates or free text: {listing(identifiers)}. "
             "To keep one, call it categorical, or give cut points for its numbers or dates."
+        )
+    if pooled := [name for name, column in learned.items() if column is not None and column.pooled]:
+        notify(
+            f"In {listing(pooled)}, the categories that very few people share are pooled, so that the model names none "
+            "of them. To keep a column's, call it categorical.",
+            kind="pooled_categories",
         )
     if empty := [name for name, column in learned.items() if column is not None and not column.states]:
         notify(f"Left out as empty: {listing(empty)}.")
@@ -249,12 +274,14 @@ def learn_columns(
 
 
 def _for_structure(
-    frame: pd.DataFrame, labels: Labels, structure: Structure, cuts: Mapping[str, Any]
+    rows: TrainingRows, structure: Structure, cuts: Mapping[str, Any]
 ) -> tuple[TrainingSet, pd.DataFrame]:
     """The training set for the user's graph and states, and the frame under the graph's names.
 
     A value that is not one of the states is an error here, not a missing value.
     """
+    labels = rows.labels
+    frame = rows.frame.drop(columns=list(rows.account.group_columns))
     matched = find_columns(frame, structure.variables)
     features = pd.DataFrame({name: values.array for name, values in matched.items()})
     target = _target_name(features, labels, structure.variables)
@@ -281,5 +308,4 @@ def _for_structure(
     data = data[labels.codes >= 0]
     # A state that no row has is a class all the same.
     classes = labels.classes if len(labels.classes) == len(states) else class_array(sorted(states))
-    weights = labelled_weights(labels)
-    return TrainingSet(structure, target, classes, tuple(columns), data, weights, positions={}, monotone={}), features
+    return _unordered(structure, target, classes, columns, data, rows), features

@@ -11,8 +11,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from jaxbn.columns.inputs import TrainingTable, notice_unlabelled
-from jaxbn.columns.weights import Weighting, cases_of, read_weights
+from jaxbn.columns.inputs import TrainingRows, TrainingTable, notice_unlabelled, unless_ones
+from jaxbn.columns.weights import read_weights
 from jaxbn.errors import Notice, TableError, notify, plural, recorded
 from jaxbn.fitted.counted import Batch, CountedModel
 from jaxbn.learning.gaps import dependent_gaps
@@ -22,11 +22,11 @@ Respell = Callable[[pd.DataFrame], pd.DataFrame]
 
 
 def with_unlabelled(
-    model: CountedModel, table: TrainingTable, weighting: Weighting, respell: Respell
+    model: CountedModel, table: TrainingTable, rows: TrainingRows, respell: Respell
 ) -> tuple[CountedModel, Batch] | None:
     """The model fitted again to all rows, and those rows, if leaving some out is biased. Either way, it says so."""
     with recorded(lambda _: None) as notices:  # The rows with a class have had theirs.
-        batch = _all_rows(model, table, weighting, respell)
+        batch = _all_rows(model, table, rows, respell)
     bias = None if batch is None else dependent_gaps(model.structure, [model.target], *batch)
     if batch is None or bias is None:
         notice_unlabelled(table)
@@ -40,10 +40,10 @@ def with_unlabelled(
     return replace(model.emptied(), bias=bias).fitted(*batch), batch
 
 
-def notice_selected_batch(model: CountedModel, table: TrainingTable, weighting: Weighting, respell: Respell) -> None:
+def notice_selected_batch(model: CountedModel, table: TrainingTable, rows: TrainingRows, respell: Respell) -> None:
     """Says so if a batch shows that leaving out its rows without a class is biased."""
     with recorded(lambda _: None):
-        batch = _all_rows(model, table, weighting, respell)
+        batch = _all_rows(model, table, rows, respell)
     bias = None if batch is None else dependent_gaps(model.structure, [model.target], *batch)
     if bias is not None:
         notify(
@@ -60,13 +60,15 @@ def _notice_unknown_values(notices: list[Notice]) -> None:
             notify(f"{notice} No row with a class has that, so such cases are judged by their other values alone.")
 
 
-def _all_rows(model: CountedModel, table: TrainingTable, weighting: Weighting, respell: Respell) -> Batch | None:
+def _all_rows(model: CountedModel, table: TrainingTable, rows: TrainingRows, respell: Respell) -> Batch | None:
     """The rows with a class and without. It is None if the latter have cells or weights that cannot be read."""
     try:
-        cases = cases_of(read_weights(table.weights, (table.labels.codes >= 0) | table.unlabelled), weighting)
+        weights = read_weights(table.weights, (table.labels.codes >= 0) | table.unlabelled)
+        # A weight is worth as many cases as it is among the rows with a class.
+        cases = weights * (rows.account.weights.sum() / (weights[~table.unlabelled].sum() or 1) or 1)
         data = model.encode(respell(table.frame[cases > 0]), "missing").astype(np.int32)
     except TableError:
         return None
     state_of_class = match(table.labels.classes.tolist(), model.structure.states[model.target])
     data[:, model.structure.index(model.target)] = recode(table.labels.codes[cases > 0], state_of_class)
-    return Batch(data, None if np.isin(cases, (0, 1)).all() else cases[cases > 0])
+    return Batch(data, unless_ones(cases[cases > 0]))

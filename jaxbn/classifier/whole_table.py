@@ -8,11 +8,12 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from jaxbn.classifier.training_set import binning_of, learn_columns
+from jaxbn.columns.account import Rules, account_of
 from jaxbn.columns.column import Column
 from jaxbn.columns.inputs import column_names, features
 from jaxbn.columns.spelling import judged
 from jaxbn.columns.stray_rows import stray_rows
-from jaxbn.columns.weights import cases_of, read_weights
+from jaxbn.columns.weights import read_weights
 from jaxbn.errors import TableError
 from jaxbn.model.values import WEIGHTS
 
@@ -32,7 +33,7 @@ class WholeTable(NamedTuple):
 def encode_whole_table(
     cells: pd.DataFrame, ignore: Collection[str], weights: str | None, settings: Mapping[str, Any]
 ) -> WholeTable:
-    """Encodes a file's `cells`. The `settings` are `bins`, `cuts`, `categorical` and `weighting` of `BNClassifier`."""
+    """Encodes a file's `cells`. The `settings` are those of `BNClassifier` for columns and weights."""
     frame, _ = features(cells)
     weighing = column_names(frame, [weights] if weights else [WEIGHTS] if WEIGHTS in frame else [])
     given_weights = frame[weighing[0]] if weighing else None
@@ -41,16 +42,18 @@ def encode_whole_table(
         raise TableError("The table has no rows or no columns to learn from.")
     is_case = np.ones(len(frame), bool)
     is_case[stray_rows(frame.iloc[:, :-1], frame.iloc[:, -1])] = False
-    cases = cases_of(read_weights(given_weights, is_case), settings["weighting"])
-    if not cases.any():
+    row_weights = read_weights(given_weights, is_case)
+    if not row_weights.any():
         raise TableError("Every weight is zero, so there is no row to learn from.")
     for name, values in frame.items():  # Other rows are blanked, not dropped, so that messages keep the row numbers.
-        frame[name] = values.where(cases > 0)
+        frame[name] = values.where(row_weights > 0)
 
     binning = binning_of(frame, settings)
     frame = judged(frame, binning.categorical)
-    columns = learn_columns(frame, cases, binning, tuned=False, find_identifiers=True)
+    rules = Rules(settings["weighting"], features={*binning.categorical, *binning.cuts}, finds_groups=False)
+    account = account_of(frame, np.zeros(len(frame), int), row_weights, None, rules)
+    columns = learn_columns(frame, account, binning, tuned=False, find_identifiers=True)
     if not columns:
         raise TableError("No column is left to learn from.")
     data = np.stack([column.encode(frame[column.name], "missing").astype(np.int16) for column in columns], 1)
-    return WholeTable(columns, data, cases)
+    return WholeTable(columns, data, account.cases)

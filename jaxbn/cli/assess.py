@@ -17,7 +17,7 @@ from jaxbn.errors import JaxbnError, listing, recorded
 if TYPE_CHECKING:
     import pandas as pd
 
-WITH_A_MODEL = ("weights", "sampling_weights", "costs", "class_shares", "seed")
+WITH_A_MODEL = ("groups", "weights", "sampling_weights", "costs", "class_shares", "seed")
 """These of the `ModelOptions` also apply to a model that is already fitted."""
 
 
@@ -35,10 +35,6 @@ class AssessOptions:
         Path | None, Option(help="With --model, its training table, to fit the models that it is compared with.")
     ] = None
     folds: Annotated[int, Option(help="The number of folds. With --model, they are for the other models.")] = 5
-    groups: Annotated[
-        str | None,
-        Option("--groups", "--group", help="A column whose rows are alike and stay in one fold, such as a customer."),
-    ] = None
     by: Annotated[str | None, Option(help="A column to give results for each value of, such as a site.")] = None
     positive: Annotated[str | None, Option(help="The class that the results speak of; by default the rarer.")] = None
     peers: Annotated[bool, Option(help="Compare with logistic regression and boosting.")] = True
@@ -74,27 +70,29 @@ def report(
 
 def _evaluation(data: Path, assess: AssessOptions, options: ModelOptions, reading: FileOptions) -> "jaxbn.Evaluation":
     """Evaluates the model on a file. The result's notices include those from reading the file."""
+    from jaxbn.evaluation.cases import notice_texts
+
     with recorded() as notices:
         if assess.model:
             evaluation = _validate(assess.model, data, assess, options, reading)
         else:
             evaluation = _cross_validate(data, assess, options, reading)
     say_costs(evaluation.model)
-    return replace(evaluation, notices=tuple(map(str, notices)))
+    return replace(evaluation, notices=notice_texts(notices))
 
 
 def _cross_validate(
     data: Path, assess: AssessOptions, options: ModelOptions, reading: FileOptions
 ) -> "jaxbn.Evaluation":
-    from jaxbn.classifier.files import check_weights_column, in_file, split_target
+    from jaxbn.classifier.files import check_not_target, in_file, split_target
 
     if not assess.target:
         raise JaxbnError("Name the column to predict with --target, or give a fitted model with --model.")
     if assess.training:
         raise JaxbnError("--training is the table that a --model was fitted to, so give that model too.")
-    check_weights_column(options.weights, assess.target)
+    check_not_target(assess.target, options.weights, options.groups)
     # `jaxbn.evaluate` needs the columns of groups and weights, and itself keeps them from being features.
-    ignore = [name for name in options.ignore or () if name not in (assess.groups, options.weights)]
+    ignore = [name for name in options.ignore or () if name not in (options.groups, options.weights)]
     with progress("Cross-validating", assess.folds) as advance:
         table = reading.read(data)
         X, y = split_target(table, assess.target, ignore)
@@ -106,7 +104,7 @@ def _cross_validate(
                 assess.folds,
                 options.seed,
                 advance,
-                groups=assess.groups,
+                groups=options.groups,
                 sample_weight=options.weights,
                 positive=assess.positive,
                 by=split_target(table, assess.by)[1] if assess.by else None,
@@ -124,14 +122,14 @@ def _validate(
         raise JaxbnError(f"The --model is already fitted, so leave out {', '.join(refused)}.")
     weighting = options.settings()["weighting"]
 
-    from jaxbn.classifier.files import check_weights_column, in_file
+    from jaxbn.classifier.files import check_not_target, in_file
     from jaxbn.model.values import find_columns
 
     model = jaxbn.BNClassifier.load(path)
     settings = {"costs": parse_costs(options.costs), "class_shares": parse_shares(options.class_shares)}
     model.set_params(**without_none(settings))
     target = assess.target or model.target_
-    check_weights_column(options.weights, target)
+    check_not_target(target, options.weights, options.groups)
 
     def read(source: Path) -> "pd.DataFrame":
         table = model.read_table(source, **reading.arguments())
@@ -155,8 +153,8 @@ def _validate(
                 table,
                 target,
                 options.weights,
-                weighting=weighting if options.sampling_weights else None,
-                groups=assess.groups,
+                weighting=None if options.sampling_weights is None else weighting,
+                groups=options.groups,
                 positive=assess.positive,
                 by=assess.by,
                 peers=assess.peers,

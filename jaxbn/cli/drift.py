@@ -9,7 +9,17 @@ from typer import Argument, Exit, Option
 import jaxbn
 from jaxbn.cli.console import progress, say, show
 from jaxbn.cli.network_options import is_network_file
-from jaxbn.cli.options import Data, FileOptions, Json, Plot, Shares, column_option, parse_shares
+from jaxbn.cli.options import (
+    Data,
+    FileOptions,
+    Json,
+    Plot,
+    SamplingWeights,
+    Shares,
+    column_option,
+    parse_shares,
+    weighting_of,
+)
 from jaxbn.cli.outputs import check_distinct, check_plot_output, check_table_output, save_plot
 from jaxbn.errors import JaxbnError, notify, plural, recorded
 
@@ -25,14 +35,8 @@ def drift(
     data: Data,
     reading: FileOptions,
     output: Annotated[Path | None, Option("--output", "-o", help="Write the whole result to this table.")] = None,
-    weights: Annotated[str | None, column_option("A column that says how many cases each row stands for.")] = None,
-    sampling_weights: Annotated[
-        bool | None,
-        column_option(
-            "Whether the weights are only relative; by default as in training.",
-            "--sampling-weights/--frequency-weights",
-        ),
-    ] = None,
+    weights: Annotated[str | None, column_option("A column of weights.")] = None,
+    sampling_weights: SamplingWeights = None,
     class_shares: Shares = None,
     alpha: Annotated[float, Option(help="The chance of any false alarm that is allowed.")] = 0.02,
     min_psi: Annotated[float, Option(help="An alarm needs this much PSI beyond chance, such as 0.1.")] = 0.0,
@@ -55,8 +59,6 @@ def drift(
     classifier = jaxbn.BNClassifier.load(model)
     if class_shares:
         classifier.set_params(class_shares=parse_shares(class_shares))
-    if sampling_weights is not None:
-        classifier.set_params(weighting="sampling" if sampling_weights else "frequency")
 
     with progress("Counting", unit="rows") as advance, recorded(lambda _: None) as notices:
 
@@ -66,7 +68,9 @@ def drift(
                 yield batch
                 advance(len(batch))
 
-        table = classifier.drift(batches(), weights, alpha=alpha, min_psi=min_psi)
+        table = classifier.drift(
+            batches(), weights, weighting=weighting_of(sampling_weights), alpha=alpha, min_psi=min_psi
+        )
     for message in dict.fromkeys(notice.message for notice in notices):  # Each batch may repeat a notice.
         notify(message)
 

@@ -33,6 +33,7 @@ def export(
     """Write one SQL SELECT that scores a table in a database, without Python."""
     from jaxbn.io.files import replacing
     from jaxbn.sql.interval import has_interval
+    from jaxbn.sql.statement import unscored_in_words
 
     if output:
         check_output(output, model)
@@ -44,6 +45,8 @@ def export(
         say_costs(classifier)
     if not no_interval and not has_interval(classifier._model):
         notify("The statement has no interval, which needs two classes and a model with draws.")
+    if warning := unscored_in_words(classifier._model, classifier._profile, with_interval=not no_interval):
+        notify(warning)
     if output is None:
         print(sql)
         return

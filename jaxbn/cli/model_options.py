@@ -20,10 +20,11 @@ class ColumnOptions:
         list[str] | None, column_option("Cut points, as 'age=25,40,60' or 'opened=2020-01-01'. Repeat it.")
     ] = None
     categorical: Annotated[list[str] | None, column_option("A column whose values are categories. Repeat it.")] = None
-    weights: Annotated[str | None, column_option("A column that says how many cases each row stands for.")] = None
-    sampling_weights: Annotated[
-        bool, column_option("The --weights are relative, as in a survey.", "--sampling-weights")
-    ] = False
+    special_codes: Annotated[
+        list[str] | None, column_option("Numbers that are no measurements, as 'months=-1,-9'. Repeat it.")
+    ] = None
+    weights: Annotated[str | None, column_option("A column of weights: counts of cases, or a survey's.")] = None
+    sampling_weights: options.SamplingWeights = None
     ignore: options.Ignore = None
 
     def settings(self) -> dict[str, Any]:
@@ -34,7 +35,8 @@ class ColumnOptions:
             "bins": "auto" if self.bins is None else self.bins,
             "cuts": dict(map(_parse_cuts, self.cuts or ())) or None,
             "categorical": self.categorical,
-            "weighting": "sampling" if self.sampling_weights else "frequency",
+            "special_codes": dict(map(_parse_codes, self.special_codes or ())) or None,
+            "weighting": options.weighting_of(self.sampling_weights) or "auto",
         }
 
 
@@ -42,6 +44,10 @@ class ColumnOptions:
 class ModelOptions(ColumnOptions):
     """The options of `fit`, `evaluate` and `report`. None stands for an option that was not given."""
 
+    groups: Annotated[
+        str | None,
+        column_option("A column whose rows are not independent, such as a patient or a site.", "--groups", "--group"),
+    ] = None
     structure: Annotated[
         str | None, model_option("kdb, tan, naive or search. By default kdb for mccl, and otherwise tan.")
     ] = None
@@ -68,7 +74,8 @@ class ModelOptions(ColumnOptions):
     gaps: Annotated[
         str | None,
         model_option(
-            "auto (the default) takes a blank as evidence where training shows that it is; random never does."
+            "auto (the default) gives a blank a state where that predicts better; state does so in every column, so "
+            "that SQL can score every row; random always sums it out."
         ),
     ] = None
     costs: options.Costs = None
@@ -103,6 +110,12 @@ class ModelOptions(ColumnOptions):
         if self.edge:
             return [parse_pair(edge, "->", "--edge 'parent->child'") for edge in self.edge]
         return jaxbn.read_network(self.network).structure if self.network else self.structure
+
+
+def _parse_codes(text: str) -> tuple[str, list[float]]:
+    """Reads "months=-1,-9" as a column and its special codes. With "months=none" it has none."""
+    column, codes = parse_pair(text, "=", "--special-codes 'months=-1,-9'")
+    return column, [] if codes == "none" else options.parse_numbers(codes, "--special-codes")
 
 
 def _parse_cuts(text: str) -> tuple[str, list[float] | list[str]]:

@@ -39,7 +39,14 @@ def fit(
         if plot and hasattr(model, "partial_fit"):  # Only a counted model has that method.
             raise JaxbnError("Counted tables have no loss to plot; leave out --plot, or choose a tuned --objective.")
         jaxbn.fit_file(
-            model, data, target, ignore=ignore, weights=options.weights, progress=advance, **reading.arguments()
+            model,
+            data,
+            target,
+            ignore=ignore,
+            weights=options.weights,
+            groups=options.groups,
+            progress=advance,
+            **reading.arguments(),
         )
     model.save(output)
     save_plot(plot, f"Tuning for {model.target_}", lambda ax: jaxbn.plot_losses(model.losses_, ax))

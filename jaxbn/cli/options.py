@@ -37,6 +37,13 @@ Costs = Annotated[
 ]
 Shares = Annotated[str | None, model_option("The population's, as 'bad=0.05,good=0.95', if the sample's differ.")]
 Ignore = Annotated[list[str] | None, column_option("A column to leave out. Repeat it.")]
+SamplingWeights = Annotated[
+    bool | None,
+    column_option(
+        "The weights are relative, as in a survey, or count cases. By default the rows show which.",
+        "--sampling-weights/--frequency-weights",
+    ),
+]
 Level = Annotated[float, Option(help="The interval's level.")]
 Output = Annotated[Path | None, Option("--output", "-o", help="Write here, not to standard output.")]
 Plot = Annotated[Path | None, Option(help="Draw a plot to this .png, .svg or .pdf file.")]
@@ -72,6 +79,11 @@ class FileOptions:
         from jaxbn.classifier.files import split_target
 
         return split_target(self.read(path), target, ignore)
+
+
+def weighting_of(sampling_weights: bool | None) -> Any:
+    """The classifier's `weighting`, or None if neither --sampling-weights nor --frequency-weights was given."""
+    return {True: "sampling", False: "frequency", None: None}[sampling_weights]
 
 
 def without_none(values: dict[str, Any]) -> dict[str, Any]:

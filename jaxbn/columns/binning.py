@@ -5,6 +5,7 @@ A column is given as its sorted distinct `values`, and the `counts` of rows that
 
 import itertools
 import math
+import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -23,6 +24,12 @@ CODE_GAP = 10
 """A special code lies this many times further from the nearest value than the values there do from each other."""
 SPACED_VALUES = 6
 """That spacing is averaged over this many of the nearest values, so that no single gap decides it."""
+CODE_STANDS_OUT = 3
+"""A number that looks like a code is one if it is this many times as far off, or as frequent, as the values nearby."""
+MOST_CODES = 4
+"""Each end of a column may have this many special codes."""
+_NINES = re.compile(r"9+[6-9]")
+"""Matches the usual codes at the top of a scale, such as 98, 99 and 997."""
 
 
 def default_bins(rows: int) -> int:
@@ -36,25 +43,34 @@ def fine_bins(rows: int) -> int:
 
 
 def special_codes(values: PerValue, counts: PerValue) -> Bool[np.ndarray, "values"]:
-    """Marks the values that are codes, such as -999, because they are repeated and lie far beyond the rest."""
+    """Marks the values that are codes, such as -999 or -1, because they are repeated and stand apart from the rest."""
     special = np.zeros(len(values), bool)
     ascending = np.arange(len(values))
     for inward in (ascending, ascending[::-1]):
         inward = inward[~special[inward]]
-        # Try the outermost one to four values as codes.
-        for code_count in range(1, min(5, len(inward) - 1)):
-            innermost = inward[code_count - 1]
-            if counts[innermost] < CODE_ROWS:
+        for code_count in range(1, min(MOST_CODES + 1, len(inward) - 1)):
+            tried, rest = inward[:code_count], inward[code_count:]
+            if counts[tried[-1]] < CODE_ROWS:
                 break
-            rest = values[inward[code_count:]] / 2  # Values are halved, so that no difference overflows.
-            gap = abs(rest[0] - values[innermost] / 2)
-            near = rest[:SPACED_VALUES]
-            # A few values do not show how they are spaced, so a code must then be far beyond their whole range.
-            spacing = np.ptp(rest) if len(rest) < SPACED_VALUES else abs(near[-1] - near[0]) / (len(near) - 1)
-            interdecile_range = np.ptp(np.quantile(rest, [0.1, 0.9]))
-            if gap / CODE_GAP > spacing and gap > interdecile_range / 2 and len(rest) > code_count:
-                special[inward[:code_count]] = True
+            if len(rest) > code_count and _stand_apart(values[tried], counts[tried], values[rest], counts[rest]):
+                special[tried] = True
     return special
+
+
+def _stand_apart(codes: PerValue, code_counts: PerValue, rest: PerValue, rest_counts: PerValue) -> bool:
+    """Says whether the outermost values are off the scale of the `rest`. Both run inward from the end of the column."""
+    halves = rest / 2  # Values are halved, so that no difference overflows.
+    gap = abs(halves[0] - codes[-1] / 2)
+    near = halves[:SPACED_VALUES]
+    # A few values do not show how they are spaced, so a code must then be far beyond their whole range.
+    spacing = np.ptp(halves) if len(rest) < SPACED_VALUES else abs(near[-1] - near[0]) / (len(near) - 1)
+    if gap / CODE_GAP > spacing and gap > np.ptp(np.quantile(halves, [0.1, 0.9])) / 2:
+        return True
+    # Nearer to the scale, only the numbers that people use as codes count.
+    is_detached = gap / CODE_STANDS_OUT > spacing
+    if (codes < 0).all() and (rest >= 0).all() and not (codes % 1).any() and len(rest) >= SPACED_VALUES:
+        return bool(is_detached or code_counts.max() > CODE_STANDS_OUT * np.median(rest_counts[:SPACED_VALUES]))
+    return bool(is_detached and codes[-1] > rest[0] and all(_NINES.fullmatch(_plainly(code)) for code in codes))
 
 
 def with_tails(values: PerValue, counts: PerValue, cuts: Sequence[float]) -> list[float]:
@@ -78,6 +94,12 @@ def with_tails(values: PerValue, counts: PerValue, cuts: Sequence[float]) -> lis
                 added.append(_between(float(values[gaps[best]]), float(values[gaps[best] + 1])))
                 end_bin_rows = rows_beyond[best]
     return sorted([*cuts, *added])
+
+
+def supported_bins(counts: PerValue, bins: int) -> int:
+    """Returns the number of `bins`, or fewer if those that the commonest values leave would have too few rows."""
+    least_rows = min(TAIL_ROWS, counts.sum() / bins)
+    return int(np.clip(np.minimum(counts / least_rows, 1).sum() + 1e-6, 2, bins)) if least_rows else bins
 
 
 def equal_frequency(values: PerValue, counts: PerValue, bins: int) -> list[float]:

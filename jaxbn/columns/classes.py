@@ -9,7 +9,6 @@ import pandas as pd
 from jaxtyping import Float, Int, Shaped
 from sklearn.utils.validation import column_or_1d
 
-from jaxbn.columns.weights import Weighting, cases_of, read_weights
 from jaxbn.errors import JaxbnError, TableError, TooLargeError, listing, notify, plural
 from jaxbn.model.structure import MAX_STATES
 from jaxbn.model.values import commonest_spellings, distinct, fold, match, recode, storable, to_number
@@ -21,7 +20,7 @@ _WHOLE_NUMBER = re.compile(r"(0|-?[1-9]\d{0,14})(\.0+)?")
 
 
 class Labels(NamedTuple):
-    """A target's classes, and the class and weight of each row."""
+    """A target's classes, and the class of each row."""
 
     name: str | None
     """The target's name, if y had one."""
@@ -31,24 +30,18 @@ class Labels(NamedTuple):
     """Each row's position in `classes`, or -1."""
     declared: tuple[Any, ...] = ()
     """The categories of a categorical y, in its own order."""
-    cases: Float[np.ndarray, "rows"] | None = None
-    """How many cases each row counts as, unless all count as one. A row of no weight has no class."""
+    is_ordered: bool = False
+    """Whether that order is declared to mean something, as that of a disease's stages does."""
 
-    @property
-    def weights(self) -> Float[np.ndarray, "rows"]:
-        """How many cases each row counts as."""
-        return np.ones(len(self.codes)) if self.cases is None else self.cases
-
-    def weighted(self, sample_weight: Any, weighting: Weighting, batch: bool = False) -> "Labels":
-        """Applies the user's weights. Only a `batch` among others may be left with one class, or none."""
-        weights = cases_of(read_weights(sample_weight, self.codes >= 0), weighting)
+    def weighted(self, weights: Float[np.ndarray, "rows"], batch: bool = False) -> "Labels":
+        """Takes the class from each row of no weight. Only a `batch` among others may keep one class, or none."""
         codes = np.where(weights > 0, self.codes, -1)
         kept = self.classes[np.unique(codes[codes >= 0])].tolist()
         if not kept and not batch:
             raise TableError("Every weight is zero, so there is no row to learn from.")
         if len(kept) == 1 and not batch:
             raise TableError(f"Only one class, {kept[0]!r}, has weights above zero; a classifier needs at least two.")
-        return self._replace(codes=codes, cases=None if np.isin(weights, (0, 1)).all() else weights)
+        return self._replace(codes=codes)
 
 
 def target_cells(y: Any) -> pd.Series:
@@ -95,7 +88,8 @@ def labels_of(column: pd.Series, batch: bool = False, from_file: bool = False) -
         classes = classes.astype(float)
     name = column.name if isinstance(column.name, str) and column.name else None
     declared = tuple(category for category in declared if category in names)
-    return Labels(name, classes, codes=recode(codes, match(values, names)), declared=declared)
+    codes = recode(codes, match(values, names))
+    return Labels(name, classes, codes, declared, is_ordered=bool(is_declared and column.cat.ordered))
 
 
 def _typed(cells: Sequence[Any]) -> list[Any]:

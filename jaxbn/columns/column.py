@@ -1,5 +1,6 @@
 """This module defines `Column`, which encodes one column of a user's table as a discrete variable."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,6 +18,8 @@ FEW_VALUES = 10
 """By default, whole numbers with at most this many different values, such as ratings, keep a state each."""
 BLANK = "(blank)"
 """This names the state that stands for an empty cell. It gets more brackets if a category has the same name."""
+POOL = "(other)"
+"""This names the state of the categories that too few people share, and likewise gets more brackets if need be."""
 
 
 @dataclass(frozen=True)
@@ -25,11 +28,12 @@ class Column:
 
     Attributes:
         name: The column's name.
-        states: The categories or bins, then a state for each of the `codes`, then the blank if there is one.
+        states: The categories or bins, then a state for each of the `codes`, then any pool, and then any blank.
         cuts: The cut points between the bins, or None for a column of categories.
         seen: The smallest and largest number that training saw.
         codes: Special numbers, such as -999, that have states of their own.
         blank: Whether the last state stands for an empty cell.
+        pooled: Whether there is a state for all other categories. Training's rare ones went into it, unnamed.
         dated: Whether the cells are dates, and the numbers therefore days since 1970.
         day_first: Whether training wrote the day before the month, or None if its dates did not show it.
     """
@@ -40,6 +44,7 @@ class Column:
     seen: tuple[float, float] | None = None
     codes: tuple[float, ...] = ()
     blank: bool = False
+    pooled: bool = False
     dated: bool = False
     day_first: bool | None = None
 
@@ -57,8 +62,8 @@ class Column:
 
     @property
     def ordinary(self) -> tuple[Any, ...]:
-        """The categories or bins: the states that are neither a special code nor the blank."""
-        return self.states[: len(self.states) - len(self.codes) - self.blank]
+        """The categories or bins: the states that are not a special code, the pool or the blank."""
+        return self.states[: len(self.states) - len(self.codes) - self.pooled - self.blank]
 
     @property
     def empty_state(self) -> int:
@@ -67,15 +72,25 @@ class Column:
 
     def with_blank(self) -> "Column":
         """Returns the column with one more state, which stands for an empty cell."""
-        label = BLANK
+        return replace(self, states=(*self.states, self._unused(BLANK)), blank=True)
+
+    def with_categories(self, categories: Sequence[Any], pooled: bool) -> "Column":
+        """Returns the column with these categories in place of its own, and with a pool if it is to be `pooled`."""
+        column = replace(self, states=tuple(categories), pooled=False, blank=False)
+        if pooled:
+            column = replace(column, states=(*categories, column._unused(POOL)), pooled=True)
+        return column.with_blank() if self.blank else column
+
+    def _unused(self, label: str) -> str:
         while match([label], self.states) != [-1]:
             label = f"({label})"
-        return replace(self, states=(*self.states, label), blank=True)
+        return label
 
     def encode(self, values: pd.Series, unknown: Unknown) -> Int[np.ndarray, "rows"]:
-        """Returns each value's state, or -1. An unknown category is not a blank, so it is -1 in any case."""
+        """Returns each value's state, or -1. An unknown category is not a blank, so without a pool it is -1."""
         if self.cuts is None:
-            encoded = encode_states(self.name, values, self.ordinary, unknown)
+            named = self.states[: len(self.states) - self.blank]
+            encoded = encode_states(self.name, values, named, unknown, self.pooled)
             return np.where(distinct(values)[0] < 0, self.empty_state, encoded) if self.blank else encoded
         numbers = self.numbers(values)
         encoded = np.where(np.isnan(numbers), self.empty_state, np.searchsorted(self.cuts, numbers))
@@ -119,8 +134,13 @@ class Column:
         width = highest - lowest or np.inf
         return lowest - width, highest + width
 
+    @property
+    def was_never_negative(self) -> bool:
+        """Whether training had no number below 0. A negative one is then likely to be a new special code."""
+        return self.seen is not None and self.seen[0] >= 0 and not self.dated
+
     def _notice_unseen(self, numbers: Float[np.ndarray, "rows"], unknown: Unknown) -> None:
-        """Reports whole numbers that training never saw, and numbers outside the `usual_range`."""
+        """Reports whole numbers that training never saw, numbers outside the `usual_range`, and negative ones."""
         lowest, highest = self.usual_range()
         far = (numbers < lowest) | (numbers > highest)
         if self.has_a_state_for_each_value():
@@ -140,6 +160,14 @@ class Column:
                 f"Column {self.name!r} has {plural(far.sum(), 'value')} far outside the training range of "
                 f"{low} to {high}, such as {stray}, scored in the end bin.",
                 kind="out_of_range",
+                column=self.name,
+            )
+        negative = numbers[(numbers < 0) & ~far]
+        if len(negative) and self.was_never_negative and not self.has_a_state_for_each_value():
+            notify(
+                f"Column {self.name!r} has {plural(len(negative), 'negative value')}, such as {negative[0]:g}, where "
+                "training had none, scored in the lowest bin; if that is a code, fit with it in special_codes.",
+                kind="new_negative",
                 column=self.name,
             )
 

@@ -9,7 +9,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from jaxbn.model.structure import MAX_STATES
-from jaxbn.model.values import storable
+from jaxbn.model.values import distinct, read_numbers, storable
 
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 """Matches each word of a column's name, such as "customer" and "ID" in customerID."""
@@ -45,6 +45,11 @@ _ADDRESS_NAME = re.compile(r"[a-z]*(address|addr|street)(line)?")
 """Matches the joined words of a name for an address, such as "billingaddress" or "addressline"."""
 _ID_WORDS = {"id", "uuid", "identifier"}
 """A column is named as an identifier if any word of its name is one of these."""
+_PERSON_NAME = re.compile(
+    r"(patient|subject|participant|respondent|person|customer|client|borrower|member|employee|student|user|account)"
+    r"(name|number|no|nr|key|code|id)?|(first|last|full|sur)?name"
+)
+"""Matches the joined words of a name for a person, such as "patient" or "customernumber"."""
 _EXPORTED_INDEX = {"rownames", "row number", "unnamed"}
 """Programs such as R and pandas give these names to the row index when a table passes through a file."""
 _MAYBE_ROW_NUMBER = {"index", "row", "no", "nr"}
@@ -65,21 +70,36 @@ def _words(name: str) -> list[str]:
     return [word.lower() for word in _WORDS.findall(name)]
 
 
-def _named_as_identifier(name: str) -> bool:
-    return bool(_ID_WORDS.intersection(_words(name))) or " ".join(_words(name)) in _EXPORTED_INDEX
+def named_as_identifier(name: str) -> bool:
+    words = _words(name)
+    is_person = _PERSON_NAME.fullmatch("".join(words))
+    return bool(is_person or _ID_WORDS.intersection(words) or " ".join(words) in _EXPORTED_INDEX)
 
 
-def text_is_identifier(name: str, distinct: int, rows: int, shrunk: bool = False) -> bool:
-    """Says whether a column has too many `distinct` values for them to be categories.
+def is_key(name: str, values: pd.Series) -> bool:
+    """Says whether the column is an identifier that has another value in every row."""
+    start = values.iloc[:1000]  # Most columns are ruled out by their first rows, which is quicker.
+    if not len(values) or (start.dtype.kind == "f" and (start % 1).any()) or len(distinct(start)[1]) < len(start):
+        return False
+    if values.duplicated().any():
+        return False
+    numbers, is_word = read_numbers(values)
+    if is_word.any():
+        return text_is_identifier(name, len(values), len(values))
+    return not np.isnan(numbers).any() and numbers_are_identifier(name, numbers, values.index)
 
-    If the model's effects are `shrunk`, fewer rows will do for each value.
+
+def text_is_identifier(name: str, n_values: int, rows: float, shrunk: bool = False) -> bool:
+    """Says whether a column has too many different values for them to be categories.
+
+    `rows` counts each person once for each value. If the model's effects are `shrunk`, fewer will do.
     """
-    named = _named_as_identifier(name)
-    rows_per_value = 4 if shrunk and not named and distinct < MAX_STATES else 10
+    named = named_as_identifier(name)
+    rows_per_value = 4 if shrunk and not named and n_values < MAX_STATES else 10
     # The more values there are, the more rows each must have. Small tables get the benefit of the doubt.
-    all_differ = distinct == rows and rows >= 10
-    most_differ = distinct >= 20 and 2 * distinct > rows
-    too_thin = distinct > (10 if named else 100) and rows_per_value * distinct > rows
+    all_differ = n_values == rows and rows >= 10
+    most_differ = n_values >= 20 and 2 * n_values > rows
+    too_thin = n_values > (10 if named else 100) and rows_per_value * n_values > rows
     return all_differ or most_differ or too_thin
 
 
@@ -120,14 +140,14 @@ def numbers_are_identifier(name: str, numbers: Float[np.ndarray, "rows"], index:
     """
     if not len(numbers) or (numbers != np.round(numbers)).any() or np.isinf(numbers).any():
         return False
-    distinct = len(np.unique(numbers))
-    if _named_as_identifier(name):
-        return text_is_identifier(name, distinct, len(numbers))
+    n_values = len(np.unique(numbers))
+    if named_as_identifier(name):
+        return text_is_identifier(name, n_values, len(numbers))
     # With a name that suggests row numbers, ten rows are enough.
     suggestive_name = " ".join(_words(name)) in _MAYBE_ROW_NUMBER
-    if distinct < len(numbers) or distinct <= (9 if suggestive_name else COUNTER_ROWS):
+    if n_values < len(numbers) or n_values <= (9 if suggestive_name else COUNTER_ROWS):
         return False
     # In a small sample of a table's rows the numbers are sparse, but they still keep step with the index.
     follows_index = index.dtype.kind == "i" and np.ptp(numbers - index.to_numpy()) == 0
     least_share = SPARSE if suggestive_name or 0 <= numbers.min() <= 10 else DENSE
-    return bool(follows_index or distinct > least_share * (np.ptp(numbers) + 1))
+    return bool(follows_index or n_values > least_share * (np.ptp(numbers) + 1))

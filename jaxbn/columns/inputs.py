@@ -1,18 +1,19 @@
 """This module turns the X and y that users pass to the estimator into a frame and class codes."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 from scipy.sparse import issparse
 from sklearn.utils.validation import check_array
 
+from jaxbn.columns.account import Account, Rules, account_of
 from jaxbn.columns.classes import Labels, labels_of, notice_odd_classes, target_cells
 from jaxbn.columns.stray_rows import stray_rows
-from jaxbn.columns.weights import Weighting
+from jaxbn.columns.weights import read_weights
 from jaxbn.errors import JaxbnError, not_found, notify, plural
 from jaxbn.model.values import WEIGHTS, as_frame, match
 
@@ -71,6 +72,25 @@ class Source(NamedTuple):
         return frame.set_axis(self.inputs, axis=1)
 
 
+class TrainingRows(NamedTuple):
+    """A table to learn from, with its numbers respelt and its evidence weighed."""
+
+    frame: pd.DataFrame
+    named: bool
+    """Whether the columns came with names."""
+    labels: Labels
+    account: Account
+
+    @property
+    def cases(self) -> Float[np.ndarray, "labelled"] | None:
+        """How many cases each row with a class counts as, unless all count as one."""
+        return unless_ones(self.account.cases[self.labels.codes >= 0])
+
+
+def unless_ones(weights: Float[np.ndarray, "rows"]) -> Float[np.ndarray, "rows"] | None:
+    return None if (weights == 1).all() else weights
+
+
 class TrainingTable(NamedTuple):
     """A table to learn from. Its numbers are not yet respelt."""
 
@@ -82,23 +102,27 @@ class TrainingTable(NamedTuple):
     """The row weights, as the user or the table's own column gave them."""
     unlabelled: Bool[np.ndarray, "rows"]
     """Marks the cases that have no class. A stray row, such as a line of totals, is not a case."""
+    groups: Any = None
+    """Each row's group, as the user gave it."""
 
-    def weighted(self, weighting: Weighting, batch: bool) -> tuple[pd.DataFrame, Labels]:
-        """Applies the weights, and returns the frame and its labels.
+    def rows(self, respell: Callable[[pd.DataFrame], pd.DataFrame], rules: Rules, batch: bool) -> TrainingRows:
+        """Applies the weights and the groups.
 
         Rows without a class or a weight are blanked, not dropped, so that messages keep the user's row numbers.
         """
-        labels = self.labels.weighted(self.weights, weighting, batch)
-        if (labels.codes >= 0).all():
-            return self.frame, labels
-        frame = self.frame.copy(deep=False)
-        for name, column in self.frame.items():
-            frame[name] = column.where(labels.codes >= 0)
-        return frame, labels
+        weights = read_weights(self.weights, self.labels.codes >= 0)
+        labels = self.labels.weighted(weights, batch)
+        frame = self.frame
+        if (labels.codes < 0).any():
+            frame = self.frame.copy(deep=False)
+            for name, column in self.frame.items():
+                frame[name] = column.where(labels.codes >= 0)
+        frame = respell(frame)
+        return TrainingRows(frame, self.named, labels, account_of(frame, labels.codes, weights, self.groups, rules))
 
 
 def training_table(
-    X: Any, y: Any, sample_weight: Any = None, batch: bool = False, quiet: bool = False
+    X: Any, y: Any, sample_weight: Any = None, groups: Any = None, batch: bool = False, quiet: bool = False
 ) -> TrainingTable:
     """Checks the arguments of `fit`, and finds the classes. A `batch` among others may have a single class.
 
@@ -114,12 +138,17 @@ def training_table(
         sample_weight = frame[WEIGHTS] if sample_weight is None else sample_weight
         frame = frame.drop(columns=WEIGHTS)
 
+    if isinstance(groups, str):
+        [name] = column_names(frame, [groups])
+        groups = frame[name]
+        frame = frame.drop(columns=name)
+
     is_case = np.ones(len(frame), bool)
     is_case[stray_rows(frame, cells)] = False
     labels = labels_of(cells[is_case], batch, from_file=bool(cells.attrs.get(FROM_FILE)))
     codes = np.full(len(frame), -1, np.int32)
     codes[is_case] = labels.codes
-    table = TrainingTable(frame, named, labels._replace(codes=codes), sample_weight, is_case & (codes < 0))
+    table = TrainingTable(frame, named, labels._replace(codes=codes), sample_weight, is_case & (codes < 0), groups)
     if not quiet:
         notice_unlabelled(table)
     if not batch:
@@ -144,3 +173,8 @@ def column_names(frame: pd.DataFrame, chosen: Iterable[Any]) -> list[str]:
             raise not_found("column", item, frame.columns)
         names.append(frame.columns[position])
     return names
+
+
+def by_column_name(frame: pd.DataFrame, by_column: Mapping[Any, Any]) -> dict[str, Any]:
+    """The mapping under the frame's own names, where its keys may be positions or other spellings."""
+    return dict(zip(column_names(frame, by_column), by_column.values(), strict=True))

@@ -3,28 +3,53 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxbn.columns import binning, dates, identifiers
+from jaxbn.columns.account import Account
 from jaxbn.columns.column import FEW_VALUES, Column, not_a_number
 from jaxbn.errors import JaxbnError, listing, notify
-from jaxbn.model.values import commonest_spellings, distinct, read_numbers, storable
+from jaxbn.model.values import commonest_spellings, distinct, match, read_numbers, recode, storable
 
 _LEADING_ZERO = re.compile(r"0\d+")
 """Matches digits that start with a zero. Postcodes and product codes are written so, and amounts seldom are."""
+FEWEST_PEOPLE = 5
+"""A category is named only if this many different people have it. A rarer one could be somebody's name or words."""
+COMMON_SHARE = 0.05
+"""In a small table this share of the people is enough, if that is at least two."""
+TOY_ROWS = 10
+"""A table with fewer rows is a worked example, of which pooling would leave nothing."""
+LONGEST_SCALE = 30
+"""Ordered categories are a scale that the user wrote out, and are all kept, if there are at most this many."""
+
+
+class Wanted(NamedTuple):
+    """What the settings ask of one column."""
+
+    bins: int | None
+    """The most bins. Without it, their number depends on the number of cases."""
+    tuned: bool
+    """A tuned model shrinks its effects, so it can afford finer bins and more categories than a counted one."""
+    codes: Sequence[float] | None = None
+    """The special codes that the user declared. Without them, a tuned model finds its own."""
 
 
 def categories(name: str, values: pd.Series) -> Column:
-    """Makes a column with a state for each declared category, or else for each value that occurs."""
+    """Makes a column with a state for each of `all_categories`."""
+    return Column(name, all_categories(values))
+
+
+def all_categories(values: pd.Series) -> tuple[Any, ...]:
+    """Each declared category, or else each value that occurs."""
     if isinstance(values.dtype, pd.CategoricalDtype):
         declared = distinct(pd.Series(values.cat.categories))[1]
-        return Column(name, tuple(dict.fromkeys(map(storable, declared))))
+        return tuple(dict.fromkeys(map(storable, declared)))
     states = set(map(storable, distinct(values)[1]))
-    return Column(name, tuple(sorted(states, key=lambda state: (isinstance(state, str), state))))
+    return tuple(sorted(states, key=lambda state: (isinstance(state, str), state)))
 
 
 def with_cuts(name: str, values: pd.Series, cuts: Any, states: Sequence[Any] | None = None) -> Column:
@@ -42,19 +67,36 @@ def with_cuts(name: str, values: pd.Series, cuts: Any, states: Sequence[Any] | N
     return replace(column, seen=_finite_range(column.numbers(values)))
 
 
-def infer(
-    name: str, values: pd.Series, weights: Float[np.ndarray, "rows"], bins: int | None, tuned: bool, find_ids: bool
-) -> Column | None:
+def with_codes(column: Column, values: pd.Series, account: Account, wanted: Wanted) -> Column:
+    """Gives a column that has the user's cut points a further state for each special code."""
+    if column.dated and wanted.codes:
+        raise JaxbnError(f"Column {column.name!r} holds dates, so it cannot have special codes, which are numbers.")
+    if column.dated:
+        return column
+    levels, _, codes = _scale_and_codes(column.numbers(values), account.cases, wanted)
+    return replace(column, states=(*column.states, *map(storable, codes)), seen=_finite_range(levels), codes=codes)
+
+
+def infer(name: str, values: pd.Series, account: Account, wanted: Wanted, find_ids: bool) -> Column | None:
     """Makes a column of categories or of bins, according to what the values hold.
 
-    Returns None for contact details, and with `find_ids` also for an identifier. Without `bins`, their number depends
-    on the number of rows. A `tuned` model shrinks its effects, so it can afford finer bins and more categories than a
-    counted one.
+    Returns None for contact details, and with `find_ids` also for an identifier.
     """
+    if wanted.codes:
+        numbers, is_word = read_numbers(values)
+        if is_word.any():
+            raise JaxbnError(
+                f"Column {name!r} holds text, such as {values[is_word].iloc[0]!r}, so it cannot have special codes, "
+                "which are numbers; each of its categories has a state already."
+            )
+        return _binned(name, numbers, account.cases, wanted)
     if isinstance(values.dtype, pd.CategoricalDtype):
-        column = categories(name, values)
-        is_private = identifiers.are_contact_details(name, column.states)
-        return None if is_private or (find_ids and identifiers.not_categories(column.states)) else column
+        declared = all_categories(values)
+        if identifiers.are_contact_details(name, declared):
+            return None
+        if values.cat.ordered and len(declared) <= LONGEST_SCALE:
+            return Column(name, declared)
+        return _shared_categories(name, declared, values, account, wanted, find_ids)
 
     # In a column of numeric type, a few cells are enough to see whether they are telephone numbers.
     is_numeric = values.dtype.kind in "iuf" and np.isfinite(values).any()
@@ -67,43 +109,96 @@ def infer(
     if identifiers.are_contact_details(name, suspects):
         return None
 
-    present = ~np.isnan(numbers)
-    is_numeric_id = find_ids and identifiers.numbers_are_identifier(name, numbers[present], values.index[present])
+    is_numeric_id = find_ids and (levels == np.round(levels)).all() and _number_people(name, numbers, values, account)
     has_leading_zeros = any(isinstance(cell, str) and _LEADING_ZERO.fullmatch(cell) for cell in found)
     are_codes = has_leading_zeros and (levels == np.round(levels)).all()
     if len(levels) and not is_word.any() and not are_codes:
-        return None if is_numeric_id else _binned(name, numbers, weights, bins, tuned)
+        return None if is_numeric_id else _binned(name, numbers, account.cases, wanted)
 
     # What remains are words or codes, which become categories.
     if has_stray_words and not are_codes and not is_numeric_id:
         raise not_a_number(name, values, is_word, ", or call the column categorical")
-    rows = max(int((codes >= 0).sum()), round(weights[codes >= 0].sum()))
-    too_varied = identifiers.text_is_identifier(name, len(found), rows, tuned) or identifiers.not_categories(found)
-    if (find_ids and too_varied) or any(map(identifiers.is_email, found)):
+    if any(map(identifiers.is_email, found)):
+        return None
+    respelt = commonest_spellings(codes, found)
+    dropped = {other for others in respelt.values() for other in others}
+    states = [state for state in all_categories(values) if state not in dropped]
+    shared = _shared_categories(name, states, values, account, wanted, find_ids)
+    if shared is None:
         return None
     if are_codes and len(found) > FEW_VALUES:
         notify(f"Column {name!r} has leading zeros, so it is read as codes; if it holds amounts, give cut points.")
-    return _merged_spellings(name, values, codes, found)
+    for kept, others in respelt.items():  # Encoding matches the other spellings to the commonest.
+        if kept in shared.ordinary:
+            notify(
+                f"In column {name!r}, {listing(others)} is read as {kept!r}; call it categorical to keep them apart."
+            )
+    return shared
 
 
-def _binned(
-    name: str, numbers: Float[np.ndarray, "rows"], weights: Float[np.ndarray, "rows"], bins: int | None, tuned: bool
-) -> Column:
-    """Makes equal-frequency bins. A tuned model also gets finer bins in the tails, and states for special codes."""
+def _number_people(name: str, numbers: Float[np.ndarray, "rows"], values: pd.Series, account: Account) -> bool:
+    """Says whether whole numbers are an identifier, going by one row for each person and number."""
+    rows = account.one_row_each(pd.factorize(numbers)[0])
+    return identifiers.numbers_are_identifier(name, numbers[rows], values.index[rows])
+
+
+def _shared_categories(
+    name: str, states: Sequence[Any], values: pd.Series, account: Account, wanted: Wanted, find_ids: bool
+) -> Column | None:
+    """The column with only the categories that enough people share, and a pool for the rest.
+
+    It is None if no category is left, and with `find_ids` also if the column is an identifier.
+    """
+    codes, cells = distinct(values)
+    people = account.people_by_value(recode(codes, match(cells, states)), len(states))
+    is_thin = identifiers.text_is_identifier(name, int(np.count_nonzero(people)), people.sum(), wanted.tuned)
+    if find_ids and (is_thin or identifiers.not_categories(cells)):
+        return None
+    if max(len(values), account.n_people) < TOY_ROWS:
+        return Column(name, tuple(states))
+    is_named = are_shared(states, people, account.n_people)
+    if people.any() and not is_named.any():
+        return None
+    named = [state for state, keep in zip(states, is_named, strict=True) if keep]
+    return Column(name, ()).with_categories(named, pooled=bool(people[~is_named].any()))
+
+
+def are_shared(
+    states: Sequence[Any], people: Float[np.ndarray, "states"], everyone: float
+) -> Bool[np.ndarray, "states"]:
+    """Marks the categories that have enough `people` to be named. True and False are nobody's words."""
+    least = np.clip(COMMON_SHARE * everyone, 2, FEWEST_PEOPLE)
+    return (people >= least) | np.array([type(state) is bool for state in states], bool)
+
+
+def _scale_and_codes(
+    numbers: Float[np.ndarray, "rows"], cases: Float[np.ndarray, "rows"], wanted: Wanted
+) -> tuple[binning.PerValue, binning.PerValue, tuple[float, ...]]:
+    """The distinct numbers that are on the column's scale, the cases of each, and the special codes."""
     finite = np.isfinite(numbers)
     levels, level_of_row = np.unique(numbers[finite], return_inverse=True)
-    counts = np.bincount(level_of_row, weights[finite])
-    default_bins = binning.default_bins(round(weights[~np.isnan(numbers)].sum()))
-    codes = []
-    if tuned:
-        default_bins = binning.fine_bins(round(counts.sum()))
-        special = binning.special_codes(levels, counts)
-        codes = np.union1d(levels[special], numbers[np.isinf(numbers)]).tolist()
-        levels = levels[~special]
-        counts = counts[~special]
+    counts = np.bincount(level_of_row, cases[finite], len(levels))
+    codes = np.array(wanted.codes or (), float)
+    if wanted.tuned and wanted.codes is None:
+        codes = levels[binning.special_codes(levels, counts)]
+    if wanted.tuned:
+        codes = np.append(codes, numbers[np.isinf(numbers)])
+    on_scale = ~np.isin(levels, codes)
+    return levels[on_scale], counts[on_scale], tuple(np.unique(codes).tolist())
+
+
+def _binned(name: str, numbers: Float[np.ndarray, "rows"], cases: Float[np.ndarray, "rows"], wanted: Wanted) -> Column:
+    """Makes equal-frequency bins, and a state for each special code. A tuned model gets finer bins in the tails."""
+    bins, tuned, _ = wanted
+    levels, counts, codes = _scale_and_codes(numbers, cases, wanted)
+    if not len(levels):  # The column has only codes, which are then its categories.
+        return Column(name, tuple(map(storable, codes)) if np.isfinite(numbers).any() else ())
+    n_cases = round(cases[np.isfinite(numbers) if tuned else ~np.isnan(numbers)].sum())
+    default_bins = binning.fine_bins(n_cases) if tuned else binning.default_bins(n_cases)
 
     are_integers = (levels == np.round(levels)).all()
-    most_bins = bins or (len(levels) if are_integers and len(levels) <= FEW_VALUES else default_bins)
+    are_few = are_integers and len(levels) <= FEW_VALUES
+    most_bins = bins or (len(levels) if are_few else binning.supported_bins(counts, default_bins))
     cuts = binning.equal_frequency(levels, counts, most_bins)
     if tuned and not bins:
         cuts = binning.with_tails(levels, counts, cuts)
@@ -113,21 +208,12 @@ def _binned(
     elif len(levels) <= most_bins and counts.sum() >= 2 * len(levels):  # Values that do not repeat are measurements.
         names = binning.own_labels(levels, cuts)
     states = (*names, *map(storable, codes))
-    return Column(name, states, cuts=tuple(cuts), seen=_finite_range(levels), codes=tuple(codes))
+    return Column(name, states, cuts=tuple(cuts), seen=_finite_range(levels), codes=codes)
 
 
 def _finite_range(numbers: Float[np.ndarray, "numbers"]) -> tuple[float, float] | None:
     finite = numbers[np.isfinite(numbers)]
     return (float(finite.min()), float(finite.max())) if len(finite) else None
-
-
-def _merged_spellings(name: str, values: pd.Series, codes: Int[np.ndarray, "rows"], cells: list[Any]) -> Column:
-    """Makes categories with only the commonest spelling of each. Encoding matches the other spellings to it."""
-    dropped = set()
-    for kept, others in commonest_spellings(codes, cells).items():
-        dropped.update(others)
-        notify(f"In column {name!r}, {listing(others)} is read as {kept!r}; call it categorical to keep them apart.")
-    return Column(name, tuple(state for state in categories(name, values).states if state not in dropped))
 
 
 def _mostly_numbers(level_counts: Int[np.ndarray, "levels"], word_codes: Int[np.ndarray, "word_rows"]) -> bool:

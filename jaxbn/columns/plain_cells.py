@@ -75,6 +75,7 @@ def _reader(column: Column, spelling: Spelling) -> CellReader:
 
     cuts = column.cuts
     lowest, highest = column.usual_range()
+    lowest = max(lowest, 0) if column.was_never_negative else lowest
     special = {code: state for state, code in enumerate(column.codes, len(column.ordinary))}
     only_values = set(column.ordinary) if column.has_a_state_for_each_value() else None
 

@@ -1,23 +1,18 @@
-"""This module reads the weights of training rows, and notices rows that were repeated where weights were meant."""
+"""This module reads and scales the weights of rows."""
 
 from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float, Int, Shaped
+from jaxtyping import Bool, Float
 
 from jaxbn.columns.spelling import dialect_of, judged
-from jaxbn.errors import JaxbnError, TableError, TooLargeError, listing, not_found, notify, plural
+from jaxbn.errors import JaxbnError, TableError, TooLargeError, not_found, notify, plural
 from jaxbn.model.structure import MAX_N
 from jaxbn.model.values import read_numbers
 
-Weighting = Literal["frequency", "sampling"]
+Weighting = Literal["auto", "frequency", "sampling"]
 """A frequency weight is a number of cases. Sampling weights say only how much rows count relative to each other."""
-
-MANY_REPEATS = 0.25
-"""A class is taken as oversampled if at least this share of its rows are copies, and another class has few."""
-FEW_ROWS = 10
-"""Fewer copies than this are no sign of oversampling, and a class with fewer rows is no basis for comparison."""
 
 
 def check_weighting(weighting: Weighting) -> None:
@@ -53,15 +48,22 @@ def read_weights(sample_weight: Any, used: Bool[np.ndarray, "rows"]) -> Float[np
     return weights
 
 
-def cases_of(weights: Float[np.ndarray, "rows"], weighting: Weighting) -> Float[np.ndarray, "rows"]:
-    """Returns how many cases each row counts as.
+def weight_of_a_case(weights: Float[np.ndarray, "people"]) -> float:
+    """The weight that is worth one independent case, sum(w^2) / sum(w), among people with these relative weights."""
+    largest = weights.max(initial=0)
+    if not largest:
+        return 1.0
+    relative = weights / largest  # Their squares then cannot overflow.
+    return float(largest * (relative @ relative) / relative.sum())
 
-    Sampling weights w are scaled so that they sum to Kish's effective number of rows, sum(w)^2 / sum(w^2).
-    """
-    check_weighting(weighting)
-    if weighting == "sampling" and weights.any():
-        relative = weights / weights.max()
-        return relative * relative.sum() / (relative**2).sum()
+
+def effective_cases(weights: Float[np.ndarray, "people"]) -> Float[np.ndarray, "people"]:
+    """Relative weights, scaled so that they sum to Kish's effective number of cases, sum(w)^2 / sum(w^2)."""
+    return weights / weight_of_a_case(weights)
+
+
+def checked_frequencies(weights: Float[np.ndarray, "rows"]) -> Float[np.ndarray, "rows"]:
+    """Returns weights that are read as numbers of cases, unless they are too many."""
     if weights.sum() > MAX_N:
         raise TooLargeError(
             f"The weights stand for {weights.sum():,.0f} cases and the limit is {MAX_N:,}; if they are not "
@@ -75,27 +77,3 @@ def cases_of(weights: Float[np.ndarray, "rows"], weighting: Weighting) -> Float[
             kind="small_weights",
         )
     return weights
-
-
-def notice_repeats(frame: pd.DataFrame, codes: Int[np.ndarray, "rows"], classes: Shaped[np.ndarray, "classes"]) -> None:
-    """Gives a notice if some classes' rows were copied, in a table so detailed that rows would not agree by chance."""
-    rows = np.bincount(codes, minlength=len(classes))
-    row_hashes = pd.util.hash_pandas_object(frame, index=False).to_numpy()
-    is_copy = pd.DataFrame({"row": row_hashes, "class": codes}).duplicated().to_numpy()
-    repeats = np.bincount(codes[is_copy], minlength=len(classes))
-    shares = repeats / np.maximum(rows, 1)
-    lowest_share = shares[rows >= min(FEW_ROWS, rows.max())].min()
-    # Rows that repeat naturally do so in every class, so a class must have five times the lowest share of copies.
-    copied = (shares >= MANY_REPEATS) & (repeats >= FEW_ROWS) & (shares > 5 * lowest_share)
-    if not copied.any():
-        return
-    # With independent columns, two rows agree in all of them with this probability.
-    value_shares = [values.value_counts(normalize=True, dropna=False) for _, values in frame[~is_copy].items()]
-    chance_of_agreeing = np.prod([(column_shares**2).sum() for column_shares in value_shares])
-    if chance_of_agreeing * rows[copied].max() < 0.01:  # Under 1% of the rows would have a twin by chance.
-        notify(
-            f"In class {listing(classes[copied].tolist())}, {repeats[copied].sum():,} of the "
-            f"{rows[copied].sum():,} rows repeat other rows. Repeats count as new evidence, so the model will be "
-            "overconfident. If they were added to balance the classes, fit the original rows, and use class_shares "
-            "or sampling weights instead."
-        )

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from jaxtyping import Float
 
 from jaxbn.classifier.estimator import BNClassifier
-from jaxbn.columns.inputs import TrainingTable, training_table
+from jaxbn.columns.classes import Labels
+from jaxbn.columns.inputs import TrainingRows
 from jaxbn.errors import JaxbnError, Notice, notify
 from jaxbn.evaluation.cases import Cases, Split
 from jaxbn.evaluation.peers import PEERS, peer_predictions
@@ -26,7 +26,6 @@ def baseline_predictions(
     shares: Float[np.ndarray, " classes"],
     *,
     adjust: bool,
-    weighting: Any,
     cuts: dict[str, Any],
     peers: bool,
     seed: int,
@@ -39,7 +38,6 @@ def baseline_predictions(
         splits: Which cases are which, or None if there are too few to fit to.
         shares: The class shares that the model expects.
         adjust: Whether the model was adjusted to those shares, so that the baselines must be too.
-        weighting: What the cases' weights mean.
         cuts: The user's cut points, by column name.
         peers: Whether to include logistic regression and boosting.
         seed: Seeds the peers.
@@ -47,13 +45,13 @@ def baseline_predictions(
     predictions: dict[str, ByClass | None] = {NAIVE_BAYES: None, CLASS_SHARES: np.tile(shares, (len(cases.truth), 1))}
     if splits is None:
         return predictions | dict.fromkeys(PEERS if peers else ())
-    naive = BNClassifier("naive", objective="likelihood", cuts=cuts, draws=0, weighting=weighting)
+    naive = BNClassifier("naive", objective="likelihood", cuts=cuts, draws=0, **column_settings(model))
     naive.set_params(class_shares=shares if adjust else None)
     proba = np.full((len(cases.truth), len(shares)), np.nan)
     try:
         with warnings.catch_warnings(action="ignore", category=Notice):
             for training, held_out in splits:
-                naive._fit(fold_table(model, cases, training), batch=True)
+                naive._fit(fold_rows(model, cases, training))
                 proba[held_out] = naive.predict_proba(cases.X.iloc[held_out])
         predictions[NAIVE_BAYES] = proba
     except JaxbnError as error:
@@ -71,7 +69,16 @@ def baseline_predictions(
     return predictions
 
 
-def fold_table(model: BNClassifier, cases: Cases, rows: np.ndarray) -> TrainingTable:
-    """Some of the cases, as a table to fit to. As a batch, it keeps the classes that it has no row of."""
-    y = pd.Series(pd.Categorical.from_codes(cases.truth[rows], model.classes_), name=model.target_)
-    return training_table(cases.X.iloc[rows], y, cases.weights[rows], batch=True)
+def column_settings(model: BNClassifier) -> dict[str, Any]:
+    """The settings under which a fold has the categories and the special codes of the whole table's `model`."""
+    columns = model._model.columns
+    return {
+        "categorical": [column.name for column in columns if column.cuts is None],
+        "special_codes": {c.name: [*filter(np.isfinite, c.codes)] for c in columns if c.cuts is not None},
+    }
+
+
+def fold_rows(model: BNClassifier, cases: Cases, rows: np.ndarray) -> TrainingRows:
+    """Some of the cases, as a table to fit to. It keeps the classes that it has no row of."""
+    labels = Labels(model.target_, model.classes_, cases.truth[rows])
+    return TrainingRows(cases.X.iloc[rows], True, labels, cases.account.among(rows)._replace(group_columns=()))

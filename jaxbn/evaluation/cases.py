@@ -1,6 +1,7 @@
 """Turns a table into the cases that an evaluation scores, deals them into folds, and picks the class to speak of."""
 
 import warnings
+from collections.abc import Iterable
 from numbers import Integral
 from typing import Any, NamedTuple, Self
 
@@ -10,13 +11,13 @@ from jaxtyping import Float, Int
 
 from jaxbn.classifier.class_settings import class_position
 from jaxbn.classifier.estimator import BNClassifier
+from jaxbn.columns.account import Account
 from jaxbn.columns.column import Column
-from jaxbn.columns.inputs import TrainingTable, column_names, features
-from jaxbn.columns.weights import read_weights
-from jaxbn.errors import JaxbnError, Notice, plural
+from jaxbn.columns.inputs import column_names, features
+from jaxbn.errors import JaxbnError, Notice
 from jaxbn.evaluation.outcomes import ByRow, Groups
 from jaxbn.model.values import distinct, find_columns, match, recode
-from jaxbn.tuning.guarded import folds_of
+from jaxbn.tuning.guarded import grouped_folds
 
 MOST_INTERVALS = 10_000
 """At most this many held-out rows, drawn at random, get intervals, which take far longer than probabilities."""
@@ -43,17 +44,24 @@ class Cases(NamedTuple):
     X: pd.DataFrame
     """The model's columns, as numbers, dates and declared categories."""
     truth: Int[np.ndarray, " rows"]
-    weights: ByRow
-    groups: Groups
+    account: Account
+
+    @property
+    def weights(self) -> ByRow:
+        return self.account.weights
+
+    @property
+    def groups(self) -> Groups:
+        """A number that is the same for the cases whose errors are not independent."""
+        return np.arange(len(self.truth)) if self.account.counts_cases else self.account.people
 
     def followed_by(self, others: Self) -> Self:
         """These cases and then the `others`, which are from another table."""
         X = pd.concat([self.X, others.X], ignore_index=True)
         # Pandas makes plain values of a column whose categories differ between the two.
         X = X.astype(dict.fromkeys(self.X.select_dtypes("category"), "category"))
-        others = others._replace(groups=others.groups + self.groups.max() + 1)
-        arrays = {name: np.append(getattr(self, name), getattr(others, name)) for name in self._fields if name != "X"}
-        return self._replace(X=X, **arrays)
+        rows, truth = np.append(self.rows, others.rows), np.append(self.truth, others.truth)
+        return self._replace(rows=rows, X=X, truth=truth, account=self.account.followed_by(others.account))
 
     def shares(self, n_classes: int) -> Float[np.ndarray, " classes"]:
         """Each class's share of the weight."""
@@ -69,28 +77,21 @@ def take_column(X: Any, values: Any, keep: bool = False) -> tuple[Any, Any]:
     return X if keep else frame.drop(columns=name), frame[name]
 
 
-def expanded(table: TrainingTable, weighting: str) -> tuple[Int[np.ndarray, " cases"], Float[np.ndarray, " cases"]]:
-    """The table's row for each case, and the case's weight.
+def expanded(account: Account) -> tuple[Int[np.ndarray, " cases"], Account]:
+    """The table's row for each case, and the account of those cases.
 
     Rows without a class or without weight are left out. A row with a frequency is repeated, and its copies share its
-    weight, so that they count as independent and can fall in different folds.
+    weight. If it stands for several people, they can fall in different folds.
     """
-    weights = read_weights(table.weights, table.labels.codes >= 0)
-    rows = np.flatnonzero(weights > 0)
-    if weighting == "frequency" and table.weights is not None:
-        copies_per_case = min(1, MOST_CASES / max(1, weights[rows].sum()))
-        copies = np.maximum(np.round(weights * copies_per_case), 1).astype(int)
-        rows = rows.repeat(copies[rows])
-        weights = weights / copies
-    return rows, weights[rows]
-
-
-def group_numbers(groups: Any, n_rows: int, rows: Int[np.ndarray, " cases"]) -> Int[np.ndarray, " cases"]:
-    """Numbers the groups of these `rows` of a table from 0. A case without a group gets a number of its own."""
-    codes = np.full(n_rows, -1) if groups is None else distinct(pd.Series(groups))[0]
-    if len(codes) != n_rows:
-        raise JaxbnError(f"There are {len(codes):,} groups for {plural(n_rows, 'row')}; give one for each row.")
-    return np.unique(np.where(codes[rows] < 0, n_rows + np.arange(len(rows)), codes[rows]), return_inverse=True)[1]
+    copies = (account.cases > 0).astype(int)
+    if account.counts_cases:
+        copies_per_case = min(1, MOST_CASES / max(1, account.cases.sum()))
+        copies *= np.maximum(np.round(account.cases * copies_per_case), 1).astype(int)
+    rows = np.arange(len(copies)).repeat(copies)
+    repeated = account.among(rows)
+    people = np.where(repeated.heads > 1, len(copies) + np.arange(len(rows)), repeated.people)
+    shared = {name: getattr(repeated, name) / copies[rows] for name in ("cases", "weights")}
+    return rows, repeated._replace(people=pd.factorize(people)[0], heads=np.ones(len(rows)), **shared)
 
 
 def positive_class(named: Any, model: BNClassifier, shares: Float[np.ndarray, " classes"]) -> Any:
@@ -102,6 +103,16 @@ def positive_class(named: Any, model: BNClassifier, shares: Float[np.ndarray, " 
             shares = np.where(is_thin, np.inf, shares)
         position = int(np.flatnonzero(shares <= shares.min() * (1 + TIE))[-1])
     return model.classes_.tolist()[position]
+
+
+def notice_texts(notices: Iterable[Notice]) -> tuple[str, ...]:
+    """The notices as an evaluation keeps them. A report prints them, so they name no value that the model pools."""
+    return tuple(
+        f"Column {notice.column!r} has rare or unknown values, which are pooled."
+        if notice.kind == "pooled_value"
+        else str(notice)
+        for notice in notices
+    )
 
 
 def check_model(model: Any) -> None:
@@ -120,9 +131,7 @@ def check_folds(folds: Any, most: float, limit: str) -> None:
 
 def splits_of(cases: Cases, folds: int, seed: int) -> list[Split] | None:
     """Stratified folds that keep each group whole, or None if one would be trained on fewer than two classes."""
-    first_of_group = np.unique(cases.groups, return_index=True)[1]
-    # A group is stratified by its first row's class.
-    fold_of = folds_of(cases.truth[first_of_group], folds, seed)[cases.groups]
+    fold_of = grouped_folds(cases.truth, cases.account.people, folds, seed)
     splits = [Split(np.flatnonzero(fold_of != fold), np.flatnonzero(fold_of == fold)) for fold in np.unique(fold_of)]
     return splits if all(len(np.unique(cases.truth[split.training])) > 1 for split in splits) else None
 
@@ -139,15 +148,18 @@ def typed_features(model: BNClassifier, frame: pd.DataFrame) -> pd.DataFrame:
 def _typed(column: Column, values: pd.Series) -> Any:
     """The values as numbers, dates or declared categories, so that a fold need not infer which they are.
 
-    Categories that training never saw follow the model's own.
+    Categories that training never saw follow the model's own, unless it has a pool for them.
     """
     if column.cuts is not None:
         numbers = column.numbers(values)
         # A date's number counts days since 1970, and a day has 86,400 seconds.
         return pd.to_datetime(np.round(numbers * 86_400), unit="s") if column.dated else numbers
     codes, cells = distinct(values)
-    positions = np.array(match(cells, column.ordinary), int)
+    named = column.states[: len(column.states) - column.blank]
+    positions = np.array(match(cells, named), int)
+    if column.pooled:
+        positions[positions < 0] = len(named) - 1
     unseen = np.flatnonzero(positions < 0)
-    positions[unseen] = len(column.ordinary) + np.arange(len(unseen))
-    ordered = values.dtype == "category" and values.cat.ordered
-    return pd.Categorical.from_codes(recode(codes, positions), [*column.ordinary, *(cells[k] for k in unseen)], ordered)
+    positions[unseen] = len(named) + np.arange(len(unseen))
+    ordered = values.dtype == "category" and values.cat.ordered and not column.pooled
+    return pd.Categorical.from_codes(recode(codes, positions), [*named, *(cells[k] for k in unseen)], ordered)

@@ -9,17 +9,17 @@ from sklearn.base import clone
 
 from jaxbn.classifier import class_settings
 from jaxbn.classifier.estimator import BNClassifier
-from jaxbn.classifier.training_set import directions_of
-from jaxbn.columns.inputs import column_names, training_table
+from jaxbn.classifier.settings import directions_of
+from jaxbn.columns.inputs import by_column_name, training_table
 from jaxbn.errors import JaxbnError, Notice, notify, plural, recorded
-from jaxbn.evaluation.baselines import baseline_predictions, fold_table
+from jaxbn.evaluation.baselines import baseline_predictions, column_settings, fold_rows
 from jaxbn.evaluation.cases import (
     MOST_INTERVALS,
     Cases,
     check_folds,
     check_model,
     expanded,
-    group_numbers,
+    notice_texts,
     positive_class,
     splits_of,
     take_column,
@@ -48,9 +48,9 @@ def evaluate(
 ) -> Evaluation:
     """Scores a classifier by stratified cross-validation.
 
-    Bins, graph and tables are learned anew in each fold. Only the list of columns and their categories is the whole
-    table's. For comparison, counted naive Bayes, the class shares alone, logistic regression and boosting are scored on
-    the same folds.
+    Bins, graph and tables are learned anew in each fold. Only the columns, their categories and special codes, and the
+    weighing of the rows are the whole table's. For comparison, counted naive Bayes, the class shares alone, logistic
+    regression and boosting are scored on the same folds.
 
     Args:
         model: The classifier whose settings to use. It is cloned, and not changed.
@@ -60,9 +60,9 @@ def evaluate(
         seed: Seeds the split into folds, and the choice of the 10,000 rows that get intervals if there are more.
         progress: A function that is called with 1 after each fold.
         groups: A value for each row, or the name of a column, which is then not a feature. The rows of a group stay
-            in one fold.
+            in one fold, and are fitted as a group. So do those of the groups that `fit` finds for itself.
         sample_weight: Likewise a weight for each row, or a column's name. Weights count in both fitting and scoring.
-            Frequencies are dealt into folds case by case.
+            A table of counts is dealt into folds case by case, but the copies of a detailed row stay together.
         positive: The class that calibration, KS, net benefit and slices speak of. By default it is the rarer. Among
             more than two it is the rarest, passing over those with under 30 rows.
         by: A value for each row, or the name of a column, to give results for each of its values. A named column stays
@@ -85,36 +85,35 @@ def evaluate(
     """
     check_model(model)
     by = take_column(X, by, keep=True)[1]
-    X, groups = take_column(X, groups)
     X, sample_weight = take_column(X, sample_weight)
     # The fit to all rows gives each notice and error once, with the user's row numbers. The folds then keep quiet.
     with recorded() as notices:
-        table = training_table(X, y, sample_weight)
+        table = training_table(X, y, sample_weight, groups)
         class_settings.class_position(positive, table.labels.classes)  # A wrong name is refused before any fitting.
-        rows, weights = expanded(table, model.weighting)
-        group_of = group_numbers(groups, len(table.frame), rows)
-        if len(rows):
-            n_groups = int(group_of.max()) + 1
-            check_folds(folds, n_groups, f"from 2 to the {n_groups:,} {'rows' if groups is None else 'groups'}")
+        fitted = clone(model)
+        training_rows = fitted._training_rows(table)
+        rows, account = expanded(training_rows.account)
+        n_groups = int(account.people.max()) + 1
+        check_folds(folds, n_groups, f"from 2 to the {n_groups:,} {'groups' if account.is_grouped else 'rows'}")
         subgroups = subgroups_of(by, len(table.frame), rows)
-        fitted = clone(model)._fit(table)
+        fitted._fit(training_rows)
     classes = fitted.classes_
     truth = np.array(match(table.labels.classes.tolist(), classes.tolist()))[table.labels.codes[rows]]
     with warnings.catch_warnings(action="ignore", category=Notice):
         frame = fitted._values(table.frame.iloc[rows].set_axis(fitted._source.inputs, axis=1))
     # Every fold has the whole table's categories, so a rare one cannot change a column's kind or shape.
-    cases = Cases(rows=rows, X=typed_features(fitted, frame), truth=truth, weights=weights, groups=group_of)
+    cases = Cases(rows=rows, X=typed_features(fitted, frame), truth=truth, account=account)
     splits = splits_of(cases, folds, seed)
     if splits is None:
         raise JaxbnError("A fold would be trained on one class, since the others have too few rows to cross-validate.")
 
-    fold_model = _fold_model(model, frame, cases.X)
+    fold_model = _fold_model(fitted, frame, cases.X)
     proba, lower, upper = np.full((3, len(rows), len(classes)), np.nan)
     gets_interval = np.random.default_rng(seed).permutation(len(rows)) < (MOST_INTERVALS if model.draws else 0)
     for training, held_out in splits:
         chosen = held_out[gets_interval[held_out]]
         with warnings.catch_warnings(action="ignore", category=Notice):
-            fold_model._fit(fold_table(fitted, cases, training), batch=True)
+            fold_model._fit(fold_rows(fitted, cases, training))
             proba[held_out] = fold_model.predict_proba(cases.X.iloc[held_out])
             if len(chosen):
                 lower[chosen], upper[chosen] = fold_model.predict_interval(cases.X.iloc[chosen])
@@ -126,7 +125,7 @@ def evaluate(
     # The rows are reweighted to stand for the population's class shares, if the model was given any.
     table_shares = cases.shares(len(classes))
     shares = table_shares if model.class_shares is None else class_settings.shares_for(model.class_shares, classes)
-    weights = weights / weights.mean() * shares[truth] / table_shares[truth]
+    weights = cases.weights / cases.weights.mean() * shares[truth] / table_shares[truth]
     with recorded() as baseline_notices:
         baselines = baseline_predictions(
             fitted,
@@ -134,7 +133,6 @@ def evaluate(
             splits,
             shares,
             adjust=model.class_shares is not None,
-            weighting=model.weighting,
             cuts=dict(fold_model.cuts or {}),
             peers=peers,
             seed=seed,
@@ -148,10 +146,10 @@ def evaluate(
         lower=lower,
         upper=upper,
         weights=weights,
-        groups=group_of,
+        groups=cases.groups,
         folds=int(folds),
-        scores=compared_scores(truth, {"This model": proba, **baselines}, costs, weights, group_of),
-        notices=tuple(map(str, [*notices, *baseline_notices])),
+        scores=compared_scores(truth, {"This model": proba, **baselines}, costs, weights, cases.groups),
+        notices=notice_texts([*notices, *baseline_notices]),
         positive=positive_class(positive, fitted, shares),
         by=subgroups,
         comparison="The other models were fitted to the same folds as this one.",
@@ -159,11 +157,10 @@ def evaluate(
 
 
 def _fold_model(model: BNClassifier, frame: pd.DataFrame, X: pd.DataFrame) -> BNClassifier:
-    """A clone of `model` to fit to each fold of X, which has the columns of the user's `frame` that are used."""
+    """A clone of the fitted `model` for the folds of X, which has those columns of the user's `frame` that it uses."""
     # Settings may give a column by its position, which is another in X. So they are restated by name.
-    given_cuts = model.cuts or {}
-    cuts = dict(zip(column_names(frame, given_cuts), given_cuts.values(), strict=True))
+    cuts = by_column_name(frame, model.cuts or {})
     directions = directions_of(frame, model.monotonic_cst)
     directions = {name: directions[name] for name in X if name in directions}
-    fold_model: BNClassifier = clone(model).set_params(categorical=None, cuts=cuts, monotonic_cst=directions)
+    fold_model: BNClassifier = clone(model).set_params(cuts=cuts, monotonic_cst=directions, **column_settings(model))
     return fold_model

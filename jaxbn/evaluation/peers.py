@@ -15,7 +15,7 @@ from jaxbn.errors import notify
 from jaxbn.evaluation.cases import Cases, Split
 from jaxbn.evaluation.outcomes import SMALLEST_PROBABILITY, ByRow, Groups
 from jaxbn.fitted.model import ByClass
-from jaxbn.tuning.guarded import folds_of
+from jaxbn.tuning.guarded import grouped_folds
 
 MOST_LEVELS = 255
 """Scikit-learn's boosting takes this many categories in a column. The rarest of any more are pooled."""
@@ -65,7 +65,7 @@ def peer_predictions(
     cases: Cases, columns: Sequence[Column], splits: Sequence[Split], n_classes: int, seed: int
 ) -> dict[str, ByClass | None]:
     """Each peer's probabilities for the cases that the `splits` hold out. A peer that cannot be fitted has None."""
-    table = Table(*_matrix(cases.X, columns), cases.truth, cases.weights, cases.groups)
+    table = Table(*_matrix(cases.X, columns), cases.truth, cases.weights, cases.account.people)
     trees = n_classes if n_classes > 2 else 1
     most_rows = max(FEWEST_SAMPLED, MOST_WORK // (table.values.shape[1] * trees))
     rng = np.random.default_rng(seed)
@@ -124,8 +124,7 @@ def _predict(peer: Peer, training: Table, held_out: Table, n_classes: int, seed:
 
 def _inner_folds(training: Table, n_used: int, seed: int) -> list[Bool[np.ndarray, " rows"]]:
     """Marks the rows of up to `n_used` parts to choose a setting on. Groups stay whole, and no class is left unseen."""
-    _, first_of_group, group_of = np.unique(training.groups, return_index=True, return_inverse=True)
-    fold_of = folds_of(training.truth[first_of_group], INNER_FOLDS, seed)[group_of]
+    fold_of = grouped_folds(training.truth, training.groups, INNER_FOLDS, seed)
     parts = [(fold_of == fold) & np.isin(training.truth, training.truth[fold_of != fold]) for fold in range(n_used)]
     return [part for part in parts if part.any()]
 

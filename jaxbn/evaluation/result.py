@@ -41,7 +41,7 @@ class Evaluation:
         upper: The upper ends, likewise.
         weights: Each row's weight in the scores. In cross-validation, it combines the sample weight with what makes the
             rows stand for the model's `class_shares`.
-        groups: A number for each row's group. Without groups, each row has its own.
+        groups: A number for each row's group, which its copies share. An independent row has its own.
         folds: The number of folds, or None after `validate`.
         scores: The scores and their standard errors, with a line for each of "This model", "Counted naive Bayes",
             "Class shares alone" and, unless they were switched off, "Logistic regression" and "Boosting". Columns such

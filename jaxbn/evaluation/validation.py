@@ -14,7 +14,7 @@ from jaxbn.classifier.estimator import BNClassifier
 from jaxbn.columns.classes import Labels, target_cells
 from jaxbn.columns.inputs import features, training_table
 from jaxbn.columns.spelling import without_markers
-from jaxbn.columns.weights import Weighting, cases_of
+from jaxbn.columns.weights import Weighting
 from jaxbn.errors import JaxbnError, Notice, TableError, listing, notify, plural, recorded
 from jaxbn.evaluation.baselines import baseline_predictions
 from jaxbn.evaluation.cases import (
@@ -24,7 +24,7 @@ from jaxbn.evaluation.cases import (
     check_folds,
     check_model,
     expanded,
-    group_numbers,
+    notice_texts,
     positive_class,
     splits_of,
     take_column,
@@ -64,7 +64,7 @@ def validate(
         y: Each row's class, or the name of the column of X that has it. By default that is the model's target. Rows
             without a class are left out, with a notice.
         sample_weight: A weight for each row, or the name of a column.
-        weighting: Whether the weights are "frequency" or "sampling" weights. By default, as the model's.
+        weighting: What the weights mean, as for the classifier. By default it is the model's own setting.
         groups: Likewise each row's group, such as a customer. Standard errors allow for a group's rows being alike.
         positive: The class that calibration, KS, net benefit and slices speak of. By default it is the rarer in
             training. Among more than two it is the rarest, passing over those that had under 30 rows.
@@ -130,7 +130,6 @@ def validate(
             splits,
             shares,
             adjust=training is not None and model.class_shares is not None,
-            weighting=weighting if training is None else model.weighting,
             cuts={},
             peers=peers,
             seed=seed,
@@ -148,7 +147,7 @@ def validate(
         groups=cases.groups,
         folds=None,
         scores=compared_scores(cases.truth, {"This model": proba, **predictions}, costs, weights, cases.groups),
-        notices=tuple(map(str, notices)),
+        notices=notice_texts(notices),
         positive=positive,
         by=subgroups,
         comparison=comparison,
@@ -177,16 +176,15 @@ def _read_cases(
     if not len(features(X)[0]):
         raise TableError("The table has no rows to score.")
     cells = without_markers(target_cells(y), model._source.dialect.get("missing", ()))
-    table = training_table(X, cells, sample_weight, batch=True)
-    frame, labels = table.weighted(weighting, batch=True)
-    rows, weights = expanded(table, weighting)
+    table = training_table(X, cells, sample_weight, groups, batch=True)
+    frame, _, labels, account = model._later_rows(table, weighting)
+    rows, account = expanded(account)
     if not len(rows):
         raise TableError(f"No row has both a class in {labels.name or model.target_!r} and a weight above zero.")
     truth = _class_positions(model, labels)[labels.codes[rows]]
-    frame = model._respeller(table)(frame)
     data = model._model.encode(frame, model.unknown)
     X = typed_features(model, frame).iloc[rows].reset_index(drop=True)
-    return Cases(rows=rows, X=X, truth=truth, weights=weights, groups=group_numbers(groups, len(frame), rows)), data
+    return Cases(rows=rows, X=X, truth=truth, account=account), data
 
 
 def _class_positions(model: BNClassifier, labels: Labels) -> Int[np.ndarray, " classes"]:
@@ -220,7 +218,7 @@ def _training_cases(model: BNClassifier, training: tuple[Any, ...], groups: Any,
             cases = _read_cases(model, model.weighting, X, y, sample_weight, groups if has_groups else None)[0]
     except JaxbnError as error:
         raise JaxbnError(f"In the training table: {error}") from None
-    n_cases = round(cases_of(cases.weights, model.weighting).sum())
+    n_cases = round(cases.account.cases.sum())
     if model.n_rows_ and not np.isclose(n_cases, model.n_rows_, rtol=0.01):
         notify(
             f"The training table has {plural(n_cases, 'case')} and the model was fitted to {model.n_rows_:,}, so the "

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float
 
@@ -20,6 +21,7 @@ from jaxbn.fitted.tuned import TunedModel
 from jaxbn.loglinear.functions import for_all_classes
 from jaxbn.loglinear.laplace import Laplace
 from jaxbn.model.layout import table_of
+from jaxbn.model.network import Network
 from jaxbn.model.structure import MAX_N
 
 Term = tuple[int, ...]
@@ -119,7 +121,7 @@ def _shares(model: Model, cases: Shares) -> Shares:
     if unseen := [feature for feature, rows in cases.items() if not rows.any()]:
         structure = model.structure
         with jax.enable_x64(True):
-            expected = whole_counts(model.network(), MAX_N, model.seed)
+            expected = whole_counts(Network(structure, jnp.asarray(model.probs)), MAX_N, model.seed)
         for feature in unseen:
             counts[feature] = _by_last_axis(table_of(structure, expected, structure.variables[feature]))
     return {feature: rows / rows.sum() for feature, rows in counts.items()}

@@ -119,7 +119,7 @@ def _labels(model: Model, anova: Anova) -> pd.DataFrame:
 
 def _states(column: Column) -> dict[str, Any]:
     """The `kind` of each of a column's states, and the edges of those that are bins."""
-    others = ["code"] * len(column.codes) + ["blank"] * column.blank
+    others = ["code"] * len(column.codes) + ["pool"] * column.pooled + ["blank"] * column.blank
     if column.cuts is None:
         return {"kind": ["category"] * len(column.ordinary) + others}
     edges = [-np.inf, *column.cuts, np.inf]

@@ -17,12 +17,16 @@ BATCH_WORK = 2**30
 def information(model: Model, data: Data) -> Float[np.ndarray, "rows variables"]:
     """The mutual information, in bits, of each missing feature and the class, given the row's known values.
 
-    Each gap is filled in with each of its variable's states, and these filled rows are scored in batches.
+    Each gap is filled in with each result that finding it out could give, and these filled rows are scored in batches.
+    A blank is no such result. But a cell that is blank now can be found out, even if it has a state.
     """
     structure = model.structure
     network = Network(structure, jnp.asarray(model.weighted(model.probs), jnp.float32))
-    rows, columns = np.nonzero((data < 0) & np.isin(np.arange(data.shape[1]), model.features))
-    widths = np.array([len(states) for states in structure.states.values()])[columns]
+    n_results = np.zeros(data.shape[1], int)  # A blank's state follows those of the results.
+    for column in model.columns:
+        n_results[structure.index(column.name)] = len(column.states) - column.blank
+    rows, columns = np.nonzero(((data < 0) | (data == n_results)) & (n_results > 0))
+    widths = n_results[columns]
     ends = np.cumsum(widths)
     # At least 1,024 rows hold all the states of any variable. A small network takes no more than 2^15.
     most_rows = max(1024, BATCH_WORK // max(structure.cells, 2**15))

@@ -1,6 +1,6 @@
 """A model whose tables are counted from the training rows, or were given."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -55,7 +55,7 @@ class CountedModel(Model):
     ) -> "CountedModel":
         """The model with these counts. Its tables are estimated from them, unless `probs` gives them."""
         if probs is None:
-            probs = _estimated(structure, counts, prior)
+            probs = _estimated(structure, fields["columns"], counts, prior)
         support = []
         for name in structure.variables:
             class_axes = (structure.parents[name].index(target),) if target in structure.parents[name] else ()
@@ -153,7 +153,7 @@ class CountedModel(Model):
                 shared = self.shared.weights(self.counts)
                 refits = np.asarray(em_refits.refits(key, plain, shared, summed, expected, self.target))
         em = EMRefits.of(refits, self.counts + np.asarray(expected, float))
-        probs = _estimated(self.structure, em.expected, self.prior)
+        probs = _estimated(self.structure, self.columns, em.expected, self.prior)
         return self.recounted(self._counts_with(rows, cases)[1], SharedWeights.none(), probs=probs, em=em)
 
     def reopened(self) -> "CountedModel":
@@ -203,9 +203,19 @@ def apart(structure: Structure, data: Data, weights: Float[np.ndarray, "rows"] |
     return plain, summed
 
 
-def _estimated(structure: Structure, counts: CellCounts, prior: float) -> Float[np.ndarray, "cells"]:
+def _estimated(
+    structure: Structure, columns: Iterable[Column], counts: CellCounts, prior: float
+) -> Float[np.ndarray, "cells"]:
+    """The smoothed frequencies. A blank that no row has is equally likely in every class, and so says nothing."""
     with jax.enable_x64(True):
-        return np.asarray(estimate(Counts(structure, jnp.asarray(counts)), prior).probs)
+        probs = np.array(estimate(Counts(structure, jnp.asarray(counts)), prior).probs)
+    for column in columns:
+        if column.blank and not table_of(structure, counts, column.name)[..., -1].any():
+            table = table_of(structure, probs, column.name)
+            chance = table[..., -1].min()
+            table *= (1 - chance) / (1 - table[..., -1:])
+            table[..., -1] = chance
+    return probs
 
 
 def _padded(data: Data, weights: Float[np.ndarray, "rows"] | None) -> tuple[Data, Float[np.ndarray, "rows"] | None]:

@@ -11,7 +11,7 @@ import pandas as pd
 from jaxtyping import Bool, Float
 
 from jaxbn.columns.column import Column
-from jaxbn.columns.weights import cases_of
+from jaxbn.columns.weights import effective_cases
 from jaxbn.model.values import find_columns
 
 SAMPLE_ROWS = 2**12
@@ -40,7 +40,7 @@ def find_heaps(
     if len(chosen) > SAMPLE_ROWS:
         chosen = np.random.default_rng(0).choice(chosen, SAMPLE_ROWS, replace=False)
         sampling = True  # A sample's weights are no longer frequencies.
-    cases = cases_of(weights[chosen], "sampling") if sampling else weights[chosen]
+    cases = effective_cases(weights[chosen]) if sampling else weights[chosen]
     heaps = {}
     for name, cells in find_columns(frame, binned).items():
         column = binned[name]

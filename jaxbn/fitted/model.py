@@ -73,7 +73,8 @@ class Model(ABC):
     hidden: str | None = None
     """The network's hidden variable, if it has one. It comes last, and has no column."""
     factors: Float[np.ndarray, "classes"] | None = None
-    """What each class's probability is multiplied by, for a population with other class shares."""
+    """What each class's probability is multiplied by, for a population with other class shares than the
+    training cases had. A fit has them if its weights follow the class, and `class_shares` adds to them."""
     bias: Dependence | None = None
     """Gaps in a counted model's training rows that were seen to bias counting table by table."""
 
@@ -138,7 +139,14 @@ class Model(ABC):
 
     def network(self) -> Network:
         """The tables, in JAX's current default precision."""
-        return Network(self.structure, jnp.asarray(self.probs))
+        return Network(self.structure, jnp.asarray(self.weighted(self.probs)))
+
+    def with_factors(self, factors: Float[np.ndarray, "states"] | None) -> Self:
+        """This model for a population in which each state of the target, which has no parent, is so much commoner."""
+        if factors is None:
+            return self
+        total = self.probs[span(self.structure, self.target)] @ factors
+        return replace(self, factors=factors[self.order] / total)
 
     def weighted(self, probs: Float[np.ndarray, "... cells"]) -> Float[np.ndarray, "... cells"]:
         """The tables with the `factors` in the target's table, which is never summed over."""
@@ -154,7 +162,8 @@ class Model(ABC):
         last_shares, adjusted = vars(self).get("_for_shares", (None, None))
         if not np.array_equal(last_shares, shares):
             fitted_shares = self.proba(np.full((1, len(self.structure.variables)), -1, np.int16))[0]
-            adjusted = replace(self, factors=shares / np.where(fitted_shares > 0, fitted_shares, 1))
+            factors = shares / np.where(fitted_shares > 0, fitted_shares, 1)
+            adjusted = replace(self, factors=factors if self.factors is None else factors * self.factors)
             vars(self)["_for_shares"] = shares, adjusted
         return adjusted
 
@@ -228,7 +237,7 @@ class Model(ABC):
     ) -> tuple[ByClass, ByClass, ByClass]:
         """The probabilities, and their lower and upper ends. `rows` are the training rows, if they are still known."""
         check_level(level)
-        if not self.table_rows.any():
+        if not self.n_rows:
             raise JaxbnError("A network has intervals only if it is given the rows behind it, as n= or -n.")
         method = interval_method(self.own_method if method == "auto" else method)
         if isinstance(method, NamedMethod) and method.tuned != self.is_tuned:
@@ -291,7 +300,7 @@ class Model(ABC):
         return (np.where(possible, expit(np.asarray(end, float)[:, self.order] + shift), np.nan) for end in ends[:2])
 
     def _training(self, counts: Counts | None, rows: Data | None, fit: Fit | None) -> Training:
-        n = self.table_rows.max()
+        n = self.n_rows
         complete = bool(np.allclose(self.table_rows, n, rtol=1e-9))
         return Training(counts, rows, round(n), complete, prior=self.prior, draws=self.draws or DEFAULT_DRAWS, fit=fit)
 

@@ -80,10 +80,12 @@ class Profile:
     strays: Mapping[str, float] = field(default_factory=dict)
     """For a column with a state for each of a few whole numbers, the cases in later batches that had another number.
     They are not among its counts."""
+    incomplete: float | None = None
+    """The cases that have a gap in any column, where a blank with a state is no gap. A file of format 3 lacks this."""
 
     def emptied(self) -> "Profile":
         """The profile before any row is counted."""
-        return Profile({name: StateCounts(0 * counts.cases) for name, counts in self.columns.items()}, ())
+        return Profile({name: StateCounts(0 * counts.cases) for name, counts in self.columns.items()}, (), incomplete=0)
 
     def with_batch(self, old: Model, new: Model, frame: pd.DataFrame, data: Data, weights: Cases | None) -> "Profile":
         """The profile after a batch, which may have given the `old` model further states and classes.
@@ -102,9 +104,16 @@ class Profile:
                 columns[name] = _counts_of(new, few_valued[name], data, cases * ~is_stray, False)
         classes = [*match(old.structure.states[old.target], new.structure.states[new.target]), -1]
         for name, counts in self.columns.items():
-            states = [*range(counts.cases.shape[1] - 1), -1]  # New categories come after the old ones.
+            states = [*match(old.structure.states[name], new.structure.states[name]), -1]
             columns[name].cases[np.ix_(classes, states)] += counts.cases
-        return Profile(columns, (), strays=strays)
+        incomplete = None if self.incomplete is None else self.incomplete + incomplete_cases(new, data, cases)
+        return Profile(columns, (), strays=strays, incomplete=incomplete)
+
+
+def incomplete_cases(model: Model, data: Data, weights: Cases | None) -> float:
+    """The `Profile.incomplete` of these rows."""
+    has_gap = ~model.complete(data)
+    return float(has_gap.sum() if weights is None else weights @ has_gap)
 
 
 def column_counts(model: Model, data: Data, weights: Cases | None, sampling: bool) -> dict[str, StateCounts]:

@@ -7,7 +7,7 @@ from jaxtyping import Float
 from scipy.special import logit, softmax
 
 from jaxbn.columns.binning import equal_frequency
-from jaxbn.columns.weights import cases_of
+from jaxbn.columns.weights import effective_cases
 from jaxbn.errors import TooLargeError, recorded
 from jaxbn.fitted.counted import CountedModel
 from jaxbn.fitted.model import ByClass, Data, Model
@@ -68,12 +68,13 @@ def _score_bins(model: Model, rows: ScoreRows) -> tuple[ScoreBins, ...]:
         correction = _without_own_counts(start, rows)[:, model.order]
     else:
         assert rows.left_out is not None
-        correction = rows.left_out[:, model.order] - (fitted if start is model else _log_proba(start, rows.data))
+        left_out = rows.left_out[:, model.order] + (0 if model.factors is None else np.log(model.factors))
+        correction = left_out - (fitted if start is model else _log_proba(start, rows.data))
         correction[np.isnan(rows.left_out[:, 0])] = 0
     versions = [rounded_log_odds(softmax(scores, axis=1)) for scores in (fitted, fitted + correction)]
 
     weights = np.ones(len(labels)) if rows.weights is None else rows.weights
-    weights = cases_of(weights, "sampling") if rows.sampling else weights
+    weights = effective_cases(weights) if rows.sampling else weights
     class_cases = np.bincount(labels + 1, weights, len(model.classes) + 1)[1:][model.order]
     commonest = np.argsort(-class_cases, kind="stable")
     bins = int(np.clip(weights.sum() // BIN_ROWS, 1, MOST_BINS))
@@ -109,6 +110,8 @@ def _without_own_counts(model: CountedModel, rows: ScoreRows) -> Float[np.ndarra
     structure = model.structure
     counts = model.counts if model.em is None else model.em.expected
     weights = np.ones(len(rows.data)) if rows.weights is None else rows.weights
+    if model.factors is not None:  # The rows have the population's weights, and the counts are the sample's.
+        weights = weights / model.factors[np.argsort(model.order)][rows.data[:, structure.index(model.target)]]
     own = weights if rows.sampling else np.minimum(weights, 1)  # A frequency stands for cases that leave one by one.
     prior = max(model.prior, LEAST_PRIOR)
 

@@ -1,11 +1,14 @@
-"""Finds the columns whose gaps say something about the class."""
+"""Decides which columns' blanks are better given a state of their own than summed out."""
+
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxbn.loglinear import search, selection, settings
 from jaxbn.loglinear.basis import Basis, Positions
 from jaxbn.loglinear.canonical import canonical
+from jaxbn.loglinear.columns import Columns
 from jaxbn.loglinear.mixture import States
 from jaxbn.loglinear.sample import Sample
 from jaxbn.loglinear.shapes import Data, RowWeights
@@ -14,18 +17,28 @@ from jaxbn.numerics.compiling import light_jit
 from jaxbn.numerics.sweep import Sweep
 
 _log_bayes_factor = light_jit(search.log_bayes_factor)
+_main_effects = light_jit(Columns.main_effects, static_argnames="states")
 
 
-def telling_gaps(naive: Structure, target: str, data: Data, weights: RowWeights, positions: Positions) -> list[str]:
-    """The features whose being missing predicts the class beyond what the observed values do.
+class BlankEvidence(NamedTuple):
+    """What training shows of the features that have gaps. Both lists are sorted."""
 
-    Each is judged by its Bayes factor against a model of main effects in which the gaps are summed out. So gaps that
-    merely follow another column are not evidence.
+    better_as_states: list[str]
+    """The features whose blank is expected to predict new rows better as a state. Its effect is shrunk as any other."""
+    telling: list[str]
+    """Those among them whose being missing clearly predicts the class."""
+
+
+def blank_evidence(
+    naive: Structure, target: str, data: Data, weights: RowWeights, positions: Positions
+) -> BlankEvidence:
+    """Judges each feature's blank against a model of main effects in which the gaps are summed out.
+
+    So gaps that merely follow another column are not evidence. A state can learn what a blank says of the class, but
+    forgoes what the other columns say of the missing value. Whichever is expected to gain more is taken.
     """
     structure, data, weights, _ = canonical(naive, target, data, weights, positions)
     gappy = np.flatnonzero(data.min(0) < 0)
-    if not len(gappy):
-        return []
     kept = _enough_rows(data[:, gappy] < 0)
     data = data[kept]
     weights = weights[kept]
@@ -37,7 +50,8 @@ def telling_gaps(naive: Structure, target: str, data: Data, weights: RowWeights,
     sample = Sample.build(states, classes, data, weights, Sweep())
     most = selection.most_columns(basis, classes)
     columns = selection.main_effects(basis, search.worth_alone(basis, sample), most)
-    fit = selection.fitted_round(basis, states, sample, columns, earlier=None, updates=2).fit
+    main_effects = selection.fitted_round(basis, states, sample, columns, earlier=None, updates=2)
+    fit = main_effects.fit
 
     # Test each blank's indicator as a further column, with the intercept taken out of it.
     slopes = np.asarray(fit.slopes, float)[: len(data)]
@@ -46,10 +60,39 @@ def telling_gaps(naive: Structure, target: str, data: Data, weights: RowWeights,
     blank_curvature = is_blank @ curvatures
     blank_share = blank_curvature / (curvatures.sum(0) + 1e-30)
     slope = is_blank @ slopes - blank_share * slopes.sum(0)
-    by_class, _ = _log_bayes_factor(slope, blank_curvature * (1 - blank_share), settings.BLANK_EFFECT_VARIANCE)
+    curvature = blank_curvature * (1 - blank_share)
+    by_class, _ = _log_bayes_factor(slope, curvature, settings.BLANK_EFFECT_VARIANCE)
     # The scores of k classes have k - 1 degrees of freedom.
-    gains = np.asarray(by_class).sum(1) * max(1, slopes.shape[1] - 1) / slopes.shape[1]
-    return [structure.variables[column] for column in gappy[gains > np.log(len(gappy) / settings.BLANK_PRIOR_ODDS)]]
+    free_share = max(1, slopes.shape[1] - 1) / slopes.shape[1]
+    is_telling = np.asarray(by_class).sum(1) * free_share > np.log(len(gappy) / settings.BLANK_PRIOR_ODDS)
+
+    # By Akaike's rule, a weight gains z² / 2 - 1 in the log likelihood of new rows.
+    z_squared = slope**2 / (curvature + 1 / settings.BLANK_EFFECT_VARIANCE)
+    gains = (z_squared / 2 - 1).sum(1) * free_share
+    forgone = _gains_of_summing(states, sample, main_effects, gappy, is_blank, curvatures) * free_share
+    is_better = is_telling | (gains > forgone)
+    return BlankEvidence(*(sorted(structure.variables[k] for k in gappy[chosen]) for chosen in (is_better, is_telling)))
+
+
+def _gains_of_summing(
+    states: States,
+    sample: Sample,
+    main_effects: selection.Round,
+    gappy: Int[np.ndarray, "features"],
+    is_blank: Float[np.ndarray, "features rows"],
+    curvatures: Float[np.ndarray, "rows classes"],
+) -> Float[np.ndarray, "features"]:
+    """What the log likelihood gains by giving each blank the effect that its row suggests, over one effect for all."""
+    assert sample.gaps is not None
+    memberships, probs = (np.asarray(part, float) for part in sample.gaps)
+    effects = np.asarray(_main_effects(main_effects.padded, main_effects.fit.mode.weights, len(states.variable)))
+    gains = []
+    for variable, rows in zip(gappy, map(np.flatnonzero, is_blank), strict=True):
+        own = states.variable == variable
+        expected = memberships[rows] @ (probs[own].T @ effects[own])
+        mean = (curvatures[rows] * expected).sum(0) / (curvatures[rows].sum(0) + 1e-30)
+        gains.append((curvatures[rows] * (expected - mean) ** 2).sum() / 2)
+    return np.array(gains)
 
 
 def _enough_rows(blank: Bool[np.ndarray, "rows features"]) -> Int[np.ndarray, "kept"]:

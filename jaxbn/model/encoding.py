@@ -83,8 +83,13 @@ def check_unknown(unknown: Unknown) -> None:
         raise not_found("setting of `unknown`", unknown, get_args(Unknown))
 
 
-def encode_states(name: str, column: pd.Series, states: Sequence[Any], unknown: Unknown) -> Int[np.ndarray, "rows"]:
-    """Encodes one column as positions in `states`, with -1 for a missing or unknown value."""
+def encode_states(
+    name: str, column: pd.Series, states: Sequence[Any], unknown: Unknown, pooled: bool = False
+) -> Int[np.ndarray, "rows"]:
+    """Encodes one column as positions in `states`, with -1 for a missing value.
+
+    An unknown value is missing too, unless the last state is for all `pooled` ones.
+    """
     check_unknown(unknown)
     codes, values = distinct(column)
     positions = np.array(match(values, states), int)
@@ -98,7 +103,12 @@ def encode_states(name: str, column: pd.Series, states: Sequence[Any], unknown: 
             found += f" and {plural(len(rest), 'other value')} ({plural(row_counts[rest].sum(), 'row')})"
         if unknown == "error":
             raise TableError(f"Column {name!r} has the unknown {found}; its states are {listing(states)}.")
-        notify(f"Column {name!r} has the unknown {found}, treated as missing.", kind="unknown_value", column=name)
+        if pooled:
+            message = f"Column {name!r} has the rare or unknown {found}, scored as {states[-1]!r}."
+            notify(message, kind="pooled_value", column=name)
+            positions[unmatched] = len(states) - 1
+        else:
+            notify(f"Column {name!r} has the unknown {found}, treated as missing.", kind="unknown_value", column=name)
     return recode(codes, positions)
 
 

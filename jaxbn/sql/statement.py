@@ -8,9 +8,10 @@ from jaxtyping import Float
 from sqlglot import exp
 
 from jaxbn.columns.spelling import Known
-from jaxbn.errors import TooLargeError
+from jaxbn.errors import TooLargeError, listing
 from jaxbn.fitted.counted import CountedModel
 from jaxbn.fitted.model import Model
+from jaxbn.fitted.profile import Profile
 from jaxbn.model.encoding import Unknown, check_unknown
 from jaxbn.model.structure import plain
 from jaxbn.sql import names
@@ -98,6 +99,27 @@ def statement(
         query.order_by("results.n", dialect=dialect, copy=False)
     query.set("with_", exp.With(expressions=steps.expressions))
     return written(query, dialect)
+
+
+def unscored_in_words(model: Model, profile: Profile | None, with_interval: bool) -> str | None:
+    """Says how many of the training cases the statement would leave without a result, for their gaps, if any."""
+    if profile is None:
+        return None
+    tables = _tables(model, with_interval and has_interval(model))
+    gap_shares = {name: counts.cases[:, -1].sum() / counts.cases.sum() for name, counts in profile.columns.items()}
+    flagged = [name for name in gap_shares if name in tables.read and tables.needs_summing(name) is not None]
+    if not (names := [name for name in flagged if gap_shares[name]]):
+        return None
+    total_cases = next(iter(profile.columns.values())).cases.sum()
+    incomplete = 1 if profile.incomplete is None else profile.incomplete / total_cases
+    share = min(incomplete, sum(gap_shares[name] for name in names))
+    is_exact = not tables.allows_gaps and profile.incomplete is not None
+    return (
+        f"The statement cannot sum out a missing value in {listing(names)}, so it would leave "
+        f"{'up to ' * (not is_exact)}{100 * share:.3g}% of the training rows unscored "
+        f"({round(share * total_cases):,} of {round(total_cases):,}). To score them all, fit with "
+        "gaps='state' or --gaps state."
+    )
 
 
 def _tables(model: Model, with_interval: bool) -> Tables:

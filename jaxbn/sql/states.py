@@ -1,10 +1,12 @@
 """Encodes a table's cells as states in SQL, as `jaxbn.columns` does in Python.
 
 A cell gets a state only where Python is sure to give it the same one. Any other cell is `UNKNOWN`, and flags its row.
+The exception is a column with a pool, whose rare categories have no names to be compared with.
 """
 
 import math
 import string
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -91,7 +93,8 @@ class ColumnReader:
     def state(self) -> Sql:
         """The cell's state, or `GAP` or `UNKNOWN`."""
         branches = self._categories() if self.column.cuts is None else self._bins()
-        return case([*self._empty_cells(), *branches], UNKNOWN)
+        is_pooled = self.column.pooled and not self.refuses_unseen
+        return case([*self._empty_cells(), *branches], len(self.column.ordinary) if is_pooled else UNKNOWN)
 
     def _field(self, letter: str) -> Sql:
         return field(f"{letter}{self.position}")
@@ -138,6 +141,8 @@ class ColumnReader:
         for state, code in enumerate(column.codes, len(column.ordinary)):
             if math.isfinite(code):
                 yield fill(":x = :code", x=x, code=float(code)), state
+        if column.was_never_negative:  # Such a number is likely to be a new special code.
+            yield fill(":x < 0", x=x), UNKNOWN
         if self._takes_only_its_values():
             yield fill("NOT :is_seen", is_seen=among(x, map(float, column.ordinary))), UNKNOWN
         for state, cut in enumerate(column.cuts):
@@ -183,7 +188,9 @@ class ColumnReader:
             return column.empty_state
         if value in column.codes:
             return len(column.ordinary) + column.codes.index(value)
-        if self._takes_only_its_values() and value not in column.ordinary:
+        if (value < 0 and column.was_never_negative) or (
+            self._takes_only_its_values() and value not in column.ordinary
+        ):
             return UNKNOWN
         return int(np.searchsorted(column.cuts or (), value))
 
@@ -236,6 +243,7 @@ def _keys_of(category: Any) -> list[str]:
     """The keys that SQL makes of a category's usual spellings. SQLite lowers only the letters of ASCII."""
     text = " ".join(str(category).split())
     cased = [text, fold(text), text.lower(), text.upper(), text.title(), text.capitalize()]
+    cased += [unicodedata.normalize("NFD", spelling) for spelling in cased]
     stems = {ascii_lower(spelling).removesuffix(".").removesuffix(" 00:00:00") for spelling in cased}
     keys = {ascii_lower(text), "true", "false", *stems, *(f"{stem}." for stem in stems)}
     keys |= {f"{stem} 00:00:00" for stem in stems if stem[:4].isdigit()}

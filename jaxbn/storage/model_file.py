@@ -25,9 +25,9 @@ from jaxbn.storage import draws_file, profile_file
 
 FORMAT = "jaxbn-model"
 """It comes first in the file, which tells a damaged model from a file of another kind."""
-VERSION = 3
-"""Version 2 lacks only special codes, blanks, dates, a hidden variable, fractional counts, EM, a remainder and a
-profile."""
+VERSION = 4
+"""Version 3 lacks only pooled categories, class factors and the profile's incomplete cases. Version 2 also lacks
+special codes, blanks, dates, a hidden variable, fractional counts, EM, a remainder and a profile."""
 
 
 def _checksum(content: Any) -> str:
@@ -51,6 +51,7 @@ def write(path: PathLike, model: Model, profile: Profile | None, estimator: Mapp
         "target": model.target,
         "hidden": model.hidden,
         "classes": model.classes.tolist(),
+        "class_factors": None if model.factors is None else model.factors.tolist(),
         "prior": model.prior,
         "estimator": estimator,
         "variables": list(_variables_to_json(model, counts)),
@@ -79,6 +80,7 @@ def _variables_to_json(model: Model, counts: list[np.ndarray]) -> Iterator[dict[
             "range": column.seen,
             "codes": [storable(code) for code in column.codes],
             "blank": column.blank,
+            "pooled": column.pooled,
             "dated": column.dated,
             "day_first": column.day_first,
             "table": model.probs[span(structure, name)].tolist(),
@@ -104,7 +106,7 @@ def read(path: PathLike) -> tuple[Model, Profile | None, dict[str, Any]]:
     if version == 1:
         raise JaxbnError(f"{path} has format version 1, which was never released; fit the model again.")
     try:
-        if version not in (2, VERSION) or document["sha256"] != _checksum(document["model"]):
+        if version not in (2, 3, VERSION) or document["sha256"] != _checksum(document["model"]):
             raise ValueError("its content does not match its checksum and version")
         content = document["model"]
         model = _model(content)
@@ -145,6 +147,10 @@ def _model(content: Mapping[str, Any]) -> Model:
         "seed": int(intervals["seed"]),
         "hidden": hidden,
     }
+    if content.get("class_factors") is not None:
+        fields["factors"] = np.array(content["class_factors"], float).reshape(len(states))
+        if not (fields["factors"] > 0).all():
+            raise ValueError("a class's factor is not above 0")
     # In the file, a counted model is one without losses.
     if content["losses"] is None:
         cells = integers_if_possible(np.hstack(counts).reshape(structure.cells))
@@ -188,6 +194,7 @@ def _column(variable: Mapping[str, Any], structure: Structure) -> Column:
         seen=None if seen is None else (float(seen[0]), float(seen[1])),
         codes=tuple(map(float, variable.get("codes", ()))),
         blank=bool(variable.get("blank")),
+        pooled=bool(variable.get("pooled")),
         dated=bool(variable.get("dated")),
         day_first=variable.get("day_first"),
     )

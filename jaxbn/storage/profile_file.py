@@ -19,6 +19,7 @@ def to_json(profile: Profile) -> dict[str, Any]:
         "columns": {name: _counts_to_json(counts) for name, counts in profile.columns.items()},
         "heaps": {name: heap._asdict() for name, heap in profile.heaps.items()},
         "strays": dict(profile.strays),
+        "incomplete": profile.incomplete,
         "scores": [
             {"class": bins.position, "cuts": bins.cuts} | {key: _counts_to_json(getattr(bins, key)) for key in VERSIONS}
             for bins in profile.scores
@@ -46,7 +47,8 @@ def from_json(fields: Mapping[str, Any], model: Model) -> Profile:
         scores.append(ScoreBins(position, cuts, *(_counts(score[key], classes, len(cuts) + 1) for key in VERSIONS)))
     strays = {name: float(_amounts(cases)) for name, cases in dict(fields["strays"]).items()}
     heaps = {name: _heap(**heap) for name, heap in dict(fields.get("heaps", {})).items()}
-    return Profile(columns, tuple(scores), heaps, strays)
+    incomplete = None if fields.get("incomplete") is None else float(_amounts(fields["incomplete"]))
+    return Profile(columns, tuple(scores), heaps, strays, incomplete)
 
 
 def _heap(value: float, cases: float, cases_in_bin: float) -> Heap:

@@ -38,14 +38,27 @@ def folds_of(labels: Int[Any, "rows"], folds: int, seed: int) -> Int[Any, "rows"
     return xp.argsort(shuffled_within_class) % folds
 
 
-def choose_penalty(problem: Problem, start_without: Callable[[np.ndarray], np.ndarray], progress: Progress) -> float:
+def grouped_folds(
+    labels: Int[np.ndarray, "rows"], groups: Int[np.ndarray, "rows"], folds: int, seed: int
+) -> Int[np.ndarray, "rows"]:
+    """`folds_of`, with all rows of a group in one fold. A group is spread by its first row's class."""
+    _, first_of_group, group_of_row = np.unique(groups, return_index=True, return_inverse=True)
+    return folds_of(labels[first_of_group], folds, seed)[group_of_row]
+
+
+def choose_penalty(
+    problem: Problem,
+    groups: Int[np.ndarray, "rows"],
+    start_without: Callable[[np.ndarray], np.ndarray],
+    progress: Progress,
+) -> float:
     """Returns the strongest penalty whose held-out objective is within a standard error of the best.
 
     `start_without` gives the starting tables when the rows of those numbers are left out. It runs on the host, so
     the folds are taken in turn.
     """
     finite_at_start(float(_merit(problem, problem.free.start.probs, problem.batch.weights)))
-    fold_of_row = folds_of(np.asarray(problem.batch.labels), FOLDS, seed=0)
+    fold_of_row = grouped_folds(np.asarray(problem.batch.labels), groups, FOLDS, seed=0)
     weights = np.asarray(problem.batch.weights)
     by_fold = []
     for fold in np.unique(fold_of_row):

@@ -1,4 +1,9 @@
-"""The audit's yardstick: the logistic regression that a statistician would fit to a design, with sandwich errors."""
+"""The audit's yardsticks: the logistic regression that a statistician would fit to a design, and two peers in R."""
+
+import io
+import subprocess
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -49,3 +54,14 @@ def regression(rows, cases, are_counts):
     gradients = (in_scores[..., None] * fresh[:, None, None]).reshape(*proba.shape, size)
     errors = np.sqrt((gradients @ (influences.T @ influences) * gradients).sum(-1))
     return proba, expit(logit(proba) - 1.96 * errors), expit(logit(proba) + 1.96 * errors)
+
+
+def in_r(peer, rows, cases):
+    """The same from "mgcv" or "BART", for independent rows of two classes. Rscript needs mgcv and dbarts."""
+    numbers = pd.DataFrame(np.vstack(design_matrices(rows.X, cases))).add_prefix("x")
+    with tempfile.TemporaryDirectory() as folder:
+        numbers.assign(y=pd.Series(rows.y)).to_csv(Path(folder, "rows.csv"), index=False)
+        command = ["Rscript", Path(__file__).with_suffix(".R"), peer, Path(folder, "rows.csv")]
+        printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    proba, lower, upper = np.loadtxt(io.StringIO(printed)).T
+    return tuple(np.column_stack([1 - other, own]) for other, own in [(proba, proba), (upper, lower), (lower, upper)])
