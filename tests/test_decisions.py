@@ -123,7 +123,7 @@ def test_scores_and_their_errors_against_scikit_learn_and_the_bootstrap():
 
 def test_costs_without_labels_are_refused_if_the_classes_have_another_order():
     stages = ["mild", "moderate", "advanced"]
-    X, y = pd.DataFrame({"x": np.arange(60) % 3}), pd.Series(pd.Categorical(stages * 20, stages, ordered=True))
+    X, y = pd.DataFrame({"x": np.arange(60) % 2}), pd.Series(pd.Categorical(stages * 20, stages, ordered=True))
     costs = np.asarray(jaxbn.ordinal_costs(3))
     with pytest.raises(JaxbnError, match="declared in the order 'mild', 'moderate', 'advanced', but sort as"):
         BNClassifier(prior=1, costs=costs).fit(X, y)

@@ -177,7 +177,7 @@ def _scale_and_codes(
     """The distinct numbers that are on the column's scale, the cases of each, and the special codes."""
     finite = np.isfinite(numbers)
     levels, level_of_row = np.unique(numbers[finite], return_inverse=True)
-    counts = np.bincount(level_of_row, cases[finite], len(levels))
+    counts = np.bincount(level_of_row, cases[finite], len(levels)).round(9)  # Ten tenths must make one case.
     codes = np.array(wanted.codes or (), float)
     if wanted.tuned and wanted.codes is None:
         codes = levels[binning.special_codes(levels, counts)]

@@ -179,7 +179,7 @@ class CountedModel(Model):
             networks = em_refits.networks_of(public_key(self.seed), self.structure, self.em.refits(), self.draws)
             return np.asarray(networks.probs)
         counts = self._counts(None)
-        shared = self.shared.weights(np.asarray(counts.cells))
+        shared = self.shared.weights(self.counts)
         return np.asarray(weighted_rows.complete(public_key(self.seed), counts, self.target, shared).probs)
 
     def ends_of_draws(self, value: np.ndarray, drawn: np.ndarray, level: float) -> np.ndarray:
