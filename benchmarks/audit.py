@@ -90,7 +90,7 @@ def evaluations(trial, model):
     estimator = trial.estimator(model).set_params(draws=0)
     found = jaxbn.evaluate(estimator, trial.rows.X, trial.rows.y, peers=False, **trial.arguments)
     truth = trial.log_loss(found.model.predict_proba(trial.cases))
-    margin = 1.96 * found.log_loss_error
+    margin = found.errors_in_95 * found.log_loss_error
     yield {"statement": "evaluate's log loss", **judged(truth, found.log_loss - margin, found.log_loss + margin)}
 
 

@@ -89,18 +89,20 @@ def plain(rng, n, shift=0.0, scale=1.0):
 # Rows that are not independent, or do not count alike.
 
 
-def of_new_groups(rng, n, spread):
-    X = features(rng, n)
-    return with_classes(rng, X, averaged(log_odds_of(X), spread))
-
-
 def grouped(rng, sizes, spread, shared):
     """Each group has its own normal intercept, and its rows have the same values in the `shared` columns."""
     groups = np.arange(len(sizes)).repeat(sizes)
     X = features(rng, len(groups))
     X[shared] = features(rng, len(sizes))[shared].iloc[groups].reset_index(drop=True)
     intercepts = rng.normal(0, spread, len(sizes))
-    return with_classes(rng, X, expit(log_odds_of(X) + intercepts[groups]))._replace(groups=groups)
+    chance = expit(log_odds_of(X) + intercepts[groups])
+    return with_classes(rng, X, chance, shown=averaged(log_odds_of(X), spread))._replace(groups=groups)
+
+
+def group_design(sizes, spread, shared):
+    """Each fresh case is of a new group."""
+    draw = partial(grouped, spread=spread, shared=shared)
+    return Design(lambda rng, n: draw(rng, np.ones(n, int)), lambda rng: draw(rng, sizes(rng)))
 
 
 def survey(rng, n=600):
@@ -191,13 +193,8 @@ def of_network(rng, n, network, target):
 
 DESIGNS = {
     "Independent rows": Design(plain),
-    "Repeated people": Design(
-        partial(of_new_groups, spread=2),
-        lambda rng: grouped(rng, np.full(150, 8), 2, ["score", "age", "region", "smoker"]),
-    ),
-    "Sites": Design(
-        partial(of_new_groups, spread=0.7), lambda rng: grouped(rng, rng.integers(20, 140, 25), 0.7, ["region"])
-    ),
+    "Repeated people": group_design(lambda rng: np.full(150, 8), 2, ["score", "age", "region", "smoker"]),
+    "Sites": group_design(lambda rng: rng.integers(20, 140, 25), 0.7, ["region"]),
     "Survey weights": Design(plain, survey),
     "Whole-number weights": Design(plain, whole_weights),
     "An undersampled class": Design(partial(plain, shift=-3.7), undersampled),

@@ -109,6 +109,11 @@ def recorded(repeat: Callable[[Notice], object] = _warn) -> Iterator[list[Notice
                 warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
 
 
+def silenced(*kinds: str) -> contextlib.AbstractContextManager[list[Notice]]:
+    """Drops a block's notices of these kinds, and passes the others on."""
+    return recorded(lambda notice: None if notice.kind in kinds else _warn(notice))
+
+
 def listing(values: Iterable[object], most: int = 8) -> str:
     """The values quoted for a message, cut short after the first `most`."""
     items = list(values)

@@ -68,8 +68,9 @@ def test_a_declared_category_that_no_row_has_is_not_stored(table, tmp_path):
 def test_rare_categories_are_fitted_as_one_and_any_unknown_one_joins_them(table, tmp_path):
     X, y = table
     X = X.assign(note=NOTES)
-    with pytest.warns(Notice, match="In 'note', the categories that very few people share are pooled"):
+    with pytest.warns(Notice, match="In 'note', the categories that very few people share are pooled") as notices:
         counted().fit(X, y).save(tmp_path / "model.json")
+    assert len(notices) == 1
     model = BNClassifier.load(tmp_path / "model.json")
     by_hand = X.assign(note=X.note.mask(ONCE < 50, "rare"))
     expected = counted().fit(by_hand, y).predict_proba(by_hand)

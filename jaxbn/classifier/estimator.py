@@ -138,6 +138,8 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
     _profile: Profile | None = None
     """What `drift` compares new rows with. A model from a network or from an old file has none."""
 
+    _counts_cases = True
+    """Whether `n_rows_` is the plain number of rows in the last fit, and not what groups or weights left of it."""
     _rare: "RareCategories | None" = None
     """The pooled categories that batches have brought. They too are never saved or pickled."""
 
@@ -402,6 +404,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         # The methods that resample rows take no weights.
         self._rows = table.data.astype(np.int16) if table.weights is None else None
         self._rare = None
+        self._counts_cases = account.counts_cases
         heaps = find_heaps(model.columns, frame, account.weights, account.is_a_sample)
         self._keep_profile(model, Batch(table.data, inputs.unless_ones(labelled.weights)), account, heaps, *fit)
         return self._adopt(model, inputs.Source(list(frame.columns), named, dialect_of(frame)))

@@ -13,7 +13,7 @@ from jaxbn.columns.column import Column
 from jaxbn.columns.identifiers import are_contact_details
 from jaxbn.columns.inputs import TrainingRows
 from jaxbn.columns.learning import all_categories, are_shared
-from jaxbn.errors import Notice, TableError, listing, notify, recorded
+from jaxbn.errors import TableError, listing, silenced
 from jaxbn.fitted.counted import Batch, CountedModel, apart
 from jaxbn.fitted.heaps import are_measured
 from jaxbn.fitted.model import Data
@@ -131,17 +131,12 @@ def encode_batch(model: CountedModel, rows: TrainingRows, rare: RareCategories |
     """The model with any new states of the batch, and the rows that have a class. Without `rare`, states are fixed."""
     labels = rows.labels
     model = model if rare is None else _widened(model, rows, rare)
-    with recorded(_unless_pooled):
+    with silenced("pooled_value"):
         data = model.encode(rows.frame, "error" if rare is None else "missing").astype(np.int16)
     structure = model.structure
     state_of_class = encode_states(model.target, pd.Series(labels.classes), structure.states[model.target], "error")
     data[:, structure.index(model.target)] = recode(labels.codes, state_of_class)
     return model, data[labels.codes >= 0]
-
-
-def _unless_pooled(notice: Notice) -> None:
-    if notice.kind != "pooled_value":
-        notify(notice.message, kind=notice.kind, column=notice.column)
 
 
 def _widened(model: CountedModel, rows: TrainingRows, rare: RareCategories) -> CountedModel:

@@ -16,7 +16,7 @@ from jaxbn.columns.account import Account, Rules
 from jaxbn.columns.classes import Labels, class_array
 from jaxbn.columns.column import Column
 from jaxbn.columns.inputs import TrainingRows, by_column_name, column_names
-from jaxbn.errors import JaxbnError, TableError, listing, not_found, notify, plural
+from jaxbn.errors import JaxbnError, TableError, listing, not_found, notify, plural, silenced
 from jaxbn.learning import graphs
 from jaxbn.learning.dependence import relevances
 from jaxbn.learning.search import augmented_naive_bayes
@@ -105,8 +105,9 @@ def prepare_training_set(rows: TrainingRows, recipe: Recipe, settings: Mapping[s
 
     # The rows are filled in one column at a time, so that a large table is never held twice in 64 bits.
     data = np.empty((has_class.sum(), len(columns) + 1), np.int32)
-    for position, column in enumerate(columns):
-        data[:, position] = column.encode(frame[column.name], "missing")[has_class]
+    with silenced("pooled_value"):
+        for position, column in enumerate(columns):
+            data[:, position] = column.encode(frame[column.name], "missing")[has_class]
     data[:, -1] = labels.codes[has_class]
     frame = pd.DataFrame({column.name: frame[column.name] for column in columns}, copy=False)
     frame = frame if has_class.all() else frame[has_class]

@@ -14,7 +14,7 @@ from jaxbn.columns.inputs import column_names, features
 from jaxbn.columns.spelling import judged
 from jaxbn.columns.stray_rows import stray_rows
 from jaxbn.columns.weights import read_weights
-from jaxbn.errors import TableError
+from jaxbn.errors import TableError, silenced
 from jaxbn.model.values import WEIGHTS
 
 
@@ -55,5 +55,6 @@ def encode_whole_table(
     columns = learn_columns(frame, account, binning, tuned=False, find_identifiers=True)
     if not columns:
         raise TableError("No column is left to learn from.")
-    data = np.stack([column.encode(frame[column.name], "missing").astype(np.int16) for column in columns], 1)
+    with silenced("pooled_value"):
+        data = np.stack([column.encode(frame[column.name], "missing").astype(np.int16) for column in columns], 1)
     return WholeTable(columns, data, account.cases)

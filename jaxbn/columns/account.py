@@ -66,14 +66,12 @@ class Account(NamedTuple):
     @property
     def is_a_sample(self) -> bool:
         """Whether each row is one person with a relative weight."""
-        return self.is_relative and self._has_a_row_for_each_person()
-
-    def _has_a_row_for_each_person(self) -> bool:
-        return bool(np.bincount(self.people[self.cases > 0]).max(initial=0) <= 1)
+        return self.is_relative and bool(np.bincount(self.people + 1)[1:].max(initial=0) <= 1)
 
     @property
     def n_people(self) -> float:
-        return float(self.people_by_value(np.zeros(len(self.cases), int), 1)[0])
+        rows, heads = (np.bincount(self.people + 1, by_row)[1:] for by_row in (None, self.heads))
+        return float((heads / np.maximum(rows, 1)).sum())
 
     def people_by_value(self, codes: Numbers, n_values: int) -> Float[np.ndarray, "values"]:
         """How many different people have each value of a column. A gap has the code -1."""
@@ -83,9 +81,10 @@ class Account(NamedTuple):
     def one_row_each(self, codes: Numbers) -> Bool[np.ndarray, "rows"]:
         """Marks one row for each person and value."""
         counted = (codes >= 0) & (self.cases > 0)
-        if self._has_a_row_for_each_person():
-            return counted
-        return counted & ~pd.Series(self.people * (codes.max(initial=0) + 2) + codes).duplicated().to_numpy()
+        repeated = np.flatnonzero(counted & (np.bincount(self.people + 1) > 1)[self.people + 1])
+        pairs = self.people[repeated] * (codes.max(initial=0) + 1) + codes[repeated]
+        counted[repeated] = ~pd.Series(pairs).duplicated().to_numpy()
+        return counted
 
     def class_factors(self, classes: Numbers, n_classes: int) -> Float[np.ndarray, "classes"] | None:
         """What turns each class's share of the cases into its share of the population, unless they are the same."""

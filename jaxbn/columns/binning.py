@@ -97,9 +97,13 @@ def with_tails(values: PerValue, counts: PerValue, cuts: Sequence[float]) -> lis
 
 
 def supported_bins(counts: PerValue, bins: int) -> int:
-    """Returns the number of `bins`, or fewer if those that the commonest values leave would have too few rows."""
+    """Returns the number of `bins`, or fewer if those that the commonest values leave would have too few rows.
+
+    Values that are few enough for a bin each keep them, if the rows support at least half of those.
+    """
     least_rows = min(TAIL_ROWS, counts.sum() / bins)
-    return int(np.clip(np.minimum(counts / least_rows, 1).sum() + 1e-6, 2, bins)) if least_rows else bins
+    supported = max(2, int(np.minimum(counts / least_rows, 1).sum() + 1e-6))
+    return bins if len(counts) <= min(bins, 2 * supported) else min(bins, supported)
 
 
 def equal_frequency(values: PerValue, counts: PerValue, bins: int) -> list[float]:

@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float, Int, UInt64
 from pandas.util import hash_array
 
 from jaxbn.model.structure import MAX_N
-from jaxbn.model.values import distinct
+from jaxbn.model.values import factorized
 
 RARE_TWIN = 0.05
 """A row is too detailed to recur if it is expected to have fewer twins than this by chance."""
@@ -82,9 +82,12 @@ def _columns(frame: pd.DataFrame, classes: Int[np.ndarray, "rows"] | None) -> li
 
 def _cell_hashes(values: pd.Series, position: int) -> UInt64[np.ndarray, "rows"]:
     """Hashes that differ between columns, so that their sum tells rows apart, and a column can be taken out of it."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        values = values.cat.codes
     is_numeric = isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf"
-    cells = values.to_numpy() if is_numeric else distinct(values)[0]
-    return hash_array(hash_array(cells) + np.uint64(position))
+    cells = values.to_numpy() if is_numeric else factorized(values)[0]
+    multiplier = hash_array(np.array([position + 1])) | np.uint64(1)
+    return (hash_array(cells) + np.uint64(1)) * multiplier
 
 
 def _twins_by_chance(frame: pd.DataFrame, classes: Int[np.ndarray, "distinct"]) -> Float[np.ndarray, "distinct"]:

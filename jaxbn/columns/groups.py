@@ -95,7 +95,7 @@ def _group_sizes(name: str, values: pd.Series, heads: Float[np.ndarray, "rows"])
     """The rows that have each value, if the column is an identifier that repeats. Otherwise it is empty."""
     none = np.zeros(0)
     is_named = identifiers.named_as_identifier(name)
-    if not is_named and values.dtype.kind != "O":
+    if not is_named and not _starts_with_many_words(values):
         return none
     codes, cells = distinct(values)
     sizes = np.bincount(codes[codes >= 0], heads[codes >= 0])
@@ -108,6 +108,12 @@ def _group_sizes(name: str, values: pd.Series, heads: Float[np.ndarray, "rows"])
     if is_word.mean() > 0.5:
         return sizes if is_named or not identifiers.not_categories(cells) else none
     return sizes if is_named and not np.nansum(numbers % 1) else none
+
+
+def _starts_with_many_words(values: pd.Series) -> bool:
+    """Rules out most columns by their first cells, which is quicker than reading them all."""
+    start = values.iloc[:SEARCHED_ROWS].dropna().iloc[:200] if values.dtype.kind == "O" else values.iloc[:0]
+    return start.nunique() >= FEWEST_FOUND and bool(read_numbers(start)[1].any())
 
 
 def _steady_columns(frame: pd.DataFrame, heads: Float[np.ndarray, "rows"]) -> list[str]:

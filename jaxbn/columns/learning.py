@@ -154,9 +154,10 @@ def _shared_categories(
     is_thin = identifiers.text_is_identifier(name, int(np.count_nonzero(people)), people.sum(), wanted.tuned)
     if find_ids and (is_thin or identifiers.not_categories(cells)):
         return None
-    if max(len(values), account.n_people) < TOY_ROWS:
+    everyone = account.n_people
+    if max(len(values), everyone) < TOY_ROWS:
         return Column(name, tuple(states))
-    is_named = are_shared(states, people, account.n_people)
+    is_named = are_shared(states, people, everyone)
     if people.any() and not is_named.any():
         return None
     named = [state for state, keep in zip(states, is_named, strict=True) if keep]

@@ -11,7 +11,7 @@ import pandas as pd
 from jaxbn.columns.column import Column
 from jaxbn.columns.spelling import Known, as_trained
 from jaxbn.drift.chance import Histogram
-from jaxbn.errors import Notice, TableError, listing, notify, recorded
+from jaxbn.errors import TableError, listing, silenced
 from jaxbn.fitted.heaps import Heap, are_at, are_measured
 from jaxbn.fitted.model import Data, Model
 from jaxbn.fitted.profile import Cases, ScoreBins, are_strays, has_few_values
@@ -64,7 +64,7 @@ class NewRows:
                 f"{listing(frame.columns)}."
             )
         data = np.full((len(frame), len(self.model.structure.variables)), -1, np.int16, order="F")
-        with recorded(_pass_on):
+        with silenced(*REPORTED):
             respelt = self._respelt(frame, present)
             for column in self.model.columns:
                 counts = self.columns[column.name]
@@ -133,11 +133,6 @@ class NewRows:
         size = len(histogram.cases)
         histogram.cases[:] += np.bincount(places % size, weights, size)
         histogram.squares[:] += np.bincount(places % size, weights**2 if self.sampling else weights, size)
-
-
-def _pass_on(notice: Notice) -> None:
-    if notice.kind not in REPORTED:
-        notify(notice.message, kind=notice.kind, column=notice.column)
 
 
 def _places_of_numbers(column: Column, numbers: np.ndarray, states: np.ndarray) -> np.ndarray:

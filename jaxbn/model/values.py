@@ -89,8 +89,8 @@ def match(values: Iterable[Any], known: Iterable[Any]) -> list[int]:
     return [exact[value] if value in exact else loose.get(loose_key(value), -1) for value in values]
 
 
-def distinct(column: pd.Series) -> tuple[Int[np.ndarray, "rows"], list[Any]]:
-    """Returns each row's position among the column's distinct values, or -1 if it is missing, and those values."""
+def factorized(column: pd.Series) -> tuple[Int[np.ndarray, "rows"], pd.Index]:
+    """Returns the result of `pd.factorize`, or an error that names the column."""
     try:
         codes, uniques = pd.factorize(column)
     except TypeError:
@@ -98,6 +98,12 @@ def distinct(column: pd.Series) -> tuple[Int[np.ndarray, "rows"], list[Any]]:
             f"Column {column.name!r} holds lists or other containers; "
             "each cell of the argument must be a string or a number."
         ) from None
+    return codes, uniques
+
+
+def distinct(column: pd.Series) -> tuple[Int[np.ndarray, "rows"], list[Any]]:
+    """Returns each row's position among the column's distinct values, or -1 if it is missing, and those values."""
+    codes, uniques = factorized(column)
     values = [value if type(value) is str else plain(value) for value in uniques.tolist()]
     present = [not is_marker(value) for value in values]
     kept = [value for value, keep in zip(values, present, strict=True) if keep]

@@ -222,7 +222,7 @@ def how_tested(evaluation: Evaluation) -> str:
     """Says whether this is a validation or a cross-validation, and of what."""
     rows = plural(evaluation.rows, "row")
     if evaluation.validated:
-        return f"A model fitted to {plural(evaluation.model.n_rows_, 'row')} is scored, unchanged, on {rows}."
+        return f"A model fitted to {plural(evaluation.model.n_rows_, 'case')} is scored, unchanged, on {rows}."
     together = ", with each group's rows in one fold" if evaluation.groups.max() + 1 < evaluation.rows else ""
     return (
         f"Each of {rows} is scored by a model fitted without it, in {evaluation.folds} folds{together}. "
