@@ -71,7 +71,19 @@ def with_ends(
 ) -> Float[np.ndarray, "items 3"]:
     """The fitted values, and the ends of their intervals if there are draws."""
     ends = model.ends_of_draws(fitted, drawn, level) if drawn.shape[1] else np.full((len(fitted), 2), np.nan)
+    laplace = _laplace_of(model)
+    if laplace and laplace.deviations.bounded:
+        # These draws obey monotone constraints, which hold some effects to one side of zero. An interval is symmetric
+        # and knows nothing of that, so it is stopped at zero unless a draw passes zero by more than rounding.
+        least = np.where(drawn.min(1, keepdims=True) > -ROUNDING, np.minimum(fitted, 0), -np.inf)
+        most = np.where(drawn.max(1, keepdims=True) < ROUNDING, np.maximum(fitted, 0), np.inf)
+        ends = ends.clip(least, most)
     return np.hstack([fitted, ends])
+
+
+def _laplace_of(model: Model) -> Laplace | None:
+    """The draws of the regression's weights, if the model's intervals come from those."""
+    return model.errors if isinstance(model, TunedModel) and isinstance(model.errors, Laplace) else None
 
 
 def _anova(model: Model) -> Anova:
@@ -85,7 +97,7 @@ def _anova(model: Model) -> Anova:
     tables = list(_class_tables(model, model.weighted(model.probs)[None].astype(float)))
     zeros = [table == 0 for _, table in tables]
     fitted = terms_of((term, _logs(table, zero)) for (term, table), zero in zip(tables, zeros, strict=True))
-    laplace = model.errors if isinstance(model, TunedModel) and isinstance(model.errors, Laplace) else None
+    laplace = _laplace_of(model)
     drawn = {}
     if laplace:
         drawn = terms_of(_deviations(model, laplace))

@@ -18,6 +18,7 @@ from jaxbn.loglinear.canonical import Canonical, canonical, cell_positions, stat
 from jaxbn.loglinear.columns import renumbered
 from jaxbn.loglinear.functions import Functions
 from jaxbn.loglinear.laplace import Laplace, Remainder
+from jaxbn.loglinear.projection import projected
 from jaxbn.loglinear.remainder import Details, Estimates, estimated
 from jaxbn.loglinear.shapes import RowWeights, padded
 from jaxbn.model.layout import normalised
@@ -122,13 +123,20 @@ class Fitted:
         return self._as_laplace(np.asarray(deviations), bool(converged))
 
     def _as_laplace(self, deviations: Float[np.ndarray, "columns classes draws"], converged: bool) -> Laplace:
+        posterior = self.details.posterior
+        used, columns = renumbered(self.chosen.last.columns)
+        deviations = deviations * float(posterior.sharpness) ** 0.5
+        signs = self.chosen.terms.prior.signs
+        if signs is not None:
+            moved, solved = projected(deviations, posterior.sharpened, signs, self._estimates.roots)
+            deviations = np.asarray(moved)
+            converged &= bool(solved)
         if not converged:
             notify("The solver for the weights' errors had not converged, so the intervals may be too narrow.")
-        used, columns = renumbered(self.chosen.last.columns)
-        deviations = deviations[: len(columns)] * float(self.details.posterior.sharpness) ** 0.5
+        deviations = deviations[: len(columns)]
         if deviations.shape[1] > 1:
             deviations = self._as_given(self.target, deviations, axis=1)
-        return Laplace(self._functions(used), columns, Packed.of(deviations))
+        return Laplace(self._functions(used), columns, Packed.of(deviations, bounded=signs is not None))
 
     def _functions(self, used: Int[np.ndarray, "functions"]) -> Functions:
         """These functions of the basis, of which the first is the constant. The others are 0 at a gap."""

@@ -214,10 +214,14 @@ LEAST_ENTRY_LOG = -40.0
 TINY = 1e-18
 """This keeps sums of potentials off zero. Its square, which gradients meet, still fits in float32."""
 
-# The intervals: `mccl`, `drawn_networks` and `remainder`.
+# The intervals: `mccl`, `projection`, `drawn_networks` and `remainder`.
 
 FEWEST_DRAWS = 50
 """Where draws of the weights are too dear to make all that were asked for, their number is a multiple of this."""
+PROJECTION_STEPS = 1000
+"""Draws are moved inside monotone constraints in at most so many steps. Millions of rows need a few hundred."""
+PROJECTION_TOLERANCE = 0.01
+"""Those steps stop when none moves a weight by more than about this share of its standard error."""
 BALANCING_STEPS = 25
 """A drawn network is balanced in at most so many steps, which bounds the time."""
 BALANCING_TOLERANCE = 1e-3

@@ -128,6 +128,10 @@ def averaged_variances(prior: Prior, effects: Effects, weights: Weights, roots: 
     The scale's posterior is taken on a grid, with the weights as independent measurements. The result gives each
     weight its posterior variance averaged over that grid.
     """
+    if prior.signs is not None:
+        # A constrained weight has its least size whatever the data says, so only the rest is a measurement. Under a
+        # small prior variance, that size would pass for strong evidence that the term's scale is larger.
+        weights = weights - prior.signs * settings.LEAST_SIGNED_WEIGHT
     variance = prior.variances(effects)
     k = list(settings.EFFECT_SDS).index("term")
     term = jnp.asarray(prior.group)[k]

@@ -17,6 +17,7 @@ from jaxbn.loglinear.drawn_networks import shift_block
 from jaxbn.loglinear.laplace import Remainder
 from jaxbn.loglinear.matrix import Matrix
 from jaxbn.loglinear.posterior import Start
+from jaxbn.loglinear.projection import projected
 from jaxbn.loglinear.regression import RegressionRows, all_classes
 from jaxbn.loglinear.remainder import Details, estimated
 from jaxbn.loglinear.sample import Sample
@@ -78,6 +79,9 @@ class TracedFit(NamedTuple):
             deviations, _ = regression.normal_draws(key, 0, *normal, draws=draws)
         else:
             deviations, _ = regression.reweighted_draws(key, *normal, draws.T.astype(rows.counts.dtype))
+        deviations *= jnp.sqrt(posterior.sharpness)
+        if terms.prior.signs is not None:
+            deviations, _ = projected(deviations, posterior.sharpened, terms.prior.signs, estimates.roots)
         sizes = [len(states) for states in terms.structure.states.values()]
         remainder = Remainder(
             by_state=tuple(jnp.split(estimates.process, np.cumsum(sizes))[:-1]),
@@ -86,7 +90,7 @@ class TracedFit(NamedTuple):
             half_known=estimates.half_known,
             surprises=estimates.surprises,
         )
-        return deviations * jnp.sqrt(posterior.sharpness), remainder
+        return deviations, remainder
 
     def drawn_tables(self, key: PRNGKeyArray, terms: Terms, errors: WeightErrors) -> Float[Array, "draws cells"]:
         """The errors as whole networks around the fitted one, as `drawn_networks.shifted_tables` makes them."""

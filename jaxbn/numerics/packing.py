@@ -11,12 +11,24 @@ class Packed(NamedTuple):
 
     steps: Int8[np.ndarray, "*quantities draws"]
     scale: Float32[np.ndarray, "*quantities"]
+    """The size of a step. It is negative if the draws are `bounded`, which is how a model file records that."""
 
     @classmethod
-    def of(cls, values: Float[np.ndarray, "*quantities draws"]) -> "Packed":
+    def of(cls, values: Float[np.ndarray, "*quantities draws"], bounded: bool = False) -> "Packed":
+        """`bounded` draws lie between limits around zero, so none is rounded past the furthest draw on its side."""
         # The largest draw becomes 127, the most that a byte holds. The floor keeps draws of all zeros from giving 0/0.
         scale = (np.abs(values).max(-1, initial=1e-30) / 127).astype(np.float32)
-        return cls(np.round(values / scale[..., None]).astype(np.int8), scale)
+        steps = values / scale[..., None]
+        if not bounded:
+            return cls(np.round(steps).astype(np.int8), scale)
+        least = np.ceil(steps.min(-1, keepdims=True, initial=0))
+        most = np.floor(steps.max(-1, keepdims=True, initial=0))
+        return cls(-np.round(steps).clip(least, most).astype(np.int8), -scale)
+
+    @property
+    def bounded(self) -> bool:
+        """Whether the draws were packed as obeying limits."""
+        return bool((self.scale < 0).any())
 
     def unpack(self) -> Float32[np.ndarray, "*quantities draws"]:
         return self.steps * self.scale[..., None]

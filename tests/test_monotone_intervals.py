@@ -1,0 +1,135 @@
+"""True monotone constraints narrow the default model's intervals, and the intervals obey them."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.optimize import lsq_linear
+from scipy.special import expit
+
+import jaxbn
+from jaxbn import BNClassifier
+from jaxbn.explanation.anova import anova_of, with_ends
+from jaxbn.loglinear import settings, shrinkage
+from jaxbn.loglinear.projection import projected
+from jaxbn.numerics.packing import Packed
+
+N = 2000
+DIRECTIONS = {"up": 1, "down": -1, "idle": 1, "rare": 1, "common": 1}
+SHAPES = {"flat": lambda x: 0 * x, "linear": lambda x: 0.4 * x, "step": lambda x: 0.7 * (x > 0), "saturating": np.tanh}
+
+
+def table(shape, seed):
+    """The rows, their classes and their true probabilities. Only `up` and `down` matter."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(rng.normal(size=(N, 3)), columns=["up", "down", "idle"])
+    X["rare"] = (rng.random(N) < 0.01) * 1
+    X["common"] = (rng.random(N) < 0.99) * 1
+    truth = expit(SHAPES[shape](X.up) - SHAPES[shape](X.down) - 1).to_numpy()
+    return X, (rng.random(N) < truth) * 1, truth
+
+
+def test_projection_agrees_with_scipy_and_brings_no_draw_further_away():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(2000, 1))
+    design = np.hstack([np.ones_like(x), x, x > np.linspace(-2, 2, 14)])  # These steps are nearly collinear.
+    factor = np.linalg.cholesky(design.T @ design / 4 + 10 * np.eye(16))
+    roots = np.linalg.inv(factor)
+    signs = np.repeat([0.0, 1, -1], [2, 10, 4])
+    least = signs * settings.LEAST_SIGNED_WEIGHT
+    weights = least + signs * np.maximum(rng.normal(0, 0.2, 16), 0)
+    drawn = roots.T @ rng.normal(size=(16, 20))
+
+    arguments = drawn[:, None], weights[:, None], signs[:, None], roots[None]
+    moved, converged = projected(*(argument.astype(np.float32) for argument in arguments))
+    found = np.asarray(moved)[:, 0]
+    bounds = np.where(signs > 0, least - weights, -np.inf), np.where(signs < 0, least - weights, np.inf)
+    expected = np.stack([lsq_linear(factor.T, factor.T @ draw, bounds, method="bvls").x for draw in drawn.T], 1)
+
+    def lengths(draws):
+        return np.linalg.norm(factor.T @ draws, axis=0)
+
+    assert converged and (signs[:, None] * (weights[:, None] + found) >= 0).all()
+    assert (lengths(found - expected) < 0.02 * lengths(expected)).all()
+    assert (lengths(found) < lengths(drawn)).all()
+
+
+def test_the_least_size_of_a_constrained_weight_is_no_evidence_about_its_scale():
+    groupings = len(settings.EFFECT_SDS)
+    covariate = np.array(list(settings.EFFECT_SDS.values()), np.float32)[:, None].repeat(30, 1)
+    signs = np.ones((30, 1), np.float32)
+    prior = shrinkage.Prior(np.full(30, np.log(1e-7), np.float32), np.zeros((groupings, 30), int), covariate, signs)
+    effects = np.zeros((groupings, 30), np.float32)
+    roots = (np.eye(30, dtype=np.float32) * 1e-7**0.5)[None]
+    at_bound = shrinkage.averaged_variances(prior, effects, signs * settings.LEAST_SIGNED_WEIGHT, roots)
+    np.testing.assert_allclose(
+        at_bound, shrinkage.averaged_variances(prior._replace(signs=None), effects, 0 * signs, roots)
+    )
+
+
+def test_bounded_draws_are_not_rounded_past_their_limits():
+    rng = np.random.default_rng(0)
+    limits = -rng.random((50, 1))
+    values = np.maximum(rng.normal(size=(50, 100)), limits)
+    plain, bounded = Packed.of(values), Packed.of(values, bounded=True)
+    assert bounded.bounded and not plain.bounded
+    assert (plain.unpack() < limits).any() and (bounded.unpack() >= limits).all()
+    assert (np.abs(bounded.unpack() - values) <= 1.001 * plain.scale[:, None]).all()
+
+
+def test_true_constraints_narrow_the_intervals_and_keep_their_coverage():
+    def measures(shape, seed, directions):
+        X, y, truth = table(shape, seed)
+        model = BNClassifier(monotonic_cst=directions).fit(X, y)
+        found = model.predict_table(X)
+        effects = model.effects().query("order == 1")
+        covered = (found.lower_1 <= truth) & (truth <= found.upper_1)
+        return (found.upper_1 - found.lower_1).mean(), (effects.upper - effects.lower).mean(), covered.mean()
+
+    free, held = (
+        np.mean([[measures(shape, seed, given) for shape in SHAPES] for seed in range(3)], 0)
+        for given in (None, DIRECTIONS)
+    )
+    assert (held[:, :2] < free[:, :2]).all()
+    assert held[:, 2].mean() > 0.93 and held[:, 2].min() > 0.8  # A sharp step is smoothed, and so is covered least.
+
+
+@pytest.mark.parametrize("level", [0.95, 0.9999])
+def test_effects_and_reasons_stay_inside_the_constraints_after_loading(tmp_path, level):
+    X, y, _ = table("flat", 0)
+    model = BNClassifier(monotonic_cst=DIRECTIONS).fit(X, y)
+    model.save(tmp_path / "model.json")
+    loaded = BNClassifier.load(tmp_path / "model.json")
+    effects = loaded.effects(level=level)
+    pd.testing.assert_frame_equal(effects, model.effects(level=level))
+    reasons = loaded.explain(X.agg(["min", "max"]), level=level)
+    for name, direction in DIRECTIONS.items():
+        for lines in effects[effects.term == name], reasons[reasons.column == name]:
+            safest, riskiest = (lines.iloc[end] for end in [0, -1][::direction])
+            assert safest.lower < safest.upper <= 0 <= riskiest.lower < riskiest.upper
+
+
+def test_a_blank_and_a_code_stay_free_while_every_draw_rises_over_the_bins():
+    X, y, _ = table("linear", 0)
+    rng = np.random.default_rng(1)
+    X.loc[rng.random(N) < np.where(y, 0.05, 0.2), "up"] = np.nan
+    X.loc[rng.random(N) < 0.1, "idle"] = -999
+    with pytest.warns(jaxbn.Notice):
+        model = BNClassifier(monotonic_cst=DIRECTIONS).fit(X, y)
+    effects = model.effects()
+    [blank], [code] = (list(effects[effects.kind == kind].itertuples()) for kind in ("blank", "code"))
+    assert blank.upper < 0 and code.lower < 0 < code.upper
+    for name in "up", "idle":
+        drawn = anova_of(model._model).drawn[(model._model.structure.index(name),)]
+        assert (np.diff(drawn[:-1, 1], axis=0) >= 0).all()
+
+
+def test_draws_that_were_not_constrained_keep_their_symmetric_intervals():
+    X, y, _ = table("flat", 0)
+    held = BNClassifier(monotonic_cst=DIRECTIONS).fit(X, y)._model
+    free = replace(held, errors=replace(held.errors, deviations=Packed.of(held.errors.deviations.unpack())))
+    fitted, drawn = np.array([[0.1]]), np.linspace(0, 1, 50)[None]
+    _, lower, upper = with_ends(free, fitted, drawn, 0.95)[0]
+    assert lower == pytest.approx(0.2 - upper)
+    assert with_ends(held, fitted, drawn, 0.95)[0].tolist() == [0.1, 0, upper]
