@@ -14,6 +14,7 @@ from jaxbn.explanation.anova import anova_of, with_ends
 from jaxbn.loglinear import settings, shrinkage
 from jaxbn.loglinear.projection import projected
 from jaxbn.numerics.packing import Packed
+from jaxbn.storage import draws_file
 
 N = 2000
 DIRECTIONS = {"up": 1, "down": -1, "idle": 1, "rare": 1, "common": 1}
@@ -74,6 +75,7 @@ def test_bounded_draws_are_not_rounded_past_their_limits():
     values = np.maximum(rng.normal(size=(50, 100)), limits)
     plain, bounded = Packed.of(values), Packed.of(values, bounded=True)
     assert bounded.bounded and not plain.bounded
+    assert (bounded.scale > 0).all()
     assert (plain.unpack() < limits).any() and (bounded.unpack() >= limits).all()
     assert (np.abs(bounded.unpack() - values) <= 1.001 * plain.scale[:, None]).all()
 
@@ -92,7 +94,7 @@ def test_true_constraints_narrow_the_intervals_and_keep_their_coverage():
         for given in (None, DIRECTIONS)
     )
     assert (held[:, :2] < free[:, :2]).all()
-    assert held[:, 2].mean() > 0.93 and held[:, 2].min() > 0.8  # A sharp step is smoothed, and so is covered least.
+    assert held[:, 2].mean() > 0.93 and held[:, 2].min() > 0.85  # A sharp step is smoothed, and so is covered least.
 
 
 @pytest.mark.parametrize("level", [0.95, 0.9999])
@@ -133,3 +135,31 @@ def test_draws_that_were_not_constrained_keep_their_symmetric_intervals():
     _, lower, upper = with_ends(free, fitted, drawn, 0.95)[0]
     assert lower == pytest.approx(0.2 - upper)
     assert with_ends(held, fitted, drawn, 0.95)[0].tolist() == [0.1, 0, upper]
+
+
+def test_the_file_says_whether_its_draws_are_bounded():
+    model = BNClassifier(monotonic_cst=DIRECTIONS).fit(*table("flat", 0)[:2])._model
+    fields = {"method": "laplace"} | draws_file.to_json(model.errors)
+
+    def read(**more):
+        return draws_file.errors_from_json(fields | more, model.structure, model.target)
+
+    assert fields.pop("bounded") is True
+    assert read(bounded=True).bounded and not read().bounded
+    with pytest.raises(ValueError, match="neither true nor false"):
+        read(bounded="no")
+
+
+def test_a_slope_that_differs_by_category_is_covered_and_stays_monotone():
+    covered = []
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        kind = rng.integers(0, 4, N)
+        X = pd.DataFrame({"up": rng.normal(size=N), "kind": np.array(list("uvwx"))[kind]})
+        truth = expit(np.array([0, 0.5, 1, 2])[kind] * X.up.to_numpy() - 1)
+        found = BNClassifier(monotonic_cst={"up": 1}).fit(X, (rng.random(N) < truth) * 1).predict_table(X)
+        covered.append(((found.lower_1 <= truth) & (truth <= found.upper_1)).mean())
+        for category in range(4):
+            rows = np.flatnonzero(kind == category)
+            assert (np.diff(found.p_1.to_numpy()[rows[np.argsort(X.up.to_numpy()[rows])]]) >= 0).all()
+    assert np.mean(covered) > 0.9

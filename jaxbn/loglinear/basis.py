@@ -38,6 +38,7 @@ class _Function(NamedTuple):
     rank: int = 0
     condition: bool = False
     sign: int = 0
+    coarse: bool = False
 
 
 class Basis(NamedTuple):
@@ -50,7 +51,7 @@ class Basis(NamedTuple):
     mean: Float[np.ndarray, "functions"]
     """The mean over the training rows."""
     log_share: Float[np.ndarray, "functions"]
-    """The log of a smooth function's share in its feature's prior variance."""
+    """The log of a smooth function's share in its feature's prior variance, or of a ramp's squared length."""
     roughness: Float[np.ndarray, "functions"]
     """For an ordered feature, how far `log_share` lies below that of its smoothest function; otherwise 0."""
     rank: Int[np.ndarray, "functions"]
@@ -59,6 +60,8 @@ class Basis(NamedTuple):
     """Whether the function is a condition, and not smooth."""
     sign: Int[np.ndarray, "functions"]
     """The sign that a weight must have for the feature's effect to be monotone; 0 if it is free."""
+    coarse: Bool[np.ndarray, "functions"]
+    """Whether the function is among the few conditions that outline its feature: see `monotone_rules`."""
     scale: Float[np.ndarray, "variables states"]
     """Each state's place on its feature's standard scale; NaN if it has none."""
 
@@ -94,7 +97,7 @@ class Basis(NamedTuple):
                 sign = function.sign * direction  # So far it said whether the function rises or falls.
                 functions.append(function._replace(values=values, variable=variable, mean=mean, sign=sign))
 
-        dtypes = {"variable": np.int32, "rank": np.int32, "sign": np.int32, "condition": bool}
+        dtypes = {"variable": np.int32, "rank": np.int32, "sign": np.int32, "condition": bool, "coarse": bool}
         by_field = zip(_Function._fields, zip(*functions, strict=True), strict=True)
         return cls(**{field: np.array(items, dtypes.get(field, np.float32)) for field, items in by_field}, scale=scales)
 
@@ -106,6 +109,17 @@ class Basis(NamedTuple):
         smooth_product = (columns[:, -2] > 0) & ~self.condition[columns[:, -1]]
         impossible = (positive & negative) | (smooth_product & (positive | negative))
         return positive.astype(int) - negative, ~impossible
+
+    def monotone_rules(self, pair: tuple[int, ...]) -> Factors:
+        """Rules that together give a constrained feature an effect of its own at each level of another feature.
+
+        They are the products of the pair's coarse conditions that some sign keeps monotone.
+        """
+        first, second = (np.flatnonzero(self.coarse & (self.variable == variable)) for variable in pair)
+        columns = as_columns(np.tile(second, len(first)))
+        columns[:, -2] = np.repeat(first, len(second))
+        signs, possible = self.signs(columns)
+        return columns[possible & (signs != 0)]
 
 
 def as_columns(functions: Int[np.ndarray, "columns"]) -> Factors:
@@ -227,12 +241,13 @@ def _conditions(places: ByState, scale: ByState, ramps: bool) -> Iterator[_Funct
     ranked = _ranked(places)
     indicators = np.eye(len(places))
     for indicator in indicators[np.isnan(places)]:
-        yield _Function(indicator, condition=True)
+        yield _Function(indicator, condition=True, coarse=True)
         if len(places) > 2:
             yield _Function(1 - indicator, condition=True)
+    coarse_cuts = np.linspace(0, len(ranked), settings.COARSE_CUTS + 2).round()
     for cut in range(1, len(ranked)):
-        yield _Function(indicators[ranked[cut:]].sum(0), condition=True, sign=1)
-        yield _Function(indicators[ranked[:cut]].sum(0), condition=True, sign=-1)
+        yield _Function(indicators[ranked[cut:]].sum(0), condition=True, sign=1, coarse=cut in coarse_cuts)
+        yield _Function(indicators[ranked[:cut]].sum(0), condition=True, sign=-1, coarse=cut in coarse_cuts)
     if ramps and np.isfinite(scale).any():
         ordered = ~np.isnan(places)
         line = _line(places, scale)
@@ -240,6 +255,11 @@ def _conditions(places: ByState, scale: ByState, ramps: bool) -> Iterator[_Funct
         high = np.nanmax(scale)
         # A ramp runs over the whole scale, or over the half beyond its mean of 0.
         for start in low, 0:
-            yield _Function(ordered * np.maximum(line - start, 0) / (high - start), condition=True, sign=1)
+            yield _ramp(ordered * np.maximum(line - start, 0), high - start, sign=1)
         for end in high, 0:
-            yield _Function(ordered * np.maximum(end - line, 0) / (end - low), condition=True, sign=-1)
+            yield _ramp(ordered * np.maximum(end - line, 0), end - low, sign=-1)
+
+
+def _ramp(distances: ByState, length: float, sign: int) -> _Function:
+    """`distances` of up to `length`, as a condition. The prior is on its slope, so a longer ramp may rise further."""
+    return _Function(distances / length, log_share=2 * np.log(length), condition=True, sign=sign, coarse=True)

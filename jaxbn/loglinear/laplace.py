@@ -30,6 +30,11 @@ class Laplace:
     deviations: Packed
     """Each draw less the fitted weights: `[columns, classes or 1, draws]`."""
 
+    @property
+    def bounded(self) -> bool:
+        """Whether the draws were kept inside monotone constraints."""
+        return self.deviations.bounded
+
     @cached_property
     def _padded(self) -> tuple[Factors, Float[Array, "columns classes draws"]]:
         """The columns and their deviations, padded so that models share a compiled kernel."""

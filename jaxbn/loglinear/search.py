@@ -89,7 +89,10 @@ def candidates(basis: Basis, states: States, rows: Residuals, ranked: Factors, a
     new = _first_of_each(np.concatenate([ranked, columns]))[len(ranked) :] - len(ranked)
     signs, possible = basis.signs(columns[new])
     wanted_signs = np.where(positive[parent[new], partner[new]], 1, -1)
-    new = new[possible & (signs * wanted_signs >= 0)]
+    # A constrained feature's line times a smooth function would break it. Such a pair is tested all the same, since
+    # that needs far fewer rows than finding a rule does. `_made_monotone` then puts rules in its place.
+    stands_in = ~is_rule[parent[new]] & (columns[new, -3] == 0)
+    new = new[(possible & (signs * wanted_signs >= 0)) | stands_in]
 
     def tested(kept: Int[np.ndarray, "kept"]) -> tuple[Factors, ByVariance, ByVariance]:
         pairs = parent[kept], partner[kept]
@@ -101,7 +104,27 @@ def candidates(basis: Basis, states: States, rows: Residuals, ranked: Factors, a
     rules = new[is_rule[parent[new]]]
     beyond_chance = rules[surprise[parent[rules], partner[rules]] > np.log(len(rules) + 1)]
     judged = [*_terms(basis, *tested(new[~is_rule[parent[new]]])), *_rules(basis, *tested(beyond_chance), len(rules))]
-    return sorted(judged, key=lambda candidate: -candidate.gain)
+    best_first = sorted(judged, key=lambda candidate: -candidate.gain)
+    return list(_made_monotone(basis, best_first, ranked)) if basis.sign.any() else best_first
+
+
+def _made_monotone(basis: Basis, candidates: list[Candidate], fitted: Factors) -> Iterator[Candidate]:
+    """The candidates, in which each pair that has a constrained feature brings all its `monotone_rules`.
+
+    One rule alone would fix the interaction's shape, and the intervals would take that shape for certain.
+    """
+    for candidate in candidates:
+        signs, possible = basis.signs(candidate.columns)
+        if len(candidate.variables) != 2 or (possible.all() and not signs.any()):
+            yield candidate
+            continue
+        columns = np.concatenate([fitted, candidate.columns[possible], basis.monotone_rules(candidate.variables)])
+        new = columns[_first_of_each(columns)[len(fitted) :]]
+        if len(new):
+            # The columns that were tested keep their worth, and the others share as much again.
+            tested = (new[:, None] == candidate.columns).all(-1) @ candidate.worth
+            worth = np.maximum(tested, candidate.worth.sum() / len(new) * tie_breakers(new))
+            yield candidate._replace(columns=new, worth=worth)
 
 
 def tie_breakers(columns: Factors) -> Float[np.ndarray, "columns"]:
@@ -120,11 +143,16 @@ def _first_of_each(rows: Int[np.ndarray, "rows items"]) -> Int[np.ndarray, "dist
     return np.unique(groups_of(rows), return_index=True)[1]
 
 
+def _may_interact(basis: Basis) -> Bool[np.ndarray, "functions"]:
+    """Whether each function is smooth enough for a smooth product. Of a constrained feature's, the steps are not."""
+    return np.where(basis.sign == 0, basis.rank < settings.INTERACTING_FUNCTIONS, basis.roughness == 0)
+
+
 def _smooth_parents(basis: Basis, ranked: Factors) -> Factors:
-    """The most useful smooth columns that have room for another factor, and none that is rough or constrained."""
+    """The most useful smooth columns that have room for another factor, and none that is rough."""
     smooth = (ranked[:, -1] > 0) & ~basis.condition[ranked[:, -1]]
     has_room = ranked[:, 0] == 0
-    may_interact = ((basis.rank[ranked] < settings.INTERACTING_FUNCTIONS) & (basis.sign[ranked] == 0)).all(1)
+    may_interact = _may_interact(basis)[ranked].all(1)
     return ranked[smooth & has_room & may_interact][: settings.PARENT_COLUMNS]
 
 
@@ -150,7 +178,7 @@ def _rule_parents(basis: Basis, ranked: Factors, alone: ByFunction) -> Factors:
 def _partners(basis: Basis, ranked: Factors) -> Int[np.ndarray, "partners"]:
     """The fit's smoothest functions, and the conditions of its most useful features."""
     singles = ranked[(ranked[:, -1] > 0) & (ranked[:, -2] == 0), -1]
-    smooth = singles[~basis.condition[singles] & (basis.rank[singles] < settings.INTERACTING_FUNCTIONS)]
+    smooth = singles[~basis.condition[singles] & _may_interact(basis)[singles]]
     features, best_rank = np.unique(basis.variable[singles], return_index=True)
     conditions = np.flatnonzero(basis.condition & np.isin(basis.variable, features))
     order = np.argsort(best_rank[np.searchsorted(features, basis.variable[conditions])], kind="stable")

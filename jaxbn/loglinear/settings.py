@@ -68,7 +68,7 @@ MAIN_EFFECT_LOG_VARIANCE = -1.0
 FURTHER_FEATURE_LOG_VARIANCE = -3.0
 """This is added to a smooth term's base for each feature after the first, so that deeper terms start smaller."""
 RULE_LOG_VARIANCE = 0.0
-"""The base of a rule, however many conditions it has."""
+"""The base of a rule, however many conditions it has. A term's constrained rules share it."""
 MOST_LOG_VARIANCE = 9.0
 """This cap keeps the weights finite for separable classes."""
 
@@ -113,6 +113,8 @@ TIE_BREAK = 0.01
 """Each column's gain and worth are raised by a fixed share below this, which is far above their rounding errors."""
 INTERACTING_FUNCTIONS = 6
 """Interactions use only this many of an ordered feature's functions, the smoothest, which have most of its variance."""
+COARSE_CUTS = 7
+"""A constrained feature's interaction has so many cuts of each ordered feature. Its columns grow with their square."""
 PARENT_COLUMNS = 128
 """So many smooth columns are tried as parents, and as many rules. A round's work grows with parents times partners."""
 PARTNER_FUNCTIONS = 1024

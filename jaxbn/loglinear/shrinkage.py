@@ -44,6 +44,10 @@ class Prior(NamedTuple):
         base = basis.log_share[columns].sum(1) + settings.MAIN_EFFECT_LOG_VARIANCE
         base = base + settings.FURTHER_FEATURE_LOG_VARIANCE * (order - 1)
         base[is_rule] = settings.RULE_LOG_VARIANCE
+        # A constrained feature's rules come many to a term, so they share a rule's variance.
+        column_signs, _ = basis.signs(columns)
+        shared = is_rule & (column_signs != 0)
+        base[shared] += (basis.log_share[columns].sum(1) - np.log(np.bincount(term)[term]))[shared]
         base[order == 0] = settings.INTERCEPT_LOG_VARIANCE
 
         # Each grouping has the columns' groups, and their covariates. Rules of all orders share one group.
@@ -61,7 +65,7 @@ class Prior(NamedTuple):
             groups, covariates = groupings[name]
             group[k, : len(columns)] = groups
             covariate[k, : len(columns)] = covariates.astype(float) * sd
-        signs = padded(basis.signs(columns)[0], width).astype(np.float32)[:, None] if basis.sign.any() else None
+        signs = padded(column_signs, width).astype(np.float32)[:, None] if basis.sign.any() else None
         return cls(padded(base, width).astype(np.float32), group, covariate, signs)
 
     def log_variance(self, effects: Effects) -> Float[Array, "columns"]:
@@ -107,6 +111,9 @@ def update(prior: Prior, effects: Effects, weights: Weights, roots: Roots) -> Ef
     """
     squares = (weights**2).sum(1)
     determined = _determined(prior.variances(effects), roots)
+    if prior.signs is not None:
+        # A weight at its bound is small because of the constraint, so it is no evidence that its scale is small.
+        determined *= ((prior.signs == 0) | (prior.signs * weights > 1.01 * settings.LEAST_SIGNED_WEIGHT))[:, 0]
 
     def improve(step: Array, effects: Effects) -> Effects:
         k = step % len(effects)

@@ -11,7 +11,9 @@ class Packed(NamedTuple):
 
     steps: Int8[np.ndarray, "*quantities draws"]
     scale: Float32[np.ndarray, "*quantities"]
-    """The size of a step. It is negative if the draws are `bounded`, which is how a model file records that."""
+    """The size of a step."""
+    bounded: bool = False
+    """Whether the draws were packed as obeying limits."""
 
     @classmethod
     def of(cls, values: Float[np.ndarray, "*quantities draws"], bounded: bool = False) -> "Packed":
@@ -23,12 +25,7 @@ class Packed(NamedTuple):
             return cls(np.round(steps).astype(np.int8), scale)
         least = np.ceil(steps.min(-1, keepdims=True, initial=0))
         most = np.floor(steps.max(-1, keepdims=True, initial=0))
-        return cls(-np.round(steps).clip(least, most).astype(np.int8), -scale)
-
-    @property
-    def bounded(self) -> bool:
-        """Whether the draws were packed as obeying limits."""
-        return bool((self.scale < 0).any())
+        return cls(np.round(steps).clip(least, most).astype(np.int8), scale, bounded=True)
 
     def unpack(self) -> Float32[np.ndarray, "*quantities draws"]:
         return self.steps * self.scale[..., None]

@@ -27,13 +27,15 @@ WRONG_METHOD = "its intervals are not those of its tables"
 def to_json(draws: SharedWeights | EMRefits | Laplace | Refits) -> dict[str, Any]:
     if isinstance(draws, SharedWeights):
         return {"deviations": _to_text(draws.deviations, "i1")}
-    steps, scale = draws.deviations
+    steps, scale, _ = draws.deviations
     fields: dict[str, Any] = {"deviations": _to_text(steps, "i1"), "scales": _to_text(scale, "<f4")}
     if isinstance(draws, Laplace):
         # Neither the constant function nor a function's value at a gap is written.
         functions = zip(draws.functions.variable.tolist(), draws.functions.values, strict=True)
         fields["functions"] = [[variable, values[1:].tolist()] for variable, values in functions][1:]
         fields["columns"] = [column[column > 0].tolist() for column in draws.columns]
+        if draws.bounded:
+            fields["bounded"] = True
     return fields
 
 
@@ -83,7 +85,11 @@ def errors_from_json(fields: Fields, structure: Structure, target: str) -> Lapla
     if ((columns < 0) | (columns >= len(values))).any() or not decomposable(structure, target):
         raise ValueError("its intervals do not fit its graph")
     classes = free_classes(len(structure.states[target]))
-    return Laplace(Functions(values, np.array(variables)), columns, _packed(fields, len(columns), classes))
+    bounded = fields.get("bounded", False)
+    if not isinstance(bounded, bool):
+        raise ValueError("its intervals' `bounded` is neither true nor false")
+    deviations = _packed(fields, len(columns), classes)._replace(bounded=bounded)
+    return Laplace(Functions(values, np.array(variables)), columns, deviations)
 
 
 def remainder_to_json(remainder: Remainder) -> dict[str, Any]:
