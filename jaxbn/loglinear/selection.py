@@ -107,11 +107,12 @@ def select(
 def most_columns(basis: Basis, classes: int) -> int:
     """How many columns the regression may have.
 
-    It is 512, or up to 2,048 for many features or categories, or fewer for very many classes.
+    It is 512, or up to 2,048 for many features, categories or constrained rules, or fewer for very many classes.
     """
     # Every category, and the two smoothest functions of every ordered feature, should fit with 128 columns to spare.
     essential = int((~basis.condition & (basis.rank < 2)).sum())
-    wanted = min(2048, bucket(essential + 128, 512))
+    spare = 640 if basis.sign.any() else 128  # One constrained pair can bring 250 rules, so those need more.
+    wanted = min(2048, bucket(essential + spare, 512))
     room = int(np.sqrt(2**26 / free_classes(classes)))  # The classes' roots may have 2**26 numbers.
     return min(wanted, 2 ** (room.bit_length() - 1))
 
