@@ -107,11 +107,12 @@ def select(
 def most_columns(basis: Basis, classes: int) -> int:
     """How many columns the regression may have.
 
-    It is 512, or up to 2,048 for many features or categories, or fewer for very many classes.
+    It is 512, or up to 2,048 for many features, categories or constrained rules, or fewer for very many classes.
     """
     # Every category, and the two smoothest functions of every ordered feature, should fit with 128 columns to spare.
     essential = int((~basis.condition & (basis.rank < 2)).sum())
-    wanted = min(2048, bucket(essential + 128, 512))
+    spare = 640 if basis.sign.any() else 128  # One constrained pair can bring 250 rules, so those need more.
+    wanted = min(2048, bucket(essential + spare, 512))
     room = int(np.sqrt(2**26 / free_classes(classes)))  # The classes' roots may have 2**26 numbers.
     return min(wanted, 2 ** (room.bit_length() - 1))
 
@@ -120,6 +121,9 @@ def _best_columns(basis: Basis, current: Round, chosen: list[search.Candidate], 
     """The next round's columns: the intercept, the essential main effects, and then the others by their worth."""
     columns = np.concatenate([current.columns, *(candidate.columns for candidate in chosen)])
     worth = np.concatenate([current.worth, *(candidate.worth for candidate in chosen)])
+    if basis.sign.any():  # A pair's rule and its smooth term can then both bring the same columns.
+        distinct = np.unique(groups_of(columns), return_index=True)[1]
+        columns, worth = columns[distinct], worth[distinct]
     main_effect = (columns[:, -2] == 0) & ~basis.condition[columns[:, -1]]
     essential = main_effect & (basis.rank[columns[:, -1]] < 2)
     useful = int((essential | (worth > settings.LEAST_WORTH)).sum())

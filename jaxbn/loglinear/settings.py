@@ -68,7 +68,7 @@ MAIN_EFFECT_LOG_VARIANCE = -1.0
 FURTHER_FEATURE_LOG_VARIANCE = -3.0
 """This is added to a smooth term's base for each feature after the first, so that deeper terms start smaller."""
 RULE_LOG_VARIANCE = 0.0
-"""The base of a rule, however many conditions it has."""
+"""The base of a rule, however many conditions it has. A term's constrained rules share it."""
 MOST_LOG_VARIANCE = 9.0
 """This cap keeps the weights finite for separable classes."""
 
@@ -113,6 +113,8 @@ TIE_BREAK = 0.01
 """Each column's gain and worth are raised by a fixed share below this, which is far above their rounding errors."""
 INTERACTING_FUNCTIONS = 6
 """Interactions use only this many of an ordered feature's functions, the smoothest, which have most of its variance."""
+COARSE_CUTS = 7
+"""A constrained feature's interaction has so many cuts of each ordered feature. Its columns grow with their square."""
 PARENT_COLUMNS = 128
 """So many smooth columns are tried as parents, and as many rules. A round's work grows with parents times partners."""
 PARTNER_FUNCTIONS = 1024
@@ -214,10 +216,14 @@ LEAST_ENTRY_LOG = -40.0
 TINY = 1e-18
 """This keeps sums of potentials off zero. Its square, which gradients meet, still fits in float32."""
 
-# The intervals: `mccl`, `drawn_networks` and `remainder`.
+# The intervals: `mccl`, `projection`, `drawn_networks` and `remainder`.
 
 FEWEST_DRAWS = 50
 """Where draws of the weights are too dear to make all that were asked for, their number is a multiple of this."""
+PROJECTION_STEPS = 1000
+"""Draws are moved inside monotone constraints in at most so many steps. Millions of rows need a few hundred."""
+PROJECTION_TOLERANCE = 0.01
+"""Those steps stop when none moves a weight by more than about this share of its standard error."""
 BALANCING_STEPS = 25
 """A drawn network is balanced in at most so many steps, which bounds the time."""
 BALANCING_TOLERANCE = 1e-3
