@@ -172,9 +172,18 @@ def with_a_code(rng, n):
     return with_classes(rng, X, expit(log_odds))
 
 
-def with_an_interaction(rng, n):
+def with_an_interaction(rng, n, change=-1.2):
     X = features(rng, n)
-    return with_classes(rng, X, expit(log_odds_of(X) - 1.2 * X.marker * (X.smoker == "yes")))
+    return with_classes(rng, X, expit(log_odds_of(X) + change * X.marker * (X.smoker == "yes")))
+
+
+def with_a_step(rng, n):
+    X = features(rng, n)
+    return with_classes(rng, X, expit(log_odds_of(X.assign(marker=0)) + 1.5 * (X.marker > 0.5)))
+
+
+def with_product(X):
+    return X.assign(product=X.marker * (X.smoker == "yes"))
 
 
 def with_many_classes(rng, n):
@@ -190,6 +199,8 @@ def of_network(rng, n, network, target):
     X = jaxbn.decode(structure, data).drop(columns=target).astype(str)
     return Rows(X, data[:, structure.index(target)], np.asarray(jaxbn.predict_proba(network, target, data), float))
 
+
+RISING = {"monotonic_cst": {"marker": 1, "score": 1, "age": 1}}
 
 DESIGNS = {
     "Independent rows": Design(plain),
@@ -214,10 +225,10 @@ DESIGNS = {
         settings={"monotonic_cst": {"months": -1}},
         terms=lambda X: X.assign(never=X.months < 0),
     ),
-    "True monotone constraints": Design(plain, settings={"monotonic_cst": {"marker": 1, "score": 1, "age": 1}}),
-    "A wrong graph": Design(
-        with_an_interaction, graph="naive", terms=lambda X: X.assign(product=X.marker * (X.smoker == "yes"))
-    ),
+    "True monotone constraints": Design(plain, settings=RISING),
+    "A monotone step": Design(with_a_step, settings=RISING, terms=lambda X: X.assign(marker=X.marker > 0.5)),
+    "A monotone interaction": Design(partial(with_an_interaction, change=1.2), settings=RISING, terms=with_product),
+    "A wrong graph": Design(with_an_interaction, graph="naive", terms=with_product),
     "Nearly separable classes": Design(partial(plain, scale=6)),
     "Many classes": Design(with_many_classes, 1500),
     "A known network": Design(

@@ -26,8 +26,8 @@ from jaxbn.storage import draws_file, profile_file
 FORMAT = "jaxbn-model"
 """It comes first in the file, which tells a damaged model from a file of another kind."""
 VERSION = 4
-"""Version 3 lacks only pooled categories, class factors and the profile's incomplete cases. Version 2 also lacks
-special codes, blanks, dates, a hidden variable, fractional counts, EM, a remainder and a profile."""
+"""Version 3 lacks only pooled categories, class factors, bounded draws and the profile's incomplete cases. Version 2
+also lacks special codes, blanks, dates, a hidden variable, fractional counts, EM, a remainder and a profile."""
 
 
 def _checksum(content: Any) -> str:
