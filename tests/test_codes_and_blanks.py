@@ -53,6 +53,11 @@ def applicants():
         (range(1, 81), {0: 1500}, []),
         (range(99), {99: 1500}, []),
         (range(81), {90: 30}, []),
+        (range(1, 6), {-1: 20}, [-1]),
+        (range(5), {-9: 20}, [-9]),
+        (range(1, 6), {9: 20}, [9]),
+        ([1, 2, 3], {-1: 50, -2: 50, -3: 50}, []),
+        ([0, 1], {-1: 500}, []),
     ],
 )
 def test_codes_are_found_beside_the_scale(scale, extra, codes):
@@ -117,6 +122,16 @@ def test_with_states_for_blanks_every_row_is_scored_by_the_effects_and_in_sql(ap
     assert of_blanks.effect.sum() == pytest.approx(logit(risk[2]), abs=1e-3)
     # Training had no blank income, so that says nothing of the class.
     assert risk[2] == pytest.approx(y.mean(), abs=0.03)
+
+
+def test_in_counted_tables_a_state_that_no_row_has_says_nothing_and_hides_nothing():
+    rng = np.random.default_rng(0)
+    y = rng.random(ROWS) < 0.1
+    X = pd.DataFrame(rng.binomial(2, np.where(y, 0.7, 0.3), (2, ROWS)).T, columns=["a", "b"])
+    edges = [("class", "a"), ("class", "b"), ("a", "b")]
+    model = BNClassifier(edges, prior=0.5, gaps="state", special_codes={"a": [-1]}, draws=0).fit(X, y)
+    risk = model.predict_proba(pd.DataFrame({"a": [None, -1], "b": 2}))[:, 1]
+    np.testing.assert_allclose(risk, y[X.b == 2].mean(), atol=0.005)
 
 
 def test_a_constraint_holds_with_the_blanks_that_training_had_and_others_get_a_notice(applicants):

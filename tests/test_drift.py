@@ -210,7 +210,7 @@ def test_gaps_unseen_values_and_broken_columns(model, new):
 def test_weights_and_batches_count_as_the_rows_do(model, new):
     weights = np.random.default_rng(0).integers(3, size=500)
     new = new[:500].assign(w=weights)
-    repeated = model.drift(new.loc[new.index.repeat(weights)])
+    repeated = model.drift(new.loc[new.index.repeat(weights)], weighting="frequency")
     pd.testing.assert_frame_equal(model.drift(new, weights, weighting="frequency"), repeated)
     pd.testing.assert_frame_equal(model.drift(iter([new[:250], new[250:]]), "w", weighting="frequency"), repeated)
     relative = [model.drift(new, weights * unit, weighting="sampling") for unit in (1e-200, 1e200)]

@@ -84,6 +84,32 @@ def test_groups_may_be_values_a_column_or_an_identifier_that_repeats():
         np.testing.assert_allclose(model.predict_proba(X), by_values.predict_proba(X), atol=1e-9)
 
 
+def test_spellings_of_a_group_and_a_placeholder_for_a_name():
+    X, y, person = visits()
+    names = np.array([f"Person {number}" for number in person], object)
+    untidy = np.where(np.arange(len(X)) % 2, names, [f"{name.upper()} " for name in names])
+    assert counted(draws=0).fit(X, y, groups=untidy).n_rows_ == counted(draws=0).fit(X, y, groups=person).n_rows_
+    with pytest.warns(Notice, match="'patient_name' repeats.*of 500 groups"):
+        model = counted(draws=0).fit(X.assign(patient_name=np.where(person < 50, "unknown", names)), y)
+    assert "patient_name" not in model.network_.structure.states
+
+
+def test_a_few_sites_may_share_very_many_categories():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"diagnosis": [f"code{number}" for number in rng.integers(120, size=6000)]})
+    model = counted(draws=0).fit(X, rng.random(6000) < 0.3, groups=np.arange(6000) % 3)
+    assert len(model.network_.structure.states["diagnosis"]) == 120
+
+
+@pytest.mark.filterwarnings("ignore::jaxbn.errors.Notice")
+def test_new_people_from_the_same_population_raise_no_alarm():
+    X, y, person = visits()
+    model = counted(draws=0).fit(X.assign(id=person), y)
+    later = [visits(seed=seed)[0].assign(id=person) for seed in range(1, 7)]
+    assert not any(model.drift(rows).alarm.any() for rows in later)
+    assert model.drift(later[0].assign(age=later[0].age + 15)).alarm.any()
+
+
 def test_an_identifier_that_is_called_categorical_stays_a_feature():
     X, y, person = visits()
     model = counted(categorical=["shop_id"], draws=0).fit(X[["marker"]].assign(shop_id=person % 30), y)
@@ -136,6 +162,7 @@ def test_batches_and_files_take_groups(tmp_path):
     [
         ([1, 2, 3], "3 groups for 80 rows"),
         (np.zeros(80), "one single group"),
+        ([1] * 79 + [None], "one single group"),
         ([None] * 80, "No row has a group"),
         (np.zeros((80, 2)), "one value for each row"),
         ("agee", "did you mean 'age'"),

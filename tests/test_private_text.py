@@ -52,7 +52,7 @@ def test_nobodys_text_is_stored(table, texts, dtype, rows, weights, settings, tm
     assert "Zq" not in all_text(counted(**settings).fit(X.iloc[rows], y.iloc[rows], weights), tmp_path)
 
 
-@pytest.mark.parametrize(("column", "groups"), [("name", None), ("text", ONCE.repeat(12))])
+@pytest.mark.parametrize(("column", "groups"), [("name", None), ("text", None), ("text", ONCE.repeat(12))])
 def test_nor_is_that_of_a_person_with_many_visits(table, column, groups, tmp_path):
     X, y = (part.iloc[ONCE.repeat(12)] for part in table)
     X = X.assign(a=np.random.default_rng(0).normal(size=len(X)), **{column: NAMES.repeat(12)}, note=NOTES.repeat(12))
@@ -112,7 +112,8 @@ def test_the_report_has_nobodys_text(table, validated, tmp_path):
     X, y = table
     X = X.assign(note=np.where(ONCE == 51, NOTES[0].upper(), NOTES))
     found = jaxbn.evaluate(counted(), X, y, folds=2, peers=False)
-    found = jaxbn.validate(found.model, X, y, peers=False) if validated else found
+    later = X.assign(b=X.b.mask(ONCE < 3, NOTES))
+    found = jaxbn.validate(found.model, later, y, peers=False) if validated else found
     jaxbn.write_report(found, tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
     assert "sent a letter" in page and "spoke to" not in page.lower()

@@ -132,10 +132,10 @@ def test_a_notice_says_that_a_table_of_counts_stays_one_even_with_an_index():
     assert "read as counts, of 5,000 cases" in str(notices[0].message)
 
 
-@pytest.mark.parametrize("sign", ["fractions", "identifier"])
+@pytest.mark.parametrize("sign", ["fractions", "identifier", "size"])
 def test_survey_weights_on_coarse_rows_are_relative_if_anything_shows_it(sign):
     X, y = coarse_rows(0, 1000, 3)
-    weights = np.random.default_rng(0).integers(20, 80, 1000) + 0.5 * (sign == "fractions")
+    weights = np.random.default_rng(0).integers(20 if sign == "size" else 1, 80, 1000) + 0.5 * (sign == "fractions")
     X = X.assign(id=np.arange(1000)) if sign == "identifier" else X
     account = account_of(X, y.astype(int), weights, None, Rules())
     assert account.cases.sum() == pytest.approx(weights.sum() ** 2 / (weights**2).sum())
@@ -155,6 +155,25 @@ def test_weights_that_follow_the_class_are_class_shares(loans, objective, tmp_pa
     assert not model.drift(X, weights).alarm.any() and model.drift(X).alarm.any()
     balanced = model.set_params(class_shares=[0.5, 0.5]).predict_proba({"age": None, "housing": None, "amount": None})
     np.testing.assert_allclose(balanced, [[0.5, 0.5]])
+
+
+def test_counts_stay_counts_for_detailed_districts_and_after_a_column_is_dropped():
+    rng = np.random.default_rng(0)
+    districts = pd.DataFrame(rng.normal(size=(200, 2)), columns=["income", "density"])
+    counts = np.append(rng.integers(20, 100, 200), rng.poisson(1.5, 200)).astype(float)
+    account = account_of(pd.concat([districts] * 2), np.arange(400) // 200, counts, None, Rules())
+    assert account.cases.sum() == counts.sum()
+    without_year = pd.DataFrame({"region": np.arange(400) // 2 % 20})
+    counts = rng.integers(200, 800, 400).astype(float)
+    assert account_of(without_year, np.arange(400) % 2, counts, None, Rules()).cases.sum() == counts.sum()
+
+
+@given(st.integers(0, 30))
+def test_random_weights_do_not_follow_small_classes(seed):
+    rng = np.random.default_rng(seed)
+    X, y = pd.DataFrame({"a": rng.normal(size=300)}), rng.choice(3, 300, p=[0.8, 0.15, 0.05])
+    account = account_of(X, y, rng.uniform(1, 50, 300), None, Rules(by_class=True))
+    assert account.class_factors(y, 3) is None
 
 
 def test_so_are_those_of_coarse_rows():

@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxbn.classifier import class_settings, decisions, settings
 from jaxbn.columns import inputs
-from jaxbn.columns.account import Account, Rules, check_several_groups
+from jaxbn.columns.account import Account, Rules
 from jaxbn.columns.classes import target_cells
 from jaxbn.columns.numerals import is_label
 from jaxbn.columns.plain_cells import PlainCells
@@ -229,10 +229,8 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             if len(names) == table.frame.shape[1]:
                 table = table._replace(frame=table.frame.set_axis(names, axis=1))
         rules = rules_of(table.frame, self.get_params(deep=False), table.labels.name)
-        rules = rules._replace(by_class=by_class and rules.by_class)
-        rows = table.rows(lambda frame: judged(frame, self._label_columns(frame)), rules, batch)
-        check_several_groups(rows.account)
-        return rows
+        rules = rules._replace(by_class=by_class and rules.by_class, needs_several_groups=True)
+        return table.rows(lambda frame: judged(frame, self._label_columns(frame)), rules, batch)
 
     def _with_unlabelled(self, table: inputs.TrainingTable, rows: inputs.TrainingRows) -> Self:
         from jaxbn.classifier.unlabelled import with_unlabelled
@@ -405,8 +403,8 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         self._rows = table.data.astype(np.int16) if table.weights is None else None
         self._rare = None
         self._counts_cases = account.counts_cases
-        heaps = find_heaps(model.columns, frame, account.weights, account.is_a_sample)
-        self._keep_profile(model, Batch(table.data, inputs.unless_ones(labelled.weights)), account, heaps, *fit)
+        heaps = find_heaps(model.columns, frame, account.for_columns, account.is_a_sample)
+        self._keep_profile(model, Batch(table.data, inputs.unless_ones(labelled.for_columns)), account, heaps, *fit)
         return self._adopt(model, inputs.Source(list(frame.columns), named, dialect_of(frame)))
 
     def _label_columns(self, frame: pd.DataFrame) -> list[str]:

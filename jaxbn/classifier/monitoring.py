@@ -15,7 +15,7 @@ from jaxbn.columns.account import Rules, account_of
 from jaxbn.columns.weights import Weighting, check_weighting, checked_frequencies, read_weights
 from jaxbn.drift.counting import NewRows
 from jaxbn.drift.table import drift_table
-from jaxbn.errors import JaxbnError, TableError, check_share, not_found
+from jaxbn.errors import JaxbnError, TableError, check_share, not_found, notify, silenced
 from jaxbn.fitted.profile import ScoreRows
 from jaxbn.io.cells import EMPTY_ROWS
 from jaxbn.model.values import WEIGHTS, find_columns
@@ -45,6 +45,7 @@ def drift(
     new = NewRows(classifier._model, profile.scores, profile.heaps, known, sampling=weighting == "sampling")
     empty_rows = 0
     unit = 0.0
+    cases_per_weight = 1.0
     for batch in X if isinstance(X, Iterator) else [X]:
         frame, named = inputs.features(batch)
         is_case = np.ones(len(frame), bool)
@@ -55,13 +56,13 @@ def drift(
             weights = read_weights(given, is_case)
         except TableError as error:
             raise TableError(f"After the first {new.rows:,} rows: {error}" if new.rows else str(error)) from None
-        if weighting == "auto" and given is not None and not new.has_cases:  # The first rows decide for all.
-            new.sampling = _are_relative(frame, weights)
+        if weighting == "auto" and not new.has_cases and weights.any():  # The first rows decide for all.
+            new.sampling, cases_per_weight = _reading(frame, weights, list(known.states))
         if new.sampling:  # They are scaled later, over all batches. Until then, their squares must stay in range.
             unit = unit or weights.max(initial=0)
             cases = weights / (unit or 1)
         else:
-            cases = checked_frequencies(weights)
+            cases = checked_frequencies(weights * cases_per_weight)
         new.add(classifier._source.aligned(frame, named), cases)
         empty_rows += int((~is_case).sum())
     new.rows -= empty_rows
@@ -72,8 +73,14 @@ def drift(
     return drift_table(profile, new, shares, alpha, min_psi)
 
 
-def _are_relative(frame: pd.DataFrame, weights: np.ndarray) -> bool:
-    return account_of(frame, np.zeros(len(frame), int), weights, None, Rules(finds_groups=False)).is_relative
+def _reading(frame: pd.DataFrame, weights: np.ndarray, features: list[str]) -> tuple[bool, float]:
+    """Whether the weights are a sample's, and otherwise how many independent cases a weight of 1 is worth."""
+    rules = Rules(features=[values.name for values in find_columns(frame, features).values()])
+    with silenced("groups"):
+        account = account_of(frame, np.zeros(len(frame), int), weights, None, rules)
+    if account.is_grouped:
+        notify("The new rows come in groups, so each group is counted as one case.")
+    return account.is_a_sample, account.for_columns.sum() / weights.sum()
 
 
 def _without_weights(frame: pd.DataFrame, sample_weight: Any, features: list[str]) -> tuple[pd.DataFrame, Any]:

@@ -13,7 +13,7 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from jaxbn.columns import identifiers
-from jaxbn.columns.copies import DistinctRows
+from jaxbn.columns.copies import FEW_ROWS, DistinctRows
 from jaxbn.columns.design_effect import design_effect
 from jaxbn.columns.groups import Groups, found_groups, given_groups
 from jaxbn.columns.weights import Weighting, check_weighting, checked_frequencies, weight_of_a_case
@@ -23,6 +23,12 @@ CLASS_WEIGHT_RATIO = 1.25
 """Weights follow the class if a case of one class weighs this many times as much as one of another."""
 STRAY_COPIES = 20
 """One person's row may have been copied this often, even where other rows were not."""
+STRAY_SHARE = 0.1
+"""Where most rows are detailed, such copies may also be this share of the table."""
+SMALL_COUNT = 3
+"""Whole weights on rows that repeat are taken for copies of them if any weight is this small."""
+WHOLE_TABLE = 0.95
+"""A group with more than this share of the rows is as good as the only one."""
 GROUP = "(group)"
 """Rows of different groups are different rows, so the groups are a further column under this name."""
 BY_ROW = ("cases", "weights", "people", "heads")
@@ -73,6 +79,13 @@ class Account(NamedTuple):
         rows, heads = (np.bincount(self.people + 1, by_row)[1:] for by_row in (None, self.heads))
         return float((heads / np.maximum(rows, 1)).sum())
 
+    @property
+    def for_columns(self) -> ByRow:
+        """The `weights` for a column's own distribution. It may be the same throughout a group, which is one case."""
+        if not self.is_grouped:
+            return self.weights
+        return self.weights / max(1, weight_of_a_case(np.bincount(self.people + 1, self.weights)))
+
     def people_by_value(self, codes: Numbers, n_values: int) -> Float[np.ndarray, "values"]:
         """How many different people have each value of a column. A gap has the code -1."""
         rows = self.one_row_each(codes)
@@ -103,6 +116,8 @@ class Rules(NamedTuple):
     by_class: bool = False
     """Whether the model can be fitted at one set of class shares, and then moved to another."""
     finds_groups: bool = True
+    needs_several_groups: bool = False
+    """A model cannot be fitted to one group, whereas a later batch or a table to score may be just one."""
 
 
 def account_of(frame: pd.DataFrame, classes: Numbers, weights: ByRow, groups: Any, rules: Rules) -> Account:
@@ -124,6 +139,11 @@ def account_of(frame: pd.DataFrame, classes: Numbers, weights: ByRow, groups: An
     is_original = ~pd.Series(distinct_rows.of_row).duplicated().to_numpy() | ~distinct_rows.is_copy
     found = given or (found_groups(frame, account.heads * is_original, rules.features) if rules.finds_groups else None)
     if found is not None:
+        if rules.needs_several_groups and np.bincount(found.numbers).max() > WHOLE_TABLE * len(frame):
+            raise JaxbnError(
+                "All or nearly all rows are in one single group, which cannot show how groups differ; give at least "
+                "two groups, or leave the groups out to predict within this one."
+            )
         account = _by_groups(account, frame, classes, found, rules.features)
     return account if used.all() else _for_all_rows(account, used)
 
@@ -158,30 +178,32 @@ def _by_weights(rows: DistinctRows, classes: Numbers, weights: ByRow, rules: Rul
         scales = of_copies
         # A row that could recur is dealt out to as many people as its weight is worth.
         weight_before = pd.Series(weights).groupby(rows.of_row).cumsum().to_numpy() - weights
-        people = _people(rows, (weight_before // scales.by_class[classes].round()).astype(int), merged=rows.is_copy)
+        people = _people(
+            rows, (weight_before // np.maximum(scales.by_class[classes].round(), 1)).astype(int), merged=rows.is_copy
+        )
     else:
         cases = checked_frequencies(weights)
         # In a table that shows no copying, a row that stands apart and is very frequent is a kind of case.
-        is_copy = rows.is_copy & (rows.are_relative(weights) | (rows.totals(weights) <= STRAY_COPIES)[rows.of_row])
+        most_copies = max(STRAY_COPIES, STRAY_SHARE * weights.sum() * (rows.is_detailed.mean() > 0.5))
+        is_copy = rows.is_copy & (rows.are_relative(weights) | (rows.totals(weights) <= most_copies)[rows.of_row])
         heads = np.where(is_copy, 1, np.maximum(weights, 1))
         return Account(cases, cases, _people(rows, each_row, merged=is_copy), heads)
 
     cases = of_population = weights / scales.overall
-    present = scales.by_class[np.unique(classes)]
-    if rules.by_class and present.max() > CLASS_WEIGHT_RATIO * present.min():
+    if rules.by_class and scales.follow_class:
         cases = weights / scales.by_class[classes]
     return Account(cases, of_population, people, heads=np.ones(len(weights)), is_relative=True)
 
 
 def _weigh_single_rows(rows: DistinctRows, weights: ByRow, weighting: Weighting) -> bool:
-    """Says whether the weights are relative ones that cannot be copies, so that each row is one person.
-
-    Fractions are that, unless they are in a table that lists each of a few possible rows once.
-    """
-    if weighting == "sampling":
-        return bool((weights != 1).any())
-    has_repeats = len(rows.classes) < len(weights)
-    return weighting == "auto" and bool((weights % 1).any()) and (has_repeats or rows.are_relative(weights))
+    """Says whether the weights are relative ones that are no copies, so that each row is one person."""
+    if weighting != "auto":
+        return weighting == "sampling" and bool((weights != 1).any())
+    if (weights % 1).any():  # Fractions are counts only in a table that lists each of a few possible rows once.
+        return len(rows.classes) < len(weights) or rows.are_relative(weights)
+    # Large and varied whole weights, on rows that are listed as people's are, are a survey's.
+    is_varied = len(np.unique(weights)) > len(np.unique(rows.classes))
+    return is_varied and weights.min() > SMALL_COUNT and rows.repeat_unevenly()
 
 
 class _Scales(NamedTuple):
@@ -189,6 +211,7 @@ class _Scales(NamedTuple):
 
     overall: float
     by_class: Float[np.ndarray, "classes"]
+    follow_class: bool
 
 
 def _scales(
@@ -196,8 +219,15 @@ def _scales(
 ) -> _Scales:
     """The scales that these people's weights show. A class that none of them has takes the overall one."""
     overall = weight_of_a_case(totals)
-    of_classes = (totals[class_of_person == label] for label in range(classes.max(initial=-1) + 1))
-    return _Scales(overall, np.array([weight_of_a_case(part) if len(part) else overall for part in of_classes]))
+    of_classes = [totals[class_of_person == label] for label in range(classes.max() + 1)]
+    by_class = np.array([weight_of_a_case(part) if len(part) else overall for part in of_classes])
+    # Weights that vary at random differ between small classes too, so some class's mean must be three errors off.
+    deviations = totals / overall - np.mean(totals / overall)
+    errors = deviations.std() * np.sqrt(np.bincount(class_of_person))
+    is_beyond_chance = (np.abs(np.bincount(class_of_person, deviations)) > 3 * errors).any()
+    present = by_class[np.unique(classes)]
+    differ = present.max() > CLASS_WEIGHT_RATIO * present.min()
+    return _Scales(overall, by_class, follow_class=bool(differ and is_beyond_chance))
 
 
 def _scales_of_copies(rows: DistinctRows, weights: ByRow, classes: Numbers) -> _Scales | None:
@@ -208,7 +238,9 @@ def _scales_of_copies(rows: DistinctRows, weights: ByRow, classes: Numbers) -> _
     multiples = rows.class_multiples(weights)
     if (multiples == 1).all():
         return None
-    return _Scales(float(np.average(multiples[classes], weights=weights)), multiples.astype(float))
+    return _Scales(
+        float(np.average(multiples[classes], weights=weights)), multiples.astype(float), bool(np.ptp(multiples))
+    )
 
 
 def _people(rows: DistinctRows, among_equals: Numbers, merged: Bool[np.ndarray, "rows"]) -> Numbers:
@@ -242,11 +274,12 @@ def _by_groups(
     n_groups = groups.numbers.max() + 1
     columns = tuple(name for name in groups.columns if name not in features)
     effect = design_effect(frame.drop(columns=list(columns)), classes, account.cases, groups.numbers)
-    if groups.reason:
+    n_cases = round(account.cases.sum() / effect)
+    if groups.reason or n_cases < FEW_ROWS:
         notify(
-            f"{groups.reason} The {plural(len(frame), 'row')} of {plural(n_groups, 'group')} count as "
-            f"{plural(round(account.cases.sum() / effect), 'case')}, and predictions are for a new group. To choose "
-            "the groups, use groups= or --groups." + " To keep an identifier, call it categorical." * bool(columns),
+            f"{groups.reason or 'The groups are few.'} The {plural(len(frame), 'row')} of {plural(n_groups, 'group')} "
+            f"count as {plural(n_cases, 'case')}, and predictions are for a new group. To choose the groups, use "
+            "groups= or --groups." + " To keep an identifier, call it categorical." * bool(groups.reason and columns),
             kind="groups",
         )
     return account._replace(
@@ -269,11 +302,3 @@ def _for_all_rows(account: Account, used: Bool[np.ndarray, "rows"]) -> Account:
 
     amounts: dict[str, Any] = {name: spread(getattr(account, name), 0) for name in ("cases", "weights", "heads")}
     return account._replace(people=spread(account.people, -1), **amounts)
-
-
-def check_several_groups(account: Account) -> None:
-    if account.is_grouped and account.people.max() < 1:
-        raise JaxbnError(
-            "All rows are in one single group, which cannot show how groups differ; give at least two groups, or leave "
-            "the groups out to predict within this one."
-        )

@@ -28,8 +28,8 @@ CODE_STANDS_OUT = 3
 """A number that looks like a code is one if it is this many times as far off, or as frequent, as the values nearby."""
 MOST_CODES = 4
 """Each end of a column may have this many special codes."""
-_NINES = re.compile(r"9+[6-9]")
-"""Matches the usual codes at the top of a scale, such as 98, 99 and 997."""
+_NINES = re.compile(r"9+[6-9]|[89]")
+"""Matches the usual codes at the top of a scale, such as 9, 98, 99 and 997."""
 
 
 def default_bins(rows: int) -> int:
@@ -62,14 +62,17 @@ def _stand_apart(codes: PerValue, code_counts: PerValue, rest: PerValue, rest_co
     halves = rest / 2  # Values are halved, so that no difference overflows.
     gap = abs(halves[0] - codes[-1] / 2)
     near = halves[:SPACED_VALUES]
-    # A few values do not show how they are spaced, so a code must then be far beyond their whole range.
-    spacing = np.ptp(halves) if len(rest) < SPACED_VALUES else abs(near[-1] - near[0]) / (len(near) - 1)
-    if gap / CODE_GAP > spacing and gap > np.ptp(np.quantile(halves, [0.1, 0.9])) / 2:
+    spacing = abs(near[-1] - near[0]) / (len(near) - 1)
+    # A few values do not show how they are spaced, so any other number must then be far beyond their whole range.
+    far_spacing = np.ptp(halves) if len(rest) < SPACED_VALUES else spacing
+    if gap / CODE_GAP > far_spacing and gap > np.ptp(np.quantile(halves, [0.1, 0.9])) / 2:
         return True
     # Nearer to the scale, only the numbers that people use as codes count.
     is_detached = gap / CODE_STANDS_OUT > spacing
-    if (codes < 0).all() and (rest >= 0).all() and not (codes % 1).any() and len(rest) >= SPACED_VALUES:
-        return bool(is_detached or code_counts.max() > CODE_STANDS_OUT * np.median(rest_counts[:SPACED_VALUES]))
+    if (codes < 0).all() and (rest >= 0).all() and not (codes % 1).any():
+        skips_zero = rest[0] > 0 and gap > spacing
+        is_heap = code_counts.max() > CODE_STANDS_OUT * np.median(rest_counts[:SPACED_VALUES])
+        return bool(is_detached or skips_zero or (is_heap and len(rest) >= SPACED_VALUES))
     return bool(is_detached and codes[-1] > rest[0] and all(_NINES.fullmatch(_plainly(code)) for code in codes))
 
 

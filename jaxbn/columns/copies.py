@@ -21,6 +21,10 @@ MANY_COPIES = 0.25
 """A class's detailed rows are copied or weighted if their weights differ from 1 by this share of their total."""
 FEW_ROWS = 10
 """Fewer distinct rows than this are no sign of anything."""
+MANY_ROWS = 100
+"""It takes this many distinct rows to show that all were multiplied, since a short table of counts may be rounded."""
+MIXED_SHARE = 0.1
+"""Detailed rows are kinds of case, as districts are, if this share of them occur with more than one class."""
 
 
 class DistinctRows(NamedTuple):
@@ -40,8 +44,7 @@ class DistinctRows(NamedTuple):
             return cls(of_row, classes, is_detailed=np.ones(len(of_row), bool))
         examples = np.empty(of_row.max(initial=-1) + 1, int)
         examples[of_row] = np.arange(len(of_row))
-        twins = _twins_by_chance(frame.iloc[examples], classes[examples])
-        return cls(of_row, classes[examples], is_detailed=(twins < RARE_TWIN) & (len(examples) >= FEW_ROWS))
+        return cls(of_row, classes[examples], _are_detailed(frame.iloc[examples], classes[examples]))
 
     @property
     def is_copy(self) -> Bool[np.ndarray, "rows"]:
@@ -60,14 +63,24 @@ class DistinctRows(NamedTuple):
         return bool(((odd_rows >= FEW_ROWS) & (excess >= MANY_COPIES * np.bincount(classes, totals))).any())
 
     def class_multiples(self, weights: Float[np.ndarray, "rows"]) -> Int[np.ndarray, "classes"]:
-        """The number by which all of each class's whole weights were multiplied, relative to the other classes."""
+        """The number by which all of each class's whole weights seem to have been multiplied."""
         totals = self.totals(weights)
         sizes = np.bincount(self.classes)
-        if (totals % 1).any() or totals.max(initial=0) > MAX_N or sizes.min(initial=FEW_ROWS) < FEW_ROWS:
+        if (totals % 1).any() or totals.max() > MAX_N:
             return np.ones(len(sizes), int)
         divisors = np.zeros(len(sizes), int)
         np.gcd.at(divisors, self.classes, totals.astype(int))
-        return divisors // np.gcd.reduce(divisors)
+        common = np.gcd.reduce(divisors)
+        divisors[sizes < FEW_ROWS] = common
+        return divisors if len(totals) >= MANY_ROWS else divisors // common
+
+    def repeat_unevenly(self) -> bool:
+        """Says whether some rows are listed more often than most, as people's are.
+
+        A table of counts lists each row once, or if a column was dropped from it, once for each value of that.
+        """
+        listings = np.bincount(self.of_row)
+        return bool(len(self.of_row) >= MANY_ROWS and np.bincount(listings).argmax() < listings.max())
 
 
 def row_numbers(frame: pd.DataFrame, classes: Int[np.ndarray, "rows"] | None = None) -> Int[np.ndarray, "rows"]:
@@ -90,24 +103,35 @@ def _cell_hashes(values: pd.Series, position: int) -> UInt64[np.ndarray, "rows"]
     return (hash_array(cells) + np.uint64(1)) * multiplier
 
 
-def _twins_by_chance(frame: pd.DataFrame, classes: Int[np.ndarray, "distinct"]) -> Float[np.ndarray, "distinct"]:
-    """About how many other cases would equal each of these distinct rows.
-
-    Each column gives an estimate: the rows that differ only there, times the odds that another row has this row's
-    value. The largest is taken. Unlike a product of the columns' shares, it holds where columns depend on one another.
-    """
+def _are_detailed(frame: pd.DataFrame, classes: Int[np.ndarray, "distinct"]) -> Bool[np.ndarray, "distinct"]:
+    """Marks the distinct rows that other cases would hardly ever equal."""
+    if len(frame) < FEW_ROWS:
+        return np.zeros(len(frame), bool)
     by_column = [_cell_hashes(values, position) for position, values in enumerate(_columns(frame, classes))]
-    row_hashes = sum(by_column)
-    twins = np.zeros(len(frame))
-    for hashes in by_column:
-        near_twins = _others_alike(row_hashes - hashes)
-        with_value = _others_alike(hashes)
-        odds = with_value / np.maximum(len(frame) - 1 - with_value, 1)
-        # A value that no other row has could recur all the same, unless the column has very many and nearly all do not.
-        recurring_share = 1 - np.count_nonzero(with_value == 0) / (len(frame) + 2 * FEW_ROWS)
-        n_values = (1 / (with_value + 1)).sum()
-        twins = np.maximum(twins, near_twins * np.where(with_value > 0, odds, recurring_share / max(n_values, 1)))
-    return twins
+    row_hashes = np.sum(by_column, 0)
+    is_detailed = np.ones(len(frame), bool)
+    for hashes in by_column[:-1]:
+        is_detailed &= _twins_by_chance(row_hashes, hashes) < RARE_TWIN
+    # One person has one class. So features that occur with several do recur, however detailed they look.
+    is_mixed = _others_alike(row_hashes - by_column[-1]) > 0
+    are_kinds = (is_detailed & is_mixed).sum() > max(FEW_ROWS, 2 * MIXED_SHARE * is_detailed.sum())  # Each is two rows.
+    return is_detailed & ~is_mixed & ~are_kinds
+
+
+def _twins_by_chance(
+    row_hashes: UInt64[np.ndarray, "distinct"], hashes: UInt64[np.ndarray, "distinct"]
+) -> Float[np.ndarray, "distinct"]:
+    """About how many other cases would equal each distinct row, as the column with these `hashes` shows it.
+
+    It is the rows that differ only there, times the odds that another row has this row's value. Unlike a product of
+    the columns' shares, that holds where columns depend on one another.
+    """
+    with_value = _others_alike(hashes)
+    odds = with_value / np.maximum(len(hashes) - 1 - with_value, 1)
+    # A value that no other row has could recur all the same, unless the column has very many and nearly all do not.
+    recurring_share = 1 - np.count_nonzero(with_value == 0) / (len(hashes) + 2 * FEW_ROWS)
+    n_values = (1 / (with_value + 1)).sum()
+    return _others_alike(row_hashes - hashes) * np.where(with_value > 0, odds, recurring_share / n_values)
 
 
 def _others_alike(hashes: UInt64[np.ndarray, "rows"]) -> Int[np.ndarray, "rows"]:

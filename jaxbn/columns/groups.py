@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Int
 from jaxbn.columns import identifiers
 from jaxbn.columns.copies import row_numbers
 from jaxbn.errors import JaxbnError, listing, plural
-from jaxbn.model.values import distinct, read_numbers
+from jaxbn.model.values import distinct, factorized, read_numbers, recode, respellings
 
 FEWEST_FOUND = 20
 """Groups that the user did not give must be at least this many. A column with fewer values is a category."""
@@ -44,7 +44,10 @@ class Groups(NamedTuple):
 
 def given_groups(groups: Any, frame: pd.DataFrame, used: Bool[np.ndarray, "rows"]) -> Groups:
     """The groups of the `used` rows, from a value for each row of the `frame`, which may have them as a column too."""
-    groups = groups.to_pandas() if hasattr(groups, "to_pandas") else groups
+    if isinstance(groups, pd.MultiIndex):
+        groups = groups.to_flat_index()
+    elif hasattr(groups, "to_arrow") and np.ndim(groups) == 1:  # Beside a null, Polars would round long ids to floats.
+        groups = pd.Series(groups.to_list(), dtype=object)
     if np.ndim(groups) == 2 and np.shape(groups)[1] == 1:
         groups = np.ravel(groups)
     if np.ndim(groups) != 1:
@@ -55,7 +58,7 @@ def given_groups(groups: Any, frame: pd.DataFrame, used: Bool[np.ndarray, "rows"
     if not values:
         raise JaxbnError("No row has a group: every value of the groups is empty.")
     columns = [name for name, cells in frame.items() if _holds(cells[used], codes, values)]
-    return Groups(_numbered(codes), tuple(columns))
+    return Groups(_numbered(codes, values), tuple(columns))
 
 
 def _holds(cells: pd.Series, codes: Int[np.ndarray, "rows"], values: list[Any]) -> bool:
@@ -66,8 +69,19 @@ def _holds(cells: pd.Series, codes: Int[np.ndarray, "rows"], values: list[Any]) 
     return np.array_equal(distinct(cells)[0], codes)
 
 
-def _numbered(codes: Int[np.ndarray, "rows"]) -> Int[np.ndarray, "rows"]:
+def _numbered(codes: Int[np.ndarray, "rows"], values: list[Any]) -> Int[np.ndarray, "rows"]:
+    """Numbers the groups, from the result of `distinct`. Spellings such as "P7" and "p7 " are one group."""
+    first_spelling = {other: first for first, *others in respellings(values) for other in others}
+    codes = recode(codes, pd.factorize(pd.Series([first_spelling.get(v, v) for v in values], dtype=object))[0])
     return pd.factorize(np.where(codes < 0, -1 - np.arange(len(codes)), codes))[0]
+
+
+def _without_placeholder(name: str, values: pd.Series) -> pd.Series:
+    """A person's column with blanks in place of any value, such as "unknown", that is too frequent to be anyone's."""
+    if not identifiers.named_as_identifier(name):
+        return values
+    codes = factorized(values)[0] + 1
+    return values.mask(np.bincount(codes)[codes] > LARGEST_SHARE * len(values))
 
 
 def found_groups(frame: pd.DataFrame, heads: Float[np.ndarray, "rows"], kept: Collection[str]) -> Groups | None:
@@ -84,7 +98,7 @@ def found_groups(frame: pd.DataFrame, heads: Float[np.ndarray, "rows"], kept: Co
         others = [name for name in names if name != finest]
         reason = f"The identifier {finest!r} repeats, so it is taken as the group"
         reason += f", and left out with {listing(others)}." if others else ", and is not a feature."
-        return Groups(_numbered(distinct(frame[finest])[0]), tuple(names), reason)
+        return Groups(_numbered(*distinct(_without_placeholder(finest, frame[finest]))), tuple(names), reason)
     if steady := _steady_columns(originals, heads):
         reason = f"The rows look repeated, so those that agree in {listing(steady)} are taken as one group."
         return Groups(row_numbers(frame[steady]), reason=reason)
@@ -97,12 +111,13 @@ def _group_sizes(name: str, values: pd.Series, heads: Float[np.ndarray, "rows"])
     is_named = identifiers.named_as_identifier(name)
     if not is_named and not _starts_with_many_words(values):
         return none
-    codes, cells = distinct(values)
+    codes, cells = distinct(_without_placeholder(name, values))
     sizes = np.bincount(codes[codes >= 0], heads[codes >= 0])
     if not 1 < sizes.max(initial=0) <= LARGEST_SHARE * heads.sum():
         return none
     is_thin = identifiers.text_is_identifier(name, len(cells), sizes.sum(), shrunk=True)
-    if not (is_thin or (is_named and len(cells) >= FEWEST_FOUND)):
+    has_enough = len(cells) >= FEWEST_FOUND or identifiers.named_as_person(name)
+    if not (is_thin or (is_named and has_enough) or identifiers.are_full_names(cells)):
         return none
     numbers, is_word = read_numbers(pd.Series(cells, dtype=object))
     if is_word.mean() > 0.5:
@@ -112,8 +127,12 @@ def _group_sizes(name: str, values: pd.Series, heads: Float[np.ndarray, "rows"])
 
 def _starts_with_many_words(values: pd.Series) -> bool:
     """Rules out most columns by their first cells, which is quicker than reading them all."""
-    start = values.iloc[:SEARCHED_ROWS].dropna().iloc[:200] if values.dtype.kind == "O" else values.iloc[:0]
-    return start.nunique() >= FEWEST_FOUND and bool(read_numbers(start)[1].any())
+    start = (
+        values.iloc[:SEARCHED_ROWS].dropna().drop_duplicates().iloc[:200]
+        if values.dtype.kind == "O"
+        else values.iloc[:0]
+    )
+    return len(start) >= FEWEST_FOUND and bool(read_numbers(start)[1].any())
 
 
 def _steady_columns(frame: pd.DataFrame, heads: Float[np.ndarray, "rows"]) -> list[str]:

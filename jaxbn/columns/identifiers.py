@@ -45,11 +45,16 @@ _ADDRESS_NAME = re.compile(r"[a-z]*(address|addr|street)(line)?")
 """Matches the joined words of a name for an address, such as "billingaddress" or "addressline"."""
 _ID_WORDS = {"id", "uuid", "identifier"}
 """A column is named as an identifier if any word of its name is one of these."""
-_PERSON_NAME = re.compile(
-    r"(patient|subject|participant|respondent|person|customer|client|borrower|member|employee|student|user|account)"
-    r"(name|number|no|nr|key|code|id)?|(first|last|full|sur)?name"
+_PERSON = (
+    "(patient|subject|subj|participant|respondent|person|applicant|customer|cust|client|borrower|member|employee"
+    "|student|user|account|household)"
 )
-"""Matches the joined words of a name for a person, such as "patient" or "customernumber"."""
+_PERSON_NAME = re.compile(rf"{_PERSON}(name|number|num|no|nr|key|id)|(first|last|full|sur)name|pid|usubjid|mrn")
+"""Matches the joined words of a name that can only mean a person, such as "patientid" or "customernumber"."""
+_MAYBE_PERSON_NAME = re.compile(rf"{_PERSON}|name")
+"""Matches a name such as "customer", which may also head a few kinds of customer."""
+_FULL_NAME = re.compile(r"[A-Z][\w'-]+,?( [A-Z][\w.'-]*){1,2}")
+"""Matches two or three capitalised words, as in "Jane Doe" or "DOE, Jane M."."""
 _EXPORTED_INDEX = {"rownames", "row number", "unnamed"}
 """Programs such as R and pandas give these names to the row index when a table passes through a file."""
 _MAYBE_ROW_NUMBER = {"index", "row", "no", "nr"}
@@ -70,9 +75,18 @@ def _words(name: str) -> list[str]:
     return [word.lower() for word in _WORDS.findall(name)]
 
 
+def named_as_person(name: str) -> bool:
+    return bool(_PERSON_NAME.fullmatch("".join(_words(name))))
+
+
+def are_full_names(values: Sequence[Any]) -> bool:
+    """Says whether these are over 100 distinct values that nearly all look like people's names."""
+    return len(values) > 100 and sum(bool(_FULL_NAME.fullmatch(str(value))) for value in values) > 0.9 * len(values)
+
+
 def named_as_identifier(name: str) -> bool:
     words = _words(name)
-    is_person = _PERSON_NAME.fullmatch("".join(words))
+    is_person = named_as_person(name) or _MAYBE_PERSON_NAME.fullmatch("".join(words))
     return bool(is_person or _ID_WORDS.intersection(words) or " ".join(words) in _EXPORTED_INDEX)
 
 
@@ -92,7 +106,7 @@ def is_key(name: str, values: pd.Series) -> bool:
 def text_is_identifier(name: str, n_values: int, rows: float, shrunk: bool = False) -> bool:
     """Says whether a column has too many different values for them to be categories.
 
-    `rows` counts each person once for each value. If the model's effects are `shrunk`, fewer will do.
+    `rows` leaves out copies. If the model's effects are `shrunk`, fewer will do.
     """
     named = named_as_identifier(name)
     rows_per_value = 4 if shrunk and not named and n_values < MAX_STATES else 10

@@ -151,7 +151,9 @@ def _shared_categories(
     """
     codes, cells = distinct(values)
     people = account.people_by_value(recode(codes, match(cells, states)), len(states))
-    is_thin = identifiers.text_is_identifier(name, int(np.count_nonzero(people)), people.sum(), wanted.tuned)
+    # A few large groups can share very many categories, so there the rows count, and pooling deals with names.
+    rows = float(np.count_nonzero(codes >= 0) if account.is_grouped else people.sum())
+    is_thin = identifiers.text_is_identifier(name, int(np.count_nonzero(people)), rows, wanted.tuned)
     if find_ids and (is_thin or identifiers.not_categories(cells)):
         return None
     everyone = account.n_people

@@ -14,6 +14,7 @@ from jaxbn.classifier.estimator import BNClassifier
 from jaxbn.columns.account import Account
 from jaxbn.columns.column import Column
 from jaxbn.columns.inputs import column_names, features
+from jaxbn.columns.learning import are_shared
 from jaxbn.errors import JaxbnError, Notice
 from jaxbn.evaluation.outcomes import ByRow, Groups
 from jaxbn.model.values import distinct, find_columns, match, recode
@@ -106,10 +107,11 @@ def positive_class(named: Any, model: BNClassifier, shares: Float[np.ndarray, " 
 
 
 def notice_texts(notices: Iterable[Notice]) -> tuple[str, ...]:
-    """The notices as an evaluation keeps them. A report prints them, so they name no value that the model pools."""
+    """The notices as an evaluation keeps them. A report prints them, so they quote no value that may be somebody's."""
+    treatments = {"pooled_value": "are pooled", "unknown_value": "are treated as missing"}
     return tuple(
-        f"Column {notice.column!r} has rare or unknown values, which are pooled."
-        if notice.kind == "pooled_value"
+        f"Column {notice.column!r} has unknown values, which {treatments[notice.kind]}."
+        if notice.kind in treatments
         else str(notice)
         for notice in notices
     )
@@ -136,30 +138,33 @@ def splits_of(cases: Cases, folds: int, seed: int) -> list[Split] | None:
     return splits if all(len(np.unique(cases.truth[split.training])) > 1 for split in splits) else None
 
 
-def typed_features(model: BNClassifier, frame: pd.DataFrame) -> pd.DataFrame:
+def typed_features(model: BNClassifier, frame: pd.DataFrame, account: Account) -> pd.DataFrame:
     """The columns that a fitted model uses, from a frame whose cells it has respelt. An absent column is all gaps."""
     columns = model._model.columns
     values = find_columns(frame, [column.name for column in columns])
     gaps = pd.Series(np.full(len(frame), np.nan))
     with warnings.catch_warnings(action="ignore", category=Notice):
-        return pd.DataFrame({column.name: _typed(column, values.get(column.name, gaps)) for column in columns})
+        return pd.DataFrame({column.name: _typed(column, values.get(column.name, gaps), account) for column in columns})
 
 
-def _typed(column: Column, values: pd.Series) -> Any:
+def _typed(column: Column, values: pd.Series, account: Account) -> Any:
     """The values as numbers, dates or declared categories, so that a fold need not infer which they are.
 
-    Categories that training never saw follow the model's own, unless it has a pool for them.
+    Categories that training never saw follow the model's own, unless it has a pool for them. The rare ones are
+    pooled in any case, since a report may print them.
     """
     if column.cuts is not None:
         numbers = column.numbers(values)
         # A date's number counts days since 1970, and a day has 86,400 seconds.
         return pd.to_datetime(np.round(numbers * 86_400), unit="s") if column.dated else numbers
     codes, cells = distinct(values)
-    named = column.states[: len(column.states) - column.blank]
+    named = [*column.states[: len(column.states) - column.blank]]
     positions = np.array(match(cells, named), int)
-    if column.pooled:
-        positions[positions < 0] = len(named) - 1
-    unseen = np.flatnonzero(positions < 0)
-    positions[unseen] = len(named) + np.arange(len(unseen))
+    if not column.pooled:
+        is_new = (positions < 0) & are_shared(cells, account.people_by_value(codes, len(cells)), account.n_people)
+        positions[is_new] = len(named) + np.arange(is_new.sum())
+        named += [cell for cell, keep in zip(cells, is_new, strict=True) if keep]
+        named = [*column.with_categories(named, pooled=True).states[: len(named) + (positions < 0).any()]]
+    positions[positions < 0] = len(named) - 1
     ordered = values.dtype == "category" and values.cat.ordered and not column.pooled
-    return pd.Categorical.from_codes(recode(codes, positions), [*named, *(cells[k] for k in unseen)], ordered)
+    return pd.Categorical.from_codes(recode(codes, positions), named, ordered)

@@ -102,7 +102,7 @@ def evaluate(
     with warnings.catch_warnings(action="ignore", category=Notice):
         frame = fitted._values(table.frame.iloc[rows].set_axis(fitted._source.inputs, axis=1))
     # Every fold has the whole table's categories, so a rare one cannot change a column's kind or shape.
-    cases = Cases(rows=rows, X=typed_features(fitted, frame), truth=truth, account=account)
+    cases = Cases(rows=rows, X=typed_features(fitted, frame, account), truth=truth, account=account)
     splits = splits_of(cases, folds, seed)
     if splits is None:
         raise JaxbnError("A fold would be trained on one class, since the others have too few rows to cross-validate.")

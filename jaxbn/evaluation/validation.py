@@ -177,13 +177,13 @@ def _read_cases(
         raise TableError("The table has no rows to score.")
     cells = without_markers(target_cells(y), model._source.dialect.get("missing", ()))
     table = training_table(X, cells, sample_weight, groups, batch=True)
-    frame, _, labels, account = model._later_rows(table, weighting)
-    rows, account = expanded(account)
+    frame, _, labels, of_table = model._later_rows(table, weighting)
+    rows, account = expanded(of_table)
     if not len(rows):
         raise TableError(f"No row has both a class in {labels.name or model.target_!r} and a weight above zero.")
     truth = _class_positions(model, labels)[labels.codes[rows]]
     data = model._model.encode(frame, model.unknown)
-    X = typed_features(model, frame).iloc[rows].reset_index(drop=True)
+    X = typed_features(model, frame, of_table).iloc[rows].reset_index(drop=True)
     return Cases(rows=rows, X=X, truth=truth, account=account), data
 
 

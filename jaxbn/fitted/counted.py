@@ -206,15 +206,27 @@ def apart(structure: Structure, data: Data, weights: Float[np.ndarray, "rows"] |
 def _estimated(
     structure: Structure, columns: Iterable[Column], counts: CellCounts, prior: float
 ) -> Float[np.ndarray, "cells"]:
-    """The smoothed frequencies. A blank that no row has is equally likely in every class, and so says nothing."""
+    """The smoothed frequencies, where a blank or a special code that no row has says nothing.
+
+    Such a state is equally likely in every class. Its children follow their other parents, as if it were not one.
+    """
+    unseen = {}
+    for column in columns:
+        rows = table_of(structure, counts, column.name).reshape(-1, len(column.states)).sum(0)
+        if states := [state for state in range(len(column.ordinary), len(rows)) if not rows[state]]:
+            unseen[column.name] = states
+    counts = counts.astype(float) if unseen else counts
+    for name, states in unseen.items():
+        for child in structure.children[name]:
+            by_parent = np.moveaxis(table_of(structure, counts, child), structure.parents[child].index(name), 0)
+            by_parent[states] = by_parent.sum(0)
     with jax.enable_x64(True):
         probs = np.array(estimate(Counts(structure, jnp.asarray(counts)), prior).probs)
-    for column in columns:
-        if column.blank and not table_of(structure, counts, column.name)[..., -1].any():
-            table = table_of(structure, probs, column.name)
-            chance = table[..., -1].min()
-            table *= (1 - chance) / (1 - table[..., -1:])
-            table[..., -1] = chance
+    for name, states in unseen.items():
+        table = table_of(structure, probs, name)
+        chance = table[..., states].min()
+        table *= (1 - chance * len(states)) / (1 - table[..., states].sum(-1, keepdims=True))
+        table[..., states] = chance
     return probs
 
 

@@ -11,6 +11,7 @@ import jinja2
 import numpy as np
 import pandas as pd
 
+from jaxbn.columns.weights import weight_of_a_case
 from jaxbn.errors import JaxbnError, Notice
 from jaxbn.evaluation.result import Evaluation
 from jaxbn.io.files import PathLike, check_writable, replacing
@@ -111,7 +112,11 @@ def _drift(evaluation: Evaluation) -> pd.DataFrame | None:
     """How validated rows differ from training. Frequencies are already expanded, so the weights count as a sample's."""
     if not evaluation.validated:
         return None
-    return evaluation.model.drift(as_inputs(evaluation, evaluation.X), evaluation.weights, weighting="sampling")
+    rows = as_inputs(evaluation, evaluation.X)
+    of_groups = np.bincount(evaluation.groups, evaluation.weights)
+    if len(of_groups) < evaluation.rows:  # A column may be the same throughout a group, so each is one case.
+        return evaluation.model.drift(rows, evaluation.weights / weight_of_a_case(of_groups), weighting="frequency")
+    return evaluation.model.drift(rows, evaluation.weights, weighting="sampling")
 
 
 @cache
