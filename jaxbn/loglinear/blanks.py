@@ -3,12 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Int
 
 from jaxbn.loglinear import search, selection, settings
 from jaxbn.loglinear.basis import Basis, Positions
 from jaxbn.loglinear.canonical import canonical
-from jaxbn.loglinear.columns import Columns
 from jaxbn.loglinear.mixture import States
 from jaxbn.loglinear.sample import Sample
 from jaxbn.loglinear.shapes import Data, RowWeights
@@ -17,7 +16,6 @@ from jaxbn.numerics.compiling import light_jit
 from jaxbn.numerics.sweep import Sweep
 
 _log_bayes_factor = light_jit(search.log_bayes_factor)
-_main_effects = light_jit(Columns.main_effects, static_argnames="states")
 
 
 class BlankEvidence(NamedTuple):
@@ -34,8 +32,8 @@ def blank_evidence(
 ) -> BlankEvidence:
     """Judges each feature's blank against a model of main effects in which the gaps are summed out.
 
-    So gaps that merely follow another column are not evidence. A state can learn what a blank says of the class, but
-    forgoes what the other columns say of the missing value. Whichever is expected to gain more is taken.
+    So gaps that merely follow another column are not evidence. A blank that says nothing of the class is better summed
+    out, since the other columns then stand in for the missing value.
     """
     structure, data, weights, _ = canonical(naive, target, data, weights, positions)
     gappy = np.flatnonzero(data.min(0) < 0)
@@ -50,8 +48,7 @@ def blank_evidence(
     sample = Sample.build(states, classes, data, weights, Sweep())
     most = selection.most_columns(basis, classes)
     columns = selection.main_effects(basis, search.worth_alone(basis, sample), most)
-    main_effects = selection.fitted_round(basis, states, sample, columns, earlier=None, updates=2)
-    fit = main_effects.fit
+    fit = selection.fitted_round(basis, states, sample, columns, earlier=None, updates=2).fit
 
     # Test each blank's indicator as a further column, with the intercept taken out of it.
     slopes = np.asarray(fit.slopes, float)[: len(data)]
@@ -68,31 +65,9 @@ def blank_evidence(
 
     # By Akaike's rule, a weight gains z² / 2 - 1 in the log likelihood of new rows.
     z_squared = slope**2 / (curvature + 1 / settings.BLANK_EFFECT_VARIANCE)
-    gains = (z_squared / 2 - 1).sum(1) * free_share
-    forgone = _gains_of_summing(states, sample, main_effects, gappy, is_blank, curvatures) * free_share
-    is_better = is_telling | (gains > forgone)
+    gains = (z_squared / 2 - 1).sum(1)
+    is_better = is_telling | (gains > 0)
     return BlankEvidence(*(sorted(structure.variables[k] for k in gappy[chosen]) for chosen in (is_better, is_telling)))
-
-
-def _gains_of_summing(
-    states: States,
-    sample: Sample,
-    main_effects: selection.Round,
-    gappy: Int[np.ndarray, "features"],
-    is_blank: Float[np.ndarray, "features rows"],
-    curvatures: Float[np.ndarray, "rows classes"],
-) -> Float[np.ndarray, "features"]:
-    """What the log likelihood gains by giving each blank the effect that its row suggests, over one effect for all."""
-    assert sample.gaps is not None
-    memberships, probs = (np.asarray(part, float) for part in sample.gaps)
-    effects = np.asarray(_main_effects(main_effects.padded, main_effects.fit.mode.weights, len(states.variable)))
-    gains = []
-    for variable, rows in zip(gappy, map(np.flatnonzero, is_blank), strict=True):
-        own = states.variable == variable
-        expected = memberships[rows] @ (probs[own].T @ effects[own])
-        mean = (curvatures[rows] * expected).sum(0) / (curvatures[rows].sum(0) + 1e-30)
-        gains.append((curvatures[rows] * (expected - mean) ** 2).sum() / 2)
-    return np.array(gains)
 
 
 def _enough_rows(blank: Bool[np.ndarray, "rows features"]) -> Int[np.ndarray, "kept"]:
