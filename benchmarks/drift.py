@@ -21,6 +21,7 @@ from scipy.special import softmax
 
 import jaxbn
 from jaxbn.classifier.training_set import Binning, learn_columns
+from jaxbn.columns.account import Rules, account_of
 from jaxbn.columns.inputs import Source
 from jaxbn.fitted.heaps import find_heaps
 from jaxbn.fitted.profile import Profile, column_counts
@@ -43,14 +44,16 @@ class BinsOnly(jaxbn.BNClassifier):
 
     def fit(self, X):
         is_tuned = self.objective != "likelihood"
-        columns = learn_columns(X, np.ones(len(X)), Binning(None, {}, set()), is_tuned, True)
+        account = account_of(X, np.zeros(len(X), int), np.ones(len(X)), None, Rules())
+        features = X.drop(columns=list(account.group_columns))
+        columns = learn_columns(features, account, Binning(None, {}, set(), {}), is_tuned, True)
         structure = jaxbn.Structure({column.name: column.states for column in columns}, {})
         self._model = SimpleNamespace(structure=structure, columns=columns, classes=[0, 1], is_tuned=True)
         self._source = Source(list(X), True, {})
         self.cuts_ = {column.name: column.cuts for column in columns if column.cuts is not None}
         data = np.column_stack([column.encode(X[column.name], "missing") for column in columns])
-        heaps = find_heaps(columns, X, np.ones(len(X)), False)
-        self._profile = Profile(column_counts(self._model, data, None, False), (), heaps)
+        heaps = find_heaps(columns, X, account.for_columns, False)
+        self._profile = Profile(column_counts(self._model, data, account.for_columns, False), (), heaps)
         return self
 
 

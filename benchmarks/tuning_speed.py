@@ -24,7 +24,7 @@ X, y = X.iloc[rows], y.iloc[rows]
 for name in X.columns[: int(sys.argv[2])]:
     X[name] = X[name].array[np.where(rng.random(len(X)) < 0.5, rng.permutation(len(X)), np.arange(len(X)))]
 start = time.perf_counter()
-jaxbn.BNClassifier().fit(X, y)
+jaxbn.BNClassifier(weighting="frequency").fit(X, y)
 peak = next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM"))
 print(time.perf_counter() - start, peak)
 """

@@ -94,6 +94,12 @@ def test_spellings_of_a_group_and_a_placeholder_for_a_name():
     assert "patient_name" not in model.network_.structure.states
 
 
+def test_flags_and_counts_under_a_persons_heading_are_no_groups():
+    X, y, _ = visits(people=800, each=1)
+    X = X.assign(student_No=np.arange(800) % 5 == 0, household_num=np.arange(800) % 7, customer=["new", "old"] * 400)
+    assert len(counted(draws=0).fit(X, y).network_.structure.variables) == 8
+
+
 def test_a_few_sites_may_share_very_many_categories():
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"diagnosis": [f"code{number}" for number in rng.integers(120, size=6000)]})

@@ -38,6 +38,12 @@ def test_state_types_survive(tmp_path, classes):
     assert repr(loaded.classes_) == repr(model.classes_)
 
 
+def test_edges_may_come_from_an_iterator(tmp_path, loans):
+    X, y = loans
+    BNClassifier(iter([("outcome", "age")]), prior=1, draws=0).fit(X[["age"]], y).save(tmp_path / "model.json")
+    assert BNClassifier.load(tmp_path / "model.json").structure == [("outcome", "age")]
+
+
 def test_settings_survive(tmp_path, loans):
     X, y = loans
     states = {"age": ["young", "old"], "outcome": ["good", "bad"]}

@@ -223,6 +223,8 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         """The table as it is fitted. A `batch` may lack some classes. Only `by_class` may weights set the shares."""
         from jaxbn.classifier.training_set import rules_of
 
+        if isinstance(self.structure, Iterator):  # The edges are read more than once.
+            self.structure = list(self.structure)
         if not table.named and isinstance(self.structure, Structure):
             # An array's columns are the structure's features, in order.
             names = [name for name in self.structure.variables if name != table.labels.name]

@@ -121,7 +121,7 @@ def to_json(settings: Mapping[str, Any], model: Model) -> dict[str, Any]:
     if isinstance(graph, Structure):
         saved["structure"] = None  # The file holds it already, as the model's.
     elif not isinstance(graph, str):
-        saved["structure"] = list(graph) or model.structure.edges  # Fitting has used up an iterator.
+        saved["structure"] = list(graph)
     if isinstance(objective, WeightedError):
         objective = replace(objective, costs=class_settings.costs_for(objective.costs, model.classes))
     if objective is mccl:

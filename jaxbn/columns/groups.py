@@ -116,7 +116,7 @@ def _group_sizes(name: str, values: pd.Series, heads: Float[np.ndarray, "rows"])
     if not 1 < sizes.max(initial=0) <= LARGEST_SHARE * heads.sum():
         return none
     is_thin = identifiers.text_is_identifier(name, len(cells), sizes.sum(), shrunk=True)
-    has_enough = len(cells) >= FEWEST_FOUND or identifiers.named_as_person(name)
+    has_enough = len(cells) >= (1 / LARGEST_SHARE if identifiers.named_as_person(name) else FEWEST_FOUND)
     if not (is_thin or (is_named and has_enough) or identifiers.are_full_names(cells)):
         return none
     numbers, is_word = read_numbers(pd.Series(cells, dtype=object))
@@ -127,11 +127,9 @@ def _group_sizes(name: str, values: pd.Series, heads: Float[np.ndarray, "rows"])
 
 def _starts_with_many_words(values: pd.Series) -> bool:
     """Rules out most columns by their first cells, which is quicker than reading them all."""
-    start = (
-        values.iloc[:SEARCHED_ROWS].dropna().drop_duplicates().iloc[:200]
-        if values.dtype.kind == "O"
-        else values.iloc[:0]
-    )
+    if values.dtype.kind != "O":
+        return False
+    start = values.iloc[:SEARCHED_ROWS].dropna().drop_duplicates().iloc[:200]
     return len(start) >= FEWEST_FOUND and bool(read_numbers(start)[1].any())
 
 

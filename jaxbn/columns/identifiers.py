@@ -49,10 +49,10 @@ _PERSON = (
     "(patient|subject|subj|participant|respondent|person|applicant|customer|cust|client|borrower|member|employee"
     "|student|user|account|household)"
 )
-_PERSON_NAME = re.compile(rf"{_PERSON}(name|number|num|no|nr|key|id)|(first|last|full|sur)name|pid|usubjid|mrn")
-"""Matches the joined words of a name that can only mean a person, such as "patientid" or "customernumber"."""
-_MAYBE_PERSON_NAME = re.compile(rf"{_PERSON}|name")
-"""Matches a name such as "customer", which may also head a few kinds of customer."""
+_PERSON_NAME = re.compile(rf"{_PERSON}(name|id)|(first|last|full|sur)name|pid|usubjid|mrn")
+"""Matches the joined words of a name that can only mean a person, such as "patientid" or "customername"."""
+_MAYBE_PERSON_NAME = re.compile(rf"{_PERSON}(number|num|no|nr|key)?|name")
+"""Matches a name such as "customer", which may also head a few kinds of customer, or a count."""
 _FULL_NAME = re.compile(r"[A-Z][\w'-]+,?( [A-Z][\w.'-]*){1,2}")
 """Matches two or three capitalised words, as in "Jane Doe" or "DOE, Jane M."."""
 _EXPORTED_INDEX = {"rownames", "row number", "unnamed"}
