@@ -16,6 +16,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 
+import jaxbn
+
 HELD_OUT_TABLES = ["flchain", "k401k", "spam7", "telco_churn"]
 TRUTHS = {
     "linear": LogisticRegression(max_iter=1000),
@@ -46,14 +48,18 @@ def of_tables(rng, n, name, truth):
     return with_classes(rng, X.iloc[rows].reset_index(drop=True), np.asarray(chance[rows]))
 
 
+def on_network(name, target):
+    """The counted model is given the true graph, with the classes numbered."""
+    source = network(name)
+    states = {**source.structure.states, target: range(len(source.structure.states[target]))}
+    graph = jaxbn.Structure(states, source.structure.parents)
+    return Design(partial(of_network, network=source, target=target), 500, graph=graph)
+
+
 def designs():
     on_tables = {
         f"{name}, {truth}": Design(partial(of_tables, name=name, truth=truth), graph=None)
         for name in HELD_OUT_TABLES
         for truth in TRUTHS
     }
-    on_networks = {
-        f"The network {name}": Design(partial(of_network, network=network(name), target=target), 500)
-        for name, target in TARGETS.items()
-    }
-    return on_tables | on_networks
+    return on_tables | {f"The network {name}": on_network(name, target) for name, target in TARGETS.items()}

@@ -259,7 +259,7 @@ def parquet(folder, rows=5 * 10**7):
             write(batch)
 
     model = folder / "model.json"
-    fit = ["fit", data, "-t", "y", "--objective", "likelihood", "-o", model]
+    fit = ["fit", data, "-t", "y", "--objective", "likelihood", "--frequency-weights", "-o", model]
     print_memory("Counting 5e7 simulated rows of 8 features, from Parquet", RUN_COMMAND, *fit)
     assert jaxbn.BNClassifier.load(model).n_rows_ == rows
     predict = ["predict", model, data, "-o", folder / "out.parquet"]

@@ -166,3 +166,12 @@ def test_predicting_in_batches_gives_each_notice_once(tmp_path, monkeypatch, loa
     X.to_parquet("a.parquet")
     lines = CliRunner().invoke(app, ["predict", "model.json", "a.parquet"]).stderr.splitlines()
     assert len(lines) == 2 and "such as 300" in lines[0] and "'boat'" in lines[1]
+
+
+def test_a_file_whose_copies_lie_in_other_batches_is_read_whole(loans, tmp_path, monkeypatch):
+    from jaxbn.classifier import files
+
+    table = pd.concat(loans, axis=1)
+    monkeypatch.setattr(files, "read_cells", lambda *_, **__: iter([table.copy() for _ in range(3)]))
+    with pytest.warns(Notice, match="1,200 rows count as 400 cases"):
+        assert jaxbn.fit_file(counted(draws=0), tmp_path / "loans.csv", "outcome").n_rows_ == 400

@@ -89,19 +89,25 @@ def fit_file(
         X, sample_weight = split_target(X, weights) if weights else (X, None)
         return {"X": X, "y": y, "sample_weight": sample_weight, "groups": groups}
 
+    def fit_whole(batches: Iterable[pd.DataFrame]) -> BNClassifier:
+        table = _with_categories(_joined(batches, path), typed)
+        with in_file(path, shown=set()):
+            return model.fit(**fit_arguments(table), progress=progress)
+
+    typed = first.iloc[:0].copy()
     second = next(batches, None)
     batches = itertools.chain([first] if second is None else [first, second], batches)
     if second is None or not _can_stream(model, fit_arguments(first)):
-        table = _with_categories(_joined(batches, path), first)
-        with in_file(path, shown=set()):
-            return model.fit(**fit_arguments(table), progress=progress)
+        return fit_whole(batches)
 
     from jaxbn.classifier import streaming
 
     # The first pass learns the bins and the graph from a sample, whose counts are then discarded.
     sample, n_rows = streaming.sample_of(batches, target_header)
-    sample = _with_categories(sample, first)
+    sample = _with_categories(sample, typed)
     del first, second
+    if not _can_stream(model, fit_arguments(sample)):  # Repeats that lie far apart show only now.
+        return fit_whole(read_cells(path, reading, whole=False))
     shown = set[Hashable]()
     with in_file(path, shown, prefix=f"a sample of {plural(n_rows, 'row')} of "):
         sampled_table = training_table(**fit_arguments(sample[sample[target_header].notna()]))
@@ -132,12 +138,12 @@ def fit_file(
     return model._adopt(held.fitted(cast(CountedModel, model._model)), model._source)
 
 
-def _can_stream(model: BNClassifier, first_batch: dict[str, Any]) -> bool:
+def _can_stream(model: BNClassifier, some_rows: dict[str, Any]) -> bool:
     """Says whether the model counts its rows, and they are independent. Any others are weighed all at once."""
-    if not hasattr(model, "partial_fit") or first_batch["groups"] is not None:
+    if not hasattr(model, "partial_fit") or some_rows["groups"] is not None:
         return False
     with recorded(lambda _: None), suppress(JaxbnError):  # The fit itself gives each notice and error.
-        return model._training_rows(training_table(**first_batch, batch=True), batch=True).account.counts_cases
+        return model._training_rows(training_table(**some_rows, batch=True), batch=True).account.counts_cases
     return True
 
 
