@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 
 import jaxbn
 from jaxbn.cli.app import app
+from jaxbn.columns.inputs import training_table
 
 TARGETS = {
     "alarm.bif": "LVFAILURE",
@@ -116,3 +117,23 @@ def test_the_default_finds_what_counting_misses(corpus):
         [log_loss(y[1400:], model.predict_proba(rows)) for rows in (X[1400:], hidden)] for model in models
     )
     assert tuned[0] < counted[0] / 3 and tuned[1] < counted[1]
+
+
+@pytest.mark.filterwarnings("ignore::jaxbn.errors.Notice")
+def test_everyday_tables_are_independent_rows_and_their_copies_add_nothing(corpus):
+    for path in sorted(corpus.glob("everyday/*.csv*")):
+        frame = jaxbn.read_table(path)
+        for rows in frame, pd.concat([frame] * 2):
+            table = training_table(rows.iloc[:, :-1], rows.iloc[:, -1])
+            account = jaxbn.BNClassifier()._training_rows(table).account
+            assert not account.is_grouped and 0.9 * len(frame) < account.cases.sum() < len(frame) + 1, path.name
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::jaxbn.errors.Notice")
+@pytest.mark.parametrize("name", ["contraception", "liver_visits", "verbal_aggression"])
+def test_new_groups_are_predicted_as_well_as_by_logistic_regression(corpus, name):
+    frame = jaxbn.read_table(corpus / "grouped" / f"{name}.csv.gz")
+    group, *_, target = frame.columns
+    found = jaxbn.evaluate(jaxbn.BNClassifier(draws=0), frame.drop(columns=target), frame[target], groups=group)
+    assert found.log_loss < 1.02 * found.scores.log_loss["Logistic regression"]
