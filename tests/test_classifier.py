@@ -210,6 +210,7 @@ def test_evaluate_equals_scikit_learns_leave_one_out(loans):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.* are pooled", "ignore:.*rare or unknown")
 def test_evaluate_takes_a_class_and_a_level_of_one_row(loans):
     X, y = loans
     X.loc[0, "housing"], y[1] = "boat", "fraud"

@@ -80,12 +80,14 @@ def test_a_declared_code_is_a_state_in_a_saved_model_and_in_sql(arrears, cuts, t
     settings = {"objective": "likelihood", "cuts": cuts, "special_codes": {"months": [40, -1]}}
     BNClassifier(prior=0, **settings).fit(X[["months"]], y).save(tmp_path / "model.json")
     model = BNClassifier.load(tmp_path / "model.json")
-    cases = pd.DataFrame({"months": [-1, 40, -9]})
-    with pytest.warns(Notice, match="'months' has 1 negative value, such as -9, where training had none"):
+    cases = pd.DataFrame({"months": [-1, 40, -9, -0.5, -999.9]})
+    with pytest.warns(Notice) as notices:
         risk = model.predict_proba(cases)[:, 1]
+    assert "'months' has 1 negative value, such as -9, where training had none" in str(notices[-1].message)
     np.testing.assert_allclose(risk[:2], [y[X.months == code].mean() for code in (-1, 40)])
     found = in_sql(model, cases)
     np.testing.assert_allclose(found.p_1[:2], risk[:2], atol=1e-6)
+    assert found.flag.notna().tolist() == [False, False, True, False, True]
     assert found.flag[2] == "unknown value in months" and model.special_codes == {"months": [40, -1]}
 
 

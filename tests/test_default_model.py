@@ -108,6 +108,7 @@ def test_ordered_categories_are_smoothed_as_ordered():
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.* are pooled", "ignore:.*rare or unknown")
 def test_many_categories_are_shrunk_and_not_dropped():
     rng = np.random.default_rng(0)
     branch = rng.integers(200, size=1900)

@@ -129,7 +129,14 @@ def test_rows_that_look_repeated_are_noticed_in_any_order_and_derived_columns_ar
         model = counted(draws=0).fit(X.iloc[order], y.iloc[order])
     assert model.n_rows_ == pytest.approx(counted(draws=0).fit(X, y, groups=person).n_rows_, rel=0.05)
     X, y, _ = visits(people=800, each=1)
-    derived = X.assign(squared=X.age**2, senior=X.age > 65, decade=X.age // 10, total=X.age + X.bmi.round())
+    derived = X.assign(
+        squared=(X.age - 50) ** 2,
+        log=np.log(X.age),
+        months=12 * X.age,
+        senior=X.age > 65,
+        decade=X.age // 10,
+        total=X.age + X.bmi.round(),
+    )
     assert counted(draws=0).fit(derived, y).n_rows_ == 800
 
 

@@ -194,6 +194,7 @@ def test_an_objective_that_is_not_finite(loans):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The class can be read off")
+@pytest.mark.filterwarnings("ignore:.* are pooled", "ignore:.*rare or unknown")
 def test_separable_classes_a_lone_row_and_an_empty_class():
     X = pd.DataFrame({"a": ["u"] * 100 + ["v"] * 100 + ["w"], "b": ["same"] * 201})
     y = pd.Categorical(["p"] * 100 + ["q"] * 100 + ["r"], list("pqrs"))

@@ -145,6 +145,7 @@ def test_the_peers_learn_from_the_training_table_and_never_from_the_scored_rows(
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Many rows are copies")
 def test_cross_validated_peers_cannot_remember_a_customer(model):
     customers = LATER[:100].assign(customer=range(100), outcome=np.random.default_rng(0).choice(["bad", "good"], 100))
     table = pd.concat([customers] * 4)

@@ -136,11 +136,11 @@ class Column:
 
     @property
     def was_never_negative(self) -> bool:
-        """Whether training had no number below 0. A negative one is then likely to be a new special code."""
+        """Whether training had no number below 0. A negative whole number is then likely to be a new special code."""
         return self.seen is not None and self.seen[0] >= 0 and not self.dated
 
     def _notice_unseen(self, numbers: Float[np.ndarray, "rows"], unknown: Unknown) -> None:
-        """Reports whole numbers that training never saw, numbers outside the `usual_range`, and negative ones."""
+        """Reports whole numbers that training never saw, numbers outside the `usual_range`, and new codes."""
         lowest, highest = self.usual_range()
         far = (numbers < lowest) | (numbers > highest)
         if self.has_a_state_for_each_value():
@@ -162,7 +162,7 @@ class Column:
                 kind="out_of_range",
                 column=self.name,
             )
-        negative = numbers[(numbers < 0) & ~far]
+        negative = numbers[(numbers < 0) & (numbers == np.floor(numbers)) & ~far]
         if len(negative) and self.was_never_negative and not self.has_a_state_for_each_value():
             notify(
                 f"Column {self.name!r} has {plural(len(negative), 'negative value')}, such as {negative[0]:g}, where "

@@ -156,7 +156,8 @@ def _steady_columns(frame: pd.DataFrame, heads: Float[np.ndarray, "rows"]) -> li
         for key_column in pair:
             order = np.lexsort((keys, numbers[key_column]))
             is_same_key = np.diff(keys[order]) == 0
-            others = [name for name in others if _is_steady_and_unrelated(codes[name][order], is_same_key)]
+            others = [name for name in others if _is_steady(codes[name][order], is_same_key)]
+            others = [name for name in others if _is_unrelated(frame[name].iloc[order], is_same_key)]
         if len(pair) + len(others) >= 3:
             return [name for name in codes if name in (*pair, *others)]
     return []
@@ -167,9 +168,15 @@ def _chance_of_agreeing(codes: Int[np.ndarray, "rows"]) -> float:
     return float(counts @ (counts - 1) / len(codes) / (len(codes) - 1))
 
 
-def _is_steady_and_unrelated(codes: Int[np.ndarray, "rows"], is_same_key: Bool[np.ndarray, "pairs"]) -> bool:
-    """Says whether a column stays the same from row to row of one key, and changes by chance from key to key."""
-    differs = np.diff(codes) != 0
+def _is_steady(codes: Int[np.ndarray, "rows"], is_same_key: Bool[np.ndarray, "pairs"]) -> bool:
+    """Says whether a column stays the same from row to row of one key."""
     by_chance = 1 - _chance_of_agreeing(codes)
-    is_steady = differs[is_same_key].mean() < (1 - STEADY) * by_chance
-    return bool(by_chance > LEAST_VARIED and is_steady and differs[~is_same_key].mean() > by_chance / 2)
+    return bool(by_chance > LEAST_VARIED and (np.diff(codes) != 0)[is_same_key].mean() < (1 - STEADY) * by_chance)
+
+
+def _is_unrelated(values: pd.Series, is_same_key: Bool[np.ndarray, "pairs"]) -> bool:
+    """Says whether a column jumps about from key to key, where one that is worked out from them would move in steps."""
+    numbers, is_word = read_numbers(values)
+    ranks = np.unique(values.astype(str).to_numpy(str) if is_word.any() else numbers, return_inverse=True)[1]
+    by_chance = np.abs(ranks - np.random.default_rng(0).permutation(ranks)).mean()
+    return bool(np.abs(np.diff(ranks))[~is_same_key].mean() > by_chance / 2)

@@ -141,8 +141,11 @@ class ColumnReader:
         for state, code in enumerate(column.codes, len(column.ordinary)):
             if math.isfinite(code):
                 yield fill(":x = :code", x=x, code=float(code)), state
-        if column.was_never_negative:  # Such a number is likely to be a new special code.
-            yield fill(":x < 0", x=x), UNKNOWN
+        if column.was_never_negative:  # A negative number that is whole or far off is likely to be a new special code.
+            yield (
+                fill(":x < 0 AND (:x = FLOOR(:x) OR :x < :low)", x=x, low=max(column.usual_range()[0], -LARGEST)),
+                UNKNOWN,
+            )
         if self._takes_only_its_values():
             yield fill("NOT :is_seen", is_seen=among(x, map(float, column.ordinary))), UNKNOWN
         for state, cut in enumerate(column.cuts):
