@@ -107,7 +107,7 @@ def test_bad_codes_name_the_cause(loans, codes, message):
 
 def test_a_column_of_nearly_all_zeros_has_the_bins_that_its_rows_support(arrears):
     X, y = arrears
-    X = X.assign(months=np.where(np.arange(ROWS) < 25, 100 + 37 * np.arange(ROWS), 0))
+    X = X.assign(months=np.where(np.arange(ROWS) < 27, 100 + 37 * np.arange(ROWS), 0))
     cases = BNClassifier(draws=0).fit(X, y).effects().query("term == 'months'").cases
     assert cases.min() >= 5 and len(cases) >= 3
 
@@ -120,7 +120,7 @@ def test_with_states_for_blanks_every_row_is_scored_by_the_effects_and_in_sql(ap
     risk = model.predict_proba(cases)[:, 1]
     np.testing.assert_allclose(in_sql(model, cases).p_1, risk, atol=1e-5)
     effects = model.effects()
-    of_blanks = effects[effects.value.fillna("(blank)").eq("(blank)") & effects.value_2.fillna("(blank)").eq("(blank)")]
+    of_blanks = effects[effects[["value", "value_2"]].astype(object).fillna("(blank)").eq("(blank)").all(axis=1)]
     assert of_blanks.effect.sum() == pytest.approx(logit(risk[2]), abs=1e-3)
     # Training had no blank income, so that says nothing of the class.
     assert risk[2] == pytest.approx(y.mean(), abs=0.03)

@@ -81,14 +81,17 @@ def with_tails(values: PerValue, counts: PerValue, cuts: Sequence[float]) -> lis
     if not cuts:
         return []
     total = counts.sum()
-    # Gap i lies between values i and i + 1. Each tail has the gaps outside its cut, and the rows beyond each of them.
+    # Gap i lies between values i and i + 1. A tail has its gaps, the rows beyond each of them, and its whole rows.
     rows_below = np.cumsum(counts)[:-1]
     first_gap, last_gap = np.searchsorted(values, [cuts[0], cuts[-1]], side="right") - 1
-    lower_tail = np.arange(first_gap), rows_below[:first_gap]
-    upper_tail = np.arange(last_gap + 1, len(rows_below)), total - rows_below[last_gap + 1 :]
+    lower_tail = np.arange(first_gap), rows_below[:first_gap], counts[: first_gap + 1].sum()
+    upper_tail = (
+        np.arange(last_gap + 1, len(rows_below)),
+        total - rows_below[last_gap + 1 :],
+        counts[last_gap + 1 :].sum(),
+    )
     added = []
-    for gaps, rows_beyond in (lower_tail, upper_tail):
-        end_bin_rows = rows_beyond.max(initial=0) + TAIL_ROWS
+    for gaps, rows_beyond, end_bin_rows in (lower_tail, upper_tail):
         for share in TAIL_SHARES:
             most_rows = min(end_bin_rows - TAIL_ROWS, 1.5 * share * total)  # Ties may overshoot the share by half.
             allowed = np.flatnonzero((rows_beyond >= TAIL_ROWS) & (rows_beyond <= most_rows))

@@ -112,8 +112,10 @@ def update(prior: Prior, effects: Effects, weights: Weights, roots: Roots) -> Ef
     squares = (weights**2).sum(1)
     determined = _determined(prior.variances(effects), roots)
     if prior.signs is not None:
-        # A weight at its bound is small because of the constraint, so it is no evidence that its scale is small.
-        determined *= ((prior.signs == 0) | (prior.signs * weights > 1.01 * settings.LEAST_SIGNED_WEIGHT))[:, 0]
+        # A weight at its bound is small partly because of the constraint, so it is half as much evidence that its scale
+        # is small. Counting it whole flattens real steps, and leaving it out widens the intervals of flat effects.
+        is_free = (prior.signs == 0) | (prior.signs * weights > 1.01 * settings.LEAST_SIGNED_WEIGHT)
+        determined = jnp.where(is_free[:, 0], determined, determined / 2)
 
     def improve(step: Array, effects: Effects) -> Effects:
         k = step % len(effects)

@@ -202,7 +202,8 @@ def cautions(evaluation: Evaluation) -> Iterator[str]:
     if len(class_rows) > 2 and (thin := model.classes_[class_rows < THIN_CLASS].tolist()):
         yield f"Little can be said of the classes with under {THIN_CLASS} rows here: {listing(thin)}."
 
-    telling = [column.name for column in model._model.columns if column.blank]
+    rows_by_state = dict(zip(model._model.structure.variables, model._model.support, strict=True))
+    telling = [c.name for c in model._model.columns if c.blank and rows_by_state[c.name][..., -1].any()]
     if telling:
         yield f"A blank in {listing(telling)} is used as evidence. Check that new cases are blank for the same reasons."
     shares = missing_shares(evaluation).drop(telling)
