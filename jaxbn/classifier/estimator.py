@@ -331,7 +331,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
     def _next_batch(self, table: inputs.TrainingTable, independent: bool) -> tuple[CountedModel, Batch, Profile | None]:
         """The model with any new states of a batch; the rows, which it has yet to count; and the profile with them.
 
-        Rows that are known to be `independent` are not searched for copies or groups.
+        Rows that are known to be `independent` count once each, and are not searched for groups.
         """
         from jaxbn.classifier import streaming
 

@@ -66,6 +66,11 @@ class Column:
         return self.states[: len(self.states) - len(self.codes) - self.pooled - self.blank]
 
     @property
+    def filled(self) -> tuple[Any, ...]:
+        """The states of a cell that holds a value: all but the blank."""
+        return self.states[: len(self.states) - self.blank]
+
+    @property
     def empty_state(self) -> int:
         """The state of an empty cell, or -1 if that is a missing value."""
         return len(self.states) - 1 if self.blank else -1
@@ -89,8 +94,7 @@ class Column:
     def encode(self, values: pd.Series, unknown: Unknown) -> Int[np.ndarray, "rows"]:
         """Returns each value's state, or -1. An unknown category is not a blank, so without a pool it is -1."""
         if self.cuts is None:
-            named = self.states[: len(self.states) - self.blank]
-            encoded = encode_states(self.name, values, named, unknown, self.pooled)
+            encoded = encode_states(self.name, values, self.filled, unknown, self.pooled)
             return np.where(distinct(values)[0] < 0, self.empty_state, encoded) if self.blank else encoded
         numbers = self.numbers(values)
         encoded = np.where(np.isnan(numbers), self.empty_state, np.searchsorted(self.cuts, numbers))

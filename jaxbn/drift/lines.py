@@ -50,7 +50,7 @@ def column_line(column: Column, old: Histogram, new: NewColumn, heap: Heap | Non
     if new.fault:
         return Line(fields, [Finding("reading", 0, f"cannot be read: {new.fault}")], {})
     fields["gaps_new"] = counts.shares[GAP]
-    labels = [str(state) for state in column.states[: len(column.states) - column.blank]]
+    labels = [str(state) for state in column.filled]
     before, after = (_as_scored(column, sample) for sample in (old, counts))
     shares = _shares([*labels, BLANK, UNSEEN_LABEL], before, after)
     if not new.present:
@@ -89,7 +89,7 @@ def column_line(column: Column, old: Histogram, new: NewColumn, heap: Heap | Non
 
 def _as_scored(column: Column, sample: Histogram) -> Histogram:
     """The states, the gaps and the unseen values. A number beyond the range is in the end bin, as when it is scored."""
-    states = len(column.states) - column.blank
+    states = len(column.filled)
     bin_of_place = np.full(len(sample.cases), states)  # A state for blanks joins the gaps.
     bin_of_place[:states] = np.arange(states)
     bin_of_place[[UNSEEN, BELOW, ABOVE]] = states + 1, 0, len(column.ordinary) - 1

@@ -86,7 +86,7 @@ def _lines(profile: Profile, new: NewRows, class_shares: np.ndarray | None) -> l
         if class_shares is not None and counts.cases[-1].any():
             counts = _split_by_class(model, column.name, counts)
         # Training has no values beyond its range, and its blank state holds gaps.
-        places = np.append(np.arange(len(column.states) - column.blank), [len(column.states)] * (1 + column.blank))
+        places = np.append(np.arange(len(column.filled)), [len(column.states)] * (1 + column.blank))
         old = _histogram(model, counts, class_shares).merged(places, len(column.states) - GAP)
         strays = profile.strays.get(column.name, 0) * old.total / counts.cases.sum()
         old.cases[UNSEEN] = old.squares[UNSEEN] = strays

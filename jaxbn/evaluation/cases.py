@@ -158,7 +158,7 @@ def _typed(column: Column, values: pd.Series, account: Account) -> Any:
         # A date's number counts days since 1970, and a day has 86,400 seconds.
         return pd.to_datetime(np.round(numbers * 86_400), unit="s") if column.dated else numbers
     codes, cells = distinct(values)
-    named = [*column.states[: len(column.states) - column.blank]]
+    named = [*column.filled]
     positions = np.array(match(cells, named), int)
     if not column.pooled:
         is_new = (positions < 0) & are_shared(cells, account.people_by_value(codes, len(cells)), account.n_people)

@@ -24,7 +24,7 @@ def information(model: Model, data: Data) -> Float[np.ndarray, "rows variables"]
     network = Network(structure, jnp.asarray(model.weighted(model.probs), jnp.float32))
     n_results = np.zeros(data.shape[1], int)  # A blank's state follows those of the results.
     for column in model.columns:
-        n_results[structure.index(column.name)] = len(column.states) - column.blank
+        n_results[structure.index(column.name)] = len(column.filled)
     rows, columns = np.nonzero(((data < 0) | (data == n_results)) & (n_results > 0))
     widths = n_results[columns]
     ends = np.cumsum(widths)
