@@ -7,18 +7,22 @@ is judged against what its own bins and graph give on a very large independent s
 
 import argparse
 import zlib
+from functools import cache
 
 import jax
 import numpy as np
 import pandas as pd
-from audit_designs import DESIGNS
+from audit_designs import DESIGNS, Setting
 from audit_peers import in_r, regression
 from common import header, row
+from scipy.special import logit
 from sklearn.base import clone
 
 import jaxbn
 
 CASES = 1500
+PAIRS = 32
+"""Each of a design's changes is made to this many fresh cases."""
 POPULATION = 60_000
 """The rows that stand for unlimited training data."""
 MISS_PENALTY = 40
@@ -34,7 +38,10 @@ class Trial:
     def __init__(self, name, design, replicate):
         seed = zlib.crc32(name.encode())
         self.design = design
+        self.fitted = cache(self._fitted)
+        self.unlimited = cache(self._unlimited)
         self.rng = np.random.default_rng([seed, replicate])
+        self.pairs_seed = [seed, replicate, 1]
         self.rows = design.training(self.rng)
         self.fresh = design.population(self.rng, CASES)
         self.cases = self.fresh.X.drop(columns=list(design.absent))
@@ -55,11 +62,23 @@ class Trial:
         """The log loss that is expected on fresh cases."""
         return -(self.fresh.truth * np.log(np.maximum(proba, 1e-15))).sum(1).mean()
 
-    def limit(self, fitted):
-        """The probabilities that a counted model's bins and graph give with unlimited rows."""
+    def _fitted(self, model):
+        return self.estimator(model).fit(self.rows.X, self.rows.y, **self.arguments)
+
+    def _unlimited(self):
+        """What the counted model's bins and graph give with unlimited rows."""
+        fitted = self.fitted("Counted")
         many = self.design.population(self.rng, POPULATION)
         unlimited = clone(fitted).set_params(structure=fitted.network_.structure, cuts=fitted.cuts_, draws=0)
-        return unlimited.fit(many.X, pd.Series(many.y, name=fitted.target_)).predict_proba(self.cases)
+        return unlimited.fit(many.X, pd.Series(many.y, name=fitted.target_))
+
+    def changed(self, side):
+        """The same fresh cases under one side of each change, and their true probabilities of the second class."""
+        parts = [
+            self.design.population(Setting(self.pairs_seed, change[side]), PAIRS) for change in self.design.changes
+        ]
+        X = pd.concat([part.X for part in parts], ignore_index=True).drop(columns=list(self.design.absent))
+        return X, np.concatenate([part.truth[:, 1] for part in parts])
 
 
 def probabilities(trial, model):
@@ -69,10 +88,10 @@ def probabilities(trial, model):
     if model in PEERS_IN_R:
         proba, lower, upper = in_r(model, trial.rows, trial.cases)
     if model in OURS:
-        fitted = trial.estimator(model).fit(trial.rows.X, trial.rows.y, **trial.arguments)
+        fitted = trial.fitted(model)
         proba = fitted.predict_proba(trial.cases)
         lower, upper = fitted.predict_interval(trial.cases)
-        truth = trial.limit(fitted) if model == "Counted" else truth
+        truth = trial.unlimited().predict_proba(trial.cases) if model == "Counted" else truth
     losses = {
         "over_truth": trial.log_loss(proba) / trial.log_loss(trial.fresh.truth),
         "over_regression": trial.log_loss(proba) / trial.log_loss(trial.regression[0]),
@@ -94,11 +113,59 @@ def evaluations(trial, model):
     yield {"statement": "evaluate's log loss", **judged(truth, found.log_loss - margin, found.log_loss + margin)}
 
 
-STATEMENTS = {"probability": probabilities, "evaluate": evaluations}
+def contrasts(trial, model):
+    """Contrasts, effects and tests of the design's changes. A test's coverage is one minus its size."""
+    if model not in OURS:
+        return
+    fitted = trial.fitted(model)
+    (X, p), (reference, q) = trial.changed(0), trial.changed(1)
+    is_null = np.isclose(p, q, rtol=1e-9, atol=0).reshape(-1, PAIRS).all(1).repeat(PAIRS)
+    if model == "Counted":
+        p, q = (trial.unlimited().predict_proba(side)[:, 1] for side in (X, reference))
+    log_odds_ratios = logit(p) - logit(q)
+
+    def contrast(rows=slice(None), **options):
+        return fitted.contrast(X[rows], reference[rows], state=1, **options)
+
+    found = contrast()
+    yield {"statement": "A difference", **judged(p - q, found.lower, found.upper)}
+    ratios = np.log(contrast(scale="odds_ratio")[["lower", "upper"]])
+    yield {"statement": "An odds ratio", **judged(log_odds_ratios, ratios.lower, ratios.upper)}
+    if is_null.any():
+        yield {"statement": "A test", "coverage": np.mean(found.p_value[is_null] >= 0.05)}
+    for start in range(0, len(X), PAIRS):
+        rows = slice(start, start + PAIRS)
+        mean = contrast(rows, average=True)
+        yield {"statement": "A mean difference", **judged(np.mean((p - q)[rows]), mean.lower, mean.upper)}
+    together = contrast(simultaneous=True)
+    all_hold = ((together.lower <= p - q) & (p - q <= together.upper)).all()
+    yield {
+        "statement": "A simultaneous set",
+        "coverage": float(all_hold),
+        "width": np.mean(together.upper - together.lower),
+    }
+
+    # The effect of the first change is its mean log odds ratio over the cases that have every value.
+    values, reference_values = trial.design.changes[0]
+    [(column, value)] = values.items()
+    is_whole = (X.notna() & reference.notna()).all(axis=1).to_numpy()[:PAIRS]
+    if len(fitted.classes_) == 2 and not trial.design.absent:
+        line = fitted.effects(reference=reference_values).query("order == 1 and column == @column")
+        line = line[line.value == str(value)]
+        truth = log_odds_ratios[:PAIRS][is_whole].mean()
+        yield {
+            "statement": "An effect",
+            **judged(truth, line.lower, line.upper),
+            "power": float(line.p_value.item() < 0.05),
+        }
+
+
+STATEMENTS = {"probability": probabilities, "contrast": contrasts, "evaluate": evaluations}
 """Each yields the measures of some statements, for one trial and model."""
 
 
 def judged(truth, lower, upper):
+    lower, upper = np.asarray(lower), np.asarray(upper)
     width = upper - lower
     miss = np.maximum(lower - truth, 0) + np.maximum(truth - upper, 0)
     return {"coverage": np.mean(miss == 0), "width": np.mean(width), "score": np.mean(width + MISS_PENALTY * miss)}
@@ -113,9 +180,12 @@ def audit(designs, models, statements, replicates):
             trial = Trial(name, design, replicate)
             for model in suited:
                 for statement in statements:
-                    lines += [{"design": name, "model": model} | line for line in STATEMENTS[statement](trial, model)]
+                    lines += [
+                        {"design": name, "model": model, "replicate": replicate} | line
+                        for line in STATEMENTS[statement](trial, model)
+                    ]
         jax.clear_caches()  # Compiled kernels hold memory maps, of which a process may have only so many.
-    return pd.DataFrame(lines)
+    return pd.DataFrame(lines).groupby(["design", "model", "statement", "replicate"], as_index=False, sort=False).mean()
 
 
 def report(results):

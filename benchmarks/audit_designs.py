@@ -32,6 +32,27 @@ class Rows(NamedTuple):
         return self._replace(X=self.X.iloc[rows].reset_index(drop=True), **parts)
 
 
+class Setting(np.random.Generator):
+    """A generator under which some columns are given fixed values, before the truth is worked out from them."""
+
+    def __init__(self, seed, values):
+        super().__init__(np.random.PCG64(seed))
+        self.values = values
+
+
+def as_set(rng, X):
+    return X.assign(**getattr(rng, "values", {}))
+
+
+CHANGES = (
+    ({"region": "north"}, {"region": "south"}),
+    ({"region": "west"}, {"region": "south"}),
+    ({"smoker": "yes"}, {"smoker": "no"}),
+    ({"marker": 0.8}, {"marker": -0.4}),
+    ({"age": 70}, {"age": 45}),
+)
+
+
 class Design(NamedTuple):
     population: Callable[[np.random.Generator, int], Rows]
     """It draws so many independent cases."""
@@ -47,6 +68,8 @@ class Design(NamedTuple):
     """The counted model's graph, or None if the design is for the default model alone."""
     terms: Callable[[pd.DataFrame], pd.DataFrame] = lambda X: X
     """The columns that a statistician who knew the design would regress on."""
+    changes: tuple[tuple[dict, dict], ...] = CHANGES
+    """The values that a contrast's two sides are given. The first change has an effect, and is of one category."""
 
     def training(self, rng):
         return self.population(rng, self.sample) if isinstance(self.sample, int) else self.sample(rng)
@@ -66,7 +89,7 @@ def averaged(log_odds, spread):
 
 def features(rng, n):
     marker, other = rng.normal(size=(2, n))
-    return pd.DataFrame(
+    X = pd.DataFrame(
         {
             "marker": marker.round(2),
             "score": (CORRELATION * marker + np.sqrt(1 - CORRELATION**2) * other).round(2),
@@ -75,6 +98,7 @@ def features(rng, n):
             "smoker": rng.choice(["no", "yes"], n, p=[0.7, 0.3]),
         }
     )
+    return as_set(rng, X)
 
 
 def log_odds_of(X):
@@ -161,8 +185,21 @@ def gap_design(chance_of_gap, n=1000):
 
 
 def with_a_subgroup(rng, n):
-    X = pd.DataFrame({"clinic": [f"clinic {number}" for number in rng.permutation(n) % 30]})
+    X = as_set(rng, pd.DataFrame({"clinic": [f"clinic {number}" for number in rng.permutation(n) % 30]}))
     return with_classes(rng, X, np.where(X.clinic == "clinic 0", 0.05, 0.5))
+
+
+def with_a_rare_finding(rng, n):
+    """Ten findings, of which the first is in 6% of the rows and has an odds ratio of 5."""
+    X = pd.DataFrame((rng.random((n, 10)) < 0.4).astype(int), columns=list("abcdefghij"))
+    X = as_set(rng, X.assign(a=rng.permutation(np.arange(n) < 0.06 * n).astype(int)))
+    return with_classes(rng, X, expit(np.asarray(-1.6 + np.log(5) * X.a + 0.4 * X.b + 0.3 * X.c)))
+
+
+def with_a_flat_constraint(rng, n):
+    """Age is held to raise the risk, and has no effect."""
+    X = features(rng, n)
+    return with_classes(rng, X, expit(log_odds_of(X.assign(age=57))))
 
 
 def with_a_code(rng, n):
@@ -196,8 +233,9 @@ def with_many_classes(rng, n):
 def of_network(rng, n, network, target):
     structure = network.structure
     data = np.asarray(jaxbn.sample(jax.random.key(rng.integers(2**31)), network, n))
-    X = jaxbn.decode(structure, data).drop(columns=target).astype(str)
-    return Rows(X, data[:, structure.index(target)], np.asarray(jaxbn.predict_proba(network, target, data), float))
+    X = as_set(rng, jaxbn.decode(structure, data).drop(columns=target).astype(str))
+    truth = jaxbn.predict_proba(network, target, jaxbn.encode(structure, X) if isinstance(rng, Setting) else data)
+    return Rows(X, data[:, structure.index(target)], np.asarray(truth, float))
 
 
 RISING = {"monotonic_cst": {"marker": 1, "score": 1, "age": 1}}
@@ -217,15 +255,25 @@ DESIGNS = {
     "Rare gaps by the class": gap_design(lambda X, y: np.where(y == 1, 0.027, 0.016), 6000),
     "An absent column": Design(partial(with_gaps, chance_of_gap=lambda X, y: 1.0, hidden=False), absent=("score",)),
     "A rare class": Design(partial(plain, shift=-3.7), 2000),
-    "An unusual subgroup": Design(with_a_subgroup, 900, unusual=lambda X: X.clinic == "clinic 0"),
+    "An unusual subgroup": Design(
+        with_a_subgroup,
+        900,
+        unusual=lambda X: X.clinic == "clinic 0",
+        changes=tuple(({"clinic": f"clinic {k}"}, {"clinic": f"clinic {k + 1}"}) for k in range(0, 10, 2)),
+    ),
+    "A rare finding": Design(
+        with_a_rare_finding, 300, unusual=lambda X: X.a == 1, changes=tuple(({name: 1}, {name: 0}) for name in "abdef")
+    ),
     "Special codes": Design(
         with_a_code,
         2000,
         unusual=lambda X: X.months < 4,
         settings={"monotonic_cst": {"months": -1}},
         terms=lambda X: X.assign(never=X.months < 0),
+        changes=CHANGES[:-1],
     ),
     "True monotone constraints": Design(plain, settings=RISING),
+    "A flat constraint": Design(with_a_flat_constraint, settings=RISING),
     "A monotone step": Design(with_a_step, settings=RISING, terms=lambda X: X.assign(marker=X.marker > 0.5)),
     "A monotone interaction": Design(partial(with_an_interaction, change=1.2), settings=RISING, terms=with_product),
     "A wrong graph": Design(with_an_interaction, graph="naive", terms=with_product),
@@ -235,5 +283,6 @@ DESIGNS = {
         partial(of_network, network=jaxbn.example_network("fig1"), target="Payment"),
         500,
         terms=lambda X: pd.DataFrame({"parents": X.Income + X.Deposit, "child": X.Security + X.Housing}),
+        changes=(({"Income": "a"}, {"Income": "not_a"}), ({"Security": "d"}, {"Security": "not_d"})),
     ),
 }

@@ -11,7 +11,7 @@ from numpyro.infer.hmc import hmc
 from scipy.special import ndtri
 
 import jaxbn
-from jaxbn.inference.percentile import ends_at_rank, tail_rank
+from jaxbn.inference.percentile import ranked_ends
 from jaxbn.intervals.estimators import Task
 from jaxbn.intervals.tuned_estimators import fit_distinct_rows
 from jaxbn.loglinear import regression
@@ -64,5 +64,5 @@ def nuts(key, training, target, cases, level, terms):
     _, (positions, diverging) = jax.lax.scan(draw, state, length=WARMUP + DRAWS)
     weights = jax.vmap(weights_at, out_axes=-1)(positions[WARMUP:])
     odds = scores_of(terms, weights, cases)
-    ends = ends_at_rank(jnp.concatenate([jnp.zeros_like(odds), odds], 1), tail_rank(level, DRAWS))
+    ends = ranked_ends(jnp.concatenate([jnp.zeros_like(odds), odds], 1), level)
     return jaxbn.LogOdds(*(jnp.where(diverging[WARMUP:].mean() > 0.01, jnp.nan, end) for end in ends[:2]))

@@ -33,6 +33,8 @@ from .inference.sampling import sample as sample
 from .inference.scoring import predict_log_proba as predict_log_proba
 from .inference.scoring import predict_proba as predict_proba
 from .intervals.delta import delta_variance as delta_variance
+from .intervals.functions import FunctionInterval as FunctionInterval
+from .intervals.functions import function_interval as function_interval
 from .intervals.methods import interval as interval
 from .intervals.methods import interval_method as interval_method
 from .intervals.named_estimators import study_estimator as study_estimator
@@ -99,8 +101,8 @@ from .studies.coverage import coverage_study as coverage_study
 from .studies.learning_curve import learning_curve as learning_curve
 from .studies.ordinal import ordinal_errors as ordinal_errors
 from .studies.planning import required_sample_size as required_sample_size
-from .studies.planning import threshold_test as threshold_test
 from .studies.planning import variance_shares as variance_shares
+from .studies.threshold import threshold_test as threshold_test
 from .tuning.annealing import anneal as anneal
 from .tuning.batch import Batch as Batch
 from .tuning.free import FreeTables as FreeTables

@@ -30,8 +30,7 @@ from jaxbn.fitted.model import ByClass, Data, Model
 from jaxbn.fitted.profile import Profile, column_counts, incomplete_cases
 from jaxbn.fitted.score_bins import score_rows, with_score_bins
 from jaxbn.fitted.tuned import TunedModel
-from jaxbn.intervals.protocol import Method
-from jaxbn.intervals.weighted_rows import DEFAULT_DRAWS
+from jaxbn.intervals.protocol import DEFAULT_DRAWS, Method
 from jaxbn.io.files import PathLike
 from jaxbn.io.tables import read_batches, read_table
 from jaxbn.learning.counts import check_n
@@ -666,13 +665,14 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         data = self._encode(X)
         self._model.check_level(level)
         compared = [class_settings.class_of_each_row(names, self.classes_, len(data)) for names in (state, against)]
-        return reasons.explain(self._adjusted, data, np.stack(compared, 1), level, self._source.inputs)
+        return reasons.explain(self._adjusted.for_effects, data, np.stack(compared, 1), level, self._source.inputs)
 
     def effects(
         self,
         state: Any = None,
         against: Any = None,
         *,
+        reference: Mapping[Any, Any] | None = None,
         level: float = 0.95,
         scale: str = "log_odds",
         points_to_double: float = 20,
@@ -687,11 +687,13 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         = f_0 + \sum_j f_j(x_j) + \sum_{j<k} f_{jk}(x_j, x_k) + \dots$$
 
         Each term but the baseline $f_0$ averages zero over the training values of any one of its columns. So an effect
-        compares a value with the training population, and not with a reference category.
+        compares a value with the training population, unless its column is given a `reference`.
 
         Args:
             state: The class whose odds are given. By default it is the second of two classes, or each in turn of more.
             against: The class that it is compared with. By default it is the commonest of the others.
+            reference: For some columns, the value that their effects are against, such as `{"arm": "placebo"}`. A
+                number stands for its bin. The lines still add up, and the frame gains `reference` and `p_value`.
             level: The level of the intervals.
             scale: "log_odds"; "odds_ratio", whose lines multiply to the odds; or "points", whose lines add up to a
                 score that rises with the odds of `state`.
@@ -706,7 +708,8 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             one edge and `up_to` the other. The `effect` has `lower` and `upper` ends. docs/results.md has the rest.
 
         Raises:
-            JaxbnError: If `state` or `against` is not a class, they are the same, or the scale is not valid.
+            JaxbnError: If `state` or `against` is not a class, they are the same, the scale is not valid, or a
+                reference is not a value of its column.
 
         Examples:
             >>> import jaxbn
@@ -722,10 +725,65 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         """
         from jaxbn.explanation import effects
 
-        model = self._adjusted
+        model = self._adjusted.for_effects
         model.check_level(level)
         compared = [class_settings.class_position(name, self.classes_) for name in (state, against)]
-        return effects.effects(model, compared, level, effects.Scale(scale, points_to_double, base_score, base_odds))
+        unit = effects.Scale(scale, points_to_double, base_score, base_odds)
+        return effects.effects(model, compared, level, unit, reference)
+
+    def contrast(
+        self,
+        X: Any,
+        reference: Any,
+        scale: str = "difference",
+        state: Any = None,
+        level: float = 0.95,
+        average: bool = False,
+        simultaneous: bool = False,
+        *,
+        sample_weight: Any = None,
+    ) -> pd.DataFrame:
+        """Compares a class's probability between cases, with an interval and a test.
+
+        Both cases are scored in the same draws of the model, so what they share cancels. Missing values are summed out.
+        A contrast describes the model, and is a causal effect only if nothing that the model lacks confounds it.
+
+        Args:
+            X: The cases.
+            reference: The cases to compare them with, row by row, such as `X.assign(arm="placebo")`. Either side may
+                be a single case, which is then compared with each of the others.
+            scale: "difference" or "ratio" of the two probabilities, or "odds_ratio".
+            state: The class whose probability is compared. By default it is the second of two.
+            level: The level of the intervals.
+            average: Whether to compare the two sides' mean probabilities instead. The rows are taken as given, so the
+                interval is for these rows, and not for a population that they were drawn from.
+            simultaneous: Whether the level is the chance that all the intervals hold together. The p-values then allow
+                for the number of pairs too.
+            sample_weight: With `average`, each pair's weight in the means.
+
+        Returns:
+            A frame with a line for each pair and the index of `X`, or one line for the means. It has the `estimate`,
+            the `lower` and `upper` ends, and the two-sided `p_value` for the two sides being equal. `probability` and
+            `reference_probability` are the two that were compared. A ratio to zero is not finite, with a notice.
+
+        Raises:
+            JaxbnError: If the sides have different numbers of rows, the scale or the class is unknown, there are over
+                two classes and none is named, or the model has no intervals.
+
+        Examples:
+            >>> import jaxbn
+            >>> from sklearn.datasets import load_iris
+            >>> X, y = load_iris(return_X_y=True, as_frame=True)
+            >>> model = jaxbn.BNClassifier("naive", objective="likelihood").fit(X, y)
+            >>> flower = X.loc[[70]]
+            >>> narrower = flower.assign(**{"petal width (cm)": 1.3})
+            >>> found = model.contrast(flower, narrower, "odds_ratio", state=2).iloc[0]
+            >>> bool(1 < found.lower < found.estimate), bool(found.p_value < 0.05)
+            (True, True)
+        """
+        from jaxbn.classifier import comparing
+
+        return comparing.contrast(self, X, reference, scale, state, level, average, simultaneous, sample_weight)
 
     def evidence(self, most: int | None = None, level: float = 0.95) -> pd.DataFrame:
         """Shows what each value says on its own: the prediction for a case of which nothing else is known.

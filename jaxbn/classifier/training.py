@@ -62,7 +62,8 @@ def trained(
             model = _log_linear_model(key, table, fitted, draws, seed)
             left_out = _left_out_scores(table, fitted, objective is mccl)
             if objective is mccl:
-                return Trained(model, left_out=left_out)
+                unshrunk = fitted.unshrunk_laplace(key, draws) if draws else None
+                return Trained(replace(model, unshrunk=unshrunk), left_out=left_out)
             tuned = _tuned_from(key, table, model, fitted, objective, draws, progress)
             return Trained(tuned, start=model, left_out=left_out)
         if table.monotone:

@@ -17,6 +17,7 @@ import jaxbn
 from jaxbn.cli.assess import evaluate, report
 from jaxbn.cli.compare import compare
 from jaxbn.cli.console import plain_messages
+from jaxbn.cli.contrast import contrast
 from jaxbn.cli.drift import drift
 from jaxbn.cli.effects import effects
 from jaxbn.cli.export import export
@@ -61,7 +62,7 @@ def _add_command(command: Callable[..., None], panel: str) -> None:
     app.command(rich_help_panel=panel)(run)
 
 
-for _table_command in (fit, predict, evaluate, report, effects, export, drift, learn):
+for _table_command in (fit, predict, evaluate, report, effects, contrast, export, drift, learn):
     _add_command(_table_command, "From a table")
 for _network_command in (query, distribution, plan, error_rate, compare, sample, convert):
     _add_command(_network_command, "From a network")

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 import jaxbn
 from jaxbn.cli.models import load_classifier
-from jaxbn.cli.network_options import n_option
+from jaxbn.cli.network_options import n_option, parse_case
 from jaxbn.cli.options import Level, Output, Plot, Shares, parse_shares
 from jaxbn.cli.outputs import check_distinct, check_plot_output, check_table_output, save_plot
 from jaxbn.errors import JaxbnError
@@ -19,6 +19,9 @@ def effects(
     scale: Annotated[str, Option(help="log_odds, odds_ratio or points.")] = "log_odds",
     state: Annotated[str | None, Option(help="The class whose odds are given; by default the second of two.")] = None,
     against: Annotated[str | None, Option(help="The class it is compared with; by default the commonest.")] = None,
+    reference: Annotated[
+        list[str] | None, Option(help="The value that a column's effects are against, as 'arm=placebo'.")
+    ] = None,
     level: Level = 0.95,
     points_to_double: Annotated[float, Option(help="The points that double the odds.")] = 20,
     base_score: Annotated[float, Option(help="The score of a case with the base odds.")] = 600,
@@ -44,7 +47,8 @@ def effects(
     if class_shares:
         classifier.set_params(class_shares=parse_shares(class_shares))
     scorecard = {"points_to_double": points_to_double, "base_score": base_score, "base_odds": base_odds}
-    table = classifier.effects(state, against, level=level, scale=scale, **scorecard)
+    references = parse_case(classifier.network_.structure, classifier.target_, reference or [])
+    table = classifier.effects(state, against, reference=references, level=level, scale=scale, **scorecard)
     if plot:
         names = plot_column or table.term[table.order == 1][:1].tolist()
         if not names:

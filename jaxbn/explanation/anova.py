@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxbn.errors import TooLargeError
+from jaxbn.explanation.error_bars import ROUNDING
 from jaxbn.fitted.counted import whole_counts
 from jaxbn.fitted.model import Model
 from jaxbn.fitted.tuned import TunedModel
@@ -31,9 +32,6 @@ Scores = Float[np.ndarray, "*states classes networks"]
 Zeros = Bool[np.ndarray, "*states classes"]
 Shares = dict[int, Float[np.ndarray, "states"]]
 
-ROUNDING = 2e-5
-"""Interactions that move no score by more than this are left out. Tables are fitted in float32, whose rounding leaves
-traces of nearly this size in terms that the model does not have."""
 MOST_NUMBERS = 2**28
 """The most cells of all terms, times the classes and the draws. In float32 they take 1 GB."""
 MOST_TERMS = 2**15
@@ -66,21 +64,6 @@ def anova_of(model: Model) -> Anova:
     if model not in _KEPT:
         _KEPT[model] = _anova(model)
     return _KEPT[model]
-
-
-def with_ends(
-    model: Model, fitted: Float[np.ndarray, "items 1"], drawn: Float[np.ndarray, "items draws"], level: float
-) -> Float[np.ndarray, "items 3"]:
-    """The fitted values, and the ends of their intervals if there are draws."""
-    ends = model.ends_of_draws(fitted, drawn, level) if drawn.shape[1] else np.full((len(fitted), 2), np.nan)
-    laplace = _laplace_of(model)
-    if laplace and laplace.deviations.bounded:
-        # These draws obey monotone constraints, which hold some effects to one side of zero. An interval is symmetric
-        # and knows nothing of that, so it is stopped at zero unless a draw passes zero by more than rounding.
-        least = np.where(drawn.min(1, keepdims=True) > -ROUNDING, np.minimum(fitted, 0), -np.inf)
-        most = np.where(drawn.max(1, keepdims=True) < ROUNDING, np.maximum(fitted, 0), np.inf)
-        ends = ends.clip(least, most)
-    return np.hstack([fitted, ends])
 
 
 def _laplace_of(model: Model) -> Laplace | None:

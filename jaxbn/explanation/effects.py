@@ -1,7 +1,8 @@
 """Writes a model's terms out as one table, from which a complete case's probability can be worked out by hand."""
 
 import functools
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from jaxtyping import Bool, Float
 
 from jaxbn.columns.column import Column
 from jaxbn.errors import JaxbnError, not_found
-from jaxbn.explanation.anova import Anova, Term, anova_of, with_ends
+from jaxbn.explanation.anova import Anova, Scores, Term, anova_of
+from jaxbn.explanation.error_bars import error_bars
 from jaxbn.fitted.model import Model
 
 BASELINE = "(baseline)"
@@ -44,22 +46,77 @@ class Scale:
         return self.points_to_double * log_odds / np.log(2) + offset * is_baseline[:, None]
 
 
-def effects(model: Model, compared: list[int | None], level: float, scale: Scale) -> pd.DataFrame:
+def effects(
+    model: Model, compared: list[int | None], level: float, scale: Scale, reference: Mapping[Any, Any] | None
+) -> pd.DataFrame:
     """The frame of `BNClassifier.effects`. `compared` has two positions in `model.classes`, or None to choose."""
     anova = anova_of(model)
     labels = _labels(model, anova)
+    references = _reference_states(model, anova, {} if reference is None else reference)
+    rebased = _against(anova, references)
     frames = []
     for state, against in _class_pairs(model, *compared):
-        numbers = np.vstack([_numbers(model, anova, term, state, against, level) for term in anova.fitted])
+        numbers = np.vstack([_numbers(model, rebased, term, state, against, level) for term in anova.fitted])
         lines = labels.copy()
-        lines[NUMBERS] = scale.of(numbers, (lines.order == 0).to_numpy())
-        # A term's importance is its standard deviation, leaving out any values that rule a class out.
-        squares = lines.share * np.where(np.isfinite(numbers[:, 0]), numbers[:, 0], 0) ** 2
-        lines["importance"] = np.sqrt(squares.groupby(level=0).transform("sum")).where(lines.order > 0)
+        lines[NUMBERS] = scale.of(numbers[:, :3], (lines.order == 0).to_numpy())
+        lines["importance"] = _importance(lines, numbers[:, 0])
+        if references:
+            lines = _with_tests(lines, model, references, p_values=numbers[:, 3])
         lines.insert(0, "state", model.classes[[state]].repeat(len(lines)))
         lines.insert(1, "against", model.classes[[against]].repeat(len(lines)))
         frames.append(lines.take(np.lexsort((-lines.importance, np.minimum(lines.order, 2)))))
     return pd.concat(frames, ignore_index=True).assign(scale=scale.name)
+
+
+def _importance(lines: pd.DataFrame, log_odds: Float[np.ndarray, "lines"]) -> pd.Series:
+    """Each term's standard deviation, in which a value that rules a class out counts as 0."""
+    finite = np.where(np.isfinite(log_odds), log_odds, 0)
+    means = (lines.share * finite).groupby(level=0).transform("sum")
+    squares = lines.share * (finite - means) ** 2
+    return np.sqrt(squares.groupby(level=0).transform("sum")).where(lines.order > 0)
+
+
+def _reference_states(model: Model, anova: Anova, reference: Mapping[Any, Any]) -> dict[int, int]:
+    """For each variable that has a reference, the state that it is."""
+    if not isinstance(reference, Mapping):
+        raise JaxbnError(
+            f"The reference maps columns to values, such as {{'arm': 'placebo'}}, and is not {reference!r}."
+        )
+    states = {}
+    for written, value in reference.items():
+        name, state = model.state_of(written, value)
+        variable = model.structure.index(name)
+        if (variable,) not in anova.fitted:
+            raise JaxbnError(f"Column {name!r} does not bear directly on the class, so it has no effects to compare.")
+        if (variable,) in anova.ruled_out and anova.ruled_out[variable,][state].any():
+            raise JaxbnError(f"{value!r} of {name!r} rules a class out, so no ratio to it is finite; choose another.")
+        states[variable] = state
+    return states
+
+
+def _against(anova: Anova, references: dict[int, int]) -> Anova:
+    """The same sum of terms, in which the baseline has taken over the main effect of each reference."""
+
+    def moved(terms: dict[Term, Scores]) -> dict[Term, Scores]:
+        terms = dict(terms)
+        for variable, state in references.items():
+            of_reference = terms[variable,][state]
+            terms[variable,] = terms[variable,] - of_reference
+            terms[()] = terms[()] + of_reference
+        return terms
+
+    return replace(anova, fitted=moved(anova.fitted), drawn=moved(anova.drawn))
+
+
+def _with_tests(
+    lines: pd.DataFrame, model: Model, references: dict[int, int], p_values: Float[np.ndarray, "lines"]
+) -> pd.DataFrame:
+    """Adds each line's `reference` and `p_value`. A reference's own line and the baseline have no test."""
+    names = model.structure.variables
+    values = {names[variable]: str(model.structure.states[names[variable]][k]) for variable, k in references.items()}
+    reference = lines.column.map(values).where(lines.order == 1)
+    is_tested = (lines.order > 0) & (lines.value != reference)
+    return lines.assign(reference=reference, p_value=np.where(is_tested, p_values, np.nan))
 
 
 def _class_pairs(model: Model, state: int | None, against: int | None) -> list[tuple[int, int]]:
@@ -75,14 +132,14 @@ def _class_pairs(model: Model, state: int | None, against: int | None) -> list[t
 
 def _numbers(
     model: Model, anova: Anova, term: Term, state: int, against: int, level: float
-) -> Float[np.ndarray, "cells 3"]:
-    """A term's `NUMBERS` in log-odds. Where a class is ruled out, the effect is infinite and has no interval."""
+) -> Float[np.ndarray, "cells 4"]:
+    """A term's `NUMBERS` in log-odds, and p-values. Where a class is ruled out, there is only an infinite effect."""
     cells = anova.fitted[term][..., 0, 0].size
     fitted, drawn = (
         (scores[..., state, :] - scores[..., against, :]).reshape(cells, scores.shape[-1])
         for scores in (anova.fitted[term], anova.drawn[term])
     )
-    numbers = with_ends(model, fitted, drawn, level)
+    numbers = error_bars(model, fitted[:, 0], drawn, level, tested=True)
     if term in anova.ruled_out:
         no_state, no_against = anova.ruled_out[term].reshape(cells, -1).T[[state, against]]
         numbers[no_state | no_against] = np.nan

@@ -1,7 +1,7 @@
 """A model whose tables are counted from the training rows, or were given."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -11,14 +11,15 @@ from jaxtyping import Float
 
 from jaxbn.columns.classes import class_array
 from jaxbn.columns.column import Column
-from jaxbn.errors import TooLargeError
+from jaxbn.errors import JaxbnError, TooLargeError, listing
 from jaxbn.fitted.model import BATCH_ROWS, Chosen, Data, Model, integers_if_possible
 from jaxbn.inference.marginals import family_marginals, joined
+from jaxbn.inference.percentile import LogOdds
 from jaxbn.inference.sampling import sample
 from jaxbn.intervals import em_refits, weighted_rows
-from jaxbn.intervals.protocol import Fit
+from jaxbn.intervals.priors import FAMILIES, JEFFREYS
 from jaxbn.intervals.stored_draws import CellCounts, EMRefits, SharedWeights, private_key, public_key
-from jaxbn.intervals.weighted_rows import UNSHARED
+from jaxbn.intervals.weighted_rows import UNSHARED, WeightedNetworks
 from jaxbn.learning.counts import DEFAULT_PRIOR, Counts, check_draws, count, count_quietly, estimate
 from jaxbn.learning.em import split_rows
 from jaxbn.learning.gaps import needs_summing
@@ -26,6 +27,7 @@ from jaxbn.model.layout import span, table_of
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics.chunks import bucket
+from jaxbn.numerics.spread import Ranked, Spread
 
 SAMPLED_ROWS = 2**18
 """If a given network is too tangled for exact marginals, so many rows estimate them to about 0.001."""
@@ -48,6 +50,8 @@ class CountedModel(Model):
     shared: SharedWeights
     em: EMRefits | None = None
     """If the tables were fitted by EM, their counts and their draws are here, and `shared` has none."""
+    families: int = FAMILIES
+    """The number of families of priors among its draws: see `intervals.priors`."""
 
     @classmethod
     def build(
@@ -151,7 +155,7 @@ class CountedModel(Model):
             if self.draws:
                 key = private_key(data, weights, self.seed + int(self.counts.sum()))
                 shared = self.shared.weights(self.counts)
-                refits = np.asarray(em_refits.refits(key, plain, shared, summed, expected, self.target))
+                refits = np.asarray(em_refits.refits(key, plain, shared, summed, expected))
         em = EMRefits.of(refits, self.counts + np.asarray(expected, float))
         probs = _estimated(self.structure, self.columns, em.expected, self.prior)
         return self.recounted(self._counts_with(rows, cases)[1], SharedWeights.none(), probs=probs, em=em)
@@ -175,22 +179,35 @@ class CountedModel(Model):
             return added, integers_if_possible(np.asarray((self._counts(None) + added).cells))
 
     def drawn_tables(self, most: int) -> np.ndarray:
+        key = public_key(self.seed)
+        prior = self.prior if self.families > 1 else JEFFREYS
         if self.em is not None:
-            networks = em_refits.networks_of(public_key(self.seed), self.structure, self.em.refits(), self.draws)
-            return np.asarray(networks.probs)
-        counts = self._counts(None)
-        shared = self.shared.weights(self.counts)
-        return np.asarray(weighted_rows.complete(public_key(self.seed), counts, self.target, shared).probs)
+            refits = self.em.refits()
+            networks = em_refits.networks_of(key, refits, self._expected, self.target, prior, self.draws, self.families)
+        else:
+            shared = self.shared.weights(self.counts)
+            networks = weighted_rows.complete(key, self._counts(None), self.target, shared, prior, self.families)
+        return np.asarray(networks.probs)
 
-    def ends_of_draws(self, value: np.ndarray, drawn: np.ndarray, level: float) -> np.ndarray:
-        lower, upper = np.quantile(drawn, [(1 - level) / 2, (1 + level) / 2], 1, method="weibull", keepdims=True)
-        return np.hstack([np.minimum(lower, value), np.maximum(upper, value)])
+    def spread(self, drawn: np.ndarray, is_log_odds: bool) -> Spread:
+        return Ranked(jnp.asarray(drawn), self.families)
+
+    def _class_ends(self, options: Mapping[str, Any], level: float) -> Callable[[Data], LogOdds]:
+        if options:
+            raise JaxbnError(f"The method {self.own_method!r} has no option {listing(options)}.")
+        networks = Network(self.structure, jnp.asarray(self.plausible))
+        fitted = estimate(self._expected, self.prior)
+        factors = self.weighted(np.ones((1, len(self.probs)), np.float32))
+        plausible = WeightedNetworks(networks, fitted, self._counts(None), self.families, factors)
+        return lambda cases: plausible.class_ends(self.target, cases, level)
 
     def _counts(self, rows: Data | None) -> Counts:
         return Counts(self.structure, jnp.asarray(self.counts))
 
-    def _fit(self) -> Fit:
-        return replace(super()._fit(), expected=None if self.em is None else self.em.expected)
+    @property
+    def _expected(self) -> Counts:
+        """The counts that the tables are estimated from."""
+        return self._counts(None) if self.em is None else Counts(self.structure, jnp.asarray(self.em.expected))
 
     def _own_batches(self, data: Data) -> Iterator[tuple[Chosen, int, int]]:
         yield slice(None), self.draws, BATCH_ROWS

@@ -1,7 +1,7 @@
 """What the two kinds of fitted model share: encoding rows, predicting them, and running interval methods."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -13,17 +13,16 @@ import pandas as pd
 from jax.tree_util import Partial
 from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
-from scipy.special import expit
+from scipy.special import expit, logsumexp
 
 from jaxbn.columns.column import Column
-from jaxbn.errors import JaxbnError, TableError, check_level, listing, notify, plural
-from jaxbn.inference.percentile import tail_rank
+from jaxbn.errors import JaxbnError, TableError, check_level, listing, not_found, notify, plural
+from jaxbn.inference.percentile import LogOdds, check_enough_draws
 from jaxbn.inference.routing import route_for
 from jaxbn.inference.scoring import map_scores, predict_log_proba, predict_proba
 from jaxbn.intervals.methods import interval_method, notice_biased_counts
-from jaxbn.intervals.protocol import Fit, Method, NamedMethod, Training, run
+from jaxbn.intervals.protocol import DEFAULT_DRAWS, Method, NamedMethod, Training, run
 from jaxbn.intervals.stored_draws import public_key
-from jaxbn.intervals.weighted_rows import DEFAULT_DRAWS
 from jaxbn.learning.counts import Counts
 from jaxbn.learning.gaps import Dependence
 from jaxbn.loglinear.hidden import without_hidden
@@ -31,8 +30,10 @@ from jaxbn.model.encoding import Unknown
 from jaxbn.model.layout import span
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
-from jaxbn.model.values import find_columns, match
+from jaxbn.model.values import find_columns, match, to_number
+from jaxbn.numerics import safe
 from jaxbn.numerics.chunks import Progress
+from jaxbn.numerics.spread import Spread
 
 Data = Int[np.ndarray, "rows variables"]
 ByClass = Float[np.ndarray, "rows classes"]
@@ -50,6 +51,11 @@ def integers_if_possible(counts: np.ndarray) -> np.ndarray:
     """Counts as 32-bit integers if they all are that, and otherwise in float64."""
     are_integers = (counts == np.round(counts)).all() and np.abs(counts).max(initial=0) < 2**31
     return counts.astype(np.int32 if are_integers else float)
+
+
+@jax.jit
+def _log_odds_of(scores: Float[Any, "rows states draws"], position: int) -> Float[jax.Array, "rows 1 draws"]:
+    return safe.log_odds(scores, 1)[:, position][:, None]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -88,10 +94,12 @@ class Model(ABC):
         """The tables of plausible networks. Where they are slow to make, there are at `most` so many."""
 
     @abstractmethod
-    def ends_of_draws(
-        self, value: Float[np.ndarray, "items 1"], drawn: Float[np.ndarray, "items draws"], level: float
-    ) -> Float[np.ndarray, "items 2"]:
-        """The interval of any quantity, from its fitted `value` and its values in the plausible networks."""
+    def spread(self, drawn: Float[np.ndarray, "items draws"], is_log_odds: bool) -> Spread:
+        """The spread of any quantities, from their values in its draws. Log-odds are more nearly normal than most."""
+
+    @abstractmethod
+    def _class_ends(self, options: Mapping[str, Any], level: float) -> Callable[[Data], LogOdds]:
+        """The function from one of its `_own_batches` to the ends of its own method, which has these `options`."""
 
     @abstractmethod
     def _counts(self, rows: Data | None) -> Counts:
@@ -100,6 +108,16 @@ class Model(ABC):
     @abstractmethod
     def _own_batches(self, data: Data) -> Iterator[tuple[Chosen, int, int]]:
         """The rows that its own method takes together, with the `draws` and the `most` rows for `in_batches`."""
+
+    @property
+    def for_effects(self) -> "Model":
+        """This model with the draws that its effects, reasons and contrasts are to have."""
+        return self
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether its draws obey monotone constraints."""
+        return False
 
     @cached_property
     def visible(self) -> Structure:
@@ -191,6 +209,20 @@ class Model(ABC):
             data[self.structure.index(name)] = states
         return data.T
 
+    def state_of(self, name: Any, value: Any) -> tuple[str, int]:
+        """The column that a user names, and its state for a value, which may be a number or the label of its bin."""
+        names = [column.name for column in self.columns]
+        [place] = match([name], names)
+        if place < 0:
+            raise not_found("column", name, names)
+        column = self.columns[place]
+        [state] = match([value], column.states)
+        if state < 0 and column.cuts is not None and (column.dated or to_number(value) is not None):
+            [state] = column.encode(pd.Series([value]), "error")
+        if state < 0:
+            raise not_found(f"value of {column.name}", value, column.states)
+        return column.name, int(state)
+
     def complete(self, data: Data) -> Bool[np.ndarray, "rows"]:
         """Whether each row has every feature."""
         return np.asarray(data[:, self.features].min(1, initial=0) >= 0)
@@ -223,6 +255,24 @@ class Model(ABC):
         probs = jax.device_put(self._fitted_and_plausible())
         return map_scores(Partial(jnp.asarray), self.structure, probs, self.target, rows)
 
+    def log_odds_in_draws(self, data: Data, state: int, with_gaps: bool) -> Float[np.ndarray, "rows networks"]:
+        """The log-odds of one of `classes` against the others: as fitted, and then in each draw.
+
+        Rows that are to be compared must agree on `with_gaps`, since a model may have fewer draws for rows with gaps.
+        """
+        position = self.order[state]
+        scores_of, draws = self._scores_in_draws(with_gaps)
+        with jax.enable_x64(False):
+            [drawn] = self.in_batches(lambda rows: [_log_odds_of(scores_of(rows), position)], data, draws, None)
+        logs = self._proba(data, log=True)
+        with np.errstate(invalid="ignore"):
+            fitted = logs[:, state] - logsumexp(np.delete(logs, state, 1), 1)
+        return np.column_stack([fitted, drawn[:, 0]])
+
+    def _scores_in_draws(self, with_gaps: bool) -> tuple[Callable[[Data], Float[Any, "rows states draws"]], int]:
+        """The function that scores a batch in each draw, and the number of those."""
+        return lambda rows: self.drawn_scores(rows)[..., 1:], len(self.plausible)
+
     def _fitted_and_plausible(self) -> Float[np.ndarray, "networks cells"]:
         return np.concatenate([self.weighted(self.probs)[None], self.plausible], dtype=np.float32)
 
@@ -230,15 +280,14 @@ class Model(ABC):
         """Ends that are ranks among the draws need enough of them. A tuned model's for two classes are analytic."""
         check_level(level)
         if self.draws and not (self.is_tuned and len(self.classes) == 2):
-            tail_rank(level, self.draws)
+            check_enough_draws(level, self.draws)
 
     def interval(
         self, data: Data, level: float, method: str | Method, rows: Data | None, progress: Progress | None
     ) -> tuple[ByClass, ByClass, ByClass]:
         """The probabilities, and their lower and upper ends. `rows` are the training rows, if they are still known."""
         check_level(level)
-        if not self.n_rows:
-            raise JaxbnError("A network has intervals only if it is given the rows behind it, as n= or -n.")
+        self._check_rows()
         method = interval_method(self.own_method if method == "auto" else method)
         if isinstance(method, NamedMethod) and method.tuned != self.is_tuned:
             fault = (
@@ -247,7 +296,10 @@ class Model(ABC):
                 else "counted model, but a tuned one; use 'auto'"
             )
             raise JaxbnError(f"The method {method.name!r} does not fit this {fault}.")
-        if isinstance(method, NamedMethod) and method.reads_fit:
+        if isinstance(method, NamedMethod) and method.is_default:
+            if method.name != self.own_method:
+                fault = "but a classifier tuned in its way; use 'auto'"
+                raise JaxbnError(f"The method {method.name!r} does not fit this model, {fault}.")
             return self._by_own_draws(method, data, level, progress)
         notice_biased_counts(method, lambda: self.bias)
         proba = self.proba(data)
@@ -256,23 +308,26 @@ class Model(ABC):
             progress(len(data))
         return proba, lower, upper
 
-    def _by_own_draws(
-        self, method: Method, data: Data, level: float, progress: Progress | None
-    ) -> tuple[ByClass, ByClass, ByClass]:
+    def check_draws(self, level: float) -> None:
+        """Raises unless the model can give intervals of this level from its own draws."""
+        self._check_rows()
         if not self.draws:
             raise JaxbnError("This model was fitted with draws=0, so it has no intervals; fit it with draws.")
         self.check_level(level)
-        key, training = self._own_arguments
+
+    def _check_rows(self) -> None:
+        if not self.n_rows:
+            raise JaxbnError("A network has intervals only if it is given the rows behind it, as n= or -n.")
+
+    def _by_own_draws(
+        self, method: NamedMethod, data: Data, level: float, progress: Progress | None
+    ) -> tuple[ByClass, ByClass, ByClass]:
+        self.check_draws(level)
+        class_ends = self._class_ends(method.options, level)
         proba = self.proba(data)
         ends = np.empty((2, *proba.shape))
         for chosen, draws, most in self._own_batches(data):
-            ends[:, chosen] = self.in_batches(
-                lambda cases: run(method, key, training, self.target, cases, level)[:2],
-                data[chosen],
-                draws,
-                progress,
-                most,
-            )
+            ends[:, chosen] = self.in_batches(lambda cases: class_ends(cases)[:2], data[chosen], draws, progress, most)
         lower, upper = expit(ends, out=ends)
         # The ends come from float32, so rounding could leave the prediction just outside them.
         return proba, np.minimum(lower, proba, out=lower), np.maximum(upper, proba, out=upper)
@@ -286,7 +341,9 @@ class Model(ABC):
                 "With class shares and over two classes, only the model's own intervals apply; use 'auto'."
             )
         shift = 0 if self.factors is None else np.log(self.factors / self.factors[::-1])
-        training = self._training(self._counts(rows), rows, None)
+        complete = bool(np.allclose(self.table_rows, self.n_rows, rtol=1e-9))
+        draws = self.draws or DEFAULT_DRAWS
+        training = Training(self._counts(rows), rows, round(self.n_rows), complete, prior=self.prior, draws=draws)
         cases = data[:, : len(self.visible.variables)]
         with jax.enable_x64(False):
             ends = run(method, public_key(self.seed), training, self.target, cases, level)
@@ -298,25 +355,6 @@ class Model(ABC):
                 kind="undefined_refits",
             )
         return (np.where(possible, expit(np.asarray(end, float)[:, self.order] + shift), np.nan) for end in ends[:2])
-
-    def _training(self, counts: Counts | None, rows: Data | None, fit: Fit | None) -> Training:
-        n = self.n_rows
-        complete = bool(np.allclose(self.table_rows, n, rtol=1e-9))
-        return Training(counts, rows, round(n), complete, prior=self.prior, draws=self.draws or DEFAULT_DRAWS, fit=fit)
-
-    def _fit(self) -> Fit:
-        return Fit(
-            structure=self.structure,
-            factors=self.weighted(np.ones(len(self.probs), np.float32)),
-            plausible=lambda: self.plausible,
-            fitted_scores=self.fitted_scores,
-            drawn_scores=self.drawn_scores,
-            is_complete=self.complete,
-        )
-
-    @cached_property
-    def _own_arguments(self) -> tuple[jax.Array, Training]:
-        return public_key(self.seed), self._training(None if self.is_tuned else self._counts(None), None, self._fit())
 
     def _batch_limits(self, data: Data, draws: int) -> tuple[int, int]:
         """The fewest rows that are worth a kernel of their own, and the most that `BATCH_WORK` allows."""

@@ -1,27 +1,29 @@
 """A model whose tables are tuned for classification, as the default model's are."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
-from scipy.special import stdtrit
 
 from jaxbn.errors import JaxbnError
 from jaxbn.fitted.model import BATCH_WORK, FEWEST_ROWS, ByClass, Chosen, Data, Model, integers_if_possible
 from jaxbn.inference.feature_tree import FeatureTree
-from jaxbn.intervals.normal import MarkovBound
-from jaxbn.intervals.protocol import Fit
+from jaxbn.inference.percentile import LogOdds
+from jaxbn.intervals.normal import MarkovBound, ends_around_first, normal_ends
 from jaxbn.intervals.stored_draws import Refits, public_key
 from jaxbn.learning.counts import Counts, count_quietly
 from jaxbn.loglinear.entries import decomposable
 from jaxbn.loglinear.laplace import Laplace, Remainder
+from jaxbn.loglinear.regression import all_classes
 from jaxbn.loglinear.settings import BALANCING_STEPS
 from jaxbn.model.structure import Structure
 from jaxbn.numerics.chunks import is_wide
+from jaxbn.numerics.spread import Normal, Ranked, Spread
 
 FORMAT_2_SLACK = 10.0
 """A model file of format 2 has no `Remainder`. Its calibration is trusted to within this factor instead."""
@@ -45,6 +47,16 @@ class TunedModel(Model):
     """The draws behind its intervals, unless it has none."""
     remainder: Remainder | None
     """What the default model leaves out, which widens its intervals."""
+    unshrunk: Laplace | None = None
+    """The default model's draws under a weaker prior: see `loglinear.unshrunk`. Files before format 4 have none."""
+
+    @cached_property
+    def for_effects(self) -> Model:
+        return self if self.unshrunk is None else replace(self, errors=self.unshrunk, unshrunk=None)
+
+    @property
+    def is_bounded(self) -> bool:
+        return isinstance(self.errors, Laplace) and self.errors.bounded
 
     @property
     def own_method(self) -> str:
@@ -60,10 +72,9 @@ class TunedModel(Model):
         key = public_key(self.seed)
         return self.errors.networks(key, self.structure, self.target, self.probs, self.table_rows, most, steps)
 
-    def ends_of_draws(self, value: np.ndarray, drawn: np.ndarray, level: float) -> np.ndarray:
-        standard_error = np.sqrt(((drawn - value) ** 2).mean(1, keepdims=True))
-        half_width = stdtrit(drawn.shape[1], (1 + level) / 2) * standard_error
-        return np.hstack([value - half_width, value + half_width])
+    def spread(self, drawn: np.ndarray, is_log_odds: bool) -> Spread:
+        # Draws that are held to one side of zero would all exclude it, even if it were the truth.
+        return Normal.of_draws(drawn) if is_log_odds or self.is_bounded else Ranked(jnp.asarray(drawn))
 
     @cached_property
     def _fitted_tree(self) -> FeatureTree | None:
@@ -90,6 +101,12 @@ class TunedModel(Model):
 
     def drawn_scores(self, rows: Data) -> Any:
         return self._drawn_tree.scores(rows) if self._tree_for(rows) else super().drawn_scores(rows)
+
+    def _scores_in_draws(self, with_gaps: bool) -> tuple[Callable[[Data], Any], int]:
+        laplace = self.errors
+        if with_gaps or not isinstance(laplace, Laplace):
+            return super()._scores_in_draws(with_gaps)
+        return lambda rows: _shifted(np.asarray(self.fitted_scores(rows), np.float32), laplace.shifts(rows)), self.draws
 
     def _proba(self, data: Data, log: bool) -> ByClass:
         if self._tree_for(data) is None:
@@ -121,9 +138,19 @@ class TunedModel(Model):
         ratios = 1 if self.factors is None else self.factors[np.argsort(self.order)] / self.factors.min()
         return MarkovBound((self.remainder.surprises * ratios).astype(np.float32))
 
-    def _fit(self) -> Fit:
-        laplace = self.errors if isinstance(self.errors, Laplace) else None
-        return replace(super()._fit(), remainder=self.remainder, laplace=laplace, bound=self.bound)
+    def _class_ends(self, options: Mapping[str, Any], level: float) -> Callable[[Data], LogOdds]:
+        if options.keys() - {"remainder"}:
+            raise JaxbnError("A classifier's intervals are for its own fit; leave out the options terms and estimator.")
+        remainder = self.remainder if options.get("remainder", True) else None
+
+        def class_ends(cases: Data) -> LogOdds:
+            variances = np.zeros(len(cases), np.float32) if remainder is None else remainder.variances(cases)
+            if isinstance(self.errors, Laplace) and self.complete(cases).all():
+                scores = self.fitted_scores(cases)[..., 0].astype(np.float32)
+                return normal_ends(scores, self.errors.shifts(cases), variances, self.bound, level, self.draws)
+            return ends_around_first(self.drawn_scores(cases), variances, self.bound, level, self.draws)
+
+        return class_ends
 
     def _own_batches(self, data: Data) -> Iterator[tuple[Chosen, int, int]]:
         """Complete rows go apart from the others, since Laplace's method needs no whole networks for them."""
@@ -137,6 +164,11 @@ class TunedModel(Model):
             networks = 1 + len(self.plausible)
             chosen = slice(None) if by_networks.all() else by_networks
             yield chosen, networks, BATCH_SCORES // (max(self.draws, networks) * len(self.classes))
+
+
+@jax.jit
+def _shifted(scores: Float[Any, "rows states 1"], shifts: Float[Any, "rows #states draws"]) -> jax.Array:
+    return scores + all_classes(shifts)
 
 
 def tuned_support(structure: Structure, rows_by_state: Sequence[np.ndarray]) -> list[np.ndarray]:

@@ -1,7 +1,7 @@
 """An interval is read off the draws of a prediction, one from each network of a batch."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import lru_cache, partial
 from typing import NamedTuple
 
@@ -18,10 +18,8 @@ from jaxbn.inference.soft import SoftEvidence
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
-from jaxbn.numerics.selection import largest
+from jaxbn.numerics.spread import Ranked, rank_of, tail_of
 
-CERTAIN = 1e30
-"""These log-odds stand for a probability of exactly 1. Infinity would give NaN when it is interpolated."""
 KINDS = ("equal_tailed", "hdi")
 """An interval leaves the same share of the draws on each side, or is the shortest (of highest density)."""
 
@@ -122,71 +120,66 @@ def ends_over(
     level: float,
     kind: str = "equal_tailed",
     missing: Collection[str] | None = None,
+    families: int = 1,
 ) -> LogOdds:
     """Returns each row's interval over the draws. An equal-tailed one leaves out those that find the row impossible."""
     tables = probs.values if isinstance(probs, Logs) else probs
-    return map_scores(ends_function(tables, level, kind), structure, probs, target, data, missing)
+    return map_scores(ends_function(tables, level, kind, families), structure, probs, target, data, missing)
 
 
-def ends_function(tables: Float[Array, "draws cells"], level: float, kind: str) -> Partial:
+def ends_function(tables: Float[Array, "draws cells"], level: float, kind: str, families: int = 1) -> Partial:
     """Checks what an interval is asked for, and returns the function from the `Scores` of these tables to its ends."""
     if tables.ndim != 2:
         raise JaxbnError("An interval needs a batch of networks, such as plausible_networks returns.")
     if kind not in KINDS:
         raise not_found("kind of interval", kind, KINDS)
-    return _ends_function(tail_rank(level, len(tables)), kind)
+    check_enough_draws(level, len(tables))
+    return _ends_function(level, kind, families)
 
 
-def tail_rank(level: float, draws: int) -> float:
-    """Returns the rank, from 1, of the draw at the interval's end. A further draw falls inside with chance `level`."""
+def check_enough_draws(level: float, draws: int) -> None:
+    """Raises unless the ends of an interval of this level lie among the draws."""
     check_level(level)
-    # Rounding keeps a whole number whole, although a level such as 0.9 has no exact float.
-    rank = round((draws + 1) * (1 - level) / 2, 9)
-    if rank < 1:
+    if rank_of(tail_of(level), draws) < 1:
         needed = math.ceil(round(2 / (1 - level), 6))
         raise JaxbnError(f"A level of {level} needs more than these {draws} draws; fit with draws={needed} or more.")
-    return rank
 
 
 @lru_cache(maxsize=32)
-def _ends_function(rank: float, kind: str) -> Partial:
+def _ends_function(level: float, kind: str, families: int) -> Partial:
     """Returns the function from scores to ends. It is the same object each time, so `jit` finds its kernel again."""
-    return Partial(partial(_shortest if kind == "hdi" else ends_at_rank, rank=rank))
+    if kind == "hdi":
+        return Partial(partial(_shortest_ends, level=level))
+    return Partial(partial(ranked_ends, level=level, families=families))
 
 
-def ends_at_rank(scores: Scores, rank: float) -> LogOdds:
-    """Returns the equal-tailed ends, which are the draws of this rank from the bottom and from the top."""
+def ranked_ends(scores: Scores, level: float, families: int = 1) -> LogOdds:
+    """Returns the equal-tailed ends, which are ranks among the draws of the log-odds."""
     rows, classes, draws = scores.shape
     # Of two classes, only the second is computed. The first mirrors it.
     log_odds = scores[:, 1:] - scores[:, :1] if classes == 2 else safe.log_odds(scores, 1)
-    by_draw = jnp.clip(log_odds, -CERTAIN, CERTAIN).reshape(-1, draws).T
-    undefined = jnp.isnan(by_draw).sum(0).astype(log_odds.dtype)
-    # This is the rank among the draws that are defined, counted from 0.
-    position = jnp.maximum(rank * (1 - undefined / (draws + 1)) - 1, 0)
-
-    def upper_end(values: Float[Array, "draws lanes"]) -> Float[Array, "lanes"]:
-        top = largest(jnp.where(jnp.isnan(values), -CERTAIN, values), math.ceil(rank))
-        # The weights interpolate between the two draws on either side of the position.
-        weights = jnp.maximum(1 - jnp.abs(jnp.arange(len(top), dtype=top.dtype)[:, None] - position[None]), 0)
-        end = (top * weights).sum(0)
-        # An end that gives any weight to a certain draw is far beyond real log-odds, and becomes infinite again.
-        end = jnp.where(jnp.abs(end) > CERTAIN**0.5, end * jnp.inf, end)
-        return jnp.where(undefined < draws, end, jnp.nan)
-
-    lower, upper = ((sign * upper_end(sign * by_draw)).reshape(log_odds.shape[:2]) for sign in (-1, 1))
+    spread = Ranked(log_odds.reshape(-1, draws), families)
+    lower, upper = (end.reshape(log_odds.shape[:2]) for end in spread.ends(tail_of(level)))
     if classes == 2:
         lower, upper = jnp.concatenate([-upper, lower], 1), jnp.concatenate([-lower, upper], 1)
-    return LogOdds(lower, upper, jnp.broadcast_to(undefined.reshape(log_odds.shape[:2]) / draws, (rows, classes)))
+    return LogOdds(lower, upper, jnp.broadcast_to(jnp.isnan(log_odds).mean(-1, dtype=lower.dtype), (rows, classes)))
 
 
-def _shortest(scores: Scores, rank: float) -> LogOdds:
-    """Of the runs of sorted draws as long as the equal-tailed one, or one longer, returns the narrowest."""
-    log_odds = jnp.sort(safe.log_odds(scores, 1), -1)
-    runs = math.floor(2 * rank) - 1
-    lowers = log_odds[..., :runs]
-    uppers = log_odds[..., -runs:]
-    # Widths are in probability. Where the median is above a half they are measured on 1 - p, as floats are finer at 0.
-    sign = jnp.where(log_odds[..., log_odds.shape[-1] // 2, None] > 0, -1, 1).astype(log_odds.dtype)
-    narrowest = jnp.abs(jax.nn.sigmoid(sign * uppers) - jax.nn.sigmoid(sign * lowers)).argmin(-1, keepdims=True)
-    lower, upper = (jnp.take_along_axis(ends, narrowest, -1)[..., 0] for ends in (lowers, uppers))
-    return LogOdds(lower, upper, jnp.isnan(log_odds).mean(-1, dtype=log_odds.dtype))
+def shortest(draws: Float[Array, "... draws"], level: float, scale: Callable[[Array], Array]) -> tuple[Array, Array]:
+    """Of the runs of sorted draws as long as the equal-tailed one, or one longer, returns the narrowest on a scale."""
+    draws = jnp.sort(draws, -1)
+    runs = math.floor(2 * rank_of(tail_of(level), draws.shape[-1])) - 1
+    scaled = scale(draws)
+    narrowest = jnp.abs(scaled[..., -runs:] - scaled[..., :runs]).argmin(-1, keepdims=True)
+    lower, upper = (jnp.take_along_axis(ends, narrowest, -1) for ends in (draws[..., :runs], draws[..., -runs:]))
+    return lower[..., 0], upper[..., 0]
+
+
+def _shortest_ends(scores: Scores, level: float) -> LogOdds:
+    def smaller_probability(log_odds: Array) -> Array:
+        """Where the median is above a half, widths are measured on 1 - p, since floats are finer at 0."""
+        median = log_odds[..., log_odds.shape[-1] // 2, None]
+        return jax.nn.sigmoid(jnp.where(median > 0, -log_odds, log_odds))
+
+    log_odds = safe.log_odds(scores, 1)
+    return LogOdds(*shortest(log_odds, level, smaller_probability), jnp.isnan(log_odds).mean(-1, dtype=log_odds.dtype))

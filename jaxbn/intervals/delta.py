@@ -1,29 +1,29 @@
 """Gives a prediction's posterior variance, and intervals from it, by the delta method."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 from jaxtyping import Float, Int
-from scipy.special import betaincinv, ndtri
+from scipy.special import ndtri
 
 from jaxbn.bayes.conjugate import Posterior
-from jaxbn.errors import check_level, not_found
+from jaxbn.errors import JaxbnError, check_level, not_found
 from jaxbn.inference.blanket import Blanket
 from jaxbn.inference.percentile import LogOdds
 from jaxbn.inference.routing import Route
 from jaxbn.inference.scoring import Logs, prepared, score
+from jaxbn.intervals.beta import Beta, beta_ends, concentration_of
+from jaxbn.intervals.protocol import Cases, Function
 from jaxbn.model.layout import TableRows, layout
+from jaxbn.model.network import Network
 from jaxbn.numerics import safe
 from jaxbn.numerics.chunks import chunk_size, join, split
-
-MOST_LOG_ODDS = 25
-"""Beta quantiles are found at log-odds no further from 0 than this, and then shifted by the rest. This keeps the
-smaller probability above 1e-11, so that one minus it still differs from 1 in float64."""
+from jaxbn.numerics.spread import ByItem, Normal, Spread, tail_of
 
 ByClass = Float[Array, "rows classes"]
 
@@ -67,16 +67,42 @@ def delta_variance(posterior: Posterior, target: str, data: Int[ArrayLike, "rows
     return variance * (jax.nn.sigmoid(log_odds) * jax.nn.sigmoid(-log_odds)) ** 2
 
 
-def delta_ends(posterior: Posterior, target: str, data: ArrayLike, level: float, shape: str) -> LogOdds:
-    """The central interval of a "normal" or a "beta" with that variance, about the prediction of the mean tables."""
-    check_level(level)
-    if shape not in ("normal", "beta"):
-        raise not_found("shape", shape, ["normal", "beta"])
-    log_odds, variance = _moments(posterior, target, data)
-    if shape == "normal":
+@dataclass(frozen=True, eq=False)
+class Linearised:
+    """The posterior's variance to first order, about the value that the mean tables give."""
+
+    posterior: Posterior
+    shape: str
+    """The distribution that is given those moments: "normal" or "beta"."""
+
+    def __post_init__(self) -> None:
+        if self.shape not in ("normal", "beta"):
+            raise not_found("shape", self.shape, ["normal", "beta"])
+
+    def spread(self, function: Function) -> tuple[ByItem, Spread]:
+        structure = self.posterior.structure
+        mean = self.posterior.mean().probs
+        value, pull_back = jax.vjp(lambda probs: function(Network(structure, probs)), mean)
+
+        def errors_of(one_hot_item: ByItem) -> Float[Array, "cells"]:
+            [slopes] = pull_back(one_hot_item)
+            return _errors(slopes * mean, self.posterior.concentration, layout(structure).rows)
+
+        normal = Normal(value, jax.vmap(errors_of)(jnp.eye(len(value), dtype=value.dtype)))
+        if self.shape == "normal":
+            return value, normal
+        if (known := safe.concrete(value)) is not None and ((known < 0) | (known > 1)).any():
+            raise JaxbnError("The method 'delta_beta' is for probabilities, and this function is none; use 'delta'.")
+        return value, Beta(normal)
+
+    def class_ends(self, target: str, cases: Cases, level: float) -> LogOdds:
+        check_level(level)
+        log_odds, variance = _moments(self.posterior, target, cases)
+        if self.shape == "beta":
+            return LogOdds(*beta_ends(log_odds, concentration_of(log_odds, variance), tail_of(level)))
         p = jax.nn.sigmoid(log_odds)
         q = jax.nn.sigmoid(-log_odds)
-        half_width = float(ndtri((1 + level) / 2)) * jnp.sqrt(variance)
+        half_width = -float(ndtri(tail_of(level))) * jnp.sqrt(variance)
         # An end is p + shift p q, whose odds are (p / q) (1 + shift q) / (1 - shift p). This form keeps small tails.
         lower, upper = (
             log_odds + safe.log(jnp.maximum(1 + shift * q, 0)) - safe.log(jnp.maximum(1 - shift * p, 0))
@@ -84,31 +110,13 @@ def delta_ends(posterior: Posterior, target: str, data: ArrayLike, level: float,
         )
         return LogOdds(lower, upper)
 
-    def on_host(log_odds: Any, variance: Any) -> np.ndarray:
-        return _beta_ends(np.asarray(log_odds, float), np.asarray(variance, float), level).astype(log_odds.dtype)
 
-    result_type = jax.ShapeDtypeStruct((*log_odds.shape, 2), log_odds.dtype)
-    ends = jax.pure_callback(on_host, result_type, log_odds, variance, vmap_method="broadcast_all")
-    return LogOdds(ends[..., 0], ends[..., 1])
-
-
-def _beta_ends(log_odds: np.ndarray, variance: np.ndarray, level: float) -> Float[np.ndarray, "... 2"]:
-    """The ends, in log-odds, of the Beta with these moments. They are found on the host: JAX has no Beta quantile.
-
-    Where no Beta is so wide, the interval is everything.
-    """
-    tails = np.array([1 - level, 1 + level]) / 2
-    # The ends are found for the smaller of p and 1 - p, which keeps its precision, and mirrored where that is 1 - p.
-    magnitude = np.abs(log_odds)[..., None]
-    with np.errstate(all="ignore"):
-        smaller = 1 / (1 + np.exp(np.minimum(magnitude, MOST_LOG_ODDS)))
-        concentration = 1 / (variance[..., None] * smaller * (1 - smaller)) - 1
-        a = smaller * concentration
-        b = (1 - smaller) * concentration
-        ends = np.log(betaincinv(a, b, tails)) - np.log(betaincinv(b, a, 1 - tails))
-    ends = np.where(concentration > 0, ends, [-np.inf, np.inf]) - np.maximum(magnitude - MOST_LOG_ODDS, 0)
-    ends = np.where(log_odds[..., None] > 0, -ends[..., ::-1], ends)
-    return np.where(variance[..., None] > 0, ends, log_odds[..., None])
+def _errors(slopes: Float[Array, "cells"], concentration: Float[Array, "cells"], rows: TableRows) -> Array:
+    """Numbers whose squares sum to a function's variance, from its slopes in the cells' logarithms."""
+    total = rows.total(concentration)
+    mean = concentration / total
+    # Centring the slopes in each table row avoids cancellation.
+    return (slopes - mean * rows.total(slopes)) / jnp.sqrt(mean * (total + 1))
 
 
 def _moments(posterior: Posterior, target: str, data: ArrayLike) -> tuple[ByClass, ByClass]:
@@ -125,8 +133,7 @@ def _log_odds(scores: Float[Array, "rows classes 1"]) -> ByClass:
 def _linearised(
     concentration: Float[Array, "cells"], rows: TableRows, data: Array, blanket: Blanket, route: Route | None
 ) -> Any:
-    total = rows.total(concentration)
-    mean = concentration / total
+    mean = concentration / rows.total(concentration)
 
     def moments_of(case: Int[Array, "variables"]) -> tuple[Array, Array]:
         log_odds, pull_back = jax.vjp(
@@ -134,9 +141,8 @@ def _linearised(
         )
 
         def variance(one_hot_class: Float[Array, "classes"]) -> Float[Array, ""]:
-            # The slopes are by the cells' logarithms. Centring them in each table row avoids cancellation.
             [slopes] = pull_back(one_hot_class)
-            return ((slopes - mean * rows.total(slopes)) ** 2 / (mean * (total + 1))).sum()
+            return (_errors(slopes, concentration, rows) ** 2).sum()
 
         if len(log_odds) == 2:  # The two log-odds differ only in sign.
             return log_odds, variance(jnp.array([0, 1], log_odds.dtype)).repeat(2)

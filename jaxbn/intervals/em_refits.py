@@ -1,6 +1,6 @@
 """Carries the Bayesian bootstrap of `weighted_rows` over to rows whose gaps must be summed out.
 
-The tables are fitted by EM, and fitted again for each draw of the rows' weights and the prior. So the draws carry the
+The tables are fitted by EM, and fitted again for each draw of the rows' weights. So the draws carry the
 information that the gaps took, whether or not the graph is right. Two limits bound the cost on large tables: the refits
 may be fewer than the draws, and may read a sample of the rows.
 """
@@ -18,8 +18,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxbn.errors import notify
 from jaxbn.inference.plan import query_plan
-from jaxbn.intervals.priors import JEFFREYS, groups, prior_of_draw, pull
-from jaxbn.intervals.weighted_rows import UNSHARED, Weights, gammas
+from jaxbn.intervals.priors import FAMILIES, JEFFREYS, groups, priors_of_draws
+from jaxbn.intervals.weighted_rows import UNSHARED, Weights, added_weights, gammas, tables_of
 from jaxbn.learning.counts import Counts, count_quietly
 from jaxbn.learning.em import DEFAULT_STEPS, DEFAULT_TOLERANCE, ByCell, SummedRows, maximise, with_gaps
 from jaxbn.learning.gaps import Dependence, notice_bias
@@ -117,15 +117,14 @@ def refits(
     shared: Weights | np.ndarray,
     summed: SummedRows,
     expected: ByCell,
-    target: str | None,
 ) -> Float[Array, "refits cells"]:
-    """Each refit's counts, with its prior. `shared` holds the draws of `shared_weights` for the `plain` rows."""
+    """Each refit's counts, with Jeffreys' prior. `shared` holds the draws of `shared_weights` for the `plain` rows."""
     cells_per_row = _cells_per_row(plain.structure, summed.missing)
     work = len(summed.cases) * cells_per_row + plain.structure.cells
     number = min(len(shared), max(FEWEST_REFITS, REFIT_WORK // work))
     sampled_rows = bucket(math.ceil(SAMPLED_ROWS * _share_of(summed, plain)), FEWEST_SAMPLED_ROWS)
     most_rows = max(sampled_rows, REFIT_WORK // (FEWEST_REFITS * cells_per_row))
-    return _refits(key, plain, shared[:number], summed, expected, target, most_rows)
+    return _refits(key, plain, shared[:number], summed, expected, most_rows)
 
 
 def _share_of(summed: SummedRows, plain: Counts) -> float:
@@ -137,14 +136,13 @@ def _share_of(summed: SummedRows, plain: Counts) -> float:
     return float(cases.sum() / (cases.sum() + np.add.reduceat(counts, plain.structure.offsets).max()))
 
 
-@partial(jax.jit, static_argnames=("target", "most_rows"))
+@partial(jax.jit, static_argnames="most_rows")
 def _refits(
     key: PRNGKeyArray,
     plain: Counts,
     shared: Weights,
     summed: SummedRows,
     expected: ByCell,
-    target: str | None,
     most_rows: int,
 ) -> Float[Array, "refits cells"]:
     structure = plain.structure
@@ -161,15 +159,13 @@ def _refits(
     summed_observed = count_quietly(structure, summed.data, summed.cases).cells
     observed = counts + summed_observed
     has_hidden = _has_hidden(structure, observed, summed)
-    positions = (jnp.arange(number, dtype=counts.dtype)[:, None] + 0.5) / number
-    priors = prior_of_draw(pull(groups(structure, target), fitted)[None], positions)
     unshared = jnp.minimum(observed, UNSHARED)
     summed_unshared = unshared - jnp.minimum(counts, UNSHARED)
     tolerance = REFIT_TOLERANCE / (2 * jnp.sqrt(rows.total(fitted + JEFFREYS)))
 
-    def refit(draw: tuple[Array, ByCell, ByCell]) -> ByCell:
-        raw_key, shared, prior = draw
-        parts = [unshared + prior, summed_observed - summed_unshared, summed_unshared, summed.cases]
+    def refit(draw: tuple[Array, ByCell]) -> ByCell:
+        raw_key, shared = draw
+        parts = [unshared + JEFFREYS, summed_observed - summed_unshared, summed_unshared, summed.cases]
         shapes = jnp.concatenate(parts)
         drawn = jnp.where(shapes > 0, gammas(raw_key, jnp.where(shapes > 0, shapes, 1)), 0)
         apart, kept, dropped, weights = jnp.split(drawn, len(counts) * np.arange(1, 4))
@@ -177,7 +173,7 @@ def _refits(
         weighted = count_quietly(structure, summed.data, weights).cells
         added = shared + apart + weighted * safe.divide(kept, kept + dropped)
         # EM is slowest where the rows say least. So it starts as far from the fit as counting table by table would be.
-        start = (fitted + prior) * jnp.where(has_hidden, 1, added / (observed + prior))
+        start = (fitted + JEFFREYS) * jnp.where(has_hidden, 1, added / (observed + JEFFREYS))
         weighted_rows = replace(summed, cases=weights)
         _, refitted = maximise(
             Network(structure, start), added, weighted_rows, tolerance, steps, summed.cases.any(), weighted
@@ -185,12 +181,12 @@ def _refits(
         return added + refitted
 
     raw_keys = jax.random.bits(for_draws, (number, 2), jnp.uint32)
-    drawn = lax.map(refit, (raw_keys, shared, priors))
+    drawn = lax.map(refit, (raw_keys, shared))
     if not is_sampled:
         return drawn
     # A sample's refits have the right spread about the wrong centre. A square root's is the same at any centre.
     roots = jnp.sqrt(drawn)
-    return (roots - roots.mean(0, keepdims=True) + jnp.sqrt(fitted + priors.mean(0))[None]) ** 2
+    return (roots - roots.mean(0, keepdims=True) + jnp.sqrt(fitted + JEFFREYS)[None]) ** 2
 
 
 def _sample(key: PRNGKeyArray, summed: SummedRows, size: int) -> SummedRows:
@@ -216,11 +212,24 @@ def mixed(key: PRNGKeyArray, refits: Float[ArrayLike, "refits cells"], draws: in
     return jnp.abs(mean + dot(mixing, roots - mean) / chi) ** 3
 
 
-@partial(jax.jit, static_argnames=("structure", "draws"))
+@partial(jax.jit, static_argnames=("target", "draws", "families"))
 def networks_of(
-    key: PRNGKeyArray, structure: Structure, refits: Float[ArrayLike, "refits cells"], draws: int
+    key: PRNGKeyArray,
+    refits: Float[ArrayLike, "refits cells"],
+    expected: Counts,
+    target: str | None,
+    prior: ArrayLike,
+    draws: int,
+    families: int = FAMILIES,
 ) -> Network:
-    """Makes so many networks of the `refits`, with no cell of 0."""
-    weights = mixed(key, refits, draws).T
-    weights = jnp.maximum(weights, math.sqrt(jnp.finfo(weights.dtype).tiny))
-    return Network(structure, (weights / layout(structure).rows.total(weights)).T)
+    """Makes this many networks of the `refits`, by adding whatever each draw's prior has beyond Jeffreys'.
+
+    Refits of a single family come from an old model file, and have their whole priors already.
+    """
+    structure = expected.structure
+    weights = mixed(key, refits, draws)
+    if families > 1:
+        counts = expected.cells.astype(weights.dtype)
+        priors = priors_of_draws(groups(structure, target), counts, prior, draws, families)
+        weights += added_weights(jax.random.fold_in(key, 1), priors - JEFFREYS)
+    return Network(structure, tables_of(layout(structure).rows, weights))

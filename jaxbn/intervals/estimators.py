@@ -19,13 +19,14 @@ from jaxbn.inference.blanket import blanket
 from jaxbn.inference.percentile import LogOdds
 from jaxbn.inference.scoring import map_scores, predict_log_proba, score
 from jaxbn.intervals.normal import normal_ends
-from jaxbn.intervals.protocol import Cases, Training, traceable
+from jaxbn.intervals.protocol import Cases, Function, Plausible, Training, traceable
 from jaxbn.learning.counts import count_quietly, estimate
 from jaxbn.learning.em import em
 from jaxbn.loglinear.settings import FEWEST_DRAWS
 from jaxbn.model.network import Network, single
 from jaxbn.model.structure import MAX_N, Structure
 from jaxbn.numerics import safe
+from jaxbn.numerics.spread import ByItem, Normal, Spread
 
 Scores = Float[Array, "cases classes"]
 """The logs of the class probabilities, up to a constant for each case."""
@@ -88,25 +89,48 @@ class Estimator:
         """Fits the rows, and scores the cases. Traced cases must be complete."""
         return scores_under(self.network(key, task), task, cases)
 
-    def limit(self, key: PRNGKeyArray, task: Task, cases: Cases) -> Scores:
-        """The scores with unlimited rows, distributed as the task's are. It runs on the host."""
-        return self.scores(key, task.unlimited(), cases)
+    def limit_network(self, key: PRNGKeyArray, task: Task) -> Network:
+        """The fit to unlimited rows, distributed as the task's are. It runs on the host."""
+        return self.network(key, task.unlimited())
 
-    def refit_ends(
-        self, key: PRNGKeyArray, training: Training, target: str, cases: Cases, level: float, remainder: bool
-    ) -> LogOdds:
-        """A normal interval around the fit, from refits with an Exp(1) weight on each row: a Bayesian bootstrap."""
-        task = Task.of(training, target)
-        fit_key, weights_key = jax.random.split(key)
+    def limit(self, key: PRNGKeyArray, task: Task, cases: Cases) -> Scores:
+        """The scores under that fit."""
+        return scores_under(self.limit_network(key, task), task, cases)
+
+    def refits(self, key: PRNGKeyArray, training: Training, target: str, remainder: bool) -> Plausible:
+        """What the method "refits" leaves plausible."""
+        return Reweighted(key, self, Task.of(training, target), training.draws)
+
+
+@dataclass(frozen=True, eq=False)
+class Reweighted:
+    """Normal errors around the fit, from refits with an Exp(1) weight on each row: a Bayesian bootstrap."""
+
+    key: PRNGKeyArray
+    estimator: Estimator
+    task: Task
+    draws: int
+
+    def spread(self, function: Function) -> tuple[ByItem, Spread]:
+        value, refits = self._refitted(lambda key, task: function(self.estimator.network(key, task)))
+        return value, replace(Normal.of_draws(refits), centre=value)
+
+    def class_ends(self, target: str, cases: Cases, level: float) -> LogOdds:
+        scores, refits = self._refitted(lambda key, task: self.estimator.scores(key, task, cases))
+        errors = refits - refits.mean(-1, keepdims=True)
+        return normal_ends(scores, errors, jnp.zeros(len(cases), errors.dtype), None, level, self.draws)
+
+    def _refitted(self, answer: Callable[[PRNGKeyArray, Task], Array]) -> tuple[Array, Float[Array, "... refits"]]:
+        """The answer from the rows as they are, and from each reweighting of them."""
+        task = self.task
+        fit_key, weights_key = jax.random.split(self.key)
         factors = jax.random.exponential(weights_key, (1 + FEWEST_DRAWS, len(task.data))).at[0].set(1)
 
-        def refit(factors: Float[Array, "rows"]) -> Scores:
-            return self.scores(fit_key, replace(task, weights=task.weights * factors), cases)
+        def refit(factors: Float[Array, "rows"]) -> Array:
+            return answer(fit_key, replace(task, weights=task.weights * factors))
 
-        scores = jax.lax.map(refit, factors) if self.traceable else jnp.stack(list(map(refit, factors)))
-        refits = jnp.moveaxis(scores[1:], 0, -1)
-        errors = refits - refits.mean(-1, keepdims=True)
-        return normal_ends(scores[0], errors, jnp.zeros(len(cases), errors.dtype), None, level, training.draws)
+        answers = jax.lax.map(refit, factors) if self.estimator.traceable else jnp.stack(list(map(refit, factors)))
+        return answers[0], jnp.moveaxis(answers[1:], 0, -1)
 
 
 def scores_under(network: Network, task: Task, cases: Int[ArrayLike, "cases variables"]) -> Scores:
@@ -140,8 +164,8 @@ class Counted(Estimator):
     def network(self, key: PRNGKeyArray, task: Task) -> Network:
         return estimate(count_quietly(task.structure, task.data, task.weights), task.prior)
 
-    def limit(self, key: PRNGKeyArray, task: Task, cases: Cases) -> Scores:
-        return self.scores(key, replace(task, prior=0.0), cases)
+    def limit_network(self, key: PRNGKeyArray, task: Task) -> Network:
+        return self.network(key, replace(task, prior=0.0))
 
 
 class ExpectationMaximisation(Counted):

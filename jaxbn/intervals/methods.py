@@ -1,4 +1,4 @@
-"""Every interval method, by name. To add one, write a function that follows `protocol`, and register it here.
+"""Every interval method, by name. To add one, write a function that returns a `Plausible`, and register it here.
 
 A method that no model has as its own imports what it needs when it runs, so that predicting does not load it.
 """
@@ -8,22 +8,18 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from jaxbn.errors import JaxbnError, check_level, not_found
-from jaxbn.inference.percentile import LogOdds, ends_over
-from jaxbn.intervals import weighted_rows
-from jaxbn.intervals.normal import ends_around_first, normal_ends
+from jaxbn.intervals.drawn import DrawnNetworks
 from jaxbn.intervals.plausible import drawn_and_fitted
-from jaxbn.intervals.protocol import Cases, Fit, Method, NamedMethod, Training, run
-from jaxbn.learning.counts import DEFAULT_PRIOR, Counts, count_quietly, estimate
+from jaxbn.intervals.protocol import DEFAULT_DRAWS, Method, NamedMethod, Plausible, Training, run
+from jaxbn.intervals.weighted_rows import WeightedNetworks
+from jaxbn.learning.counts import DEFAULT_PRIOR, count_quietly, estimate
 from jaxbn.learning.gaps import Dependence, biasing_gaps, notice_bias
 from jaxbn.model.encoding import checked
-from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
 
@@ -35,120 +31,62 @@ METHODS: dict[str, NamedMethod] = {}
 
 
 def register(
-    name: str, *, tuned: bool = False, reads_fit: bool = False, traceable: bool = True, **options: Any
+    name: str, *, tuned: bool = False, is_default: bool = False, traceable: bool = True, **options: Any
 ) -> Callable[[Any], Any]:
     """A decorator that gives a method a name, under which it has these `options`. See `NamedMethod` for the rest."""
 
     def add(function: Any) -> Any:
-        METHODS[name] = NamedMethod(name, function, options, tuned, reads_fit, traceable)
+        METHODS[name] = NamedMethod(name, function, options, tuned, is_default, traceable)
         return function
 
     return add
 
 
-@register("weighted_rows", reads_fit=True)
-def by_weighted_rows(key: PRNGKeyArray, training: Training, target: str, cases: Cases, level: float) -> LogOdds:
-    """The Bayesian bootstrap, under a range of priors. A fitted classifier has drawn its networks already."""
-    counts = training.counts
-    if training.fit:
-        networks = Network(counts.structure, jnp.asarray(training.fit.plausible()))
-        expected = training.fit.expected
-        fitted = estimate(
-            counts if expected is None else Counts(counts.structure, jnp.asarray(expected)), training.prior
-        )
-        return weighted_rows.ends(networks, fitted, counts, target, cases, level, training.fit.factors[None])
+@register("weighted_rows", is_default=True)
+def by_weighted_rows(key: PRNGKeyArray, training: Training, target: str | None) -> WeightedNetworks:
+    """The Bayesian bootstrap, under a range of priors."""
     rows = training.rows("Weighting")
     networks, fitted = drawn_and_fitted(
-        key, counts, target, rows, training.prior, training.draws, training.n, training.complete
+        key, training.counts, target, rows, training.prior, training.draws, training.n, training.complete
     )
-    return weighted_rows.ends(networks, fitted, counts, target, cases, level)
+    return WeightedNetworks(networks, fitted, training.counts)
 
 
-@register("laplace", tuned=True, reads_fit=True)
+@register("laplace", tuned=True, is_default=True)
 def by_laplace(
-    key: PRNGKeyArray,
-    training: Training,
-    target: str,
-    cases: Cases,
-    level: float,
-    *,
-    terms: Any = None,
-    remainder: bool = True,
-) -> LogOdds:
-    """The default model's normal approximation. Only cases with gaps need whole networks for their errors.
+    key: PRNGKeyArray, training: Training, target: str, *, terms: Any = None, remainder: bool = True
+) -> Plausible:
+    """The default model's normal approximation, with the `terms` if any are given.
 
-    Without a classifier's fit, it fits the training rows, with the `terms` if any are given. The `remainder` is the
-    variance that allows for what the model leaves out.
+    The `remainder` is the variance that allows a class's probability for what the model leaves out.
     """
-    fit = training.fit
-    if fit is None:
-        from jaxbn.intervals.tuned_estimators import DefaultModel
+    from jaxbn.intervals.tuned_estimators import DefaultModel
 
-        return DefaultModel(terms).ends(key, training, target, cases, level, remainder)
-    fit = _own_fit(fit, remainder, has_options=terms is not None)
-    if fit.laplace is None:
-        raise _needs_its_classifier("laplace")
-    if not fit.is_complete(cases).all():
-        return _normal_from_networks(fit, cases, level, training.draws)
-    scores = fit.fitted_scores(cases)[..., 0].astype(np.float32)
-    return normal_ends(scores, fit.laplace.shifts(cases), _remainder(fit, cases), fit.bound, level, training.draws)
+    return DefaultModel(terms).laplace(key, training, target, remainder)
 
 
-@register("refits", tuned=True, reads_fit=True)
+@register("refits", tuned=True, is_default=True)
 def by_refits(
-    key: PRNGKeyArray,
-    training: Training,
-    target: str,
-    cases: Cases,
-    level: float,
-    *,
-    estimator: Any = "tuned",
-    remainder: bool = True,
-) -> LogOdds:
-    """A normal approximation, whose errors come from tuning again with random weights on the rows.
+    key: PRNGKeyArray, training: Training, target: str, *, estimator: Any = "tuned", remainder: bool = True
+) -> Plausible:
+    """A normal approximation, whose errors come from running the `estimator` again with random weights on the rows.
 
-    Without a classifier's fit, it fits the training rows with the `estimator`. The `remainder` is that of the default
-    model, if tuning starts from it.
+    The `remainder` is that of the default model, if tuning starts from it.
     """
-    if training.fit is None:
-        from jaxbn.intervals.named_estimators import study_estimator
+    from jaxbn.intervals.named_estimators import study_estimator
 
-        return study_estimator(estimator).refit_ends(key, training, target, cases, level, remainder)
-    if training.fit.laplace is not None:
-        raise _needs_its_classifier("refits")
-    fit = _own_fit(training.fit, remainder, has_options=estimator != "tuned")
-    return _normal_from_networks(fit, cases, level, training.draws)
-
-
-def _own_fit(fit: Fit, remainder: bool, has_options: bool) -> Fit:
-    if has_options:
-        raise JaxbnError("A classifier's intervals are for its own fit; leave out the options terms and estimator.")
-    return fit if remainder else replace(fit, remainder=None)
-
-
-def _normal_from_networks(fit: Fit, cases: Cases, level: float, draws: int) -> LogOdds:
-    return ends_around_first(fit.drawn_scores(cases), _remainder(fit, cases), fit.bound, level, draws)
-
-
-def _remainder(fit: Fit, cases: Cases) -> Float[np.ndarray, "cases"]:
-    return np.zeros(len(cases), np.float32) if fit.remainder is None else fit.remainder.variances(cases)
-
-
-def _needs_its_classifier(name: str) -> JaxbnError:
-    return JaxbnError(f"The method {name!r} does not fit this model, but a classifier tuned in its way; use 'auto'.")
+    return study_estimator(estimator).refits(key, training, target, remainder)
 
 
 @register("unsmoothed_bootstrap", prior=0.0)
 @register("parametric_bootstrap")
-def by_bootstrap(
-    key: PRNGKeyArray, training: Training, target: str, cases: Cases, level: float, *, prior: float | None = None
-) -> LogOdds:
+def by_bootstrap(key: PRNGKeyArray, training: Training, target: str | None, *, prior: float | None = None) -> Plausible:
     """Refits on training sets drawn from the fitted network."""
     from jaxbn.intervals.bootstrap import bootstrap_networks
 
     prior = training.prior if prior is None else prior
     networks = bootstrap_networks(key, training.counts, prior, training.draws, training.complete)
-    return ends_over(training.structure, networks.probs, target, cases, level)
+    return DrawnNetworks(estimate(training.counts, prior), networks.probs)
 
 
 @register("bdeu", prior="bdeu")
@@ -158,28 +96,21 @@ def by_bootstrap(
 @register("dirichlet_hdi", kind="hdi")
 @register("dirichlet")
 def by_dirichlet(
-    key: PRNGKeyArray,
-    training: Training,
-    target: str,
-    cases: Cases,
-    level: float,
-    *,
-    kind: str = "equal_tailed",
-    **prior: Any,
-) -> LogOdds:
+    key: PRNGKeyArray, training: Training, target: str | None, *, kind: str = "equal_tailed", **prior: Any
+) -> Plausible:
     """Draws from the conjugate posterior."""
-    return _posterior(training, prior).log_odds_interval(key, target, cases, level, kind=kind, draws=training.draws)
+    from jaxbn.intervals.beta import DirichletDraws
+
+    return DirichletDraws(key, _posterior(training, prior), training.draws, kind)
 
 
 @register("delta_beta", shape="beta")
 @register("delta", shape="normal")
-def by_delta(
-    key: PRNGKeyArray, training: Training, target: str, cases: Cases, level: float, *, shape: str, **prior: Any
-) -> LogOdds:
+def by_delta(key: PRNGKeyArray, training: Training, target: str | None, *, shape: str, **prior: Any) -> Plausible:
     """The conjugate posterior's variance to first order, in a normal or a Beta distribution."""
-    from jaxbn.intervals.delta import delta_ends
+    from jaxbn.intervals.delta import Linearised
 
-    return delta_ends(_posterior(training, prior), target, cases, level, shape)
+    return Linearised(_posterior(training, prior), shape)
 
 
 def _posterior(training: Training, options: dict[str, Any]) -> "Posterior":
@@ -195,14 +126,12 @@ def _posterior(training: Training, options: dict[str, Any]) -> "Posterior":
 def by_sampler(
     key: PRNGKeyArray,
     training: Training,
-    target: str,
-    cases: Cases,
-    level: float,
+    target: str | None,
     *,
     sampler: str | Callable[..., "Samples"] = "nuts",
     conditional: bool = False,
     **options: Any,
-) -> LogOdds:
+) -> Plausible:
     """Draws from a posterior that has no closed form. The `sampler` is a function, or its name in `jaxbn.bayes`."""
     from jaxbn import bayes
 
@@ -211,8 +140,7 @@ def by_sampler(
         data = training.rows("The conditional likelihood" if conditional else "Summing out the training set's gaps")
     options = {"prior": training.prior, "target": target if conditional else None} | options
     draw = getattr(bayes, sampler) if isinstance(sampler, str) else sampler
-    samples = draw(key, training.structure, data, **options)
-    return ends_over(training.structure, samples.networks.probs, target, cases, level)
+    return DrawnNetworks.about_their_mean(draw(key, training.structure, data, **options).networks)
 
 
 def reads_only_counts(method: Method) -> bool:
@@ -276,7 +204,7 @@ def interval(
     method: str | Method = "auto",
     *,
     prior: float = DEFAULT_PRIOR,
-    draws: int = weighted_rows.DEFAULT_DRAWS,
+    draws: int = DEFAULT_DRAWS,
 ) -> tuple[Float[Array, "cases classes"], Float[Array, "cases classes"]]:
     """Computes the interval of P(target | case) for a network that is fitted to training rows.
 
@@ -294,7 +222,7 @@ def interval(
         cases: The encoded cases. Their missing values are summed out.
         level: The chance that an interval should have of holding the probability.
         method: A name or a function, as for `interval_method`.
-        prior: What the estimator adds to every count.
+        prior: What the estimator adds to every count. The default method's interval holds that of Jeffreys' prior too.
         draws: How many random draws the method makes.
 
     Returns:
@@ -321,12 +249,18 @@ def interval(
     """
     check_level(level)
     structure.index(target)
+    method = interval_method(method)
+    training = training_for(method, structure, data, prior, draws)
+    checked_cases: Any = checked(structure, cases)
+    return run(method, key, training, target, checked_cases, level).probabilities()
+
+
+def training_for(
+    method: Method, structure: Structure, data: Int[ArrayLike, "rows variables"], prior: float, draws: int
+) -> Training:
+    """Checks and counts the training rows, with a notice if their gaps bias this method."""
     rows = checked(structure, data)
     on_host = safe.concrete(rows)
     complete = on_host is not None and bool(on_host.min(initial=0) >= 0)
-    counts = count_quietly(structure, rows)
-    training = Training(counts, rows, n=len(rows), complete=complete, prior=prior, draws=draws)
-    checked_cases: Any = checked(structure, cases)
-    method = interval_method(method)
     notice_biased_counts(method, lambda: biasing_gaps(structure, rows))
-    return run(method, key, training, target, checked_cases, level).probabilities()
+    return Training(count_quietly(structure, rows), rows, n=len(rows), complete=complete, prior=prior, draws=draws)

@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import logit
+from jax.scipy.special import logit, ndtri
 from jax.typing import ArrayLike
 from jaxtyping import Float
-from scipy.special import ndtri, stdtrit
 
-from jaxbn.inference.percentile import LogOdds, ends_at_rank, tail_rank
+from jaxbn.inference.percentile import LogOdds, check_enough_draws, ranked_ends
 from jaxbn.numerics import random, safe
 from jaxbn.numerics.linear import dot
+from jaxbn.numerics.spread import Normal, student_of, tail_of
 
 
 class MarkovBound(NamedTuple):
@@ -29,16 +29,11 @@ class MarkovBound(NamedTuple):
     """The calibration is trusted only to within this factor."""
 
     def applied(self, ends: LogOdds, odds: Float[Array, "rows classes"], level: float) -> LogOdds:
-        tail = (1 - level) / 2 / self.slack
+        tail = tail_of(level) / self.slack
         most = (jax.nn.sigmoid(odds) + self.surprises[None]) / tail
         most_for_others = (jax.nn.sigmoid(-odds) + self.surprises.sum() - self.surprises[None]) / tail
         lower = jnp.maximum(ends.lower, -logit(jnp.clip(most_for_others, 0, 1)))
         return LogOdds(lower, jnp.minimum(ends.upper, logit(jnp.minimum(most, 1))))
-
-
-def critical_values(level: float, few: int) -> tuple[float, float]:
-    """A half width's multiples of a known standard deviation, and of the root sum of squares of a `few` errors."""
-    return float(ndtri((1 + level) / 2)), float(stdtrit(few, (1 + level) / 2) / np.sqrt(few))
 
 
 @partial(jax.jit, static_argnames=("level", "draws"))
@@ -58,20 +53,22 @@ def normal_ends(
     """
     classes = scores.shape[1]
     few = errors.shape[2]
-    z, t_per_error = critical_values(level, few)
+    tail = tail_of(level)
+    z = -ndtri(tail).astype(errors.dtype)
     remainder = jnp.asarray(remainder)[:, None]
     odds = safe.log_odds(scores, 1)
     if classes == 2:
-        in_log_odds = errors if errors.shape[1] == 1 else errors[:, 1:] - errors[:, :1]
-        squares = (in_log_odds**2).sum(-1)
-        half_width = jnp.sqrt(t_per_error**2 * squares + z**2 * remainder)
+        in_log_odds = errors[:, 0] if errors.shape[1] == 1 else errors[:, 1] - errors[:, 0]
+        sampling = Normal(odds[:, 1], in_log_odds / few**0.5, few).half_width(tail)
+        half_width = jnp.sqrt(sampling[:, None] ** 2 + z**2 * remainder)
         ends = LogOdds(odds - half_width, odds + half_width)
     else:
+        check_enough_draws(level, draws)
         raw_key = jnp.zeros(2, jnp.uint32)
         mixing = random.normal(raw_key, 0, (few, draws), errors.dtype)
-        drawn = dot(errors - errors.mean(1, keepdims=True), mixing * (t_per_error / z))
+        drawn = dot(errors - errors.mean(1, keepdims=True), mixing * (student_of(z, few) / z / few**0.5))
         drawn += jnp.sqrt(remainder / 2)[..., None] * random.normal(raw_key, 1, (1, classes, draws), errors.dtype)
-        ends = ends_at_rank(scores[..., None] + drawn, tail_rank(level, draws))
+        ends = ranked_ends(scores[..., None] + drawn, level)
     return ends if bound is None else bound.applied(ends, odds, level)
 
 

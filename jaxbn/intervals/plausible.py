@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import ArrayLike, Int, PRNGKeyArray
 
 from jaxbn.intervals import em_refits, weighted_rows
-from jaxbn.intervals.weighted_rows import DEFAULT_DRAWS
+from jaxbn.intervals.protocol import DEFAULT_DRAWS
 from jaxbn.learning.counts import DEFAULT_PRIOR, Counts, count_quietly, estimate
 from jaxbn.learning.em import split_rows
 from jaxbn.learning.gaps import biasing_gaps, needs_summing
@@ -28,19 +28,19 @@ def plausible_networks(
     r"""Draws a batch of networks that the training data leaves plausible, for intervals on a target.
 
     This is a Bayesian bootstrap. In each draw every training row gets an Exp(1) weight, and the tables are the
-    weighted frequencies. So the tables are correlated as they are in the data, even where the graph is wrong. In draw
-    $d$ of $D$, each table row is distributed as
+    weighted frequencies. So the tables are correlated as they are in the data, even where the graph is wrong. Each
+    table row is distributed as
 
-    $$\theta_j \sim \operatorname{Dirichlet}\left(n_{jk} + \tfrac12 + 2 u^2 m_{jk}\right), \qquad
-    u = \frac{d - \tfrac12}{D}$$
+    $$\theta_j \sim \operatorname{Dirichlet}\left(n_{jk} + \tfrac12 + 2 u^2 m_{jk}\right)$$
 
     where $n_{jk}$ counts the rows with parent states $j$ and own state $k$. The pseudo-counts $m_{jk}$ pull a child of
     the target toward its table pooled over the classes, and any other table toward its variable's overall
-    distribution, as strongly as the counts suggest. The prior differs between draws because, with many sparse tables,
-    the small biases of any one prior add up.
+    distribution, as strongly as the counts suggest. In the first half of the draws $u$ is 0, so that an unusual table
+    row is not pulled. Over the second half it runs from 0 to 1, because with many sparse tables, the small biases of
+    any one prior add up.
 
-    If some row lacks a variable and has one of its descendants, each draw is an EM fit under its weights and prior. So
-    the networks are right when values are missing at random, and their spread includes the missing information.
+    If some row lacks a variable and has one of its descendants, each draw is an EM fit under its weights. So the
+    networks are right when values are missing at random, and their spread includes the missing information.
 
     Args:
         key: A JAX random key.
@@ -88,7 +88,7 @@ def drawn_and_fitted(
     for_rows, for_cells = jax.random.split(key)
 
     def by_counting(shared: weighted_rows.Weights) -> tuple[Network, Network]:
-        return weighted_rows.complete(for_cells, counts, target, shared), estimate(counts, prior)
+        return weighted_rows.complete(for_cells, counts, target, shared, prior), estimate(counts, prior)
 
     on_host = safe.concrete(data)
     if complete or not (em_refits.can_sum(structure) if on_host is None else _uses_em(structure, on_host)):
@@ -101,9 +101,12 @@ def drawn_and_fitted(
     shared = weighted_rows.shared_weights(for_rows, plain, plain_rows, draws, n)
     expected = em_refits.fitted_counts(plain, summed, prior)
     for_refits, for_mixing = jax.random.split(for_cells)
-    refits = em_refits.refits(for_refits, plain, shared, summed, expected, target)
-    networks = em_refits.networks_of(for_mixing, structure, refits, int(draws))
-    by_em = networks, estimate(Counts(structure, plain_counts + expected), prior)
+    refits = em_refits.refits(for_refits, plain, shared, summed, expected)
+    all_counts = Counts(structure, plain_counts + expected)
+    by_em = (
+        em_refits.networks_of(for_mixing, refits, all_counts, target, prior, int(draws)),
+        estimate(all_counts, prior),
+    )
     if on_host is not None:
         return by_em
     # Traced rows may turn out to need no summing. EM has then made no pass, and the result is that of counting.

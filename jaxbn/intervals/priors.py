@@ -1,8 +1,11 @@
 """Gives the range of priors that a counted model's interval spans.
 
-Where a target has many sparse tables, any one prior biases each of them a little, and the biases add up.
-So each draw has its own prior, the same for all tables: Jeffreys', plus more or less of a pull toward a
-simpler table that the same counts estimate better.
+Where a target has many sparse tables, any one prior biases each of them a little, and the biases add up. A pull toward
+a simpler table lessens that on average, but takes the interval away from any table row that really is unusual. So the
+draws come in two families, and an interval holds the interval of each.
+
+The first family has Jeffreys' prior. In the second, each draw has its own prior, the same for all tables: the
+estimator's, plus more or less of a pull toward a simpler table that the same counts estimate better.
 """
 
 from functools import lru_cache
@@ -13,13 +16,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.special import gammaln
-from jaxtyping import Bool, Float, Int
+from jaxtyping import ArrayLike, Bool, Float, Int
 
 from jaxbn.model.layout import TableRows, layout, table_of
 from jaxbn.model.structure import Structure
 
 JEFFREYS = 0.5
-"""Jeffreys' prior adds this to every cell. It is the least that any draw adds."""
+"""Jeffreys' prior adds this to every cell."""
+FAMILIES = 2
+"""The number of families of draws. A model that was saved in format 2 or 3 has only the one with the pull."""
 TO_OVERALL = 2 ** np.arange(-1, 6.5, 0.5)
 """The strengths that are considered for the pull toward a variable's overall distribution, in training rows for each
 row of a table. They are evenly spaced in logs, so that averaging over them favours no scale."""
@@ -79,9 +84,14 @@ def pull(groups: Groups, counts: ByCell) -> ByCell:
     return jnp.where(groups.is_child[groups.table_of_cell], _to_pooled(groups, counts, to_overall), to_overall)
 
 
-def prior_of_draw(pull: Float[Array, "1 cells"], position: Float[Array, "draws 1"]) -> Float[Array, "draws cells"]:
-    """The prior of the draw at each `position` in (0, 1): from no pull up to twice the fitted one."""
-    return JEFFREYS + 2 * position**2 * pull
+def priors_of_draws(
+    groups: Groups, counts: ByCell, prior: ArrayLike, draws: int, families: int
+) -> Float[Array, "draws cells"]:
+    """Each draw's pseudo-counts. The draws with a pull span it evenly, from none up to twice the fitted one."""
+    plain = draws // families * (families - 1)
+    positions = (jnp.arange(draws - plain, dtype=counts.dtype)[:, None] + 0.5) / (draws - plain)
+    pulled = jnp.asarray(prior, counts.dtype).reshape(1, -1) + 2 * positions**2 * pull(groups, counts)[None]
+    return jnp.concatenate([jnp.full((plain, len(counts)), JEFFREYS, counts.dtype), pulled])
 
 
 def _to_overall(groups: Groups, counts: ByCell) -> ByCell:

@@ -1,51 +1,47 @@
-"""The one protocol that every interval method follows.
+"""What an interval method is given, and what it gives.
 
-A method is a function `(key, training, target, cases, level)`. It returns the lower and upper ends, each
-`[cases, classes]`, as probabilities or as `LogOdds`. The `cases` and the `level` are concrete. The rest may be traced,
-unless the function has the attribute `traceable = False`. In a study that learns a tree from each training set, the
-cases are traced too.
+Each of this package's methods is a function `(key, training, target)`, which says what the training set leaves
+`Plausible`. Every interval and test is read from that, whatever it is about.
+
+A user's own method, and one of ours when it is called, is a function `(key, training, target, cases, level)`. It
+returns the lower and upper ends of the class probabilities, each `[cases, classes]`, as probabilities or as `LogOdds`.
+The `cases` and the `level` are concrete. The rest may be traced, unless the function has the attribute
+`traceable = False`. In a study that learns a tree from each training set, the cases are traced too.
 """
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxbn.errors import JaxbnError
 from jaxbn.inference.percentile import LogOdds
-from jaxbn.intervals.normal import MarkovBound
-from jaxbn.intervals.weighted_rows import DEFAULT_DRAWS
 from jaxbn.learning.counts import DEFAULT_PRIOR
-from jaxbn.loglinear.laplace import Laplace, Remainder
+from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
+from jaxbn.numerics.spread import Spread
+
+DEFAULT_DRAWS = 400
+"""With this many networks, an end's Monte Carlo error is about 4% of the width in log-odds, and levels reach 0.995."""
 
 Cases = Int[np.ndarray, "cases variables"]
+Function = Callable[[Network], Float[Array, "items"]]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Fit:
-    """What a fitted classifier kept for its intervals. Its tables are adjusted to the population's class shares."""
+class Plausible(Protocol):
+    """What a training set leaves plausible, in the view of one method: draws of the network, or a variance."""
 
-    structure: Structure
-    factors: Float[np.ndarray, "cells"]
-    """What each cell was multiplied by in that adjustment."""
-    plausible: Callable[[], Float[np.ndarray, "draws cells"]]
-    """Gives the tables of plausible networks, which are made on first use."""
-    fitted_scores: Callable[[Cases], Float[Any, "cases classes 1"]]
-    drawn_scores: Callable[[Cases], Float[Any, "cases classes networks"]]
-    """The scores under the fitted network, and then under each plausible one."""
-    is_complete: Callable[[Cases], Bool[np.ndarray, "cases"]]
-    expected: Float[np.ndarray, "cells"] | None = None
-    """The counts that a counted model's tables are estimated from, if it was fitted by EM."""
-    laplace: Laplace | None = None
-    remainder: Remainder | None = None
-    bound: MarkovBound | None = None
+    def spread(self, function: Function) -> tuple[Float[Array, "items"], Spread]:
+        """The function's value at the fitted network, and how far that may be from the truth."""
+
+    def class_ends(self, target: str, cases: Cases, level: float) -> LogOdds:
+        """The interval of each class's probability. It takes the cases in chunks, and keeps none of their draws."""
 
 
 @jax.tree_util.register_dataclass
@@ -54,13 +50,12 @@ class Training:
     """A training set, as an interval method is given it.
 
     Attributes:
-        counts: The training rows' `Counts`. It is None for a tuned classifier's own method, which has `fit` instead.
+        counts: The training rows' `Counts`.
         data: The encoded rows, or None if they were not kept. Any rows after the first `n` are all missing.
         n: The number of training rows.
         complete: Whether every table counted every row, as it does if there are no gaps.
         prior: What the estimator adds to every count.
         draws: How many random draws a method should make.
-        fit: What a fitted classifier kept for its own method. It is None for any other method.
 
     Examples:
         Wald's interval for a variable without parents, as a method of your own:
@@ -85,12 +80,11 @@ class Training:
     complete: bool = field(metadata={"static": True})
     prior: float = field(default=DEFAULT_PRIOR, metadata={"static": True})
     draws: int = field(default=DEFAULT_DRAWS, metadata={"static": True})
-    fit: Fit | None = field(default=None, metadata={"static": True})
 
     @property
     def structure(self) -> Structure:
         """The network's graph and states."""
-        return self.fit.structure if self.fit else self.counts.structure
+        return self.counts.structure
 
     def rows(self, why: str) -> Any:
         """Gives the training rows to a method that cannot do without them.
@@ -117,25 +111,37 @@ class NamedMethod:
     """One of this package's methods, with its options and with what callers need to know about it."""
 
     name: str
-    function: Callable[..., Any]
+    function: Callable[..., Plausible]
     options: Mapping[str, Any]
     tuned: bool
     """Whether it describes tuned tables, and not counted ones."""
-    reads_fit: bool
-    """Whether a classifier should give it a `Fit`."""
+    is_default: bool
+    """Whether it is the own method of one kind of model, which keeps its draws when it is fitted."""
     traceable: bool
 
     @property
     def __name__(self) -> str:
         return self.name
 
-    def __call__(self, *arguments: Any, **options: Any) -> Any:
-        return self.function(*arguments, **{**self.options, **options})
+    def plausible(self, key: PRNGKeyArray, training: Training, target: str | None, **options: Any) -> Plausible:
+        if self.tuned and target is None:
+            raise JaxbnError(f"The method {self.name!r} tunes the tables to predict one variable; name it as target=.")
+        return self.function(key, training, target, **{**self.options, **options})
+
+    def __call__(
+        self, key: PRNGKeyArray, training: Training, target: str, cases: Cases, level: float, **options: Any
+    ) -> LogOdds:
+        return self.plausible(key, training, target, **options).class_ends(target, cases, level)
 
 
 def traceable(method: Method) -> bool:
     """Whether the method works under `jit` and `vmap`."""
     return getattr(method, "traceable", not isinstance(method, partial) or traceable(method.func))
+
+
+def attribute_of(method: Method, name: str) -> Any:
+    """An attribute of a user's function, which `interval_method` may have wrapped to give it options."""
+    return getattr(method, name, attribute_of(method.func, name) if isinstance(method, partial) else None)
 
 
 def run(method: Method, key: PRNGKeyArray, training: Training, target: str, cases: Cases, level: float) -> LogOdds:

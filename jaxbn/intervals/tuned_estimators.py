@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -13,13 +13,15 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from jaxbn.errors import JaxbnError, Notice, notify
 from jaxbn.inference.percentile import LogOdds
 from jaxbn.inference.plan import cells_of
+from jaxbn.intervals.drawn import values_over
 from jaxbn.intervals.estimators import Estimator, Scores, Task, scores_by_network, scores_under
 from jaxbn.intervals.normal import MarkovBound, ends_around_first, normal_ends
-from jaxbn.intervals.protocol import Cases, Training
+from jaxbn.intervals.protocol import Cases, Function, Plausible, Training
 from jaxbn.intervals.refit_starts import counted_starts
 from jaxbn.learning.counts import count_quietly, estimate
 from jaxbn.loglinear.entries import decomposable
 from jaxbn.loglinear.held import held_terms
+from jaxbn.loglinear.laplace import Remainder
 from jaxbn.loglinear.regression import all_classes
 from jaxbn.loglinear.settings import FEWEST_DRAWS
 from jaxbn.loglinear.terms import Terms
@@ -27,6 +29,7 @@ from jaxbn.loglinear.traced import TracedFit, scores_of, unlimited_fit
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
+from jaxbn.numerics.spread import ByItem, Holding, Normal, Ranked, Spread
 from jaxbn.tuning import guarded
 from jaxbn.tuning.gradient import tune
 from jaxbn.tuning.objectives import member
@@ -59,6 +62,12 @@ class DefaultModel(Estimator):
     def prepared(self, pilot: Callable[[], Task]) -> "DefaultModel":
         return DefaultModel(_terms_for(self.terms, pilot()))
 
+    def network(self, key: PRNGKeyArray, task: Task) -> Network:
+        return cast(Network, fit_distinct_rows(_terms_for(self.terms, task), task, with_network=True).network)
+
+    def limit_network(self, key: PRNGKeyArray, task: Task) -> Network:
+        return cast(Network, unlimited_fit(_terms_for(self.terms, task), task.data, task.unlimited().weights, True)[1])
+
     def scores(self, key: PRNGKeyArray, task: Task, cases: Int[ArrayLike, "cases variables"]) -> Scores:
         terms = _terms_for(self.terms, task)
         fit = fit_distinct_rows(terms, task, with_network=bool(_has_gaps(task, cases).any()))
@@ -69,19 +78,41 @@ class DefaultModel(Estimator):
         with_network = bool(_has_gaps(task, cases).any())
         return _scores(terms, *unlimited_fit(terms, task.data, task.unlimited().weights, with_network), task, cases)
 
-    def ends(
-        self, key: PRNGKeyArray, training: Training, target: str, cases: Cases, level: float, remainder: bool
-    ) -> LogOdds:
-        """The interval of the method "laplace"."""
+    def laplace(self, key: PRNGKeyArray, training: Training, target: str, remainder: bool) -> Plausible:
+        """What the method "laplace" leaves plausible."""
         task = Task.of(training, target)
-        terms = _terms_for(self.terms, task)
+        return LaplaceErrors(key, _terms_for(self.terms, task), task, int(training.draws), remainder)
+
+
+@dataclass(frozen=True, eq=False)
+class LaplaceErrors:
+    """The default model's errors. A function gets those of the classifier's effects, and a class its predictions'."""
+
+    key: PRNGKeyArray
+    terms: Terms
+    task: Task
+    draws: int
+    remainder: bool
+
+    def spread(self, function: Function) -> tuple[ByItem, Spread]:
+        fit = fit_distinct_rows(self.terms, self.task, with_network=True)
+        assert fit.network is not None
+        weights_key, tables_key = jax.random.split(self.key)
+        drawn = fit.drawn_tables(tables_key, self.terms, fit.unshrunk_errors(weights_key, self.terms, self.draws))
+        value = function(fit.network)
+        return value, Holding(Ranked(values_over(function, Network(fit.network.structure, drawn))), value[:, None])
+
+    def class_ends(self, target: str, cases: Cases, level: float) -> LogOdds:
+        """Only cases with gaps need whole networks for their errors."""
+        task = self.task
+        terms = self.terms
         cases = _on_host(cases)
         has_gaps = _has_gaps(task, cases)
         fit = fit_distinct_rows(terms, task, with_network=bool(has_gaps.any()))
-        weights_key, tables_key = jax.random.split(key)
-        errors, left_out = fit.errors(weights_key, terms, int(training.draws))
-        variances = left_out.variances(cases) if remainder else np.zeros(len(cases), np.float32)
-        rest = variances, MarkovBound(left_out.surprises), level, training.draws
+        weights_key, tables_key = jax.random.split(self.key)
+        errors, left_out = fit.errors(weights_key, terms, self.draws)
+        variances = _variances(left_out if self.remainder else None, cases)
+        rest = variances, MarkovBound(left_out.surprises), level, self.draws
         scores = all_classes(scores_of(terms, fit.weights, cases))
         ends = normal_ends(scores, scores_of(terms, errors, cases), *rest)
         if fit.network is None:
@@ -89,6 +120,25 @@ class DefaultModel(Estimator):
         drawn = fit.drawn_tables(tables_key, terms, errors[..., :FEWEST_DRAWS])
         by_networks = ends_around_first(_scores_with_draws(fit.network, drawn, target, cases), *rest)
         return LogOdds(*(jnp.where(has_gaps[:, None], *pair) for pair in zip(by_networks[:2], ends[:2], strict=True)))
+
+
+@dataclass(frozen=True, eq=False)
+class TunedRefits:
+    """Normal errors around tuned tables, from their refits."""
+
+    network: Network
+    refits: Float[Array, "refits cells"]
+    remainder: Remainder | None
+    draws: int
+
+    def spread(self, function: Function) -> tuple[ByItem, Spread]:
+        value = function(self.network)
+        refits = values_over(function, Network(self.network.structure, self.refits))
+        return value, replace(Normal.of_draws(refits), centre=value)
+
+    def class_ends(self, target: str, cases: Cases, level: float) -> LogOdds:
+        scores = _scores_with_draws(self.network, self.refits, target, cases)
+        return ends_around_first(scores, _variances(self.remainder, cases), None, level, self.draws)
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,7 +171,7 @@ class TunedTables(Estimator):
         problem, _ = self._problem(task, self._start_terms(task))
         return Network(problem.free.start.structure, guarded.traced_tables(problem))
 
-    def limit(self, key: PRNGKeyArray, task: Task, cases: Cases) -> Scores:
+    def limit_network(self, key: PRNGKeyArray, task: Task) -> Network:
         """The objective's optimum. An annealed objective has no single one, so there it is where the steps end."""
         task = task.unlimited()
         terms = self._start_terms(task)
@@ -130,21 +180,17 @@ class TunedTables(Estimator):
         frozen = [task.target] if terms else []
         if member(self.objective, "hard", None):
             problem = Problem.build(start, task.target, task.data, self.objective, task.weights, frozen, 0.0)
-            return scores_under(
-                Network(start.structure, guarded.traced_tables(problem, minibatches=False)), task, cases
-            )
+            return Network(start.structure, guarded.traced_tables(problem, minibatches=False))
         with jax.enable_x64(True), warnings.catch_warnings(action="ignore", category=Notice):
             start = Network(start.structure, jnp.asarray(start.probs, float))
             options: Any = {"weights": task.weights, "frozen": frozen, "tolerance": LIMIT_TOLERANCE}
             result = tune(start, task.target, task.data, self.objective, steps=LIMIT_STEPS, **options)
-            scores = np.asarray(scores_under(result.network, task, cases))
+            probs = np.asarray(result.network.probs)
         if not result.converged:
             notify(f"Tuning toward the limit of {self.name!r} had not converged, so that limit is only approximate.")
-        return jnp.asarray(scores)
+        return Network(start.structure, jnp.asarray(probs))
 
-    def refit_ends(
-        self, key: PRNGKeyArray, training: Training, target: str, cases: Cases, level: float, remainder: bool
-    ) -> LogOdds:
+    def refits(self, key: PRNGKeyArray, training: Training, target: str, remainder: bool) -> Plausible:
         """Each refit starts from a draw of the starting model's own errors, as the classifier's do."""
         task = Task.of(training, target)
         terms = self._start_terms(task)
@@ -152,7 +198,7 @@ class TunedTables(Estimator):
         errors_key, starts_key, refits_key = jax.random.split(key, 3)
         batch = problem.batch
         row_weights = guarded.refit_weights(refits_key, problem, FEWEST_DRAWS)
-        variances = np.zeros(len(cases), np.float32)
+        left_out = None
         if terms is None or start is None:
             starts = counted_starts(starts_key, task.structure, target, batch.data, batch.all_weights, row_weights)
         else:
@@ -161,14 +207,12 @@ class TunedTables(Estimator):
                 errors_key, terms, row_weights if is_merged else _merged(task, row_weights)[1]
             )
             starts = start.drawn_tables(starts_key, terms, errors)
-            variances = left_out.variances(_on_host(cases)) if remainder else variances
         network = Network(problem.free.start.structure, guarded.traced_tables(problem))
         logs = jnp.log(jnp.maximum(guarded.traced_refits(refits_key, problem, starts), 1e-35))
         # The refits are centred on the fit, as `Refits` keeps them.
         around_fit = replace(problem.free, start=network, movable=np.ones_like(problem.free.movable))
         refits = jax.vmap(around_fit.network)(logs - logs.mean(0, keepdims=True)).probs
-        scores = _scores_with_draws(network, refits, target, cases)
-        return ends_around_first(scores, variances, None, level, training.draws)
+        return TunedRefits(network, refits, left_out if remainder else None, training.draws)
 
     def _start_terms(self, task: Task) -> Terms | None:
         """The terms of the default model that tuning starts from, or None if it starts from counts."""
@@ -258,6 +302,10 @@ def _on_host(cases: Any) -> Cases:
             "The default model's intervals are planned for the cases, so close over them; do not trace them."
         )
     return host
+
+
+def _variances(remainder: Remainder | None, cases: Cases) -> Float[Any, "cases"]:
+    return np.zeros(len(cases), np.float32) if remainder is None else remainder.variances(_on_host(cases))
 
 
 def _has_gaps(task: Task, cases: Any) -> np.ndarray:

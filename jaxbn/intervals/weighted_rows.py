@@ -5,28 +5,31 @@ independent Dirichlets, it keeps the correlation between tables that a wrong gra
 """
 
 import math
+from dataclasses import dataclass
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.scipy.special import logit
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 from jaxtyping import Float, Int, PRNGKeyArray, Shaped
 
 from jaxbn.inference.percentile import LogOdds, ends_over
 from jaxbn.inference.scoring import map_scores
-from jaxbn.intervals.priors import Groups, groups, prior_of_draw, pull
+from jaxbn.intervals.drawn import values_over
+from jaxbn.intervals.priors import FAMILIES, JEFFREYS, Groups, groups, priors_of_draws
+from jaxbn.intervals.protocol import Cases, Function
 from jaxbn.learning.counts import Counts, add_rows, check_draws, estimate
 from jaxbn.model.encoding import checked
-from jaxbn.model.layout import Lookup, layout
+from jaxbn.model.layout import Lookup, TableRows, layout
 from jaxbn.model.network import Network
 from jaxbn.numerics import random, safe
 from jaxbn.numerics.chunks import chunk_size, split
 from jaxbn.numerics.linear import dot
+from jaxbn.numerics.spread import ByItem, Holding, Ranked, Spread, p_values
 
-DEFAULT_DRAWS = 400
-"""With this many networks, an end's Monte Carlo error is about 3% of the width in log-odds, and levels reach 0.995."""
 NEAR = 0.01
 """An interval's end this close to 0 or 1 is moved there if the unsmoothed counts allow it, since no draw is ever 0."""
 MANY_ROWS = 2**16
@@ -53,9 +56,8 @@ def independent_networks(key: PRNGKeyArray, counts: Counts, target: str | None, 
     """Plausible networks from counts alone. Their tables are independent, which is right if the graph is."""
     check_draws(counts.structure, draws)
     for_shared, for_cells = jax.random.split(key)
-    shapes = jnp.tile(jnp.maximum(counts.cells.astype(float) - UNSHARED, 0), (draws, 1))
-    drawn = gammas(random.raw_key_of(for_shared), jnp.where(shapes > 0, shapes, 1))
-    return complete(for_cells, counts, target, jnp.where(shapes > 0, drawn, 0))
+    shapes = jnp.tile(counts.cells.astype(float) - UNSHARED, (draws, 1))
+    return complete(for_cells, counts, target, added_weights(for_shared, shapes))
 
 
 def shared_weights(
@@ -78,28 +80,60 @@ def shared_weights(
     return _shared_weights(key, layout(structure).lookup, counts.cells, rows, used_rows, unshared, cases, int(draws))
 
 
-def complete(key: PRNGKeyArray, counts: Counts, target: str | None, shared: Float[ArrayLike, "draws cells"]) -> Network:
-    """Makes networks of `shared_weights`, by adding the unshared weight and each draw's prior."""
-    return Network(counts.structure, _complete(key, groups(counts.structure, target), counts.cells, shared))
-
-
-def ends(
-    networks: Network,
-    fitted: Network,
+def complete(
+    key: PRNGKeyArray,
     counts: Counts,
-    target: str,
-    data: ArrayLike,
-    level: float,
-    factors: ArrayLike = 1,
-) -> LogOdds:
-    """The central interval of the networks' predictions, widened to hold that of the `fitted` network.
+    target: str | None,
+    shared: Float[ArrayLike, "draws cells"],
+    prior: ArrayLike = JEFFREYS,
+    families: int = FAMILIES,
+) -> Network:
+    """Makes networks of `shared_weights`, by adding the unshared weight and each draw's prior."""
+    tables = _complete(key, groups(counts.structure, target), counts.cells, shared, prior, families)
+    return Network(counts.structure, tables)
 
-    No draw has a cell of exactly 0, but a cell that no row has reached may truly be 0. So an end goes to 0 or 1 if it
-    is `NEAR`. The networks' cells have been multiplied by `factors`.
+
+@dataclass(frozen=True, eq=False)
+class WeightedNetworks:
+    """The plausible networks of the default method. Its intervals hold the fitted network's answer too.
+
+    No draw has a cell of exactly 0, but a cell that no row has reached may truly be 0. So they also reach the answer
+    of the unsmoothed counts. A class's probability may rest on many sparse tables, and does so only if it is `NEAR`.
     """
-    lower, upper, _ = ends_over(networks.structure, networks.probs, target, data, level)
-    counted = jnp.stack([fitted.probs, estimate(counts, 0).probs]) * factors
-    return _widened(lower, upper, map_scores(Partial(_log_odds), counts.structure, counted, target, data))
+
+    networks: Network
+    fitted: Network
+    counts: Counts
+    families: int = FAMILIES
+    factors: ArrayLike = 1
+    """What the networks' cells have been multiplied by, and the others have not."""
+
+    def spread(self, function: Function) -> tuple[ByItem, Spread]:
+        # A table row that no training row reached has no unsmoothed estimate, and keeps the fitted one.
+        structure = self.counts.structure
+        is_reached = layout(structure).rows.total(jnp.asarray(self.counts.cells)) > 0
+        unsmoothed = jnp.where(is_reached, estimate(self.counts, 0).probs, self.fitted.probs)
+        estimates = values_over(function, Network(structure, jnp.stack([self.fitted.probs, unsmoothed])))
+        return estimates[:, 0], Holding(Ranked(values_over(function, self.networks), self.families), estimates)
+
+    def class_ends(self, target: str, cases: Cases, level: float) -> LogOdds:
+        networks = self.networks
+        lower, upper, _ = ends_over(networks.structure, networks.probs, target, cases, level, families=self.families)
+        return _widened(lower, upper, self._counted_log_odds(target, cases))
+
+    def exceeds(self, target: str, cases: Cases, threshold: float) -> Float[Array, "cases classes"]:
+        """The tail at which the lower end of `class_ends` is the threshold: a one-sided p-value."""
+        drawn = map_scores(Partial(_log_odds), self.counts.structure, self.networks.probs, target, cases)
+        smoothed, unsmoothed = self._counted_log_odds(target, cases).reshape(-1, 2).T
+        # Where the truth may be 0, an end that is not past `NEAR` is moved there, and so is above no threshold.
+        null = logit(jnp.where(unsmoothed > -jnp.inf, threshold, max(threshold, NEAR))).astype(drawn.dtype)
+        spread = Holding(Ranked(drawn.reshape(len(null), -1), self.families), smoothed[:, None])
+        return p_values(spread, null, "greater").reshape(drawn.shape[:2])
+
+    def _counted_log_odds(self, target: str, cases: Cases) -> Float[Array, "cases classes 2"]:
+        """The log-odds under the fitted tables, and under the unsmoothed ones."""
+        counted = jnp.stack([self.fitted.probs, estimate(self.counts, 0).probs]) * self.factors
+        return map_scores(Partial(_log_odds), self.counts.structure, counted, target, cases)
 
 
 def _log_odds(scores: Float[Array, "rows classes networks"]) -> Float[Array, "rows classes networks"]:
@@ -168,11 +202,22 @@ def _shared_weights(
     return jnp.where((n > unshared)[None], jnp.maximum(n[None] + deviations.T, 0) * share_kept, 0)
 
 
-@jax.jit
-def _complete(key: PRNGKeyArray, groups: Groups, counts: Shaped[Array, "cells"], shared: Weights) -> Weights:
+@partial(jax.jit, static_argnames="families")
+def _complete(
+    key: PRNGKeyArray, groups: Groups, counts: Shaped[Array, "cells"], shared: Weights, prior: Array, families: int
+) -> Weights:
     n = counts.astype(shared.dtype)
-    draws = len(shared)
-    positions = (jnp.arange(draws, dtype=n.dtype)[:, None] + 0.5) / draws  # The draws span the priors evenly.
-    shapes = jnp.minimum(n, UNSHARED)[None] + prior_of_draw(pull(groups, n)[None], positions)
-    weights = (shared + gammas(random.raw_key_of(key), shapes)).T
-    return (weights / groups.rows.total(weights)).T
+    shapes = jnp.minimum(n, UNSHARED)[None] + priors_of_draws(groups, n, prior, len(shared), families)
+    return tables_of(groups.rows, shared + added_weights(key, shapes))
+
+
+def added_weights(key: PRNGKeyArray, pseudo_counts: Weights) -> Weights:
+    """A Gamma draw for each pseudo-count, or 0 where that is not above 0."""
+    is_positive = pseudo_counts > 0
+    return jnp.where(is_positive, gammas(random.raw_key_of(key), jnp.where(is_positive, pseudo_counts, 1)), 0)
+
+
+def tables_of(rows: TableRows, weights: Weights) -> Weights:
+    """The weights as shares of their table rows. None is 0, though the draws of a tiny prior underflow."""
+    by_cell = jnp.maximum(weights.T, math.sqrt(jnp.finfo(weights.dtype).tiny))
+    return (by_cell / rows.total(by_cell)).T

@@ -10,7 +10,7 @@ The model is a Bayesian logistic regression, held exactly as a Bayesian network.
 4. `features` fits the features' own distribution to a `pool` of rows, with a `hidden` variable and further `links`.
    `cliques` and `entries` do its sums, and turn the result into a network's tables.
 5. `laplace`, `drawn_networks` and `remainder` give the errors behind the intervals, and `projection` keeps those
-   inside any monotone constraints.
+   inside any monotone constraints. `unshrunk` gives effects and contrasts errors of their own.
 
 A study needs all this as one pure function. `held` gives it terms without a search, and `traced` fits them.
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import jax
 import jax.numpy as jnp
@@ -16,11 +16,12 @@ from jaxbn.loglinear import regression, settings, terms
 from jaxbn.loglinear.basis import Positions
 from jaxbn.loglinear.canonical import Canonical, canonical, cell_positions, state_positions
 from jaxbn.loglinear.columns import renumbered
-from jaxbn.loglinear.functions import Functions
+from jaxbn.loglinear.functions import Functions, WeightDraws
 from jaxbn.loglinear.laplace import Laplace, Remainder
 from jaxbn.loglinear.projection import projected
 from jaxbn.loglinear.remainder import Details, Estimates, estimated
 from jaxbn.loglinear.shapes import RowWeights, padded
+from jaxbn.loglinear.unshrunk import Normal, unshrunk
 from jaxbn.model.layout import normalised
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
@@ -94,11 +95,25 @@ class Fitted:
         return values.take(state_positions(self.table.structure, self.structure, name), axis)
 
     def laplace(self, key: PRNGKeyArray, draws: int) -> Laplace:
-        """At most so many draws of the weights' errors: fewer for a large regression with over two classes."""
+        """Draws of the weights' errors, for the intervals of predictions."""
+        return self._around_fit(*self._normal_draws(key, self._normal, draws))
+
+    def unshrunk_laplace(self, key: PRNGKeyArray, draws: int) -> Laplace:
+        """Draws of the weights under the weaker prior of `unshrunk`, less the fitted weights."""
         rows, posterior, _ = self.details
-        weights = posterior.mode.weights
-        variance = self._estimates.variance
-        roots = self._estimates.roots
+        normal = unshrunk(rows, posterior, self.chosen.terms.prior)
+        deviations, converged = self._normal_draws(key, normal, draws)
+        # An interval is centred on the draws' mean, so that is made exact.
+        return self._as_laplace(normal, deviations - deviations.mean(-1, keepdims=True), converged)
+
+    @property
+    def _normal(self) -> Normal:
+        rows, posterior, _ = self.details
+        return Normal(rows, posterior.mode.weights, self._estimates.variance, self._estimates.roots)
+
+    def _normal_draws(self, key: PRNGKeyArray, normal: Normal, draws: int) -> tuple[WeightDraws, bool]:
+        """Deviations, and whether they converged. A large regression with over two classes has fewer than `draws`."""
+        rows, weights, _, _ = normal
         batch = draws
         if weights.shape[1] > 1:
             # Each draw then solves a system, whose products cost rows times weights. Together they get 2**31 of that.
@@ -107,30 +122,34 @@ class Fitted:
             # They go in equal batches, whose scores have about 2**24 numbers at most.
             scores = rows_at_once(len(rows.counts), len(weights)) * weights.shape[1]
             batch = math.ceil(draws / math.ceil(draws * scores / 2**24))
-        draw = partial(regression.normal_draws, key, rows=rows, weights=weights, variance=variance, roots=roots)
-        results = [draw(number, draws=batch) for number in range(math.ceil(draws / batch))]
+        results = [
+            regression.normal_draws(key, number, *normal, draws=batch) for number in range(math.ceil(draws / batch))
+        ]
         batches, converged = zip(*results, strict=True)
-        return self._as_laplace(np.concatenate(batches, -1)[..., :draws], all(converged))
+        return np.concatenate(batches, -1)[..., :draws], all(converged)
 
     def reweighted_laplace(self, key: PRNGKeyArray, row_weights: Float[np.ndarray, "draws rows"]) -> Laplace:
         """A draw for each set of a Bayesian bootstrap's weights, which goes the way that those move the fit."""
-        rows, posterior, _ = self.details
-        estimates = self._estimates
-        cases = np.stack([np.bincount(self.table.row, weights, len(rows.counts)) for weights in row_weights], 1)
-        deviations, converged = regression.reweighted_draws(
-            key, rows, posterior.mode.weights, estimates.variance, estimates.roots, cases.astype(np.float32)
-        )
-        return self._as_laplace(np.asarray(deviations), bool(converged))
+        normal = self._normal
+        cases = np.stack([np.bincount(self.table.row, weights, len(normal.rows.counts)) for weights in row_weights], 1)
+        deviations, converged = regression.reweighted_draws(key, *normal, cases.astype(np.float32))
+        return self._around_fit(np.asarray(deviations), bool(converged))
 
-    def _as_laplace(self, deviations: Float[np.ndarray, "columns classes draws"], converged: bool) -> Laplace:
+    def _around_fit(self, deviations: WeightDraws, converged: bool) -> Laplace:
         posterior = self.details.posterior
+        sharpened = self._normal._replace(weights=posterior.sharpened)
+        return self._as_laplace(sharpened, deviations * float(posterior.sharpness) ** 0.5, converged)
+
+    def _as_laplace(self, normal: Normal, deviations: WeightDraws, converged: bool) -> Laplace:
+        """The `deviations` from the normal's centre, moved inside any constraints, as those from the fitted weights."""
         used, columns = renumbered(self.chosen.last.columns)
-        deviations = deviations * float(posterior.sharpness) ** 0.5
         signs = self.chosen.terms.prior.signs
         if signs is not None:
-            moved, solved = projected(deviations, posterior.sharpened, signs, self._estimates.roots)
+            moved, solved = projected(deviations, normal.weights, signs, normal.roots)
             deviations = np.asarray(moved)
             converged &= bool(solved)
+        shift = np.asarray(normal.weights) - np.asarray(self.details.posterior.sharpened)
+        deviations = deviations + shift[..., None]
         if not converged:
             notify("The solver for the weights' errors had not converged, so the intervals may be too narrow.")
         deviations = deviations[: len(columns)]

@@ -223,6 +223,24 @@ def newton_step(
     return Step(tried[best], losses[best], gain=penalised[0] - penalised[best])
 
 
+def mode(rows: RegressionRows, start: Weights, variance: Variances, signs: Signs | None, least_gain: float) -> Weights:
+    """The posterior mode under a fixed prior, by Newton steps until one lowers the loss by less than `least_gain`."""
+    leverage = leverages(rows, variance)
+
+    def unfinished(carry: tuple[Array, Step]) -> Bool[Array, ""]:
+        taken, step = carry
+        return (taken < settings.MODE_STEPS) & (step.gain >= least_gain)
+
+    def descend(carry: tuple[Array, Step]) -> tuple[Array, Step]:
+        taken, step = carry
+        roots = inverse_roots(rows, step.weights, variance, leverage)
+        return taken + 1, newton_step(rows, step.weights, variance, roots, signs)
+
+    zero = jnp.zeros((), start.dtype)
+    first = Step(start if signs is None else within_signs(start, signs), loss=zero, gain=zero + jnp.inf)
+    return lax.while_loop(unfinished, descend, (jnp.int32(0), first))[1].weights
+
+
 def _score_variances(rows: RegressionRows, roots: Roots) -> ByRow:
     """The posterior variance of each undamped score, x'L'L x, as the mean of (x'L'z)² over a few normal z."""
     classes, columns = roots.shape[:2]

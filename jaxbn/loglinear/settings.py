@@ -216,10 +216,17 @@ LEAST_ENTRY_LOG = -40.0
 TINY = 1e-18
 """This keeps sums of potentials off zero. Its square, which gradients meet, still fits in float32."""
 
-# The intervals: `mccl`, `projection`, `drawn_networks` and `remainder`.
+# The intervals: `mccl`, `unshrunk`, `projection`, `drawn_networks` and `remainder`.
 
 FEWEST_DRAWS = 50
 """Where draws of the weights are too dear to make all that were asked for, their number is a multiple of this."""
+UNSHRUNK_FACTOR = 16.0
+"""For effects and contrasts, the prior's variances are multiplied by this. A category's effect on the log-odds then has
+a standard deviation of at least 2.4, which a few rows outweigh, but which keeps it finite if they are of one class."""
+UNSHRUNK_TOLERANCE = 0.05
+"""That fit stops after a step that gains less log likelihood. Such a step is under a third of a standard error."""
+MODE_STEPS = 40
+"""A fit under a fixed prior takes at most this many Newton steps. Once it is near, each cuts the error to a quarter."""
 PROJECTION_STEPS = 1000
 """Draws are moved inside monotone constraints in at most so many steps. Millions of rows need a few hundred."""
 PROJECTION_TOLERANCE = 0.01

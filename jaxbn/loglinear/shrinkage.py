@@ -32,6 +32,8 @@ class Prior(NamedTuple):
     """What the group's effect is multiplied by, which includes the grouping's standard deviation."""
     signs: Float[np.ndarray, "columns 1"] | None
     """The sign that each weight must have, or 0. None if all are free."""
+    free_base: Float[np.ndarray, "columns"] | None = None
+    """The base that a column would have as a main effect, or -inf if it is a wiggle of an ordered feature."""
 
     @classmethod
     def build(cls, basis: Basis, columns: Factors, width: int) -> "Prior":
@@ -50,6 +52,9 @@ class Prior(NamedTuple):
         base[shared] += (basis.log_share[columns].sum(1) - np.log(np.bincount(term)[term]))[shared]
         base[order == 0] = settings.INTERCEPT_LOG_VARIANCE
 
+        further_features = np.where(is_rule, 0, np.maximum(order - 1, 0))
+        free_base = np.where(roughness < 0, -np.inf, base - settings.FURTHER_FEATURE_LOG_VARIANCE * further_features)
+
         # Each grouping has the columns' groups, and their covariates. Rules of all orders share one group.
         groupings = {
             "all": (np.zeros_like(order), order > 0),
@@ -66,7 +71,8 @@ class Prior(NamedTuple):
             group[k, : len(columns)] = groups
             covariate[k, : len(columns)] = covariates.astype(float) * sd
         signs = padded(column_signs, width).astype(np.float32)[:, None] if basis.sign.any() else None
-        return cls(padded(base, width).astype(np.float32), group, covariate, signs)
+        base, free_base = (padded(logs, width).astype(np.float32) for logs in (base, free_base))
+        return cls(base, group, covariate, signs, free_base)
 
     def log_variance(self, effects: Effects) -> Float[Array, "columns"]:
         """Each column's log variance, before the cap."""

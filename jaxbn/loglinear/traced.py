@@ -8,7 +8,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from jaxbn.loglinear import regression, settings
@@ -23,13 +22,12 @@ from jaxbn.loglinear.remainder import Details, estimated
 from jaxbn.loglinear.sample import Sample
 from jaxbn.loglinear.shapes import Values, Weights
 from jaxbn.loglinear.terms import Terms, fit_sample, fit_tables
+from jaxbn.loglinear.unshrunk import unshrunk
 from jaxbn.model.layout import layout
 from jaxbn.model.network import Network
 from jaxbn.numerics.linear import dot
 from jaxbn.numerics.sweep import Sweep
 
-LIMIT_STEPS = 40
-"""A fit without a prior takes so many Newton steps. Each cuts the error to a quarter or less, once it is near."""
 FLAT_VARIANCE = 1e12
 """For rows whose weights sum to 1, this prior does nothing but keep redundant columns' weights from drifting."""
 
@@ -92,6 +90,15 @@ class TracedFit(NamedTuple):
         )
         return deviations, remainder
 
+    def unshrunk_errors(self, key: PRNGKeyArray, terms: Terms, draws: int) -> WeightErrors:
+        """Draws of the weights under the weaker prior of `unshrunk`, less the fitted weights."""
+        rows, posterior, _ = self.details
+        normal = unshrunk(rows, posterior, terms.prior)
+        deviations, _ = regression.normal_draws(key, 0, *normal, draws=draws)
+        if terms.prior.signs is not None:
+            deviations, _ = projected(deviations, normal.weights, terms.prior.signs, normal.roots)
+        return deviations + (normal.weights - posterior.sharpened)[..., None]
+
     def drawn_tables(self, key: PRNGKeyArray, terms: Terms, errors: WeightErrors) -> Float[Array, "draws cells"]:
         """The errors as whole networks around the fitted one, as `drawn_networks.shifted_tables` makes them."""
         assert self.network is not None
@@ -152,10 +159,4 @@ def unlimited_fit(
 @jax.jit
 def _maximum_likelihood(rows: RegressionRows, start: Weights, signs: Array | None) -> Weights:
     variance = jnp.full((len(start), 1), FLAT_VARIANCE, start.dtype)
-    leverage = regression.leverages(rows, variance)
-
-    def step(_: int, weights: Weights) -> Weights:
-        roots = regression.inverse_roots(rows, weights, variance, leverage)
-        return regression.newton_step(rows, weights, variance, roots, signs).weights
-
-    return lax.fori_loop(0, LIMIT_STEPS, step, start if signs is None else regression.within_signs(start, signs))
+    return regression.mode(rows, start, variance, signs, least_gain=0)

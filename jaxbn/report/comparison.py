@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from jaxbn import bayes
 from jaxbn.distribution.cases import read_case, state_index
 from jaxbn.errors import not_found
-from jaxbn.inference.percentile import tail_rank
+from jaxbn.inference.percentile import check_enough_draws
 from jaxbn.inference.scoring import predict_proba
 from jaxbn.intervals.bootstrap import bootstrap_networks, training_rows
 from jaxbn.learning.counts import Counts
@@ -137,7 +137,7 @@ def plot_bootstrap_and_posterior(
     References:
         Egmont-Petersen, Feelders and Baesens (2005).
     """
-    tail_rank(level, draws)  # This refuses a level that needs more draws.
+    check_enough_draws(level, draws)
     posterior = bayes.posterior(counts.structure, counts, prior)
     bootstrap_key, posterior_key = jax.random.split(key)
     data = read_case(posterior.mean(), target, case)[None]

@@ -5,6 +5,7 @@ that row's number `n`, and the value `e`.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -31,9 +32,12 @@ def check_drawn_tables(tables: Tables, draws: int) -> None:
     check_numbers(entries * draws, "the interval", SMALLER)
 
 
-def add_drawn_tables(steps: Steps, tables: Tables, logs: Float[np.ndarray, "draws cells"]) -> None:
-    """The value is the log-odds of the second class under each draw of the tables' logarithms."""
-    texts: dict[str, list[str]] = {}
+def add_drawn_tables(steps: Steps, tables: Tables, logs: Float[np.ndarray, "draws cells"], families: int = 1) -> None:
+    """The value is the log-odds of the second class under each draw of the tables' logarithms.
+
+    The draws come in equal runs, one for each of the `families`. The further column `kin` numbers those.
+    """
+    texts: dict[str, list[Any]] = {"kin": np.arange(families).repeat(len(logs) // families).tolist()}
     entries = {}
     for name in tables.names:
         first, second = tables.by_class(logs, name)
@@ -44,7 +48,7 @@ def add_drawn_tables(steps: Steps, tables: Tables, logs: Float[np.ndarray, "draw
         entries[name] = digits.read(field(column), tables.states(name), numbers.shape[1:])
     steps.listed("draws", list(texts), zip(*texts.values(), strict=True))
     value = fill(":units * :unit", units=tables.sum(entries), unit=DRAW_UNIT)
-    drawn = select({"n": field("n"), "e": value}, steps.table("scorable"))
+    drawn = select(carried("n", "kin") | {"e": value}, steps.table("scorable"))
     steps.streamed("drawn", drawn.join(steps.table("draws"), join_type="cross", copy=False))
 
 

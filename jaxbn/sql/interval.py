@@ -7,15 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
+from scipy.special import ndtri
 
 from jaxbn.fitted.counted import CountedModel
 from jaxbn.fitted.model import Model
 from jaxbn.fitted.tuned import TunedModel
-from jaxbn.inference.percentile import tail_rank
-from jaxbn.intervals.normal import critical_values
 from jaxbn.intervals.weighted_rows import NEAR
 from jaxbn.learning.counts import Counts, estimate
 from jaxbn.loglinear.laplace import Laplace
+from jaxbn.numerics.spread import rank_of, stretch_of, student_of, tail_of
 from jaxbn.sql import draws
 from jaxbn.sql.digits import in_units, looked_up
 from jaxbn.sql.states import state_field
@@ -41,7 +41,7 @@ def add_interval(steps: Steps, tables: Tables, level: float) -> None:
 
 
 def counted_networks(model: CountedModel) -> list[Float[np.ndarray, "cells"]]:
-    """The smoothed and the unsmoothed tables, by which `weighted_rows.ends` widens a counted model's interval."""
+    """The smoothed and the unsmoothed tables, by which `WeightedNetworks` widens a counted model's interval."""
     smoothed = model.counts if model.em is None else model.em.expected
     with jax.enable_x64(True):
         return [
@@ -62,11 +62,11 @@ def _normal_ends(steps: Steps, tables: Tables, model: TunedModel, level: float) 
     squares = select({"n": field("n"), "squares": fill("SUM(e * e)")}, steps.table("drawn"))
     steps.stored("spread", squares.group_by(field("n"), copy=False))
 
-    z, t_per_error = critical_values(level, few)
+    z = -float(ndtri(tail_of(level)))
     _add_with_spread(steps, {"variance": _remainder(model)}, ["squares"])
     half_width = fill(
         "SQRT(:per_square * squares + :per_variance * variance)",
-        per_square=t_per_error**2,
+        per_square=float(student_of(z, few)) ** 2 / few,
         per_variance=z**2 * VARIANCE_UNIT,
     )
     steps.streamed(
@@ -93,14 +93,19 @@ def _remainder(model: TunedModel) -> Sql:
 
 
 def _ranked_ends(steps: Steps, tables: Tables, model: CountedModel, level: float) -> tuple[Sql, Sql]:
-    """The interval of `weighted_rows.ends`, in terms of the step `spans`."""
+    """The interval of `WeightedNetworks.class_ends`, in terms of the step `spans`."""
     draws.check_drawn_tables(tables, model.draws)
-    draws.add_drawn_tables(steps, tables, _logs(model.plausible))
-    place = fill("ROW_NUMBER() OVER (PARTITION BY n ORDER BY e)")
-    steps.streamed("ranked", select(carried("n", "e") | {"place": place}, steps.table("drawn")))
-    rank = tail_rank(level, model.draws)
-    quantiles = {"n": field("n"), "low": _at_rank(rank), "high": _at_rank(model.draws + 1 - rank)}
-    steps.stored("spread", select(quantiles, steps.table("ranked")).group_by(field("n"), copy=False))
+    size = model.draws // model.families
+    draws.add_drawn_tables(steps, tables, _logs(model.plausible[: size * model.families]), model.families)
+    place = fill("ROW_NUMBER() OVER (PARTITION BY n, kin ORDER BY e)")
+    steps.streamed("ranked", select(carried("n", "kin", "e") | {"place": place}, steps.table("drawn")))
+    rank = max(1, rank_of(tail_of(level), size))
+    stretch = float(stretch_of(tail_of(level), size))
+    ends = {"low": _at_rank(rank, stretch), "high": _at_rank(size + 1 - rank, stretch)}
+    by_family = select(carried("n") | ends, steps.table("ranked")).group_by(field("n"), field("kin"), copy=False)
+    steps.streamed("by_family", by_family)
+    outer_ends = carried("n") | {"low": fill("MIN(low)"), "high": fill("MAX(high)")}
+    steps.stored("spread", select(outer_ends, steps.table("by_family")).group_by(field("n"), copy=False))
 
     smoothed, unsmoothed = counted_networks(model)
     columns = {"smoothed": field("odds")}
@@ -121,12 +126,13 @@ def _ranked_ends(steps: Steps, tables: Tables, model: CountedModel, level: float
     )
 
 
-def _at_rank(rank: float) -> Sql:
-    """The value of this rank among a row's draws, interpolated between the two beside it."""
+def _at_rank(rank: float, stretch: float) -> Sql:
+    """The value of this rank among the draws, interpolated, and then `stretch` times as far from their mean."""
     weights = Counter({math.floor(rank): 1 - rank % 1})
     weights.update({math.ceil(rank): rank % 1})
     branches = [(fill("place = :place", place=place), float(weight)) for place, weight in weights.items()]
-    return fill("SUM(e * :weight)", weight=case(branches, 0.0))
+    end = fill("SUM(e * :weight)", weight=case(branches, 0.0))
+    return end if stretch == 1 else fill(":stretch * :end - :rest * AVG(e)", stretch=stretch, end=end, rest=stretch - 1)
 
 
 def _add_with_spread(steps: Steps, columns: dict[str, Sql], from_spread: list[str]) -> None:

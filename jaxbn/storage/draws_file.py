@@ -2,11 +2,13 @@
 
 import base64
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxbn.intervals.priors import FAMILIES
 from jaxbn.intervals.stored_draws import CellCounts, EMRefits, Refits, SharedWeights
 from jaxbn.intervals.weighted_rows import UNSHARED
 from jaxbn.learning.counts import check_draws
@@ -27,8 +29,7 @@ WRONG_METHOD = "its intervals are not those of its tables"
 def to_json(draws: SharedWeights | EMRefits | Laplace | Refits) -> dict[str, Any]:
     if isinstance(draws, SharedWeights):
         return {"deviations": _to_text(draws.deviations, "i1")}
-    steps, scale, _ = draws.deviations
-    fields: dict[str, Any] = {"deviations": _to_text(steps, "i1"), "scales": _to_text(scale, "<f4")}
+    fields = packed_to_json(draws.deviations)
     if isinstance(draws, Laplace):
         # Neither the constant function nor a function's value at a gap is written.
         functions = zip(draws.functions.variable.tolist(), draws.functions.values, strict=True)
@@ -37,6 +38,17 @@ def to_json(draws: SharedWeights | EMRefits | Laplace | Refits) -> dict[str, Any
         if draws.bounded:
             fields["bounded"] = True
     return fields
+
+
+def packed_to_json(packed: Packed) -> dict[str, Any]:
+    return {"deviations": _to_text(packed.steps, "i1"), "scales": _to_text(packed.scale, "<f4")}
+
+
+def families_from_json(fields: Fields) -> int:
+    families = fields.get("families", 1)
+    if type(families) is not int or not 1 <= families <= FAMILIES:
+        raise ValueError("its intervals have an unknown number of families")
+    return families
 
 
 def shared_weights_from_json(fields: Fields, structure: Structure, counts: CellCounts) -> SharedWeights:
@@ -90,6 +102,14 @@ def errors_from_json(fields: Fields, structure: Structure, target: str) -> Lapla
         raise ValueError("its intervals' `bounded` is neither true nor false")
     deviations = _packed(fields, len(columns), classes)._replace(bounded=bounded)
     return Laplace(Functions(values, np.array(variables)), columns, deviations)
+
+
+def unshrunk_from_json(fields: Fields, errors: Laplace | Refits | None) -> Laplace:
+    """These draws are of the same columns as the model's `errors`."""
+    if not isinstance(errors, Laplace):
+        raise ValueError(WRONG_METHOD)
+    deviations = _packed(fields, *errors.deviations.scale.shape)._replace(bounded=errors.bounded)
+    return replace(errors, deviations=deviations)
 
 
 def remainder_to_json(remainder: Remainder) -> dict[str, Any]:

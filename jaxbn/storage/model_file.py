@@ -26,8 +26,9 @@ from jaxbn.storage import draws_file, profile_file
 FORMAT = "jaxbn-model"
 """It comes first in the file, which tells a damaged model from a file of another kind."""
 VERSION = 4
-"""Version 3 lacks only pooled categories, class factors, bounded draws and the profile's incomplete cases. Version 2
-also lacks special codes, blanks, dates, a hidden variable, fractional counts, EM, a remainder and a profile."""
+"""Version 3 lacks only pooled categories, class factors, the profile's incomplete cases, and draws that are bounded,
+unshrunk or of two families. Version 2 also lacks special codes, blanks, dates, a hidden variable, fractional counts,
+EM, a remainder and a profile."""
 
 
 def _checksum(content: Any) -> str:
@@ -36,14 +37,18 @@ def _checksum(content: Any) -> str:
 
 def write(path: PathLike, model: Model, profile: Profile | None, estimator: Mapping[str, Any]) -> None:
     """Saves `model` with the estimator's own fields, which must be plain JSON values."""
-    intervals = {"draws": model.draws, "seed": model.seed, "method": model.own_method if model.draws else None}
+    method = model.own_method if model.draws else None
+    intervals: dict[str, Any] = {"draws": model.draws, "seed": model.seed, "method": method}
     losses = remainder = expected = None
     if isinstance(model, TunedModel):
         counts = [rows.ravel() for rows in model.support]
         draws: Any = model.errors
         losses = model.losses.tolist()
         remainder = model.remainder and draws_file.remainder_to_json(model.remainder)
+        if model.unshrunk:
+            intervals["unshrunk"] = draws_file.packed_to_json(model.unshrunk.deviations)
     elif isinstance(model, CountedModel):
+        intervals["families"] = model.families
         counts = [model.counts[span(model.structure, name)] for name in model.structure.variables]
         draws = model.em or model.shared
         expected = model.em and model.em.expected.tolist()
@@ -154,6 +159,7 @@ def _model(content: Mapping[str, Any]) -> Model:
     # In the file, a counted model is one without losses.
     if content["losses"] is None:
         cells = integers_if_possible(np.hstack(counts).reshape(structure.cells))
+        fields["families"] = draws_file.families_from_json(intervals)
         if content.get("bias") is not None:
             fields["bias"] = Dependence(*(structure.variables[structure.index(name)] for name in content["bias"]))
         if content.get("expected_counts") is not None:
@@ -164,10 +170,12 @@ def _model(content: Mapping[str, Any]) -> Model:
     if any(rows.shape != (len(states),) for rows, states in zip(counts, visible.states.values(), strict=False)):
         raise ValueError("a table's counts have the wrong size")
     remainder = content.get("remainder")
+    errors = draws_file.errors_from_json(intervals, structure, target) if intervals["draws"] else None
     return TunedModel(
         support=tuned_support(structure, counts),
         losses=np.array(content["losses"], float),
-        errors=draws_file.errors_from_json(intervals, structure, target) if intervals["draws"] else None,
+        errors=errors,
+        unshrunk=draws_file.unshrunk_from_json(intervals["unshrunk"], errors) if "unshrunk" in intervals else None,
         remainder=None if remainder is None else draws_file.remainder_from_json(remainder, visible, target),
         **fields,
     )

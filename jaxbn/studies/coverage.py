@@ -1,6 +1,6 @@
 """A simulation study of how often, and how tightly, interval methods cover the truth."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache, partial
 from typing import Any
 
@@ -9,13 +9,11 @@ import numpy as np
 import pandas as pd
 from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
-from scipy.special import expit
 
 from jaxbn import __version__
 from jaxbn.errors import JaxbnError, check_count, check_level
-from jaxbn.intervals.estimators import Counted
-from jaxbn.intervals.protocol import Cases, Method
-from jaxbn.intervals.weighted_rows import DEFAULT_DRAWS
+from jaxbn.intervals.functions import FlatFunction
+from jaxbn.intervals.protocol import DEFAULT_DRAWS, Method
 from jaxbn.io.files import PathLike
 from jaxbn.learning.counts import DEFAULT_PRIOR, check_draws, check_n, check_prior, count_quietly
 from jaxbn.model.network import Network
@@ -23,11 +21,12 @@ from jaxbn.model.structure import Structure
 from jaxbn.numerics import devices
 from jaxbn.numerics.chunks import Progress, chunk_size, is_wide
 from jaxbn.studies.checkpoint import RunningSums, checkpointed, fingerprint, identities
-from jaxbn.studies.entrants import Entrant, entrants
+from jaxbn.studies.entrants import entrants
+from jaxbn.studies.estimands import ClassProbabilities, Estimand, FunctionValues
 from jaxbn.studies.limits import Limits
 from jaxbn.studies.population import Hide, Population, TrainingSet
 from jaxbn.studies.scoring import SCORES, Scorer
-from jaxbn.studies.truths import StudyCases, Truth, kind_of_truth, limit_of
+from jaxbn.studies.truths import Truth, kind_of_truth
 
 LIMIT_SAMPLE_FACTOR = 100
 """A sampled limit has so many times the largest N. Its error then has a hundredth of the variance of an estimate's,
@@ -37,12 +36,13 @@ which lowers the coverage of a 95% interval by about 0.1 points."""
 def coverage_study(
     key: PRNGKeyArray,
     network: Network | Structure,
-    target: str,
+    target: str | None = None,
     cases: Any = 100,
     n: float | Iterable[float] = (100, 1000),
     methods: str | Iterable[str | Method] | Mapping[str, str | Method] | None = None,
     replicates: int = 200,
     *,
+    estimand: Callable[[Network], Any] | None = None,
     structure: Structure | str | None = None,
     estimator: Any = None,
     truth: str | None = None,
@@ -76,12 +76,14 @@ def coverage_study(
     Args:
         key: A JAX random key.
         network: The `Network` to draw training sets from, or a `Structure` if there is a `table`.
-        target: The name of the class variable.
+        target: The name of the class variable. With an `estimand`, only naive Bayes and tuned tables need one.
         cases: The cases, as for `sampling_distribution`, or a number of them to draw.
         n: The number of rows in a training set, or several such sizes.
         methods: Interval methods, as names or functions. A mapping gives each a label. By default counted tables have
             "weighted_rows", "unsmoothed_bootstrap", "dirichlet" and "delta", and any other estimator its own method.
         replicates: The number of training sets of each size.
+        estimand: A function of a `Network`, as for `function_interval`. The intervals are then for its values, and the
+            `cases` are not used. It must take the source as well as the graph that is fitted.
         structure: The graph to fit, if not the source's: a `Structure` over all or some of its variables, "naive" for
             naive Bayes, or "tan" for a TAN that is learned from each training set. That needs complete rows and cases.
         estimator: What "refits", "auto" and methods of your own describe, as for `study_estimator`.
@@ -97,7 +99,7 @@ def coverage_study(
         mesh: The devices to spread the training sets over. The sets are the same with any.
         checkpoint: A file in which the study is saved, and from which it resumes.
         versions: Resuming needs a version for each method that is your own or has an estimator or objective of your
-            own, by its label, and for "hide".
+            own, by its label, and for "hide" and "estimand".
         progress: A function that is called with the work just done, out of methods x sizes x replicates.
 
     Returns:
@@ -106,6 +108,8 @@ def coverage_study(
         shares `truth_below`, `truth_above` and `undefined`, the mean `width` and `interval_score`, the `seconds` for
         one training set, and the `level`. The columns `structure`, `estimator` and `truth` say what was fitted and what
         it was judged against. `truth_from` is "exact", the size of the sample that gave a limit, or "given".
+
+        With an `estimand`, each row is for one `item` of its flattened result, and has that item's `true_value`.
 
     Raises:
         JaxbnError: If the checkpoint is of another study, a method that runs on the host is given a mesh, or a method
@@ -132,18 +136,29 @@ def coverage_study(
         raise JaxbnError("A study needs at least one size.")
     longest = max(sizes)
     cases_key, sets_key = jax.random.split(key)
-    whole = Population.build(network, target, table, structure, hide)
+    if target is None and (estimand is None or isinstance(structure, str)):
+        raise JaxbnError(
+            "Name the class variable as the target. Only a study of an estimand on a given graph needs none."
+        )
+    # Without a target, any variable will do to plan the population's sums.
+    graph = structure if isinstance(structure, Structure) else network
+    graph = graph.structure if isinstance(graph, Network) else graph
+    whole = Population.build(network, graph.variables[-1] if target is None else target, table, structure, hide)
     truth = kind_of_truth(truth, whole)
     by_label = entrants(methods, estimator, whole)
-    source_cases = StudyCases.read(cases_key, whole, cases)
-    population = _smallest(whole, source_cases.data, by_label.values())
-    graph_cases = source_cases.data[:, [whole.network.structure.index(name) for name in population.graph.variables]]
+    question: Estimand
+    if estimand is None:
+        question = ClassProbabilities.read(cases_key, whole, cases, by_label.values())
+    else:
+        question = FunctionValues(whole, FlatFunction(estimand), target)
+    population = question.population
+    real = question.real
     check_draws(population.structure, draws)
     population.check_size(longest)
 
     # On a CPU a batch holds about 2**22 numbers, and at most 25 training sets. On an accelerator it fills a chunk. Its
     # size does not depend on the number of devices, so neither do the sums.
-    numbers_per_draw = max(512, population.structure.cells, source_cases.real.log_odds.size)
+    numbers_per_draw = max(512, population.structure.cells, real.values.size)
     numbers_per_set = max(draws * numbers_per_draw, longest * len(population.network.structure.variables))
     most_sets = chunk_size(replicates, numbers_per_set) if is_wide() else int(np.clip(2**22 // numbers_per_set, 1, 25))
     batches = -(-replicates // most_sets)
@@ -156,10 +171,12 @@ def coverage_study(
     known = {label: entrant.identity for label, entrant in by_label.items()}
     if hide is not None:
         known["hide" if "hide" not in known else "hide="] = None
+    if estimand is not None:
+        known["estimand" if "estimand" not in known else "estimand="] = None
     code = __version__, identities(known, versions or {}, checkpoint)
     described = [(entrant.estimator.name, entrant.estimator.identity, entrant.limit) for entrant in by_label.values()]
     randomness = key, jax.dtypes.canonicalize_dtype(float).name, batch_size
-    source = network, table, source_cases.data, target
+    source = network, table, question.identity, target
     fitted = population.graph, population.graph_name, described, truth
     study = fingerprint(code, randomness, source, fitted, sizes, replicates, level, settings)
 
@@ -171,18 +188,18 @@ def coverage_study(
     def draw(size: Int[Array, ""], numbers: Int[Array, "sets"]) -> Any:
         return devices.over_parts(jax.vmap(partial(draw_one, size)), mesh, numbers, result="apart")
 
-    shape = len(by_label), len(sizes), len(SCORES), *source_cases.real.log_odds.shape
+    shape = len(by_label), len(sizes), len(SCORES), *real.values.shape
     with checkpointed(checkpoint, study, shape, shared=mesh is not None and mesh.is_multi_process) as running:
         pilot = cache(partial(population.pilot, float(prior)))
         by_label = {label: entrant.prepared(pilot, truth) for label, entrant in by_label.items()}
         limits = Limits(jax.random.fold_in(cases_key, 1), population, LIMIT_SAMPLE_FACTOR * longest, float(prior))
         truths = [
-            limit_of(label, entrant, limits, graph_cases, pilot) if truth == "limit" else source_cases.real
+            question.limit(label, entrant, limits, pilot) if truth == "limit" else real
             for label, entrant in by_label.items()
         ]
-        scorer_of = partial(Scorer, population=population, cases=graph_cases, level=level, settings=settings, mesh=mesh)
+        scorer_of = partial(Scorer, estimand=question, level=level, settings=settings, mesh=mesh)
         scorers = [
-            scorer_of(entrant=entrant, truth=its_truth.log_odds)
+            scorer_of(entrant=entrant, truth=its_truth.values)
             for entrant, its_truth in zip(by_label.values(), truths, strict=True)
         ]
         if progress and running.done:
@@ -199,7 +216,7 @@ def coverage_study(
             if progress:
                 progress(len(scorers) * wanted)
 
-    frame = _as_frame(running, list(by_label), sizes, replicates, population, truths, source_cases.probs)
+    frame = _as_frame(running, list(by_label), sizes, replicates, question, truths)
     return frame.assign(
         level=level,
         structure=population.graph_name,
@@ -209,45 +226,23 @@ def coverage_study(
     )
 
 
-def _smallest(population: Population, cases: Cases, methods: Collection[Entrant]) -> Population:
-    """The population, cut down to the variables that bear on the cases if no method could tell the difference.
-
-    That needs the source's own graph, complete rows, and methods of this package that read only the tables that matter.
-    """
-    if population.graph_name != "source" or not population.complete:
-        return population
-    if any(entrant.is_own or entrant.fits_rows for entrant in methods):
-        return population
-    names = np.array(population.graph.variables, object)
-    blanket = population.graph.markov_blanket(population.target)
-    # If every case has the whole Markov blanket, nothing else that it has matters.
-    if (cases[:, np.isin(names, blanket)] >= 0).all():
-        return population.cut_to(blanket)
-    # Tuned tables depend on all the rows' features, even those that the cases lack.
-    all_counted = all(isinstance(entrant.estimator, Counted) for entrant in methods)
-    return population.cut_to(names[(cases >= 0).any(0)].tolist()) if all_counted else population
-
-
 def _as_frame(
     running: RunningSums,
     labels: list[str],
     sizes: list[int],
     replicates: int,
-    population: Population,
+    question: Estimand,
     truths: list[Truth],
-    case_probs: np.ndarray,
 ) -> pd.DataFrame:
     """Lays the mean scores out as the frame that `coverage_study` returns."""
-    states = population.graph.states[population.target]
-    axes = {"method": labels, "n": sizes, "case": range(len(case_probs)), "state": states}
+    axes = {"method": labels, "n": sizes, **question.axes()}
     frame = pd.MultiIndex.from_product(list(axes.values()), names=list(axes)).to_frame(index=False)
     coverage, *other_means = np.moveaxis(running.sums / replicates, 2, 0)
     columns = {
-        "probability": expit(np.array([truth.log_odds for truth in truths], float))[:, None],
-        "expected_cases": np.array(sizes)[:, None, None] * case_probs[:, None],
+        **question.columns(np.array([truth.values for truth in truths], float), sizes),
         "coverage": coverage,
         "coverage_error": np.sqrt(coverage * (1 - coverage) / (replicates - 1)),
         **dict(zip(SCORES[1:], other_means, strict=True)),
-        "seconds": running.seconds[..., None, None] / replicates,
+        "seconds": running.seconds.reshape(*running.seconds.shape, *[1] * (coverage.ndim - 2)) / replicates,
     }
     return frame.assign(**{name: np.broadcast_to(values, coverage.shape).ravel() for name, values in columns.items()})

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 from jaxbn.errors import JaxbnError
@@ -10,7 +9,7 @@ from jaxbn.intervals.em_refits import can_sum
 from jaxbn.intervals.estimators import Counted, Estimator, Task
 from jaxbn.intervals.methods import by_bootstrap, interval_method, reads_only_counts
 from jaxbn.intervals.named_estimators import study_estimator
-from jaxbn.intervals.protocol import Method, NamedMethod, traceable
+from jaxbn.intervals.protocol import Method, NamedMethod, attribute_of, traceable
 from jaxbn.intervals.tuned_estimators import DefaultModel
 from jaxbn.studies.checkpoint import built_in
 from jaxbn.studies.population import Population
@@ -35,7 +34,7 @@ class Entrant:
     @property
     def fits_rows(self) -> bool:
         """Whether it is one of our methods that run their estimator on the rows."""
-        return isinstance(self.method, NamedMethod) and self.method.tuned and self.method.reads_fit
+        return isinstance(self.method, NamedMethod) and self.method.tuned and self.method.is_default
 
     @property
     def traceable(self) -> bool:
@@ -102,9 +101,9 @@ def _entrant(method: Any, given: Estimator | None, population: Population) -> En
     counted = study_estimator("counted")
     method = interval_method((given or counted).method if isinstance(method, str) and method == "auto" else method)
     if not isinstance(method, NamedMethod):
-        stated = _attribute(method, "estimator")
+        stated = attribute_of(method, "estimator")
         estimator = (given or counted) if stated is None else study_estimator(stated)
-        return Entrant(method, estimator, _attribute(method, "limit"))
+        return Entrant(method, estimator, attribute_of(method, "limit"))
     if population.learns_tree:
         _check_for_tree(method)
     options = method.options
@@ -135,8 +134,3 @@ def _check_for_tree(method: NamedMethod) -> None:
 
 def _name(method: Method) -> str | None:
     return method.name if isinstance(method, NamedMethod) else None
-
-
-def _attribute(method: Method, name: str) -> Any:
-    """An attribute of a user's function, which `interval_method` may have wrapped to give it options."""
-    return getattr(method, name, _attribute(method.func, name) if isinstance(method, partial) else None)

@@ -16,6 +16,7 @@ from jaxbn.intervals.estimators import Counted, Estimator, Task, scores_under
 from jaxbn.intervals.protocol import Cases
 from jaxbn.learning.counts import Counts, estimate
 from jaxbn.learning.graphs import tan
+from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.studies.population import MAX_VALUES, Population
 
@@ -50,6 +51,13 @@ class Limits:
             return Limit(np.asarray(scores_under(estimate(self._expected_counts, 0), task, cases)), EXACT)
         task, basis = self._unlimited
         return Limit(np.asarray(estimator.limit(jax.random.fold_in(self.key, 1), task, cases)), basis)
+
+    def network_of(self, estimator: Estimator) -> tuple[Network, str]:
+        """The limit as a whole network, and how it was found."""
+        if isinstance(estimator, Counted) and self._expected_counts is not None:
+            return estimate(self._expected_counts, 0), EXACT
+        task, basis = self._unlimited
+        return estimator.limit_network(jax.random.fold_in(self.key, 1), task), basis
 
     @cached_property
     def _expected_counts(self) -> Counts | None:

@@ -1,7 +1,7 @@
 """Questions about one case: how many training rows it needs, and where its uncertainty comes from."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,13 +13,12 @@ from jaxbn.distribution.cases import read_case, relevant_tables, state_index
 from jaxbn.distribution.methods import DEFAULT_DRAWS
 from jaxbn.distribution.needed_counts import needed_counts
 from jaxbn.distribution.result import SamplingDistribution
-from jaxbn.distribution.simulation import prepare, proba_of_classes, simulate
+from jaxbn.distribution.simulation import prepare, simulate
 from jaxbn.distribution.training_sets import check_results
 from jaxbn.errors import JaxbnError, TooLargeError, check_count, check_level, check_share, probability_of
 from jaxbn.inference.marginals import family_marginals, joined, tables_of
-from jaxbn.inference.scoring import map_scores, predict_log_proba, predict_proba
-from jaxbn.intervals.weighted_rows import independent_networks
-from jaxbn.learning.counts import Counts, check_n, check_prior
+from jaxbn.inference.scoring import predict_log_proba
+from jaxbn.learning.counts import check_prior
 from jaxbn.model.network import Network
 from jaxbn.model.structure import MAX_N
 from jaxbn.numerics import safe
@@ -97,54 +96,6 @@ def required_sample_size(
     return enough
 
 
-class ThresholdTest(NamedTuple):
-    """The result of a one-sided test of "the probability is at most the threshold"."""
-
-    probability: Float[Array, ""]
-    p_value: Float[Array, ""]
-
-
-def threshold_test(
-    key: Array, network: Network, target: str, state: Any, case: Any, n: int, threshold: float, *, draws: int = 4000
-) -> ThresholdTest:
-    """Tests whether P(target = state | case) exceeds a threshold, for a network estimated from `n` complete rows.
-
-    The p-value is the share of plausible networks at or below the threshold. These are drawn as for the default
-    interval, so a zero count is not taken for certainty, as it is by the bootstrap.
-
-    Args:
-        key: A JAX random key.
-        network: The estimated network.
-        target: The name of the class variable.
-        state: The class.
-        case: A mapping from names to states, which may lack values.
-        n: The number of rows that the network was estimated from.
-        threshold: The probability to exceed, strictly between 0 and 1.
-        draws: The number of plausible networks. The least p-value is 1 / (draws + 1).
-
-    Returns:
-        A named tuple of the network's own `probability`, and the one-sided `p_value`.
-
-    Examples:
-        >>> import jax
-        >>> import jaxbn
-        >>> network = jaxbn.example_network("fig1")
-        >>> case = {"Income": "a", "Deposit": "not_b", "Security": "not_d", "Housing": "e"}
-        >>> result = jaxbn.threshold_test(jax.random.key(0), network, "Payment", "c", case, n=100, threshold=0.5)
-        >>> round(float(result.probability), 2), bool(result.p_value < 0.05)
-        (0.8, True)
-    """
-    check_share(threshold, "threshold", 0.5)
-    n = check_n(n)
-    chosen = state_index(network.structure, target, state)
-    relevant, joint, data = _relevant_network(network, target, case)
-    plausible = independent_networks(key, Counts(relevant.structure, n * joint.probs), target, draws)
-    proba_of_state = jax.tree_util.Partial(proba_of_classes, np.array([chosen]))
-    drawn = map_scores(proba_of_state, relevant.structure, plausible.probs, target, data)
-    p_value = ((drawn <= threshold).sum() + 1) / (draws + 1)
-    return ThresholdTest(predict_proba(relevant, target, data)[0, chosen], p_value)
-
-
 def variance_shares(network: Network, target: str, state: Any, case: Any) -> pd.DataFrame:
     r"""Splits the variance of a case's estimated log-odds, for large N, among the table rows that it uses.
 
@@ -178,7 +129,7 @@ def variance_shares(network: Network, target: str, state: Any, case: Any) -> pd.
         P(Security | Payment=c, Housing=e) 0.0
     """
     chosen = state_index(network.structure, target, state)
-    relevant, joint, data = _relevant_network(network, target, case)
+    relevant, joint, data = relevant_network(network, target, read_case(network, target, case))
     structure = relevant.structure
 
     def log_odds_under(tables: Network) -> Float[Array, ""]:
@@ -201,12 +152,13 @@ def variance_shares(network: Network, target: str, state: Any, case: Any) -> pd.
     return frame.sort_values("share", ascending=False, kind="stable", ignore_index=True)
 
 
-def _relevant_network(network: Network, target: str, case: Any) -> tuple[Network, Network, Int[np.ndarray, "1 kept"]]:
+def relevant_network(
+    network: Network, target: str, row: Int[np.ndarray, "variables"]
+) -> tuple[Network, Network, Int[np.ndarray, "1 kept"]]:
     """Cuts a network down to the tables that bear on a case. A parent whose own table does not is made uniform.
 
     It returns that network, each family's joint probabilities in the same layout, and the case encoded for it.
     """
-    row = read_case(network, target, case)
     needed = needed_counts(network.structure, relevant_tables(network.structure, target, row))
     uniform = {name: np.full(len(states), 1 / len(states)) for name, states in needed.structure.states.items()}
 

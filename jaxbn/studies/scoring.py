@@ -13,19 +13,19 @@ from jaxtyping import Array, Float
 
 from jaxbn.bayes import NotConvergedError
 from jaxbn.errors import JaxbnError
-from jaxbn.inference.percentile import LogOdds
-from jaxbn.intervals.protocol import Cases, Training, run
+from jaxbn.intervals.protocol import Training
 from jaxbn.learning.counts import Counts
 from jaxbn.numerics import devices
 from jaxbn.numerics.chunks import is_wide
 from jaxbn.numerics.compiling import light_options
 from jaxbn.studies.entrants import Entrant
-from jaxbn.studies.population import Population, TrainingSet
+from jaxbn.studies.estimands import Estimand
+from jaxbn.studies.population import TrainingSet
 
 SCORES = ("coverage", "truth_below", "truth_above", "undefined", "width", "interval_score")
 """Each interval gets these scores, in this order. Their means are columns of the result."""
 
-Scores = Float[Array, "scores cases classes"]
+Scores = Float[Array, "scores ..."]
 
 
 @dataclass(eq=False, kw_only=True)
@@ -33,10 +33,9 @@ class Scorer:
     """It compiles once whatever the size of the training sets, unless its estimator takes no padding."""
 
     entrant: Entrant
-    population: Population
-    cases: Cases
-    truth: Float[np.ndarray, "cases classes"]
-    """The log-odds that the intervals should cover."""
+    estimand: Estimand
+    truth: Float[np.ndarray, "..."]
+    """The values that the intervals should cover."""
     level: float
     settings: dict[str, Any]
     """The fields of `Training` that are the same for every set."""
@@ -55,7 +54,7 @@ class Scorer:
     ) -> tuple[np.ndarray, float]:
         """Returns each batch's sums of the `SCORES`, over the first `wanted` sets, and the seconds that those took."""
         entrant = self.entrant
-        population = self.population
+        population = self.estimand.population
         is_padded = not entrant.fits_rows or entrant.estimator.takes_padding(population.structure, population.complete)
         rows = sets.rows.shape[1] if is_padded else n
         if entrant.traceable and rows not in self.compiled:
@@ -86,21 +85,19 @@ class Scorer:
 
     def _score(self, n: Any, training_set: TrainingSet, cells: Array) -> Scores:
         """Returns the `SCORES` of the method's intervals from one training set."""
-        population = self.population
-        training = Training(Counts(population.structure, cells), training_set.rows, n, **self.settings)
-        cases = population.for_tree(training_set.tree, self.cases)
+        estimand = self.estimand
+        training = Training(Counts(estimand.population.structure, cells), training_set.rows, n, **self.settings)
         try:
-            ends = run(self.entrant.method, training_set.key, training, population.target, cases, self.level)
+            lower, upper = estimand.ends(self.entrant.method, training_set.key, training, training_set.tree, self.level)
         except NotConvergedError:
-            ends = LogOdds(*jnp.full((2, *self.truth.shape), jnp.nan))
-        # Coverage is judged in log-odds, where ends very near 0 and 1 can still be told from the truth.
-        undefined = ~(ends.lower <= ends.upper)
-        below = self.truth < ends.lower
-        above = self.truth > ends.upper
-        lower, upper = ends.probabilities()
-        truth = jax.nn.sigmoid(self.truth)
+            lower, upper = jnp.full((2, *self.truth.shape), jnp.nan)
+        undefined = ~(lower <= upper)
+        below = self.truth < lower
+        above = self.truth > upper
+        lower, upper, truth = (estimand.on_scale(values) for values in (lower, upper, jnp.asarray(self.truth)))
         miss = jnp.maximum(lower - truth, 0) + jnp.maximum(truth - upper, 0)
         interval_score = upper - lower + 2 / (1 - self.level) * miss
         scores = jnp.stack([~(below | above), below, above, undefined, upper - lower, interval_score], dtype=miss.dtype)
-        scores = jnp.where(undefined[None], jnp.array([0, 0, 0, 1, 1, 1], miss.dtype)[:, None, None], scores)
+        if_undefined = jnp.array([0, 0, 0, 1, estimand.worst_width, estimand.worst_width], miss.dtype)
+        scores = jnp.where(undefined[None], if_undefined.reshape(-1, *[1] * undefined.ndim), scores)
         return jnp.where(np.isnan(self.truth)[None], jnp.nan, scores)  # A limit can be 0/0, and then nothing is judged.

@@ -24,7 +24,8 @@ from jaxbn.studies.population import Population
 
 
 class Truth(NamedTuple):
-    log_odds: Float[np.ndarray, "cases classes"]
+    values: Float[np.ndarray, "..."]
+    """The log-odds of each case and class, or the values of a function."""
     basis: str
     """How it was found: `EXACT`, from a sample of so many rows, or "given" by the method."""
 

@@ -1,0 +1,45 @@
+"""Fits the regression again under a much weaker prior, for the intervals of effects and contrasts.
+
+Shrinking predicts well, but an interval around a shrunk effect covers only on average over the effects. It misses a
+rare finding or one odd category, which is just what a reader looks up. The weaker prior leaves next to no bias. It
+keeps the terms that the fit chose, and a number's effect stays as smooth as the fit found it.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from jaxbn.loglinear import regression, settings
+from jaxbn.loglinear.posterior import WeightsFit
+from jaxbn.loglinear.regression import RegressionRows, probs_of
+from jaxbn.loglinear.shapes import Roots, Variances, Weights
+from jaxbn.loglinear.shrinkage import Prior
+from jaxbn.numerics.compiling import light_jit
+
+
+class Normal(NamedTuple):
+    """A normal approximation to the weights' posterior. The fields are the arguments of `regression.normal_draws`."""
+
+    rows: RegressionRows
+    weights: Weights
+    variance: Variances
+    """The prior's."""
+    roots: Roots
+
+
+@light_jit
+def unshrunk(rows: RegressionRows, fit: WeightsFit, prior: Prior) -> Normal:
+    """The posterior under the weaker prior. `fit` is that under the model's own."""
+    # A term that the fit shrank to nothing starts again from the size that a main effect is expected to have.
+    least = jnp.exp(jnp.asarray(prior.free_base))[:, None]
+    variance = settings.UNSHRUNK_FACTOR * jnp.maximum(fit.variances[:, None], least)
+    signs = None if prior.signs is None else jnp.asarray(prior.signs)
+    weights = regression.mode(rows, fit.mode.weights, variance, signs, settings.UNSHRUNK_TOLERANCE)
+
+    def exact_root(curvature: Float[Array, "rows"]) -> Float[Array, "columns columns"]:
+        return regression.inverse_root(rows.matrix.sum(regression.gram, curvature), variance)
+
+    roots = lax.map(exact_root, rows.curvatures(probs_of(rows.scores(weights))).T)
+    return Normal(rows, weights, variance, roots)

@@ -1,0 +1,274 @@
+"""A spread says how far some estimates may be from the truth. Every interval and every test is read from one.
+
+A spread is a pytree with two methods, each of which is the other's inverse. `ends` gives the values that leave a chance
+of `tail` on each side. `tails` gives the chances on each side of a value, which are its one-sided p-values. So an
+interval excludes a value just when the test rejects it.
+"""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.special import ndtr, ndtri
+from jaxtyping import ArrayLike, Float
+
+from jaxbn.errors import not_found
+from jaxbn.numerics import random
+from jaxbn.numerics.linear import dot
+from jaxbn.numerics.selection import largest
+
+HUGE = 1e30
+"""This stands for an infinite draw. Infinity itself would give NaN when it is interpolated."""
+JOINT_DRAWS = 2000
+"""Simultaneous intervals simulate the largest error this many times, which gives their width to about 1%."""
+ALTERNATIVES = ("two_sided", "greater", "less")
+
+ByItem = Float[Array, "items"]
+Sides = tuple[ByItem, ByItem]
+
+
+class Spread(Protocol):
+    def ends(self, tail: float, reduced: Array | None = None) -> Sides:
+        """The lower and upper ends. The `tail` is static. A smaller one, which may be traced, can take its place."""
+
+    def tails(self, null: ByItem) -> Sides:
+        """The p-values for the alternatives that the truth is greater than `null`, and that it is less."""
+
+    @property
+    def errors(self) -> Float[Array, "items k"]:
+        """Numbers that are correlated between the items as their errors are."""
+
+    @property
+    def undefined(self) -> ByItem:
+        """The share of the draws that are not finite."""
+
+
+def tail_of(level: float) -> float:
+    """The chance that an interval of this level leaves on each side."""
+    return (1 - level) / 2
+
+
+def p_values(spread: Spread, null: ByItem, alternative: str = "two_sided") -> ByItem:
+    if alternative not in ALTERNATIVES:
+        raise not_found("alternative", alternative, ALTERNATIVES)
+    greater, less = spread.tails(null)
+    if alternative == "two_sided":
+        return jnp.minimum(2 * jnp.minimum(greater, less), 1)
+    return greater if alternative == "greater" else less
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Ranked:
+    """A spread whose ends are ranks among draws. Draws that are NaN are left out.
+
+    Of n draws, the one of rank r leaves the tail r / (n + 1), and ranks between whole ones are interpolated. Past the
+    last draw, the tail is that of a normal distribution through the draws' mean and that last draw.
+    """
+
+    draws: Float[Array, "items draws"]
+    families: int = field(default=1, metadata={"static": True})
+    """The draws come in this many equal runs, each made under other assumptions. The interval holds each run's own."""
+
+    def ends(self, tail: float, reduced: Array | None = None) -> Sides:
+        draws = self._by_family
+        return -_upper_end(-draws, tail, reduced), _upper_end(draws, tail, reduced)
+
+    def tails(self, null: ByItem) -> Sides:
+        draws = self._by_family
+        return _upper_tail(-draws, -null), _upper_tail(draws, null)
+
+    @property
+    def errors(self) -> Float[Array, "items k"]:
+        draws = jnp.where(jnp.abs(self._by_family) < HUGE, self._by_family, jnp.nan)
+        errors = jnp.nan_to_num(draws - jnp.nanmean(draws, 0, keepdims=True))
+        return errors.reshape(-1, len(self.draws)).T
+
+    @property
+    def undefined(self) -> ByItem:
+        return (~jnp.isfinite(self.draws)).mean(1, dtype=self.draws.dtype)
+
+    @property
+    def _by_family(self) -> Float[Array, "size families items"]:
+        items, draws = self.draws.shape
+        size = draws // self.families
+        return jnp.clip(self.draws[:, : size * self.families], -HUGE, HUGE).reshape(items, self.families, size).T
+
+
+def rank_of(tail: float, draws: int) -> float:
+    """The rank, from 1, of the draw that leaves this tail."""
+    return round((draws + 1) * tail, 9)  # Rounding keeps a whole number whole, although 0.05 has no exact float.
+
+
+def stretch_of(tail: ArrayLike, draws: int) -> Array:
+    """How many times as far from the mean as the last draw an end is, or 1 if it is among the draws."""
+    return jnp.maximum(ndtri(tail) / ndtri(1 / (draws + 1)), 1)
+
+
+def _upper_end(draws: Float[Array, "size families items"], tail: float, reduced: Array | None) -> ByItem:
+    size = len(draws)
+    rank: Any = rank_of(tail, size)
+    top = largest(jnp.where(jnp.isnan(draws), -HUGE, draws), math.ceil(rank))
+    if reduced is not None:
+        rank = (size + 1) * reduced
+    undefined = jnp.isnan(draws).sum(0).astype(draws.dtype)
+    # This is the rank among the draws that are defined, counted from 0. The weights interpolate on either side of it.
+    position = jnp.maximum(rank * (1 - undefined / (size + 1)) - 1, 0)
+    weights = jnp.maximum(1 - jnp.abs(jnp.arange(len(top), dtype=top.dtype)[:, None, None] - position[None]), 0)
+    end = (top * weights).sum(0)
+    if reduced is not None or rank < 1:
+        stretch = stretch_of(tail if reduced is None else reduced, size).astype(end.dtype)
+        end += (stretch - 1) * (end - jnp.nanmean(draws, 0))
+    # An end that gives any weight to an infinite draw is far beyond the others, and becomes infinite again.
+    end = jnp.where(jnp.abs(end) > HUGE**0.5, end * jnp.inf, end)
+    return jnp.nanmax(jnp.where(undefined < size, end, jnp.nan), 0)
+
+
+def _upper_tail(draws: Float[Array, "size families items"], null: ByItem) -> ByItem:
+    """The tail at which `_upper_end` is `null`."""
+    null = null[None]
+    defined = (~jnp.isnan(draws)).sum(0).astype(draws.dtype)
+    is_above = draws >= null[None]
+    above = is_above.sum(0).astype(draws.dtype)
+    next_above = jnp.where(is_above, draws, HUGE).min(0)
+    next_below = jnp.where(draws < null[None], draws, -HUGE).max(0)
+    among_draws = (above + (next_above - null) / (next_above - next_below)) / (defined + 1)
+
+    mean = jnp.nanmean(draws, 0)
+    stretch = (null - mean) / jnp.maximum(next_below - mean, 0)
+    past_draws = ndtr(stretch * ndtri(1 / (len(draws) + 1)).astype(draws.dtype))
+    tails = jnp.where(above > 0, among_draws, past_draws)
+    return jnp.nanmax(jnp.where(defined > 0, tails, jnp.nan), 0)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Normal:
+    """A normal spread, or Student's t if its variance is estimated from a few draws."""
+
+    centre: ByItem
+    errors: Float[Array, "items k"]
+    """Their squares sum to the variance."""
+    freedom: float = field(default=math.inf, metadata={"static": True})
+    """The variance's degrees of freedom."""
+
+    @classmethod
+    def of_draws(cls, draws: Float[Any, "items draws"]) -> "Normal":
+        """The spread with the draws' mean and variance. They may be on the host."""
+        mean = draws.mean(1)
+        freedom = max(1, draws.shape[1] - 1)
+        return cls(mean, (draws - mean[:, None]) / freedom**0.5, freedom)
+
+    def half_width(self, tail: ArrayLike) -> ByItem:
+        deviation = self._deviation
+        return student_of(-ndtri(tail), self.freedom).astype(deviation.dtype) * deviation
+
+    def ends(self, tail: float, reduced: Array | None = None) -> Sides:
+        half_width = self.half_width(tail if reduced is None else reduced)
+        return self.centre - half_width, self.centre + half_width
+
+    def tails(self, null: ByItem) -> Sides:
+        distance = self.centre - null
+        z = _normal_of(jnp.where(distance == 0, 0, distance / self._deviation), self.freedom)
+        return ndtr(-z), ndtr(z)
+
+    @property
+    def undefined(self) -> ByItem:
+        return (~jnp.isfinite(self.centre + self._deviation)).astype(self.centre.dtype)
+
+    @property
+    def _deviation(self) -> ByItem:
+        return jnp.sqrt((self.errors**2).sum(1))
+
+
+def student_of(z: ArrayLike, freedom: float) -> Array:
+    """The quantile of Student's t that has the tail of the normal quantile z, by the formula of Wallace (1959).
+
+    JAX lacks the exact one. At 95%, this is within 0.3% of it for 5 degrees of freedom, and 0.001% for 50.
+    """
+    if math.isinf(freedom):
+        return jnp.asarray(z)
+    return jnp.sqrt(freedom * jnp.expm1((z * (8 * freedom + 3) / (8 * freedom + 1)) ** 2 / freedom))
+
+
+def _normal_of(t: ByItem, freedom: float) -> ByItem:
+    """The inverse of `student_of`."""
+    if math.isinf(freedom):
+        return t
+    return jnp.sign(t) * jnp.sqrt(freedom * jnp.log1p(t**2 / freedom)) * (8 * freedom + 1) / (8 * freedom + 3)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Holding:
+    """Another spread, whose every interval is widened to hold some estimates. Those that are NaN are left out."""
+
+    spread: Spread
+    estimates: Float[Array, "items k"]
+
+    def ends(self, tail: float, reduced: Array | None = None) -> Sides:
+        lower, upper = self.spread.ends(tail, reduced)
+        least = jnp.nanmin(self.estimates, 1)
+        most = jnp.nanmax(self.estimates, 1)
+        return jnp.where(least < lower, least, lower), jnp.where(most > upper, most, upper)
+
+    def tails(self, null: ByItem) -> Sides:
+        greater, less = self.spread.tails(null)
+        # An interval leaves less than a half on each side. So with that tail, a value is inside at every level.
+        return (
+            jnp.where((self.estimates <= null[:, None]).any(1), jnp.maximum(greater, 0.5), greater),
+            jnp.where((self.estimates >= null[:, None]).any(1), jnp.maximum(less, 0.5), less),
+        )
+
+    @property
+    def errors(self) -> Float[Array, "items k"]:
+        return self.spread.errors
+
+    @property
+    def undefined(self) -> ByItem:
+        return self.spread.undefined
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Simultaneous:
+    """Another spread, whose tails are the chances that any one of its items is missed on that side.
+
+    The items' errors are taken as jointly normal, but only to find how much smaller each item's own tail must be. This
+    is the single-step method of Hothorn, Bretz and Westfall (2008). It is never wider than Bonferroni's.
+    """
+
+    spread: Spread
+
+    def ends(self, tail: float, reduced: Array | None = None) -> Sides:
+        _, [critical] = self._largest_errors().ends(tail)
+        return self.spread.ends(tail, jnp.clip(ndtr(-critical), tail / len(self.errors), tail))
+
+    def tails(self, null: ByItem) -> Sides:
+        largest_errors = self._largest_errors()
+
+        def of_any(tail: Float[Array, ""]) -> Float[Array, ""]:
+            _, [chance] = largest_errors.tails(jnp.clip(-ndtri(tail), -HUGE, HUGE)[None])
+            return jnp.clip(chance, tail, tail * len(null))
+
+        greater, less = self.spread.tails(null)
+        return jax.vmap(of_any)(greater), jax.vmap(of_any)(less)
+
+    @property
+    def errors(self) -> Float[Array, "items k"]:
+        return self.spread.errors
+
+    @property
+    def undefined(self) -> ByItem:
+        return self.spread.undefined
+
+    def _largest_errors(self) -> Ranked:
+        """Draws of the largest of the items' errors, each in its own standard deviations."""
+        errors = self.errors
+        standardised = jnp.nan_to_num(errors / jnp.linalg.norm(errors, axis=1, keepdims=True), posinf=0, neginf=0)
+        mixing = random.normal(jnp.zeros(2, jnp.uint32), 0, (errors.shape[1], JOINT_DRAWS), errors.dtype)
+        drawn = dot(standardised, mixing)
+        return Ranked(jnp.concatenate([drawn.max(0), -drawn.min(0)])[None])

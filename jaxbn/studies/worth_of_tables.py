@@ -1,0 +1,114 @@
+"""Works out what evidence a network's tables hold, when only the number of their training rows is known."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from jaxbn.distribution.cases import relevant_tables
+from jaxbn.inference.marginals import family_marginals, joined, tables_of
+from jaxbn.inference.scoring import predict_log_proba
+from jaxbn.learning.counts import DEFAULT_PRIOR, Counts, estimate
+from jaxbn.model.layout import TableRows, layout, table_of
+from jaxbn.model.network import Network, single_on_host
+from jaxbn.model.structure import Structure
+from jaxbn.numerics import safe
+from jaxbn.studies.planning import relevant_network
+
+USUAL_PRIORS = (DEFAULT_PRIOR, 0.0, 1.0)
+"""Tables whose prior is not given are tried under these, in this order."""
+UNSMOOTHING_PASSES = 3
+"""Each pass corrects the rows behind one more generation of tables. Past a few, the corrections are far below a row."""
+
+ByCell = Float[Array, "cells"]
+
+
+def independent_counts(
+    network: Network, target: str, state: int, row: Int[np.ndarray, "variables"], n: int, prior: float | None
+) -> tuple[Counts, Int[np.ndarray, "1 kept"]]:
+    """The counts of the tables that bear on a case, and the case encoded for those.
+
+    The counts are divided by the worst design effect, so the tables can be drawn independently whatever the true graph.
+    """
+    names = relevant_tables(network.structure, target, row)
+    unsmoothed = _unsmoothed(network, names, n, _prior_of(network, n) if prior is None else prior)
+    _, joint, cases = relevant_network(unsmoothed, target, row)
+    structure = joint.structure
+    counts = n * joint.probs
+
+    def log_odds_under(tables: Network) -> Float[Array, ""]:
+        return safe.log_odds(predict_log_proba(tables, target, cases), 1)[0, state]
+
+    fitted = estimate(Counts(structure, counts))
+    _, rows, table_of_cell = layout(structure)
+    is_relevant = np.isin(structure.variables, names)[table_of_cell]
+    slopes = jnp.where(is_relevant, jax.grad(log_odds_under)(fitted).probs, 0)
+    # Tables that all hold the class agree on each row's class, which limits how far their errors can go together.
+    strata = np.zeros(structure.cells, np.int32)
+    if all(target in structure.family(name) for name in names):
+        _mark_classes(structure, target, names, strata)
+    return Counts(structure, counts / _worst_design_effect(slopes, counts, rows, table_of_cell, strata)), cases
+
+
+def _prior_of(network: Network, n: int) -> Float[Array, ""]:
+    """The first of the `USUAL_PRIORS` under which the variables without parents have whole counts, or else 0."""
+    structure = network.structure
+    probs = jnp.asarray(network.probs)
+    _, rows, table_of_cell = layout(structure)
+    has_no_parents = np.array([not parents for parents in structure.parents.values()])[table_of_cell]
+    priors = jnp.array(USUAL_PRIORS, probs.dtype)
+    widths = rows.widths[rows.of_cell].astype(probs.dtype)
+    counts = probs[None] * (n + widths[None] * priors[:, None]) - priors[:, None]
+    is_whole = jnp.abs(counts - jnp.round(counts)) < 1e-3 + 8 * jnp.finfo(probs.dtype).eps * counts
+    # A prior leaves no cell at zero.
+    fits = (is_whole | ~has_no_parents[None]).all(1) & ((priors == 0) | (probs > 0).all())
+    return jnp.where(fits.any(), priors[fits.argmax()], 0)
+
+
+def _unsmoothed(network: Network, names: tuple[str, ...], n: int, prior: float | Array) -> Network:
+    """The network with the prior taken out of the named tables, and out of their ancestors'."""
+    structure = network.structure
+    ancestors = sorted(structure.ancestors(names), key=structure.index)
+    tables = {name: table_of(structure, single_on_host(network), name) for name in structure.variables}
+    smoothed = {factor.scope[-1]: factor.values for factor in tables_of(network, ancestors)}
+    added = prior if safe.concrete(prior) is None else float(prior)
+    for _ in range(UNSMOOTHING_PASSES):
+        for name, joint in family_marginals(network, ancestors).items():
+            table = smoothed[name]
+            smoothed_rows = n * joint.sum(-1, keepdims=True) + table.shape[-1] * added
+            # A trace of the smoothed table is left, so that a table row with no counts is still a distribution.
+            counts = (table * smoothed_rows - added).clip(0) + 1e-9 * table
+            tables[name] = counts / counts.sum(-1, keepdims=True)
+        network = Network(structure, jnp.asarray(joined(list(tables.values()))))
+    return network
+
+
+def _mark_classes(structure: Structure, target: str, names: tuple[str, ...], strata: Int[np.ndarray, "cells"]) -> None:
+    """Writes each cell's class into the named tables of `strata`."""
+    for name in names:
+        table = table_of(structure, strata, name)  # This is a view.
+        table[...] = np.indices(table.shape)[structure.family(name).index(target)]
+
+
+@jax.jit
+def _worst_design_effect(
+    slopes: ByCell, counts: ByCell, rows: TableRows, table_of_cell: Int[Array, "cells"], strata: Int[Array, "cells"]
+) -> Float[Array, ""]:
+    """The largest variance that an estimate with these slopes can have, over its variance if the graph is right.
+
+    A training row moves the estimate by the sum of the influences of its cells, one in each table. That sum varies most
+    if the rows fall in the same order of influence in every table, within each stratum (Hoeffding 1940).
+    """
+    smoothed = counts + DEFAULT_PRIOR
+    row_totals = rows.total(smoothed)
+    influences = (slopes - rows.total(slopes * smoothed) / row_totals) / row_totals
+    shares = counts / jax.ops.segment_sum(counts, table_of_cell, len(counts))[table_of_cell]
+
+    # Lay each table's cells along a line from 0 to 1, in that order. The sum then changes at each end of each cell.
+    order = jnp.lexsort((influences, strata, table_of_cell))
+    ends = jnp.cumsum(shares[order]) - table_of_cell[order].astype(shares.dtype)
+    places = jnp.concatenate([ends - shares[order], ends])
+    changes = jnp.concatenate([influences[order], -influences[order]])
+    places, changes = jax.lax.sort((places, changes), num_keys=1)
+    worst = (jnp.cumsum(changes)[:-1] ** 2 * jnp.diff(places)).sum()
+    return jnp.maximum(safe.divide(worst, (shares * influences**2).sum()), 1)
