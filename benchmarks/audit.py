@@ -150,8 +150,8 @@ def contrasts(trial, model):
     [(column, value)] = values.items()
     is_whole = (X.notna() & reference.notna()).all(axis=1).to_numpy()[:PAIRS]
     if len(fitted.classes_) == 2 and not trial.design.absent:
-        line = fitted.effects(reference=reference_values).query("order == 1 and column == @column")
-        line = line[line.value == str(value)]
+        line = fitted.effects(reference=reference_values)
+        line = line[(line.term == column) & (line.value == str(value))]
         truth = log_odds_ratios[:PAIRS][is_whole].mean()
         yield {
             "statement": "An effect",

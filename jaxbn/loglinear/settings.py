@@ -223,6 +223,8 @@ FEWEST_DRAWS = 50
 UNSHRUNK_FACTOR = 16.0
 """For effects and contrasts, the prior's variances are multiplied by this. A category's effect on the log-odds then has
 a standard deviation of at least 2.4, which a few rows outweigh, but which keeps it finite if they are of one class."""
+CHOSEN_FACTOR = 4.0
+"""The same for the centre of an interaction's interval, whose width is that of the weaker prior."""
 UNSHRUNK_TOLERANCE = 0.05
 """That fit stops after a step that gains less log likelihood. Such a step is under a third of a standard error."""
 MODE_STEPS = 40

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jax import Array, lax
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxbn.loglinear import settings
 from jaxbn.loglinear.basis import Basis
@@ -73,6 +73,10 @@ class Prior(NamedTuple):
         signs = padded(column_signs, width).astype(np.float32)[:, None] if basis.sign.any() else None
         base, free_base = (padded(logs, width).astype(np.float32) for logs in (base, free_base))
         return cls(base, group, covariate, signs, free_base)
+
+    @property
+    def is_interaction(self) -> Bool[np.ndarray, "columns"]:
+        return self.group[list(settings.EFFECT_SDS).index("order")] > 1
 
     def log_variance(self, effects: Effects) -> Float[Array, "columns"]:
         """Each column's log variance, before the cap."""

@@ -32,11 +32,13 @@ class Normal(NamedTuple):
 @light_jit
 def unshrunk(rows: RegressionRows, fit: WeightsFit, prior: Prior) -> Normal:
     """The posterior under the weaker prior. `fit` is that under the model's own."""
+    fitted = fit.variances[:, None]
     # A term that the fit shrank to nothing starts again from the size that a main effect is expected to have.
-    least = jnp.exp(jnp.asarray(prior.free_base))[:, None]
-    variance = settings.UNSHRUNK_FACTOR * jnp.maximum(fit.variances[:, None], least)
+    variance = settings.UNSHRUNK_FACTOR * jnp.maximum(fitted, jnp.exp(jnp.asarray(prior.free_base))[:, None])
+    # An interaction is in the model because it looked large, perhaps by chance. So its centre stays partly shrunk.
+    for_centre = jnp.where(prior.is_interaction[:, None], settings.CHOSEN_FACTOR * fitted, variance)
     signs = None if prior.signs is None else jnp.asarray(prior.signs)
-    weights = regression.mode(rows, fit.mode.weights, variance, signs, settings.UNSHRUNK_TOLERANCE)
+    weights = regression.mode(rows, fit.mode.weights, for_centre, signs, settings.UNSHRUNK_TOLERANCE)
 
     def exact_root(curvature: Float[Array, "rows"]) -> Float[Array, "columns columns"]:
         return regression.inverse_root(rows.matrix.sum(regression.gram, curvature), variance)
