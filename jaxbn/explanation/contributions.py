@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float, Int
 from scipy.special import ndtri
 
 from jaxbn.explanation.anova import Anova, Scores, Term
-from jaxbn.explanation.error_bars import error_bars
+from jaxbn.explanation.error_bars import Reading, error_bars
 from jaxbn.fitted.model import Data, Model
 from jaxbn.fitted.tuned import TunedModel
 
@@ -47,7 +47,7 @@ def of_terms(model: Model, anova: Anova, terms: list[Term], data: Data, pairs: P
         batch = slice(start, start + size)
         fitted = _sum(anova.fitted, parts, data[batch], pairs[batch], 1)
         drawn = _sum(anova.drawn, parts, data[batch], pairs[batch], anova.draws)
-        numbers[batch] = error_bars(model, fitted[:, 0], drawn, level)
+        numbers[batch] = error_bars(model, fitted[:, 0], drawn, Reading(level))
     for term in anova.ruled_out.keys() & parts.keys():
         rows = np.flatnonzero((data[:, term] >= 0).all(1))
         no_state, no_against = (anova.ruled_out[term][(*data[rows][:, term].T, side)] for side in pairs[rows].T)
@@ -82,7 +82,7 @@ def of_gaps(
         batch = rows[start : start + size]
         log_odds = _drawn_log_odds(model, data[batch], pairs[batch])
         drawn = log_odds - _sum(anova.drawn, whole_terms, data[batch], pairs[batch], networks)
-        numbers[batch] = error_bars(model, fitted[batch], drawn, level)
+        numbers[batch] = error_bars(model, fitted[batch], drawn, Reading(level))
     if isinstance(model, TunedModel) and model.remainder is not None:
         # As in a prediction's interval, the features' distribution may be wrong by more than its sampling error.
         margin = ndtri((1 + level) / 2) * np.sqrt(model.remainder.gap_variances(data[rows]))

@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float
 from jaxbn.columns.column import Column
 from jaxbn.errors import JaxbnError, not_found
 from jaxbn.explanation.anova import Anova, Scores, Term, anova_of
-from jaxbn.explanation.error_bars import error_bars
+from jaxbn.explanation.error_bars import Reading, error_bars
 from jaxbn.fitted.model import Model
 
 BASELINE = "(baseline)"
@@ -139,7 +139,7 @@ def _numbers(
         (scores[..., state, :] - scores[..., against, :]).reshape(cells, scores.shape[-1])
         for scores in (anova.fitted[term], anova.drawn[term])
     )
-    numbers = error_bars(model, fitted[:, 0], drawn, level, tested=True)
+    numbers = error_bars(model, fitted[:, 0], drawn, Reading(level, tested=True))
     if term in anova.ruled_out:
         no_state, no_against = anova.ruled_out[term].reshape(cells, -1).T[[state, against]]
         numbers[no_state | no_against] = np.nan

@@ -1,6 +1,8 @@
 """Reads the intervals and tests of a model's effects, reasons and contrasts from their values in its draws."""
 
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,49 +18,71 @@ terms that the model does not have."""
 FEW_ITEMS, MANY_ITEMS = 64, 1024
 """Items are read in batches of one of these two sizes, so that only two kernels are compiled."""
 
+Bars = Float[np.ndarray, "items columns"]
+"""Each item's fitted value and the ends of its interval, and if it is tested, the p-value for its being 0."""
+
+
+class Reading(NamedTuple):
+    """What is read from the draws."""
+
+    level: float
+    is_log_odds: bool = True
+    tested: bool = False
+    simultaneous: bool = False
+
 
 def error_bars(
-    model: Model,
-    fitted: Float[np.ndarray, "items"],
-    drawn: Float[np.ndarray, "items draws"],
-    level: float,
-    *,
-    is_log_odds: bool = True,
-    tested: bool = False,
-    simultaneous: bool = False,
-) -> Float[np.ndarray, "items columns"]:
-    """Each item's fitted value and the ends of its interval, and if it is `tested`, the p-value for its being 0.
+    model: Model, fitted: Float[np.ndarray, "items"], drawn: Float[np.ndarray, "items draws"], reading: Reading
+) -> Bars:
+    """The bars of any number of items, each by itself. Without draws, all but the fitted values are NaN."""
+    bars = np.full((len(fitted), 3 + reading.tested), np.nan)
+    bars[:, 0] = fitted
+    for items, size in batches(len(fitted) if drawn.shape[1] else 0):
+        bars[items] = bars_of_batch(model, fitted[items], padded(drawn[items].astype(np.float32), size), reading)
+    return bars
 
-    Without draws, all but the fitted value are NaN.
-    """
-    items, draws = drawn.shape
-    result = np.full((items, 3 + tested), np.nan)
-    result[:, 0] = fitted
-    size = max(1, items) if simultaneous else FEW_ITEMS if items <= FEW_ITEMS else MANY_ITEMS
-    for start in range(0, items if draws else 0, size):
-        batch = slice(start, min(start + size, items))
-        values = np.zeros((size, 1 + draws), np.float32)
-        values[: batch.stop - start, 0] = fitted[batch]
-        values[: batch.stop - start, 1:] = drawn[batch]
-        with np.errstate(invalid="ignore"):
-            spread: Spread = Holding(model.spread(values[:, 1:], is_log_odds), jnp.asarray(values[:, :1]))
-        read = _read(Simultaneous(spread) if simultaneous else spread, level, tested)
-        result[batch, 1:] = np.asarray(read)[: batch.stop - start]
 
+def batches(items: int) -> Iterator[tuple[slice, int]]:
+    """The items of each batch, and the size to pad it to."""
+    size = FEW_ITEMS if items <= FEW_ITEMS else MANY_ITEMS
+    return ((slice(start, start + size), size) for start in range(0, items, size))
+
+
+def padded(array: np.ndarray, size: int) -> np.ndarray:
+    """The array with rows of zeros added."""
+    return np.concatenate([array, np.zeros((size - len(array), *array.shape[1:]), array.dtype)])
+
+
+def bars_of_batch(
+    model: Model, fitted: Float[np.ndarray, "items"], drawn: Float[Any, "size draws"], reading: Reading
+) -> Bars:
+    """The bars of one batch, whose draws may be padded."""
+    estimates = padded(fitted.astype(np.float32), len(drawn))
+    read = _read(estimates, drawn, model.spread_of_draws(reading.is_log_odds), model.is_bounded, reading)
+    bars = np.column_stack([fitted, np.asarray(read)[: len(fitted)]])
     # The ends come from float32, so rounding could leave the fitted value just outside them.
-    ends = result[:, 1:3]
-    ends[:] = np.column_stack([np.minimum(ends[:, 0], fitted), np.maximum(ends[:, 1], fitted)])
-    result[np.isnan(fitted)] = np.nan
-    if model.is_bounded:
-        # These draws obey monotone constraints, which hold some effects to one side of zero. An interval is symmetric
-        # and knows nothing of that, so it is stopped at zero unless a draw passes zero by more than rounding.
-        least = np.where(drawn.min(1) > -ROUNDING, np.minimum(fitted, 0), -np.inf)
-        most = np.where(drawn.max(1) < ROUNDING, np.maximum(fitted, 0), np.inf)
-        ends[:] = ends.clip(least[:, None], most[:, None])
-    return result
+    bars[:, 1] = np.minimum(bars[:, 1], fitted)
+    bars[:, 2] = np.maximum(bars[:, 2], fitted)
+    bars[np.isnan(fitted)] = np.nan
+    return bars
 
 
-@partial(jax.jit, static_argnames=("level", "tested"))
-def _read(spread: Spread, level: float, tested: bool) -> Float[Array, "items columns"]:
-    lower, upper = spread.ends(tail_of(level))
-    return jnp.stack([lower, upper, p_values(spread, jnp.zeros_like(lower))] if tested else [lower, upper], 1)
+@partial(jax.jit, static_argnames=("spread_of", "is_bounded", "reading"))
+def _read(
+    fitted: Float[Array, "size"],
+    drawn: Float[Array, "size draws"],
+    spread_of: Callable[[Array], Spread],
+    is_bounded: bool,
+    reading: Reading,
+) -> Float[Array, "size columns"]:
+    spread: Spread = Holding(spread_of(drawn), fitted[:, None])
+    if reading.simultaneous:
+        spread = Simultaneous(spread)
+    lower, upper = spread.ends(tail_of(reading.level))
+    if is_bounded:
+        # These draws obey monotone constraints, which hold some effects to one side of zero. A normal interval knows
+        # nothing of that, so it is stopped at zero unless a draw passes zero by more than rounding.
+        lower = jnp.where(drawn.min(1) > -ROUNDING, jnp.maximum(lower, 0), lower)
+        upper = jnp.where(drawn.max(1) < ROUNDING, jnp.minimum(upper, 0), upper)
+    tests = [p_values(spread, jnp.zeros_like(lower))] if reading.tested else []
+    return jnp.stack([lower, upper, *tests], 1)

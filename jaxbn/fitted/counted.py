@@ -27,7 +27,7 @@ from jaxbn.model.layout import span, table_of
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics.chunks import bucket
-from jaxbn.numerics.spread import Ranked, Spread
+from jaxbn.numerics.spread import Spread, ranked_in
 
 SAMPLED_ROWS = 2**18
 """If a given network is too tangled for exact marginals, so many rows estimate them to about 0.001."""
@@ -189,8 +189,8 @@ class CountedModel(Model):
             networks = weighted_rows.complete(key, self._counts(None), self.target, shared, prior, self.families)
         return np.asarray(networks.probs)
 
-    def spread(self, drawn: np.ndarray, is_log_odds: bool) -> Spread:
-        return Ranked(jnp.asarray(drawn), self.families)
+    def spread_of_draws(self, is_log_odds: bool) -> Callable[[jax.Array], Spread]:
+        return ranked_in(self.families)
 
     def _class_ends(self, options: Mapping[str, Any], level: float) -> Callable[[Data], LogOdds]:
         if options:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
 import jax
@@ -13,7 +13,7 @@ import pandas as pd
 from jax.tree_util import Partial
 from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
-from scipy.special import expit, logsumexp
+from scipy.special import expit
 
 from jaxbn.columns.column import Column
 from jaxbn.errors import JaxbnError, TableError, check_level, listing, not_found, notify, plural
@@ -53,9 +53,12 @@ def integers_if_possible(counts: np.ndarray) -> np.ndarray:
     return counts.astype(np.int32 if are_integers else float)
 
 
-@jax.jit
-def _log_odds_of(scores: Float[Any, "rows states draws"], position: int) -> Float[jax.Array, "rows 1 draws"]:
-    return safe.log_odds(scores, 1)[:, position][:, None]
+@partial(jax.jit, static_argnames="position")
+def log_odds_of(scores: Float[Any, "rows states networks"], position: int) -> Float[jax.Array, "rows networks"]:
+    """The log-odds of the state at this position against the others."""
+    if scores.shape[1] == 2:
+        return scores[:, position] - scores[:, 1 - position]
+    return scores[:, position] - safe.logsumexp(jnp.delete(scores, position, 1), 1)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -94,8 +97,8 @@ class Model(ABC):
         """The tables of plausible networks. Where they are slow to make, there are at `most` so many."""
 
     @abstractmethod
-    def spread(self, drawn: Float[np.ndarray, "items draws"], is_log_odds: bool) -> Spread:
-        """The spread of any quantities, from their values in its draws. Log-odds are more nearly normal than most."""
+    def spread_of_draws(self, is_log_odds: bool) -> Callable[[jax.Array], Spread]:
+        """The function from any quantities' values in its draws to their spread. Log-odds are nearly normal."""
 
     @abstractmethod
     def _class_ends(self, options: Mapping[str, Any], level: float) -> Callable[[Data], LogOdds]:
@@ -255,23 +258,23 @@ class Model(ABC):
         probs = jax.device_put(self._fitted_and_plausible())
         return map_scores(Partial(jnp.asarray), self.structure, probs, self.target, rows)
 
-    def log_odds_in_draws(self, data: Data, state: int, with_gaps: bool) -> Float[np.ndarray, "rows networks"]:
-        """The log-odds of one of `classes` against the others: as fitted, and then in each draw.
+    def log_odds_in_draws(
+        self, data: Data, state: int, with_gaps: bool
+    ) -> tuple[Float[np.ndarray, "rows"], Float[Any, "rows draws"]]:
+        """A batch's log-odds of one of `classes` against the others: as fitted, and in float32 in each draw.
 
         Rows that are to be compared must agree on `with_gaps`, since a model may have fewer draws for rows with gaps.
         """
-        position = self.order[state]
-        scores_of, draws = self._scores_in_draws(with_gaps)
-        with jax.enable_x64(False):
-            [drawn] = self.in_batches(lambda rows: [_log_odds_of(scores_of(rows), position)], data, draws, None)
         logs = self._proba(data, log=True)
         with np.errstate(invalid="ignore"):
-            fitted = logs[:, state] - logsumexp(np.delete(logs, state, 1), 1)
-        return np.column_stack([fitted, drawn[:, 0]])
+            fitted = logs[:, state] - np.logaddexp.reduce(np.delete(logs, state, 1), 1)
+        with jax.enable_x64(False):
+            return fitted, self._drawn_log_odds(data, logs, self.order[state], with_gaps)
 
-    def _scores_in_draws(self, with_gaps: bool) -> tuple[Callable[[Data], Float[Any, "rows states draws"]], int]:
-        """The function that scores a batch in each draw, and the number of those."""
-        return lambda rows: self.drawn_scores(rows)[..., 1:], len(self.plausible)
+    def _drawn_log_odds(self, data: Data, logs: ByClass, position: int, with_gaps: bool) -> Float[Any, "rows draws"]:
+        """`logs` are the fitted log probabilities, and `position` is the class's among the target's states."""
+        batches = self._padded_batches(data, 1 + len(self.plausible), BATCH_ROWS)
+        return jnp.concatenate([log_odds_of(self.drawn_scores(rows), position)[:count, 1:] for rows, count in batches])
 
     def _fitted_and_plausible(self) -> Float[np.ndarray, "networks cells"]:
         return np.concatenate([self.weighted(self.probs)[None], self.plausible], dtype=np.float32)
@@ -372,6 +375,20 @@ class Model(ABC):
         `score` works on so many `draws` of the network. Batches have at `most` so many rows, and are padded to a power
         of two, so that they reuse compiled kernels.
         """
+        results: list[np.ndarray] = []
+        start = 0
+        for rows, count in self._padded_batches(data, draws, most):
+            parts = [np.asarray(part)[:count] for part in score(rows)]
+            results = results or [np.empty((len(data), *part.shape[1:])) for part in parts]
+            for result, part in zip(results, parts, strict=True):
+                result[start : start + count] = part[:, self.order] if part.ndim == 2 else part
+            start += count
+            if progress:
+                progress(count)
+        return results
+
+    def _padded_batches(self, data: Data, draws: int, most: int) -> Iterator[tuple[Data, int]]:
+        """Each batch, with the number of its rows that are not padding."""
         if self.hidden:  # All its states give a complete row the same prediction, so one spares summing it out.
             data = data.copy("K")
             data[:, -1] = np.where(self.complete(data), 0, -1)
@@ -379,15 +396,8 @@ class Model(ABC):
         allowed = max(1, min(most, BATCH_ROWS, most_rows))
         needed = max(1 << (len(data) - 1).bit_length(), fewest_rows)
         size = min(1 << (allowed.bit_length() - 1), needed)
-        results: list[np.ndarray] = []
         for start in range(0, max(1, len(data)), size):
             rows = data[start : start + size]
             padded = np.zeros((size, data.shape[1]), data.dtype)
             padded[: len(rows)] = rows
-            parts = [np.asarray(part)[: len(rows)] for part in score(padded)]
-            results = results or [np.empty((len(data), *part.shape[1:])) for part in parts]
-            for result, part in zip(results, parts, strict=True):
-                result[start : start + size] = part[:, self.order] if part.ndim == 2 else part
-            if progress:
-                progress(len(rows))
-        return results
+            yield padded, len(rows)

@@ -2,16 +2,15 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
 from jaxbn.errors import JaxbnError
-from jaxbn.fitted.model import BATCH_WORK, FEWEST_ROWS, ByClass, Chosen, Data, Model, integers_if_possible
+from jaxbn.fitted.model import BATCH_WORK, FEWEST_ROWS, ByClass, Chosen, Data, Model, integers_if_possible, log_odds_of
 from jaxbn.inference.feature_tree import FeatureTree
 from jaxbn.inference.percentile import LogOdds
 from jaxbn.intervals.normal import MarkovBound, ends_around_first, normal_ends
@@ -72,9 +71,9 @@ class TunedModel(Model):
         key = public_key(self.seed)
         return self.errors.networks(key, self.structure, self.target, self.probs, self.table_rows, most, steps)
 
-    def spread(self, drawn: np.ndarray, is_log_odds: bool) -> Spread:
+    def spread_of_draws(self, is_log_odds: bool) -> Callable[[jax.Array], Spread]:
         # Draws that are held to one side of zero would all exclude it, even if it were the truth.
-        return Normal.of_draws(drawn) if is_log_odds or self.is_bounded else Ranked(jnp.asarray(drawn))
+        return Normal.of_draws if is_log_odds or self.is_bounded else Ranked
 
     @cached_property
     def _fitted_tree(self) -> FeatureTree | None:
@@ -102,11 +101,11 @@ class TunedModel(Model):
     def drawn_scores(self, rows: Data) -> Any:
         return self._drawn_tree.scores(rows) if self._tree_for(rows) else super().drawn_scores(rows)
 
-    def _scores_in_draws(self, with_gaps: bool) -> tuple[Callable[[Data], Any], int]:
-        laplace = self.errors
-        if with_gaps or not isinstance(laplace, Laplace):
-            return super()._scores_in_draws(with_gaps)
-        return lambda rows: _shifted(np.asarray(self.fitted_scores(rows), np.float32), laplace.shifts(rows)), self.draws
+    def _drawn_log_odds(self, data: Data, logs: ByClass, position: int, with_gaps: bool) -> Any:
+        if with_gaps or not isinstance(self.errors, Laplace):
+            return super()._drawn_log_odds(data, logs, position, with_gaps)
+        scores = logs[:, np.argsort(self.order), None].astype(np.float32)
+        return _shifted_log_odds(scores, self.errors.shifts(data), position)
 
     def _proba(self, data: Data, log: bool) -> ByClass:
         if self._tree_for(data) is None:
@@ -166,9 +165,11 @@ class TunedModel(Model):
             yield chosen, networks, BATCH_SCORES // (max(self.draws, networks) * len(self.classes))
 
 
-@jax.jit
-def _shifted(scores: Float[Any, "rows states 1"], shifts: Float[Any, "rows #states draws"]) -> jax.Array:
-    return scores + all_classes(shifts)
+@partial(jax.jit, static_argnames="position")
+def _shifted_log_odds(
+    scores: Float[Any, "rows states 1"], shifts: Float[Any, "rows #states draws"], position: int
+) -> Float[jax.Array, "rows draws"]:
+    return log_odds_of(scores + all_classes(shifts), position)
 
 
 def tuned_support(structure: Structure, rows_by_state: Sequence[np.ndarray]) -> list[np.ndarray]:

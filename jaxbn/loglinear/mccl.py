@@ -156,7 +156,7 @@ class Fitted:
         if deviations.shape[1] > 1:
             deviations = self._as_given(self.target, deviations, axis=1)
         else:  # The one score is of the second class against the first, which the canonical order may have swapped.
-            deviations = deviations * self._as_given(self.target, np.float32([-1, 1]))[1]
+            deviations = deviations * self._as_given(self.target, np.array([-1, 1], np.float32))[1]
         return Laplace(self._functions(used), columns, Packed.of(deviations, bounded=signs is not None))
 
     def _functions(self, used: Int[np.ndarray, "functions"]) -> Functions:

@@ -6,7 +6,9 @@ interval excludes a value just when the test rejects it.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import Any, Protocol
 
 import jax
@@ -27,6 +29,7 @@ JOINT_DRAWS = 2000
 ALTERNATIVES = ("two_sided", "greater", "less")
 
 ByItem = Float[Array, "items"]
+ByFamily = Float[Array, "families items size"]
 Sides = tuple[ByItem, ByItem]
 
 
@@ -84,18 +87,24 @@ class Ranked:
     @property
     def errors(self) -> Float[Array, "items k"]:
         draws = jnp.where(jnp.abs(self._by_family) < HUGE, self._by_family, jnp.nan)
-        errors = jnp.nan_to_num(draws - jnp.nanmean(draws, 0, keepdims=True))
-        return errors.reshape(-1, len(self.draws)).T
+        return jnp.hstack(list(jnp.nan_to_num(draws - jnp.nanmean(draws, -1, keepdims=True))))
 
     @property
     def undefined(self) -> ByItem:
         return (~jnp.isfinite(self.draws)).mean(1, dtype=self.draws.dtype)
 
     @property
-    def _by_family(self) -> Float[Array, "size families items"]:
+    def _by_family(self) -> ByFamily:
         items, draws = self.draws.shape
         size = draws // self.families
-        return jnp.clip(self.draws[:, : size * self.families], -HUGE, HUGE).reshape(items, self.families, size).T
+        runs = self.draws[:, : size * self.families].reshape(items, self.families, size)
+        return jnp.clip(runs, -HUGE, HUGE).swapaxes(0, 1)
+
+
+@cache
+def ranked_in(families: int) -> Callable[[Array], Ranked]:
+    """The function from draws to their spread. It is the same object each time, so `jit` finds its kernel again."""
+    return partial(Ranked, families=families)
 
 
 def rank_of(tail: float, draws: int) -> float:
@@ -108,38 +117,38 @@ def stretch_of(tail: ArrayLike, draws: int) -> Array:
     return jnp.maximum(ndtri(tail) / ndtri(1 / (draws + 1)), 1)
 
 
-def _upper_end(draws: Float[Array, "size families items"], tail: float, reduced: Array | None) -> ByItem:
-    size = len(draws)
+def _upper_end(draws: ByFamily, tail: float, reduced: Array | None) -> ByItem:
+    size = draws.shape[-1]
     rank: Any = rank_of(tail, size)
-    top = largest(jnp.where(jnp.isnan(draws), -HUGE, draws), math.ceil(rank))
+    top = largest(jnp.moveaxis(jnp.where(jnp.isnan(draws), -HUGE, draws), -1, 0), math.ceil(rank))
     if reduced is not None:
         rank = (size + 1) * reduced
-    undefined = jnp.isnan(draws).sum(0).astype(draws.dtype)
+    undefined = jnp.isnan(draws).astype(draws.dtype).sum(-1)
     # This is the rank among the draws that are defined, counted from 0. The weights interpolate on either side of it.
     position = jnp.maximum(rank * (1 - undefined / (size + 1)) - 1, 0)
     weights = jnp.maximum(1 - jnp.abs(jnp.arange(len(top), dtype=top.dtype)[:, None, None] - position[None]), 0)
     end = (top * weights).sum(0)
     if reduced is not None or rank < 1:
         stretch = stretch_of(tail if reduced is None else reduced, size).astype(end.dtype)
-        end += (stretch - 1) * (end - jnp.nanmean(draws, 0))
+        end += (stretch - 1) * (end - jnp.nanmean(draws, -1))
     # An end that gives any weight to an infinite draw is far beyond the others, and becomes infinite again.
     end = jnp.where(jnp.abs(end) > HUGE**0.5, end * jnp.inf, end)
     return jnp.nanmax(jnp.where(undefined < size, end, jnp.nan), 0)
 
 
-def _upper_tail(draws: Float[Array, "size families items"], null: ByItem) -> ByItem:
+def _upper_tail(draws: ByFamily, null: ByItem) -> ByItem:
     """The tail at which `_upper_end` is `null`."""
     null = null[None]
-    defined = (~jnp.isnan(draws)).sum(0).astype(draws.dtype)
-    is_above = draws >= null[None]
-    above = is_above.sum(0).astype(draws.dtype)
-    next_above = jnp.where(is_above, draws, HUGE).min(0)
-    next_below = jnp.where(draws < null[None], draws, -HUGE).max(0)
+    defined = (~jnp.isnan(draws)).astype(draws.dtype).sum(-1)
+    is_above = draws >= null[..., None]
+    above = is_above.astype(draws.dtype).sum(-1)
+    next_above = jnp.where(is_above, draws, HUGE).min(-1)
+    next_below = jnp.where(draws < null[..., None], draws, -HUGE).max(-1)
     among_draws = (above + (next_above - null) / (next_above - next_below)) / (defined + 1)
 
-    mean = jnp.nanmean(draws, 0)
+    mean = jnp.nansum(draws, -1) / defined
     stretch = (null - mean) / jnp.maximum(next_below - mean, 0)
-    past_draws = ndtr(stretch * ndtri(1 / (len(draws) + 1)).astype(draws.dtype))
+    past_draws = ndtr(stretch * ndtri(1 / (draws.shape[-1] + 1)).astype(draws.dtype))
     tails = jnp.where(above > 0, among_draws, past_draws)
     return jnp.nanmax(jnp.where(defined > 0, tails, jnp.nan), 0)
 
@@ -156,8 +165,8 @@ class Normal:
     """The variance's degrees of freedom."""
 
     @classmethod
-    def of_draws(cls, draws: Float[Any, "items draws"]) -> "Normal":
-        """The spread with the draws' mean and variance. They may be on the host."""
+    def of_draws(cls, draws: Float[Array, "items draws"]) -> "Normal":
+        """The spread with the draws' mean and variance."""
         mean = draws.mean(1)
         freedom = max(1, draws.shape[1] - 1)
         return cls(mean, (draws - mean[:, None]) / freedom**0.5, freedom)
@@ -245,14 +254,15 @@ class Simultaneous:
 
     def ends(self, tail: float, reduced: Array | None = None) -> Sides:
         _, [critical] = self._largest_errors().ends(tail)
-        return self.spread.ends(tail, jnp.clip(ndtr(-critical), tail / len(self.errors), tail))
+        return self.spread.ends(tail, jnp.clip(ndtr(-critical), tail / self._tests, tail))
 
     def tails(self, null: ByItem) -> Sides:
         largest_errors = self._largest_errors()
+        tests = self._tests
 
         def of_any(tail: Float[Array, ""]) -> Float[Array, ""]:
             _, [chance] = largest_errors.tails(jnp.clip(-ndtri(tail), -HUGE, HUGE)[None])
-            return jnp.clip(chance, tail, tail * len(null))
+            return jnp.clip(chance, tail, tail * tests)
 
         greater, less = self.spread.tails(null)
         return jax.vmap(of_any)(greater), jax.vmap(of_any)(less)
@@ -264,6 +274,11 @@ class Simultaneous:
     @property
     def undefined(self) -> ByItem:
         return self.spread.undefined
+
+    @property
+    def _tests(self) -> Float[Array, ""]:
+        """The number of items that have an error at all, or 1 if none has."""
+        return jnp.maximum(self.errors.any(1).sum(), 1).astype(self.errors.dtype)
 
     def _largest_errors(self) -> Ranked:
         """Draws of the largest of the items' errors, each in its own standard deviations."""
