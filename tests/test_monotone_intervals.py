@@ -10,7 +10,8 @@ from scipy.special import expit
 
 import jaxbn
 from jaxbn import BNClassifier
-from jaxbn.explanation.anova import anova_of, with_ends
+from jaxbn.explanation.anova import anova_of
+from jaxbn.explanation.error_bars import Reading, error_bars
 from jaxbn.loglinear import settings, shrinkage
 from jaxbn.loglinear.projection import projected
 from jaxbn.numerics.packing import Packed
@@ -123,7 +124,7 @@ def test_a_blank_and_a_code_stay_free_while_every_draw_rises_over_the_bins():
     [blank], [code] = (list(effects[effects.kind == kind].itertuples()) for kind in ("blank", "code"))
     assert blank.upper < 0 and code.lower < 0 < code.upper
     for name in "up", "idle":
-        drawn = anova_of(model._model).drawn[(model._model.structure.index(name),)]
+        drawn = anova_of(model._model.for_effects).drawn[(model._model.structure.index(name),)]
         assert (np.diff(drawn[:-1, 1], axis=0) >= 0).all()
 
 
@@ -131,10 +132,10 @@ def test_draws_that_were_not_constrained_keep_their_symmetric_intervals():
     X, y, _ = table("flat", 0)
     held = BNClassifier(monotonic_cst=DIRECTIONS).fit(X, y)._model
     free = replace(held, errors=replace(held.errors, deviations=Packed.of(held.errors.deviations.unpack())))
-    fitted, drawn = np.array([[0.1]]), np.linspace(0, 1, 50)[None]
-    _, lower, upper = with_ends(free, fitted, drawn, 0.95)[0]
-    assert lower == pytest.approx(0.2 - upper)
-    assert with_ends(held, fitted, drawn, 0.95)[0].tolist() == [0.1, 0, upper]
+    fitted, drawn = np.array([0.1]), np.linspace(0, 1, 50)[None]
+    _, lower, upper = error_bars(free, fitted, drawn, Reading(0.95))[0]
+    assert lower < 0 and lower == pytest.approx(1 - upper, abs=1e-6)  # They are centred on the draws' mean.
+    assert error_bars(held, fitted, drawn, Reading(0.95))[0].tolist() == [0.1, 0, upper]
 
 
 def test_the_file_says_whether_its_draws_are_bounded():

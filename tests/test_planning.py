@@ -48,6 +48,43 @@ def test_the_threshold_test_holds_its_size():
     assert 0.05 < jax.lax.map(rejects, jax.random.split(KEY, 400)).mean() < 0.14
 
 
+RARE = Structure({"x": [0, 1], "y": [0, 1]}, {"y": ["x"]})
+
+
+@pytest.mark.parametrize("prior", [0, 0.5, 1])
+def test_no_events_in_two_rows_are_no_evidence_whatever_the_prior(prior):
+    rows = np.repeat([[0, 0], [0, 1], [1, 0]], [14, 14, 2], 0)
+    fitted = jaxbn.estimate(jaxbn.count(RARE, rows), prior)
+    for threshold in (0.01, 1e-5):
+        found = jaxbn.threshold_test(KEY, fitted, "y", 1, {"x": 1}, 30, threshold).p_value
+        assert float(found) == pytest.approx(stats.beta.cdf(0.01, 0.5, 2.5), abs=0.03)
+
+
+def test_the_threshold_test_holds_its_size_on_a_wrong_graph():
+    """Naive Bayes on four copies of one feature, where independent tables reject 21% of the time."""
+    pair = Structure({"c": [0, 1], "x": [0, 1]}, {"x": ["c"]})
+    source = Network.from_tables(pair, {"c": [0.5, 0.5], "x": [[0.55, 0.45], [0.45, 0.55]]})
+    naive = jaxbn.naive_bayes({name: [0, 1] for name in "cwxyz"}, "c")
+    limit = 0.55**4 / (0.55**4 + 0.45**4)
+
+    def p_value(key):
+        fitted = jaxbn.estimate(jaxbn.count(naive, jaxbn.sample(key, source, 500)[:, np.array([0, 1, 1, 1, 1])]))
+        return jaxbn.threshold_test(key, fitted, "c", 1, dict.fromkeys("wxyz", 1), 500, limit, draws=400).p_value
+
+    assert 0.015 < (jax.lax.map(p_value, jax.random.split(KEY, 400)) < 0.05).mean() < 0.07
+
+
+@pytest.mark.parametrize("level", [0.8, 0.95])
+def test_the_threshold_test_of_rows_is_the_default_interval(level):
+    rows = jaxbn.sample(KEY, FIG1, 300)
+    fitted = jaxbn.estimate(jaxbn.count(FIG1.structure, rows))
+    lower, _ = jaxbn.interval(KEY, FIG1.structure, "Payment", rows, jaxbn.encode(FIG1.structure, FIRST), level)
+    found = jaxbn.threshold_test(KEY, fitted, "Payment", "c", FIRST, threshold=float(lower[0, 0]), data=rows, draws=400)
+    assert float(found.p_value) == pytest.approx((1 - level) / 2, rel=1e-3)
+    with pytest.raises(JaxbnError, match="either the training rows"):
+        jaxbn.threshold_test(KEY, fitted, "Payment", "c", FIRST, 300, 0.5, data=rows)
+
+
 @pytest.mark.parametrize("case", [FIRST, {"Security": "d", "Deposit": "b"}])
 def test_variance_shares_add_up_to_the_simulated_variance(case):
     shares = jaxbn.variance_shares(FIG1, "Payment", "c", case)

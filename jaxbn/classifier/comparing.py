@@ -34,9 +34,9 @@ def contrast(
         raise JaxbnError(f"Name the class whose probability is compared, as state: one of {listing(classes.tolist())}.")
     if sample_weight is not None and not average:
         raise JaxbnError("Weights are for a mean; ask for the average, or leave them out.")
-    if average and not len(cases):
-        raise JaxbnError("There are no rows to average over.")
     weights = read_weights(sample_weight, np.ones(len(cases), bool)) if average else None
+    if weights is not None and not weights.any():
+        raise JaxbnError("There is nothing to average over, since no row has any weight.")
 
     question = contrasts.Question(1 if position is None else position, scale, level, simultaneous)
     frame = contrasts.contrast(classifier._adjusted.for_effects, cases, references, question, weights)

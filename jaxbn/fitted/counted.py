@@ -17,7 +17,7 @@ from jaxbn.inference.marginals import family_marginals, joined
 from jaxbn.inference.percentile import LogOdds
 from jaxbn.inference.sampling import sample
 from jaxbn.intervals import em_refits, weighted_rows
-from jaxbn.intervals.priors import FAMILIES, JEFFREYS
+from jaxbn.intervals.priors import FAMILIES
 from jaxbn.intervals.stored_draws import CellCounts, EMRefits, SharedWeights, private_key, public_key
 from jaxbn.intervals.weighted_rows import UNSHARED, WeightedNetworks
 from jaxbn.learning.counts import DEFAULT_PRIOR, Counts, check_draws, count, count_quietly, estimate
@@ -180,13 +180,14 @@ class CountedModel(Model):
 
     def drawn_tables(self, most: int) -> np.ndarray:
         key = public_key(self.seed)
-        prior = self.prior if self.families > 1 else JEFFREYS
         if self.em is not None:
             refits = self.em.refits()
-            networks = em_refits.networks_of(key, refits, self._expected, self.target, prior, self.draws, self.families)
+            networks = em_refits.networks_of(
+                key, refits, self._expected, self.target, self.prior, self.draws, self.families
+            )
         else:
             shared = self.shared.weights(self.counts)
-            networks = weighted_rows.complete(key, self._counts(None), self.target, shared, prior, self.families)
+            networks = weighted_rows.complete(key, self._counts(None), self.target, shared, self.prior, self.families)
         return np.asarray(networks.probs)
 
     def spread_of_draws(self, is_log_odds: bool) -> Callable[[jax.Array], Spread]:

@@ -18,8 +18,8 @@ from jaxbn.intervals.stored_draws import Refits, public_key
 from jaxbn.learning.counts import Counts, count_quietly
 from jaxbn.loglinear.entries import decomposable
 from jaxbn.loglinear.laplace import Laplace, Remainder
-from jaxbn.loglinear.regression import all_classes
 from jaxbn.loglinear.settings import BALANCING_STEPS
+from jaxbn.loglinear.shapes import all_classes
 from jaxbn.model.structure import Structure
 from jaxbn.numerics.chunks import is_wide
 from jaxbn.numerics.spread import Normal, Ranked, Spread

@@ -133,7 +133,7 @@ def ends_function(tables: Float[Array, "draws cells"], level: float, kind: str, 
         raise JaxbnError("An interval needs a batch of networks, such as plausible_networks returns.")
     if kind not in KINDS:
         raise not_found("kind of interval", kind, KINDS)
-    check_enough_draws(level, len(tables))
+    check_enough_draws(level, len(tables) // families)
     return _ends_function(level, kind, families)
 
 

@@ -18,8 +18,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxbn.errors import notify
 from jaxbn.inference.plan import query_plan
-from jaxbn.intervals.priors import FAMILIES, JEFFREYS, groups, priors_of_draws
-from jaxbn.intervals.weighted_rows import UNSHARED, Weights, added_weights, gammas, tables_of
+from jaxbn.intervals.priors import FAMILIES, JEFFREYS, groups
+from jaxbn.intervals.weighted_rows import UNSHARED, Weights, gammas, in_families, tables_of
 from jaxbn.learning.counts import Counts, count_quietly
 from jaxbn.learning.em import DEFAULT_STEPS, DEFAULT_TOLERANCE, ByCell, SummedRows, maximise, with_gaps
 from jaxbn.learning.gaps import Dependence, notice_bias
@@ -222,14 +222,13 @@ def networks_of(
     draws: int,
     families: int = FAMILIES,
 ) -> Network:
-    """Makes this many networks of the `refits`, by adding whatever each draw's prior has beyond Jeffreys'.
+    """Makes this many networks of the `refits`, for each family of priors.
 
     Refits of a single family come from an old model file, and have their whole priors already.
     """
     structure = expected.structure
     weights = mixed(key, refits, draws)
-    if families > 1:
-        counts = expected.cells.astype(weights.dtype)
-        priors = priors_of_draws(groups(structure, target), counts, prior, draws, families)
-        weights += added_weights(jax.random.fold_in(key, 1), priors - JEFFREYS)
-    return Network(structure, tables_of(layout(structure).rows, weights))
+    if families == 1:
+        return Network(structure, tables_of(layout(structure).rows, weights))
+    counts = expected.cells.astype(weights.dtype)
+    return Network(structure, in_families(key, groups(structure, target), counts, weights, prior))

@@ -53,7 +53,7 @@ class FunctionInterval:
         ...     return network.table("toss")[0]
         >>> result = jaxbn.function_interval(jax.random.key(0), coin, tosses, heads, method="delta")
         >>> round(float(result.upper), 3), round(float(result.p_value(0.5)), 3)
-        (0.496, 0.042)
+        (0.496, 0.041)
     """
 
     estimate: Any

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import ArrayLike, Int, PRNGKeyArray
 
 from jaxbn.intervals import em_refits, weighted_rows
+from jaxbn.intervals.priors import FAMILIES
 from jaxbn.intervals.protocol import DEFAULT_DRAWS
 from jaxbn.learning.counts import DEFAULT_PRIOR, Counts, count_quietly, estimate
 from jaxbn.learning.em import split_rows
@@ -35,9 +36,9 @@ def plausible_networks(
 
     where $n_{jk}$ counts the rows with parent states $j$ and own state $k$. The pseudo-counts $m_{jk}$ pull a child of
     the target toward its table pooled over the classes, and any other table toward its variable's overall
-    distribution, as strongly as the counts suggest. In the first half of the draws $u$ is 0, so that an unusual table
-    row is not pulled. Over the second half it runs from 0 to 1, because with many sparse tables, the small biases of
-    any one prior add up.
+    distribution, as strongly as the counts suggest. In every other draw $u$ is 0, so that an unusual table row is not
+    pulled. Over the rest it runs from 0 to 1, because with many sparse tables, the small biases of any one prior add
+    up.
 
     If some row lacks a variable and has one of its descendants, each draw is an EM fit under its weights. So the
     networks are right when values are missing at random, and their spread includes the missing information.
@@ -70,7 +71,9 @@ def plausible_networks(
         True
     """
     rows = checked(structure, data)
-    return drawn_and_fitted(key, count_quietly(structure, rows), target, rows, DEFAULT_PRIOR, draws)[0]
+    networks, _ = drawn_and_fitted(key, count_quietly(structure, rows), target, rows, DEFAULT_PRIOR, draws)
+    numbers = np.arange(draws)
+    return Network(structure, networks.probs[numbers + draws * (numbers % FAMILIES)])  # The families take turns.
 
 
 def drawn_and_fitted(
@@ -83,7 +86,7 @@ def drawn_and_fitted(
     n: ArrayLike | None = None,
     complete: bool = False,
 ) -> tuple[Network, Network]:
-    """Returns the plausible networks and the fitted one. Rows known to be `complete` are not searched for gaps."""
+    """Returns each family's networks, and the fitted one. Rows known to be `complete` are not searched for gaps."""
     structure = counts.structure
     for_rows, for_cells = jax.random.split(key)
 

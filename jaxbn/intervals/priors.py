@@ -4,8 +4,9 @@ Where a target has many sparse tables, any one prior biases each of them a littl
 a simpler table lessens that on average, but takes the interval away from any table row that really is unusual. So the
 draws come in two families, and an interval holds the interval of each.
 
-The first family has Jeffreys' prior. In the second, each draw has its own prior, the same for all tables: the
-estimator's, plus more or less of a pull toward a simpler table that the same counts estimate better.
+The first family has Jeffreys' prior. The second has the same draws, each with its own prior added, the same for all
+tables: the estimator's, plus more or less of a pull toward a simpler table that the same counts estimate better. So
+where the prior matters little, the two agree.
 """
 
 from functools import lru_cache
@@ -16,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.special import gammaln
-from jaxtyping import ArrayLike, Bool, Float, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxbn.model.layout import TableRows, layout, table_of
 from jaxbn.model.structure import Structure
@@ -84,14 +85,10 @@ def pull(groups: Groups, counts: ByCell) -> ByCell:
     return jnp.where(groups.is_child[groups.table_of_cell], _to_pooled(groups, counts, to_overall), to_overall)
 
 
-def priors_of_draws(
-    groups: Groups, counts: ByCell, prior: ArrayLike, draws: int, families: int
-) -> Float[Array, "draws cells"]:
-    """Each draw's pseudo-counts. The draws with a pull span it evenly, from none up to twice the fitted one."""
-    plain = draws // families * (families - 1)
-    positions = (jnp.arange(draws - plain, dtype=counts.dtype)[:, None] + 0.5) / (draws - plain)
-    pulled = jnp.asarray(prior, counts.dtype).reshape(1, -1) + 2 * positions**2 * pull(groups, counts)[None]
-    return jnp.concatenate([jnp.full((plain, len(counts)), JEFFREYS, counts.dtype), pulled])
+def pulls_of_draws(groups: Groups, counts: ByCell, draws: int) -> Float[Array, "draws cells"]:
+    """Each draw's pull. They span it evenly, from none up to twice the fitted one."""
+    positions = (jnp.arange(draws, dtype=counts.dtype)[:, None] + 0.5) / draws
+    return 2 * positions**2 * pull(groups, counts)[None]
 
 
 def _to_overall(groups: Groups, counts: ByCell) -> ByCell:

@@ -28,7 +28,7 @@ from jaxbn.numerics import safe
 from jaxbn.numerics.spread import Spread
 
 DEFAULT_DRAWS = 400
-"""With this many networks, an end's Monte Carlo error is about 4% of the width in log-odds, and levels reach 0.995."""
+"""With this many networks, an end's Monte Carlo error is about 3% of the width in log-odds, and levels reach 0.995."""
 
 Cases = Int[np.ndarray, "cases variables"]
 Function = Callable[[Network], Float[Array, "items"]]

@@ -18,11 +18,11 @@ def counted_starts(
     weights: Float[ArrayLike, "rows"],
     row_weights: Float[ArrayLike, "draws rows"],
 ) -> Float[Array, "draws cells"]:
-    """Plausible networks, as `weighted_rows` draws them, but each under a given Bayesian bootstrap of the rows."""
+    """The pulled family of `weighted_rows`' networks, each under a given Bayesian bootstrap of the rows."""
     counts = count_quietly(structure, data, weights)
     resampled = jax.lax.map(lambda drawn: count_quietly(structure, data, drawn).cells, jnp.asarray(row_weights))
     # The shared part of a cell's weight has the same mean and variance, which is its count less the unshared rows.
     total = counts.cells[None]
     shared = jnp.maximum(total - weighted_rows.UNSHARED, 0)
     drawn = shared + (resampled - total) * jnp.sqrt(safe.divide(shared, total))
-    return weighted_rows.complete(key, counts, target, jnp.maximum(drawn, 0)).probs
+    return weighted_rows.complete(key, counts, target, jnp.maximum(drawn, 0), families=1).probs

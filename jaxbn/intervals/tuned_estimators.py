@@ -22,8 +22,8 @@ from jaxbn.learning.counts import count_quietly, estimate
 from jaxbn.loglinear.entries import decomposable
 from jaxbn.loglinear.held import held_terms
 from jaxbn.loglinear.laplace import Remainder
-from jaxbn.loglinear.regression import all_classes
 from jaxbn.loglinear.settings import FEWEST_DRAWS
+from jaxbn.loglinear.shapes import all_classes
 from jaxbn.loglinear.terms import Terms
 from jaxbn.loglinear.traced import TracedFit, scores_of, unlimited_fit
 from jaxbn.model.network import Network

@@ -19,7 +19,7 @@ from jaxtyping import Float, Int, PRNGKeyArray, Shaped
 from jaxbn.inference.percentile import LogOdds, ends_over
 from jaxbn.inference.scoring import map_scores
 from jaxbn.intervals.drawn import values_over
-from jaxbn.intervals.priors import FAMILIES, JEFFREYS, Groups, groups, priors_of_draws
+from jaxbn.intervals.priors import FAMILIES, JEFFREYS, Groups, groups, pulls_of_draws
 from jaxbn.intervals.protocol import Cases, Function
 from jaxbn.learning.counts import Counts, add_rows, check_draws, estimate
 from jaxbn.model.encoding import checked
@@ -88,7 +88,7 @@ def complete(
     prior: ArrayLike = JEFFREYS,
     families: int = FAMILIES,
 ) -> Network:
-    """Makes networks of `shared_weights`, by adding the unshared weight and each draw's prior."""
+    """Makes networks of `shared_weights`, by adding the unshared weight and the priors: all draws, for each family."""
     tables = _complete(key, groups(counts.structure, target), counts.cells, shared, prior, families)
     return Network(counts.structure, tables)
 
@@ -125,10 +125,13 @@ class WeightedNetworks:
         """The tail at which the lower end of `class_ends` is the threshold: a one-sided p-value."""
         drawn = map_scores(Partial(_log_odds), self.counts.structure, self.networks.probs, target, cases)
         smoothed, unsmoothed = self._counted_log_odds(target, cases).reshape(-1, 2).T
+        spread = Holding(Ranked(drawn.reshape(len(smoothed), -1), self.families), smoothed[:, None])
+        at_threshold, at_near = (
+            p_values(spread, jnp.full_like(smoothed, logit(value)), "greater") for value in (threshold, NEAR)
+        )
         # Where the truth may be 0, an end that is not past `NEAR` is moved there, and so is above no threshold.
-        null = logit(jnp.where(unsmoothed > -jnp.inf, threshold, max(threshold, NEAR))).astype(drawn.dtype)
-        spread = Holding(Ranked(drawn.reshape(len(null), -1), self.families), smoothed[:, None])
-        return p_values(spread, null, "greater").reshape(drawn.shape[:2])
+        least = jnp.where(unsmoothed > -jnp.inf, 0, jnp.minimum(at_near, 0.5))
+        return jnp.maximum(at_threshold, least).reshape(drawn.shape[:2])
 
     def _counted_log_odds(self, target: str, cases: Cases) -> Float[Array, "cases classes 2"]:
         """The log-odds under the fitted tables, and under the unsmoothed ones."""
@@ -207,8 +210,23 @@ def _complete(
     key: PRNGKeyArray, groups: Groups, counts: Shaped[Array, "cells"], shared: Weights, prior: Array, families: int
 ) -> Weights:
     n = counts.astype(shared.dtype)
-    shapes = jnp.minimum(n, UNSHARED)[None] + priors_of_draws(groups, n, prior, len(shared), families)
-    return tables_of(groups.rows, shared + added_weights(key, shapes))
+    shapes = jnp.broadcast_to(jnp.minimum(n, UNSHARED)[None], shared.shape)
+    if families == 1:
+        weights = shared + added_weights(key, shapes + (JEFFREYS + pulls_of_draws(groups, n, len(shared))))
+        return tables_of(groups.rows, weights)
+    return in_families(key, groups, n, shared + added_weights(key, shapes + JEFFREYS), prior)
+
+
+def in_families(
+    key: PRNGKeyArray, groups: Groups, counts: Float[Array, "cells"], weights: Weights, prior: ArrayLike
+) -> Float[Array, "2*draws cells"]:
+    """The tables of `weights` that have Jeffreys' prior, and then of the same with the `prior` and a pull."""
+    prior = jnp.broadcast_to(jnp.asarray(prior, weights.dtype), counts.shape)
+    # A smaller prior than Jeffreys' takes its share off each weight, and a larger one adds the rest.
+    kept = (counts + jnp.minimum(prior, JEFFREYS)) / (counts + JEFFREYS)
+    added = jnp.maximum(prior - JEFFREYS, 0)[None] + pulls_of_draws(groups, counts, len(weights))
+    pulled = weights * kept[None] + added_weights(jax.random.fold_in(key, 1), added)
+    return tables_of(groups.rows, jnp.concatenate([weights, pulled]))
 
 
 def added_weights(key: PRNGKeyArray, pseudo_counts: Weights) -> Weights:

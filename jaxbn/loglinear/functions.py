@@ -71,5 +71,5 @@ class Functions:
 
 
 def for_all_classes(weights: WeightDraws) -> WeightDraws:
-    """`regression.all_classes`, on the host."""
+    """`shapes.all_classes`, on the host."""
     return np.concatenate([-weights, weights], 1) / 2 if weights.shape[1] == 1 else weights

@@ -12,8 +12,7 @@ from jaxbn.loglinear import settings
 from jaxbn.loglinear.cliques import Entries
 from jaxbn.loglinear.columns import Columns
 from jaxbn.loglinear.mixture import Mixture, States, evenly_spaced
-from jaxbn.loglinear.regression import all_classes
-from jaxbn.loglinear.shapes import ByRow, Scalar, Values, Weights
+from jaxbn.loglinear.shapes import ByRow, Scalar, Values, Weights, all_classes
 from jaxbn.numerics import random
 from jaxbn.numerics.compiling import light_jit
 from jaxbn.numerics.linear import dot

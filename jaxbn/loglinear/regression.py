@@ -18,7 +18,7 @@ from jaxtyping import Bool, Float, Int, PRNGKeyArray
 
 from jaxbn.loglinear import settings
 from jaxbn.loglinear.matrix import Block, Matrix
-from jaxbn.loglinear.shapes import ByRow, Roots, Scalar, Variances, Weights
+from jaxbn.loglinear.shapes import ByRow, Roots, Scalar, Variances, Weights, all_classes
 from jaxbn.numerics import random
 from jaxbn.numerics.compiling import light_jit
 from jaxbn.numerics.linear import dot
@@ -64,11 +64,6 @@ class RegressionRows(NamedTuple):
 
 def _transposed_product(block: Block, by_row: Float[Array, "some_rows k"]) -> Float[Array, "columns k"]:
     return dot(by_row.T, block).T
-
-
-def all_classes(scores: ByRow) -> ByRow:
-    """A score for every class. Two classes share their one score s as -s / 2 and s / 2."""
-    return jnp.concatenate([-scores, scores], 1) / 2 if scores.shape[1] == 1 else scores
 
 
 def probs_of(scores: ByRow) -> ByRow:

@@ -20,8 +20,8 @@ from jaxbn.loglinear.features import Checks
 from jaxbn.loglinear.matrix import Block
 from jaxbn.loglinear.mixture import States
 from jaxbn.loglinear.posterior import WeightsFit
-from jaxbn.loglinear.regression import RegressionRows, all_classes, probs_of
-from jaxbn.loglinear.shapes import ByRow, Roots, Scalar, Values, Variances, Weights
+from jaxbn.loglinear.regression import RegressionRows, probs_of
+from jaxbn.loglinear.shapes import ByRow, Roots, Scalar, Values, Variances, Weights, all_classes
 from jaxbn.numerics import random
 from jaxbn.numerics.compiling import light_jit
 from jaxbn.numerics.linear import dot

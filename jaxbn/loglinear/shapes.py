@@ -4,6 +4,7 @@ With two classes, the regression has one score, for the second class against the
 weights and scores then has length 1. Counts always have every class.
 """
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
@@ -38,3 +39,8 @@ def free_classes(classes: int) -> int:
 def padded(array: np.ndarray, size: int, fill: float = 0) -> np.ndarray:
     """The array with its first axis lengthened to `size`."""
     return np.pad(array, [(0, size - len(array))] + [(0, 0)] * (array.ndim - 1), constant_values=fill)
+
+
+def all_classes(scores: ByRow) -> ByRow:
+    """A score for every class. Two classes share their one score s as -s / 2 and s / 2."""
+    return jnp.concatenate([-scores, scores], 1) / 2 if scores.shape[1] == 1 else scores

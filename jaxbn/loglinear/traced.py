@@ -17,10 +17,10 @@ from jaxbn.loglinear.laplace import Remainder
 from jaxbn.loglinear.matrix import Matrix
 from jaxbn.loglinear.posterior import Start
 from jaxbn.loglinear.projection import projected
-from jaxbn.loglinear.regression import RegressionRows, all_classes
+from jaxbn.loglinear.regression import RegressionRows
 from jaxbn.loglinear.remainder import Details, estimated
 from jaxbn.loglinear.sample import Sample
-from jaxbn.loglinear.shapes import Values, Weights
+from jaxbn.loglinear.shapes import Values, Weights, all_classes
 from jaxbn.loglinear.terms import Terms, fit_sample, fit_tables
 from jaxbn.loglinear.unshrunk import unshrunk
 from jaxbn.model.layout import layout

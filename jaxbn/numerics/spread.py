@@ -95,9 +95,7 @@ class Ranked:
 
     @property
     def _by_family(self) -> ByFamily:
-        items, draws = self.draws.shape
-        size = draws // self.families
-        runs = self.draws[:, : size * self.families].reshape(items, self.families, size)
+        runs = self.draws.reshape(len(self.draws), self.families, -1)
         return jnp.clip(runs, -HUGE, HUGE).swapaxes(0, 1)
 
 
@@ -112,11 +110,6 @@ def rank_of(tail: float, draws: int) -> float:
     return round((draws + 1) * tail, 9)  # Rounding keeps a whole number whole, although 0.05 has no exact float.
 
 
-def stretch_of(tail: ArrayLike, draws: int) -> Array:
-    """How many times as far from the mean as the last draw an end is, or 1 if it is among the draws."""
-    return jnp.maximum(ndtri(tail) / ndtri(1 / (draws + 1)), 1)
-
-
 def _upper_end(draws: ByFamily, tail: float, reduced: Array | None) -> ByItem:
     size = draws.shape[-1]
     rank: Any = rank_of(tail, size)
@@ -129,7 +122,8 @@ def _upper_end(draws: ByFamily, tail: float, reduced: Array | None) -> ByItem:
     weights = jnp.maximum(1 - jnp.abs(jnp.arange(len(top), dtype=top.dtype)[:, None, None] - position[None]), 0)
     end = (top * weights).sum(0)
     if reduced is not None or rank < 1:
-        stretch = stretch_of(tail if reduced is None else reduced, size).astype(end.dtype)
+        # An end past the last draw is this many times as far from the mean as that draw.
+        stretch = jnp.maximum(ndtri(tail if reduced is None else reduced) / ndtri(1 / (size + 1)), 1).astype(end.dtype)
         end += (stretch - 1) * (end - jnp.nanmean(draws, -1))
     # An end that gives any weight to an infinite draw is far beyond the others, and becomes infinite again.
     end = jnp.where(jnp.abs(end) > HUGE**0.5, end * jnp.inf, end)

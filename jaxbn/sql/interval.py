@@ -15,7 +15,7 @@ from jaxbn.fitted.tuned import TunedModel
 from jaxbn.intervals.weighted_rows import NEAR
 from jaxbn.learning.counts import Counts, estimate
 from jaxbn.loglinear.laplace import Laplace
-from jaxbn.numerics.spread import rank_of, stretch_of, student_of, tail_of
+from jaxbn.numerics.spread import rank_of, student_of, tail_of
 from jaxbn.sql import draws
 from jaxbn.sql.digits import in_units, looked_up
 from jaxbn.sql.states import state_field
@@ -95,13 +95,11 @@ def _remainder(model: TunedModel) -> Sql:
 def _ranked_ends(steps: Steps, tables: Tables, model: CountedModel, level: float) -> tuple[Sql, Sql]:
     """The interval of `WeightedNetworks.class_ends`, in terms of the step `spans`."""
     draws.check_drawn_tables(tables, model.draws)
-    size = model.draws // model.families
-    draws.add_drawn_tables(steps, tables, _logs(model.plausible[: size * model.families]), model.families)
+    draws.add_drawn_tables(steps, tables, _logs(model.plausible), model.families)
     place = fill("ROW_NUMBER() OVER (PARTITION BY n, kin ORDER BY e)")
     steps.streamed("ranked", select(carried("n", "kin", "e") | {"place": place}, steps.table("drawn")))
-    rank = max(1, rank_of(tail_of(level), size))
-    stretch = float(stretch_of(tail_of(level), size))
-    ends = {"low": _at_rank(rank, stretch), "high": _at_rank(size + 1 - rank, stretch)}
+    rank = rank_of(tail_of(level), model.draws)
+    ends = {"low": _at_rank(rank), "high": _at_rank(model.draws + 1 - rank)}
     by_family = select(carried("n") | ends, steps.table("ranked")).group_by(field("n"), field("kin"), copy=False)
     steps.streamed("by_family", by_family)
     outer_ends = carried("n") | {"low": fill("MIN(low)"), "high": fill("MAX(high)")}
@@ -126,13 +124,12 @@ def _ranked_ends(steps: Steps, tables: Tables, model: CountedModel, level: float
     )
 
 
-def _at_rank(rank: float, stretch: float) -> Sql:
-    """The value of this rank among the draws, interpolated, and then `stretch` times as far from their mean."""
+def _at_rank(rank: float) -> Sql:
+    """The value of this rank among a family's draws, interpolated between the two beside it."""
     weights = Counter({math.floor(rank): 1 - rank % 1})
     weights.update({math.ceil(rank): rank % 1})
     branches = [(fill("place = :place", place=place), float(weight)) for place, weight in weights.items()]
-    end = fill("SUM(e * :weight)", weight=case(branches, 0.0))
-    return end if stretch == 1 else fill(":stretch * :end - :rest * AVG(e)", stretch=stretch, end=end, rest=stretch - 1)
+    return fill("SUM(e * :weight)", weight=case(branches, 0.0))
 
 
 def _add_with_spread(steps: Steps, columns: dict[str, Sql], from_spread: list[str]) -> None:

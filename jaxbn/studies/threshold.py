@@ -9,7 +9,7 @@ from jaxbn.errors import JaxbnError, check_share
 from jaxbn.inference.scoring import predict_proba
 from jaxbn.intervals.methods import by_weighted_rows, interval_method, training_for
 from jaxbn.intervals.weighted_rows import WeightedNetworks, independent_networks
-from jaxbn.learning.counts import DEFAULT_PRIOR, check_n, check_prior, estimate
+from jaxbn.learning.counts import DEFAULT_PRIOR, check_n, check_prior
 from jaxbn.model.network import Network
 from jaxbn.studies.worth_of_tables import independent_counts
 
@@ -84,8 +84,8 @@ def threshold_test(
         training = training_for(interval_method("auto"), network.structure, data, prior, draws)
         plausible = by_weighted_rows(key, training, target)
     elif n is not None and data is None:
-        counts, cases = independent_counts(network, target, chosen, cases[0], check_n(n), prior)
-        plausible = WeightedNetworks(independent_networks(key, counts, target, draws), estimate(counts), counts)
+        counts, tables, cases = independent_counts(network, target, chosen, cases[0], check_n(n), prior)
+        plausible = WeightedNetworks(independent_networks(key, counts, target, draws), tables, counts)
     else:
         raise JaxbnError("Give either the training rows as data, or their number as n.")
     return ThresholdTest(probability, plausible.exceeds(target, cases, threshold)[0, chosen])

@@ -25,14 +25,15 @@ ByCell = Float[Array, "cells"]
 
 def independent_counts(
     network: Network, target: str, state: int, row: Int[np.ndarray, "variables"], n: int, prior: float | None
-) -> tuple[Counts, Int[np.ndarray, "1 kept"]]:
-    """The counts of the tables that bear on a case, and the case encoded for those.
+) -> tuple[Counts, Network, Int[np.ndarray, "1 kept"]]:
+    """The counts of the tables that bear on a case, those tables, and the case encoded for them.
 
     The counts are divided by the worst design effect, so the tables can be drawn independently whatever the true graph.
     """
     names = relevant_tables(network.structure, target, row)
     unsmoothed = _unsmoothed(network, names, n, _prior_of(network, n) if prior is None else prior)
     _, joint, cases = relevant_network(unsmoothed, target, row)
+    relevant, _, _ = relevant_network(network, target, row)
     structure = joint.structure
     counts = n * joint.probs
 
@@ -47,7 +48,11 @@ def independent_counts(
     strata = np.zeros(structure.cells, np.int32)
     if all(target in structure.family(name) for name in names):
         _mark_classes(structure, target, names, strata)
-    return Counts(structure, counts / _worst_design_effect(slopes, counts, rows, table_of_cell, strata)), cases
+    return (
+        Counts(structure, counts / _worst_design_effect(slopes, counts, rows, table_of_cell, strata)),
+        relevant,
+        cases,
+    )
 
 
 def _prior_of(network: Network, n: int) -> Float[Array, ""]:
@@ -76,9 +81,12 @@ def _unsmoothed(network: Network, names: tuple[str, ...], n: int, prior: float |
         for name, joint in family_marginals(network, ancestors).items():
             table = smoothed[name]
             smoothed_rows = n * joint.sum(-1, keepdims=True) + table.shape[-1] * added
-            # A trace of the smoothed table is left, so that a table row with no counts is still a distribution.
-            counts = (table * smoothed_rows - added).clip(0) + 1e-9 * table
-            tables[name] = counts / counts.sum(-1, keepdims=True)
+            counts = table * smoothed_rows - added
+            counts = counts * (
+                counts > added / (1 + 2 * added)
+            )  # The rows are only estimated, so a zero may leave a trace.
+            totals = counts.sum(-1, keepdims=True)
+            tables[name] = counts / (totals + (totals == 0))
         network = Network(structure, jnp.asarray(joined(list(tables.values()))))
     return network
 

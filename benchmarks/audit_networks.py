@@ -1,0 +1,159 @@
+"""The audit of the functions that take a network: `function_interval`, `threshold_test` and exact binomial coverage.
+
+All rows are simulated. `python benchmarks/audit.py --networks` runs it.
+"""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from common import header, row
+from jax.scipy.special import logit
+from scipy import stats
+
+import jaxbn
+
+KEY = jax.random.key(0)
+REPLICATES = 1000
+METHODS = ["weighted_rows", "jeffreys", "parametric_bootstrap", "delta"]
+BINARY = [0, 1]
+TRIAL = jaxbn.Structure(
+    {"severity": [0, 1, 2], "treated": BINARY, "recovered": BINARY},
+    {"treated": ["severity"], "recovered": ["severity", "treated"]},
+)
+
+
+def trial(recovery):
+    """The sicker patients are treated more often. `recovery` has the chances by severity, untreated and treated."""
+    tables = {"severity": [0.5, 0.3, 0.2], "treated": [[0.75, 0.25], [0.5, 0.5], [0.25, 0.75]]}
+    chances = np.array(recovery)
+    return jaxbn.Network.from_tables(TRIAL, tables | {"recovered": np.stack([1 - chances, chances], -1)})
+
+
+WORKS = trial([[0.7, 0.8], [0.45, 0.65], [0.2, 0.5]])
+DOES_NOTHING = trial([[0.7, 0.7], [0.45, 0.45], [0.2, 0.2]])
+
+
+def causal_effect(network):
+    nothing_known = np.full((1, 3), -1)
+    untreated, treated = (
+        jaxbn.predict_proba(jaxbn.intervene(network, {"treated": value}), "recovered", nothing_known)[0, 1]
+        for value in BINARY
+    )
+    return treated - untreated
+
+
+def log_odds_ratios(network):
+    return jnp.diff(logit(network.table("recovered")[..., 1]))[:, 0]
+
+
+STATEMENTS = {
+    "A causal effect": (WORKS, causal_effect, False),
+    "An odds ratio": (WORKS, lambda network: log_odds_ratios(network)[1], False),
+    "An interaction": (WORKS, lambda network: log_odds_ratios(network)[2] - log_odds_ratios(network)[0], False),
+    "Six chances together": (WORKS, lambda network: network.table("recovered")[..., 1], True),
+    "A test of no effect": (DOES_NOTHING, causal_effect, False),
+}
+"""Each has its source, its function, and whether its intervals are simultaneous."""
+
+
+def share(outcome):
+    """The share of the replicates in which a function of a key is true, in percent."""
+    outcomes = jax.jit(partial(jax.lax.map, outcome))(jax.random.split(KEY, REPLICATES))
+    return f"{100 * float(outcomes.mean()):.1f}"
+
+
+def functions():
+    """A value is covered just when its test does not reject it, so both are read from the p-value."""
+    header("Statement", "N", *(f"`{method}`" for method in METHODS))
+    for name, (source, function, simultaneous) in STATEMENTS.items():
+
+        def is_covered(key, n, method, source=source, function=function, simultaneous=simultaneous):
+            for_rows, for_draws = jax.random.split(key)
+            rows = jaxbn.sample(for_rows, source, n)
+            found = jaxbn.function_interval(
+                for_draws, TRIAL, rows, function, method=method, simultaneous=simultaneous, draws=400
+            )
+            return (found.p_value(function(source)) >= 0.05).all()
+
+        for n in (150, 1000):
+            row(name, f"{n:,}", *(share(partial(is_covered, n=n, method=method)) for method in METHODS))
+        jax.clear_caches()
+
+
+def rare_event(chance):
+    graph = jaxbn.Structure({"x": BINARY, "y": BINARY}, {"y": ["x"]})
+    return jaxbn.Network.from_tables(graph, {"x": [0.9, 0.1], "y": [[0.5, 0.5], [1 - chance, chance]]})
+
+
+def threshold_designs():
+    """Each has the source, the graph that is fitted, the target, its state, the case and N."""
+    fig1 = jaxbn.example_network("fig1")
+    case = {"Income": "a", "Deposit": "not_b", "Security": "not_d", "Housing": "e"}
+    names = [f"f{number}" for number in range(5)]
+    states = dict.fromkeys(["y", *names], BINARY)
+    tables = {"y": [0.5, 0.5], "f0": [[0.55, 0.45], [0.45, 0.55]]} | dict.fromkeys(
+        names[1:], [[0.95, 0.05], [0.05, 0.95]]
+    )
+    copies = jaxbn.Network.from_tables(
+        jaxbn.Structure(states, {"f0": ["y"]} | dict.fromkeys(names[1:], ["f0"])), tables
+    )
+    naive = jaxbn.naive_bayes(states, "y")
+    return {
+        "A chance of 1% in a tenth of 30 rows": (rare_event(0.01), None, "y", 1, {"x": 1}, 30),
+        "A chance of 5% in a tenth of 100 rows": (rare_event(0.05), None, "y", 1, {"x": 1}, 100),
+        "A chance of 90% in a tenth of 300 rows": (rare_event(0.9), None, "y", 1, {"x": 1}, 300),
+        "fig1, 500 rows": (fig1, None, "Payment", "c", case, 500),
+        "Naive Bayes on near copies, for the likely class": (copies, naive, "y", 1, dict.fromkeys(names, 1), 500),
+        "The same for the other class": (copies, naive, "y", 0, dict.fromkeys(names, 1), 500),
+    }
+
+
+def threshold_sizes():
+    """The threshold is what the graph gives with unlimited rows, so every rejection at 5% is a false one."""
+    header("Design", "Size given `n`, %", "Size given `data`, %")
+    for name, (source, graph, target, state, case, n) in threshold_designs().items():
+        limit = source
+        if graph is not None:
+            limit = jaxbn.estimate(jaxbn.count(graph, jaxbn.sample(KEY, source, 2_000_000)), 0)
+        graph = limit.structure
+        threshold = float(
+            jaxbn.predict_proba(limit, target, jaxbn.encode(graph, case))[0, graph.states[target].index(state)]
+        )
+        rejects = partial(
+            is_rejected, source=source, graph=graph, question=(target, state, case), n=n, threshold=threshold
+        )
+        row(name, share(partial(rejects, with_rows=False)), share(partial(rejects, with_rows=True)))
+        jax.clear_caches()
+
+
+def is_rejected(key, source, graph, question, n, threshold, with_rows):
+    for_rows, for_draws = jax.random.split(key)
+    rows = jaxbn.sample(for_rows, source, n)
+    fitted = jaxbn.estimate(jaxbn.count(graph, rows))
+    given = {"data": rows} if with_rows else {"n": n}
+    return jaxbn.threshold_test(for_draws, fitted, *question, threshold=threshold, draws=1000, **given).p_value < 0.05
+
+
+def binomial():
+    """Jeffreys' interval for one proportion, beside its exact coverage, as in Brown, Cai and DasGupta (2001)."""
+    header("p", "N", "Exact, %", "`jeffreys`, %")
+    coin = jaxbn.Structure({"toss": BINARY}, {})
+    for p in (0.5, 0.2, 0.02):
+        source = jaxbn.Network.from_tables(coin, {"toss": [p, 1 - p]})
+        study = jaxbn.coverage_study(KEY, source, "toss", {}, [17, 40, 100], "jeffreys", 10_000, draws=40)
+        for line in study[study.state == 0].itertuples():
+            heads = np.arange(line.n + 1)
+            lower, upper = stats.beta(heads + 0.5, line.n - heads + 0.5).interval(0.95)
+            exact = stats.binom.pmf(heads, line.n, p) @ ((lower <= p) & (p <= upper))
+            row(p, line.n, f"{100 * exact:.1f}", f"{100 * line.coverage:.1f} ± {100 * line.coverage_error:.1f}")
+
+
+PARTS = [functions, threshold_sizes, binomial]
+
+
+def report(only):
+    for part in PARTS:
+        if any(name in part.__name__ for name in only):
+            part()
