@@ -1,6 +1,7 @@
 """The audit of error bars: how often each 95% statement holds, in each design, through the public estimator.
 
-A cell is a design, a model and a statement. Cells are printed worst first, each figure with its Monte Carlo error.
+A cell is a design, a model and a statement. With --networks, a design is a given graph and a model is a method.
+A test's coverage is one minus its size. Cells are printed worst first, each figure with its Monte Carlo error.
 The data is simulated. The default model and the regression are judged against the true probability. A counted model
 is judged against what its own bins and graph give on a very large independent sample, which is what it promises.
 """
@@ -12,6 +13,7 @@ from functools import cache
 import jax
 import numpy as np
 import pandas as pd
+import statsmodels.api as sm
 from audit_designs import DESIGNS, Setting
 from audit_peers import in_r, regression
 from common import header, row
@@ -115,6 +117,8 @@ def evaluations(trial, model):
 
 def contrasts(trial, model):
     """Contrasts, effects and tests of the design's changes. A test's coverage is one minus its size."""
+    if model == "Regression":
+        yield from effect_by_regression(trial)
     if model not in OURS:
         return
     fitted = trial.fitted(model)
@@ -160,6 +164,15 @@ def contrasts(trial, model):
         }
 
 
+def effect_by_regression(trial):
+    """The yardstick for the designs whose first change is of an indicator, in independent rows of two classes."""
+    [(column, value)] = trial.design.changes[0][0].items()
+    if value == 1:
+        (_, p), (_, q) = trial.changed(0), trial.changed(1)
+        lower, upper = sm.Logit(trial.rows.y, sm.add_constant(trial.rows.X)).fit(disp=0).conf_int().loc[column]
+        yield {"statement": "An effect", **judged(logit(p[0]) - logit(q[0]), lower, upper), "power": float(lower > 0)}
+
+
 STATEMENTS = {"probability": probabilities, "contrast": contrasts, "evaluate": evaluations}
 """Each yields the measures of some statements, for one trial and model."""
 
@@ -190,7 +203,8 @@ def audit(designs, models, statements, replicates):
 
 def report(results):
     formats = {"coverage": ".1%", "width": ".3f", "score": ".3f", "over_truth": ".3f", "over_regression": ".3f"}
-    headings = ["Coverage", "Width", "Interval score", "Log loss over the truth's", "Over the regression's"]
+    formats["power"] = ".1%"
+    headings = ["Coverage", "Width", "Interval score", "Log loss over the truth's", "Over the regression's", "Power"]
     results = results.reindex(columns=["design", "model", "statement", *formats])
 
     def cells(lines):
@@ -212,7 +226,13 @@ def main():
     parser.add_argument("--statements", nargs="+", choices=STATEMENTS, default=["probability"])
     parser.add_argument("--replicates", type=int, default=20)
     parser.add_argument("--corpus", action="store_true", help="run the designs on the corpus's tables and networks")
+    parser.add_argument("--networks", action="store_true", help="audit the functions that take a network instead")
     options = parser.parse_args()
+    if options.networks:
+        import audit_networks
+
+        audit_networks.report(options.only)
+        return
     designs = DESIGNS
     if options.corpus:
         import audit_tables

@@ -93,12 +93,10 @@ def threshold_designs():
     case = {"Income": "a", "Deposit": "not_b", "Security": "not_d", "Housing": "e"}
     names = [f"f{number}" for number in range(5)]
     states = dict.fromkeys(["y", *names], BINARY)
-    tables = {"y": [0.5, 0.5], "f0": [[0.55, 0.45], [0.45, 0.55]]} | dict.fromkeys(
-        names[1:], [[0.95, 0.05], [0.05, 0.95]]
-    )
-    copies = jaxbn.Network.from_tables(
-        jaxbn.Structure(states, {"f0": ["y"]} | dict.fromkeys(names[1:], ["f0"])), tables
-    )
+    tables = {"y": [0.5, 0.5], "f0": [[0.55, 0.45], [0.45, 0.55]]}
+    tables |= {name: [[0.95, 0.05], [0.05, 0.95]] for name in names[1:]}
+    parents = {"f0": ["y"]} | {name: ["f0"] for name in names[1:]}
+    copies = jaxbn.Network.from_tables(jaxbn.Structure(states, parents), tables)
     naive = jaxbn.naive_bayes(states, "y")
     return {
         "A chance of 1% in a tenth of 30 rows": (rare_event(0.01), None, "y", 1, {"x": 1}, 30),

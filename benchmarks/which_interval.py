@@ -1,7 +1,7 @@
 """The studies behind docs/which-interval.md.
 
 The first argument is a folder for checkpoints, results and the picture. Any others name the parts to run: "counted",
-"tuned" and "nuts". By default all are run.
+"cases", "tuned" and "nuts". By default all are run.
 
 The default's range of priors was chosen on some of these sources, and the three tables are development tables.
 """
@@ -28,12 +28,18 @@ SIZES = [50, 200, 1000, 10_000]
 CASES = 100
 REPLICATES = 100
 DRAWS = 200
+FEWEST_MATCHES = 10
+"""A case is judged by itself if at least this many training rows are expected to match it."""
+
+
+def source_of(name):
+    return jaxbn.example_network() if name == "fig1" else network(name)
 
 
 def study(name, folder):
     options = {"draws": DRAWS, "checkpoint": folder / f"{name}.json"}
     if name in NETWORKS:
-        source = jaxbn.example_network() if name == "fig1" else network(name)
+        source = source_of(name)
         target = NETWORKS[name]
     else:
         X, y = table(name)
@@ -51,6 +57,8 @@ def show(title, results, by, cell):
     measures = ["coverage", "width", "interval_score", "seconds"]
     by_source = results.groupby(["method", by, "source"], observed=True)[measures].mean()
     means = by_source.groupby(["method", by], observed=True).mean()
+    matched = results[results.expected_cases >= FEWEST_MATCHES]
+    means["worst"] = matched.groupby(["method", by], observed=True).coverage.min()
     cells = means.apply(cell, axis=1).unstack().loc[METHODS]
     print(f"\n{title}")
     header("Method", *cells.columns)
@@ -59,7 +67,12 @@ def show(title, results, by, cell):
 
 
 def show_coverage(title, results, by):
-    show(f"Coverage in % (and width) {title}", results, by, lambda m: f"{100 * m.coverage:.1f} ({m.width:.3f})")
+    show(f"Coverage in %, its worst case (and width) {title}", results, by, coverage_cell)
+
+
+def coverage_cell(means):
+    worst = "" if np.isnan(means.worst) else f", {100 * means.worst:.0f}"
+    return f"{100 * means.coverage:.1f}{worst} ({means.width:.3f})"
 
 
 def report(results, folder):
@@ -95,6 +108,37 @@ def counted_tables(folder):
     report(results, folder)
 
 
+def unusual_groups():
+    """Thirty groups with a rate of 50%, but for three at 5%, 25% and 90%."""
+    structure = jaxbn.Structure({"group": range(30), "event": ["no", "yes"]}, {"event": ["group"]})
+    rates = np.array([0.05, 0.25, 0.9] + [0.5] * 27)
+    return jaxbn.Network.from_tables(structure, {"group": [1 / 30] * 30, "event": np.column_stack([1 - rates, rates])})
+
+
+def single_cases(folder):
+    """The worst case, from enough training sets that it is not mostly chance, and with the default draws."""
+    methods = ["weighted_rows", "jeffreys", "delta_beta"]
+    header("Source", "N", "Cases", *(f"`{method}`" for method in methods))
+    sources = {"30 groups": (unusual_groups(), "event", [300, 900])}
+    sources |= {name: (source_of(name), target, [200, 1000]) for name, target in NETWORKS.items()}
+    for name, (source, target, sizes) in sources.items():
+        # Cases that know only a few variables are matched by many rows, even in a large network.
+        drawn = np.array(jaxbn.sample(jax.random.key(1), source, 2 * CASES))
+        is_known = np.isin(source.structure.variables, source.structure.markov_blanket(target))
+        hidden = np.random.default_rng(0).random((CASES, len(is_known))) > 2 / is_known.sum()
+        drawn[CASES:][hidden] = -1
+        cases = np.unique(np.where(is_known, drawn, -1), axis=0)
+        cases = cases[np.asarray(jaxbn.expected_cases(source, target, cases, max(sizes))) >= FEWEST_MATCHES - 1e-3]
+        options = {"replicates": 500, "checkpoint": folder / f"cases_{name}.json"}
+        results = jaxbn.coverage_study(jax.random.key(0), source, target, cases, sizes, methods, **options)
+        for n, lines in results[results.expected_cases >= FEWEST_MATCHES - 1e-3].groupby("n"):
+            means = lines.groupby("method").agg(
+                coverage=("coverage", "mean"), worst=("coverage", "min"), width=("width", "mean")
+            )
+            row(name, f"{n:,}", lines.case.nunique(), *means.loc[methods].apply(coverage_cell, axis=1))
+        jax.clear_caches()
+
+
 def show_cells(results, lines, across):
     """Prints coverage and width, with a line for each value of the columns `lines`, and a cell for each `across`."""
     means = results.groupby([*lines, across], sort=False)[["coverage", "width", "coverage_error"]].mean()
@@ -114,7 +158,7 @@ def wrong_graphs(folder):
         ("hepar2", "naive", ["weighted_rows", "laplace"], REPLICATES),
     ]
     for number, (name, graph, methods, replicates) in enumerate(parts):
-        source = jaxbn.example_network() if name == "fig1" else network(name)
+        source = source_of(name)
         results = pd.concat(
             jaxbn.coverage_study(
                 jax.random.key(0), source, NETWORKS[name], CASES, 1000, methods, replicates,
@@ -143,7 +187,7 @@ def laplace_beside_nuts(folder):
     print(results.groupby("method")[["undefined", "seconds"]].mean())
 
 
-PARTS = {"counted": counted_tables, "tuned": wrong_graphs, "nuts": laplace_beside_nuts}
+PARTS = {"counted": counted_tables, "cases": single_cases, "tuned": wrong_graphs, "nuts": laplace_beside_nuts}
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])

@@ -125,7 +125,7 @@ def test_one_odd_category_and_a_rare_finding_are_covered():
     y = (rng.random(900) < expit(np.where(clinic == 0, -3, 0) + 2.5 * table.finding.to_numpy())).astype(int)
     effects = BNClassifier().fit(table, y).effects(reference={"clinic": "c1", "finding": False})
     for value, truth in [("c0", -3), ("True", 2.5)]:
-        [line] = effects[effects.value == value].itertuples()
+        [line] = effects[(effects.order == 1) & (effects.value == value)].itertuples()
         assert line.lower < truth < line.upper and line.p_value < 0.05
         assert abs(line.effect) < abs(truth)  # The estimate is still the shrunk one that predictions use.
 

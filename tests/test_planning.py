@@ -57,21 +57,24 @@ def test_no_events_in_two_rows_are_no_evidence_whatever_the_prior(prior):
     fitted = jaxbn.estimate(jaxbn.count(RARE, rows), prior)
     for threshold in (0.01, 1e-5):
         found = jaxbn.threshold_test(KEY, fitted, "y", 1, {"x": 1}, 30, threshold).p_value
-        assert float(found) == pytest.approx(stats.beta.cdf(0.01, 0.5, 2.5), abs=0.03)
+        # An unsmoothed estimate of 0 is inside the interval at every level.
+        assert float(found) == pytest.approx(stats.beta.cdf(0.01, 0.5, 2.5) if prior else 0.5, abs=0.03)
 
 
 def test_the_threshold_test_holds_its_size_on_a_wrong_graph():
-    """Naive Bayes on four copies of one feature, where independent tables reject 21% of the time."""
+    """Naive Bayes on four copies of one feature, whose tables all err together."""
     pair = Structure({"c": [0, 1], "x": [0, 1]}, {"x": ["c"]})
     source = Network.from_tables(pair, {"c": [0.5, 0.5], "x": [[0.55, 0.45], [0.45, 0.55]]})
     naive = jaxbn.naive_bayes({name: [0, 1] for name in "cwxyz"}, "c")
     limit = 0.55**4 / (0.55**4 + 0.45**4)
 
-    def p_value(key):
+    def p_values(key):
         fitted = jaxbn.estimate(jaxbn.count(naive, jaxbn.sample(key, source, 500)[:, np.array([0, 1, 1, 1, 1])]))
-        return jaxbn.threshold_test(key, fitted, "c", 1, dict.fromkeys("wxyz", 1), 500, limit, draws=400).p_value
+        question = key, fitted, "c", 1, dict.fromkeys("wxyz", 1), 500
+        return [jaxbn.threshold_test(*question, threshold, draws=400).p_value for threshold in (limit, 0.5)]
 
-    assert 0.015 < (jax.lax.map(p_value, jax.random.split(KEY, 400)) < 0.05).mean() < 0.07
+    size, power = np.mean(np.array(jax.lax.map(p_values, jax.random.split(KEY, 400))) < 0.05, 1)
+    assert size < 0.07 and power > 0.5
 
 
 @pytest.mark.parametrize("level", [0.8, 0.95])

@@ -180,14 +180,13 @@ class CountedModel(Model):
 
     def drawn_tables(self, most: int) -> np.ndarray:
         key = public_key(self.seed)
+        prior = self.prior
         if self.em is not None:
             refits = self.em.refits()
-            networks = em_refits.networks_of(
-                key, refits, self._expected, self.target, self.prior, self.draws, self.families
-            )
+            networks = em_refits.networks_of(key, refits, self._expected, self.target, prior, self.draws, self.families)
         else:
             shared = self.shared.weights(self.counts)
-            networks = weighted_rows.complete(key, self._counts(None), self.target, shared, self.prior, self.families)
+            networks = weighted_rows.complete(key, self._counts(None), self.target, shared, prior, self.families)
         return np.asarray(networks.probs)
 
     def spread_of_draws(self, is_log_odds: bool) -> Callable[[jax.Array], Spread]:

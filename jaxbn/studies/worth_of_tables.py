@@ -48,11 +48,8 @@ def independent_counts(
     strata = np.zeros(structure.cells, np.int32)
     if all(target in structure.family(name) for name in names):
         _mark_classes(structure, target, names, strata)
-    return (
-        Counts(structure, counts / _worst_design_effect(slopes, counts, rows, table_of_cell, strata)),
-        relevant,
-        cases,
-    )
+    effect = _worst_design_effect(slopes, counts, rows, table_of_cell, strata)
+    return Counts(structure, counts / effect), relevant, cases
 
 
 def _prior_of(network: Network, n: int) -> Float[Array, ""]:
@@ -82,9 +79,8 @@ def _unsmoothed(network: Network, names: tuple[str, ...], n: int, prior: float |
             table = smoothed[name]
             smoothed_rows = n * joint.sum(-1, keepdims=True) + table.shape[-1] * added
             counts = table * smoothed_rows - added
-            counts = counts * (
-                counts > added / (1 + 2 * added)
-            )  # The rows are only estimated, so a zero may leave a trace.
+            # The rows are only estimated, so a count of zero may leave a trace of the prior, below half a row.
+            counts = counts * (counts > added / (1 + 2 * added))
             totals = counts.sum(-1, keepdims=True)
             tables[name] = counts / (totals + (totals == 0))
         network = Network(structure, jnp.asarray(joined(list(tables.values()))))
