@@ -236,7 +236,7 @@ def mode(rows: RegressionRows, start: Weights, variance: Variances, signs: Signs
     return lax.while_loop(unfinished, descend, (jnp.int32(0), first))[1].weights
 
 
-def _score_variances(rows: RegressionRows, roots: Roots) -> ByRow:
+def score_variances(rows: RegressionRows, roots: Roots) -> ByRow:
     """The posterior variance of each undamped score, x'L'L x, as the mean of (x'L'z)² over a few normal z."""
     classes, columns = roots.shape[:2]
     probes = max(16, 128 // classes)
@@ -253,7 +253,7 @@ def _left_out_scores(rows: RegressionRows, weights: Weights, roots: Roots) -> By
     scores = rows.scores(weights)
     classes = weights.shape[1]
     probs = probs_of(scores)
-    variance = _score_variances(rows, roots) * rows.damping**2 * max(1, classes - 1) / classes
+    variance = score_variances(rows, roots) * rows.damping**2 * max(1, classes - 1) / classes
     removed = jnp.minimum(rows.cases, 1)  # A row of weight 3 stands for three cases, of which one is left out.
     residuals = rows.residuals(probs) * removed / jnp.maximum(rows.cases, 1e-30)
     leverage = removed * variance * probs * (1 - probs)

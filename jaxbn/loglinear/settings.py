@@ -222,7 +222,7 @@ FEWEST_DRAWS = 50
 """Where draws of the weights are too dear to make all that were asked for, their number is a multiple of this."""
 UNSHRUNK_FACTOR = 16.0
 """For effects and contrasts, the prior's variances are multiplied by this. A category's effect on the log-odds then has
-a standard deviation of at least 2.4, which a few rows outweigh, but which keeps it finite if they are of one class."""
+a standard deviation of at least 2.4, which a few rows outweigh."""
 CHOSEN_FACTOR = 4.0
 """The same for the centre of an interaction's interval, whose width is that of the weaker prior."""
 UNSHRUNK_TOLERANCE = 0.05

@@ -38,10 +38,25 @@ def unshrunk(rows: RegressionRows, fit: WeightsFit, prior: Prior) -> Normal:
     # An interaction is in the model because it looked large, perhaps by chance. So its centre stays partly shrunk.
     for_centre = jnp.where(prior.is_interaction[:, None], settings.CHOSEN_FACTOR * fitted, variance)
     signs = None if prior.signs is None else jnp.asarray(prior.signs)
-    weights = regression.mode(rows, fit.mode.weights, for_centre, signs, settings.UNSHRUNK_TOLERANCE)
+    adjusted = _with_firths_cases(rows, fit.mode.weights, for_centre)
+    weights = regression.mode(adjusted, fit.mode.weights, for_centre, signs, settings.UNSHRUNK_TOLERANCE)
 
     def exact_root(curvature: Float[Array, "rows"]) -> Float[Array, "columns columns"]:
         return regression.inverse_root(rows.matrix.sum(regression.gram, curvature), variance)
 
-    roots = lax.map(exact_root, rows.curvatures(probs_of(rows.scores(weights))).T)
-    return Normal(rows, weights, variance, roots)
+    roots = lax.map(exact_root, adjusted.curvatures(probs_of(rows.scores(weights))).T)
+    # The added cases make a rare class commoner, which the intercept takes back.
+    excess = jnp.log((adjusted.counts.sum(0) + 0.5) / (rows.counts.sum(0) + 0.5))
+    excess = jnp.diff(excess) if weights.shape[1] == 1 else excess - excess.mean()
+    return Normal(adjusted, weights.at[0].add(-excess), variance, roots)
+
+
+def _with_firths_cases(rows: RegressionRows, weights: Weights, variance: Variances) -> RegressionRows:
+    """The rows with half their leverage added to each class, as in Firth (1993).
+
+    A category with a weight of its own gains half a case of each class. Without that, one whose rows are all of one
+    class would get an effect so large and so uncertain that its interval held zero.
+    """
+    roots = regression.inverse_roots(rows, weights, variance, regression.leverages(rows, variance))
+    leverages = rows.curvatures(probs_of(rows.scores(weights))) * regression.score_variances(rows, roots)
+    return rows._replace(counts=rows.counts + leverages / 2)
