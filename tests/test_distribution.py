@@ -284,6 +284,15 @@ def test_gradients_of_summaries_agree_with_finite_differences(method):
     np.testing.assert_allclose(slopes_and_values(0.0)[0], differences, rtol=0.1)
 
 
+def test_convolution_has_a_gradient_in_a_prior_that_is_a_whole_number():
+    def mean(prior):
+        return sampling_distribution(FIG1, "Payment", "c", FIRST, 30, "convolution", prior=prior).mean()
+
+    mean_and_slope = jax.jit(jax.value_and_grad(mean))
+    difference = (mean_and_slope(1.05)[0] - mean_and_slope(0.95)[0]) / 0.1
+    np.testing.assert_allclose(mean_and_slope(1.0)[1], difference, rtol=0.02)
+
+
 @pytest.mark.parametrize("method", ["simulation", "plain", "p_matrix"])
 def test_methods_that_draw_refuse_a_gradient_in_the_tables(method):
     with pytest.raises(JaxbnError, match="method='convolution'"):

@@ -137,10 +137,11 @@ def _convolve(terms: OrderedTerms, n: Int[Array, ""], prior: Float[Array, ""]) -
         r, p, sign, states = term
         k, k_mass = window(n, p, WINDOW)
         m, m_mass = window(k, r, WINDOW)
-        m = m.astype(dtype)
         k = k.astype(dtype)[:, None]
+        # The window may run past k. Those counts have no mass, and are capped so that their gradient stays finite.
+        m = jnp.minimum(m.astype(dtype), k)
         value = jnp.log((m + prior) / jnp.where(sign == 0, k - m + prior, k + states * prior))
-        mass = jnp.where(jnp.isfinite(value) & (m <= k), k_mass[:, None] * m_mass, 0).ravel()
+        mass = jnp.where(jnp.isfinite(value), k_mass[:, None] * m_mass, 0).ravel()
         value = jnp.where(mass > 0, value.ravel() * jnp.where(sign == 0, 1, sign), 0)
         return value, safe.divide(mass, mass.sum())
 
