@@ -284,6 +284,18 @@ def test_gradients_of_summaries_agree_with_finite_differences(method):
     np.testing.assert_allclose(slopes_and_values(0.0)[0], differences, rtol=0.1)
 
 
+def test_convolution_has_a_gradient_where_the_class_has_no_parents():
+    network, case = naive(2)
+
+    def mean(amount):
+        moved = Network(network.structure, jnp.asarray(network.probs).at[:2].add(jnp.array([amount, -amount])))
+        return sampling_distribution(moved, "c", 0, case, 200, "convolution").mean()
+
+    mean_and_slope = jax.jit(jax.value_and_grad(mean))
+    difference = (mean_and_slope(0.01)[0] - mean_and_slope(-0.01)[0]) / 0.02
+    np.testing.assert_allclose(mean_and_slope(0.0)[1], difference, rtol=0.02)
+
+
 def test_convolution_has_a_gradient_in_a_prior_that_is_a_whole_number():
     def mean(prior):
         return sampling_distribution(FIG1, "Payment", "c", FIRST, 30, "convolution", prior=prior).mean()

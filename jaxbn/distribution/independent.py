@@ -97,13 +97,13 @@ def _degenerate_chances(terms: OrderedTerms, n: Int[Array, ""]) -> Float[Array, 
     """
 
     def in_no_row(chance: Array) -> Array:
-        return jnp.exp(n * jnp.log1p(-chance))
+        return jnp.exp(n * safe.log1p(-chance))
 
     class_terms = terms.classes - 1
     joint = terms.r * terms.p
     last_class = terms.p[class_terms - 1] * (1 - terms.r[class_terms - 1])
     class_unseen = in_no_row(jnp.append(joint[:class_terms], last_class))
-    log_child_seen = jnp.log1p(-in_no_row(joint[class_terms:]))
+    log_child_seen = safe.log1p(-in_no_row(joint[class_terms:]))
     child_unseen = -jnp.expm1(log_child_seen.reshape(terms.classes, len(log_child_seen) // terms.classes).sum(1))
     ruled_out = class_unseen + (1 - class_unseen) * child_unseen
     if terms.classes > 2:

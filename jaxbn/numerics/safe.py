@@ -45,6 +45,12 @@ def log(x: Floats) -> Floats:
     return jnp.where(is_zero, -jnp.inf, jnp.log(jnp.where(is_zero, 1, x)))
 
 
+def log1p(x: Floats) -> Floats:
+    """Returns log(1 + x). At -1 it is -inf, with a gradient of zero."""
+    is_minus_one = x == -1
+    return jnp.where(is_minus_one, -jnp.inf, jnp.log1p(jnp.where(is_minus_one, 0, x)))
+
+
 def divide(a: Floats, b: Floats, otherwise: Floats | float = 0.0) -> Floats:
     """Returns a / b, or `otherwise` where b is 0."""
     is_zero = b == 0
