@@ -65,6 +65,12 @@ def test_two_processes_lose_a_worker_and_resume(alone, tmp_path):
         assert found["first step"] > 100  # three steps were done before the loss
 
 
+def test_no_scatter_is_declared_sorted():
+    """XLA unrolls such a scatter for a GPU, so that estimating 100,000 networks takes many minutes to compile."""
+    sources = Path(jaxbn.__file__).parent.rglob("*.py")
+    assert [path.name for path in sources if "indices_are_sorted" in path.read_text()] == []
+
+
 def test_no_matrix_product_is_left_to_a_gpus_reduced_precision():
     network, key = jaxbn.example_network("fig1"), jax.random.key(0)
     data = np.where(np.arange(5) == 0, -1, jaxbn.sample(key, network, 8))

@@ -190,7 +190,7 @@ def read_marginals(circuit: Polynomial, slots: Scaled) -> Float[Array, "states l
     """The marginals of all variables, end to end."""
     shares = circuit.shares(slots)
     # A variable's shares sum to 1 up to rounding. Dividing by their sum gives an observed state exactly 1.
-    totals = jax.ops.segment_sum(shares, circuit.variable, len(shares), indices_are_sorted=True)
+    totals = jax.ops.segment_sum(shares, circuit.variable, len(shares))
     return safe.divide(shares, totals[circuit.variable], jnp.nan)
 
 

@@ -72,7 +72,7 @@ class TableRows(NamedTuple):
 
     def total(self, cells: Shaped[Array, "cells ..."]) -> Shaped[Array, "cells ..."]:
         """Returns, for each cell, the sum of its row."""
-        sums = jax.ops.segment_sum(cells, self.of_cell, len(self.starts), indices_are_sorted=True)
+        sums = jax.ops.segment_sum(cells, self.of_cell, len(self.starts))
         return sums[self.of_cell]
 
     def filled(self, probs: Float[Array, "cells ..."]) -> Float[Array, "cells ..."]:
