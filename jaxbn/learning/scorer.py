@@ -117,8 +117,9 @@ class Scorer(NamedTuple):
 
     @property
     def rounding(self) -> float:
-        """About the most that rounding changes a family's score."""
-        return max(2 * float(np.finfo(self.rows.unit.dtype).eps) * self.total, 1e-6)
+        """About the most that rounding changes a family's score, to which a row adds about the log of its states."""
+        largest_score = self.total * max(1.0, float(np.log(self.widths.max())))
+        return max(2 * float(np.finfo(self.rows.unit.dtype).eps) * largest_score, 1e-6)
 
     def neighbours(
         self,
