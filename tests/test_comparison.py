@@ -76,11 +76,12 @@ def test_an_interrupted_study_resumes_with_the_same_result(tmp_path):
         where |= {"progress": progress, "versions": version and {"wald": version}}
         return jaxbn.coverage_study(KEY, COIN, "y", 1, [20, 50], wald, replicates, **where)
 
-    steps = []
+    all_steps, steps = [], []
+    whole = study(all_steps.append)
 
     def interrupt(done):
         steps.append(done)
-        if len(steps) == 5:
+        if len(steps) == min(5, len(all_steps) - 1):  # A CPU takes eight batches, and an accelerator only two.
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
@@ -88,7 +89,7 @@ def test_an_interrupted_study_resumes_with_the_same_result(tmp_path):
     later = []
     resumed = study(later.append, checkpoint=tmp_path / "study.json")
     assert later[0] == sum(steps) and sum(later) == 160
-    pd.testing.assert_frame_equal(resumed.drop(columns="seconds"), study().drop(columns="seconds"), check_exact=True)
+    pd.testing.assert_frame_equal(resumed.drop(columns="seconds"), whole.drop(columns="seconds"), check_exact=True)
     with pytest.raises(JaxbnError, match="not a checkpoint of this same study"):
         study(replicates=81, checkpoint=tmp_path / "study.json")
 

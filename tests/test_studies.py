@@ -391,6 +391,7 @@ def test_the_command_takes_a_graph_an_estimator_and_a_truth(tmp_path, monkeypatc
 
 ON_A_MESH = """
 import jax
+jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 2)
 import jaxbn, numpy as np
 network = jaxbn.example_network("fig1")

@@ -331,5 +331,6 @@ def test_the_implicit_gradients_memory_does_not_grow_with_the_steps():
 
         return jax.jit(jax.grad(run)).lower(1.0).compile().memory_analysis().temp_size_in_bytes
 
-    found = memory(tune, 100_000), memory(tune, 100), memory(tune_fixed, 100_000)
+    # With so many steps, what is kept for each far outweighs a device's fixed needs, such as a GPU's padding.
+    found = memory(tune, 10**6), memory(tune, 100), memory(tune_fixed, 10**6)
     assert found[0] == found[1] < found[2] / 100
