@@ -14,7 +14,7 @@ import jaxbn
 from jaxbn.distribution import independent, training_sets
 from jaxbn.inference import drawing_order, sampling
 from jaxbn.learning import counts as counting
-from jaxbn.numerics import binomial, chunks, random
+from jaxbn.numerics import binomial, chunks, random, sums
 
 KEY = jax.random.key(0)
 
@@ -98,6 +98,29 @@ def test_weights_keep_their_digits_in_any_order(set_chunk):
     for order in (slice(None), slice(None, None, -1)):
         found = jaxbn.count(structure, rows[order], weights[order]).cells
         np.testing.assert_allclose(found, tally(structure, rows, weights), rtol=2e-5)
+
+
+def test_sums_by_group_ignore_the_order_and_keep_whole_numbers_exact(set_chunk):
+    set_chunk(2**25)
+    rng = np.random.default_rng(0)
+    groups, order = jnp.asarray(rng.integers(51, size=5000)), rng.permutation(5000)
+    totals = jnp.ones((50, 3))
+
+    @jax.jit
+    def add(terms, groups):
+        return sums.add_by_group(totals, terms, groups)
+
+    def plainly(terms):
+        return totals.at[groups].add(terms, mode="drop")
+
+    whole = jnp.asarray(rng.integers(10**5, size=(5000, 3)), float)
+    np.testing.assert_array_equal(add(whole, groups), plainly(whole))
+    terms = jnp.asarray(rng.lognormal(0, 3, (5000, 3)), float)
+    np.testing.assert_array_equal(add(terms[order], groups[order]), add(terms, groups))
+    np.testing.assert_allclose(add(terms, groups), plainly(terms), rtol=1e-5)
+    for jacobian in (jax.jacfwd, jax.jacrev):
+        slopes = jacobian(lambda factor: add(factor * whole, groups))(1.0)
+        np.testing.assert_array_equal(slopes, plainly(whole) - totals)
 
 
 @pytest.mark.parametrize("numbers", [2**18, 2**25])

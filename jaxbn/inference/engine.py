@@ -15,6 +15,7 @@ from jaxbn.inference.circuit import FIRST_INPUT, ONE, ZERO, Instructions
 from jaxbn.numerics import safe, scaled
 from jaxbn.numerics.scaled import Scaled
 from jaxbn.numerics.selection import take
+from jaxbn.numerics.sums import add_by_group
 
 Slots = Float[Array, "slots lanes"]
 
@@ -77,8 +78,7 @@ def downward(instructions: Instructions, slots: Slots, result: Int[Array, ""]) -
         total = safe.finite(take(slots, positions))
         by_term = [take(shares, positions) * jnp.exp(term - total) for term in _terms(slots, operands)]
         # A term's share goes to both its left and its right slot.
-        place = shares.at[operands[:-1]]
-        return place.add(jnp.stack(by_term * 2), mode="promise_in_bounds", wrap_negative_indices=False), None
+        return add_by_group(shares, jnp.stack(by_term * 2), operands[:-1]), None
 
     start = jnp.zeros_like(slots).at[result].set(1)
     return lax.scan(run_block, start, _blocks(instructions, len(slots)), reverse=True)[0]

@@ -21,6 +21,7 @@ from jaxbn.model.network import Network
 from jaxbn.model.structure import MAX_N, Structure
 from jaxbn.numerics import devices, safe
 from jaxbn.numerics.chunks import chunk_size, is_wide, map_chunks, starts
+from jaxbn.numerics.sums import add_by_group
 
 DEFAULT_PRIOR = 0.5
 """This is Jeffreys' prior. It moves an estimate little, but keeps a cell that no row reached from being impossible."""
@@ -165,7 +166,7 @@ def checked_weights(weights: ArrayLike, rows: int) -> Float[Array, "rows"]:
 def add_rows(totals: Real[Array, "cells ..."], lookup: Lookup, chunk: Array, weights: Real[Array, "rows ..."]) -> Array:
     """Adds each row's weight to the cell that it falls in, in every table whose variables it has."""
     cells_by_table = lookup.find(chunk.T, len(totals))  # A missing value points past the end, and is dropped.
-    return lax.scan(lambda sums, cells: (sums.at[cells].add(weights, mode="drop"), None), totals, cells_by_table)[0]
+    return lax.scan(lambda sums, cells: (add_by_group(sums, weights, cells), None), totals, cells_by_table)[0]
 
 
 def _add_at_once(totals: Real[Array, "cells"], entries: Int[Array, "tables rows"], weights: Array) -> Array:

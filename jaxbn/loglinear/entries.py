@@ -8,7 +8,6 @@ holds this module's `EntryLayout`, and a name `entries` holds a `cliques.Entries
 from functools import lru_cache
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
@@ -20,6 +19,7 @@ from jaxbn.model.layout import span
 from jaxbn.model.structure import Structure
 from jaxbn.numerics.chunks import bucket
 from jaxbn.numerics.selection import take
+from jaxbn.numerics.sums import sum_by_group
 
 ByEntry = Float[Array, "entries classes draws"]
 """The last axis may also stand for the hidden variable's states."""
@@ -64,7 +64,7 @@ class EntryLayout(NamedTuple):
 
     def row_total(self, values: ByEntry) -> ByEntry:
         """For each entry, the sum of `values` over its table row."""
-        return jax.ops.segment_sum(values, self.row_of_entry, len(values))[self.row_of_entry]
+        return sum_by_group(values, self.row_of_entry, len(values))[self.row_of_entry]
 
     def arrange(self, flat: Float[np.ndarray, "cells draws"]) -> Float[np.ndarray, "entries classes draws"]:
         """Values in the order of a network's cells, laid out by entry. Padding gets 0."""

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -17,6 +16,7 @@ from jaxtyping import Float, Int, Shaped
 
 from jaxbn.model.structure import Structure
 from jaxbn.numerics.selection import take
+from jaxbn.numerics.sums import sum_by_group
 
 HostOrDevice = TypeVar("HostOrDevice", np.ndarray, Array)
 
@@ -72,8 +72,7 @@ class TableRows(NamedTuple):
 
     def total(self, cells: Shaped[Array, "cells ..."]) -> Shaped[Array, "cells ..."]:
         """Returns, for each cell, the sum of its row."""
-        sums = jax.ops.segment_sum(cells, self.of_cell, len(self.starts))
-        return sums[self.of_cell]
+        return sum_by_group(cells, self.of_cell, len(self.starts))[self.of_cell]
 
     def filled(self, probs: Float[Array, "cells ..."]) -> Float[Array, "cells ..."]:
         """Replaces each row of zeros, which is a row that no data reached, by the uniform distribution."""

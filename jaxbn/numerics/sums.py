@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxbn.numerics.chunks import is_wide
@@ -20,9 +21,17 @@ SPARE_BITS = 8
 
 def sum_by_group(terms: Float[Array, "terms ..."], groups: Int[ArrayLike, "terms"], count: int) -> Float[Array, "..."]:
     """Returns `jax.ops.segment_sum(terms, groups, count)`, for groups from 0 to `count - 1`."""
-    if is_wide() and jnp.issubdtype(terms.dtype, jnp.floating):
+    if _order_matters(terms):
         return _sum_in_integers(terms, jnp.asarray(groups), count)
     return jax.ops.segment_sum(terms, groups, count)
+
+
+def add_by_group(totals: Float[Array, "groups ..."], terms: Float[Array, "..."], groups: Int[Array, "..."]) -> Array:
+    """Returns `totals.at[groups].add(terms)`. A term of the group `len(totals)`, just past the end, is dropped."""
+    if _order_matters(terms):
+        flat = terms.reshape(groups.size, *totals.shape[1:])
+        return totals + _sum_in_integers(flat, groups.ravel(), len(totals) + 1)[:-1]
+    return totals.at[groups].add(terms, mode="drop", wrap_negative_indices=False)
 
 
 def look_up(values: Float[Array, "items ..."], where: Int[ArrayLike, "..."]) -> Float[Array, "..."]:
@@ -30,12 +39,18 @@ def look_up(values: Float[Array, "items ..."], where: Int[ArrayLike, "..."]) -> 
     return _look_up(values, jnp.asarray(where), len(values)) if is_wide() else take(values, where)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _order_matters(terms: Array) -> bool:
+    return is_wide() and jnp.issubdtype(terms.dtype, jnp.floating)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(2,))
 def _sum_in_integers(terms: Float[Array, "terms ..."], groups: Int[Array, "terms"], count: int) -> Float[Array, "..."]:
     """Writes each term as a few digits of a fraction of its group's largest, and adds up each digit by itself."""
     floats = jnp.finfo(terms.dtype)
     largest = jnp.maximum(jax.ops.segment_max(jnp.abs(terms), groups, count), floats.tiny)
-    fractions = terms / take(largest, groups)
+    # The nearest power of two divides without rounding, so sums of whole numbers stay exact.
+    scale = lax.reduce_precision(largest, floats.nexp, mantissa_bits=0)
+    fractions = terms / take(scale, groups)
     bits = max(1, 30 - len(terms).bit_length())  # Digits of so many bits cannot overflow a sum in int32.
     total = jnp.zeros_like(largest)
     for place in range(bits, floats.nmant + SPARE_BITS + bits, bits):
@@ -43,7 +58,14 @@ def _sum_in_integers(terms: Float[Array, "terms ..."], groups: Int[Array, "terms
         digits = jnp.round(fractions)
         fractions -= digits
         total += jax.ops.segment_sum(digits.astype(jnp.int32), groups, count).astype(terms.dtype) * 2.0**-place
-    return total * largest
+    return total * scale
+
+
+@_sum_in_integers.defjvp
+def _sum_jvp(count: int, primals: tuple[Array, Array], tangents: tuple[Array, Any]) -> tuple[Array, Array]:
+    """A gradient turns this plain sum of the tangents into a look-up, in which there is no order to matter."""
+    terms, groups = primals
+    return _sum_in_integers(terms, groups, count), jax.ops.segment_sum(tangents[0], groups, count)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
@@ -51,14 +73,8 @@ def _look_up(values: Float[Array, "items ..."], where: Int[Array, "..."], count:
     return take(values, where)
 
 
-def _sum_backward(count: int, groups: Array, slopes: Array) -> tuple[Array, Any]:
-    return take(slopes, groups), None
-
-
 def _look_up_backward(count: int, where: Array, slopes: Array) -> tuple[Array, Any]:
     return _sum_in_integers(slopes.reshape(where.size, *slopes.shape[where.ndim :]), where.ravel(), count), None
 
 
-# Each of the two is linear, and is the transpose of the other.
-_sum_in_integers.defvjp(lambda terms, groups, count: (_sum_in_integers(terms, groups, count), groups), _sum_backward)
 _look_up.defvjp(lambda values, where, count: (take(values, where), where), _look_up_backward)
