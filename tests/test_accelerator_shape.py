@@ -14,6 +14,7 @@ import jaxbn
 from jaxbn.distribution import independent, training_sets
 from jaxbn.inference import drawing_order, sampling
 from jaxbn.learning import counts as counting
+from jaxbn.model.layout import layout
 from jaxbn.numerics import binomial, chunks, random, sums
 
 KEY = jax.random.key(0)
@@ -100,10 +101,21 @@ def test_weights_keep_their_digits_in_any_order(set_chunk):
         np.testing.assert_allclose(found, tally(structure, rows, weights), rtol=2e-5)
 
 
+@pytest.mark.parametrize("numbers", [2**18, 2**18 + 1, 2**25])
+def test_each_draw_of_the_rows_weights_is_added_to_their_cells(set_chunk, numbers):
+    set_chunk(numbers)  # The middle size takes the rows in several parts, of which the last is not full.
+    structure = jaxbn.Structure({"a": range(40), "b": range(30), "c": range(2)}, {"b": ["a"], "c": ["b"]})
+    rows = random_rows(structure, 500, 0.1)
+    weights = np.random.default_rng(0).random((500, 3), np.float32)
+    ones = jnp.ones((structure.cells, 3))
+    found = counting.add_rows(ones, layout(structure).lookup, jnp.asarray(rows), jnp.asarray(weights))
+    np.testing.assert_allclose(found.T, [1 + tally(structure, rows, draw) for draw in weights.T], rtol=1e-5)
+
+
 def test_sums_by_group_ignore_the_order_and_keep_whole_numbers_exact(set_chunk):
     set_chunk(2**25)
     rng = np.random.default_rng(0)
-    groups, order = jnp.asarray(rng.integers(51, size=5000)), rng.permutation(5000)
+    groups, order = jnp.asarray(rng.integers(50, size=5000)), rng.permutation(5000)
     totals = jnp.ones((50, 3))
 
     @jax.jit
@@ -111,7 +123,7 @@ def test_sums_by_group_ignore_the_order_and_keep_whole_numbers_exact(set_chunk):
         return sums.add_by_group(totals, terms, groups)
 
     def plainly(terms):
-        return totals.at[groups].add(terms, mode="drop")
+        return totals.at[groups].add(terms)
 
     whole = jnp.asarray(rng.integers(10**5, size=(5000, 3)), float)
     np.testing.assert_array_equal(add(whole, groups), plainly(whole))

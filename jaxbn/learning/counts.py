@@ -20,8 +20,8 @@ from jaxbn.model.layout import Lookup, TableRows, layout, table_of
 from jaxbn.model.network import Network
 from jaxbn.model.structure import MAX_N, Structure
 from jaxbn.numerics import devices, safe
-from jaxbn.numerics.chunks import chunk_size, is_wide, map_chunks, starts
-from jaxbn.numerics.sums import add_by_group
+from jaxbn.numerics.chunks import chunk_size, is_wide, map_chunks, split, starts
+from jaxbn.numerics.linear import dot
 
 DEFAULT_PRIOR = 0.5
 """This is Jeffreys' prior. It moves an estimate little, but keeps a cell that no row reached from being impossible."""
@@ -166,7 +166,22 @@ def checked_weights(weights: ArrayLike, rows: int) -> Float[Array, "rows"]:
 def add_rows(totals: Real[Array, "cells ..."], lookup: Lookup, chunk: Array, weights: Real[Array, "rows ..."]) -> Array:
     """Adds each row's weight to the cell that it falls in, in every table whose variables it has."""
     cells_by_table = lookup.find(chunk.T, len(totals))  # A missing value points past the end, and is dropped.
-    return lax.scan(lambda sums, cells: (add_by_group(sums, weights, cells), None), totals, cells_by_table)[0]
+    if is_wide():
+        return _add_by_product(totals, cells_by_table.T, weights)
+    return lax.scan(lambda sums, cells: (sums.at[cells].add(weights, mode="drop"), None), totals, cells_by_table)[0]
+
+
+def _add_by_product(totals: Array, entries: Int[Array, "rows tables"], weights: Float[Array, "rows draws"]) -> Array:
+    """Adds the weights by a matrix product, which an accelerator takes in one step and sums in a fixed order."""
+    size = chunk_size(len(weights), len(totals))
+
+    def add(sums: Array, part: tuple[Array, Array]) -> tuple[Array, None]:
+        part_entries, part_weights = part
+        rows = jnp.arange(size, dtype=jnp.int32)[:, None]
+        falls_in = jnp.zeros((len(totals), size), weights.dtype).at[part_entries, rows].set(1, mode="drop")
+        return sums + dot(falls_in, part_weights), None
+
+    return lax.scan(add, totals, (split(entries, size), split(weights, size)))[0]
 
 
 def _add_at_once(totals: Real[Array, "cells"], entries: Int[Array, "tables rows"], weights: Array) -> Array:

@@ -27,11 +27,11 @@ def sum_by_group(terms: Float[Array, "terms ..."], groups: Int[ArrayLike, "terms
 
 
 def add_by_group(totals: Float[Array, "groups ..."], terms: Float[Array, "..."], groups: Int[Array, "..."]) -> Array:
-    """Returns `totals.at[groups].add(terms)`. A term of the group `len(totals)`, just past the end, is dropped."""
+    """Returns `totals.at[groups].add(terms)`, for groups from 0 to `len(totals) - 1`."""
     if _order_matters(terms):
         flat = terms.reshape(groups.size, *totals.shape[1:])
-        return totals + _sum_in_integers(flat, groups.ravel(), len(totals) + 1)[:-1]
-    return totals.at[groups].add(terms, mode="drop", wrap_negative_indices=False)
+        return totals + _sum_in_integers(flat, groups.ravel(), len(totals))
+    return totals.at[groups].add(terms, mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def look_up(values: Float[Array, "items ..."], where: Int[ArrayLike, "..."]) -> Float[Array, "..."]:
