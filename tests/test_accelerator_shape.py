@@ -11,7 +11,7 @@ from oracles import joint, posterior, random_network, random_rows, random_tables
 from scipy import stats
 
 import jaxbn
-from jaxbn.distribution import training_sets
+from jaxbn.distribution import independent, training_sets
 from jaxbn.inference import drawing_order, sampling
 from jaxbn.learning import counts as counting
 from jaxbn.model.layout import layout
@@ -31,6 +31,7 @@ def set_chunk(monkeypatch):
         counting._count_by_table.clear_cache()
         counting._count_jointly.clear_cache()
         training_sets.draw_counts.clear_cache()
+        independent._convolve.clear_cache()
 
     def set_to(numbers):
         monkeypatch.setenv("JAXBN_CHUNK_ELEMENTS", str(numbers))
@@ -163,6 +164,22 @@ def test_simulation_takes_few_steps_and_no_branch(set_chunk):
     for n in (100, 100_000):
         assert "cond[" not in str(jax.make_jaxpr(simulate, static_argnums=0)(n))
     assert drawing_order.one_by_one(network.structure).stages.shape == (2, 199)
+
+
+def test_convolution_and_its_gradient_are_the_same_in_chunks_of_any_size(set_chunk):
+    network = random_tables(jaxbn.naive_bayes(dict.fromkeys("cvwxyz", range(2)), "c"))
+
+    def spread(network, prior):
+        case = dict.fromkeys("vwxyz", 0)
+        return jaxbn.sampling_distribution(network, "c", 0, case, 200, "convolution", prior=prior).std()
+
+    found = []
+    # The 11 terms go one by one, in two chunks of which the last is padded, and all at once.
+    for numbers in (2**15, 2**18, 2**25):
+        set_chunk(numbers)
+        value, (by_cell, by_prior) = jax.jit(jax.value_and_grad(spread, (0, 1)))(network, 1.0)
+        found.append(np.r_[value, by_cell.probs, by_prior])
+    np.testing.assert_allclose(found[1:], [found[0]] * 2, rtol=1e-3, atol=1e-4, equal_nan=False)
 
 
 def test_rows_on_the_device_are_checked_and_scored(set_chunk):

@@ -17,7 +17,7 @@ from jaxbn.distribution.terms import OrderedTerms
 from jaxbn.errors import JaxbnError, TooLargeError
 from jaxbn.model.layout import strides_of
 from jaxbn.numerics import random, safe
-from jaxbn.numerics.chunks import chunk_size
+from jaxbn.numerics.chunks import chunk_size, split
 
 MAX_COMBINATIONS = 2**27
 """Enumeration visits bins**terms combinations, so this bounds its time. It admits five terms in 40 bins."""
@@ -130,7 +130,10 @@ def _convolve(terms: OrderedTerms, n: Int[Array, ""], prior: Float[Array, ""]) -
     children = len(terms.labels) // 2
     # A child's term adds to the log-odds or takes from it, by the class that it is given. 0 marks the class term.
     signs = np.repeat([0, 1, -1], [1, children, children])
-    by_term = tuple(jnp.asarray(column, dtype) for column in (terms.r, terms.p, signs, terms.states))
+    # One term is too little work for a step, so each step takes a chunk of them. The last chunk is padded.
+    size = chunk_size(len(signs), GRID)
+    chunks = tuple(split(jnp.asarray(column, dtype), size) for column in (terms.r, terms.p, signs, terms.states))
+    is_term = split(jnp.ones(len(signs), bool), size)
 
     def atoms(term: tuple[Array, ...]) -> tuple[Float[Array, "atoms"], Float[Array, "atoms"]]:
         """Returns the values and masses of what a term adds to the log-odds, given that it is finite."""
@@ -152,21 +155,27 @@ def _convolve(terms: OrderedTerms, n: Int[Array, ""], prior: Float[Array, ""]) -
         return mean, ((value - mean) ** 2 * mass).sum(), jnp.where(mass > 1e-9, jnp.abs(value - mean), 0).max()
 
     # The grid stays where it is under a gradient, so that the masses carry all of it, as a cdf's gradient needs.
-    means, variances, reaches = lax.stop_gradient(lax.map(moments, by_term))
+    all_moments = lax.stop_gradient(lax.map(jax.vmap(moments), chunks))
+    means, variances, reaches = (jnp.where(is_term, moment, 0) for moment in all_moments)
     # An FFT wraps around, so each half of the grid spans seven standard deviations and the longest tail of any term.
     step = jnp.maximum(2 * (7 * jnp.sqrt(variances.sum()) + reaches.max()) / GRID, 1e-12)
 
-    def multiply(spectrum: Array, term_and_mean: tuple[tuple[Array, ...], Array]) -> tuple[Array, None]:
-        term, mean = term_and_mean
+    def on_grid(term: tuple[Array, ...], mean: Float[Array, ""]) -> Float[Array, "grid"]:
+        """Returns a term's masses on the grid, with its mean at the first point."""
         value, mass = atoms(term)
         # Each atom is shared between its two neighbours on the grid, which keeps the mean.
         position = (value - mean) / step
         below = jnp.floor(position).astype(jnp.int32)
         share = position - jnp.floor(position)
-        grid = jnp.zeros(GRID, dtype).at[below % GRID].add(mass * (1 - share)).at[(below + 1) % GRID].add(mass * share)
-        return spectrum * jnp.fft.rfft(grid), None
+        return jnp.zeros(GRID, dtype).at[below % GRID].add(mass * (1 - share)).at[(below + 1) % GRID].add(mass * share)
 
-    spectrum, _ = lax.scan(multiply, jnp.ones(GRID // 2 + 1, jnp.result_type(dtype, jnp.complex64)), (by_term, means))
+    def multiply(spectrum: Array, inputs: tuple[tuple[Array, ...], Array, Array]) -> tuple[Array, None]:
+        chunk, chunk_means, chunk_is_term = inputs
+        spectra = jnp.fft.rfft(jax.vmap(on_grid)(chunk, chunk_means))
+        return spectrum * jnp.where(chunk_is_term[:, None], spectra, 1).prod(0), None
+
+    ones = jnp.ones(GRID // 2 + 1, jnp.result_type(dtype, jnp.complex64))
+    spectrum, _ = lax.scan(multiply, ones, (chunks, means, is_term))
     masses = jnp.fft.fftshift(jnp.fft.irfft(spectrum))
     masses = jnp.where(masses > -2 * masses.min(), masses, 0)  # The negative values show the size of rounding noise.
     values = jax.nn.sigmoid(means.sum() + step * (jnp.arange(GRID, dtype=dtype) - GRID // 2))
