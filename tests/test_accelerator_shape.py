@@ -11,10 +11,11 @@ from oracles import joint, posterior, random_network, random_rows, random_tables
 from scipy import stats
 
 import jaxbn
-from jaxbn.distribution import training_sets
+from jaxbn.distribution import independent, training_sets
 from jaxbn.inference import drawing_order, sampling
 from jaxbn.learning import counts as counting
-from jaxbn.numerics import binomial, chunks, random
+from jaxbn.model.layout import layout
+from jaxbn.numerics import binomial, chunks, random, sums
 
 KEY = jax.random.key(0)
 
@@ -30,6 +31,7 @@ def set_chunk(monkeypatch):
         counting._count_by_table.clear_cache()
         counting._count_jointly.clear_cache()
         training_sets.draw_counts.clear_cache()
+        independent._convolve.clear_cache()
 
     def set_to(numbers):
         monkeypatch.setenv("JAXBN_CHUNK_ELEMENTS", str(numbers))
@@ -99,6 +101,40 @@ def test_weights_keep_their_digits_in_any_order(set_chunk):
         np.testing.assert_allclose(found, tally(structure, rows, weights), rtol=2e-5)
 
 
+@pytest.mark.parametrize("numbers", [2**18, 2**18 + 1, 2**25])
+def test_each_draw_of_the_rows_weights_is_added_to_their_cells(set_chunk, numbers):
+    set_chunk(numbers)  # The middle size takes the rows in several parts, of which the last is not full.
+    structure = jaxbn.Structure({"a": range(40), "b": range(30), "c": range(2)}, {"b": ["a"], "c": ["b"]})
+    rows = random_rows(structure, 500, 0.1)
+    weights = np.random.default_rng(0).random((500, 3), np.float32)
+    ones = jnp.ones((structure.cells, 3))
+    found = counting.add_rows(ones, layout(structure).lookup, jnp.asarray(rows), jnp.asarray(weights))
+    np.testing.assert_allclose(found.T, [1 + tally(structure, rows, draw) for draw in weights.T], rtol=1e-5)
+
+
+def test_sums_by_group_ignore_the_order_and_keep_whole_numbers_exact(set_chunk):
+    set_chunk(2**25)
+    rng = np.random.default_rng(0)
+    groups, order = jnp.asarray(rng.integers(50, size=5000)), rng.permutation(5000)
+    totals = jnp.ones((50, 3))
+
+    @jax.jit
+    def add(terms, groups):
+        return sums.add_by_group(totals, terms, groups)
+
+    def plainly(terms):
+        return totals.at[groups].add(terms)
+
+    whole = jnp.asarray(rng.integers(10**5, size=(5000, 3)), float)
+    np.testing.assert_array_equal(add(whole, groups), plainly(whole))
+    terms = jnp.asarray(rng.lognormal(0, 3, (5000, 3)), float)
+    np.testing.assert_array_equal(add(terms[order], groups[order]), add(terms, groups))
+    np.testing.assert_allclose(add(terms, groups), plainly(terms), rtol=1e-5)
+    for jacobian in (jax.jacfwd, jax.jacrev):
+        slopes = jacobian(lambda factor: add(factor * whole, groups))(1.0)
+        np.testing.assert_array_equal(slopes, plainly(whole) - totals)
+
+
 @pytest.mark.parametrize("numbers", [2**18, 2**25])
 def test_blocks_of_small_and_large_splits_give_multinomial_counts(set_chunk, numbers):
     set_chunk(numbers)
@@ -128,6 +164,22 @@ def test_simulation_takes_few_steps_and_no_branch(set_chunk):
     for n in (100, 100_000):
         assert "cond[" not in str(jax.make_jaxpr(simulate, static_argnums=0)(n))
     assert drawing_order.one_by_one(network.structure).stages.shape == (2, 199)
+
+
+def test_convolution_and_its_gradient_are_the_same_in_chunks_of_any_size(set_chunk):
+    network = random_tables(jaxbn.naive_bayes(dict.fromkeys("cvwxyz", range(2)), "c"))
+
+    def spread(network, prior):
+        case = dict.fromkeys("vwxyz", 0)
+        return jaxbn.sampling_distribution(network, "c", 0, case, 200, "convolution", prior=prior).std()
+
+    found = []
+    # The 11 terms go one by one, in two chunks of which the last is padded, and all at once.
+    for numbers in (2**15, 2**18, 2**25):
+        set_chunk(numbers)
+        value, (by_cell, by_prior) = jax.jit(jax.value_and_grad(spread, (0, 1)))(network, 1.0)
+        found.append(np.r_[value, by_cell.probs, by_prior])
+    np.testing.assert_allclose(found[1:], [found[0]] * 2, rtol=1e-3, atol=1e-4, equal_nan=False)
 
 
 def test_rows_on_the_device_are_checked_and_scored(set_chunk):
