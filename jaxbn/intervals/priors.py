@@ -21,6 +21,7 @@ from jaxtyping import Bool, Float, Int
 
 from jaxbn.model.layout import TableRows, layout, table_of
 from jaxbn.model.structure import Structure
+from jaxbn.numerics.sums import sum_by_group
 
 JEFFREYS = 0.5
 """Jeffreys' prior adds this to every cell."""
@@ -92,8 +93,8 @@ def pulls_of_draws(groups: Groups, counts: ByCell, draws: int) -> Float[Array, "
 
 
 def _to_overall(groups: Groups, counts: ByCell) -> ByCell:
-    overall = jax.ops.segment_sum(counts, groups.state_of_cell, len(groups.table_of_state)) + JEFFREYS
-    overall /= jax.ops.segment_sum(overall, groups.table_of_state, len(groups.is_child))[groups.table_of_state]
+    overall = sum_by_group(counts, groups.state_of_cell, len(groups.table_of_state)) + JEFFREYS
+    overall /= sum_by_group(overall, groups.table_of_state, len(groups.is_child))[groups.table_of_state]
     mean = overall[groups.state_of_cell]
     log_likelihood = _log_likelihood(groups, counts, mean, jnp.asarray(TO_OVERALL, counts.dtype)[None])
     strength = jnp.where(groups.has_parents, _mean_strength(log_likelihood, TO_OVERALL), 0)
@@ -103,7 +104,7 @@ def _to_overall(groups: Groups, counts: ByCell) -> ByCell:
 def _to_pooled(groups: Groups, counts: ByCell, to_overall: ByCell) -> ByCell:
     # The pooled table is itself smoothed, by the pull to the overall distribution and one row spread evenly.
     smoothing = to_overall + 1 / _row_widths(groups.rows, counts)
-    pooled = jax.ops.segment_sum(counts, groups.first_class_cell, len(counts))[groups.first_class_cell]
+    pooled = sum_by_group(counts, groups.first_class_cell, len(counts))[groups.first_class_cell]
     # Each class is judged against the others alone. That compares every pair twice, hence the half.
     others = (pooled - counts) + smoothing
     others_total = groups.rows.total(others)
@@ -130,7 +131,7 @@ def _log_likelihood(
     by_cell = _log_rise(mean[:, None] * strengths, counts[:, None])
     # A table row's term is shared out among its cells.
     by_row = _log_rise(strengths, groups.rows.total(counts)[:, None]) / _row_widths(groups.rows, counts)[:, None]
-    return jax.ops.segment_sum(by_cell - by_row, groups.table_of_cell, len(groups.is_child))
+    return sum_by_group(by_cell - by_row, groups.table_of_cell, len(groups.is_child))
 
 
 def _mean_strength(log_likelihood: Float[Array, "variables strengths"], strengths: np.ndarray) -> Array:

@@ -32,8 +32,6 @@ class Prior(NamedTuple):
     """What the group's effect is multiplied by, which includes the grouping's standard deviation."""
     signs: Float[np.ndarray, "columns 1"] | None
     """The sign that each weight must have, or 0. None if all are free."""
-    free_base: Float[np.ndarray, "columns"] | None = None
-    """The base that a column would have as a main effect, or -inf if it is a wiggle of an ordered feature."""
 
     @classmethod
     def build(cls, basis: Basis, columns: Factors, width: int) -> "Prior":
@@ -52,9 +50,6 @@ class Prior(NamedTuple):
         base[shared] += (basis.log_share[columns].sum(1) - np.log(np.bincount(term)[term]))[shared]
         base[order == 0] = settings.INTERCEPT_LOG_VARIANCE
 
-        further_features = np.where(is_rule, 0, np.maximum(order - 1, 0))
-        free_base = np.where(roughness < 0, -np.inf, base - settings.FURTHER_FEATURE_LOG_VARIANCE * further_features)
-
         # Each grouping has the columns' groups, and their covariates. Rules of all orders share one group.
         groupings = {
             "all": (np.zeros_like(order), order > 0),
@@ -71,12 +66,16 @@ class Prior(NamedTuple):
             group[k, : len(columns)] = groups
             covariate[k, : len(columns)] = covariates.astype(float) * sd
         signs = padded(column_signs, width).astype(np.float32)[:, None] if basis.sign.any() else None
-        base, free_base = (padded(logs, width).astype(np.float32) for logs in (base, free_base))
-        return cls(base, group, covariate, signs, free_base)
+        return cls(padded(base, width).astype(np.float32), group, covariate, signs)
 
     @property
     def is_interaction(self) -> Bool[np.ndarray, "columns"]:
         return self.group[list(settings.EFFECT_SDS).index("order")] > 1
+
+    @property
+    def is_rough(self) -> Bool[np.ndarray, "columns"]:
+        """Whether a column bends an ordered feature's effect away from its smoothest function."""
+        return self.covariate[list(settings.EFFECT_SDS).index("smoothness")] != 0
 
     def log_variance(self, effects: Effects) -> Float[Array, "columns"]:
         """Each column's log variance, before the cap."""
