@@ -1,6 +1,6 @@
 """Checks what a validation reports: its errors, its alarms, its slices and its peers.
 
-The arguments choose among "errors", "slices" and "peers". By default all three run. Only "peers" needs the corpus.
+The arguments choose among "errors", "ks", "slices" and "peers". By default all run. Only "peers" needs the corpus.
 """
 
 import sys
@@ -18,13 +18,14 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from slices import wrong_slices
-from validation_designs import COLUMNS, DESIGNS, draw, shares_of_runs
+from validation_designs import COLUMNS, DESIGNS, KS_DESIGNS, draw, ks_coverage, shares_of_runs
 
 import jaxbn
 from jaxbn.evaluation.peers import PEERS
 from jaxbn.evaluation.slices import disagreeing_slices
 
-REPLICATES = 500
+REPLICATES = 1000
+KS_REPLICATES = 2000
 HELD_OUT_TABLES = ["caravan", "nass_crashes", "slid", "titanic", "wells"]
 """The peers' settings were not chosen on these."""
 
@@ -35,6 +36,14 @@ def errors():
     header("Simulated rows", *shares)
     for design, line in shares.iterrows():
         row(design, *(f"{share:.1%}" for share in line))
+
+
+def ks():
+    """The coverage of 1.96 errors of KS, for weak and strong models, ties and other predictions that are not right."""
+    header("Simulated rows", "True KS", "Covered")
+    for design in KS_DESIGNS:
+        truth, share = ks_coverage(design, KS_REPLICATES)
+        row(design, f"{truth:.2f}", f"{share:.1%}")
 
 
 def slices(replicates=200, rows=2000):
@@ -74,6 +83,6 @@ def peers():
 
 
 if __name__ == "__main__":
-    for check in errors, slices, peers:
+    for check in errors, ks, slices, peers:
         if check.__name__ in sys.argv[1:] or not sys.argv[1:]:
             check()

@@ -7,11 +7,12 @@ import statsmodels.api as sm
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit, logit
-from scipy.stats import binomtest, ks_2samp
+from scipy.stats import binomtest, ks_2samp, kstwobign
 from sklearn.metrics import roc_curve
-from validation_designs import COLUMNS, DESIGNS, draw, shares_of_runs
+from validation_designs import COLUMNS, DESIGNS, draw, ks_coverage, scored, shares_of_runs
 
 from jaxbn.evaluation import calibration, thresholds
+from jaxbn.evaluation.ks import ks as ks_of
 from jaxbn.evaluation.outcomes import Outcomes
 from jaxbn.evaluation.slices import disagreeing_slices
 
@@ -53,10 +54,33 @@ def test_slope_and_intercept_and_their_errors_equal_statsmodels(seed, weighted, 
 def test_ks_equals_scipys_and_with_weights_the_height_of_the_roc_curve(seed):
     happened, predicted, weights = miscalibrated(seed, weighted=True)[:3]
     expected = ks_2samp(predicted[happened], predicted[~happened]).statistic
-    assert thresholds.ks(outcomes_of(happened, predicted)).value == pytest.approx(expected, abs=1e-12)
+    assert ks_of(outcomes_of(happened, predicted)).value == pytest.approx(expected, abs=1e-12)
     false_rate, true_rate, _ = roc_curve(happened, predicted, sample_weight=weights)
     expected = np.abs(true_rate - false_rate).max()
-    assert thresholds.ks(outcomes_of(happened, predicted, weights)).value == pytest.approx(expected, abs=1e-12)
+    assert ks_of(outcomes_of(happened, predicted, weights)).value == pytest.approx(expected, abs=1e-12)
+
+
+def test_the_error_of_ks_has_the_known_limits():
+    """With no gap it gives Kolmogorov's critical value, and with two predictions the error of a difference of rates."""
+    happened = np.arange(4000) % 2 == 0
+    no_gap = ks_of(outcomes_of(happened, np.arange(4000) // 2 / 2000))
+    assert no_gap.value == pytest.approx(0, abs=1e-12)
+    assert 1.96 * no_gap.error == pytest.approx(kstwobign.ppf(0.95) * (2 / 2000) ** 0.5, rel=0.05)
+    is_high = np.arange(4000) < np.where(happened, 2800, 1200)
+    two_values = ks_of(outcomes_of(happened, 0.2 + 0.4 * is_high))
+    assert two_values == pytest.approx((0.4, (2 * 0.21 / 2000) ** 0.5), rel=0.05)
+    assert ks_of(outcomes_of(happened, np.full(4000, 0.3))) == pytest.approx((0, 0), abs=1e-6)
+
+
+def test_copies_in_one_group_do_not_shrink_the_error_of_ks():
+    outcomes = scored(np.random.default_rng(0), 600)
+    assert ks_of(outcomes.among(np.arange(600).repeat(4))).error == pytest.approx(ks_of(outcomes).error, rel=0.05)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("design", ["A weak model, 300 rows", "A strong model, 200 rows"])
+def test_the_error_of_ks_covers_the_truth_for_weak_and_strong_models(design):
+    assert 0.91 <= ks_coverage(design, replicates=500)[1] <= 0.985
 
 
 def test_net_benefit_by_hand():
@@ -92,7 +116,7 @@ def test_the_interval_of_a_rate_is_clopper_and_pearsons(events):
 def test_there_is_no_slope_unless_the_outcomes_overlap(happened, predicted, ks):
     outcomes = outcomes_of(happened, predicted)
     assert np.isnan(calibration.slope(outcomes)).all()
-    assert thresholds.ks(outcomes).value == pytest.approx(ks, nan_ok=True)
+    assert ks_of(outcomes).value == pytest.approx(ks, nan_ok=True)
 
 
 def test_the_verdict_follows_the_bands_and_wide_intervals_do_not_make_them_agree():

@@ -1,5 +1,6 @@
 """Simulated validation sets whose predictions are the true probabilities, for the tests and for a benchmark."""
 
+import zlib
 from functools import partial
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy.stats import ks_2samp
 
 from jaxbn.columns.column import Column
 from jaxbn.evaluation import calibration, thresholds
+from jaxbn.evaluation.ks import ks
 from jaxbn.evaluation.outcomes import Outcomes
 from jaxbn.evaluation.slices import disagreeing_slices
 
@@ -53,6 +55,46 @@ DESIGNS = {
 """Each design's log-odds for an average row, and the function that draws from it."""
 
 
+def scored(rng, rows, base=-1.0, slope=1.2, predict=expit, group_size=1, likeness=0.0, weight_spread=0.0):
+    """`Outcomes` whose predictions are any function of the true log-odds. The weights are unrelated to the rows."""
+    groups = np.arange(rows) // group_size
+
+    def alike():
+        return np.sqrt(likeness) * rng.normal(size=rows)[groups] + np.sqrt(1 - likeness) * rng.normal(size=rows)
+
+    risk = alike()
+    happened = ndtr(alike()) < expit(base + slope * risk)
+    weights = rng.lognormal(0, weight_spread, rows)
+    return Outcomes.of(happened, predict(risk), weights / weights.mean(), groups)
+
+
+KS_DESIGNS = {
+    "A useless model, 500 rows": (500, {"slope": 0.0}),
+    "A weak model, 300 rows": (300, {"slope": 0.3}),
+    "A weak model, 5,000 rows": (5000, {"slope": 0.3}),
+    "A strong model, 200 rows": (200, {"slope": 5.0}),
+    "A very strong model, 3,000 rows": (3000, {"base": -6.0, "slope": 10.0}),
+    "60 rows": (60, {}),
+    "20,000 rows": (20_000, {}),
+    "Two distinct predictions, 200 rows": (200, {"predict": lambda risk: 0.2 + 0.4 * (risk > 0.5)}),
+    "About seven distinct predictions, 1,000 rows": (1000, {"predict": lambda risk: expit(risk.round())}),
+    "Predictions that are reversed in one tail, 800 rows": (800, {"predict": lambda risk: expit(abs(risk + 0.7))}),
+    "Lognormal weights, 800 rows": (800, {"weight_spread": 0.8}),
+    "40 clinics of 25 similar rows": (1000, {"group_size": 25, "likeness": 0.3}),
+}
+"""Further designs for the error of KS. Each has its number of rows, and its settings of `scored`."""
+
+
+def ks_coverage(design, replicates):
+    """The true KS of one of `KS_DESIGNS`, and how often the estimate is within 1.96 errors of it."""
+    rows, settings = KS_DESIGNS[design]
+    rng = np.random.default_rng([1, zlib.crc32(design.encode())])
+    happened, predicted = scored(rng, 4_000_000, **settings | {"group_size": 1})[:2]
+    truth = ks_2samp(predicted[happened], predicted[~happened], method="asymp").statistic
+    values, errors = np.array([ks(scored(rng, rows, **settings)) for _ in range(replicates)]).T
+    return truth, np.mean(np.abs(values - truth) < 1.96 * errors)
+
+
 def shares_of_runs(design, replicates):
     """How often each estimate is within 1.96 standard errors of the truth, and how often each alarm is raised."""
     base, draw_set = DESIGNS[design]
@@ -68,7 +110,7 @@ def shares_of_runs(design, replicates):
         estimates = {
             "Intercept": (0, *calibration.intercept(outcomes)),
             "Slope": (1, *calibration.slope(outcomes)),
-            "KS": (true_ks, *thresholds.ks(outcomes)),
+            "KS": (true_ks, *ks(outcomes)),
             "Net benefit": (true_benefit, benefit.net_benefit, benefit.net_benefit_error),
         }
         run = {name: abs(value - truth) < 1.96 * error for name, (truth, value, error) in estimates.items()}

@@ -8,7 +8,8 @@ from jaxtyping import Bool, Float, Int
 
 from jaxbn.classifier.class_settings import Costs
 from jaxbn.classifier.decisions import decisions, or_unit
-from jaxbn.evaluation import calibration, thresholds
+from jaxbn.evaluation import calibration
+from jaxbn.evaluation.ks import ks
 from jaxbn.evaluation.outcomes import SMALLEST_PROBABILITY, ByRow, Estimate, Groups, Outcomes, weighted_mean
 from jaxbn.fitted.model import ByClass
 
@@ -57,7 +58,7 @@ def class_statistics(outcomes: Outcomes) -> dict[str, Estimate]:
         "rate": outcomes.mean(outcomes.happened)._replace(**({} if outcomes.has_both else {"error": np.nan})),
         "calibration_intercept": calibration.intercept(outcomes),
         "calibration_slope": calibration.slope(outcomes),
-        "ks": thresholds.ks(outcomes),
+        "ks": ks(outcomes),
     }
 
 

@@ -1,0 +1,147 @@
+"""Computes the Kolmogorov-Smirnov (KS) statistic of the predictions, and its error.
+
+The largest of many noisy gaps tends to be too large. And the rows on which it is most too large show the sharpest peak
+and the least variance, so an error that is read from them is smallest just where it must be largest. So the error is
+simulated under smooth distributions, whose gap is the least that the rows leave plausible. Wilson's interval for a
+proportion does the same.
+"""
+
+from functools import cache
+from typing import NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.special import ndtri
+
+from jaxbn.evaluation.outcomes import Estimate, Outcomes, standard_error
+
+RANGES = 400
+"""The predictions are cut into at most this many ranges, which are evenly spaced in both distributions."""
+DRAWS = 1000
+"""The number of draws of the noise. Each is used with both signs."""
+LEVEL = 0.95
+"""The error is scaled so that the usual normal interval of this level has it."""
+MOST_STEPS, TOLERANCE = 20, 0.005
+"""The search for the interval's lower end stops once a step widens the interval by less than this share."""
+WEIGHT_STEPS = 3
+"""The two factors of the rows' weights are fitted in turn this many times."""
+TINY = np.finfo(float).tiny
+
+BySide = Float[np.ndarray, "2 ranges"]
+"""The first line is for the rows without the class, and the second for those with it."""
+
+
+def ks(outcomes: Outcomes) -> Estimate:
+    """The largest gap between the distributions of the predictions for rows with the class and for the rest."""
+    if not outcomes.has_both:
+        return Estimate()
+    rank = np.unique(outcomes.predicted, return_inverse=True)[1]
+    # The first line has each row's share of the weight without the class, and the second of the weight with it.
+    shares = outcomes.weights * np.array([~outcomes.happened, outcomes.happened])
+    shares /= shares.sum(1, keepdims=True)
+    below = _totals(shares, rank).cumsum(1)
+    largest = min(1.0, float(np.abs(below[0] - below[1]).max()))
+    n_groups = np.count_nonzero(np.bincount(outcomes.groups))
+    if n_groups < 2 or np.isclose(largest, 1):  # Outcomes that do not overlap show no variance.
+        return Estimate(largest)
+
+    ends = np.unique(np.searchsorted(below.mean(0), np.arange(1, RANGES) / RANGES))
+    ranges = np.searchsorted(ends, rank)
+    population = Population.smoothed(shares, ranges)
+    inflation = _design_effect(shares, ranges <= np.abs(population.gaps).argmax(), outcomes.groups)
+    half_width = 0.0
+    for _ in range(MOST_STEPS):
+        misses = population.with_statistic(largest - half_width).misses(inflation)
+        previous, half_width = half_width, float(np.quantile(np.abs(misses), LEVEL))
+        if half_width <= previous * (1 + TOLERANCE):
+            break
+    return Estimate(largest, half_width / float(ndtri((1 + LEVEL) / 2)))
+
+
+class Population(NamedTuple):
+    """Two distributions of the predictions that the rows might have come from."""
+
+    masses: BySide
+    row_shares: BySide
+    """The share of its side that a typical row in each range has. Times the mass, it is the variance of the mass."""
+
+    @classmethod
+    def smoothed(cls, shares: Float[np.ndarray, "2 rows"], ranges: Int[np.ndarray, " rows"]) -> Self:
+        """The rows' own distributions, with each range's split between the sides averaged over its neighbours."""
+        masses = _totals(shares, ranges)
+        squares = _totals(shares**2, ranges)
+        widths = masses.mean(0)
+        middles = widths.cumsum() - widths / 2
+        # The normal reference rule for smoothing a distribution function is sigma * (4 / n) ** (1 / 3). The middles are
+        # uniform, and the squares add up to 4 / n, where n is the effective number of rows of both sides.
+        bandwidth = np.sqrt(1 / 12) * np.cbrt(squares.sum())
+        kernel = np.exp(-0.5 * ((middles - middles[:, None]) / bandwidth) ** 2)
+        near = masses @ kernel
+        smooth = widths * near / np.maximum(near.sum(0), TINY)
+        return cls(smooth / smooth.sum(1, keepdims=True), _row_shares(masses, squares, kernel))
+
+    @property
+    def gaps(self) -> Float[np.ndarray, " ranges"]:
+        """The difference between the two distribution functions, at the end of each range."""
+        return np.asarray((self.masses[0] - self.masses[1]).cumsum())
+
+    def with_statistic(self, statistic: float) -> Self:
+        """Moves the sides toward each other until their largest gap is at most this. The less certain moves more."""
+        largest = np.abs(self.gaps).max()
+        if largest <= max(statistic, 0):
+            return self
+        variances = (self.masses * self.row_shares).sum(1)
+        pooled = np.average(self.masses, 0, 1 / variances)
+        return self._replace(masses=pooled + max(statistic, 0) / largest * (self.masses - pooled))
+
+    def misses(self, inflation: float) -> Float[np.ndarray, " draws"]:
+        """Draws how far a sample's statistic is above the true one, if every variance is `inflation` times as large."""
+        gaps = self.gaps.astype(np.float32)
+        spreads = np.sqrt(inflation * self.masses * self.row_shares, dtype=np.float32)
+        walks = (spreads[:, None] * _normals()[..., : len(gaps)]).cumsum(2)
+        # Each side's masses add up to 1, so the noise in their total is taken off again.
+        without, with_class = walks - walks[..., -1:] * self.masses.cumsum(1, dtype=np.float32)[:, None]
+        noise = without - with_class
+        statistics = np.hstack([np.abs(gaps + noise).max(1), np.abs(gaps - noise).max(1)])
+        return np.asarray(statistics - np.abs(gaps).max())
+
+
+def _totals(values: Float[np.ndarray, "2 rows"], places: Int[np.ndarray, " rows"]) -> Float[np.ndarray, "2 places"]:
+    """Adds up each side's values by the rows' places."""
+    return np.array([np.bincount(places, side) for side in values])
+
+
+def _row_shares(masses: BySide, squares: BySide, kernel: Float[np.ndarray, "ranges ranges"]) -> BySide:
+    """Fits a typical row's share as a factor for its side times a smooth factor for its range.
+
+    A side may have few rows in a range, and by chance none of the heavy ones. The other side's rows show them.
+    """
+    variances = squares.sum(1, keepdims=True)
+    of_side = variances
+    for _ in range(WEIGHT_STEPS):
+        # Dividing by its variance counts each side by its effective number of rows.
+        shown = (squares / of_side / variances).sum(0) @ kernel
+        of_range = shown / np.maximum((masses / variances).sum(0) @ kernel, TINY)
+        of_side = variances / (masses @ of_range)[:, None]
+    return np.asarray(of_side * of_range)
+
+
+def _design_effect(
+    shares: Float[np.ndarray, "2 rows"], is_below: np.ndarray, groups: Int[np.ndarray, " rows"]
+) -> float:
+    """How many times the groups multiply the variance of the gap at one threshold.
+
+    A few groups may look steadier than independent rows by chance, so it is at least 1.
+    """
+    without, with_class = shares * (is_below - (shares @ is_below)[:, None])
+    deviations = without - with_class
+    if_independent = deviations @ deviations
+    return max(1.0, standard_error(deviations, groups) ** 2 / if_independent) if if_independent else 1.0
+
+
+@cache
+def _normals() -> Float[np.ndarray, "2 draws ranges"]:
+    """Fixed normal draws. They are exactly uncorrelated, with a variance of 1, or their luck would bias every error."""
+    draws = np.random.default_rng(0).normal(size=(2 * RANGES, DRAWS))
+    whitened = np.linalg.solve(np.linalg.cholesky(draws @ draws.T / DRAWS), draws)
+    return np.ascontiguousarray(whitened.reshape(2, RANGES, DRAWS).transpose(0, 2, 1), np.float32)
