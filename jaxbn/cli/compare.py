@@ -73,7 +73,7 @@ def compare(
         if is_network:
             if ignore:
                 raise JaxbnError("--ignore is for a table; to fit some of a network's variables, use --structure.")
-            query = load_query(source, target, None, case)
+            query = load_query(source, target, None, case, counted=not (methods or estimator or structure))
             population = {"network": query.network, "cases": query.case if case else cases}
             population["structure"] = _graph(structure) or structure
         else:

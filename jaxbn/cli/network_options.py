@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 from typer import Argument, Option
 
 import jaxbn
-from jaxbn.errors import JaxbnError, notify, probability_of
+from jaxbn.errors import JaxbnError, probability_of
 
 if TYPE_CHECKING:
     import numpy as np
@@ -49,20 +49,12 @@ def is_network_file(path: Path) -> bool:
     return is_network(path) or str(path) == "fig1"
 
 
-def load_network(path: Path, recounted: bool = False) -> tuple["jaxbn.Network", "jaxbn.BNClassifier | None"]:
-    """The network that a command's argument names, and the classifier that it belongs to if that is a model file.
-
-    `recounted` says that the command is about tables counted from samples of this network.
-    """
+def load_network(path: Path) -> tuple["jaxbn.Network", "jaxbn.BNClassifier | None"]:
+    """The network that a command's argument names, and the classifier that it belongs to if that is a model file."""
     if ".json" not in path.suffixes:
         is_example = str(path) == "fig1" and not path.exists()
         return jaxbn.example_network("fig1") if is_example else jaxbn.read_network(path), None
     model = jaxbn.BNClassifier.load(path)
-    if recounted and model._model.hidden:
-        notify(
-            "This is about counting the network's tables, as if its hidden variable were observed, which is far "
-            "less precise than the model; use its own intervals, or fit with --objective likelihood."
-        )
     return model.network_, model
 
 
@@ -78,16 +70,19 @@ class Query(NamedTuple):
         return probability_of(f"{self.target}={self.state}", (f"{name}={value}" for name, value in self.case.items()))
 
 
-def load_query(path: Path, target: str, state: str | None, case: list[str] | None) -> Query:
-    """Reads the network, --target, --state and --case of a command that is about tables counted from samples."""
+def load_query(path: Path, target: str, state: str | None, case: list[str] | None, counted: bool = True) -> Query:
+    """Reads the network, --target, --state and --case. If the answer is about `counted` tables, so must they be."""
     from jaxbn.distribution.cases import state_index
+    from jaxbn.model.counted_tables import check_counted, marked_as_tuned
 
-    network, model = load_network(path, recounted=True)
+    network, model = load_network(path)
+    if counted:
+        check_counted(marked_as_tuned(network) if model and model._model.is_tuned else network)
     structure = network.structure
     structure.index(target)  # This refuses an unknown target.
     position = 0 if state is None else state_index(structure, target, state)
     values = parse_case(structure, target, case or [])
-    return Query(network, target, structure.states[target][position], _binned(model, values) if model else values)
+    return Query(network, target, structure.states[target][position], binned(model, values) if model else values)
 
 
 def load_case(structure: "jaxbn.Structure", model: "jaxbn.BNClassifier | None", texts: list[str]) -> "np.ndarray":
@@ -95,11 +90,13 @@ def load_case(structure: "jaxbn.Structure", model: "jaxbn.BNClassifier | None", 
     from jaxbn.model.encoding import encode_cases
 
     values = parse_case(structure, None, texts)
-    return encode_cases(structure, _binned(model, values) if model else values)
+    return encode_cases(structure, binned(model, values) if model else values)
 
 
-def parse_case(structure: "jaxbn.Structure", target: str | None, texts: list[str]) -> dict[str, str]:
-    """Reads each "Income=a,Housing=e" of --case, and gives every variable's value.
+def parse_case(
+    structure: "jaxbn.Structure", target: str | None, texts: list[str], option: str = "--case"
+) -> dict[str, str]:
+    """Reads each "Income=a,Housing=e" of --case or of another `option`, and gives every variable's value.
 
     Commas and equals signs may be part of a name or a state, as in "size=>=7.5". So a comma ends a value only where a
     name and an equals sign follow it, and the network's own names are tried first, from the longest.
@@ -111,14 +108,14 @@ def parse_case(structure: "jaxbn.Structure", target: str | None, texts: list[str
     for pair in (pair for text in texts for pair in separator.split(text)):
         match = assignment.fullmatch(pair)
         if not match or match["name"] in case:
-            raise JaxbnError(f"Cannot read {pair!r}; give each variable once, like --case 'Income=a,Housing=e'.")
+            raise JaxbnError(f"Cannot read {pair!r}; give each variable once, like {option} 'Income=a,Housing=e'.")
         if match["name"] == target:
             raise JaxbnError(f"The case cannot hold the target {target!r}; choose its class with --state.")
         case[match["name"]] = match["value"]
     return case
 
 
-def _binned(model: "jaxbn.BNClassifier", case: dict[str, str]) -> dict[str, str]:
+def binned(model: "jaxbn.BNClassifier", case: dict[str, str]) -> dict[str, str]:
     """The case, with each number for one of the model's binned columns replaced by its bin."""
     import pandas as pd
 

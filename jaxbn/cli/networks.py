@@ -26,6 +26,9 @@ def distribution(
     draws: Annotated[int, Option(help="Draws, for the methods that simulate.")] = 100_000,
     bins: Annotated[int, Option(help="Bins of the histogram and of the P matrix.")] = 40,
     prior: Annotated[float, Option(help="Added to every count by the estimator; 0 is maximum likelihood.")] = 0.0,
+    error_bound: Annotated[
+        bool, Option("--error-bound", help="Bound an approximate method's distance from the exact distribution.")
+    ] = False,
     level: Level = 0.95,
     plot: Plot = None,
     seed: Seed = 0,
@@ -34,6 +37,8 @@ def distribution(
     """The sampling distribution of a case's estimated probability."""
     check_level(level)
     check_plot_output(plot, network)
+    if error_bound and method in ("simulation", "plain"):
+        raise JaxbnError(f"--error-bound is for --method convolution, p_matrix or enumeration; {method} needs none.")
     with progress("Computing"):
         query = load_query(network, target, state, case)
         estimates = jaxbn.sampling_distribution(*query, n, method, random_key(seed), draws, bins, prior)
@@ -48,10 +53,13 @@ def distribution(
             results["expected_cases"] = jaxbn.expected_cases(query.network, target, data, n)[0]
         except TooLargeError:
             notify("P(x) N is left out, since the network is too tangled for exact inference.")
+        if error_bound:
+            bound = estimates.error_bound(random_key(seed), level, draws)
+            results |= {"largest_gap": bound.gap, "mean_shift": bound.shift, "undefined_error": bound.undefined}
     title = f"{query} from N = {n:,}, by {method}"
     save_plot(plot, title, lambda ax: jaxbn.plot_distribution(estimates, ax, bins=bins, level=level, truth=truth))
     # Egmont-Petersen et al. (2005) trust the other methods only where over 5 training rows are expected to match.
-    if method not in ("simulation", "plain") and results.get("expected_cases", 0) <= 5:
+    if method not in ("simulation", "plain") and not error_bound and results.get("expected_cases", 0) <= 5:
         notify("P(x) N is at most 5, where taking the terms as independent is unreliable; compare simulation.")
     if as_json:
         results["histogram"] = estimates.histogram(bins)

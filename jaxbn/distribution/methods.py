@@ -1,5 +1,6 @@
 """`sampling_distribution`, which checks a question and hands it to the chosen method."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -9,12 +10,14 @@ from jax.sharding import Mesh
 from jaxtyping import PRNGKeyArray
 
 from jaxbn.distribution import independent, simulation, summary
-from jaxbn.distribution.cases import read_cases, state_index
+from jaxbn.distribution.cases import read_case, read_cases, state_index
+from jaxbn.distribution.question import Question
 from jaxbn.distribution.result import SamplingDistribution
 from jaxbn.distribution.terms import DEFAULT_BINS, ordered_terms
 from jaxbn.distribution.training_sets import check_results, to_draw_from
 from jaxbn.errors import JaxbnError, check_count, not_found
 from jaxbn.learning.counts import check_n, check_prior
+from jaxbn.model.counted_tables import check_counted
 from jaxbn.model.network import Network
 from jaxbn.numerics import devices, safe
 from jaxbn.numerics.chunks import Progress
@@ -54,7 +57,7 @@ def sampling_distribution(
     | "enumeration" | Visits every combination of bins, as in the paper | Bins, independence |
 
     The last method and "convolution" are differentiable in the network's tables. The others draw whole counts, and
-    refuse that gradient.
+    refuse that gradient. A result of the last three has an `error_bound`, on its distance from the exact distribution.
 
     Args:
         network: The network that is taken as the truth.
@@ -78,7 +81,8 @@ def sampling_distribution(
         if `state` is None.
 
     Raises:
-        JaxbnError: If a case is impossible, or the method cannot take the arguments.
+        JaxbnError: If a case is impossible, the method cannot take the arguments, or the network is a tuned
+            classifier's. The estimates are those of counted tables.
         TooLargeError: If the work is past the method's limit.
 
     Examples:
@@ -94,6 +98,7 @@ def sampling_distribution(
     """
     if method not in METHODS:
         raise not_found("method", method, METHODS)
+    check_counted(network)
     n = check_n(n)
     draws = check_count(draws, "draws")
     bins = check_count(bins, "bins")
@@ -133,13 +138,16 @@ def sampling_distribution(
         raise JaxbnError(f"Method {method!r} takes one state; simulation takes every class at once.")
     terms = ordered_terms(network, target, state, case)
     if method == "convolution":
-        return independent.by_convolution(terms, n, prior)
-    if safe.concrete(prior) != 0:
+        result = independent.by_convolution(terms, n, prior)
+    elif safe.concrete(prior) != 0:
         raise JaxbnError(f"Method {method!r} has no prior, as in the paper; use simulation or convolution.")
-    if method == "enumeration":
-        return independent.by_enumeration(terms, n, bins)
-    check_results(draws, 1)
-    return independent.by_p_matrix(_required_key(key, method), terms, n, bins, draws)
+    elif method == "enumeration":
+        result = independent.by_enumeration(terms, n, bins)
+    else:
+        check_results(draws, 1)
+        result = independent.by_p_matrix(_required_key(key, method), terms, n, bins, draws)
+    code = state_index(network.structure, target, state)
+    return replace(result, question=Question.of(network, target, code, read_case(network, target, case), n, prior))
 
 
 def _required_key(key: PRNGKeyArray | None, method: str) -> PRNGKeyArray:

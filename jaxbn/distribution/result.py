@@ -7,16 +7,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from jaxbn.distribution.bivariate import check_probabilities
-from jaxbn.errors import check_count, check_level
+from jaxbn.distribution.error_bound import ErrorBound, bounds_from_band
+from jaxbn.distribution.question import Question
+from jaxbn.errors import JaxbnError, check_count, check_level, check_share
 from jaxbn.numerics import safe
 
 ROUNDING = 1e-6
 """Estimates such as 3/4 fall exactly on a bin's edge. This relative margin keeps rounding from moving them off it."""
 QUANTILE_BAND = 0.1
 """A quantile's gradient is averaged over this share of its tail, to either side. More is smoother, but less local."""
+BOUND_DRAWS = 200_000
+"""An error bound simulates this many training sets, which puts its ends 0.0033 from the distance that they show."""
 
 
 @jax.tree_util.register_dataclass
@@ -32,6 +36,7 @@ class SamplingDistribution:
         values: The estimates. From simulation there is one for each training set, NaN where it is 0/0.
         masses: The probability of each value, or None if they are equally likely.
         undefined: The probability that the estimate is 0/0.
+        question: What an approximate method was asked, which `error_bound` needs. The other methods leave it None.
 
     Examples:
         >>> import jax
@@ -50,6 +55,7 @@ class SamplingDistribution:
     values: Float[Array, "... atoms"]
     masses: Float[Array, "... atoms"] | None
     undefined: Float[Array, "..."]
+    question: Question | None = field(default=None, repr=False)
 
     def mean(self) -> Float[Array, "..."]:
         """Computes the estimate's mean.
@@ -131,6 +137,59 @@ class SamplingDistribution:
         values, masses = self._flat_atoms()
         sums = jax.vmap(lambda mass, value: jax.ops.segment_sum(mass, bin_of(value, bins), bins))(masses, values)
         return (sums / sums.sum(1, keepdims=True)).reshape(*self.values.shape[:-1], bins)
+
+    def error_bound(self, key: PRNGKeyArray, confidence: float = 0.95, draws: int = BOUND_DRAWS) -> ErrorBound:
+        r"""Bounds how far a result of "convolution", "p_matrix" or "enumeration" is from the exact distribution.
+
+        It simulates whole training sets, of which $m$ give an estimate that is not 0/0. By the
+        Dvoretzky-Kiefer-Wolfowitz-Massart inequality, the exact distribution function is everywhere within
+
+        $$\sqrt{\frac{1}{2 m} \log \frac{4}{1 - \text{confidence}}}$$
+
+        of theirs, except with half of the risk that `confidence` allows. The other half is for the chance of 0/0. The
+        paper's two methods put the 0/0 cases into bins, and that counts as part of their error.
+
+        It works under `jit` and `vmap`. It is a constant to `grad`, since drawn counts are whole numbers.
+
+        Args:
+            key: A JAX random key.
+            confidence: The least probability that all the bounds hold. Under `jit` it is static.
+            draws: The number of training sets. Four times as many halve the bounds' width. Under `jit` it is static.
+
+        Returns:
+            An `ErrorBound`, with lower and upper bounds on the largest `gap` between the distribution functions, the
+            mean `shift` of the estimates, and the error of `undefined`. Each has any leading axes of the result.
+
+        Raises:
+            JaxbnError: If the result is itself a simulation, or the confidence is not between 0 and 1.
+            TooLargeError: If the simulation is past its limits.
+
+        Examples:
+            >>> import jax
+            >>> import jaxbn
+            >>> network = jaxbn.example_network("fig1")
+            >>> case = {"Income": "a", "Deposit": "not_b", "Security": "not_d", "Housing": "e"}
+            >>> result = jaxbn.sampling_distribution(network, "Payment", "c", case, 500, "convolution")
+            >>> lower, upper = result.error_bound(jax.random.key(0)).gap
+            >>> bool(upper < 0.01)
+            True
+        """
+        if self.question is None:
+            raise JaxbnError(
+                f"An error bound is for the methods convolution, p_matrix and enumeration; {self.method!r} draws from "
+                "the exact distribution, so more draws make it as close as you need."
+            )
+        check_share(confidence, "confidence", 0.95)
+        if key is None or isinstance(key, int):
+            raise JaxbnError("An error bound draws at random, so it needs a key, such as jax.random.key(0).")
+        if self.values.ndim > 1:  # These are the results of a `vmap`.
+            return jax.lax.map(lambda result: result.error_bound(key, confidence, draws), self)
+        estimates = self.question.simulate(key, draws).astype(self.values.dtype)
+        is_defined = ~jnp.isnan(estimates)
+        exact = SamplingDistribution("simulation", estimates, None, jnp.isnan(estimates).mean())
+        fixed = jax.lax.stop_gradient(self)
+        points = jnp.sort(jnp.pad(jnp.concatenate([fixed._atoms()[0], exact._atoms()[0]]), 1, constant_values=(0, 1)))
+        return bounds_from_band(points, (fixed.cdf(points), exact.cdf(points)), fixed.undefined, is_defined, confidence)
 
     def _repr_html_(self) -> str:
         lower, upper = self.interval()

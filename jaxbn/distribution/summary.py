@@ -61,8 +61,8 @@ def summarise(
             progress(wanted)
     values = np.clip(middles + offsets / np.maximum(counts, 1), 0, 1).reshape(*shape, -1)
     masses = (counts / draws).reshape(*shape, -1)
-    fields = values[..., :UNDEFINED], masses[..., :UNDEFINED], masses[..., UNDEFINED]
-    return SamplingDistribution("simulation", *map(jnp.asarray, fields))
+    atoms = jnp.asarray(values[..., :UNDEFINED]), jnp.asarray(masses[..., :UNDEFINED])
+    return SamplingDistribution("simulation", *atoms, jnp.asarray(masses[..., UNDEFINED]))
 
 
 @jax.jit

@@ -12,6 +12,7 @@ from jaxbn.distribution.bivariate import ratio_histogram
 from jaxbn.distribution.cases import read_case, relevant_tables, state_index
 from jaxbn.errors import JaxbnError, listing, probability_of
 from jaxbn.inference.marginals import family_marginals, joined, tables_of
+from jaxbn.model.counted_tables import check_counted
 from jaxbn.model.network import Network
 from jaxbn.numerics import safe
 
@@ -153,5 +154,6 @@ def p_matrix(
     References:
         Egmont-Petersen, Feelders and Baesens (2005), eqs. 24 and 29.
     """
+    check_counted(network)
     terms = ordered_terms(network, target, state, case)
     return ratio_histogram(terms.r, terms.p, n, bins)

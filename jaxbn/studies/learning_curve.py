@@ -19,6 +19,7 @@ from jaxbn.inference.sampling import sample
 from jaxbn.intervals.estimators import Counted, Estimator, Scores, Task, scores_by_network
 from jaxbn.intervals.named_estimators import study_estimator
 from jaxbn.learning.counts import DEFAULT_PRIOR, Counts, check_n, check_prior, estimate
+from jaxbn.model.counted_tables import check_counted
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
@@ -78,7 +79,8 @@ def learning_curve(
         `structure` and `estimator` say what was fitted.
 
     Raises:
-        JaxbnError: If the estimator does not suit the graph.
+        JaxbnError: If the estimator does not suit the graph, the graph has the default model's hidden variable, or the
+            network is a tuned classifier's and neither `structure` nor `estimator` says what to fit.
         TooLargeError: If rows must be drawn, and would have more than 2**28 values.
 
     Examples:
@@ -93,6 +95,8 @@ def learning_curve(
     if not sizes:
         raise JaxbnError("A learning curve needs at least one size.")
     replicates = check_count(replicates, "replicates", 2)
+    if estimator is None and structure is None:  # The curve would pass for that of the model which made the network.
+        check_counted(network)
     population = Population.build(network, target, None, structure, hide)
     chosen = study_estimator(("counted" if hide is None else "em") if estimator is None else estimator)
     bayes_error = float(error_rate(network, target, key=key))

@@ -20,6 +20,7 @@ from jaxbn.inference.marginals import family_marginals, joined, tables_of
 from jaxbn.inference.scoring import map_scores, predict_log_proba, predict_proba
 from jaxbn.intervals.weighted_rows import independent_networks
 from jaxbn.learning.counts import Counts, check_n, check_prior
+from jaxbn.model.counted_tables import check_counted
 from jaxbn.model.network import Network
 from jaxbn.model.structure import MAX_N
 from jaxbn.numerics import safe
@@ -57,6 +58,7 @@ def required_sample_size(
         The number of training rows. It is good to about 2% at the default draws.
 
     Raises:
+        JaxbnError: If the network is a tuned classifier's, such as the default model's. The N is for counted tables.
         TooLargeError: If even 10**9 rows are too few, or the network is too tangled to split counts.
 
     Examples:
@@ -67,6 +69,7 @@ def required_sample_size(
         >>> round(jaxbn.required_sample_size(jax.random.key(0), network, "Payment", "c", case, width=0.1), -2)
         1300
     """
+    check_counted(network)
     check_level(level)
     check_prior(prior)
     check_results(check_count(draws, "draws"), 1)
@@ -165,7 +168,7 @@ def variance_shares(network: Network, target: str, state: Any, case: Any) -> pd.
         A frame of each table row as a `term`, with its `p`, its `variance` times N, and its `share`, largest first.
 
     Raises:
-        JaxbnError: If the case's probability is exactly 0 or 1.
+        JaxbnError: If the case's probability is exactly 0 or 1, or the network is a tuned classifier's.
 
     Examples:
         >>> import jaxbn
@@ -177,6 +180,7 @@ def variance_shares(network: Network, target: str, state: Any, case: Any) -> pd.
         P(Payment | Income=a, Deposit=not_b) 0.47
         P(Security | Payment=c, Housing=e) 0.0
     """
+    check_counted(network)
     chosen = state_index(network.structure, target, state)
     relevant, joint, data = _relevant_network(network, target, case)
     structure = relevant.structure

@@ -16,6 +16,7 @@ from jaxbn.inference.sampling import sample
 from jaxbn.intervals.estimators import Task
 from jaxbn.learning.counts import count_quietly, estimate
 from jaxbn.learning.graphs import naive_bayes, tan_parents
+from jaxbn.model.counted_tables import check_observed
 from jaxbn.model.encoding import checked
 from jaxbn.model.layout import span
 from jaxbn.model.network import Network, single_on_host
@@ -69,6 +70,7 @@ class Population:
         if hide is not None and not callable(hide):
             raise JaxbnError(f"hide must be a function of a key and the rows, not {hide!r}.")
         graph, graph_name = _graph(source.structure, target, structure)
+        check_observed(source.structure, graph)
         population = cls(network=source, table=table, target=target, hide=hide, graph=graph, graph_name=graph_name)
         if population.learns_tree and not population.complete:
             raise JaxbnError(
