@@ -5,6 +5,7 @@ from .distribution.bivariate import bivariate_binomial as bivariate_binomial
 from .distribution.bivariate import bivariate_binomial_logpmf as bivariate_binomial_logpmf
 from .distribution.bivariate import ratio_histogram as ratio_histogram
 from .distribution.bivariate import sample_bivariate_binomial as sample_bivariate_binomial
+from .distribution.error_bound import ErrorBound as ErrorBound
 from .distribution.methods import sampling_distribution as sampling_distribution
 from .distribution.result import SamplingDistribution as SamplingDistribution
 from .distribution.terms import ordered_terms as ordered_terms
@@ -72,6 +73,7 @@ from .loglinear.terms import choose_terms as choose_terms
 from .loglinear.terms import fit_terms as fit_terms
 from .model.encoding import decode as decode
 from .model.encoding import encode as encode
+from .model.intervention import intervene as intervene
 from .model.network import Network as Network
 from .model.structure import Structure as Structure
 from .numerics.devices import cluster_mesh as cluster_mesh

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 from typer import Argument, Option
 
 import jaxbn
-from jaxbn.cli.console import progress, show
+from jaxbn.cli.console import progress, say, show
+from jaxbn.cli.intervention import check_case, checked_batches, load_settings
 from jaxbn.cli.network_options import Case, NetworkFile, load_case, load_network, n_option, random_key
 from jaxbn.cli.options import Json, Level, Output, Seed, parse_numbers, parse_pair
 from jaxbn.cli.outputs import check_table_output
@@ -94,6 +95,10 @@ def query(
     soft: Annotated[
         list[str] | None, Option(help="A likelihood for each state of a variable, as 'Income=0.9,0.3'. Repeat it.")
     ] = None,
+    set_to: Annotated[
+        list[str] | None,
+        Option("--set", help="Variables to set from outside, as 'Deposit=b'. The graph must be causal."),
+    ] = None,
     joint: Annotated[bool, Option("--joint", help="Give the variables' joint distribution.")] = False,
     most_probable: Annotated[bool, Option("--most-probable", help="Give the most probable complete case.")] = False,
     n: Annotated[int | None, n_option("For intervals: the rows behind the network.")] = None,
@@ -125,10 +130,12 @@ def query(
     likelihoods = _parse_soft(structure, soft or [])
     row = load_case(structure, model, case or [])
     evidence = jaxbn.decode(structure, row).dropna(axis=1).iloc[0].to_dict()
+    settings = load_settings(structure, model, set_to or [], likelihoods)
+    check_case(evidence, settings)
     names = list(dict.fromkeys(_variable(structure, name) for name in variables or ()))
     if not names:
         visible = list((model._model.visible if model else structure).variables)
-        names = [name for name in visible if most_probable or name not in evidence] or visible
+        names = [name for name in visible if most_probable or name not in evidence | settings] or visible
 
     with progress("Computing"):
         plausible = None
@@ -145,11 +152,18 @@ def query(
             plausible = _plausible_from_size(loaded, n, draws, seed)
         elif model and not most_probable:
             plausible = _plausible_of(model)
+        if settings:
+            # This comes last, since the plausible networks are drawn for the rows as they were observed.
+            loaded = jaxbn.intervene(loaded, settings)
+            plausible = jaxbn.intervene(plausible, settings) if plausible else None
     question = Question(loaded, plausible, level, names, likelihoods, joint, most_probable)
     if data:
-        _write_answers(question, _encoded_batches(data, structure, model), output)
+        if settings:
+            say(f"After setting {_label(settings)} in every row.")
+        batches = _encoded_batches(data, structure, model)
+        _write_answers(question, checked_batches(batches, structure, settings), output)
     else:
-        _show_answer(question, row, evidence, as_json)
+        _show_answer(question, row, evidence, settings, as_json)
 
 
 def _variable(structure: "jaxbn.Structure", name: str) -> str:
@@ -229,7 +243,9 @@ def _label(event: dict[str, Any]) -> str:
     return ", ".join(f"{name}={state}" for name, state in event.items())
 
 
-def _show_answer(question: Question, row: "np.ndarray", evidence: dict[str, Any], as_json: bool) -> None:
+def _show_answer(
+    question: Question, row: "np.ndarray", evidence: dict[str, Any], settings: dict[str, Any], as_json: bool
+) -> None:
     """Prints the answer for one case."""
     import pandas as pd
 
@@ -249,10 +265,14 @@ def _show_answer(question: Question, row: "np.ndarray", evidence: dict[str, Any]
                 pairs = [pair for event in events for pair in event.items()]
                 table = pd.DataFrame(pairs, columns=["variable", "state"], dtype=object).assign(**numbers)
     if impossible:
-        raise JaxbnError("The evidence is impossible, since the tables give it probability zero.")
+        when = f" after setting {_label(settings)}" if settings else ""
+        raise JaxbnError(f"The evidence is impossible, since the tables give it probability zero{when}.")
     given = ", ".join(filter(None, [_label(evidence), *(f"soft evidence on {name}" for name in question.soft)]))
-    level = {"level": question.level} if question.plausible else {}
-    show(f"Given {given or 'no evidence'}", level | {name: table}, as_json)
+    opening = f"After setting {_label(settings)}, given" if settings else "Given"
+    results: dict[str, Any] = {"set": settings} if settings and as_json else {}
+    if question.plausible:
+        results["level"] = question.level
+    show(f"{opening} {given or 'no evidence'}", results | {name: table}, as_json)
 
 
 def _write_answers(question: Question, batches: Iterator["np.ndarray"], output: Path | None) -> None:
