@@ -1,10 +1,11 @@
-"""The audit of the functions that take a network: `function_interval`, `threshold_test` and exact binomial coverage.
+"""The audit of the functions that take a network: intervals, tests and the bounds on approximate distributions.
 
 All rows are simulated. `python benchmarks/audit.py --networks` runs it.
 """
 
 from functools import partial
 
+import audit_bounds
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -148,7 +149,11 @@ def binomial():
             row(p, line.n, f"{100 * exact:.1f}", f"{100 * line.coverage:.1f} ± {100 * line.coverage_error:.1f}")
 
 
-PARTS = [functions, threshold_sizes, binomial]
+def error_bounds():
+    audit_bounds.coverage()
+
+
+PARTS = [functions, threshold_sizes, binomial, error_bounds]
 
 
 def report(only):

@@ -26,6 +26,7 @@ from jaxbn.intervals.stored_draws import public_key
 from jaxbn.learning.counts import Counts
 from jaxbn.learning.gaps import Dependence
 from jaxbn.loglinear.hidden import without_hidden
+from jaxbn.model.counted_tables import marked_as_tuned
 from jaxbn.model.encoding import Unknown
 from jaxbn.model.layout import span
 from jaxbn.model.network import Network
@@ -160,7 +161,8 @@ class Model(ABC):
 
     def network(self) -> Network:
         """The tables, in JAX's current default precision."""
-        return Network(self.structure, jnp.asarray(self.weighted(self.probs)))
+        network = Network(self.structure, jnp.asarray(self.weighted(self.probs)))
+        return marked_as_tuned(network) if self.is_tuned else network
 
     def with_factors(self, factors: Float[np.ndarray, "states"] | None) -> Self:
         """This model for a population in which each state of the target, which has no parent, is so much commoner."""

@@ -19,6 +19,7 @@ from jaxbn.errors import JaxbnError, TooLargeError, check_count, check_level, ch
 from jaxbn.inference.marginals import family_marginals, joined, tables_of
 from jaxbn.inference.scoring import predict_log_proba
 from jaxbn.learning.counts import check_prior
+from jaxbn.model.counted_tables import check_counted
 from jaxbn.model.network import Network
 from jaxbn.model.structure import MAX_N
 from jaxbn.numerics import safe
@@ -56,6 +57,7 @@ def required_sample_size(
         The number of training rows. It is good to about 2% at the default draws.
 
     Raises:
+        JaxbnError: If the network is a tuned classifier's, such as the default model's. The N is for counted tables.
         TooLargeError: If even 10**9 rows are too few, or the network is too tangled to split counts.
 
     Examples:
@@ -66,6 +68,7 @@ def required_sample_size(
         >>> round(jaxbn.required_sample_size(jax.random.key(0), network, "Payment", "c", case, width=0.1), -2)
         1300
     """
+    check_counted(network)
     check_level(level)
     check_prior(prior)
     check_results(check_count(draws, "draws"), 1)
@@ -116,7 +119,7 @@ def variance_shares(network: Network, target: str, state: Any, case: Any) -> pd.
         A frame of each table row as a `term`, with its `p`, its `variance` times N, and its `share`, largest first.
 
     Raises:
-        JaxbnError: If the case's probability is exactly 0 or 1.
+        JaxbnError: If the case's probability is exactly 0 or 1, or the network is a tuned classifier's.
 
     Examples:
         >>> import jaxbn
@@ -128,6 +131,7 @@ def variance_shares(network: Network, target: str, state: Any, case: Any) -> pd.
         P(Payment | Income=a, Deposit=not_b) 0.47
         P(Security | Payment=c, Housing=e) 0.0
     """
+    check_counted(network)
     chosen = state_index(network.structure, target, state)
     relevant, joint, data = relevant_network(network, target, read_case(network, target, case))
     structure = relevant.structure

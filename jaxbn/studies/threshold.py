@@ -10,6 +10,7 @@ from jaxbn.inference.scoring import predict_proba
 from jaxbn.intervals.methods import by_weighted_rows, interval_method, training_for
 from jaxbn.intervals.weighted_rows import WeightedNetworks, independent_networks
 from jaxbn.learning.counts import DEFAULT_PRIOR, check_n, check_prior
+from jaxbn.model.counted_tables import check_counted
 from jaxbn.model.network import Network
 from jaxbn.studies.worth_of_tables import independent_counts
 
@@ -60,7 +61,7 @@ def threshold_test(
         A named tuple of the network's own `probability`, and the one-sided `p_value`.
 
     Raises:
-        JaxbnError: If neither `n` nor `data` is given, or both are.
+        JaxbnError: If neither `n` nor `data` is given, or both are, or the network is a tuned classifier's.
 
     Examples:
         >>> import jax
@@ -73,6 +74,7 @@ def threshold_test(
     """
     if threshold is None:
         raise JaxbnError("Give the probability to exceed, such as threshold=0.5.")
+    check_counted(network)
     check_share(threshold, "threshold", 0.5)
     if prior is not None:
         check_prior(prior)
