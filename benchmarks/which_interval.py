@@ -117,7 +117,7 @@ def unusual_groups():
 
 def single_cases(folder):
     """The worst case, from enough training sets that it is not mostly chance, and with the default draws."""
-    methods = ["weighted_rows", "jeffreys", "delta_beta"]
+    methods = ["weighted_rows", "jeffreys"]
     header("Source", "N", "Cases", *(f"`{method}`" for method in methods))
     sources = {"30 groups": (unusual_groups(), "event", [300, 900])}
     sources |= {name: (source_of(name), target, [200, 1000]) for name, target in NETWORKS.items()}
@@ -129,7 +129,8 @@ def single_cases(folder):
         drawn[CASES:][hidden] = -1
         cases = np.unique(np.where(is_known, drawn, -1), axis=0)
         cases = cases[np.asarray(jaxbn.expected_cases(source, target, cases, max(sizes))) >= FEWEST_MATCHES - 1e-3]
-        options = {"replicates": 500, "checkpoint": folder / f"cases_{name}.json"}
+        cases = np.random.default_rng(0).permutation(cases)[:30]
+        options = {"replicates": 400, "checkpoint": folder / f"cases_{name}.json"}
         results = jaxbn.coverage_study(jax.random.key(0), source, target, cases, sizes, methods, **options)
         for n, lines in results[results.expected_cases >= FEWEST_MATCHES - 1e-3].groupby("n"):
             means = lines.groupby("method").agg(

@@ -73,11 +73,11 @@ class Query(NamedTuple):
 def load_query(path: Path, target: str, state: str | None, case: list[str] | None, counted: bool = True) -> Query:
     """Reads the network, --target, --state and --case. If the answer is about `counted` tables, so must they be."""
     from jaxbn.distribution.cases import state_index
-    from jaxbn.model.counted_tables import check_counted, marked_as_tuned
+    from jaxbn.model.counted_tables import check_counted
 
     network, model = load_network(path)
     if counted:
-        check_counted(marked_as_tuned(network) if model and model._model.is_tuned else network)
+        check_counted(network)
     structure = network.structure
     structure.index(target)  # This refuses an unknown target.
     position = 0 if state is None else state_index(structure, target, state)

@@ -37,8 +37,8 @@ def plausible_networks(
     where $n_{jk}$ counts the rows with parent states $j$ and own state $k$. The pseudo-counts $m_{jk}$ pull a child of
     the target toward its table pooled over the classes, and any other table toward its variable's overall
     distribution, as strongly as the counts suggest. In every other draw $u$ is 0, so that an unusual table row is not
-    pulled. Over the rest it runs from 0 to 1, because with many sparse tables, the small biases of any one prior add
-    up.
+    pulled. Over the rest it runs from 0 to 1, and the half is divided among the table's rows, because with many sparse
+    tables, the small biases of any one prior add up.
 
     If some row lacks a variable and has one of its descendants, each draw is an EM fit under its weights. So the
     networks are right when values are missing at random, and their spread includes the missing information.

@@ -4,9 +4,9 @@ Where a target has many sparse tables, any one prior biases each of them a littl
 a simpler table lessens that on average, but takes the interval away from any table row that really is unusual. So the
 draws come in two families, and an interval holds the interval of each.
 
-The first family has Jeffreys' prior. The second has the same draws, each with its own prior added, the same for all
-tables: the estimator's, plus more or less of a pull toward a simpler table that the same counts estimate better. So
-where the prior matters little, the two agree.
+The first family has Jeffreys' prior in every table row. Where a question sums over many rows, those priors add up too.
+So the second has the same draws with the estimator's prior spread over each table's rows, and with more or less of a
+pull toward a simpler table that the same counts estimate better. Where the prior matters little, the two agree.
 """
 
 from functools import lru_cache
@@ -90,6 +90,12 @@ def pulls_of_draws(groups: Groups, counts: ByCell, draws: int) -> Float[Array, "
     """Each draw's pull. They span it evenly, from none up to twice the fitted one."""
     positions = (jnp.arange(draws, dtype=counts.dtype)[:, None] + 0.5) / draws
     return 2 * positions**2 * pull(groups, counts)[None]
+
+
+def spread_over_rows(groups: Groups, prior: ByCell) -> ByCell:
+    """The prior, divided by the number of rows in each cell's table."""
+    rows = sum_by_group(1 / _row_widths(groups.rows, prior), groups.table_of_cell, len(groups.is_child))
+    return prior / jnp.round(rows)[groups.table_of_cell]
 
 
 def _to_overall(groups: Groups, counts: ByCell) -> ByCell:

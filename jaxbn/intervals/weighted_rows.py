@@ -19,7 +19,7 @@ from jaxtyping import Float, Int, PRNGKeyArray, Shaped
 from jaxbn.inference.percentile import LogOdds, ends_over
 from jaxbn.inference.scoring import map_scores
 from jaxbn.intervals.drawn import values_over
-from jaxbn.intervals.priors import FAMILIES, JEFFREYS, Groups, groups, pulls_of_draws
+from jaxbn.intervals.priors import FAMILIES, JEFFREYS, Groups, groups, pulls_of_draws, spread_over_rows
 from jaxbn.intervals.protocol import Cases, Function
 from jaxbn.learning.counts import Counts, add_rows, check_draws, estimate
 from jaxbn.model.encoding import checked
@@ -220,8 +220,8 @@ def _complete(
 def in_families(
     key: PRNGKeyArray, groups: Groups, counts: Float[Array, "cells"], weights: Weights, prior: ArrayLike
 ) -> Float[Array, "2*draws cells"]:
-    """The tables of `weights` that have Jeffreys' prior, and then of the same with the `prior` and a pull."""
-    prior = jnp.broadcast_to(jnp.asarray(prior, weights.dtype), counts.shape)
+    """The tables of `weights` that have Jeffreys' prior, and then of the same under the second family's priors."""
+    prior = spread_over_rows(groups, jnp.broadcast_to(jnp.asarray(prior, weights.dtype), counts.shape))
     # A smaller prior than Jeffreys' takes its share off each weight, and a larger one adds the rest.
     kept = (counts + jnp.minimum(prior, JEFFREYS)) / (counts + JEFFREYS)
     added = jnp.maximum(prior - JEFFREYS, 0)[None] + pulls_of_draws(groups, counts, len(weights))
