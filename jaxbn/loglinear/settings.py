@@ -221,10 +221,12 @@ TINY = 1e-18
 FEWEST_DRAWS = 50
 """Where draws of the weights are too dear to make all that were asked for, their number is a multiple of this."""
 UNSHRUNK_FACTOR = 16.0
-"""For effects and contrasts, the prior's variances are multiplied by this. A category's effect on the log-odds then has
-a standard deviation of at least 2.4, which a few rows outweigh."""
+"""For effects and contrasts, the prior's fitted variances are multiplied by this."""
+FREE_FACTOR = 32.0
+"""A main effect then has at least this times its base. For a category that is a standard deviation of 3.4 or more in
+the log-odds. With half of it, one odd category was covered 91% of the time. More widens effects that are confounded."""
 CHOSEN_FACTOR = 4.0
-"""The same for the centre of an interaction's interval, whose width is that of the weaker prior."""
+"""The factor for the centre of an interaction's interval, whose width is that of the weaker prior."""
 UNSHRUNK_TOLERANCE = 0.05
 """That fit stops after a step that gains less log likelihood. Such a step is under a third of a standard error."""
 MODE_STEPS = 40

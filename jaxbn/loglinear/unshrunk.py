@@ -33,9 +33,9 @@ class Normal(NamedTuple):
 def unshrunk(rows: RegressionRows, fit: WeightsFit, prior: Prior) -> Normal:
     """The posterior under the weaker prior. `fit` is that under the model's own."""
     fitted = fit.variances[:, None]
-    # A main effect that the fit shrank to nothing starts again from the size that one is expected to have.
-    least = jnp.where(prior.is_interaction | prior.is_rough, 0, jnp.exp(prior.base))
-    variance = settings.UNSHRUNK_FACTOR * jnp.maximum(fitted, least[:, None])
+    # A main effect is set free even if the fit shrank it to nothing.
+    least = jnp.where(prior.is_interaction | prior.is_rough, 0, settings.FREE_FACTOR * jnp.exp(prior.base))
+    variance = jnp.maximum(settings.UNSHRUNK_FACTOR * fitted, least[:, None])
     # An interaction is in the model because it looked large, perhaps by chance. So its centre stays partly shrunk.
     for_centre = jnp.where(prior.is_interaction[:, None], settings.CHOSEN_FACTOR * fitted, variance)
     signs = None if prior.signs is None else jnp.asarray(prior.signs)
