@@ -52,6 +52,7 @@ nav:
       - first-model.md
   - How-to:
       - classifier.md
+      - contrasts.md
       - deploy.md
       - sql.md
       - drift.md

@@ -275,6 +275,20 @@ def simulations(folder):
     print_memory("Exact error rate over 2^28 combinations of states", code)
 
 
+def contrasts(folder):
+    """A thousand pairs of rows, beside `predict_table` on the same 2,000 rows."""
+    for name in ("wells", "telco_churn", "adult", "hpc_jobs"):
+        X, y = table(name)
+        rows = X.dropna()[:2000]
+        for kind, objective in [("default", "auto"), ("counted", "likelihood")]:
+            model = jaxbn.BNClassifier(objective=objective).fit(X, y)
+            seconds = best_seconds(partial(model.predict_table, rows), 9)
+            for scale in ("difference", "odds_ratio"):
+                compare = partial(model.contrast, rows[:1000], rows[1000:], scale, model.classes_[1])
+                task = f"1,000 contrasts on {name}, {kind}, {scale}, 100 times"
+                print_comparison(task, 100 * best_seconds(compare, 9), "`predict_table`", 100 * seconds)
+
+
 def run_chosen(*tasks):
     for task in tasks:
         if not sys.argv[1:] or task.__name__ in sys.argv[1:]:
@@ -285,6 +299,6 @@ def run_chosen(*tasks):
 if __name__ == "__main__":
     compile_afresh()
     header("Task", "Seconds", "Compared with", "Seconds for the comparison", "Ratio of the times")
-    run_chosen(start_up, one_row, gaps, reading, reasons, report, report_with_model, bootstrap, compiling)
+    run_chosen(start_up, one_row, gaps, contrasts, reading, reasons, report, report_with_model, bootstrap, compiling)
     header("Task, in a process of its own", "Peak memory, GB", "Seconds")
     run_chosen(parquet, simulations)
