@@ -23,6 +23,7 @@ from sklearn.base import clone
 import jaxbn
 
 CASES = 1500
+KEPT_REPLICATES = 20
 PAIRS = 32
 """Each of a design's changes is made to this many fresh cases."""
 POPULATION = 60_000
@@ -197,7 +198,9 @@ def audit(designs, models, statements, replicates):
                         {"design": name, "model": model, "replicate": replicate} | line
                         for line in STATEMENTS[statement](trial, model)
                     ]
-        jax.clear_caches()  # Compiled kernels hold memory maps, of which a process may have only so many.
+            # Compiled kernels hold memory maps, of which a process may have only so many.
+            if replicate % KEPT_REPLICATES == KEPT_REPLICATES - 1 or replicate == replicates - 1:
+                jax.clear_caches()
     return pd.DataFrame(lines).groupby(["design", "model", "statement", "replicate"], as_index=False, sort=False).mean()
 
 

@@ -273,7 +273,9 @@ DESIGNS = {
         changes=CHANGES[:-1],
     ),
     "True monotone constraints": Design(plain, settings=RISING),
-    "A flat constraint": Design(with_a_flat_constraint, settings=RISING),
+    "A flat constraint": Design(
+        with_a_flat_constraint, settings=RISING, changes=(*CHANGES[:-1], ({"age": 84}, {"age": 30}))
+    ),
     "A monotone step": Design(with_a_step, settings=RISING, terms=lambda X: X.assign(marker=X.marker > 0.5)),
     "A monotone interaction": Design(partial(with_an_interaction, change=1.2), settings=RISING, terms=with_product),
     "A wrong graph": Design(with_an_interaction, graph="naive", terms=with_product),

@@ -13,9 +13,11 @@ from hypothesis import strategies as st
 from oracles import random_tables
 from scipy.special import expit, logit
 from test_reasons import by_hand, run
+from typer.testing import CliRunner
 
 import jaxbn
 from jaxbn import BNClassifier, JaxbnError, Network, Structure
+from jaxbn.cli.app import app
 
 SCALES = {
     "difference": (lambda p, q: p - q, 0),
@@ -53,7 +55,7 @@ def test_a_contrast_compares_the_predictions_and_its_test_agrees(objective, scal
     references = X[60:120]
     p, q = (model.predict_proba(side)[:, 1] for side in (cases, references))
     for level in (0.8, 0.95):
-        with jaxbn.errors.silenced("shared_bin"):
+        with jaxbn.errors.silenced("alike_cases"):
             found = model.contrast(cases, references, scale, level=level)
         np.testing.assert_allclose(found.estimate, compare(p, q), rtol=1e-6, atol=1e-12)
         assert found.index.equals(cases.index) and found.estimate.between(found.lower, found.upper).all()
@@ -194,6 +196,22 @@ def test_two_numbers_in_one_bin_get_a_notice():
     assert found.estimate.item() == 0 and found.p_value.item() == 1
 
 
+def test_a_change_in_a_column_that_the_model_lacks_gets_a_notice():
+    with pytest.warns(jaxbn.Notice, match="'treatment' are the same to it, or are in a column that it does not use"):
+        fitted("likelihood").contrast(X.assign(treatment="drug"), X.assign(treatment="placebo"), average=True)
+
+
+def test_a_flat_effect_under_a_constraint_is_not_rejected_and_stays_inside_it():
+    lines = []
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        table = pd.DataFrame({"x": rng.normal(size=500), "idle": rng.normal(size=500)})
+        model = BNClassifier(monotonic_cst={"idle": 1}).fit(table, rng.random(500) < expit(table.x.to_numpy()))
+        lines += [model.contrast({"x": 0, "idle": 2}, {"x": 0, "idle": -2}, scale) for scale in ("difference", "ratio")]
+    lines = pd.concat(lines)
+    assert (lines.p_value < 0.05).sum() <= 2 and ((lines.lower == [0, 1] * 10) == (lines.p_value >= 0.05)).all()
+
+
 def test_bad_requests():
     model = fitted("likelihood")
     for arguments, options, words in [
@@ -206,7 +224,13 @@ def test_bad_requests():
     ]:
         with pytest.raises(JaxbnError, match=words):
             model.contrast(*arguments, **options)
-    for reference, words in [({"arm": "plaecbo"}, "'placebo'"), ({"agee": 50}, "'age'"), ("placebo", "maps columns")]:
+    for reference, words in [
+        ({"arm": "plaecbo"}, "'placebo'"),
+        ({"agee": 50}, "'age'"),
+        ("placebo", "maps columns"),
+        ({"arm": ["drug"]}, "one value"),
+        ({"age": None}, "Unknown value"),
+    ]:
         with pytest.raises(JaxbnError, match=words):
             model.effects(reference=reference)
     with pytest.raises(JaxbnError, match="draws=0"):
@@ -232,6 +256,9 @@ def test_the_commands(tmp_path, monkeypatch):
         ),
     ]:
         pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(run(f"contrast model.json {options}").stdout)), expected)
+    label = model.effects().query("term == 'age' and above < 61 <= up_to").value.item()
+    arguments = ["contrast", "model.json", "--case", f"arm=drug,age={label},site=b", "--reference", "arm=placebo"]
+    assert CliRunner().invoke(app, arguments).exit_code == 0
     for options in ("trial.csv", "trial.csv --reference arm=plaecbo", "trial.csv --reference arms=drug"):
         assert run(f"contrast model.json {options}").exit_code == 2
     table = pd.read_csv(io.StringIO(run("effects model.json --reference arm=placebo,age=61").stdout))

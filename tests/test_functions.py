@@ -90,6 +90,7 @@ def test_under_jit_and_vmap(method):
     alone = one(np.asarray(sets[1]))
     np.testing.assert_allclose(batch.upper[1], alone.upper, rtol=1e-4)
     np.testing.assert_allclose(batch.p_value(0.45)[1], alone.p_value(0.45), rtol=1e-2)
+    np.testing.assert_allclose(batch.p_value(batch.lower), 0.05, rtol=1e-2)
 
 
 def test_a_result_keeps_the_functions_shape():
@@ -122,8 +123,18 @@ def test_a_function_that_is_not_finite_says_so(method):
         assert float(found.undefined) == pytest.approx(stats.norm.cdf(-0.01 / 0.0231), abs=0.07) and found.lower >= 0
 
 
+@pytest.mark.parametrize(("method", "unit"), [("delta", 1e-25), ("jeffreys", 1e17)])
+def test_an_interval_follows_the_functions_unit(method, unit):
+    plain, scaled = (
+        function_interval(KEY, ARMS, TRIAL, lambda net, k=k: k * risks(net), method=method) for k in (1, unit)
+    )
+    np.testing.assert_allclose([scaled.lower / unit, scaled.upper / unit], [plain.lower, plain.upper], rtol=1e-4)
+
+
 def test_a_ratio_to_a_count_of_zero_has_no_upper_end():
-    found = function_interval(KEY, ARMS, np.delete(TRIAL, np.s_[300:390], 0), lambda net: risks(net)[0] / risks(net)[1])
+    rows = np.delete(TRIAL, np.s_[300:390], 0)
+    with pytest.warns(jaxbn.Notice, match="a cell that no row reached"):
+        found = function_interval(KEY, ARMS, rows, lambda network: risks(network)[0] / risks(network)[1])
     assert found.upper == np.inf and 1 < found.lower < found.estimate
 
 

@@ -1,7 +1,5 @@
 """True monotone constraints narrow the default model's intervals, and the intervals obey them."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -124,18 +122,17 @@ def test_a_blank_and_a_code_stay_free_while_every_draw_rises_over_the_bins():
     [blank], [code] = (list(effects[effects.kind == kind].itertuples()) for kind in ("blank", "code"))
     assert blank.upper < 0 and code.lower < 0 < code.upper
     for name in "up", "idle":
-        drawn = anova_of(model._model.for_effects).drawn[(model._model.structure.index(name),)]
+        drawn = anova_of(model._model).drawn[(model._model.structure.index(name),)]
         assert (np.diff(drawn[:-1, 1], axis=0) >= 0).all()
 
 
-def test_draws_that_were_not_constrained_keep_their_symmetric_intervals():
+def test_an_interval_stops_at_zero_only_if_no_witness_passes_it():
     X, y, _ = table("flat", 0)
-    held = BNClassifier(monotonic_cst=DIRECTIONS).fit(X, y)._model
-    free = replace(held, errors=replace(held.errors, deviations=Packed.of(held.errors.deviations.unpack())))
-    fitted, drawn = np.array([0.1]), np.linspace(0, 1, 50)[None]
-    _, lower, upper = error_bars(free, fitted, drawn, Reading(0.95))[0]
-    assert lower < 0 and lower == pytest.approx(1 - upper, abs=1e-6)  # They are centred on the draws' mean.
-    assert error_bars(held, fitted, drawn, Reading(0.95))[0].tolist() == [0.1, 0, upper]
+    model = BNClassifier(monotonic_cst=DIRECTIONS).fit(X, y)._model.for_effects
+    drawn = np.linspace(-0.5, 1.5, 100) * np.ones((2, 1))
+    drawn[0, 1::2] = 0.2
+    held, free = error_bars(model, np.array([0.1, 0.1]), drawn, Reading(0.95))
+    assert held.tolist() == [0.1, 0, free[2]] and free[1] == pytest.approx(2 * drawn[1, ::2].mean() - free[2], abs=1e-5)
 
 
 def test_the_file_says_whether_its_draws_are_bounded():

@@ -61,6 +61,13 @@ def test_no_events_in_two_rows_are_no_evidence_whatever_the_prior(prior):
         assert float(found) == pytest.approx(stats.beta.cdf(0.01, 0.5, 2.5) if prior else 0.5, abs=0.03)
 
 
+@pytest.mark.parametrize("prior", [0, 0.5, 1])
+def test_the_prior_is_found_though_the_arms_are_equal(prior):
+    fitted = jaxbn.estimate(jaxbn.count(RARE, np.repeat([[0, 0], [0, 1], [1, 0], [1, 1]], [10, 10, 3, 17], 0)), prior)
+    found, given = (jaxbn.threshold_test(KEY, fitted, "y", 1, {"x": 1}, 40, 0.7, prior=p) for p in (None, prior))
+    assert found.p_value == given.p_value
+
+
 def test_the_threshold_test_holds_its_size_on_a_wrong_graph():
     """Naive Bayes on four copies of one feature, whose tables all err together."""
     pair = Structure({"c": [0, 1], "x": [0, 1]}, {"x": ["c"]})

@@ -4,12 +4,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Bool
 
 from jaxbn.classifier import class_settings
+from jaxbn.columns import inputs
 from jaxbn.columns.weights import read_weights
 from jaxbn.errors import JaxbnError, listing, notify, plural
 from jaxbn.explanation import contrasts
-from jaxbn.fitted.model import Data
 from jaxbn.model.values import find_columns
 
 if TYPE_CHECKING:
@@ -40,26 +41,30 @@ def contrast(
 
     question = contrasts.Question(1 if position is None else position, scale, level, simultaneous)
     frame = contrasts.contrast(classifier._adjusted.for_effects, cases, references, question, weights)
-    if not average or (cases == references).all():
-        _notice_shared_bins(classifier, X, reference, cases, references)
+    _notice_alike(classifier, X, reference, (cases == references).all(1), average)
     labelled = [side for side in (X, reference) if isinstance(side, pd.DataFrame) and len(side) == len(frame)]
     return frame.set_axis(labelled[0].index) if labelled and not average else frame
 
 
-def _notice_shared_bins(classifier: "BNClassifier", X: Any, reference: Any, cases: Data, references: Data) -> None:
-    """Two numbers in one bin are the same to the model, which is no evidence that they have the same effect."""
-    look_alike = (cases == references).all(1)
-    if not look_alike.any():
+def _notice_alike(
+    classifier: "BNClassifier", X: Any, reference: Any, look_alike: Bool[np.ndarray, "pairs"], average: bool
+) -> None:
+    """Cases that differ may be the same to the model, which is no evidence that the difference has no effect."""
+    if not look_alike.any() or (average and not look_alike.all()):
         return
-    binned = [column for column in classifier._model.columns if column.cuts is not None]
-    first, second = (find_columns(classifier._values(side), [c.name for c in binned]) for side in (X, reference))
-    for column in binned:
-        if column.name in first and column.name in second:
-            steps = column.numbers(first[column.name]) - column.numbers(second[column.name])
-            if pairs := int((look_alike & (np.abs(steps) > 0)).sum()):
-                notify(
-                    f"The model cannot tell {plural(pairs, 'pair')} apart, whose values of {column.name!r} share a "
-                    "bin. To compare those values, fit with a cut between them.",
-                    kind="shared_bin",
-                    column=column.name,
-                )
+    first, second = (classifier._source.aligned(*inputs.features(side)) for side in (X, reference))
+    binned = [column.name for column in classifier._model.columns if column.cuts is not None]
+    is_binned = {values.name for values in find_columns(first, binned).values()}
+    for name in first.columns.intersection(second.columns):
+        sides = [np.asarray(frame[name].astype(object).where(frame[name].notna(), None)) for frame in (first, second)]
+        pairs = int((look_alike & (sides[0] != sides[1])).sum())
+        # A column such as an identifier often differs between two tables, so it is named only if nothing else does.
+        if pairs and (name in is_binned or look_alike.all()):
+            reason = "share a bin. To compare them, fit with a cut between them"
+            if name not in is_binned:
+                reason = "are the same to it, or are in a column that it does not use"
+            notify(
+                f"The model cannot tell {plural(pairs, 'pair')} apart, whose values of {name!r} {reason}.",
+                kind="alike_cases",
+                column=str(name),
+            )

@@ -80,7 +80,8 @@ def _with_values(rows: "pd.DataFrame", classifier: "jaxbn.BNClassifier", texts: 
     from jaxbn.model.values import find_columns
 
     for written, value in parse_case(classifier.network_.structure, classifier.target_, texts or []).items():
-        name, _ = classifier._adjusted.state_of(written, value)  # This refuses a misspelt name or value.
-        replaced = [column.name for column in find_columns(rows, [name]).values()]
-        rows = rows.drop(columns=replaced).assign(**{name: value})
+        column, state = classifier._adjusted.state_of(written, value)  # This refuses a misspelt name or value.
+        is_label = value == str(column.states[state])
+        replaced = [found.name for found in find_columns(rows, [column.name]).values()]
+        rows = rows.drop(columns=replaced).assign(**{column.name: column.example(state) if is_label else value})
     return rows

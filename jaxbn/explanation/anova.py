@@ -162,7 +162,7 @@ def _causes(family: Term, is_zero: Zeros) -> Iterator[tuple[Term, Zeros]]:
 def _deviations(model: Model, laplace: Laplace) -> Iterator[tuple[Term, Scores]]:
     """How far each draw of the regression's weights moves the scores, for each term of the regression."""
     functions = laplace.functions
-    weights = for_all_classes(laplace.deviations.unpack())[:, model.order]
+    weights = for_all_classes(laplace.unpack())[:, model.order]
     columns_of: dict[Term, list[int]] = {(): []}
     for column, variables in enumerate(functions.variable[laplace.columns].tolist()):
         columns_of.setdefault(tuple(sorted(set(variables) - {-1})), []).append(column)

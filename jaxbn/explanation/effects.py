@@ -84,7 +84,8 @@ def _reference_states(model: Model, anova: Anova, reference: Mapping[Any, Any]) 
         )
     states = {}
     for written, value in reference.items():
-        name, state = model.state_of(written, value)
+        column, state = model.state_of(written, value)
+        name = column.name
         variable = model.structure.index(name)
         if (variable,) not in anova.fitted:
             raise JaxbnError(f"Column {name!r} does not bear directly on the class, so it has no effects to compare.")

@@ -58,7 +58,7 @@ def bars_of_batch(
 ) -> Bars:
     """The bars of one batch, whose draws may be padded."""
     estimates = padded(fitted.astype(np.float32), len(drawn))
-    read = _read(estimates, drawn, model.spread_of_draws(reading.is_log_odds), model.is_bounded, reading)
+    read = _read(estimates, drawn, model.spread_of_draws(reading.is_log_odds), model.has_witnesses, reading)
     bars = np.column_stack([fitted, np.asarray(read)[: len(fitted)]])
     # The ends come from float32, so rounding could leave the fitted value just outside them.
     bars[:, 1] = np.minimum(bars[:, 1], fitted)
@@ -67,22 +67,22 @@ def bars_of_batch(
     return bars
 
 
-@partial(jax.jit, static_argnames=("spread_of", "is_bounded", "reading"))
+@partial(jax.jit, static_argnames=("spread_of", "has_witnesses", "reading"))
 def _read(
     fitted: Float[Array, "size"],
     drawn: Float[Array, "size draws"],
     spread_of: Callable[[Array], Spread],
-    is_bounded: bool,
+    has_witnesses: bool,
     reading: Reading,
 ) -> Float[Array, "size columns"]:
-    spread: Spread = Holding(spread_of(drawn), fitted[:, None])
+    spread: Spread = Holding(spread_of(drawn[:, ::2] if has_witnesses else drawn), fitted[:, None])
     if reading.simultaneous:
         spread = Simultaneous(spread)
     lower, upper = spread.ends(tail_of(reading.level))
-    if is_bounded:
-        # These draws obey monotone constraints, which hold some effects to one side of zero. A normal interval knows
-        # nothing of that, so it is stopped at zero unless a draw passes zero by more than rounding.
-        lower = jnp.where(drawn.min(1) > -ROUNDING, jnp.maximum(lower, 0), lower)
-        upper = jnp.where(drawn.max(1) < ROUNDING, jnp.minimum(upper, 0), upper)
+    if has_witnesses:
+        # Constraints hold some effects to one side of zero, and so an interval stops there unless a witness passes it.
+        witnesses = drawn[:, 1::2]
+        lower = jnp.where(witnesses.min(1) > -ROUNDING, jnp.maximum(lower, 0), lower)
+        upper = jnp.where(witnesses.max(1) < ROUNDING, jnp.minimum(upper, 0), upper)
     tests = [p_values(spread, jnp.zeros_like(lower))] if reading.tested else []
     return jnp.stack([lower, upper, *tests], 1)

@@ -119,8 +119,8 @@ class Model(ABC):
         return self
 
     @property
-    def is_bounded(self) -> bool:
-        """Whether its draws obey monotone constraints."""
+    def has_witnesses(self) -> bool:
+        """Whether every second draw only shows the signs that monotone constraints impose: see `Laplace`."""
         return False
 
     @cached_property
@@ -214,19 +214,26 @@ class Model(ABC):
             data[self.structure.index(name)] = states
         return data.T
 
-    def state_of(self, name: Any, value: Any) -> tuple[str, int]:
+    def state_of(self, name: Any, value: Any) -> tuple[Column, int]:
         """The column that a user names, and its state for a value, which may be a number or the label of its bin."""
         names = [column.name for column in self.columns]
         [place] = match([name], names)
         if place < 0:
             raise not_found("column", name, names)
         column = self.columns[place]
-        [state] = match([value], column.states)
-        if state < 0 and column.cuts is not None and (column.dated or to_number(value) is not None):
+        if pd.api.types.is_list_like(value):
+            raise JaxbnError(f"Name one value of {column.name!r}, not {value!r}.")
+        [state] = [column.empty_state] if pd.isna(value) else match([value], column.states)
+        if (
+            state < 0
+            and not pd.isna(value)
+            and column.cuts is not None
+            and (column.dated or to_number(value) is not None)
+        ):
             [state] = column.encode(pd.Series([value]), "error")
         if state < 0:
             raise not_found(f"value of {column.name}", value, column.states)
-        return column.name, int(state)
+        return column, int(state)
 
     def complete(self, data: Data) -> Bool[np.ndarray, "rows"]:
         """Whether each row has every feature."""

@@ -51,11 +51,14 @@ class TunedModel(Model):
 
     @cached_property
     def for_effects(self) -> Model:
-        return self if self.unshrunk is None else replace(self, errors=self.unshrunk, unshrunk=None)
+        if self.unshrunk is None or not isinstance(self.errors, Laplace):
+            return self
+        witnesses = self.errors.deviations if self.errors.bounded else None
+        return replace(self, errors=replace(self.unshrunk, witnesses=witnesses), unshrunk=None)
 
     @property
-    def is_bounded(self) -> bool:
-        return isinstance(self.errors, Laplace) and self.errors.bounded
+    def has_witnesses(self) -> bool:
+        return isinstance(self.errors, Laplace) and self.errors.witnesses is not None
 
     @property
     def own_method(self) -> str:
@@ -72,8 +75,7 @@ class TunedModel(Model):
         return self.errors.networks(key, self.structure, self.target, self.probs, self.table_rows, most, steps)
 
     def spread_of_draws(self, is_log_odds: bool) -> Callable[[jax.Array], Spread]:
-        # Draws that are held to one side of zero would all exclude it, even if it were the truth.
-        return Normal.of_draws if is_log_odds or self.is_bounded else Ranked
+        return Normal.of_draws if is_log_odds else Ranked
 
     @cached_property
     def _fitted_tree(self) -> FeatureTree | None:

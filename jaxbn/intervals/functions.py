@@ -78,28 +78,25 @@ class FunctionInterval:
         Raises:
             JaxbnError: If the alternative is unknown, `null` has the wrong shape, or the method is "dirichlet_hdi".
         """
-        spread = self.spread
-        batch = _batch_shape(spread)
-        if batch:  # The result has come out of `vmap`.
-            return jax.vmap(lambda result: result.p_value(null, alternative))(self)
-        nulls = null if isinstance(self.estimate, Array) else jax.tree.broadcast(null, self.estimate)
-        _, unflatten = ravel_pytree(self.estimate)
-        return unflatten(_p_values(spread, ravel_pytree(jax.tree.map(_like, self.estimate, nulls))[0], alternative))
+        try:
+            nulls = null if isinstance(self.estimate, Array) else jax.tree.broadcast(null, self.estimate)
+            nulls = jax.tree.map(_broadcast_to, self.estimate, nulls)
+        except (TypeError, ValueError):
+            raise JaxbnError("The null must be one number, or have the shape of the estimate.") from None
+        return _p_values(self.spread, nulls, alternative)
 
 
-_p_values = jax.jit(p_values, static_argnames="alternative")
+def _broadcast_to(estimate: Array, null: Any) -> Array:
+    return jnp.broadcast_to(jnp.asarray(null, estimate.dtype), estimate.shape)
 
 
-def _batch_shape(spread: Spread) -> tuple[int, ...]:
-    """The axes that `vmap` has put before the items. A spread's largest arrays have the items and one more axis."""
-    return max((np.shape(leaf) for leaf in jax.tree.leaves(spread)), key=len)[:-2]
-
-
-def _like(estimate: Array, null: Any) -> Array:
-    try:
-        return jnp.broadcast_to(jnp.asarray(null, estimate.dtype), estimate.shape)
-    except (TypeError, ValueError):
-        raise JaxbnError(f"The null must be one number, or have the function's shape, {estimate.shape}.") from None
+@partial(jax.jit, static_argnames="alternative")
+def _p_values(spread: Spread, nulls: Any, alternative: str) -> Any:
+    # A spread's largest arrays have the items and one more axis, unless the result has come out of `vmap`.
+    if max(map(np.ndim, jax.tree.leaves(spread))) > 2:
+        return jax.vmap(partial(_p_values, alternative=alternative))(spread, nulls)
+    null, unflatten = ravel_pytree(nulls)
+    return unflatten(p_values(spread, null, alternative))
 
 
 def function_interval(
@@ -173,7 +170,7 @@ def function_interval(
         estimate, spread = plausible.spread(flat)
     spread = Simultaneous(spread) if simultaneous else spread
     lower, upper, undefined = _read(spread, level)
-    _notice_undefined(estimate, undefined)
+    _notice_undefined(jnp.stack([estimate, lower, upper]), undefined)
     estimate, lower, upper, undefined = map(flat.unflatten, (estimate, lower, upper, undefined))
     return FunctionInterval(estimate, lower, upper, undefined, spread)
 
@@ -222,13 +219,14 @@ def plausible_by(method: Method, key: PRNGKeyArray, training: Training, target: 
     return DrawnNetworks.about_their_mean(draw(key, training))
 
 
-def _notice_undefined(estimate: Float[Array, "items"], undefined: Float[Array, "items"]) -> None:
-    values, shares = safe.concrete(estimate), safe.concrete(undefined)
-    if values is None or shares is None or not (is_affected := (shares > 0) | ~np.isfinite(values)).any():
+def _notice_undefined(results: Float[Array, "3 items"], undefined: Float[Array, "items"]) -> None:
+    values, shares = safe.concrete(results), safe.concrete(undefined)
+    if values is None or shares is None or not (is_affected := (shares > 0) | ~np.isfinite(values).all(0)).any():
         return
-    where = f"on up to {100 * shares.max():.3g}% of the draws" if shares.any() else "at the fitted network"
+    where = "where a cell that no row reached is 0, which the rows do not rule out"
+    if shares.any():
+        where = f"on up to {100 * shares.max():.3g}% of the draws, as the result's `undefined` shows"
     notify(
-        f"The function is not finite {where}, for {is_affected.sum():,} of its {plural(len(values), 'value')}. Draws "
-        "that are NaN are left out of the interval, and the result's `undefined` has each value's share.",
+        f"For {is_affected.sum():,} of its {plural(len(shares), 'value')}, the function is not finite {where}.",
         kind="undefined_draws",
     )

@@ -260,6 +260,8 @@ def training_for(
 ) -> Training:
     """Checks and counts the training rows, with a notice if their gaps bias this method."""
     rows = checked(structure, data)
+    if not len(rows):
+        raise JaxbnError("There are no training rows.")
     on_host = safe.concrete(rows)
     complete = on_host is not None and bool(on_host.min(initial=0) >= 0)
     notice_biased_counts(method, lambda: biasing_gaps(structure, rows))

@@ -29,6 +29,15 @@ class Laplace:
     columns: Factors
     deviations: Packed
     """Each draw less the fitted weights: `[columns, classes or 1, draws]`."""
+    witnesses: Packed | None = None
+    """As many draws that obey monotone constraints. They show which effects those hold to one side of zero."""
+
+    def unpack(self) -> Float[np.ndarray, "columns classes draws"]:
+        """The deviations, each followed by a witness if there are any."""
+        deviations = self.deviations.unpack()
+        if self.witnesses is None:
+            return deviations
+        return np.stack([deviations, self.witnesses.unpack()], -1).reshape(*deviations.shape[:2], -1)
 
     @property
     def bounded(self) -> bool:
@@ -38,7 +47,7 @@ class Laplace:
     @cached_property
     def _padded(self) -> tuple[Factors, Float[Array, "columns classes draws"]]:
         """The columns and their deviations, padded so that models share a compiled kernel."""
-        weights = self.deviations.unpack()
+        weights = self.unpack()
         width = bucket(len(weights), 128, 2)
         return padded(self.columns, width), jax.device_put(padded(weights, width))
 
@@ -60,7 +69,7 @@ class Laplace:
         steps: int,
     ) -> Float[np.ndarray, "draws cells"]:
         """The first `most` draws as whole networks around the fitted one, `probs`. See `shifted_tables`."""
-        shifts = self.functions.potentials(structure, target, self.columns, self.deviations.unpack()[..., :most])
+        shifts = self.functions.potentials(structure, target, self.columns, self.unpack()[..., :most])
         return shifted_tables(key, structure, target, probs, shifts, counted, steps)
 
 

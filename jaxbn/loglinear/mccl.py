@@ -104,7 +104,9 @@ class Fitted:
         normal = unshrunk(rows, posterior, self.chosen.terms.prior)
         deviations, converged = self._normal_draws(key, normal, draws)
         # An interval is centred on the draws' mean, so that is made exact.
-        return self._as_laplace(normal, deviations - deviations.mean(-1, keepdims=True), converged)
+        shift = np.asarray(normal.weights) - np.asarray(posterior.sharpened)
+        deviations = deviations - deviations.mean(-1, keepdims=True) + shift[..., None]
+        return self._as_laplace(deviations, converged, bounded=False)
 
     @property
     def _normal(self) -> Normal:
@@ -137,19 +139,16 @@ class Fitted:
 
     def _around_fit(self, deviations: WeightDraws, converged: bool) -> Laplace:
         posterior = self.details.posterior
-        sharpened = self._normal._replace(weights=posterior.sharpened)
-        return self._as_laplace(sharpened, deviations * float(posterior.sharpness) ** 0.5, converged)
-
-    def _as_laplace(self, normal: Normal, deviations: WeightDraws, converged: bool) -> Laplace:
-        """The `deviations` from the normal's centre, moved inside any constraints, as those from the fitted weights."""
-        used, columns = renumbered(self.chosen.last.columns)
+        deviations = deviations * float(posterior.sharpness) ** 0.5
         signs = self.chosen.terms.prior.signs
         if signs is not None:
-            moved, solved = projected(deviations, normal.weights, signs, normal.roots)
+            moved, solved = projected(deviations, posterior.sharpened, signs, self._estimates.roots)
             deviations = np.asarray(moved)
             converged &= bool(solved)
-        shift = np.asarray(normal.weights) - np.asarray(self.details.posterior.sharpened)
-        deviations = deviations + shift[..., None]
+        return self._as_laplace(deviations, converged, bounded=signs is not None)
+
+    def _as_laplace(self, deviations: WeightDraws, converged: bool, bounded: bool) -> Laplace:
+        used, columns = renumbered(self.chosen.last.columns)
         if not converged:
             notify("The solver for the weights' errors had not converged, so the intervals may be too narrow.")
         deviations = deviations[: len(columns)]
@@ -157,7 +156,7 @@ class Fitted:
             deviations = self._as_given(self.target, deviations, axis=1)
         else:  # The one score is of the second class against the first, which the canonical order may have swapped.
             deviations = deviations * self._as_given(self.target, np.array([-1, 1], np.float32))[1]
-        return Laplace(self._functions(used), columns, Packed.of(deviations, bounded=signs is not None))
+        return Laplace(self._functions(used), columns, Packed.of(deviations, bounded))
 
     def _functions(self, used: Int[np.ndarray, "functions"]) -> Functions:
         """These functions of the basis, of which the first is the constant. The others are 0 at a gap."""

@@ -95,8 +95,6 @@ class TracedFit(NamedTuple):
         rows, posterior, _ = self.details
         normal = unshrunk(rows, posterior, terms.prior)
         deviations, _ = regression.normal_draws(key, 0, *normal, draws=draws)
-        if terms.prior.signs is not None:
-            deviations, _ = projected(deviations, normal.weights, terms.prior.signs, normal.roots)
         return deviations + (normal.weights - posterior.sharpened)[..., None]
 
     def drawn_tables(self, key: PRNGKeyArray, terms: Terms, errors: WeightErrors) -> Float[Array, "draws cells"]:

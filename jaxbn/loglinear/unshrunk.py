@@ -3,6 +3,8 @@
 Shrinking predicts well, but an interval around a shrunk effect covers only on average over the effects. It misses a
 rare finding or one odd category, which is just what a reader looks up. The weaker prior leaves next to no bias. It
 keeps the terms that the fit chose, and a number's effect stays as smooth as the fit found it.
+
+It has no monotone constraints. Under those, every draw of a flat effect would rise a little, and so exclude the truth.
 """
 
 from typing import NamedTuple
@@ -38,9 +40,8 @@ def unshrunk(rows: RegressionRows, fit: WeightsFit, prior: Prior) -> Normal:
     variance = jnp.maximum(settings.UNSHRUNK_FACTOR * fitted, least[:, None])
     # An interaction is in the model because it looked large, perhaps by chance. So its centre stays partly shrunk.
     for_centre = jnp.where(prior.is_interaction[:, None], settings.CHOSEN_FACTOR * fitted, variance)
-    signs = None if prior.signs is None else jnp.asarray(prior.signs)
     adjusted = _with_firths_cases(rows, fit.mode.weights, for_centre)
-    weights = regression.mode(adjusted, fit.mode.weights, for_centre, signs, settings.UNSHRUNK_TOLERANCE)
+    weights = regression.mode(adjusted, fit.mode.weights, for_centre, None, settings.UNSHRUNK_TOLERANCE)
 
     def exact_root(curvature: Float[Array, "rows"]) -> Float[Array, "columns columns"]:
         return regression.inverse_root(rows.matrix.sum(regression.gram, curvature), variance)

@@ -26,10 +26,15 @@ def marked_as_tuned(network: Network) -> Network:
     return marked
 
 
+def is_tuned(network: Network) -> bool:
+    """Whether the network has that mark."""
+    return bool(vars(network).get("_is_tuned"))
+
+
 def check_counted(network: Network) -> None:
     """Refuses the network of a tuned classifier, for a question whose answer is about counted tables."""
     check_observed(network.structure, network.structure)
-    if vars(network).get("_is_tuned"):
+    if is_tuned(network):
         raise JaxbnError(f"The answer would be for counted tables, and this model's are tuned. {REMEDY}")
 
 

@@ -10,6 +10,7 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 from jaxbn.errors import JaxbnError, listing, not_found, notify
+from jaxbn.model.counted_tables import is_tuned
 from jaxbn.model.layout import TableRows, layout, table_of
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
@@ -42,7 +43,8 @@ def intervene(network: Network, settings: Mapping[str, Any]) -> Network:
         all its probability at the given state. Evidence that this variable has another state is thus impossible.
 
     Raises:
-        JaxbnError: If a variable or a state is unknown, a variable is named twice, or a state is traced.
+        JaxbnError: If a variable or a state is unknown, a variable is named twice, a state is traced, or the network
+            is a tuned classifier's.
 
     Examples:
         The severely ill get the high dose more often, so those who are seen to have it seldom recover. Giving it to
@@ -61,6 +63,11 @@ def intervene(network: Network, settings: Mapping[str, Any]) -> Network:
         >>> round(float(jaxbn.query(treated, "recovery", high)[0, 1]), 2)
         0.7
     """
+    if is_tuned(network):
+        raise JaxbnError(
+            "This network is tuned to predict, and its edges are not causes. Compare its predictions with the "
+            "classifier's contrast, or count the tables of a causal graph with objective='likelihood'."
+        )
     structure = network.structure
     codes = setting_codes(structure, settings)
     probs = jnp.asarray(network.probs)

@@ -126,7 +126,7 @@ def _upper_end(draws: ByFamily, tail: float, reduced: Array | None) -> ByItem:
         stretch = jnp.maximum(ndtri(tail if reduced is None else reduced) / ndtri(1 / (size + 1)), 1).astype(end.dtype)
         end += (stretch - 1) * (end - jnp.nanmean(draws, -1))
     # An end that gives any weight to an infinite draw is far beyond the others, and becomes infinite again.
-    end = jnp.where(jnp.abs(end) > HUGE**0.5, end * jnp.inf, end)
+    end = jnp.where(jnp.abs(end) > HUGE * 1e-8, end * jnp.inf, end)
     return jnp.nanmax(jnp.where(undefined < size, end, jnp.nan), 0)
 
 
@@ -184,7 +184,13 @@ class Normal:
 
     @property
     def _deviation(self) -> ByItem:
-        return jnp.sqrt((self.errors**2).sum(1))
+        return _lengths(self.errors)
+
+
+def _lengths(errors: Float[Array, "items k"]) -> ByItem:
+    """The root of each item's sum of squares. The squares themselves would underflow for a tiny probability."""
+    unit = jnp.maximum(jnp.abs(errors).max(1), jnp.finfo(errors.dtype).tiny)
+    return unit * jnp.sqrt(((errors / unit[:, None]) ** 2).sum(1))
 
 
 def student_of(z: ArrayLike, freedom: float) -> Array:
@@ -277,7 +283,7 @@ class Simultaneous:
     def _largest_errors(self) -> Ranked:
         """Draws of the largest of the items' errors, each in its own standard deviations."""
         errors = self.errors
-        standardised = jnp.nan_to_num(errors / jnp.linalg.norm(errors, axis=1, keepdims=True), posinf=0, neginf=0)
+        standardised = jnp.nan_to_num(errors / _lengths(errors)[:, None], posinf=0, neginf=0)
         mixing = random.normal(jnp.zeros(2, jnp.uint32), 0, (errors.shape[1], JOINT_DRAWS), errors.dtype)
         drawn = dot(standardised, mixing)
         return Ranked(jnp.concatenate([drawn.max(0), -drawn.min(0)])[None])

@@ -108,7 +108,9 @@ def unshrunk_from_json(fields: Fields, errors: Laplace | Refits | None) -> Lapla
     """These draws are of the same columns as the model's `errors`."""
     if not isinstance(errors, Laplace):
         raise ValueError(WRONG_METHOD)
-    deviations = _packed(fields, *errors.deviations.scale.shape)._replace(bounded=errors.bounded)
+    deviations = _packed(fields, *errors.deviations.scale.shape)
+    if deviations.steps.shape != errors.deviations.steps.shape:
+        raise ValueError("its two sets of draws differ in number")
     return replace(errors, deviations=deviations)
 
 

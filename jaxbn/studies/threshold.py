@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from jaxbn.distribution.cases import read_case, state_index
-from jaxbn.errors import JaxbnError, check_share
+from jaxbn.errors import JaxbnError, check_count, check_share
 from jaxbn.inference.scoring import predict_proba
 from jaxbn.intervals.methods import by_weighted_rows, interval_method, training_for
 from jaxbn.intervals.weighted_rows import WeightedNetworks, independent_networks
@@ -54,7 +54,7 @@ def threshold_test(
         threshold: The probability to exceed, strictly between 0 and 1.
         data: The encoded training rows, in place of `n`.
         prior: What the estimator added to every count. With `data` the default is 0.5. With `n` it is the first of 0.5,
-            0 and 1 that gives whole counts to the variables without parents, or else 0.
+            0 and 1 that gives whole counts, or else 0.
         draws: The number of plausible networks.
 
     Returns:
@@ -75,6 +75,7 @@ def threshold_test(
     if threshold is None:
         raise JaxbnError("Give the probability to exceed, such as threshold=0.5.")
     check_counted(network)
+    check_count(draws, "draws", 2)
     check_share(threshold, "threshold", 0.5)
     if prior is not None:
         check_prior(prior)

@@ -1,5 +1,7 @@
 """Works out what evidence a network's tables hold, when only the number of their training rows is known."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +11,7 @@ from jaxbn.distribution.cases import relevant_tables
 from jaxbn.inference.marginals import family_marginals, joined, tables_of
 from jaxbn.inference.scoring import predict_log_proba
 from jaxbn.learning.counts import DEFAULT_PRIOR, Counts, estimate
-from jaxbn.model.layout import TableRows, layout, table_of
+from jaxbn.model.layout import TableRows, layout, span, table_of
 from jaxbn.model.network import Network, single_on_host
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
@@ -53,17 +55,31 @@ def independent_counts(
 
 
 def _prior_of(network: Network, n: int) -> Float[Array, ""]:
-    """The first of the `USUAL_PRIORS` under which the variables without parents have whole counts, or else 0."""
+    """The first of the `USUAL_PRIORS` that gives whole counts, or else 0.
+
+    The rows behind a table row are known exactly only for a variable without parents, or with one such as its parent.
+    """
     structure = network.structure
     probs = jnp.asarray(network.probs)
-    _, rows, table_of_cell = layout(structure)
-    has_no_parents = np.array([not parents for parents in structure.parents.values()])[table_of_cell]
+    roots = [name for name in structure.variables if not structure.parents[name]]
+    is_known = np.zeros(structure.cells, bool)
+    parent_cells = np.full(structure.cells, -1)
+    for name, parents in structure.parents.items():
+        if len(parents) == 1 and parents[0] in roots:
+            table_of(structure, parent_cells, name)[...] = np.r_[span(structure, parents[0])][:, None]
+        table_of(structure, is_known, name)[...] = len(parents) < 2 and set(parents) <= set(roots)
+
     priors = jnp.array(USUAL_PRIORS, probs.dtype)
+    rows = layout(structure).rows
     widths = rows.widths[rows.of_cell].astype(probs.dtype)
-    counts = probs[None] * (n + widths[None] * priors[:, None]) - priors[:, None]
+
+    def counts_among(totals: Any) -> Float[Array, "priors cells"]:
+        return probs[None] * (totals + widths[None] * priors[:, None]) - priors[:, None]
+
+    counts = counts_among(jnp.where(parent_cells[None] < 0, n, jnp.round(counts_among(n))[:, parent_cells]))
     is_whole = jnp.abs(counts - jnp.round(counts)) < 1e-3 + 8 * jnp.finfo(probs.dtype).eps * counts
     # A prior leaves no cell at zero.
-    fits = (is_whole | ~has_no_parents[None]).all(1) & ((priors == 0) | (probs > 0).all())
+    fits = (is_whole | ~is_known[None]).all(1) & ((priors == 0) | (probs > 0).all())
     return jnp.where(fits.any(), priors[fits.argmax()], 0)
 
 
