@@ -224,12 +224,8 @@ class Model(ABC):
         if pd.api.types.is_list_like(value):
             raise JaxbnError(f"Name one value of {column.name!r}, not {value!r}.")
         [state] = [column.empty_state] if pd.isna(value) else match([value], column.states)
-        if (
-            state < 0
-            and not pd.isna(value)
-            and column.cuts is not None
-            and (column.dated or to_number(value) is not None)
-        ):
+        is_number = not pd.isna(value) and (column.dated or to_number(value) is not None)
+        if state < 0 and is_number and column.cuts is not None:
             [state] = column.encode(pd.Series([value]), "error")
         if state < 0:
             raise not_found(f"value of {column.name}", value, column.states)
