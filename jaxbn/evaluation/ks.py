@@ -40,18 +40,19 @@ def ks(outcomes: Outcomes) -> Estimate:
     shares = outcomes.weights * np.array([~outcomes.happened, outcomes.happened])
     shares /= shares.sum(1, keepdims=True)
     below = _totals(shares, rank).cumsum(1)
-    largest = min(1.0, float(np.abs(below[0] - below[1]).max()))
+    gaps = np.abs(below[0] - below[1])
+    largest = min(1.0, float(gaps.max()))
     n_groups = np.count_nonzero(np.bincount(outcomes.groups))
     if n_groups < 2 or np.isclose(largest, 1):  # Outcomes that do not overlap show no variance.
         return Estimate(largest)
 
     ends = np.unique(np.searchsorted(below.mean(0), np.arange(1, RANGES) / RANGES))
     ranges = np.searchsorted(ends, rank)
-    population = Population.smoothed(shares, ranges)
-    inflation = _design_effect(shares, ranges <= np.abs(population.gaps).argmax(), outcomes.groups)
+    inflation = _design_effect(shares, rank <= gaps.argmax(), outcomes.groups)
+    population = Population.smoothed(shares, ranges, inflation)
     half_width = 0.0
     for _ in range(MOST_STEPS):
-        misses = population.with_statistic(largest - half_width).misses(inflation)
+        misses = population.with_statistic(largest - half_width).misses()
         previous, half_width = half_width, float(np.quantile(np.abs(misses), LEVEL))
         if half_width <= previous * (1 + TOLERANCE):
             break
@@ -66,10 +67,13 @@ class Population(NamedTuple):
     """The share of its side that a typical row in each range has. Times the mass, it is the variance of the mass."""
 
     @classmethod
-    def smoothed(cls, shares: Float[np.ndarray, "2 rows"], ranges: Int[np.ndarray, " rows"]) -> Self:
-        """The rows' own distributions, with each range's split between the sides averaged over its neighbours."""
+    def smoothed(cls, shares: Float[np.ndarray, "2 rows"], ranges: Int[np.ndarray, " rows"], inflation: float) -> Self:
+        """The rows' own distributions, with each range's split between the sides averaged over its neighbours.
+
+        Every variance is `inflation` times that of independent rows, as if there were fewer of them.
+        """
         masses = _totals(shares, ranges)
-        squares = _totals(shares**2, ranges)
+        squares = inflation * _totals(shares**2, ranges)
         widths = masses.mean(0)
         middles = widths.cumsum() - widths / 2
         # The normal reference rule for smoothing a distribution function is sigma * (4 / n) ** (1 / 3). The middles are
@@ -94,10 +98,10 @@ class Population(NamedTuple):
         pooled = np.average(self.masses, 0, 1 / variances)
         return self._replace(masses=pooled + max(statistic, 0) / largest * (self.masses - pooled))
 
-    def misses(self, inflation: float) -> Float[np.ndarray, " draws"]:
-        """Draws how far a sample's statistic is above the true one, if every variance is `inflation` times as large."""
+    def misses(self) -> Float[np.ndarray, " draws"]:
+        """Draws how far a sample's statistic is above the true one."""
         gaps = self.gaps.astype(np.float32)
-        spreads = np.sqrt(inflation * self.masses * self.row_shares, dtype=np.float32)
+        spreads = np.sqrt(self.masses * self.row_shares, dtype=np.float32)
         walks = (spreads[:, None] * _normals()[..., : len(gaps)]).cumsum(2)
         # Each side's masses add up to 1, so the noise in their total is taken off again.
         without, with_class = walks - walks[..., -1:] * self.masses.cumsum(1, dtype=np.float32)[:, None]
