@@ -72,8 +72,8 @@ class Query(NamedTuple):
 
 def load_query(path: Path, target: str, state: str | None, case: list[str] | None, counted: bool = True) -> Query:
     """Reads the network, --target, --state and --case. If the answer is about `counted` tables, so must they be."""
-    from jaxbn.distribution.cases import state_index
     from jaxbn.model.counted_tables import check_counted
+    from jaxbn.model.encoding import state_index
 
     network, model = load_network(path)
     if counted:

@@ -18,15 +18,6 @@ from jaxbn.model.values import match
 from jaxbn.numerics import safe
 
 
-def state_index(structure: Structure, name: str, state: Any) -> int:
-    """Returns the code of a variable's state, or raises if the variable or the state is unknown."""
-    structure.index(name)
-    position = match([state], structure.states[name])[0]
-    if position < 0:
-        raise not_found(f"state of {name}", state, structure.states[name])
-    return position
-
-
 def read_cases(network: Network, target: str, case: Any) -> tuple[Int[np.ndarray, "cases variables"], bool]:
     """Encodes one mapping, a list of them, a frame or encoded rows on the host, with the target left out.
 

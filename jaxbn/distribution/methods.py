@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 from jaxtyping import PRNGKeyArray
 
 from jaxbn.distribution import independent, simulation, summary
-from jaxbn.distribution.cases import read_case, read_cases, state_index
+from jaxbn.distribution.cases import read_case, read_cases
 from jaxbn.distribution.question import Question
 from jaxbn.distribution.result import SamplingDistribution
 from jaxbn.distribution.terms import DEFAULT_BINS, ordered_terms
@@ -18,6 +18,7 @@ from jaxbn.distribution.training_sets import check_results, to_draw_from
 from jaxbn.errors import JaxbnError, check_count, not_found
 from jaxbn.learning.counts import check_n, check_prior
 from jaxbn.model.counted_tables import check_counted
+from jaxbn.model.encoding import state_index
 from jaxbn.model.network import Network
 from jaxbn.numerics import devices, safe
 from jaxbn.numerics.chunks import Progress

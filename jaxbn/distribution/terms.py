@@ -9,10 +9,11 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxbn.distribution.bivariate import ratio_histogram
-from jaxbn.distribution.cases import read_case, relevant_tables, state_index
+from jaxbn.distribution.cases import read_case, relevant_tables
 from jaxbn.errors import JaxbnError, listing, probability_of
 from jaxbn.inference.marginals import family_marginals, joined, tables_of
 from jaxbn.model.counted_tables import check_counted
+from jaxbn.model.encoding import state_index
 from jaxbn.model.network import Network
 from jaxbn.numerics import safe
 

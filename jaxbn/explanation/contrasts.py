@@ -12,8 +12,9 @@ from jaxtyping import Array, Bool, Float, Int
 from scipy.special import expit, log_expit
 
 from jaxbn.errors import JaxbnError, TooLargeError, not_found, notify, plural
-from jaxbn.explanation.error_bars import FEW_ITEMS, Reading, bars_of_batch, batches, padded
+from jaxbn.explanation.error_bars import FEW_ITEMS, Reading, bars_of_batch, batches
 from jaxbn.fitted.model import Data, Model
+from jaxbn.loglinear.shapes import padded
 from jaxbn.numerics.chunks import bucket
 
 SCALES = ("difference", "ratio", "odds_ratio")

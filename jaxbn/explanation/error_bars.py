@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxbn.fitted.model import Model
+from jaxbn.loglinear.shapes import padded
 from jaxbn.numerics.spread import Holding, Simultaneous, Spread, p_values, tail_of
 
 ROUNDING = 2e-5
@@ -46,11 +47,6 @@ def batches(items: int) -> Iterator[tuple[slice, int]]:
     """The items of each batch, and the size to pad it to."""
     size = FEW_ITEMS if items <= FEW_ITEMS else MANY_ITEMS
     return ((slice(start, start + size), size) for start in range(0, items, size))
-
-
-def padded(array: np.ndarray, size: int) -> np.ndarray:
-    """The array with rows of zeros added."""
-    return np.concatenate([array, np.zeros((size - len(array), *array.shape[1:]), array.dtype)])
 
 
 def bars_of_batch(

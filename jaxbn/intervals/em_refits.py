@@ -166,8 +166,7 @@ def _refits(
     def refit(draw: tuple[Array, ByCell]) -> ByCell:
         raw_key, shared = draw
         parts = [unshared + JEFFREYS, summed_observed - summed_unshared, summed_unshared, summed.cases]
-        shapes = jnp.concatenate(parts)
-        drawn = jnp.where(shapes > 0, gammas(raw_key, jnp.where(shapes > 0, shapes, 1)), 0)
+        drawn = gammas(raw_key, jnp.concatenate(parts))
         apart, kept, dropped, weights = jnp.split(drawn, len(counts) * np.arange(1, 4))
         # As in `shared_weights`, some of each cell's observed weight is drawn apart, so that no row's weights show.
         weighted = count_quietly(structure, summed.data, weights).cells

@@ -136,12 +136,12 @@ class NamedMethod:
 
 def traceable(method: Method) -> bool:
     """Whether the method works under `jit` and `vmap`."""
-    return getattr(method, "traceable", not isinstance(method, partial) or traceable(method.func))
+    return bool(attribute_of(method, "traceable", True))
 
 
-def attribute_of(method: Method, name: str) -> Any:
+def attribute_of(method: Method, name: str, default: Any = None) -> Any:
     """An attribute of a user's function, which `interval_method` may have wrapped to give it options."""
-    return getattr(method, name, attribute_of(method.func, name) if isinstance(method, partial) else None)
+    return getattr(method, name, attribute_of(method.func, name, default) if isinstance(method, partial) else default)
 
 
 def run(method: Method, key: PRNGKeyArray, training: Training, target: str, cases: Cases, level: float) -> LogOdds:

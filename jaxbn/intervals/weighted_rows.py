@@ -49,7 +49,11 @@ through them its other cells.
 
 Weights = Float[Array, "draws cells"]
 
-gammas = partial(random.in_blocks, random.gamma)
+
+def gammas(raw_key: Array, shapes: Float[Array, "..."]) -> Float[Array, "..."]:
+    """A Gamma draw for each shape, or 0 where that is not above 0."""
+    is_positive = shapes > 0
+    return jnp.where(is_positive, random.in_blocks(random.gamma, raw_key, jnp.where(is_positive, shapes, 1)), 0)
 
 
 def independent_networks(key: PRNGKeyArray, counts: Counts, target: str | None, draws: int) -> Network:
@@ -178,8 +182,7 @@ def _shared_weights(
         """Weights less their mean, so that float32 sums stay accurate however many rows there are."""
         if cases is not None:
             shapes = jnp.broadcast_to(split(cases.astype(dtype), size)[stream, :, None], (size, draws))
-            drawn = gammas(random.derive(for_rows, jnp.asarray(stream)), jnp.where(shapes > 0, shapes, 1))
-            return jnp.where(shapes > 0, drawn - shapes, 0)
+            return gammas(random.derive(for_rows, jnp.asarray(stream)), shapes) - shapes
         return -jnp.log(random.uniform(for_rows, stream, (size, draws), dtype)) - 1
 
     def count_chunk(totals: Array, step: tuple[Array, Array]) -> tuple[Array, None]:
@@ -231,8 +234,7 @@ def in_families(
 
 def added_weights(key: PRNGKeyArray, pseudo_counts: Weights) -> Weights:
     """A Gamma draw for each pseudo-count, or 0 where that is not above 0."""
-    is_positive = pseudo_counts > 0
-    return jnp.where(is_positive, gammas(random.raw_key_of(key), jnp.where(is_positive, pseudo_counts, 1)), 0)
+    return gammas(random.raw_key_of(key), pseudo_counts)
 
 
 def tables_of(rows: TableRows, weights: Weights) -> Weights:

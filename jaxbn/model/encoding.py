@@ -23,6 +23,15 @@ Unknown = Literal["missing", "error"]
 """What to do with a value that is not one of a variable's states."""
 
 
+def state_index(structure: Structure, name: str, state: Any) -> int:
+    """Returns the code of a variable's state, or raises if the variable or the state is unknown."""
+    structure.index(name)
+    position = match([state], structure.states[name])[0]
+    if position < 0:
+        raise not_found(f"state of {name}", state, structure.states[name])
+    return position
+
+
 def encode(structure: Structure, frame: Any, *, unknown: Unknown = "missing") -> Int[Array, "rows variables"]:
     """Encodes a table as the integers that the library's functions take as `data`.
 

@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float
 
 from jaxbn.errors import JaxbnError, listing, not_found, notify
 from jaxbn.model.counted_tables import is_tuned
+from jaxbn.model.encoding import state_index
 from jaxbn.model.layout import TableRows, layout, table_of
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
@@ -94,22 +95,19 @@ def setting_codes(structure: Structure, settings: Mapping[str, Any]) -> dict[str
         name = structure.variables[position]
         if name in codes:
             raise JaxbnError(f"The variable {name!r} is set twice; give it one state.")
-        codes[name] = _code_of(state, name, structure.states[name])
+        codes[name] = state_index(structure, name, _one_state(state, name, structure.states[name]))
     return codes
 
 
-def _code_of(state: Any, name: str, states: tuple[Any, ...]) -> int:
-    """Finds one setting among its variable's states."""
+def _one_state(state: Any, name: str, states: tuple[Any, ...]) -> Any:
+    """Returns a setting as a plain value, and refuses one that is traced or has several."""
     if isinstance(state, jax.core.Tracer):
         raise JaxbnError(f"The state to set {name!r} to must not be traced; loop over the states in Python.")
     if isinstance(state, np.ndarray | Array) and state.ndim == 0:
         state = state.item()
     if not isinstance(state, Hashable) or isinstance(state, Array):
         raise JaxbnError(f"Set {name!r} to one of its states, {listing(states)}, not to {state!r}.")
-    [code] = match([state], states)
-    if code < 0:
-        raise not_found(f"state of {name}", state, states)
-    return code
+    return state
 
 
 @jax.jit

@@ -210,12 +210,26 @@ def _normal_of(t: ByItem, freedom: float) -> ByItem:
     return jnp.sign(t) * jnp.sqrt(freedom * jnp.log1p(t**2 / freedom)) * (8 * freedom + 1) / (8 * freedom + 3)
 
 
-@jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
-class Holding:
-    """Another spread, whose every interval is widened to hold some estimates. Those that are NaN are left out."""
+class Widened:
+    """A spread that moves the ends of another, and keeps its errors."""
 
     spread: Spread
+
+    @property
+    def errors(self) -> Float[Array, "items k"]:
+        return self.spread.errors
+
+    @property
+    def undefined(self) -> ByItem:
+        return self.spread.undefined
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Holding(Widened):
+    """Another spread, whose every interval is widened to hold some estimates. Those that are NaN are left out."""
+
     estimates: Float[Array, "items k"]
 
     def ends(self, tail: float, reduced: Array | None = None) -> Sides:
@@ -232,25 +246,15 @@ class Holding:
             jnp.where((self.estimates >= null[:, None]).any(1), jnp.maximum(less, 0.5), less),
         )
 
-    @property
-    def errors(self) -> Float[Array, "items k"]:
-        return self.spread.errors
-
-    @property
-    def undefined(self) -> ByItem:
-        return self.spread.undefined
-
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
-class Simultaneous:
+class Simultaneous(Widened):
     """Another spread, whose tails are the chances that any one of its items is missed on that side.
 
     The items' errors are taken as jointly normal, but only to find how much smaller each item's own tail must be. This
     is the single-step method of Hothorn, Bretz and Westfall (2008). It is never wider than Bonferroni's.
     """
-
-    spread: Spread
 
     def ends(self, tail: float, reduced: Array | None = None) -> Sides:
         _, [critical] = self._largest_errors().ends(tail)
@@ -266,14 +270,6 @@ class Simultaneous:
 
         greater, less = self.spread.tails(null)
         return jax.vmap(of_any)(greater), jax.vmap(of_any)(less)
-
-    @property
-    def errors(self) -> Float[Array, "items k"]:
-        return self.spread.errors
-
-    @property
-    def undefined(self) -> ByItem:
-        return self.spread.undefined
 
     @property
     def _tests(self) -> Float[Array, ""]:

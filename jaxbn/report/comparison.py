@@ -9,12 +9,13 @@ from jaxtyping import PRNGKeyArray
 from matplotlib.axes import Axes
 
 from jaxbn import bayes
-from jaxbn.distribution.cases import read_case, state_index
+from jaxbn.distribution.cases import read_case
 from jaxbn.errors import not_found
 from jaxbn.inference.percentile import check_enough_draws
 from jaxbn.inference.scoring import predict_proba
 from jaxbn.intervals.bootstrap import bootstrap_networks, training_rows
 from jaxbn.learning.counts import Counts
+from jaxbn.model.encoding import state_index
 from jaxbn.report.plots import GRAPHS, axes_or_new, literal
 
 BAND_EDGES = (0, 1e-4, 0.01, 0.1, 0.3, 0.7, 0.9, 0.99, 0.9999, 1)

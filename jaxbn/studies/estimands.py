@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -88,7 +89,7 @@ class FunctionValues:
         if self.population.learns_tree:
             raise JaxbnError("An estimand needs one fixed graph; learn a tree with tan, and give it as the structure.")
 
-    @property
+    @cached_property
     def real(self) -> Truth:
         return Truth(np.asarray(self.function(self.population.network)), EXACT)
 

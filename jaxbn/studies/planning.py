@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxbn.distribution.cases import read_case, relevant_tables, state_index
+from jaxbn.distribution.cases import read_case, relevant_tables
 from jaxbn.distribution.methods import DEFAULT_DRAWS
 from jaxbn.distribution.needed_counts import needed_counts
 from jaxbn.distribution.result import SamplingDistribution
@@ -20,6 +20,7 @@ from jaxbn.inference.marginals import family_marginals, joined, tables_of
 from jaxbn.inference.scoring import predict_log_proba
 from jaxbn.learning.counts import check_prior
 from jaxbn.model.counted_tables import check_counted
+from jaxbn.model.encoding import state_index
 from jaxbn.model.network import Network
 from jaxbn.model.structure import MAX_N
 from jaxbn.numerics import safe
@@ -133,13 +134,9 @@ def variance_shares(network: Network, target: str, state: Any, case: Any) -> pd.
     """
     check_counted(network)
     chosen = state_index(network.structure, target, state)
-    relevant, joint, data = relevant_network(network, target, read_case(network, target, case))
+    relevant, joint, data = relevant_network(network, network, target, read_case(network, target, case))
     structure = relevant.structure
-
-    def log_odds_under(tables: Network) -> Float[Array, ""]:
-        return safe.log_odds(predict_log_proba(tables, target, data), 1)[0, chosen]
-
-    log_odds, grads = jax.value_and_grad(log_odds_under)(relevant)
+    log_odds, grads = jax.value_and_grad(log_odds_of_case)(relevant, target, chosen, data)
     on_host = jax.device_get((relevant, joint, grads))
     terms = []
     for name in relevant_tables(structure, target, data[0]):
@@ -156,12 +153,18 @@ def variance_shares(network: Network, target: str, state: Any, case: Any) -> pd.
     return frame.sort_values("share", ascending=False, kind="stable", ignore_index=True)
 
 
+def log_odds_of_case(network: Network, target: str, state: int, case: Int[np.ndarray, "1 kept"]) -> Float[Array, ""]:
+    """The log-odds of one class against the others."""
+    return safe.log_odds(predict_log_proba(network, target, case), 1)[0, state]
+
+
 def relevant_network(
-    network: Network, target: str, row: Int[np.ndarray, "variables"]
+    network: Network, source: Network, target: str, row: Int[np.ndarray, "variables"]
 ) -> tuple[Network, Network, Int[np.ndarray, "1 kept"]]:
     """Cuts a network down to the tables that bear on a case. A parent whose own table does not is made uniform.
 
     It returns that network, each family's joint probabilities in the same layout, and the case encoded for it.
+    The joint probabilities are those of `source`, which has the same graph.
     """
     needed = needed_counts(network.structure, relevant_tables(network.structure, target, row))
     uniform = {name: np.full(len(states), 1 / len(states)) for name, states in needed.structure.states.items()}
@@ -170,4 +173,4 @@ def relevant_network(
         return Network(needed.structure, jnp.asarray(joined(list((uniform | tables).values()))))
 
     relevant = as_network({factor.scope[-1]: factor.values for factor in tables_of(network, needed.tables)})
-    return relevant, as_network(family_marginals(network, needed.tables)), needed.recode(network.structure, row[None])
+    return relevant, as_network(family_marginals(source, needed.tables)), needed.recode(network.structure, row[None])

@@ -4,13 +4,14 @@ from typing import Any, NamedTuple
 
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from jaxbn.distribution.cases import read_case, state_index
+from jaxbn.distribution.cases import read_case
 from jaxbn.errors import JaxbnError, check_count, check_share
 from jaxbn.inference.scoring import predict_proba
 from jaxbn.intervals.methods import by_weighted_rows, interval_method, training_for
 from jaxbn.intervals.weighted_rows import WeightedNetworks, independent_networks
 from jaxbn.learning.counts import DEFAULT_PRIOR, check_n, check_prior
 from jaxbn.model.counted_tables import check_counted
+from jaxbn.model.encoding import state_index
 from jaxbn.model.network import Network
 from jaxbn.studies.worth_of_tables import independent_counts
 

@@ -9,13 +9,12 @@ from jaxtyping import Array, Float, Int
 
 from jaxbn.distribution.cases import relevant_tables
 from jaxbn.inference.marginals import family_marginals, joined, tables_of
-from jaxbn.inference.scoring import predict_log_proba
 from jaxbn.learning.counts import DEFAULT_PRIOR, Counts, estimate
 from jaxbn.model.layout import TableRows, layout, span, table_of
 from jaxbn.model.network import Network, single_on_host
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
-from jaxbn.studies.planning import relevant_network
+from jaxbn.studies.planning import log_odds_of_case, relevant_network
 
 USUAL_PRIORS = (DEFAULT_PRIOR, 0.0, 1.0)
 """Tables whose prior is not given are tried under these, in this order."""
@@ -34,18 +33,14 @@ def independent_counts(
     """
     names = relevant_tables(network.structure, target, row)
     unsmoothed = _unsmoothed(network, names, n, _prior_of(network, n) if prior is None else prior)
-    _, joint, cases = relevant_network(unsmoothed, target, row)
-    relevant, _, _ = relevant_network(network, target, row)
+    relevant, joint, cases = relevant_network(network, unsmoothed, target, row)
     structure = joint.structure
     counts = n * joint.probs
-
-    def log_odds_under(tables: Network) -> Float[Array, ""]:
-        return safe.log_odds(predict_log_proba(tables, target, cases), 1)[0, state]
 
     fitted = estimate(Counts(structure, counts))
     _, rows, table_of_cell = layout(structure)
     is_relevant = np.isin(structure.variables, names)[table_of_cell]
-    slopes = jnp.where(is_relevant, jax.grad(log_odds_under)(fitted).probs, 0)
+    slopes = jnp.where(is_relevant, jax.grad(log_odds_of_case)(fitted, target, state, cases).probs, 0)
     # Tables that all hold the class agree on each row's class, which limits how far their errors can go together.
     strata = np.zeros(structure.cells, np.int32)
     if all(target in structure.family(name) for name in names):
