@@ -58,7 +58,32 @@ def test_the_pull_follows_the_dirichlet_multinomial_likelihood():
     fit = [stats.dirichlet_multinomial.logpmf(table, s * share, table.sum(1)).sum() for s in priors.TO_OVERALL]
     strength = np.exp(special.softmax(fit) @ np.log(priors.TO_OVERALL))
     pull = priors.pull(priors.groups(structure, "b"), jax.numpy.asarray(np.r_[table.sum(1), table.ravel()]))
-    np.testing.assert_allclose(pull, np.r_[0, 0, 0, np.tile(strength * share, 3)], rtol=2e-3)
+    centre = (table + share) / (table.sum(1, keepdims=True) + 1)
+    np.testing.assert_allclose(pull, np.r_[0, 0, 0, strength * centre.ravel()], rtol=2e-3)
+
+
+def test_a_sparse_row_is_pulled_toward_the_rows_that_share_a_parent_with_it():
+    structure = Structure({"c": range(2), "a": range(2), "b": range(3)}, {"c": ["a", "b"]})
+    table = np.array([[[40, 0], [30, 1], [0, 0]], [[5, 20], [9, 30], [12, 14]]], float)
+    counts = jax.numpy.asarray(np.r_[table.ravel(), table.sum((1, 2)), table.sum((0, 2))])
+    pull = np.asarray(priors.pull(priors.groups(structure, None), counts)[:12]).reshape(table.shape)
+    overall = (table.sum((0, 1)) + 0.5) / (table.sum() + 1)
+    for a, b in np.ndindex(2, 3):
+        same_a = table[a].sum(0) + overall
+        same_b = table[:, b].sum(0) + overall
+        odds = same_a * same_b / overall
+        np.testing.assert_allclose(pull[a, b] / pull[a, b].sum(), odds / odds.sum(), rtol=1e-4)
+
+
+def test_a_case_that_sums_over_empty_table_rows_is_covered():
+    # Good drivers have almost no accidents, and are spread over 12 rows of the table, most of them rare.
+    structure = Structure({"good": range(2), "car": range(12), "crash": range(4)}, {"crash": ["good", "car"]})
+    cars = 0.6 ** np.arange(12)
+    crash = np.repeat([[[0.5, 0.2, 0.2, 0.1]], [[0.985, 0.005, 0.005, 0.005]]], 12, 1)
+    network = jaxbn.Network.from_tables(structure, {"good": [0.8, 0.2], "car": cars / cars.sum(), "crash": crash})
+    study = jaxbn.coverage_study(KEY, network, "crash", {"good": 1}, 200, ["weighted_rows", "jeffreys"], 100)
+    worst = study.groupby("method").coverage.min()
+    assert worst["weighted_rows"] > 0.88 and worst["jeffreys"] < 0.1
 
 
 @pytest.mark.parametrize(("second", "least", "most"), [([[80, 20], [10, 90]], 40, 200), ([[20, 80], [90, 10]], 0, 4)])

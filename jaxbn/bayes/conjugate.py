@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Real
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Real
 from scipy.special import betaincinv
 
 from jaxbn.bayes.priors import pseudo_counts
@@ -22,6 +22,8 @@ from jaxbn.model.layout import TableRows, layout, table_of
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import random, safe
+from jaxbn.numerics.beta import beta_ends
+from jaxbn.numerics.spread import tail_of
 
 if TYPE_CHECKING:
     from numpyro.distributions import Dirichlet
@@ -160,7 +162,19 @@ class Posterior:
         Returns:
             `LogOdds`, whose ends are each `[rows, classes]`.
         """
-        return percentile.ends_over(self.structure, Logs(self.log_sample(key, draws)), target, data, level, kind)
+        structure = self.structure
+        drawn = percentile.ends_over(structure, Logs(self.log_sample(key, draws)), target, data, level, kind)
+        cases = safe.concrete(checked(structure, data))
+        if kind == "hdi" or cases is None or not (is_a_row := _is_a_table_row(structure, target, cases)).any():
+            return drawn
+        parents = tuple(cases[:, structure.index(name)] for name in structure.parents[target])
+        rows = jnp.broadcast_to(table_of(structure, self.concentration, target)[parents], drawn.lower.shape)
+        totals = jnp.broadcast_to(rows.sum(1, keepdims=True), rows.shape)
+        lower, upper = beta_ends(safe.log_odds(jnp.log(rows), 1), totals, tail_of(level))
+        is_exact = is_a_row[:, None] & jnp.isfinite(drawn.lower)  # A lone class is certain, and has no Beta.
+        return drawn._replace(
+            lower=jnp.where(is_exact, lower, drawn.lower), upper=jnp.where(is_exact, upper, drawn.upper)
+        )
 
     def interval(
         self,
@@ -173,6 +187,8 @@ class Posterior:
         draws: int = 4000,
     ) -> tuple[Float[Array, "rows classes"], Float[Array, "rows classes"]]:
         """Computes the credible interval of P(target | row), from drawn networks.
+
+        A probability that is one cell of a table has a Beta distribution, and gets its exact equal-tailed ends.
 
         Args:
             key: A JAX random key.
@@ -292,3 +308,14 @@ def _log_sample(key: PRNGKeyArray, rows: TableRows, concentration: Array, draws:
 @jax.jit
 def _positive_exp(logs: Float[Array, "..."]) -> Float[Array, "..."]:
     return jnp.maximum(jnp.exp(logs), jnp.finfo(logs.dtype).tiny)
+
+
+def _is_a_table_row(structure: Structure, target: str, cases: Int[np.ndarray, "rows variables"]) -> Bool[Any, "rows"]:
+    """Marks the cases that have all of the target's parents, and none of its descendants."""
+    parents = [structure.index(name) for name in structure.parents[target]]
+    descendants = {target}
+    for name in structure.order:
+        if descendants.intersection(structure.parents[name]):
+            descendants.add(name)
+    below = [structure.index(name) for name in descendants - {target}]
+    return (cases[:, parents] >= 0).all(1) & (cases[:, below] < 0).all(1)

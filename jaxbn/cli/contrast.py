@@ -56,14 +56,14 @@ def contrast(
     if class_shares:
         classifier.set_params(class_shares=parse_shares(class_shares))
     rows = classifier.read_table(data, **reading.arguments()) if data else pd.DataFrame(index=[0])
-    cases = _with_values(rows, classifier, case)
+    cases = _with_values(rows, classifier, case, "--case")
     others = classifier.read_table(references, **reading.arguments()) if references else cases
     columns = find_columns(rows, [weights or WEIGHTS])
     if weights and not columns:
         raise not_found("column", weights, rows.columns)
     table = classifier.contrast(
         cases,
-        _with_values(others, classifier, reference),
+        _with_values(others, classifier, reference, "--reference"),
         scale=scale,
         state=state,
         level=level,
@@ -75,11 +75,13 @@ def contrast(
         write(table)
 
 
-def _with_values(rows: "pd.DataFrame", classifier: "jaxbn.BNClassifier", texts: list[str] | None) -> "pd.DataFrame":
+def _with_values(
+    rows: "pd.DataFrame", classifier: "jaxbn.BNClassifier", texts: list[str] | None, option: str
+) -> "pd.DataFrame":
     """The rows with each "arm=drug" put in place of their own values."""
     from jaxbn.model.values import find_columns
 
-    for written, value in parse_case(classifier.network_.structure, classifier.target_, texts or []).items():
+    for written, value in parse_case(classifier.network_.structure, classifier.target_, texts or [], option).items():
         column, state = classifier._adjusted.state_of(written, value)  # This refuses a misspelt name or value.
         is_label = value == str(column.states[state])
         replaced = [found.name for found in find_columns(rows, [column.name]).values()]

@@ -29,6 +29,8 @@ class Question(NamedTuple):
     network: "jaxbn.Network"
     plausible: "jaxbn.Network | None"
     """The networks behind the intervals, if there are to be any."""
+    families: int
+    """The number of families of priors among those."""
     level: float
     variables: list[str]
     soft: dict[str, list[float]]
@@ -50,15 +52,16 @@ class Question(NamedTuple):
         soft = self._soft_for(rows)
         # A query about one variable leaves out the parts of a large network that have no bearing on it.
         as_joint = self.joint or len(self.variables) == 1
+        options: dict[str, Any] = {"level": self.level, "soft": soft, "families": self.families}
         answers: list[Any] = []
         if as_joint:
             answers.append(jaxbn.query(self.network, self.variables, rows, soft=soft))
             if self.plausible:
-                answers += jaxbn.query_interval(self.plausible, self.variables, rows, self.level, soft=soft)
+                answers += jaxbn.query_interval(self.plausible, self.variables, rows, **options)
         else:
             answers.append(jaxbn.marginals(self.network, rows, soft=soft))
             if self.plausible:
-                answers += jaxbn.marginal_intervals(self.plausible, rows, self.level, soft=soft)
+                answers += jaxbn.marginal_intervals(self.plausible, rows, **options)
             answers = [np.hstack([answer[name] for name in self.variables]) for answer in answers]
         proba, *ends = (np.reshape(answer, (len(rows), -1)) for answer in answers)
         if not ends:
@@ -104,7 +107,7 @@ def query(
     n: Annotated[int | None, n_option("For intervals: the rows behind the network.")] = None,
     train: Annotated[Path | None, Option(help="For intervals: count the network's tables from this table.")] = None,
     level: Level = 0.95,
-    draws: Annotated[int, Option(help="With -n or --train, the networks drawn for the intervals.")] = 400,
+    draws: Annotated[int, Option(help="With -n or --train, the networks drawn under each family of priors.")] = 400,
     output: Output = None,
     seed: Seed = 0,
     as_json: Json = False,
@@ -137,8 +140,11 @@ def query(
         visible = list((model._model.visible if model else structure).variables)
         names = [name for name in visible if most_probable or name not in evidence | settings] or visible
 
+    from jaxbn.intervals.priors import FAMILIES
+
     with progress("Computing"):
         plausible = None
+        families = FAMILIES
         if train:
             import numpy as np
 
@@ -147,16 +153,17 @@ def query(
             training = np.concatenate(list(_encoded_batches(train, structure, None)))
             loaded = fitted_network(structure, training)
             if not most_probable:
-                plausible = jaxbn.plausible_networks(random_key(seed), structure, None, training, draws)
+                plausible = jaxbn.plausible_networks(random_key(seed), structure, None, training, FAMILIES * draws)
         elif n is not None:
             plausible = _plausible_from_size(loaded, n, draws, seed)
         elif model and not most_probable:
             plausible = _plausible_of(model)
+            families = getattr(model._model, "families", 1)
         if settings:
             # This comes last, since the plausible networks are drawn for the rows as they were observed.
             loaded = jaxbn.intervene(loaded, settings)
             plausible = jaxbn.intervene(plausible, settings) if plausible else None
-    question = Question(loaded, plausible, level, names, likelihoods, joint, most_probable)
+    question = Question(loaded, plausible, families, level, names, likelihoods, joint, most_probable)
     if data:
         if settings:
             say(f"After setting {_label(settings)} in every row.")

@@ -11,7 +11,7 @@ from jax import Array
 from jax.tree_util import Partial
 from jaxtyping import ArrayLike, Float, Int
 
-from jaxbn.errors import JaxbnError, check_level, not_found
+from jaxbn.errors import JaxbnError, check_count, check_level, not_found
 from jaxbn.inference.problem import pose, read_log_proba, solve
 from jaxbn.inference.scoring import Logs, Scores, map_scores
 from jaxbn.inference.soft import SoftEvidence
@@ -65,6 +65,7 @@ def predict_interval(
     kind: str = "equal_tailed",
     soft: SoftEvidence | None = None,
     missing: Collection[str] | None = None,
+    families: int = 1,
 ) -> tuple[Float[Array, "rows classes"], Float[Array, "rows classes"]]:
     r"""Computes an interval for each class probability, from how it varies over a batch of networks.
 
@@ -83,6 +84,8 @@ def predict_interval(
         kind: `"equal_tailed"`, or `"hdi"` for the shortest interval.
         soft: Soft evidence, as in `marginals`: for some variables' names, each state's likelihood, `[rows, states]`.
         missing: The only variables that may be missing. It is needed just where it is in `predict_proba`.
+        families: The number of equal runs that the batch is in. The interval holds that of each. `plausible_networks`
+            makes 2.
 
     Returns:
         The lower ends and the upper ends. A row that any of the networks finds impossible gives NaN.
@@ -104,9 +107,9 @@ def predict_interval(
         (0.05, 0.95)
     """
     if soft is None:
-        ends = ends_over(networks.structure, networks.probs, target, data, level, kind, missing)
+        ends = ends_over(networks.structure, networks.probs, target, data, level, kind, missing, families)
     else:
-        finish = ends_function(networks.probs, level, kind)
+        finish = ends_function(networks.probs, level, kind, families)
         ends = solve(pose(networks, data, soft, missing, "joint", (target,), target), read_log_proba, finish)
     lower, upper = (jnp.where(ends.undefined, jnp.nan, end) for end in ends.probabilities())  # type: ignore[arg-type]
     return lower, upper
@@ -133,6 +136,10 @@ def ends_function(tables: Float[Array, "draws cells"], level: float, kind: str, 
         raise JaxbnError("An interval needs a batch of networks, such as plausible_networks returns.")
     if kind not in KINDS:
         raise not_found("kind of interval", kind, KINDS)
+    if len(tables) % check_count(families, "families"):
+        raise JaxbnError(f"These {len(tables)} networks cannot be {families} families of equal size.")
+    if families > 1 and kind == "hdi":
+        raise JaxbnError("The shortest interval takes one family of draws; use kind='equal_tailed'.")
     check_enough_draws(level, len(tables) // families)
     return _ends_function(level, kind, families)
 

@@ -25,6 +25,7 @@ def marginal_intervals(
     kind: str = "equal_tailed",
     soft: SoftEvidence | None = None,
     missing: Collection[str] | None = None,
+    families: int = 1,
 ) -> tuple[ByVariable, ByVariable]:
     """Computes an interval for every probability that `marginals` gives, in one pass over a batch of networks.
 
@@ -38,6 +39,8 @@ def marginal_intervals(
         kind: `"equal_tailed"`, or `"hdi"` for the shortest interval.
         soft: Soft evidence, as in `marginals`.
         missing: The only variables that may be missing. It is needed just where it is in `marginals`.
+        families: The number of equal runs that the batch is in. The interval holds that of each. `plausible_networks`
+            makes 2.
 
     Returns:
         The lower ends and the upper ends. Each maps every variable's name to an array `[rows, states]`. A row that any
@@ -60,7 +63,7 @@ def marginal_intervals(
         >>> round(float(lower["toss"][0, 0]), 2), round(float(upper["toss"][0, 0]), 2)
         (0.05, 0.95)
     """
-    finish = Partial(_ends, ends_function(networks.probs, level, kind))
+    finish = Partial(_ends, ends_function(networks.probs, level, kind, families))
     problem = pose(networks, data, soft, missing, "marginals")
     problem.check_ends(len(problem.circuit.state))
     lower, upper = solve(problem, read_marginals, finish)
@@ -76,6 +79,7 @@ def query_interval(
     kind: str = "equal_tailed",
     soft: SoftEvidence | None = None,
     missing: Collection[str] | None = None,
+    families: int = 1,
 ) -> tuple[Float[Array, "rows ..."], Float[Array, "rows ..."]]:
     """Computes an interval for every joint probability that `query` gives, from a batch of networks.
 
@@ -87,6 +91,8 @@ def query_interval(
         kind: `"equal_tailed"`, or `"hdi"` for the shortest interval.
         soft: Soft evidence, as in `marginals`.
         missing: The only variables that may be missing. It is needed just where it is in `marginals`.
+        families: The number of equal runs that the batch is in. The interval holds that of each. `plausible_networks`
+            makes 2.
 
     Returns:
         The lower ends and the upper ends, each with an axis for the rows and then one for each variable. A row that any
@@ -109,7 +115,7 @@ def query_interval(
         (0.025, 0.475)
     """
     names = checked_variables(variables)
-    finish = Partial(_ends, ends_function(networks.probs, level, kind))
+    finish = Partial(_ends, ends_function(networks.probs, level, kind, families))
     problem = pose(networks, data, soft, missing, "joint", names)
     problem.check_ends(len(problem.circuit.result))
     lower, upper = solve(problem, read_joint, finish)

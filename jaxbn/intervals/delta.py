@@ -17,11 +17,12 @@ from jaxbn.inference.blanket import Blanket
 from jaxbn.inference.percentile import LogOdds
 from jaxbn.inference.routing import Route
 from jaxbn.inference.scoring import Logs, prepared, score
-from jaxbn.intervals.beta import Beta, beta_ends, concentration_of
+from jaxbn.intervals.beta import Beta
 from jaxbn.intervals.protocol import Cases, Function
 from jaxbn.model.layout import TableRows, layout
 from jaxbn.model.network import Network
 from jaxbn.numerics import safe
+from jaxbn.numerics.beta import beta_ends, concentration_of
 from jaxbn.numerics.chunks import chunk_size, join, split
 from jaxbn.numerics.spread import ByItem, Normal, Spread, tail_of
 

@@ -18,8 +18,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxbn.errors import notify
 from jaxbn.inference.plan import query_plan
-from jaxbn.intervals.priors import FAMILIES, JEFFREYS, groups
-from jaxbn.intervals.weighted_rows import UNSHARED, Weights, gammas, in_families, tables_of
+from jaxbn.intervals.priors import FAMILIES, JEFFREYS, groups, second_priors
+from jaxbn.intervals.weighted_rows import UNSHARED, Weights, added_weights, gammas, tables_of, thinned
 from jaxbn.learning.counts import Counts, count_quietly
 from jaxbn.learning.em import DEFAULT_STEPS, DEFAULT_TOLERANCE, ByCell, SummedRows, maximise, with_gaps
 from jaxbn.learning.gaps import Dependence, notice_bias
@@ -227,7 +227,11 @@ def networks_of(
     """
     structure = expected.structure
     weights = mixed(key, refits, draws)
-    if families == 1:
-        return Network(structure, tables_of(layout(structure).rows, weights))
-    counts = expected.cells.astype(weights.dtype)
-    return Network(structure, in_families(key, groups(structure, target), counts, weights, prior))
+    if families > 1:
+        # The refits have Jeffreys' prior. The second family's takes its place.
+        counts = expected.cells.astype(weights.dtype)
+        for_thinning, for_adding = jax.random.split(jax.random.fold_in(key, 1))
+        bare = thinned(random.raw_key_of(for_thinning), weights, counts + JEFFREYS, jnp.full_like(counts, JEFFREYS))
+        added = added_weights(for_adding, second_priors(groups(structure, target), counts, prior, draws))
+        weights = jnp.concatenate([weights, bare + added])
+    return Network(structure, tables_of(layout(structure).rows, weights))

@@ -29,16 +29,16 @@ def plausible_networks(
     r"""Draws a batch of networks that the training data leaves plausible, for intervals on a target.
 
     This is a Bayesian bootstrap. In each draw every training row gets an Exp(1) weight, and the tables are the
-    weighted frequencies. So the tables are correlated as they are in the data, even where the graph is wrong. Each
-    table row is distributed as
+    weighted frequencies. So the tables are correlated as they are in the data, even where the graph is wrong.
 
-    $$\theta_j \sim \operatorname{Dirichlet}\left(n_{jk} + \tfrac12 + 2 u^2 m_{jk}\right)$$
+    The draws come in two families. The first half have Jeffreys' prior, which suits even an unusual table row. But
+    over many sparse rows, the small biases of any one prior add up. So in the second half, each table row is
 
-    where $n_{jk}$ counts the rows with parent states $j$ and own state $k$. The pseudo-counts $m_{jk}$ pull a child of
-    the target toward its table pooled over the classes, and any other table toward its variable's overall
-    distribution, as strongly as the counts suggest. In every other draw $u$ is 0, so that an unusual table row is not
-    pulled. Over the rest it runs from 0 to 1, and the half is divided among the table's rows, because with many sparse
-    tables, the small biases of any one prior add up.
+    $$\theta_j \sim \operatorname{Dirichlet}\left(n_{jk} + \tfrac1{2r} + 2 u^2 m_{jk}\right)$$
+
+    where $n_{jk}$ counts the rows with parent states $j$ and own state $k$, the table has $r$ rows, and $u$ runs from 0
+    to 1 over the draws. The pseudo-counts $m_{jk}$ pull a child of the target toward its table pooled over the classes,
+    and any other table toward the main effects of its parents, as strongly as the counts suggest.
 
     If some row lacks a variable and has one of its descendants, each draw is an EM fit under its weights. So the
     networks are right when values are missing at random, and their spread includes the missing information.
@@ -51,8 +51,9 @@ def plausible_networks(
         draws: The number of networks.
 
     Returns:
-        A `Network` whose `probs` are `[draws, cells]`, for `predict_interval`. The draws are in the order of their
-        priors, so use them all, and not only the first few.
+        A `Network` whose `probs` are `[draws, cells]`, for `predict_interval`. Give that `families=2`, and its interval
+        holds that of each family, as the default method's does. The draws are in the order of their priors, so use
+        them all, and not only the first few.
 
     Raises:
         JaxbnError: If the target is not a variable, the data does not fit the structure, or `draws` is not valid.
@@ -65,15 +66,16 @@ def plausible_networks(
         >>> networks = jaxbn.plausible_networks(jax.random.key(1), network.structure, "Payment", data)
         >>> len(networks.probs)
         400
-        >>> lower, upper = jaxbn.predict_interval(networks, "Payment", data)
+        >>> lower, upper = jaxbn.predict_interval(networks, "Payment", data, families=2)
         >>> truth = jaxbn.predict_proba(network, "Payment", data)
         >>> bool(((lower < truth) & (truth < upper)).mean() > 0.5)  # Most intervals hold the true probability.
         True
     """
     rows = checked(structure, data)
     networks, _ = drawn_and_fitted(key, count_quietly(structure, rows), target, rows, DEFAULT_PRIOR, draws)
+    # Each family keeps every other draw, so the second still spans its priors.
     numbers = np.arange(draws)
-    return Network(structure, networks.probs[numbers + draws * (numbers % FAMILIES)])  # The families take turns.
+    return Network(structure, networks.probs[np.sort(numbers + draws * (numbers % FAMILIES))])
 
 
 def drawn_and_fitted(

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.special import gammaln
-from jaxtyping import Bool, Float, Int
+from jaxtyping import ArrayLike, Bool, Float, Int
 
 from jaxbn.model.layout import TableRows, layout, table_of
 from jaxbn.model.structure import Structure
@@ -28,8 +28,8 @@ JEFFREYS = 0.5
 FAMILIES = 2
 """The number of families of draws. A model that was saved in format 2 or 3 has only the one with the pull."""
 TO_OVERALL = 2 ** np.arange(-1, 6.5, 0.5)
-"""The strengths that are considered for the pull toward a variable's overall distribution, in training rows for each
-row of a table. They are evenly spaced in logs, so that averaging over them favours no scale."""
+"""The strengths that are considered for the pull on a table that is no child of the target, in training rows for
+each row of the table. They are evenly spaced in logs, so that averaging over them favours no scale."""
 TO_POOLED = 2 ** np.arange(-1, 8.5, 0.5)
 """The same for the pull toward a table pooled over the classes."""
 STIRLING_FROM = 300
@@ -47,6 +47,8 @@ class Groups(NamedTuple):
     table_of_state: Int[np.ndarray, "states"]
     first_class_cell: Int[np.ndarray, "cells"]
     """In a child of the target, the cell that differs at most in having the first class. Elsewhere, the cell itself."""
+    margin_of_cell: Int[np.ndarray, "most_parents cells"]
+    """For each of its parents, the first cell with the same states of that parent and of its own. Otherwise -1."""
     has_parents: Bool[np.ndarray, "variables"]
     is_child: Bool[np.ndarray, "variables"]
     """Whether the target is among each variable's parents."""
@@ -65,46 +67,83 @@ def groups(structure: Structure, target: str | None) -> Groups:
     for name in () if target is None else structure.children[target]:
         table = table_of(structure, first_class_cell, name)  # This is a view.
         table[...] = table.take([0], structure.parents[name].index(target))
+    margin_of_cell = np.full((max(map(len, structure.parents.values())), len(cells)), -1, np.int32)
+    for name in names:
+        parents = range(len(structure.parents[name]))
+        for parent in parents:
+            first_of_others = tuple(slice(None if other == parent else 1) for other in parents)
+            table_of(structure, margin_of_cell[parent], name)[...] = table_of(structure, cells, name)[first_of_others]
     return Groups(
         rows=rows,
         table_of_cell=table_of_cell,
         state_of_cell=cells - rows.starts[rows.of_cell] + first_state[table_of_cell],
         table_of_state=np.repeat(np.arange(len(names), dtype=np.int32), widths),
         first_class_cell=first_class_cell,
+        margin_of_cell=margin_of_cell,
         has_parents=np.array([structure.size(name) for name in names]) > widths,
         is_child=np.array([target in structure.parents[name] for name in names]),
     )
 
 
-def pull(groups: Groups, counts: ByCell) -> ByCell:
-    """The pseudo-counts that pull each table toward a simpler one.
+def second_priors(groups: Groups, counts: ByCell, prior: ArrayLike, draws: int) -> Float[Array, "draws cells"]:
+    """The pseudo-counts of each draw of the second family."""
+    prior = jnp.broadcast_to(jnp.asarray(prior, counts.dtype), counts.shape)
+    return _spread_over_rows(groups, prior)[None] + spanning(pull(groups, counts), draws)
 
-    A child of the target is pulled toward its table pooled over the classes, any other table toward its
-    variable's overall distribution, each as strongly as the counts suggest that they are alike.
+
+def pull(groups: Groups, counts: ByCell, by_parents: bool = True) -> ByCell:
+    """The pseudo-counts that pull each table toward a simpler one, as strongly as the counts suggest.
+
+    A child of the target is pulled toward its table pooled over the classes. Any other table is pulled toward the main
+    effects of its parents, or if not `by_parents`, toward its variable's overall distribution.
     """
-    to_overall = _to_overall(groups, counts)
-    return jnp.where(groups.is_child[groups.table_of_cell], _to_pooled(groups, counts, to_overall), to_overall)
+    overall = _overall(groups, counts)
+    strength = _strength(groups, counts, overall)
+    simpler = _main_effects(groups, counts, overall) if by_parents else overall
+    is_child = groups.is_child[groups.table_of_cell]
+    return jnp.where(is_child, _to_pooled(groups, counts, strength * overall), strength * simpler)
 
 
-def pulls_of_draws(groups: Groups, counts: ByCell, draws: int) -> Float[Array, "draws cells"]:
-    """Each draw's pull. They span it evenly, from none up to twice the fitted one."""
-    positions = (jnp.arange(draws, dtype=counts.dtype)[:, None] + 0.5) / draws
-    return 2 * positions**2 * pull(groups, counts)[None]
+def spanning(pull: ByCell, draws: int) -> Float[Array, "draws cells"]:
+    """Each draw's share of the `pull`. They span it evenly, from none up to twice the fitted one."""
+    positions = (jnp.arange(draws, dtype=pull.dtype)[:, None] + 0.5) / draws
+    return 2 * positions**2 * pull[None]
 
 
-def spread_over_rows(groups: Groups, prior: ByCell) -> ByCell:
+def _spread_over_rows(groups: Groups, prior: ByCell) -> ByCell:
     """The prior, divided by the number of rows in each cell's table."""
     rows = sum_by_group(1 / _row_widths(groups.rows, prior), groups.table_of_cell, len(groups.is_child))
     return prior / jnp.round(rows)[groups.table_of_cell]
 
 
-def _to_overall(groups: Groups, counts: ByCell) -> ByCell:
+def _overall(groups: Groups, counts: ByCell) -> ByCell:
+    """The share of each cell's own state among all rows."""
     overall = sum_by_group(counts, groups.state_of_cell, len(groups.table_of_state)) + JEFFREYS
     overall /= sum_by_group(overall, groups.table_of_state, len(groups.is_child))[groups.table_of_state]
-    mean = overall[groups.state_of_cell]
-    log_likelihood = _log_likelihood(groups, counts, mean, jnp.asarray(TO_OVERALL, counts.dtype)[None])
-    strength = jnp.where(groups.has_parents, _mean_strength(log_likelihood, TO_OVERALL), 0)
-    return strength[groups.table_of_cell] * mean
+    return overall[groups.state_of_cell]
+
+
+def _strength(groups: Groups, counts: ByCell, overall: ByCell) -> ByCell:
+    """How many training rows the pull on each table row is worth. That is few if the table's rows differ much."""
+    log_likelihood = _log_likelihood(groups, counts, overall, jnp.asarray(TO_OVERALL, counts.dtype)[None])
+    return jnp.where(groups.has_parents, _mean_strength(log_likelihood, TO_OVERALL), 0)[groups.table_of_cell]
+
+
+def _main_effects(groups: Groups, counts: ByCell, overall: ByCell) -> ByCell:
+    """Predicts each table row from its parents one at a time, as naive Bayes does.
+
+    So a sparse row follows the rows that share a parent's state with it, and a sum over such rows is hardly moved.
+    """
+
+    def log_ratio(margin: Int[Array, "cells"]) -> ByCell:
+        place = jnp.maximum(margin, 0)
+        smoothed = sum_by_group(jnp.where(margin < 0, 0, counts), place, len(counts))[place] + overall  # One more row.
+        return jnp.where(margin < 0, 0, jnp.log(smoothed / groups.rows.total(smoothed) / overall))
+
+    logs = jnp.log(overall) + jax.vmap(log_ratio)(jnp.asarray(groups.margin_of_cell)).sum(0)
+    largest = jax.ops.segment_max(logs, groups.rows.of_cell, len(groups.rows.starts))[groups.rows.of_cell]
+    odds = jnp.exp(logs - largest)
+    return odds / groups.rows.total(odds)
 
 
 def _to_pooled(groups: Groups, counts: ByCell, to_overall: ByCell) -> ByCell:

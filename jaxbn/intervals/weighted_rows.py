@@ -19,7 +19,7 @@ from jaxtyping import Float, Int, PRNGKeyArray, Shaped
 from jaxbn.inference.percentile import LogOdds, ends_over
 from jaxbn.inference.scoring import map_scores
 from jaxbn.intervals.drawn import values_over
-from jaxbn.intervals.priors import FAMILIES, JEFFREYS, Groups, groups, pulls_of_draws, spread_over_rows
+from jaxbn.intervals.priors import FAMILIES, JEFFREYS, Groups, groups, pull, second_priors, spanning
 from jaxbn.intervals.protocol import Cases, Function
 from jaxbn.learning.counts import Counts, add_rows, check_draws, estimate
 from jaxbn.model.encoding import checked
@@ -199,13 +199,15 @@ def _shared_weights(
     else:
         used_chunks = -(-used_rows // chunk_rows) if len(data) else 0
         deviations = lax.fori_loop(0, used_chunks, weigh_chunk, jnp.zeros((len(n), draws), dtype))
-    # A cell's sum is Gamma(n). Multiplying it by a Beta(n - unshared, unshared) draw leaves Gamma(n - unshared).
-    unshared = jnp.broadcast_to(unshared, n.shape).astype(dtype)
-    shapes = jnp.stack([n - unshared, unshared])
-    shapes = jnp.where(shapes > 0, shapes, 1)
-    kept, dropped = gammas(for_cells, jnp.broadcast_to(shapes[:, None], (2, draws, len(n))))
-    share_kept = jnp.where(unshared[None] > 0, kept / (kept + dropped), 1)
-    return jnp.where((n > unshared)[None], jnp.maximum(n[None] + deviations.T, 0) * share_kept, 0)
+    sums = jnp.maximum(n[None] + deviations.T, 0)
+    return thinned(for_cells, sums, n, jnp.broadcast_to(unshared, n.shape).astype(dtype))
+
+
+def thinned(raw_key: Array, weights: Weights, shapes: Float[Array, "cells"], less: Float[Array, "cells"]) -> Weights:
+    """Turns Gamma draws of these `shapes` into draws of shapes that are so much `less`, by a Beta factor."""
+    parts = jnp.stack([shapes - less, less])
+    kept, dropped = gammas(raw_key, jnp.broadcast_to(parts[:, None], (2, *weights.shape)))
+    return weights * jnp.where(less[None] > 0, safe.divide(kept, kept + dropped), 1)
 
 
 @partial(jax.jit, static_argnames="families")
@@ -213,23 +215,13 @@ def _complete(
     key: PRNGKeyArray, groups: Groups, counts: Shaped[Array, "cells"], shared: Weights, prior: Array, families: int
 ) -> Weights:
     n = counts.astype(shared.dtype)
-    shapes = jnp.broadcast_to(jnp.minimum(n, UNSHARED)[None], shared.shape)
+    draws = len(shared)
     if families == 1:
-        weights = shared + added_weights(key, shapes + (JEFFREYS + pulls_of_draws(groups, n, len(shared))))
-        return tables_of(groups.rows, weights)
-    return in_families(key, groups, n, shared + added_weights(key, shapes + JEFFREYS), prior)
-
-
-def in_families(
-    key: PRNGKeyArray, groups: Groups, counts: Float[Array, "cells"], weights: Weights, prior: ArrayLike
-) -> Float[Array, "2*draws cells"]:
-    """The tables of `weights` that have Jeffreys' prior, and then of the same under the second family's priors."""
-    prior = spread_over_rows(groups, jnp.broadcast_to(jnp.asarray(prior, weights.dtype), counts.shape))
-    # A smaller prior than Jeffreys' takes its share off each weight, and a larger one adds the rest.
-    kept = (counts + jnp.minimum(prior, JEFFREYS)) / (counts + JEFFREYS)
-    added = jnp.maximum(prior - JEFFREYS, 0)[None] + pulls_of_draws(groups, counts, len(weights))
-    pulled = weights * kept[None] + added_weights(jax.random.fold_in(key, 1), added)
-    return tables_of(groups.rows, jnp.concatenate([weights, pulled]))
+        priors = (JEFFREYS + spanning(pull(groups, n, by_parents=False), draws))[None]
+    else:
+        priors = jnp.stack([jnp.full_like(shared, JEFFREYS), second_priors(groups, n, prior, draws)])
+    weights = shared[None] + added_weights(key, jnp.minimum(n, UNSHARED)[None, None] + priors)
+    return tables_of(groups.rows, weights.reshape(families * draws, -1))
 
 
 def added_weights(key: PRNGKeyArray, pseudo_counts: Weights) -> Weights:
