@@ -23,7 +23,7 @@ ROWS = 10**6
 def steps_of(kernel, *arguments):
     """Counts a kernel's steps. This puts the process in an accelerator's shape for good, so time nothing after it."""
     os.environ.setdefault("JAXBN_CHUNK_ELEMENTS", str(2**25))
-    chunks._numbers_per_chunk.cache_clear()
+    chunks.numbers_per_chunk.cache_clear()
     jax.clear_caches()
     return steps(jax.make_jaxpr(kernel)(*arguments).jaxpr)
 

@@ -81,6 +81,8 @@ from .model.structure import Structure as Structure
 from .numerics.devices import cluster_mesh as cluster_mesh
 from .report.comparison import plot_bootstrap_and_posterior as plot_bootstrap_and_posterior
 from .report.comparison import plot_coverage as plot_coverage
+from .report.designs import plot_design as plot_design
+from .report.designs import plot_replicates as plot_replicates
 from .report.drift_plots import plot_drift as plot_drift
 from .report.effect_plots import plot_effects as plot_effects
 from .report.evaluation_plots import plot_calibration as plot_calibration

@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from jaxbn.studies import programs
+
 # Nearly all of the suite's time is tracing and compiling. XLA aborts on a flag it does not know, hence the version.
 gc.set_threshold(200_000, 30, 100)
 emitters = "--xla_cpu_use_fusion_emitters=false " if jax.__version__.startswith("0.10.") else ""
@@ -46,6 +48,7 @@ def forget_compiled_kernels():
     maps = Path("/proc/self/maps")
     if not maps.exists() or maps.read_bytes().count(b"\n") > 25_000:  # of Linux's 65,530
         jax.clear_caches()
+        programs.forget()
 
 
 @pytest.fixture

@@ -25,7 +25,7 @@ def set_chunk(monkeypatch):
     """Sets JAXBN_CHUNK_ELEMENTS as if the process had started with it."""
 
     def forget():
-        chunks._numbers_per_chunk.cache_clear()
+        chunks.numbers_per_chunk.cache_clear()
         sampling._sample.clear_cache()
         binomial.draw_binomial.clear_cache()
         counting._count_by_table.clear_cache()

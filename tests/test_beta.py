@@ -33,6 +33,6 @@ def test_the_ends_have_derivatives():
 
 def test_a_posterior_gives_one_cell_its_exact_ends():
     coin = jaxbn.Structure({"toss": ["heads", "tails"]}, {})
-    belief = jaxbn.posterior(coin, np.array([[0]] * 3 + [[1]] * 17), prior=0.5)
+    belief = jaxbn.bayes.posterior(coin, np.array([[0]] * 3 + [[1]] * 17), prior=0.5)
     lower, upper = belief.interval(jax.random.key(0), "toss", np.array([[-1]]), draws=100)
     np.testing.assert_allclose([lower[0, 0], upper[0, 0]], betaincinv(3.5, 17.5, [0.025, 0.975]), rtol=1e-5)

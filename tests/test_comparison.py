@@ -90,15 +90,15 @@ def test_an_interrupted_study_resumes_with_the_same_result(tmp_path):
     resumed = study(later.append, checkpoint=tmp_path / "study.json")
     assert later[0] == sum(steps) and sum(later) == 160
     pd.testing.assert_frame_equal(resumed.drop(columns="seconds"), whole.drop(columns="seconds"), check_exact=True)
-    with pytest.raises(JaxbnError, match="not a checkpoint of this same study"):
-        study(replicates=81, checkpoint=tmp_path / "study.json")
+    with pytest.raises(JaxbnError, match="holds 80 replicates; ask for no fewer"):
+        study(replicates=79, checkpoint=tmp_path / "study.json")
 
     with pytest.raises(JaxbnError, match="not a checkpoint of this same study"):
         study(version="2", checkpoint=tmp_path / "study.json")
     with pytest.raises(JaxbnError, match="Cannot tell whether 'wald' is as it was"):
         study(version=None, checkpoint=tmp_path / "study.json")
     saved = json.loads((tmp_path / "study.json").read_text())
-    saved["sums"][0] *= 10
+    next(iter(saved["tallies"].values()))["done"] -= 1
     (tmp_path / "study.json").write_text(json.dumps(saved))
     with pytest.raises(JaxbnError, match="was changed after it was written"):
         study(checkpoint=tmp_path / "study.json")

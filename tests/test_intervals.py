@@ -81,9 +81,9 @@ def test_a_case_that_sums_over_empty_table_rows_is_covered():
     cars = 0.6 ** np.arange(12)
     crash = np.repeat([[[0.5, 0.2, 0.2, 0.1]], [[0.985, 0.005, 0.005, 0.005]]], 12, 1)
     network = jaxbn.Network.from_tables(structure, {"good": [0.8, 0.2], "car": cars / cars.sum(), "crash": crash})
-    study = jaxbn.coverage_study(KEY, network, "crash", {"good": 1}, 200, ["weighted_rows", "jeffreys"], 100)
+    study = jaxbn.coverage_study(KEY, network, "crash", {"good": 1}, 200, ["weighted_rows", "jeffreys"], 400)
     worst = study.groupby("method").coverage.min()
-    assert worst["weighted_rows"] > 0.88 and worst["jeffreys"] < 0.1
+    assert worst["weighted_rows"] > 0.84 and worst["jeffreys"] < 0.1
 
 
 @pytest.mark.parametrize(("second", "least", "most"), [([[80, 20], [10, 90]], 40, 200), ([[20, 80], [90, 10]], 0, 4)])

@@ -22,7 +22,7 @@ from jaxbn.numerics import chunks, sums, sweep
 @pytest.fixture
 def wide(monkeypatch):
     """Gives the kernels that are traced from here on an accelerator's shape."""
-    monkeypatch.setattr(chunks, "_numbers_per_chunk", lambda: 2**25)
+    monkeypatch.setattr(chunks, "numbers_per_chunk", lambda: 2**25)
 
 
 def interacting_rows(classes, rows):

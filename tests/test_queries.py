@@ -285,7 +285,7 @@ def test_answers_do_not_depend_on_the_chunks(monkeypatch):
     batch = Network(SMALL.structure, jnp.stack([random_tables(SMALL.structure, seed).probs for seed in range(5)]))
     answers = []
     for numbers in (2**8, 2**25):
-        monkeypatch.setattr(chunks, "_numbers_per_chunk", lambda numbers=numbers: numbers)
+        monkeypatch.setattr(chunks, "numbers_per_chunk", lambda numbers=numbers: numbers)
         jax.clear_caches()
         by_row = jaxbn.sample(KEY, SMALL, 23, given=ROWS[1:]), jaxbn.most_probable(batch, ROWS[1:])
         answers.append([*by_row, jaxbn.query(batch, "b", ROWS[1:]), jaxbn.expected_counts(batch, ROWS[1:]).cells])

@@ -140,11 +140,11 @@ def test_the_counted_limit_by_marginals_enumeration_and_sample_is_that_of_brute_
     with pytest.MonkeyPatch.context() as patch:
         for estimator, most, basis in [("counted", 0, "exact"), (own, 8, "exact"), (own, 7, "100,000 rows")]:
             patch.setattr(limits, "MOST_CONFIGURATIONS", most)
-            limit = limits.Limits(KEY, population, 100, 0.5).of(jaxbn.study_estimator(estimator), CASES)
+            limit = limits.Limits(KEY, population, 100).of(jaxbn.study_estimator(estimator), CASES)
             assert limit.basis == basis
             np.testing.assert_allclose(jax.nn.softmax(limit.scores), expected, atol=1e-5 if basis == "exact" else 0.03)
         with pytest.raises(TooLargeError, match="needs a sample of 100,000,000 rows"):
-            limits.Limits(KEY, population, 10**8, 0.5).of(jaxbn.study_estimator(own), CASES)
+            limits.Limits(KEY, population, 10**8).of(jaxbn.study_estimator(own), CASES)
 
 
 def test_the_default_models_interval_covers_its_limit_which_is_a_logistic_regression():
@@ -294,7 +294,7 @@ def test_the_default_models_fit_and_interval_are_the_classifiers(classes, parent
     # This is how a study runs it: prepared on other rows, traced, and padded. Where the graph has an edge between
     # features, the classifier's search chooses among its terms, so the study is given that choice.
     estimator = jaxbn.study_estimator("default", terms=jaxbn.choose_terms(graph, "y", data) if parents else None)
-    estimator = estimator.prepared(lambda: Population.build(network, "y", None, graph, None).pilot(0.5))
+    estimator = estimator.prepared(lambda: Population.build(network, "y", None, graph, None).pilot())
 
     @jax.jit
     def in_study(rows, n):

@@ -1,23 +1,24 @@
 """Posteriors that have no closed form, drawn by NUTS or by variational inference."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
-from scipy.special import ndtri
-from scipy.stats import rankdata
 
-from jaxbn.bayes.program import model, pooled_tables
+from jaxbn.bayes.diagnostics import r_hats_and_sizes
+from jaxbn.bayes.program import model, pooled_tables, with_merged_rows
 from jaxbn.errors import JaxbnError, TooLargeError, check_count, notify, plural
 from jaxbn.inference.percentile import predict_interval
 from jaxbn.learning.counts import Counts, check_draws
 from jaxbn.model.layout import layout, table_of
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
+from jaxbn.numerics import safe
 from jaxbn.numerics.chunks import is_wide
 
 MAX_CELLS = 20_000
@@ -30,9 +31,10 @@ MAX_DIVERGENT = 0.01
 """A larger share of divergent draws is an error. A smaller one may narrow only the tails, and gives a notice."""
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """Draws from a posterior, with what is known of their quality. `nuts` and `svi` return them.
+    """Draws from a posterior, with what is known of their quality. `nuts` and `svi` return them, as a pytree.
 
     Attributes:
         structure: The structure of the drawn networks.
@@ -56,7 +58,7 @@ class Samples:
         [0.5, 0.6, 0.7, 0.8]
     """
 
-    structure: Structure
+    structure: Structure = field(metadata={"static": True})
     probs: Float[Array, "chains draws cells"]
     strength: Float[Array, "chains draws tables"] | None = None
     losses: Float[Array, "steps"] | None = None
@@ -153,6 +155,8 @@ def nuts(
 ) -> Samples:
     """Draws from the posterior of a network's tables with NumPyro's No-U-Turn sampler.
 
+    It works under `jit` and `vmap`. There it cannot raise, so a run that did not converge gives tables of NaN.
+
     Args:
         key: A JAX random key.
         structure: The graph and its variables' states.
@@ -186,7 +190,7 @@ def nuts(
 
     _check_size(structure, check_count(chains, "chains", 2) * check_count(draws, "draws", 8))
     warmup = check_count(warmup, "warm-up steps")
-    program = partial(model, structure, data, **options)
+    program = partial(model, structure, with_merged_rows(structure, data), **options)
     kernel = NUTS(program, target_accept_prob=target_accept, init_strategy=init_to_uniform(radius=1))
 
     def together(run_chain: Any) -> Any:
@@ -202,38 +206,27 @@ def nuts(
     return diagnosed(structure, sites["probs"], sites.get("strength"), diverging)
 
 
-def _normal_scores(values: Float[np.ndarray, "chains draws cells"]) -> Float[np.ndarray, "chains draws cells"]:
-    """Replaces each value by the normal quantile of its rank among all chains."""
-    ranks = rankdata(values.reshape(-1, values.shape[-1]), axis=0)
-    return ndtri((ranks - 3 / 8) / (len(ranks) + 1 / 4)).reshape(values.shape)  # The offsets keep the ends finite.
-
-
 def diagnosed(structure: Structure, probs: Array, strength: Array | None, diverging: Array) -> Samples:
-    """Returns chains as `Samples` if they converged, or raises. Ranks are used, as Vehtari et al. (2021) advise."""
-    from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
-
+    """Returns chains as `Samples` if they converged. Otherwise it raises, or gives NaN if they are traced."""
     _, rows, table_of_cell = layout(structure)
     varies = rows.widths[rows.of_cell] > 1
-    values = np.asarray(probs)[..., varies]
+    values = jnp.asarray(probs)[..., varies]
     names = [repr(structure.variables[table]) for table in table_of_cell[varies]]
     if strength is not None:
-        values = np.concatenate([values, strength], -1)
+        values = jnp.concatenate([values, strength], -1)
         names += map(repr, pooled_tables(structure))
-    draws = values[..., 0].size
-    scores = _normal_scores(values)
-    # Folding about the median shows up chains that agree in location but not in scale.
-    folded = _normal_scores(np.abs(values - np.median(values, (0, 1))))
-    with np.errstate(all="ignore"):
-        r_hats = np.maximum(split_gelman_rubin(scores), split_gelman_rubin(folded))
-        r_hats = np.nan_to_num(r_hats, nan=np.inf, posinf=np.inf)
-        sizes = np.nan_to_num(effective_sample_size(scores))
-    r_hat = float(r_hats.max())
-    size = float(np.where(sizes < 0, draws, sizes).min())  # Strongly antithetic draws give a negative size.
-    divergences = int(diverging.sum())
+    draws = diverging.size
+    r_hats, sizes = r_hats_and_sizes(values)
+    figures: Any = r_hats.max(), sizes.min(), diverging.sum()
+    is_traced = safe.concrete(r_hats) is None
+    r_hat, size, divergences = figures if is_traced else (figure.item() for figure in figures)
     samples = Samples(
         structure, probs, strength, r_hat=r_hat, effective_size=size, divergences=divergences, diverging=diverging
     )
-    if r_hat > MAX_R_HAT or size < MIN_EFFECTIVE or divergences > MAX_DIVERGENT * draws:
+    converged = (r_hat <= MAX_R_HAT) & (size >= MIN_EFFECTIVE) & (divergences <= int(MAX_DIVERGENT * draws))
+    if is_traced:
+        return _only_if(converged, samples)
+    if not converged:
         raise NotConvergedError(
             f"The chains did not converge: R-hat reaches {r_hat:.3f} (in the table of {names[r_hats.argmax()]}), "
             f"the effective sample size falls to {size:.0f}, and {plural(divergences, 'draw')} diverged; use "
@@ -251,6 +244,7 @@ def svi(
     """Draws from a low-rank normal approximation to the posterior, fitted by stochastic variational inference.
 
     It is far quicker than `nuts`, and too narrow where the posterior is skewed or its tables are correlated.
+    It works under `jit` and `vmap`. There it cannot raise, so a run that did not converge gives tables of NaN.
 
     Args:
         key: A JAX random key.
@@ -279,7 +273,7 @@ def svi(
     from numpyro.infer.autoguide import AutoLowRankMultivariateNormal
 
     _check_size(structure, check_count(draws, "draws"))
-    program = partial(model, structure, data, **options)
+    program = partial(model, structure, with_merged_rows(structure, data), **options)
     fit_key, draw_key = jax.random.split(key)
     guide = AutoLowRankMultivariateNormal(program, init_loc_fn=init_to_mean, rank=min(8, structure.cells // 2))
     # The rate stays high enough to the end that a bound which can still rise is seen to.
@@ -287,14 +281,21 @@ def svi(
     result = SVI(program, guide, optimizer, Trace_ELBO()).run(fit_key, steps, progress_bar=False)
     sites = guide.sample_posterior(draw_key, result.params, sample_shape=(1, draws))
     samples = Samples(structure, sites["probs"], sites.get("strength"), losses=result.losses)
-    *_, third_quarter, last_quarter = np.array_split(np.asarray(result.losses, float), 4)
+    *_, third_quarter, last_quarter = jnp.array_split(result.losses - result.losses[-1], 4)
     # Near the posterior, the bound hardly varies from one draw to the next.
-    steady = last_quarter.std() < 3 + 2 * np.sqrt(structure.cells)
+    steady = last_quarter.std() < 3 + 2 * structure.cells**0.5
     # It may still rise by four standard errors, and by a little more that grows with the tables.
-    allowance = 4 * last_quarter.std() / np.sqrt(len(last_quarter)) + 1 + structure.cells / 50
-    if not (steady and third_quarter.mean() - last_quarter.mean() < allowance and np.isfinite(samples.probs).all()):
+    allowance = 4 * last_quarter.std() / len(last_quarter) ** 0.5 + 1 + structure.cells / 50
+    converged = steady & (third_quarter.mean() - last_quarter.mean() < allowance) & jnp.isfinite(samples.probs).all()
+    if safe.concrete(converged) is None:
+        return _only_if(converged, samples)
+    if not converged:
         raise NotConvergedError(f"The bound had not settled after {steps:,} steps; allow more, or use nuts.", samples)
     return samples
+
+
+def _only_if(converged: Bool[Array, ""], samples: Samples) -> Samples:
+    return replace(samples, probs=jnp.where(converged, samples.probs, jnp.nan))
 
 
 def _check_size(structure: Structure, draws: int) -> None:

@@ -14,7 +14,7 @@ from jaxbn.bayes.priors import pseudo_counts
 from jaxbn.errors import JaxbnError, check_count, check_level
 from jaxbn.inference import percentile
 from jaxbn.inference.sampling import sample
-from jaxbn.inference.scoring import Logs, predict_proba
+from jaxbn.inference.scoring import Complete, Logs, predict_proba, rows_of
 from jaxbn.learning.counts import Counts, check_draws, count, estimate
 from jaxbn.learning.gaps import needs_summing
 from jaxbn.model.encoding import checked
@@ -164,8 +164,10 @@ class Posterior:
         """
         structure = self.structure
         drawn = percentile.ends_over(structure, Logs(self.log_sample(key, draws)), target, data, level, kind)
-        cases = safe.concrete(checked(structure, data))
-        if kind == "hdi" or cases is None or not (is_a_row := _is_a_table_row(structure, target, cases)).any():
+        cases = checked(structure, rows_of(data))
+        # Only the cases' gaps matter to which of them are rows of the table.
+        known = np.zeros(cases.shape, int) if isinstance(data, Complete) else safe.concrete(cases)
+        if kind == "hdi" or known is None or not (is_a_row := _is_a_table_row(structure, target, known)).any():
             return drawn
         parents = tuple(cases[:, structure.index(name)] for name in structure.parents[target])
         rows = jnp.broadcast_to(table_of(structure, self.concentration, target)[parents], drawn.lower.shape)

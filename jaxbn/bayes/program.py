@@ -1,6 +1,7 @@
 """A network and its likelihood as a NumPyro model."""
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +11,8 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from jaxbn.bayes.priors import pseudo_counts
 from jaxbn.errors import JaxbnError
 from jaxbn.inference.evidence import log_joint
-from jaxbn.inference.scoring import predict_log_proba
-from jaxbn.learning.counts import Counts, count
+from jaxbn.inference.scoring import Complete, predict_log_proba, rows_of
+from jaxbn.learning.counts import Counts, count_quietly
 from jaxbn.learning.gaps import needs_summing
 from jaxbn.model.encoding import checked
 from jaxbn.model.layout import layout, span
@@ -55,8 +56,7 @@ def model(
         The sampled `Network`.
 
     Raises:
-        JaxbnError: If the rows are traced, a `target` is given with counts, or a hierarchical model has no table
-            with more than one row.
+        JaxbnError: If a `target` is given with counts, or a hierarchical model has no table with more than one row.
 
     Examples:
         >>> import jaxbn
@@ -74,7 +74,8 @@ def model(
     probs = _sample_rows("rows", concentration, rows.starts, rows.widths)
     network = Network(structure, numpyro.deterministic("probs", probs))
     if data is not None:
-        likelihood = _log_likelihood(network, data) if target is None else _log_conditional(network, target, data)
+        seen = with_merged_rows(structure, data)
+        likelihood = _log_likelihood(network, seen) if target is None else _log_conditional(network, target, seen)
         numpyro.factor("likelihood", likelihood)
     return network
 
@@ -117,16 +118,30 @@ def _shared_pseudo_counts(structure: Structure) -> Float[Array, "cells"]:
     return strength[table_of_cell] * common[state_of_cell]
 
 
-def _distinct_rows(structure: Structure, data: Any) -> tuple[Int[np.ndarray, "distinct variables"], np.ndarray]:
-    """Returns the distinct rows, and how often each occurs."""
-    rows = safe.concrete(checked(structure, data))
-    if rows is None:
-        raise JaxbnError("The likelihood is planned for the rows' gaps, so they must not be traced; pass their counts.")
-    distinct, repeats = np.unique(rows, axis=0, return_counts=True)
-    return distinct, repeats.astype(np.float32)
+class MergedRows(NamedTuple):
+    """The distinct rows, and how often each occurs. Traced ones are padded with rows that never do."""
+
+    rows: Int[Any, "distinct variables"]
+    repeats: Float[Any, "distinct"]
+    is_complete: bool = False
 
 
-def _log_likelihood(network: Network, data: Int[ArrayLike, "rows variables"] | Counts) -> Float[Array, ""]:
+def with_merged_rows(structure: Structure, data: Any) -> Any:
+    """Merges equal rows. A sampler does so first, so that it is not done again in each of its steps."""
+    if isinstance(data, MergedRows | Counts):
+        return data
+    rows = checked(structure, rows_of(data))
+    host = safe.concrete(rows)
+    if host is not None:
+        distinct, repeats = np.unique(host, axis=0, return_counts=True)
+        return MergedRows(distinct, repeats.astype(np.float32))
+    is_complete = isinstance(data, Complete)
+    possible = math.prod(len(states) + (not is_complete) for states in structure.states.values())
+    merged, occurrences = jnp.unique(rows, axis=0, return_counts=True, size=min(len(rows), possible))
+    return MergedRows(merged, occurrences.astype(float), is_complete)
+
+
+def _log_likelihood(network: Network, data: MergedRows | Counts) -> Float[Array, ""]:
     """Returns log P(data). It comes from the counts, except for the rows whose missing values must be summed out."""
     structure = network.structure
     logs = jnp.log(network.probs)
@@ -134,26 +149,30 @@ def _log_likelihood(network: Network, data: Int[ArrayLike, "rows variables"] | C
         if data.structure != structure:
             raise JaxbnError("The counts must have the model's own structure.")
         return (data.cells.astype(logs.dtype) * logs).sum()
-    rows, repeats = _distinct_rows(structure, data)
+    rows, repeats, _ = data
     summed = needs_summing(structure, rows)
     with jax.ensure_compile_time_eval():
-        counts = count(structure, rows[~summed], repeats[~summed]).cells
+        counts = count_quietly(structure, rows, jnp.where(summed, 0, repeats)).cells
     total = (counts * logs).sum()
-    if summed.any():
+    # Rows that are traced cannot be picked out, so the others among them get no weight.
+    rows, repeats = (
+        (rows[summed], repeats[summed]) if isinstance(rows, np.ndarray) else (rows, jnp.where(summed, repeats, 0))
+    )
+    if len(rows) and not data.is_complete:
         # `log_joint` keeps one variable's states apart. A row gets the state that it has, or else the sum of them all.
         hub = max(structure.variables, key=lambda name: len(structure.children[name]))
-        hub_state = rows[summed, structure.index(hub), None]
-        by_state = log_joint(network, hub, rows[summed])
-        possible = (hub_state < 0) | (hub_state == np.arange(by_state.shape[1]))
-        total += (repeats[summed] * safe.logsumexp(jnp.where(possible, by_state, -jnp.inf), 1)).sum()
+        hub_state = rows[:, structure.index(hub), None]
+        by_state = log_joint(network, hub, rows)
+        possible = (hub_state < 0) | (hub_state == np.arange(by_state.shape[1], dtype=rows.dtype)[None])
+        total += (repeats * safe.logsumexp(jnp.where(possible, by_state, -jnp.inf), 1)).sum()
     return total
 
 
-def _log_conditional(network: Network, target: str, data: ArrayLike | Counts) -> Float[Array, ""]:
+def _log_conditional(network: Network, target: str, data: MergedRows | Counts) -> Float[Array, ""]:
     """Returns the sum of log P(target | the rest of the row), over the rows that have the target."""
     if isinstance(data, Counts):
         raise JaxbnError("The conditional likelihood needs the rows themselves, not their counts.")
-    rows, repeats = _distinct_rows(network.structure, data)
-    labels = rows[:, network.structure.index(target)]
-    logs = predict_log_proba(network, target, rows)[np.arange(len(rows)), labels]
-    return (np.where(labels >= 0, repeats, 0) * logs).sum()
+    labels = data.rows[:, network.structure.index(target)]
+    cases: Any = Complete(data.rows) if data.is_complete else data.rows
+    logs = predict_log_proba(network, target, cases)[np.arange(len(labels)), labels]
+    return (jnp.where(labels >= 0, data.repeats, 0) * logs).sum()

@@ -10,16 +10,23 @@ import jaxbn
 from jaxbn.cli.console import progress, show
 from jaxbn.cli.network_options import Case, Variable, is_network_file, load_network, load_query, parse_case, random_key
 from jaxbn.cli.options import FileOptions, Ignore, Json, Level, Plot, Seed, parse_numbers
-from jaxbn.cli.outputs import check_distinct, check_plot_output, check_table_output, save_plot
+from jaxbn.cli.outputs import check_distinct, check_plot_output, check_table_output, save_figure, save_plot
 from jaxbn.errors import JaxbnError
 
 if TYPE_CHECKING:
     import pandas as pd
 
+SHOWN = (
+    "coverage", "coverage_error", "truth_below", "truth_above", "undefined", "width", "interval_score", "bias", "rmse",
+    "seconds",
+)  # fmt: skip
+"""The columns whose means are printed. The file of -o has all."""
+
 
 def compare(
-    source: Annotated[
-        Path, Argument(help="A network file, a model file, fig1, or a table to resample.", show_default=False)
+    sources: Annotated[
+        list[Path],
+        Argument(help="Network files, model files or fig1; or one table to resample.", show_default=False),
     ],
     target: Variable,
     reading: FileOptions,
@@ -29,7 +36,9 @@ def compare(
     methods: Annotated[
         list[str] | None, Option("--methods", "--method", help="Interval methods, as 'weighted_rows,delta'.")
     ] = None,
+    priors: Annotated[str, Option("--priors", "--prior", help="What is added to every count, as '0.5,1'.")] = "0.5",
     replicates: Annotated[int, Option(help="Training sets of each size.")] = 200,
+    baseline: Annotated[str | None, Option(help="Give each method's paired differences from this one.")] = None,
     level: Level = 0.95,
     draws: Annotated[int, Option(help="Draws behind each interval.")] = 400,
     structure: Annotated[
@@ -44,10 +53,11 @@ def compare(
     ] = None,
     ignore: Ignore = None,
     output: Annotated[
-        Path | None, Option("--output", "-o", help="Write a row for each method, N, case and class.")
+        Path | None, Option("--output", "-o", help="Write a row for each cell, method, case and class.")
     ] = None,
+    per_replicate: Annotated[bool, Option("--per-replicate", help="With -o, write every replicate.")] = False,
     plot: Plot = None,
-    checkpoint: Annotated[Path | None, Option(help="Keep the work in this file, and resume from it.")] = None,
+    checkpoint: Annotated[Path | None, Option(help="Keep the work in this file, to resume or extend it.")] = None,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
@@ -57,27 +67,38 @@ def compare(
     from jaxbn.report.comparison import TRUTHS
     from jaxbn.studies.entrants import default_methods
 
-    check_plot_output(plot, source)
-    check_table_output(output, source)
+    check_plot_output(plot, *sources)
+    check_table_output(output, *sources)
     check_distinct(output, plot, checkpoint)
-    is_network = is_network_file(source) or extension(source) == ".json"
+    is_network = all(is_network_file(source) or extension(source) == ".json" for source in sources)
+    if len(sources) > 1 and not is_network:
+        raise JaxbnError("Several sources must all be networks; give one table at a time.")
+    if per_replicate and (not output or plot or baseline):
+        raise JaxbnError("--per-replicate writes to the file of -o, and takes no --plot or --baseline.")
     if relearn and structure != "tan":
         raise JaxbnError("--relearn is for --structure tan.")
     learns_tree = structure == "tan" and (relearn or is_network)
     given_methods = methods or default_methods(estimator, learns_tree)
     method_names = [name.strip() for text in given_methods for name in text.split(",")]
     distinct_sizes = list(dict.fromkeys(parse_numbers(sizes, "--sizes")))
-    with progress("Comparing", len(method_names) * len(distinct_sizes) * replicates) as advance:
+    distinct_priors = list(dict.fromkeys(parse_numbers(priors, "--priors")))
+    cells = len(set(sources)) * len(distinct_priors) * len(distinct_sizes)
+    with progress("Comparing", cells * len(method_names) * replicates) as advance:
         # The population holds the arguments of `coverage_study` that say where training sets and cases come from.
         population: dict[str, Any]
         if is_network:
             if ignore:
                 raise JaxbnError("--ignore is for a table; to fit some of a network's variables, use --structure.")
-            query = load_query(source, target, None, case, counted=not (methods or estimator or structure))
-            population = {"network": query.network, "cases": query.case if case else cases}
+            counted = not (methods or estimator or structure)
+            queries = {str(source): load_query(source, target, None, case, counted=counted) for source in sources}
+            query, *others = queries.values()
+            if case and any(other.case != query.case for other in others):
+                raise JaxbnError("These networks read --case differently; compare them one at a time.")
+            networks = {name: each.network for name, each in queries.items()}
+            population = {"network": networks if others else query.network, "cases": query.case if case else cases}
             population["structure"] = _graph(structure) or structure
         else:
-            X, y = reading.read_training(source, target, ignore or ())
+            X, y = reading.read_training(sources[0], target, ignore or ())
             first_graph = "naive" if relearn else _graph(structure) or structure or "naive"
             model = jaxbn.BNClassifier(first_graph, objective="likelihood", draws=0).fit(X, y)
             target = model.target_
@@ -88,13 +109,18 @@ def compare(
         study = jaxbn.coverage_study(
             random_key(seed), target=target, n=distinct_sizes, methods=method_names, replicates=replicates,
             estimator=estimator, truth=truth, level=level, draws=draws,
+            prior=distinct_priors, baseline=baseline, per_replicate=per_replicate,
             checkpoint=checkpoint, progress=advance, **population,
         )  # fmt: skip
     if output:
         with table_writer(output) as write:
             write(study)
     title = f"{100 * level:g}% intervals for {target}"
-    if plot:
+    if plot and cells > len(distinct_sizes):
+        from jaxbn.report.designs import inches_for
+
+        save_figure(plot, title, partial(jaxbn.plot_design, study, "coverage"), inches_for(study))
+    elif plot:
         save_plot(plot, title, *(partial(jaxbn.plot_coverage, study, by=by) for by in ("n", "probability")))
     against = TRUTHS[study.truth.iloc[0]]
     show(f"{title}, against {against}, {replicates:,} training sets", _summary(study), as_json)
@@ -108,14 +134,16 @@ def _graph(structure: str | None) -> "jaxbn.Structure | None":
 
 
 def _summary(study: "pd.DataFrame") -> dict[str, Any]:
-    """Each method's mean scores at each N, with the best interval score first, and the class that they are about."""
-    states = study.state.unique()
-    if len(states) == 2:  # One class's misses below are the other's misses above, and would average out.
-        study = study[study.state == states[0]]
-    scores = study.drop(columns=["case", "state", "probability", "expected_cases", "level", "structure", "truth"])
-    means = scores.groupby(["n", "method", "estimator", "truth_from"], sort=False).mean().reset_index()
+    """Each method's mean scores in each cell, with the best interval score first, and the class that they are about."""
+    from jaxbn.report.designs import without_mirrored_class
+
+    study = without_mirrored_class(study)  # One class's misses below are the other's misses above.
+    cell = [*(name for name in ("network", "prior") if study[name].nunique() > 1), "n"]
+    differences = [f"{name}_difference{part}" for name in ("coverage", "width") for part in ("", "_error")]
+    shown = [name for name in (*SHOWN, *differences) if name in study]
+    means = study.groupby([*cell, "method", "estimator", "truth_from"], sort=False)[shown].mean().reset_index()
     return {
-        "state": str(states[0]) if len(states) == 2 else "all",
+        "state": str(study.state.iloc[0]) if study.state.nunique() == 1 else "all",
         "truth": study.truth.iloc[0],
-        "means": means.sort_values(["n", "interval_score"]),
+        "means": means.sort_values([*cell, "interval_score"]),
     }

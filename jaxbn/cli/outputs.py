@@ -7,8 +7,12 @@ import io
 import textwrap
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from jaxbn.errors import JaxbnError, not_found
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 def check_output(output: Path, *inputs: Path) -> None:
@@ -46,15 +50,24 @@ def check_distinct(*outputs: Path | None) -> None:
 
 def save_plot(path: Path | None, title: str, *panels: Callable[..., object], scale: float = 1) -> None:
     """Saves a figure whose panels stand side by side. Each panel is a function that draws on the `ax` it is given."""
+
+    def draw_panels(figure: "Figure") -> None:
+        for draw, ax in zip(panels, figure.subplots(1, len(panels), squeeze=False)[0], strict=True):
+            draw(ax=ax)
+
+    save_figure(path, title, draw_panels, (scale * (2 + 5 * len(panels)), scale * 4.2))
+
+
+def save_figure(path: Path | None, title: str, draw: Callable[["Figure"], object], inches: tuple[float, float]) -> None:
+    """Saves what `draw` puts in a figure of this width and height."""
     if path is None:
         return
     from matplotlib.figure import Figure
 
     from jaxbn.io.files import replacing
 
-    figure = Figure(figsize=(scale * (2 + 5 * len(panels)), scale * 4.2), layout="constrained")
-    for draw, ax in zip(panels, figure.subplots(1, len(panels), squeeze=False)[0], strict=True):
-        draw(ax=ax)
+    figure = Figure(figsize=inches, layout="constrained")
+    draw(figure)
     figure.suptitle(textwrap.fill(title, 80, max_lines=4), parse_math=False, fontsize="medium")
     picture = io.BytesIO()
     figure.savefig(picture, format=path.suffix[1:].lower(), dpi=130)

@@ -354,7 +354,7 @@ class Model(ABC):
         training = Training(self._counts(rows), rows, round(self.n_rows), complete, prior=self.prior, draws=draws)
         cases = data[:, : len(self.visible.variables)]
         with jax.enable_x64(False):
-            ends = run(method, public_key(self.seed), training, self.target, cases, level)
+            ends, _ = run(method, public_key(self.seed), training, self.target, cases, level)
         undefined = np.zeros(0) if ends.undefined is None else np.asarray(ends.undefined)[possible[:, 0], 0]
         if undefined.any():
             notify(

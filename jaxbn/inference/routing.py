@@ -12,7 +12,8 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
+from jax.custom_batching import custom_vmap
 from jaxtyping import ArrayLike, Bool, Float, Int
 
 from jaxbn.errors import JaxbnError, listing
@@ -184,7 +185,28 @@ def require(structure: Structure, data: Any, variables: Iterable[str]) -> None:
     """Makes the program raise an error when it runs, if the traced rows lack one of these variables."""
     required = _columns(structure, variables)
     names = [structure.variables[column] for column in required]
-    jax.debug.callback(partial(_refuse_gaps, names), (data[:, required] < 0).any(0))
+    has_gap = _in_any_of_batch((data[:, required] < 0).any(0))
+    lax.cond(has_gap.any(), lambda: jax.debug.callback(partial(_refuse_gaps, names), has_gap), lambda: None)
+
+
+@custom_vmap
+def _in_any_of_batch(flags: Bool[Array, "variables"]) -> Bool[Array, "variables"]:
+    """Under `vmap`, the flags that any member of the batch has. Otherwise each member would call the host."""
+    return flags
+
+
+@_in_any_of_batch.def_vmap
+def _any_over_batch(size: int, batched: list[bool], flags: Bool[Array, "batch variables"]) -> tuple[Array, bool]:
+    return _in_any_of_batch(flags.any(0)), False
+
+
+def declared_gaps(structure: Structure, data: Any, missing: Collection[str] | None) -> tuple[str, ...] | None:
+    """The only variables that traced rows may lack, which the program will check, or None if not declared."""
+    may_lack = declared(structure, missing)
+    if missing is None or not isinstance(data, jax.core.Tracer):
+        return None
+    require(structure, data, set(structure.variables) - may_lack)
+    return tuple(name for name in structure.variables if name in may_lack)
 
 
 def _in_tables_with_zeros(structure: Structure, probs: Float[np.ndarray, "... cells"]) -> set[str]:
@@ -212,6 +234,6 @@ def _refuse_gaps(names: list[str], has_gap: Bool[np.ndarray, "names"]) -> None:
     lacking = [name for name, gap in zip(names, np.asarray(has_gap), strict=True) if gap]
     if lacking:
         raise JaxbnError(
-            f"The traced data lacks values of {listing(lacking)}, which the elimination was not planned "
+            f"The traced data lacks values of {listing(lacking)}, which the program was not planned "
             "for; name them in missing=[...], or call this outside jit."
         )

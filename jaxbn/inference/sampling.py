@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int, PRNGKeyArray, UInt32
 
@@ -98,17 +99,12 @@ def _sample(
 ) -> Int[Array, "rows variables"]:
     """Draws groups by the alias method, or single variables by inversion. No variable has over `widest` states."""
     probs = rows.filled(lax.stop_gradient(probs))
-    # Each row's cells are added in order, so that a zero adds exactly nothing, and every run adds alike.
-    state = jnp.arange(len(probs), dtype=jnp.int32) - rows.starts[rows.of_cell]
-    sums = lax.fori_loop(1, widest, lambda k, sums: jnp.where(state == k, jnp.roll(sums, 1) + sums, sums), probs)
-    totals = sums[rows.starts + rows.widths - 1][rows.of_cell]
-
+    cumulative, totals = _cumulative(probs, rows, widest)
     size = max(1, min(n, BLOCK))
     shape = (len(order.draws.offsets), size)
     raw_key = random.raw_key_of(key)
     if factors is None:
-        # A distribution function ends at exactly 1, above every uniform draw.
-        pick = partial(_invert, jnp.where(sums == totals, 1, sums / totals), widest)
+        pick = partial(_invert, cumulative, widest)
         noise = partial(random.uniform, raw_key, shape=shape, dtype=probs.dtype)
     else:
         table = _alias_table(raw_key, probs / totals, factors)
@@ -124,6 +120,35 @@ def _sample(
     groups, shifts, masks = order.variables
     codes = blocks.at[:, groups].get(mode="promise_in_bounds", wrap_negative_indices=False)
     return (join(codes.swapaxes(1, 2), n).astype(jnp.int32) >> shifts[None]) & masks[None]
+
+
+def _cumulative(probs: Float[Array, "cells"], rows: TableRows, widest: int) -> tuple[Array, Array]:
+    """Each table row's distribution function, and its total. The function ends at exactly 1, above any uniform draw."""
+    # Each row's cells are added in order, so that a zero adds exactly nothing, and every run adds alike.
+    state = jnp.arange(len(probs), dtype=jnp.int32) - rows.starts[rows.of_cell]
+    sums = lax.fori_loop(1, widest, lambda k, sums: jnp.where(state == k, jnp.roll(sums, 1) + sums, sums), probs)
+    totals = sums[rows.starts + rows.widths - 1][rows.of_cell]
+    return jnp.where(sums == totals, 1, sums / totals), totals
+
+
+def row_sampler(network: Network, streams: Int[np.ndarray, "variables"]) -> Callable[[random.RawKey, Array], Array]:
+    """Returns a function that draws rows by a raw key and their numbers. Each variable has its own random stream.
+
+    So a row is the same however many others are drawn, and whichever of its variables' descendants are left out.
+    """
+    structure = network.structure
+    rows = layout(structure).rows
+    order = one_by_one(structure)
+    widest = max(map(len, structure.states.values()))
+    pick = partial(_invert, _cumulative(rows.filled(network.probs), rows, widest)[0], widest)
+    ordered_streams = jnp.asarray(streams[[structure.index(name) for name in structure.order]])
+
+    def draw(raw_key: random.RawKey, numbers: UInt32[Array, "rows"]) -> Int[Array, "rows variables"]:
+        noise, _ = random.uniform_at(raw_key, ordered_streams[:, None], numbers[None], network.probs.dtype)
+        codes = _draw_groups(pick, order, noise, jnp.zeros(noise.shape, jnp.int32))
+        return take(codes, order.variables.groups).T
+
+    return draw
 
 
 def _draw_groups(

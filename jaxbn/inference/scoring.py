@@ -1,6 +1,7 @@
 """Exact class probabilities come from table look-ups where those suffice, and from a circuit for the other rows."""
 
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -31,6 +32,22 @@ class Logs(NamedTuple):
     """Log tables, given in place of probabilities that would underflow. Every row of a table must sum to 1."""
 
     values: Float[Array, "... cells"]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Complete:
+    """Traced rows that are known to have every feature, given in place of rows so that no sum is planned for them."""
+
+    rows: Int[Array, "rows variables"]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+
+def rows_of(cases: Any) -> Any:
+    """The array of some rows, which may be marked as `Complete`."""
+    return cases.rows if isinstance(cases, Complete) else cases
 
 
 def predict_proba(
@@ -168,6 +185,8 @@ def prepared(
 ) -> tuple[Any, Blanket, Route | None]:
     """Returns the checked rows, the look-ups and the route, which are the `data`, `direct` and `route` of `score`."""
     structure.index(target)  # This raises an error if the target is unknown.
+    if isinstance(data, Complete):
+        return data.rows, blanket(structure, target), None
     rows = checked(structure, data)
     known_rows = rows if is_wide() and _is_local(rows) else safe.concrete(rows)  # An accelerator keeps its rows.
     if known_rows is None:

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxbn.bayes.conjugate import Posterior
 from jaxbn.inference.percentile import LogOdds
-from jaxbn.inference.scoring import Logs
+from jaxbn.inference.scoring import Logs, predict_log_proba
 from jaxbn.intervals.drawn import DrawnNetworks
 from jaxbn.intervals.protocol import Cases, Function
 from jaxbn.numerics.beta import beta_ends
@@ -69,3 +69,6 @@ class DirichletDraws:
 
     def class_ends(self, target: str, cases: Cases, level: float) -> LogOdds:
         return self.posterior.log_odds_interval(self.key, target, cases, level, kind=self.kind, draws=self.draws)
+
+    def class_scores(self, target: str, cases: Cases) -> Float[Array, "cases classes"]:
+        return predict_log_proba(self.posterior.mean(), target, cases)

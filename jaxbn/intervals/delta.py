@@ -16,7 +16,7 @@ from jaxbn.errors import JaxbnError, check_level, not_found
 from jaxbn.inference.blanket import Blanket
 from jaxbn.inference.percentile import LogOdds
 from jaxbn.inference.routing import Route
-from jaxbn.inference.scoring import Logs, prepared, score
+from jaxbn.inference.scoring import Logs, predict_log_proba, prepared, score
 from jaxbn.intervals.beta import Beta
 from jaxbn.intervals.protocol import Cases, Function
 from jaxbn.model.layout import TableRows, layout
@@ -110,6 +110,9 @@ class Linearised:
             for shift in (-half_width, half_width)
         )
         return LogOdds(lower, upper)
+
+    def class_scores(self, target: str, cases: Cases) -> Float[Array, "cases classes"]:
+        return predict_log_proba(self.posterior.mean(), target, cases)
 
 
 def _errors(slopes: Float[Array, "cells"], concentration: Float[Array, "cells"], rows: TableRows) -> Array:

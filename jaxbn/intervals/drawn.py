@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from jaxbn.errors import JaxbnError
 from jaxbn.inference.percentile import LogOdds, ends_over, shortest
-from jaxbn.inference.scoring import Logs
+from jaxbn.inference.scoring import Logs, predict_log_proba
 from jaxbn.intervals.protocol import Cases, Function
 from jaxbn.model.network import Network
 from jaxbn.numerics.spread import ByItem, Ranked, Sides, Spread
@@ -37,6 +37,9 @@ class DrawnNetworks:
 
     def class_ends(self, target: str, cases: Cases, level: float) -> LogOdds:
         return ends_over(self.fitted.structure, self.tables, target, cases, level, self.kind)
+
+    def class_scores(self, target: str, cases: Cases) -> Float[Array, "cases classes"]:
+        return predict_log_proba(self.fitted, target, cases)
 
 
 def values_over(function: Function, networks: Network) -> Float[Array, "items draws"]:

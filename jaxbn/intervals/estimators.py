@@ -17,7 +17,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from jaxbn.errors import JaxbnError
 from jaxbn.inference.blanket import blanket
 from jaxbn.inference.percentile import LogOdds
-from jaxbn.inference.scoring import map_scores, predict_log_proba, score
+from jaxbn.inference.scoring import map_scores, predict_log_proba, rows_of, score
 from jaxbn.intervals.normal import normal_ends
 from jaxbn.intervals.protocol import Cases, Function, Plausible, Training, traceable
 from jaxbn.learning.counts import count_quietly, estimate
@@ -78,6 +78,11 @@ class Estimator:
         """The estimator with all that the host must decide for it, from rows like those that it will be given."""
         return self
 
+    def with_terms(self, terms: Any) -> "Estimator":
+        """The same with other terms of the default model, such as traced ones, if it has any."""
+        estimator: Any = self
+        return self if getattr(self, "terms", None) is None else replace(estimator, terms=terms)
+
     def takes_padding(self, structure: Structure, complete: bool) -> bool:
         """Whether rows of no weight change nothing, so that training sets of all sizes can share one program."""
         return True
@@ -116,9 +121,12 @@ class Reweighted:
         return value, replace(Normal.of_draws(refits), centre=value)
 
     def class_ends(self, target: str, cases: Cases, level: float) -> LogOdds:
-        scores, refits = self._refitted(lambda key, task: self.estimator.scores(key, task, cases))
+        scores, refits = self._refitted(lambda key, task: self.estimator.scores(key, task, rows_of(cases)))
         errors = refits - refits.mean(-1, keepdims=True)
         return normal_ends(scores, errors, jnp.zeros(len(cases), errors.dtype), None, level, self.draws)
+
+    def class_scores(self, target: str, cases: Cases) -> Scores:
+        return self.estimator.scores(jax.random.split(self.key)[0], self.task, rows_of(cases))
 
     def _refitted(self, answer: Callable[[PRNGKeyArray, Task], Array]) -> tuple[Array, Float[Array, "... refits"]]:
         """The answer from the rows as they are, and from each reweighting of them."""

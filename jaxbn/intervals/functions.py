@@ -1,6 +1,6 @@
 """Intervals and tests for any function of a network."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import partial
 from numbers import Number
@@ -111,11 +111,12 @@ def function_interval(
     target: str | None = None,
     prior: float = DEFAULT_PRIOR,
     draws: int | None = None,
+    missing: Collection[str] | None = None,
 ) -> FunctionInterval:
     """Estimates any function of a network from training rows, with an interval and a test.
 
     The method draws plausible networks, or finds a variance, just as it does for `interval`. It works under `jit` and
-    `vmap`, apart from the methods that run NumPyro.
+    `vmap`.
 
     Args:
         key: A JAX random key.
@@ -131,6 +132,7 @@ def function_interval(
             of `interval`.
         prior: What the estimator adds to every count.
         draws: How many random draws the method makes: by default 400, or 4,000 if the intervals are simultaneous.
+        missing: The only variables that traced rows may lack, as in `interval`.
 
     Returns:
         A `FunctionInterval`. Outside `jit`, there is a notice if the function is not finite on some draws.
@@ -165,7 +167,7 @@ def function_interval(
         structure.index(target)
     flat = FlatFunction(function)
     method = interval_method(method)
-    plausible = plausible_by(method, key, training_for(method, structure, data, prior, draws), target)
+    plausible = plausible_by(method, key, training_for(method, structure, data, prior, draws, missing), target)
     with silenced("impossible_rows"):  # A draw may find a row impossible, and the notice below covers that.
         estimate, spread = plausible.spread(flat)
     spread = Simultaneous(spread) if simultaneous else spread

@@ -3,7 +3,7 @@
 A method that no model has as its own imports what it needs when it runs, so that predicting does not load it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,8 @@ from jax.typing import ArrayLike
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from jaxbn.errors import JaxbnError, check_level, not_found
+from jaxbn.inference.routing import declared_gaps
+from jaxbn.inference.scoring import Complete
 from jaxbn.intervals.drawn import DrawnNetworks
 from jaxbn.intervals.plausible import drawn_and_fitted
 from jaxbn.intervals.protocol import DEFAULT_DRAWS, Method, NamedMethod, Plausible, Training, run
@@ -30,13 +32,11 @@ METHODS: dict[str, NamedMethod] = {}
 """`register` fills this."""
 
 
-def register(
-    name: str, *, tuned: bool = False, is_default: bool = False, traceable: bool = True, **options: Any
-) -> Callable[[Any], Any]:
+def register(name: str, *, tuned: bool = False, is_default: bool = False, **options: Any) -> Callable[[Any], Any]:
     """A decorator that gives a method a name, under which it has these `options`. See `NamedMethod` for the rest."""
 
     def add(function: Any) -> Any:
-        METHODS[name] = NamedMethod(name, function, options, tuned, is_default, traceable)
+        METHODS[name] = NamedMethod(name, function, options, tuned, is_default)
         return function
 
     return add
@@ -46,8 +46,9 @@ def register(
 def by_weighted_rows(key: PRNGKeyArray, training: Training, target: str | None) -> WeightedNetworks:
     """The Bayesian bootstrap, under a range of priors."""
     rows = training.rows("Weighting")
+    missing = () if training.complete else training.missing
     networks, fitted = drawn_and_fitted(
-        key, training.counts, target, rows, training.prior, training.draws, training.n, training.complete
+        key, training.counts, target, rows, training.prior, training.draws, training.n, missing
     )
     return WeightedNetworks(networks, fitted, training.counts)
 
@@ -119,10 +120,10 @@ def _posterior(training: Training, options: dict[str, Any]) -> "Posterior":
     return posterior(training.structure, training.counts, **{"prior": training.prior} | options)
 
 
-@register("conditional", tuned=True, traceable=False, conditional=True)
-@register("hierarchical", traceable=False, hierarchical=True)
-@register("svi", traceable=False, sampler="svi")
-@register("nuts", traceable=False)
+@register("conditional", tuned=True, conditional=True)
+@register("hierarchical", hierarchical=True)
+@register("svi", sampler="svi")
+@register("nuts")
 def by_sampler(
     key: PRNGKeyArray,
     training: Training,
@@ -138,6 +139,8 @@ def by_sampler(
     data = training.counts
     if conditional or not training.complete:
         data = training.rows("The conditional likelihood" if conditional else "Summing out the training set's gaps")
+        if training.complete and safe.concrete(data) is None:
+            data = Complete(data)
     options = {"prior": training.prior, "target": target if conditional else None} | options
     draw = getattr(bayes, sampler) if isinstance(sampler, str) else sampler
     return DrawnNetworks.about_their_mean(draw(key, training.structure, data, **options).networks)
@@ -205,6 +208,7 @@ def interval(
     *,
     prior: float = DEFAULT_PRIOR,
     draws: int = DEFAULT_DRAWS,
+    missing: Collection[str] | None = None,
 ) -> tuple[Float[Array, "cases classes"], Float[Array, "cases classes"]]:
     """Computes the interval of P(target | case) for a network that is fitted to training rows.
 
@@ -224,6 +228,8 @@ def interval(
         method: A name or a function, as for `interval_method`.
         prior: What the estimator adds to every count. The default method's interval holds that of Jeffreys' prior too.
         draws: How many random draws the method makes.
+        missing: The only variables that traced training rows may lack. `()` declares them complete, so
+            that no sum over gaps is compiled. Any other gap raises an error when the program runs.
 
     Returns:
         The lower and the upper ends, each `[cases, classes]`.
@@ -250,19 +256,26 @@ def interval(
     check_level(level)
     structure.index(target)
     method = interval_method(method)
-    training = training_for(method, structure, data, prior, draws)
+    training = training_for(method, structure, data, prior, draws, missing)
     checked_cases: Any = checked(structure, cases)
-    return run(method, key, training, target, checked_cases, level).probabilities()
+    ends, _ = run(method, key, training, target, checked_cases, level)
+    return ends.probabilities()
 
 
 def training_for(
-    method: Method, structure: Structure, data: Int[ArrayLike, "rows variables"], prior: float, draws: int
+    method: Method,
+    structure: Structure,
+    data: Int[ArrayLike, "rows variables"],
+    prior: float,
+    draws: int,
+    missing: Collection[str] | None,
 ) -> Training:
     """Checks and counts the training rows, with a notice if their gaps bias this method."""
     rows = checked(structure, data)
     if not len(rows):
         raise JaxbnError("There are no training rows.")
     on_host = safe.concrete(rows)
-    complete = on_host is not None and bool(on_host.min(initial=0) >= 0)
+    gaps = declared_gaps(structure, rows, missing)
+    complete = gaps == () if on_host is None else bool(on_host.min(initial=0) >= 0)
     notice_biased_counts(method, lambda: biasing_gaps(structure, rows))
-    return Training(count_quietly(structure, rows), rows, n=len(rows), complete=complete, prior=prior, draws=draws)
+    return Training(count_quietly(structure, rows), rows, len(rows), complete, prior, draws, gaps)

@@ -1,5 +1,6 @@
 """Draws plausible networks from training rows, by counting them if that is exact, and otherwise by EM."""
 
+from collections.abc import Collection
 from typing import Any
 
 import jax
@@ -7,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, Int, PRNGKeyArray
 
+from jaxbn.inference.routing import declared_gaps
 from jaxbn.intervals import em_refits, weighted_rows
 from jaxbn.intervals.priors import FAMILIES
 from jaxbn.intervals.protocol import DEFAULT_DRAWS
@@ -25,6 +27,8 @@ def plausible_networks(
     target: str | None,
     data: Int[ArrayLike, "rows variables"],
     draws: int = DEFAULT_DRAWS,
+    *,
+    missing: Collection[str] | None = None,
 ) -> Network:
     r"""Draws a batch of networks that the training data leaves plausible, for intervals on a target.
 
@@ -49,6 +53,8 @@ def plausible_networks(
         target: The name of the variable that will be predicted, or None for intervals on all variables alike.
         data: The encoded training rows, `[rows, variables]`, with -1 for a missing value.
         draws: The number of networks.
+        missing: The only variables that traced rows may lack, as in `predict_proba`. `()` declares them complete, so
+            that EM is not compiled. Any other gap raises an error when the program runs.
 
     Returns:
         A `Network` whose `probs` are `[draws, cells]`, for `predict_interval`. Give that `families=2`, and its interval
@@ -72,7 +78,9 @@ def plausible_networks(
         True
     """
     rows = checked(structure, data)
-    networks, _ = drawn_and_fitted(key, count_quietly(structure, rows), target, rows, DEFAULT_PRIOR, draws)
+    gaps = declared_gaps(structure, rows, missing)
+    counts = count_quietly(structure, rows)
+    networks, _ = drawn_and_fitted(key, counts, target, rows, DEFAULT_PRIOR, draws, missing=gaps)
     # Each family keeps every other draw, so the second still spans its priors.
     numbers = np.arange(draws)
     return Network(structure, networks.probs[np.sort(numbers + draws * (numbers % FAMILIES))])
@@ -86,9 +94,9 @@ def drawn_and_fitted(
     prior: float,
     draws: int,
     n: ArrayLike | None = None,
-    complete: bool = False,
+    missing: tuple[str, ...] | None = None,
 ) -> tuple[Network, Network]:
-    """Returns each family's networks, and the fitted one. Rows known to be `complete` are not searched for gaps."""
+    """Returns each family's networks, and the fitted one. If it is given, no row lacks a variable but the `missing`."""
     structure = counts.structure
     for_rows, for_cells = jax.random.split(key)
 
@@ -96,11 +104,15 @@ def drawn_and_fitted(
         return weighted_rows.complete(for_cells, counts, target, shared, prior), estimate(counts, prior)
 
     on_host = safe.concrete(data)
-    if complete or not (em_refits.can_sum(structure) if on_host is None else _uses_em(structure, on_host)):
+    # Only a gap in a parent needs summing out.
+    may_need_sums = missing is None or any(structure.children[name] for name in missing)
+    if not may_need_sums or not (
+        em_refits.can_sum(structure, missing) if on_host is None else _uses_em(structure, on_host)
+    ):
         return by_counting(weighted_rows.shared_weights(for_rows, counts, data, draws, n))
 
     is_summed = needs_summing(structure, data)
-    plain_counts, summed = split_rows(structure, data, jnp.ones(len(data)))
+    plain_counts, summed = split_rows(structure, data, jnp.ones(len(data)), missing)
     plain = Counts(structure, plain_counts)
     plain_rows = jnp.where(is_summed[:, None], -1, data.astype(np.int32))
     shared = weighted_rows.shared_weights(for_rows, plain, plain_rows, draws, n)

@@ -5,6 +5,7 @@ Each of this package's methods is a function `(key, training, target)`, which sa
 
 A user's own method, and one of ours when it is called, is a function `(key, training, target, cases, level)`. It
 returns the lower and upper ends of the class probabilities, each `[cases, classes]`, as probabilities or as `LogOdds`.
+Probabilities may be followed by its estimates, for a study's bias and RMSE.
 The `cases` and the `level` are concrete. The rest may be traced, unless the function has the attribute
 `traceable = False`. In a study that learns a tree from each training set, the cases are traced too.
 """
@@ -17,7 +18,7 @@ from typing import Any, Protocol
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxbn.errors import JaxbnError
 from jaxbn.inference.percentile import LogOdds
@@ -30,7 +31,8 @@ from jaxbn.numerics.spread import Spread
 DEFAULT_DRAWS = 400
 """With this many networks, an end's Monte Carlo error is about 3% of the width in log-odds, and levels reach 0.995."""
 
-Cases = Int[np.ndarray, "cases variables"]
+Cases = Any
+"""Encoded rows, `[cases, variables]`. A study may trace them, marked as `Complete`."""
 Function = Callable[[Network], Float[Array, "items"]]
 
 
@@ -43,6 +45,9 @@ class Plausible(Protocol):
     def class_ends(self, target: str, cases: Cases, level: float) -> LogOdds:
         """The interval of each class's probability. It takes the cases in chunks, and keeps none of their draws."""
 
+    def class_scores(self, target: str, cases: Cases) -> Float[Array, "cases classes"]:
+        """The estimates that those intervals are about: log probabilities, up to a constant for each case."""
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
@@ -54,8 +59,9 @@ class Training:
         data: The encoded rows, or None if they were not kept. Any rows after the first `n` are all missing.
         n: The number of training rows.
         complete: Whether every table counted every row, as it does if there are no gaps.
-        prior: What the estimator adds to every count.
+        prior: What the estimator adds to every count. It is traced in a study of several priors.
         draws: How many random draws a method should make.
+        missing: The only variables that traced rows may lack, or None if that was not declared.
 
     Examples:
         Wald's interval for a variable without parents, as a method of your own:
@@ -78,8 +84,9 @@ class Training:
     data: Any
     n: Any
     complete: bool = field(metadata={"static": True})
-    prior: float = field(default=DEFAULT_PRIOR, metadata={"static": True})
+    prior: Any = DEFAULT_PRIOR
     draws: int = field(default=DEFAULT_DRAWS, metadata={"static": True})
+    missing: tuple[str, ...] | None = field(default=None, metadata={"static": True})
 
     @property
     def structure(self) -> Structure:
@@ -117,7 +124,11 @@ class NamedMethod:
     """Whether it describes tuned tables, and not counted ones."""
     is_default: bool
     """Whether it is the own method of one kind of model, which keeps its draws when it is fitted."""
-    traceable: bool
+
+    @property
+    def traceable(self) -> bool:
+        """A sampler of the user's own runs on the host."""
+        return not callable(self.options.get("sampler"))
 
     @property
     def __name__(self) -> str:
@@ -144,13 +155,16 @@ def attribute_of(method: Method, name: str, default: Any = None) -> Any:
     return getattr(method, name, attribute_of(method.func, name, default) if isinstance(method, partial) else default)
 
 
-def run(method: Method, key: PRNGKeyArray, training: Training, target: str, cases: Cases, level: float) -> LogOdds:
-    """A method's result, checked and in log-odds."""
-    ends = method(key, training, target, cases, level)
-    if isinstance(ends, LogOdds):
-        return ends
+def run(
+    method: Method, key: PRNGKeyArray, training: Training, target: str, cases: Cases, level: float
+) -> tuple[LogOdds, Float[Array, "cases classes"] | None]:
+    """A method's ends, and its estimates if it gives any, checked and in log-odds."""
+    result = method(key, training, target, cases, level)
+    if isinstance(result, LogOdds):
+        return result, None
     shape = len(cases), len(training.structure.states[target])
-    if not isinstance(ends, tuple | list) or [np.shape(end) for end in ends] != [shape] * 2:
+    if not isinstance(result, tuple | list) or [np.shape(part) for part in result] not in ([shape] * 2, [shape] * 3):
         raise JaxbnError(f"An interval method must return a lower and an upper end, each of shape {shape}.")
-    lower, upper = (jnp.clip(jnp.asarray(end, float), 0, 1) for end in ends)
-    return LogOdds(safe.log(lower) - safe.log(1 - lower), safe.log(upper) - safe.log(1 - upper))
+    probabilities = (jnp.clip(jnp.asarray(part, float), 0, 1) for part in result)
+    lower, upper, *estimates = (safe.log(p) - safe.log(1 - p) for p in probabilities)
+    return LogOdds(lower, upper), next(iter(estimates), None)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 import jax
@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from jaxbn.errors import JaxbnError, Notice, notify
 from jaxbn.inference.percentile import LogOdds
 from jaxbn.inference.plan import cells_of
+from jaxbn.inference.scoring import Complete, rows_of
 from jaxbn.intervals.drawn import values_over
 from jaxbn.intervals.estimators import Estimator, Scores, Task, scores_by_network, scores_under
 from jaxbn.intervals.normal import MarkovBound, ends_around_first, normal_ends
@@ -93,9 +94,16 @@ class LaplaceErrors:
     task: Task
     draws: int
     remainder: bool
+    fits: dict[bool, TracedFit] = field(default_factory=dict)
+    """The fit with its network or without, kept so that estimates and intervals share it."""
+
+    def _fit(self, with_network: bool) -> TracedFit:
+        if with_network not in self.fits:
+            self.fits[with_network] = fit_distinct_rows(self.terms, self.task, with_network)
+        return self.fits[with_network]
 
     def spread(self, function: Function) -> tuple[ByItem, Spread]:
-        fit = fit_distinct_rows(self.terms, self.task, with_network=True)
+        fit = self._fit(with_network=True)
         assert fit.network is not None
         weights_key, tables_key = jax.random.split(self.key)
         drawn = fit.drawn_tables(tables_key, self.terms, fit.unshrunk_errors(weights_key, self.terms, self.draws))
@@ -106,9 +114,9 @@ class LaplaceErrors:
         """Only cases with gaps need whole networks for their errors."""
         task = self.task
         terms = self.terms
-        cases = _on_host(cases)
+        cases = _planned(cases)
         has_gaps = _has_gaps(task, cases)
-        fit = fit_distinct_rows(terms, task, with_network=bool(has_gaps.any()))
+        fit = self._fit(with_network=bool(has_gaps.any()))
         weights_key, tables_key = jax.random.split(self.key)
         errors, left_out = fit.errors(weights_key, terms, self.draws)
         variances = _variances(left_out if self.remainder else None, cases)
@@ -120,6 +128,11 @@ class LaplaceErrors:
         drawn = fit.drawn_tables(tables_key, terms, errors[..., :FEWEST_DRAWS])
         by_networks = ends_around_first(_scores_with_draws(fit.network, drawn, target, cases), *rest)
         return LogOdds(*(jnp.where(has_gaps[:, None], *pair) for pair in zip(by_networks[:2], ends[:2], strict=True)))
+
+    def class_scores(self, target: str, cases: Cases) -> Scores:
+        cases = _planned(cases)
+        fit = self._fit(with_network=bool(_has_gaps(self.task, cases).any()))
+        return _scores(self.terms, fit.weights, fit.network, self.task, cases)
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,8 +150,12 @@ class TunedRefits:
         return value, replace(Normal.of_draws(refits), centre=value)
 
     def class_ends(self, target: str, cases: Cases, level: float) -> LogOdds:
+        cases = rows_of(cases) if self.remainder is None else _planned(cases)
         scores = _scores_with_draws(self.network, self.refits, target, cases)
         return ends_around_first(scores, _variances(self.remainder, cases), None, level, self.draws)
+
+    def class_scores(self, target: str, cases: Cases) -> Scores:
+        return scores_by_network(self.network.structure, self.network.probs[None], target, rows_of(cases))[..., 0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -295,7 +312,10 @@ def _counted(task: Task, weights: Float[ArrayLike, "rows"]) -> Network:
     return estimate(count_quietly(task.structure, task.data, weights))
 
 
-def _on_host(cases: Any) -> Cases:
+def _planned(cases: Cases) -> Cases:
+    """The cases on the host, where their gaps can be seen, unless they are known to have none."""
+    if isinstance(cases, Complete):
+        return cases.rows
     host = safe.concrete(cases)
     if host is None:
         raise JaxbnError(
@@ -305,7 +325,7 @@ def _on_host(cases: Any) -> Cases:
 
 
 def _variances(remainder: Remainder | None, cases: Cases) -> Float[Any, "cases"]:
-    return np.zeros(len(cases), np.float32) if remainder is None else remainder.variances(_on_host(cases))
+    return np.zeros(len(cases), np.float32) if remainder is None else remainder.variances(cases)
 
 
 def _has_gaps(task: Task, cases: Any) -> np.ndarray:

@@ -17,7 +17,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Float, Int, PRNGKeyArray, Shaped
 
 from jaxbn.inference.percentile import LogOdds, ends_over
-from jaxbn.inference.scoring import map_scores
+from jaxbn.inference.scoring import map_scores, predict_log_proba
 from jaxbn.intervals.drawn import values_over
 from jaxbn.intervals.priors import FAMILIES, JEFFREYS, Groups, groups, pull, second_priors, spanning
 from jaxbn.intervals.protocol import Cases, Function
@@ -124,6 +124,9 @@ class WeightedNetworks:
         networks = self.networks
         lower, upper, _ = ends_over(networks.structure, networks.probs, target, cases, level, families=self.families)
         return _widened(lower, upper, self._counted_log_odds(target, cases))
+
+    def class_scores(self, target: str, cases: Cases) -> Float[Array, "cases classes"]:
+        return predict_log_proba(self.fitted, target, cases)
 
     def exceeds(self, target: str, cases: Cases, threshold: float) -> Float[Array, "cases classes"]:
         """The tail at which the lower end of `class_ends` is the threshold: a one-sided p-value."""

@@ -169,24 +169,31 @@ def random_network(key: PRNGKeyArray, structure: Structure) -> Network:
 
 
 def split_rows(
-    structure: Structure, data: Int[Array | np.ndarray, "rows variables"], cases: Float[ArrayLike, "rows"]
+    structure: Structure,
+    data: Int[Array | np.ndarray, "rows variables"],
+    cases: Float[ArrayLike, "rows"],
+    missing: tuple[str, ...] | None = None,
 ) -> tuple[ByCell, SummedRows]:
-    """Returns the counts of the rows whose counts are all that they say, and the other rows, with repeats merged."""
+    """Returns the counts of the rows whose counts are all that they say, and the other rows, with repeats merged.
+
+    If it is given, `missing` has the only variables that traced rows lack.
+    """
     on_host = safe.concrete(data)
     rows = data if on_host is None else on_host
     is_summed = needs_summing(structure, rows)
     plain_counts = count_quietly(structure, rows, jnp.where(is_summed, 0, cases)).cells
-    sizes = [len(states) + 1 for states in structure.states.values()]
+    may_lack = np.array([missing is None or name in missing for name in structure.variables], np.int32)
+    sizes = [len(states) + int(gap) for states, gap in zip(structure.states.values(), may_lack, strict=True)]
     numbers: Int[np.ndarray | Array, "rows"]
     if on_host is not None:
         distinct, numbers = _distinct(on_host, is_summed)
     elif math.prod(sizes) <= len(rows):  # Traced rows cannot be told apart, but all possible rows can be listed.
-        possible = np.indices(sizes, np.int32).reshape(len(sizes), -1).T - 1
+        possible = np.indices(sizes, np.int32).reshape(len(sizes), -1).T - may_lack[None]
         distinct, number_of_possible = _distinct(possible, needs_summing(structure, possible))
-        positions = jnp.ravel_multi_index(tuple(rows.T.astype(jnp.int32) + 1), sizes, mode="clip")
+        positions = jnp.ravel_multi_index(tuple(rows.T.astype(jnp.int32) + may_lack[:, None]), sizes, mode="clip")
         numbers = jnp.asarray(number_of_possible)[positions]
     else:
-        return plain_counts, SummedRows(jnp.asarray(rows), jnp.where(is_summed, cases, 0), None)
+        return plain_counts, SummedRows(jnp.asarray(rows), jnp.where(is_summed, cases, 0), missing)
     merged_cases = jax.ops.segment_sum(cases, numbers, len(distinct))
     return plain_counts, SummedRows(jnp.asarray(distinct), merged_cases, with_gaps(structure, distinct))
 

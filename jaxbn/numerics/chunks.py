@@ -19,7 +19,7 @@ CACHE_NUMBERS = 2**18
 
 
 @cache
-def _numbers_per_chunk() -> int:
+def numbers_per_chunk() -> int:
     """Returns JAXBN_CHUNK_ELEMENTS if it is set, or what a CPU's cache holds, or a 512th of an accelerator's memory."""
     if setting := os.environ.get("JAXBN_CHUNK_ELEMENTS"):
         if not setting.isdecimal() or int(setting) < 1:
@@ -33,12 +33,12 @@ def _numbers_per_chunk() -> int:
 
 def is_wide() -> bool:
     """Whether the kernels take an accelerator's shape, of few and large steps."""
-    return _numbers_per_chunk() > CACHE_NUMBERS
+    return numbers_per_chunk() > CACHE_NUMBERS
 
 
 def chunk_size(rows: int, cells_per_row: int) -> int:
     """Returns how many rows to work on at once, if each needs `cells_per_row` numbers: all, or a power of two."""
-    rows_that_fit = max(1, _numbers_per_chunk() // max(1, cells_per_row))
+    rows_that_fit = max(1, numbers_per_chunk() // max(1, cells_per_row))
     return max(1, min(rows, 1 << (rows_that_fit.bit_length() - 1)))
 
 

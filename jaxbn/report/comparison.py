@@ -1,5 +1,6 @@
 """Plots that compare interval methods."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -31,7 +32,7 @@ def plot_coverage(study: pd.DataFrame, ax: Axes | None = None, *, by: str = "n")
 
     Each point is a mean over cases and classes. Its bar is the mean of their standard errors, which bounds its own.
     The vertical axis says what the intervals were judged against. Studies that differ in that or in their graph can be
-    concatenated, and the legend then tells them apart.
+    concatenated, and the legend then tells them apart, as it does networks and priors.
 
     Args:
         study: The result of `coverage_study`.
@@ -67,10 +68,7 @@ def plot_coverage(study: pd.DataFrame, ax: Axes | None = None, *, by: str = "n")
         style: dict[str, Any] = {"marker": MARKERS[k % len(MARKERS)], "markersize": 4, "elinewidth": 0.8}
         lines.append(ax.errorbar(means.index, means.coverage, means.coverage_error, **style))
     if by == "n":
-        sizes = sorted(set(study.n))
-        ax.set(xscale="log", xlabel="Training rows, N")
-        ax.set_xticks(sizes, [f"{size:,}" for size in sizes])
-        ax.minorticks_off()
+        size_axis(ax, study.n)
     else:
         ticks = [f"{edge:g}".removeprefix("0") or "0" for edge in BAND_EDGES]
         ax.set(xlabel="Probability in the limit" if truths == ["limit"] else "True probability")
@@ -81,9 +79,20 @@ def plot_coverage(study: pd.DataFrame, ax: Axes | None = None, *, by: str = "n")
     return ax
 
 
+def size_axis(ax: Axes, sizes: Iterable[int]) -> None:
+    """Makes the horizontal axis that of a study's numbers of training rows."""
+    ticks = sorted(set(sizes))
+    ax.set(xscale="log", xlabel="Training rows, N")
+    ax.set_xticks(ticks, [f"{size:,}" for size in ticks])
+    ax.minorticks_off()
+
+
 def _line_labels(study: pd.DataFrame) -> np.ndarray:
-    """Each row's method, with its graph and its truth if those are not the same throughout."""
+    """Each row's method, with its network, prior, graph and truth if those are not the same throughout."""
     labels = study.method.astype(str)
+    for column in ("network", "prior"):
+        if column in study and study[column].nunique() > 1:
+            labels = labels + f", {column} " + study[column].astype(str)
     for column, words in [("structure", GRAPHS), ("truth", TRUTHS)]:
         if column in study and study[column].nunique() > 1:
             labels = labels + ", " + study[column].replace(words)

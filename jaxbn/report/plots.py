@@ -109,16 +109,20 @@ def plot_learning_curve(curve: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """
     ax = axes_or_new(ax)
     # A curve that was saved without these columns is of counted tables on the network's own graph.
-    defaults = {"estimator": "counted", "structure": "source", "limit_error": curve.bayes_error}
+    defaults = {"estimator": "counted", "structure": "source", "limit_error": curve.bayes_error, "prior": 0}
     curve = curve.assign(**{name: curve.get(name, value) for name, value in defaults.items()})
+    if "network" in curve and curve.network.nunique() > 1:
+        raise JaxbnError("A plot has one network's Bayes error; select its rows, as in curve[curve.network == 0].")
     bayes_error = curve.bayes_error.iloc[0]
-    fits = curve.groupby(["estimator", "structure"], sort=False)
+    fits = curve.groupby(["estimator", "structure", "prior"], sort=False)
     limit_label: str | None = "with unlimited rows"
-    for k, ((estimator, graph), points) in enumerate(fits):
+    for k, ((estimator, graph, prior), points) in enumerate(fits):
         points = points.sort_values("n")
         colour = f"C{k + (k > 0)}"  # The second colour is the Bayes error's.
         is_plain = fits.ngroups == 1 and (estimator, graph) == ("counted", "source")
-        name = literal(f"{estimator}, {GRAPHS.get(graph, graph)}")
+        name = literal(
+            f"{estimator}, {GRAPHS.get(graph, graph)}" + (f", prior {prior:g}" if curve.prior.nunique() > 1 else "")
+        )
         band_label = None if k else "middle 90% of refits"
         ax.fill_between(points.n, points.low, points.high, color=colour, alpha=0.2, linewidth=0, label=band_label)
         ax.plot(points.n, points.error, "o-", color=colour, label="expected error" if is_plain else name)

@@ -1,9 +1,10 @@
-"""A study's running sums, kept in a file so that the study can resume."""
+"""A study's tallies, kept in a file so that the study can resume or be extended."""
 
+import base64
 import hashlib
 import json
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +14,6 @@ import jax
 import numpy as np
 import pandas as pd
 from jax.experimental.multihost_utils import process_allgather
-from jaxtyping import Float
 
 from jaxbn.errors import JaxbnError, listing, not_found, notify
 from jaxbn.intervals.methods import METHODS
@@ -21,80 +21,115 @@ from jaxbn.intervals.protocol import Method, NamedMethod
 from jaxbn.io.files import PathLike, check_writable, read_bytes, replacing
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
+from jaxbn.studies.design import Cell
+from jaxbn.studies.tally import Tally
 
 SAVE_EVERY = 5.0
-"""These are the seconds between two saves. Fewer would lose less work to a crash, but rewrite the file more often."""
+"""These are the least seconds between two saves. Fewer would lose less work to a crash, but rewrite the file more."""
+MOST_SAVING = 0.05
+"""A large file is saved less often, so that saving takes at most this share of the time."""
 
 
 @dataclass
-class RunningSums:
-    """What a study has added up so far."""
+class Tallies:
+    """What each method has given so far in each cell. That includes a checkpoint's cells which this study lacks."""
 
     path: PathLike | None
-    """Where this process saves the sums, if it does."""
-    study: str
-    """The fingerprint of the study's settings."""
-    sums: Float[np.ndarray, "methods sizes ..."]
-    seconds: Float[np.ndarray, "methods sizes"]
-    done: int = 0
-    """How many batches of training sets are in the sums."""
-    saved_at: float = field(default_factory=time.monotonic)
+    """Where this process saves them, if it does."""
+    fingerprints: dict[str, str]
+    """Those of the settings, of each network and of each method, under the words that a message has for them."""
+    by_name: dict[str, Tally] = field(default_factory=dict)
+    is_saved: bool = True
+    next_save: float = field(default_factory=lambda: time.monotonic() + SAVE_EVERY)
 
-    def add(self, size_index: int, sums: Float[np.ndarray, "batches methods ..."], seconds: Sequence[float]) -> None:
-        """Adds the batches one by one, so that the totals do not depend on how many come at once."""
-        new_sums = self.sums.copy()
-        new_seconds = self.seconds.copy()
-        for batch in sums:
-            new_sums[:, size_index] += batch
-        new_seconds[:, size_index] += seconds
-        # The three fields change in one step, which Ctrl-C cannot split.
-        vars(self).update(done=self.done + len(sums), sums=new_sums, seconds=new_seconds)
-        if time.monotonic() > self.saved_at + SAVE_EVERY:
+    def of(self, cell: Cell, label: str) -> Tally:
+        return self.by_name.get(_name(cell, label), Tally())
+
+    def on_host(self, cell: Cell, label: str) -> Tally:
+        """A finished tally, which then leaves the device."""
+        name = _name(cell, label)
+        self.by_name[name] = self.by_name[name].on_host()
+        return self.by_name[name]
+
+    def update(self, cell: Cell, by_label: Mapping[str, Tally]) -> None:
+        self.is_saved = False
+        # The methods' tallies change in one step, which Ctrl-C cannot split.
+        self.by_name.update({_name(cell, label): tally for label, tally in by_label.items()})
+        if time.monotonic() > self.next_save:
             self.save()
 
     def save(self) -> None:
-        if self.path is not None:
-            sums = self.sums.ravel().tolist()
-            content = {"study": self.study, "done": self.done, "sums": sums, "seconds": self.seconds.ravel().tolist()}
-            with replacing(self.path) as file:
-                file.write(json.dumps(content | {"sha256": fingerprint(content)}))
-        self.saved_at = time.monotonic()
+        if self.path is None or self.is_saved:
+            return
+        jax.block_until_ready([tally.sums for tally in self.by_name.values()])
+        start = time.monotonic()
+        tallies = {name: _as_json(tally) for name, tally in self.by_name.items()}
+        content = {"fingerprints": self.fingerprints, "tallies": tallies}
+        with replacing(self.path) as file:
+            file.write(json.dumps(content | {"sha256": fingerprint(content)}))
+        self.is_saved = True
+        self.next_save = start + max(SAVE_EVERY, (time.monotonic() - start) / MOST_SAVING)
 
     def load(self, path: PathLike) -> None:
+        other_study = f"{path} is not a checkpoint of this same study"
         try:
             content = json.loads(read_bytes(path))
-            if content["study"] != self.study:
-                raise ValueError
-            intact = content.pop("sha256") == fingerprint(content)
-            self.done = int(content["done"])
-            self.sums = np.reshape(content["sums"], self.sums.shape)
-            self.seconds = np.reshape(content["seconds"], self.seconds.shape)
+            saved = dict(content["fingerprints"])
+            if content.pop("sha256") != fingerprint(content):
+                raise JaxbnError(f"{path} was changed after it was written; delete it to start the study again.")
+            self.by_name = {name: _from_json(fields) for name, fields in content["tallies"].items()}
+        except JaxbnError:
+            raise
         except (LookupError, TypeError, ValueError):
-            raise JaxbnError(
-                f"{path} is not a checkpoint of this same study; use its settings, or name another file."
-            ) from None
-        if not intact:
-            raise JaxbnError(f"{path} was changed after it was written; delete it to start the study again.")
+            raise JaxbnError(f"{other_study}; name another file.") from None
+        for part, current in self.fingerprints.items():
+            if saved.get(part, current) != current:
+                raise JaxbnError(f"{other_study}: it differs in {part}. Use the same as before, or name another file.")
+        self.fingerprints = saved | self.fingerprints
+
+
+def _name(cell: Cell, label: str) -> str:
+    return f"{cell.network}, prior {cell.prior}, N {cell.n}, {label!r}"
+
+
+def _as_json(tally: Tally) -> dict[str, Any]:
+    values = tally.on_host().values
+    return {
+        "done": tally.done,
+        "seconds": tally.seconds,
+        "timed": tally.timed,
+        "per_replicate": tally.records is not None,
+        "shape": values.shape,
+        "dtype": values.dtype.str,
+        "values": base64.b64encode(values.tobytes()).decode(),
+    }
+
+
+def _from_json(fields: Mapping[str, Any]) -> Tally:
+    values = np.frombuffer(base64.b64decode(fields["values"]), fields["dtype"]).reshape(fields["shape"])
+    tally = Tally(fields["done"], fields["seconds"], fields["timed"])
+    return tally._replace(records=[(values, tally.done)]) if fields["per_replicate"] else tally._replace(sums=values)
 
 
 @contextmanager
-def checkpointed(path: PathLike | None, study: str, shape: tuple[int, ...], shared: bool) -> Iterator[RunningSums]:
-    """Yields the sums as the file left them, or zeros. They are saved every few seconds, and however the study ends.
+def checkpointed(path: PathLike | None, parts: Mapping[str, Any], shared: bool) -> Iterator[Tallies]:
+    """Yields the tallies as the file left them. They are saved every few seconds, and however the study ends.
 
-    If the study is `shared` by several processes, all read the file and the first writes it.
+    Any of the study's `parts` that the file has too must be the same. If the study is `shared` by several processes,
+    all read the file and the first writes it.
     """
-    running = RunningSums(None if shared and jax.process_index() else path, study, np.zeros(shape), np.zeros(shape[:2]))
+    fingerprints = {} if path is None else {name: fingerprint(part) for name, part in parts.items()}
+    tallies = Tallies(None if shared and jax.process_index() else path, fingerprints)
     if path is not None:
         check_writable(path)
         if Path(path).exists():
-            running.load(path)
-    if shared and np.ptp(process_allgather(np.array(running.done))):
+            tallies.load(path)
+    if shared and np.ptp(process_allgather(np.array(sum(tally.done for tally in tallies.by_name.values())))):
         raise JaxbnError(f"The processes see different checkpoints at {path}; put it on a disk that they share.")
     try:
-        yield running
+        yield tallies
     finally:
-        if running.done:
-            running.save()
+        tallies.save()
 
 
 def identities(known: Mapping[str, Any], versions: Mapping[str, str], path: PathLike | None) -> dict[str, Any]:

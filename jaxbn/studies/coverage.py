@@ -1,42 +1,38 @@
 """A simulation study of how often, and how tightly, interval methods cover the truth."""
 
-from collections.abc import Callable, Iterable, Mapping
-from functools import cache, partial
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import product
 from typing import Any
 
 import jax
-import numpy as np
 import pandas as pd
 from jax.sharding import Mesh
-from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
+from jaxtyping import ArrayLike, Int, PRNGKeyArray
 
 from jaxbn import __version__
-from jaxbn.errors import JaxbnError, check_count, check_level
-from jaxbn.intervals.functions import FlatFunction
+from jaxbn.errors import JaxbnError, check_count, check_level, not_found
 from jaxbn.intervals.protocol import DEFAULT_DRAWS, Method
 from jaxbn.io.files import PathLike
-from jaxbn.learning.counts import DEFAULT_PRIOR, check_draws, check_n, check_prior, count_quietly
+from jaxbn.learning.counts import DEFAULT_PRIOR
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import devices
-from jaxbn.numerics.chunks import Progress, chunk_size, is_wide
-from jaxbn.studies.checkpoint import RunningSums, checkpointed, fingerprint, identities
+from jaxbn.numerics.chunks import Progress
+from jaxbn.studies import results
+from jaxbn.studies.arm import Arm
+from jaxbn.studies.cells import Runner
+from jaxbn.studies.checkpoint import checkpointed, identities
+from jaxbn.studies.design import Cell, Networks, Targets, priors_of, sizes_of, sources_of, targets_of
 from jaxbn.studies.entrants import entrants
 from jaxbn.studies.estimands import ClassProbabilities, Estimand, FunctionValues
-from jaxbn.studies.limits import Limits
-from jaxbn.studies.population import Hide, Population, TrainingSet
-from jaxbn.studies.scoring import SCORES, Scorer
-from jaxbn.studies.truths import Truth, kind_of_truth
-
-LIMIT_SAMPLE_FACTOR = 100
-"""A sampled limit has so many times the largest N. Its error then has a hundredth of the variance of an estimate's,
-which lowers the coverage of a 95% interval by about 0.1 points."""
+from jaxbn.studies.population import Hide, Population
+from jaxbn.studies.truths import kind_of_truth
 
 
 def coverage_study(
     key: PRNGKeyArray,
-    network: Network | Structure,
-    target: str | None = None,
+    network: Networks | Structure,
+    target: Targets | None = None,
     cases: Any = 100,
     n: float | Iterable[float] = (100, 1000),
     methods: str | Iterable[str | Method] | Mapping[str, str | Method] | None = None,
@@ -49,8 +45,10 @@ def coverage_study(
     hide: Hide | None = None,
     table: Int[ArrayLike, "rows variables"] | None = None,
     level: float = 0.95,
-    prior: float = DEFAULT_PRIOR,
+    prior: float | Iterable[float] = DEFAULT_PRIOR,
     draws: int = DEFAULT_DRAWS,
+    baseline: str | None = None,
+    per_replicate: bool = False,
     mesh: Mesh | None = None,
     checkpoint: PathLike | None = None,
     versions: Mapping[str, str] | None = None,
@@ -58,7 +56,10 @@ def coverage_study(
 ) -> pd.DataFrame:
     r"""Measures how often, and how tightly, interval methods cover the truth.
 
-    All methods see the same training sets. An interval from $l$ to $u$, for a true probability $p$, has the score
+    The design crosses the networks, the priors and the sizes. Each method is compiled once for each graph, and a cell's
+    results depend on the key and that cell alone. All methods and priors see the same training sets.
+
+    An interval from $l$ to $u$, for a true probability $p$, has the score
 
     $$u - l + \frac{2}{1 - \text{level}} \bigl(\max(l - p, 0) + \max(p - u, 0)\bigr)$$
 
@@ -75,13 +76,15 @@ def coverage_study(
 
     Args:
         key: A JAX random key.
-        network: The `Network` to draw training sets from, or a `Structure` if there is a `table`.
-        target: The name of the class variable. With an `estimand`, only naive Bayes and tuned tables need one.
-        cases: The cases, as for `sampling_distribution`, or a number of them to draw.
+        network: The `Network` to draw training sets from, a batch or a list of them, or a mapping from names to them.
+            If there is a `table`, it is a `Structure`.
+        target: The name of the class variable, or a mapping that gives one for each network. With an `estimand`, only
+            naive Bayes and tuned tables need one.
+        cases: The cases, as for `sampling_distribution`, or a number of them to draw from each network.
         n: The number of rows in a training set, or several such sizes.
         methods: Interval methods, as names or functions. A mapping gives each a label. By default counted tables have
             "weighted_rows", "unsmoothed_bootstrap", "dirichlet" and "delta", and any other estimator its own method.
-        replicates: The number of training sets of each size.
+        replicates: The number of training sets in each cell.
         estimand: A function of a `Network`, as for `function_interval`. The intervals are then for its values, and the
             `cases` are not used. It must take the source as well as the graph that is fitted.
         structure: The graph to fit, if not the source's: a `Structure` over all or some of its variables, "naive" for
@@ -94,27 +97,38 @@ def coverage_study(
             all rows alike, whatever their position.
         table: Encoded rows to draw the training sets from, with replacement.
         level: The level of the intervals.
-        prior: The prior that each method is given, as in `estimate`.
+        prior: The prior that each method is given, as in `estimate`, or several such numbers.
         draws: The number of draws that each method is asked for.
+        baseline: The label of a method, from which all methods get their paired differences.
+        per_replicate: Whether to return every replicate, in place of the means.
         mesh: The devices to spread the training sets over. The sets are the same with any.
-        checkpoint: A file in which the study is saved, and from which it resumes.
+        checkpoint: A file in which the study is saved, and from which it resumes. It can be extended by more
+            replicates, networks, priors, sizes or methods.
         versions: Resuming needs a version for each method that is your own or has an estimator or objective of your
             own, by its label, and for "hide" and "estimand".
-        progress: A function that is called with the work just done, out of methods x sizes x replicates.
+        progress: A function that is called with the work just done, out of cells x methods x replicates.
 
     Returns:
-        A frame with one row for each `method`, `n`, `case` and `state`. It has the true `probability`, the
-        `expected_cases` like this one in a training set, the `coverage` with its standard error `coverage_error`, the
-        shares `truth_below`, `truth_above` and `undefined`, the mean `width` and `interval_score`, the `seconds` for
-        one training set, and the `level`. The columns `structure`, `estimator` and `truth` say what was fitted and what
-        it was judged against. `truth_from` is "exact", the size of the sample that gave a limit, or "given".
+        A frame with one row for each `network`, `prior`, `method`, `n`, `case` and `state`. It has the true
+        `probability`, and the `expected_cases` like this one in a training set. The measures are the `coverage`, the
+        shares `truth_below`, `truth_above` and `undefined`, the mean `width` and `interval_score`, and the estimate's
+        `bias` and `rmse`. Each has its Monte Carlo standard error, such as `width_error`. A `baseline` adds columns
+        such as `width_difference` and `width_difference_error`.
+
+        `seconds` is the time for one training set. The columns `level`, `structure`, `estimator` and `truth` say what
+        was fitted and what it was judged against. `truth_from` is "exact", the size of the sample that gave a limit, or
+        "given".
+
+        With `per_replicate`, there is a row for each `replicate` too. In place of the measures it has the `estimate`,
+        `lower` and `upper`, with that interval's `coverage` (0 or 1), `width` and `interval_score`.
 
         With an `estimand`, each row is for one `item` of its flattened result, and has that item's `true_value`.
 
     Raises:
         JaxbnError: If the checkpoint is of another study, a method that runs on the host is given a mesh, or a method
             does not suit the graph.
-        TooLargeError: If a training set, or the sample for a limit, would have more than 2**28 values.
+        TooLargeError: If the result would have more than 2**24 rows, or a training set or the sample for a limit would
+            have more than 2**28 values.
 
     Examples:
         >>> import jax
@@ -126,123 +140,101 @@ def coverage_study(
         (['c', 'not_c'], [0.8, 0.2])
         >>> bool(study.coverage.min() > 0.8)
         True
+
+        Two priors at two sizes are four cells:
+
+        >>> design = {"n": [100, 1000], "prior": [0.5, 2], "methods": "delta"}
+        >>> study = jaxbn.coverage_study(jax.random.key(0), network, "Payment", case, **design)
+        >>> study.groupby(["prior", "n"]).ngroups
+        4
+
+    References:
+        Morris, White and Crowther (2019), for the measures and their Monte Carlo errors.
     """
     check_level(level)
-    check_prior(prior)
+    sources = sources_of(network)
+    priors = priors_of(prior)
+    sizes = sizes_of(n)
     replicates = check_count(replicates, "replicates", 2)
-    given_sizes: Any = n if isinstance(n, Iterable) and np.ndim(n) else [n]  # type: ignore[arg-type]
-    sizes = list(dict.fromkeys(map(check_n, given_sizes)))
-    if not sizes:
-        raise JaxbnError("A study needs at least one size.")
-    longest = max(sizes)
-    cases_key, sets_key = jax.random.split(key)
-    if target is None and (estimand is None or isinstance(structure, str)):
-        raise JaxbnError(
-            "Name the class variable as the target. Only a study of an estimand on a given graph needs none."
-        )
-    # Without a target, any variable will do to plan the population's sums.
-    graph = structure if isinstance(structure, Structure) else network
-    graph = graph.structure if isinstance(graph, Network) else graph
-    whole = Population.build(network, graph.variables[-1] if target is None else target, table, structure, hide)
-    truth = kind_of_truth(truth, whole)
-    by_label = entrants(methods, estimator, whole)
-    question: Estimand
-    if estimand is None:
-        question = ClassProbabilities.read(cases_key, whole, cases, by_label.values())
-    else:
-        question = FunctionValues(whole, FlatFunction(estimand), target)
-    population = question.population
-    real = question.real
-    check_draws(population.structure, draws)
-    population.check_size(longest)
-
-    # On a CPU a batch holds about 2**22 numbers, and at most 25 training sets. On an accelerator it fills a chunk. Its
-    # size does not depend on the number of devices, so neither do the sums.
-    numbers_per_draw = max(512, population.structure.cells, real.values.size)
-    numbers_per_set = max(draws * numbers_per_draw, longest * len(population.network.structure.variables))
-    most_sets = chunk_size(replicates, numbers_per_set) if is_wide() else int(np.clip(2**22 // numbers_per_set, 1, 25))
-    batches = -(-replicates // most_sets)
-    batch_size = -(-replicates // batches)
-    settings = {"complete": population.complete, "prior": float(prior), "draws": int(draws)}
     mesh = devices.flat(mesh)
-    sets_at_once = devices.size_of(mesh) * batch_size
+    cases_key, sets_key = jax.random.split(key)
+    if isinstance(methods, Iterator):  # Each network reads them.
+        methods = list(methods)
+
+    arms = {}
+    for name, its_target in targets_of(target, sources).items():
+        whole = _population(sources[name], its_target, table, structure, hide, needs_target=estimand is None)
+        truth = kind_of_truth(truth, whole)
+        by_label = entrants(methods, estimator, whole)
+        question: Estimand
+        if estimand is None:
+            question = ClassProbabilities.read(cases_key, whole, cases)
+        else:
+            question = FunctionValues.read(whole, estimand, its_target)
+        arms[name] = Arm(jax.random.fold_in(cases_key, 1), question, by_label, truth)
+        arms[name].check(priors, sizes, draws)
+        lines = sum(arm.question.real.values.size for arm in arms.values()) * len(by_label) * len(priors) * len(sizes)
+        results.check_size(lines * len(sources) // len(arms), replicates, per_replicate)
+    if baseline is not None and baseline not in by_label:
+        raise not_found("method", baseline, by_label)
+    if baseline is not None and per_replicate:
+        raise JaxbnError("A baseline is for the means; leave it out, and subtract the replicates' own rows.")
 
     # The versions stand for the user's functions. Whatever else those are given is fingerprinted as it is.
     known = {label: entrant.identity for label, entrant in by_label.items()}
-    if hide is not None:
-        known["hide" if "hide" not in known else "hide="] = None
-    if estimand is not None:
-        known["estimand" if "estimand" not in known else "estimand="] = None
-    code = __version__, identities(known, versions or {}, checkpoint)
-    described = [(entrant.estimator.name, entrant.estimator.identity, entrant.limit) for entrant in by_label.values()]
-    randomness = key, jax.dtypes.canonicalize_dtype(float).name, batch_size
-    source = network, table, question.identity, target
-    fitted = population.graph, population.graph_name, described, truth
-    study = fingerprint(code, randomness, source, fitted, sizes, replicates, level, settings)
-
-    def draw_one(size: Int[Array, ""], number: Int[Array, ""]) -> tuple[TrainingSet, Array]:
-        training_set = population.draw(sets_key, size, number, rows=longest)
-        return training_set, count_quietly(population.structure, training_set.rows).cells
-
-    @jax.jit
-    def draw(size: Int[Array, ""], numbers: Int[Array, "sets"]) -> Any:
-        return devices.over_parts(jax.vmap(partial(draw_one, size)), mesh, numbers, result="apart")
-
-    shape = len(by_label), len(sizes), len(SCORES), *real.values.shape
-    with checkpointed(checkpoint, study, shape, shared=mesh is not None and mesh.is_multi_process) as running:
-        pilot = cache(partial(population.pilot, float(prior)))
-        by_label = {label: entrant.prepared(pilot, truth) for label, entrant in by_label.items()}
-        limits = Limits(jax.random.fold_in(cases_key, 1), population, LIMIT_SAMPLE_FACTOR * longest, float(prior))
-        truths = [
-            question.limit(label, entrant, limits, pilot) if truth == "limit" else real
-            for label, entrant in by_label.items()
-        ]
-        scorer_of = partial(Scorer, estimand=question, level=level, settings=settings, mesh=mesh)
-        scorers = [
-            scorer_of(entrant=entrant, truth=its_truth.values)
-            for entrant, its_truth in zip(by_label.values(), truths, strict=True)
-        ]
-        if progress and running.done:
-            progress(len(scorers) * (running.done // batches * replicates + running.done % batches * batch_size))
-        while running.done < len(sizes) * batches:
-            size_index, batch = divmod(running.done, batches)
-            size = sizes[size_index]
-            # Waiting here keeps the drawing out of the first method's time.
-            sets, cells = jax.block_until_ready(draw(size, batch * batch_size + np.arange(sets_at_once)))
-            wanted = min(sets_at_once, replicates - batch * batch_size)
-            results = [scorer(sets, cells, size, wanted, batch_size) for scorer in scorers]
-            sums, seconds = zip(*results, strict=True)
-            running.add(size_index, np.stack(sums, 1), seconds)
-            if progress:
-                progress(len(scorers) * wanted)
-
-    frame = _as_frame(running, list(by_label), sizes, replicates, question, truths)
-    return frame.assign(
-        level=level,
-        structure=population.graph_name,
-        estimator=frame.method.map({label: entrant.estimator.name for label, entrant in by_label.items()}),
-        truth=truth,
-        truth_from=frame.method.map(dict(zip(by_label, (its_truth.basis for its_truth in truths), strict=True))),
-    )
-
-
-def _as_frame(
-    running: RunningSums,
-    labels: list[str],
-    sizes: list[int],
-    replicates: int,
-    question: Estimand,
-    truths: list[Truth],
-) -> pd.DataFrame:
-    """Lays the mean scores out as the frame that `coverage_study` returns."""
-    axes = {"method": labels, "n": sizes, **question.axes()}
-    frame = pd.MultiIndex.from_product(list(axes.values()), names=list(axes)).to_frame(index=False)
-    coverage, *other_means = np.moveaxis(running.sums / replicates, 2, 0)
-    columns = {
-        **question.columns(np.array([truth.values for truth in truths], float), sizes),
-        "coverage": coverage,
-        "coverage_error": np.sqrt(coverage * (1 - coverage) / (replicates - 1)),
-        **dict(zip(SCORES[1:], other_means, strict=True)),
-        "seconds": running.seconds.reshape(*running.seconds.shape, *[1] * (coverage.ndim - 2)) / replicates,
+    functions = [name for name, function in [("hide", hide), ("estimand", estimand)] if function is not None]
+    known |= {name if name not in known else f"{name}=": None for name in functions}
+    code = identities(known, versions or {}, checkpoint)
+    shared_code = {name: identity for name, identity in code.items() if name not in by_label or name == baseline}
+    parts: dict[str, Any] = {
+        "the release of jaxbn": __version__,
+        "the key": (key, jax.dtypes.canonicalize_dtype(float).name),
+        "the settings": (level, int(draws), truth, baseline, bool(per_replicate), shared_code),
     }
-    return frame.assign(**{name: np.broadcast_to(values, coverage.shape).ravel() for name, values in columns.items()})
+    for name, arm in arms.items():
+        whole = arm.question.population
+        parts[f"the network {name}, its cases or the graph to fit"] = (
+            whole.network, whole.table, whole.target, whole.graph, whole.graph_name, arm.question.identity,
+        )  # fmt: skip
+        for label, entrant in arm.entrants.items():
+            described = entrant.estimator.name, entrant.estimator.identity, entrant.limit
+            parts[f"the method {label!r} on the network {name}"] = code[label], described
+
+    runner = Runner(
+        key=sets_key,
+        sizes=sizes,
+        only_prior=len(priors) == 1,
+        replicates=replicates,
+        per_replicate=per_replicate,
+        baseline=baseline,
+        mesh=mesh,
+        progress=progress,
+    )
+    blocks = []
+    with checkpointed(checkpoint, parts, shared=mesh is not None and mesh.is_multi_process) as tallies:
+        cells = {name: [Cell(name, *pair) for pair in product(priors, sizes)] for name in arms}
+        most_done = max(tallies.of(cell, label).done for name in arms for cell in cells[name] for label in by_label)
+        if most_done > replicates:
+            raise JaxbnError(f"{checkpoint} holds {most_done:,} replicates; ask for no fewer, or name another file.")
+        for name, arm in arms.items():
+            scorers = arm.scorers(level, int(draws), mesh)
+            for cell in cells[name]:
+                truths = {label: arm.truth_of(scorer, cell.n) for label, scorer in scorers.items()}
+                runner.run(cell, scorers, truths, tallies)
+            for its_prior, scorer, size in product(priors, scorers.values(), sizes):
+                blocks.append(arm.block(Cell(name, its_prior, size), scorer, tallies, baseline))
+    return results.frame_of(blocks)
+
+
+def _population(
+    source: Any, target: str | None, table: Any, structure: Any, hide: Any, needs_target: bool
+) -> Population:
+    if target is None:
+        if needs_target or isinstance(structure, str):
+            raise JaxbnError(
+                "Name the class variable as the target. Only a study of an estimand on a given graph needs none."
+            )
+        # Without a target, any variable will do to plan the population's sums.
+        graph = structure if isinstance(structure, Structure) else source
+        target = (graph.structure if isinstance(graph, Network) else graph).variables[-1]
+    return Population.build(source, target, table, structure, hide)

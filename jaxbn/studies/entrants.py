@@ -4,13 +4,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from jaxbn.bayes import pseudo_counts
 from jaxbn.errors import JaxbnError
+from jaxbn.inference.plan import cells_of
 from jaxbn.intervals.em_refits import can_sum
 from jaxbn.intervals.estimators import Counted, Estimator, Task
-from jaxbn.intervals.methods import by_bootstrap, interval_method, reads_only_counts
+from jaxbn.intervals.methods import by_bootstrap, by_delta, by_dirichlet, by_sampler, interval_method, reads_only_counts
 from jaxbn.intervals.named_estimators import study_estimator
 from jaxbn.intervals.protocol import Method, NamedMethod, attribute_of, traceable
-from jaxbn.intervals.tuned_estimators import DefaultModel
+from jaxbn.intervals.tuned_estimators import DefaultModel, TunedTables
+from jaxbn.model.structure import Structure
 from jaxbn.studies.checkpoint import built_in
 from jaxbn.studies.population import Population
 
@@ -46,6 +49,42 @@ class Entrant:
         parts = [built_in(self.method), self.estimator.identity]
         return None if None in parts else parts
 
+    @property
+    def terms(self) -> Any:
+        """The terms of the default model that it fits or starts from, once it is prepared."""
+        return getattr(self.estimator, "terms", None) if self.fits_rows else None
+
+    def with_terms(self, terms: Any) -> "Entrant":
+        """The same with other terms, such as traced ones."""
+        return self if self.terms is None else self._running(self.estimator.with_terms(terms))
+
+    def reads_rows(self, complete: bool) -> bool:
+        """Whether it needs the training rows, and not only their counts."""
+        method = self.method
+        if isinstance(method, NamedMethod) and method.function is by_sampler:
+            return method.tuned or not complete or not self.traceable
+        return not reads_only_counts(method)
+
+    def takes_padding(self, structure: Structure, complete: bool, n: int) -> bool:
+        """Whether `n` rows may be padded. That would change the draws of most methods that read the rows."""
+        if not self.traceable:
+            return False
+        if self.is_own or reads_only_counts(self.method):
+            return True
+        if self.fits_rows and isinstance(self.estimator, TunedTables):
+            # Each distinct row gets a random weight, and the length then does not limit their number.
+            return self.estimator.takes_padding(structure, complete) and n >= cells_of(structure, structure.variables)
+        if self.fits_rows:
+            return _name(self.method) == "laplace"
+        return complete and _name(self.method) == "weighted_rows"
+
+    def check_prior(self, structure: Structure, prior: float) -> None:
+        """Raises if the method would refuse this prior. It cannot do so itself once the prior is traced."""
+        method = self.method
+        is_bayesian = isinstance(method, NamedMethod) and method.function in (by_dirichlet, by_delta, by_sampler)
+        if is_bayesian and prior == 0 and "prior" not in getattr(method, "options", {}):
+            pseudo_counts(structure, prior)
+
     def prepared(self, pilot: Callable[[], Task], truth: str) -> "Entrant":
         """The same, ready to be traced.
 
@@ -54,9 +93,11 @@ class Entrant:
         """
         if not self.fits_rows:
             return self
-        estimator: Any = self.estimator.prepared(pilot)
-        options = {"terms": estimator.terms} if _name(self.method) == "laplace" else {"estimator": estimator}
-        options["remainder"] = getattr(self.method, "options", {}).get("remainder", truth == "network")
+        remainder = getattr(self.method, "options", {}).get("remainder", truth == "network")
+        return self._running(self.estimator.prepared(pilot), remainder=remainder)
+
+    def _running(self, estimator: Any, **options: Any) -> "Entrant":
+        options |= {"terms": estimator.terms} if _name(self.method) == "laplace" else {"estimator": estimator}
         return replace(self, method=interval_method(self.method, **options), estimator=estimator)
 
 

@@ -1,7 +1,8 @@
 """The expected error rate against the size of the training set."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import product
 from typing import Any, NamedTuple
 
 import jax
@@ -12,21 +13,24 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxbn.distribution.needed_counts import needed_counts
 from jaxbn.distribution.training_sets import check_results, count_sampler, draw_counts
-from jaxbn.errors import JaxbnError, check_count
+from jaxbn.errors import check_count
 from jaxbn.inference.error import error_rate
 from jaxbn.inference.plan import cells_of
 from jaxbn.inference.sampling import sample
 from jaxbn.intervals.estimators import Counted, Estimator, Scores, Task, scores_by_network
 from jaxbn.intervals.named_estimators import study_estimator
-from jaxbn.learning.counts import DEFAULT_PRIOR, Counts, check_n, check_prior, estimate
+from jaxbn.learning.counts import DEFAULT_PRIOR, Counts, estimate
 from jaxbn.model.counted_tables import check_counted
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
 from jaxbn.numerics.chunks import Progress, chunk_size, is_wide
-from jaxbn.numerics.compiling import light_jit
+from jaxbn.numerics.compiling import light_options
+from jaxbn.studies.checkpoint import fingerprint
+from jaxbn.studies.design import Networks, Targets, priors_of, sizes_of, sources_of, targets_of
 from jaxbn.studies.limits import EXACT, Limits, enumerated
-from jaxbn.studies.population import MAX_VALUES, Hide, Population
+from jaxbn.studies.population import MAX_VALUES, Hide, Population, padded_length
+from jaxbn.studies.programs import Programs
 
 MAX_EXACT = 2**18
 """An exact error rate visits every configuration of the Markov blanket, for every refit. Past this many it is drawn."""
@@ -37,21 +41,21 @@ LIMIT_TEST_CASES = 2**17
 LIMIT_SAMPLE_FACTOR = 10
 """A sampled limit has so many times the largest N, if memory allows. Its excess error is then a tenth of that N's."""
 
-ErrorsAt = Callable[[int], Float[Any, "replicates"]]
-"""Gives the error rate of the fit to each training set of a size."""
+ErrorsAt = Callable[[int, float], Float[Any, "replicates"]]
+"""Gives the error rate of the fit to each training set of a size, under a prior."""
 
 
 def learning_curve(
     key: PRNGKeyArray,
-    network: Network,
-    target: str,
+    network: Networks,
+    target: Targets,
     sizes: Sequence[float],
     *,
     structure: Structure | str | None = None,
     estimator: Any = None,
     hide: Hide | None = None,
     replicates: int = 200,
-    prior: float = DEFAULT_PRIOR,
+    prior: float | Iterable[float] = DEFAULT_PRIOR,
     progress: Progress | None = None,
 ) -> pd.DataFrame:
     """Measures the error rate of a classifier that is fitted to training sets of each size, drawn from a network.
@@ -62,21 +66,21 @@ def learning_curve(
 
     Args:
         key: A JAX random key.
-        network: The network that is taken as the truth.
-        target: The name of the class variable.
+        network: The network that is taken as the truth, or several, as for `coverage_study`.
+        target: The name of the class variable, or a mapping that gives one for each network.
         sizes: The numbers of rows in a training set.
         structure: The graph to fit, if not the network's, as for `coverage_study`.
         estimator: How to fit it, as for `study_estimator`. The default is "counted", or "em" with `hide`.
         hide: A function `(key, rows)` that makes gaps in the training rows, as for `coverage_study`.
-        replicates: The number of training sets of each size.
-        prior: The prior of counted tables and of EM, as in `estimate`.
-        progress: A function that is called with 1 after each size.
+        replicates: The number of training sets in each cell.
+        prior: The prior of counted tables and of EM, as in `estimate`, or several such numbers.
+        progress: A function that is called with 1 after each cell.
 
     Returns:
-        A frame with a row for each size `n`. It has the mean `error` with its `standard_error`, the 5% and 95% points
-        `low` and `high` over training sets, and the network's own `bayes_error`. `limit_error` is the error with
-        unlimited rows, and `limit_from` is "exact" or the size of the sample that stood for those. The columns
-        `structure` and `estimator` say what was fitted.
+        A frame with a row for each `network`, `prior` and size `n`. It has the mean `error` with its `standard_error`,
+        the 5% and 95% points `low` and `high` over training sets, and the network's own `bayes_error`. `limit_error` is
+        the error with unlimited rows, and `limit_from` is "exact" or the size of the sample that stood for those. The
+        columns `structure` and `estimator` say what was fitted.
 
     Raises:
         JaxbnError: If the estimator does not suit the graph, the graph has the default model's hidden variable, or the
@@ -90,62 +94,75 @@ def learning_curve(
         >>> [round(error, 2) for error in curve.error.tolist()], curve.bayes_error.round(3).tolist()
         ([0.3, 0.3], [0.297, 0.297])
     """
-    check_prior(prior)
-    sizes = [check_n(n) for n in sizes]
-    if not sizes:
-        raise JaxbnError("A learning curve needs at least one size.")
+    sources = sources_of(network)
+    priors = priors_of(prior)
+    sizes = sizes_of(sizes)
     replicates = check_count(replicates, "replicates", 2)
-    if estimator is None and structure is None:  # The curve would pass for that of the model which made the network.
-        check_counted(network)
-    population = Population.build(network, target, None, structure, hide)
-    chosen = study_estimator(("counted" if hide is None else "em") if estimator is None else estimator)
-    bayes_error = float(error_rate(network, target, key=key))
-    if isinstance(chosen, Counted) and population.graph == network.structure == population.structure and hide is None:
-        errors_at = _from_counts(key, network, target, replicates, prior)
-        limit = bayes_error, EXACT
-    else:
-        population.check_size(max(sizes))
-        chosen = chosen.prepared(partial(population.pilot, prior))
-        limits_key, test_key, sets_key = jax.random.split(key, 3)
-        exact_test = _exact_test(population)
-        test = exact_test or jax.device_get(_drawn_test(test_key, population, LIMIT_TEST_CASES))
-        sample_rows = min(LIMIT_SAMPLE_FACTOR * max(sizes), MAX_VALUES // len(network.structure.variables))
-        scores, basis = Limits(limits_key, population, sample_rows, prior).of(chosen, test.cases)
-        limit = float(test.error(jnp.asarray(scores))), basis
-        errors_at = _from_rows(sets_key, population, chosen, exact_test, max(sizes), replicates, prior)
-    rows = []
-    for n in sizes:
-        errors = np.asarray(errors_at(n), float)
-        rows.append((n, errors.mean(), errors.std(ddof=1) / replicates**0.5, *np.quantile(errors, [0.05, 0.95])))
-        if progress:
-            progress(1)
-    return pd.DataFrame(rows, columns=["n", "error", "standard_error", "low", "high"]).assign(
-        bayes_error=bayes_error,
-        limit_error=limit[0],
-        limit_from=limit[1],
-        structure=population.graph_name,
-        estimator=chosen.name,
-    )
+    programs = Programs()
+    lines = []
+    for name, its_target in targets_of(target, sources).items():
+        source = sources[name]
+        if estimator is None and structure is None:  # The curve would pass for that of the model behind the network.
+            check_counted(source)
+        population = Population.build(source, its_target, None, structure, hide)
+        chosen = study_estimator(("counted" if hide is None else "em") if estimator is None else estimator)
+        bayes_error = float(error_rate(source, its_target, key=key))
+        if isinstance(chosen, Counted) and population.graph == source.structure == population.structure and not hide:
+            errors_at = _from_counts(key, source, its_target, replicates, programs)
+            limit_error, limit_from = bayes_error, EXACT
+        else:
+            population.check_size(max(sizes))
+            chosen = chosen.prepared(population.pilot)
+            limits_key, test_key, sets_key = jax.random.split(key, 3)
+            exact_test = _exact_test(population)
+            test = exact_test or jax.device_get(_drawn_test(test_key, population, LIMIT_TEST_CASES))
+            sample_rows = min(LIMIT_SAMPLE_FACTOR * max(sizes), MAX_VALUES // len(source.structure.variables))
+            scores, limit_from = Limits(limits_key, population, sample_rows).of(chosen, test.cases)
+            limit_error = float(test.error(jnp.asarray(scores)))
+            errors_at = _from_rows(sets_key, population, chosen, exact_test, max(sizes), replicates, programs)
+        for its_prior, n in product(priors, sizes):
+            errors = np.asarray(errors_at(n, its_prior), float)
+            lines.append(
+                {
+                    "network": name,
+                    "prior": its_prior,
+                    "n": n,
+                    "error": errors.mean(),
+                    "standard_error": errors.std(ddof=1) / replicates**0.5,
+                    "low": np.quantile(errors, 0.05),
+                    "high": np.quantile(errors, 0.95),
+                    "bayes_error": bayes_error,
+                    "limit_error": limit_error,
+                    "limit_from": limit_from,
+                    "structure": population.graph_name,
+                    "estimator": chosen.name,
+                }
+            )
+            if progress:
+                progress(1)
+    return pd.DataFrame(lines)
 
 
-def _from_counts(key: PRNGKeyArray, network: Network, target: str, replicates: int, prior: float) -> ErrorsAt:
+def _from_counts(key: PRNGKeyArray, network: Network, target: str, replicates: int, programs: Programs) -> ErrorsAt:
     """Counted tables on the network's own graph need only counts, which are drawn in a time that N does not change."""
     structure = network.structure
     method = "auto" if cells_of(structure, structure.markov_blanket(target)) <= MAX_EXACT else "monte_carlo"
     needed = needed_counts(structure, {target, *structure.children[target]})
     check_results(replicates, needed.structure.cells)
 
-    def error_of_refit(replicate: tuple[PRNGKeyArray, Int[Array, "cells"]]) -> Float[Array, ""]:
-        test_key, counts = replicate
-        refit = estimate(Counts(needed.structure, counts), prior)
-        return error_rate(refit, target, truth=network, method=method, key=test_key, draws=TEST_CASES).rate
+    def errors_of_refits(truth: Network, prior: Array, keys: Array, counts: Array) -> Float[Array, "replicates"]:
+        def error_of_refit(replicate: tuple[PRNGKeyArray, Int[Array, "cells"]]) -> Float[Array, ""]:
+            test_key, cells = replicate
+            refit = estimate(Counts(needed.structure, cells), prior)
+            return error_rate(refit, target, truth=truth, method=method, key=test_key, draws=TEST_CASES).rate
 
-    errors_of_refits = jax.jit(lambda keys, counts: jax.lax.map(error_of_refit, (keys, counts)))
+        return jax.lax.map(error_of_refit, (keys, counts))
 
-    def errors_at(n: int) -> Float[Array, "replicates"]:
+    def errors_at(n: int, prior: float) -> Float[Array, "replicates"]:
         training_key, test_key = jax.random.split(jax.random.fold_in(key, n))
         counts = draw_counts(training_key, count_sampler(network, needed, n, replicates), replicates)
-        return errors_of_refits(jax.random.split(test_key, replicates), counts)
+        arguments = jax.device_put((network, np.asarray(prior), jax.random.split(test_key, replicates), counts))
+        return programs.of(errors_of_refits, arguments, ("counted errors", target), runs_users_code=False)(*arguments)
 
     return errors_at
 
@@ -189,28 +206,38 @@ def _from_rows(
     exact_test: _Test | None,
     longest: int,
     replicates: int,
-    prior: float,
+    programs: Programs,
 ) -> ErrorsAt:
     """Any other fit is run on drawn rows, all training sets of a size in one compiled program."""
+    terms = getattr(estimator, "terms", None)
+    traced = population.source, terms, exact_test
 
-    def error_of_fit(n: Any, number: Any, rows: int) -> Float[Array, ""]:
-        training_set = population.draw(key, n, number, rows)
+    def error_of_fit(key: PRNGKeyArray, traced: Any, n: Any, prior: Any, rows: int, number: Any) -> Float[Array, ""]:
+        source, terms, exact_test = traced
+        drawn_from = population.with_source(source)
+        training_set = drawn_from.draw(key, n, number, rows)
         fit_key, test_key = jax.random.split(training_set.key)
         weights = (jnp.arange(rows) < n).astype(float)
         task = Task(population.structure, population.target, training_set.rows, weights, population.complete, prior)
-        test = exact_test or _drawn_test(test_key, population, TEST_CASES)
-        return test.error(estimator.scores(fit_key, task, population.for_tree(training_set.tree, test.cases)))
+        test = exact_test or _drawn_test(test_key, drawn_from, TEST_CASES)
+        cases = population.for_tree(training_set.tree, test.cases)
+        return test.error(estimator.with_terms(terms).scores(fit_key, task, cases))
 
-    @partial(light_jit, static_argnames="rows")
-    def errors_of_fits(n: Int[Array, ""], rows: int) -> Float[Array, "replicates"]:
-        # An accelerator takes many sets side by side, and a CPU takes them in turn.
-        numbers_per_set = max(rows, TEST_CASES) * population.structure.cells
-        together = chunk_size(replicates, numbers_per_set) if is_wide() else None
-        return jax.lax.map(partial(error_of_fit, n, rows=rows), jnp.arange(replicates), batch_size=together)
-
-    def errors_at(n: int) -> Float[Any, "replicates"]:
+    def errors_at(n: int, prior: float) -> Float[Any, "replicates"]:
         if not estimator.traceable:
-            return np.array([error_of_fit(n, number, n) for number in range(replicates)])
-        return errors_of_fits(n, longest if estimator.takes_padding(population.structure, population.complete) else n)
+            return np.array([error_of_fit(key, traced, n, prior, n, number) for number in range(replicates)])
+        rows = padded_length(longest) if estimator.takes_padding(population.structure, population.complete) else n
+        # An accelerator takes many sets side by side, and a CPU takes them in turn.
+        together = chunk_size(replicates, max(rows, TEST_CASES) * population.structure.cells) if is_wide() else None
+
+        def errors_of_fits(key: PRNGKeyArray, traced: Any, n: Array, prior: Array) -> Float[Array, "replicates"]:
+            of_number = partial(error_of_fit, key, traced, n, prior, rows)
+            return jax.lax.map(of_number, jnp.arange(replicates), batch_size=together)
+
+        arguments = jax.device_put((key, traced, np.int32(n), np.asarray(prior)))
+        bare = estimator.with_terms(None).identity
+        identity = "errors", population.identity, fingerprint(bare), rows, replicates
+        runs_users_code = bare is None or population.hide is not None
+        return programs.of(errors_of_fits, arguments, identity, runs_users_code, light_options())(*arguments)
 
     return errors_at

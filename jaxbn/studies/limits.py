@@ -14,7 +14,7 @@ from jaxbn.inference.evidence import log_joint
 from jaxbn.inference.plan import cells_of
 from jaxbn.intervals.estimators import Counted, Estimator, Task, scores_under
 from jaxbn.intervals.protocol import Cases
-from jaxbn.learning.counts import Counts, estimate
+from jaxbn.learning.counts import DEFAULT_PRIOR, Counts, estimate
 from jaxbn.learning.graphs import tan
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
@@ -42,7 +42,6 @@ class Limits:
     population: Population
     sample_rows: int
     """How many rows stand for unlimited ones, if they must be sampled."""
-    prior: float
 
     def of(self, estimator: Estimator, cases: Cases) -> Limit:
         """The limit for cases of the graph's variables. A learned tree is learned from the unlimited rows too."""
@@ -102,7 +101,7 @@ class Limits:
 
     def _task(self, graph: Structure, rows: np.ndarray, shares: np.ndarray) -> Task:
         population = self.population
-        return Task(graph, population.target, rows, shares, complete=population.complete, prior=self.prior)
+        return Task(graph, population.target, rows, shares, complete=population.complete, prior=DEFAULT_PRIOR)
 
 
 def enumerated(population: Population) -> tuple[Int[np.ndarray, "rows variables"], Float[np.ndarray, "rows"]] | None:

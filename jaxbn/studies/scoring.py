@@ -1,8 +1,8 @@
-"""Scores one interval method over batches of training sets."""
+"""Runs one interval method on batches of one network's training sets."""
 
-import time
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -14,90 +14,116 @@ from jaxtyping import Array, Float
 from jaxbn.bayes import NotConvergedError
 from jaxbn.errors import JaxbnError
 from jaxbn.intervals.protocol import Training
+from jaxbn.intervals.weighted_rows import CHUNK_ROWS, MANY_ROWS
 from jaxbn.learning.counts import Counts
 from jaxbn.numerics import devices
 from jaxbn.numerics.chunks import is_wide
 from jaxbn.numerics.compiling import light_options
+from jaxbn.studies.checkpoint import fingerprint
 from jaxbn.studies.entrants import Entrant
 from jaxbn.studies.estimands import Estimand
-from jaxbn.studies.population import TrainingSet
-
-SCORES = ("coverage", "truth_below", "truth_above", "undefined", "width", "interval_score")
-"""Each interval gets these scores, in this order. Their means are columns of the result."""
-
-Scores = Float[Array, "scores ..."]
+from jaxbn.studies.population import TrainingSet, padded_length
+from jaxbn.studies.programs import Programs
+from jaxbn.studies.tally import Answers
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Scorer:
-    """It compiles once whatever the size of the training sets, unless its estimator takes no padding."""
+    """Its program takes the size, the prior, complete cases and the default model's terms as arguments."""
 
+    label: str
     entrant: Entrant
     estimand: Estimand
-    truth: Float[np.ndarray, "..."]
-    """The values that the intervals should cover."""
     level: float
-    settings: dict[str, Any]
-    """The fields of `Training` that are the same for every set."""
+    draws: int
     mesh: Mesh | None
-    compiled: dict[int, Any] = field(default_factory=dict)
-    """The programs, by the number of rows that they read."""
 
     def __post_init__(self) -> None:
         if self.mesh is not None and not self.entrant.traceable:
-            raise JaxbnError(
-                "A method that runs on the host, as NUTS does, cannot be spread over a mesh; leave one out."
+            raise JaxbnError(f"The method {self.label!r} runs on the host, so it cannot be spread over a mesh.")
+
+    def rows_for(self, n: int, sizes: list[int]) -> int:
+        """The length of the training rows that the method is given for the size `n`, which is 0 if it reads none.
+
+        Sizes share a program by padding, but only where padding changes no result of this package's methods.
+        """
+        population = self.estimand.population
+        if not population.learns_tree and not self.entrant.reads_rows(population.complete):
+            return 0
+        if not self.entrant.takes_padding(population.structure, population.complete, n):
+            return n
+        if self.entrant.is_own:
+            return max(sizes)
+        # The weights of very many rows are drawn in another way, so short and long sets are kept apart.
+        if n > MANY_ROWS:
+            return padded_length(max(sizes))
+        return min(MANY_ROWS, padded_length(max(size for size in sizes if size <= MANY_ROWS)))
+
+    def numbers_per_set(self, rows: int) -> int:
+        """About how many numbers the method holds at once for one training set."""
+        population = self.estimand.population
+        cells = population.structure.cells
+        per_draw = max(cells, self.estimand.numbers_per_draw, CHUNK_ROWS if rows else 0)
+        is_fitted = self.entrant.fits_rows or not population.complete
+        return max(self.draws * per_draw, rows * (cells if is_fitted else len(population.structure.variables)))
+
+    def ready(
+        self, programs: Programs, sets: TrainingSet, n: int, prior: float, only_prior: bool
+    ) -> Callable[[TrainingSet, int], Answers]:
+        """The function from a batch like `sets`, and the number of them that are wanted, to the method's answers."""
+        entrant = self.entrant
+        if not entrant.traceable:
+            return partial(self._answers_on_host, n, prior)
+        # A user's method may need the prior as a Python number, which it can be if the study has just one.
+        fixed_prior = prior if entrant.is_own and only_prior else None
+        arguments = np.int32(n), np.asarray(prior), self._traced
+
+        def answers(sets: TrainingSet, n: Array, traced_prior: Array, traced: Any) -> Answers:
+            answer = partial(self._answer, n, traced_prior if fixed_prior is None else fixed_prior, traced)
+
+            def on_one_device(*parts: Any) -> Array:
+                batch = jax.tree.unflatten(jax.tree.structure(sets), parts)
+                # Side by side, every set would take the most steps and each branch that any takes, and leave the cache.
+                if (entrant.fits_rows or sets.tree is not None) and not is_wide():
+                    return jax.lax.map(answer, batch)
+                return jax.vmap(answer)(batch)
+
+            return devices.over_parts(on_one_device, self.mesh, *jax.tree.leaves(sets), result="gathered").swapaxes(
+                0, 1
             )
 
-    def __call__(
-        self, sets: TrainingSet, cells: Array, n: int, wanted: int, batch_size: int
-    ) -> tuple[np.ndarray, float]:
-        """Returns each batch's sums of the `SCORES`, over the first `wanted` sets, and the seconds that those took."""
-        entrant = self.entrant
-        population = self.estimand.population
-        is_padded = not entrant.fits_rows or entrant.estimator.takes_padding(population.structure, population.complete)
-        rows = sets.rows.shape[1] if is_padded else n
-        if entrant.traceable and rows not in self.compiled:
-            program = jax.jit(self._score_all, static_argnames="rows").lower(sets, cells, n, rows=rows)
-            self.compiled[rows] = program.compile(light_options() if entrant.fits_rows else None)
-        start = time.perf_counter()
-        if entrant.traceable:
-            scores = np.asarray(self.compiled[rows](sets, cells, n))
-        else:
-            scores = np.array([self._score_on_host(n, sets, cells, number) for number in range(wanted)])
-        sums = np.add.reduceat(scores[:wanted], np.arange(0, wanted, batch_size), dtype=float)
-        return sums, (time.perf_counter() - start) * wanted / len(scores)
+        identity = self._method_identity, self.estimand.program_identity, self.level, self.draws, fixed_prior, self.mesh
+        runs_users_code = entrant.identity is None or self.estimand.is_users
+        options = light_options() if entrant.fits_rows else None
+        program = programs.of(answers, (sets, *arguments), identity, runs_users_code, options)
+        return lambda sets, wanted: program(sets, *arguments)
 
-    def _score_all(self, sets: TrainingSet, cells: Array, n: Array, rows: int) -> Float[Array, "sets ..."]:
-        def on_one_device(keys: Array, data: Array, cells: Array, tree: Array | None = None) -> Array:
-            batch = TrainingSet(keys, data[:, :rows], tree), cells
-            # Side by side, every set would take the most steps and each branch that any takes, and leave a CPU's cache.
-            if (self.entrant.fits_rows or tree is not None) and not is_wide():
-                return jax.lax.map(lambda one: self._score(n, *one), batch)
-            return jax.vmap(partial(self._score, n))(*batch)
+    @cached_property
+    def _traced(self) -> Any:
+        """What may differ between networks of one graph."""
+        return jax.device_put((self.estimand.traced, self.entrant.terms))
 
-        trees = [] if sets.tree is None else [sets.tree]
-        return devices.over_parts(on_one_device, self.mesh, sets.key, sets.rows, cells, *trees, result="gathered")
+    @cached_property
+    def _method_identity(self) -> tuple[str | None, str]:
+        """Within one study, a label stands for a user's function."""
+        identity = self.entrant.with_terms(None).identity
+        return self.label if identity is None else None, fingerprint(identity, self.entrant.terms is None)
 
-    def _score_on_host(self, n: int, sets: TrainingSet, cells: Array, number: int) -> Scores:
-        training_set = jax.tree.map(lambda batch: batch[number], sets)
-        return self._score(n, training_set._replace(rows=np.asarray(training_set.rows[:n])), cells[number])
+    def _answers_on_host(self, n: int, prior: float, sets: TrainingSet, wanted: int) -> Answers:
+        answers = []
+        for number in range(wanted):
+            training_set = jax.tree.map(lambda batch, number=number: batch[number], sets)
+            training_set = training_set._replace(rows=np.asarray(training_set.rows))
+            answers.append(self._answer(n, prior, (self.estimand.traced, self.entrant.terms), training_set))
+        return jnp.pad(jnp.stack(answers, 1), ((0, 0), (0, len(sets.cells) - wanted), (0, 0)))
 
-    def _score(self, n: Any, training_set: TrainingSet, cells: Array) -> Scores:
-        """Returns the `SCORES` of the method's intervals from one training set."""
-        estimand = self.estimand
-        training = Training(Counts(estimand.population.structure, cells), training_set.rows, n, **self.settings)
+    def _answer(self, n: Any, prior: Any, traced: Any, training_set: TrainingSet) -> Float[Array, "3 items"]:
+        about_cases, terms = traced
+        estimand = replace(self.estimand, traced=about_cases)
+        population = estimand.population
+        counts = Counts(population.structure, training_set.cells)
+        training = Training(counts, training_set.rows, n, population.complete, prior, self.draws)
         try:
-            lower, upper = estimand.ends(self.entrant.method, training_set.key, training, training_set.tree, self.level)
+            return estimand.answers(self.entrant.with_terms(terms), training_set, training, self.level)
         except NotConvergedError:
-            lower, upper = jnp.full((2, *self.truth.shape), jnp.nan)
-        undefined = ~(lower <= upper)
-        below = self.truth < lower
-        above = self.truth > upper
-        lower, upper, truth = (estimand.on_scale(values) for values in (lower, upper, jnp.asarray(self.truth)))
-        miss = jnp.maximum(lower - truth, 0) + jnp.maximum(truth - upper, 0)
-        interval_score = upper - lower + 2 / (1 - self.level) * miss
-        scores = jnp.stack([~(below | above), below, above, undefined, upper - lower, interval_score], dtype=miss.dtype)
-        if_undefined = jnp.array([0, 0, 0, 1, estimand.worst_width, estimand.worst_width], miss.dtype)
-        scores = jnp.where(undefined[None], if_undefined.reshape(-1, *[1] * undefined.ndim), scores)
-        return jnp.where(np.isnan(self.truth)[None], jnp.nan, scores)  # A limit can be 0/0, and then nothing is judged.
+            return jnp.full((3, estimand.real.values.size), jnp.nan)

@@ -78,7 +78,7 @@ def limit_of(label: str, entrant: Entrant, limits: Limits, cases: Cases, pilot: 
         return Truth(_log_odds(scores), basis)
     population = limits.population
     if isinstance(stated, Network):
-        task = Task(population.graph, population.target, cases[:0], np.zeros(0), complete=True, prior=limits.prior)
+        task = Task(population.graph, population.target, cases[:0], np.zeros(0), complete=True, prior=0.0)
         return Truth(_log_odds(scores_under(stated, task, cases)), "given")
     shape = len(cases), len(population.graph.states[population.target])
     probs = np.asarray(stated)

@@ -1,5 +1,7 @@
 """Training rows, prepared once so that they can be scored under many networks."""
 
+import itertools
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -13,7 +15,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from jaxbn.inference.blanket import Blanket
 from jaxbn.inference.evidence import log_joint, log_joint_by
 from jaxbn.inference.plan import evidence_plan, inner
-from jaxbn.inference.routing import FULL_PLAN_CELLS, Route
+from jaxbn.inference.routing import FULL_PLAN_CELLS, Route, declared_gaps
 from jaxbn.inference.scoring import log_proba_of, prepared, score
 from jaxbn.learning.counts import checked_weights
 from jaxbn.model.network import Network, single
@@ -40,7 +42,7 @@ class Batch:
         progress: From 0 at the first step of tuning to 1 at the last, for objectives that anneal.
         direct: How to score the rows that have the target's whole Markov blanket.
         route: How to sum out missing values, or None if no row needs that.
-        gaps: The variables that `log_joint` is ready to sum out, or None if the rows were traced.
+        gaps: The variables that `log_joint` is ready to sum out, or None if the rows may lack any.
         countable: Whether every row is known to have a class and no gap to sum out, so counts give the likelihood.
         mesh: The devices that share the rows, or None. Each holds only its own.
 
@@ -78,6 +80,7 @@ class Batch:
         data: Int[ArrayLike, "rows variables"],
         weights: Float[ArrayLike, "rows"] | None = None,
         mesh: Mesh | None = None,
+        missing: Collection[str] | None = None,
     ) -> "Batch":
         """Checks the rows, and plans how to score them.
 
@@ -87,11 +90,12 @@ class Batch:
             data: The encoded rows, with -1 for a missing value.
             weights: How many cases each row stands for; by default, one.
             mesh: The devices to spread the rows over.
+            missing: The only variables that traced rows may lack, as in `tune`.
 
         Returns:
             A `Batch` whose `progress` is 1.
         """
-        rows, direct, route = prepared(structure, target, data, None, None)
+        rows, direct, route = prepared(structure, target, data, None, missing)
         mesh = devices.flat(mesh)
         # Labels and weights are not padded, so they are divided only if they come out even.
         put = partial(devices.spread, None if len(rows) % devices.size_of(mesh) else mesh)
@@ -99,7 +103,10 @@ class Batch:
         weights = put(np.ones(len(rows)) if weights is None else checked_weights(weights, len(rows)))
         labelled = labels >= 0
         host = safe.concrete(rows)
-        gaps = _gaps_to_plan_for(structure, target, host)
+        lacking = declared_gaps(structure, rows, missing)
+        if host is not None:
+            lacking = tuple(itertools.compress(structure.variables, np.asarray((host < 0).any(0))))
+        gaps = _gaps_to_plan_for(structure, target, lacking)
         return cls(
             target=target,
             padded=devices.spread(mesh, rows),
@@ -111,7 +118,7 @@ class Batch:
             direct=direct,
             route=route,
             gaps=gaps,
-            countable=host is not None and not gaps and bool((host[:, structure.index(target)] >= 0).all()),
+            countable=lacking is not None and not gaps and target not in lacking,
             mesh=mesh,
         )
 
@@ -227,14 +234,14 @@ class Batch:
         )
 
 
-def _gaps_to_plan_for(structure: Structure, target: str, rows: np.ndarray | None) -> frozenset[str] | None:
+def _gaps_to_plan_for(structure: Structure, target: str, with_gaps: Collection[str] | None) -> frozenset[str] | None:
     """Returns the variables to sum over. If it is affordable, any gap gives them all, so that kernels are shared."""
     summable = inner(structure, target)
     if not summable:
         return summable
-    if rows is None:
+    if with_gaps is None:
         return None
-    lacking = summable.intersection(np.array(structure.variables, object)[(rows < 0).any(0)])
+    lacking = summable.intersection(with_gaps)
     if lacking and evidence_plan(structure, target, summable, frozenset()).cells <= FULL_PLAN_CELLS:
         return summable
     return lacking

@@ -41,6 +41,7 @@ def tune(
     batch_size: int | None = None,
     key: PRNGKeyArray | None = None,
     mesh: Mesh | None = None,
+    missing: Collection[str] | None = None,
     tolerance: float = 1e-6,
     progress: Progress | None = None,
 ) -> Tuned:
@@ -74,6 +75,8 @@ def tune(
         batch_size: The rows in a random minibatch. By default every step uses all rows.
         key: A JAX random key, which minibatches need.
         mesh: The devices to spread the rows over.
+        missing: The only variables that traced rows may lack, as in `predict_proba`. `()` declares them complete, so
+            that no step sums over gaps. Any other gap raises an error when the program runs.
         tolerance: Tuning stops once the loss falls by less than this a step.
         progress: A function that is called with the number of steps just made. A traced run does not call it.
 
@@ -98,7 +101,7 @@ def tune(
     References:
         Wijayatunga, *Bayesian networks for classification*, eqs. 7-9.
     """
-    problem = Problem.build(network, target, data, objective, weights, frozen, penalty, mesh)
+    problem = Problem.build(network, target, data, objective, weights, frozen, penalty, mesh, missing)
     steps = check_count(steps, "steps")
     batch_size = _checked_batch_size(batch_size, key)
     annealed = member(problem.objective, "hard", None) is not None
@@ -134,6 +137,7 @@ def tune_fixed(
     batch_size: int | None = None,
     key: PRNGKeyArray | None = None,
     mesh: Mesh | None = None,
+    missing: Collection[str] | None = None,
 ) -> Tuned:
     """Tunes as `tune` does, but for a fixed number of steps, as a pure function.
 
@@ -155,6 +159,8 @@ def tune_fixed(
         batch_size: The rows in a random minibatch. By default every step uses all rows.
         key: A JAX random key, which minibatches need.
         mesh: The devices to spread the rows over.
+        missing: The only variables that traced rows may lack, as in `predict_proba`. `()` declares them complete, so
+            that no step sums over gaps. Any other gap raises an error when the program runs.
 
     Returns:
         A named tuple. `network` is the last one, `losses` has the loss at each step, and `converged` says whether
@@ -175,7 +181,7 @@ def tune_fixed(
         >>> int(jax.vmap(last_loss)(jax.numpy.array([100.0, 10.0, 1.0])).argmin())
         2
     """
-    problem = Problem.build(network, target, data, objective, weights, frozen, penalty, mesh)
+    problem = Problem.build(network, target, data, objective, weights, frozen, penalty, mesh, missing)
     steps = check_count(steps, "steps")
     batch_size = _checked_batch_size(batch_size, key)
     shifts, losses = run_steps(problem, differentiable(optimizer or _ADAM), steps, key, batch_size)

@@ -55,10 +55,11 @@ class Problem:
         frozen: Collection[str],
         penalty: Any,
         mesh: Mesh | None = None,
+        missing: Collection[str] | None = None,
     ) -> "Problem":
         """Checks the arguments of `tune`, as far as they are not traced, and puts them together."""
         objective = resolve(objective, network, target)
-        batch = Batch.build(network.structure, target, data, weights, mesh)
+        batch = Batch.build(network.structure, target, data, weights, mesh, missing)
         penalty = _checked_penalty(penalty, network)
         frozen = [frozen] if isinstance(frozen, str) else frozen
         free = FreeTables.around(network, [*frozen, target] if member(objective, "fixes_prior", False) else frozen)
