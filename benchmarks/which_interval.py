@@ -115,11 +115,19 @@ def unusual_groups():
     return jaxbn.Network.from_tables(structure, {"group": [1 / 30] * 30, "event": np.column_stack([1 - rates, rates])})
 
 
+def sparse_rows():
+    """Good drivers, a fifth of all, seldom crash. They are spread over 12 kinds of car, most of which are rare."""
+    structure = jaxbn.Structure({"good": range(2), "car": range(12), "crash": range(4)}, {"crash": ["good", "car"]})
+    cars = 0.6 ** np.arange(12)
+    crash = np.repeat([[[0.5, 0.2, 0.2, 0.1]], [[0.985, 0.005, 0.005, 0.005]]], 12, 1)
+    return jaxbn.Network.from_tables(structure, {"good": [0.8, 0.2], "car": cars / cars.sum(), "crash": crash})
+
+
 def single_cases(folder):
     """The worst case, from enough training sets that it is not mostly chance, and with the default draws."""
     methods = ["weighted_rows", "jeffreys"]
     header("Source", "N", "Cases", *(f"`{method}`" for method in methods))
-    sources = {"30 groups": (unusual_groups(), "event", [300, 900])}
+    sources = {"30 groups": (unusual_groups(), "event", [300, 900]), "Rare cars": (sparse_rows(), "crash", [200, 1000])}
     sources |= {name: (source_of(name), target, [200, 1000]) for name, target in NETWORKS.items()}
     for name, (source, target, sizes) in sources.items():
         # Cases that know only a few variables are matched by many rows, even in a large network.
@@ -127,6 +135,8 @@ def single_cases(folder):
         is_known = np.isin(source.structure.variables, source.structure.markov_blanket(target))
         hidden = np.random.default_rng(0).random((CASES, len(is_known))) > 2 / is_known.sum()
         drawn[CASES:][hidden] = -1
+        if name == "Rare cars":
+            drawn[:, 1] = -1
         cases = np.unique(np.where(is_known, drawn, -1), axis=0)
         cases = cases[np.asarray(jaxbn.expected_cases(source, target, cases, max(sizes))) >= FEWEST_MATCHES - 1e-3]
         cases = np.random.default_rng(0).permutation(cases)[:30]

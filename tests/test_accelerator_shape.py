@@ -15,7 +15,7 @@ from jaxbn.distribution import independent, training_sets
 from jaxbn.inference import drawing_order, sampling
 from jaxbn.learning import counts as counting
 from jaxbn.model.layout import layout
-from jaxbn.numerics import binomial, chunks, random, sums
+from jaxbn.numerics import binomial, chunks, random, selection, sums
 
 KEY = jax.random.key(0)
 
@@ -201,6 +201,28 @@ def test_nuts_runs_its_chains_side_by_side(set_chunk):
     samples = jaxbn.bayes.nuts(KEY, coin, np.array([[0]] * 3 + [[1]] * 7), prior="uniform")
     assert float(samples.probs[..., 0].mean()) == pytest.approx(4 / 12, abs=0.02)
     assert len(np.unique(samples.probs[:, -1, 0])) == 4
+
+
+@pytest.mark.parametrize("numbers", [2**18, 2**25])
+def test_the_largest_draws_and_the_rows_totals_are_right_in_both_shapes(set_chunk, numbers):
+    set_chunk(numbers)
+    values = np.random.default_rng(0).normal(size=(50, 7)).astype(np.float32)
+    values[3, 2] = np.nan
+    expected = np.where(np.isnan(values).any(0), np.nan, -np.sort(-values, 0)[:4])
+    np.testing.assert_array_equal(selection.largest(values, 4), expected)
+    structure = jaxbn.Structure({"a": range(3), "b": range(2), "c": range(1)}, {"b": ["a"]})
+    cells = np.arange(20.0, dtype=np.float32).reshape(10, 2)
+    totals = np.add.reduceat(cells, [0, 3, 5, 7, 9]).repeat([3, 2, 2, 2, 1], 0)
+    np.testing.assert_array_equal(layout(structure).rows.total(cells), totals)
+
+
+def test_an_accelerators_rounds_leave_no_binomial_draw_unfinished(set_chunk):
+    """Rejection is most frequent at 20 trials with a chance of a half."""
+    drawn = []
+    for numbers in (2**18, 2**25):
+        set_chunk(numbers)
+        drawn.append(np.asarray(binomial.draw_binomial(KEY, jnp.full(2**18, 20), jnp.asarray(0.5))))
+    assert drawn[1].min() >= 0 and (drawn[0] != drawn[1]).mean() < 1e-4
 
 
 def test_a_bad_setting_is_named(set_chunk):

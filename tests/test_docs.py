@@ -90,6 +90,15 @@ def test_soft_evidence_teaches_a_neural_network_digits_from_their_sums(capsys, t
     assert (tmp_path / "digits.png").stat().st_size
 
 
+@pytest.mark.slow
+def test_the_example_of_a_design_makes_its_tables_and_figures(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    study = runpy.run_path(str(ROOT / "examples/error_bars.py"))["study"]
+    assert study.groupby(["network", "prior", "n"]).ngroups == 54
+    assert study.groupby("method").coverage.mean().idxmax() == "Default"
+    assert len(list(tmp_path.glob("*.png"))) == 2
+
+
 @pytest.mark.parametrize("name", ["learn_the_penalty", "own_objective"])
 @pytest.mark.slow
 def test_the_tuning_examples_improve_their_held_out_score(name, capsys):

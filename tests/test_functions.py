@@ -232,7 +232,7 @@ def test_the_default_interval_covers_a_case_that_sums_over_many_sparse_rows():
     """Half a case in each of 40 table rows of 5 rows each would make a chance of 2% look like 10%."""
     graph = Structure({"group": range(40), "event": ["no", "yes"]}, {"event": ["group"]})
     source = Network.from_tables(graph, {"group": [1 / 40] * 40, "event": [[0.98, 0.02]] * 40})
-    study = jaxbn.coverage_study(KEY, source, "event", {}, 200, ["weighted_rows", "jeffreys"], 200)
+    study = jaxbn.coverage_study(KEY, source, "event", {}, 200, ["weighted_rows", "jeffreys"], 1500)
     coverage = study.groupby("method").coverage.min()
     assert coverage["weighted_rows"] > 0.9 and coverage["jeffreys"] < 0.1
 
@@ -240,8 +240,10 @@ def test_the_default_interval_covers_a_case_that_sums_over_many_sparse_rows():
 def test_the_prior_acts_and_jeffreys_interval_is_still_held():
     rows = np.array([[group, int(k < (15 if group < 29 else 1))] for group in range(30) for k in range(30)])
     case = np.array([[29, -1]])
-    ends = np.array([jaxbn.interval(KEY, GROUPS, "event", rows, case, prior=prior) for prior in (0, 0.5, 50)])[
-        ..., 0, 1
-    ]
-    assert len(set(ends[:, 1])) == 3 and ends[2, 1] >= 51 / 130 - 1e-6
-    assert (ends[:, 0] < 0.008).all() and (ends[:, 1] > 0.145).all()  # Jeffreys' runs from 0.004 to 0.145.
+    ends = np.array(
+        [jaxbn.interval(KEY, GROUPS, "event", rows, case, prior=prior, draws=8000) for prior in (0, 0.5, 50)]
+    )
+    lower, upper = ends[..., 0, 1].T
+    assert upper[2] >= 51 / 130 - 1e-6
+    # Jeffreys' interval runs from 0.0036 to 0.145, and 8,000 draws give its upper end an error of 0.002.
+    assert (lower < 0.0045).all() and (upper > 0.139).all()

@@ -177,4 +177,4 @@ def test_a_built_in_method_takes_options_as_any_function_does():
         np.testing.assert_array_equal(jaxbn.interval(KEY, coin, "toss", tosses, case, method=method), expected)
     # The classifier and checkpoints know a method by its name and by the kind of model that it is for.
     conditional = jaxbn.interval_method(partial(jaxbn.interval_method("nuts"), conditional=True))
-    assert (conditional.name, conditional.tuned, conditional.traceable) == ("nuts", True, False)
+    assert (conditional.name, conditional.tuned, conditional.traceable) == ("nuts", True, True)

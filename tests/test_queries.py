@@ -450,3 +450,19 @@ def test_the_command_answers_a_table_with_intervals(tmp_path, monkeypatch, loans
     with pytest.warns(Notice, match="lacks 'amount'"):
         predicted = model.predict_table(pd.DataFrame({"age": [30], "housing": ["own"]})).iloc[0]
     close([bad["probability"], bad["lower"], bad["upper"]], predicted[["p_bad", "lower_bad", "upper_bad"]].tolist())
+
+
+def test_a_circuit_of_whole_products_gives_what_the_loop_does(monkeypatch):
+    structure = Structure({"a": range(2), "b": range(3), "c": range(2), "d": range(2)}, {"b": ["a"], "d": ["b", "c"]})
+    network = random_tables(structure, 3)
+    network = Network(structure, network.probs.at[:2].set(jnp.array([0.0, 1.0])))
+    rows = np.array([[-1, -1, -1, -1], [-1, 2, -1, 0], [1, -1, 0, 1], [0, -1, -1, 1]])
+
+    def answers(network, rows):
+        slopes = jax.grad(lambda network: jaxbn.query(network, ["a", "c"], rows[:3])[:, 0, 1].sum())(network)
+        return jaxbn.marginals(network, rows), jaxbn.expected_counts(network, rows[:3]).cells, slopes.probs
+
+    by_loop = jax.jit(answers)(network, rows)
+    monkeypatch.setattr("jaxbn.inference.problem.is_worth_unrolling", lambda *_: True)
+    by_products = jax.jit(lambda *arguments: answers(*arguments))(network, rows)
+    jax.tree.map(lambda found, expected: np.testing.assert_allclose(found, expected, atol=1e-6), by_products, by_loop)

@@ -87,7 +87,8 @@ def prepare(
     estimator = Estimator.build(needed.structure, target, classes, needed.recode(structure, data), masks, merged_prior)
     sampler = count_sampler(network, needed, n, draws)
     if is_wide():  # Batches are large there, and the estimates of many cases must fit in memory too.
-        sampler = replace(sampler, batch=chunk_size(sampler.batch, len(data) * len(classes)))
+        batches = -(-draws // chunk_size(sampler.batch, len(data) * len(classes)))
+        sampler = replace(sampler, batch=-(-draws // batches))
     return sampler, estimator
 
 

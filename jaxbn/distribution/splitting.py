@@ -122,7 +122,7 @@ def splitter(network: Network, needed: NeededCounts, n: Any, draws: int) -> Spli
         program = _sorted(program, levels, _sides(part_of_state, joints).min(0))
     # A block's draws are worked on many times, so they weigh far more in a chunk than the slots, which mostly rest.
     # That matters most on a CPU, where all of their working arrays should stay in the cache.
-    batch = chunk_size(draws, max((8 if is_wide() else 64) * width, slots // 16))
+    batch = chunk_size(draws, max((2 if is_wide() else 64) * width, slots // 16))
     ratios = random.GATHER_TWICE if draws * program.splits.size >= MANY_DRAWS and not is_wide() else random.GATHER_ONCE
     return Splitter(needed.structure.cells, slots, batch, ratios, program=program, chances=chances, n=jnp.asarray(n))
 

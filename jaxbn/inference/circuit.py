@@ -11,11 +11,12 @@ A circuit that does not rescale has no shifts. It is plain sums of products, so 
 import bisect
 import math
 from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Int
 
+from jaxbn.inference.dense import Product, Products, first_slot
 from jaxbn.inference.messages import Factor, pass_messages
 
 ONE, ZERO = 0, 1
@@ -30,7 +31,8 @@ Instructions = Int[np.ndarray, "blocks operands width"]
 
 
 class Recording(NamedTuple):
-    instructions: Instructions
+    instructions: Any
+    """`Instructions`, or `Products` if the circuit is dense."""
     result: Factor
     """The slots of the product of all that is left, with an axis for each variable that was not summed out."""
     steps: list[tuple[Factor, Factor, Factor]]
@@ -47,12 +49,14 @@ def record(
     rescale: bool,
     width: int | None = None,
     derivatives_in: Sequence[Factor] = (),
+    dense: bool = False,
 ) -> Recording:
     """The circuit that sums the variables of `order` out of `factors`, whose values are the slots of so many `inputs`.
 
     An instruction adds so many `terms`. With `rescale`, the result is right only up to a constant, but its logs stay
     near zero, where float32 is accurate. A block's `width` is chosen to suit the circuit, unless it is given.
     A circuit that sums out every variable, and does not rescale, can also give its `derivatives_in` some factors.
+    If it is `dense`, it is given as whole products, and only the slots of the result and the derivatives are kept.
     """
     recorder = Recorder(FIRST_INPUT + inputs, terms, rescale)
     steps = []
@@ -66,7 +70,12 @@ def record(
     left, right = recorder.as_two(pass_messages(factors, [[name] for name in order], send))
     result = recorder.multiply(left, right)
     derivatives = recorder.differentiate(result, derivatives_in)
-    instructions, renumbered = recorder.pack(width)
+    instructions: Instructions | Products
+    if dense:
+        instructions = Products.keeping(recorder.products, [result.values, *derivatives])
+        renumbered = instructions.renumbering(recorder.first, recorder.used)
+    else:
+        instructions, renumbered = recorder.pack(width)
 
     def moved(factor: Factor) -> Factor:
         return Factor(factor.scope, renumbered[factor.values])
@@ -77,11 +86,6 @@ def record(
         steps=[(moved(a), moved(b), moved(c)) for a, b, c in steps],
         derivatives=[renumbered[slots] for slots in derivatives],
     )
-
-
-def _first_slot(factor: Factor) -> int:
-    """This tells a factor from every other, since no two share a slot."""
-    return int(factor.values.flat[0])
 
 
 class Recorder:
@@ -95,10 +99,10 @@ class Recorder:
         # An instruction depends only on those of lower levels. Inputs are on level 0.
         self.levels: dict[int, list[tuple[np.ndarray, np.ndarray]]] = {}
         self.level_of_first_slot: dict[int, int] = {}
-        self.products: list[tuple[Factor, Factor, Factor]] = []
+        self.products: list[Product] = []
 
     def level(self, factor: Factor) -> int:
-        return self.level_of_first_slot.get(_first_slot(factor), 0)
+        return self.level_of_first_slot.get(first_slot(factor), 0)
 
     def as_two(self, bucket: list[Factor]) -> tuple[Factor, Factor]:
         """Two factors with the same product as the bucket. The smallest are multiplied first."""
@@ -133,21 +137,21 @@ class Recorder:
         Each factor enters one product. Its derivative is that product's, times the other factor, summed to its scope.
         """
         products = list(self.products)
-        needed = set(map(_first_slot, factors))
+        needed = set(map(first_slot, factors))
         for a, b, product in products:
-            if _first_slot(a) in needed or _first_slot(b) in needed:
-                needed.add(_first_slot(product))
-        derivatives = {_first_slot(result): Factor((), np.array(ONE, np.int32))}
+            if first_slot(a) in needed or first_slot(b) in needed:
+                needed.add(first_slot(product))
+        derivatives = {first_slot(result): Factor((), np.array(ONE, np.int32))}
         for a, b, product in reversed(products):
             for factor, other in [(a, b), (b, a)]:
-                if _first_slot(factor) in needed:
-                    derivative = derivatives[_first_slot(product)]
-                    if _first_slot(other) != ONE:
+                if first_slot(factor) in needed:
+                    derivative = derivatives[first_slot(product)]
+                    if first_slot(other) != ONE:
                         summed = [name for name in other.scope if name not in factor.scope]
                         derivative = self.multiply(derivative, other, summed)
-                    derivatives[_first_slot(factor)] = derivative
+                    derivatives[first_slot(factor)] = derivative
         return [
-            np.broadcast_to(derivatives[_first_slot(factor)].over(factor.scope), factor.values.shape)
+            np.broadcast_to(derivatives[first_slot(factor)].over(factor.scope), factor.values.shape)
             for factor in factors
         ]
 

@@ -12,6 +12,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Float, Int
 
 from jaxbn.inference.circuit import FIRST_INPUT, ONE, ZERO, Instructions
+from jaxbn.inference.dense import Products
 from jaxbn.numerics import safe, scaled
 from jaxbn.numerics.scaled import Scaled
 from jaxbn.numerics.selection import take
@@ -20,7 +21,9 @@ from jaxbn.numerics.sums import add_by_group
 Slots = Float[Array, "slots lanes"]
 
 
-def slot_count(instructions: Instructions, inputs: int) -> int:
+def slot_count(instructions: Instructions | Products, inputs: int) -> int:
+    if isinstance(instructions, Products):
+        return FIRST_INPUT + inputs + instructions.size
     return FIRST_INPUT + inputs + instructions.shape[0] * instructions.shape[2]
 
 
@@ -46,7 +49,7 @@ def upward(instructions: Instructions, slots: Slots, used: Int[Array, ""] | None
     return lax.fori_loop(0, used, lambda k, slots: run_block(slots, (positions[k], operands[k]))[0], slots)
 
 
-def upward_scaled(instructions: Instructions, inputs: Scaled, maximum: bool = False) -> Scaled:
+def upward_scaled(instructions: Instructions | Products, inputs: Scaled, maximum: bool = False) -> Scaled:
     """Returns all slots of a circuit that does not rescale, from its inputs `[inputs, lanes]` as scaled numbers.
 
     With `maximum`, each sum gives way to its largest term.
@@ -59,11 +62,14 @@ def upward_scaled(instructions: Instructions, inputs: Scaled, maximum: bool = Fa
         values = scaled.total(terms, maximum)
         return jax.tree.map(lambda old, new: _stored(old, positions, new), slots, values), None
 
-    count = slot_count(instructions, len(inputs.mantissa))
-    padding = [(FIRST_INPUT, count - FIRST_INPUT - len(inputs.mantissa)), (0, 0)]
+    given = FIRST_INPUT + len(inputs.mantissa)
+    count = given if isinstance(instructions, Products) else slot_count(instructions, len(inputs.mantissa))
+    padding = [(FIRST_INPUT, count - given), (0, 0)]
     slots = Scaled(
         jnp.pad(inputs.mantissa, padding).at[ONE].set(1), jnp.pad(inputs.exponent, padding).at[ZERO].set(scaled.LOWEST)
     )
+    if isinstance(instructions, Products):
+        return instructions.run(slots)
     return lax.scan(run_block, slots, _blocks(instructions, count))[0]
 
 

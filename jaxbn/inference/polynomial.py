@@ -27,7 +27,7 @@ from jaxbn.inference.traceback import Traceback, traceback_of
 from jaxbn.model.layout import TableRows, layout
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
-from jaxbn.numerics.chunks import chunk_size
+from jaxbn.numerics.chunks import chunk_size, is_wide
 from jaxbn.numerics.scaled import Scaled
 from jaxbn.numerics.selection import take
 
@@ -58,8 +58,8 @@ class Polynomial(NamedTuple):
     def lanes(self, wanted: int) -> int:
         """How many of the `wanted` rows or networks to work on at once."""
         slots = engine.slot_count(self.instructions, len(self.tables.cell) + len(self.state))
-        # The slots count for a quarter. That takes more memory, but gives each instruction more lanes.
-        return chunk_size(wanted, slots // 4)
+        # The slots count for less. That takes more memory, but gives each instruction more lanes.
+        return chunk_size(wanted, slots // (16 if is_wide() else 4))
 
     def load_tables(self, probs: Float[Array, "cells draws"]) -> Scaled:
         """The tables for a variable that is observed, and after them those for one that is missing."""
@@ -121,6 +121,7 @@ def polynomial(
     wanted: Wanted,
     kept: tuple[str, ...],
     target: str | None,
+    dense: bool = False,
 ) -> Polynomial:
     """Records the circuit of a `query_plan`, which was made for these `kept` and `observed` variables."""
     tables, table_factors = table_inputs(structure, plan.tables, set(plan.tables) - observed, target)
@@ -131,7 +132,9 @@ def polynomial(
     likelihoods = [Factor((name,), slots_of[name]) for name in plan.tables]
     varied = {"marginals": likelihoods, "counts": table_factors}.get(wanted, [])
     inputs = len(tables.cell) + len(slots)
-    recording = record(table_factors + likelihoods, plan.order, inputs, TERMS, rescale=False, derivatives_in=varied)
+    recording = record(
+        table_factors + likelihoods, plan.order, inputs, TERMS, rescale=False, derivatives_in=varied, dense=dense
+    )
     return Polynomial(
         tables=tables,
         rows=layout(structure).rows,

@@ -14,6 +14,7 @@ from jaxtyping import ArrayLike, Bool, Float, Int
 
 from jaxbn.errors import JaxbnError, TooLargeError, listing, notify
 from jaxbn.inference.blanket import Columns
+from jaxbn.inference.dense import is_worth_unrolling
 from jaxbn.inference.plan import Plan, cells_of, query_plan
 from jaxbn.inference.polynomial import Polynomial, Wanted, polynomial
 from jaxbn.inference.routing import FAR_SMALLER, FULL_PLAN_CELLS, WORTH_COMPILING, declared, require
@@ -102,7 +103,8 @@ def pose(
     if isinstance(rows, jax.core.Tracer):
         remedy = "name the only variables that the traced rows may lack in missing=[...]"
     plan.check_size("This query", remedy, MAX_QUERY_CELLS)
-    return Problem(polynomial(structure, plan, observed, wanted, kept, target), probs, rows, likelihoods)
+    dense = wanted != "cases" and is_worth_unrolling(plan, rows, math.prod(probs.shape[:-1]))
+    return Problem(polynomial(structure, plan, observed, wanted, kept, target, dense), probs, rows, likelihoods)
 
 
 def _plan_for(

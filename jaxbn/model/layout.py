@@ -15,8 +15,12 @@ from jax.typing import ArrayLike
 from jaxtyping import Float, Int, Shaped
 
 from jaxbn.model.structure import Structure
+from jaxbn.numerics.chunks import is_wide
 from jaxbn.numerics.selection import take
 from jaxbn.numerics.sums import sum_by_group
+
+NARROW = 8
+"""Table rows of up to this many cells are summed place by place on an accelerator."""
 
 HostOrDevice = TypeVar("HostOrDevice", np.ndarray, Array)
 
@@ -69,10 +73,19 @@ class TableRows(NamedTuple):
     """Each row's first cell."""
     widths: Int[np.ndarray, "table_rows"]
     """Each row's number of cells."""
+    places: Int[np.ndarray, "widest"] | None = None
+    """The numbers of the places in a row, if no row has more than `NARROW`."""
 
     def total(self, cells: Shaped[Array, "cells ..."]) -> Shaped[Array, "cells ..."]:
         """Returns, for each cell, the sum of its row."""
-        return sum_by_group(cells, self.of_cell, len(self.starts))[self.of_cell]
+        if self.places is None or not is_wide():
+            return sum_by_group(cells, self.of_cell, len(self.starts))[self.of_cell]
+        # An accelerator reads a few cells in a fixed order far more quickly than it scatters them.
+        total = jnp.zeros_like(cells, shape=(len(self.starts), *cells.shape[1:]))
+        for place in range(len(self.places)):
+            has_place = (place < self.widths).reshape(-1, *[1] * (cells.ndim - 1))
+            total += jnp.where(has_place, take(cells, self.starts + jnp.minimum(place, self.widths - 1)), 0)
+        return take(total, self.of_cell)
 
     def filled(self, probs: Float[Array, "cells ..."]) -> Float[Array, "cells ..."]:
         """Replaces each row of zeros, which is a row that no data reached, by the uniform distribution."""
@@ -107,7 +120,9 @@ def layout(structure: Structure) -> Layout:
     starts = np.cumsum(widths, dtype=np.int32) - widths
     row_of_cell = np.repeat(np.arange(len(widths), dtype=np.int32), widths)
     table_of_cell = np.repeat(np.arange(len(table_sizes), dtype=np.int32), table_sizes)
-    return Layout(Lookup.build(structure.offsets, members), TableRows(row_of_cell, starts, widths), table_of_cell)
+    places = np.arange(widths.max(), dtype=np.int32) if widths.max() <= NARROW else None
+    rows = TableRows(row_of_cell, starts, widths, places)
+    return Layout(Lookup.build(structure.offsets, members), rows, table_of_cell)
 
 
 def span(structure: Structure, name: str) -> slice:

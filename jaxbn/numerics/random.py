@@ -19,7 +19,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 from jaxtyping import Float, PRNGKeyArray, UInt32
 
-from jaxbn.numerics.chunks import join, map_blocks, split
+from jaxbn.numerics.chunks import is_wide, join, map_blocks, split
 from jaxbn.numerics.selection import places_of, take
 
 RawKey = UInt32[Array, "2"]
@@ -35,6 +35,10 @@ GATHER_TWICE = (4, 4)
 """Gathering earlier, and then again, runs about a tenth faster. It takes a second longer to compile."""
 FEWEST_TO_GATHER = 1024
 """A smaller array is finished in place, since gathering takes longer to compile than it could save."""
+ROUNDS_AT_ONCE = 3
+"""An accelerator makes this many rounds in one kernel, with no wait for the host to say whether they are needed."""
+LEFT_AFTER_THOSE, SPARE_ROOM = 16, 64
+"""It then has room for one draw in 16, and 64 more. A round must accept 70%, and so three leave one in 37."""
 
 
 def threefry(raw_key: RawKey, a: UInt32[Array, "..."], b: UInt32[Array, "..."]) -> tuple[Array, Array]:
@@ -110,20 +114,25 @@ def until_accepted(
     apart, once for each of the `ratios`. Each keeps its place in the streams, so this changes no draw.
     """
 
-    def rounds(stream: Array, draws: Array, places: Array, parameters: Any, most_pending: int) -> tuple[Array, Array]:
-        def one_round(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            stream, draws = carry
-            return stream + 2, jnp.where(draws < 0, propose(stream, places, *parameters), draws)
+    def one_round(stream: Array, draws: Array, places: Array, parameters: Any) -> tuple[Array, Array]:
+        return stream + 2, jnp.where(draws < 0, propose(stream, places, *parameters), draws)
 
+    def rounds(stream: Array, draws: Array, places: Array, parameters: Any, most_pending: int) -> tuple[Array, Array]:
         def unfinished(carry: tuple[Array, Array]) -> Array:
             stream, draws = carry
             return (stream < streams) & ((draws < 0).sum() > most_pending)
 
-        return lax.while_loop(unfinished, one_round, (stream, draws))
+        return lax.while_loop(unfinished, lambda carry: one_round(*carry, places, parameters), (stream, draws))
 
     def finish(stream: Array, draws: Array, places: Array, parameters: Any, ratios: tuple[int, ...]) -> Array:
-        room = len(draws) // ratios[0] if ratios else 0
-        stream, draws = rounds(stream, draws, places, parameters, room)
+        if ratios and is_wide():
+            for _ in range(ROUNDS_AT_ONCE):
+                stream, draws = one_round(stream, draws, places, parameters)
+            room = len(draws) // LEFT_AFTER_THOSE + SPARE_ROOM
+            ratios = ratios[:1]
+        else:
+            room = len(draws) // ratios[0] if ratios else 0
+            stream, draws = rounds(stream, draws, places, parameters, room)
         if not room:
             return draws
         # Spare room repeats the first place, which then gets the same draw more than once.

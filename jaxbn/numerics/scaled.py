@@ -68,14 +68,19 @@ class Scaled(NamedTuple):
         return safe.log(self.mantissa) + (self.exponent - unit).astype(self.mantissa.dtype) * math.log(2)
 
 
-def total(terms: Sequence[Scaled], maximum: bool = False) -> Scaled:
-    """Returns the sum of a few terms, or their `maximum`."""
-    top = functools.reduce(jnp.maximum, [term.only(term.mantissa != 0).exponent for term in terms])
+def total(terms: Sequence[Scaled], maximum: bool = False, axes: tuple[int, ...] = ()) -> Scaled:
+    """Returns the sum of a few terms, or their `maximum`. It is taken over their `axes` too."""
+
+    def largest(values: list[Array]) -> Array:
+        return functools.reduce(jnp.maximum, values).max(axes, keepdims=True)
+
+    top = largest([term.only(term.mantissa != 0).exponent for term in terms])
     # A zero must not set the scale of other terms. Where all are zero, the scale is that of their derivatives.
-    top_of_zeros = functools.reduce(jnp.maximum, [term.exponent for term in terms])
+    top_of_zeros = largest([term.exponent for term in terms])
     top = jnp.where(top > LOWEST, top, jnp.maximum(top_of_zeros, LOWEST))
-    result = Scaled.of(functools.reduce(jnp.maximum if maximum else jnp.add, [term.in_units(top) for term in terms]))
-    return Scaled(result.mantissa, result.exponent + top)
+    values = [term.in_units(top) for term in terms]
+    result = Scaled.of(largest(values) if maximum else functools.reduce(jnp.add, values).sum(axes, keepdims=True))
+    return Scaled(result.mantissa.squeeze(axes), (result.exponent + top).squeeze(axes))
 
 
 def _power_of_two(exponent: Int[Array, "..."], dtype: DTypeLike) -> Float[Array, "..."]:

@@ -5,7 +5,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import ArrayLike, Bool, Float, Int, Shaped
 
-from jaxbn.numerics.chunks import split
+from jaxbn.numerics.chunks import is_wide, split
 
 
 def take(values: Shaped[ArrayLike, "items ..."], where: Int[ArrayLike, "..."]) -> Shaped[Array, "..."]:
@@ -43,7 +43,10 @@ def counting_sort(groups: Int[Array, "items"], count: int) -> tuple[Int[Array, "
 
 
 def largest(values: Float[Array, "items *lanes"], k: int) -> Float[Array, "k *lanes"]:
-    """Returns the `k` largest along the first axis in falling order, or NaN if any is. A sort would be far slower."""
+    """Returns the `k` largest along the first axis in falling order, or NaN if any is. A CPU sorts far more slowly."""
+    if is_wide() and len(values) > k:  # There the loop below would launch a kernel for each item.
+        top, _ = lax.top_k(jnp.moveaxis(values, 0, -1), k)
+        return jnp.where(jnp.isnan(values).any(0)[None], jnp.nan, jnp.moveaxis(top, -1, 0))
 
     def insert(top: Array, new: Array) -> tuple[Array, None]:
         # Each place keeps its value, takes the new one, or takes the value that the new one pushes down from above.

@@ -154,5 +154,5 @@ def plot_replicates(replicates: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax.axhline(100 * first.level, color="0.4", linewidth=1, linestyle="--")
     ax.set(xlabel=f"{100 * first.level:g}% interval", ylabel="Replicates by their miss, %", ylim=(0, 101))
     ax.set_title(literal(f"{first.method}, N = {first.n:,}"))
-    ax.legend(edgecolor="none", fontsize="small", loc="lower left")
+    ax.legend(edgecolor="none", fontsize="small", loc="lower right")
     return ax

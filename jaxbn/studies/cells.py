@@ -47,8 +47,6 @@ class Runner:
         """Brings every method up to the study's replicates. A checkpoint may have left them at different numbers."""
         batch_size = self._batch_size(scorers)
         done = {label: tallies.of(cell, label).done for label in scorers}
-        if self.progress and any(done.values()):
-            self.progress(sum(done.values()))
         marks = sorted({*done.values(), self.replicates})
         for start, stop in pairwise(marks):
             behind = [label for label in scorers if done[label] <= start]

@@ -213,9 +213,11 @@ def coverage_study(
     blocks = []
     with checkpointed(checkpoint, parts, shared=mesh is not None and mesh.is_multi_process) as tallies:
         cells = {name: [Cell(name, *pair) for pair in product(priors, sizes)] for name in arms}
-        most_done = max(tallies.of(cell, label).done for name in arms for cell in cells[name] for label in by_label)
-        if most_done > replicates:
-            raise JaxbnError(f"{checkpoint} holds {most_done:,} replicates; ask for no fewer, or name another file.")
+        done = [tallies.of(cell, label).done for name in arms for cell in cells[name] for label in by_label]
+        if max(done) > replicates:
+            raise JaxbnError(f"{checkpoint} holds {max(done):,} replicates; ask for no fewer, or name another file.")
+        if progress and any(done):
+            progress(sum(done))
         for name, arm in arms.items():
             scorers = arm.scorers(level, int(draws), mesh)
             for cell in cells[name]:
