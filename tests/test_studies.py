@@ -395,7 +395,8 @@ jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 2)
 import jaxbn, numpy as np
 network = jaxbn.example_network("fig1")
-for options in [{"structure": "tan", "methods": "delta"}, {"structure": "naive", "methods": "laplace"}]:
+designs = [{"structure": "tan", "methods": "delta"}, {"structure": "naive", "methods": "laplace"}]
+for options in [*designs, {"methods": "svi", "per_replicate": True}]:
     one, two = (
         jaxbn.coverage_study(jax.random.key(0), network, "Payment", 3, 100, replicates=60, mesh=mesh, **options)
         for mesh in (None, jax.make_mesh((2,), ("all",)))

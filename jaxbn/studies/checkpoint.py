@@ -89,7 +89,7 @@ class Tallies:
 
 
 def _name(cell: Cell, label: str) -> str:
-    return f"{cell.network}, prior {cell.prior}, N {cell.n}, {label!r}"
+    return f"{cell.network!r}, prior {cell.prior}, N {cell.n}, {label!r}"
 
 
 def _as_json(tally: Tally) -> dict[str, Any]:

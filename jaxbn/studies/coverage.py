@@ -173,8 +173,8 @@ def coverage_study(
             question = FunctionValues.read(whole, estimand, its_target)
         arms[name] = Arm(jax.random.fold_in(cases_key, 1), question, by_label, truth)
         arms[name].check(priors, sizes, draws)
-        lines = sum(arm.question.real.values.size for arm in arms.values()) * len(by_label) * len(priors) * len(sizes)
-        results.check_size(lines * len(sources) // len(arms), replicates, per_replicate)
+    items = sum(arm.question.real.values.size for arm in arms.values())
+    results.check_size(items * len(by_label) * len(priors) * len(sizes), replicates, per_replicate)
     if baseline is not None and baseline not in by_label:
         raise not_found("method", baseline, by_label)
     if baseline is not None and per_replicate:
@@ -193,12 +193,12 @@ def coverage_study(
     }
     for name, arm in arms.items():
         whole = arm.question.population
-        parts[f"the network {name}, its cases or the graph to fit"] = (
+        parts[f"the network {name!r}, its cases or the graph to fit"] = (
             whole.network, whole.table, whole.target, whole.graph, whole.graph_name, arm.question.identity,
         )  # fmt: skip
         for label, entrant in arm.entrants.items():
             described = entrant.estimator.name, entrant.estimator.identity, entrant.limit
-            parts[f"the method {label!r} on the network {name}"] = code[label], described
+            parts[f"the method {label!r} on the network {name!r}"] = code[label], described
 
     runner = Runner(
         key=sets_key,

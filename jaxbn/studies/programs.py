@@ -3,11 +3,11 @@
 import hashlib
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import partial
 from typing import Any
 
 import jax
-from jax.stages import Compiled, Lowered
+from jax.stages import Compiled
 
 from jaxbn.numerics.chunks import numbers_per_chunk
 
@@ -15,21 +15,19 @@ MOST_KEPT = 32
 """The number of programs that outlast their study. Each holds memory maps, of which a process has a limited number."""
 
 
-@dataclass(frozen=True)
-class _Request:
-    """Two requests are equal if they would compile to the same program."""
-
-    identity: Hashable
-    lowered: Callable[[], Lowered] = field(compare=False)
-    options: dict[str, Any] | None = field(compare=False)
+_kept: dict[Hashable, Compiled] = {}
+"""The programs, with the one that was used last at the end."""
 
 
-@lru_cache(maxsize=MOST_KEPT)
-def _kept(request: _Request) -> Compiled:
-    return request.lowered().compile(request.options)
+def forget() -> None:
+    _kept.clear()
 
 
-forget = _kept.cache_clear
+def _kept_or_new(key: Hashable, new: Callable[[], Compiled]) -> Compiled:
+    program = _kept[key] = _kept.pop(key, None) or new()
+    for oldest in list(_kept)[:-MOST_KEPT]:
+        _kept.pop(oldest, None)
+    return program
 
 
 @dataclass(eq=False)
@@ -53,16 +51,17 @@ class Programs:
         """
         leaves, tree = jax.tree.flatten(arguments)
         types = tuple((jax.typeof(leaf), getattr(leaf, "sharding", None)) for leaf in leaves)
-        settings = numbers_per_chunk(), jax.config.read("jax_enable_x64")
+        settings = numbers_per_chunk(), jax.dtypes.canonicalize_dtype(float)
         key = identity, tree, types, settings
         if key in self.own:
             return self.own[key]
         if runs_users_code:
             lowered = jax.jit(function).lower(*arguments)
             text = lowered.as_text()
-            request = _Request((hashlib.sha256(text.encode()).digest(), key[1:]), lambda: lowered, options)
-            # The text does not show which Python function a callback runs.
-            self.own[key] = lowered.compile(options) if "callback" in text else _kept(request)
+            new = partial(lowered.compile, options)
+            digest = hashlib.sha256(text.encode()).digest()
+            # The text does not show which Python function a callback runs, so a program with one is not kept.
+            self.own[key] = new() if "callback" in text else _kept_or_new((digest, tree, types, settings), new)
         else:
-            self.own[key] = _kept(_Request(key, lambda: jax.jit(function).lower(*arguments), options))
+            self.own[key] = _kept_or_new(key, lambda: jax.jit(function).lower(*arguments).compile(options))
         return self.own[key]
