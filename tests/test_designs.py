@@ -82,7 +82,7 @@ def test_sums_in_float32_keep_the_mean_and_a_tiny_variance(seed, spread):
     widths = (0.5 + spread * np.random.default_rng(seed).normal(size=(20_000, 1))).astype(np.float32)
     judged = tally.Judged(jnp.stack([widths, 0 * widths, widths]), jnp.zeros(1))
     sums = tally.added(tally.no_sums(judged, False), judged, None, 19_990, tally.Scale(jnp.asarray, 1.0), 0.95, 20)
-    found = results.measures(tally.Tally(19_990, sums=sums).on_host(), None)
+    found = results.measures(tally.Tally(19_990, sums=sums).on_host())
     assert found["bias"] == pytest.approx(widths[:19_990].mean(dtype=float), rel=1e-7)
     assert found["bias_error"] == pytest.approx(stats.sem(widths[:19_990].astype(float)), rel=1e-3)
 
@@ -134,6 +134,33 @@ def test_a_function_of_ones_own_compiles_again_only_if_it_has_changed(compilatio
     assert not compilations
     margin[0] = 0.2
     assert study().width[0] == pytest.approx(0.4)
+
+
+@pytest.mark.slow
+def test_an_objective_of_ones_own_is_traced_again_in_each_study():
+    pull = [0.0]
+
+    def pulled(network, batch):
+        return jaxbn.mccl(network, batch) + pull[0] * ((network.probs - 0.5) ** 2).sum()
+
+    def limit():
+        estimator = jaxbn.study_estimator("tuned", objective=pulled, start="counted", penalty=1.0)
+        options = {"estimator": estimator, "truth": "limit"}
+        return jaxbn.coverage_study(KEY, Network(COIN, COINS.probs[0]), "y", {}, 50, None, 2, **options).probability[1]
+
+    assert limit() == pytest.approx(0.1, abs=1e-3)
+    pull[0] = 100.0
+    assert limit() == pytest.approx(0.5, abs=0.01)
+
+
+def test_the_rmses_difference_is_over_the_replicates_in_which_both_estimates_are_defined():
+    arguments = KEY, FIRST_CHAIN, "x", {"w": 0, "y": 1}, 3, ["delta", "unsmoothed_bootstrap"], 60
+    found = jaxbn.coverage_study(*arguments, draws=50, baseline="delta").rmse_difference.iloc[2]
+    each = jaxbn.coverage_study(*arguments, draws=50, per_replicate=True).query("state == 0")
+    errors = (each.estimate - each.probability).to_numpy().reshape(2, -1)
+    is_defined = np.isfinite(errors[1])
+    assert not is_defined.all()
+    assert found == pytest.approx(np.diff(np.sqrt((errors[:, is_defined] ** 2).mean(1)))[0], abs=1e-6)
 
 
 def test_networks_of_several_graphs_go_by_name():

@@ -159,6 +159,19 @@ class TunedRefits:
 
 
 @dataclass(frozen=True, eq=False)
+class _Afresh:
+    """A user's objective as a new object. JAX then traces it again, in case a value that it reads has changed."""
+
+    objective: Any
+
+    def __call__(self, *arguments: Any) -> Array:
+        return self.objective(*arguments)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.objective, name)
+
+
+@dataclass(frozen=True, eq=False)
 class TunedTables(Estimator):
     """Tables that are tuned by gradient, under a penalty that is chosen on held-out rows unless it is given."""
 
@@ -179,7 +192,8 @@ class TunedTables(Estimator):
 
     def prepared(self, pilot: Callable[[], Task]) -> "TunedTables":
         terms = self._start_terms(pilot())
-        return replace(self, terms=terms, start=self.start if terms else "counted")
+        objective = _Afresh(self.objective) if self.is_own else self.objective
+        return replace(self, objective=objective, terms=terms, start=self.start if terms else "counted")
 
     def takes_padding(self, structure: Structure, complete: bool) -> bool:
         return complete and cells_of(structure, structure.variables) <= MOST_MERGED_ROWS

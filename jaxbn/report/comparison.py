@@ -53,12 +53,14 @@ def plot_coverage(study: pd.DataFrame, ax: Axes | None = None, *, by: str = "n")
         >>> jaxbn.plot_coverage(study, by="probability").get_xlabel()
         'True probability'
     """
-    if by not in ("n", "probability"):
-        raise not_found("axis", by, ["n", "probability"])
+    axes = [name for name in ("n", "probability") if name in study]  # A study of an estimand has no probabilities.
+    if by not in axes:
+        raise not_found("axis", by, axes)
     ax = axes_or_new(ax)
     # The edges of the bands are drawn evenly spaced, at 0, 1, 2 and so on, with each band's point between two of them.
-    band_centres = np.searchsorted(BAND_EDGES[1:-1], study.probability, side="right") + 0.5
-    study = study.assign(x=study.n if by == "n" else band_centres)
+    study = study.assign(
+        x=study.n if by == "n" else np.searchsorted(BAND_EDGES[1:-1], study.probability, "right") + 0.5
+    )
     truths = list(study.truth.unique()) if "truth" in study else []
     ax.axhline(100 * study.level.iloc[0], color="0.4", linewidth=1, linestyle="--")
     lines = []

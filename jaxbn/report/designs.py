@@ -150,6 +150,8 @@ def plot_replicates(replicates: pd.DataFrame, ax: Axes | None = None) -> Axes:
     for chosen, colour, word in [(is_covered, "C0", "covered"), (~is_covered & is_defined, "C3", "missed")]:
         label = f"{word}: {chosen.mean():.1%}"
         ax.hlines(heights[chosen], lower[chosen], upper[chosen], colour, linewidth=0.8, label=label)
+        is_point = chosen & (lower == upper)
+        ax.plot(lower[is_point], heights[is_point], ".", color=colour, markersize=2)
     ax.axvline(truth, color="0.1", linewidth=1, label=f"truth: {truth:.3g}")
     ax.axhline(100 * first.level, color="0.4", linewidth=1, linestyle="--")
     ax.set(xlabel=f"{100 * first.level:g}% interval", ylabel="Replicates by their miss, %", ylim=(0, 101))

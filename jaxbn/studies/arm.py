@@ -71,7 +71,7 @@ class Arm:
             self._truths[scorer.label, None if truth.basis == EXACT else rows] = truth
         return truth
 
-    def block(self, cell: Cell, scorer: Scorer, tallies: Tallies, baseline: str | None) -> dict[str, Any]:
+    def block(self, cell: Cell, scorer: Scorer, tallies: Tallies) -> dict[str, Any]:
         """The result's rows for one method in one cell."""
         tally = tallies.on_host(cell, scorer.label)
         truth = self.truth_of(scorer, cell.n)
@@ -83,7 +83,7 @@ class Arm:
             "n": cell.n,
             **numbers,
             **self.question.columns(truth, cell.n),
-            **results.measures(tally, None if baseline is None else tallies.on_host(cell, baseline)),
+            **results.measures(tally),
             "seconds": tally.seconds / tally.timed,
             "level": scorer.level,
             "structure": self.question.population.graph_name,

@@ -175,6 +175,7 @@ def coverage_study(
         arms[name].check(priors, sizes, draws)
     items = sum(arm.question.real.values.size for arm in arms.values())
     results.check_size(items * len(by_label) * len(priors) * len(sizes), replicates, per_replicate)
+    baseline = None if baseline is None else str(baseline)
     if baseline is not None and baseline not in by_label:
         raise not_found("method", baseline, by_label)
     if baseline is not None and per_replicate:
@@ -224,7 +225,7 @@ def coverage_study(
                 truths = {label: arm.truth_of(scorer, cell.n) for label, scorer in scorers.items()}
                 runner.run(cell, scorers, truths, tallies)
             for its_prior, scorer, size in product(priors, scorers.values(), sizes):
-                blocks.append(arm.block(Cell(name, its_prior, size), scorer, tallies, baseline))
+                blocks.append(arm.block(Cell(name, its_prior, size), scorer, tallies))
     return results.frame_of(blocks)
 
 

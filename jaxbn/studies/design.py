@@ -24,7 +24,7 @@ class Cell(NamedTuple):
 
 def sources_of(network: Networks | Structure) -> dict[Hashable, Any]:
     """Each source of training sets, by its name or number. A lone one has the number 0."""
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(network)):
+    if isinstance(getattr(network, "probs", None), jax.core.Tracer):
         raise JaxbnError("A study cannot run under jit or vmap; give it a batch of networks, and it compiles itself.")
     if isinstance(network, Structure) or (isinstance(network, Network) and np.ndim(network.probs) == 1):
         return {0: network}
@@ -38,11 +38,13 @@ def sources_of(network: Networks | Structure) -> dict[Hashable, Any]:
     for name, source in sources.items():
         if not isinstance(source, Network) or np.ndim(source.probs) != 1:
             raise JaxbnError(f"Each network of a study must be one Network, and {name!r} is not.")
-    return sources
+    return {name.item() if isinstance(name, np.generic) else name: source for name, source in sources.items()}
 
 
 def targets_of(target: Targets | None, sources: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
     """Each source's target. They all have the same one, unless a mapping gives each its own."""
+    if isinstance(target, list):
+        raise JaxbnError("Give one target, or a mapping from each network's name to its own.")
     if not isinstance(target, Mapping):
         return dict.fromkeys(sources, target)
     if lacking := [name for name in sources if name not in target]:

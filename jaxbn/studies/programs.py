@@ -24,7 +24,7 @@ def forget() -> None:
 
 
 def _kept_or_new(key: Hashable, new: Callable[[], Compiled]) -> Compiled:
-    program = _kept[key] = _kept.pop(key, None) or new()
+    program = _kept[key] = _kept.pop(key) if key in _kept else new()
     for oldest in list(_kept)[:-MOST_KEPT]:
         _kept.pop(oldest, None)
     return program
@@ -51,7 +51,7 @@ class Programs:
         """
         leaves, tree = jax.tree.flatten(arguments)
         types = tuple((jax.typeof(leaf), getattr(leaf, "sharding", None)) for leaf in leaves)
-        settings = numbers_per_chunk(), jax.dtypes.canonicalize_dtype(float)
+        settings = numbers_per_chunk(), repr(jax.config.values)
         key = identity, tree, types, settings
         if key in self.own:
             return self.own[key]

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jaxbn.errors import TooLargeError
-from jaxbn.studies.tally import PAIRED, RECORDED, SCORES, Tally
+from jaxbn.studies.tally import BESIDE_BASELINE, PAIRED, RECORDED, SCORES, Tally
 
 MAX_LINES = 2**24
 """A result may have this many rows, which take about 3 GB."""
@@ -44,7 +44,7 @@ def frame_of(blocks: list[dict[str, Any]]) -> pd.DataFrame:
     return pd.DataFrame(columns).infer_objects()
 
 
-def measures(tally: Tally, baseline: Tally | None) -> dict[str, np.ndarray]:
+def measures(tally: Tally) -> dict[str, np.ndarray]:
     """Each measure with its Monte Carlo error, as Morris, White and Crowther (2019) give them, for each item."""
     if tally.records is not None:
         return dict(zip(RECORDED, tally.values.astype(float), strict=True))
@@ -55,20 +55,17 @@ def measures(tally: Tally, baseline: Tally | None) -> dict[str, np.ndarray]:
         for name in SCORES[:-1]:
             columns |= {name: means[name], f"{name}_error": np.sqrt(variances[name])}
         columns |= {"rmse": rmse, "rmse_error": np.sqrt(variances["squared_error"]) * _slope_of_root(rmse)}
-        if baseline is None:
+        if "bias_difference" not in means:
             return columns
         for name in (f"{score}_difference" for score in PAIRED[:-1]):
             columns |= {name: means[name], f"{name}_error": np.sqrt(variances[name])}
         # The delta method needs the covariance of the two mean squares, which follows from their difference's variance.
-        other_means, other_variances = _means(baseline)
-        other_rmse = np.sqrt(other_means["squared_error"])
-        own, other = _slope_of_root(rmse), _slope_of_root(other_rmse)
+        roots = np.sqrt([means["own_squares"], means["baselines_squares"]])
+        own, other = _slope_of_root(roots)
         variance = own * other * variances["squared_error_difference"]
-        variance += (own - other) * (own * variances["squared_error"] - other * other_variances["squared_error"])
-        return columns | {
-            "rmse_difference": rmse - other_rmse,
-            "rmse_difference_error": np.sqrt(np.maximum(variance, 0)),
-        }
+        variance += (own - other) * (own * variances["own_squares"] - other * variances["baselines_squares"])
+        error = np.sqrt(np.maximum(variance, 0))
+        return columns | {"rmse_difference": roots[0] - roots[1], "rmse_difference_error": error}
 
 
 def _slope_of_root(root: np.ndarray) -> np.ndarray:
@@ -78,7 +75,7 @@ def _slope_of_root(root: np.ndarray) -> np.ndarray:
 def _means(tally: Tally) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
     """Each score's mean, and the variance of that mean."""
     count, total, lost, squares = tally.values.astype(float)
-    names = [*SCORES, *(f"{name}_difference" for name in PAIRED)][: len(count)]
+    names = [*SCORES, *BESIDE_BASELINE][: len(count)]
     # An estimate that is 0/0 is left out. But a mean width would flatter a method that often gives no interval.
     is_whole = np.array([name.startswith(("width", "interval_score")) for name in names])
     count = np.where(is_whole[:, None] & (count < tally.done), np.nan, count)

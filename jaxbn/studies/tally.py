@@ -14,7 +14,8 @@ from jaxbn.numerics import safe
 SCORES = ("coverage", "truth_below", "truth_above", "undefined", "width", "interval_score", "bias", "squared_error")
 """Each interval gets these scores, in this order."""
 PAIRED = ("coverage", "width", "interval_score", "bias", "squared_error")
-"""If a study has a baseline, the differences from its scores follow, in this order."""
+BESIDE_BASELINE = (*(f"{name}_difference" for name in PAIRED), "own_squares", "baselines_squares")
+"""If a study has a baseline, these follow. The last two are the squared errors where both estimates are defined."""
 RECORDED = ("estimate", "lower", "upper", "coverage", "width", "interval_score")
 """These are kept of each replicate, if a study is asked for them."""
 
@@ -94,7 +95,7 @@ def recorded(judged: Judged, scale: Scale, level: float) -> Float[Array, "record
 
 
 def no_sums(judged: Judged, has_baseline: bool) -> np.ndarray:
-    return np.zeros((4, len(SCORES) + has_baseline * len(PAIRED), len(judged.truth)), judged.answers.dtype)
+    return np.zeros((4, len(SCORES) + has_baseline * len(BESIDE_BASELINE), len(judged.truth)), judged.answers.dtype)
 
 
 @partial(jax.jit, static_argnames=("scale", "level", "batch_size"))
@@ -107,6 +108,7 @@ def added(
     if baseline is not None:
         other = _scores(baseline, scale, level)
         listed += [scores[name] - other[name] for name in PAIRED]
+        listed += [jnp.where(jnp.isnan(listed[-1]), jnp.nan, each["squared_error"]) for each in (scores, other)]
     values = jnp.stack(listed, 1)
     values = jnp.where(jnp.arange(len(values))[:, None, None] < wanted, values, jnp.nan)
     batches = values.reshape(-1, batch_size, *values.shape[1:])
