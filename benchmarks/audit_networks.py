@@ -9,7 +9,7 @@ import audit_bounds
 import jax
 import jax.numpy as jnp
 import numpy as np
-from common import header, row
+from common import header, network, row
 from jax.scipy.special import logit
 from scipy import stats
 
@@ -153,7 +153,22 @@ def error_bounds():
     audit_bounds.coverage()
 
 
-PARTS = [functions, threshold_sizes, binomial, error_bounds]
+def sandwich():
+    """Naive Bayes is the wrong graph for both sources. Both methods tune it from counts, with a penalty of 1."""
+    header("Source", "Objective", "Method", "Coverage, %", "Worst case, %", "Width", "Seconds for a training set")
+    sources = {"fig1": (jaxbn.example_network(), "Payment"), "asia": (network("asia"), "bronc")}
+    for name, (source, target) in sources.items():
+        for words, objective in [("Log loss", "mccl"), ("Blend", "blend")]:
+            estimator = jaxbn.study_estimator(objective, start="counted", penalty=1)
+            options = {"structure": "naive", "estimator": estimator, "truth": "limit"}
+            study = jaxbn.coverage_study(KEY, source, target, 30, 2000, ["sandwich", "refits"], 200, **options)
+            for method, lines in study.groupby("method", sort=False):
+                coverages = (f"{100 * value:.1f}" for value in (lines.coverage.mean(), lines.coverage.min()))
+                row(name, words, f"`{method}`", *coverages, f"{lines.width.mean():.3f}", f"{lines.seconds.mean():.4f}")
+            jax.clear_caches()
+
+
+PARTS = [functions, threshold_sizes, binomial, error_bounds, sandwich]
 
 
 def report(only):

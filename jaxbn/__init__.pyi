@@ -117,5 +117,7 @@ from .tuning.objectives import Margin as Margin
 from .tuning.objectives import WeightedError as WeightedError
 from .tuning.objectives import mccl as mccl
 from .tuning.objectives import ordinal_costs as ordinal_costs
+from .tuning.parametrisations import noisy_or as noisy_or
+from .tuning.parametrisations import tied_tables as tied_tables
 
 __version__: str

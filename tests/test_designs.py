@@ -113,7 +113,7 @@ def test_a_design_compiles_as_one_cell_does_and_a_repeated_study_not_at_all(comp
         jaxbn.coverage_study(KEY, networks, "x", 5, methods=["dirichlet", "delta"], replicates=10, draws=50, **design)
         return len(compilations)
 
-    assert study(FIRST_CHAIN, n=30) > 0
+    assert study(Network(CHAIN, np.asarray(CHAINS.probs[0])), n=30) > 0
     assert study(CHAINS, n=[30, 900], prior=[0.5, 1, 2]) == 0
 
 

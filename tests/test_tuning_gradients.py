@@ -317,8 +317,6 @@ def test_traced_runs_equal_plain_ones_and_the_last_loss_has_the_optimums_gradien
     assert gradient(20.0, -1) == pytest.approx(difference(lambda size: run(20 + size).losses[-1], 0.5), rel=0.01)
     with pytest.warns(Notice, match="only the last"):
         assert np.isnan(gradient(20.0, 3))
-    with pytest.raises(JaxbnError, match="first derivatives only"):
-        jax.eval_shape(jax.hessian(lambda penalty: held_out_loss(run(penalty))), 20.0)
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """Posteriors that have no closed form, drawn by NUTS or by variational inference."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -20,6 +21,7 @@ from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
 from jaxbn.numerics.chunks import is_wide
+from jaxbn.numerics.derivatives import refusing_derivatives
 
 MAX_CELLS = 20_000
 """This bounds the time of a run, since every step of NUTS or SVI takes a gradient in all the cells."""
@@ -190,7 +192,7 @@ def nuts(
 
     _check_size(structure, check_count(chains, "chains", 2) * check_count(draws, "draws", 8))
     warmup = check_count(warmup, "warm-up steps")
-    program = partial(model, structure, with_merged_rows(structure, data), **options)
+    program = _program(structure, data, options)
     kernel = NUTS(program, target_accept_prob=target_accept, init_strategy=init_to_uniform(radius=1))
 
     def together(run_chain: Any) -> Any:
@@ -273,7 +275,7 @@ def svi(
     from numpyro.infer.autoguide import AutoLowRankMultivariateNormal
 
     _check_size(structure, check_count(draws, "draws"))
-    program = partial(model, structure, with_merged_rows(structure, data), **options)
+    program = _program(structure, data, options)
     fit_key, draw_key = jax.random.split(key)
     guide = AutoLowRankMultivariateNormal(program, init_loc_fn=init_to_mean, rank=min(8, structure.cells // 2))
     # The rate stays high enough to the end that a bound which can still rise is seen to.
@@ -292,6 +294,17 @@ def svi(
     if not converged:
         raise NotConvergedError(f"The bound had not settled after {steps:,} steps; allow more, or use nuts.", samples)
     return samples
+
+
+def _program(structure: Structure, data: Any, options: dict[str, Any]) -> Callable[[], Network]:
+    """The model that a sampler runs, with its rows merged."""
+
+    def constant(leaf: Any) -> Any:
+        message = "The draws of nuts and svi have no derivative; differentiate those of bayes.posterior."
+        return refusing_derivatives(message, leaf) if isinstance(leaf, jax.core.Tracer) else leaf
+
+    data, options = jax.tree.map(constant, (with_merged_rows(structure, data), options))
+    return partial(model, structure, data, **options)
 
 
 def _only_if(converged: Bool[Array, ""], samples: Samples) -> Samples:

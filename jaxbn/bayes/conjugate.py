@@ -303,7 +303,7 @@ def _log_sample(key: PRNGKeyArray, rows: TableRows, concentration: Array, draws:
     """Draws each table row as independent Gamma variables over their sum, in logarithms throughout."""
     shapes = jnp.broadcast_to(concentration[:, None], (len(concentration), draws))
     logs = random.in_blocks(random.log_gamma, random.raw_key_of(key), shapes)
-    logs -= jax.ops.segment_max(logs, rows.of_cell, len(rows.starts))[rows.of_cell]
+    logs -= jax.ops.segment_max(jax.lax.stop_gradient(logs), rows.of_cell, len(rows.starts))[rows.of_cell]
     return (logs - jnp.log(rows.total(jnp.exp(logs)))).T
 
 

@@ -205,7 +205,9 @@ def read_joint(circuit: Polynomial, slots: Scaled) -> Float[Array, "results lane
 def read_log_proba(circuit: Polynomial, slots: Scaled) -> Float[Array, "results lanes"]:
     """The logarithm of `read_joint`, without its underflow."""
     joint = slots.take(circuit.result)
-    return safe.log_softmax(joint.log(joint.top(0)), 0)
+    # The total is summed before its logarithm is taken, so that a class of probability 0 has its derivative in it.
+    total = joint.relative(0).sum(0, keepdims=True)
+    return jnp.where(total > 0, joint.log(joint.top(0)) - safe.finite(safe.log(total)), jnp.nan)
 
 
 def read_log_joint(circuit: Polynomial, slots: Scaled) -> Float[Array, "results lanes"]:

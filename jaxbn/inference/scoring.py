@@ -17,7 +17,9 @@ from jaxbn.inference.gaps import both_logs, sum_gaps
 from jaxbn.inference.problem import read_joint, read_log_proba, solve_for_classes
 from jaxbn.inference.routing import Route, route_for, route_for_traced, summary
 from jaxbn.inference.soft import SoftEvidence
+from jaxbn.inference.zeros import right_at_zeros
 from jaxbn.model.encoding import checked
+from jaxbn.model.layout import layout
 from jaxbn.model.network import Network, single
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
@@ -97,7 +99,7 @@ def predict_proba(
     """
     if soft is not None:
         return solve_for_classes(read_joint, network, target, data, soft, missing)
-    return map_scores(Partial(_proba_of), network.structure, single(network), target, data, missing)
+    return _predicted(Partial(_proba_of), network, target, data, missing)
 
 
 def predict_log_proba(
@@ -137,7 +139,7 @@ def predict_log_proba(
     """
     if soft is not None:
         return solve_for_classes(read_log_proba, network, target, data, soft, missing)
-    return map_scores(Partial(log_proba_of), network.structure, single(network), target, data, missing)
+    return _predicted(Partial(log_proba_of), network, target, data, missing)
 
 
 def _proba_of(scores: Float[Array, "rows classes 1"]) -> Float[Array, "rows classes"]:
@@ -160,13 +162,29 @@ def map_scores(
 
     So the scores of all rows and draws are never held at once. `probs` holds one network's tables, or a batch of draws.
     """
+    arguments, beyond = _planned(structure, probs, target, data, missing)
+    return score(finish, probs, *arguments, beyond)
+
+
+def _planned(
+    structure: Structure, probs: Any, target: str, data: Any, missing: Collection[str] | None
+) -> tuple[tuple[Any, Blanket, Route | None], tuple[int, ...]]:
+    """The last four arguments of `score`, with the static one apart."""
     rows, direct, route = prepared(structure, target, data, None if isinstance(probs, Logs) else probs, missing)
     if route is None or not is_wide() or not _is_local(rows):
-        return score(finish, probs, rows, direct, route)
+        return (rows, direct, route), ()
     # The counts are rounded up, so that batches with about as many gaps share a kernel.
     counts = summary(_rows_beyond_each_way, rows, route)
-    beyond = tuple(min(len(rows), bucket(int(count), FEWEST_APART)) for count in counts)
-    return score(finish, probs, rows, direct, route, beyond)
+    return (rows, direct, route), tuple(min(len(rows), bucket(int(count), FEWEST_APART)) for count in counts)
+
+
+def _predicted(finish: Partial, network: Network, target: str, data: Any, missing: Collection[str] | None) -> Array:
+    """One network's `map_scores`, with a derivative that is right at a cell of 0 too."""
+    probs = single(network)
+    arguments, beyond = _planned(network.structure, probs, target, data, missing)
+    if not isinstance(probs, jax.core.Tracer):
+        return score(finish, probs, *arguments, beyond)
+    return right_at_zeros(partial(score, finish, beyond=beyond), probs, layout(network.structure).rows, arguments)
 
 
 def _rows_beyond_each_way(data: Int[Array, "rows variables"], route: Route) -> list[Int[Array, ""]]:

@@ -79,6 +79,15 @@ def by_refits(
     return study_estimator(estimator).refits(key, training, target, remainder)
 
 
+@register("sandwich", tuned=True)
+def by_sandwich(key: PRNGKeyArray, training: Training, target: str, **options: Any) -> Plausible:
+    """A normal approximation around the optimum of `tune`. The options are the fields of `Optimum`."""
+    from jaxbn.intervals.estimators import Task
+    from jaxbn.intervals.sandwich import Optimum
+
+    return Optimum(**options).influences(key, Task.of(training, target))
+
+
 @register("unsmoothed_bootstrap", prior=0.0)
 @register("parametric_bootstrap")
 def by_bootstrap(key: PRNGKeyArray, training: Training, target: str | None, *, prior: float | None = None) -> Plausible:
@@ -212,8 +221,8 @@ def interval(
 ) -> tuple[Float[Array, "cases classes"], Float[Array, "cases classes"]]:
     """Computes the interval of P(target | case) for a network that is fitted to training rows.
 
-    The tables are counted, unless the method is "laplace", which fits the default model, or "refits" or "conditional",
-    which tune them.
+    The tables are counted, unless the method is "laplace", which fits the default model, or "refits", "sandwich" or
+    "conditional", which tune them.
 
     The default method fits rows with gaps by EM, so it is right when values are missing at random. The bootstraps and
     the Dirichlet and delta methods count table by table, with a notice if the rows show that this is biased.

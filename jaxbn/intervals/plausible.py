@@ -19,6 +19,7 @@ from jaxbn.model.encoding import checked
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
+from jaxbn.numerics.derivatives import refusing_derivatives
 
 
 def plausible_networks(
@@ -111,6 +112,7 @@ def drawn_and_fitted(
     ):
         return by_counting(weighted_rows.shared_weights(for_rows, counts, data, draws, n))
 
+    prior = refusing_derivatives("Refits by EM have no derivative; differentiate em, or use method='dirichlet'.", prior)
     is_summed = needs_summing(structure, data)
     plain_counts, summed = split_rows(structure, data, jnp.ones(len(data)), missing)
     plain = Counts(structure, plain_counts)

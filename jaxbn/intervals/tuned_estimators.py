@@ -159,8 +159,8 @@ class TunedRefits:
 
 
 @dataclass(frozen=True, eq=False)
-class _Afresh:
-    """A user's objective as a new object. JAX then traces it again, in case a value that it reads has changed."""
+class Afresh:
+    """A user's function as a new object. JAX then traces it again, in case a value that it reads has changed."""
 
     objective: Any
 
@@ -192,7 +192,7 @@ class TunedTables(Estimator):
 
     def prepared(self, pilot: Callable[[], Task]) -> "TunedTables":
         terms = self._start_terms(pilot())
-        objective = _Afresh(self.objective) if self.is_own else self.objective
+        objective = Afresh(self.objective) if self.is_own else self.objective
         return replace(self, objective=objective, terms=terms, start=self.start if terms else "counted")
 
     def takes_padding(self, structure: Structure, complete: bool) -> bool:
@@ -212,14 +212,7 @@ class TunedTables(Estimator):
         if member(self.objective, "hard", None):
             problem = Problem.build(start, task.target, task.data, self.objective, task.weights, frozen, 0.0)
             return Network(start.structure, guarded.traced_tables(problem, minibatches=False))
-        with jax.enable_x64(True), warnings.catch_warnings(action="ignore", category=Notice):
-            start = Network(start.structure, jnp.asarray(start.probs, float))
-            options: Any = {"weights": task.weights, "frozen": frozen, "tolerance": LIMIT_TOLERANCE}
-            result = tune(start, task.target, task.data, self.objective, steps=LIMIT_STEPS, **options)
-            probs = np.asarray(result.network.probs)
-        if not result.converged:
-            notify(f"Tuning toward the limit of {self.name!r} had not converged, so that limit is only approximate.")
-        return Network(start.structure, jnp.asarray(probs))
+        return tuned_to_limit(start, task, self.objective, self.name, frozen=frozen)
 
     def refits(self, key: PRNGKeyArray, training: Training, target: str, remainder: bool) -> Plausible:
         """Each refit starts from a draw of the starting model's own errors, as the classifier's do."""
@@ -235,7 +228,7 @@ class TunedTables(Estimator):
         else:
             is_merged = self.takes_padding(task.structure, task.complete)
             errors, left_out = start.errors(
-                errors_key, terms, row_weights if is_merged else _merged(task, row_weights)[1]
+                errors_key, terms, row_weights if is_merged else merged_rows(task, row_weights)[1]
             )
             starts = start.drawn_tables(starts_key, terms, errors)
         network = Network(problem.free.start.structure, guarded.traced_tables(problem))
@@ -260,7 +253,7 @@ class TunedTables(Estimator):
             weights = jnp.concatenate([weights, weights * (fold_of_row[None] != np.arange(guarded.FOLDS)[:, None])])
 
         # The first of these weights are those of all rows, and each of the others lacks a fold.
-        distinct, merged_weights = _merged(task, weights)
+        distinct, merged_weights = merged_rows(task, weights)
         fit = None
         if terms:
             fits = jax.lax.map(lambda some: TracedFit.to(terms, distinct, some, task.complete, True), merged_weights)
@@ -281,6 +274,22 @@ class TunedTables(Estimator):
         if penalty is None:
             penalty = guarded.traced_penalty(problem, starts.probs[1:], weights[:1] - weights[1:])
         return replace(problem, penalty=penalty), fit
+
+
+def tuned_to_limit(start: Any, task: Task, objective: Any, name: str, **options: Any) -> Network:
+    """Tunes a network, or the parameters of a `build`, with no penalty and in float64."""
+    with jax.enable_x64(True), warnings.catch_warnings(action="ignore", category=Notice):
+        start = jax.tree.map(lambda leaf: jnp.asarray(leaf, float) if _is_float32(leaf) else leaf, start)
+        options |= {"weights": task.weights, "steps": LIMIT_STEPS, "tolerance": LIMIT_TOLERANCE}
+        result = tune(start, task.target, task.data, objective, **options)
+        probs = np.asarray(result.network.probs)
+    if not result.converged:
+        notify(f"Tuning toward the limit of {name!r} had not converged, so that limit is only approximate.")
+    return Network(result.network.structure, jnp.asarray(probs))
+
+
+def _is_float32(leaf: Any) -> bool:
+    return getattr(leaf, "dtype", None) == np.float32
 
 
 def _terms_for(terms: Terms | None, task: Task) -> Terms:
@@ -304,7 +313,7 @@ def _terms_for(terms: Terms | None, task: Task) -> Terms:
     return terms
 
 
-def _merged(task: Task, weights: Float[Array, "sets rows"]) -> tuple[Int[Array, "distinct variables"], Array]:
+def merged_rows(task: Task, weights: Float[Array, "sets rows"]) -> tuple[Int[Array, "distinct variables"], Array]:
     """The distinct rows and each set of `weights` summed over equal rows, as the classifier's table has them."""
     names = task.structure.variables
     most = len(task.data)
@@ -318,7 +327,7 @@ def _merged(task: Task, weights: Float[Array, "sets rows"]) -> tuple[Int[Array, 
 
 def fit_distinct_rows(terms: Terms, task: Task, with_network: bool) -> TracedFit:
     """Fits the default model's terms to a task."""
-    distinct, weights = _merged(task, jnp.asarray(task.weights)[None])
+    distinct, weights = merged_rows(task, jnp.asarray(task.weights)[None])
     return TracedFit.to(terms, distinct, weights[0], task.complete, with_network)
 
 

@@ -24,6 +24,7 @@ from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
 from jaxbn.numerics.anderson import History
 from jaxbn.numerics.chunks import bucket
+from jaxbn.numerics.implicit import Reasons, at_optimum
 from jaxbn.numerics.linear import dot
 
 DEFAULT_STEPS = 1000
@@ -36,6 +37,15 @@ SMOOTHING = 0.01
 """A start that makes some row impossible is mixed with this share of uniform tables."""
 LEAST_KEPT, LEAST_ROOT = 0.25, 1e-4
 """A leap shrinks a cell's square root to no less than this share, or this size. EM is slow to revive a tiny cell."""
+_NO_DERIVATIVE = Reasons._make(
+    f"The gradient through em is NaN, because {reason}."
+    for reason in (
+        "EM stopped short of an optimum; allow more steps, or lower the tolerance",
+        "the likelihood has no smooth maximum there; raise the prior, or use float64",
+        "the rows leave the tables undetermined, or nearly so; raise the prior, or use float64",
+        "only the last of its losses has a gradient",
+    )
+)
 
 ByCell = Float[Array, "cells"]
 
@@ -228,8 +238,32 @@ def _em(
 ) -> EMResult:
     dtype = jnp.result_type(start.probs.dtype, jnp.float32)
     added = plain_counts.astype(dtype) + jnp.asarray(prior).astype(dtype)
-    result, _ = maximise(Network(start.structure, start.probs.astype(dtype)), added, summed, tolerance, steps)
-    return result._replace(losses=result.losses / jnp.where(total > 0, total, 1).astype(dtype))
+    structure = start.structure
+    rows = layout(structure).rows
+    total = jnp.where(total > 0, total, 1).astype(dtype)
+    constants = lax.stop_gradient((Network(structure, start.probs.astype(dtype)), added, summed, tolerance))
+    result, expected = maximise(*constants, steps)
+    fitted = result.network.probs
+
+    def network_at(shifts: ByCell) -> Network:
+        weights = fitted * jnp.exp(shifts)
+        # Dividing by the fitted rows' own sums gives exactly the fitted tables at shifts of 0.
+        return Network(structure, weights * safe.divide(rows.total(fitted), rows.total(weights)))
+
+    def loss(shifts: ByCell) -> Float[Array, ""]:
+        network = network_at(shifts)
+        log_likelihood = (added * jnp.where(fitted > 0, safe.log(network.probs), 0)).sum()
+        if len(summed.cases):
+            cases = summed.cases.astype(dtype)
+            _, logs = expect_unchecked(network, summed.data, cases, summed.missing)
+            log_likelihood += (cases * safe.finite(logs)).sum()
+        return -log_likelihood / total
+
+    # The loss's curvature in a cell grows with the rows in it. One more keeps an empty cell's scale finite.
+    scale = jnp.sqrt(total / (added + expected + 1))
+    losses = result.losses / lax.stop_gradient(total)
+    shifts, losses = at_optimum(loss, scale, jnp.zeros_like(fitted), losses, result.converged, _NO_DERIVATIVE)
+    return result._replace(network=network_at(shifts), losses=losses)
 
 
 class _Progress(NamedTuple):

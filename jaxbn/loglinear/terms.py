@@ -33,6 +33,7 @@ from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import devices, safe
 from jaxbn.numerics.chunks import Progress
+from jaxbn.numerics.derivatives import refusing_derivatives
 from jaxbn.numerics.sweep import Sweep
 
 
@@ -242,6 +243,10 @@ def fit_terms(
     visible = without_hidden(terms.structure) if terms.components > 1 else terms.structure
     rows = checked(visible, data)
     row_weights = np.ones(len(rows)) if weights is None else checked_weights(weights, len(rows))
+    if isinstance(row_weights, jax.core.Tracer):
+        row_weights = refusing_derivatives(
+            "The default model's fit has no derivative; use tune, which has.", row_weights
+        )
     classes = len(visible.states[terms.target])
     sample = Sample.build(terms.states, classes, rows, row_weights, Sweep(devices.flat(mesh)))
     return fit_sample(terms, sample, Start.zeros(terms.prior, classes))[0]

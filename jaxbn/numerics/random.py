@@ -33,6 +33,8 @@ GATHER_ONCE = (6,)
 """Pending draws are gathered once they are at most one in so many. One round leaves about one binomial in eight."""
 GATHER_TWICE = (4, 4)
 """Gathering earlier, and then again, runs about a tenth faster. It takes a second longer to compile."""
+NEARLY_NORMAL = 100
+"""From this shape on, the exact derivative of a Gamma draw is slow, and its approximation is within 1e-4."""
 FEWEST_TO_GATHER = 1024
 """A smaller array is finished in place, since gathering takes longer to compile than it could save."""
 ROUNDS_AT_ONCE = 3
@@ -189,5 +191,26 @@ def _boosted_gamma(raw_key: RawKey, stream: Array | int, shape: Floats) -> tuple
         log_ratio = jnp.where(jnp.abs(t) < 0.05, series, 3 * d * (jnp.log1p(t) - t + t**2 / 2 - t**3 / 3))
         return jnp.where(jnp.log(u) < log_ratio, d * (1 + t) ** 3, -1)
 
-    boosted = until_accepted(propose, jnp.full_like(shape, -1), (shape + 2 / 3,), streams=255)
+    d = lax.stop_gradient(shape) + 2 / 3
+    boosted = _following_shape(shape + 1, until_accepted(propose, jnp.full_like(d, -1), (d,), streams=255))
     return boosted, jnp.log(uniform(raw_key, first_stream, shape.shape, shape.dtype)) / shape
+
+
+@jax.custom_jvp
+def _following_shape(shape: Floats, draws: Floats) -> Floats:
+    """Returns Gamma draws, with the derivative in their shape that keeps each at its quantile (Figurnov et al. 2018).
+
+    The derivative of the accepted proposal would be biased, since the shape also decides which proposal that is.
+    """
+    return draws
+
+
+@_following_shape.defjvp
+def _change_with_shape(primals: tuple[Floats, Floats], tangents: tuple[Floats, Floats]) -> tuple[Floats, Floats]:
+    shape, draws = primals
+    draws = _following_shape(shape, draws)
+    is_small = shape < NEARLY_NORMAL
+    exact = lax.random_gamma_grad(jnp.where(is_small, shape, 1), jnp.where(is_small, draws, 1))
+    # A large shape has next to no rejection, so there the proposal's own derivative serves.
+    root = jnp.cbrt(draws / (shape - 1 / 3))
+    return draws, jnp.where(is_small, exact, root**2 * (3 - root) / 2) * tangents[0]

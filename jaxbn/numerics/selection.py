@@ -1,5 +1,9 @@
 """These functions pick items and order statistics out of arrays, in forms that XLA vectorises on a CPU."""
 
+from functools import partial
+from typing import Any
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -42,6 +46,7 @@ def counting_sort(groups: Int[Array, "items"], count: int) -> tuple[Int[Array, "
     return jnp.zeros_like(places).at[places].set(jnp.arange(len(places), dtype=jnp.int32), unique_indices=True), places
 
 
+@partial(jax.custom_jvp, nondiff_argnums=(1,))
 def largest(values: Float[Array, "items *lanes"], k: int) -> Float[Array, "k *lanes"]:
     """Returns the `k` largest along the first axis in falling order, or NaN if any is. A CPU sorts far more slowly."""
     if is_wide() and len(values) > k:  # There the loop below would launch a kernel for each item.
@@ -54,3 +59,10 @@ def largest(values: Float[Array, "items *lanes"], k: int) -> Float[Array, "k *la
         return jnp.maximum(top, jnp.minimum(new[None], above)), None
 
     return lax.scan(insert, jnp.full((k, *values.shape[1:]), -jnp.inf, values.dtype), values)[0]
+
+
+@largest.defjvp
+def _largest_with_change(k: int, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """The loop's own gradient would keep all `k` values for every item."""
+    _, places = lax.top_k(jnp.moveaxis(lax.stop_gradient(primals[0]), 0, -1), k)
+    return largest(primals[0], k), jnp.take_along_axis(tangents[0], jnp.moveaxis(places, -1, 0), 0)

@@ -126,7 +126,7 @@ def _upper_end(draws: ByFamily, tail: float, reduced: Array | None) -> ByItem:
         stretch = jnp.maximum(ndtri(tail if reduced is None else reduced) / ndtri(1 / (size + 1)), 1).astype(end.dtype)
         end += (stretch - 1) * (end - jnp.nanmean(draws, -1))
     # An end that gives any weight to an infinite draw is far beyond the others, and becomes infinite again.
-    end = jnp.where(jnp.abs(end) > HUGE * 1e-8, end * jnp.inf, end)
+    end = jnp.where(jnp.abs(end) > HUGE * 1e-8, jax.lax.stop_gradient(end * jnp.inf), end)
     return jnp.nanmax(jnp.where(undefined < size, end, jnp.nan), 0)
 
 

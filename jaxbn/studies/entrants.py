@@ -12,7 +12,8 @@ from jaxbn.intervals.estimators import Counted, Estimator, Task
 from jaxbn.intervals.methods import by_bootstrap, by_delta, by_dirichlet, by_sampler, interval_method, reads_only_counts
 from jaxbn.intervals.named_estimators import study_estimator
 from jaxbn.intervals.protocol import Method, NamedMethod, attribute_of, traceable
-from jaxbn.intervals.tuned_estimators import DefaultModel, TunedTables
+from jaxbn.intervals.sandwich import Optimum
+from jaxbn.intervals.tuned_estimators import Afresh, DefaultModel, TunedTables
 from jaxbn.model.structure import Structure
 from jaxbn.studies.checkpoint import built_in
 from jaxbn.studies.population import Population
@@ -37,7 +38,7 @@ class Entrant:
     @property
     def fits_rows(self) -> bool:
         """Whether it is one of our methods that run their estimator on the rows."""
-        return isinstance(self.method, NamedMethod) and self.method.tuned and self.method.is_default
+        return _name(self.method) in ("laplace", "refits", "sandwich")
 
     @property
     def traceable(self) -> bool:
@@ -93,6 +94,12 @@ class Entrant:
         """
         if not self.fits_rows:
             return self
+        if _name(self.method) == "sandwich":
+            options = getattr(self.method, "options", {})
+            functions = {name: Afresh(options[name]) for name in ("objective", "build") if callable(options.get(name))}
+            return replace(
+                self, method=interval_method(self.method, **functions), estimator=Optimum(**options | functions)
+            )
         remainder = getattr(self.method, "options", {}).get("remainder", truth == "network")
         return self._running(self.estimator.prepared(pilot), remainder=remainder)
 
@@ -135,7 +142,7 @@ def _are_alike(given: Estimator, other: Estimator, population: Population) -> bo
     """On complete rows, EM and counting are the same."""
     if isinstance(given, Counted) and isinstance(other, Counted):
         return population.complete or given.name == other.name
-    return given is other
+    return given is other or (isinstance(other, Optimum) and other.objective is getattr(given, "objective", None))
 
 
 def _entrant(method: Any, given: Estimator | None, population: Population) -> Entrant:
@@ -153,6 +160,11 @@ def _entrant(method: Any, given: Estimator | None, population: Population) -> En
         return Entrant(method, given if given and takes_given else DefaultModel(options.get("terms")))
     if method.name == "refits":
         return Entrant(method, study_estimator(options.get("estimator", given or "tuned")))
+    if method.name == "sandwich":
+        if isinstance(given, TunedTables) and "objective" not in options:
+            penalty = {} if given.penalty is None else {"penalty": given.penalty}
+            method = interval_method(method, **{"objective": given.objective} | penalty | dict(options))
+        return Entrant(method, Optimum(**getattr(method, "options", {})))
     if method.tuned:
         return Entrant(method, study_estimator("mccl", start="counted"))
     sums_gaps = not population.complete and not reads_only_counts(method) and can_sum(population.graph)

@@ -4,7 +4,7 @@ A stride and the rule for stopping are pure functions. A Python loop drives them
 progress, give notices and be interrupted. Under `jit`, `vmap` and `grad`, a `while_loop` drives the same functions.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,10 +12,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxbn.errors import notify
-from jaxbn.numerics.chunks import Progress
+from jaxbn.numerics.chunks import Progress, is_wide
 from jaxbn.tuning.problem import Problem, Tuned, finite_at_start
 from jaxbn.tuning.steps import Iterate, gradient_step
 
@@ -36,19 +37,20 @@ class Record(NamedTuple):
     converged: Bool[Array, ""]
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Descent:
     """A problem, and the settings of `tune` that say how to descend."""
 
     problem: Problem
-    optimizer: Any
+    optimizer: Any = field(metadata={"static": True})
     scale: Float[Array, "cells"]
     """The optimiser moves a position whose product with this is the shifts."""
-    steps: int
+    steps: int = field(metadata={"static": True})
     key: Any
-    batch_size: int | None
+    batch_size: int | None = field(metadata={"static": True})
     tolerance: Any
-    stops_early: bool
+    stops_early: bool = field(metadata={"static": True})
 
     def on_host(self, progress: Progress | None) -> Tuned | None:
         """Descends in a Python loop, or returns None if anything that the descent depends on is traced."""
@@ -78,31 +80,34 @@ class Descent:
                 f"Tuning had not converged after {self.steps:,} steps, so the best network so far is kept; allow more "
                 "steps, or add a penalty, without which separable classes have no best network."
             )
-        free = self.problem.free
-        best = free.network(record.best_shifts) if float(record.best_merit) < start_merit else free.start
-        return Tuned(best, jnp.asarray(np.concatenate(losses)), bool(record.converged))
+        result = self.problem.result(record.best_shifts, jnp.asarray(np.concatenate(losses)), bool(record.converged))
+        # The start is kept as it is if nothing was better, since shifts of 0 may round its tables.
+        if float(record.best_merit) >= start_merit:
+            return result.tree_unflatten(None, (self.problem.free.start, *result.tree_flatten()[0][1:]))
+        return result
 
     def on_device(self) -> tuple[Float[Array, "cells"], Float[Array, "steps"], Bool[Array, ""]]:
         """Returns the best shifts, the losses, and whether they became level. None of them has a derivative.
 
         The last loss is repeated for the steps that were not made.
         """
-        descent = replace(self, problem=lax.stop_gradient(self.problem), scale=lax.stop_gradient(self.scale))
+        return _on_device(lax.stop_gradient(self))
 
+    def _in_one_loop(self) -> tuple[Array, Array, Array]:
         def goes_on(carry: Any) -> Bool[Array, ""]:
             done, _, record, _ = carry
             return (done < self.steps) & record.finite & ~(self.stops_early & record.converged)
 
         def stride(carry: Any) -> Any:
             done, iterate, record, losses = carry
-            iterate, record, stride_losses = descent._stride(done, iterate, record)
+            iterate, record, stride_losses = self._stride(done, iterate, record)
             return done + STRIDE, iterate, record, losses.at[done + jnp.arange(STRIDE)].set(stride_losses, mode="drop")
 
-        iterate, record = descent._begin()
+        iterate, record = self._begin()
         losses = jnp.full(self.steps, record.best_merit)
         done, _, record, losses = lax.while_loop(goes_on, stride, (0, iterate, record, losses))
         losses = losses[jnp.minimum(jnp.arange(self.steps), jnp.maximum(done - 1, 0))]
-        return lax.stop_gradient((record.best_shifts, losses, record.converged))
+        return record.best_shifts, losses, record.converged
 
     def _begin(self) -> tuple[Iterate, Record]:
         iterate = Iterate.first(self.problem, self.optimizer)
@@ -113,6 +118,15 @@ class Descent:
             self.problem, self.optimizer, self.steps, self.key, self.batch_size, self.scale, done, iterate
         )
         return iterate, _updated(record, shifts, _merit(self.problem, shifts), losses, self.tolerance), losses
+
+
+@jax.jit
+def _on_device(descent: Descent) -> Any:
+    """Under `vmap` a CPU takes the descents in turn. Side by side, each would take all branches and steps of any."""
+    # Tracing lists all that the descent reads, also what a user's function closes over.
+    traced = jax.make_jaxpr(descent._in_one_loop)()
+    run = partial(jax.core.eval_jaxpr, traced.jaxpr)
+    return (run if is_wide() else sequential_vmap(lambda arrays: run(arrays)))(lax.stop_gradient(traced.consts))
 
 
 def _is_traced(*trees: Any) -> bool:

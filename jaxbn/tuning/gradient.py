@@ -4,38 +4,54 @@
 steps, and is differentiated through them.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import optax
 from jax.sharding import Mesh
-from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from jaxbn.errors import JaxbnError, check_count
 from jaxbn.model.network import Network
 from jaxbn.numerics.chunks import Progress
+from jaxbn.numerics.derivatives import refusing_derivatives
+from jaxbn.numerics.implicit import Reasons, at_optimum
 from jaxbn.tuning.descent import STRIDE, Descent
-from jaxbn.tuning.implicit import with_implicit_gradient
 from jaxbn.tuning.objectives import Objective, member
 from jaxbn.tuning.problem import Problem, Tuned
-from jaxbn.tuning.steps import run_steps
+from jaxbn.tuning.steps import LBFGS, run_steps
 from jaxbn.tuning.unrolled import differentiable
 
 _ADAM = optax.adam(0.05, eps_root=1e-12)
 """This is one object, so that compiled steps are found again. `eps_root` damps steps on gradients below 1e-6."""
-_LBFGS = optax.lbfgs()
-"""This too is one object, so that compiled steps are found again."""
+_HARD_FORM = (
+    "tune chooses this result by the objective's hard form, so it is no optimum and has no gradient; use tune_fixed, "
+    "or give tune a smooth objective such as WeightedError(...).smooth()."
+)
+_NO_DERIVATIVE = Reasons._make(
+    f"The gradient through tune is NaN, because {reason}. tune_fixed differentiates the steps instead."
+    for reason in (
+        "tuning stopped short of an optimum; allow more steps, add a penalty, or let the learning rate decay",
+        "the loss has no smooth minimum there; raise the penalty, use float64, or smooth the objective",
+        "the training rows leave the result undetermined, or nearly so; raise the penalty, or use float64",
+        "only the last of its losses has a gradient",
+    )
+)
 
 
 def tune(
-    network: Network,
+    network: Any,
     target: str,
     data: Int[ArrayLike, "rows variables"],
     objective: str | Objective = "mccl",
     optimizer: optax.GradientTransformation | None = None,
     *,
+    build: Callable[[Any], Network] | None = None,
     steps: int = 500,
-    penalty: Float[ArrayLike, "*cells"] = 0.0,
+    penalty: Any = 0.0,
     weights: Float[ArrayLike, "rows"] | None = None,
     frozen: Collection[str] = (),
     batch_size: int | None = None,
@@ -52,24 +68,27 @@ def tune(
     $$L(s) + \frac{1}{2W} \sum_i \lambda_i s_i^2$$
 
     where $s_i$ is the shift of cell $i$'s log probability from the start (see `FreeTables`), $L$ is the objective,
-    $\lambda_i$ the penalty and $W$ the total weight of the rows that the objective averages over.
+    $\lambda_i$ the penalty and $W$ the total weight of the rows that the objective averages over. With `build`,
+    $s_i$ is the shift of one float among the parameters.
 
-    It works under `jit`, `vmap` and `grad`. The gradient is that of the optimum, by the implicit function theorem, and
-    its memory does not grow with the steps. It can be taken in the start, the penalty, the weights, and the objective's
-    fields or the values that it closes over. Under `grad`, Newton's method first refines the result. The gradient is
-    NaN, with a notice that says why, if the run ended away from a smooth optimum or the rows leave it undetermined.
-    For forward mode and higher derivatives, use `tune_fixed`.
+    It works under `jit`, `vmap`, `grad`, `jvp` and `hessian`. The derivatives are those of the optimum, by the implicit
+    function theorem, and their memory does not grow with the steps. They can be taken in the start, the penalty, the
+    weights, the objective's fields, and the values that it or `build` closes over. Newton's method then first refines
+    the result. A derivative is NaN, with a notice that says why, if the run ended away from a smooth optimum or the
+    rows leave it undetermined.
 
     Args:
-        network: The network to start from, usually a counted one.
+        network: The network to start from, usually a counted one. With `build`, it is the parameters: any pytree.
         target: The name of the class variable.
         data: The encoded training rows. A missing value is -1, and is summed out.
         objective: "mccl", "weighted_error", "blend", "margin", or any function of a network and a `Batch`.
         optimizer: An Optax optimiser. The default is L-BFGS, or Adam for minibatches and for annealed objectives
             such as `WeightedError`.
+        build: A JAX function from the parameters to a `Network`. Their floats are then tuned, in place of the tables.
         steps: The most steps to make. An annealed objective always runs them all; any other gives a notice if it
             has not converged by then.
-        penalty: $\lambda$, the precision of a normal prior on each shift: one number, or one for each cell.
+        penalty: $\lambda$, the precision of a normal prior on each shift: one number, or one for each cell. With
+            `build`, it may be a pytree like the parameters.
         weights: How many cases each row stands for.
         frozen: The variables whose tables must not change.
         batch_size: The rows in a random minibatch. By default every step uses all rows.
@@ -83,11 +102,12 @@ def tune(
     Returns:
         A named tuple. `network` is the best one seen, so never worse on the training rows than the start. `losses`
         has the loss at each step, and `converged` says whether it had stopped falling. A traced run gives no notice
-        of that, and repeats the last loss to give `steps` of them.
+        of that, and repeats the last loss to give `steps` of them. The attribute `params` has the tuned parameters.
 
     Raises:
         JaxbnError: If the start gives a row probability zero or the objective is not finite there, unless the run is
-            traced. Also if it is differentiated with an objective that has a `hard` form, such as `WeightedError`.
+            traced. Also if it is differentiated with an objective that has a `hard` form, such as `WeightedError`,
+            or if `build` gives tables that are not probabilities.
 
     Examples:
         >>> import jax
@@ -101,15 +121,15 @@ def tune(
     References:
         Wijayatunga, *Bayesian networks for classification*, eqs. 7-9.
     """
-    problem = Problem.build(network, target, data, objective, weights, frozen, penalty, mesh, missing)
+    problem = Problem.build(network, target, data, objective, weights, frozen, penalty, mesh, missing, build)
     steps = check_count(steps, "steps")
     batch_size = _checked_batch_size(batch_size, key)
     annealed = member(problem.objective, "hard", None) is not None
     use_lbfgs = optimizer is None and not annealed and batch_size is None
     descent = Descent(
         problem=problem,
-        optimizer=_LBFGS if use_lbfgs else optimizer or _ADAM,
-        scale=problem.preconditioner() if use_lbfgs else jnp.ones_like(network.probs),
+        optimizer=LBFGS if use_lbfgs else optimizer or _ADAM,
+        scale=problem.preconditioner() if use_lbfgs else problem.free.zeros() + 1,
         steps=steps,
         key=key,
         batch_size=batch_size,
@@ -119,19 +139,33 @@ def tune(
     if (result := descent.on_host(progress)) is not None:
         return result
     shifts, losses, converged = descent.on_device()
-    shifts, losses = with_implicit_gradient(problem, shifts, losses, converged)
-    return Tuned(problem.free.network(shifts), losses, converged)
+    if annealed:
+        # The loss depends on all that the result does, so it carries any derivative to the guard.
+        shifts, losses, _ = refusing_derivatives(
+            _HARD_FORM, (shifts, losses, problem.loss(shifts, problem.batch.progress))
+        )
+    else:
+        shifts, losses = _at_optimum(problem, shifts, losses, converged)
+    return problem.result(shifts, losses, converged)
+
+
+@jax.jit
+def _at_optimum(problem: Problem, shifts: Array, losses: Array, converged: Array) -> tuple[Array, Array]:
+    scale = jax.lax.stop_gradient(problem).preconditioner()
+    loss = partial(problem.loss, progress=problem.batch.progress)
+    return at_optimum(loss, scale, shifts, losses, converged, _NO_DERIVATIVE)
 
 
 def tune_fixed(
-    network: Network,
+    network: Any,
     target: str,
     data: Int[ArrayLike, "rows variables"],
     objective: str | Objective = "mccl",
     optimizer: optax.GradientTransformation | None = None,
     *,
+    build: Callable[[Any], Network] | None = None,
     steps: int = 200,
-    penalty: Float[ArrayLike, "*cells"] = 0.0,
+    penalty: Any = 0.0,
     weights: Float[ArrayLike, "rows"] | None = None,
     frozen: Collection[str] = (),
     batch_size: int | None = None,
@@ -146,11 +180,12 @@ def tune_fixed(
     grows with the steps.
 
     Args:
-        network: The network to start from, usually a counted one.
+        network: The network to start from, usually a counted one. With `build`, it is the parameters: any pytree.
         target: The name of the class variable.
         data: The encoded training rows. A missing value is -1, and is summed out.
         objective: "mccl", "weighted_error", "blend", "margin", or any function of a network and a `Batch`.
         optimizer: An Optax optimiser. The default is Adam.
+        build: A JAX function from the parameters to a `Network`. Their floats are then tuned, in place of the tables.
         steps: The exact number of steps to make.
         penalty: The precision of a normal prior on each log probability's shift from the start: one number, or one
             for each cell.
@@ -181,11 +216,11 @@ def tune_fixed(
         >>> int(jax.vmap(last_loss)(jax.numpy.array([100.0, 10.0, 1.0])).argmin())
         2
     """
-    problem = Problem.build(network, target, data, objective, weights, frozen, penalty, mesh, missing)
+    problem = Problem.build(network, target, data, objective, weights, frozen, penalty, mesh, missing, build)
     steps = check_count(steps, "steps")
     batch_size = _checked_batch_size(batch_size, key)
     shifts, losses = run_steps(problem, differentiable(optimizer or _ADAM), steps, key, batch_size)
-    return Tuned(problem.free.network(shifts), losses, converged=(steps > 1) & (jnp.ptp(losses[-STRIDE:]) < 1e-4))
+    return problem.result(shifts, losses, converged=(steps > 1) & (jnp.ptp(losses[-STRIDE:]) < 1e-4))
 
 
 def _checked_batch_size(batch_size: int | None, key: PRNGKeyArray | None) -> int | None:

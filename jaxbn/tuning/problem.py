@@ -1,6 +1,6 @@
 """The problem that every way of tuning solves, and the result that each gives."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -12,25 +12,45 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxbn.errors import JaxbnError, listing
 from jaxbn.learning.counts import count_quietly
-from jaxbn.model.network import Network, single
+from jaxbn.model.network import Network
 from jaxbn.numerics import safe
 from jaxbn.tuning.batch import Batch
+from jaxbn.tuning.built import BuiltTables, Leaves
 from jaxbn.tuning.free import FreeTables
-from jaxbn.tuning.objectives import Objective, member, resolve
+from jaxbn.tuning.objectives import Objective, looked_up, member, resolve
 
 
-class Tuned(NamedTuple):
-    """The result of tuning.
+class _Tuned(NamedTuple):
+    network: Network
+    losses: Float[Array, "steps"]
+    converged: Any
+
+
+@jax.tree_util.register_pytree_node_class
+class Tuned(_Tuned):
+    """The result of tuning. It is a pytree, and unpacks as its first three attributes.
 
     Attributes:
         network: The tuned network.
         losses: The loss at each step.
         converged: Whether the loss had stopped falling.
+        params: The tuned parameters, in the form in which they were given. Without a `build`, that is the network.
     """
 
-    network: Network
-    losses: Float[Array, "steps"]
-    converged: Any
+    _params: Leaves | None = None
+
+    @property
+    def params(self) -> Any:
+        return self.network if self._params is None else self._params.restored()
+
+    def tree_flatten(self) -> tuple[tuple[Any, ...], None]:
+        return (*self, self._params), None
+
+    @classmethod
+    def tree_unflatten(cls, _: None, children: tuple[Any, ...]) -> "Tuned":
+        result = cls(*children[:3])
+        result._params = children[3]
+        return result
 
 
 @jax.tree_util.register_dataclass
@@ -38,7 +58,8 @@ class Tuned(NamedTuple):
 class Problem:
     """The tables to move, the rows to move them for, and what to minimise, as one pytree."""
 
-    free: FreeTables
+    free: Any
+    """`FreeTables`, or `BuiltTables` for a user's own parameters."""
     batch: Batch
     objective: Any
     penalty: Any
@@ -47,7 +68,7 @@ class Problem:
     @classmethod
     def build(
         cls,
-        network: Network,
+        network: Any,
         target: str,
         data: Int[ArrayLike, "rows variables"],
         objective: str | Objective,
@@ -56,13 +77,26 @@ class Problem:
         penalty: Any,
         mesh: Mesh | None = None,
         missing: Collection[str] | None = None,
+        build: Callable[[Any], Network] | None = None,
     ) -> "Problem":
         """Checks the arguments of `tune`, as far as they are not traced, and puts them together."""
+        frozen = [frozen] if isinstance(frozen, str) else frozen
+        if member(looked_up(objective), "fixes_prior", False):
+            frozen = [*frozen, target]
+        free: FreeTables | BuiltTables
+        if build is not None:
+            free = BuiltTables.around(network, build, frozen)
+            penalty = free.by_shift(penalty)
+        elif isinstance(network, Network):
+            free = FreeTables.around(network, frozen)
+        else:
+            raise JaxbnError(
+                "Tuning starts from a Network, or from any parameters with a function build= that gives one."
+            )
+        network = free.start
         objective = resolve(objective, network, target)
         batch = Batch.build(network.structure, target, data, weights, mesh, missing)
-        penalty = _checked_penalty(penalty, network)
-        frozen = [frozen] if isinstance(frozen, str) else frozen
-        free = FreeTables.around(network, [*frozen, target] if member(objective, "fixes_prior", False) else frozen)
+        penalty = _checked_penalty(penalty, free.zeros())
         problem = cls(free, batch, objective, penalty)
         if safe.concrete(problem.cases()) == 0:
             raise JaxbnError(f"No row has both a value of {target!r} and some weight, so there is nothing to tune on.")
@@ -74,6 +108,10 @@ class Problem:
                 "keeps zeros; start from smoothed tables, or leave those rows out."
             )
         return problem
+
+    def result(self, shifts: Float[Array, "size"], losses: Float[Array, "steps"], converged: Any) -> Tuned:
+        params = Leaves.of(self.free.params(shifts)) if isinstance(self.free, BuiltTables) else None
+        return Tuned.tree_unflatten(None, (self.free.network(shifts), losses, converged, params))
 
     def cases(self) -> Float[Array, ""]:
         """Returns the number of cases that the objective is a mean over."""
@@ -94,6 +132,8 @@ class Problem:
 
     def preconditioner(self) -> Float[Array, "cells"]:
         """Returns a scale for each shift that evens out the loss's curvature, which grows with the rows in its cell."""
+        if isinstance(self.free, BuiltTables):  # Nothing is known of a user's own parameters.
+            return self.free.zeros() + 1
         batch = self.batch
         counts = count_quietly(self.free.start.structure, batch.data, batch.weights, mesh=batch.mesh).cells
         # A row adds at most 1/4 to the log loss's curvature, so the penalty counts as 4 rows for each unit. One more
@@ -109,15 +149,15 @@ def finite_at_start(merit: float) -> float:
     return merit
 
 
-def _checked_penalty(penalty: Any, network: Network) -> Float[Array, "*cells"]:
+def _checked_penalty(penalty: Any, shifts: Float[Array, "cells"]) -> Float[Array, "*cells"]:
     """Returns the penalty in the tables' precision. A traced one has only its shape checked."""
     host = safe.concrete(penalty)
-    cells = network.structure.cells
+    cells = len(shifts)
     if np.shape(penalty) not in [(), (cells,)]:
         raise JaxbnError(f"The penalty must be one number or one for each of {cells} cells, not {np.shape(penalty)}.")
     if host is not None and not ((host >= 0) & (host < np.inf)).all():
         raise JaxbnError(f"The penalty must be a finite number, 0 or more, not {penalty!r}.")
-    return jnp.asarray(penalty, single(network).dtype)
+    return jnp.asarray(penalty, shifts.dtype)
 
 
 @jax.jit

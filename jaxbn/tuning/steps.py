@@ -10,6 +10,9 @@ from jaxtyping import Array, Float, Int
 
 from jaxbn.tuning.problem import Problem
 
+LBFGS = optax.lbfgs()
+"""The default for a smooth objective on all rows. It is one object, so that compiled steps are found again."""
+
 
 class Iterate(NamedTuple):
     """Where an optimiser is, and what it remembers."""
@@ -43,7 +46,10 @@ def gradient_step(
     def loss_at(position: Float[Array, "cells"]) -> Float[Array, ""]:
         return problem.loss(scale * position, progress, rows)
 
-    loss, grad = jax.value_and_grad(loss_at)(position)
+    if optimizer is LBFGS:  # Its last line search ended here.
+        loss, grad = optax.value_and_grad_from_state(loss_at)(position, state=optimizer_state)
+    else:
+        loss, grad = jax.value_and_grad(loss_at)(position)
     update = optax.with_extra_args_support(optimizer).update
     change, optimizer_state = update(grad, optimizer_state, position, value=loss, grad=grad, value_fn=loss_at)
     return Iterate(position + change, optimizer_state), loss
