@@ -57,7 +57,7 @@ def main():
     kernels = {
         "Sampling 10⁶ rows": lambda _: jaxbn.sample(key, network, ROWS),
         "Counting 10⁶ rows": lambda data: jaxbn.count(structure, data),
-        "Plausible networks from 10⁶ rows": lambda data: jaxbn.plausible_networks(
+        "Plausible networks from 10⁶ complete rows": lambda data: jaxbn.plausible_networks(
             key, structure, "v0", data, missing=()
         ),
         "10⁷ bivariate binomials": lambda _: jaxbn.sample_bivariate_binomial(key, 0.3, 0.6, 1000, (10**7,)),

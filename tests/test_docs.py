@@ -99,6 +99,13 @@ def test_the_example_of_a_design_makes_its_tables_and_figures(tmp_path, monkeypa
     assert len(list(tmp_path.glob("*.png"))) == 2
 
 
+@pytest.mark.slow
+def test_a_noisy_or_wins_on_few_rows_and_a_free_table_on_many(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    best = runpy.run_path(str(ROOT / "examples/noisy_or.py"))["means"].rmse.unstack().idxmin(axis=1)
+    assert (best.iloc[0], best.iloc[-1]) == ("Noisy-OR", "Free table")
+
+
 @pytest.mark.parametrize("name", ["learn_the_penalty", "own_objective"])
 @pytest.mark.slow
 def test_the_tuning_examples_improve_their_held_out_score(name, capsys):

@@ -109,7 +109,9 @@ def em(
 
     The first step is `estimate(expected_counts(network, data), prior)`, but for rows whose missing values have no
     observed descendant, which are simply counted. Later steps also leap toward the point that the last ten are heading
-    for, and a leap that raises the loss is taken back. It works under `jit` and `vmap`, but not `grad`.
+    for, and a leap that raises the loss is taken back. It works under `jit` and `vmap`.
+
+    It has the derivatives of the optimum in the prior and the weights, in both modes and to any order, as `tune` has.
 
     Args:
         network: The network to start from. A variable that is never observed needs a start that tells its states apart,
