@@ -56,12 +56,23 @@ def test_forward_reverse_and_second_derivatives_of_a_fit(name, seed):
         assert second(0.0, at, direction) == pytest.approx(float(above - 2 * middle + below) / 1e-4, rel=0.01)
 
 
-def test_em_has_the_gradient_of_counting_on_complete_rows_and_none_if_it_stops_short():
-    def fitted(prior):
-        return jaxbn.em(SOURCE, COMPLETE, prior=prior).network.probs
+def test_em_has_the_gradient_of_counting_on_complete_rows_and_none_at_an_empty_cell():
+    def by_counting(prior, weights):
+        return jaxbn.estimate(jaxbn.count(GRAPH, COMPLETE, weights), prior).probs
 
-    expected = jax.jacfwd(lambda prior: jaxbn.estimate(jaxbn.count(GRAPH, COMPLETE), prior).probs)(0.7)
-    np.testing.assert_allclose(jax.jacrev(fitted)(0.7), expected, atol=1e-5)
+    slopes = jax.jit(
+        jax.jacrev(lambda *point: jaxbn.em(SOURCE, COMPLETE, point[0], weights=point[1]).network.probs, (0, 1))
+    )
+    weights = np.ones(80, np.float32)
+    for found, expected in zip(slopes(0.7, weights), jax.jacrev(by_counting, (0, 1))(0.7, weights), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+    is_left_out = (COMPLETE[0] == COMPLETE).all(1)
+    in_prior, in_weights = slopes(0.0, np.where(is_left_out, 0, weights))
+    assert np.isnan(in_prior).all() and (np.isnan(in_weights[0]) == is_left_out).all()
+
+
+@pytest.mark.slow
+def test_em_has_no_gradient_if_it_stops_short():
     with pytest.warns(Notice, match="EM stopped short"):
         slope = jax.grad(lambda prior: jaxbn.em(SOURCE, GAPPED, prior=prior, steps=1).network.probs[0])(0.7)
         assert np.isnan(slope)
@@ -105,6 +116,7 @@ def test_what_has_no_derivative_names_what_has():
     terms = jaxbn.choose_terms(GRAPH, "y", COMPLETE)
     for run, message in [
         (lambda prior: lower(prior, GAPPED, "auto"), "differentiate em"),
+        (lambda prior: lower(prior, COMPLETE, "dirichlet_hdi"), "equal_tailed"),
         (lambda prior: lower(prior, COMPLETE, "nuts"), "bayes.posterior"),
         (lambda weight: jaxbn.fit_terms(terms, COMPLETE, weights=jnp.full(80, weight)).network.probs[0], "use tune"),
     ]:
@@ -132,6 +144,13 @@ def test_the_gradient_of_a_prediction_is_right_at_a_cell_of_zero(predict):
 
     exact = slopes(network, soft={})
     np.testing.assert_allclose(slopes(network), exact, rtol=1e-3, atol=1e-3)
-    compiled = jax.jit(jax.grad(lambda network: predict(network, "y", np.array([[0, 0, 2]]))[0, 1]))(network)
+    batch = jax.tree.map(lambda *probs: jnp.stack(probs), network, SOURCE)
+
+    def first_answer(network):
+        return predict(network, "y", np.array([[0, 0, 2]]))[0, 1]
+
+    of_batch = jax.grad(lambda batch: jax.vmap(first_answer)(batch).sum())(batch)
+    np.testing.assert_allclose(of_batch.probs[0], jax.grad(first_answer)(network).probs, rtol=1e-5)
+    compiled = jax.jit(jax.grad(first_answer))(network)
     y, a, b = tables.values()
     assert compiled.table("a")[0, 0] == pytest.approx(-y[0] * b[0, 0, 2] / (y[1] * a[1, 0] * b[1, 0, 2]), rel=1e-4)

@@ -87,3 +87,10 @@ def test_what_has_no_sandwich_is_refused(options, message):
     data = np.asarray(jaxbn.sample(KEY, CURVED, 50))
     with pytest.raises(JaxbnError, match=message):
         jaxbn.interval(KEY, DOSES, "y", data, data[:1], method=jaxbn.interval_method("sandwich", **options))
+
+
+def test_a_classifier_refuses_it():
+    rows = np.asarray(jaxbn.sample(KEY, CURVED, 50))
+    model = jaxbn.BNClassifier(objective="likelihood").fit(rows[:, :1], rows[:, 1])
+    with pytest.raises(JaxbnError, match="other tables than a classifier's"):
+        model.predict_interval(rows[:1, :1], method="sandwich")

@@ -297,6 +297,10 @@ class Model(ABC):
         check_level(level)
         self._check_rows()
         method = interval_method(self.own_method if method == "auto" else method)
+        if isinstance(method, NamedMethod) and method.name == "sandwich":
+            raise JaxbnError(
+                "The method 'sandwich' tunes other tables than a classifier's; use 'auto', or jaxbn.interval."
+            )
         if isinstance(method, NamedMethod) and method.tuned != self.is_tuned:
             fault = (
                 "tuned model; use 'auto', or count the tables with objective='likelihood'"

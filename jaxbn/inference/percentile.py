@@ -18,6 +18,7 @@ from jaxbn.inference.soft import SoftEvidence
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
+from jaxbn.numerics.derivatives import refusing_derivatives
 from jaxbn.numerics.spread import Ranked, rank_of, tail_of
 
 KINDS = ("equal_tailed", "hdi")
@@ -174,6 +175,8 @@ def ranked_ends(scores: Scores, level: float, families: int = 1) -> LogOdds:
 
 def shortest(draws: Float[Array, "... draws"], level: float, scale: Callable[[Array], Array]) -> tuple[Array, Array]:
     """Of the runs of sorted draws as long as the equal-tailed one, or one longer, returns the narrowest on a scale."""
+    # The slopes of its two draws would leave out how the run itself moves.
+    draws = refusing_derivatives("A shortest interval has no derivative; use kind='equal_tailed'.", draws)
     draws = jnp.sort(draws, -1)
     runs = math.floor(2 * rank_of(tail_of(level), draws.shape[-1])) - 1
     scaled = scale(draws)

@@ -13,7 +13,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.custom_batching import custom_vmap
 from jaxtyping import ArrayLike, Bool, Float, Int
 
 from jaxbn.errors import JaxbnError, listing
@@ -23,6 +22,7 @@ from jaxbn.inference.plan import Plan, full_plan, inner, pruned_plan
 from jaxbn.model.layout import TableRows, layout, span
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
+from jaxbn.numerics.batches import in_any_of_batch
 
 FULL_PLAN_CELLS = 2**21
 """Up to this much work a row, the full plan is used, so that a new pattern of missing values compiles nothing."""
@@ -185,19 +185,8 @@ def require(structure: Structure, data: Any, variables: Iterable[str]) -> None:
     """Makes the program raise an error when it runs, if the traced rows lack one of these variables."""
     required = _columns(structure, variables)
     names = [structure.variables[column] for column in required]
-    has_gap = _in_any_of_batch((data[:, required] < 0).any(0))
+    has_gap = in_any_of_batch((data[:, required] < 0).any(0))
     lax.cond(has_gap.any(), lambda: jax.debug.callback(partial(_refuse_gaps, names), has_gap), lambda: None)
-
-
-@custom_vmap
-def _in_any_of_batch(flags: Bool[Array, "variables"]) -> Bool[Array, "variables"]:
-    """Under `vmap`, the flags that any member of the batch has. Otherwise each member would call the host."""
-    return flags
-
-
-@_in_any_of_batch.def_vmap
-def _any_over_batch(size: int, batched: list[bool], flags: Bool[Array, "batch variables"]) -> tuple[Array, bool]:
-    return _in_any_of_batch(flags.any(0)), False
 
 
 def declared_gaps(structure: Structure, data: Any, missing: Collection[str] | None) -> tuple[str, ...] | None:

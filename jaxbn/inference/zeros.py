@@ -11,6 +11,7 @@ from jaxtyping import Float
 
 from jaxbn.model.layout import TableRows
 from jaxbn.numerics import safe
+from jaxbn.numerics.batches import in_any_of_batch
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -29,13 +30,13 @@ def _with_change(answer: Callable[..., Array], primals: Any, tangents: Any) -> t
     # A row of zeros stands for one that no data reached, and stays as it is.
     is_zero = (probs == 0) & (rows.total(lax.stop_gradient(probs)) > 0)
     value, change = change_at(probs, tangents[0])
-    any_zero = safe.concrete(is_zero.any())
-    if any_zero is not None and not any_zero:
+    any_zero = in_any_of_batch(is_zero.any())
+    if safe.concrete(any_zero) is not None and not any_zero:
         return value, change
 
     def from_zeros(change: Array) -> Array:
-        # The tiny number's square still fits in a float, as a second derivative needs.
+        # The tiny number's square still fits in a float, so a second derivative in other cells stays finite.
         lifted = jnp.where(is_zero, jnp.finfo(probs.dtype).tiny ** 0.5, probs)
         return jnp.where(jnp.isfinite(value), change_at(lifted, jnp.where(is_zero, change, 0))[1], 0)
 
-    return value, change + lax.cond(is_zero.any(), from_zeros, lambda _: jnp.zeros_like(value), tangents[0])
+    return value, change + lax.cond(any_zero, from_zeros, lambda _: jnp.zeros_like(value), tangents[0])

@@ -1,5 +1,6 @@
 """The classifier's two tuned models, with their intervals, as pure functions of the training rows."""
 
+import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -315,10 +316,8 @@ def _terms_for(terms: Terms | None, task: Task) -> Terms:
 
 def merged_rows(task: Task, weights: Float[Array, "sets rows"]) -> tuple[Int[Array, "distinct variables"], Array]:
     """The distinct rows and each set of `weights` summed over equal rows, as the classifier's table has them."""
-    names = task.structure.variables
-    most = len(task.data)
-    if task.complete:
-        most = min(most, cells_of(task.structure, names))
+    possible = math.prod(len(states) + (not task.complete) for states in task.structure.states.values())
+    most = min(len(task.data), possible)
     # The padding joins the rows that have state 0 throughout, to which it adds no weight.
     data = jnp.maximum(task.data, 0) if task.complete else task.data
     distinct, position = jnp.unique(data, axis=0, size=most, fill_value=0, return_inverse=True)

@@ -24,6 +24,7 @@ from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
 from jaxbn.numerics.anderson import History
 from jaxbn.numerics.chunks import bucket
+from jaxbn.numerics.derivatives import without_derivative_at
 from jaxbn.numerics.implicit import Reasons, at_optimum
 from jaxbn.numerics.linear import dot
 
@@ -112,6 +113,7 @@ def em(
     for, and a leap that raises the loss is taken back. It works under `jit` and `vmap`.
 
     It has the derivatives of the optimum in the prior and the weights, in both modes and to any order, as `tune` has.
+    With a prior of 0, a derivative in anything that could fill an empty cell is NaN.
 
     Args:
         network: The network to start from. A variable that is never observed needs a start that tells its states apart,
@@ -243,9 +245,12 @@ def _em(
     structure = start.structure
     rows = layout(structure).rows
     total = jnp.where(total > 0, total, 1).astype(dtype)
+    unit = lax.stop_gradient(total)  # The optimum does not depend on what its loss is divided by.
     constants = lax.stop_gradient((Network(structure, start.probs.astype(dtype)), added, summed, tolerance))
     result, expected = maximise(*constants, steps)
     fitted = result.network.probs
+    # A cell of 0 is at the edge of the tables, where the formula for an optimum does not hold.
+    added = without_derivative_at(fitted == 0, added)
 
     def network_at(shifts: ByCell) -> Network:
         weights = fitted * jnp.exp(shifts)
@@ -259,13 +264,13 @@ def _em(
             cases = summed.cases.astype(dtype)
             _, logs = expect_unchecked(network, summed.data, cases, summed.missing)
             log_likelihood += (cases * safe.finite(logs)).sum()
-        return -log_likelihood / total
+        return -log_likelihood / unit
 
     # The loss's curvature in a cell grows with the rows in it. One more keeps an empty cell's scale finite.
-    scale = jnp.sqrt(total / (added + expected + 1))
-    losses = result.losses / lax.stop_gradient(total)
+    scale = jnp.sqrt(unit / (added + expected + 1))
+    losses = result.losses / unit
     shifts, losses = at_optimum(loss, scale, jnp.zeros_like(fitted), losses, result.converged, _NO_DERIVATIVE)
-    return result._replace(network=network_at(shifts), losses=losses)
+    return result._replace(network=network_at(shifts), losses=losses * (unit / total))
 
 
 class _Progress(NamedTuple):

@@ -1,9 +1,11 @@
-"""A guard for results whose derivative JAX would get wrong, or would refuse in words that name no remedy."""
+"""Guards for results whose derivative JAX would get wrong, or would refuse in words that name no remedy."""
 
 from functools import partial
 from typing import Any, NoReturn
 
 import jax
+import jax.numpy as jnp
+from jax import Array
 
 from jaxbn.errors import JaxbnError
 
@@ -17,3 +19,15 @@ def refusing_derivatives(message: str, values: Any) -> Any:
 @refusing_derivatives.defjvp
 def _refuse(message: str, primals: Any, tangents: Any) -> NoReturn:
     raise JaxbnError(message)
+
+
+@jax.custom_jvp
+def without_derivative_at(flags: Array, values: Array) -> Array:
+    """Returns the values. The derivative of those that are flagged is NaN."""
+    return values
+
+
+@without_derivative_at.defjvp
+def _not_a_number(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    flags, values = primals
+    return values, tangents[1] * jnp.where(flags, jnp.nan, 1).astype(values.dtype)
