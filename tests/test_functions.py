@@ -228,6 +228,7 @@ def test_the_default_interval_covers_an_unusual_group(rate):
     assert study.coverage.min() > 0.93
 
 
+@pytest.mark.slow
 def test_the_default_interval_covers_a_case_that_sums_over_many_sparse_rows():
     """Half a case in each of 40 table rows of 5 rows each would make a chance of 2% look like 10%."""
     graph = Structure({"group": range(40), "event": ["no", "yes"]}, {"event": ["group"]})

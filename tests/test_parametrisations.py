@@ -58,6 +58,7 @@ def test_a_logistic_table_is_scikit_learns_regression(run):
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(result)).params["slopes"], result.params["slopes"])
 
 
+@pytest.mark.slow
 def test_the_parameters_have_the_optimums_gradient_also_in_what_build_closes_over():
     def slope(penalty, unit):
         def build(params):
