@@ -29,7 +29,7 @@ def large_study(alarm):
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     print("A coverage study with 1,000 training sets, 100 cases, 4 methods and 3 sizes")
     header("Network", "Peak memory, GB", "Seconds, with compiling", "Compilations of methods")
-    row("alarm", f"{peak:.2f}", f"{seconds:.0f}", compiled.count("jit(_score_all)"))
+    row("alarm", f"{peak:.2f}", f"{seconds:.0f}", compiled.count("jit(answers)"))
 
 
 def speed_of_draws(alarm, draws=4000):
