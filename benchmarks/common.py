@@ -48,6 +48,13 @@ def table(name: str):
     return frame.drop(columns=[target, *not_features]), frame[target]
 
 
+def processor_seconds(work):
+    """The processor time of one call, with all that it leaves running on the device."""
+    start = time.process_time()
+    jax.block_until_ready(work())
+    return time.process_time() - start
+
+
 def timed(work, repeats: int = 5):
     """Calls `work` once, and then `repeats` more times.
 

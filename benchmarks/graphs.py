@@ -6,23 +6,16 @@ Times are warm processor seconds, and the two libraries take turns. Run it on on
 import argparse
 import sys
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
 import jax
 import numpy as np
-from common import header, in_r, network, row
+from common import header, in_r, network, processor_seconds, row
 
 import jaxbn
 
 ROWS = 20_000
-
-
-def seconds_of(work):
-    start = time.process_time()
-    work()
-    return time.process_time() - start
 
 
 def compare(name, seeds, replicates, peer_replicates, path):
@@ -33,13 +26,13 @@ def compare(name, seeds, replicates, peer_replicates, path):
         data = np.asarray(jaxbn.sample(jax.random.key(seed), source, ROWS))
         np.savetxt(path, data, "%d", ",", header=",".join(states), comments="")
         structure = jaxbn.learn_structure(states, data)
-        ours.append(seconds_of(partial(jaxbn.learn_structure, states, data)))
+        ours.append(processor_seconds(partial(jaxbn.learn_structure, states, data)))
         peer = in_r("graphs.R", path, peer_replicates if seed == seeds - 1 else 0) or sys.exit(1)
         theirs.append(peer["search"])
         gains.append(jaxbn.score_structure(structure, data) - peer["bic"])
     strengths = partial(jaxbn.edge_strengths, jax.random.key(0), states, data)
     strengths(replicates=1)
-    replicate = seconds_of(partial(strengths, replicates=replicates)) / replicates
+    replicate = processor_seconds(partial(strengths, replicates=replicates)) / replicates
     row(
         name,
         f"{min(gains):,.0f} to {max(gains):,.0f}",

@@ -9,7 +9,7 @@ from functools import partial
 
 import jax
 import numpy as np
-from common import compile_afresh, header, network, row
+from common import compile_afresh, header, network, processor_seconds, row
 
 import jaxbn
 from jaxbn.studies import programs
@@ -64,12 +64,6 @@ def forget():
     programs.forget()
 
 
-def seconds_of(work):
-    start = time.process_time()
-    work()
-    return time.process_time() - start
-
-
 def dirichlet_in_numpy(source, target, cases, merges, draws=400):
     """The mean coverage and width of Jeffreys' posterior, for two classes and complete cases.
 
@@ -114,7 +108,7 @@ def dirichlet():
     tools = {"jaxbn": ours, "NumPy": partial(peer, False), "NumPy, equal cases merged": partial(peer, True)}
     header("Tool", "First call, s", "Repeated call, s", "Coverage", "Width")
     for name, work in tools.items():
-        first, *later = (seconds_of(work) for _ in range(6))
+        first, *later = (processor_seconds(work) for _ in range(6))
         row(name, f"{first:.2f}", f"{min(later):.3f}", *(f"{value:.4f}" for value in work()))
 
 
@@ -145,9 +139,9 @@ def nuts():
 
     def one_set(seed):
         rows = jaxbn.sample(jax.random.key(seed), source, 200)
-        return seconds_of(lambda: jaxbn.interval(key, source.structure, "Payment", rows, cases, method="nuts"))
+        return processor_seconds(lambda: jaxbn.interval(key, source.structure, "Payment", rows, cases, method="nuts"))
 
-    study = seconds_of(lambda: jaxbn.coverage_study(key, source, "Payment", cases, 200, "nuts", 100))
+    study = processor_seconds(lambda: jaxbn.coverage_study(key, source, "Payment", cases, 200, "nuts", 100))
     first, *later = map(one_set, range(LOOP_SETS))
     loop = first + 99 * np.median(later)
     header("Study of 100 replicates, with compiling, s", "Loop, s", "Ratio")

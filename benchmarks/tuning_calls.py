@@ -4,12 +4,11 @@ Times are CPU seconds, so run it on one core, as with `taskset -c 0`. Any argume
 """
 
 import sys
-import time
 import warnings
 
 import jax
 import numpy as np
-from common import compile_afresh, header, network, row, table
+from common import compile_afresh, header, network, processor_seconds, row, table
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import OneHotEncoder
@@ -17,12 +16,6 @@ from sklearn.preprocessing import OneHotEncoder
 import jaxbn
 
 KEY = jax.random.key(0)
-
-
-def seconds_of(work):
-    start = time.process_time()
-    jax.block_until_ready(work())
-    return time.process_time() - start
 
 
 def first_gradient():
@@ -38,7 +31,7 @@ def first_gradient():
     header("Gradient on asia with gaps", "First call, s", "Later call, s")
     for words, gradient in [("`grad`", jax.grad(held_out_loss)), ("`jit(grad)`", jax.jit(jax.grad(held_out_loss)))]:
         jax.clear_caches()
-        row(words, *(f"{seconds_of(lambda gradient=gradient: gradient(3.0)):.2f}" for _ in range(2)))
+        row(words, *(f"{processor_seconds(lambda gradient=gradient: gradient(3.0)):.2f}" for _ in range(2)))
 
 
 def batch():
@@ -58,7 +51,7 @@ def batch():
     }
     header("Eight complete tables", "Warm seconds")
     for words, work in ways.items():
-        row(words, f"{min(seconds_of(work) for _ in range(4)):.3f}")
+        row(words, f"{min(processor_seconds(work) for _ in range(4)):.3f}")
 
 
 def step():
@@ -83,7 +76,7 @@ def step():
     header("Tool", "Milliseconds for a step on letter")
     for name, work in [("jaxbn", ours), ("scikit-learn", peer)]:
         short, long = (
-            min(seconds_of(lambda work=work, steps=steps: work(steps)) for _ in range(3)) for steps in (10, 50)
+            min(processor_seconds(lambda work=work, steps=steps: work(steps)) for _ in range(3)) for steps in (10, 50)
         )
         row(name, f"{1000 * (long - short) / 40:.1f}")
 

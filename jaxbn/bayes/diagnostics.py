@@ -6,7 +6,7 @@ from jax.scipy.special import ndtri
 from jax.scipy.stats import rankdata
 from jaxtyping import Array, Float
 
-from jaxbn.numerics.chunks import chunk_size
+from jaxbn.numerics.chunks import chunk_size, map_chunks
 
 Chains = Float[Array, "chains draws"]
 
@@ -23,11 +23,7 @@ def r_hats_and_sizes(values: Float[Array, "chains draws items"]) -> tuple[Float[
         return jnp.where(jnp.isnan(r_hat), jnp.inf, r_hat), jnp.nan_to_num(_effective_size(scores))
 
     by_item = jnp.moveaxis(values, -1, 0)
-    together = chunk_size(len(by_item), by_item[0].size)
-    # One chunk is compiled, and no second for a remainder.
-    padded = jnp.pad(by_item, ((0, -len(by_item) % together), (0, 0), (0, 0)))
-    r_hats, sizes = jax.lax.map(of_item, padded, batch_size=together)
-    return r_hats[: len(by_item)], sizes[: len(by_item)]
+    return map_chunks(jax.vmap(of_item), by_item, chunk_size(len(by_item), by_item[0].size))
 
 
 def _normal_scores(chains: Chains) -> Chains:

@@ -1,6 +1,5 @@
 """A network and its likelihood as a NumPyro model."""
 
-import math
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from jaxbn.bayes.priors import pseudo_counts
 from jaxbn.errors import JaxbnError
 from jaxbn.inference.evidence import log_joint
+from jaxbn.inference.plan import possible_rows
 from jaxbn.inference.scoring import Complete, predict_log_proba, rows_of
 from jaxbn.learning.counts import Counts, count_quietly
 from jaxbn.learning.gaps import needs_summing
@@ -136,8 +136,8 @@ def with_merged_rows(structure: Structure, data: Any) -> Any:
         distinct, repeats = np.unique(host, axis=0, return_counts=True)
         return MergedRows(distinct, repeats.astype(np.float32))
     is_complete = isinstance(data, Complete)
-    possible = math.prod(len(states) + (not is_complete) for states in structure.states.values())
-    merged, occurrences = jnp.unique(rows, axis=0, return_counts=True, size=min(len(rows), possible))
+    most = min(len(rows), possible_rows(structure, is_complete))
+    merged, occurrences = jnp.unique(rows, axis=0, return_counts=True, size=most)
     return MergedRows(merged, occurrences.astype(float), is_complete)
 
 

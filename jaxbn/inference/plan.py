@@ -58,6 +58,11 @@ def cells_of(structure: Structure, scope: Iterable[str]) -> int:
     return math.prod(len(structure.states[name]) for name in scope)
 
 
+def possible_rows(structure: Structure, complete: bool) -> int:
+    """The number of different rows that there can be. Unless they are `complete`, any value may be a gap."""
+    return math.prod(len(states) + (not complete) for states in structure.states.values())
+
+
 def elimination_steps(
     scopes: Iterable[Collection[Name]], sizes: Mapping[Name, int], summed: Iterable[Name]
 ) -> list[tuple[Name, frozenset[Name]]]:

@@ -17,7 +17,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxbn.errors import notify
-from jaxbn.inference.plan import query_plan
+from jaxbn.inference.plan import possible_rows, query_plan
 from jaxbn.intervals.priors import FAMILIES, JEFFREYS, groups, second_priors
 from jaxbn.intervals.weighted_rows import UNSHARED, Weights, added_weights, gammas, tables_of, thinned
 from jaxbn.learning.counts import Counts, count_quietly
@@ -70,7 +70,7 @@ def is_worthwhile(
     if not can_sum(structure, missing):
         notice_bias(find_bias(), "on a graph too tangled for EM, the fit", "use a simpler graph")
         return False
-    distinct_rows = min(len(summed_rows), math.prod(len(states) + 1 for states in structure.states.values()))
+    distinct_rows = min(len(summed_rows), possible_rows(structure, complete=False))
     return distinct_rows * _cells_per_row(structure, missing) <= COSTLY_PASS or find_bias() is not None
 
 

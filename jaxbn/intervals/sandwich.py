@@ -19,8 +19,7 @@ from jaxbn.inference.percentile import LogOdds
 from jaxbn.inference.scoring import predict_log_proba
 from jaxbn.intervals.estimators import Estimator, Scores, Task
 from jaxbn.intervals.protocol import Cases, Function
-from jaxbn.intervals.tuned_estimators import merged_rows, tuned_to_limit
-from jaxbn.learning.counts import count_quietly, estimate
+from jaxbn.intervals.tuned_estimators import counted_start, merged_rows, tuned_to_limit
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
@@ -57,7 +56,7 @@ class Optimum(Estimator):
 
     def limit_network(self, key: PRNGKeyArray, task: Task) -> Network:
         task = task.unlimited()
-        start = _counted(task.structure, task.data, task.weights) if self.build is None else self.params
+        start = counted_start(task.structure, task.data, task.weights) if self.build is None else self.params
         return tuned_to_limit(start, task, self.objective, self.name, build=self.build)
 
     def influences(self, key: PRNGKeyArray, task: Task) -> "Influences":
@@ -69,10 +68,6 @@ class Optimum(Estimator):
             key, rows, weights, objective, self.penalty, own, task.structure, task.target, missing
         )
         return Influences(Network(task.structure, probs), errors, math.inf if len(rows) <= PROBES else PROBES)
-
-
-def _counted(structure: Structure, rows: Any, weights: Any) -> Network:
-    return estimate(count_quietly(structure, rows, weights))
 
 
 @partial(jax.jit, static_argnames=("structure", "target", "missing"))
@@ -90,7 +85,7 @@ def _with_errors(
     """The tuned tables, and changes of them whose squares sum to their variance."""
 
     def tuned(weights: Float[Array, "distinct"]) -> Float[Array, "cells"]:
-        start, build = (_counted(structure, rows, weights), None) if own is None else (own[0].restored(), own[1])
+        start, build = (counted_start(structure, rows, weights), None) if own is None else (own[0].restored(), own[1])
         options: Any = {"build": build, "penalty": penalty, "weights": weights, "missing": missing}
         network = tune(start, target, rows, objective.restored(), **options).network
         if network.structure != structure:

@@ -1,6 +1,5 @@
 """The classifier's two tuned models, with their intervals, as pure functions of the training rows."""
 
-import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -13,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from jaxbn.errors import JaxbnError, Notice, notify
 from jaxbn.inference.percentile import LogOdds
-from jaxbn.inference.plan import cells_of
+from jaxbn.inference.plan import cells_of, possible_rows
 from jaxbn.inference.scoring import Complete, rows_of
 from jaxbn.intervals.drawn import values_over
 from jaxbn.intervals.estimators import Estimator, Scores, Task, scores_by_network, scores_under
@@ -207,7 +206,11 @@ class TunedTables(Estimator):
         """The objective's optimum. An annealed objective has no single one, so there it is where the steps end."""
         task = task.unlimited()
         terms = self._start_terms(task)
-        start = unlimited_fit(terms, task.data, task.weights, True)[1] if terms else _counted(task, task.weights)
+        start = (
+            unlimited_fit(terms, task.data, task.weights, True)[1]
+            if terms
+            else counted_start(task.structure, task.data, task.weights)
+        )
         assert start is not None
         frozen = [task.target] if terms else []
         if member(self.objective, "hard", None):
@@ -261,7 +264,7 @@ class TunedTables(Estimator):
             fit = jax.tree.map(lambda leaf: leaf[0], fits)
             starts = fits.network
         else:
-            starts = jax.lax.map(lambda some: _counted(replace(task, data=distinct), some), merged_weights)
+            starts = jax.lax.map(lambda some: counted_start(task.structure, distinct, some), merged_weights)
         data = jnp.maximum(task.data, 0) if task.complete else task.data
         if self.takes_padding(task.structure, task.complete):
             data, weights = distinct, merged_weights
@@ -316,8 +319,7 @@ def _terms_for(terms: Terms | None, task: Task) -> Terms:
 
 def merged_rows(task: Task, weights: Float[Array, "sets rows"]) -> tuple[Int[Array, "distinct variables"], Array]:
     """The distinct rows and each set of `weights` summed over equal rows, as the classifier's table has them."""
-    possible = math.prod(len(states) + (not task.complete) for states in task.structure.states.values())
-    most = min(len(task.data), possible)
+    most = min(len(task.data), possible_rows(task.structure, task.complete))
     # The padding joins the rows that have state 0 throughout, to which it adds no weight.
     data = jnp.maximum(task.data, 0) if task.complete else task.data
     distinct, position = jnp.unique(data, axis=0, size=most, fill_value=0, return_inverse=True)
@@ -330,8 +332,9 @@ def fit_distinct_rows(terms: Terms, task: Task, with_network: bool) -> TracedFit
     return TracedFit.to(terms, distinct, weights[0], task.complete, with_network)
 
 
-def _counted(task: Task, weights: Float[ArrayLike, "rows"]) -> Network:
-    return estimate(count_quietly(task.structure, task.data, weights))
+def counted_start(structure: Structure, rows: Any, weights: Float[ArrayLike, "rows"]) -> Network:
+    """The counted tables that tuning starts from."""
+    return estimate(count_quietly(structure, rows, weights))
 
 
 def _planned(cases: Cases) -> Cases:
