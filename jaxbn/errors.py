@@ -4,8 +4,10 @@ import contextlib
 import difflib
 import os
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 from numbers import Integral, Real
 
 
@@ -72,11 +74,6 @@ class Notice(UserWarning):
         self.column = column
 
 
-def notify(message: str, *, kind: str | None = None, column: str | None = None) -> None:
-    """Issues a `Notice`. Give it a `kind` if it can recur for each batch of a file with another text."""
-    _warn(Notice(message, kind, column))
-
-
 def _warn(notice: Notice) -> None:
     """Issues the notice as a warning, attributed to the first caller outside the package."""
     # A notice that `recorded` repeats has contextlib between it and the package's function.
@@ -89,29 +86,64 @@ def _warn(notice: Notice) -> None:
     warnings.warn(notice, stacklevel=level)
 
 
-@contextlib.contextmanager
-def recorded(repeat: Callable[[Notice], object] = _warn) -> Iterator[list[Notice]]:
-    """Holds back the notices of a block.
+Handler = Callable[[Notice], object]
+_HANDLER: ContextVar[Handler] = ContextVar("handler", default=_warn)
+"""What becomes of a notice. Each thread has its own handler, whereas the filters of `warnings` are the process's."""
 
-    When the block ends, they are put in the list that was yielded, and each is passed to `repeat`, which by default
-    issues it again. Other warnings are always issued again.
-    """
+
+def notify(message: str, *, kind: str | None = None, column: str | None = None) -> None:
+    """Issues a `Notice`. Give it a `kind` if it can recur for each batch of a file with another text."""
+    _pass_on(Notice(message, kind, column))
+
+
+def _pass_on(notice: Notice) -> None:
+    _HANDLER.get()(notice)
+
+
+@contextlib.contextmanager
+def handled_by(handler: Handler) -> Iterator[None]:
+    """Gives each of a block's notices to the `handler`, in place of issuing it."""
+    token = _HANDLER.set(handler)
+    try:
+        yield
+    finally:
+        _HANDLER.reset(token)
+
+
+@contextlib.contextmanager
+def recorded(repeat: Handler = _pass_on) -> Iterator[list[Notice]]:
+    """Collects a block's notices in a list. When it ends, each goes to `repeat`, which by default issues it."""
     notices: list[Notice] = []
     try:
-        with warnings.catch_warnings(record=True, action="always", category=Notice) as caught:
+        with handled_by(notices.append):
             yield notices
     finally:
-        for warning in caught:
-            if isinstance(warning.message, Notice):
-                notices.append(warning.message)
-                repeat(warning.message)
-            else:
-                warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
+        for notice in notices:
+            repeat(notice)
 
 
 def silenced(*kinds: str) -> contextlib.AbstractContextManager[list[Notice]]:
     """Drops a block's notices of these kinds, and passes the others on."""
-    return recorded(lambda notice: None if notice.kind in kinds else _warn(notice))
+    return recorded(lambda notice: None if notice.kind in kinds else _pass_on(notice))
+
+
+def quietly() -> contextlib.AbstractContextManager[list[Notice]]:
+    """Collects a block's notices, and issues none of them."""
+    return recorded(lambda _: None)
+
+
+_FILTERS_LOCK = threading.RLock()
+
+
+@contextlib.contextmanager
+def ignoring_warnings(module: str = "", message: str = "") -> Iterator[None]:
+    """Hides another library's warnings, by the start of their module's name or of their text.
+
+    The filters belong to the process, so threads take turns. Otherwise one could restore the other's for good.
+    """
+    with _FILTERS_LOCK, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message, module=module)
+        yield
 
 
 def listing(values: Iterable[object], most: int = 8) -> str:

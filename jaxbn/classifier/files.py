@@ -10,7 +10,7 @@ import pandas as pd
 
 from jaxbn.classifier.estimator import BNClassifier
 from jaxbn.columns.inputs import FROM_FILE, training_table
-from jaxbn.errors import JaxbnError, Notice, TableError, TooLargeError, not_found, notify, plural, recorded
+from jaxbn.errors import JaxbnError, Notice, TableError, TooLargeError, not_found, notify, plural, quietly, recorded
 from jaxbn.fitted.counted import CountedModel
 from jaxbn.fitted.profile import Profile, ScoreRows
 from jaxbn.io.files import MAX_BYTES, PathLike, name_of
@@ -142,7 +142,7 @@ def _can_stream(model: BNClassifier, some_rows: dict[str, Any]) -> bool:
     """Says whether the model counts its rows, and they are independent. Any others are weighed all at once."""
     if not hasattr(model, "partial_fit") or some_rows["groups"] is not None:
         return False
-    with recorded(lambda _: None), suppress(JaxbnError):  # The fit itself gives each notice and error.
+    with quietly(), suppress(JaxbnError):  # The fit itself gives each notice and error.
         return model._training_rows(training_table(**some_rows, batch=True), batch=True).account.counts_cases
     return True
 

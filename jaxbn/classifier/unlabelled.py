@@ -13,7 +13,7 @@ import pandas as pd
 
 from jaxbn.columns.inputs import TrainingRows, TrainingTable, notice_unlabelled, unless_ones
 from jaxbn.columns.weights import read_weights
-from jaxbn.errors import Notice, TableError, notify, plural, recorded
+from jaxbn.errors import Notice, TableError, notify, plural, quietly
 from jaxbn.fitted.counted import Batch, CountedModel
 from jaxbn.learning.gaps import dependent_gaps
 from jaxbn.model.values import match, recode
@@ -25,7 +25,7 @@ def with_unlabelled(
     model: CountedModel, table: TrainingTable, rows: TrainingRows, respell: Respell
 ) -> tuple[CountedModel, Batch] | None:
     """The model fitted again to all rows, and those rows, if leaving some out is biased. Either way, it says so."""
-    with recorded(lambda _: None) as notices:  # The rows with a class have had theirs.
+    with quietly() as notices:  # The rows with a class have had theirs.
         batch = _all_rows(model, table, rows, respell)
     bias = None if batch is None else dependent_gaps(model.structure, [model.target], *batch)
     if batch is None or bias is None:
@@ -42,7 +42,7 @@ def with_unlabelled(
 
 def notice_selected_batch(model: CountedModel, table: TrainingTable, rows: TrainingRows, respell: Respell) -> None:
     """Says so if a batch shows that leaving out its rows without a class is biased."""
-    with recorded(lambda _: None):
+    with quietly():
         batch = _all_rows(model, table, rows, respell)
     bias = None if batch is None else dependent_gaps(model.structure, [model.target], *batch)
     if bias is not None:

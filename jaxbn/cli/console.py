@@ -3,14 +3,13 @@
 import json
 import os
 import sys
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import typer
 
-from jaxbn.errors import JaxbnError, Notice
+from jaxbn.errors import JaxbnError, handled_by
 
 
 def say(message: str) -> None:
@@ -52,16 +51,7 @@ def show(title: str, results: dict[str, Any], as_json: bool) -> None:
 @contextmanager
 def plain_messages() -> Iterator[None]:
     """Shows each notice as a plain line, and a user's mistake as one sentence with exit status 2."""
-    show_other_warning = warnings.showwarning
-
-    def show_warning(message: Any, category: type[Warning], *args: Any, **kwargs: Any) -> None:
-        if issubclass(category, Notice):
-            say(f"Notice: {message}")
-        else:
-            show_other_warning(message, category, *args, **kwargs)
-
-    with warnings.catch_warnings(action="always", category=Notice):
-        warnings.showwarning = show_warning
+    with handled_by(lambda notice: say(f"Notice: {notice}")):
         try:
             yield
         except BrokenPipeError:

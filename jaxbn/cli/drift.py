@@ -21,7 +21,7 @@ from jaxbn.cli.options import (
     weighting_of,
 )
 from jaxbn.cli.outputs import check_distinct, check_plot_output, check_table_output, save_plot
-from jaxbn.errors import JaxbnError, notify, plural, recorded
+from jaxbn.errors import JaxbnError, notify, plural, quietly
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -60,7 +60,7 @@ def drift(
     if class_shares:
         classifier.set_params(class_shares=parse_shares(class_shares))
 
-    with progress("Counting", unit="rows") as advance, recorded(lambda _: None) as notices:
+    with progress("Counting", unit="rows") as advance, quietly() as notices:
 
         def batches() -> Iterator["pd.DataFrame"]:
             # The cells are not respelt here, so that a column in other units gets a line, and not an error.

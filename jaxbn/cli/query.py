@@ -13,7 +13,7 @@ from jaxbn.cli.intervention import check_case, checked_batches, load_settings
 from jaxbn.cli.network_options import Case, NetworkFile, load_case, load_network, n_option, random_key
 from jaxbn.cli.options import Json, Level, Output, Seed, parse_numbers, parse_pair
 from jaxbn.cli.outputs import check_table_output
-from jaxbn.errors import JaxbnError, check_level, listing, not_found, notify, recorded
+from jaxbn.errors import JaxbnError, check_level, listing, not_found, notify, quietly
 
 if TYPE_CHECKING:
     import numpy as np
@@ -78,7 +78,7 @@ class Question(NamedTuple):
         """The numbers of the rows of probability zero, counting from 0."""
         import numpy as np
 
-        with recorded(lambda _: None):
+        with quietly():
             proba = jaxbn.query(self.network, self.variables[0], rows, soft=self._soft_for(rows))
         return np.flatnonzero(np.isnan(proba[:, 0])).tolist()
 
@@ -256,7 +256,7 @@ def _show_answer(
     """Prints the answer for one case."""
     import pandas as pd
 
-    with progress("Computing"), recorded(lambda _: None) as impossible:
+    with progress("Computing"), quietly() as impossible:
         if question.most_probable:
             states = question.filled(row).iloc[0]
             name = "most_probable"
@@ -295,7 +295,7 @@ def _write_answers(question: Question, batches: Iterator["np.ndarray"], output: 
     with progress("Computing", shown=output is not None, unit="rows") as advance, table_writer(output) as write:
         for rows in (batch[start : start + size] for batch in batches for start in range(0, len(batch), size)):
             # The library's notice counts rows from 0 within the batch, so it gives way to one for the whole file.
-            with recorded(lambda _: None) as notices:
+            with quietly() as notices:
                 write(question.filled(rows) if question.most_probable else _by_event(question, rows))
             if notices:
                 impossible += [done + row + 1 for row in question.impossible(rows)]

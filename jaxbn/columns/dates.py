@@ -2,7 +2,6 @@
 
 import datetime
 import re
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -63,8 +62,7 @@ def _day(name: str, cell: Any, day_first: bool | None) -> float:
             if date and day_first is not None and int(date[2 if day_first else 1]) > 12:
                 raise ValueError  # There is no such month, and pandas would silently swap it with the day.
             orders = (True, False) if day_first is None else (day_first,)
-            with warnings.catch_warnings(action="ignore"):  # pandas warns when only the other order fits.
-                readings = {pd.to_datetime(text, dayfirst=order) for order in orders}
+            readings = {pd.to_datetime(text, dayfirst=order, format="mixed") for order in orders}
     except (ValueError, OverflowError):
         raise TableError(f"Column {name!r} holds dates, but has {text!r}; {_USE_ISO}.") from None
     if len(readings) > 1:

@@ -1,6 +1,5 @@
 """Predicts the held-out cases with the models that a classifier is compared with."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ from jaxtyping import Float
 from jaxbn.classifier.estimator import BNClassifier
 from jaxbn.columns.classes import Labels
 from jaxbn.columns.inputs import TrainingRows
-from jaxbn.errors import JaxbnError, Notice, notify
+from jaxbn.errors import JaxbnError, notify, quietly
 from jaxbn.evaluation.cases import Cases, Split
 from jaxbn.evaluation.peers import PEERS, peer_predictions
 from jaxbn.fitted.model import ByClass
@@ -49,7 +48,7 @@ def baseline_predictions(
     naive.set_params(class_shares=shares if adjust else None)
     proba = np.full((len(cases.truth), len(shares)), np.nan)
     try:
-        with warnings.catch_warnings(action="ignore", category=Notice):
+        with quietly():
             for training, held_out in splits:
                 naive._fit(fold_rows(model, cases, training))
                 proba[held_out] = naive.predict_proba(cases.X.iloc[held_out])

@@ -1,6 +1,5 @@
 """Turns a table into the cases that an evaluation scores, deals them into folds, and picks the class to speak of."""
 
-import warnings
 from collections.abc import Iterable
 from numbers import Integral
 from typing import Any, NamedTuple, Self
@@ -15,7 +14,7 @@ from jaxbn.columns.account import Account
 from jaxbn.columns.column import Column
 from jaxbn.columns.inputs import column_names, features
 from jaxbn.columns.learning import are_shared
-from jaxbn.errors import JaxbnError, Notice
+from jaxbn.errors import JaxbnError, Notice, quietly
 from jaxbn.evaluation.outcomes import ByRow, Groups
 from jaxbn.model.values import distinct, find_columns, match, recode
 from jaxbn.tuning.guarded import grouped_folds
@@ -143,7 +142,7 @@ def typed_features(model: BNClassifier, frame: pd.DataFrame, account: Account) -
     columns = model._model.columns
     values = find_columns(frame, [column.name for column in columns])
     gaps = pd.Series(np.full(len(frame), np.nan))
-    with warnings.catch_warnings(action="ignore", category=Notice):
+    with quietly():
         return pd.DataFrame({column.name: _typed(column, values.get(column.name, gaps), account) for column in columns})
 
 

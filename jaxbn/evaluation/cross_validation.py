@@ -1,6 +1,5 @@
 """Cross-validates a classifier, beside the baselines."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from jaxbn.classifier import class_settings
 from jaxbn.classifier.estimator import BNClassifier
 from jaxbn.classifier.settings import directions_of
 from jaxbn.columns.inputs import by_column_name, training_table
-from jaxbn.errors import JaxbnError, Notice, notify, plural, recorded
+from jaxbn.errors import JaxbnError, notify, plural, quietly, recorded
 from jaxbn.evaluation.baselines import baseline_predictions, column_settings, fold_rows
 from jaxbn.evaluation.cases import (
     MOST_INTERVALS,
@@ -99,7 +98,7 @@ def evaluate(
         fitted._fit(training_rows)
     classes = fitted.classes_
     truth = np.array(match(table.labels.classes.tolist(), classes.tolist()))[table.labels.codes[rows]]
-    with warnings.catch_warnings(action="ignore", category=Notice):
+    with quietly():
         frame = fitted._values(table.frame.iloc[rows].set_axis(fitted._source.inputs, axis=1))
     # Every fold has the whole table's categories, so a rare one cannot change a column's kind or shape.
     cases = Cases(rows=rows, X=typed_features(fitted, frame, account), truth=truth, account=account)
@@ -112,7 +111,7 @@ def evaluate(
     gets_interval = np.random.default_rng(seed).permutation(len(rows)) < (MOST_INTERVALS if model.draws else 0)
     for training, held_out in splits:
         chosen = held_out[gets_interval[held_out]]
-        with warnings.catch_warnings(action="ignore", category=Notice):
+        with quietly():
             fold_model._fit(fold_rows(fitted, cases, training))
             proba[held_out] = fold_model.predict_proba(cases.X.iloc[held_out])
             if len(chosen):

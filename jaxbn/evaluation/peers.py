@@ -1,6 +1,5 @@
 """Fits the models that an analyst would try first: regularised logistic regression, and gradient boosting."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -11,7 +10,7 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from jaxbn.columns.column import Column
-from jaxbn.errors import notify
+from jaxbn.errors import ignoring_warnings, notify
 from jaxbn.evaluation.cases import Cases, Split
 from jaxbn.evaluation.outcomes import SMALLEST_PROBABILITY, ByRow, Groups
 from jaxbn.fitted.model import ByClass
@@ -78,7 +77,7 @@ def peer_predictions(
         proba = np.full((len(cases.truth), n_classes), np.nan)
         try:
             # On tables of this size threads gain little, and on a busy machine they wait for each other.
-            with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
+            with ignoring_warnings(module="sklearn"), threadpool_limits(1):
                 for training, held_out in splits:
                     proba[held_out] = _predict(peer, table.among(training), table.among(held_out), n_classes, seed)
             predictions[name] = proba

@@ -3,7 +3,6 @@
 import html
 import json
 import textwrap
-import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -15,7 +14,7 @@ from jaxtyping import Float, Int
 from jaxbn.classifier import class_settings
 from jaxbn.classifier.decisions import or_unit, weighed
 from jaxbn.classifier.estimator import BNClassifier
-from jaxbn.errors import Notice, check_share
+from jaxbn.errors import check_share, quietly
 from jaxbn.evaluation import calibration, summary, thresholds
 from jaxbn.evaluation.outcomes import Outcomes
 from jaxbn.evaluation.scores import SCORE_LABELS, STATISTIC_LABELS, class_statistics
@@ -269,7 +268,7 @@ class Evaluation:
         """
         evidence = self.model.evidence(most)
         structure = self.model.network_.structure
-        with warnings.catch_warnings(action="ignore", category=Notice):  # They were given when the rows were read.
+        with quietly():  # They were given when the rows were read.
             data = self.model.encode(self.X)
         rates = []
         for name in evidence.column.unique():

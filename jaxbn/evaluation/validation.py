@@ -1,7 +1,6 @@
 """Scores a fitted classifier on other rows, such as those of a later period or another site."""
 
 import copy
-import warnings
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from jaxbn.columns.classes import Labels, target_cells
 from jaxbn.columns.inputs import features, training_table
 from jaxbn.columns.spelling import without_markers
 from jaxbn.columns.weights import Weighting
-from jaxbn.errors import JaxbnError, Notice, TableError, listing, notify, plural, recorded
+from jaxbn.errors import JaxbnError, TableError, listing, notify, plural, quietly, recorded
 from jaxbn.evaluation.baselines import baseline_predictions
 from jaxbn.evaluation.cases import (
     MOST_INTERVALS,
@@ -213,7 +212,7 @@ def _training_cases(model: BNClassifier, training: tuple[Any, ...], groups: Any,
     """
     X, y, sample_weight = (*training, None)[:3]
     try:
-        with warnings.catch_warnings(action="ignore", category=Notice):  # They were given when the model was fitted.
+        with quietly():  # They were given when the model was fitted.
             has_groups = isinstance(groups, str) and find_columns(features(X)[0], [groups])
             cases = _read_cases(model, model.weighting, X, y, sample_weight, groups if has_groups else None)[0]
     except JaxbnError as error:
@@ -234,7 +233,7 @@ def _predictions(
     """The probabilities of these `rows` of the data, and the lower and upper ends for those that get an interval."""
     predictions = np.full((3, len(data), len(model.classes_)), np.nan)
     distinct_rows = np.unique(rows)
-    with warnings.catch_warnings(action="ignore", category=Notice):
+    with quietly():
         predictions[0, distinct_rows] = model._adjusted.proba(data[distinct_rows])
         if model.draws and model.n_rows_:
             chosen = np.sort(np.random.default_rng(seed).permutation(distinct_rows)[:MOST_INTERVALS])

@@ -8,7 +8,7 @@ from scipy.special import logit, softmax
 
 from jaxbn.columns.binning import equal_frequency
 from jaxbn.columns.weights import effective_cases
-from jaxbn.errors import TooLargeError, recorded
+from jaxbn.errors import TooLargeError, quietly
 from jaxbn.fitted.counted import CountedModel
 from jaxbn.fitted.model import ByClass, Data, Model
 from jaxbn.fitted.profile import Cases, Profile, ScoreBins, ScoreRows, StateCounts
@@ -49,7 +49,7 @@ def with_score_bins(profile: Profile, model: Model) -> Profile:
     if not isinstance(profile.scores, ScoreRows):
         return profile
     try:
-        with recorded(lambda _: None):
+        with quietly():
             return replace(profile, scores=_score_bins(model, profile.scores))
     except TooLargeError:  # The rows' gaps cannot be summed out, which must not keep the model from being saved.
         return replace(profile, scores=())

@@ -1,6 +1,5 @@
 """The classifier's two tuned models, with their intervals, as pure functions of the training rows."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
@@ -10,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from jaxbn.errors import JaxbnError, Notice, notify
+from jaxbn.errors import JaxbnError, notify, quietly
 from jaxbn.inference.percentile import LogOdds
 from jaxbn.inference.plan import cells_of, possible_rows
 from jaxbn.inference.scoring import Complete, rows_of
@@ -282,7 +281,7 @@ class TunedTables(Estimator):
 
 def tuned_to_limit(start: Any, task: Task, objective: Any, name: str, **options: Any) -> Network:
     """Tunes a network, or the parameters of a `build`, with no penalty and in float64."""
-    with jax.enable_x64(True), warnings.catch_warnings(action="ignore", category=Notice):
+    with jax.enable_x64(True), quietly():
         start = jax.tree.map(lambda leaf: jnp.asarray(leaf, float) if _is_float32(leaf) else leaf, start)
         options |= {"weights": task.weights, "steps": LIMIT_STEPS, "tolerance": LIMIT_TOLERANCE}
         result = tune(start, task.target, task.data, objective, **options)

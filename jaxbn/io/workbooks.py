@@ -5,7 +5,6 @@ import io
 import itertools
 import re
 import unicodedata
-import warnings
 import zipfile
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ import pandas as pd
 from jaxtyping import Shaped
 
 from jaxbn.columns.numerals import is_number
-from jaxbn.errors import JaxbnError, TooLargeError, listing, not_found, notify
+from jaxbn.errors import JaxbnError, TooLargeError, ignoring_warnings, listing, not_found, notify
 from jaxbn.io.cells import Cells, ReadOptions, frame_of
 from jaxbn.io.files import MAX_BYTES
 from jaxbn.io.headers import FIRST_LINES, check_header, find_header
@@ -96,7 +95,7 @@ def _sheet(content: bytes, sheet: str | None) -> tuple[list[list[Any]], list[Mer
     try:
         if sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(content)).infolist()) > MAX_BYTES:
             raise TooLargeError(f"the workbook unpacks to more than the limit of {MAX_BYTES:,} bytes.")
-        with warnings.catch_warnings(action="ignore"):  # openpyxl warns of styles, which do not matter here.
+        with ignoring_warnings(module="openpyxl"):  # It warns of styles, which do not matter here.
             book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
             candidates = {page.title: page for page in book.worksheets if sheet or page.sheet_state == "visible"}
             if sheet is not None and sheet not in candidates:

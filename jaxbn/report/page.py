@@ -1,7 +1,6 @@
 """Writes the model report: one HTML file with its pictures inside, from the template report.html."""
 
 import math
-import warnings
 from collections.abc import Callable
 from functools import cache, partial
 from importlib.resources import files
@@ -12,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from jaxbn.columns.weights import weight_of_a_case
-from jaxbn.errors import JaxbnError, Notice
+from jaxbn.errors import JaxbnError, quietly
 from jaxbn.evaluation.result import Evaluation
 from jaxbn.io.files import PathLike, check_writable, replacing
 from jaxbn.report import tables, thresholds, verdict, wording
@@ -67,7 +66,7 @@ def write_report(evaluation: Evaluation, path: PathLike, *, source: str | None =
     if not len(evaluation.decisions):
         raise JaxbnError("A report needs intervals, and no row has one. If the model has draws=0, fit it with draws.")
     model = evaluation.model
-    with warnings.catch_warnings(action="ignore", category=Notice):
+    with quietly():
         effects, why_no_effects = _or_reason(lambda: effects_of(evaluation))
         drift, why_no_drift = _or_reason(lambda: _drift(evaluation))
         cases, why_no_examples = _or_reason(lambda: list(examples(evaluation, show_rows)))

@@ -2,7 +2,6 @@
 
 import base64
 import io
-import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -11,6 +10,8 @@ from matplotlib import style
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import TightLayoutEngine
+
+from jaxbn.errors import ignoring_warnings
 
 FULL_WIDTH = 8.4
 """The width in inches of a picture that spans the page."""
@@ -34,8 +35,8 @@ class Picture(NamedTuple):
 def picture(draw: Callable[..., object], width: float = HALF_WIDTH, height: float = 3.0) -> Picture:
     """What `draw` puts on its `ax`, at a size in inches."""
     svg = io.BytesIO()
-    with style.context(["default", STYLE]), warnings.catch_warnings(), np.errstate(invalid="ignore"):
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+    without_font_warnings = ignoring_warnings(message="Glyph .* missing|Matplotlib currently does not support")
+    with without_font_warnings, style.context(["default", STYLE]), np.errstate(invalid="ignore"):
         figure = Figure((width, height))
         FigureCanvasSVG(figure)  # Text is then measured once, for both the layout and the drawing.
         draw(ax=figure.subplots())
