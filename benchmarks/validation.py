@@ -1,6 +1,7 @@
 """Checks what a validation reports: its errors, its alarms, its slices and its peers.
 
-The arguments choose among "errors", "ks", "slices" and "peers". By default all run. Only "peers" needs the corpus.
+The arguments choose among "errors", "bands", "ks", "slices" and "peers". By default all run.
+Only "peers" needs the corpus.
 """
 
 import sys
@@ -18,14 +19,27 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from slices import wrong_slices
-from validation_designs import COLUMNS, DESIGNS, KS_DESIGNS, draw, ks_coverage, shares_of_runs
+from validation_designs import (
+    BAND_DESIGNS,
+    COLUMNS,
+    DESIGNS,
+    FAULTS,
+    KS_DESIGNS,
+    draw,
+    faulty,
+    ks_coverage,
+    shares_of_runs,
+)
 
 import jaxbn
+from jaxbn.evaluation.band_edges import band_edges
 from jaxbn.evaluation.peers import PEERS
 from jaxbn.evaluation.slices import disagreeing_slices
 
 REPLICATES = 1000
 KS_REPLICATES = 2000
+FIXED_EDGES = (0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98)
+"""The chosen bands are compared with these, and with tenths of the rows."""
 HELD_OUT_TABLES = ["caravan", "nass_crashes", "slid", "titanic", "wells"]
 """The peers' settings were not chosen on these."""
 
@@ -36,6 +50,23 @@ def errors():
     header("Simulated rows", *shares)
     for design, line in shares.iterrows():
         row(design, *(f"{share:.1%}" for share in line))
+
+
+def bands():
+    """How often some band is off under each fault, with jaxbn's bands, with fixed ones, and with tenths of the rows."""
+
+    def alarms(outcomes):
+        chosen = band_edges(outcomes.predicted, outcomes.weights)[1:-1]
+        for edges in chosen, FIXED_EDGES, np.quantile(outcomes.predicted, np.arange(1, 10) / 10):
+            band_of_row = np.digitize(outcomes.predicted, edges)
+            occupied = np.unique(band_of_row)
+            yield not all(outcomes.among(band_of_row == k).against_rate(len(occupied))["agrees"] for k in occupied)
+
+    rng = np.random.default_rng(0)
+    header("Fault", *BAND_DESIGNS)
+    for fault in FAULTS:
+        runs = [[[*alarms(faulty(rng, design, fault))] for _ in range(REPLICATES)] for design in BAND_DESIGNS]
+        row(fault, *(" / ".join(f"{100 * share:.0f}" for share in shares) for shares in np.mean(runs, 1)))
 
 
 def ks():
@@ -83,6 +114,6 @@ def peers():
 
 
 if __name__ == "__main__":
-    for check in errors, ks, slices, peers:
+    for check in errors, bands, ks, slices, peers:
         if check.__name__ in sys.argv[1:] or not sys.argv[1:]:
             check()

@@ -5,6 +5,8 @@ import re
 import shutil
 import subprocess
 from dataclasses import replace
+from datetime import date
+from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -22,7 +24,7 @@ from typer.testing import CliRunner
 
 import jaxbn
 from jaxbn.cli.app import app
-from jaxbn.report import examples, thresholds, verdict, wording
+from jaxbn.report import examples, settings, thresholds, verdict, wording
 from jaxbn.report.effect_panels import effects_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxbn.Notice")
@@ -93,7 +95,10 @@ def page(tmp_path_factory):
     X = X.assign(site=X.site.replace("west", "租 <b>$5_$"), debt=X.debt.mask(X.index < 90), id=range(400))
     table = X.rename(columns={"age": HOSTILE}).assign(loan=y.replace("late", "_bad & $worse$"))
     table.to_csv(folder / "a.csv", index=False)
+    champion = folder / "<i>$x^{$.json"
+    jaxbn.BNClassifier(prior=1, draws=0).fit(table[["debt"]], table.loan).save(champion)
     line = f"report {folder}/a.csv -t loan -o {folder}/a.html --costs 0,5;1,0 --folds 2 --prior 1 --by site --no-peers"
+    line += f" --against {champion}"
     with matplotlib.rc_context({"text.usetex": True}):  # A user's own style must play no part.
         assert CliRunner().invoke(app, line.split(), catch_exceptions=False).exit_code == 0
     return folder / "a.html"
@@ -101,13 +106,45 @@ def page(tmp_path_factory):
 
 def test_the_report_stands_alone_and_keeps_text_as_text(page):
     soup = BeautifulSoup(page.read_text("utf-8"), "html.parser")
-    assert not soup.find_all(["script", "link", "a"])
+    assert not soup.find_all(["script", "link", "a", "i"])
     assert HOSTILE in soup.text
     assert "Over a fifth of 'debt' is missing" in soup.text
     assert "free text: 'id'" in soup.find(id="notices").text
     assert "Most worth finding out: debt" in soup.text
     drawn = " ".join(picture_words(soup).values())
     assert HOSTILE in drawn and "租 <b>$5_$" in drawn and "_bad & $worse$" in drawn
+    champion = "<i>$x^{$.json"
+    assert champion in drawn and cells(soup, "peers")[1][0] == champion and champion in soup.find(id="verdict").text
+
+
+def test_the_report_states_its_version_date_settings_and_gini(soup, validation):
+    origin = words(soup.find(id="origin"))
+    assert f"jaxbn {jaxbn.__version__}" in origin and (date.today() - date.fromisoformat(origin[-10:])).days in (0, 1)
+    stated = "Settings. bins = 4; objective = likelihood; prior = 1; structure = tan. The others are the defaults."
+    assert words(soup.find(id="settings")) == stated
+    expected = 2 * (validation.auc + validation.auc_error * np.array([0, -1.96, 1.96])) - 1
+    gini = cells(soup, "peers")[0][4]
+    assert numbers(gini) == pytest.approx(expected, abs=6e-4) and f"Gini is {gini}" in words(soup.find(id="verdict"))
+
+
+def test_settings_are_named_and_objects_are_not_quoted(model):
+    def own_loss(network, batch, secret):
+        return secret
+
+    changed = copy.copy(model).set_params(
+        monotonic_cst=[1, -1, 0],
+        cuts={0: np.array([30, 45.5])},
+        class_shares=[0.1, 0.9],
+        objective=partial(own_loss, secret="a row of the table"),
+        random_state=np.random.RandomState(0),
+    )
+    chosen = settings.chosen_settings(changed)
+    assert chosen["cuts"] == "age: (30, 45.5)" and chosen["class_shares"] == "late: 0.1, paid: 0.9"
+    assert chosen["objective"] == "given as partial" and chosen["random_state"] == "given as RandomState"
+    assert settings.constraints(changed) == [
+        "The probability of loan = paid never falls as age rises.",
+        "The probability of loan = paid never rises as debt rises.",
+    ]
 
 
 def test_with_costs_the_decisions_lead_with_them(page):
@@ -160,7 +197,7 @@ def test_effects_are_adjusted_and_numbers_are_curves(soup, model):
 def test_calibration_has_one_verdict_which_wide_intervals_do_not_excuse(validation, tmp_path, error):
     """The outcomes are drawn from the predictions, with the log-odds `error` too low. Every interval is 0 to 1."""
     risk = expit(logit(validation.proba[:, 0]) + error)
-    truth = (np.random.default_rng(0).random(validation.rows) > risk).astype(int)
+    truth = (np.random.default_rng(1).random(validation.rows) > risk).astype(int)
     wide = replace(validation, truth=truth, lower=0 * validation.lower, upper=1 + 0 * validation.upper, by=None)
     soup = written(wide, tmp_path)
     off = 0

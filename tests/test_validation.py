@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
-from scipy.stats import ks_2samp
+from scipy.stats import ks_2samp, somersd
 from sklearn import metrics
 from sklearn.pipeline import make_pipeline
 from typer.testing import CliRunner
@@ -66,6 +66,8 @@ def test_the_figures_are_those_of_the_models_own_predictions(model):
     np.testing.assert_allclose([result.lower, result.upper], model.predict_interval(X))
     assert result.log_loss == pytest.approx(metrics.log_loss(is_bad, risk))
     assert result.auc == pytest.approx(metrics.roc_auc_score(is_bad, risk))
+    gini = somersd(is_bad, risk).statistic
+    assert (result.gini, result.to_dict()["gini_error"]) == pytest.approx((gini, 2 * result.auc_error))
     assert result.ks == pytest.approx(ks_2samp(risk[is_bad], risk[~is_bad]).statistic)
     treated = risk >= 0.2
     assert result.net_benefit(0.2).net_benefit[0] == pytest.approx(np.mean(treated * np.where(is_bad, 1, -0.25)))

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy.special import expit, logit
 from scipy.stats import binomtest, ks_2samp, kstwobign
 from sklearn.metrics import roc_curve
-from validation_designs import COLUMNS, DESIGNS, draw, ks_coverage, scored, shares_of_runs
+from validation_designs import BAND_DESIGNS, COLUMNS, DESIGNS, draw, faulty, ks_coverage, scored, shares_of_runs
 
 from jaxbn.evaluation import calibration, thresholds
 from jaxbn.evaluation.ks import ks as ks_of
@@ -126,6 +126,39 @@ def test_the_verdict_follows_the_bands_and_wide_intervals_do_not_make_them_agree
     bands = calibration.bands(wrong, np.zeros(4000), np.ones(4000))
     assert bands.agrees.equals(bands.predicted.between(bands.rate_low, bands.rate_high))
     assert f"off by more than chance in {(~bands.agrees).sum()} of {len(bands)} bands" in verdict_of(wrong)
+
+
+def bands_of(outcomes):
+    return calibration.bands(outcomes, outcomes.predicted, outcomes.predicted)
+
+
+@pytest.mark.parametrize("design", BAND_DESIGNS)
+def test_the_bands_share_out_the_rows_and_hold_those_that_their_names_say(design):
+    outcomes = faulty(np.random.default_rng(0), design, "None")
+    bands = bands_of(outcomes)
+    assert 5 <= len(bands) <= 7 and bands.rows.max() < 0.4 * bands.rows.sum()
+    edges = [0, *(float(name.split(" to ")[1]) for name in bands.band)]
+    by_hand = pd.Series(outcomes.happened).groupby(pd.cut(outcomes.predicted, edges, right=False), observed=True)
+    assert bands.rows.tolist() == by_hand.size().tolist() and bands.rate.values == pytest.approx(by_hand.mean().values)
+
+
+def test_a_thin_tail_of_high_risks_has_its_own_band():
+    """The top 1% have half their predicted rate. The next 9% make up for it, so the top tenth is right on average."""
+    predicted = np.repeat([0.002, 0.01, 0.05, 0.6], [5000, 4000, 900, 100])
+    happened = np.concatenate([np.arange(n) < k for n, k in [(5000, 10), (4000, 40), (900, 75), (100, 30)]])
+    top = bands_of(outcomes_of(happened, predicted)).iloc[-1]
+    assert (top.band, top.rows, top.agrees) == ("0.6 to 1", 100, False)
+
+
+def test_the_bands_follow_the_weights_and_keep_equal_predictions_together():
+    rng = np.random.default_rng(0)
+    happened, predicted = draw(rng, 2000, base=-4)[1][:2]
+    counts = np.where((predicted > 0.004) & (predicted < 0.01), 6, 1)
+    weighted = bands_of(outcomes_of(happened, predicted, 1.0 * counts))
+    assert weighted.band.equals(bands_of(outcomes_of(happened.repeat(counts), predicted.repeat(counts))).band)
+    assert not weighted.band.equals(bands_of(outcomes_of(happened, predicted)).band)
+    assert bands_of(outcomes_of(happened, np.full(2000, 0.3))).band.tolist() == ["0 to 1"]
+    assert bands_of(outcomes_of(happened, np.repeat([0, 0.3, 1], [1800, 150, 50]))).rows.tolist() == [1800, 150, 50]
 
 
 def test_the_verdict_mentions_a_lean_that_no_single_band_shows():

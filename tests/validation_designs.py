@@ -85,6 +85,34 @@ KS_DESIGNS = {
 """Further designs for the error of KS. Each has its number of rows, and its settings of `scored`."""
 
 
+BAND_DESIGNS = {
+    "1,000 rows, a rate of 29%": (1000, -1.2, 1.26),
+    "4,000 rows, a rate of 1.4%": (4000, -5.0, 1.26),
+    "4,000 rows, a rate of 3% and a strong model": (4000, -6.0, 2.6),
+    "3,000 rows, a rate of 5% and a weak model": (3000, -3.0, 0.5),
+}
+"""Designs for the power of the bands. Each has its rows, and the mean and deviation of the predicted log-odds."""
+FAULTS = {
+    "None": lambda risk: 0,
+    "All too low": lambda risk: 0.3,
+    "Too extreme": lambda risk: -0.3 * risk,
+    "Top 2% too low": lambda risk: 1.2 * (risk > 2.05),
+    "Top 2% too high": lambda risk: -1.2 * (risk > 2.05),
+    "Lower half too low": lambda risk: 0.8 * (risk < 0),
+    "A wave": lambda risk: 0.5 * np.sin(3 * risk),
+}
+"""What the true log-odds have beyond the predicted ones, by the row's standardised prediction."""
+
+
+def faulty(rng, design, fault):
+    """The `Outcomes` of one of `BAND_DESIGNS`, with one of `FAULTS`."""
+    rows, base, deviation = BAND_DESIGNS[design]
+    risk = rng.normal(size=rows)
+    log_odds = base + deviation * risk
+    happened = rng.random(rows) < expit(log_odds + FAULTS[fault](risk))
+    return Outcomes.of(happened, expit(log_odds), np.ones(rows), np.arange(rows))
+
+
 def ks_coverage(design, replicates):
     """The true KS of one of `KS_DESIGNS`, and how often the estimate is within 1.96 errors of it."""
     rows, settings = KS_DESIGNS[design]

@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -12,7 +12,7 @@ from jaxbn.cli.console import progress, say, say_costs
 from jaxbn.cli.model_options import ModelOptions
 from jaxbn.cli.options import Data, FileOptions, Json, parse_costs, parse_shares, without_none
 from jaxbn.cli.outputs import check_output
-from jaxbn.errors import JaxbnError, listing, recorded
+from jaxbn.errors import JaxbnError, listing, quietly, recorded
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,6 +38,10 @@ class AssessOptions:
     by: Annotated[str | None, Option(help="A column to give results for each value of, such as a site.")] = None
     positive: Annotated[str | None, Option(help="The class that the results speak of; by default the rarer.")] = None
     peers: Annotated[bool, Option(help="Compare with logistic regression and boosting.")] = True
+    against: Annotated[
+        list[Path] | None,
+        Option(metavar="MODEL_FILE", help="A model file from `jaxbn fit`, to compare with as it is. Repeat it."),
+    ] = None
 
 
 def evaluate(
@@ -59,7 +63,7 @@ def report(
     ] = False,
 ) -> None:
     """Write a report on the model, as one HTML file that works offline."""
-    check_output(output, data, *filter(None, (options.network, assess.model, assess.training)))
+    check_output(output, data, *filter(None, (options.network, assess.model, assess.training)), *assess.against or ())
     if output.suffix.lower() not in (".html", ".htm"):
         raise JaxbnError(f"The report is a web page, so end {output} in .html; a browser can print it as PDF.")
     evaluation = _evaluation(data, assess, options, reading)
@@ -79,6 +83,25 @@ def _evaluation(data: Path, assess: AssessOptions, options: ModelOptions, readin
             evaluation = _cross_validate(data, assess, options, reading)
     say_costs(evaluation.model)
     return replace(evaluation, notices=notice_texts(notices))
+
+
+def _peers(assess: AssessOptions, table: "pd.DataFrame", data: Path, reading: FileOptions) -> dict[str, Any]:
+    """The built-in peers, and the predictions of each --against model, which is named by its file."""
+    from jaxbn.evaluation.challengers import about_peer
+    from jaxbn.evaluation.peers import PEERS
+
+    paths = dict.fromkeys(assess.against or ())
+    names_differ = len({path.name for path in paths}) == len(paths)
+    peers: dict[str, Any] = {}
+    for path in paths:
+        name = path.name if names_differ else str(path)
+        model = jaxbn.BNClassifier.load(path)
+        with about_peer(name):
+            # Each model reads the file as it read its own training file, with any column that this model ignores.
+            with quietly():
+                rows = model.read_table(data, **reading.arguments()) if data.is_file() else table
+            peers[name] = model.predict_table(rows, level=None)
+    return peers | dict.fromkeys(PEERS if assess.peers else (), True)
 
 
 def _cross_validate(
@@ -108,7 +131,7 @@ def _cross_validate(
                 sample_weight=options.weights,
                 positive=assess.positive,
                 by=split_target(table, assess.by)[1] if assess.by else None,
-                peers=assess.peers,
+                peers=_peers(assess, table, data, reading),
             )
 
 
@@ -157,7 +180,7 @@ def _validate(
                 groups=options.groups,
                 positive=assess.positive,
                 by=assess.by,
-                peers=assess.peers,
+                peers=_peers(assess, table, data, reading),
                 training=training,
                 folds=assess.folds,
                 seed=options.seed,

@@ -11,9 +11,10 @@ from jaxbn.columns.classes import Labels
 from jaxbn.columns.inputs import TrainingRows
 from jaxbn.errors import JaxbnError, notify, quietly
 from jaxbn.evaluation.cases import Cases, Split
-from jaxbn.evaluation.peers import PEERS, peer_predictions
+from jaxbn.evaluation.peers import peer_predictions
 from jaxbn.fitted.model import ByClass
 
+THIS_MODEL = "This model"
 NAIVE_BAYES = "Counted naive Bayes"
 CLASS_SHARES = "Class shares alone"
 
@@ -26,7 +27,7 @@ def baseline_predictions(
     *,
     adjust: bool,
     cuts: dict[str, Any],
-    peers: bool,
+    peers: Sequence[str],
     seed: int,
 ) -> dict[str, ByClass | None]:
     """Each baseline's probabilities for the cases that the `splits` hold out, or None if it cannot be fitted.
@@ -38,12 +39,12 @@ def baseline_predictions(
         shares: The class shares that the model expects.
         adjust: Whether the model was adjusted to those shares, so that the baselines must be too.
         cuts: The user's cut points, by column name.
-        peers: Whether to include logistic regression and boosting.
+        peers: The names of the built-in peers to include.
         seed: Seeds the peers.
     """
     predictions: dict[str, ByClass | None] = {NAIVE_BAYES: None, CLASS_SHARES: np.tile(shares, (len(cases.truth), 1))}
     if splits is None:
-        return predictions | dict.fromkeys(PEERS if peers else ())
+        return predictions | dict.fromkeys(peers)
     naive = BNClassifier("naive", objective="likelihood", cuts=cuts, draws=0, **column_settings(model))
     naive.set_params(class_shares=shares if adjust else None)
     proba = np.full((len(cases.truth), len(shares)), np.nan)
@@ -58,14 +59,21 @@ def baseline_predictions(
     if not peers:
         return predictions
 
-    factors = np.ones(len(shares))
-    if adjust:
-        fitted_to = np.unique(np.concatenate([split.training for split in splits]))
-        fitted_weights = np.bincount(cases.truth[fitted_to], cases.weights[fitted_to], len(shares))
-        factors = shares / np.where(fitted_weights > 0, fitted_weights, fitted_weights.sum())
-    for name, fitted in peer_predictions(cases, model._model.columns, splits, len(shares), seed).items():
-        predictions[name] = None if fitted is None else fitted * factors / (fitted @ factors)[:, None]
+    for name, fitted in peer_predictions(peers, cases, model._model.columns, splits, len(shares), seed).items():
+        predictions[name] = None if fitted is None else for_shares(fitted, shares if adjust else None, cases, splits)
     return predictions
+
+
+def for_shares(
+    proba: ByClass, shares: Float[np.ndarray, " classes"] | None, cases: Cases, splits: Sequence[Split]
+) -> ByClass:
+    """Moves probabilities from the class shares of the cases that they were fitted to, to any other `shares`."""
+    if shares is None:
+        return proba
+    fitted_to = np.unique(np.concatenate([split.training for split in splits]))
+    fitted_weights = np.bincount(cases.truth[fitted_to], cases.weights[fitted_to], len(shares))
+    factors = shares / np.where(fitted_weights > 0, fitted_weights, fitted_weights.sum())
+    return np.asarray(proba * factors / (proba @ factors)[:, None])
 
 
 def column_settings(model: BNClassifier) -> dict[str, Any]:

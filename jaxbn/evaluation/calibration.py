@@ -5,10 +5,9 @@ import pandas as pd
 from scipy.optimize import brentq, minimize
 from scipy.special import expit, log_expit
 
+from jaxbn.evaluation.band_edges import band_edges
 from jaxbn.evaluation.outcomes import ByRow, Estimate, Outcomes, standard_error
 
-BAND_EDGES = (0, 0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98, 1)
-"""The bands of predicted probability. They narrow towards 0 and 1, where a small error changes the odds most."""
 LARGEST_SHIFT = 100.0
 """A shift of the log-odds by this much takes any prediction to 0 or 1, so the intercept is sought within it."""
 ROUNDING = 1e-5
@@ -77,12 +76,14 @@ def slope(outcomes: Outcomes) -> Estimate:
 
 def bands(outcomes: Outcomes, lower: ByRow, upper: ByRow) -> pd.DataFrame:
     """The rate in each band of predicted probability. `lower` and `upper` are NaN for a row without an interval."""
-    band_of_row = np.searchsorted(BAND_EDGES[1:-1], outcomes.predicted, side="right")
+    edges = band_edges(outcomes.predicted, outcomes.weights)
+    band_of_row = np.digitize(outcomes.predicted, edges[1:-1])
+    names = [np.format_float_positional(edge, trim="-") for edge in edges]
     occupied = np.unique(band_of_row)
     lines = []
     for band in occupied:
         rows = band_of_row == band
-        line = {"band": f"{BAND_EDGES[band]:g} to {BAND_EDGES[band + 1]:g}", "rows": int(rows.sum())}
+        line = {"band": f"{names[band]} to {names[band + 1]}", "rows": int(rows.sum())}
         bounded = rows & ~np.isnan(lower)
         line["lower"] = outcomes.among(bounded).mean(lower[bounded]).value
         line["upper"] = outcomes.among(bounded).mean(upper[bounded]).value
@@ -98,9 +99,10 @@ def verdict(outcomes: Outcomes, table: pd.DataFrame, judged: str) -> str:
     astray = table[~table.agrees]
     if len(astray):
         worst = astray.loc[((astray.predicted - astray.rate).abs() * astray.rows).idxmax()]
+        digits = 1 if 0.01 <= worst.predicted <= 0.99 else 2
         return (
             f"The probabilities are off by more than chance in {len(astray)} of {len(table)} bands: where {judged} "
-            f"was given {worst.predicted:.1%} on average, its rate was {worst.rate:.1%}."
+            f"was given {worst.predicted:.{digits}%} on average, its rate was {worst.rate:.{digits}%}."
         )
     sentence = f"In every band, the mean probability of {judged} is within chance of its rate."
     leanings = trends(outcomes)

@@ -1,5 +1,6 @@
 """Cross-validates a classifier, beside the baselines."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from jaxbn.classifier.estimator import BNClassifier
 from jaxbn.classifier.settings import directions_of
 from jaxbn.columns.inputs import by_column_name, training_table
 from jaxbn.errors import JaxbnError, notify, plural, quietly, recorded
-from jaxbn.evaluation.baselines import baseline_predictions, column_settings, fold_rows
+from jaxbn.evaluation.baselines import THIS_MODEL, baseline_predictions, column_settings, fold_rows
 from jaxbn.evaluation.cases import (
     MOST_INTERVALS,
     Cases,
@@ -24,6 +25,7 @@ from jaxbn.evaluation.cases import (
     take_column,
     typed_features,
 )
+from jaxbn.evaluation.challengers import Inputs, Peers, given_challengers, refitted_challengers
 from jaxbn.evaluation.result import Evaluation
 from jaxbn.evaluation.scores import compared_scores
 from jaxbn.evaluation.subgroups import subgroups_of
@@ -43,7 +45,7 @@ def evaluate(
     sample_weight: Any = None,
     positive: Any = None,
     by: Any = None,
-    peers: bool = True,
+    peers: bool | Mapping[str, Any] = True,
 ) -> Evaluation:
     """Scores a classifier by stratified cross-validation.
 
@@ -66,13 +68,18 @@ def evaluate(
             more than two it is the rarest, passing over those with under 30 rows.
         by: A value for each row, or the name of a column, to give results for each of its values. A named column stays
             a feature.
-        peers: Whether to fit logistic regression and boosting.
+        peers: Whether to fit logistic regression and boosting. Or else a mapping from names to the models to compare
+            with in their place, such as `{"Champion": model, "Boosting": True}`. An unfitted classifier is cloned and
+            fitted as they would be. A fitted one is scored as it is. So are probabilities, as an array, a frame or the
+            name of a column. A single column is of the `positive` class, unless it is named for the other. True keeps
+            a built-in peer. docs/validation.md has the rules.
 
     Returns:
         An `Evaluation`, with the held-out predictions, their scores, and the model fitted to all rows.
 
     Raises:
-        JaxbnError: If `folds` is not from 2 to the number of rows or groups, or a fold would be trained on one class.
+        JaxbnError: If `folds` is not from 2 to the number of rows or groups, a fold would be trained on one class,
+            or a peer gives no probabilities for these rows and classes.
 
     Examples:
         >>> import jaxbn
@@ -83,8 +90,11 @@ def evaluate(
         0.9 ± 0.02
     """
     check_model(model)
+    others = Peers.of(peers)
+    inputs = Inputs.of(X, reserved=[sample_weight, groups, *others.columns])
     by = take_column(X, by, keep=True)[1]
     X, sample_weight = take_column(X, sample_weight)
+    X = others.without_predictions(X)
     # The fit to all rows gives each notice and error once, with the user's row numbers. The folds then keep quiet.
     with recorded() as notices:
         table = training_table(X, y, sample_weight, groups)
@@ -106,6 +116,18 @@ def evaluate(
     if splits is None:
         raise JaxbnError("A fold would be trained on one class, since the others have too few rows to cross-validate.")
 
+    # The rows are reweighted to stand for the population's class shares, if the model was given any.
+    adjust = model.class_shares is not None
+    table_shares = cases.shares(len(classes))
+    shares = class_settings.shares_for(model.class_shares, classes) if adjust else table_shares
+    weights = cases.weights / cases.weights.mean() * shares[truth] / table_shares[truth]
+    positive = positive_class(positive, fitted, shares)
+    with (
+        recorded() as peer_notices
+    ):  # The challengers come first, so that a mistake in one does not wait for the folds.
+        given, caveat = given_challengers(others, fitted, inputs, cases, positive)
+        refitted = refitted_challengers(others, fitted, inputs, inputs, cases, splits, shares if adjust else None)
+
     fold_model = _fold_model(fitted, frame, cases.X)
     proba, lower, upper = np.full((3, len(rows), len(classes)), np.nan)
     gets_interval = np.random.default_rng(seed).permutation(len(rows)) < (MOST_INTERVALS if model.draws else 0)
@@ -121,21 +143,18 @@ def evaluate(
     if impossible := int(np.isnan(proba[:, 0]).sum()):
         notify(f"{plural(impossible, 'held-out row')} had probability zero, and count as errors.")
 
-    # The rows are reweighted to stand for the population's class shares, if the model was given any.
-    table_shares = cases.shares(len(classes))
-    shares = table_shares if model.class_shares is None else class_settings.shares_for(model.class_shares, classes)
-    weights = cases.weights / cases.weights.mean() * shares[truth] / table_shares[truth]
     with recorded() as baseline_notices:
         baselines = baseline_predictions(
             fitted,
             cases,
             splits,
             shares,
-            adjust=model.class_shares is not None,
+            adjust=adjust,
             cuts=dict(fold_model.cuts or {}),
-            peers=peers,
+            peers=others.built_in,
             seed=seed,
         )
+    predictions = {THIS_MODEL: proba, **others.in_order({**given, **refitted}), **baselines}
     costs = class_settings.costs_for(model.costs, classes)
     return Evaluation(
         model=fitted,
@@ -147,11 +166,12 @@ def evaluate(
         weights=weights,
         groups=cases.groups,
         folds=int(folds),
-        scores=compared_scores(truth, {"This model": proba, **baselines}, costs, weights, cases.groups),
-        notices=notice_texts([*notices, *baseline_notices]),
-        positive=positive_class(positive, fitted, shares),
+        scores=compared_scores(truth, predictions, costs, weights, cases.groups),
+        notices=notice_texts([*notices, *peer_notices, *baseline_notices]),
+        positive=positive,
         by=subgroups,
-        comparison="The other models were fitted to the same folds as this one.",
+        comparison=f"{caveat}The other models were fitted to the same folds as this one.",
+        challengers=tuple(others.challengers),
     )
 
 

@@ -61,19 +61,21 @@ Peer = Callable[[Table, Table, int], ByClass]
 
 
 def peer_predictions(
-    cases: Cases, columns: Sequence[Column], splits: Sequence[Split], n_classes: int, seed: int
+    names: Sequence[str], cases: Cases, columns: Sequence[Column], splits: Sequence[Split], n_classes: int, seed: int
 ) -> dict[str, ByClass | None]:
-    """Each peer's probabilities for the cases that the `splits` hold out. A peer that cannot be fitted has None."""
+    """Each named peer's probabilities for the cases that the `splits` hold out. One that cannot be fitted has None."""
     table = Table(*_matrix(cases.X, columns), cases.truth, cases.weights, cases.account.people)
     trees = n_classes if n_classes > 2 else 1
     most_rows = max(FEWEST_SAMPLED, MOST_WORK // (table.values.shape[1] * trees))
     rng = np.random.default_rng(seed)
     if any(len(split.training) > most_rows for split in splits):
-        notify(f"To save time, logistic regression and boosting were each fitted to {most_rows:,} random rows.")
+        verb = "were each" if len(names) > 1 else "was"
+        notify(f"To save time, {' and '.join(names).lower()} {verb} fitted to {most_rows:,} random rows.")
         splits = [split._replace(training=rng.permutation(split.training)[:most_rows]) for split in splits]
 
     predictions: dict[str, ByClass | None] = {}
-    for name, peer in PEERS.items():
+    for name in names:
+        peer = PEERS[name]
         proba = np.full((len(cases.truth), n_classes), np.nan)
         try:
             # On tables of this size threads gain little, and on a busy machine they wait for each other.

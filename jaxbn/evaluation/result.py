@@ -42,14 +42,15 @@ class Evaluation:
             rows stand for the model's `class_shares`.
         groups: A number for each row's group, which its copies share. An independent row has its own.
         folds: The number of folds, or None after `validate`.
-        scores: The scores and their standard errors, with a line for each of "This model", "Counted naive Bayes",
-            "Class shares alone" and, unless they were switched off, "Logistic regression" and "Boosting". Columns such
-            as `log_loss_difference` and `log_loss_difference_error` have each line's score minus this model's, paired
-            by row. A model that could not be fitted has a line of NaN.
+        scores: The scores and their standard errors, with a line for "This model", each of the `challengers`, "Counted
+            naive Bayes", "Class shares alone" and, if they were asked for, "Logistic regression" and "Boosting".
+            Columns such as `log_loss_difference` and `log_loss_difference_error` have each line's score minus this
+            model's, paired by row. A model that could not be fitted has a line of NaN.
         notices: The text of each notice that reading and fitting gave.
         positive: The class that `statistics`, `bands`, `decision_curve`, `by_group` and `slices` speak of.
         by: Each row's group in `by_group`, as a named Series; or None.
         comparison: A sentence that says what the other models in `scores` were fitted to.
+        challengers: The names of the classifiers and predictions that were given as `peers`.
 
     Examples:
         >>> import jaxbn
@@ -76,6 +77,7 @@ class Evaluation:
     positive: Any
     by: pd.Series | None
     comparison: str
+    challengers: tuple[str, ...] = ()
 
     def __getattr__(self, name: str) -> float:
         figure = name.removesuffix("_error")
@@ -84,6 +86,16 @@ class Evaluation:
         if figure in STATISTIC_LABELS:
             return float(self.statistics.loc[figure, "value" if figure == name else "error"])
         raise AttributeError(f"'Evaluation' object has no attribute {name!r}")
+
+    @property
+    def gini(self) -> float:
+        """The Gini coefficient, which is twice the `auc` minus 1."""
+        return 2 * self.auc - 1
+
+    @property
+    def gini_error(self) -> float:
+        """The standard error of `gini`."""
+        return 2 * self.auc_error
 
     @property
     def validated(self) -> bool:
@@ -180,7 +192,7 @@ class Evaluation:
         There is a line for each `band` of predicted probability, with its number of `rows`, their mean `predicted`
         probability and mean `lower` and `upper` ends, and the held-out `rate` with its interval from `rate_low` to
         `rate_high`. Those intervals hold for all bands together 95% of the time. A band `agrees` if its mean prediction
-        is within the interval of its rate.
+        is within the interval of its rate. There are up to seven bands, whose edges follow the predictions.
         """
         lower, upper = (ends[self._possible, self.positive_index] for ends in (self.lower, self.upper))
         return calibration.bands(self._outcomes, lower, upper)
@@ -293,13 +305,13 @@ class Evaluation:
         """Gives the results as plain Python values, as `jaxbn evaluate --json` prints them.
 
         Returns:
-            `rows`, `folds` and `positive`; each of the model's scores and `statistics` with its `_error`;
+            `rows`, `folds` and `positive`; each of the model's scores, `gini` and `statistics` with its `_error`;
             `calibrated`, the `calibration_verdict` and the `bands`; the scores of the `baselines`, and the
             `comparison`; the `referrals`, the `decision_curve` and the `slices`; and the name of `by`, with `by_group`.
             None stands for NaN.
         """
         results = {"rows": self.rows, "folds": self.folds, "positive": self.positive}
-        for name in (*SCORE_LABELS, *STATISTIC_LABELS):
+        for name in (*SCORE_LABELS, "gini", *STATISTIC_LABELS):
             results |= {name: getattr(self, name), f"{name}_error": getattr(self, f"{name}_error")}
         results |= {
             "calibrated": self.calibrated,

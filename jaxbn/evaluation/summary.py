@@ -36,6 +36,8 @@ def sections(evaluation: "Evaluation") -> Iterator[str | pd.DataFrame]:
     method = "Validation" if evaluation.validated else f"{evaluation.folds}-fold cross-validation"
     yield f"{method} on {plural(evaluation.rows, 'row')}, ± one standard error"
     yield evaluation.table().T
+    if not np.isnan(evaluation.gini):
+        yield f"This model's Gini coefficient is {_with_error(evaluation.gini, evaluation.gini_error, 4)}."
     others = evaluation.scores[1:].dropna(how="all")
     yield f"Each other model's score minus this model's, on the same rows. {evaluation.comparison}"
     differences = {label: with_errors(others, f"{name}_difference", 4, "+") for name, label in SCORE_LABELS.items()}
@@ -60,8 +62,9 @@ def sections(evaluation: "Evaluation") -> Iterator[str | pd.DataFrame]:
 
 
 def _rates(table: pd.DataFrame) -> pd.DataFrame:
-    rates = [f"{line.rate:.3f} ({line.rate_low:.3f} to {line.rate_high:.3f})" for line in table.itertuples()]
-    return pd.DataFrame({"rows": table.rows, "predicted": table.predicted.map("{:.3f}".format), "rate": rates})
+    text = ("{:.4f}" if table.predicted.min() < 0.01 else "{:.3f}").format
+    rates = [f"{text(line.rate)} ({text(line.rate_low)} to {text(line.rate_high)})" for line in table.itertuples()]
+    return pd.DataFrame({"rows": table.rows, "predicted": table.predicted.map(text), "rate": rates})
 
 
 def _net_benefits(curve: pd.DataFrame) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """Scores a fitted classifier on other rows, such as those of a later period or another site."""
 
 import copy
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from jaxbn.columns.inputs import features, training_table
 from jaxbn.columns.spelling import without_markers
 from jaxbn.columns.weights import Weighting
 from jaxbn.errors import JaxbnError, TableError, listing, notify, plural, quietly, recorded
-from jaxbn.evaluation.baselines import baseline_predictions
+from jaxbn.evaluation.baselines import THIS_MODEL, baseline_predictions
 from jaxbn.evaluation.cases import (
     MOST_INTERVALS,
     Cases,
@@ -29,6 +30,7 @@ from jaxbn.evaluation.cases import (
     take_column,
     typed_features,
 )
+from jaxbn.evaluation.challengers import Inputs, Peers, given_challengers, refitted_challengers
 from jaxbn.evaluation.result import Evaluation
 from jaxbn.evaluation.scores import compared_scores
 from jaxbn.evaluation.subgroups import subgroups_of
@@ -46,7 +48,7 @@ def validate(
     groups: Any = None,
     positive: Any = None,
     by: Any = None,
-    peers: bool = True,
+    peers: bool | Mapping[str, Any] = True,
     training: tuple[Any, ...] | None = None,
     folds: int = 5,
     seed: int = 0,
@@ -68,7 +70,11 @@ def validate(
         positive: The class that calibration, KS, net benefit and slices speak of. By default it is the rarer in
             training. Among more than two it is the rarest, passing over those that had under 30 rows.
         by: A value for each row, or the name of a column, to give results for each of its values.
-        peers: Whether to fit logistic regression and boosting.
+        peers: Whether to fit logistic regression and boosting. Or else a mapping from names to the models to compare
+            with in their place, such as `{"Champion": model, "Boosting": True}`. An unfitted classifier is cloned and
+            fitted as they would be. A fitted one is scored as it is. So are probabilities, as an array, a frame or the
+            name of a column. A single column is of the `positive` class, unless it is named for the other. True keeps
+            a built-in peer. docs/validation.md has the rules.
         training: The model's training table, as `(X, y)` or `(X, y, sample_weight)`, to fit the other models to.
         folds: Without `training`, the number of folds for the other models.
         seed: Seeds those folds, and the choice of the 10,000 rows that get intervals if there are more.
@@ -78,7 +84,8 @@ def validate(
         of rows that all have one class, is NaN.
 
     Raises:
-        JaxbnError: If the target is absent, or holds a class that the model does not know.
+        JaxbnError: If the target is absent or holds a class that the model does not know, or a peer gives no
+            probabilities for these rows and classes.
 
     Examples:
         >>> import jaxbn
@@ -94,15 +101,20 @@ def validate(
     check_folds(folds, np.inf, "2 or more")
     if training is not None and not (isinstance(training, tuple) and len(training) in (2, 3)):
         raise JaxbnError("Give the training table as a tuple, (X, y) or (X, y, sample_weight).")
+    others = Peers.of(peers)
     model = copy.copy(model)  # The result must not follow later changes to the caller's model.
     weighting = weighting or model.weighting
     costs = class_settings.costs_for(model.costs, model.classes_)
     shares = _expected_shares(model)
     positive = positive_class(positive, model, shares)
     with recorded() as notices:
+        reserved = [model.target_, groups, *others.columns]
+        inputs = training_inputs = Inputs.of(X, [y, sample_weight, *reserved])
         by = take_column(X, by, keep=True)[1]
+        X = others.without_predictions(X, keep=model._source.inputs)
         cases, data = _read_cases(model, weighting, X, y, sample_weight, groups)
         subgroups = subgroups_of(by, len(data), cases.rows)
+        given, caveat = given_challengers(others, model, inputs, cases, positive)
         proba, lower, upper = _predictions(model, data, cases.rows, seed)
 
         if len(np.unique(cases.truth)) == 1:
@@ -120,20 +132,26 @@ def validate(
                 )
         else:
             pool = cases.followed_by(_training_cases(model, training, groups, cases.X))
+            training_inputs = Inputs.of(training[0], [*training[1:], *reserved])
             positions = np.arange(len(pool.truth))
             splits = [Split(training=positions[len(proba) :], held_out=positions[: len(proba)])]
             comparison = f"The other models were fitted to the {len(splits[0].training):,} training rows given."
+        adjust = training is not None and model.class_shares is not None
+        refitted = refitted_challengers(
+            others, model, training_inputs, inputs, pool, splits, shares if adjust else None
+        )
         baselines = baseline_predictions(
             model,
             pool,
             splits,
             shares,
-            adjust=training is not None and model.class_shares is not None,
+            adjust=adjust,
             cuts={},
-            peers=peers,
+            peers=others.built_in,
             seed=seed,
         )
-    predictions = {name: None if pooled is None else pooled[: len(proba)] for name, pooled in baselines.items()}
+    of_pool = {THIS_MODEL: proba, **others.in_order({**given, **refitted}), **baselines}
+    predictions = {name: None if pooled is None else pooled[: len(proba)] for name, pooled in of_pool.items()}
     weights = cases.weights / cases.weights.mean()
     return Evaluation(
         model=model,
@@ -145,11 +163,12 @@ def validate(
         weights=weights,
         groups=cases.groups,
         folds=None,
-        scores=compared_scores(cases.truth, {"This model": proba, **predictions}, costs, weights, cases.groups),
+        scores=compared_scores(cases.truth, predictions, costs, weights, cases.groups),
         notices=notice_texts(notices),
         positive=positive,
         by=subgroups,
-        comparison=comparison,
+        comparison=caveat + comparison,
+        challengers=tuple(others.challengers),
     )
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from datetime import date
 from functools import cache, partial
 from importlib.resources import files
 from typing import TypeVar
@@ -10,11 +11,12 @@ import jinja2
 import numpy as np
 import pandas as pd
 
+from jaxbn import __version__
 from jaxbn.columns.weights import weight_of_a_case
 from jaxbn.errors import JaxbnError, quietly
 from jaxbn.evaluation.result import Evaluation
 from jaxbn.io.files import PathLike, check_writable, replacing
-from jaxbn.report import tables, thresholds, verdict, wording
+from jaxbn.report import settings, tables, thresholds, verdict, wording
 from jaxbn.report.effect_panels import effects_of
 from jaxbn.report.evaluation_plots import plot_calibration, plot_confusion, plot_referrals, plot_roc
 from jaxbn.report.examples import as_inputs, examples
@@ -37,10 +39,10 @@ Part = TypeVar("Part")
 def write_report(evaluation: Evaluation, path: PathLike, *, source: str | None = None, show_rows: bool = False) -> None:
     """Writes the report on a validated or cross-validated model, as one HTML file that works offline and prints.
 
-    It opens with a verdict and cautions in plain words. Then come the comparison with other models, calibration, the
-    adjusted effects, the slices and groups where the model is wrong, decisions with example cases, and the data
-    with its drift. It speaks of the evaluation's `positive` class throughout. For another class, give it
-    `evaluation.about(name)`. docs/report.md has the rules behind the verdict.
+    It opens with the date, jaxbn's version and the model's settings, and then a verdict and cautions in plain words.
+    Then come the comparison with other models, calibration, the adjusted effects, the slices and groups where the model
+    is wrong, decisions with example cases, and the data with its drift. It speaks of the evaluation's `positive` class
+    throughout. For another class, give it `evaluation.about(name)`. docs/report.md has the rules behind the verdict.
 
     Args:
         evaluation: The result of `evaluate` or `validate`.
@@ -77,10 +79,16 @@ def write_report(evaluation: Evaluation, path: PathLike, *, source: str | None =
         model=model,
         structure=model._model.visible,
         source=source,
+        version=__version__,
+        today=date.today().isoformat(),
+        settings=settings.chosen_settings(model),
+        constraints=settings.constraints(model),
         show_rows=show_rows,
         subject=wording.subject(evaluation),
         events=int((evaluation.truth == evaluation.positive_index).sum()),
         is_weighted=not np.allclose(evaluation.weights, 1),
+        n_groups=len(np.unique(evaluation.groups)),
+        is_effective=model.weighting == "sampling" or not model._counts_cases,
         accuracy_misleads=thresholds.accuracy_misleads(evaluation),
         findings=verdict.findings(evaluation, drift),
         pictures=_pictures(evaluation, groups),
@@ -124,7 +132,8 @@ def _template() -> jinja2.Template:
     formats = (wording.percent, wording.round_percent, wording.number, wording.significant, wording.ratio)
     environment.filters |= {function.__name__: function for function in formats} | {"count": "{:,.0f}".format}
     environment.tests["finite"] = math.isfinite
-    helpers = {"verdict": verdict, "tables": tables, "with_interval": wording.with_interval, "lead_on": lead_on}
+    helpers = {"verdict": verdict, "tables": tables, "lead_on": lead_on}
+    helpers |= {"with_interval": wording.with_interval, "gini": wording.gini}
     text = files("jaxbn.report").joinpath("report.html").read_text("utf-8")
     return environment.from_string(text, helpers | {"MOST_LISTED": MOST_LISTED})
 

@@ -21,7 +21,7 @@ STYLE = {"svg.fonttype": "none", "svg.hashsalt": "jaxbn", "font.size": 9, "axes.
 """These apply on top of Matplotlib's defaults, so that a user's own style, such as TeX for all text, plays no part.
 
 Words are left as text, so that the browser's fonts draw any script, even one that Matplotlib's own font lacks.
-With a fixed salt and no date, the same report is the same bytes. A title at a fixed height needs no measuring.
+With a fixed salt and no date, the same picture is the same bytes. A title at a fixed height needs no measuring.
 """
 
 

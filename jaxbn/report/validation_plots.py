@@ -30,10 +30,10 @@ LEGEND_ON_TOP: dict[str, Any] = {
 
 
 def plot_peers(evaluation: Evaluation, ax: Axes | None = None, *, score: str = "log_loss") -> Axes:
-    """Plots how far the model is ahead of logistic regression and boosting, with each paired 95% interval.
+    """Plots how far the model is ahead of each of its peers, with each paired 95% interval.
 
     A point to the right of zero favours the model, whichever way the score runs. Counted naive Bayes is shown only if
-    neither of those was fitted, since its distance would hide theirs.
+    there is no peer, since its distance would hide theirs.
 
     Args:
         evaluation: The result of `evaluate` or `validate`.
@@ -66,7 +66,7 @@ def plot_peers(evaluation: Evaluation, ax: Axes | None = None, *, score: str = "
     ax.axvline(0, color="0.5", linewidth=0.8)
     ax.hlines(heights, lead - margin, lead + margin, color="C0", linewidth=1.4)
     ax.plot(lead, heights, "o", color="C0", markersize=4)
-    ax.set_yticks(heights, rivals.index, fontsize="small")
+    ax.set_yticks(heights, [literal(name, 28) for name in rivals.index], fontsize="small")
     ax.set_ylim(len(rivals) - 0.4, -0.6)
     ax.locator_params(axis="x", nbins=4)
     ax.set_xlabel(f"{SCORE_LABELS[score]}: this model's lead")

@@ -17,7 +17,7 @@ from jaxbn.model.costs import in_words
 from jaxbn.report import thresholds
 from jaxbn.report.tables import FEWEST_FOR_A_RATE, large_groups, missing_shares
 from jaxbn.report.validation_plots import lead_on, rivals_of
-from jaxbn.report.wording import percent, round_percent, significant, subject, with_interval
+from jaxbn.report.wording import gini, percent, round_percent, significant, subject, with_interval
 
 FEWEST_EVENTS = 100
 """A validation needs about this many rows with the class and without it (Collins, Ogundimu and Altman, 2016)."""
@@ -31,6 +31,8 @@ MARKED_CHANGES = ("moderate", "large")
 """Drift of these sizes is something to look into. With many rows, chance does not explain even a tiny change."""
 SAME_SHARES = 1e-9
 """A smaller stability index is only rounding: each value has exactly its share of training."""
+SAME_SCORE = 1e-6
+"""A smaller difference in a score is only rounding, as between a model and its own predictions read from a file."""
 MOST_NAMED = 4
 """A sentence names this many columns or groups, and counts the rest."""
 
@@ -56,7 +58,8 @@ def findings(evaluation: Evaluation, drift: pd.DataFrame | None) -> dict[str, Fi
 
 def standing(evaluation: Evaluation, name: str, score: str = "log_loss") -> str:
     """How the model stands to the one with this `name`, by the interval of their paired difference."""
-    return _standing(evaluation, *lead_on(evaluation.scores.loc[name], score))
+    lead, error = lead_on(evaluation.scores.loc[name], score)
+    return _standing(evaluation, lead if abs(lead) > SAME_SCORE else 0, error)
 
 
 def _standing(evaluation: Evaluation, lead: float, error: float) -> str:
@@ -84,7 +87,7 @@ def _ranking(evaluation: Evaluation) -> Finding:
     ks = with_interval(evaluation, evaluation.ks, evaluation.ks_error, is_share=True)
     opening = "The" if len(evaluation.model.classes_) == 2 else f"For {subject(evaluation)} against the rest, the"
     area = with_interval(evaluation, *auc, digits=3, is_share=True)
-    words = f"{opening} AUC is {area}, and the KS statistic is {ks}."
+    words = f"{opening} AUC is {area}, the Gini is {gini(evaluation, *auc)}, and the KS statistic is {ks}."
     if np.isnan(auc.error):
         return Finding(f"{words} The rows are all of one group, so no figure has an interval.", True)
     if auc.value - evaluation.errors_in_95 * auc.error > 0.5:
@@ -103,18 +106,34 @@ def _class_auc(evaluation: Evaluation) -> Estimate:
 
 
 def _against_peers(evaluation: Evaluation) -> Finding:
-    names: dict[str, list[str]] = {}
-    for name in rivals_of(evaluation, "log_loss").index:
-        names.setdefault(standing(evaluation, name), []).append(name[0].lower() + name[1:])
-    clauses = [f"{words} {' and '.join(rivals)}" for words, rivals in names.items()]
-    sentences = [f"By log loss, it is {', and '.join(clauses)}." if names else "No other model could be fitted."]
-    if evaluation.validated and names.keys() & {"better than", "worse than"}:
+    rivals = rivals_of(evaluation, "log_loss").index
+    by_loss = _by_standing(evaluation, rivals, "log_loss")
+    sentences = [f"By log loss, it is {_clauses(by_loss)}." if by_loss else "No other model could be fitted."]
+    # A model that ranks better may lose by log loss only because its probabilities are too high or too low.
+    by_auc = _by_standing(evaluation, rivals_of(evaluation, "auc").index.intersection(evaluation.challengers), "auc")
+    if by_auc:
+        sentences.append(f"By AUC and Gini, it is {_clauses(by_auc)}.")
+    standings = {*by_loss, *by_auc}
+    if (evaluation.validated or evaluation.challengers) and standings & {"better than", "worse than"}:
         sentences.append(evaluation.comparison)  # The difference may come from the rows that each learned from.
     against_shares = standing(evaluation, CLASS_SHARES)
     has_skill = against_shares == "better than"
     if not has_skill:
         sentences.append(f"It is {against_shares} knowing only how common each class is.")
-    return Finding(" ".join(sentences), "worse than" in names or not has_skill)
+    return Finding(" ".join(sentences), "worse than" in standings or not has_skill)
+
+
+def _by_standing(evaluation: Evaluation, names: pd.Index, score: str) -> dict[str, list[str]]:
+    """The other models under each `standing`, as a sentence names them. A name from the user is quoted as it is."""
+    found: dict[str, list[str]] = {}
+    for name in names:
+        spoken = repr(name) if name in evaluation.challengers else name[0].lower() + name[1:]
+        found.setdefault(standing(evaluation, name, score), []).append(spoken)
+    return found
+
+
+def _clauses(by_standing: dict[str, list[str]]) -> str:
+    return ", and ".join(f"{words} {' and '.join(names)}" for words, names in by_standing.items())
 
 
 def _calibration(evaluation: Evaluation) -> Finding:

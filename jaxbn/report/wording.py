@@ -7,6 +7,8 @@ from jaxbn.report.plots import literal
 
 DASH = "\N{EN DASH}"
 """This stands for a figure that the rows cannot give."""
+NO_ERROR = 1e-12
+"""A smaller standard error only means that the rows show no variation, so it gives no interval."""
 LARGEST_RATIO = 100_000
 """Past this, or its inverse, an odds ratio's digits would say only that the value all but decides the class."""
 
@@ -55,10 +57,18 @@ def ratio(value: float) -> str:
 
 def with_interval(evaluation: Evaluation, value: float, error: float, digits: int = 2, is_share: bool = False) -> str:
     """An estimate with its 95% interval, if it has one. The ends for a share stay within 0 and 1."""
-    if np.isnan(value) or not error > 0:  # An error of 0 only means that the rows show no variation.
+    return _between(evaluation, value, error, digits, (0, 1) if is_share else (-np.inf, np.inf))
+
+
+def gini(evaluation: Evaluation, auc: float, error: float) -> str:
+    """The Gini coefficient of this AUC, with its 95% interval."""
+    return _between(evaluation, 2 * auc - 1, 2 * error, 3, (-1, 1))
+
+
+def _between(evaluation: Evaluation, value: float, error: float, digits: int, limits: tuple[float, float]) -> str:
+    if np.isnan(value) or not error > NO_ERROR:
         return number(value, digits)
-    ends = value + evaluation.errors_in_95 * error * np.array([-1, 1])
-    lower, upper = ends.clip(0, 1) if is_share else ends
+    lower, upper = np.clip(value + evaluation.errors_in_95 * error * np.array([-1, 1]), *limits)
     return f"{number(value, digits)} ({number(lower, digits)} to {number(upper, digits)})"
 
 
