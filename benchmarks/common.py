@@ -18,6 +18,9 @@ import jaxbn
 sys.path.append(str(Path(__file__).parent.parent / "tests"))  # for the oracles
 warnings.simplefilter("ignore", jaxbn.Notice)
 
+FOLDERS = ("tables", "everyday", "practice")
+"""Defaults are chosen on the first two folders of the corpus, and reported on the last."""
+
 remembered = Memory(Path(__file__).parent / ".peers_cache", verbose=0).cache
 """Keeps a peer's predictions between runs, since they take far longer than ours. Never used for timings."""
 
@@ -41,7 +44,7 @@ def table(name: str):
     """X and y of a corpus table, or of scikit-learn's "breast_cancer"."""
     if name == "breast_cancer":
         return load_breast_cancer(return_X_y=True, as_frame=True)
-    path = next(path for folder in ("tables", "practice") for path in corpus().glob(f"{folder}/{name}.csv*"))
+    path = next(path for folder in FOLDERS for path in corpus().glob(f"{folder}/{name}.csv*"))
     frame = jaxbn.read_table(path)
     target = "Rating" if name == "corporate_rating" else frame.columns[-1]
     not_features = ["weight"] if name == "nass_crashes" else []

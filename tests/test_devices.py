@@ -91,3 +91,10 @@ def test_no_matrix_product_is_left_to_a_gpus_reduced_precision():
 
     products = [line for line in jax.jit(everything).lower(network).as_text().splitlines() if "dot_general" in line]
     assert products and all("HIGHEST" in line for line in products)
+
+
+def test_under_slurm_a_process_keeps_all_its_devices(monkeypatch):
+    given = {}
+    monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **options: given.update(options))
+    assert jaxbn.cluster_mesh("localhost:1", 1, 0).size == jax.device_count()
+    assert given["cluster_detection_method"] == "deactivate"

@@ -16,6 +16,7 @@ import jaxbn
 from jaxbn import Network, Structure
 from jaxbn.inference import feature_tree
 from jaxbn.inference.feature_tree import FeatureTree
+from jaxbn.inference.retraction import joints_with_class
 from jaxbn.loglinear.drawn_networks import shifted_tables
 from jaxbn.loglinear.entries import decomposable
 from jaxbn.loglinear.hidden import with_hidden
@@ -55,6 +56,29 @@ def test_scores_equal_brute_force(seed, features, hidden_states, chunk):
         patch.setattr(feature_tree, "CHUNK_NUMBERS", chunk)
         np.testing.assert_allclose(softmax(tree.scores(data), 1), expected, atol=1e-12)
     assert tree.scores(data[:0]).shape == (0, *expected.shape[1:])
+
+
+@given(st.integers(0, 10**6), st.integers(1, 6), st.sampled_from([1, 3]))
+def test_joints_with_each_value_taken_back_equal_brute_force(seed, features, hidden_states):
+    rng = np.random.default_rng(seed)
+    structure = random_tree(rng, features, hidden_states)
+    hidden = structure.variables[-1] if hidden_states > 1 else None
+    network = Network(structure, normalised(structure, 2 * rng.normal(size=structure.cells)))
+    target = structure.index("y")
+    data = random_rows(structure, 6, 0.3, seed)
+    asked = np.zeros(data.shape, bool)
+    with jax.enable_x64(True):
+        tree = FeatureTree(structure, "y", hidden, network.probs[None])
+        asked[:, tree.features] = (rng.random(data.shape) < 0.5)[:, tree.features]
+        data[:, np.setdiff1d(range(data.shape[1]), tree.features)] = -1
+        results = [tree.joints(data, asked), joints_with_class(network, "y", data, asked.any(0))]
+    full = joint(network)
+    for row, variable in zip(*np.nonzero(asked), strict=True):
+        kept = [slice(None) if x < 0 or k == variable else slice(x, x + 1) for k, x in enumerate(data[row])]
+        expected = np.einsum(full[tuple(kept)], range(full.ndim), [target, int(variable)])
+        for joints in results:
+            found = np.split(joints[row], np.cumsum(full.shape), -1)[variable]
+            np.testing.assert_allclose(found / found.sum(), expected / expected.sum(), atol=1e-9)
 
 
 def test_a_long_chain_of_unlikely_values_does_not_underflow():

@@ -219,3 +219,11 @@ def test_noisy_max_without_strengths_takes_the_states_in_their_order(read):
         "<parameters>0.5 0.5 0 1 0.1 0.9</parameters></noisymax>"
     )
     np.testing.assert_allclose(read(xdsl(node.format("")), "xdsl").table("c")[:, 0], [0.55, 0.1], atol=1e-6)
+
+
+def test_xdsl_states_without_identifiers_are_named_by_their_intervals(tmp_path):
+    (tmp_path / "a.xdsl").write_text(
+        '<smile version="1.0" id="a"><nodes><cpt id="height"><state id="" /><state id="medium" /><state id="" />'
+        "<intervals>0 2 5 inf</intervals><probabilities>0.2 0.5 0.3</probabilities></cpt></nodes></smile>"
+    )
+    assert read_network(tmp_path / "a.xdsl").structure.states == {"height": ("0 - 2", "medium", "5 - inf")}

@@ -257,3 +257,38 @@ def test_parquet_folders_and_integer_categories(tmp_path):
     (tmp_path / "none").mkdir()
     with pytest.raises(JaxbnError, match="there is no Parquet file"):
         read_table(tmp_path / "none")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "text", "expected"),
+    [
+        ("yy-MM-dd", "55-03-04", "1955-03-04"),
+        ("yy-MM-dd", "30-03-04", "2030-03-04"),
+        ("yy-MM-dd", "1955-3-4", "1955-03-04"),
+        ("yyyy-MM-dd HH:mmZ", "2020-01-01 00:30+0130", "2019-12-31 23:00"),
+        ("yyyy-MM-dd HH:mmXXX", "2020-01-01 00:30-05:30", "2020-01-01 06:00"),
+        ("H:m:s.SSS", "1:2:3.5", "1970-01-01 01:02:03.005"),
+        ("EEE MMM dd HH:mm:ss zzz yyyy", "Wed Jul 01 10:00:00 PDT 2020", "2020-07-01 17:00"),
+        ("yyyy-MM-dd", "2020-01-02 and more", "2020-01-02"),
+        ("yyyyMMddHHmm", "202001021314", "2020-01-02 13:14"),
+        ("d MMMM yyyy h:mm a", "3 March 2020 12:05 AM", "2020-03-03 00:05"),
+    ],
+)
+def test_arff_dates_and_escapes_are_those_of_weka(read, pattern, text, expected):
+    """The expected values are what Weka 3.6.14 read."""
+    content = f"@relation r\n@attribute d date '{pattern}'\n@attribute s string\n@data '{text}','caf\\351'\n"
+    assert read(content, "a.arff").to_numpy().tolist() == [[pd.Timestamp(expected), "café"]]
+    with pytest.raises(JaxbnError, match=r"line 4.*does not suit"):
+        read(content.replace(text, "soon"), "a.arff")
+
+
+def test_a_folder_from_polars_is_read_and_a_delta_table_refused(tmp_path):
+    import polars as pl
+
+    table = pl.DataFrame({"kind": ["a", "a", "b"], "day": [datetime.date(2020, 1, 2)] * 3, "x": [1.5, 2.5, 3.5]})
+    table.write_parquet(tmp_path / "parts", partition_by=["kind", "day"])
+    assert read_table(tmp_path / "parts").to_dict("list") == table.to_dict(as_series=False)
+    (tmp_path / "parts" / "_delta_log").mkdir()
+    for folder in tmp_path / "parts", tmp_path / "parts" / "kind=a":
+        with pytest.raises(JaxbnError, match="Delta Lake table"):
+            read_table(folder)

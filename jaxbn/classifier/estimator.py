@@ -19,10 +19,11 @@ from jaxbn.classifier import class_settings, decisions, settings
 from jaxbn.columns import inputs
 from jaxbn.columns.account import Account, Rules
 from jaxbn.columns.classes import target_cells
+from jaxbn.columns.column import Column
 from jaxbn.columns.numerals import is_label
 from jaxbn.columns.plain_cells import PlainCells
 from jaxbn.columns.spelling import Known, as_trained, dialect_of, judged
-from jaxbn.columns.weights import Weighting
+from jaxbn.columns.weights import Weighting, read_weights
 from jaxbn.errors import JaxbnError, listing, notify, plural
 from jaxbn.fitted.counted import Batch, CountedModel
 from jaxbn.fitted.heaps import Heap, find_heaps
@@ -35,6 +36,7 @@ from jaxbn.io.files import PathLike
 from jaxbn.io.tables import read_batches, read_table
 from jaxbn.learning.counts import check_n
 from jaxbn.model.encoding import Unknown, check_unknown, encode_states
+from jaxbn.model.frames import notice_misspelt, notice_other_order
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.model.values import distinct, find_columns, match, recode
@@ -74,6 +76,10 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             `prior` is given, when it is "likelihood".
         k: For "kdb", the most features among a feature's parents. By default it is 2 in a counted model, and as many
             as help in a tuned one.
+        max_features: The most columns that the model may use. The fit keeps those whose main effects together predict
+            best, and a later table needs no others.
+        interactions: True lets the fit find any interaction, and False none. Or give the only groups of columns that
+            may interact, such as `[("age", "income")]`.
         prior: What is added to every count of a counted table: 0.5 by default, and 0 for maximum likelihood.
         bins: The most bins for a numeric column, or "auto".
         cuts: Your own bins, as a mapping from a column of numbers or dates to its cut points. Each bin includes its
@@ -108,6 +114,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         losses_: The training loss at each step of tuning. It is empty for counted tables.
         n_rows_: The number of training rows, or of the independent cases that weighted or grouped rows count as.
         cuts_: The cut points of each numeric column. For dates, they are in days since 1970.
+        used_features_: The names of the columns that the model reads, in the order of the training table.
         n_features_in_: The number of columns in the training table.
         feature_names_in_: The names of those columns, if they had names.
 
@@ -139,6 +146,8 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
 
     _counts_cases = True
     """Whether `n_rows_` is the plain number of rows in the last fit, and not what groups or weights left of it."""
+    _candidates: tuple[Column, ...] = ()
+    """The columns that the last fit chose among, for cross-validation to choose again. They are never saved."""
     _rare: "RareCategories | None" = None
     """The pooled categories that batches have brought. They too are never saved or pickled."""
 
@@ -148,6 +157,8 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         *,
         objective: str | Objective = "auto",
         k: int | None = None,
+        max_features: int | None = None,
+        interactions: bool | Iterable[Iterable[Any]] = True,
         prior: float | None = None,
         bins: int | str = "auto",
         cuts: Mapping[Any, Iterable[float]] | None = None,
@@ -165,6 +176,8 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         self.structure = structure
         self.objective = objective
         self.k = k
+        self.max_features = max_features
+        self.interactions = interactions
         self.prior = prior
         self.bins = bins
         self.cuts = cuts
@@ -224,6 +237,8 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
 
         if isinstance(self.structure, Iterator):  # The edges are read more than once.
             self.structure = list(self.structure)
+        if isinstance(self.interactions, Iterator):
+            self.interactions = list(self.interactions)
         if not table.named and isinstance(self.structure, Structure):
             # An array's columns are the structure's features, in order.
             names = [name for name in self.structure.variables if name != table.labels.name]
@@ -403,6 +418,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         # The methods that resample rows take no weights.
         self._rows = table.data.astype(np.int16) if table.weights is None else None
         self._rare = None
+        self._candidates = table.candidates
         self._counts_cases = account.counts_cases
         heaps = find_heaps(model.columns, frame, account.for_columns, account.is_a_sample)
         self._keep_profile(model, Batch(table.data, inputs.unless_ones(labelled.for_columns)), account, heaps, *fit)
@@ -478,8 +494,9 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
 
         Args:
             X: The cases to predict.
-            y: Their true classes. A class may be spelt another way than in training, as "1" for 1.
-            sample_weight: A weight for each row.
+            y: Their true classes. A class may be spelt another way than in training, as "1" for 1. Rows without
+                one are left out, with a notice.
+            sample_weight: A weight for each row. As in `fit`, the default is any column `(weight)`.
 
         Returns:
             The share of the rows, or of their weight, that is predicted rightly.
@@ -495,18 +512,15 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             >>> round(model.score(X, y), 2)
             0.99
         """
-        from sklearn.metrics import accuracy_score
-
-        def positions(labels: Any) -> np.ndarray:
-            codes, values = distinct(target_cells(labels))
-            return recode(codes, match(values, self.classes_.tolist()))
-
-        predicted = positions(self.predict(X))
-        truth = positions(y)
+        table = inputs.training_table(X, y, sample_weight, batch=True)
+        labels = table.labels
+        positions = match(labels.classes.tolist(), self.classes_.tolist())
+        truth = recode(labels.codes, positions)
         if (truth < 0).all():
             raise JaxbnError(f"No value of y is one of the classes {listing(self.classes_.tolist())}.")
-        truth = np.where(truth < 0, -2, truth)  # An unknown class must not match the -1 of an impossible row.
-        return float(accuracy_score(truth, predicted, sample_weight=sample_weight))
+        codes, predicted = distinct(pd.Series(self.predict(X)))
+        is_right = (truth >= 0) & (recode(codes, match(predicted, self.classes_.tolist())) == truth)
+        return float(np.average(is_right, weights=read_weights(table.weights, labels.codes >= 0)))
 
     def predict_interval(self, X: Any, level: float = 0.95, method: str | Method = "auto") -> tuple[ByClass, ByClass]:
         """Gives an interval on each class's probability.
@@ -943,6 +957,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         data = self._encode(X).astype(np.int32, order="C")
         structure = self._model.structure
         if y is not None:
+            notice_other_order(X, y=y)
             classes = encode_states(self.target_, pd.Series(y), structure.states[self.target_], "error")
             if len(classes) != len(data):
                 raise JaxbnError(f"X has {plural(len(data), 'row')} but y has {len(classes):,}.")
@@ -1126,6 +1141,8 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         self.classes_ = model.classes
         self.target_ = model.target
         self.n_features_in_ = len(source.inputs)
+        used = match([column.name for column in model.columns], source.inputs)
+        self.used_features_ = [source.inputs[position] for position in sorted(used)]
         self.n_rows_ = round(model.n_rows)
         self.losses_ = model.losses if isinstance(model, TunedModel) else np.zeros(0)
         self.cuts_ = {column.name: column.cuts for column in model.columns if column.cuts is not None}
@@ -1137,6 +1154,8 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
     def _encode(self, X: Any) -> Data:
         check_is_fitted(self)
         frame = self._source.aligned(*inputs.features(X))
+        if isinstance(X, list):  # A name that only some of the cases misspell leaves no column absent.
+            notice_misspelt(frame, self._source.inputs)
         if encoded := self._plain_cells.encode(frame):
             check_unknown(self.unknown)
             data = self._model.data_of(encoded.items(), encoded, len(frame))
@@ -1184,7 +1203,11 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         self._scored_profile()  # A pickle must not hold the rows that are waiting to be scored.
-        return {name: value for name, value in super().__getstate__().items() if name not in ("_rows", "_rare")}
+        return {
+            name: value
+            for name, value in super().__getstate__().items()
+            if name not in ("_rows", "_rare", "_candidates")
+        }
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -12,6 +12,7 @@ import pandas as pd
 from jaxbn.classifier import class_settings
 from jaxbn.columns import inputs
 from jaxbn.columns.account import Rules, account_of
+from jaxbn.columns.stray_rows import heading_rows
 from jaxbn.columns.weights import Weighting, check_weighting, checked_frequencies, read_weights
 from jaxbn.drift.counting import NewRows
 from jaxbn.drift.table import drift_table
@@ -51,6 +52,9 @@ def drift(
         is_case = np.ones(len(frame), bool)
         if isinstance(X, Iterator):  # A reader's batch says which lines of the file were empty, and so are not cases.
             is_case[frame.attrs.get(EMPTY_ROWS, [])] = False
+        if not new.rows and frame.size:
+            is_case[: heading_rows([column for _, column in frame.items()], least_signs=1)] = False
+            frame = frame if is_case.all() else frame.where(np.broadcast_to(is_case[:, None], frame.shape))
         frame, given = _without_weights(frame, sample_weight, classifier._source.inputs)
         try:
             weights = read_weights(given, is_case)

@@ -61,6 +61,12 @@ class Recipe(NamedTuple):
             raise JaxbnError(f"The prior must be a finite number, 0 or more, not {prior!r}.")
         objectives = {"auto": mccl if prior is None else None, "likelihood": None, **NAMED}
         objective = looked_up(settings["objective"], objectives)
+        if settings["max_features"] is not None:
+            check_count(settings["max_features"], "columns, max_features,")
+            if not isinstance(graph, str):
+                raise JaxbnError("A graph of your own names its columns, so leave out max_features.")
+        if objective is not mccl and not (settings["interactions"] is None or settings["interactions"] is True):
+            graph = _without_interactions(graph, k, settings["interactions"])
         if isinstance(graph, str) and graph == "auto":
             graph = "kdb" if objective is mccl or k is not None else "tan"
         is_kdb = isinstance(graph, str) and graph == "kdb"
@@ -85,6 +91,17 @@ class Recipe(NamedTuple):
         # Regrets are in units of the typical mistake, so that the currency changes nothing.
         unit = regrets.sum() / max(1, np.count_nonzero(regrets)) or 1
         return replace(self.objective, costs=regrets / unit, cheapest=costs is not None)
+
+
+def _without_interactions(graph: Any, k: int | None, interactions: Any) -> str:
+    """Only the default model chooses its interactions. In any other, each edge between features is one."""
+    is_free = isinstance(graph, str) and graph in ("auto", "naive") and k is None
+    if not is_free or interactions:
+        raise JaxbnError(
+            "With this objective the graph decides what interacts, so interactions can only be False, which gives "
+            "naive Bayes; use the default objective, or give the edges as the structure."
+        )
+    return "naive"
 
 
 def directions_of(frame: pd.DataFrame, constraints: Any) -> dict[str, int]:

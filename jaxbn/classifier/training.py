@@ -66,6 +66,8 @@ def trained(
                 return Trained(replace(model, unshrunk=unshrunk), left_out=left_out)
             tuned = _tuned_from(key, table, model, fitted, objective, draws, progress)
             return Trained(tuned, start=model, left_out=left_out)
+        if table.interacting is not None:
+            raise JaxbnError("In this graph the edges decide what interacts; leave out interactions, or the graph.")
         if table.monotone:
             raise JaxbnError(
                 "Monotone constraints need the class as a parent of every feature, and each one's parents joined to "
@@ -91,12 +93,12 @@ def _empty(table: TrainingSet, prior: float, draws: int, seed: int, bias: Depend
 def _log_linear_fit(table: TrainingSet, final: bool, grow: int, progress: Progress) -> Fitted:
     """The network has a hidden variable only if its graph is ours to grow, and it is `final`: not tuned further."""
     from jaxbn.loglinear.mccl import Fitted
+    from jaxbn.loglinear.terms import Options
 
     weights = _fitting_weights(table, final)
     hidden = final and grow > 0
-    return Fitted.to(
-        table.structure, table.target, table.data, weights, table.positions, table.monotone, grow, hidden, progress
-    )
+    options = Options(table.positions, table.monotone, grow, hidden, progress, groups=table.interacting)
+    return Fitted.to(table.structure, table.target, table.data, weights, options)
 
 
 def _fitting_weights(table: TrainingSet, final: bool) -> Float[np.ndarray, "rows"] | None:

@@ -11,6 +11,7 @@ from jaxtyping import Float, Int
 
 from jaxbn.classifier.order_and_blanks import with_blanks, with_order
 from jaxbn.classifier.settings import Recipe, directions_of
+from jaxbn.classifier.small_model import interacting_groups, with_best_features
 from jaxbn.columns import learning as learn
 from jaxbn.columns.account import Account, Rules
 from jaxbn.columns.classes import Labels, class_array
@@ -20,6 +21,7 @@ from jaxbn.errors import JaxbnError, TableError, listing, not_found, notify, plu
 from jaxbn.learning import graphs
 from jaxbn.learning.dependence import relevances
 from jaxbn.learning.search import augmented_naive_bayes
+from jaxbn.model.precision import is_single
 from jaxbn.model.structure import MAX_STATES, Structure
 from jaxbn.model.values import distinct, find_columns, fold, match, recode, storable, to_number
 from jaxbn.tuning.objectives import mccl
@@ -46,6 +48,10 @@ class TrainingSet(NamedTuple):
     """A number that is the same for the rows of one person, which must stay together in any fold."""
     balanced_weights: Float[np.ndarray, "rows"] | None = None
     """What the default model uses in place of `weights`, where blanks follow the class but may not be evidence."""
+    interacting: list[list[str]] | None = None
+    """If these groups of columns are given, only the columns of one group may interact."""
+    candidates: tuple[Column, ...] = ()
+    """The columns that `max_features` chose among, which are the `columns` if it left none out."""
 
     @property
     def weights_or_ones(self) -> Float[np.ndarray, "rows"]:
@@ -60,6 +66,7 @@ def rules_of(frame: pd.DataFrame, settings: Mapping[str, Any], target: str | Non
     recipe = Recipe.of(settings)
     binning = binning_of(frame, settings)
     features = {*binning.categorical, *binning.cuts, *binning.codes, *directions_of(frame, settings["monotonic_cst"])}
+    features.update(*interacting_groups(frame, settings["interactions"]) or ())
     graph = recipe.graph
     edges = graph.edges if isinstance(graph, Structure) else _edges(graph) or []
     variables = list(graph.variables) if isinstance(graph, Structure) else [name for edge in edges for name in edge]
@@ -79,6 +86,7 @@ def prepare_training_set(rows: TrainingRows, recipe: Recipe, settings: Mapping[s
     if labels.name in frame.columns:
         raise JaxbnError(f"The target {labels.name!r} is also a column of X; drop it from X.")
     directions = directions_of(frame, settings["monotonic_cst"])
+    interacting = interacting_groups(frame, settings["interactions"])
     has_class = labels.codes >= 0
     if isinstance(recipe.graph, Structure):
         if settings["gaps"] == "state" or any(binning.codes.values()):
@@ -86,6 +94,7 @@ def prepare_training_set(rows: TrainingRows, recipe: Recipe, settings: Mapping[s
                 "A Structure has fixed states, so it gains none for blanks or special codes; give its edges instead."
             )
         table, frame = _for_structure(rows, recipe.graph, binning.cuts)
+        table = table._replace(interacting=interacting, candidates=table.columns)
         return with_order(table, frame[has_class], recipe, by_column_name(frame, directions))
 
     edges = _edges(recipe.graph)
@@ -116,9 +125,12 @@ def prepare_training_set(rows: TrainingRows, recipe: Recipe, settings: Mapping[s
     table = _unordered(naive, target, labels.classes, columns, data, rows)
     _notice_copies_of_target(table)
     table = with_order(table, frame, recipe, directions)
+    table = with_best_features(table, settings["max_features"], settings["gaps"], tuned)
     table = with_blanks(table, settings["gaps"], tuned)
     graph = _learn_graph(table, recipe) if edges is None else graphs.from_edges(table.structure.states, edges)
-    return table._replace(structure=graph)
+    kept = {column.name: column for column in table.columns}
+    candidates = tuple(kept.get(column.name, column) for column in columns)
+    return table._replace(structure=graph, interacting=interacting, candidates=candidates)
 
 
 def _unordered(
@@ -251,7 +263,7 @@ def learn_columns(
     """Each column's bins or categories. Empty columns, and any identifiers, are left out with a notice."""
     learned: dict[str, Column | None] = {}
     for name, values in frame.items():
-        wanted = learn.Wanted(binning.bins, tuned, binning.codes.get(name))
+        wanted = learn.Wanted(binning.bins, tuned, binning.codes.get(name), is_single(values.dtype))
         if name in binning.cuts:
             learned[name] = learn.with_codes(learn.with_cuts(name, values, binning.cuts[name]), values, account, wanted)
         elif name in binning.categorical:

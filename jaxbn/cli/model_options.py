@@ -1,5 +1,6 @@
 """Declares the options that describe a model to fit, and turns them into a classifier."""
 
+import csv
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -61,6 +62,11 @@ class ModelOptions(ColumnOptions):
         ),
     ] = None
     k: Annotated[int | None, model_option("For kdb, the most features among a feature's parents.", "-k")] = None
+    max_features: Annotated[int | None, model_option("Use at most this many columns, which the fit chooses.")] = None
+    interactions: Annotated[
+        list[str] | None, model_option("Columns that may interact, as 'age,income'. Repeat it. No others then do.")
+    ] = None
+    no_interactions: Annotated[bool, model_option("Fit main effects only.", "--no-interactions")] = False
     prior: Annotated[
         float | None, model_option("Count the tables, with this added to every count; 0 is maximum likelihood.")
     ] = None
@@ -86,14 +92,22 @@ class ModelOptions(ColumnOptions):
         """An unfitted classifier with these settings. What the user did not give keeps the estimator's default."""
         settings = {
             **self.settings(),
-            **{name: getattr(self, name) for name in ("objective", "k", "prior", "gaps")},
+            **{name: getattr(self, name) for name in ("objective", "k", "max_features", "prior", "gaps")},
             "structure": self._graph(),
+            "interactions": self._interactions(),
             "monotonic_cst": self._directions() or None,
             "costs": options.parse_costs(self.costs),
             "class_shares": options.parse_shares(self.class_shares),
             "draws": draws,
         }
         return jaxbn.BNClassifier(**options.without_none(settings), random_state=self.seed)
+
+    def _interactions(self) -> bool | list[list[str]]:
+        if self.interactions and self.no_interactions:
+            raise JaxbnError("Give --interactions or --no-interactions, not both.")
+        if not self.interactions:
+            return not self.no_interactions
+        return [[name.strip() for name in group] for group in csv.reader(self.interactions, skipinitialspace=True)]
 
     def _directions(self) -> dict[str, int]:
         """Each column of --monotone, with its direction."""

@@ -36,6 +36,8 @@ class Question(NamedTuple):
     soft: dict[str, list[float]]
     joint: bool
     most_probable: bool
+    sums_out: bool
+    """Whether the user named some of the variables, so that the others are summed out of their joint."""
 
     def events(self) -> list[dict[str, Any]]:
         """The states that each probability is about."""
@@ -70,9 +72,20 @@ class Question(NamedTuple):
         return {"probability": proba, "lower": np.minimum(ends[0], proba), "upper": np.maximum(ends[1], proba)}
 
     def filled(self, rows: "np.ndarray") -> "pd.DataFrame":
-        """The variables' states in each row's most probable case."""
-        cases = jaxbn.most_probable(self.network, rows, soft=self._soft_for(rows))
-        return jaxbn.decode(self.network.structure, cases)[self.variables]
+        """The variables' states that are together the most probable in each row, with the others summed out."""
+        import numpy as np
+
+        structure = self.network.structure
+        soft = self._soft_for(rows)
+        if not self.sums_out:
+            return jaxbn.decode(structure, jaxbn.most_probable(self.network, rows, soft=soft))[self.variables]
+        joint = np.asarray(jaxbn.query(self.network, self.variables, rows, soft=soft))
+        by_row = joint.reshape(len(rows), -1)
+        is_possible = ~np.isnan(by_row[:, 0])
+        cases = np.array(rows, np.int32)
+        for name, states in zip(self.variables, np.unravel_index(by_row.argmax(1), joint.shape[1:]), strict=True):
+            cases[is_possible, structure.index(name)] = states[is_possible]
+        return jaxbn.decode(structure, cases)[self.variables]
 
     def impossible(self, rows: "np.ndarray") -> list[int]:
         """The numbers of the rows of probability zero, counting from 0."""
@@ -103,7 +116,9 @@ def query(
         Option("--set", help="Variables to set from outside, as 'Deposit=b'. The graph must be causal."),
     ] = None,
     joint: Annotated[bool, Option("--joint", help="Give the variables' joint distribution.")] = False,
-    most_probable: Annotated[bool, Option("--most-probable", help="Give the most probable complete case.")] = False,
+    most_probable: Annotated[
+        bool, Option("--most-probable", help="Give the variables' most probable states, taken together.")
+    ] = False,
     n: Annotated[int | None, n_option("For intervals: the rows behind the network.")] = None,
     train: Annotated[Path | None, Option(help="For intervals: count the network's tables from this table.")] = None,
     level: Level = 0.95,
@@ -136,6 +151,7 @@ def query(
     settings = load_settings(structure, model, set_to or [], likelihoods)
     check_case(evidence, settings)
     names = list(dict.fromkeys(_variable(structure, name) for name in variables or ()))
+    sums_out = 0 < len(names) < len({*structure.variables} - {*evidence, *settings} | {*names})
     if not names:
         visible = list((model._model.visible if model else structure).variables)
         names = [name for name in visible if most_probable or name not in evidence | settings] or visible
@@ -163,7 +179,7 @@ def query(
             # This comes last, since the plausible networks are drawn for the rows as they were observed.
             loaded = jaxbn.intervene(loaded, settings)
             plausible = jaxbn.intervene(plausible, settings) if plausible else None
-    question = Question(loaded, plausible, families, level, names, likelihoods, joint, most_probable)
+    question = Question(loaded, plausible, families, level, names, likelihoods, joint, most_probable, sums_out)
     if data:
         if settings:
             say(f"After setting {_label(settings)} in every row.")
@@ -288,7 +304,8 @@ def _write_answers(question: Question, batches: Iterator["np.ndarray"], output: 
     from jaxbn.io.writing import table_writer
 
     structure = question.network.structure
-    joint_cells = cells_of(structure, question.variables) if question.joint else 0
+    has_joint = question.joint or (question.most_probable and question.sums_out)
+    joint_cells = cells_of(structure, question.variables) if has_joint else 0
     size = 1 + BATCH_VALUES // max(joint_cells, sum(map(len, structure.states.values())))
     done = 0
     impossible: list[int] = []

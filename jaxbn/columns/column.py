@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float, Int
 from jaxbn.columns import dates
 from jaxbn.errors import TableError, TooLargeError, listing, notify, plural
 from jaxbn.model.encoding import Unknown, encode_states
+from jaxbn.model.precision import is_single, snapped
 from jaxbn.model.structure import MAX_STATES
 from jaxbn.model.values import distinct, loose_key, match, read_numbers, to_number
 
@@ -108,6 +109,8 @@ class Column:
         if self.dated:
             return dates.read_days(self.name, values, self.day_first)
         numbers, is_word = read_numbers(values)
+        if is_single(values.dtype):
+            return self.snapped(numbers)
         # Where training had only 0 and 1, False and True stand for those.
         if is_word.any() and self.seen is not None and set(self.seen) <= {0, 1}:
             codes, cells = distinct(values)
@@ -117,6 +120,10 @@ class Column:
         if is_word.any():
             raise not_a_number(self.name, values, is_word)
         return numbers
+
+    def snapped(self, singles: Float[np.ndarray, "rows"]) -> Float[np.ndarray, "rows"]:
+        """Numbers of single precision, of which those that are a code, a cut or an end of the range become exact."""
+        return snapped(singles, [*self.codes, *(self.cuts or ()), *(self.seen or ())])
 
     def example(self, state: int) -> Any:
         """Returns a value that is encoded as this state. For a bin it is an end of the bin, not a row's value."""

@@ -15,7 +15,9 @@ from jaxbn.columns.classes import Labels, labels_of, notice_odd_classes, target_
 from jaxbn.columns.stray_rows import stray_rows
 from jaxbn.columns.weights import read_weights
 from jaxbn.errors import JaxbnError, not_found, notify, plural
-from jaxbn.model.values import WEIGHTS, as_frame, match
+from jaxbn.model.frames import as_frame, notice_other_order, with_usual_types
+from jaxbn.model.precision import is_single
+from jaxbn.model.values import WEIGHTS, match
 
 NUMBERED = "numbered"
 """This key of a frame's `attrs` says that the user labelled the columns 0, 1, ..., perhaps in another order.
@@ -31,7 +33,7 @@ RESPELT = "respelt"
 def features(X: Any) -> tuple[pd.DataFrame, bool]:
     """Returns X as a frame, and whether it came with column names. Unnamed columns become x0, x1, ..."""
     if isinstance(X, pd.Series) and X.index.inferred_type == "string":  # This is one row of a frame.
-        X = [X.to_dict()]
+        X = X.to_frame().T if is_single(X.dtype) else [dict(zip(X.index, X.array, strict=True))]
     is_list_of_cases = isinstance(X, list) and len(X) > 0 and isinstance(X[0], dict)
     labelled = hasattr(X, "columns") or (isinstance(X, dict) and not issparse(X)) or is_list_of_cases
     if labelled:
@@ -39,7 +41,7 @@ def features(X: Any) -> tuple[pd.DataFrame, bool]:
     else:
         # A list is kept as objects, or NumPy would turn numbers beside text into text.
         rows = np.array(X, object) if isinstance(X, list) else X
-        frame = pd.DataFrame(check_array(rows, dtype=None, ensure_all_finite=False, input_name="X"))
+        frame = with_usual_types(pd.DataFrame(check_array(rows, dtype=None, ensure_all_finite=False, input_name="X")))
     names = frame.columns.tolist()
     if set(names) != set(range(len(names))):
         are_text = all(type(name) is str for name in names)
@@ -134,6 +136,7 @@ def training_table(
     cells = target_cells(y)
     if len(cells) != len(frame):
         raise JaxbnError(f"X has {plural(len(frame), 'row')} but y has {len(cells):,}.")
+    notice_other_order(X, y=y, sample_weight=sample_weight, groups=groups)
     if WEIGHTS in frame:
         sample_weight = frame[WEIGHTS] if sample_weight is None else sample_weight
         frame = frame.drop(columns=WEIGHTS)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +13,11 @@ from jaxtyping import Bool, Float, Int
 from jaxbn.columns import binning, dates, identifiers
 from jaxbn.columns.account import Account
 from jaxbn.columns.column import FEW_VALUES, Column, not_a_number
+from jaxbn.columns.numerals import are_lists
 from jaxbn.errors import JaxbnError, listing, notify
-from jaxbn.model.values import commonest_spellings, distinct, match, read_numbers, recode, storable
+from jaxbn.model.frames import LARGEST_EXACT
+from jaxbn.model.precision import as_written, snapped
+from jaxbn.model.values import commonest_spellings, distinct, loose_key, match, read_numbers, recode, storable
 
 _LEADING_ZERO = re.compile(r"0\d+")
 """Matches digits that start with a zero. Postcodes and product codes are written so, and amounts seldom are."""
@@ -36,6 +40,8 @@ class Wanted(NamedTuple):
     """A tuned model shrinks its effects, so it can afford finer bins and more categories than a counted one."""
     codes: Sequence[float] | None = None
     """The special codes that the user declared. Without them, a tuned model finds its own."""
+    single: bool = False
+    """Whether the column's numbers are in single precision."""
 
 
 def categories(name: str, values: pd.Series) -> Column:
@@ -103,7 +109,7 @@ def infer(name: str, values: pd.Series, account: Account, wanted: Wanted, find_i
     codes, found = distinct(values.nlargest(100) if is_numeric else values)
     numbers, is_word = read_numbers(values)
     levels, level_counts = np.unique(numbers[np.isfinite(numbers)], return_counts=True)
-    has_stray_words = is_word.any() and _mostly_numbers(level_counts, codes[is_word])
+    has_stray_words = is_word.any() and _mostly_numbers(level_counts, codes[is_word]) and not are_lists(found)
     # An email address among numbers is a stray word like any other.
     suspects = [cell for cell in found if not identifiers.is_email(cell)] if has_stray_words else found
     if identifiers.are_contact_details(name, suspects):
@@ -111,7 +117,7 @@ def infer(name: str, values: pd.Series, account: Account, wanted: Wanted, find_i
 
     is_numeric_id = find_ids and (levels == np.round(levels)).all() and _number_people(name, numbers, values, account)
     has_leading_zeros = any(isinstance(cell, str) and _LEADING_ZERO.fullmatch(cell) for cell in found)
-    are_codes = has_leading_zeros and (levels == np.round(levels)).all()
+    are_codes = (has_leading_zeros and (levels == np.round(levels)).all()) or _are_long_codes(values, levels)
     if len(levels) and not is_word.any() and not are_codes:
         return None if is_numeric_id else _binned(name, numbers, account.cases, wanted)
 
@@ -126,7 +132,7 @@ def infer(name: str, values: pd.Series, account: Account, wanted: Wanted, find_i
     shared = _shared_categories(name, states, values, account, wanted, find_ids)
     if shared is None:
         return None
-    if are_codes and len(found) > FEW_VALUES:
+    if has_leading_zeros and are_codes and len(found) > FEW_VALUES:
         notify(f"Column {name!r} has leading zeros, so it is read as codes; if it holds amounts, give cut points.")
     for kept, others in respelt.items():  # Encoding matches the other spellings to the commonest.
         if kept in shared.ordinary:
@@ -134,6 +140,14 @@ def infer(name: str, values: pd.Series, account: Account, wanted: Wanted, find_i
                 f"In column {name!r}, {listing(others)} is read as {kept!r}; call it categorical to keep them apart."
             )
     return shared
+
+
+def _are_long_codes(values: pd.Series, levels: binning.PerValue) -> bool:
+    """Says whether the column has whole numbers that recur, and that floats cannot tell apart."""
+    if not len(levels) or np.abs(levels).max() < LARGEST_EXACT:
+        return False
+    numbers = {key for key in map(loose_key, distinct(values)[1]) if isinstance(key, Decimal) and key.is_finite()}
+    return len(levels) < len(numbers) <= len(values) / 2
 
 
 def _number_people(name: str, numbers: Float[np.ndarray, "rows"], values: pd.Series, account: Account) -> bool:
@@ -186,13 +200,16 @@ def _scale_and_codes(
         codes = levels[binning.special_codes(levels, counts)]
     if wanted.tuned:
         codes = np.append(codes, numbers[np.isinf(numbers)])
-    on_scale = ~np.isin(levels, codes)
+    if wanted.single and wanted.codes is None:
+        codes = np.array([*map(as_written, codes.astype(np.float32))])
+    on_scale = ~np.isin(snapped(levels, codes.tolist()) if wanted.single else levels, codes)
     return levels[on_scale], counts[on_scale], tuple(np.unique(codes).tolist())
 
 
 def _binned(name: str, numbers: Float[np.ndarray, "rows"], cases: Float[np.ndarray, "rows"], wanted: Wanted) -> Column:
     """Makes equal-frequency bins, and a state for each special code. A tuned model gets finer bins in the tails."""
-    bins, tuned, _ = wanted
+    bins = wanted.bins
+    tuned = wanted.tuned
     levels, counts, codes = _scale_and_codes(numbers, cases, wanted)
     if not len(levels):  # The column has only codes, which are then its categories.
         return Column(name, tuple(map(storable, codes)) if np.isfinite(numbers).any() else ())

@@ -9,13 +9,14 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from jaxbn.columns.column import Column
 from jaxbn.columns.numerals import SIMPLE, numeral
 from jaxbn.columns.spelling import Dialect, Known, Spelling, dialect_of
-from jaxbn.model.structure import plain
-from jaxbn.model.values import is_marker
+from jaxbn.model.precision import is_single
+from jaxbn.model.values import is_marker, python_value
 
 MOST_ROWS = 64
 """On more rows, whole columns are soon quicker than single cells."""
@@ -52,8 +53,12 @@ class PlainCells:
         if len(present) < min(len(self._columns), len(names)) or not present:
             return None
         encoded = {}
-        for name, cells in zip(names, frame.to_numpy(object).T.tolist(), strict=True):
+        for name, dtype, cells in zip(names, frame.dtypes.tolist(), frame.to_numpy(object).T.tolist(), strict=True):
             if name in present:
+                if is_single(dtype):
+                    if self._columns[name].cuts is None or not isinstance(dtype, np.dtype):
+                        return None
+                    cells = self._columns[name].snapped(np.array(cells, float)).tolist()
                 states = [self._state(name, cell) for cell in cells]
                 if None in states:
                     return None
@@ -61,7 +66,7 @@ class PlainCells:
         return encoded  # type: ignore[return-value]
 
     def _state(self, name: str, cell: Any) -> int | None:
-        cell = cell if type(cell) in (str, int, float) else plain(cell)
+        cell = cell if type(cell) in (str, int, float) else python_value(cell)
         if cell is None or cell is pd.NA or (type(cell) is float and cell != cell):
             return self._columns[name].empty_state
         return self._readers[name](cell) if type(cell) in (str, int, float, bool) else None

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from jaxbn.columns.numerals import MARKS, SIMPLE, Numeral, is_label, numeral, unmistakable
+from jaxbn.columns.numerals import MARKS, SIMPLE, Numeral, are_lists, is_label, numeral, unmistakable
 from jaxbn.errors import TableError, listing, notify
 from jaxbn.model.values import distinct, find_columns, read_numbers, to_number
 
@@ -24,6 +24,8 @@ GAPS = frozenset(
 """These texts are how Python and spreadsheets write a value that they do not have, so they are read as missing."""
 LARGEST_SHARE = 5
 """A column whose training numbers go past this is not one of shares, so any percentage in it is ambiguous."""
+LISTS = "lists"
+"""This stands as the unit of a column whose cells, such as "1,4", list the options that were ticked."""
 GIVE_THE_MARK = "give the decimal mark, with --decimal or decimal="
 """This is the remedy in every error about an unclear decimal mark."""
 
@@ -37,7 +39,7 @@ class Spelling(NamedTuple):
     mark: str | None
     """The decimal mark, or None if no cell had need of one."""
     unit: str
-    """The unit is "%", the commonest currency, or empty."""
+    """The unit is "%", the commonest currency, `LISTS`, or empty."""
 
 
 class Dialect(TypedDict, total=False):
@@ -99,7 +101,9 @@ def judged(
         # A frame from `read_table` has been here before. Its verdict stands, unless cells were changed since.
         is_settled = name in verdicts and not any(reading.unit or "," in text for text, reading in numerals.items())
         plain = {}
-        if numerals and not is_settled and 2 * word_count < len(cells):
+        if numerals and _holds_lists(name, cells, len(column), dialect, verdicts.get(name) or earlier.get(name)):
+            verdicts[name] = list(Spelling(None, LISTS))
+        elif numerals and not is_settled and 2 * word_count < len(cells):
             earlier_mark = Spelling(*earlier[name]).mark if name in earlier else None
             mark = dialect.get("decimal") or _decimal_mark(name, numerals, dialect.get("delimiter"), earlier_mark)
             verdicts[name] = list(Spelling(mark, _unit(name, cells, numerals, mark)))
@@ -109,6 +113,24 @@ def judged(
             respelt[name] = new_column
     respelt.attrs["dialect"] = dialect | {"columns": verdicts}
     return respelt
+
+
+def _holds_lists(name: str, cells: list[Any], rows: int, dialect: Dialect, verdict: Sequence[Any] | None) -> bool:
+    """Says whether cells such as "1,4" are lists and not numbers. There is a notice if they could be either."""
+    if verdict and Spelling(*verdict).unit == LISTS:
+        return True
+    if not are_lists(cells):
+        return False
+    with_commas = [cell for cell in cells if isinstance(cell, str) and "," in cell]
+    if dialect.get("decimal") == "." or not all(map(numeral, with_commas)):
+        return True
+    if dialect.get("decimal") or verdict or rows < 2 * len(cells):  # Answers recur, whereas measurements need not.
+        return False
+    notify(
+        f"In column {name!r}, cells such as {with_commas[0]!r} are read as lists of ticked options, and so as "
+        f"categories. If they are numbers, {GIVE_THE_MARK}, or convert them."
+    )
+    return True
 
 
 def as_trained(frame: pd.DataFrame, known: Known) -> pd.DataFrame:
@@ -141,7 +163,7 @@ def _text_as_trained(name: str, column: pd.Series, known: Known, dialect: Dialec
     trained = known.spelling(name)
     verdict = dialect.get("columns", {}).get(column.name)  # A column that has one is already spelt plainly.
     codes, cells = distinct(column)
-    numerals = {} if any(map(is_label, states)) else _numerals(_unusual(cells))
+    numerals = {} if trained.unit == LISTS or any(map(is_label, states)) else _numerals(_unusual(cells))
     mark = "." if verdict else dialect.get("decimal") or _usual_mark(trained, known, dialect)
     if not states:
         if not dialect.get("decimal"):

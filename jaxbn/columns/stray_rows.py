@@ -1,16 +1,18 @@
-"""This module finds the rows of a training table that are not cases: totals, and units under the header.
+"""This module finds the rows of a training table that are not cases: totals, and units or questions under the header.
 
 Its helpers take the table as a list of `columns`, of which the last is the target.
 """
 
 import re
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
-from jaxbn.columns.numerals import MARKS, is_number, numeral
-from jaxbn.errors import notify, plural
+from jaxbn.columns.numerals import MARKS, holds_numbers, is_number, numeral
+from jaxbn.errors import notify
 from jaxbn.model.values import distinct, is_marker, match, to_number
 
 _TOTAL = re.compile(
@@ -25,6 +27,12 @@ MOST_TOTALS = 0.2
 """A label that more than this share of the rows have is a category."""
 FEWEST_ROWS = 10
 """In a smaller table, a number may be the sum of the others by chance."""
+MOST_HEADINGS = 2
+"""So many rows under the header may go on with it."""
+TOP_ROWS = 100
+"""They are compared with this many rows."""
+IMPORT_ID = '{"ImportId":'
+"""The cells in the last row of a Qualtrics export's header start with this."""
 
 
 def stray_rows(frame: pd.DataFrame, y: pd.Series) -> Int[np.ndarray, "strays"]:
@@ -32,17 +40,68 @@ def stray_rows(frame: pd.DataFrame, y: pd.Series) -> Int[np.ndarray, "strays"]:
     if len(frame) < 3:
         return np.zeros(0, int)
     columns = [*(column for _, column in frame.items()), y]
-    kinds = dict.fromkeys(_subtotals(columns), "totals")
+    totals = set(_subtotals(columns))
     for row in sorted({0, *range(max(0, len(frame) - LAST_ROWS), len(frame))}):
         if _is_total(columns, row):
-            kinds[row] = "totals"
-    if _is_units(columns):
-        kinds[0] = "units"
-    for kind in ("units", "totals"):
-        if rows := [f"{row + 1:,}" for row in sorted(kinds) if kinds[row] == kind]:
-            named = f"row {rows[0]}" if len(rows) == 1 else f"{plural(len(rows), 'row')}, from row {rows[0]} on"
-            notify(f"Left out {named}, for holding {kind} and not a case.", kind=f"{kind}_row")
-    return np.array(sorted(kinds), int)
+            totals.add(row)
+    has_no_class = [_is_blank(y.iloc[row]) or _is_unique(y, row) for row in range(MOST_HEADINGS)]
+    headings = heading_rows(columns, most=[*has_no_class, False].index(False), least_signs=1)
+    totals -= set(range(headings))
+    _notice_left_out(sorted(totals), "totals", "totals_row")
+    return np.array([*range(headings), *sorted(totals)], int)
+
+
+def heading_rows(columns: list[pd.Series], most: int = MOST_HEADINGS, least_signs: int = 2) -> int:
+    """Counts the rows at the top that go on with the header, such as units or a survey's questions, with a notice.
+
+    Such a row has no number in a column of numbers. Each word there is a sign of one, and so is each word that no other
+    row has in a column of categories. It needs more signs than it has ordinary categories.
+    """
+    tops = [column.iloc[:TOP_ROWS].tolist() for column in columns]
+    count = 0
+    for row in range(min(most, len(tops[0]) - 1)):
+        if any(isinstance(top[row], str) and top[row].startswith(IMPORT_ID) for top in tops):
+            count = row + 1
+        elif count == row and _is_heading(columns, tops, row, least_signs):
+            count += 1
+    _notice_left_out(range(count), "units or headings", "units_row")
+    return count
+
+
+def _notice_left_out(rows: Sequence[int], holding: str, kind: str) -> None:
+    numbers = [f"{row + 1:,}" for row in rows]
+    if len(rows) > 2:
+        notify(
+            f"Left out {len(rows):,} rows, from row {numbers[0]} on, for holding {holding} and not a case.", kind=kind
+        )
+    elif rows:
+        named = f"{'rows' if len(rows) > 1 else 'row'} {' and '.join(numbers)}"
+        notify(f"Left out {named}, for holding {holding} and not a case.", kind=kind)
+
+
+def _is_heading(columns: list[pd.Series], tops: list[list[Any]], row: int, least_signs: int) -> bool:
+    """Judges one row, by the `tops` of the columns."""
+    signs = 0
+    ordinary = 0
+    for column, top in zip(columns, tops, strict=True):
+        cell = top[row]
+        if _is_blank(cell):
+            continue
+        if not isinstance(cell, str):  # A heading is text.
+            return False
+        below = [other for other in top[row + 1 :] if not _is_blank(other)]
+        # A second heading may stand below this one.
+        cases = [other for other in top[MOST_HEADINGS:] if not _is_blank(other)] or below
+        if holds_numbers(cases):
+            if is_number(cell):
+                return False
+            signs += to_number(cell) is None
+        elif cell in below:
+            # Under a box to tick, the heading is the one value that the column has.
+            ordinary += len(set(below)) > 1
+        elif len(cases) >= FEWEST_ROWS and 2 * len(set(cases)) <= len(cases):
+            signs += _is_unique(column, row)
+    return signs >= least_signs and signs > ordinary
 
 
 def _is_blank(cell: object) -> bool:
@@ -112,12 +171,3 @@ def _adds_up(column: pd.Series, row: int) -> bool:
         if np.count_nonzero(numbers) > 2 and np.isclose(2 * numbers[row], numbers.sum(), rtol=1e-4, atol=0):
             return True
     return False
-
-
-def _is_units(columns: list[pd.Series]) -> bool:
-    """Says whether the first row has words and no numbers in the numeric columns, and no class of another row."""
-    if not _is_blank(columns[-1].iloc[0]) and not _is_unique(columns[-1], 0):
-        return False
-    cells = [column.iloc[0] for column in columns if _is_numeric(column)]
-    words = [cell for cell in cells if isinstance(cell, str) and not is_marker(cell) and to_number(cell) is None]
-    return bool(words) and not any(map(_is_amount, cells))

@@ -18,6 +18,7 @@ from scipy.special import expit
 from jaxbn.columns.column import Column
 from jaxbn.errors import JaxbnError, TableError, check_level, listing, not_found, notify, plural
 from jaxbn.inference.percentile import LogOdds, check_enough_draws
+from jaxbn.inference.retraction import joints_with_class
 from jaxbn.inference.routing import route_for
 from jaxbn.inference.scoring import map_scores, predict_log_proba, predict_proba
 from jaxbn.intervals.methods import interval_method, notice_biased_counts
@@ -262,6 +263,14 @@ class Model(ABC):
         """The same in float32, under the fitted network and then under each plausible one."""
         probs = jax.device_put(self._fitted_and_plausible())
         return map_scores(Partial(jnp.asarray), self.structure, probs, self.target, rows)
+
+    def joints(self, data: Data, asked: Bool[np.ndarray, "rows variables"]) -> Float[np.ndarray, "rows _ states"]:
+        """The joint probability of the target's state and an `asked` feature's, given the row's other values.
+
+        It is up to a factor for each row and feature. The states of all variables lie end to end.
+        """
+        with jax.enable_x64(False):
+            return joints_with_class(self.network(), self.target, data, np.asarray(asked.any(0)))
 
     def log_odds_in_draws(
         self, data: Data, state: int, with_gaps: bool

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from jaxbn.errors import JaxbnError
 from jaxbn.fitted.model import BATCH_WORK, FEWEST_ROWS, ByClass, Chosen, Data, Model, integers_if_possible, log_odds_of
@@ -102,6 +102,12 @@ class TunedModel(Model):
 
     def drawn_scores(self, rows: Data) -> Any:
         return self._drawn_tree.scores(rows) if self._tree_for(rows) else super().drawn_scores(rows)
+
+    def joints(self, data: Data, asked: Bool[np.ndarray, "rows variables"]) -> Float[np.ndarray, "rows _ states"]:
+        if self._fitted_tree is None:
+            return super().joints(data, asked)
+        with jax.enable_x64(True):
+            return self._fitted_tree.joints(data, asked)
 
     def _drawn_log_odds(self, data: Data, logs: ByClass, position: int, with_gaps: bool) -> Any:
         if with_gaps or not isinstance(self.errors, Laplace):

@@ -73,10 +73,11 @@ def upward_scaled(instructions: Instructions | Products, inputs: Scaled, maximum
     return lax.scan(run_block, slots, _blocks(instructions, count))[0]
 
 
-def downward(instructions: Instructions, slots: Slots, result: Int[Array, ""]) -> Slots:
+def downward(instructions: Instructions, slots: Slots, start: Slots) -> Slots:
     """The share of the result's sum that passes through each slot. For an input, that is its marginal probability.
 
-    The `slots` are those from `upward`, for a circuit that does not rescale.
+    The `slots` are those from `upward`, for a circuit that does not rescale. `start` has the shares of the slots that
+    the result is made of, and zeros elsewhere.
     """
 
     def run_block(shares: Slots, block: tuple[Array, Array]) -> tuple[Slots, None]:
@@ -86,7 +87,6 @@ def downward(instructions: Instructions, slots: Slots, result: Int[Array, ""]) -
         # A term's share goes to both its left and its right slot.
         return add_by_group(shares, jnp.stack(by_term * 2), operands[:-1]), None
 
-    start = jnp.zeros_like(slots).at[result].set(1)
     return lax.scan(run_block, start, _blocks(instructions, len(slots)), reverse=True)[0]
 
 

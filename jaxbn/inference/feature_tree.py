@@ -10,7 +10,7 @@ are differs from row to row. So the host records a circuit for each chunk of row
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import jax
@@ -33,6 +33,10 @@ CHUNK_NUMBERS = 2**19
 """A circuit reads at most so many numbers of each network, unless one row needs more. More would leave the cache."""
 NETWORKS_TOGETHER = 16
 """A small circuit runs for so many networks at once. A batch is padded to a multiple of this."""
+TWO_WAY_NUMBERS = 2**21
+"""The same limit as `CHUNK_NUMBERS` for a pass up and down. It reaches every gap, so it takes longer to record."""
+LOG_FAINT = -60.0
+"""A state whose probability is multiplied by the exponential of this changes no other's, even in float64."""
 
 Columns = Int[np.ndarray, "variables rows"]
 ByTable = Bool[np.ndarray, "tables rows"]
@@ -88,7 +92,7 @@ class FeatureTree:
         self.entries = jax.device_put(np.pad(np.concatenate(entries, 1), padding))
         self.padded_tables = bucket(len(self.tables), 8, 4)
         self.first_entries = np.array([[table.first_entry] for table in self.tables], np.int32)
-        self.log_states = np.log([[len(states)] for states in structure.states.values()])
+        self.sizes = np.array([len(states) for states in structure.states.values()])
 
         below: defaultdict[int, set[int]] = defaultdict(set)  # This has each feature itself, and its descendants.
         for *parents, own in (table.features for table in self.tables if table.features):
@@ -124,40 +128,75 @@ class FeatureTree:
         return np.asarray(_look_up(self.entries, positions))[:, :rows]
 
     def _of_rows_with_gaps(self, columns: Columns) -> Float[np.ndarray, "networks rows classes"]:
+        reached = (self.members @ (columns < 0)) & (self.below @ (columns >= 0))
+        circuits = self._circuits(columns, reached, CHUNK_NUMBERS)
+        results = [(_run(self.entries, circuit), rows.stop - rows.start) for rows, circuit in circuits]
+        return np.concatenate([np.asarray(scores)[:, :count] for scores, count in results], 1)
+
+    def joints(
+        self, data: Int[np.ndarray, "rows variables"], asked: Bool[np.ndarray, "rows variables"]
+    ) -> Float[np.ndarray, "rows classes states"]:
+        """The probability of each class and each state of an `asked` feature, given the row's other values.
+
+        It is for the first network, up to a factor for each row and feature. The states of all variables lie end to
+        end. A value that is asked about though it is known stays evidence for the others. To that end it is taken as
+        missing, and its other states are made faint.
+        """
+        own_variable, own_state = np.full((2, self.entries.shape[1]), -1)
+        for table in filter(lambda table: table.features, self.tables):
+            entries = np.arange(math.prod(table.shape))
+            own_variable[table.first_entry + entries] = table.features[-1]
+            own_state[table.first_entry + entries] = entries % table.shape[-1]
+
+        columns = np.where(asked, -1, data).T
+        joints = np.zeros((len(data), self.sizes.sum(), self.entries.shape[3]))
+        for rows, circuit in self._circuits(columns, self.members @ (columns < 0), TWO_WAY_NUMBERS):
+            row = rows.start + circuit.row
+            variable = own_variable[circuit.inputs]
+            state = own_state[circuit.inputs]
+            is_wanted = (variable >= 0) & asked[row, variable]
+            is_faint = is_wanted & (data[row, variable] >= 0) & (data[row, variable] != state)
+            shares = np.asarray(_shares(self.entries, circuit, LOG_FAINT * is_faint))
+            shares = shares * np.exp(-LOG_FAINT * is_faint)[:, None]
+            places = (row, (np.cumsum(self.sizes) - self.sizes)[variable] + state)
+            np.add.at(joints, tuple(place[is_wanted] for place in places), shares[is_wanted])
+        return joints.swapaxes(1, 2)
+
+    def _circuits(self, columns: Columns, reached: ByTable, most_numbers: int) -> Iterator[tuple[slice, "_Circuit"]]:
+        """Each chunk of rows, with the circuit that sums its `reached` tables."""
         gaps = columns < 0
-        has_gap = self.members @ gaps
-        reached = has_gap & (self.below @ ~gaps)
+        known = ~(self.members @ gaps)
         # A table has as many entries that agree with a row as the features that it lacks have combinations of states.
-        agreeing = np.exp(self.members @ (gaps * self.log_states), where=reached, out=np.ones(reached.shape))
+        log_agreeing = self.members @ (gaps * np.log(self.sizes)[:, None])
+        agreeing = np.exp(log_agreeing, where=reached, out=np.ones(reached.shape))
         needs = np.maximum(np.round(agreeing.sum(0)).astype(int), self.padded_tables)
         inputs_before = np.append(0, np.cumsum(needs))
-        most_inputs = CHUNK_NUMBERS >> (math.prod(self.entries.shape[2:]) - 1).bit_length()
-        results = []
+        most_inputs = most_numbers >> (math.prod(self.entries.shape[2:]) - 1).bit_length()
         start = 0
         while start < len(needs):
             stop = max(start + 1, int(np.searchsorted(inputs_before, inputs_before[start] + most_inputs, "right")) - 1)
             size = bucket(int(inputs_before[stop] - inputs_before[start]), 128)
-            circuit = self._record(columns[:, start:stop], ~has_gap[:, start:stop], reached[:, start:stop], size)
-            results.append((_run(self.entries, circuit), stop - start))
+            rows = slice(start, stop)
+            yield rows, self._record(columns[:, rows], known[:, rows], reached[:, rows], size)
             start = stop
-        return np.concatenate([np.asarray(scores)[:, :rows] for scores, rows in results], 1)
 
     def _record(self, columns: Columns, known: ByTable, reached: ByTable, size: int) -> "_Circuit":
         """The circuit that looks up the `known` tables, and sums the `reached` ones. It has so many inputs."""
         recorder = Recorder(FIRST_INPUT + size, terms=4, rescale=False)
-        inputs = np.zeros(size, np.int32)
+        inputs, row_of_input = np.zeros((2, size), np.int32)
         used = 0
 
-        def read(entries: Int[np.ndarray, "items"]) -> Int[np.ndarray, "items"]:
-            """Makes inputs of these entries, and returns their slots."""
+        def read(entries: Int[np.ndarray, "items"], rows: Int[np.ndarray, "items"]) -> Int[np.ndarray, "items"]:
+            """Makes inputs of these rows' entries, and returns their slots."""
             nonlocal used
             inputs[used : used + len(entries)] = entries
+            row_of_input[used : used + len(entries)] = rows
             used += len(entries)
             return FIRST_INPUT + np.arange(used - len(entries), used, dtype=np.int32)
 
         all_factors = np.full((self.padded_tables, size // self.padded_tables), ONE, np.int32)
         factors = all_factors[: len(self.tables), : columns.shape[1]]
-        factors[known] = read(self._positions(columns)[known])
+        factors[known] = read(self._positions(columns)[known], known.nonzero()[1])
         numbers = np.flatnonzero(reached.any(1))
 
         def send(step: int, bucket: list[Factor]) -> Factor:
@@ -173,7 +212,7 @@ class FeatureTree:
                 if not in_group.any():
                     continue
                 rows, states = _agreeing(table, columns, np.flatnonzero(in_group))
-                slots = read(table.first_entry + np.ravel_multi_index(tuple(states.values()), table.shape))
+                slots = read(table.first_entry + np.ravel_multi_index(tuple(states.values()), table.shape), rows)
                 received, level = _product_of_messages(recorder, incoming, rows, states)
                 run = table.shape[-1] if sums_own else 1  # So many items in succession differ only in the own state.
                 if sums_own or (received != ONE).any():
@@ -188,7 +227,7 @@ class FeatureTree:
         instructions, renumbered = recorder.pack(width=size // 128)
         blocks = len(instructions)
         instructions = np.pad(instructions, ((0, bucket(blocks, 64) - blocks), (0, 0), (0, 0)))
-        return _Circuit(inputs, instructions, np.int32(blocks), factors=renumbered[all_factors])
+        return _Circuit(inputs, row_of_input, instructions, np.int32(blocks), factors=renumbered[all_factors])
 
 
 class _Circuit(NamedTuple):
@@ -196,6 +235,8 @@ class _Circuit(NamedTuple):
 
     inputs: Int[np.ndarray, "inputs"]
     """The entry that each input reads."""
+    row: Int[np.ndarray, "inputs"]
+    """The row that it is read for."""
     instructions: Instructions
     blocks: np.int32
     """How many blocks of instructions are not padding."""
@@ -216,14 +257,30 @@ def _run(entries: Entries, circuit: _Circuit) -> Float[Array, "networks rows cla
 
     def of_networks(entries: Entries) -> Float[Array, "networks rows classes"]:
         inputs = take(entries.swapaxes(0, 1), circuit.inputs).reshape(size, -1)
-        slots = engine.empty_slots(engine.slot_count(circuit.instructions, size), inputs.shape[1:], inputs.dtype)
-        slots = lax.dynamic_update_slice_in_dim(slots, inputs, FIRST_INPUT, 0)
-        slots = engine.upward(circuit.instructions, slots, jnp.asarray(circuit.blocks))
+        slots = _upward(circuit, inputs)
         joint = sum_taken(slots, circuit.factors).reshape(-1, len(entries), *entries.shape[2:])
         return jax.nn.log_softmax(jax.nn.logsumexp(joint, 2)).swapaxes(0, 1)
 
     together = chunk_size(min(len(entries), NETWORKS_TOGETHER), size * math.prod(entries.shape[2:]))
     return join(lax.map(of_networks, split(entries, together)), len(entries))
+
+
+def _upward(circuit: _Circuit, inputs: Float[Array, "inputs lanes"]) -> Float[Array, "slots lanes"]:
+    slots = engine.empty_slots(engine.slot_count(circuit.instructions, len(inputs)), inputs.shape[1:], inputs.dtype)
+    slots = lax.dynamic_update_slice_in_dim(slots, inputs, FIRST_INPUT, 0)
+    return engine.upward(circuit.instructions, slots, jnp.asarray(circuit.blocks))
+
+
+@light_jit
+def _shares(entries: Entries, circuit: _Circuit, offsets: Float[Array, "inputs"]) -> Float[Array, "inputs classes"]:
+    """The probability of each input's entry and each class, given its row. The `offsets` are added to the logs."""
+    size = len(circuit.inputs)
+    slots = _upward(circuit, take(entries[0], circuit.inputs).reshape(size, -1) + offsets[:, None])
+    by_lane = jax.nn.softmax(sum_taken(slots, circuit.factors))
+    # Only the slot for 1 is a factor of several rows, and its share is not used.
+    start = jnp.zeros_like(slots).at[circuit.factors].set(by_lane[None])
+    shares = engine.downward(circuit.instructions, slots, start)[FIRST_INPUT : FIRST_INPUT + size]
+    return shares.reshape(size, *entries.shape[2:]).sum(1)
 
 
 def _marking(chosen: Sequence[Collection[int]], width: int) -> csr_array:

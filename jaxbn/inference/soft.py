@@ -1,6 +1,6 @@
 """Soft evidence gives each state of a variable a likelihood, where an observed value would pick one state."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +11,7 @@ from jax.typing import DTypeLike
 from jaxtyping import ArrayLike, Float, Int
 
 from jaxbn.errors import JaxbnError
+from jaxbn.model.frames import in_order
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
 from jaxbn.numerics.scaled import Scaled
@@ -36,7 +37,7 @@ def likelihoods_of(structure: Structure, soft: SoftEvidence | None, rows: int, d
     first_state = np.cumsum([0, *map(len, structure.states.values())], dtype=np.int32)
     columns = [structure.index(name) for name in soft]
     positions = np.concatenate([np.arange(*first_state[column : column + 2], dtype=np.int32) for column in columns])
-    parts = [_checked(name, values, (rows, len(structure.states[name]))) for name, values in soft.items()]
+    parts = [_checked(name, values, structure.states[name], rows) for name, values in soft.items()]
     if all(isinstance(part, np.ndarray) for part in parts):
         # The exponents are split off before the cast, so that likelihoods beyond float32's range keep their value.
         mantissas, exponents = np.frexp(np.concatenate(parts, 1))
@@ -47,8 +48,11 @@ def likelihoods_of(structure: Structure, soft: SoftEvidence | None, rows: int, d
     return Likelihoods(Scaled.of(jnp.where(is_valid, values, 0)), positions)
 
 
-def _checked(name: str, values: Any, shape: tuple[int, int]) -> Float[np.ndarray | Array, "rows states"]:
+def _checked(name: str, values: Any, states: Sequence[Any], rows: int) -> Float[np.ndarray | Array, "rows states"]:
     """Returns one variable's likelihoods, on the host unless they are traced."""
+    shape = (rows, len(states))
+    if hasattr(values, "columns"):
+        values = in_order(values, states, f"The soft evidence on {name!r}")
     try:
         is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
         array = jnp.asarray(values) if is_traced or isinstance(values, Array) else np.asarray(values, float)

@@ -13,21 +13,18 @@ import numpy as np
 import pandas as pd
 
 from jaxbn.errors import JaxbnError, TooLargeError, listing, notify, plural
+from jaxbn.io import java_dates
 from jaxbn.io.files import MAX_BYTES
 from jaxbn.model.values import WEIGHTS
 
 _TOKEN = re.compile(r"""(%.*)|'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|([{}'"]|[^\x00-\x20,{}%'"]+)""")
 """Matches a comment, a text in single quotes, a text in double quotes, or else a brace, lone quote or bare word."""
-_ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
-"""These letters stand for control characters after a backslash. Any other character stands for itself."""
+_ESCAPES = {"a": "\a", "b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v": "\v"}
+"""These letters stand for control characters after a backslash."""
+_ESCAPE = re.compile(r"\\(?:([0-3][0-7]{2}|[0-7]{1,2})|(.))")
+"""Matches a backslash, and captures either a character's code in octal or the one character after it."""
 _ISO_DATE = "yyyy-MM-dd'T'HH:mm:ss"
 """Weka uses this format for a date attribute that declares none."""
-_DATE_FIELDS = {
-    "yyyy": "%Y", "yy": "%y", "MMMM": "%B", "MMM": "%b", "MM": "%m", "M": "%m", "dd": "%d", "d": "%d",
-    "EEEE": "%A", "EEE": "%a", "HH": "%H", "H": "%H", "hh": "%I", "h": "%I", "mm": "%M", "ss": "%S", "SSS": "%f",
-    "a": "%p", "Z": "%z", "X": "%z", "XXX": "%z",
-}  # fmt: skip
-"""This translates the fields of Java's date patterns, which ARFF uses, into Python's."""
 
 
 class Token(NamedTuple):
@@ -62,8 +59,8 @@ class Attribute(NamedTuple):
             if self.kind == "numeric":
                 return float(token.text)
             if self.kind == "date":
-                return datetime.strptime(token.text, self.date_format).replace(tzinfo=None)
-        except (ValueError, re.error):
+                return java_dates.parse(token.text, self.date_format)
+        except (ValueError, OverflowError):
             raise ValueError(f"{token.text[:40]!r} does not suit the {self.kind} attribute {self.name!r}") from None
         if self.kind == "nominal" and token.text not in self.categories:
             raise ValueError(f"{token.text[:40]!r} is not a value of {self.name!r}, {listing(self.categories)}")
@@ -85,12 +82,13 @@ def parse(text: str) -> pd.DataFrame:
     for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
         try:
             tokens = list(_tokens(line))
-            if tokens and in_data:
+            if tokens and not in_data:
+                in_data = _declare(tokens, attributes)
+                tokens = tokens[1:] if in_data else []  # The first row may stand on the line of @data.
+            if tokens:
                 row, weight = _row(tokens, list(attributes.values()))
                 rows.append(row)
                 weights.append(weight)
-            elif tokens:
-                in_data = _declare(tokens, attributes)
         except ValueError as error:
             raise JaxbnError(f"line {number} is not valid ARFF: {error}; correct it.") from None
         if 8 * len(rows) * len(attributes) > MAX_BYTES:  # A cell takes 8 bytes, even if a sparse row omits it.
@@ -117,9 +115,12 @@ def _tokens(line: str) -> Iterator[Token]:
         if bare:
             yield Token(bare)
         elif not comment:
-            # Each backslash, with the character after it, is replaced by what it stands for.
-            text = re.sub(r"\\(.)", lambda escape: _ESCAPES.get(escape[1], escape[1]), single_quoted or double_quoted)
-            yield Token(text, quoted=True)
+            yield Token(_ESCAPE.sub(_unescaped, single_quoted or double_quoted), quoted=True)
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    octal, character = escape.groups()
+    return chr(int(octal, 8)) if octal else _ESCAPES.get(character, character)
 
 
 def _declare(tokens: list[Token], attributes: dict[str, Attribute]) -> bool:
@@ -144,24 +145,12 @@ def _attribute(name: str, kind: Token, rest: list[Token]) -> Attribute:
         return Attribute(name, "nominal", tuple(dict.fromkeys(values)))
     word = kind.text.lower()
     if word == "date":
-        return Attribute(name, word, date_format=_date_format(rest[0].text if rest else _ISO_DATE))
+        date_format = rest[0].text if rest else _ISO_DATE
+        java_dates.compiled(date_format)  # A format that cannot be read is refused on its own line.
+        return Attribute(name, word, date_format=date_format)
     if word not in ("numeric", "real", "integer", "string"):
         raise ValueError(f"{name!r} has the type {word[:40]!r}, and not numeric, nominal, string or date")
     return Attribute(name, "string" if word == "string" else "numeric")
-
-
-def _date_format(pattern: str) -> str:
-    """Translates a Java date pattern for `strptime`."""
-
-    def translate(piece: re.Match[str]) -> str:
-        if piece[0].startswith("'"):
-            return piece[0].strip("'")
-        if piece[0] not in _DATE_FIELDS:
-            raise ValueError(f"the date format has {piece[0][:10]!r}, which cannot be read")
-        return _DATE_FIELDS[piece[0]]
-
-    # A piece is literal text in quotes, or a run of one letter, such as yyyy.
-    return re.sub(r"'[^']*'|([A-Za-z])\1*", translate, pattern.replace("%", "%%"))
 
 
 def _row(tokens: list[Token], attributes: list[Attribute]) -> tuple[list[Any], float]:

@@ -1,5 +1,6 @@
 """This module builds a frame from the cells of delimited text or a worksheet. It does not read their numbers."""
 
+import itertools
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from jaxtyping import Int
 
 from jaxbn.columns.numerals import holds_numbers
 from jaxbn.columns.spelling import GAPS, Dialect, Known
+from jaxbn.columns.stray_rows import heading_rows
 from jaxbn.errors import listing, notify
 from jaxbn.model.values import is_marker, match
 
@@ -64,6 +66,18 @@ def frame_of(names: Sequence[str], cells: Sequence[Cells], delimiter: str | None
     if 0 < len(worded) < len(with_na) and not options.known.states and "NA" not in options.missing:
         notify(f"NA is missing among numbers, but a category in {listing(worded)}; --missing NA makes it a gap.")
     return frame
+
+
+def without_headings(batches: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+    """Drops the rows at the top of a table that go on with its header, such as a survey's questions."""
+    for first in itertools.islice(batches, 1):
+        count = heading_rows([column for _, column in first.items()]) if first.size else 0
+        rows = first.iloc[count:].reset_index(drop=True) if count else first
+        rows.attrs[EMPTY_ROWS] = [row - count for row in first.attrs.get(EMPTY_ROWS, []) if row >= count]
+        del first
+        yield rows
+        del rows  # A large file's first batch must not stay in memory.
+    yield from batches
 
 
 def without_trailing_rows(batches: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:

@@ -31,12 +31,31 @@ def find_header(records: Sequence[tuple[int, list[str]]], width: int) -> tuple[i
     line = next(filter(is_header, filled), first_line)
     if holds_numbers(filled[line]):  # That line is data, so what stands above it is no title.
         line = first_line
+    elif _is_under_sparse_header(filled, line):
+        line = max(earlier for earlier in filled if earlier < line)
     if line != first_line:
         notify(f"Line {line} is taken as the header, and the text above it as a title.")
     if repeated := [name for name, times in Counter(filled[line]).items() if name and times > 1]:
         remedy = "rename one, or add a header if this is data"
         raise JaxbnError(f"line {line} has the column name {repeated[0]!r} twice; {remedy}.")
     return line, filled[line]
+
+
+def _is_under_sparse_header(filled: dict[int, list[str]], line: int) -> bool:
+    """Says whether the line above this one is the header, though it names few columns, as a survey's export may.
+
+    It is if it has several names, and this line is like the data, or lacks a name that the data needs and it has.
+    """
+    above = [fields for number, fields in filled.items() if number < line][-1:]
+    fields = filled[line]
+    if not above or len(above[0]) != len(fields) or sum(map(bool, above[0])) < 2:
+        return False
+    rows = [row for number, row in filled.items() if number > line and len(row) == len(fields) and row != fields]
+    for position, (name, cell) in enumerate(zip(above[0], fields, strict=True)):
+        cells = [row[position] for row in rows if row[position]]
+        if cell in cells or (is_number(cell) and holds_numbers(cells)) or (name and cells and position and not cell):
+            return True
+    return False
 
 
 def check_header(line: int, names: Sequence[str], cells: Sequence[Cells]) -> None:

@@ -3,12 +3,18 @@
 import os
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import IO, Any
+from urllib.parse import unquote
 
 import pandas as pd
 
 from jaxbn.errors import JaxbnError, TooLargeError
 from jaxbn.io.files import MAX_BYTES, PathLike
+from jaxbn.model.frames import with_usual_types
+
+LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
+"""A folder of one of these names holds the log of a table in that format."""
 
 
 def batches(source: IO[bytes] | PathLike, cells: int | None) -> Iterator[pd.DataFrame]:
@@ -46,15 +52,32 @@ def _dataset(folder: PathLike) -> Any:
     import pyarrow as pa
     from pyarrow import dataset
 
-    files = dataset.dataset(folder, format="parquet", partitioning="hive").files
+    files = dataset.dataset(folder, format="parquet").files
     if not files:
         raise JaxbnError("there is no Parquet file; name a file, or a folder of Parquet parts.")
     # Files are read in the order of their names. Padding each run of digits puts part 2 before part 10.
     files = sorted(files, key=lambda name: re.sub(r"\d+", lambda number: number[0].zfill(20), name))
-    table = dataset.dataset(files, format="parquet", partitioning="hive", partition_base_dir=os.fspath(folder))
+    _refuse_logged_tables(files)
     # The files' schemas are merged, or the first file's columns would stand for all.
-    schemas = [table.schema, *(file.physical_schema for file in table.get_fragments())]
-    return table.replace_schema(pa.unify_schemas(schemas, promote_options="permissive"))
+    parts = dataset.dataset(files, format="parquet").get_fragments()
+    stored = pa.unify_schemas([part.physical_schema for part in parts], promote_options="permissive")
+    # Polars stores the subfolders' columns in the files too, where they have their true types.
+    subfolders = Path(os.path.relpath(files[0], folder)).parts[:-1]
+    are_stored = all(unquote(name.partition("=")[0]) in stored.names for name in subfolders)
+    partitioning = None if are_stored else "hive"
+    table = dataset.dataset(files, format="parquet", partitioning=partitioning, partition_base_dir=os.fspath(folder))
+    return table.replace_schema(pa.unify_schemas([table.schema, stored], promote_options="permissive"))
+
+
+def _refuse_logged_tables(files: list[str]) -> None:
+    """Some formats keep the files of deleted rows, and only their log says which files are the table."""
+    for folder in {folder for file in files for folder in Path(file).absolute().parents}:
+        for log, name in LOGS.items():
+            if (folder / log).is_dir():
+                raise JaxbnError(
+                    f"the files belong to a {name} table, which keeps deleted rows among them; read it with that "
+                    "format's own library, and pass the frame or save it as Parquet."
+                )
 
 
 def _frame(batch: Any, schema: Any) -> pd.DataFrame:
@@ -66,4 +89,4 @@ def _frame(batch: Any, schema: Any) -> pd.DataFrame:
         if noted["pandas_type"] == "categorical" and name in frame and frame[name].dtype != "category":
             frame[name] = frame[name].astype(pd.CategoricalDtype(ordered=noted["metadata"]["ordered"]))
     index_names = [level for level in frame.index.names if level is not None]
-    return (frame.reset_index(index_names) if index_names else frame).reset_index(drop=True)
+    return with_usual_types((frame.reset_index(index_names) if index_names else frame).reset_index(drop=True))

@@ -13,7 +13,7 @@ from jaxbn.columns.numerals import MARKS, unmistakable
 from jaxbn.columns.spelling import Known, Spelling, as_trained, dialect_of, judged, without_markers
 from jaxbn.errors import JaxbnError, not_found
 from jaxbn.io import arff, delimited, parquet, workbooks
-from jaxbn.io.cells import ReadOptions, without_trailing_rows
+from jaxbn.io.cells import ReadOptions, without_headings, without_trailing_rows
 from jaxbn.io.files import PathLike, extension, is_gzip, name_of, read_bytes, read_text, text_stream
 
 OTHER_FORMATS = {".xls", ".ods", ".json", ".zip", ".sav", ".dta", ".feather"}
@@ -114,7 +114,7 @@ def read_cells(path: PathLike, options: ReadOptions, whole: bool) -> Iterator[pd
     """Yields frames whose numbers are not yet respelt, typed where the format types them; just one if `whole`."""
     given = {name: getattr(options, name) for name in ("decimal", "missing", "encoding") if getattr(options, name)}
     rows = 0
-    for frame in without_trailing_rows(_parsed(path, options, whole)):
+    for frame in without_trailing_rows(without_headings(_parsed(path, options, whole))):
         if options.missing:
             for name in frame.columns.difference(list(options.verbatim_among(list(frame)))):
                 frame[name] = without_markers(frame[name], options.missing)

@@ -8,6 +8,7 @@ holds this module's `EntryLayout`, and a name `entries` holds a `cliques.Entries
 from functools import lru_cache
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
@@ -59,7 +60,8 @@ class EntryLayout(NamedTuple):
         slots = engine.upward(self.instructions, slots.at[inputs].set(by_lane))
         left, right, total = take(slots, self.conditional)
         # The derivative of the log total in an entry's log potential is that entry's probability.
-        marginals = engine.downward(self.instructions, slots, self.conditional[0, 0])[inputs]
+        start = jnp.zeros_like(slots).at[self.conditional[0, 0]].set(1)
+        marginals = engine.downward(self.instructions, slots, start)[inputs]
         return (left + right - total).reshape(potentials.shape), marginals.reshape(potentials.shape)
 
     def row_total(self, values: ByEntry) -> ByEntry:

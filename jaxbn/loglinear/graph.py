@@ -1,7 +1,11 @@
 """Grows a classifier's graph to hold the terms of its scores."""
 
 import math
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Bool, Int
 
 from jaxbn.inference.plan import elimination_steps
 from jaxbn.model.structure import Structure
@@ -18,6 +22,8 @@ class Graph:
     target: str
     most_parents: int
     """How many features any one may have as parents. With 0, the graph stays as it is."""
+    groups: Sequence[Collection[str]] | None = None
+    """If these are given, only the features of one group may interact."""
 
     def __post_init__(self) -> None:
         self.terms = [self._features(name) for name in self.structure.variables]
@@ -25,6 +31,14 @@ class Graph:
     def _features(self, name: str) -> Term:
         """The features in a variable's table."""
         return frozenset(self.structure.family(name)) - {self.target}
+
+    def allows(self, terms: Int[np.ndarray, "terms features"]) -> Bool[np.ndarray, "terms"]:
+        """Whether each term's features may interact. They are given by their positions, padded with -1."""
+        allowed = ((terms >= 0).sum(1) < 2) | (self.groups is None)
+        for group in self.groups or ():
+            members = [position for position, name in enumerate(self.structure.variables) if name in group]
+            allowed |= np.isin(terms, [-1, *members]).all(1)
+        return allowed
 
     def holds(self, term: Term) -> bool:
         """Whether one table has all of the term's features."""

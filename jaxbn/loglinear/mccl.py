@@ -11,7 +11,7 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray
 
-from jaxbn.errors import JaxbnError, notify
+from jaxbn.errors import JaxbnError, listing, notify
 from jaxbn.loglinear import regression, settings, terms
 from jaxbn.loglinear.basis import Positions
 from jaxbn.loglinear.canonical import Canonical, canonical, cell_positions, state_positions
@@ -26,7 +26,6 @@ from jaxbn.model.layout import normalised
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import devices
-from jaxbn.numerics.chunks import Progress
 from jaxbn.numerics.packing import Packed
 from jaxbn.numerics.sweep import Sweep, rows_at_once
 
@@ -50,14 +49,10 @@ class Fitted:
         target: str,
         data: Int[ArrayLike, "rows variables"],
         weights: Float[ArrayLike, "rows"] | None,
-        positions: Positions,
-        monotone: Mapping[str, int],
-        grow: int,
-        hidden: bool,
-        progress: Progress,
+        options: terms.Options,
     ) -> "Fitted":
-        """Fits the model. The arguments are as for `choose_terms`, and `progress` is told of each turn of fitting."""
-        return _fit(structure, target, data, weights, terms.Options(positions, monotone, grow, hidden, progress))
+        """Fits the model. The arguments are as for `choose_terms`."""
+        return _fit(structure, target, data, weights, options)
 
     @property
     def losses(self) -> Float[np.ndarray, "turns"]:
@@ -79,6 +74,22 @@ class Fitted:
             fit, _ = terms.fit_sample(self.chosen.terms, sample.reweighted(kept_share), start)
         probs = np.asarray(fit.network.probs, float)[cell_positions(fit.network.structure, self.structure)]
         return normalised(self.structure, np.log(probs))
+
+    def contradicted(self, monotone: Mapping[str, int]) -> list[str]:
+        """The constrained features along which the fit's residuals clearly run the other way, by a score test."""
+        rows = len(self.table.data)
+        slopes = np.asarray(self.details.posterior.slopes)[:rows, 0]
+        curvatures = np.asarray(self.details.posterior.curvatures)[:rows, 0]
+        names = []
+        for name, direction in monotone.items():
+            variable = self.table.structure.index(name)
+            line = np.append(self.chosen.basis.scale[variable], np.nan)[self.table.data[:, variable]]
+            on_scale = ~np.isnan(line)
+            weights = curvatures[on_scale]
+            centred = line[on_scale] - line[on_scale] @ weights / (weights.sum() + 1e-30)
+            if direction * centred @ slopes[on_scale] < -settings.CONTRARY_Z * np.sqrt(centred**2 @ weights):
+                names.append(name)
+        return names
 
     def left_out_scores(self) -> Float[np.ndarray, "rows states"]:
         """Each training row's log probabilities up to a constant, had it been left out, by the target's states."""
@@ -203,7 +214,13 @@ def _fit(
     grown = chosen.terms.structure
     hidden = {name: states for name, states in grown.states.items() if name not in structure.states}
     as_given = Structure({**structure.states, **hidden}, grown.parents)
-    return Fitted(as_given, target, table=table, chosen=chosen, fit=fit, details=details)
+    fitted = Fitted(as_given, target, table=table, chosen=chosen, fit=fit, details=details)
+    if contradicted := fitted.contradicted(options.monotone):
+        notify(
+            f"The training rows run against the monotone constraint on {listing(contradicted)}, which is kept. Check "
+            f"its sign: 1 means that {structure.states[target][1]!r} never gets less likely as the column rises."
+        )
+    return fitted
 
 
 def fit_mccl(

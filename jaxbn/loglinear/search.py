@@ -5,7 +5,7 @@ test: the log Bayes factor for adding it while the other weights stay as they ar
 columns are judged a whole term at a time, and rules one by one.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -58,10 +58,18 @@ class Residuals(NamedTuple):
     curvatures: ByRow
 
 
-def candidates(basis: Basis, states: States, rows: Residuals, ranked: Factors, alone: ByFunction) -> list[Candidate]:
+def candidates(
+    basis: Basis,
+    states: States,
+    rows: Residuals,
+    ranked: Factors,
+    alone: ByFunction,
+    allows: Callable[[Factors], np.ndarray],
+) -> list[Candidate]:
     """The columns one feature deeper than the fit's most useful ones, best first.
 
     `ranked` has the fit's columns, the most useful first, and `alone` is the result of `worth_alone`.
+    `allows` is that of the `Graph`.
     """
     parents = np.concatenate([_smooth_parents(basis, ranked), _rule_parents(basis, ranked, alone)])
     partners = _partners(basis, ranked)
@@ -87,6 +95,7 @@ def candidates(basis: Basis, states: States, rows: Residuals, ranked: Factors, a
 
     # Keep each new column once, unless its weight would break a monotone constraint.
     new = _first_of_each(np.concatenate([ranked, columns]))[len(ranked) :] - len(ranked)
+    new = new[allows(basis.variable[columns[new]])]
     signs, possible = basis.signs(columns[new])
     wanted_signs = np.where(positive[parent[new], partner[new]], 1, -1)
     # A constrained feature's line times a smooth function would break it. Such a pair is tested all the same, since

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from scipy.stats import entropy
 
 from jaxbn.errors import JaxbnError
@@ -76,6 +76,13 @@ def main_effects(basis: Basis, alone: search.ByFunction, most: int) -> Factors:
     return as_columns(np.sort(best_first[:most]))
 
 
+def searched_rows(rows: int) -> Int[np.ndarray, "searched"] | slice:
+    """The rows on which columns are chosen: all of them, or a fixed sample of a large table."""
+    if rows <= settings.SEARCH_ROWS:
+        return slice(None)
+    return np.random.default_rng(0).permutation(rows)[: settings.SEARCH_ROWS]
+
+
 def select(
     graph: Graph, basis: Basis, states: States, sample: Sample, most: int, likely: Collection[Term], progress: Progress
 ) -> Round:
@@ -90,7 +97,7 @@ def select(
     for _ in range(settings.SEARCH_ROUNDS):
         residuals = search.Residuals(sample.values, sample.gaps, current.fit.slopes, current.fit.curvatures)
         ranked = current.columns[np.argsort(-current.worth, kind="stable")]
-        candidates = search.candidates(basis, states, residuals, ranked, alone)
+        candidates = search.candidates(basis, states, residuals, ranked, alone, graph.allows)
         chosen = admitted(graph, candidates, likely, current.noise, current.losses[-1], cases)
         if not chosen:
             break

@@ -96,6 +96,8 @@ SOLVER_STEPS = 40
 """The most steps of conjugate gradients. A whitened system seldom needs ten."""
 LEAST_SIGNED_WEIGHT = 5e-5
 """The least size of a weight whose sign is constrained, so that rounding cannot reverse a flat stretch."""
+CONTRARY_Z = 3.0
+"""There is a notice if the rows run against a monotone constraint by this many standard errors."""
 
 # Searching for interactions: `selection` and `search`.
 

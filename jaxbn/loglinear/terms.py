@@ -1,6 +1,6 @@
 """Gives the default model as two functions: the host chooses its terms, and a pure function fits them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -120,6 +120,8 @@ class Options(NamedTuple):
     """This is told how many turns of fitting each round took."""
     sweep: Sweep = Sweep()
     """The devices that share the rows of the final fit."""
+    groups: Sequence[Collection[str]] | None = None
+    """If these are given, only the features of one group may interact."""
 
 
 class Chosen(NamedTuple):
@@ -280,9 +282,11 @@ def choose(structure: Structure, target: str, data: Data, weights: RowWeights, o
 
     # Search for the columns, on some of the rows if there are many. The graph grows as it goes.
     is_large = len(data) > settings.SEARCH_ROWS
-    searched = np.random.default_rng(0).permutation(len(data))[: settings.SEARCH_ROWS] if is_large else slice(None)
+    searched = selection.searched_rows(len(data))
     sample = Sample.build(states, classes, data[searched], weights[searched], Sweep())
-    graph = Graph(structure, target, most_parents=check_count(options.grow, "parents to grow to", 0))
+    graph = Graph(
+        structure, target, most_parents=check_count(options.grow, "parents to grow to", 0), groups=options.groups
+    )
     likely = likely_pairs(graph, basis, data[searched], weights[searched])
     last = selection.select(graph, basis, states, sample, most, likely, options.progress)
 

@@ -15,8 +15,10 @@ from jax.typing import ArrayLike
 from jaxtyping import Int
 
 from jaxbn.errors import JaxbnError, TableError, listing, not_found, notify, plural
+from jaxbn.model.frames import as_frame, notice_misspelt
+from jaxbn.model.precision import is_single, snapped
 from jaxbn.model.structure import Structure
-from jaxbn.model.values import as_frame, distinct, find_columns, match, recode
+from jaxbn.model.values import distinct, find_columns, match, recode
 from jaxbn.numerics.safe import code_range
 
 Unknown = Literal["missing", "error"]
@@ -41,7 +43,7 @@ def encode(structure: Structure, frame: Any, *, unknown: Unknown = "missing") ->
     Args:
         structure: The variables and their states.
         frame: A pandas or Polars frame, an Arrow table, a mapping of columns, or a list of cases that are each a
-            mapping. Columns that are not variables are ignored.
+            mapping. Columns that are not variables are ignored, with a notice if one looks like a misspelt variable.
         unknown: What to do with a value that is not one of its variable's states. "missing" treats it as missing and
             gives a notice, and "error" raises.
 
@@ -58,7 +60,10 @@ def encode(structure: Structure, frame: Any, *, unknown: Unknown = "missing") ->
         >>> jaxbn.encode(structure, {"wet": ["yes", None]}).tolist()
         [[-1, 1], [-1, -1]]
     """
-    return jnp.asarray(encode_on_host(structure, frame, unknown))
+    frame = as_frame(frame)
+    data = encode_on_host(structure, frame, unknown)
+    notice_misspelt(frame, structure.variables)
+    return jnp.asarray(data)
 
 
 def encode_on_host(structure: Structure, frame: Any, unknown: Unknown) -> Int[np.ndarray, "rows variables"]:
@@ -101,6 +106,8 @@ def encode_states(
     """
     check_unknown(unknown)
     codes, values = distinct(column)
+    if is_single(column.dtype):
+        values = snapped(np.array(values, float), [state for state in states if type(state) is float]).tolist()
     positions = np.array(match(values, states), int)
     if (positions < 0).any():
         row_counts = np.bincount(codes[codes >= 0], minlength=len(values))

@@ -11,9 +11,11 @@ import pandas as pd
 from jax import Array
 from jaxtyping import Float
 
-from jaxbn.errors import JaxbnError, not_found
+from jaxbn.errors import JaxbnError, listing, not_found
+from jaxbn.model.frames import in_order
 from jaxbn.model.layout import table_of
 from jaxbn.model.structure import Structure
+from jaxbn.model.values import match
 from jaxbn.numerics import safe
 
 ROW_TOLERANCE = 0.011
@@ -60,7 +62,8 @@ class Network:
         Args:
             structure: The graph and the states.
             tables: For each variable's name, an array of shape `structure.shape(name)`. It has the parents' axes in
-                order, then the variable's own.
+                order, then the variable's own. A frame like that of `to_frame`, or a mapping from the states of a
+                variable without parents, is matched by its labels.
 
         Returns:
             The network.
@@ -131,8 +134,28 @@ def single_on_host(network: Network) -> Any:
     return host if host is not None and host.ndim == 1 else single(network)
 
 
+def _by_labels(structure: Structure, name: str, values: Any) -> Any:
+    """A table whose states are named, as in the frame of `to_frame`, in the order of the structure."""
+    values = in_order(values, structure.states[name], f"The table of {name!r}")
+    if not isinstance(values, pd.DataFrame):
+        return values
+    parents = structure.parents[name]
+    shape = structure.shape(name)
+    if values.size != structure.size(name):
+        return values
+    if parents and not isinstance(values.index, pd.RangeIndex):
+        labels = values.index.to_frame(index=False)
+        labels = labels[list(parents)] if set(labels) == set(parents) else labels
+        codes = [match(labels[level], structure.states[parent]) for level, parent in zip(labels, parents, strict=False)]
+        if len(set(zip(*codes, strict=True))) < len(values) or np.min(codes) < 0 or labels.shape[1] != len(parents):
+            raise JaxbnError(f"The rows of the table of {name!r} must name each state of {listing(parents)} once.")
+        values = values.take(np.lexsort(codes[::-1]))
+    return values.to_numpy().reshape(shape)
+
+
 def _normalised(structure: Structure, name: str, values: Any) -> Float[np.ndarray | Array, "..."]:
     """Checks one of the user's tables, and divides each row by its sum."""
+    values = _by_labels(structure, name, values)
     traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
     try:
         table = jnp.asarray(values) if traced else np.asarray(values, np.float64)

@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
-from jaxbn.errors import JaxbnError, TableError
+from jaxbn.model.precision import as_written, is_single
 from jaxbn.model.structure import plain
 
 MISSING = ("", "?")
@@ -104,10 +104,16 @@ def factorized(column: pd.Series) -> tuple[Int[np.ndarray, "rows"], pd.Index]:
 def distinct(column: pd.Series) -> tuple[Int[np.ndarray, "rows"], list[Any]]:
     """Returns each row's position among the column's distinct values, or -1 if it is missing, and those values."""
     codes, uniques = factorized(column)
-    values = [value if type(value) is str else plain(value) for value in uniques.tolist()]
+    cells = uniques.to_numpy(np.float32) if is_single(uniques.dtype) else uniques.tolist()
+    values = [cell if type(cell) is str else python_value(cell) for cell in cells]
     present = [not is_marker(value) for value in values]
     kept = [value for value, keep in zip(values, present, strict=True) if keep]
     return recode(codes, np.where(present, np.cumsum(present) - 1, -1)), kept
+
+
+def python_value(cell: Any) -> Any:
+    """Converts a NumPy scalar to Python's. A number in single precision becomes the decimal that it stands for."""
+    return as_written(cell) if isinstance(cell, np.float32 | np.float16) else plain(cell)
 
 
 def is_marker(value: Any) -> bool:
@@ -118,26 +124,6 @@ def is_marker(value: Any) -> bool:
 def recode(codes: Int[np.ndarray, "..."], new: Any) -> Int[np.ndarray, "..."]:
     """Returns `new[codes]`, except that the code -1 stays -1."""
     return np.append(np.asarray(new, np.int32), np.int32(-1))[codes]
-
-
-def as_frame(table: Any) -> pd.DataFrame:
-    """Converts a pandas or Polars frame, an Arrow table, a mapping of columns or a list of cases to pandas."""
-    if hasattr(table, "to_pandas"):
-        table = table.to_pandas()
-    elif isinstance(table, Mapping):
-        one_case = not any(map(pd.api.types.is_list_like, table.values()))
-        lengths = {len(column) for column in table.values() if isinstance(column, list | tuple | np.ndarray)}
-        if len(lengths) > 1:
-            raise JaxbnError("The columns differ in length; give each one value for every row.")
-        table = pd.DataFrame([table] if one_case else table)
-    elif isinstance(table, list) and table and all(isinstance(case, Mapping) for case in table):
-        table = pd.DataFrame(table)
-    if not isinstance(table, pd.DataFrame):
-        raise JaxbnError(f"Expected a data frame with named columns, not {type(table).__name__}.")
-    if table.columns.has_duplicates:
-        name = table.columns[table.columns.duplicated()][0]
-        raise TableError(f"Two columns are named {name!r}; rename one.")
-    return table
 
 
 def find_columns(frame: pd.DataFrame, names: Iterable[str]) -> dict[str, pd.Series]:

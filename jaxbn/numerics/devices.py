@@ -20,7 +20,8 @@ AXIS = "jaxbn"
 def cluster_mesh(coordinator: str, processes: int, process: int, *, timeout: int = 60) -> Mesh:
     """Joins a cluster, and returns a mesh of all its devices.
 
-    Every process calls this before anything else in JAX, and then runs the same program on the same inputs.
+    Every process calls this before anything else in JAX, and then runs the same program on the same inputs. It
+    takes all the devices that it can see, or those that the variable `JAX_LOCAL_DEVICE_IDS` lists.
 
     Args:
         coordinator: Process 0's `"host:port"`. It listens on that address alone, with no authentication, so keep it
@@ -48,7 +49,12 @@ def cluster_mesh(coordinator: str, processes: int, process: int, *, timeout: int
     # The preemption service would catch SIGTERM, and wait for the program to ask about it.
     jax.config.update("jax_enable_preemption_service", False)
     jax.distributed.initialize(
-        coordinator, processes, process, coordinator_bind_address=coordinator, heartbeat_timeout_seconds=timeout
+        coordinator,
+        processes,
+        process,
+        coordinator_bind_address=coordinator,
+        heartbeat_timeout_seconds=timeout,
+        cluster_detection_method="deactivate",  # Under Slurm or MPI, JAX would give each process only one GPU.
     )
     return Mesh(np.array(jax.devices()), (AXIS,))
 

@@ -1,5 +1,6 @@
 """This module has what the network formats share: limits, lists of numbers, and parsing by a grammar."""
 
+import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
@@ -85,3 +86,8 @@ def blocks(grammar: str, text: str, kind: str) -> list[Any]:
         spaced = re.match(r'(variable|node)\s+[^\s"{]+\s+[^\s{]', line)
         cause = "has a space in a name" if spaced else f"is not valid {kind}, or the file ends early"
         raise JaxbnError(f"Line {error.line} {cause}: {line[:60]!r}.") from None
+
+
+def interval_names(ends: list[str]) -> list[str]:
+    """Names the states that lie between each of these numbers and the next."""
+    return [f"{low} - {high}" for low, high in itertools.pairwise(ends)]

@@ -1,13 +1,22 @@
 """This module handles Hugin's NET language, as Hugin and bnlearn write it."""
 
-import itertools
 import re
 from typing import Any
 
 import numpy as np
 
 from jaxbn.errors import JaxbnError, TooLargeError
-from jaxbn.io.formats.common import MAX_NESTING, NAME, add, blocks, not_chance, numbers, rows_of, structure_of
+from jaxbn.io.formats.common import (
+    MAX_NESTING,
+    NAME,
+    add,
+    blocks,
+    interval_names,
+    not_chance,
+    numbers,
+    rows_of,
+    structure_of,
+)
 from jaxbn.model.network import Network
 
 COMMENT = "% {}"
@@ -90,7 +99,7 @@ def _states(attributes: dict[str, Any]) -> list[str]:
     if any(labels):
         return labels
     if kind == "interval":
-        return [f"{low} - {high}" for low, high in itertools.pairwise(points)]
+        return interval_names(points)
     return ["false", "true"] if kind == "boolean" else points or labels
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxbn.errors import JaxbnError, not_found
-from jaxbn.io.formats.common import NAME, add, not_chance, numbers, rows_of, structure_of
+from jaxbn.io.formats.common import NAME, add, interval_names, not_chance, numbers, rows_of, structure_of
 from jaxbn.io.formats.markup import child, document, root_of, texts
 from jaxbn.model.network import ROW_TOLERANCE, Network
 from jaxbn.model.structure import Structure
@@ -24,10 +24,19 @@ def parse(text: str) -> Network:
         if node.tag not in _TABLES or node.get("dynamic"):
             raise not_chance(name, "dynamic" if node.get("dynamic") else node.tag)
         add(nodes, name, node, "declaration")
-    states = {name: [state.get("id", "") for state in node.iterfind("state")] for name, node in nodes.items()}
+    states = {name: _states(node) for name, node in nodes.items()}
     structure = structure_of(states, {name: _text(node, "parents").split() for name, node in nodes.items()})
     tables = {name: _TABLES[node.tag](structure, name, node) for name, node in nodes.items()}
     return Network.from_tables(structure, tables)
+
+
+def _states(node: Element) -> list[str]:
+    """The states' identifiers. A state that has none is named by its interval, if the node lists their ends."""
+    names = [state.get("id", "") for state in node.iterfind("state")]
+    intervals = interval_names(_text(node, "intervals").split())
+    if len(intervals) != len(names):
+        return names
+    return [name or interval for name, interval in zip(names, intervals, strict=True)]
 
 
 def _text(node: Element, tag: str) -> str:

@@ -1,0 +1,56 @@
+"""Applies the two settings that keep a model small: `max_features` and `interactions`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import jax
+import pandas as pd
+
+from jaxbn.classifier.order_and_blanks import with_blanks
+from jaxbn.classifier.settings import Gaps
+from jaxbn.columns.inputs import column_names
+from jaxbn.errors import JaxbnError, quietly
+from jaxbn.learning.graphs import naive_bayes
+
+if TYPE_CHECKING:
+    from jaxbn.classifier.training_set import TrainingSet
+
+
+def with_best_features(table: TrainingSet, most: int | None, gaps: Gaps, tuned: bool) -> TrainingSet:
+    """The training set with at `most` so many of its columns. Each is judged with the blanks that it would have."""
+    if most is None or most >= len(table.columns):
+        return table
+    from jaxbn.loglinear.few_features import best_features
+
+    with quietly():  # The columns that are kept get their notices later.
+        judged = with_blanks(table, gaps, tuned)
+    weights = judged.weights_or_ones if judged.balanced_weights is None else judged.balanced_weights
+    rows = weights > 0
+    with jax.enable_x64(False):
+        names = best_features(
+            judged.structure, table.target, judged.data[rows], weights[rows], judged.positions, table.monotone, most
+        )
+    columns = tuple(column for column in table.columns if column.name in names) or table.columns[:most]
+    kept = [*(column.name for column in columns), table.target]
+    return table._replace(
+        structure=naive_bayes({name: table.structure.states[name] for name in kept}, table.target),
+        columns=columns,
+        data=table.data[:, [table.structure.index(name) for name in kept]],
+        positions={name: scale for name, scale in table.positions.items() if name in kept},
+        monotone={name: sign for name, sign in table.monotone.items() if name in kept},
+    )
+
+
+def interacting_groups(frame: pd.DataFrame, interactions: Any) -> list[list[str]] | None:
+    """The groups of columns that may interact, under the frame's names. None allows any."""
+    if interactions is None or pd.api.types.is_bool(interactions):
+        return None if interactions is None or interactions else []
+    groups = list(interactions) if isinstance(interactions, Iterable) else [interactions]
+    if isinstance(interactions, str) or not all(map(pd.api.types.is_list_like, groups)):
+        raise JaxbnError(
+            "Give interactions as True, False, or the groups of columns that may interact, such as "
+            f"[('age', 'income')], not {interactions!r}."
+        )
+    return [column_names(frame, group) for group in groups]
