@@ -199,4 +199,5 @@ def test_a_slice_without_events_is_not_listed_while_that_is_likely_among_so_many
 def test_errors_cover_the_truth_and_alarms_are_seldom_false(design):
     shares = shares_of_runs(design, replicates=200)
     assert shares[["Intercept", "Slope", "KS", "Net benefit"]].between(0.88, 0.99).all(), shares
-    assert shares["A band is off"] + shares["They lean"] <= 0.05 and shares["A slice is off"] <= 0.05, shares
+    assert shares["A band is off"] <= 0.05 and shares["A slice is off"] <= 0.05, shares
+    assert shares["A band is off"] + shares["They lean"] <= 0.06, shares  # The two tests are at 5% and 1%.
