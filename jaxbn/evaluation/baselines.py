@@ -8,6 +8,7 @@ from jaxtyping import Float
 
 from jaxbn.classifier.estimator import BNClassifier
 from jaxbn.columns.classes import Labels
+from jaxbn.columns.column import Column
 from jaxbn.columns.inputs import TrainingRows
 from jaxbn.errors import JaxbnError, notify, quietly
 from jaxbn.evaluation.cases import Cases, Split
@@ -21,6 +22,7 @@ CLASS_SHARES = "Class shares alone"
 
 def baseline_predictions(
     model: BNClassifier,
+    columns: Sequence[Column],
     cases: Cases,
     splits: Sequence[Split] | None,
     shares: Float[np.ndarray, " classes"],
@@ -33,7 +35,8 @@ def baseline_predictions(
     """Each baseline's probabilities for the cases that the `splits` hold out, or None if it cannot be fitted.
 
     Args:
-        model: The fitted classifier, whose columns and classes the baselines use.
+        model: The fitted classifier, whose classes the baselines use.
+        columns: The columns that they use.
         cases: The cases to fit to and to predict.
         splits: Which cases are which, or None if there are too few to fit to.
         shares: The class shares that the model expects.
@@ -45,7 +48,7 @@ def baseline_predictions(
     predictions: dict[str, ByClass | None] = {NAIVE_BAYES: None, CLASS_SHARES: np.tile(shares, (len(cases.truth), 1))}
     if splits is None:
         return predictions | dict.fromkeys(peers)
-    naive = BNClassifier("naive", objective="likelihood", cuts=cuts, draws=0, **column_settings(model))
+    naive = BNClassifier("naive", objective="likelihood", cuts=cuts, draws=0, **column_settings(columns))
     naive.set_params(class_shares=shares if adjust else None)
     proba = np.full((len(cases.truth), len(shares)), np.nan)
     try:
@@ -59,7 +62,7 @@ def baseline_predictions(
     if not peers:
         return predictions
 
-    for name, fitted in peer_predictions(peers, cases, model._model.columns, splits, len(shares), seed).items():
+    for name, fitted in peer_predictions(peers, cases, columns, splits, len(shares), seed).items():
         predictions[name] = None if fitted is None else for_shares(fitted, shares if adjust else None, cases, splits)
     return predictions
 
@@ -76,9 +79,8 @@ def for_shares(
     return np.asarray(proba * factors / (proba @ factors)[:, None])
 
 
-def column_settings(model: BNClassifier) -> dict[str, Any]:
-    """The settings under which a fold has the categories and the special codes of the whole table's `model`."""
-    columns = model._model.columns
+def column_settings(columns: Sequence[Column]) -> dict[str, Any]:
+    """The settings under which a fold has the categories and the special codes of the whole table's `columns`."""
     return {
         "categorical": [column.name for column in columns if column.cuts is None],
         "special_codes": {c.name: [*filter(np.isfinite, c.codes)] for c in columns if c.cuts is not None},

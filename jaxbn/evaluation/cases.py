@@ -1,6 +1,6 @@
 """Turns a table into the cases that an evaluation scores, deals them into folds, and picks the class to speak of."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple, Self
 
@@ -137,9 +137,8 @@ def splits_of(cases: Cases, folds: int, seed: int) -> list[Split] | None:
     return splits if all(len(np.unique(cases.truth[split.training])) > 1 for split in splits) else None
 
 
-def typed_features(model: BNClassifier, frame: pd.DataFrame, account: Account) -> pd.DataFrame:
-    """The columns that a fitted model uses, from a frame whose cells it has respelt. An absent column is all gaps."""
-    columns = model._model.columns
+def typed_features(columns: Sequence[Column], frame: pd.DataFrame, account: Account) -> pd.DataFrame:
+    """These columns of a frame whose cells a model has respelt. An absent column is all gaps."""
     values = find_columns(frame, [column.name for column in columns])
     gaps = pd.Series(np.full(len(frame), np.nan))
     with quietly():

@@ -1,6 +1,6 @@
 """Cross-validates a classifier, beside the baselines."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,8 @@ from sklearn.base import clone
 from jaxbn.classifier import class_settings
 from jaxbn.classifier.estimator import BNClassifier
 from jaxbn.classifier.settings import directions_of
+from jaxbn.classifier.small_model import interacting_groups
+from jaxbn.columns.column import Column
 from jaxbn.columns.inputs import by_column_name, training_table
 from jaxbn.errors import JaxbnError, notify, plural, quietly, recorded
 from jaxbn.evaluation.baselines import THIS_MODEL, baseline_predictions, column_settings, fold_rows
@@ -49,9 +51,9 @@ def evaluate(
 ) -> Evaluation:
     """Scores a classifier by stratified cross-validation.
 
-    Bins, graph and tables are learned anew in each fold. Only the columns, their categories and special codes, and the
-    weighing of the rows are the whole table's. For comparison, counted naive Bayes, the class shares alone, logistic
-    regression and boosting are scored on the same folds.
+    Bins, graph, tables and any choice of `max_features` are learned anew in each fold. Only the columns' kinds,
+    categories and special codes, and the weighing of the rows are the whole table's. For comparison, counted naive
+    Bayes, the class shares alone, logistic regression and boosting are scored on the same folds.
 
     Args:
         model: The classifier whose settings to use. It is cloned, and not changed.
@@ -108,10 +110,11 @@ def evaluate(
         fitted._fit(training_rows)
     classes = fitted.classes_
     truth = np.array(match(table.labels.classes.tolist(), classes.tolist()))[table.labels.codes[rows]]
-    with quietly():
-        frame = fitted._values(table.frame.iloc[rows].set_axis(fitted._source.inputs, axis=1))
-    # Every fold has the whole table's categories, so a rare one cannot change a column's kind or shape.
-    cases = Cases(rows=rows, X=typed_features(fitted, frame, account), truth=truth, account=account)
+    frame = training_rows.frame.iloc[rows]
+    # Every fold has the whole table's categories, so a rare one cannot change a column's kind or shape. It also has the
+    # columns that `max_features` left out, since it must choose for itself.
+    columns = fitted._candidates
+    cases = Cases(rows=rows, X=typed_features(columns, frame, account), truth=truth, account=account)
     splits = splits_of(cases, folds, seed)
     if splits is None:
         raise JaxbnError("A fold would be trained on one class, since the others have too few rows to cross-validate.")
@@ -122,13 +125,12 @@ def evaluate(
     shares = class_settings.shares_for(model.class_shares, classes) if adjust else table_shares
     weights = cases.weights / cases.weights.mean() * shares[truth] / table_shares[truth]
     positive = positive_class(positive, fitted, shares)
-    with (
-        recorded() as peer_notices
-    ):  # The challengers come first, so that a mistake in one does not wait for the folds.
+    # The challengers come first, so that a mistake in one does not wait for the folds.
+    with recorded() as peer_notices:
         given, caveat = given_challengers(others, fitted, inputs, cases, positive)
         refitted = refitted_challengers(others, fitted, inputs, inputs, cases, splits, shares if adjust else None)
 
-    fold_model = _fold_model(fitted, frame, cases.X)
+    fold_model = _fold_model(fitted, frame, columns)
     proba, lower, upper = np.full((3, len(rows), len(classes)), np.nan)
     gets_interval = np.random.default_rng(seed).permutation(len(rows)) < (MOST_INTERVALS if model.draws else 0)
     for training, held_out in splits:
@@ -146,6 +148,7 @@ def evaluate(
     with recorded() as baseline_notices:
         baselines = baseline_predictions(
             fitted,
+            columns,
             cases,
             splits,
             shares,
@@ -158,7 +161,7 @@ def evaluate(
     costs = class_settings.costs_for(model.costs, classes)
     return Evaluation(
         model=fitted,
-        X=cases.X,
+        X=cases.X[[column.name for column in fitted._model.columns]],
         truth=truth,
         proba=proba,
         lower=lower,
@@ -175,11 +178,16 @@ def evaluate(
     )
 
 
-def _fold_model(model: BNClassifier, frame: pd.DataFrame, X: pd.DataFrame) -> BNClassifier:
-    """A clone of the fitted `model` for the folds of X, which has those columns of the user's `frame` that it uses."""
-    # Settings may give a column by its position, which is another in X. So they are restated by name.
-    cuts = by_column_name(frame, model.cuts or {})
+def _fold_model(model: BNClassifier, frame: pd.DataFrame, columns: Sequence[Column]) -> BNClassifier:
+    """A clone of the fitted `model` for the folds, which have only these `columns` of the user's `frame`."""
+    # Settings may give a column by its position, which is another in the folds. So they are restated by name.
+    names = [column.name for column in columns]
     directions = directions_of(frame, model.monotonic_cst)
-    directions = {name: directions[name] for name in X if name in directions}
-    fold_model: BNClassifier = clone(model).set_params(cuts=cuts, monotonic_cst=directions, **column_settings(model))
+    settings = column_settings(columns) | {
+        "cuts": by_column_name(frame, model.cuts or {}),
+        "monotonic_cst": {name: directions[name] for name in names if name in directions},
+    }
+    if groups := interacting_groups(frame, model.interactions):
+        settings["interactions"] = [[name for name in group if name in names] for group in groups]
+    fold_model: BNClassifier = clone(model).set_params(**settings)
     return fold_model

@@ -142,6 +142,7 @@ def validate(
         )
         baselines = baseline_predictions(
             model,
+            model._model.columns,
             pool,
             splits,
             shares,
@@ -201,7 +202,7 @@ def _read_cases(
         raise TableError(f"No row has both a class in {labels.name or model.target_!r} and a weight above zero.")
     truth = _class_positions(model, labels)[labels.codes[rows]]
     data = model._model.encode(frame, model.unknown)
-    X = typed_features(model, frame, of_table).iloc[rows].reset_index(drop=True)
+    X = typed_features(model._model.columns, frame, of_table).iloc[rows].reset_index(drop=True)
     return Cases(rows=rows, X=X, truth=truth, account=account), data
 
 
