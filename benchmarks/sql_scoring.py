@@ -1,29 +1,30 @@
 """Compares `to_sql` with `predict_table` on the corpus's two-class tables, and times the statement.
 
-    python benchmarks/sql_scoring.py [--models FOLDER] [--rows 300] [--no-interval] [table ...]
+    python benchmarks/sql_scoring.py [--engines A,B] [--models FOLDER] [--rows 300] [--no-interval] [table ...]
 
-DuckDB scores every row of a table, and SQLite a sample. Both also score copies of complete rows in which every numeric
-column runs through its cuts, the floats beside them, and its special codes. The sample is scored again with every
-column as text. Times are processor times, and include reading and planning the statement. DuckDB has one thread.
+Each engine scores a sample of a table's rows. It also scores copies of complete rows in which every numeric column
+runs through its cuts, the floats beside them, and its special codes. The first 100 rows are scored again with every
+column as text. sql_dialects.py says what the engines need.
+
+Times are by the clock. The start is the time of EXPLAIN, and the speed is of the whole statement, including its start.
 """
 
 import argparse
 import io
-import sqlite3
 import time
-from contextlib import closing
 from pathlib import Path
 
-import duckdb
 import jax
 import numpy as np
 import pandas as pd
 from common import header, row, table, table_names
+from sql_engines import started
 
 import jaxbn
 
 TARGET = 1e-5
 """No probability or end of an interval may differ from Python's by more than this."""
+KEY = "row key"
 
 
 def as_read(model, X):
@@ -60,18 +61,9 @@ def as_text(cases):
     return pd.read_csv(io.StringIO(cases.to_csv(index=False)), dtype=str, keep_default_na=False)
 
 
-def in_sqlite(sql, cases):
-    with closing(sqlite3.connect(":memory:")) as database:
-        cases.to_sql("t", database, index=False)
-        start = time.process_time()
-        return pd.read_sql(sql, database), time.process_time() - start
-
-
-def in_duckdb(sql, cases):
-    with duckdb.connect(config={"threads": 1}) as database:
-        database.from_df(cases).create("t")
-        start = time.process_time()
-        return database.execute(sql).df(), time.process_time() - start
+def timed(engine, sql):
+    start = time.perf_counter()
+    return engine.run(sql), time.perf_counter() - start
 
 
 def python_results(model, cases, level):
@@ -81,7 +73,7 @@ def python_results(model, cases, level):
 
 def largest_difference(result, expected):
     """Exactly the rows with gaps must be flagged, and the others must get the same prediction."""
-    expected = expected.reset_index(drop=True)
+    result = result.sort_values(KEY, ignore_index=True)
     complete = expected.prediction.notna()
     assert (result.flag.isna() == complete).all(), result.flag[complete].dropna()
     assert (result.prediction[complete] == expected.prediction[complete]).all()
@@ -91,52 +83,48 @@ def largest_difference(result, expected):
     return difference
 
 
-def compared(model, X, sampled, level):
-    """The cells of one table's line."""
+def compared(engine, model, X, sampled, level):
+    """The cells of one line."""
     cases = as_read(model, X)
-    everything = pd.concat([cases, at_the_edges(model, cases)], ignore_index=True)
-    expected = python_results(model, everything, level)
-    sample = cases.sample(min(sampled, len(cases)), random_state=0).index
-    with_edges = sample.append(everything.index[len(cases) :])
-    sql = model.to_sql("t", level)
+    sample = cases.sample(sampled, replace=sampled > len(cases), random_state=0)
+    rows = pd.concat([sample, at_the_edges(model, cases)], ignore_index=True)
+    expected = python_results(model, rows, level)
+    sql = model.to_sql("t", level, keep=KEY, dialect=engine.dialect)
 
-    by_duckdb, duckdb_seconds = in_duckdb(sql, everything)
-    by_sqlite, sqlite_seconds = in_sqlite(sql, everything.loc[with_edges])
-    differences = [largest_difference(by_duckdb, expected), largest_difference(by_sqlite, expected.loc[with_edges])]
-    for engine in (in_duckdb, in_sqlite):
-        from_text, _ = engine(sql, as_text(cases.loc[sample]))
-        differences.append(largest_difference(from_text, expected.loc[sample]))
-    return (
-        cases.shape[1],
-        f"{len(cases):,}",
-        f"{by_duckdb.flag[: len(cases)].notna().mean():.1%}",
-        f"{max(differences):.1e}",
-        f"{len(sql.encode()) / 1000:,.0f}",
-        f"{len(with_edges) / sqlite_seconds:,.0f}",
-        f"{len(everything) / duckdb_seconds:,.0f}",
-    )
+    engine.load(rows.assign(**{KEY: rows.index}), "t")
+    start = "" if engine.name == "bigquery" else f"{timed(engine, f'EXPLAIN {sql}')[1]:.1f}"
+    result, seconds = timed(engine, sql)
+    from_text = engine(sql, as_text(rows[:100]).assign(**{KEY: rows.index[:100]}))
+    difference = max(largest_difference(result, expected), largest_difference(from_text, expected[:100]))
+    size, speed = f"{len(sql.encode()) / 1000:,.0f}", f"{len(rows) / seconds:,.0f}"
+    return cases.shape[1], f"{len(rows):,}", f"{difference:.1e}", size, start, speed
+
+
+def default_model(name, X, y, folder):
+    if folder:
+        return jaxbn.BNClassifier.load(folder / f"{name}.json")
+    training = np.random.default_rng(0).random(len(y)) < (1 if name == "breast_cancer" else 0.7)
+    model = jaxbn.BNClassifier().fit(X[training], y[training])
+    jax.clear_caches()
+    return model
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tables", nargs="*", default=[*table_names("tables"), *table_names("practice")])
+    parser.add_argument("--engines", default="sqlite,duckdb")
     parser.add_argument("--models", type=Path, help="A folder of default models, <table>.json, to use and not fit.")
-    parser.add_argument("--rows", type=int, default=300, help="The size of SQLite's sample.")
+    parser.add_argument("--rows", type=int, default=300, help="The size of the sample.")
     parser.add_argument("--no-interval", action="store_true")
     arguments = parser.parse_args()
-    speeds = ["Rows per second, SQLite", "Rows per second, DuckDB"]
-    header("Table", "Columns", "Rows", "Flagged", "Largest difference", "Size, kB", *speeds)
-    for name in arguments.tables:
-        X, y = table(name)
-        if y.nunique() != 2:
-            continue
-        if arguments.models:
-            model = jaxbn.BNClassifier.load(arguments.models / f"{name}.json")
-        else:
-            training = np.random.default_rng(0).random(len(y)) < 0.7
-            model = jaxbn.BNClassifier().fit(X[training], y[training])
-            jax.clear_caches()
-        row(name, *compared(model, X, arguments.rows, None if arguments.no_interval else 0.95))
+    level = None if arguments.no_interval else 0.95
+    tables = {name: table(name) for name in arguments.tables}
+    models = {name: default_model(name, X, y, arguments.models) for name, (X, y) in tables.items() if y.nunique() == 2}
+    header("Engine", "Table", "Columns", "Rows", "Largest difference", "Size, kB", "Start, s", "Rows per second")
+    for engine_name in arguments.engines.split(","):
+        with started(engine_name) as engine:
+            for name, model in models.items():
+                row(engine_name, name, *compared(engine, model, tables[name][0], arguments.rows, level))
 
 
 if __name__ == "__main__":

@@ -38,15 +38,20 @@ class Digits(NamedTuple):
 
     def read(self, text: Sql | str, states: list[Sql], shape: tuple[int, ...]) -> Sql:
         """The number at these `states` of an array of this `shape`, which was `written` as the `text`."""
-        strides = [self.width * int(np.prod(shape[axis + 1 :])) for axis in range(len(shape))]
-        offsets = [fill(":state * :stride", state=s, stride=stride) for s, stride in zip(states, strides, strict=True)]
         return fill(
             "CAST(SUBSTRING(:text, :start, :width) AS DOUBLE) + :lowest",
             text=text,
-            start=total([1, *offsets]),
+            start=offset(1, states, shape, self.width),
             width=self.width,
             lowest=self.lowest,
         )
+
+
+def offset(start: int, states: list[Sql], shape: tuple[int, ...], width: int = 1) -> Sql:
+    """Where the entry at these `states` lies, in a flattened array of this `shape` whose entries have this `width`."""
+    strides = [width * int(np.prod(shape[axis + 1 :])) for axis in range(len(shape))]
+    moves = [fill(":state * :stride", state=s, stride=stride) for s, stride in zip(states, strides, strict=True)]
+    return total([start, *moves])
 
 
 def in_units(values: Float[np.ndarray, "..."], unit: float) -> Int[np.ndarray, "..."]:

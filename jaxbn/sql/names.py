@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from sqlglot import exp
 
 from jaxbn.errors import JaxbnError, not_found
+from jaxbn.sql.dialects import RUN_BY_SQLITE
 from jaxbn.sql.states import ascii_lower
 from jaxbn.sql.syntax import Sql, identifier
 
@@ -30,9 +31,9 @@ def cell_of(name: str) -> Sql:
     return exp.Column(this=identifier(name), table=exp.to_identifier(SOURCE))
 
 
-def requiring(source: Sql, columns: Collection[str]) -> Sql:
+def requiring(source: Sql, columns: Collection[str], dialect: str) -> Sql:
     """The user's table, such that it is an error if it lacks one of these `columns` that has the name of a row's id."""
-    if ids := [name for name in columns if ascii_lower(name) in ROW_IDS]:
+    if dialect in RUN_BY_SQLITE and (ids := [name for name in columns if ascii_lower(name) in ROW_IDS]):
         nulls = exp.Select(expressions=[exp.Alias(this=exp.null(), alias=identifier(name)) for name in ids])
         # USING takes only real columns. The join matches no row, and so changes none.
         source.append("joins", exp.Join(this=nulls.subquery("ids"), side="LEFT", using=[*map(identifier, ids)]))
@@ -41,7 +42,9 @@ def requiring(source: Sql, columns: Collection[str]) -> Sql:
 
 def _as_compared(name: str, dialect: str) -> str | bytes:
     """What an engine tells a name by."""
-    return name.encode(errors="replace")[:POSTGRES_NAME_BYTES] if dialect == "postgres" else ascii_lower(name)
+    if dialect == "postgres":
+        return name.encode(errors="replace")[:POSTGRES_NAME_BYTES]
+    return ascii_lower(name) if dialect in RUN_BY_SQLITE else name.lower()
 
 
 def names_in_table(

@@ -4,9 +4,11 @@ SQLite casts a word to 0 and DuckDB stops at it, so a cell is cast only once its
 """
 
 import itertools
+from collections.abc import Iterable
 
-from jaxbn.sql.dialects import RUN_BY_SQLITE
-from jaxbn.sql.syntax import Sql, all_of, among, case, fill
+from jaxbn.sql.dialects import DISTRIBUTED, MATERIALIZING
+from jaxbn.sql.floats import is_float, restored
+from jaxbn.sql.syntax import Sql, all_of, among, call, case, fill
 
 _IS_NUMBER = """
     LTRIM(TRIM(LTRIM(:key, '+-'), '0123456789'), '.0123456789') IN ('', 'e', 'e+', 'e-')
@@ -17,8 +19,10 @@ _IS_NUMBER = """
 """
 """A number is digits around at most a point and an exponent, ends in a digit, and has at most one sign before it."""
 _MATCHES_NUMBER = "REGEXP_MATCHES(:key, '^[+-]?([0-9]*[.])?[0-9]+(e[+-]?[0-9]+)?$')"
-"""This takes its place in MySQL, whose TRIM removes a whole string and not a set of characters."""
-_COULD_BE_THOUSANDS = ":key LIKE '%_.___' AND LENGTH(LTRIM(:key, '+-')) <= 7 AND NOT LTRIM(:key, '+-') LIKE '0%'"
+"""This takes its place in the distributed engines, and in MySQL, whose TRIM does not remove a set of characters."""
+_HAS_LONG_EXPONENT = ":key LIKE '%e%' AND LENGTH(:key) > LENGTH(RTRIM(:key, '0123456789')) + 2"
+"""Such a text may be past the range of a float, at which PostgreSQL would stop."""
+_COULD_BE_THOUSANDS = ":key LIKE '%_.___' AND LENGTH(:digits) <= 7 AND NOT :digits LIKE '0%'"
 """After training with decimal commas, Python reads text such as 1.234 as a number of thousands."""
 _DATE_SHAPES = [
     "0000-00-00",
@@ -35,33 +39,36 @@ _DAYS_TO_1970 = 719_163
 """The number of the first day of 1970, where that of the year 1 is day 1."""
 
 
-def number(cell: Sql, key: Sql, decimal_mark: str | None, dialect: str) -> Sql:
-    """The cell as a float. Its `key` is its text, trimmed and in lower case."""
-    conditions = [fill(_MATCHES_NUMBER if dialect == "mysql" else _IS_NUMBER, key=key)]
+def number(
+    cell: Sql, key: Sql, decimal_mark: str | None, is_single: Sql | None, compared: Iterable[float], dialect: str
+) -> Sql:
+    """The cell as a float. Its `key` is its text, trimmed and in lower case.
+
+    If it `is_single`, it is read as the first of the `compared` numbers that rounds to it, if there is one.
+    """
+    conditions = [fill(_IS_NUMBER if dialect in MATERIALIZING else _MATCHES_NUMBER, key=key)]
+    doubts = [fill(_HAS_LONG_EXPONENT, key=key)] if dialect == "postgres" else []
     if decimal_mark == ",":
-        doubt = all_of([_may_be_text(cell, dialect), fill(_COULD_BE_THOUSANDS, key=key)])
-        conditions.append(fill("NOT :doubt", doubt=doubt))
-    return case([(all_of(conditions), _value(cell, key, dialect))])
+        digits = fill("REPLACE(REPLACE(:key, '+', ''), '-', '')", key=key)
+        doubts.append(fill(_COULD_BE_THOUSANDS, key=key, digits=digits))
+    conditions += [fill("NOT :doubt OR :is_float", doubt=doubt, is_float=is_float(cell, dialect)) for doubt in doubts]
+    return case([(all_of(conditions), _value(cell, key, is_single, compared, dialect))])
 
 
-def _may_be_text(cell: Sql, dialect: str) -> Sql:
-    """Whether the cell may be text. It is not if the engine can say that it is a float or a decimal."""
-    if dialect == "postgres":
-        return fill("CAST(PG_TYPEOF(:cell) AS TEXT) NOT IN ('real', 'double precision', 'numeric')", cell=cell)
-    if dialect in RUN_BY_SQLITE:
-        return fill("NOT (TYPEOF(:cell) IN ('real', 'FLOAT', 'DOUBLE') OR TYPEOF(:cell) LIKE 'DECIMAL%')", cell=cell)
-    return fill("1 = 1")
-
-
-def _value(cell: Sql, key: Sql, dialect: str) -> Sql:
+def _value(cell: Sql, key: Sql, is_single: Sql | None, compared: Iterable[float], dialect: str) -> Sql:
     """The float in a cell that is known to hold a number."""
-    if dialect == "postgres":  # It refuses to plan a cast from a boolean, but its text for a float is exact.
-        is_single = fill("CAST(PG_TYPEOF(:cell) AS TEXT) = 'real'", cell=cell)
-        single = fill("CAST(CAST(:key AS REAL) AS DOUBLE)", key=key)
-        return case([(is_single, single)], fill("CAST(:key AS DOUBLE)", key=key))
-    # SQLite's text for a float has only 15 digits, so the cell itself is cast, unless it was padded.
-    is_padded = fill("LENGTH(:key) < LENGTH(CAST(:cell AS TEXT))", key=key, cell=cell)
-    return case([(is_padded, fill("CAST(:key AS DOUBLE)", key=key))], fill("CAST(:cell AS DOUBLE)", cell=cell))
+    double = fill("CAST(:key AS DOUBLE)", key=key)
+    if dialect in ("postgres", *DISTRIBUTED):
+        # These refuse to plan a cast from some types, such as a boolean, but their text for a float is exact.
+        # The exception is Trino's cast of a REAL, which has 7 digits.
+        exact = call("FORMAT", "%s", cell) if dialect == "trino" else key
+        single = fill("CAST(CAST(:text AS REAL) AS DOUBLE)", text=exact)
+    else:
+        # SQLite's text for a float has only 15 digits, so the cell itself is cast, unless it was padded.
+        single = fill("CAST(:cell AS DOUBLE)", cell=cell)
+        is_padded = fill("LENGTH(:key) < LENGTH(CAST(:cell AS TEXT))", key=key, cell=cell)
+        double = case([(is_padded, double)], single.copy())
+    return double if is_single is None else case([(is_single, restored(single, compared))], double)
 
 
 def days(key: Sql) -> Sql:

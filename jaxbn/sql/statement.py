@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float
-from sqlglot import exp
 
 from jaxbn.columns.spelling import Known
 from jaxbn.errors import TooLargeError, listing
@@ -15,24 +14,12 @@ from jaxbn.fitted.profile import Profile
 from jaxbn.model.encoding import Unknown, check_unknown
 from jaxbn.model.structure import plain
 from jaxbn.sql import names
-from jaxbn.sql.dialects import TESTED, dialect_named, written
+from jaxbn.sql.dialects import dialect_named
 from jaxbn.sql.digits import check_numbers
 from jaxbn.sql.interval import LARGEST_EXPONENT, add_interval, counted_networks, has_interval
-from jaxbn.sql.states import UNKNOWN, ColumnReader, add_states
-from jaxbn.sql.syntax import (
-    Sql,
-    Steps,
-    at_least,
-    carried,
-    case,
-    field,
-    fill,
-    greatest,
-    identifier,
-    least,
-    select,
-    total,
-)
+from jaxbn.sql.states import UNKNOWN, ColumnReader, encoded
+from jaxbn.sql.steps import Steps
+from jaxbn.sql.syntax import Sql, at_least, case, field, fill, greatest, if_unflagged, least, total
 from jaxbn.sql.tables import LOG_OF_ZERO, Tables
 
 MOST_COLUMNS = 400
@@ -77,28 +64,13 @@ def statement(
     ]
     cells = {reader.position: names.cell_of(in_table[reader.column.name]) for reader in readers}
     kept = {f"kept{position}": names.cell_of(name) for position, name in enumerate(keep)}
-    states = [tables.state(reader.column.name).name for reader in readers]
-    steps = Steps(source.name, dialect)
-    add_states(steps, names.requiring(source, [cell.name for cell in cells.values()]), cells, readers, kept)
-    flagged = carried("n", *kept, *states) | {FLAG: _flag(tables, [reader.column.name for reader in readers])}
-    steps.stored("flagged", select(flagged, steps.table("states")))
-    scorable = select(carried("n", *states), steps.table("flagged"))
-    steps.stored("scorable", scorable.where(fill("flag IS NULL"), copy=False))
-    _add_probabilities(steps, tables, states)
-    proba = [f"p{position}" for position in range(len(model.classes))]
-    if level is None:
-        steps.attached("results", "flagged", [*kept, FLAG], "probabilities", proba)
-    else:
+    source = names.requiring(source, [cell.name for cell in cells.values()], dialect)
+    steps = encoded(source, cells, readers, kept, dialect)
+    steps.extend("flagged", {FLAG: _flag(tables, [reader.column.name for reader in readers])})
+    _add_probabilities(steps, tables, without=tables.state_names if level is None else [])
+    if level is not None:
         add_interval(steps, tables, level)
-        steps.attached("results", "flagged", [*kept, FLAG], "ends", [*proba, "lo", "hi"])
-
-    outputs = {name: field(key, "results") for name, key in zip(keep, kept, strict=True)} | outputs
-    query = exp.Select(expressions=[exp.Alias(this=value, alias=identifier(name)) for name, value in outputs.items()])
-    query.from_(steps.table("results"), copy=False)
-    if dialect in TESTED:
-        query.order_by("results.n", dialect=dialect, copy=False)
-    query.set("with_", exp.With(expressions=steps.expressions))
-    return written(query, dialect)
+    return steps.statement({name: field(key) for name, key in zip(keep, kept, strict=True)} | outputs)
 
 
 def unscored_in_words(model: Model, profile: Profile | None, with_interval: bool) -> str | None:
@@ -153,28 +125,28 @@ def _flag(tables: Tables, features: list[str]) -> Sql:
     return fill("CAST(:flag AS TEXT)", flag=flag)
 
 
-def _add_probabilities(steps: Steps, tables: Tables, states: list[str]) -> None:
-    """Adds the step `probabilities`, which is the softmax of the scores. It lacks the rows that are impossible."""
+def _add_probabilities(steps: Steps, tables: Tables, without: list[str]) -> None:
+    """Extends the chain by the softmax of the scores. It is NULL in a row that is flagged or impossible."""
     model = tables.model
-    scores = {f"f{position}": score for position, score in enumerate(tables.scores(model.weighted(model.probs)))}
-    steps.stored("scores", select(carried("n", *states) | scores, steps.table("scorable")))
-    best = {"best": greatest(*map(field, scores))}
-    steps.streamed("best", select(carried("n", *states, *scores) | best, steps.table("scores")))
+    scores = {f"f{at}": if_unflagged(score) for at, score in enumerate(tables.scores(model.weighted(model.probs)))}
+    steps.extend("scores", scores, without)
+    steps.extend("best", {"best": greatest(*map(field, scores))})
 
-    shared = carried("n", *states) | {"odds": fill("f1 - f0") if len(scores) == 2 else 0.0}
-    relative = "CASE WHEN :score - best < -:most THEN 0e0 ELSE EXP(:score - best) END"
-    weights = {f"q{at}": fill(relative, score=field(name), most=LARGEST_EXPONENT) for at, name in enumerate(scores)}
-    is_possible = fill("best > :least", least=LOG_OF_ZERO / 2)
-    steps.streamed("relative", select(shared | weights, steps.table("best")).where(is_possible, copy=False))
-    summed = carried(*shared, *weights) | {"mass": total(map(field, weights))}
-    steps.streamed("summed", select(summed, steps.table("relative")))
+    relative = "CASE WHEN best < :least THEN NULL WHEN :score - best < -:most THEN 0e0 ELSE EXP(:score - best) END"
+    weights = {
+        f"q{at}": fill(relative, score=field(name), least=LOG_OF_ZERO / 2, most=LARGEST_EXPONENT)
+        for at, name in enumerate(scores)
+    }
+    odds = {"odds": fill("f1 - f0")} if len(scores) == 2 else {}
+    steps.extend("relative", weights | odds, without=[*scores, "best"])
+    steps.extend("summed", {"mass": total(map(field, weights))})
     shares = {f"p{at}": fill(":weight / mass", weight=field(name)) for at, name in enumerate(weights)}
-    steps.stored("probabilities", select(carried(*shared) | shares, steps.table("summed")))
+    steps.extend("probabilities", shares, without=[*weights, "mass"])
 
 
 def _outputs(model: Model, costs: Float[np.ndarray, "classes classes"] | None, with_interval: bool) -> dict[str, Sql]:
     """The columns of `predict_table`, and then the flag."""
-    proba = [field(f"p{position}", "results") for position in range(len(model.classes))]
+    proba = [field(f"p{position}") for position in range(len(model.classes))]
     if costs is None:
         losses = [fill("-:p", p=p) for p in proba]
     else:
@@ -182,9 +154,9 @@ def _outputs(model: Model, costs: Float[np.ndarray, "classes classes"] | None, w
             total(fill(":p * :cost", p=p, cost=cost) for p, cost in zip(proba, column, strict=True) if cost)
             for column in costs.T.astype(float).tolist()
         ]
-    is_scored = fill("results.p0 IS NOT NULL")
+    is_scored = fill("p0 IS NOT NULL")
     outputs = {"prediction": case([(is_scored, at_least(losses, _labels(model.classes)))])}
-    ends = [(fill("1 - results.hi"), fill("1 - results.lo")), (fill("results.lo"), fill("results.hi"))]
+    ends = [(fill("1 - hi"), fill("1 - lo")), (field("lo"), field("hi"))]
     for position, name in enumerate(model.classes):
         outputs[f"p_{name}"] = proba[position].copy()
         if with_interval:
@@ -192,7 +164,7 @@ def _outputs(model: Model, costs: Float[np.ndarray, "classes classes"] | None, w
             lower, upper = ends[position]
             outputs[f"lower_{name}"] = least(lower, proba[position])
             outputs[f"upper_{name}"] = greatest(upper, proba[position])
-    return outputs | {FLAG: fill("COALESCE(results.flag, CASE WHEN results.p0 IS NULL THEN 'impossible' END)")}
+    return outputs | {FLAG: fill("COALESCE(flag, CASE WHEN p0 IS NULL THEN 'impossible' END)")}
 
 
 def _labels(classes: np.ndarray) -> list[Any]:

@@ -20,8 +20,10 @@ from jaxbn.columns.column import Column
 from jaxbn.columns.spelling import GAPS, Known, share_limit
 from jaxbn.model.values import MISSING, MISSING_NUMBER, fold, loose_key, to_number
 from jaxbn.sql import numbers
-from jaxbn.sql.dialects import EXACT_COLLATIONS, RUN_BY_SQLITE, TESTED
-from jaxbn.sql.syntax import Sql, Steps, all_of, among, carried, case, field, fill, is_writable, select
+from jaxbn.sql.dialects import EXACT_COLLATIONS, RUN_BY_SQLITE
+from jaxbn.sql.floats import a_third, is_float, is_single
+from jaxbn.sql.steps import Steps
+from jaxbn.sql.syntax import Sql, all_of, among, case, field, fill, is_writable
 
 GAP, UNKNOWN = -1, -2
 """These codes stand for a missing value, and for a cell that was not recognised."""
@@ -62,19 +64,23 @@ class ColumnReader:
     def text_fields(self, cell: Sql) -> dict[str, Sql]:
         """The cell's text, its key for loose comparisons, and the cell itself."""
         text = fill("CAST(:cell AS TEXT)", cell=cell)
+        if self.dialect == "mysql":  # It stores a double's text in 22 characters, unless a branch is wider.
+            text = fill("CASE WHEN 1 = 0 THEN REPEAT(' ', 32) ELSE :text END", text=text)
         if collation := EXACT_COLLATIONS.get(self.dialect):
             text = exp.Collate(this=text, expression=collation.copy())
         key = fill("TRIM(:text, ' ')", text=text)
         if self.column.cuts is None:
             # Some engines drop the dot of the Turkish capital I, which Python keeps.
             key = fill(
-                "REPLACE(REPLACE(REPLACE(TRIM(:text, :space), '   ', ' '), '  ', ' '), :dotted, :folded)",
-                text=text,
-                space=self._white_space(),
+                "REPLACE(REPLACE(REPLACE(:trimmed, '   ', ' '), '  ', ' '), :dotted, :folded)",
+                trimmed=self._trimmed(text),
                 dotted="İ",
                 folded=fold("İ"),
             )
-        return self._named(t=text, k=fill("LOWER(:key)", key=key), c=cell)
+        fields = self._named(t=text, k=fill("LOWER(:key)", key=key), c=cell)
+        return (
+            fields | self._named(r=a_third(cell)) if self.dialect == "mysql" and self._is_read_as_number() else fields
+        )
 
     def number_fields(self) -> dict[str, Sql]:
         """The text and the key again, and the number that the cell holds, if that can matter."""
@@ -83,12 +89,18 @@ class ColumnReader:
             fields |= self._named(b=fill("TYPEOF(:cell) = 'BOOLEAN'", cell=self._field("c")))
         if self.column.dated:
             return fields | self._named(x=numbers.days(self._field("k")))
-        if self.column.cuts is None and not self._numeric_states() and not self._marked_numbers():
+        if not self._is_read_as_number():
             return fields
         if self._may_be_misread():
             fields |= self._named(w=fill("TYPEOF(:cell) = 'text'", cell=self._field("c")))  # DuckDB says VARCHAR.
+        if self._numeric_states():
+            fields |= self._named(g=is_float(self._field("c"), self.dialect))
         mark = self.known.spelling(self.column.name).mark
-        return fields | self._named(x=numbers.number(self._field("c"), self._field("k"), mark, self.dialect))
+        single = is_single(self._field("c"), self._field("r"), self.dialect)
+        number = numbers.number(
+            self._field("c"), self._field("k"), mark, single, self._compared_numbers(), self.dialect
+        )
+        return fields | self._named(x=number)
 
     def state(self) -> Sql:
         """The cell's state, or `GAP` or `UNKNOWN`."""
@@ -102,9 +114,11 @@ class ColumnReader:
     def _named(self, **values: Sql) -> dict[str, Sql]:
         return {f"{letter}{self.position}": value for letter, value in values.items()}
 
-    def _white_space(self) -> str:
-        """MySQL trims a whole string and not a set of characters, so there only spaces are trimmed."""
-        return " " if self.dialect == "mysql" else WHITE_SPACE
+    def _trimmed(self, text: Sql) -> Sql:
+        if self.dialect == "mysql":  # Its TRIM removes a whole string, and not a set of characters.
+            padding = f"^[{WHITE_SPACE}]+|[{WHITE_SPACE}]+$"
+            return fill("REGEXP_REPLACE(:text, :padding, '')", text=text, padding=padding)
+        return fill("TRIM(:text, :space)", text=text, space=WHITE_SPACE)
 
     def _markers(self) -> list[str]:
         return [marker for marker in self.known.dialect.get("missing", ()) if is_writable(marker)]
@@ -113,12 +127,19 @@ class ColumnReader:
         marked = map(to_number, self._markers())
         return [] if self.column.dated else [n for n in marked if n is not None and math.isfinite(n)]
 
+    def _is_read_as_number(self) -> bool:
+        return not self.column.dated and (self.column.cuts is not None or bool(self._compared_numbers()))
+
+    def _compared_numbers(self) -> list[float]:
+        """The numbers that a cell is compared with, in the order in which they claim it."""
+        column = self.column
+        return [*self._marked_numbers(), *column.codes, *self._numeric_states().values(), *(column.cuts or ())]
+
     def _empty_cells(self) -> Iterator[Branch]:
         empty = self.column.empty_state
         text = self._field("t")
-        trimmed = fill("TRIM(:text, :space)", text=text, space=self._white_space())
         yield fill(":text IS NULL", text=text), empty
-        yield among(trimmed, [*MISSING, *self._markers()]), empty
+        yield among(self._trimmed(text), [*MISSING, *self._markers()]), empty
         yield among(text, sorted(GAPS.difference(self.column.ordinary))), empty
         if marked := self._marked_numbers():
             yield among(self._field("x"), marked), empty
@@ -204,7 +225,9 @@ class ColumnReader:
 
     def _numeric_states(self) -> dict[int, float]:
         """The categories that are compared as numbers, since engines write a float in several ways."""
-        numeric = {}
+        numeric: dict[int, float] = {}
+        if self.column.cuts is not None:
+            return numeric
         for state, value in self._unmistakable().items():
             key = loose_key(value)
             is_short = isinstance(key, Decimal) and key.is_finite() and len(key.as_tuple().digits) <= 15
@@ -232,8 +255,8 @@ class ColumnReader:
                 yield fill(":text = :value", text=self._field("t"), value=str(value)), state
         for state, number in numeric.items():
             conditions = [fill(":x = :number", x=self._field("x"), number=number)]
-            if number == 0 or 1e-4 <= abs(number) < 1e15:  # No engine writes these with an exponent. 1e2 is a code.
-                conditions.append(fill("NOT :key LIKE '%e%'", key=key))
+            if number == 0 or 1e-4 <= abs(number) < 1e15:  # As text these have no exponent, so 1e2 is some other code.
+                conditions.append(fill(":is_float OR NOT :key LIKE '%e%'", is_float=self._field("g"), key=key))
             yield all_of(conditions), state
         for state, value in self._unmistakable().items():
             if keys := [k for k in _keys_of(value) if state not in numeric or to_number(k) is None]:
@@ -253,25 +276,16 @@ def _keys_of(category: Any) -> list[str]:
     return sorted(key for key in keys if is_writable(key) and loose_key(key) == loose_key(category))
 
 
-def add_states(steps: Steps, table: Sql, cells: Mapping[int, Sql], readers: list[ColumnReader], kept: Mapping) -> None:
-    """Adds the step `states`, which has each row's number `n`, its `kept` columns, and its states."""
-    row_number = {"n": fill("ROW_NUMBER() OVER ()")} if steps.dialect in TESTED else {}
-    texts = row_number | dict(kept)
-    values = carried(*texts)
-    passed_on = carried(*texts)
-    states = {}
+def encoded(table: Sql, cells: Mapping[int, Sql], readers: list[ColumnReader], kept: Mapping, dialect: str) -> Steps:
+    """Starts a chain of steps, which ends with each row's `kept` columns and its states."""
+    texts: dict[str, Sql] = {}
+    values: dict[str, Sql] = {}
+    states: dict[str, Sql] = {}
     for reader in readers:
         texts |= reader.text_fields(cells[reader.position])
         values |= reader.number_fields()
         states[state_field(reader.position).name] = reader.state()
-    steps.streamed("texts", select(texts, table))
-    steps.streamed("numbers", select(values, steps.table("texts")))
-    encoded = select(passed_on | states, steps.table("numbers"))
-    if row_number:
-        steps.stored("states", encoded)
-        return
-    # Another engine may compute a step anew for each use, with its rows in another order. Numbered in the order of
-    # their states, only rows with the same results can change places.
-    steps.streamed("encoded", encoded)
-    by_states = fill(f"ROW_NUMBER() OVER (ORDER BY {', '.join(states) or 'NULL'})")
-    steps.stored("states", select({"n": by_states} | carried(*kept, *states), steps.table("encoded")))
+    steps = Steps(table, {**kept, **texts}, dialect)
+    steps.extend("numbers", values, without=texts)
+    steps.extend("states", states, without=values)
+    return steps

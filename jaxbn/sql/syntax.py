@@ -15,15 +15,13 @@ import sqlglot
 from sqlglot import exp
 
 from jaxbn.errors import JaxbnError
-from jaxbn.sql.dialects import MATERIALIZING, PORTABLE, TESTED
+from jaxbn.sql.dialects import PORTABLE
 
 Sql = Any
 """A node of sqlglot's syntax tree."""
 
 CHAIN = 32
 """Operands are bracketed in groups of so many, since SQLite and DuckDB refuse an expression that is 1,000 deep."""
-ALL_ROWS = 2**62
-"""No table reaches this LIMIT. It only keeps an engine from merging a step into the next."""
 TINY, TINY_SHIFT = 1e-200, 600
 """SQLite misreads some numbers near the smallest float, so those below the first are written times 2 to the second."""
 _UNWRITABLE = re.compile("[\0\ud800-\udfff]")
@@ -79,15 +77,25 @@ def fill(template: str, /, **values: Any) -> Sql:
     return tree
 
 
-def field(name: str, step: str | None = None) -> Sql:
+def field(name: str) -> Sql:
     """One of the statement's own columns."""
-    return exp.column(name, step)
+    return exp.column(name)
+
+
+def call(function: str, *arguments: Any) -> Sql:
+    """A call of one engine's function, which sqlglot leaves as it is."""
+    return exp.Anonymous(this=function, expressions=[*map(literal, arguments)])
 
 
 def case(branches: Iterable[tuple[Any, Any]], otherwise: Any = None) -> Sql:
     """The value of the first branch whose condition holds."""
     ifs = [exp.If(this=literal(condition).unnest(), true=literal(value)) for condition, value in branches]
     return exp.Case(ifs=ifs, default=literal(otherwise)) if ifs else literal(otherwise)
+
+
+def if_unflagged(value: Any) -> Sql:
+    """The value, or NULL in a flagged row. There it is not computed, since a state may lie outside a table."""
+    return case([(fill("flag IS NULL"), value)])
 
 
 def among(value: Sql, options: Iterable[Any]) -> Sql:
@@ -150,53 +158,3 @@ def select(columns: Mapping[str, Any], source: Sql) -> Sql:
 def carried(*names: str) -> dict[str, Sql]:
     """The columns that a step hands on unchanged."""
     return {name: field(name) for name in names}
-
-
-class Steps:
-    """Collects the statement's common table expressions, under names that cannot hide the user's table."""
-
-    def __init__(self, table_name: str, dialect: str) -> None:
-        self.dialect = dialect
-        self._prefix = "bn_" if table_name.lower().startswith("jaxbn_") else "jaxbn_"
-        self.expressions: list[Sql] = []
-
-    def stored(self, name: str, query: Sql, columns: Sequence[str] = ()) -> None:
-        """Adds a step that is computed once. Otherwise an engine would copy its formulas into each use of them."""
-        self._add(name, query, columns, materialized=self.dialect in MATERIALIZING or None)
-
-    def listed(self, name: str, columns: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
-        """Adds a step that holds these rows of constants."""
-        values = exp.Values(expressions=[exp.Tuple(expressions=[*map(literal, row)]) for row in rows])
-        if self.dialect in MATERIALIZING:  # SQLite can name the columns of a step, but not those of VALUES.
-            self.stored(name, values, columns)
-            return
-        values.set("alias", exp.TableAlias(this=exp.to_identifier(name), columns=[*map(exp.to_identifier, columns)]))
-        self.stored(name, select(carried(*columns), values))
-
-    def streamed(self, name: str, query: Sql) -> None:
-        """Adds a step that is too large to store, and is read once."""
-        if self.dialect in TESTED:  # Others refuse so large a limit, or gather all rows on one machine to apply it.
-            query = query.limit(ALL_ROWS, copy=False)
-        self._add(name, query)
-
-    def attached(self, name: str, step: str, columns: Sequence[str], other: str, added: Sequence[str]) -> None:
-        """Adds a step with the `columns` of each row of `step`, and the `added` of the row of `other` with its `n`.
-
-        This is a left join. It is done by sorting, since SQLite may plan a join of two steps as a loop over all pairs.
-        """
-        own_rows = select(carried("n", *columns) | dict.fromkeys(added) | {"is_own": 1}, self.table(step))
-        other_rows = select(carried("n") | dict.fromkeys(columns) | carried(*added) | {"is_own": 0}, self.table(other))
-        self._add(f"{name}_rows", exp.union(own_rows, other_rows, distinct=False, copy=False))
-        shared = {column: fill("MAX(:column) OVER (PARTITION BY n)", column=field(column)) for column in added}
-        paired = select(carried("n", *columns, "is_own") | shared, self.table(f"{name}_rows"))
-        self._add(f"{name}_pairs", paired)
-        own = select(carried("n", *columns, *added), self.table(f"{name}_pairs"))
-        self._add(name, own.where(fill("is_own = 1"), copy=False))
-
-    def table(self, name: str) -> Sql:
-        """A step as a source of rows. Its columns are qualified by its plain name."""
-        return exp.table_(self._prefix + name, alias=name)
-
-    def _add(self, name: str, query: Sql, columns: Sequence[str] = (), materialized: bool | None = None) -> None:
-        alias = exp.TableAlias(this=exp.to_identifier(self._prefix + name), columns=[*map(exp.to_identifier, columns)])
-        self.expressions.append(exp.CTE(this=query, alias=alias, materialized=materialized))

@@ -72,6 +72,11 @@ class Tables:
     def state(self, feature: str) -> Sql:
         return state_field(self.model.structure.index(feature))
 
+    @cached_property
+    def state_names(self) -> list[str]:
+        """The statement's names for the states of the features that it reads."""
+        return [self.state(column.name).name for column in self.model.columns if column.name in self.read]
+
     def states(self, name: str) -> list[Sql]:
         return [self.state(feature) for feature in self.features(name)]
 
@@ -102,16 +107,16 @@ class Tables:
             return np.broadcast_to(table, (len(model.classes), *table.shape))
         return np.moveaxis(table, axes.index(model.target) - len(axes), 0)[model.order]
 
+    def unless_gap(self, name: str, entry: Sql | float) -> Sql | float:
+        """An entry of this variable's table, or 0 if the row lacks the variable."""
+        if self.allows_gaps and name != self.model.target:
+            return case([(fill(":state >= 0", state=self.state(name)), entry)], 0)
+        return entry
+
     def sum(self, entries: dict[str, Sql | float]) -> Sql:
         """Adds up an entry from each table, except those of the variables that the row lacks."""
-        terms = []
-        for name, entry in entries.items():
-            if isinstance(entry, float) and entry == 0:
-                continue
-            if self.allows_gaps and name != self.model.target:
-                entry = case([(fill(":state >= 0", state=self.state(name)), entry)], 0)
-            terms.append(entry)
-        return total(terms)
+        not_zero = {name: entry for name, entry in entries.items() if not isinstance(entry, float) or entry != 0}
+        return total(self.unless_gap(name, entry) for name, entry in not_zero.items())
 
     def sum_looked_up(self, numbers: dict[str, Int[np.ndarray, "..."]]) -> Sql:
         return self.sum({name: looked_up(table, self.states(name)) for name, table in numbers.items()})
