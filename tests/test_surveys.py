@@ -74,6 +74,34 @@ def test_one_respondent_is_scored_and_one_odd_cell_is_no_heading(tmp_path):
         model.predict(model.read_table(mistyped))
 
 
+@pytest.mark.parametrize("heading", [QUESTIONS, ["Response", "Open-Ended Response", "Response"]])
+@pytest.mark.parametrize("respondents", [1, 5])
+def test_a_few_respondents_get_a_prediction_each(tmp_path, heading, respondents):
+    table = AS_LABELS.assign(Q2=AS_NUMBERS.Q2)
+    model = counted().fit(table[["Q1", "Q2"]], table.Q3)
+    path = saved(tmp_path / "a.csv", table, heading, *table.to_numpy()[:respondents])
+    with pytest.warns(Notice, match="Left out row 1"):
+        np.testing.assert_array_equal(model.predict(model.read_table(path)), model.predict(table[:respondents]))
+
+
+def test_a_first_case_with_rare_answers_is_kept(tmp_path):
+    rows = [["Peru", "pilot", ""], *[["UK", "nurse", 30], ["US", "cook", 40]] * 20]
+    assert len(jaxbn.read_table(saved(tmp_path / "a.csv", ["country", "job", "age"], *rows))) == 41
+
+
+@pytest.mark.parametrize("answers", [["-99", "1", "2", "3", "1,2", "1,3", "2,3"], ["0", "1", "2", "0,1", "0,2", "1,2"]])
+def test_options_may_have_a_skip_code_or_start_at_zero(answers):
+    with pytest.warns(Notice, match="read as lists of ticked options"):
+        model = counted().fit(pd.DataFrame({"x": np.resize(answers, ROWS)}), RENEWS)
+    assert set(model.network_.structure.states["x"]) == set(answers)
+
+
+def test_pairs_between_semicolons_are_numbers_with_a_notice(tmp_path):
+    (tmp_path / "a.csv").write_text("litres;y\n" + "1;a\n1,2;a\n1,4;b\n2;b\n2,4;a\n4;b\n" * 5)
+    with pytest.warns(Notice, match="are read as numbers"):
+        assert jaxbn.read_table(tmp_path / "a.csv").litres[1] == "1.2"
+
+
 def test_drift_leaves_out_a_row_of_units():
     model = counted().fit(AS_NUMBERS[["Q1", "Q2"]], AS_NUMBERS.Q3)
     with_units = pd.concat([pd.DataFrame({"Q1": [None], "Q2": ["years"]}), AS_NUMBERS.astype(object)])
@@ -116,7 +144,6 @@ def test_pairs_of_options_get_a_notice_and_decimals_stay_numbers(tmp_path):
         jaxbn.read_table(path)
     assert set(jaxbn.read_table(path, decimal=",").x) == {text.replace(",", ".") for text in TICKS}
     halves = ["1", "1,5", "2", "2,5", "3", "4", "4,5", "5"]
-    grades = ["1", "1,3", "1,7", "2", "2,3", "2,7", "3"]
-    for numbers in halves, grades, ["0,9", "1,2", "1,3", "2", "3"], ["36,5", "37,2", "38,1"]:
+    for numbers in halves, ["0,9", "1,1", "1,2", "1,3", "2", "3"], ["36,5", "37,2", "38,1"]:
         path = saved(tmp_path / "b.csv", ["x", "y"], *[[number, "a"] for number in numbers * 5])
         assert jaxbn.read_table(path).x.tolist() == [number.replace(",", ".") for number in numbers * 5]

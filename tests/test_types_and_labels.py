@@ -38,7 +38,7 @@ def test_a_cut_in_single_precision_is_in_the_lower_bin_and_the_next_float_in_the
     assert column.encode(pd.Series(above), "error").tolist() == list(range(1, len(cuts) + 1))
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float16", "Float32", "float[pyarrow]"])
+@pytest.mark.parametrize("dtype", ["float32", "float16", "Float32", "Sparse[float32]", "float[pyarrow]"])
 @pytest.mark.parametrize("rows", [1, 300])
 def test_cuts_codes_and_categories_are_the_same_in_every_precision(dtype, rows):
     X = pd.DataFrame({"ratio": RNG.choice([0.1, 0.3, 0.4, -9.9], 300), "dose": RNG.choice([0.1, 0.7], 300)})
@@ -94,8 +94,22 @@ def test_soft_evidence_and_tables_are_matched_by_their_labels():
     for rain in {"no": 0.7, "yes": 0.3}, pd.Series({"no": 0.7, "yes": 0.3}), NETWORK.to_frame("rain").iloc[:, ::-1]:
         rebuilt = jaxbn.Network.from_tables(SOIL, {"rain": rain, "soil": soil})
         np.testing.assert_allclose(rebuilt.probs, NETWORK.probs, atol=1e-7)
-    with pytest.raises(JaxbnError, match="must name each state of 'rain' once"):
+    with pytest.raises(JaxbnError, match="has the labels 'no', 'maybe'"):
         jaxbn.Network.from_tables(SOIL, {"rain": [0.3, 0.7], "soil": soil.set_axis(["no", "maybe"])})
+
+
+def test_labels_that_could_be_positions_are_refused_and_two_parents_are_matched():
+    with pytest.raises(JaxbnError, match="could be its states or mere positions"):
+        jaxbn.Network.from_tables(jaxbn.Structure({"a": [1, 0]}, {}), {"a": pd.Series([0.1, 0.9])})
+    fig1 = jaxbn.example_network("fig1")
+    tables = {name: fig1.to_frame(name).iloc[::-1, ::-1] for name in fig1.structure.variables}
+    np.testing.assert_allclose(jaxbn.Network.from_tables(fig1.structure, tables).probs, fig1.probs, atol=1e-7)
+
+
+def test_categories_in_single_precision_are_their_decimals():
+    X = pd.DataFrame({"ratio": RNG.choice([0.1, 0.3, 0.4], 300), "dose": RNG.choice([1.1, 2.2], 300)})
+    model = counted(cuts={"ratio": [0.3]}, categorical=["dose"]).fit(X, Y)
+    np.testing.assert_array_equal(model.encode(X.astype("float32").astype("category")), model.encode(X))
 
 
 def test_a_misspelt_name_gets_a_notice_and_another_column_none(loans):

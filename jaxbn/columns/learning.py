@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float, Int
 from jaxbn.columns import binning, dates, identifiers
 from jaxbn.columns.account import Account
 from jaxbn.columns.column import FEW_VALUES, Column, not_a_number
-from jaxbn.columns.numerals import are_lists
+from jaxbn.columns.numerals import listed_options
 from jaxbn.errors import JaxbnError, listing, notify
 from jaxbn.model.frames import LARGEST_EXACT
 from jaxbn.model.precision import as_written, snapped
@@ -109,7 +109,7 @@ def infer(name: str, values: pd.Series, account: Account, wanted: Wanted, find_i
     codes, found = distinct(values.nlargest(100) if is_numeric else values)
     numbers, is_word = read_numbers(values)
     levels, level_counts = np.unique(numbers[np.isfinite(numbers)], return_counts=True)
-    has_stray_words = is_word.any() and _mostly_numbers(level_counts, codes[is_word]) and not are_lists(found)
+    has_stray_words = is_word.any() and _mostly_numbers(level_counts, codes[is_word]) and not _are_lists(found)
     # An email address among numbers is a stray word like any other.
     suspects = [cell for cell in found if not identifiers.is_email(cell)] if has_stray_words else found
     if identifiers.are_contact_details(name, suspects):
@@ -140,6 +140,13 @@ def infer(name: str, values: pd.Series, account: Account, wanted: Wanted, find_i
                 f"In column {name!r}, {listing(others)} is read as {kept!r}; call it categorical to keep them apart."
             )
     return shared
+
+
+def _are_lists(cells: Sequence[Any]) -> bool:
+    """Says whether cells with commas list options, most of which also occur alone, and so are no mistyped numbers."""
+    answers = listed_options(cells)
+    listed = {option for answer in answers if len(answer) > 1 for option in answer}
+    return 2 * sum([option] in answers for option in listed) > len(listed)
 
 
 def _are_long_codes(values: pd.Series, levels: binning.PerValue) -> bool:

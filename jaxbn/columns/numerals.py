@@ -1,5 +1,6 @@
 """This module reads one number as people write it: with a decimal comma, separators, a currency or a percent sign."""
 
+import math
 import re
 from collections.abc import Sequence
 from decimal import Decimal
@@ -57,10 +58,8 @@ _COULD_BE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 """Matches a number such as 1.234, whose point could also separate thousands."""
 SIMPLE = re.compile(rf"(?!{_COULD_BE_THOUSANDS.pattern}$){_PLAIN.pattern}")
 """Matches a number that is already spelt plainly, and can be read in only one way."""
-_OPTION = re.compile(r"[1-9]\d?")
-"""Matches the number of one of a question's options."""
-_LIST = re.compile(rf"{_OPTION.pattern}(, ?{_OPTION.pattern})+")
-"""Matches two or more of those, between commas."""
+_LIST = re.compile(r"(0|[1-9]\d?)(, ?[1-9]\d?)+")
+"""Matches the numbers of two or more of a question's options, between commas."""
 
 
 class Numeral(NamedTuple):
@@ -139,24 +138,19 @@ def holds_numbers(cells: Sequence[Any]) -> bool:
     return 2 * sum(map(is_number, cells[:200])) > sum(not is_marker(cell) for cell in cells[:200])
 
 
-def are_lists(cells: Sequence[Any]) -> bool:
-    """Says whether a column's distinct cells look like the options ticked in a survey, such as "2", "1,4" and "1,2,4".
+def listed_options(cells: Sequence[Any]) -> list[list[int]]:
+    """The options in each of a column's distinct cells, if those could be ticks in a survey, such as "2" and "1,4".
 
-    Unlike the digits of a fraction, an option is never 0, is not repeated in a cell, and also comes first or alone.
+    They could if some have a comma, all numbers are whole, and no cell repeats an option. Otherwise this is empty.
     """
     texts = [cell.strip() for cell in cells if isinstance(cell, str) and "," in cell]
-    lists = [text.replace(" ", "").split(",") for text in texts if _LIST.fullmatch(text)]
+    lists = [[*map(int, text.split(","))] for text in texts if _LIST.fullmatch(text)]
     if not lists or any(is_number(text) and not _LIST.fullmatch(text) for text in texts):
-        return False
-    alone = {f"{number:g}" for cell in cells if (number := to_number(cell)) is not None and number == number}
-    if not all(map(_OPTION.fullmatch, alone)) or any(len(set(options)) < len(options) for options in lists):
-        return False
-    if max(map(len, lists)) > 2:
-        return True
-    firsts = alone | {first for first, _ in lists}
-    seconds = {second for _, second in lists}
-    are_halves_or_quarters = seconds <= {"5", "25", "75"}
-    return 2 * len(seconds & firsts) > len(seconds) and not are_halves_or_quarters
+        return []
+    alone = [number for number in map(to_number, cells) if number is not None and not math.isnan(number)]
+    if not all(number.is_integer() for number in alone) or any(len(set(options)) < len(options) for options in lists):
+        return []
+    return [*lists, *([int(number)] for number in alone)]
 
 
 def is_label(state: object) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from jaxbn.columns.numerals import MARKS, SIMPLE, Numeral, are_lists, is_label, numeral, unmistakable
+from jaxbn.columns.numerals import MARKS, SIMPLE, Numeral, is_label, listed_options, numeral, unmistakable
 from jaxbn.errors import TableError, listing, notify
 from jaxbn.model.values import distinct, find_columns, read_numbers, to_number
 
@@ -119,18 +119,27 @@ def _holds_lists(name: str, cells: list[Any], rows: int, dialect: Dialect, verdi
     """Says whether cells such as "1,4" are lists and not numbers. There is a notice if they could be either."""
     if verdict and Spelling(*verdict).unit == LISTS:
         return True
-    if not are_lists(cells):
+    answers = listed_options(cells)
+    if not answers:
         return False
-    with_commas = [cell for cell in cells if isinstance(cell, str) and "," in cell]
-    if dialect.get("decimal") == "." or not all(map(numeral, with_commas)):
+    if dialect.get("decimal") == "." or max(map(len, answers)) > 2:
         return True
-    if dialect.get("decimal") or verdict or rows < 2 * len(cells):  # Answers recur, whereas measurements need not.
+    pairs = [answer for answer in answers if len(answer) == 2]
+    seconds = {second for _, second in pairs}
+    are_halves_or_quarters = seconds <= {5, 25, 75}
+    if dialect.get("decimal") or verdict or are_halves_or_quarters:
         return False
-    notify(
-        f"In column {name!r}, cells such as {with_commas[0]!r} are read as lists of ticked options, and so as "
-        f"categories. If they are numbers, {GIVE_THE_MARK}, or convert them."
-    )
-    return True
+
+    # Unlike the digits of a fraction, an option also comes first or alone, and answers recur.
+    firsts = {answer[0] for answer in answers}
+    look_ticked = 2 * len(seconds & firsts) > len(seconds) and rows >= 2 * len(cells)
+    opening = f"In column {name!r}, cells such as '{pairs[0][0]},{pairs[0][1]}' are read as"
+    if look_ticked and dialect.get("delimiter") != ";":  # Files with semicolons usually have decimal commas.
+        notify(f"{opening} lists of ticked options. If they are numbers, give --decimal , or decimal=','.")
+        return True
+    if look_ticked or (len(pairs) > 2 and all(first < second for first, second in pairs)):
+        notify(f"{opening} numbers. If they are lists of ticked options, call the column categorical.")
+    return False
 
 
 def as_trained(frame: pd.DataFrame, known: Known) -> pd.DataFrame:

@@ -31,6 +31,10 @@ MOST_HEADINGS = 2
 """So many rows under the header may go on with it."""
 TOP_ROWS = 100
 """They are compared with this many rows."""
+SENTENCE_WORDS = 4
+"""A text of so many words is more like a survey's question than like a category."""
+_ENDS_OF_HEADINGS = ("?", "Response")
+"""A question ends in the first, and SurveyMonkey heads an answer with the second."""
 IMPORT_ID = '{"ImportId":'
 """The cells in the last row of a Qualtrics export's header start with this."""
 
@@ -45,24 +49,26 @@ def stray_rows(frame: pd.DataFrame, y: pd.Series) -> Int[np.ndarray, "strays"]:
         if _is_total(columns, row):
             totals.add(row)
     has_no_class = [_is_blank(y.iloc[row]) or _is_unique(y, row) for row in range(MOST_HEADINGS)]
-    headings = heading_rows(columns, most=[*has_no_class, False].index(False), least_signs=1)
+    headings = heading_rows(columns, most=[*has_no_class, False].index(False), least_signs=1, ends_in_target=True)
     totals -= set(range(headings))
     _notice_left_out(sorted(totals), "totals", "totals_row")
     return np.array([*range(headings), *sorted(totals)], int)
 
 
-def heading_rows(columns: list[pd.Series], most: int = MOST_HEADINGS, least_signs: int = 2) -> int:
+def heading_rows(
+    columns: list[pd.Series], most: int = MOST_HEADINGS, least_signs: int = 2, ends_in_target: bool = False
+) -> int:
     """Counts the rows at the top that go on with the header, such as units or a survey's questions, with a notice.
 
-    Such a row has no number in a column of numbers. Each word there is a sign of one, and so is each word that no other
-    row has in a column of categories. It needs more signs than it has ordinary categories.
+    Such a row has no number in a column of numbers. Each word there is a sign of one, and so is each question or
+    sentence that no other row has in a column of categories. It needs more signs than it has ordinary categories.
     """
     tops = [column.iloc[:TOP_ROWS].tolist() for column in columns]
     count = 0
     for row in range(min(most, len(tops[0]) - 1)):
         if any(isinstance(top[row], str) and top[row].startswith(IMPORT_ID) for top in tops):
             count = row + 1
-        elif count == row and _is_heading(columns, tops, row, least_signs):
+        elif count == row and _is_heading(columns, tops, row, least_signs, ends_in_target):
             count += 1
     _notice_left_out(range(count), "units or headings", "units_row")
     return count
@@ -79,9 +85,12 @@ def _notice_left_out(rows: Sequence[int], holding: str, kind: str) -> None:
         notify(f"Left out {named}, for holding {holding} and not a case.", kind=kind)
 
 
-def _is_heading(columns: list[pd.Series], tops: list[list[Any]], row: int, least_signs: int) -> bool:
+def _is_heading(
+    columns: list[pd.Series], tops: list[list[Any]], row: int, least_signs: int, ends_in_target: bool
+) -> bool:
     """Judges one row, by the `tops` of the columns."""
     signs = 0
+    rare = 0
     ordinary = 0
     for column, top in zip(columns, tops, strict=True):
         cell = top[row]
@@ -99,9 +108,15 @@ def _is_heading(columns: list[pd.Series], tops: list[list[Any]], row: int, least
         elif cell in below:
             # Under a box to tick, the heading is the one value that the column has.
             ordinary += len(set(below)) > 1
-        elif len(cases) >= FEWEST_ROWS and 2 * len(set(cases)) <= len(cases):
-            signs += _is_unique(column, row)
-    return signs >= least_signs and signs > ordinary
+        elif cell.endswith(_ENDS_OF_HEADINGS):
+            signs += 1
+        elif len(cases) >= FEWEST_ROWS and 2 * len(set(cases)) <= len(cases) and _is_unique(column, row):
+            if len(cell.split()) >= SENTENCE_WORDS or (ends_in_target and column is columns[-1]):
+                signs += 1
+            else:
+                rare += 1
+    # Rare categories count only beside another sign, since a case may well have two.
+    return signs > 0 and signs + rare >= least_signs and signs + rare > ordinary
 
 
 def _is_blank(cell: object) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxbn.errors import JaxbnError, TableError, listing, notify
-from jaxbn.model.precision import as_written
+from jaxbn.model.precision import as_written, float_bits
 from jaxbn.model.values import find_columns, match
 
 LARGEST_EXACT = 2**53
@@ -61,7 +61,7 @@ def with_usual_types(frame: pd.DataFrame) -> pd.DataFrame:
     """Converts the two types that pandas holds but cannot work on: half precision, and Arrow's dictionaries."""
     changed = {}
     for name, dtype in zip(frame.columns.tolist(), frame.dtypes.tolist(), strict=True):
-        if dtype.kind == "f" and dtype.itemsize == 2:
+        if float_bits(dtype) == 16:
             halves, codes = np.unique(frame[name].to_numpy(np.float16, na_value=np.nan), return_inverse=True)
             changed[name] = np.array([*map(as_written, halves)], np.float32)[codes]
         elif isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "index_type"):
@@ -82,10 +82,16 @@ def in_order(values: Any, states: Sequence[Any], what: str) -> Any:
     if not isinstance(values, pd.DataFrame | pd.Series | Mapping):
         return values
     labels = values.keys()
-    if isinstance(labels, pd.RangeIndex):
-        return values
     order = match(states, labels)
-    if sorted(order) != list(range(len(labels))):
+    names_each_once = sorted(order) == list(range(len(labels)))
+    if isinstance(labels, pd.RangeIndex):
+        if names_each_once and order != sorted(order):
+            raise JaxbnError(
+                f"{what} has the labels {listing(labels)}, which could be its states or mere positions, and the "
+                f"states are in the order {listing(states)}; give an array in that order."
+            )
+        return values
+    if not names_each_once:
         raise JaxbnError(
             f"{what} has the labels {listing(labels)}, but the states are {listing(states)}; "
             "name each state once, or give an array in their order."

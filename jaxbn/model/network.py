@@ -143,7 +143,9 @@ def _by_labels(structure: Structure, name: str, values: Any) -> Any:
     shape = structure.shape(name)
     if values.size != structure.size(name):
         return values
-    if parents and not isinstance(values.index, pd.RangeIndex):
+    if len(parents) == 1 and not isinstance(values.index, pd.MultiIndex):
+        values = in_order(values.T, structure.states[parents[0]], f"The first axis of the table of {name!r}").T
+    elif parents and not isinstance(values.index, pd.RangeIndex):
         labels = values.index.to_frame(index=False)
         labels = labels[list(parents)] if set(labels) == set(parents) else labels
         codes = [match(labels[level], structure.states[parent]) for level, parent in zip(labels, parents, strict=False)]

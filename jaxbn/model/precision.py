@@ -4,12 +4,18 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Float
 
 
+def float_bits(dtype: Any) -> int | None:
+    """The bits of each number in a column of floats, whether it is plain, sparse or categorical; otherwise None."""
+    dtype = dtype.categories.dtype if isinstance(dtype, pd.CategoricalDtype) else getattr(dtype, "subtype", dtype)
+    return 8 * int(dtype.itemsize) if dtype.kind == "f" else None
+
+
 def is_single(dtype: Any) -> bool:
-    """Says whether a column's type, of NumPy, pandas or Arrow, is a float of 32 bits."""
-    return bool(dtype.kind == "f" and dtype.itemsize == 4)
+    return float_bits(dtype) == 32
 
 
 def as_written(number: np.floating) -> float:
