@@ -11,7 +11,6 @@ from oracles import joint, posterior, random_network, random_rows, random_tables
 from scipy import stats
 
 import jaxbn
-from jaxbn.distribution import independent, training_sets
 from jaxbn.inference import drawing_order, sampling
 from jaxbn.learning import counts as counting
 from jaxbn.model.layout import layout
@@ -26,12 +25,7 @@ def set_chunk(monkeypatch):
 
     def forget():
         chunks.numbers_per_chunk.cache_clear()
-        sampling._sample.clear_cache()
-        binomial.draw_binomial.clear_cache()
-        counting._count_by_table.clear_cache()
-        counting._count_jointly.clear_cache()
-        training_sets.draw_counts.clear_cache()
-        independent._convolve.clear_cache()
+        jax.clear_caches()
 
     def set_to(numbers):
         monkeypatch.setenv("JAXBN_CHUNK_ELEMENTS", str(numbers))
@@ -237,9 +231,7 @@ def wide_scoring(set_chunk):
     from jaxbn.inference import scoring
 
     set_chunk(2**25)
-    scoring.score.clear_cache()
-    yield scoring
-    scoring.score.clear_cache()
+    return scoring
 
 
 def test_scoring_neither_branches_nor_copies_rows_to_the_host(wide_scoring, monkeypatch):

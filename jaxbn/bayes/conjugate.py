@@ -23,6 +23,7 @@ from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import random, safe
 from jaxbn.numerics.beta import beta_ends
+from jaxbn.numerics.small_jobs import job_jit
 from jaxbn.numerics.spread import tail_of
 
 if TYPE_CHECKING:
@@ -298,7 +299,7 @@ def _counts_of(structure: Structure, data: Int[ArrayLike, "rows variables"] | Co
     return count(structure, data).cells
 
 
-@partial(jax.jit, static_argnames="draws")
+@partial(job_jit, static_argnames="draws")
 def _log_sample(key: PRNGKeyArray, rows: TableRows, concentration: Array, draws: int) -> Float[Array, "draws cells"]:
     """Draws each table row as independent Gamma variables over their sum, in logarithms throughout."""
     shapes = jnp.broadcast_to(concentration[:, None], (len(concentration), draws))
@@ -307,7 +308,7 @@ def _log_sample(key: PRNGKeyArray, rows: TableRows, concentration: Array, draws:
     return (logs - jnp.log(rows.total(jnp.exp(logs)))).T
 
 
-@jax.jit
+@job_jit
 def _positive_exp(logs: Float[Array, "..."]) -> Float[Array, "..."]:
     return jnp.maximum(jnp.exp(logs), jnp.finfo(logs.dtype).tiny)
 

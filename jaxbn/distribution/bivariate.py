@@ -17,6 +17,7 @@ from jaxbn.errors import JaxbnError, TooLargeError, check_count
 from jaxbn.learning.counts import check_n
 from jaxbn.numerics import binomial, safe
 from jaxbn.numerics.chunks import chunk_size, split
+from jaxbn.numerics.small_jobs import job_jit
 
 MAX_TABLE_N = 8000
 """The whole table has (n + 1)**2 entries, which at this n take 256 MB in float32."""
@@ -204,7 +205,7 @@ def ratio_histogram(r: ArrayLike, p: ArrayLike, n: int, bins: int) -> Float[Arra
     return _histograms(r.ravel(), p.ravel(), n, bins).reshape(*r.shape, bins)
 
 
-@partial(jax.jit, static_argnames=("n", "bins"))
+@partial(job_jit, static_argnames=("n", "bins"))
 def _histograms(r: Float[Array, "terms"], p: Float[Array, "terms"], n: int, bins: int) -> Float[Array, "terms bins"]:
     points = min(n + 1, 6 * math.isqrt(n) + 26)  # This is enough for `window` to miss no count.
     size = chunk_size(points, points)

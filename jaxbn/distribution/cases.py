@@ -10,12 +10,13 @@ from jaxtyping import Bool, Int
 
 from jaxbn.errors import JaxbnError, not_found
 from jaxbn.inference.plan import pruned_plan
-from jaxbn.inference.scoring import predict_proba
+from jaxbn.inference.scoring import predict_proba, work_to_score
 from jaxbn.model.encoding import checked, encode_on_host
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.model.values import match
 from jaxbn.numerics import safe
+from jaxbn.numerics.small_jobs import job_of
 
 
 def read_cases(network: Network, target: str, case: Any) -> tuple[Int[np.ndarray, "cases variables"], bool]:
@@ -42,7 +43,7 @@ def read_cases(network: Network, target: str, case: Any) -> tuple[Int[np.ndarray
     data[:, structure.index(target)] = -1
     probs = safe.concrete(network.probs)
     if probs is not None and not probs.all():  # Only a network with zeros can rule a case out.
-        with jax.ensure_compile_time_eval():
+        with jax.ensure_compile_time_eval(), job_of(work_to_score(structure, target, data)):
             impossible = np.flatnonzero(np.isnan(predict_proba(network, target, data)[:, 0]))
         if len(impossible):
             subject = "The case" if single else f"Case {impossible[0] + 1} (counting from 1)"

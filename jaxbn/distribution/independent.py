@@ -13,11 +13,13 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxbn.distribution.bivariate import ratio_histogram, window
 from jaxbn.distribution.result import ROUNDING, SamplingDistribution, bin_of
+from jaxbn.distribution.splitting import VALUES_PER_SPLIT
 from jaxbn.distribution.terms import OrderedTerms
 from jaxbn.errors import JaxbnError, TooLargeError
 from jaxbn.model.layout import strides_of
 from jaxbn.numerics import random, safe
 from jaxbn.numerics.chunks import chunk_size, split
+from jaxbn.numerics.small_jobs import job_jit
 
 MAX_COMBINATIONS = 2**27
 """Enumeration visits bins**terms combinations, so this bounds its time. It admits five terms in 40 bins."""
@@ -27,6 +29,14 @@ GRID = 2**15
 """Convolution uses this many log-odds. More would resolve them more finely, but each term costs an FFT this long."""
 WINDOW = 128
 """Convolution lets at most this many values stand for a count. A term costs its square, whatever N is."""
+
+
+def work_of(method: str, terms: OrderedTerms, n: int, bins: int, draws: int) -> int:
+    """About how much work one of these methods is. A binomial probability costs about as much as a draw."""
+    if method == "convolution":
+        return len(terms.labels) * VALUES_PER_SPLIT * (WINDOW**2 + GRID)
+    combinations = draws if method == "p_matrix" else bins ** len(terms.labels)
+    return len(terms.labels) * (VALUES_PER_SPLIT * 36 * n + combinations)  # See `MAX_BINNED` for the 36.
 
 
 def by_enumeration(terms: OrderedTerms, n: int, bins: int) -> SamplingDistribution:
@@ -40,7 +50,7 @@ def by_enumeration(terms: OrderedTerms, n: int, bins: int) -> SamplingDistributi
     return SamplingDistribution("enumeration", values, masses, undefined=_degenerate_chances(terms, n)[-1])
 
 
-@jax.jit
+@job_jit
 def _enumerate(terms: OrderedTerms, p_matrix: Float[Array, "terms bins"]) -> tuple[Array, Array]:
     """Returns the mean estimate and the mass of the combinations in each slice of [0, 1]."""
     n_terms, bins = p_matrix.shape
@@ -72,7 +82,7 @@ def by_p_matrix(key: PRNGKeyArray, terms: OrderedTerms, n: int, bins: int, draws
     return SamplingDistribution("p_matrix", values, masses=None, undefined=_degenerate_chances(terms, n)[-1])
 
 
-@partial(jax.jit, static_argnames="draws")
+@partial(job_jit, static_argnames="draws")
 def _draw(key: Array, terms: OrderedTerms, p_matrix: Float[Array, "terms bins"], draws: int) -> Float[Array, "draws"]:
     n_terms, bins = p_matrix.shape
     cumulative = jnp.cumsum(p_matrix, 1)
@@ -87,7 +97,7 @@ def _draw(key: Array, terms: OrderedTerms, p_matrix: Float[Array, "terms bins"],
     return lax.map(draw_chunk, jnp.arange(-(-draws // size))).ravel()[:draws]
 
 
-@jax.jit
+@job_jit
 def _degenerate_chances(terms: OrderedTerms, n: Int[Array, ""]) -> Float[Array, "3"]:
     """Returns the chances that an unsmoothed estimate is 0, 1 and 0/0.
 
@@ -123,7 +133,7 @@ def by_convolution(terms: OrderedTerms, n: int, prior: float) -> SamplingDistrib
     return SamplingDistribution("convolution", *_convolve(terms, n, prior))
 
 
-@jax.jit
+@job_jit
 def _convolve(terms: OrderedTerms, n: Int[Array, ""], prior: Float[Array, ""]) -> tuple[Array, Array, Array]:
     """Returns the values, which are 0, the grid and 1; their masses; and the chance of 0/0."""
     dtype = terms.r.dtype

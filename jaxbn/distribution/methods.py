@@ -1,13 +1,14 @@
 """`sampling_distribution`, which checks a question and hands it to the chosen method."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxbn.distribution import independent, simulation, summary
 from jaxbn.distribution.cases import read_case, read_cases
@@ -22,6 +23,7 @@ from jaxbn.model.encoding import state_index
 from jaxbn.model.network import Network
 from jaxbn.numerics import devices, safe
 from jaxbn.numerics.chunks import Progress
+from jaxbn.numerics.small_jobs import job_jit, job_of
 
 METHODS = ("simulation", "convolution", "p_matrix", "enumeration", "plain")
 """The first and the last simulate whole training sets. The other three take the terms as independent."""
@@ -124,31 +126,40 @@ def sampling_distribution(
             reduce = method == "simulation" and draws * per_draw > MOST_KEPT and draws > summary.BINS
         check_results(summary.BINS if reduce else draws, per_draw)
         mesh = devices.flat(mesh)
-        if reduce:
-            result = summary.summarise(key, *simulation.prepare(*query), draws, mesh, progress)
-        else:
-            if method == "plain":
-                values = simulation.simulate_plainly(key, *query)
-            else:
-                values = simulation.simulate(key, *simulation.prepare(*query), draws, mesh)
-            result = SamplingDistribution(method, jnp.moveaxis(values, 0, -1), None, jnp.isnan(values).mean(0))
         # The axis of cases or of classes is dropped if only one was asked for.
-        return jax.tree.map(lambda x: x[0 if single_case else slice(None), slice(None) if state is None else 0], result)
+        dropped = (0,) * single_case + (1,) * (state is not None)
+        if method == "plain":
+            return _of_estimates(method, simulation.simulate_plainly(key, *query), dropped)
+        sampler, estimator = simulation.prepare(*query)
+        if reduce:
+            result = summary.summarise(key, sampler, estimator, draws, mesh, progress)
+            return jax.tree.map(lambda x: x.squeeze(dropped), result)
+        with job_of(draws * (sampler.work + estimator.work)):
+            return _of_estimates(method, simulation.simulate(key, sampler, estimator, draws, mesh), dropped)
 
     if state is None:
         raise JaxbnError(f"Method {method!r} takes one state; simulation takes every class at once.")
-    terms = ordered_terms(network, target, state, case)
-    if method == "convolution":
-        result = independent.by_convolution(terms, n, prior)
-    elif safe.concrete(prior) != 0:
+    if method != "convolution" and safe.concrete(prior) != 0:
         raise JaxbnError(f"Method {method!r} has no prior, as in the paper; use simulation or convolution.")
-    elif method == "enumeration":
-        result = independent.by_enumeration(terms, n, bins)
-    else:
-        check_results(draws, 1)
-        result = independent.by_p_matrix(_required_key(key, method), terms, n, bins, draws)
+    terms = ordered_terms(network, target, state, case)
+    with job_of(independent.work_of(method, terms, n, bins, draws)):
+        if method == "convolution":
+            result = independent.by_convolution(terms, n, prior)
+        elif method == "enumeration":
+            result = independent.by_enumeration(terms, n, bins)
+        else:
+            check_results(draws, 1)
+            result = independent.by_p_matrix(_required_key(key, method), terms, n, bins, draws)
     code = state_index(network.structure, target, state)
     return replace(result, question=Question.of(network, target, code, read_case(network, target, case), n, prior))
+
+
+@partial(job_jit, static_argnames=("method", "dropped"))
+def _of_estimates(
+    method: str, estimates: Float[Array, "draws cases classes"], dropped: tuple[int, ...]
+) -> SamplingDistribution:
+    values = jnp.moveaxis(estimates, 0, -1).squeeze(dropped)
+    return SamplingDistribution(method, values, None, jnp.isnan(values).mean(-1))
 
 
 def _required_key(key: PRNGKeyArray | None, method: str) -> PRNGKeyArray:

@@ -1,7 +1,8 @@
 """The result of `sampling_distribution`, with its summaries."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 
 import jax
 import jax.numpy as jnp
@@ -14,11 +15,14 @@ from jaxbn.distribution.error_bound import ErrorBound, bounds_from_band
 from jaxbn.distribution.question import Question
 from jaxbn.errors import JaxbnError, check_count, check_level, check_share
 from jaxbn.numerics import safe
+from jaxbn.numerics.small_jobs import job_jit, job_of
 
 ROUNDING = 1e-6
 """Estimates such as 3/4 fall exactly on a bin's edge. This relative margin keeps rounding from moving them off it."""
 QUANTILE_BAND = 0.1
 """A quantile's gradient is averaged over this share of its tail, to either side. More is smoother, but less local."""
+SORTING_WORK = 2**8
+"""Summaries count this much work for each value, since most of them sort the values."""
 BOUND_DRAWS = 200_000
 """An error bound simulates this many training sets, which puts its ends 0.0033 from the distance that they show."""
 
@@ -63,8 +67,7 @@ class SamplingDistribution:
         Returns:
             The mean for each case and class.
         """
-        values, masses = self._atoms()
-        return (values * masses).sum(-1) / masses.sum(-1)
+        return self._summary(_mean)
 
     def std(self) -> Float[Array, "..."]:
         """Computes the estimate's standard deviation.
@@ -72,8 +75,7 @@ class SamplingDistribution:
         Returns:
             The standard deviation for each case and class.
         """
-        values, masses = self._atoms()
-        return jnp.sqrt(((values - self.mean()[..., None]) ** 2 * masses).sum(-1) / masses.sum(-1))
+        return self._summary(_std)
 
     def cdf(self, x: Float[ArrayLike, "..."]) -> Float[Array, "..."]:
         """Computes P(estimate <= x).
@@ -84,9 +86,7 @@ class SamplingDistribution:
         Returns:
             The probabilities. The axes of `x` come last.
         """
-        points = jnp.asarray(x, self.values.dtype)
-        nudged = points + ROUNDING * jnp.minimum(points, 1 - points)
-        return _cdf(*self._flat_atoms(), nudged.ravel()).reshape(self.values.shape[:-1] + points.shape)
+        return self._summary(_cdf, jnp.asarray(x, self.values.dtype))
 
     def quantile(self, q: Float[ArrayLike, "..."]) -> Float[Array, "..."]:
         """Finds the least value whose `cdf` reaches `q`.
@@ -104,12 +104,8 @@ class SamplingDistribution:
             JaxbnError: If `q` does not lie from 0 to 1.
         """
         check_probabilities("A quantile", q)
-        shares = jnp.asarray(q, self.values.dtype)
-        quantiles = _quantile(*self._flat_atoms(), shares.ravel())
-        if isinstance(self.masses, jax.core.Tracer):
-            smooth = _mean_of_near_quantiles(*self._flat_atoms(), shares.ravel())
-            quantiles = jax.lax.stop_gradient(quantiles) + (smooth - jax.lax.stop_gradient(smooth))
-        return quantiles.reshape(self.values.shape[:-1] + shares.shape)
+        quantile = _smooth_quantile if isinstance(self.masses, jax.core.Tracer) else _quantile
+        return self._summary(quantile, jnp.asarray(q, self.values.dtype))
 
     def interval(self, level: float = 0.95) -> tuple[Float[Array, "..."], Float[Array, "..."]]:
         """Finds the equal-tailed interval: eq. 30 of Egmont-Petersen, Feelders and Baesens (2005).
@@ -122,7 +118,8 @@ class SamplingDistribution:
         """
         check_level(level)
         ends = self.quantile(np.array([1 - level, 1 + level]) / 2)
-        return ends[..., 0], ends[..., 1]
+        lower, upper = jnp.unstack(ends, axis=-1)
+        return lower, upper
 
     def histogram(self, bins: int = 40) -> Float[Array, "... bins"]:
         """Sums the distribution into equal bins on [0, 1], closed on the left, and the last on both sides.
@@ -133,10 +130,7 @@ class SamplingDistribution:
         Returns:
             Each bin's probability, along the last axis.
         """
-        bins = check_count(bins, "bins")
-        values, masses = self._flat_atoms()
-        sums = jax.vmap(lambda mass, value: jax.ops.segment_sum(mass, bin_of(value, bins), bins))(masses, values)
-        return (sums / sums.sum(1, keepdims=True)).reshape(*self.values.shape[:-1], bins)
+        return self._summary(_histogram_of(check_count(bins, "bins")))
 
     def error_bound(self, key: PRNGKeyArray, confidence: float = 0.95, draws: int = BOUND_DRAWS) -> ErrorBound:
         r"""Bounds how far a result of "convolution", "p_matrix" or "enumeration" is from the exact distribution.
@@ -188,7 +182,9 @@ class SamplingDistribution:
         is_defined = ~jnp.isnan(estimates)
         exact = SamplingDistribution("simulation", estimates, None, jnp.isnan(estimates).mean())
         fixed = jax.lax.stop_gradient(self)
-        points = jnp.sort(jnp.pad(jnp.concatenate([fixed._atoms()[0], exact._atoms()[0]]), 1, constant_values=(0, 1)))
+        points = jnp.sort(
+            jnp.pad(jnp.nan_to_num(jnp.concatenate([fixed.values, estimates]), nan=1), 1, constant_values=(0, 1))
+        )
         return bounds_from_band(points, (fixed.cdf(points), exact.cdf(points)), fixed.undefined, is_defined, confidence)
 
     def _repr_html_(self) -> str:
@@ -197,15 +193,43 @@ class SamplingDistribution:
         table = pd.DataFrame({name: np.ravel(column) for name, column in columns.items()})
         return f"<p>A sampling distribution, by {self.method}</p>{table.to_html(max_rows=20, index=len(table) > 1)}"
 
-    def _atoms(self) -> tuple[Float[Array, "... atoms"], Float[Array, "... atoms"]]:
-        """Returns the values and their masses, not normalised. An undefined value becomes a 1 with no mass."""
-        defined = ~jnp.isnan(self.values)
-        masses = jnp.where(defined, 1 if self.masses is None else self.masses, 0).astype(self.values.dtype)
-        return jnp.where(defined, self.values, 1), masses
+    def _summary(self, summarise: Callable[..., Array], *arguments: Array) -> Array:
+        with job_of(SORTING_WORK * self.values.size + sum(argument.size for argument in arguments)):
+            return _summarised(summarise, self.values, self.masses, arguments)
 
-    def _flat_atoms(self) -> tuple[Float[Array, "distributions atoms"], Float[Array, "distributions atoms"]]:
-        values, masses = self._atoms()
-        return values.reshape(-1, values.shape[-1]), masses.reshape(-1, values.shape[-1])
+
+@partial(job_jit, static_argnames="summarise")
+def _summarised(
+    summarise: Callable[..., Array], values: Array, masses: Array | None, arguments: tuple[Array, ...]
+) -> Array:
+    """Applies `summarise` to each distribution's values and their masses, which are not normalised.
+
+    An undefined value becomes a 1 with no mass.
+    """
+    defined = ~jnp.isnan(values)
+    masses = jnp.where(defined, 1 if masses is None else masses, 0).astype(values.dtype)
+    atoms = (array.reshape(-1, values.shape[-1]) for array in (jnp.where(defined, values, 1), masses))
+    summaries = jax.vmap(lambda values, masses: summarise(values, masses, *arguments))(*atoms)
+    return summaries.reshape(values.shape[:-1] + summaries.shape[1:])
+
+
+def _mean(values: Float[Array, "atoms"], masses: Float[Array, "atoms"]) -> Float[Array, ""]:
+    return (values * masses).sum() / masses.sum()
+
+
+def _std(values: Float[Array, "atoms"], masses: Float[Array, "atoms"]) -> Float[Array, ""]:
+    return jnp.sqrt(_mean((values - _mean(values, masses)) ** 2, masses))
+
+
+@cache
+def _histogram_of(bins: int) -> Callable[[Array, Array], Float[Array, "bins"]]:
+    """The function from atoms to their histogram. It is the same object each time, so `jit` finds its kernel again."""
+
+    def histogram(values: Float[Array, "atoms"], masses: Float[Array, "atoms"]) -> Float[Array, "bins"]:
+        sums = jax.ops.segment_sum(masses, bin_of(values, bins), bins)
+        return sums / sums.sum()
+
+    return histogram
 
 
 def bin_of(values: Float[Array, "..."], bins: int) -> Int[Array, "..."]:
@@ -219,15 +243,12 @@ def _sorted(values: Float[Array, "atoms"], masses: Float[Array, "atoms"]) -> tup
     return values, jax.lax.cummax(jnp.where(masses > 0, jnp.cumsum(masses), 0))
 
 
-@jax.jit
-@partial(jax.vmap, in_axes=(0, 0, None))
 def _cdf(values: Float[Array, "atoms"], masses: Float[Array, "atoms"], points: Array) -> Float[Array, "points"]:
     values, cumulative = _sorted(values, masses)
-    return jnp.pad(cumulative, (1, 0))[jnp.searchsorted(values, points, side="right")] / cumulative[-1]
+    nudged = points + ROUNDING * jnp.minimum(points, 1 - points)
+    return jnp.pad(cumulative, (1, 0))[jnp.searchsorted(values, nudged, side="right")] / cumulative[-1]
 
 
-@jax.jit
-@partial(jax.vmap, in_axes=(0, 0, None))
 def _quantile(values: Float[Array, "atoms"], masses: Float[Array, "atoms"], shares: Array) -> Float[Array, "shares"]:
     values, cumulative = _sorted(values, masses)
     # The floor makes quantile 0 the least value that has some mass.
@@ -235,7 +256,12 @@ def _quantile(values: Float[Array, "atoms"], masses: Float[Array, "atoms"], shar
     return jnp.where(cumulative[-1] > 0, values[jnp.searchsorted(cumulative, wanted)], jnp.nan)
 
 
-@partial(jax.vmap, in_axes=(0, 0, None))
+def _smooth_quantile(values: Float[Array, "atoms"], masses: Float[Array, "atoms"], shares: Array) -> Array:
+    """The quantiles, with the gradient of the mean of those near them."""
+    smooth = _mean_of_near_quantiles(values, masses, shares)
+    return _quantile(*jax.lax.stop_gradient((values, masses, shares))) + (smooth - jax.lax.stop_gradient(smooth))
+
+
 def _mean_of_near_quantiles(values: Float[Array, "atoms"], masses: Float[Array, "atoms"], shares: Array) -> Array:
     """Averages the quantile function over a band around each share. That is continuous in the masses."""
     values, masses = jax.lax.sort((values, masses / masses.sum()), num_keys=1)

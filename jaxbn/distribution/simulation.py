@@ -29,6 +29,7 @@ from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
 from jaxbn.numerics.chunks import chunk_size, is_wide, join
+from jaxbn.numerics.small_jobs import job_jit
 
 
 @jax.tree_util.register_dataclass
@@ -52,6 +53,14 @@ class Estimator:
         groups = (masks[:1], data[None]) if (masks == masks[0]).all() else (masks, data[:, None])
         direct = blanket(structure, target)
         return cls(structure, classes, groups, prior, direct, route=route_for(structure, target, data, None))
+
+    @property
+    def work(self) -> int:
+        """The work of estimating from one training set."""
+        _, cases = self.groups
+        return cases.size + len(cases) * (
+            self.structure.cells + (cases.shape[1] * self.route.circuit.slots if self.route else 0)
+        )
 
     def __call__(self, counts: Int[Array, "draws cells"]) -> Float[Array, "draws cases classes"]:
         probs = estimate(Counts(self.structure, counts), self.prior).probs.T  # The draws stay along the last axis.
@@ -92,7 +101,7 @@ def prepare(
     return sampler, estimator
 
 
-@partial(jax.jit, static_argnames=("draws", "mesh"))
+@partial(job_jit, static_argnames=("draws", "mesh"))
 def simulate(key: PRNGKeyArray, sampler: CountSampler, estimator: Estimator, draws: int, mesh: Mesh | None) -> Array:
     """Returns the estimates `[draws, cases, classes]` from so many training sets."""
     return over_training_sets(key, sampler, draws, estimator, mesh)

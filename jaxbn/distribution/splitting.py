@@ -32,6 +32,8 @@ MAX_SPLITS = 2**21
 """Each split is an instruction that is built on the host and kept. Past this many, rows are drawn instead."""
 MANY_DRAWS = 2**22
 """From so many binomial draws on, a CPU takes the sampler that is slower to compile and faster to run."""
+VALUES_PER_SPLIT = 20
+"""One binomial draw costs about as much as drawing and counting this many values."""
 NOWHERE = 2**31 - 1
 """This pads a list of destinations. It lies past every slot, so what is added to it is dropped."""
 
@@ -64,6 +66,11 @@ class Splitter:
     chances: Float[Array, "2 splits+1"]
     """Each split's chances of success and of failure. Both are kept, since 1 - p would round a small one away."""
     n: Int[Array, ""]
+
+    @property
+    def work(self) -> int:
+        """The work of drawing one training set."""
+        return VALUES_PER_SPLIT * self.program.splits.size
 
     def draw(self, key: PRNGKeyArray) -> Int[Array, "batch cells"]:
         raw_key = random.raw_key_of(key)

@@ -6,16 +6,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from jaxbn.distribution.bivariate import ratio_histogram
 from jaxbn.distribution.cases import read_case, relevant_tables
 from jaxbn.errors import JaxbnError, listing, probability_of
-from jaxbn.inference.marginals import family_marginals, joined, tables_of
+from jaxbn.inference.marginals import family_marginals, joined, junction_tree, tables_of
 from jaxbn.model.counted_tables import check_counted
 from jaxbn.model.encoding import state_index
 from jaxbn.model.network import Network
+from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
+from jaxbn.numerics.small_jobs import job_jit, job_of
 
 DEFAULT_BINS = 40
 """The paper uses this many bins in its experiments. Enumeration's time grows as a power of it."""
@@ -100,33 +102,49 @@ def ordered_terms(network: Network, target: str, state: Any, case: Any) -> Order
     if len(classes) < 2:
         raise JaxbnError(f"The target {target!r} has only one state.")
     order = [chosen, *(c for c in range(len(classes)) if c != chosen)]
-    tables = {factor.scope[-1]: factor.values for factor in tables_of(network, names)}
-    marginals = family_marginals(network, names)
-
-    def cell_of(name: str, c: int) -> tuple[int, ...]:
-        """Returns the case's cell in a variable's table, if its class is c."""
-        return tuple(c if member == target else row[structure.index(member)] for member in structure.family(name))
 
     def label(name: str, c: int, *conditions: str) -> str:
-        members = zip(structure.family(name), cell_of(name, c), strict=True)
+        members = zip(structure.family(name), _cell_of(structure, name, target, row, c), strict=True)
         *given, event = (f"{member}={structure.states[member][code]}" for member, code in members)
         return probability_of(event, [*given, *conditions])
 
-    terms = []  # Each has its label, its variable's number of states, r and p.
-    parents = cell_of(target, chosen)[:-1]
-    for k, c in enumerate(order[:-1]):
-        remaining = tables[target][parents][np.array(order[k:])].sum()
-        r = tables[target][cell_of(target, c)] / (remaining + (remaining == 0))
-        not_earlier = (f"not {classes[other]}" for other in order[:k])
-        terms.append((label(target, c, *not_earlier), len(classes), r, marginals[target][parents].sum() * remaining))
+    children = [name for name in names if name != target]
+    labels = [label(target, c, *(f"not {classes[other]}" for other in order[:k])) for k, c in enumerate(order[:-1])]
+    labels += [label(name, c) for c in order for name in children]
+    states = [len(classes)] * (len(classes) - 1) + [len(structure.states[name]) for name in children] * len(classes)
+    values_of = _traced_values if isinstance(network.probs, jax.core.Tracer) else _values
+    with job_of(sum(junction_tree(structure, names).plan.sizes)):
+        r, p = values_of(network, target, names, row, np.array(order))
+    return OrderedTerms(tuple(labels), tuple(states), classes=len(classes), r=r, p=p)
+
+
+def _cell_of(structure: Structure, name: str, target: str, row: Any, c: Any) -> tuple[Any, ...]:
+    """Returns a case's cell in a variable's table, if its class is c."""
+    return tuple(c if member == target else row[structure.index(member)] for member in structure.family(name))
+
+
+def _values(
+    network: Network, target: str, names: tuple[str, ...], row: Int[Any, "variables"], order: Int[Any, "classes"]
+) -> tuple[Float[Array, "terms"], Float[Array, "terms"]]:
+    """Returns each term's r and p, from the tables of these `names`, with the classes in this `order`."""
+    structure = network.structure
+    tables = {factor.scope[-1]: factor.values for factor in tables_of(network, names)}
+    marginals = family_marginals(network, names)
+    parents = _cell_of(structure, target, target, row, 0)[:-1]
+    shares = tables[target][parents][order]
+    remaining = shares[::-1].cumsum()[:0:-1]
+    all_r = [shares[:-1] / (remaining + (remaining == 0).astype(remaining.dtype))]
+    all_p = [marginals[target][parents].sum() * remaining]
     for c in order:
         for name in (name for name in names if name != target):
-            cell = cell_of(name, c)
-            p = marginals[name][cell[:-1]].sum()
-            terms.append((label(name, c), len(structure.states[name]), tables[name][cell], p))
-    labels, states, all_r, all_p = zip(*terms, strict=True)
-    r, p = (jnp.minimum(jnp.asarray(joined(values)), 1) for values in (all_r, all_p))  # Rounding may pass 1.
-    return OrderedTerms(labels, states, classes=len(classes), r=r, p=p)
+            cell = _cell_of(structure, name, target, row, c)
+            all_r.append(tables[name][cell])
+            all_p.append(marginals[name][cell[:-1]].sum())
+    r, p = (jax.device_put(joined(values).clip(max=1)) for values in (all_r, all_p))  # Rounding may pass 1.
+    return r, p
+
+
+_traced_values = job_jit(_values, static_argnames=("target", "names"))
 
 
 def p_matrix(

@@ -11,7 +11,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from jaxbn.distribution.needed_counts import NeededCounts, needed_counts
-from jaxbn.distribution.splitting import MAX_SPLITS, Splitter, splits_needed, splitter
+from jaxbn.distribution.splitting import MAX_SPLITS, VALUES_PER_SPLIT, Splitter, splits_needed, splitter
 from jaxbn.errors import JaxbnError, TooLargeError, check_count
 from jaxbn.inference.marginals import joined, tables_of
 from jaxbn.inference.sampling import sample
@@ -19,13 +19,12 @@ from jaxbn.learning.counts import Counts, check_n, count
 from jaxbn.model.network import Network
 from jaxbn.numerics import devices
 from jaxbn.numerics.chunks import chunk_size, join
+from jaxbn.numerics.small_jobs import job_jit, job_of
 
 MAX_RESULTS = 2**27
 """This bounds the memory of a result: so many numbers take 512 MB in 32 bits."""
 MAX_VALUES = 2**36
 """This bounds the time of drawing rows, which grows as the training sets times their rows times the variables."""
-VALUES_PER_SPLIT = 20
-"""One binomial draw costs about as much as drawing and counting this many values."""
 
 
 @jax.tree_util.register_dataclass
@@ -37,6 +36,11 @@ class RowSampler:
     n: int = field(metadata={"static": True})
     batch: int = field(metadata={"static": True})
     network: Network
+
+    @property
+    def work(self) -> int:
+        """The work of drawing one training set."""
+        return self.n * len(self.network.structure.variables)
 
     def draw(self, key: PRNGKeyArray) -> Int[Array, "batch cells"]:
         counted = self.needed.structure
@@ -158,9 +162,10 @@ def simulate_counts(key: PRNGKeyArray, network: Network, n: int, draws: int, *, 
     # Batches that come out even spare a copy of the whole result.
     even = (batch for batch in range(sampler.batch, sampler.batch // 2, -1) if draws % batch == 0)
     sampler = replace(sampler, batch=next(even, sampler.batch))
-    return Counts(structure, draw_counts(key, sampler, draws, devices.flat(mesh)))
+    with job_of(draws * sampler.work):
+        return Counts(structure, draw_counts(key, sampler, draws, devices.flat(mesh)))
 
 
-@partial(jax.jit, static_argnames=("draws", "mesh"))
+@partial(job_jit, static_argnames=("draws", "mesh"))
 def draw_counts(key: Array, sampler: CountSampler, draws: int, mesh: Mesh | None = None) -> Int[Array, "draws cells"]:
     return over_training_sets(key, sampler, draws, lambda counts: counts, mesh)

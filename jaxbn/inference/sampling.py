@@ -19,6 +19,7 @@ from jaxbn.model.network import Network, single
 from jaxbn.numerics import alias, random
 from jaxbn.numerics.chunks import is_wide, join, map_blocks
 from jaxbn.numerics.selection import take
+from jaxbn.numerics.small_jobs import job_jit
 
 BLOCK = 4160
 """Each random stream gives so many rows. The number is fixed, so that a key gives the same rows in both shapes. It is
@@ -93,7 +94,7 @@ def sample(
     return _sample(key, single(network), layout(structure).rows, order, factors, n, widest)
 
 
-@partial(jax.jit, static_argnames=("n", "widest"))
+@partial(job_jit, static_argnames=("n", "widest"))
 def _sample(
     key: PRNGKeyArray, probs: Array, rows: TableRows, order: Order, factors: Factors | None, n: int, widest: int
 ) -> Int[Array, "rows variables"]:

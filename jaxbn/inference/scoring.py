@@ -14,6 +14,7 @@ from jaxtyping import ArrayLike, Float, Int
 
 from jaxbn.inference.blanket import Blanket, Columns, Scores, blanket
 from jaxbn.inference.gaps import both_logs, sum_gaps
+from jaxbn.inference.plan import full_plan
 from jaxbn.inference.problem import read_joint, read_log_proba, solve_for_classes
 from jaxbn.inference.routing import Route, route_for, route_for_traced, summary
 from jaxbn.inference.soft import SoftEvidence
@@ -25,6 +26,7 @@ from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
 from jaxbn.numerics.chunks import bucket, chunk_size, is_wide, join, map_chunks, split
 from jaxbn.numerics.selection import counting_sort
+from jaxbn.numerics.small_jobs import job_jit
 
 FEWEST_APART = 1024
 """On an accelerator a way takes at least so many rows, since fewer would be no quicker."""
@@ -142,6 +144,14 @@ def predict_log_proba(
     return _predicted(Partial(log_proba_of), network, target, data, missing)
 
 
+def work_to_score(structure: Structure, target: str, data: Int[np.ndarray, "rows variables"]) -> int:
+    """About how much work it is to score these rows under one network."""
+    gaps = data < 0
+    gaps[:, structure.index(target)] = False
+    to_sum = int(gaps.any(1).sum())
+    return data.size + (to_sum and to_sum * full_plan(structure, target).cells)
+
+
 def _proba_of(scores: Float[Array, "rows classes 1"]) -> Float[Array, "rows classes"]:
     return safe.softmax(scores[..., 0], 1)
 
@@ -212,7 +222,7 @@ def prepared(
     return rows, blanket(structure, target), route_for(structure, target, known_rows, probs)
 
 
-@partial(jax.jit, static_argnames="beyond")
+@partial(job_jit, static_argnames="beyond")
 def score(
     finish: Callable[[Scores], Any],
     probs: Array | Logs,
@@ -225,7 +235,7 @@ def score(
 
     A CPU chooses the way for each chunk as it comes. On an accelerator each such choice would wait for the host, so
     each way has a loop of its own. At most so many rows are `beyond` each way but the last. If that is not known, all
-    rows take the last way.
+    rows take the last way there. They do so on any device if all are `beyond`.
     """
     logs = jnp.atleast_2d(probs.values).T if isinstance(probs, Logs) else safe.log(jnp.atleast_2d(probs).T)
     rows = len(data)
@@ -251,7 +261,7 @@ def score(
     cells_per_row = max(entries.shape[1] * draws, data.shape[1])
 
     def look_up_all(data: Int[Array, "rows variables"]) -> Any:
-        return map_chunks(look_up, data, chunk_size(len(data), cells_per_row // (2 if draws == 1 else 1)))
+        return _by_chunk(look_up, data, chunk_size(len(data), cells_per_row // (2 if draws == 1 else 1)))
 
     if route is None:
         return look_up_all(data)
@@ -264,35 +274,42 @@ def score(
     def by_route(route: Route) -> Callable[[Array], Any]:
         beside_entries = route.beside.arrange(logs)
 
-        @jax.checkpoint  # A gradient recomputes each chunk's slots, and so need not keep those of all chunks.
         def sum_out(chunk: Int[Array, "rows variables"]) -> Any:
             columns = chunk.T.astype(jnp.int32)
             scores = route.beside.score(beside_entries, columns) + sum_gaps(route.circuit, circuit_logs, columns)
             return rule_out_and_finish(scores, columns)
 
-        return sum_out
+        # A gradient recomputes each chunk's slots, and so need not keep those of all chunks.
+        return sum_out if chunk_rows(route, rows) == rows else jax.checkpoint(sum_out)
 
     def chunk_rows(route: Route, rows: int) -> int:
         # The circuit's slots count for an eighth. That takes more memory, but gives each instruction more rows.
         return chunk_size(rows, max(cells_per_row, route.circuit.slots * draws // 8))
 
     def sum_out_all(route: Route, data: Int[Array, "rows variables"]) -> Any:
-        return map_chunks(by_route(route), data, chunk_rows(route, len(data)))
+        return _by_chunk(by_route(route), data, chunk_rows(route, len(data)))
 
-    if is_wide() and (not beyond or beyond[-1] == rows):
+    if beyond[-1:] == (rows,) or (is_wide() and not beyond):
         return sum_out_all(route, data)
 
     # Each way serves the rows of those before it too. Rows are grouped by their way, so that few chunks are costly.
     routes = [route] if route.shortcut is None else [route.shortcut.route, route]
     way_of_row = route.ways(data)
+    ways = [look_up, *map(by_route, routes)]
+    size = chunk_rows(route, rows)
+    if size == rows and not is_wide():
+        return lax.switch(way_of_row.max(), ways, data)
     order, inverse_order = counting_sort(way_of_row, 1 + len(routes))
     if is_wide():
         loops: list[Callable[[Array], Any]] = [look_up_all, *(partial(sum_out_all, way) for way in routes)]
         groups = jnp.split(data[order], [rows - count for count in beyond])
         results = [loop(group) for loop, group in zip(loops, groups, strict=True) if len(group)]
         return jax.tree.map(lambda *parts: jnp.concatenate(parts)[inverse_order], *results)
-    ways = [look_up, *map(by_route, routes)]
-    size = chunk_rows(route, rows)
     chunks = split(way_of_row[order], size).max(1), split(data[order], size)
     results = lax.map(lambda chunk: lax.switch(chunk[0], ways, chunk[1]), chunks)
     return jax.tree.map(lambda result: join(result, rows)[inverse_order], results)
+
+
+def _by_chunk(work: Callable[[Array], Any], data: Int[Array, "rows variables"], size: int) -> Any:
+    """`map_chunks`, without a loop for a single chunk. A loop takes far longer to differentiate than its body."""
+    return work(data) if size == len(data) else map_chunks(work, data, size)

@@ -24,6 +24,7 @@ from jaxbn.model.network import Network
 from jaxbn.numerics import safe
 from jaxbn.numerics.beta import beta_ends, concentration_of
 from jaxbn.numerics.chunks import chunk_size, join, split
+from jaxbn.numerics.small_jobs import job_jit
 from jaxbn.numerics.spread import ByItem, Normal, Spread, tail_of
 
 ByClass = Float[Array, "rows classes"]
@@ -133,7 +134,7 @@ def _log_odds(scores: Float[Array, "rows classes 1"]) -> ByClass:
     return safe.log_odds(scores[..., 0], 1)
 
 
-@jax.jit
+@job_jit
 def _linearised(
     concentration: Float[Array, "cells"], rows: TableRows, data: Array, blanket: Blanket, route: Route | None
 ) -> Any:

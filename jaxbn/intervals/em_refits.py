@@ -29,6 +29,7 @@ from jaxbn.model.structure import Structure
 from jaxbn.numerics import random, safe
 from jaxbn.numerics.chunks import bucket
 from jaxbn.numerics.linear import dot
+from jaxbn.numerics.small_jobs import job_jit
 
 REFIT_WORK = 2**23
 """There are as many refits as sum over so many clique cells in one pass each. That takes a CPU a few seconds in all."""
@@ -86,7 +87,7 @@ def fitted_counts(plain: Counts, summed: SummedRows, prior: float) -> ByCell:
     return expected
 
 
-@jax.jit
+@job_jit
 def _fitted_counts(plain: Counts, summed: SummedRows, prior: Array) -> tuple[ByCell, Bool[Array, ""]]:
     structure = plain.structure
     counts = plain.cells.astype(float)
@@ -136,7 +137,7 @@ def _share_of(summed: SummedRows, plain: Counts) -> float:
     return float(cases.sum() / (cases.sum() + np.add.reduceat(counts, plain.structure.offsets).max()))
 
 
-@partial(jax.jit, static_argnames="most_rows")
+@partial(job_jit, static_argnames="most_rows")
 def _refits(
     key: PRNGKeyArray,
     plain: Counts,
@@ -211,7 +212,7 @@ def mixed(key: PRNGKeyArray, refits: Float[ArrayLike, "refits cells"], draws: in
     return jnp.abs(mean + dot(mixing, roots - mean) / chi) ** 3
 
 
-@partial(jax.jit, static_argnames=("target", "draws", "families"))
+@partial(job_jit, static_argnames=("target", "draws", "families"))
 def networks_of(
     key: PRNGKeyArray,
     refits: Float[ArrayLike, "refits cells"],

@@ -22,7 +22,7 @@ from jaxbn.intervals.normal import normal_ends
 from jaxbn.intervals.protocol import Cases, Function, Plausible, Training, traceable
 from jaxbn.learning.counts import count_quietly, estimate
 from jaxbn.learning.em import em
-from jaxbn.loglinear.settings import FEWEST_DRAWS
+from jaxbn.loglinear import settings
 from jaxbn.model.network import Network, single
 from jaxbn.model.structure import MAX_N, Structure
 from jaxbn.numerics import safe
@@ -132,7 +132,7 @@ class Reweighted:
         """The answer from the rows as they are, and from each reweighting of them."""
         task = self.task
         fit_key, weights_key = jax.random.split(self.key)
-        factors = jax.random.exponential(weights_key, (1 + FEWEST_DRAWS, len(task.data))).at[0].set(1)
+        factors = jax.random.exponential(weights_key, (1 + settings.current.fewest_draws, len(task.data))).at[0].set(1)
 
         def refit(factors: Float[Array, "rows"]) -> Array:
             return answer(fit_key, replace(task, weights=task.weights * factors))

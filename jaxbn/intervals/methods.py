@@ -3,16 +3,19 @@
 A method that no model has as its own imports what it needs when it runs, so that predicting does not load it.
 """
 
+import math
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from jaxbn.errors import JaxbnError, check_level, not_found
+from jaxbn.inference.plan import full_plan
 from jaxbn.inference.routing import declared_gaps
 from jaxbn.inference.scoring import Complete
 from jaxbn.intervals.drawn import DrawnNetworks
@@ -24,12 +27,18 @@ from jaxbn.learning.gaps import Dependence, biasing_gaps, notice_bias
 from jaxbn.model.encoding import checked
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
+from jaxbn.numerics.chunks import is_wide
+from jaxbn.numerics.small_jobs import job_of
 
 if TYPE_CHECKING:
     from jaxbn.bayes import Posterior, Samples
 
 METHODS: dict[str, NamedMethod] = {}
 """`register` fills this."""
+CELL_WORK = 80
+"""Drawing one cell of a plausible network is about as much work as looking up this many values."""
+SIDE_BY_SIDE = 1 / 4
+"""A value that is looked up for all draws side by side takes this share of the usual work for each."""
 
 
 def register(name: str, *, tuned: bool = False, is_default: bool = False, **options: Any) -> Callable[[Any], Any]:
@@ -265,10 +274,29 @@ def interval(
     check_level(level)
     structure.index(target)
     method = interval_method(method)
-    training = training_for(method, structure, data, prior, draws, missing)
+    rows = checked(structure, data)
     checked_cases: Any = checked(structure, cases)
-    ends, _ = run(method, key, training, target, checked_cases, level)
-    return ends.probabilities()
+    complete = is_complete(rows) and is_complete(checked_cases, but=structure.index(target))
+    with job_of(work_of(method, structure, target, len(rows) + len(checked_cases), complete, draws)):
+        training = training_for(method, structure, rows, prior, draws, missing)
+        ends, _ = run(method, key, training, target, checked_cases, level)
+        return ends.probabilities()
+
+
+def is_complete(rows: Int[ArrayLike, "rows variables"], but: int | tuple[()] = ()) -> bool:
+    """Whether the rows are on the host, or in its memory, and have no gap outside the column `but`."""
+    on_host = None if is_wide() else safe.concrete(rows)
+    return on_host is not None and bool(np.delete(on_host, but, 1).min(initial=0) >= 0)
+
+
+def work_of(method: Method, structure: Structure, target: str, rows: int, complete: bool, draws: int) -> float:
+    """About how much work a method does for so many training rows and cases. It is infinite where that is not known."""
+    if not isinstance(method, NamedMethod) or method.tuned or method.function is by_sampler:
+        return math.inf
+    if method.function is by_delta:  # It takes a gradient for each case, and draws nothing.
+        return rows * (structure.cells + (0 if complete else full_plan(structure, target).cells))
+    per_row = len(structure.variables) * SIDE_BY_SIDE if complete else full_plan(structure, target).cells
+    return draws * (CELL_WORK * structure.cells + rows * per_row)
 
 
 def training_for(

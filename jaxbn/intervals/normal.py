@@ -13,6 +13,7 @@ from jaxtyping import Float
 
 from jaxbn.inference.percentile import LogOdds, check_enough_draws, ranked_ends
 from jaxbn.numerics import random, safe
+from jaxbn.numerics.compiling import light_jit
 from jaxbn.numerics.linear import dot
 from jaxbn.numerics.spread import Normal, student_of, tail_of
 
@@ -36,7 +37,7 @@ class MarkovBound(NamedTuple):
         return LogOdds(lower, jnp.minimum(ends.upper, logit(jnp.minimum(most, 1))))
 
 
-@partial(jax.jit, static_argnames=("level", "draws"))
+@partial(light_jit, static_argnames=("level", "draws"))
 def normal_ends(
     scores: Float[Array, "rows classes"],
     errors: Float[Array, "rows #classes few"],
@@ -72,7 +73,7 @@ def normal_ends(
     return ends if bound is None else bound.applied(ends, odds, level)
 
 
-@partial(jax.jit, static_argnames=("level", "draws"))
+@partial(light_jit, static_argnames=("level", "draws"))
 def ends_around_first(
     scores: Float[Array, "rows classes networks"],
     remainder: Float[ArrayLike, "rows"],

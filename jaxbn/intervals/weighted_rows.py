@@ -28,6 +28,7 @@ from jaxbn.model.network import Network
 from jaxbn.numerics import random, safe
 from jaxbn.numerics.chunks import chunk_size, split
 from jaxbn.numerics.linear import dot
+from jaxbn.numerics.small_jobs import job_jit
 from jaxbn.numerics.spread import ByItem, Holding, Ranked, Spread, p_values
 
 NEAR = 0.01
@@ -150,7 +151,7 @@ def _log_odds(scores: Float[Array, "rows classes networks"]) -> Float[Array, "ro
     return safe.log_odds(scores, 1)
 
 
-@jax.jit
+@job_jit
 def _widened(lower: Array, upper: Array, counted_log_odds: Float[Array, "rows classes 2"]) -> LogOdds:
     near = math.log(NEAR / (1 - NEAR))
     smoothed, unsmoothed = jnp.moveaxis(counted_log_odds, -1, 0)
@@ -162,7 +163,7 @@ def _widened(lower: Array, upper: Array, counted_log_odds: Float[Array, "rows cl
     return LogOdds(lower, upper)
 
 
-@partial(jax.jit, static_argnames="draws")
+@partial(job_jit, static_argnames="draws")
 def _shared_weights(
     key: PRNGKeyArray,
     lookup: Lookup,
@@ -213,7 +214,7 @@ def thinned(raw_key: Array, weights: Weights, shapes: Float[Array, "cells"], les
     return weights * jnp.where(less[None] > 0, safe.divide(kept, kept + dropped), 1)
 
 
-@partial(jax.jit, static_argnames="families")
+@partial(job_jit, static_argnames="families")
 def _complete(
     key: PRNGKeyArray, groups: Groups, counts: Shaped[Array, "cells"], shared: Weights, prior: Array, families: int
 ) -> Weights:

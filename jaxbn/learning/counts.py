@@ -22,6 +22,7 @@ from jaxbn.model.structure import MAX_N, Structure
 from jaxbn.numerics import devices, safe
 from jaxbn.numerics.chunks import chunk_size, is_wide, map_chunks, split, starts
 from jaxbn.numerics.linear import dot
+from jaxbn.numerics.small_jobs import job_jit
 
 DEFAULT_PRIOR = 0.5
 """This is Jeffreys' prior. It moves an estimate little, but keeps a cell that no row reached from being impossible."""
@@ -196,7 +197,7 @@ def _add_at_once(totals: Real[Array, "cells"], entries: Int[Array, "tables rows"
     return totals + partial_sums.sum(0, dtype=totals.dtype)
 
 
-@partial(jax.jit, static_argnames=("cells", "mesh"))
+@partial(job_jit, static_argnames=("cells", "mesh"))
 def _count_by_table(lookup: Lookup, data: Array, weights: Array | None, cells: int, mesh: Mesh | None) -> Array:
     def add(totals: Real[Array, "cells"], chunk: Int[Array, "rows variables"], weights: Array) -> Array:
         if is_wide():
@@ -282,7 +283,7 @@ def estimate(counts: Counts, prior: Float[ArrayLike, "..."] = DEFAULT_PRIOR) -> 
     return Network(structure, _estimate(layout(structure).rows, counts.cells, prior))
 
 
-@jax.jit
+@job_jit
 def _estimate(rows: TableRows, counts: Real[Array, "... cells"], prior: Array) -> Float[Array, "... cells"]:
     dtype = counts.dtype if jnp.issubdtype(counts.dtype, jnp.floating) else jnp.result_type(float)
 

@@ -10,6 +10,8 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from jaxbn.numerics.small_jobs import job_jit
+
 MOST_LOG_ODDS = 50
 """Quantiles are found at log-odds no further from 0 than this, and then shifted by the rest."""
 NODES = 24
@@ -21,7 +23,7 @@ BISECTIONS = 14
 """They find a distance from the mode to within 1%, which is enough to start Newton's method or to end a sum."""
 
 
-@jax.jit
+@job_jit
 def beta_ends(log_odds: Array, concentration: Array, tail: ArrayLike) -> tuple[Array, Array]:
     """The ends, in log-odds, of the Beta whose mean has these log-odds, and whose two parameters have this sum.
 

@@ -18,6 +18,7 @@ from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import devices
 from jaxbn.numerics.chunks import Progress
+from jaxbn.numerics.small_jobs import job_of
 from jaxbn.studies import results
 from jaxbn.studies.arm import Arm
 from jaxbn.studies.cells import Runner
@@ -221,9 +222,14 @@ def coverage_study(
             progress(sum(done))
         for name, arm in arms.items():
             scorers = arm.scorers(level, int(draws), mesh)
+            # Networks of one graph share their programs, and so the whole design is one job.
+            work = (
+                len(arms) * replicates * sum(scorer.work(cell.n) for cell in cells[name] for scorer in scorers.values())
+            )
             for cell in cells[name]:
                 truths = {label: arm.truth_of(scorer, cell.n) for label, scorer in scorers.items()}
-                runner.run(cell, scorers, truths, tallies)
+                with job_of(work):
+                    runner.run(cell, scorers, truths, tallies)
             for its_prior, scorer, size in product(priors, scorers.values(), sizes):
                 blocks.append(arm.block(Cell(name, its_prior, size), scorer, tallies))
     return results.frame_of(blocks)

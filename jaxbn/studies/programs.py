@@ -10,6 +10,7 @@ import jax
 from jax.stages import Compiled
 
 from jaxbn.numerics.chunks import numbers_per_chunk
+from jaxbn.numerics.small_jobs import job_options
 
 MOST_KEPT = 32
 """The number of programs that outlast their study. Each holds memory maps, of which a process has a limited number."""
@@ -51,7 +52,8 @@ class Programs:
         """
         leaves, tree = jax.tree.flatten(arguments)
         types = tuple((jax.typeof(leaf), getattr(leaf, "sharding", None)) for leaf in leaves)
-        settings = numbers_per_chunk(), repr(jax.config.values)
+        options = job_options() or options
+        settings = numbers_per_chunk(), repr(jax.config.values), repr(options)
         key = identity, tree, types, settings
         if key in self.own:
             return self.own[key]

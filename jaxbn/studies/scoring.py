@@ -1,5 +1,6 @@
 """Runs one interval method on batches of one network's training sets."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -13,6 +14,7 @@ from jaxtyping import Array, Float
 
 from jaxbn.bayes import NotConvergedError
 from jaxbn.errors import JaxbnError
+from jaxbn.intervals.methods import is_complete, work_of
 from jaxbn.intervals.protocol import Training
 from jaxbn.intervals.weighted_rows import CHUNK_ROWS, MANY_ROWS
 from jaxbn.learning.counts import Counts
@@ -21,7 +23,7 @@ from jaxbn.numerics.chunks import is_wide
 from jaxbn.numerics.compiling import light_options
 from jaxbn.studies.checkpoint import fingerprint
 from jaxbn.studies.entrants import Entrant
-from jaxbn.studies.estimands import Estimand
+from jaxbn.studies.estimands import ClassProbabilities, Estimand
 from jaxbn.studies.population import TrainingSet, padded_length
 from jaxbn.studies.programs import Programs
 from jaxbn.studies.tally import Answers
@@ -58,6 +60,17 @@ class Scorer:
         if n > MANY_ROWS:
             return padded_length(max(sizes))
         return min(MANY_ROWS, padded_length(max(size for size in sizes if size <= MANY_ROWS)))
+
+    def work(self, n: int) -> float:
+        """About how much work it is to draw one training set of this size, and to answer from it."""
+        population = self.estimand.population
+        if not isinstance(self.estimand, ClassProbabilities):  # The estimand is a user's function.
+            return math.inf
+        cases = self.estimand.cases
+        rows = len(cases) + n * self.entrant.reads_rows(population.complete)
+        complete = population.complete and is_complete(cases, but=population.graph.index(population.target))
+        answering = work_of(self.entrant.method, population.structure, population.target, rows, complete, self.draws)
+        return n * len(population.network.structure.variables) + answering
 
     def numbers_per_set(self, rows: int) -> int:
         """About how many numbers the method holds at once for one training set."""

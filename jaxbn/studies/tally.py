@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxbn.numerics import safe
+from jaxbn.numerics.small_jobs import job_jit
 
 SCORES = ("coverage", "truth_below", "truth_above", "undefined", "width", "interval_score", "bias", "squared_error")
 """Each interval gets these scores, in this order."""
@@ -88,7 +89,7 @@ def _scores(judged: Judged, scale: Scale, level: float) -> dict[str, Float[Array
     return scores | {"estimate": estimate, "lower": lower, "upper": upper}
 
 
-@partial(jax.jit, static_argnames=("scale", "level"))
+@partial(job_jit, static_argnames=("scale", "level"))
 def recorded(judged: Judged, scale: Scale, level: float) -> Float[Array, "recorded sets items"]:
     scores = _scores(judged, scale, level)
     return jnp.stack([scores[name] for name in RECORDED])
@@ -98,7 +99,7 @@ def no_sums(judged: Judged, has_baseline: bool) -> np.ndarray:
     return np.zeros((4, len(SCORES) + has_baseline * len(BESIDE_BASELINE), len(judged.truth)), judged.answers.dtype)
 
 
-@partial(jax.jit, static_argnames=("scale", "level", "batch_size"))
+@partial(job_jit, static_argnames=("scale", "level", "batch_size"))
 def added(
     sums: Array, judged: Judged, baseline: Judged | None, wanted: Array, scale: Scale, level: float, batch_size: int
 ) -> Array:

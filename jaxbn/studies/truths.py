@@ -13,11 +13,12 @@ from jaxbn.distribution.cases import read_cases
 from jaxbn.errors import JaxbnError, TooLargeError, check_count, not_found
 from jaxbn.inference.evidence import expected_cases
 from jaxbn.inference.sampling import sample
-from jaxbn.inference.scoring import predict_log_proba
+from jaxbn.inference.scoring import predict_log_proba, work_to_score
 from jaxbn.intervals.estimators import Task, scores_under
 from jaxbn.intervals.protocol import Cases
 from jaxbn.model.network import Network
 from jaxbn.numerics import safe
+from jaxbn.numerics.small_jobs import job_jit, job_of
 from jaxbn.studies.entrants import Entrant
 from jaxbn.studies.limits import EXACT, Limits
 from jaxbn.studies.population import Population
@@ -56,7 +57,9 @@ class StudyCases(NamedTuple):
             probs = np.asarray(expected_cases(source, target, data, 1), float)
         except TooLargeError:
             probs = np.full(len(data), np.nan)
-        return cls(data, Truth(_log_odds(predict_log_proba(source, target, data)), EXACT), probs)
+        with job_of(work_to_score(source.structure, target, data)):
+            scores = predict_log_proba(source, target, data)
+        return cls(data, Truth(_log_odds(scores), EXACT), probs)
 
 
 def kind_of_truth(truth: str | None, population: Population) -> str:
@@ -94,7 +97,13 @@ def limit_of(label: str, entrant: Entrant, limits: Limits, cases: Cases, pilot: 
 
 
 def _log_odds(scores: Float[Any, "cases classes"]) -> Float[np.ndarray, "cases classes"]:
-    return np.asarray(safe.log_odds(jnp.asarray(scores, float), 1))
+    with job_of(np.size(scores)):
+        return np.asarray(_traced_log_odds(scores))
+
+
+@job_jit
+def _traced_log_odds(scores: Float[Any, "cases classes"]) -> Float[Any, "cases classes"]:
+    return safe.log_odds(scores.astype(float), 1)
 
 
 def _draw_cases(key: PRNGKeyArray, population: Population, number: int) -> Any:
@@ -103,7 +112,8 @@ def _draw_cases(key: PRNGKeyArray, population: Population, number: int) -> Any:
     A row with gaps can be impossible under tables counted without it, so twice as many are drawn to choose from.
     """
     if population.table is None:
-        return sample(key, population.network, number)
+        with job_of(number * len(population.network.structure.variables)):
+            return sample(key, population.network, number)
     drawn = population.table[np.asarray(jax.random.permutation(key, len(population.table)))[: 2 * number]]
     possible = ~np.isnan(predict_log_proba(population.network, population.target, drawn)[:, 0])
     return drawn[possible][:number]

@@ -21,7 +21,13 @@ from jaxbn.learning.counts import checked_weights
 from jaxbn.model.network import Network, single
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import devices, safe
+from jaxbn.numerics.small_jobs import is_little, job_jit, job_of
 from jaxbn.numerics.sweep import Sweep
+
+USUAL_PASSES = 512
+"""Tuning and the gradient of its result usually score the rows about this many times."""
+MOST_ROWS = 0.75
+"""If this share of a small batch has gaps to sum out, setting the others apart is not worth compiling."""
 
 
 @jax.tree_util.register_dataclass
@@ -45,6 +51,7 @@ class Batch:
         gaps: The variables that `log_joint` is ready to sum out, or None if the rows may lack any.
         countable: Whether every row is known to have a class and no gap to sum out, so counts give the likelihood.
         mesh: The devices that share the rows, or None. Each holds only its own.
+        sums_all: Whether every row takes the `route`, as in a small batch where most rows need it.
 
     Examples:
         An objective of your own, one less the probability of the true class:
@@ -71,6 +78,7 @@ class Batch:
     gaps: frozenset[str] | None = field(metadata={"static": True})
     countable: bool = field(metadata={"static": True})
     mesh: Mesh | None = field(default=None, metadata={"static": True})
+    sums_all: bool = field(default=False, metadata={"static": True})
 
     @classmethod
     def build(
@@ -101,26 +109,25 @@ class Batch:
         put = partial(devices.spread, None if len(rows) % devices.size_of(mesh) else mesh)
         labels = put(rows[:, structure.index(target)])
         weights = put(np.ones(len(rows)) if weights is None else checked_weights(weights, len(rows)))
-        labelled = labels >= 0
         host = safe.concrete(rows)
         lacking = declared_gaps(structure, rows, missing)
         if host is not None:
             lacking = tuple(itertools.compress(structure.variables, np.asarray((host < 0).any(0))))
         gaps = _gaps_to_plan_for(structure, target, lacking)
-        return cls(
+        batch = cls(
             target=target,
             padded=devices.spread(mesh, rows),
-            labels=jnp.maximum(labels, 0),
-            weights=jnp.where(labelled, weights, 0),
-            labelled=labelled,
-            unlabelled_weights=jnp.where(labelled, 0, weights),
-            progress=jnp.ones(()),
+            **_by_class(labels, weights),
+            progress=jax.device_put(np.ones(())),
             direct=direct,
             route=route,
             gaps=gaps,
             countable=lacking is not None and not gaps and target not in lacking,
             mesh=mesh,
         )
+        if host is None or route is None or not is_little(work_of(batch)):
+            return batch
+        return replace(batch, sums_all=bool(route.ways(host).mean() >= MOST_ROWS))
 
     @property
     def data(self) -> Int[Array, "rows variables"]:
@@ -142,12 +149,8 @@ class Batch:
             The log probabilities. They are all 0 for a row without a class, and for a row of no weight that the
             network rules out.
         """
-        score_rows = partial(score, Partial(log_proba_of), single(network), direct=self.direct, route=self.route)
-        # `score` makes its own chunks. `over_parts` here would crash the compiler of jax 0.11.2 within a line search.
-        log_proba = Sweep(self.mesh).map(score_rows, self.padded, width=0)[: len(self.labels)]
-        # Any other row of no weight keeps its values, since the gradient in its weight depends on them.
-        is_kept = (self.weights > 0) | (self.labelled & jnp.isfinite(self.of_label(log_proba)))
-        return jnp.where(is_kept[:, None], log_proba, 0)
+        with job_of(work_of(self)):
+            return _log_proba(self, network)
 
     def log_joint(self, network: Network) -> Float[Array, "rows classes"]:
         """Computes log P(class, row's features) for every row, with or without a class. Missing values are summed out.
@@ -232,6 +235,37 @@ class Batch:
             labelled=self.labelled[rows],
             unlabelled_weights=self.unlabelled_weights[rows],
         )
+
+
+@jax.jit
+def _by_class(labels: Int[Array, "rows"], weights: Float[Array, "rows"]) -> dict[str, Array]:
+    """The fields of a `Batch` that tell the rows with a class from those without."""
+    labelled = labels >= 0
+    return {
+        "labels": jnp.maximum(labels, 0),
+        "weights": jnp.where(labelled, weights, 0),
+        "labelled": labelled,
+        "unlabelled_weights": jnp.where(labelled, 0, weights),
+    }
+
+
+def work_of(batch: Batch) -> int:
+    """About how much work it is to tune on these rows, and to differentiate the result."""
+    rows, variables = batch.padded.shape
+    return USUAL_PASSES * rows * (variables + (batch.route.circuit.slots if batch.route else 0))
+
+
+@job_jit
+def _log_proba(batch: Batch, network: Network) -> Float[Array, "rows classes"]:
+    def score_rows(rows: Int[Array, "rows variables"]) -> Float[Array, "rows classes"]:
+        beyond = (len(rows),) if batch.sums_all else ()
+        return score(Partial(log_proba_of), single(network), rows, batch.direct, batch.route, beyond)
+
+    # `score` makes its own chunks. `over_parts` here would crash the compiler of jax 0.11.2 within a line search.
+    log_proba = Sweep(batch.mesh).map(score_rows, batch.padded, width=0)[: len(batch.labels)]
+    # Any other row of no weight keeps its values, since the gradient in its weight depends on them.
+    is_kept = (batch.weights > 0) | (batch.labelled & jnp.isfinite(batch.of_label(log_proba)))
+    return jnp.where(is_kept[:, None], log_proba, 0)
 
 
 def _gaps_to_plan_for(structure: Structure, target: str, with_gaps: Collection[str] | None) -> frozenset[str] | None:

@@ -17,6 +17,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxbn.errors import notify
 from jaxbn.numerics.chunks import Progress, is_wide
+from jaxbn.numerics.small_jobs import job_jit
 from jaxbn.tuning.problem import Problem, Tuned, finite_at_start
 from jaxbn.tuning.steps import Iterate, gradient_step
 
@@ -120,7 +121,7 @@ class Descent:
         return iterate, _updated(record, shifts, _merit(self.problem, shifts), losses, self.tolerance), losses
 
 
-@jax.jit
+@job_jit
 def _on_device(descent: Descent) -> Any:
     """Under `vmap` a CPU takes the descents in turn. Side by side, each would take all branches and steps of any."""
     # Tracing lists all that the descent reads, also what a user's function closes over.
@@ -133,10 +134,10 @@ def _is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
-_merit = jax.jit(Problem.merit)
+_merit = job_jit(Problem.merit)
 
 
-@partial(jax.jit, static_argnames=("optimizer", "batch_size"))
+@partial(job_jit, static_argnames=("optimizer", "batch_size"))
 def _run_stride(
     problem: Problem,
     optimizer: Any,
@@ -159,13 +160,13 @@ def _run_stride(
     return iterate, scale * iterate.position, losses
 
 
-@jax.jit
+@job_jit
 def _first_record(shifts: Float[Array, "cells"], merit: Float[Array, ""]) -> Record:
     recent_merits = jnp.full(PATIENCE + 1, jnp.inf, shifts.dtype).at[-1].set(merit.astype(shifts.dtype))
     return Record(shifts, recent_merits[-1], recent_merits, finite=jnp.isfinite(merit), converged=jnp.array(False))
 
 
-@jax.jit
+@job_jit
 def _updated(record: Record, shifts: Array, merit: Array, losses: Array, tolerance: Array) -> Record:
     """Adds a look at the loss to the record."""
     merit = merit.astype(shifts.dtype)

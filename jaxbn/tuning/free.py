@@ -12,6 +12,7 @@ from jaxbn.errors import JaxbnError
 from jaxbn.model.layout import TableRows, layout, span
 from jaxbn.model.network import Network, single
 from jaxbn.numerics import safe
+from jaxbn.numerics.small_jobs import job_jit
 
 
 @jax.tree_util.register_dataclass
@@ -75,6 +76,7 @@ class FreeTables:
         """
         return jnp.zeros_like(self.start.probs)
 
+    @job_jit
     def network(self, shifts: Float[Array, "cells"]) -> Network:
         """Applies shifts to the start. This is differentiable.
 

@@ -19,6 +19,8 @@ from jaxbn.model.network import Network
 from jaxbn.numerics.chunks import Progress
 from jaxbn.numerics.derivatives import refusing_derivatives
 from jaxbn.numerics.implicit import Reasons, at_optimum
+from jaxbn.numerics.small_jobs import job_jit, job_of
+from jaxbn.tuning.batch import work_of
 from jaxbn.tuning.descent import STRIDE, Descent
 from jaxbn.tuning.objectives import Objective, member
 from jaxbn.tuning.problem import Problem, Tuned
@@ -126,18 +128,23 @@ def tune(
     batch_size = _checked_batch_size(batch_size, key)
     annealed = member(problem.objective, "hard", None) is not None
     use_lbfgs = optimizer is None and not annealed and batch_size is None
-    descent = Descent(
-        problem=problem,
-        optimizer=LBFGS if use_lbfgs else optimizer or _ADAM,
-        scale=problem.preconditioner() if use_lbfgs else problem.free.zeros() + 1,
-        steps=steps,
-        key=key,
-        batch_size=batch_size,
-        tolerance=tolerance,
-        stops_early=not annealed,
-    )
-    if (result := descent.on_host(progress)) is not None:
-        return result
+    with job_of(work_of(problem.batch)):
+        descent = Descent(
+            problem=problem,
+            optimizer=LBFGS if use_lbfgs else optimizer or _ADAM,
+            scale=jax.lax.stop_gradient(problem).preconditioner() if use_lbfgs else problem.free.zeros() + 1,
+            steps=steps,
+            key=key,
+            batch_size=batch_size,
+            tolerance=tolerance,
+            stops_early=not annealed,
+        )
+        return descent.on_host(progress) or _traced_result(descent, annealed)
+
+
+def _traced_result(descent: Descent, annealed: bool) -> Tuned:
+    """Descends on the device, and gives the result the derivatives of an optimum, if it is one."""
+    problem = descent.problem
     shifts, losses, converged = descent.on_device()
     if annealed:
         # The loss depends on all that the result does, so it carries any derivative to the guard.
@@ -149,7 +156,7 @@ def tune(
     return problem.result(shifts, losses, converged)
 
 
-@jax.jit
+@job_jit
 def _at_optimum(problem: Problem, shifts: Array, losses: Array, converged: Array) -> tuple[Array, Array]:
     scale = jax.lax.stop_gradient(problem).preconditioner()
     loss = partial(problem.loss, progress=problem.batch.progress)

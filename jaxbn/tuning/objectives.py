@@ -20,7 +20,8 @@ from jaxbn.learning.counts import count_quietly
 from jaxbn.model.costs import cost_array
 from jaxbn.model.network import Network
 from jaxbn.numerics import safe
-from jaxbn.tuning.batch import Batch
+from jaxbn.numerics.small_jobs import job_jit, job_of
+from jaxbn.tuning.batch import Batch, work_of
 
 Objective = Callable[[Network, Batch], Float[Array, ""]]
 
@@ -50,6 +51,12 @@ def mccl(network: Network, batch: Batch) -> Float[Array, ""]:
     References:
         Wijayatunga, *Bayesian networks for classification*, eq. 7.
     """
+    with job_of(work_of(batch)):
+        return _log_loss(network, batch)
+
+
+@job_jit
+def _log_loss(network: Network, batch: Batch) -> Float[Array, ""]:
     return -batch.mean(batch.of_label(batch.log_proba(network)))
 
 

@@ -14,7 +14,8 @@ from jaxbn.errors import JaxbnError, listing
 from jaxbn.learning.counts import count_quietly
 from jaxbn.model.network import Network
 from jaxbn.numerics import safe
-from jaxbn.tuning.batch import Batch
+from jaxbn.numerics.small_jobs import job_jit, job_of
+from jaxbn.tuning.batch import Batch, work_of
 from jaxbn.tuning.built import BuiltTables, Leaves
 from jaxbn.tuning.free import FreeTables
 from jaxbn.tuning.objectives import Objective, looked_up, member, resolve
@@ -100,7 +101,8 @@ class Problem:
         problem = cls(free, batch, objective, penalty)
         if safe.concrete(problem.cases()) == 0:
             raise JaxbnError(f"No row has both a value of {target!r} and some weight, so there is nothing to tune on.")
-        log_proba = safe.concrete(_log_proba_of_labels(network, batch))
+        with job_of(work_of(batch)):
+            log_proba = safe.concrete(_log_proba_of_labels(network, batch))
         if log_proba is not None and not np.isfinite(log_proba).all():
             rows = (np.flatnonzero(~np.isfinite(log_proba)) + 1).tolist()
             raise JaxbnError(
@@ -130,6 +132,7 @@ class Problem:
             return hard(self.free.network(shifts), self.batch)
         return self.loss(shifts, jnp.ones_like(self.batch.progress))
 
+    @job_jit
     def preconditioner(self) -> Float[Array, "cells"]:
         """Returns a scale for each shift that evens out the loss's curvature, which grows with the rows in its cell."""
         if isinstance(self.free, BuiltTables):  # Nothing is known of a user's own parameters.
@@ -160,6 +163,6 @@ def _checked_penalty(penalty: Any, shifts: Float[Array, "cells"]) -> Float[Array
     return jnp.asarray(penalty, shifts.dtype)
 
 
-@jax.jit
+@job_jit
 def _log_proba_of_labels(network: Network, batch: Batch) -> Float[Array, "rows"]:
     return batch.of_label(batch.log_proba(network))
