@@ -24,7 +24,7 @@ DRAWS = 1000
 
 def posterior_of(terms, training, target):
     """Returns the distinct rows, the prior variances, the mode, and L such that L'L is the inverse curvature there."""
-    rows, fit, _ = fit_distinct_rows(terms, Task.of(training, target), with_network=False).details
+    rows, fit = fit_distinct_rows(terms, Task.of(training, target), with_network=False).details
     # The distinct rows come first, and leaving out the padding makes each step of NUTS quicker.
     distinct = jnp.arange(min(len(rows.counts), 2 ** len(training.structure.variables)))
     assert all(len(states) == 2 for states in training.structure.states.values())

@@ -228,14 +228,16 @@ def test_ten_of_breast_cancers_columns_cost_about_what_a_refit_would():
 
 
 def test_complete_rows_keep_their_prediction_where_a_hidden_state_rules_their_values_out(loans, monkeypatch):
-    expected, fit_features = BNClassifier(draws=0).fit(*loans).predict_proba(loans[0]), features.fit_features
+    fit_features = features.fit_features
 
     def with_a_narrow_state(*arguments):
         free, checks = fit_features(*arguments)
         return free._replace(curves=free.curves.at[:, 1, 0].set(-100)), checks
 
     monkeypatch.setattr(features, "fit_features", with_a_narrow_state)
-    np.testing.assert_allclose(BNClassifier(draws=0).fit(*loans).predict_proba(loans[0]), expected, atol=0.02)
+    model = BNClassifier(draws=0).fit(*loans)
+    by_tables = jaxbn.predict_proba(model.network_, "outcome", model.encode(loans[0]))
+    np.testing.assert_allclose(by_tables, model.predict_proba(loans[0]), atol=1e-4)
 
 
 def test_smoothed_rows_keep_each_classs_means_and_correlation():

@@ -21,7 +21,7 @@ from jaxbn.loglinear.graph import Graph
 from jaxbn.loglinear.hidden import places_of_cells, with_hidden
 from jaxbn.loglinear.matrix import Matrix
 from jaxbn.loglinear.mixture import Mixture, States
-from jaxbn.loglinear.settings import EFFECT_SDS, MOST_FACTORS
+from jaxbn.loglinear.settings import current
 from jaxbn.loglinear.shapes import free_classes
 from jaxbn.numerics.sweep import Sweep
 
@@ -65,7 +65,7 @@ def test_the_prior_scale_maximises_the_marginal_likelihood():
     X = rng.normal(size=(300, 200))
     y = X @ rng.normal(scale=0.3, size=200) + rng.normal(size=300)
     peer = BayesianRidge(alpha_1=1e9, alpha_2=1e9, fit_intercept=False).fit(X, y)  # with the noise fixed at 1
-    one_scale = np.eye(len(EFFECT_SDS), 1, dtype=np.float32).repeat(200, 1)
+    one_scale = np.eye(len(current.effect_sds), 1, dtype=np.float32).repeat(200, 1)
     prior = shrinkage.Prior(np.zeros(200, np.float32), 0 * one_scale.astype(int), 2 * one_scale, None)
     effects, update = 0 * one_scale, jax.jit(shrinkage.update)
     for _ in range(20):
@@ -96,14 +96,16 @@ def test_any_scores_on_a_grown_graph_convert_to_tables(seed):
     numbered = States.build(structure, "y", basis)
     singles = [np.flatnonzero(basis.variable == variable)[:1] for variable in range(6)]
     terms = [np.concatenate([singles[structure.index(v)] for v in term]) for term in graph.terms if term]
-    products = np.array([np.pad(np.sort(term), (MOST_FACTORS - len(term), 0)) for term in terms])
+    products = np.array([np.pad(np.sort(term), (current.most_factors - len(term), 0)) for term in terms])
     columns, weights = Columns.build(basis, numbered, products, 128), noise(128, 3)
     cliques, entries = cliques_of(structure, "y", numbered, columns)
     start = Mixture(np.float32([0.3, 0.7]), np.exp(noise(len(numbered.variable), 2)))
     scores = jax.jit(entries.scores)(columns, weights)
-    fitted = features.Joint(numbered, entries, scores, start, noise(16, 3, 2), noise(len(scores)))
+    fitted = features.Joint(numbered, entries, scores, start, noise(len(numbered.first), 3, 2), noise(len(scores)))
     free = jax.tree.map(lambda part: noise(*part.shape), fitted.zeros())
-    probs = features.probabilities(fitted, free, np.float32([1e-3, 1e-3, 0.998]))
+    nothing_known = np.full((len(numbered.first), 1), -1)
+    shares = softmax(jax.jit(features.Joint.log_probs, static_argnums=1)(fitted, cliques, free, nothing_known)[:, 0])
+    probs = features.probabilities(fitted, free, columns, weights, shares)  # With its own shares, it needs no tilt.
     places = places_of_cells(structure, "y", 2, entries.layout)
     network = Network(with_hidden(structure, "y", 2), np.asarray(probs)[places])
     assert joint(network).sum() == pytest.approx(1, abs=1e-5)
@@ -113,7 +115,9 @@ def test_any_scores_on_a_grown_graph_convert_to_tables(seed):
     np.testing.assert_allclose(
         posterior(network, "y", np.pad(data, ((0, 0), (0, 1)), constant_values=-1)), expected, atol=1e-4
     )
-    hidden = np.pad(np.where(rng.random((40, 6)) < 0.5, -1, data[:, :6]), ((1, 0), (0, 10)), constant_values=-1)
+    hidden = np.pad(
+        np.where(rng.random((40, 6)) < 0.5, -1, data[:, :6]), ((1, 0), (0, len(numbered.first) - 6)), constant_values=-1
+    )
     logs = jax.jit(features.Joint.log_probs, static_argnums=1)(fitted, cliques, free, hidden.T)
     np.testing.assert_allclose(softmax(logs.T, 1), posterior(network, "y", hidden[:, :8]), atol=1e-4)
 

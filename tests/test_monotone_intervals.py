@@ -37,7 +37,7 @@ def test_projection_agrees_with_scipy_and_brings_no_draw_further_away():
     factor = np.linalg.cholesky(design.T @ design / 4 + 10 * np.eye(16))
     roots = np.linalg.inv(factor)
     signs = np.repeat([0.0, 1, -1], [2, 10, 4])
-    least = signs * settings.LEAST_SIGNED_WEIGHT
+    least = signs * settings.current.least_signed_weight
     weights = least + signs * np.maximum(rng.normal(0, 0.2, 16), 0)
     drawn = roots.T @ rng.normal(size=(16, 20))
 
@@ -56,13 +56,13 @@ def test_projection_agrees_with_scipy_and_brings_no_draw_further_away():
 
 
 def test_the_least_size_of_a_constrained_weight_is_no_evidence_about_its_scale():
-    groupings = len(settings.EFFECT_SDS)
-    covariate = np.array(list(settings.EFFECT_SDS.values()), np.float32)[:, None].repeat(30, 1)
+    groupings = len(settings.current.effect_sds)
+    covariate = np.array(list(settings.current.effect_sds.values()), np.float32)[:, None].repeat(30, 1)
     signs = np.ones((30, 1), np.float32)
     prior = shrinkage.Prior(np.full(30, np.log(1e-7), np.float32), np.zeros((groupings, 30), int), covariate, signs)
     effects = np.zeros((groupings, 30), np.float32)
     roots = (np.eye(30, dtype=np.float32) * 1e-7**0.5)[None]
-    at_bound = shrinkage.averaged_variances(prior, effects, signs * settings.LEAST_SIGNED_WEIGHT, roots)
+    at_bound = shrinkage.averaged_variances(prior, effects, signs * settings.current.least_signed_weight, roots)
     np.testing.assert_allclose(
         at_bound, shrinkage.averaged_variances(prior._replace(signs=None), effects, 0 * signs, roots)
     )

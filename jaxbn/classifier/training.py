@@ -5,6 +5,7 @@ Each way of tuning is imported when it is used, so that counting does not wait f
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -17,14 +18,16 @@ from jaxbn.classifier.settings import Recipe
 from jaxbn.classifier.training_set import TrainingSet
 from jaxbn.errors import JaxbnError, listing
 from jaxbn.fitted.counted import CountedModel
+from jaxbn.fitted.later import Later
 from jaxbn.fitted.model import Model
 from jaxbn.fitted.tuned import TunedModel, tuned_support
 from jaxbn.intervals.refit_starts import counted_starts
 from jaxbn.intervals.stored_draws import Refits, private_key
 from jaxbn.learning.counts import DEFAULT_PRIOR, count_quietly, estimate
 from jaxbn.learning.gaps import Dependence, biasing_gaps
+from jaxbn.loglinear import settings
 from jaxbn.loglinear.entries import decomposable
-from jaxbn.loglinear.settings import FEWEST_DRAWS
+from jaxbn.loglinear.hidden import without_hidden
 from jaxbn.model.layout import normalised
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
@@ -58,12 +61,11 @@ def trained(
     with jax.enable_x64(False):
         if decomposable(table.structure, table.target):
             fitted = _log_linear_fit(table, objective is mccl, recipe.parents, progress)
-            key = private_key(fitted.table.data, fitted.table.weights, seed)
-            model = _log_linear_model(key, table, fitted, draws, seed)
+            model = _log_linear_model(table, fitted, draws, seed, objective is mccl)
             left_out = _left_out_scores(table, fitted, objective is mccl)
             if objective is mccl:
-                unshrunk = fitted.unshrunk_laplace(key, draws) if draws else None
-                return Trained(replace(model, unshrunk=unshrunk), left_out=left_out)
+                return Trained(model, left_out=left_out)
+            key = private_key(fitted.table.data, fitted.table.weights, seed)
             tuned = _tuned_from(key, table, model, fitted, objective, draws, progress)
             return Trained(tuned, start=model, left_out=left_out)
         if table.interacting is not None:
@@ -114,7 +116,15 @@ def _left_out_scores(table: TrainingSet, fitted: Fitted, final: bool) -> Float[n
     return scores
 
 
-def _log_linear_model(key: PRNGKeyArray, table: TrainingSet, fitted: Fitted, draws: int, seed: int) -> TunedModel:
+def _log_linear_model(table: TrainingSet, fitted: Fitted, draws: int, seed: int, final: bool) -> TunedModel:
+    """The model has its regression, and leaves each other part until it is needed."""
+
+    def key() -> PRNGKeyArray:
+        return private_key(fitted.table.data, fitted.table.weights, seed)
+
+    def for_intervals(work: Callable[[], Any]) -> Later | None:
+        return Later.of(work) if draws else None
+
     # A column of a few whole numbers has a state for each, so its effect cannot vary within a state.
     binned = [
         column.name for column in table.columns if column.cuts and any(type(s) is not int for s in column.ordinary)
@@ -124,10 +134,13 @@ def _log_linear_model(key: PRNGKeyArray, table: TrainingSet, fitted: Fitted, dra
         table,
         fitted.structure,
         hidden=fitted.structure.variables[-1] if has_hidden else None,
-        probs=fitted.tables(),
         losses=fitted.losses,
-        errors=fitted.laplace(key, draws) if draws else None,
-        remainder=fitted.remainder(binned) if draws else None,
+        scores=fitted.scores(without_hidden(fitted.structure) if has_hidden else fitted.structure),
+        probs=Later.of(fitted.tables),
+        errors=for_intervals(lambda: fitted.laplace(key(), draws)),
+        remainder=for_intervals(lambda: fitted.remainder(binned)),
+        complete_remainder=for_intervals(lambda: fitted.remainder(binned, for_gaps=False)),
+        unshrunk=for_intervals(lambda: fitted.unshrunk_laplace(key(), draws)) if final else None,
         draws=draws,
         seed=seed,
     )
@@ -163,9 +176,11 @@ def _tuned_from(
     refits = None
     if draws:
         refits_key = jax.random.fold_in(key, 1)
-        row_weights = np.asarray(guarded.refit_weights(refits_key, problem, min(draws, FEWEST_DRAWS)))
+        row_weights = np.asarray(guarded.refit_weights(refits_key, problem, min(draws, settings.current.fewest_draws)))
         if fitted and isinstance(start, TunedModel):
-            starts = replace(start, errors=fitted.reweighted_laplace(key, row_weights)).drawn_tables(FEWEST_DRAWS)
+            starts = replace(start, errors=fitted.reweighted_laplace(key, row_weights)).drawn_tables(
+                settings.current.fewest_draws
+            )
         else:
             starts = np.asarray(
                 counted_starts(key, structure, start.target, table.data, problem.batch.weights, row_weights)

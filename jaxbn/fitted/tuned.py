@@ -10,16 +10,18 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxbn.errors import JaxbnError
+from jaxbn.fitted.later import when_needed
 from jaxbn.fitted.model import BATCH_WORK, FEWEST_ROWS, ByClass, Chosen, Data, Model, integers_if_possible, log_odds_of
 from jaxbn.inference.feature_tree import FeatureTree
 from jaxbn.inference.percentile import LogOdds
 from jaxbn.intervals.normal import MarkovBound, ends_around_first, normal_ends
 from jaxbn.intervals.stored_draws import Refits, public_key
 from jaxbn.learning.counts import Counts, count_quietly
+from jaxbn.loglinear import settings
 from jaxbn.loglinear.entries import decomposable
 from jaxbn.loglinear.laplace import Laplace, Remainder
-from jaxbn.loglinear.settings import BALANCING_STEPS
 from jaxbn.loglinear.shapes import all_classes
+from jaxbn.model.layout import span
 from jaxbn.model.structure import Structure
 from jaxbn.numerics.chunks import is_wide
 from jaxbn.numerics.spread import Normal, Ranked, Spread
@@ -31,22 +33,34 @@ BALANCED_CELLS, FEWEST_STEPS = 2**19, 3
 quicker, and widens its intervals a little."""
 BATCH_SCORES = 2**22
 """The most scores of rows, classes and draws that are held at once, which is 16 MB."""
+LARGEST_LOG = 600
+"""The exponential of a score up to this, times a class's factor, stays within float64."""
 TREE_ROWS = 256
 """Beside an accelerator, a `FeatureTree` scores at most so many rows, since the host records a circuit for each."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TunedModel(Model):
-    """It keeps no counts, since those of its large tables would give the training rows away."""
+    """It keeps no counts, since those of its large tables would give the training rows away.
+
+    The default model leaves most of its fit until it is needed. Complete rows need only the `scores`, and for their
+    intervals the `errors` and the `complete_remainder`.
+    """
 
     is_tuned = True
 
     losses: Float[np.ndarray, "steps"]
-    errors: Laplace | Refits | None
+    scores: Float[np.ndarray, "visible_cells"] | None = None
+    """The default model's regression, as a number for each cell of the `visible` structure. Those of a complete row add
+    up to its score, which the tables give too, up to rounding. Files before format 4 have none."""
+    probs: Float[np.ndarray, "cells"] = when_needed()
+    errors: Laplace | Refits | None = when_needed()
     """The draws behind its intervals, unless it has none."""
-    remainder: Remainder | None
+    remainder: Remainder | None = when_needed()
     """What the default model leaves out, which widens its intervals."""
-    unshrunk: Laplace | None = None
+    complete_remainder: Remainder | None = when_needed(None)
+    """The same without the parts for gaps, which need the tables. Without it, the `remainder` serves."""
+    unshrunk: Laplace | None = when_needed(None)
     """The default model's draws under a weaker prior: see `loglinear.unshrunk`. Files before format 4 have none."""
 
     @cached_property
@@ -68,9 +82,9 @@ class TunedModel(Model):
         assert self.errors is not None
         if isinstance(self.errors, Refits):
             return self.errors.networks(self.structure, self.probs)
-        steps = BALANCING_STEPS
+        steps = settings.current.balancing_steps
         if self.remainder is not None:  # Format 2 has no limit for large networks.
-            steps = int(np.clip(BALANCED_CELLS // self.structure.cells, FEWEST_STEPS, BALANCING_STEPS))
+            steps = int(np.clip(BALANCED_CELLS // self.structure.cells, FEWEST_STEPS, settings.current.balancing_steps))
         key = public_key(self.seed)
         return self.errors.networks(key, self.structure, self.target, self.probs, self.table_rows, most, steps)
 
@@ -89,8 +103,19 @@ class TunedModel(Model):
     def _drawn_tree(self) -> FeatureTree:
         return FeatureTree(self.structure, self.target, self.hidden, self._fitted_and_plausible())
 
+    @cached_property
+    def _complete_tree(self) -> FeatureTree:
+        assert self.scores is not None
+        potentials = np.exp(np.clip(self.scores, -LARGEST_LOG, LARGEST_LOG))
+        if self.factors is not None:
+            potentials[span(self.visible, self.target)] *= self.factors[np.argsort(self.order)]
+        with jax.enable_x64(True):
+            return FeatureTree(self.visible, self.target, None, potentials[None])
+
     def _tree_for(self, data: Data) -> FeatureTree | None:
         """The fitted network's tree, if it is to score these rows."""
+        if self.scores is not None and self.complete(data).all():
+            return self._complete_tree
         return None if len(data) > TREE_ROWS and is_wide() else self._fitted_tree
 
     def fitted_scores(self, rows: Data) -> Any:
@@ -98,7 +123,7 @@ class TunedModel(Model):
         if tree is None:
             return super().fitted_scores(rows)
         with jax.enable_x64(True):
-            return tree.scores(rows)
+            return tree.scores(rows[:, : len(tree.sizes)])
 
     def drawn_scores(self, rows: Data) -> Any:
         return self._drawn_tree.scores(rows) if self._tree_for(rows) else super().drawn_scores(rows)
@@ -116,6 +141,12 @@ class TunedModel(Model):
         return _shifted_log_odds(scores, self.errors.shifts(data), position)
 
     def _proba(self, data: Data, log: bool) -> ByClass:
+        complete = self.complete(data)
+        if self.scores is not None and complete.any() and not complete.all():
+            proba = np.empty((len(data), len(self.classes)))
+            for chosen in complete, ~complete:
+                proba[chosen] = self._proba(data[chosen], log)
+            return proba
         if self._tree_for(data) is None:
             return super()._proba(data, log)
         [logs] = self.in_batches(lambda rows: [self.fitted_scores(rows)[..., 0]], data, 1, None)
@@ -139,20 +170,24 @@ class TunedModel(Model):
         """The limit on the intervals of confident predictions. Only Laplace's method has one."""
         if not isinstance(self.errors, Laplace):
             return None
-        if self.remainder is None:
+        remainder = self.complete_remainder or self.remainder
+        if remainder is None:
             return MarkovBound(np.zeros(len(self.classes), np.float32), FORMAT_2_SLACK)
         # Other class shares make a class's surprises more frequent by at most this ratio.
         ratios = 1 if self.factors is None else self.factors[np.argsort(self.order)] / self.factors.min()
-        return MarkovBound((self.remainder.surprises * ratios).astype(np.float32))
+        return MarkovBound((remainder.surprises * ratios).astype(np.float32))
 
     def _class_ends(self, options: Mapping[str, Any], level: float) -> Callable[[Data], LogOdds]:
         if options.keys() - {"remainder"}:
             raise JaxbnError("A classifier's intervals are for its own fit; leave out the options terms and estimator.")
-        remainder = self.remainder if options.get("remainder", True) else None
 
         def class_ends(cases: Data) -> LogOdds:
-            variances = np.zeros(len(cases), np.float32) if remainder is None else remainder.variances(cases)
-            if isinstance(self.errors, Laplace) and self.complete(cases).all():
+            are_complete = self.complete(cases).all()
+            remainder = (self.complete_remainder if are_complete else None) or self.remainder
+            variances = np.zeros(len(cases), np.float32)
+            if remainder is not None and options.get("remainder", True):
+                variances = remainder.variances(cases)
+            if isinstance(self.errors, Laplace) and are_complete:
                 scores = self.fitted_scores(cases)[..., 0].astype(np.float32)
                 return normal_ends(scores, self.errors.shifts(cases), variances, self.bound, level, self.draws)
             return ends_around_first(self.drawn_scores(cases), variances, self.bound, level, self.draws)

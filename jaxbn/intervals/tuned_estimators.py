@@ -19,10 +19,10 @@ from jaxbn.intervals.normal import MarkovBound, ends_around_first, normal_ends
 from jaxbn.intervals.protocol import Cases, Function, Plausible, Training
 from jaxbn.intervals.refit_starts import counted_starts
 from jaxbn.learning.counts import count_quietly, estimate
+from jaxbn.loglinear import settings
 from jaxbn.loglinear.entries import decomposable
 from jaxbn.loglinear.held import held_terms
 from jaxbn.loglinear.laplace import Remainder
-from jaxbn.loglinear.settings import FEWEST_DRAWS
 from jaxbn.loglinear.shapes import all_classes
 from jaxbn.loglinear.terms import Terms
 from jaxbn.loglinear.traced import TracedFit, scores_of, unlimited_fit
@@ -124,7 +124,7 @@ class LaplaceErrors:
         ends = normal_ends(scores, scores_of(terms, errors, cases), *rest)
         if fit.network is None:
             return ends
-        drawn = fit.drawn_tables(tables_key, terms, errors[..., :FEWEST_DRAWS])
+        drawn = fit.drawn_tables(tables_key, terms, errors[..., : settings.current.fewest_draws])
         by_networks = ends_around_first(_scores_with_draws(fit.network, drawn, target, cases), *rest)
         return LogOdds(*(jnp.where(has_gaps[:, None], *pair) for pair in zip(by_networks[:2], ends[:2], strict=True)))
 
@@ -224,7 +224,7 @@ class TunedTables(Estimator):
         problem, start = self._problem(task, terms)
         errors_key, starts_key, refits_key = jax.random.split(key, 3)
         batch = problem.batch
-        row_weights = guarded.refit_weights(refits_key, problem, FEWEST_DRAWS)
+        row_weights = guarded.refit_weights(refits_key, problem, settings.current.fewest_draws)
         left_out = None
         if terms is None or start is None:
             starts = counted_starts(starts_key, task.structure, target, batch.data, batch.all_weights, row_weights)

@@ -1,7 +1,8 @@
 """The default model: MCCL in log-linear form, where it is concave, so that its prior and errors can be computed.
 
 The model is a Bayesian logistic regression, held exactly as a Bayesian network. docs/model.md states it in equations.
-`mccl` and `terms` run the stages below, and `settings` has their constants.
+`mccl` and `terms` run the stages below, and `settings` has their constants. A classifier runs the last two only when
+something needs them.
 
 1. `canonical` sorts the table, and `basis` makes functions of single features. `columns` multiplies those into the
    regression's columns, and `mixture` says what the gaps in the `sample` are likely to hold.

@@ -4,52 +4,18 @@ from collections.abc import Collection
 
 import numpy as np
 
-from jaxbn.learning.dependence import pair_gains
-from jaxbn.learning.graphs import naive_bayes, spanning_forest
 from jaxbn.loglinear import settings
-from jaxbn.loglinear.basis import Basis
 from jaxbn.loglinear.graph import Graph, Term
 from jaxbn.loglinear.search import Candidate
-from jaxbn.loglinear.shapes import Data, RowWeights, padded
-from jaxbn.numerics.chunks import bucket
-
-
-def likely_pairs(graph: Graph, basis: Basis, data: Data, weights: RowWeights) -> set[Term]:
-    """The features that the graph joins; and if it may grow, the unordered ones that depend most on one another.
-
-    Features that depend on one another given the class tend to interact, as they do in TAN.
-    """
-    structure = graph.structure
-    target = graph.target
-    joined = {frozenset(edge) for edge in structure.edges if target not in edge}
-    names = [
-        name
-        for (name, states), scale in zip(structure.states.items(), basis.scale, strict=True)
-        if name != target and np.isnan(scale).all() and 1 < len(states) <= settings.LIKELY_PAIR_STATES
-    ]
-    if not graph.most_parents or len(names) < 2:
-        return joined
-
-    naive = naive_bayes({name: structure.states[name] for name in (*names, target)}, target)
-    rows = data[:, [structure.index(name) for name in naive.variables]]
-    size = bucket(len(data), 256)  # Tables of near sizes then share a compiled kernel.
-    gains = np.array(pair_gains(naive, target, padded(rows, size), padded(weights, size)))
-    # What chance gives is taken off, or features with many states would always win. Nominally that is half the degrees
-    # of freedom, and sparse tables give half of it.
-    freedom = np.array([len(structure.states[name]) - 1 for name in names])
-    gains -= len(structure.states[target]) * np.outer(freedom, freedom) / 4
-
-    edges = sorted(spanning_forest(gains, 0, np.arange(len(gains))), key=lambda edge: -gains[edge])
-    least = 1 + np.log(gains.size / 2)  # The largest of so many gains rarely reaches this by chance.
-    return joined | {frozenset((names[a], names[b])) for a, b in edges[: settings.LIKELY_PAIRS] if gains[a, b] > least}
 
 
 def admitted(
-    graph: Graph, candidates: list[Candidate], likely: Collection[Term], noise: float, loss: float, rows: float
+    graph: Graph, candidates: list[Candidate], edges: Collection[Term], noise: float, loss: float, rows: float
 ) -> list[Candidate]:
     """The candidates that enter the model. The graph grows to hold them.
 
-    `candidates` come best first. `loss` is the mean log loss, and `noise` its share of the classes' entropy.
+    `candidates` come best first. `loss` is the mean log loss, and `noise` its share of the classes' entropy. The
+    `edges` of a graph that was given say that their features interact, so those enter unless the rows say otherwise.
     """
     names = graph.structure.variables
     # Each try plans the whole graph anew, so a wide table gets fewer.
@@ -57,12 +23,14 @@ def admitted(
     chosen: list[Candidate] = []
     for candidate in candidates:
         term = frozenset(names[variable] for variable in candidate.variables)
-        expected = term in likely and candidate.plausible_gain > settings.LIKELY_PAIR_LEAST_GAIN
-        if not expected and (len(chosen) >= settings.MOST_ROUND_TERMS or candidate.gain < _needed(candidate, noise)):
+        expected = term in edges and candidate.plausible_gain > settings.current.edge_least_gain
+        if not expected and (
+            len(chosen) >= settings.current.most_round_terms or candidate.gain < _needed(candidate, noise)
+        ):
             continue
-        if not graph.holds(term) and (tries_left > 0 or expected):
+        if not graph.holds(term) and tries_left > 0:
             tries_left -= 1
-            gained_share = max(0, candidate.gain) / (loss * rows + settings.LOSS_OFFSET)
+            gained_share = max(0, candidate.gain) / (loss * rows + settings.current.loss_offset)
             graph.add(term, _allowed_cells(graph.structure.cells, gained_share, rows))
         if graph.holds(term):
             chosen.append(candidate)
@@ -75,13 +43,13 @@ def _needed(candidate: Candidate, noise: float) -> float:
     Under sharp scores there is little noise to mistake for a smooth term, so less is asked of one.
     """
     discount = 1 if candidate.rule else min(1, 2 * noise) ** 2
-    return max(settings.LEAST_GAIN, discount * float(np.log(candidate.tried + 1)))
+    return max(settings.current.least_gain, discount * float(np.log(candidate.tried + 1)))
 
 
 def _allowed_cells(cells: int, gained_share: float, rows: float) -> float:
     """How large a graph of so many cells may become, for a term that gains this share of the log loss."""
-    cheap = cells + settings.FREE_TABLE_CELLS + settings.CHEAP_CELLS_PER_GAIN * gained_share
-    dear = cells + settings.DEAR_CELLS_PER_GAIN * gained_share
-    earned = max(min(settings.CHEAP_GRAPH_CELLS, cheap), dear)
-    supported = max(settings.ALWAYS_ALLOWED_CELLS, settings.GRAPH_CELLS_PER_ROW * rows)
-    return min(settings.MOST_GRAPH_CELLS, supported, earned)
+    cheap = cells + settings.current.free_table_cells + settings.current.cheap_cells_per_gain * gained_share
+    dear = cells + settings.current.dear_cells_per_gain * gained_share
+    earned = max(min(settings.current.cheap_graph_cells, cheap), dear)
+    supported = max(settings.current.always_allowed_cells, settings.current.graph_cells_per_row * rows)
+    return min(settings.current.most_graph_cells, supported, earned)

@@ -124,7 +124,7 @@ class Basis(NamedTuple):
 
 def as_columns(functions: Int[np.ndarray, "columns"]) -> Factors:
     """A column for each function, in which the other factors are the constant."""
-    return np.pad(functions[:, None], ((0, 0), (settings.MOST_FACTORS - 1, 0)))
+    return np.pad(functions[:, None], ((0, 0), (settings.current.most_factors - 1, 0)))
 
 
 def _check(structure: Structure, target: str, positions: Positions, monotone: Mapping[str, int]) -> None:
@@ -189,7 +189,7 @@ def _smooth(shares: ByState, scale: ByState) -> Iterator[_Function]:
         yield _centred(indicators[1], shares, 2 / impurity)
         return
     for indicator in indicators[~on_scale]:
-        yield _centred(indicator, shares, settings.OFF_SCALE_VARIANCE if on_scale.any() else 1 / impurity)
+        yield _centred(indicator, shares, settings.current.off_scale_variance if on_scale.any() else 1 / impurity)
     if on_scale.any():
         z = scale[on_scale]
         shares = shares[on_scale] / shares[on_scale].sum()
@@ -214,7 +214,7 @@ def _monotone(shares: ByState, places: ByState, scale: ByState) -> Iterator[_Fun
     ranked = _ranked(places)
     indicators = np.eye(len(shares))
     for indicator in indicators[np.isnan(places)]:
-        yield _centred(indicator, shares, settings.OFF_SCALE_VARIANCE)
+        yield _centred(indicator, shares, settings.current.off_scale_variance)
     # The line has the variance 1 and the walk about 1/2, so 2/3 of each makes about 1 in all.
     if np.isfinite(scale).any():
         yield _centred(_line(places, scale), shares, 2 / 3, sign=1)
@@ -222,7 +222,7 @@ def _monotone(shares: ByState, places: ByState, scale: ByState) -> Iterator[_Fun
         above = indicators[ranked[cut:]].sum(0)
         length = scale[ranked[cut]] - scale[ranked[cut - 1]]
         if np.isnan(length):
-            yield _centred(above, shares, settings.OFF_SCALE_VARIANCE, sign=1)
+            yield _centred(above, shares, settings.current.off_scale_variance, sign=1)
         else:  # All steps count as equally rough, so that the prior can shrink them together toward the line.
             yield _centred(above, shares, 2 / 3 * length, sign=1)._replace(roughness=-2.0)
 
@@ -244,7 +244,7 @@ def _conditions(places: ByState, scale: ByState, ramps: bool) -> Iterator[_Funct
         yield _Function(indicator, condition=True, coarse=True)
         if len(places) > 2:
             yield _Function(1 - indicator, condition=True)
-    coarse_cuts = np.linspace(0, len(ranked), settings.COARSE_CUTS + 2).round()
+    coarse_cuts = np.linspace(0, len(ranked), settings.current.coarse_cuts + 2).round()
     for cut in range(1, len(ranked)):
         yield _Function(indicators[ranked[cut:]].sum(0), condition=True, sign=1, coarse=cut in coarse_cuts)
         yield _Function(indicators[ranked[:cut]].sum(0), condition=True, sign=-1, coarse=cut in coarse_cuts)

@@ -58,13 +58,13 @@ def blank_evidence(
     blank_share = blank_curvature / (curvatures.sum(0) + 1e-30)
     slope = is_blank @ slopes - blank_share * slopes.sum(0)
     curvature = blank_curvature * (1 - blank_share)
-    by_class, _ = _log_bayes_factor(slope, curvature, settings.BLANK_EFFECT_VARIANCE)
+    by_class, _ = _log_bayes_factor(slope, curvature, settings.current.blank_effect_variance)
     # The scores of k classes have k - 1 degrees of freedom.
     free_share = max(1, slopes.shape[1] - 1) / slopes.shape[1]
-    is_telling = np.asarray(by_class).sum(1) * free_share > np.log(len(gappy) / settings.BLANK_PRIOR_ODDS)
+    is_telling = np.asarray(by_class).sum(1) * free_share > np.log(len(gappy) / settings.current.blank_prior_odds)
 
     # By Akaike's rule, a weight gains z² / 2 - 1 in the log likelihood of new rows.
-    z_squared = slope**2 / (curvature + 1 / settings.BLANK_EFFECT_VARIANCE)
+    z_squared = slope**2 / (curvature + 1 / settings.current.blank_effect_variance)
     gains = (z_squared / 2 - 1).sum(1)
     is_better = is_telling | (gains > 0)
     return BlankEvidence(*(sorted(structure.variables[k] for k in gappy[chosen]) for chosen in (is_better, is_telling)))
@@ -73,5 +73,5 @@ def blank_evidence(
 def _enough_rows(blank: Bool[np.ndarray, "rows features"]) -> Int[np.ndarray, "kept"]:
     """The rows to judge on. They are chosen without looking at the class, so the comparison stays fair."""
     order = np.random.default_rng(0).permutation(len(blank))
-    has_early_blank = (blank[order] & (blank[order].cumsum(0) <= settings.BLANK_EXTRA_ROWS)).any(1)
-    return np.sort(order[has_early_blank | (np.arange(len(blank)) < settings.BLANK_TEST_ROWS)])
+    has_early_blank = (blank[order] & (blank[order].cumsum(0) <= settings.current.blank_extra_rows)).any(1)
+    return np.sort(order[has_early_blank | (np.arange(len(blank)) < settings.current.blank_test_rows)])

@@ -88,7 +88,7 @@ def _state_colours(
     # Weights are rounded to float32, so that the order in which those of equal rows were added does not show.
     row_colours = hash_array(weights.astype(np.float32).astype(float))
     columns = dict(zip(structure.variables, np.ascontiguousarray(data.T), strict=True))
-    for _ in range(settings.COLOUR_REFINEMENTS):
+    for _ in range(settings.current.colour_refinements):
         # A row takes the colours of its states. The appended 0 is that of a gap.
         for name, values in columns.items():
             row_colours += np.append(colours[name], np.uint64(0))[values]

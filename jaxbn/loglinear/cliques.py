@@ -113,7 +113,7 @@ def cliques_of(
     # Each maximal family is a lone feature or a clique. Its table is that of its last member.
     maximal = _maximal_families([members for members in families.values() if members])
     summed_states = np.full((bucket(max(len(summed) for _, summed in maximal), 2), size), states.gap, np.int32)
-    small_states = np.full((settings.SMALL_CLIQUE, size), states.gap, np.int32)
+    small_states = np.full((settings.current.small_clique, size), states.gap, np.int32)
     lone_entry = np.zeros(len(states.variable), np.int32)
     clique_tables = {}
     for members, summed in maximal:
@@ -122,7 +122,7 @@ def cliques_of(
         if len(members) == 1:
             lone_entry[summed_states[0, in_table]] = in_table
             continue
-        if len(members) <= settings.SMALL_CLIQUE:
+        if len(members) <= settings.current.small_clique:
             small_states[: len(members), in_table] = states.first[members, None] + grid[:, in_table][members]
         clique_tables[frozenset(members)] = Factor(tuple(members), in_table.reshape([sizes[k] for k in members]))
     cliques, clique_entries, clique_states = _in_standard_order(clique_tables, sizes, states)
@@ -216,7 +216,7 @@ def log_total(
         clique = children_first[step]
         shared = tuple(member for member in clique.members if member not in clique.summed)
         operands = [operand for factor in bucket for operand in (factor.values, factor.scope)]
-        message = jnp.einsum(*operands, (lane, row, *shared), precision="highest") + settings.TINY
+        message = jnp.einsum(*operands, (lane, row, *shared), precision="highest") + settings.current.tiny
         # Each message is scaled to sum to 1, so that a long product cannot underflow. The scales multiply to the total.
         scale = lax.stop_gradient(message.sum(range(2, message.ndim), keepdims=True)) if shared else message
         scales.append(scale.reshape(scale.shape[:2]))

@@ -59,7 +59,7 @@ class Columns(NamedTuple):
         if not columns[:, :-2].any():  # Most tables need only two factors.
             columns = columns[:, -2:]
         used, factors = renumbered(columns)
-        size = bucket(max(len(used) + 1, width), 128, 2)
+        size = bucket(max(len(used) + 1, width), 128)
         values = padded(basis.values[used], size)
         variable = padded(basis.variable[used], size, -1)
         variable[variable < 0] = len(states.first) - 1

@@ -110,7 +110,7 @@ def _balance(
     metric = identity[..., None] * weight - weight[:, None] * weight[None]
 
     def penalty_and_slope(class_logs: ByClass) -> tuple[ByDraw, ByClass]:
-        slope = settings.BALANCING_CLASS_SHARE_WEIGHT * einsum("jkd,kd->jd", metric, class_logs - log_shares)
+        slope = settings.current.balancing_class_share_weight * einsum("jkd,kd->jd", metric, class_logs - log_shares)
         return ((class_logs - log_shares) * slope).sum(0) / 2, slope
 
     def tables_for(potentials: ByEntry) -> tuple[ByEntry, ByEntry, ByDraw]:
@@ -129,7 +129,7 @@ def _balance(
 
         # Solve for how much of each class's direction to add to the fit's, from how they all move the class shares.
         share_changes = einsum("ejd,ekd->jkd", now.marginals, natural)
-        response = (1 + settings.BALANCING_CLASS_SHARE_WEIGHT) * einsum("ijd,jkd->dik", metric, share_changes)
+        response = (1 + settings.current.balancing_class_share_weight) * einsum("ijd,jkd->dik", metric, share_changes)
         penalty, slope = penalty_and_slope(now.logs[0])
         amounts = jnp.linalg.solve(identity + response[..., 1:], -(slope.T + response[..., 0])[..., None])[..., 0]
         direction = natural[:, 0] + (natural[:, 1:] * amounts.T).sum(1)
@@ -148,7 +148,9 @@ def _balance(
         )
 
     def unfinished(now: _Balancing) -> Bool[Array, ""]:
-        return (now.steps < steps) & ((now.recent_gain > settings.BALANCING_TOLERANCE) & (now.step_size > 1e-3)).any()
+        return (now.steps < steps) & (
+            (now.recent_gain > settings.current.balancing_tolerance) & (now.step_size > 1e-3)
+        ).any()
 
     ones = jnp.ones(draws, potentials.dtype)
     logs, marginals, _ = tables_for(potentials)

@@ -10,8 +10,7 @@ The states of h are called components, since they start as those of a mixture.
 """
 
 import math
-from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -22,9 +21,10 @@ from jaxtyping import Float, Int
 
 from jaxbn.loglinear import settings
 from jaxbn.loglinear.cliques import Clique, Entries, log_total
+from jaxbn.loglinear.columns import Columns
 from jaxbn.loglinear.mixture import ByComponent, Mixture, States
 from jaxbn.loglinear.pool import Pool, masked_at_random, rows_with_one_value
-from jaxbn.loglinear.shapes import Scalar, Values
+from jaxbn.loglinear.shapes import Scalar, Values, Weights, all_classes
 from jaxbn.numerics import random
 from jaxbn.numerics.compiling import light_jit
 from jaxbn.numerics.linear import dot
@@ -111,7 +111,7 @@ class Joint(NamedTuple):
         logs = self.potentials(params).reshape(len(entries.table), -1)
         largest = jax.ops.segment_max(lax.stop_gradient(logs), entries.table, len(states.first))
         logs -= take(largest, entries.table)
-        potentials = jnp.exp(logs) + settings.TINY
+        potentials = jnp.exp(logs) + settings.current.tiny
 
         # A lone feature gives its table's total if it is missing, and that times its state's share if it is observed.
         is_lone = (entries.lone_entry > 0)[:, None]
@@ -156,22 +156,18 @@ def batch_size(cliques: tuple[Clique, ...], states: int, lanes: int) -> int:
     return 256 if work <= 2**15 else 128 if work <= 2**16 else 64
 
 
+@partial(light_jit, static_argnames=("cliques", "batch"), always_long=True)
 def fit_features(cliques: tuple[Clique, ...], joint: Joint, pool: Pool, batch: int) -> tuple[Parameters, Checks]:
-    """Fits g by Adam, and then checks it on further batches."""
-    return _compiled_fit(cliques, batch)(joint, pool)
+    """Fits g by Adam, and then checks it on further batches.
 
-
-@lru_cache(maxsize=16)
-def _compiled_fit(cliques: tuple[Clique, ...], batch: int) -> Callable[[Joint, Pool], tuple[Parameters, Checks]]:
-    """The fit for graphs of this shape. Each takes some 20 MB, so only the latest few are kept."""
-    return light_jit(partial(_fit_features, cliques, batch), always_long=True)
-
-
-def _fit_features(cliques: tuple[Clique, ...], batch: int, joint: Joint, pool: Pool) -> tuple[Parameters, Checks]:
-    """A batch has an empty row, rows with a random share of their values, and a quarter of rows with one value."""
+    A batch has an empty row, rows with a random share of their values, and a quarter of rows with one value.
+    """
     singles = batch // 4
-    masked_weight = 1.0 if len(joint.start.shares) > 1 else settings.MASKED_WEIGHT_WITHOUT_HIDDEN
-    adam = optax.adam(optax.cosine_decay_schedule(settings.ADAM_RATE, settings.ADAM_STEPS), **settings.ADAM_OPTIONS)
+    masked_weight = 1.0 if len(joint.start.shares) > 1 else settings.current.masked_weight_without_hidden
+    adam = optax.adam(
+        optax.cosine_decay_schedule(settings.current.adam_rate, settings.current.adam_steps),
+        **settings.current.adam_options,
+    )
 
     def loss(params: Parameters, step: Array) -> tuple[Scalar, Checks]:
         # Take the pool's next rows, and its next states to ask about.
@@ -180,7 +176,7 @@ def _fit_features(cliques: tuple[Clique, ...], batch: int, joint: Joint, pool: P
         targets = pool.targets[rows].T
         state_targets = pool.state_targets[asked].T
         raw_key = random.derive(settings.fixed_key(), step)
-        masked = masked_at_random(raw_key, pool.values[:, rows], alike=step >= settings.ADAM_STEPS)
+        masked = masked_at_random(raw_key, pool.values[:, rows], alike=step >= settings.current.adam_steps)
         empty = jnp.full_like(masked[:, :1], -1)
         single = rows_with_one_value(joint.states, asked).astype(masked.dtype)
 
@@ -189,13 +185,13 @@ def _fit_features(cliques: tuple[Clique, ...], batch: int, joint: Joint, pool: P
 
         # The five parts are those of the table of losses in docs/model.md.
         total = -masked_weight * (targets * given_masked).sum(0).mean()
-        total -= settings.ONE_VALUE_WEIGHT * (state_targets * given_single).sum(0).mean()
+        total -= settings.current.one_value_weight * (state_targets * given_single).sum(0).mean()
         generative = -(targets * logs[:, 1 : 1 + len(rows)]).sum(0).mean()
         share_error = dot((logs[:, 0] - jnp.log(pool.class_shares)) ** 2, pool.class_shares + 1 / len(logs)) / 2
         squared_change = sum((change**2).sum() for change in params) / (2 * pool.cases)
-        total += settings.GENERATIVE_WEIGHT * generative
-        total += settings.CLASS_SHARE_WEIGHT * (step / settings.ADAM_STEPS) ** 2 * share_error
-        total += settings.PARAMETER_PRECISION * squared_change
+        total += settings.current.generative_weight * generative
+        total += settings.current.class_share_weight * (step / settings.current.adam_steps) ** 2 * share_error
+        total += settings.current.parameter_precision * squared_change
         return total, Checks(masked, targets, jnp.exp(given_masked), state_targets, jnp.exp(given_single))
 
     def improve(carry: tuple[Parameters, Any], step: Array) -> tuple[tuple[Parameters, Any], Checks]:
@@ -205,29 +201,55 @@ def _fit_features(cliques: tuple[Clique, ...], batch: int, joint: Joint, pool: P
         return (optax.apply_updates(params, change), moments), checks
 
     start = joint.zeros()
-    steps = jnp.arange(settings.ADAM_STEPS + settings.CHECK_BATCHES, dtype=jnp.int32)
+    steps = jnp.arange(settings.current.adam_steps + settings.current.check_batches, dtype=jnp.int32)
     (params, _), checks = lax.scan(improve, (start, adam.init(start)), steps)
-    return params, jax.tree.map(lambda by_step: by_step[settings.ADAM_STEPS :], checks)
+    return params, jax.tree.map(lambda by_step: by_step[settings.current.adam_steps :], checks)
 
 
 @light_jit
-def probabilities(joint: Joint, params: Parameters, class_shares: Float[Array, "classes"]) -> Float[Array, "places"]:
-    """The network's tables, in the order that `hidden.places_of_cells` reads.
+def probabilities(
+    joint: Joint, params: Parameters, columns: Columns, weights: Weights, class_shares: Float[Array, "classes"]
+) -> Float[Array, "places"]:
+    """The network's tables, at the precision of the `weights`, in the order that `hidden.places_of_cells` reads.
 
     That is the flattened `[entries, classes, components]`, with the hidden variable's table in entry 0, and then the
-    target's table.
+    target's table. An empty row must get the `class_shares`, which the fit of g leaves it only near. So g is tilted by
+    a small multiple of each class's score, found by Newton's method. No complete row's prediction changes by that.
     """
     entries = joint.entries
-    potentials = jnp.where(take(entries.holds_scores, entries.table)[:, None, None], joint.potentials(params), 0)
-    logs, _ = entries.layout.normalise(potentials.at[0].set(joint.scores[0, :, None]))
+    dtype = weights.dtype
+    scores = entries.scores(columns, all_classes(weights))
+    # The scores are put in anew, since the fit had them only in float32.
+    without_scores = (joint.potentials(params) - joint.scores[..., None])[:, :1].astype(dtype)
+    holds_scores = take(entries.holds_scores, entries.table)[:, None, None]
+    potentials = jnp.where(holds_scores, scores[..., None] + without_scores, 0).at[0].set(scores[0, :, None])
+    varying_scores = scores.at[0].set(0)
+    log_shares = joint.log_shares(params).astype(dtype)
+    class_shares = class_shares.astype(dtype)
 
-    # Entry 0 gives P(class | h). With P(h), that is turned round into P(class) and P(h | class).
-    class_and_hidden = jax.nn.log_softmax(logs[0], 0) + joint.log_shares(params)[None]
-    class_logs = jax.nn.logsumexp(class_and_hidden, 1)
-    is_near = dot(class_shares, (class_logs - jnp.log(class_shares)) ** 2) < settings.CLASS_SHARE_TOLERANCE**2
-    logs = logs.at[0].set(class_and_hidden - class_logs[:, None])
+    def tilted(step: Array, carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
+        tilt, log_weights, _, _ = carry
+        logs, marginals = entries.layout.normalise(potentials + dot(varying_scores, tilt)[:, None, None])
+        # Entry 0 has the total of each class and component. Before any tilt, each component is to have its share.
+        log_weights = jnp.where(step == 0, log_shares - jax.nn.logsumexp(logs[0], 0), log_weights)
+        class_and_hidden = jax.nn.log_softmax(logs[0] + log_weights[None], (0, 1))
+        class_logs = jax.nn.logsumexp(class_and_hidden, 1)
+        logs = logs.at[0].set(class_and_hidden - class_logs[:, None])
 
+        # A class's log share rises with a tilt by how far that score's mean in the class is above its overall mean.
+        means = dot((marginals * jnp.exp(logs[:1])).sum(2).T, varying_scores)
+        slopes = means - dot(jnp.exp(class_logs), means)[None]
+        weighted = slopes.T * class_shares[None]
+        # The step is damped, since scores that hardly tell the classes apart would need a large tilt.
+        curvature = dot(weighted, slopes)
+        curvature += (1e-5 + 1e-5 * jnp.trace(curvature)) * jnp.eye(len(tilt), dtype=dtype)
+        misses = jnp.clip(jnp.log(class_shares) - class_logs, -0.1, 0.1)
+        return tilt + jnp.linalg.solve(curvature, dot(weighted, misses)), log_weights, logs, class_logs
+
+    zeros = jnp.zeros_like(class_shares)
+    _, _, logs, class_logs = lax.fori_loop(
+        0, settings.current.tilt_steps, tilted, (zeros, log_shares, potentials, zeros)
+    )
     # An entry's classes are lifted together. Their ratio is a complete row's prediction, however rare the entry is.
-    logs += jnp.maximum(settings.LEAST_ENTRY_LOG - logs.max(1, keepdims=True), 0)
-    flat = jnp.append(logs, jnp.where(is_near, jnp.log(class_shares), class_logs))
-    return jnp.exp(jnp.maximum(flat, -80))  # None may be zero in float32.
+    logs += jnp.maximum(settings.current.least_entry_log - logs.max(1, keepdims=True), 0)
+    return jnp.exp(jnp.maximum(jnp.append(logs, class_logs), -80))  # None may be zero in float32.

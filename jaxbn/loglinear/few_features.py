@@ -40,7 +40,7 @@ def best_features(
     current = None
     feature = basis.variable[columns[:, -1]]  # The intercept has -1.
     while (surplus := len(set(feature)) - 1 - most) > 0:
-        current = selection.fitted_round(basis, states, sample, columns, current, settings.ROUND_PRIOR_UPDATES)
+        current = selection.fitted_round(basis, states, sample, columns, current, settings.current.round_prior_updates)
         roots = np.asarray(current.fit.mode.roots, float)[..., : len(columns)]
         fitted = np.asarray(current.fit.mode.weights, float)[: len(columns)].T
         dropped = _least_needed(fitted, roots.mT @ roots, feature, count=(surplus + 1) // 2)

@@ -43,7 +43,7 @@ def _held_columns(structure: Structure, target: str, basis: Basis) -> Factors:
     terms: set[tuple[int, ...]] = set()
     for name in structure.variables:
         features = sorted(structure.index(member) for member in structure.family(name) if member != target)
-        sizes = range(min(len(features), settings.MOST_FACTORS) + 1)
+        sizes = range(min(len(features), settings.current.most_factors) + 1)
         terms.update(term for size in sizes for term in itertools.combinations(features, size))
     total = sum(math.prod(len(smooth[feature]) for feature in term) for term in terms)
     if total > MOST_COLUMNS:
@@ -56,4 +56,4 @@ def _held_columns(structure: Structure, target: str, basis: Basis) -> Factors:
         for term in sorted(terms, key=lambda term: (len(term), term))
         for product in itertools.product(*(smooth[feature] for feature in term))
     )
-    return np.array([(0,) * (settings.MOST_FACTORS - len(product)) + product for product in products])
+    return np.array([(0,) * (settings.current.most_factors - len(product)) + product for product in products])

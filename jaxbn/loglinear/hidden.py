@@ -19,13 +19,19 @@ def hidden_states(visible: Structure, target: str, rows: float, noise: float, li
 
     `noise` is the log loss as a share of the classes' entropy, and `linked` is the result of `add_links`.
     """
-    unlinked = settings.MANY_HIDDEN_STATES if noise < settings.SHARP_NOISE else settings.FEW_HIDDEN_STATES
-    needed = settings.LINKED_HIDDEN_STATES if linked else unlinked
-    allowed = min(settings.MOST_NETWORK_CELLS // visible.cells, int(rows) // settings.ROWS_PER_HIDDEN_STATE)
+    unlinked = (
+        settings.current.many_hidden_states
+        if noise < settings.current.sharp_noise
+        else settings.current.few_hidden_states
+    )
+    needed = settings.current.linked_hidden_states if linked else unlinked
+    allowed = min(
+        settings.current.most_network_cells // visible.cells, int(rows) // settings.current.rows_per_hidden_state
+    )
     # A state for each combination of all features but the largest can describe any distribution. Twice that is ample.
     sizes = sorted(len(states) for name, states in visible.states.items() if name != target)
     useful = 1 if len(sizes) < 2 else 2 * math.prod(sizes[:-1])
-    return max((size for size in settings.HIDDEN_SIZES if size <= min(needed, allowed, useful)), default=1)
+    return max((size for size in settings.current.hidden_sizes if size <= min(needed, allowed, useful)), default=1)
 
 
 def with_hidden(visible: Structure, target: str, states: int) -> Structure:

@@ -108,8 +108,8 @@ class Remainder(NamedTuple):
 
     def gap_variances(self, data: Data) -> Float[np.ndarray, "rows"]:
         """The part of `variances` that comes from the features' distribution."""
-        xp: Any = np if isinstance(self.relevance, np.ndarray) else jnp
         # A row that knows a share k of the relevance adds (1 - k) one_known + 4 k (1 - k) half_known. An empty row adds
         # nothing, since it gets the class shares.
-        known = (data[:, : len(self.by_state)] >= 0) @ self.relevance
-        return (known > 0) * xp.maximum(1 - known, 0) * (self.one_known + 4 * known * self.half_known)
+        is_known = data[:, : len(self.by_state)] >= 0
+        known = is_known @ self.relevance
+        return (known > 0) * (~is_known @ self.relevance) * (self.one_known + 4 * known * self.half_known)

@@ -31,15 +31,15 @@ def add_links(graph: Graph, basis: Basis, data: Data, weights: RowWeights, noise
     """
     structure = graph.structure
     ordered = np.flatnonzero(np.isfinite(basis.scale).any(1))
-    if noise >= settings.SHARP_NOISE or len(structure.states[graph.target]) > 2 or len(ordered) < 2:
+    if noise >= settings.current.sharp_noise or len(structure.states[graph.target]) > 2 or len(ordered) < 2:
         return False
     z = np.where(data[:, ordered] < 0, np.nan, basis.scale[ordered, data[:, ordered]])
     strength = np.abs(_correlations(z, data[:, structure.index(graph.target)], weights))
     pairs = sorted(spanning_forest(strength, 0, np.arange(len(ordered))), key=lambda pair: -strength[pair])
-    for pair in pairs[: settings.MOST_LINKS]:
+    for pair in pairs[: settings.current.most_links]:
         term = frozenset(structure.variables[ordered[member]] for member in pair)
-        if strength[pair] > settings.LEAST_LINK_CORRELATION and not graph.holds(term):
-            graph.add(term, cells_allowed=settings.MOST_NETWORK_CELLS // settings.FEW_HIDDEN_STATES)
+        if strength[pair] > settings.current.least_link_correlation and not graph.holds(term):
+            graph.add(term, cells_allowed=settings.current.most_network_cells // settings.current.few_hidden_states)
     return graph.structure is not structure
 
 
@@ -59,7 +59,7 @@ def _correlations(
 def softened(states: States, start: Mixture) -> Mixture:
     """The mixture with each component's ordered features drawn toward their overall distribution."""
     overall = dot(start.probs, start.shares)[:, None]
-    widened = start.probs**settings.SOFTENING_POWER * overall ** (1 - settings.SOFTENING_POWER)
+    widened = start.probs**settings.current.softening_power * overall ** (1 - settings.current.softening_power)
     is_ordered = states.totals(jnp.asarray(states.on_scale, widened.dtype)) > 0
     return start._replace(probs=jnp.where(is_ordered[:, None], states.normalised(widened), start.probs))
 
@@ -91,7 +91,7 @@ def smoothed_rows(states: States, values: Values, class_totals: Float[Array, "cl
     residuals = jnp.where(on_scale, z - means, 0)
     first, second, third, fourth = (residuals[:, others] for others in _classmates(labels, in_class.sum(0), 4))
     noise = (first - second + third - fourth) / 2
-    blend = jnp.minimum(1, (settings.FULLY_SMOOTHED_ROWS / class_totals.sum()) ** 0.25)
+    blend = jnp.minimum(1, (settings.current.fully_smoothed_rows / class_totals.sum()) ** 0.25)
     moved = means + jnp.sqrt(1 - blend**2) * residuals + blend * noise
 
     # Turn them back into states. A value stays as it was if rounding carries it into another feature's stretch.

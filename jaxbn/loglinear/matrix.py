@@ -32,7 +32,7 @@ class Matrix(NamedTuple):
     @classmethod
     def build(cls, columns: Columns, values: Values, gaps: Gaps | None, sweep: Sweep) -> "Matrix":
         """The values of these columns on these rows."""
-        if values.shape[1] * len(columns.factors) > settings.MOST_HELD_NUMBERS * devices.size_of(sweep.mesh):
+        if values.shape[1] * len(columns.factors) > settings.current.most_held_numbers * devices.size_of(sweep.mesh):
             return _to_be_built(columns, values, gaps, sweep)
         return cls.held(whole_matrix(columns, values, gaps, sweep), sweep)
 

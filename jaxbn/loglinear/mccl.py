@@ -18,9 +18,13 @@ from jaxbn.loglinear.canonical import Canonical, canonical, cell_positions, stat
 from jaxbn.loglinear.columns import renumbered
 from jaxbn.loglinear.functions import Functions, WeightDraws
 from jaxbn.loglinear.laplace import Laplace, Remainder
-from jaxbn.loglinear.projection import projected
-from jaxbn.loglinear.remainder import Details, Estimates, estimated
-from jaxbn.loglinear.shapes import RowWeights, padded
+from jaxbn.loglinear.matrix import Matrix
+from jaxbn.loglinear.posterior import WeightsFit
+from jaxbn.loglinear.regression import RegressionRows
+from jaxbn.loglinear.remainder import Details, Estimates, estimated, gap_errors
+from jaxbn.loglinear.selection import NOT_FINITE
+from jaxbn.loglinear.shapes import Factors, RowWeights, padded
+from jaxbn.loglinear.traced import around_fit
 from jaxbn.loglinear.unshrunk import Normal, unshrunk
 from jaxbn.model.layout import normalised
 from jaxbn.model.network import Network
@@ -39,8 +43,8 @@ class Fitted:
     target: str
     table: Canonical
     chosen: terms.Chosen
-    fit: terms.TermsFit
-    details: Details
+    posterior: WeightsFit
+    """It is on the host. The rest of the fit is made from it, and from the rows in `chosen`, when it is asked for."""
 
     @classmethod
     def to(
@@ -57,29 +61,50 @@ class Fitted:
     @property
     def losses(self) -> Float[np.ndarray, "turns"]:
         """The training log loss after each turn of the search, and then of the final fit."""
-        losses = np.append(self.chosen.last.losses, self.fit.losses)
+        losses = np.append(self.chosen.last.losses, self.posterior.mode.losses)
         return losses[~np.isnan(losses)]
 
     def tables(
         self, left_out: Int[np.ndarray, "some"] | None = None, weights: RowWeights | None = None
     ) -> Float[np.ndarray, "cells"]:
         """The tables, in float64. Given the numbers of rows to leave out and all rows' `weights`, those of a refit."""
-        fit = self.fit
+        model = self.chosen.terms
         if left_out is not None and weights is not None:
             # Equal rows were merged, so each distinct row loses the share of its weight that is left out.
-            sample = self.chosen.sample
-            lost = np.bincount(self.table.row[left_out], weights[left_out], len(sample.counts))
-            kept_share = np.maximum(1 - lost / padded(self.table.weights, len(lost), 1), 0)
-            start = self.details.posterior.mode.as_start()
-            fit, _ = terms.fit_sample(self.chosen.terms, sample.reweighted(kept_share), start)
-        probs = np.asarray(fit.network.probs, float)[cell_positions(fit.network.structure, self.structure)]
-        return normalised(self.structure, np.log(probs))
+            lost = np.bincount(self.table.row[left_out], weights[left_out], len(self.chosen.sample.counts))
+            sample = self.chosen.sample.reweighted(np.maximum(1 - lost / padded(self.table.weights, len(lost), 1), 0))
+            fitted = terms.fit_regression(model, sample, self.posterior.mode.as_start()).posterior.sharpened
+            distribution = terms.fit_distribution(model, sample, fitted)
+        else:
+            fitted = self.posterior.sharpened
+            distribution = self._distribution
+        with jax.enable_x64(True):
+            probs = np.asarray(distribution.places(model, np.asarray(fitted, float)))[model.places]  # type: ignore[arg-type]
+        if not np.isfinite(probs).all():
+            raise JaxbnError(NOT_FINITE)
+        return normalised(self.structure, np.log(probs[cell_positions(model.structure, self.structure)]))
+
+    @cached_property
+    def _distribution(self) -> terms.Distribution:
+        return terms.fit_distribution(self.chosen.terms, self.chosen.sample, self.posterior.sharpened)
+
+    def scores(self, visible: Structure) -> Float[np.ndarray, "visible_cells"]:
+        """A number for each cell of the structure without its hidden variable. A complete row's sum to its score."""
+        functions, columns, weights = self._for_given_order(np.asarray(self.posterior.sharpened, float)[..., None])
+        return functions.potentials(visible, self.target, columns, weights)[:, 0]
+
+    @property
+    def details(self) -> Details:
+        """The regression's matrix is built anew each time, since it would be most of what a model holds."""
+        sample = self.chosen.sample
+        matrix = Matrix.build(self.chosen.terms.columns, sample.values, sample.gaps, sample.sweep)
+        return Details(RegressionRows(matrix, sample.counts, self.posterior.mode.damping), self.posterior)
 
     def contradicted(self, monotone: Mapping[str, int]) -> list[str]:
         """The constrained features along which the fit's residuals clearly run the other way, by a score test."""
         rows = len(self.table.data)
-        slopes = np.asarray(self.details.posterior.slopes)[:rows, 0]
-        curvatures = np.asarray(self.details.posterior.curvatures)[:rows, 0]
+        slopes = self.posterior.slopes[:rows, 0]
+        curvatures = self.posterior.curvatures[:rows, 0]
         names = []
         for name, direction in monotone.items():
             variable = self.table.structure.index(name)
@@ -87,13 +112,13 @@ class Fitted:
             on_scale = ~np.isnan(line)
             weights = curvatures[on_scale]
             centred = line[on_scale] - line[on_scale] @ weights / (weights.sum() + 1e-30)
-            if direction * centred @ slopes[on_scale] < -settings.CONTRARY_Z * np.sqrt(centred**2 @ weights):
+            if direction * centred @ slopes[on_scale] < -settings.current.contrary_z * np.sqrt(centred**2 @ weights):
                 names.append(name)
         return names
 
     def left_out_scores(self) -> Float[np.ndarray, "rows states"]:
         """Each training row's log probabilities up to a constant, had it been left out, by the target's states."""
-        scores = np.asarray(self.details.posterior.left_out)[self.table.row]
+        scores = np.asarray(self.posterior.left_out)[self.table.row]
         return self._as_given(self.target, np.hstack([0 * scores, scores]) if scores.shape[1] == 1 else scores, axis=1)
 
     @cached_property
@@ -111,7 +136,7 @@ class Fitted:
 
     def unshrunk_laplace(self, key: PRNGKeyArray, draws: int) -> Laplace:
         """Draws of the weights under the weaker prior of `unshrunk`, less the fitted weights."""
-        rows, posterior, _ = self.details
+        rows, posterior = self.details
         normal = unshrunk(rows, posterior, self.chosen.terms.prior)
         deviations, converged = self._normal_draws(key, normal, draws)
         # An interval is centred on the draws' mean, so that is made exact.
@@ -121,7 +146,7 @@ class Fitted:
 
     @property
     def _normal(self) -> Normal:
-        rows, posterior, _ = self.details
+        rows, posterior = self.details
         return Normal(rows, posterior.mode.weights, self._estimates.variance, self._estimates.roots)
 
     def _normal_draws(self, key: PRNGKeyArray, normal: Normal, draws: int) -> tuple[WeightDraws, bool]:
@@ -131,7 +156,7 @@ class Fitted:
         if weights.shape[1] > 1:
             # Each draw then solves a system, whose products cost rows times weights. Together they get 2**31 of that.
             affordable = 2**31 // (len(self.table.data) * weights.size)
-            draws = min(draws, max(1, affordable // settings.FEWEST_DRAWS) * settings.FEWEST_DRAWS)
+            draws = min(draws, max(1, affordable // settings.current.fewest_draws) * settings.current.fewest_draws)
             # They go in equal batches, whose scores have about 2**24 numbers at most.
             scores = rows_at_once(len(rows.counts), len(weights)) * weights.shape[1]
             batch = math.ceil(draws / math.ceil(draws * scores / 2**24))
@@ -149,25 +174,25 @@ class Fitted:
         return self._around_fit(np.asarray(deviations), bool(converged))
 
     def _around_fit(self, deviations: WeightDraws, converged: bool) -> Laplace:
-        posterior = self.details.posterior
-        deviations = deviations * float(posterior.sharpness) ** 0.5
-        signs = self.chosen.terms.prior.signs
-        if signs is not None:
-            moved, solved = projected(deviations, posterior.sharpened, signs, self._estimates.roots)
-            deviations = np.asarray(moved)
-            converged &= bool(solved)
-        return self._as_laplace(deviations, converged, bounded=signs is not None)
+        prior = self.chosen.terms.prior
+        moved, solved = around_fit(deviations, self.posterior, prior, self._estimates.roots)
+        return self._as_laplace(np.asarray(moved), converged and bool(solved), bounded=prior.signs is not None)
 
     def _as_laplace(self, deviations: WeightDraws, converged: bool, bounded: bool) -> Laplace:
-        used, columns = renumbered(self.chosen.last.columns)
         if not converged:
             notify("The solver for the weights' errors had not converged, so the intervals may be too narrow.")
-        deviations = deviations[: len(columns)]
-        if deviations.shape[1] > 1:
-            deviations = self._as_given(self.target, deviations, axis=1)
+        functions, columns, deviations = self._for_given_order(deviations)
+        return Laplace(functions, columns, Packed.of(deviations, bounded))
+
+    def _for_given_order(self, weights: WeightDraws) -> tuple[Functions, Factors, WeightDraws]:
+        """The regression without its padding, for the variables and states as they were given."""
+        used, columns = renumbered(self.chosen.last.columns)
+        weights = weights[: len(columns)]
+        if weights.shape[1] > 1:
+            weights = self._as_given(self.target, weights, axis=1)
         else:  # The one score is of the second class against the first, which the canonical order may have swapped.
-            deviations = deviations * self._as_given(self.target, np.array([-1, 1], np.float32))[1]
-        return Laplace(self._functions(used), columns, Packed.of(deviations, bounded))
+            weights = weights * self._as_given(self.target, np.array([-1, 1], np.float32))[1]
+        return self._functions(used), columns, weights
 
     def _functions(self, used: Int[np.ndarray, "functions"]) -> Functions:
         """These functions of the basis, of which the first is the constant. The others are 0 at a gap."""
@@ -179,9 +204,16 @@ class Fitted:
             variables.append(self.structure.index(name))
         return Functions(values, np.array(variables))
 
-    def remainder(self, binned: Collection[str]) -> Remainder:
-        """What the model leaves out. The states of `binned` features are ranges, within which their effects vary."""
+    def remainder(self, binned: Collection[str], for_gaps: bool = True) -> Remainder:
+        """What the model leaves out. The states of `binned` features are ranges, within which their effects vary.
+
+        Unless it is `for_gaps`, it serves only complete rows, and the features' distribution need not be fitted.
+        """
         estimates = jax.device_get(self._estimates)
+        one_known = half_known = 0.0
+        if for_gaps:
+            errors = gap_errors(self.chosen.terms.states, self._distribution.checks, estimates.relevance)
+            one_known, half_known = map(float, errors)
         names = self.structure.variables[: len(self.table.structure.variables)]  # This leaves the hidden variable out.
         variables = [self.table.structure.index(name) for name in names]
         by_state = []
@@ -191,8 +223,8 @@ class Fitted:
         return Remainder(
             by_state=tuple(by_state),
             relevance=estimates.relevance[variables],
-            one_known=float(estimates.one_known),
-            half_known=float(estimates.half_known),
+            one_known=one_known,
+            half_known=half_known,
             surprises=self._as_given(self.target, estimates.surprises),
         )
 
@@ -205,16 +237,18 @@ def _fit(
     ordered = {*options.positions, *([target] if any(options.monotone.values()) else [])}
     table = canonical(structure, target, *terms.training_rows(structure, target, data, weights), ordered)
     chosen = terms.choose(table.structure, target, table.data, table.weights, options)
-    fit, details = terms.fit_sample(chosen.terms, chosen.sample, chosen.last.fit.mode.as_start())
-    options.progress(int(np.isfinite(np.asarray(fit.losses)).sum()))
-    if not np.isfinite(np.asarray(fit.network.probs)).all():
-        raise JaxbnError("The loss stopped being finite while tuning; fit with objective='likelihood'.")
-    if not fit.converged:
+    posterior = jax.device_get(
+        terms.fit_regression(chosen.terms, chosen.sample, chosen.last.fit.mode.as_start()).posterior
+    )
+    options.progress(int(np.isfinite(posterior.mode.losses).sum()))
+    if not np.isfinite(posterior.sharpened).all():
+        raise JaxbnError(NOT_FINITE)
+    if not posterior.mode.converged:
         notify("Tuning had not converged when it stopped, so the last model is kept; check it with evaluate.")
     grown = chosen.terms.structure
     hidden = {name: states for name, states in grown.states.items() if name not in structure.states}
     as_given = Structure({**structure.states, **hidden}, grown.parents)
-    fitted = Fitted(as_given, target, table=table, chosen=chosen, fit=fit, details=details)
+    fitted = Fitted(as_given, target, table=table, chosen=chosen, posterior=posterior)
     if contradicted := fitted.contradicted(options.monotone):
         notify(
             f"The training rows run against the monotone constraint on {listing(contradicted)}, which is kept. Check "

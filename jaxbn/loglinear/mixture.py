@@ -44,10 +44,10 @@ class States(NamedTuple):
     def build(cls, structure: Structure, target: str, basis: Basis) -> "States":
         """Numbers the states of these variables, and takes their scales from the basis."""
         sizes = np.array([len(states) for states in structure.states.values()])
-        total = bucket(int(sizes.sum()) + 1, 128, 2)
+        total = bucket(int(sizes.sum()) + 1, 256)
         scale = np.concatenate([line[:size] for line, size in zip(basis.scale, sizes, strict=True)])
         scale = padded(scale, total, np.nan)
-        sizes = padded(sizes, bucket(len(sizes) + 1, 16))
+        sizes = padded(sizes, bucket(len(sizes) + 1, 32, 2))
         sizes[-1] = total - sizes.sum()
         first = (np.cumsum(sizes) - sizes).astype(np.int32)
         variable = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
@@ -77,7 +77,9 @@ class States(NamedTuple):
         if is_wide():  # A matrix product is one step, and adds in a fixed order.
             return dot(self.indicators(values).astype(x.dtype), x).at[-1].set(0)
         zeros = jnp.zeros((len(self.variable), *x.shape[1:]), x.dtype)
-        sums, _ = lax.scan(lambda sums, numbers: (sums.at[numbers].add(x), None), zeros, self.numbers(values))
+        numbers = self.numbers(values)
+        variables = (self.first < self.first[-1]).sum()  # Padding starts where the states end.
+        sums = lax.fori_loop(0, variables, lambda variable, sums: sums.at[numbers[variable]].add(x), zeros)
         return sums.at[-1].set(0)
 
     def sum_by_row(self, values: Values, x: Float[Array, "states ..."]) -> Float[Array, "rows ..."]:
@@ -121,7 +123,7 @@ def evenly_spaced(weights: Float[Array, "items"], size: int) -> Int[Array, "size
 def fit_mixture(states: States, values: Values, weights: Float[Array, "rows"], components: int) -> Mixture:
     """The mixture for these weighted rows, after a fixed number of steps of EM."""
     # With many states the sample is smaller, so that the indicators have about 2**23 numbers at most.
-    size = bucket(min(settings.EM_ROWS, 2**23 // len(states.variable)), 256)
+    size = bucket(min(settings.current.em_rows, 2**23 // len(states.variable)), 256)
     if len(weights) > size:
         values = values[:, evenly_spaced(weights, size)]
         weights = jnp.full(size, weights.sum() / size)
@@ -135,9 +137,11 @@ def fit_mixture(states: States, values: Values, weights: Float[Array, "rows"], c
 
     def em_step(step: Array, expected: tuple[Array, Array]) -> tuple[Array, Array]:
         """From the expected counts and sizes of the components to the next ones."""
-        mixture = maximise(*expected, jnp.where(step == 0, settings.SEED_SD, settings.LEAST_COMPONENT_SD))
+        mixture = maximise(
+            *expected, jnp.where(step == 0, settings.current.seed_sd, settings.current.least_component_sd)
+        )
         log_joint = dot(jnp.log(mixture.probs).T, indicators) + jnp.log(mixture.shares)[:, None]
-        log_joint += jnp.where(step == 0, settings.SEED_CLASS_LOG_ODDS * same_class, 0)
+        log_joint += jnp.where(step == 0, settings.current.seed_class_log_odds * same_class, 0)
         members = jax.nn.softmax(log_joint, 0) * weights[None]
         return dot(indicators, members.T), members.sum(1) + 0.01  # No component's share may reach zero.
 
@@ -147,8 +151,8 @@ def fit_mixture(states: States, values: Values, weights: Float[Array, "rows"], c
     seeds = by_class[evenly_spaced((weights / jnp.sqrt(class_sizes + 1e-30))[by_class], components)]
     same_class = (labels[seeds][:, None] == labels[None]).astype(weights.dtype)
     start = indicators[:, seeds], jnp.ones(components, weights.dtype)
-    counts, sizes = lax.fori_loop(0, settings.EM_STEPS, em_step, start)
-    return maximise(counts, sizes, jnp.asarray(settings.LEAST_COMPONENT_SD, weights.dtype))
+    counts, sizes = lax.fori_loop(0, settings.current.em_steps, em_step, start)
+    return maximise(counts, sizes, jnp.asarray(settings.current.least_component_sd, weights.dtype))
 
 
 def _smoothed(states: States, counts: ByComponent, overall: Float[Array, "states 1"], least_sd: Scalar) -> ByComponent:
@@ -166,5 +170,5 @@ def _smoothed(states: States, counts: ByComponent, overall: Float[Array, "states
     log_ratio = jnp.clip(z**2 / 2 - (z - mean) ** 2 / (2 * variance), -30, 8)
     bell = jnp.where(on_scale, overall * jnp.exp(log_ratio), 0)
     bell *= rows / (states.totals(bell) + 1e-30)
-    has_many_states = states.totals(jnp.asarray(on_scale, counts.dtype)) > settings.UNSMOOTHED_STATES
+    has_many_states = states.totals(jnp.asarray(on_scale, counts.dtype)) > settings.current.unsmoothed_states
     return jnp.where(on_scale & has_many_states, bell, counts)

@@ -50,7 +50,7 @@ def pooled_rows(
     The loss is an expectation over what a row's gaps may hold. Each copy of the row takes one draw from the `mixture`.
     """
     room = 2**24 // (len(values) * classes)  # `pool_of` holds a score for every row, table and class.
-    size = min(settings.POOL_ROWS, 2 ** (room.bit_length() - 1))
+    size = min(settings.current.pool_rows, 2 ** (room.bit_length() - 1))
     rows = values[:, _mixed(evenly_spaced(weights, size))]
     return rows if mixture is None else _completed(states, mixture, rows)
 
@@ -86,7 +86,7 @@ def pool_of(
     expected = cases * dot(take(start.probs.at[-1].set(1), entries.small_states).prod(0), start.shares)
     # Smoothed rows all differ in their ordered features, so there the pool's rows count, and not the training rows.
     all_ordered = take(jnp.asarray(states.on_scale).at[-1].set(True), entries.small_states).all(0)
-    added = settings.ENTRY_PRIOR_ROWS * jnp.where(smoothed & all_ordered, jnp.minimum(1, cases / size), 1)
+    added = settings.current.entry_prior_rows * jnp.where(smoothed & all_ordered, jnp.minimum(1, cases / size), 1)
     dependence = jnp.log((observed + added) / (expected + added))
 
     is_variable = states.first < states.first[-1]  # Padding starts where the states end.
@@ -97,7 +97,7 @@ def pool_of(
         values=features,
         targets=targets,
         state_targets=target_sums / (target_sums.sum(1, keepdims=True) + 1e-30),
-        asked=_mixed(evenly_spaced(state_cases / jnp.sqrt(state_cases + settings.RARE_STATE_ROWS), size)),
+        asked=_mixed(evenly_spaced(state_cases / jnp.sqrt(state_cases + settings.current.rare_state_rows), size)),
         class_shares=class_shares,
         cases=cases,
         table_means=table_means,

@@ -104,14 +104,16 @@ def fit_weights(
 
         # Fit the weights under the prior, and then the prior to the weights.
         roots = regression.inverse_roots(rows, old.weights, variance, leverage)
-        tolerance = jnp.where(prior_moves, settings.ROUGH_TOLERANCE, settings.FINAL_TOLERANCE)
+        tolerance = jnp.where(prior_moves, settings.current.rough_tolerance, settings.current.final_tolerance)
         weights, loss, close = _descend(rows, old.weights, variance, roots, prior.signs, tolerance)
         update = partial(shrinkage.update, prior, old.effects, weights, roots)
         effects = lax.cond(prior_moves, update, lambda: old.effects)
 
         # Decide whether the prior goes on moving, and whether the fit is done.
         losses = old.losses.at[turn].set(loss / counts.sum())
-        steady = (turn > 0) & (jnp.abs(losses[turn] - losses[turn - 1]) < settings.PRIOR_TOLERANCE * losses[turn])
+        steady = (turn > 0) & (
+            jnp.abs(losses[turn] - losses[turn - 1]) < settings.current.prior_tolerance * losses[turn]
+        )
         still_moves = prior_moves & ~steady & (turn + 1 < updates)
         converged = jnp.where(finish, close & ~prior_moves, ~still_moves)
         worth = shrinkage.worth(variance, weights, roots)
@@ -125,12 +127,14 @@ def fit_weights(
         effects=start.effects,
         roots=jnp.zeros((weights.shape[1], len(weights), len(weights)), weights.dtype),
         damping=undamped.damping,
-        losses=jnp.full(settings.MOST_TURNS, jnp.nan, weights.dtype),
+        losses=jnp.full(settings.current.most_turns, jnp.nan, weights.dtype),
         converged=jnp.array(False),
         worth=weights[:, 0],
     )
     loop = _Loop(turns=jnp.int32(0), prior_moves=updates > 0, mode=first)
-    loop = lax.while_loop(lambda loop: (loop.turns < settings.MOST_TURNS) & ~loop.mode.converged, take_turn, loop)
+    loop = lax.while_loop(
+        lambda loop: (loop.turns < settings.current.most_turns) & ~loop.mode.converged, take_turn, loop
+    )
     mode = loop.mode
 
     rows = undamped._replace(damping=mode.damping)
@@ -171,11 +175,13 @@ def _descend(
     """Takes Newton steps. Returns the weights, their summed log loss, and whether the last gained under `tolerance`."""
 
     def gaining(step: Step) -> Bool[Array, ""]:
-        return ~(step.gain < tolerance * (step.loss + settings.LOSS_OFFSET))  # A NaN does not count as converged.
+        return ~(
+            step.gain < tolerance * (step.loss + settings.current.loss_offset)
+        )  # A NaN does not count as converged.
 
     def unfinished(carry: tuple[Array, Step]) -> Bool[Array, ""]:
         taken, step = carry
-        return (taken < settings.NEWTON_STEPS) & gaining(step)
+        return (taken < settings.current.newton_steps) & gaining(step)
 
     def descend(carry: tuple[Array, Step]) -> tuple[Array, Step]:
         taken, step = carry

@@ -54,7 +54,7 @@ def projected(
 
     def unfinished(carry: tuple[Int[Array, ""], Draws, Scalar]) -> Bool[Array, ""]:
         taken, _, change = carry
-        return (taken < settings.PROJECTION_STEPS) & (change > settings.PROJECTION_TOLERANCE)
+        return (taken < settings.current.projection_steps) & (change > settings.current.projection_tolerance)
 
     _, unclipped, change = lax.while_loop(unfinished, step, (jnp.int32(0), drawn, jnp.array(jnp.inf, drawn.dtype)))
-    return clipped(unclipped)[:, None], change <= settings.PROJECTION_TOLERANCE
+    return clipped(unclipped)[:, None], change <= settings.current.projection_tolerance

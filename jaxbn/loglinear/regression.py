@@ -121,7 +121,7 @@ def sampled_rows(importance: Float[Array, "rows"], size: int) -> tuple[Int[Array
     draws = words.astype(importance.dtype) * 2.0**-32
     priorities, chosen = lax.top_k(importance / draws, size)
     reach = importance[chosen] / priorities[-1]
-    fade = settings.FADING_SHARE * reach
+    fade = settings.current.fading_share * reach
     strength = jnp.clip((reach - draws[chosen]) / fade, 0, 1)
     # The strength is 1 for the draws up to `start`, and then falls in a line. Its mean is the area under that.
     start = jnp.minimum(reach - fade, 1)
@@ -164,14 +164,14 @@ class _Curvature(NamedTuple):
             return whiten(from_data + change / self.variance)
 
         goal = whiten(right)
-        solution, _ = cg(times_curvature, goal, x0=goal, tol=tolerance, maxiter=settings.SOLVER_STEPS)
+        solution, _ = cg(times_curvature, goal, x0=goal, tol=tolerance, maxiter=settings.current.solver_steps)
         unsolved = jnp.linalg.norm(goal - times_curvature(solution)) / (jnp.linalg.norm(goal) + 1e-30)
         return to_weights(solution), unsolved
 
 
 def within_signs(weights: Weights, signs: Signs) -> Weights:
     """The nearest weights that have these signs."""
-    return jnp.where(signs == 0, weights, signs * jnp.maximum(signs * weights, settings.LEAST_SIGNED_WEIGHT))
+    return jnp.where(signs == 0, weights, signs * jnp.maximum(signs * weights, settings.current.least_signed_weight))
 
 
 class Step(NamedTuple):
@@ -202,7 +202,7 @@ def newton_step(
         score_change = rows.scores(direction)
         losses = lax.map(lambda length: rows.loss(scores + length * score_change), lengths)
     else:
-        at_bound = (signs != 0) & (signs * weights < 20 * settings.LEAST_SIGNED_WEIGHT)
+        at_bound = (signs != 0) & (signs * weights < 20 * settings.current.least_signed_weight)
 
         def hold_more(_: int, carry: tuple[Array, Weights]) -> tuple[Array, Weights]:
             """Holds the weights that the last direction pushed past their bound, and solves for the others."""
@@ -224,7 +224,7 @@ def mode(rows: RegressionRows, start: Weights, variance: Variances, signs: Signs
 
     def unfinished(carry: tuple[Array, Step]) -> Bool[Array, ""]:
         taken, step = carry
-        return (taken < settings.MODE_STEPS) & (step.gain >= least_gain)
+        return (taken < settings.current.mode_steps) & (step.gain >= least_gain)
 
     def descend(carry: tuple[Array, Step]) -> tuple[Array, Step]:
         taken, step = carry

@@ -35,13 +35,11 @@ Waves = Callable[[Int[Array, "rows variables"]], Float[Array, "rows waves"]]
 
 
 class Estimates(NamedTuple):
-    """The parts of a `Remainder`, and the weights' posterior when the prior's scales are uncertain."""
+    """The parts of a `Remainder` for complete rows, and the weights' posterior if the prior's scales are uncertain."""
 
     process: ByState
     within_bins: ByState
     relevance: Relevance
-    one_known: Scalar
-    half_known: Scalar
     surprises: Float[Array, "classes"]
     variance: Variances
     """See `shrinkage.averaged_variances`."""
@@ -54,14 +52,12 @@ class Details(NamedTuple):
 
     rows: RegressionRows
     posterior: WeightsFit
-    checks: Checks | None
-    """None if the features' distribution was not fitted, since only complete rows are to be scored."""
 
 
 @light_jit
 def estimated(states: States, columns: Columns, prior: shrinkage.Prior, values: Values, details: Details) -> Estimates:
     """All the estimates, for a fit to the training rows `values`."""
-    rows, fit, checks = details
+    rows, fit = details
     mode = fit.mode
     sweep = rows.matrix.sweep
     state_cases = sweep.sum(
@@ -80,12 +76,16 @@ def estimated(states: States, columns: Columns, prior: shrinkage.Prior, values: 
         process=_process(states, shares, take(relevance, states.variable), evidence),
         within_bins=_within_bins(states, main_effects),
         relevance=relevance,
-        one_known=jnp.float32(0) if checks is None else _one_known(checks),
-        half_known=jnp.float32(0) if checks is None else _half_known(states, checks, relevance, angles),
         surprises=_surprises(rows.counts, fit.left_out),
         variance=averaged,
         roots=roots,
     )
+
+
+@light_jit
+def gap_errors(states: States, checks: Checks, relevance: Relevance) -> tuple[Scalar, Scalar]:
+    """`Remainder.one_known` and `Remainder.half_known`."""
+    return _one_known(checks), _half_known(states, checks, relevance, _angles(states, relevance))
 
 
 def _angles(states: States, relevance: Relevance) -> Angles:
@@ -94,10 +94,12 @@ def _angles(states: States, relevance: Relevance) -> Angles:
     An ordered feature has a normal slope along its scale, and any other state a normal level of its own.
     """
     raw_key = settings.fixed_key()
-    slopes = take(random.normal(raw_key, 0, (len(states.first), settings.WAVES), relevance.dtype), states.variable)
+    slopes = take(
+        random.normal(raw_key, 0, (len(states.first), settings.current.waves), relevance.dtype), states.variable
+    )
     levels = random.normal(raw_key, 1, slopes.shape, relevance.dtype)
     angles = jnp.where(states.on_scale[:, None], states.scale[:, None] * slopes, levels)
-    return angles * jnp.sqrt(settings.KERNEL_PRECISION * take(relevance, states.variable))[:, None]
+    return angles * jnp.sqrt(settings.current.kernel_precision * take(relevance, states.variable))[:, None]
 
 
 def _waves(states: States, angles: Angles, values: Values, cases: Float[Array, "rows 1"], sweep: Sweep) -> Waves:
@@ -105,7 +107,7 @@ def _waves(states: States, angles: Angles, values: Values, cases: Float[Array, "
 
     Complete rows and the others are centred apart, so that having a gap is not itself a wave.
     """
-    phases = jnp.linspace(0, 2 * np.pi, settings.WAVES, dtype=angles.dtype)[None]
+    phases = jnp.linspace(0, 2 * np.pi, settings.current.waves, dtype=angles.dtype)[None]
 
     def cosines(data: Int[Array, "rows variables"]) -> Float[Array, "rows waves"]:
         return 2**0.5 * jnp.cos(states.sum_by_row(data.T, angles) + phases)
@@ -118,7 +120,7 @@ def _waves(states: States, angles: Angles, values: Values, cases: Float[Array, "
         group_cases = groups(data) * cases
         return dot(group_cases.T, cosines(data)), group_cases.sum(0)
 
-    sums, totals = sweep.sum(group_sums, values.T, cases, width=settings.WAVES)
+    sums, totals = sweep.sum(group_sums, values.T, cases, width=settings.current.waves)
     means = sums / (totals[:, None] + 1e-30)
     return lambda data: cosines(data) - dot(groups(data), means)
 
@@ -136,12 +138,12 @@ def _score_test(
     variance 2 tr S².
     """
     width = len(fitted)
-    n = settings.WAVES
+    n = settings.current.waves
     probs = probs_of(rows.scores(weights))
     streams = 2 + jnp.arange(len(probs), dtype=jnp.uint32)  # The angles have taken the first two.
 
     def of_block(block: Block, data: Array, streams: Array, curvature: Array, residuals: Array) -> tuple[Array, Array]:
-        noise = random.normal(settings.fixed_key(), streams[:, None], (1, settings.NOISE_COLUMNS), block.dtype)
+        noise = random.normal(settings.fixed_key(), streams[:, None], (1, settings.current.noise_columns), block.dtype)
         widened = jnp.concatenate([block, waves(data), noise], 1)
         return regression.gram(widened, curvature), dot(residuals, widened)
 
@@ -178,7 +180,7 @@ def _process(states: States, shares: ByState, relevance: ByState, evidence: Floa
     """The process's most probable variance, shared out among the states so that it grows away from the bulk."""
     estimate, error, unabsorbed = evidence
     categorical = dot(relevance, shares * (1 - shares) * ~states.on_scale)
-    prior_mean = settings.PROCESS_PRIOR_MEAN + settings.PROCESS_CATEGORICAL_MEAN * categorical**2
+    prior_mean = settings.current.process_prior_mean + settings.current.process_categorical_mean * categorical**2
     # The mode of the log variance solves 1 / a = 1 / mean + (a - estimate) / error², written here without cancelling.
     z = estimate / error - error / prior_mean
     variance = error * jnp.where(z > 0, (z + jnp.hypot(z, 2)) / 2, 2 / (jnp.hypot(z, 2) - z))
@@ -218,7 +220,7 @@ def _half_known(states: States, checks: Checks, relevance: Relevance, angles: An
         values, targets, predictions = batch
         known = dot(relevance, (values[:, 0] >= 0).astype(relevance.dtype))
         # The kernel is exp(-|x - x'|² / 2) in the known features, and no row is paired with itself.
-        points = states.sum_by_row(values, angles) / jnp.sqrt(settings.WAVES * (known + 1e-6))
+        points = states.sum_by_row(values, angles) / jnp.sqrt(settings.current.waves * (known + 1e-6))
         products = dot(points, points.T)
         kernel = jnp.exp(products - (jnp.diag(products)[:, None] + jnp.diag(products)[None]) / 2)
         kernel *= 1 - jnp.eye(len(points), dtype=points.dtype)
@@ -236,6 +238,6 @@ def _half_known(states: States, checks: Checks, relevance: Relevance, angles: An
 def _surprises(counts: ByRow, left_out: ByRow) -> Float[Array, "classes"]:
     """`Remainder.surprises`, from the left-out scores, with half a case added as in Jeffreys's prior."""
     probs = jax.nn.softmax(all_classes(left_out), 1)
-    ruled_out = counts.sum(1, keepdims=True) * (probs < settings.RULED_OUT)
+    ruled_out = counts.sum(1, keepdims=True) * (probs < settings.current.ruled_out)
     excess = (jnp.where(counts > 0, ruled_out, 0) - probs * ruled_out).sum(0)
     return (jnp.maximum(excess, 0) + 0.5) / (ruled_out.sum(0) + 1)

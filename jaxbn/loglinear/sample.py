@@ -13,10 +13,10 @@ from jaxbn.loglinear.columns import Columns, Gaps, expected_gaps, gap_variance
 from jaxbn.loglinear.matrix import Matrix
 from jaxbn.loglinear.mixture import Mixture, States, fit_mixture
 from jaxbn.loglinear.posterior import Start, WeightsFit, fit_weights
-from jaxbn.loglinear.shapes import ByRow, Values
+from jaxbn.loglinear.shapes import ByRow, Values, room_for
 from jaxbn.loglinear.shrinkage import Prior
 from jaxbn.numerics import devices, safe
-from jaxbn.numerics.chunks import bucket
+from jaxbn.numerics.chunks import bucket, is_wide
 from jaxbn.numerics.sweep import Sweep
 
 
@@ -50,14 +50,17 @@ class Sample(NamedTuple):
         host_data = safe.concrete(data)
         xp = np if host_data is not None and safe.concrete(weights) is not None else jnp  # NumPy needs no compiling.
         rows, variables = np.shape(data)
-        spare_rows = bucket(rows, 512, 4) - rows
+        room = room_for(rows, classes) if xp is np and sweep.mesh is None else None
+        if room and not is_wide():  # An accelerator does better to work on the padding than to loop.
+            sweep = Sweep(used=np.int32(rows))
+        spare_rows = (room or bucket(rows, 512, 4)) - rows
         values = xp.pad(xp.asarray(data, np.int16).T, ((0, len(states.first) - variables), (0, spare_rows)))
         in_class = values[states.target][:, None] == np.arange(classes, dtype=np.int16)[None]
         counts = xp.where(in_class, xp.pad(xp.asarray(weights, np.float32), (0, spare_rows))[:, None], np.float32(0))
         sample = cls(devices.spread(sweep.mesh, values, axis=1), *_totals(counts, sweep), sweep)
         if complete or (host_data is not None and host_data.min() >= 0):
             return sample
-        mixture = fit_mixture(states, sample.values, sample.weights, settings.GAP_COMPONENTS)
+        mixture = fit_mixture(states, sample.values, sample.weights, settings.current.gap_components)
         return sample._replace(mixture=mixture, gaps=expected_gaps(states, mixture, sample.values, sweep))
 
     def reweighted(self, factors: Float[np.ndarray, "rows"]) -> "Sample":

@@ -23,14 +23,13 @@ from jaxbn.loglinear.mixture import States
 from jaxbn.loglinear.sample import Sample
 from jaxbn.loglinear.shapes import ByRow, Factors, Values, padded
 from jaxbn.loglinear.shrinkage import groups_of
-from jaxbn.numerics.chunks import bucket, chunk_size, split
 from jaxbn.numerics.compiling import light_jit
 from jaxbn.numerics.linear import dot
 from jaxbn.numerics.sweep import Sweep
 
 ByFunction = Float[np.ndarray, "functions"]
 ByVariance = Float[np.ndarray, "columns variances"]
-"""A number for each candidate column at each of `settings.TRIED_VARIANCES`."""
+"""A number for each candidate column at each of `settings.current.tried_log_variances`."""
 
 
 class Candidate(NamedTuple):
@@ -56,6 +55,7 @@ class Residuals(NamedTuple):
     gaps: Gaps | None
     slopes: ByRow
     curvatures: ByRow
+    sweep: Sweep
 
 
 def candidates(
@@ -78,9 +78,9 @@ def candidates(
     is_rule = basis.condition[parents[:, -1]] | (parents[:, -1] == 0)
 
     # Test the product of every parent with every partner.
-    height = 2 * settings.PARENT_COLUMNS
-    width = bucket(len(partners), 256)
-    left = whole_matrix(Columns.build(basis, states, parents, height), rows.values, rows.gaps, Sweep())
+    height = 2 * settings.current.parent_columns
+    width = settings.current.partner_functions if len(partners) > 512 else 512
+    left = whole_matrix(Columns.build(basis, states, parents, height), rows.values, rows.gaps, rows.sweep)
     right = Columns.build(basis, states, as_columns(partners), width)
     log_shares = padded(basis.log_share[parents].sum(1), height), padded(basis.log_share[partners], width)
     is_smooth = padded(~is_rule, height).astype(np.float32)
@@ -144,7 +144,7 @@ def tie_breakers(columns: Factors) -> Float[np.ndarray, "columns"]:
     hashes = np.zeros(len(columns), np.uint64)
     for functions in columns.T:
         hashes = hash_array(hashes + functions.astype(np.uint64))
-    return 1 + settings.TIE_BREAK * hashes / 2.0**64
+    return 1 + settings.current.tie_break * hashes / 2.0**64
 
 
 def _first_of_each(rows: Int[np.ndarray, "rows items"]) -> Int[np.ndarray, "distinct"]:
@@ -154,7 +154,7 @@ def _first_of_each(rows: Int[np.ndarray, "rows items"]) -> Int[np.ndarray, "dist
 
 def _may_interact(basis: Basis) -> Bool[np.ndarray, "functions"]:
     """Whether each function is smooth enough for a smooth product. Of a constrained feature's, the steps are not."""
-    return np.where(basis.sign == 0, basis.rank < settings.INTERACTING_FUNCTIONS, basis.roughness == 0)
+    return np.where(basis.sign == 0, basis.rank < settings.current.interacting_functions, basis.roughness == 0)
 
 
 def _smooth_parents(basis: Basis, ranked: Factors) -> Factors:
@@ -162,17 +162,19 @@ def _smooth_parents(basis: Basis, ranked: Factors) -> Factors:
     smooth = (ranked[:, -1] > 0) & ~basis.condition[ranked[:, -1]]
     has_room = ranked[:, 0] == 0
     may_interact = _may_interact(basis)[ranked].all(1)
-    return ranked[smooth & has_room & may_interact][: settings.PARENT_COLUMNS]
+    return ranked[smooth & has_room & may_interact][: settings.current.parent_columns]
 
 
 def _rule_parents(basis: Basis, ranked: Factors, alone: ByFunction) -> Factors:
     """The constant, the fit's rules whole and less one condition, and each feature's most telling conditions."""
     rules = ranked[basis.condition[ranked[:, -1]]]
     # Each factor in turn becomes the constant. Where it was the constant already, the rule stays whole.
-    factors = settings.MOST_FACTORS
+    factors = settings.current.most_factors
     shortened = np.sort(rules[:, None] * (1 - np.eye(factors, dtype=int)), -1).reshape(-1, factors)
     parents = np.concatenate([np.zeros((1, factors), int), shortened[shortened[:, 0] == 0]])
-    parents = parents[_first_of_each(parents)][: 3 * settings.PARENT_COLUMNS // 4]  # A quarter is left for new starts.
+    parents = parents[_first_of_each(parents)][
+        : 3 * settings.current.parent_columns // 4
+    ]  # A quarter is left for new starts.
 
     conditions = np.flatnonzero(basis.condition)
     conditions = conditions[np.lexsort((-alone[conditions], basis.variable[conditions]))]
@@ -181,7 +183,7 @@ def _rule_parents(basis: Basis, ranked: Factors, alone: ByFunction) -> Factors:
     # A feature's later conditions count for less, two at a time since a cut has two sides. So no feature takes all.
     priority = alone[conditions] / (1 + rank_in_feature // 2) ** 2
     parents = np.concatenate([parents, as_columns(conditions[np.argsort(-priority, kind="stable")])])
-    return parents[_first_of_each(parents)][: settings.PARENT_COLUMNS]
+    return parents[_first_of_each(parents)][: settings.current.parent_columns]
 
 
 def _partners(basis: Basis, ranked: Factors) -> Int[np.ndarray, "partners"]:
@@ -191,7 +193,9 @@ def _partners(basis: Basis, ranked: Factors) -> Int[np.ndarray, "partners"]:
     features, best_rank = np.unique(basis.variable[singles], return_index=True)
     conditions = np.flatnonzero(basis.condition & np.isin(basis.variable, features))
     order = np.argsort(best_rank[np.searchsorted(features, basis.variable[conditions])], kind="stable")
-    return np.concatenate([smooth[: settings.PARTNER_FUNCTIONS // 2], conditions[order]])[: settings.PARTNER_FUNCTIONS]
+    return np.concatenate([smooth[: settings.current.partner_functions // 2], conditions[order]])[
+        : settings.current.partner_functions
+    ]
 
 
 def _terms(basis: Basis, columns: Factors, gains: ByVariance, worth: ByVariance) -> Iterator[Candidate]:
@@ -206,14 +210,14 @@ def _terms(basis: Basis, columns: Factors, gains: ByVariance, worth: ByVariance)
         variables = _variables(basis, columns[members[0]])
         best = gain.argmax()
         candidate = Candidate(variables, columns[members], worth[members, best], gain=gain[best], tried=len(starts))
-        yield candidate._replace(plausible_gain=gain[settings.PLAUSIBLE_VARIANCE_INDEX])
+        yield candidate._replace(plausible_gain=gain[settings.current.plausible_variance_index])
 
 
 def _rules(basis: Basis, columns: Factors, gains: ByVariance, worth: ByVariance, tried: int) -> Iterator[Candidate]:
     """The best rule of each term, since the others are mostly the same rule with a cut moved."""
     by_gain = np.argsort(-gains.max(1, initial=0), kind="stable")
     best_of_term = by_gain[_first_of_each(basis.variable[columns[by_gain]])]
-    for k in best_of_term[: 4 * settings.PARENT_COLUMNS]:
+    for k in best_of_term[: 4 * settings.current.parent_columns]:
         variables = _variables(basis, columns[k])
         best = gains[k].argmax()
         yield Candidate(variables, columns[[k]], worth[[k], best], gain=gains[k, best], tried=tried, rule=True)
@@ -301,25 +305,23 @@ def _score_tests(
     partners = partners.at[right.state[functions], np.arange(len(functions))[:, None]].set(right.values[functions])
     applies = (states.variable[:, None] == right.variable[functions][None]).at[-1].set(False)
     left_shares, right_shares = log_shares
-    variance = jnp.exp(left_shares[:, None] + right_shares[None])[..., None] * settings.TRIED_VARIANCES[None, None]
+    variance = (
+        jnp.exp(left_shares[:, None] + right_shares[None])[..., None]
+        * np.exp(np.array(settings.current.tried_log_variances, np.float32))[None, None]
+    )
 
     def add_class(totals: Array, of_class: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
         r, h = (column[:, None] for column in of_class)
         h_total = h.sum() + 1e-30
         centres = is_smooth * dot(h[:, 0], parents) / h_total  # A rule is not centred.
 
-        def add_rows(sums: tuple[Array, Array], chunk: tuple[Array, ...]) -> tuple[tuple[Array, Array], None]:
-            by_state, overall = sums
-            parents, r, h, data = chunk
+        def sums_of(parents: Array, r: Array, h: Array, data: Array) -> tuple[Array, Array]:
             a = parents - centres[None]
             summands = jnp.concatenate([r * a, h * a, h * a**2, r, h], 1)
-            return (by_state + states.sum_by_state(data.T, summands), overall + summands.sum(0)), None
+            return states.sum_by_state(data.T, summands), summands.sum(0)
 
         # The rows are summed within each state, since those sums serve all functions of its feature.
-        zeros = jnp.zeros((len(partners), 3 * len(centres) + 2), partners.dtype)
-        size = max(settings.SEARCH_CHUNK_ROWS, chunk_size(len(parents), sum(zeros.shape)))
-        chunks = tuple(split(by_row, size) for by_row in (parents, r, h, rows.values.T))
-        (by_state, overall), _ = lax.scan(add_rows, (zeros, zeros[0]), chunks)
+        by_state, overall = rows.sweep.sum(sums_of, parents, r, h, rows.values.T, width=16 * len(centres))
 
         # Each partner is centred under h. The sums times b and b² then give all that the tests need.
         h_b = dot(by_state[:, -1], partners * applies)[None]

@@ -1,6 +1,5 @@
 """Chooses the regression's columns on the host, in rounds of fitting and searching."""
 
-from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -12,13 +11,15 @@ from jaxbn.loglinear import search, settings
 from jaxbn.loglinear.admission import admitted
 from jaxbn.loglinear.basis import Basis, as_columns
 from jaxbn.loglinear.columns import Columns
-from jaxbn.loglinear.graph import Graph, Term
+from jaxbn.loglinear.graph import Graph
 from jaxbn.loglinear.mixture import States
 from jaxbn.loglinear.posterior import Start, WeightsFit
 from jaxbn.loglinear.sample import Sample
 from jaxbn.loglinear.shapes import Factors, free_classes
 from jaxbn.loglinear.shrinkage import Prior, groups_of
 from jaxbn.numerics.chunks import Progress, bucket
+
+NOT_FINITE = "The loss stopped being finite while tuning; fit with objective='likelihood'."
 
 
 class Round(NamedTuple):
@@ -48,7 +49,7 @@ def fitted_round(
 
     Columns that the `earlier` round had start from their weights and prior there.
     """
-    width = bucket(len(columns), 128, 2)
+    width = bucket(len(columns), 128, 1 if len(columns) <= 512 else 2)
     padded = Columns.build(basis, states, columns, width)
     prior = Prior.build(basis, columns, width)
     start = Start.zeros(prior, classes=sample.counts.shape[1])
@@ -63,7 +64,7 @@ def fitted_round(
     losses = np.append(earlier.losses if earlier else [], fit.mode.losses)
     losses = losses[~np.isnan(losses)]
     if not len(losses):
-        raise JaxbnError("The loss stopped being finite while tuning; fit with objective='likelihood'.")
+        raise JaxbnError(NOT_FINITE)
     class_entropy = entropy(np.asarray(sample.class_totals) + 0.5)
     return Round(columns, padded, prior, fit, losses=losses, noise=losses[-1] / class_entropy)
 
@@ -78,35 +79,38 @@ def main_effects(basis: Basis, alone: search.ByFunction, most: int) -> Factors:
 
 def searched_rows(rows: int) -> Int[np.ndarray, "searched"] | slice:
     """The rows on which columns are chosen: all of them, or a fixed sample of a large table."""
-    if rows <= settings.SEARCH_ROWS:
+    if rows <= settings.current.search_rows:
         return slice(None)
-    return np.random.default_rng(0).permutation(rows)[: settings.SEARCH_ROWS]
+    return np.random.default_rng(0).permutation(rows)[: settings.current.search_rows]
 
 
-def select(
-    graph: Graph, basis: Basis, states: States, sample: Sample, most: int, likely: Collection[Term], progress: Progress
-) -> Round:
+def select(graph: Graph, basis: Basis, states: States, sample: Sample, most: int, progress: Progress) -> Round:
     """Starts from the main effects, adds interactions while they help, and returns the last round.
 
-    It has at `most` so many columns, and `graph` grows to hold them. The `likely` terms need less evidence than others.
+    It has at `most` so many columns, and `graph` grows to hold them.
     """
     cases = np.asarray(sample.class_totals).sum()
+    edges = {frozenset(edge) for edge in graph.structure.edges if graph.target not in edge}
     alone = search.worth_alone(basis, sample)
-    current = fitted_round(basis, states, sample, main_effects(basis, alone, most), None, settings.ROUND_PRIOR_UPDATES)
+    current = fitted_round(
+        basis, states, sample, main_effects(basis, alone, most), None, settings.current.round_prior_updates
+    )
     progress(len(current.losses))
-    for _ in range(settings.SEARCH_ROUNDS):
-        residuals = search.Residuals(sample.values, sample.gaps, current.fit.slopes, current.fit.curvatures)
+    for _ in range(settings.current.search_rounds):
+        residuals = search.Residuals(
+            sample.values, sample.gaps, current.fit.slopes, current.fit.curvatures, sample.sweep
+        )
         ranked = current.columns[np.argsort(-current.worth, kind="stable")]
         candidates = search.candidates(basis, states, residuals, ranked, alone, graph.allows)
-        chosen = admitted(graph, candidates, likely, current.noise, current.losses[-1], cases)
+        chosen = admitted(graph, candidates, edges, current.noise, current.losses[-1], cases)
         if not chosen:
             break
-        likely = ()  # They get that favour only in the first round.
+        edges = set()  # They are favoured only in the first round.
         earlier = current
         columns = _best_columns(basis, earlier, chosen, most)
-        current = fitted_round(basis, states, sample, columns, earlier, settings.ROUND_PRIOR_UPDATES)
+        current = fitted_round(basis, states, sample, columns, earlier, settings.current.round_prior_updates)
         progress(len(current.losses) - len(earlier.losses))
-        if current.losses[-1] > (1 - settings.LEAST_ROUND_PROGRESS) * earlier.losses[-1]:
+        if current.losses[-1] > (1 - settings.current.least_round_progress) * earlier.losses[-1]:
             break
     return current
 
@@ -133,6 +137,6 @@ def _best_columns(basis: Basis, current: Round, chosen: list[search.Candidate], 
         columns, worth = columns[distinct], worth[distinct]
     main_effect = (columns[:, -2] == 0) & ~basis.condition[columns[:, -1]]
     essential = main_effect & (basis.rank[columns[:, -1]] < 2)
-    useful = int((essential | (worth > settings.LEAST_WORTH)).sum())
+    useful = int((essential | (worth > settings.current.least_worth)).sum())
     best_first = np.lexsort((-worth, ~essential, columns.any(1)))  # The last key comes first.
     return columns[best_first[: min(most, bucket(useful, 128, 2))]]

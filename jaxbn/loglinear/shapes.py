@@ -36,6 +36,15 @@ def free_classes(classes: int) -> int:
     return 1 if classes == 2 else classes
 
 
+def room_for(rows: int, classes: int) -> int | None:
+    """The rows that a small or a middling table is padded to, so that all of its kind share their kernels.
+
+    It is None for a table whose fit takes longer than compiling does.
+    """
+    sizes = [2**12, 2**15] if classes == 2 else [2**12] if classes <= 8 else []
+    return next((size for size in sizes if rows <= size), None)
+
+
 def padded(array: np.ndarray, size: int, fill: float = 0) -> np.ndarray:
     """The array with its first axis lengthened to `size`."""
     return np.pad(array, [(0, size - len(array))] + [(0, 0)] * (array.ndim - 1), constant_values=fill)

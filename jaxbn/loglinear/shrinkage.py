@@ -22,7 +22,7 @@ from jaxbn.numerics.sums import sum_by_group
 class Prior(NamedTuple):
     """Column c has the log variance `base[c]` plus the sum over groupings k of `covariate[k, c] * effects[k, g]`.
 
-    Here g is `group[k, c]`. The groupings are those of `settings.EFFECT_SDS`, and every effect is standard normal.
+    Here g is `group[k, c]`. The groupings are those of `Settings.effect_sds`, and every effect is standard normal.
     """
 
     base: Float[np.ndarray, "columns"]
@@ -41,14 +41,14 @@ class Prior(NamedTuple):
         is_rule = basis.condition[columns[:, -1]]
         term = groups_of(np.column_stack([basis.variable[columns], is_rule]))
 
-        base = basis.log_share[columns].sum(1) + settings.MAIN_EFFECT_LOG_VARIANCE
-        base = base + settings.FURTHER_FEATURE_LOG_VARIANCE * (order - 1)
-        base[is_rule] = settings.RULE_LOG_VARIANCE
+        base = basis.log_share[columns].sum(1) + settings.current.main_effect_log_variance
+        base = base + settings.current.further_feature_log_variance * (order - 1)
+        base[is_rule] = settings.current.rule_log_variance
         # A constrained feature's rules come many to a term, so they share a rule's variance.
         column_signs, _ = basis.signs(columns)
         shared = is_rule & (column_signs != 0)
         base[shared] += (basis.log_share[columns].sum(1) - np.log(np.bincount(term)[term]))[shared]
-        base[order == 0] = settings.INTERCEPT_LOG_VARIANCE
+        base[order == 0] = settings.current.intercept_log_variance
 
         # Each grouping has the columns' groups, and their covariates. Rules of all orders share one group.
         groupings = {
@@ -61,7 +61,7 @@ class Prior(NamedTuple):
         }
         group = np.zeros((len(groupings), width), np.int32)
         covariate = np.zeros((len(groupings), width), np.float32)
-        for k, (name, sd) in enumerate(settings.EFFECT_SDS.items()):
+        for k, (name, sd) in enumerate(settings.current.effect_sds.items()):
             groups, covariates = groupings[name]
             group[k, : len(columns)] = groups
             covariate[k, : len(columns)] = covariates.astype(float) * sd
@@ -70,12 +70,12 @@ class Prior(NamedTuple):
 
     @property
     def is_interaction(self) -> Bool[np.ndarray, "columns"]:
-        return self.group[list(settings.EFFECT_SDS).index("order")] > 1
+        return self.group[list(settings.current.effect_sds).index("order")] > 1
 
     @property
     def is_rough(self) -> Bool[np.ndarray, "columns"]:
         """Whether a column bends an ordered feature's effect away from its smoothest function."""
-        return self.covariate[list(settings.EFFECT_SDS).index("smoothness")] != 0
+        return self.covariate[list(settings.current.effect_sds).index("smoothness")] != 0
 
     def log_variance(self, effects: Effects) -> Float[Array, "columns"]:
         """Each column's log variance, before the cap."""
@@ -83,7 +83,7 @@ class Prior(NamedTuple):
 
     def variances(self, effects: Effects) -> Variances:
         """Each column's variance, capped."""
-        return jnp.exp(jnp.minimum(self.log_variance(effects), settings.MOST_LOG_VARIANCE))[:, None]
+        return jnp.exp(jnp.minimum(self.log_variance(effects), settings.current.most_log_variance))[:, None]
 
 
 def groups_of(rows: Int[np.ndarray, "rows items"]) -> Int[np.ndarray, "rows"]:
@@ -123,7 +123,7 @@ def update(prior: Prior, effects: Effects, weights: Weights, roots: Roots) -> Ef
     if prior.signs is not None:
         # A weight at its bound is small partly because of the constraint, so it is half as much evidence that its scale
         # is small. Counting it whole flattens real steps, and leaving it out widens the intervals of flat effects.
-        is_free = (prior.signs == 0) | (prior.signs * weights > 1.01 * settings.LEAST_SIGNED_WEIGHT)
+        is_free = (prior.signs == 0) | (prior.signs * weights > 1.01 * settings.current.least_signed_weight)
         determined = jnp.where(is_free[:, 0], determined, determined / 2)
 
     def improve(step: Array, effects: Effects) -> Effects:
@@ -149,9 +149,9 @@ def averaged_variances(prior: Prior, effects: Effects, weights: Weights, roots: 
     if prior.signs is not None:
         # A constrained weight has its least size whatever the data says, so only the rest is a measurement. Under a
         # small prior variance, that size would pass for strong evidence that the term's scale is larger.
-        weights = weights - prior.signs * settings.LEAST_SIGNED_WEIGHT
+        weights = weights - prior.signs * settings.current.least_signed_weight
     variance = prior.variances(effects)
-    k = list(settings.EFFECT_SDS).index("term")
+    k = list(settings.current.effect_sds).index("term")
     term = jnp.asarray(prior.group)[k]
     shifts = jnp.linspace(-3, 3, 25, dtype=weights.dtype)[None]  # These move a term's effect, in standard deviations.
 

@@ -13,7 +13,6 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from jaxbn.errors import JaxbnError, check_count
 from jaxbn.learning.counts import checked_weights
 from jaxbn.loglinear import features, links, selection, settings
-from jaxbn.loglinear.admission import likely_pairs
 from jaxbn.loglinear.basis import Basis, Positions
 from jaxbn.loglinear.cliques import Clique, Entries, cliques_of
 from jaxbn.loglinear.columns import Columns
@@ -31,7 +30,7 @@ from jaxbn.loglinear.shrinkage import Prior
 from jaxbn.model.encoding import checked
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
-from jaxbn.numerics import devices, safe
+from jaxbn.numerics import devices
 from jaxbn.numerics.chunks import Progress
 from jaxbn.numerics.derivatives import refusing_derivatives
 from jaxbn.numerics.sweep import Sweep
@@ -251,7 +250,10 @@ def fit_terms(
         )
     classes = len(visible.states[terms.target])
     sample = Sample.build(terms.states, classes, rows, row_weights, Sweep(devices.flat(mesh)))
-    return fit_sample(terms, sample, Start.zeros(terms.prior, classes))[0]
+    posterior = fit_regression(terms, sample, Start.zeros(terms.prior, classes)).posterior
+    network = fit_distribution(terms, sample, posterior.sharpened).network(terms, posterior.sharpened)
+    converged = posterior.mode.converged & jnp.isfinite(network.probs).all()
+    return TermsFit(network, posterior.sharpened, posterior.variances, posterior.mode.losses, converged)
 
 
 def training_rows(
@@ -281,14 +283,13 @@ def choose(structure: Structure, target: str, data: Data, weights: RowWeights, o
     states = States.build(structure, target, basis)
 
     # Search for the columns, on some of the rows if there are many. The graph grows as it goes.
-    is_large = len(data) > settings.SEARCH_ROWS
+    is_large = len(data) > settings.current.search_rows
     searched = selection.searched_rows(len(data))
     sample = Sample.build(states, classes, data[searched], weights[searched], Sweep())
     graph = Graph(
         structure, target, most_parents=check_count(options.grow, "parents to grow to", 0), groups=options.groups
     )
-    likely = likely_pairs(graph, basis, data[searched], weights[searched])
-    last = selection.select(graph, basis, states, sample, most, likely, options.progress)
+    last = selection.select(graph, basis, states, sample, most, options.progress)
 
     # Add what only describes the features: the links, and the hidden variable.
     linked = options.hidden and links.add_links(graph, basis, data[searched], weights[searched], last.noise)
@@ -318,26 +319,31 @@ def terms_of(
     )
 
 
-def fit_sample(terms: Terms, sample: Sample, start: Start) -> tuple[TermsFit, Details]:
-    """`fit_terms`, for rows that are already a `Sample`, and from a given start."""
-    updates = settings.FINAL_PRIOR_UPDATES
+def fit_regression(terms: Terms, sample: Sample, start: Start) -> Details:
+    """Fits the weights and their prior, which is all that complete rows need."""
+    updates = settings.current.final_prior_updates
     matrix, posterior = sample.fit(terms.states, terms.columns, terms.prior, start, updates, finish=True)
-    mode = posterior.mode
-    probs, checks = fit_tables(terms, sample, posterior.sharpened)
-    # NumPy spares a compilation for each size of network.
-    if safe.concrete(probs) is None:
-        cells = probs[terms.places]
-        converged = mode.converged & jnp.isfinite(cells).all()
-    else:
-        on_host = np.asarray(probs)[np.asarray(terms.places)]
-        cells, converged = jax.device_put((on_host, np.isfinite(on_host).all() & bool(mode.converged)))
-    network = Network(terms.structure, cells)
-    fit = TermsFit(network, posterior.sharpened, posterior.variances, losses=mode.losses, converged=converged)
-    return fit, Details(RegressionRows(matrix, sample.counts, mode.damping), posterior, checks)
+    return Details(RegressionRows(matrix, sample.counts, posterior.mode.damping), posterior)
 
 
-def fit_tables(terms: Terms, sample: Sample, weights: Weights) -> tuple[Float[Array, "places"], features.Checks]:
-    """Fits the features' distribution beside the scores of these weights, and gives its `features.probabilities`."""
+class Distribution(NamedTuple):
+    """The features' distribution, as it was fitted beside a regression."""
+
+    joint: features.Joint
+    params: features.Parameters
+    class_shares: Float[Array, "classes"]
+    checks: features.Checks
+
+    def places(self, terms: Terms, weights: Weights) -> Float[Array, "places"]:
+        """See `features.probabilities`."""
+        return features.probabilities(self.joint, self.params, terms.columns, weights, self.class_shares)
+
+    def network(self, terms: Terms, weights: Weights) -> Network:
+        return Network(terms.structure, self.places(terms, weights)[terms.places])
+
+
+def fit_distribution(terms: Terms, sample: Sample, weights: Weights) -> Distribution:
+    """Fits the features' distribution beside the scores of these weights."""
     states = terms.states
     classes = sample.counts.shape[1]
     class_totals = sample.class_totals
@@ -350,4 +356,4 @@ def fit_tables(terms: Terms, sample: Sample, weights: Weights) -> tuple[Float[Ar
     joint = features.Joint(states, terms.entries, scores, start, pool.table_means, pool.dependence)
     batch = features.batch_size(terms.cliques, len(states.variable), lanes=terms.components * classes)
     params, checks = features.fit_features(terms.cliques, joint, pool, batch)
-    return features.probabilities(joint, params, pool.class_shares), checks
+    return Distribution(joint, params, pool.class_shares, checks)

@@ -3,7 +3,7 @@
 They run the same kernels as `mccl.Fitted`, which runs them from the host, and keeps their results in a model.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,15 +13,17 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from jaxbn.loglinear import regression, settings
 from jaxbn.loglinear.columns import column_values
 from jaxbn.loglinear.drawn_networks import shift_block
+from jaxbn.loglinear.features import Checks
 from jaxbn.loglinear.laplace import Remainder
 from jaxbn.loglinear.matrix import Matrix
-from jaxbn.loglinear.posterior import Start
+from jaxbn.loglinear.posterior import Start, WeightsFit
 from jaxbn.loglinear.projection import projected
 from jaxbn.loglinear.regression import RegressionRows
-from jaxbn.loglinear.remainder import Details, estimated
+from jaxbn.loglinear.remainder import Details, estimated, gap_errors
 from jaxbn.loglinear.sample import Sample
-from jaxbn.loglinear.shapes import Values, Weights, all_classes
-from jaxbn.loglinear.terms import Terms, fit_sample, fit_tables
+from jaxbn.loglinear.shapes import Roots, Values, Weights, all_classes
+from jaxbn.loglinear.shrinkage import Prior
+from jaxbn.loglinear.terms import Terms, fit_distribution, fit_regression
 from jaxbn.loglinear.unshrunk import unshrunk
 from jaxbn.model.layout import layout
 from jaxbn.model.network import Network
@@ -42,6 +44,8 @@ class TracedFit(NamedTuple):
     details: Details
     network: Network | None
     """None unless it was asked for. Complete cases need only the regression, which is far quicker to fit."""
+    checks: Checks | None
+    """Those of the network's fit."""
 
     @classmethod
     def to(
@@ -50,14 +54,12 @@ class TracedFit(NamedTuple):
         """Fits as `fit_terms` does. `complete` says that no row with some weight has a gap."""
         classes = len(terms.structure.states[terms.target])
         sample = Sample.build(terms.states, classes, data, weights, Sweep(), complete)
-        start = Start.zeros(terms.prior, classes)
-        if with_network:
-            fit, details = fit_sample(terms, sample, start)
-            return cls(sample.values, details, fit.network)
-        updates = settings.FINAL_PRIOR_UPDATES
-        matrix, posterior = sample.fit(terms.states, terms.columns, terms.prior, start, updates, finish=True)
-        rows = RegressionRows(matrix, sample.counts, posterior.mode.damping)
-        return cls(sample.values, Details(rows, posterior, checks=None), network=None)
+        details = fit_regression(terms, sample, Start.zeros(terms.prior, classes))
+        if not with_network:
+            return cls(sample.values, details, network=None, checks=None)
+        weights = details.posterior.sharpened
+        distribution = fit_distribution(terms, sample, weights)
+        return cls(sample.values, details, distribution.network(terms, weights), distribution.checks)
 
     @property
     def weights(self) -> Weights:
@@ -70,29 +72,30 @@ class TracedFit(NamedTuple):
 
         `draws` is their number, or for each a Bayesian bootstrap's row weights, which it is to follow.
         """
-        rows, posterior, _ = self.details
+        rows, posterior = self.details
         estimates = estimated(terms.states, terms.columns, terms.prior, self.values, self.details)
         normal = rows, posterior.mode.weights, estimates.variance, estimates.roots
         if isinstance(draws, int):
             deviations, _ = regression.normal_draws(key, 0, *normal, draws=draws)
         else:
             deviations, _ = regression.reweighted_draws(key, *normal, draws.T.astype(rows.counts.dtype))
-        deviations *= jnp.sqrt(posterior.sharpness)
-        if terms.prior.signs is not None:
-            deviations, _ = projected(deviations, posterior.sharpened, terms.prior.signs, estimates.roots)
+        deviations, _ = around_fit(deviations, posterior, terms.prior, estimates.roots)
         sizes = [len(states) for states in terms.structure.states.values()]
+        one_known, half_known = (
+            gap_errors(terms.states, self.checks, estimates.relevance) if self.checks else (0.0, 0.0)
+        )
         remainder = Remainder(
             by_state=tuple(jnp.split(estimates.process, np.cumsum(sizes))[:-1]),
             relevance=estimates.relevance[: len(sizes)],
-            one_known=estimates.one_known,
-            half_known=estimates.half_known,
+            one_known=one_known,
+            half_known=half_known,
             surprises=estimates.surprises,
         )
         return deviations, remainder
 
     def unshrunk_errors(self, key: PRNGKeyArray, terms: Terms, draws: int) -> WeightErrors:
         """Draws of the weights under the weaker prior of `unshrunk`, less the fitted weights."""
-        rows, posterior, _ = self.details
+        rows, posterior = self.details
         normal = unshrunk(rows, posterior, terms.prior)
         deviations, _ = regression.normal_draws(key, 0, *normal, draws=draws)
         return deviations + (normal.weights - posterior.sharpened)[..., None]
@@ -112,10 +115,16 @@ class TracedFit(NamedTuple):
         by_class = jax.vmap(all_classes, -1, -1)(errors)
         shifts = terms.entries.scores(terms.columns, by_class.reshape(len(errors), -1)).reshape(-1, *by_class.shape[1:])
         shifts = jnp.where((entry_layout.cells < structure.cells)[..., None], shifts, 0)
-        shifted = shift_block(key, 0, 1, entry_layout, logs, shifts, rows, settings.BALANCING_STEPS)
+        shifted = shift_block(key, 0, 1, entry_layout, logs, shifts, rows, settings.current.balancing_steps)
         by_cell = jnp.zeros((structure.cells, errors.shape[-1]), shifted.dtype)
         probs = jnp.exp(jnp.maximum(by_cell.at[entry_layout.cells].set(shifted, mode="drop"), -80))
         return (probs / layout(structure).rows.total(probs)).T
+
+
+def around_fit(deviations: Any, posterior: WeightsFit, prior: Prior, roots: Roots) -> tuple[WeightErrors, Any]:
+    """Normal deviations, widened for the sharpness and moved inside any constraints; and whether that converged."""
+    deviations = deviations * posterior.sharpness**0.5
+    return (deviations, True) if prior.signs is None else projected(deviations, posterior.sharpened, prior.signs, roots)
 
 
 def scores_of(
@@ -141,8 +150,7 @@ def unlimited_fit(
     start = Start.zeros(terms.prior, classes)
     damping = np.ones((len(sample.counts), 1), np.float32)
     if sample.gaps is not None:
-        _, fit = sample.fit(terms.states, terms.columns, terms.prior, start, settings.FINAL_PRIOR_UPDATES, finish=True)
-        damping = np.asarray(fit.mode.damping)
+        damping = np.asarray(fit_regression(terms, sample, start).rows.damping)
     # In float32, a rare state's effect would be lost in the rounding of the loss.
     with jax.enable_x64(True):
         shares = np.asarray(sample.counts, float) / weights.sum()
@@ -151,7 +159,7 @@ def unlimited_fit(
     fitted = jnp.asarray(optimum)
     if not with_network:
         return fitted, None
-    return fitted, Network(terms.structure, fit_tables(terms, sample, fitted)[0][terms.places])
+    return fitted, fit_distribution(terms, sample, fitted).network(terms, fitted)
 
 
 @jax.jit

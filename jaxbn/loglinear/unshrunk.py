@@ -36,12 +36,12 @@ def unshrunk(rows: RegressionRows, fit: WeightsFit, prior: Prior) -> Normal:
     """The posterior under the weaker prior. `fit` is that under the model's own."""
     fitted = fit.variances[:, None]
     # A main effect is set free even if the fit shrank it to nothing.
-    least = jnp.where(prior.is_interaction | prior.is_rough, 0, settings.FREE_FACTOR * jnp.exp(prior.base))
-    variance = jnp.maximum(settings.UNSHRUNK_FACTOR * fitted, least[:, None])
+    least = jnp.where(prior.is_interaction | prior.is_rough, 0, settings.current.free_factor * jnp.exp(prior.base))
+    variance = jnp.maximum(settings.current.unshrunk_factor * fitted, least[:, None])
     # An interaction is in the model because it looked large, perhaps by chance. So its centre stays partly shrunk.
-    for_centre = jnp.where(prior.is_interaction[:, None], settings.CHOSEN_FACTOR * fitted, variance)
+    for_centre = jnp.where(prior.is_interaction[:, None], settings.current.chosen_factor * fitted, variance)
     adjusted = _with_firths_cases(rows, fit.mode.weights, for_centre)
-    weights = regression.mode(adjusted, fit.mode.weights, for_centre, None, settings.UNSHRUNK_TOLERANCE)
+    weights = regression.mode(adjusted, fit.mode.weights, for_centre, None, settings.current.unshrunk_tolerance)
 
     def exact_root(curvature: Float[Array, "rows"]) -> Float[Array, "columns columns"]:
         return regression.inverse_root(rows.matrix.sum(regression.gram, curvature), variance)

@@ -1,12 +1,19 @@
-"""Compiles long programs of small steps, for which XLA's usual effort costs far more time than it saves."""
+"""Compiles long programs of small steps with little effort, and keeps only so many of them.
 
-from collections.abc import Callable, Iterator, Sequence
+XLA's usual effort costs such a program far more time than it saves. And each compiled kernel holds up to a few hundred
+memory maps, of the 65,530 that Linux allows a process, so JAX's own unbounded caches would end in a crash.
+"""
+
+import inspect
+import sys
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import wraps
+from functools import lru_cache, partial, wraps
 from typing import Any, TypeVar
 
 import jax
+import numpy as np
 
 Result = TypeVar("Result")
 
@@ -17,7 +24,10 @@ if jax.__version_info__ < (0, 11):  # Later versions have only the newer emitter
 SMALL_JOB = 2**16
 """A fit to a table with at most so many cells times classes spends far longer compiling than running."""
 
-_is_small = ContextVar("is_small", default=False)
+MOST_KERNELS = 64
+"""So many compiled kernels are kept, which is enough for all the work on tables of three or four shapes."""
+
+_job_size = ContextVar("job_size", default=sys.maxsize)
 
 
 def light_jit(
@@ -28,30 +38,54 @@ def light_jit(
     LLVM's first level of optimisation gives kernels as fast as its usual one. Within a small job there is none, which
     compiles three times faster and runs about as much slower. A kernel that is `always_long` keeps the first level.
     """
-    usual = jax.jit(function, static_argnames=static_argnames)
-    options = [CPU_OPTIONS | {"xla_backend_optimization_level": level} for level in (0, 1)]
-    plain, optimised = (jax.jit(function, static_argnames=static_argnames, compiler_options=each) for each in options)
+    nested = jax.jit(function, static_argnames=static_argnames)
+    names = (static_argnames,) if isinstance(static_argnames, str) else tuple(static_argnames)
+    signature = inspect.signature(function)
 
     @wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Result:
         # JAX refuses options for a part of a larger program. While one is traced, even a new array is a tracer.
-        if jax.default_backend() != "cpu" or isinstance(jax.device_put(0), jax.core.Tracer):
-            return usual(*arguments, **keywords)
-        return (plain if _is_small.get() and not always_long else optimised)(*arguments, **keywords)
+        if isinstance(jax.device_put(0), jax.core.Tracer):
+            return nested(*arguments, **keywords)
+        given = signature.bind(*arguments, **keywords).arguments
+        static = tuple((name, given.pop(name)) for name in names if name in given)
+        leaves, tree = jax.tree.flatten(given)
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+            return nested(*arguments, **keywords)
+        shapes = tuple((np.shape(leaf), getattr(leaf, "dtype", None)) for leaf in leaves)
+        level = 0 if job_size() <= SMALL_JOB and not always_long else 1
+        return _kernel(function, static, level, (tree, shapes))(**given)
 
     return call
 
 
-def light_options() -> dict[str, Any] | None:
+@lru_cache(maxsize=MOST_KERNELS)
+def _kernel(function: Callable[..., Any], static: tuple[Any, ...], level: int, shapes: Hashable) -> Callable[..., Any]:
+    """A new function for arguments of these `shapes` alone. JAX frees its kernel once nothing refers to it."""
+    own = wraps(function)(partial(function, **dict(static)))
+    return jax.jit(own, compiler_options=light_options(level))
+
+
+def forget_kernels() -> None:
+    """Frees the kernels that are kept."""
+    _kernel.cache_clear()
+
+
+def light_options(level: int = 1) -> dict[str, Any] | None:
     """Returns the compiler's options for a whole program that holds kernels of `light_jit`, and runs long."""
-    return CPU_OPTIONS | {"xla_backend_optimization_level": 1} if jax.default_backend() == "cpu" else None
+    return CPU_OPTIONS | {"xla_backend_optimization_level": level} if jax.default_backend() == "cpu" else None
 
 
 @contextmanager
 def effort_for(size: int) -> Iterator[None]:
     """Tells `light_jit` the size of the job at hand. The level changes rounding, so it depends on nothing else."""
-    token = _is_small.set(size <= SMALL_JOB)
+    token = _job_size.set(size)
     try:
         yield
     finally:
-        _is_small.reset(token)
+        _job_size.reset(token)
+
+
+def job_size() -> int:
+    """The size that `effort_for` was told."""
+    return _job_size.get()

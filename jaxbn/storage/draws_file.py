@@ -12,10 +12,10 @@ from jaxbn.intervals.priors import FAMILIES
 from jaxbn.intervals.stored_draws import CellCounts, EMRefits, Refits, SharedWeights
 from jaxbn.intervals.weighted_rows import UNSHARED
 from jaxbn.learning.counts import check_draws
+from jaxbn.loglinear import settings
 from jaxbn.loglinear.entries import decomposable
 from jaxbn.loglinear.functions import Functions
 from jaxbn.loglinear.laplace import Laplace, Remainder
-from jaxbn.loglinear.settings import MOST_FACTORS
 from jaxbn.loglinear.shapes import free_classes
 from jaxbn.model.structure import Structure
 from jaxbn.numerics.packing import Packed
@@ -93,7 +93,9 @@ def errors_from_json(fields: Fields, structure: Structure, target: str) -> Lapla
         states = structure.states[structure.variables[variable]]
         variables.append(int(variable))
         values.append(np.append(0, np.reshape(by_state, len(states))).astype(np.float32))
-    columns = np.array([[0] * (MOST_FACTORS - len(column)) + column for column in fields["columns"]], int)
+    columns = np.array(
+        [[0] * (settings.current.most_factors - len(column)) + column for column in fields["columns"]], int
+    )
     if ((columns < 0) | (columns >= len(values))).any() or not decomposable(structure, target):
         raise ValueError("its intervals do not fit its graph")
     classes = free_classes(len(structure.states[target]))

@@ -17,6 +17,7 @@ from jaxbn.fitted.tuned import TunedModel, tuned_support
 from jaxbn.intervals.stored_draws import SharedWeights
 from jaxbn.io.files import PathLike, read_bytes, replacing
 from jaxbn.learning.gaps import Dependence
+from jaxbn.loglinear.entries import decomposable
 from jaxbn.loglinear.hidden import with_hidden, without_hidden
 from jaxbn.model.layout import layout, span
 from jaxbn.model.structure import Structure
@@ -26,9 +27,9 @@ from jaxbn.storage import draws_file, profile_file
 FORMAT = "jaxbn-model"
 """It comes first in the file, which tells a damaged model from a file of another kind."""
 VERSION = 4
-"""Version 3 lacks only pooled categories, class factors, the profile's incomplete cases, and draws that are bounded,
-unshrunk or of two families. Version 2 also lacks special codes, blanks, dates, a hidden variable, fractional counts,
-EM, a remainder and a profile."""
+"""Version 3 lacks only pooled categories, class factors, scores, the profile's incomplete cases, and draws that are
+bounded, unshrunk or of two families. Version 2 also lacks special codes, blanks, dates, a hidden variable, fractional
+counts, EM, a remainder and a profile."""
 
 
 def _checksum(content: Any) -> str:
@@ -39,11 +40,12 @@ def write(path: PathLike, model: Model, profile: Profile | None, estimator: Mapp
     """Saves `model` with the estimator's own fields, which must be plain JSON values."""
     method = model.own_method if model.draws else None
     intervals: dict[str, Any] = {"draws": model.draws, "seed": model.seed, "method": method}
-    losses = remainder = expected = None
+    losses = scores = remainder = expected = None
     if isinstance(model, TunedModel):
         counts = [rows.ravel() for rows in model.support]
         draws: Any = model.errors
         losses = model.losses.tolist()
+        scores = None if model.scores is None else model.scores.tolist()
         remainder = model.remainder and draws_file.remainder_to_json(model.remainder)
         if model.unshrunk:
             intervals["unshrunk"] = draws_file.packed_to_json(model.unshrunk.deviations)
@@ -61,6 +63,7 @@ def write(path: PathLike, model: Model, profile: Profile | None, estimator: Mapp
         "estimator": estimator,
         "variables": list(_variables_to_json(model, counts)),
         "losses": losses,
+        "scores": scores,
         "intervals": intervals | draws_file.to_json(draws) if model.draws else intervals,
         "remainder": remainder,
         "expected_counts": expected,
@@ -171,6 +174,10 @@ def _model(content: Mapping[str, Any]) -> Model:
         raise ValueError("a table's counts have the wrong size")
     remainder = content.get("remainder")
     errors = draws_file.errors_from_json(intervals, structure, target) if intervals["draws"] else None
+    if content.get("scores") is not None:
+        fields["scores"] = np.array(content["scores"], float).reshape(visible.cells)
+        if not (np.isfinite(fields["scores"]).all() and decomposable(visible, target)):
+            raise ValueError("its scores do not fit its graph")
     return TunedModel(
         support=tuned_support(structure, counts),
         losses=np.array(content["losses"], float),

@@ -1,0 +1,159 @@
+"""What each part of the default model earns: its log loss without that part, over its log loss with it.
+
+    python benchmarks/ablation.py [regression] [gaps] [part ...]
+
+Each development table is split in two, and at most 4,000 rows of one half predict the other half.
+
+"regression" judges the parts that decide a complete row's prediction, with a state for every blank. "gaps" judges those
+that decide what absent columns are likely to hold, with two thirds of the columns absent and with all but one.
+"""
+
+import sys
+from contextlib import nullcontext
+from unittest.mock import patch
+
+import numpy as np
+from common import header, row, table_names
+from folds import halves, log_loss, typed_table
+from scipy.special import expit, logit
+from sklearn.linear_model import LogisticRegression
+from slices import wrong_slices
+
+import jaxbn
+from jaxbn.columns import binning
+from jaxbn.loglinear import admission, regression, search, settings
+
+MOST_ROWS = 4000
+GAP_TABLES = [
+    "breast_cancer",
+    "segment",
+    "vehicle",
+    "kr_vs_kp",
+    "german_credit",
+    "hawks",
+    "schooling",
+    "college_distance",
+]
+CHOICES = 6
+"""The absent columns are chosen at random so many times."""
+
+
+def varied(**changes):
+    return lambda: settings.varied(**changes)
+
+
+def replaced(module, name, value):
+    return lambda: patch.object(module, name, value)
+
+
+def without_effects(*names):
+    return varied(effect_sds=dict(settings.current.effect_sds) | dict.fromkeys(names, 0.0))
+
+
+def unsharpened(rows, weights, roots):
+    return np.float32(1) + 0 * weights[0, 0], rows.scores(weights)
+
+
+REGRESSION = {
+    "All interactions": varied(search_rounds=0),
+    "Rules": replaced(search, "_rules", lambda *_: ()),
+    "The lower bar where classes hardly overlap": replaced(admission, "_needed", lambda c, _: np.log(c.tried + 1)),
+    "Cheap cells": varied(cheap_graph_cells=2**18, cheap_cells_per_gain=2**17),
+    "Finer bins in the tails": replaced(binning, "TAIL_SHARES", ()),
+    "Sharpening": replaced(regression, "sharpness", unsharpened),
+    "A scale for each term": without_effects("term"),
+    "A scale for each column": without_effects("column"),
+    "A smoothness for each feature": without_effects("feature's smoothness"),
+}
+GAPS = {
+    "Links": varied(most_links=0),
+    "The hidden variable": varied(hidden_sizes=(1,)),
+    "More than 16 hidden states": varied(many_hidden_states=16),
+    "The loss on one value": varied(one_value_weight=0.0),
+    "The generative loss": varied(generative_weight=0.0),
+    "The loss on the class shares": varied(class_share_weight=0.0),
+    "The prior on the parameters": varied(parameter_precision=0.0),
+    "Half of Adam's steps": varied(adam_steps=100),
+    "Seeds by class": varied(seed_class_log_odds=0.0),
+}
+
+
+def split(name):
+    X, y = typed_table(name)
+    train, test = (np.random.default_rng(0).permutation(half)[:MOST_ROWS] for half in halves(y)[0])
+    test = test[np.isin(y[test], y[train])]
+    return (X.iloc[train], y[train]), (X.iloc[test], np.searchsorted(np.unique(y[train]), y[test]))
+
+
+def of_regression(training, held_out):
+    """The log loss, and the number of wrong slices."""
+    X, y = held_out
+    proba = jaxbn.BNClassifier(gaps="state", draws=0).fit(*training).predict_proba(X)
+    return log_loss(proba, y), len(wrong_slices(X, y, proba))
+
+
+def of_gaps(training, held_out):
+    """The log loss with a third of the columns and with one, and the calibration slope with a third."""
+    X, y = held_out[0][:1000], held_out[1][:1000]
+    model = jaxbn.BNClassifier(draws=0).fit(*training)
+    rng = np.random.default_rng(0)
+    thirds = [rng.choice(X.columns, round(X.shape[1] / 3), replace=False) for _ in range(CHOICES)]
+    with_a_third = np.concatenate([model.predict_proba(X[columns]) for columns in thirds])
+    with_one = np.concatenate([model.predict_proba(X[columns[:1]]) for columns in thirds])
+    truth = np.tile(y, CHOICES)
+    return log_loss(with_a_third, truth), log_loss(with_one, truth), slope(with_a_third, truth)
+
+
+def slope(proba, truth):
+    """The calibration slope, over each class against the rest."""
+    log_odds = logit(np.clip(proba, expit(-12), expit(12))).reshape(-1, 1)
+    outcomes = np.eye(proba.shape[1])[truth].ravel()
+    return LogisticRegression(C=np.inf).fit(log_odds, outcomes).coef_[0, 0]
+
+
+def measured(judge, tables, change):
+    with change(), settings.varied() if change is not nullcontext else nullcontext():
+        return np.array([judge(*table) for table in tables.values()])
+
+
+def ratios_in_words(losses, base, names):
+    ratios = np.maximum(losses, 0.01) / np.maximum(base, 0.01)
+    worst, best = ratios.argmax(), ratios.argmin()
+    mean = np.exp(np.log(ratios).mean())
+    return f"{mean:.3f}", f"{ratios[worst]:.2f} ({names[worst]})", f"{ratios[best]:.2f} ({names[best]})"
+
+
+def chosen(parts, wanted):
+    return {part: change for part, change in parts.items() if part in wanted or not wanted}
+
+
+def regression_table(wanted):
+    names = [*table_names("tables"), *table_names("everyday")]
+    tables = {name: split(name) for name in names}
+    is_everyday = np.isin(names, table_names("everyday"))
+    base = measured(of_regression, tables, nullcontext)
+    header("Without", "Everyday tables", "Other tables", "Worst", "Best", "Wrong slices")
+    row("Nothing", "1", "1", "", "", int(base[:, 1].sum()))
+    for part, change in chosen(REGRESSION, wanted).items():
+        losses, slices = measured(of_regression, tables, change).T
+        means = [ratios_in_words(losses[some], base[some, 0], names)[0] for some in (is_everyday, ~is_everyday)]
+        row(part, *means, *ratios_in_words(losses, base[:, 0], names)[1:], int(slices.sum()))
+
+
+def gaps_table(wanted):
+    tables = {name: split(name) for name in GAP_TABLES}
+    base = measured(of_gaps, tables, nullcontext)
+    header("Without", "A third of the columns", "Worst", "Best", "One column", f"Slopes: {', '.join(GAP_TABLES[:3])}")
+    for part, change in {"Nothing": None, **chosen(GAPS, wanted)}.items():
+        a_third, one, slopes = (measured(of_gaps, tables, change) if change else base).T
+        with_one = ratios_in_words(one, base[:, 1], GAP_TABLES)[0]
+        row(
+            part, *ratios_in_words(a_third, base[:, 0], GAP_TABLES), with_one, ", ".join(f"{s:.2f}" for s in slopes[:3])
+        )
+
+
+if __name__ == "__main__":
+    sections = {"regression": regression_table, "gaps": gaps_table}
+    parts = [argument for argument in sys.argv[1:] if argument not in sections]
+    for section in [argument for argument in sys.argv[1:] if argument in sections] or sections:
+        sections[section](parts)
