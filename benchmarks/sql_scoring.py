@@ -6,17 +6,19 @@ Each engine scores a sample of a table's rows. It also scores copies of complete
 runs through its cuts, the floats beside them, and its special codes. The first 100 rows are scored again with every
 column as text. sql_dialects.py says what the engines need.
 
-Times are by the clock. The start is the time of EXPLAIN, and the speed is of the whole statement, including its start.
+Times are processor times, with those of any server. Planning is the time of EXPLAIN, after one earlier statement has
+warmed the engine. The speed is of the whole statement, including its planning. DuckDB has one thread.
 """
 
 import argparse
 import io
-import time
+from contextlib import suppress
 from pathlib import Path
 
 import jax
 import numpy as np
 import pandas as pd
+import psutil
 from common import header, row, table, table_names
 from sql_engines import started
 
@@ -61,9 +63,18 @@ def as_text(cases):
     return pd.read_csv(io.StringIO(cases.to_csv(index=False)), dtype=str, keep_default_na=False)
 
 
+def processor_time():
+    """The seconds that this process and the servers that it started have used."""
+    seconds = 0
+    for process in psutil.Process(), *psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            seconds += sum(process.cpu_times()[:4])
+    return seconds
+
+
 def timed(engine, sql):
-    start = time.perf_counter()
-    return engine.run(sql), time.perf_counter() - start
+    start = processor_time()
+    return engine.run(sql), max(processor_time() - start, 0.01)
 
 
 def python_results(model, cases, level):
@@ -91,13 +102,13 @@ def compared(engine, model, X, sampled, level):
     expected = python_results(model, rows, level)
     sql = model.to_sql("t", level, keep=KEY, dialect=engine.dialect)
 
-    engine.load(rows.assign(**{KEY: rows.index}), "t")
-    start = "" if engine.name == "bigquery" else f"{timed(engine, f'EXPLAIN {sql}')[1]:.1f}"
-    result, seconds = timed(engine, sql)
     from_text = engine(sql, as_text(rows[:100]).assign(**{KEY: rows.index[:100]}))
+    engine.load(rows.assign(**{KEY: rows.index}), "t")
+    planning = "" if engine.name == "bigquery" else f"{timed(engine, f'EXPLAIN {sql}')[1]:.1f}"
+    result, seconds = timed(engine, sql)
     difference = max(largest_difference(result, expected), largest_difference(from_text, expected[:100]))
     size, speed = f"{len(sql.encode()) / 1000:,.0f}", f"{len(rows) / seconds:,.0f}"
-    return cases.shape[1], f"{len(rows):,}", f"{difference:.1e}", size, start, speed
+    return cases.shape[1], f"{len(rows):,}", f"{difference:.1e}", size, planning, speed
 
 
 def default_model(name, X, y, folder):
@@ -120,7 +131,7 @@ def main():
     level = None if arguments.no_interval else 0.95
     tables = {name: table(name) for name in arguments.tables}
     models = {name: default_model(name, X, y, arguments.models) for name, (X, y) in tables.items() if y.nunique() == 2}
-    header("Engine", "Table", "Columns", "Rows", "Largest difference", "Size, kB", "Start, s", "Rows per second")
+    header("Engine", "Table", "Columns", "Rows", "Largest difference", "Size, kB", "Planning, s", "Rows per second")
     for engine_name in arguments.engines.split(","):
         with started(engine_name) as engine:
             for name, model in models.items():

@@ -520,6 +520,8 @@ def test_the_export_command(cases, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize(("features", "classes"), [(399, 2), (2, 100)])
 def test_a_model_at_the_limits_runs(engine, features, classes):
+    if engine.name in ("mysql", "trino", "bigquery"):  # The first two have lower limits, and ZetaSQL is slow.
+        features, classes = min(features, 130), min(classes, 20)
     states = {f"x{number}": ["u", "v"] for number in range(features)}
     model = given_network({"y": range(classes), **states}, dict.fromkeys(states, ("y",)), "y", n=100)
     frame = pd.DataFrame(np.random.default_rng(0).choice(["u", "v", None], (8, features)), columns=list(states))

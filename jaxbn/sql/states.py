@@ -131,9 +131,11 @@ class ColumnReader:
         return not self.column.dated and (self.column.cuts is not None or bool(self._compared_numbers()))
 
     def _compared_numbers(self) -> list[float]:
-        """The numbers that a cell is compared with, in the order in which they claim it."""
+        """The numbers that a single-precision cell may stand for, in the order in which they claim it."""
         column = self.column
-        return [*self._marked_numbers(), *column.codes, *self._numeric_states().values(), *(column.cuts or ())]
+        with np.errstate(over="ignore"):  # A cut that rounds down already has its single-precision form below it.
+            cuts = [cut for cut in column.cuts or () if float(np.float32(cut)) > cut]
+        return [*self._marked_numbers(), *column.codes, *self._numeric_states().values(), *cuts]
 
     def _empty_cells(self) -> Iterator[Branch]:
         empty = self.column.empty_state
