@@ -22,6 +22,7 @@ from jaxbn.model.network import Network, single
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
 from jaxbn.numerics.chunks import chunk_size, join, split
+from jaxbn.numerics.compiling import kept_jit
 
 
 def case_probability(network: Network, target: str, data: Int[ArrayLike, "rows variables"]) -> Float[Array, "rows"]:
@@ -179,7 +180,7 @@ def _concrete(network: Network, data: Int[ArrayLike, "rows variables"]) -> Int[n
     return rows.astype(np.int32)
 
 
-@jax.jit
+@kept_jit
 def _log_joint(
     probs: Array, rows: TableRows, lookup: Lookup, circuit: GapCircuit | None, data: Array, target: int, classes: Array
 ) -> Float[Array, "rows classes"]:

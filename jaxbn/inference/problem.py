@@ -24,6 +24,7 @@ from jaxbn.model.network import Network, single
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
 from jaxbn.numerics.chunks import join, map_chunks, split
+from jaxbn.numerics.compiling import kept_jit
 from jaxbn.numerics.scaled import Scaled
 
 MAX_QUERY_CELLS = 2**24
@@ -154,7 +155,7 @@ def map_rows(work: Callable[..., Any], problem: Problem, size: int, *by_row: Arr
     return jax.tree.map(partial(join, rows=len(problem.data)), lax.map(of_chunk, chunks))
 
 
-@partial(jax.jit, static_argnames="read")
+@partial(kept_jit, static_argnames="read")
 def solve(problem: Problem, read: Read, finish: Partial | None = None) -> Any:
     """Returns what is `read` from the slots, as `[..., rows, values]` with the networks' batch axes.
 

@@ -24,6 +24,7 @@ from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
 from jaxbn.numerics.anderson import History
 from jaxbn.numerics.chunks import bucket
+from jaxbn.numerics.compiling import kept_jit
 from jaxbn.numerics.derivatives import without_derivative_at
 from jaxbn.numerics.implicit import Reasons, at_optimum
 from jaxbn.numerics.linear import dot
@@ -231,12 +232,12 @@ def _distinct(
     return rows[np.pad(firsts, (0, spare))], numbers  # The padding repeats a row, so it brings no new gaps.
 
 
-@jax.jit
+@kept_jit
 def _total_cases(data: Int[Array, "rows variables"], cases: Float[Array, "rows"]) -> Float[Array, ""]:
     return jnp.where((data >= 0).any(1), cases, 0).sum()
 
 
-@partial(jax.jit, static_argnames="steps")
+@partial(kept_jit, static_argnames="steps")
 def _em(
     start: Network, plain_counts: ByCell, prior: Array, summed: SummedRows, total: Array, tolerance: Array, steps: int
 ) -> EMResult:

@@ -13,6 +13,7 @@ from jaxbn.inference.problem import MAX_QUERY_CELLS, Problem, pose, report_impos
 from jaxbn.learning.counts import Counts, checked_weights
 from jaxbn.model.network import Network
 from jaxbn.numerics.chunks import join, split
+from jaxbn.numerics.compiling import kept_jit
 
 
 def expected_counts(
@@ -91,7 +92,7 @@ def expect_unchecked(
     return _expect(Problem(circuit, network.probs, data, None), weights)
 
 
-@jax.jit
+@kept_jit
 def _expect(problem: Problem, weights: Float[Array, "rows"]) -> tuple[Float[Array, "... cells"], Array]:
     circuit = problem.circuit
     size = circuit.lanes(len(weights))

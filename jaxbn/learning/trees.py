@@ -16,6 +16,7 @@ from jaxbn.model.encoding import checked
 from jaxbn.model.structure import MAX_CELLS, Structure
 from jaxbn.numerics import safe
 from jaxbn.numerics.chunks import chunk_size, map_chunks
+from jaxbn.numerics.compiling import kept_jit
 from jaxbn.numerics.sums import sum_by_group
 
 
@@ -155,7 +156,7 @@ def _checked_parents(naive: Structure, target: str, parents: Int[ArrayLike, "var
     return parents.astype(jnp.int32)
 
 
-@partial(jax.jit, static_argnames=("target", "classes", "widest"))
+@partial(kept_jit, static_argnames=("target", "classes", "widest"))
 def _count(parents: Array, rows: Array, weights: Array, target: int, classes: int, widest: int) -> Array:
     rows = rows.astype(jnp.int32)
     variables = jnp.arange(len(parents), dtype=jnp.int32)[None]
@@ -168,7 +169,7 @@ def _count(parents: Array, rows: Array, weights: Array, target: int, classes: in
     return totals.reshape(len(parents), classes, widest, widest)
 
 
-@partial(jax.jit, static_argnames="target")
+@partial(kept_jit, static_argnames="target")
 def _predict(parents: Array, tables: Array, data: Array, target: int) -> Float[Array, "rows classes"]:
     """Sums the features out from the leaves up, once for each class."""
     variables, classes, widest, _ = tables.shape

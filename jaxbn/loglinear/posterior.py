@@ -56,7 +56,7 @@ class WeightsFit(NamedTuple):
     sharpness: Scalar
     """The factor on the weights that predicts best: see `regression.sharpness`."""
     sharpened: Weights
-    """The weights times that factor."""
+    """The weights times that factor, with the intercept fitted again."""
     variances: Float[Array, "columns"]
     """The prior variance of each column's weights."""
     left_out: ByRow
@@ -140,16 +140,19 @@ def fit_weights(
     rows = undamped._replace(damping=mode.damping)
     scores = rows.scores(mode.weights)
     probs = probs_of(scores)
-    sharpness, left_out = lax.cond(
-        finish,
-        lambda: regression.sharpness(rows, mode.weights, mode.roots),
-        lambda: (jnp.ones((), weights.dtype), jnp.zeros_like(probs)),
-    )
-    last_loss = rows.loss(sharpness * scores) / counts.sum()
+
+    def finished() -> tuple[Scalar, ByRow, Weights]:
+        sharpness, left_out = regression.sharpness(rows, mode.weights, mode.roots)
+        shift = regression.intercept_shift(rows, sharpness * scores)
+        return sharpness, left_out + shift * rows.damping, shift
+
+    unchanged = jnp.ones((), weights.dtype), jnp.zeros_like(probs), jnp.zeros_like(probs[:1])
+    sharpness, left_out, shift = lax.cond(finish, finished, lambda: unchanged)
+    last_loss = rows.loss(sharpness * scores + shift * rows.damping) / counts.sum()
     return WeightsFit(
         mode=mode._replace(losses=mode.losses.at[loop.turns - 1].set(last_loss)),
         sharpness=sharpness,
-        sharpened=sharpness * mode.weights,
+        sharpened=(sharpness * mode.weights).at[:1].add(shift),
         variances=prior.variances(mode.effects)[:, 0],
         left_out=left_out,
         slopes=rows.residuals(probs) * rows.damping,

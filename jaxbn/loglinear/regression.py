@@ -277,6 +277,15 @@ def sharpness(rows: RegressionRows, weights: Weights, roots: Roots) -> tuple[Sca
     return factor, factor * left_out
 
 
+def intercept_shift(rows: RegressionRows, scores: ByRow) -> Float[Array, "1 classes"]:
+    """What to add to the intercept for the mean prediction to be the class shares again, by one Newton step."""
+    probs = probs_of(scores)
+    weighted = rows.cases * rows.damping**2 * probs
+    # One more unit of curvature keeps the step short where the classes are separable.
+    curvature = jnp.diag(weighted.sum(0) + 1) - dot(weighted.T, probs)
+    return jnp.linalg.solve(curvature, (rows.residuals(probs) * rows.damping).sum(0))[None]
+
+
 @partial(light_jit, static_argnames="draws")
 def normal_draws(
     key: PRNGKeyArray, batch: int, rows: RegressionRows, weights: Weights, variance: Variances, roots: Roots, draws: int

@@ -305,10 +305,8 @@ def _score_tests(
     partners = partners.at[right.state[functions], np.arange(len(functions))[:, None]].set(right.values[functions])
     applies = (states.variable[:, None] == right.variable[functions][None]).at[-1].set(False)
     left_shares, right_shares = log_shares
-    variance = (
-        jnp.exp(left_shares[:, None] + right_shares[None])[..., None]
-        * np.exp(np.array(settings.current.tried_log_variances, np.float32))[None, None]
-    )
+    tried_variances = np.exp(np.array(settings.current.tried_log_variances, np.float32))
+    variance = jnp.exp(left_shares[:, None] + right_shares[None])[..., None] * tried_variances[None, None]
 
     def add_class(totals: Array, of_class: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
         r, h = (column[:, None] for column in of_class)

@@ -35,9 +35,19 @@ def light_jit(
 ) -> Callable[..., Result]:
     """Returns `jax.jit(function)`, compiled with less effort where it is a whole program for a CPU.
 
-    LLVM's first level of optimisation gives kernels as fast as its usual one. Within a small job there is none, which
-    compiles three times faster and runs about as much slower. A kernel that is `always_long` keeps the first level.
+    For the default model's kernels, LLVM's first level of optimisation is as fast as its usual one. Within a small job
+    there is none, which compiles three times faster and runs about as much slower. A kernel that is `always_long` keeps
+    the first level.
     """
+    return kept_jit(function, static_argnames, lambda: 0 if job_size() <= SMALL_JOB and not always_long else 1)
+
+
+def kept_jit(
+    function: Callable[..., Result],
+    static_argnames: str | Sequence[str] = (),
+    level_now: Callable[[], int | None] = lambda: None,
+) -> Callable[..., Result]:
+    """Returns `jax.jit(function)`, whose kernels count toward `MOST_KERNELS`. A level of None is XLA's usual effort."""
     nested = jax.jit(function, static_argnames=static_argnames)
     names = (static_argnames,) if isinstance(static_argnames, str) else tuple(static_argnames)
     signature = inspect.signature(function)
@@ -53,17 +63,18 @@ def light_jit(
         if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
             return nested(*arguments, **keywords)
         shapes = tuple((np.shape(leaf), getattr(leaf, "dtype", None)) for leaf in leaves)
-        level = 0 if job_size() <= SMALL_JOB and not always_long else 1
-        return _kernel(function, static, level, (tree, shapes))(**given)
+        return _kernel(function, static, level_now(), (tree, shapes))(**given)
 
     return call
 
 
 @lru_cache(maxsize=MOST_KERNELS)
-def _kernel(function: Callable[..., Any], static: tuple[Any, ...], level: int, shapes: Hashable) -> Callable[..., Any]:
+def _kernel(
+    function: Callable[..., Any], static: tuple[Any, ...], level: int | None, shapes: Hashable
+) -> Callable[..., Any]:
     """A new function for arguments of these `shapes` alone. JAX frees its kernel once nothing refers to it."""
     own = wraps(function)(partial(function, **dict(static)))
-    return jax.jit(own, compiler_options=light_options(level))
+    return jax.jit(own, compiler_options=None if level is None else light_options(level))
 
 
 def forget_kernels() -> None:

@@ -23,7 +23,7 @@ from jax.extend.core import Jaxpr, Primitive
 from jax.interpreters import ad, batching, mlir
 
 from jaxbn.numerics.chunks import is_wide
-from jaxbn.numerics.compiling import effort_for, light_jit, light_options
+from jaxbn.numerics.compiling import effort_for, kept_jit, light_jit, light_options
 
 Result = TypeVar("Result")
 
@@ -55,7 +55,7 @@ def job_options() -> dict[str, Any] | None:
 
 def job_jit(function: Callable[..., Result], static_argnames: str | Sequence[str] = ()) -> Callable[..., Result]:
     """Returns `jax.jit(function)`. Within a small job, it and its first derivatives are not optimised."""
-    usual = jax.jit(function, static_argnames=static_argnames)
+    usual = kept_jit(function, static_argnames)
     signature = inspect.signature(function)
     names = [static_argnames] if isinstance(static_argnames, str) else static_argnames
     static = tuple(map(list(signature.parameters).index, names))
