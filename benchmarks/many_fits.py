@@ -49,9 +49,9 @@ def everyday():
 
         ebm = ExplainableBoostingClassifier(outer_bags=4, n_jobs=1)
         of_ebm = sum(processor_seconds(lambda table=table: ebm.fit(*table) and None) for table in tables)
-    header("14 tables, up to", "Seconds", "Seconds when repeated", "Over the repeat", f"Over EBM's {of_ebm:.0f} s")
-    for stage, cold, warm in zip(["Fitting", "Intervals of complete rows", "Saving"], first, again, strict=True):
-        row(stage, f"{cold:.0f}", f"{warm:.0f}", f"{cold / warm:.1f}", f"{cold / of_ebm:.2f}")
+    header("14 tables, up to", "Seconds", f"Over EBM's {of_ebm:.0f} s", "Seconds for a second round")
+    for stage, cold, second in zip(["Fitting", "Intervals of complete rows", "Saving"], first, again, strict=True):
+        row(stage, f"{cold:.0f}", f"{cold / of_ebm:.2f}", f"{second:.0f}")
 
 
 def simulated_table(rng):

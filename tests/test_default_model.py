@@ -281,7 +281,8 @@ def test_a_monotone_constraint_holds_in_every_complete_row():
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"up": rng.normal(size=N), "down": rng.normal(size=N), "kind": rng.choice(["u", "v"], N)})
     truth = expit(np.where(X.kind == "u", 2, -0.3) * X.up + np.sin(3 * X.down))
-    model = fitted(X, truth, monotonic_cst={"up": 1, "down": -1}, draws=0)
+    with pytest.warns(Notice, match="run against the monotone constraint"):  # as the truth does, in places
+        model = fitted(X, truth, monotonic_cst={"up": 1, "down": -1}, draws=0)
     grid = pd.MultiIndex.from_product([np.linspace(-4, 4, 161)] * 2 + [["u", "v"]], names=X.columns).to_frame()
     found = model.predict_proba(grid)[:, 1].reshape(161, 161, 2)
     assert (np.diff(found, axis=0) >= 0).all() and (np.diff(found, axis=1) <= 0).all()
