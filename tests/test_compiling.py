@@ -53,7 +53,8 @@ def test_a_table_of_other_rows_and_columns_compiles_nothing_to_fit(loans, compil
     compilations.clear()
     rng = np.random.default_rng(0)
     larger = pd.DataFrame(rng.normal(size=(3000, 5)))
-    BNClassifier(interactions=False).fit(larger, rng.logistic(size=3000) < larger[0])
+    # These bins make about as many states as the loans have, which is the condition for sharing kernels.
+    BNClassifier(interactions=False, bins=16).fit(larger, rng.logistic(size=3000) < larger[0])
     assert not compilations
 
 
