@@ -16,7 +16,7 @@ from jaxbn.intervals.estimators import Task
 from jaxbn.intervals.tuned_estimators import fit_distinct_rows
 from jaxbn.loglinear import regression
 from jaxbn.loglinear.matrix import Matrix
-from jaxbn.loglinear.traced import scores_of
+from jaxbn.loglinear.fit import scores_of
 
 WARMUP = 200
 DRAWS = 1000
@@ -24,7 +24,8 @@ DRAWS = 1000
 
 def posterior_of(terms, training, target):
     """Returns the distinct rows, the prior variances, the mode, and L such that L'L is the inverse curvature there."""
-    rows, fit = fit_distinct_rows(terms, Task.of(training, target), with_network=False).details
+    found = fit_distinct_rows(terms, Task.of(training, target), with_network=False).regression
+    rows, fit = found.rows, found.posterior
     # The distinct rows come first, and leaving out the padding makes each step of NUTS quicker.
     distinct = jnp.arange(min(len(rows.counts), 2 ** len(training.structure.variables)))
     assert all(len(states) == 2 for states in training.structure.states.values())

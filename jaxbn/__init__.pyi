@@ -68,11 +68,11 @@ from .learning.strengths import average_structure as average_structure
 from .learning.strengths import edge_strengths as edge_strengths
 from .learning.trees import TanCounts as TanCounts
 from .learning.trees import count_tan as count_tan
+from .loglinear.fit import TermsFit as TermsFit
+from .loglinear.fit import fit_terms as fit_terms
 from .loglinear.mccl import fit_mccl as fit_mccl
 from .loglinear.terms import Terms as Terms
-from .loglinear.terms import TermsFit as TermsFit
 from .loglinear.terms import choose_terms as choose_terms
-from .loglinear.terms import fit_terms as fit_terms
 from .model.encoding import decode as decode
 from .model.encoding import encode as encode
 from .model.intervention import intervene as intervene

@@ -15,7 +15,7 @@ from oracles import random_rows
 
 import jaxbn
 from jaxbn.loglinear import regression, sample, settings, terms
-from jaxbn.loglinear.mccl import Fitted
+from jaxbn.loglinear.mccl import fitted_to
 from jaxbn.numerics import chunks, sums, sweep
 
 
@@ -123,7 +123,7 @@ def test_columns_built_in_chunks_give_the_same_fit_and_errors(classes, monkeypat
     naive, data = interacting_rows(classes, 2500)
 
     def results():
-        fitted = Fitted.to(naive, "y", data, None, terms.Options({}, {}, grow=0, hidden=False))
+        fitted = fitted_to(naive, "y", data, None, terms.Options({}, {}, grow=0, hidden=False))
         draws = fitted.laplace(jax.random.key(0), 50).deviations.unpack()
         return fitted.tables(), draws / np.abs(draws).max() / 20, np.concatenate(fitted.remainder([]).by_state)
 
@@ -146,10 +146,10 @@ mesh = jax.make_mesh((3,), ("all",))
 alone = jaxbn.fit_mccl(naive, "y", data).probs
 np.testing.assert_allclose(jaxbn.fit_mccl(naive, "y", data, mesh=mesh).probs, alone, atol=1e-3)
 for settings.current in settings.current, settings.Settings(most_held_numbers=1):
-    fitted = mccl._fit(naive, "y", data, None, terms.Options({}, {}, 0, False, sweep=Sweep(flat(mesh))))
+    fitted = mccl.fitted_to(naive, "y", data, None, terms.Options({}, {}, 0, False, sweep=Sweep(flat(mesh))))
     np.testing.assert_allclose(fitted.tables(), alone, atol=1e-3)
     rows = len(fitted.chosen.sample.counts)
-    by_row = [x for x in jax.tree.leaves((fitted.chosen.sample, fitted.details.rows.matrix)) if rows in np.shape(x)]
+    by_row = [x for x in jax.tree.leaves((fitted.chosen.sample, fitted.fit.matrix)) if rows in np.shape(x)]
     assert len(by_row) > 3 and all(3 * x.addressable_shards[0].data.size == x.size for x in by_row)
 """
 

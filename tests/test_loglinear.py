@@ -1,5 +1,7 @@
 """The parts of MCCL in log-linear form, each against an independent answer."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,7 +16,7 @@ import jaxbn
 from jaxbn import JaxbnError, Network, Structure
 from jaxbn.loglinear import features, regression, sample, shrinkage
 from jaxbn.loglinear.basis import Basis
-from jaxbn.loglinear.cliques import cliques_of
+from jaxbn.loglinear.cliques import Clique, cliques_of, log_total
 from jaxbn.loglinear.columns import Columns
 from jaxbn.loglinear.entries import decomposable
 from jaxbn.loglinear.graph import Graph
@@ -226,3 +228,22 @@ def test_weights_that_are_not_finite_do_not_count_as_converged(loans):
     terms = jaxbn.choose_terms(model.network_.structure, "outcome", data)
     assert jaxbn.fit_terms(terms, data).converged
     assert not jaxbn.fit_terms(terms, data, np.full(400, 1e38)).converged
+
+
+def test_cliques_of_seven_features_are_summed_out():
+    """Their products have nine axes, and at eight XLA can abort the process."""
+    shape, size = (3,) * 7, 3**7
+    members = [tuple(range(0, 21, 3)), (*range(3, 21, 3), 21), (*range(6, 24, 3), 24)]
+    cliques = tuple(Clique(k * size, some, shape, some[-1:] if k else some) for k, some in enumerate(members))
+    rng = np.random.default_rng(0)
+    potentials = rng.random((32, 3 * size), np.float32)
+    allowed = rng.uniform(0.1, 1, (64, 27)).astype(np.float32)
+    first_total = jax.value_and_grad(lambda potentials, allowed: log_total(cliques, potentials, allowed)[0, 0])
+    program = jax.jit(first_total).lower(potentials, allowed)
+    products = [line for line in program.as_text().splitlines() if "dot_general" in line]
+    assert max(shape.count("x") for shape in re.findall(r"tensor<(.*?)>", " ".join(products))) < 8
+    total, slopes = program.compile()(potentials, allowed)
+    tables = potentials[0].reshape(3, *shape)
+    expected = np.einsum("abcdefg,bcdefgh,cdefghi,a,b,c,d,e,f,g,h,i->", *tables, *allowed[0].reshape(9, 3))
+    np.testing.assert_allclose(total, np.log(expected), rtol=1e-5)
+    assert (slopes * potentials).sum() == pytest.approx(3, rel=1e-4)  # Each term has one entry of each clique.

@@ -51,11 +51,11 @@ def penalty_terms(monkeypatch):
     terms = []
     tuned = guarded.tuned
 
-    def recording(problem, penalty):
-        probs, losses = tuned(problem, penalty)
+    def recording(problem):
+        probs, losses = tuned(problem)
         shifts = pd.Series(np.log(probs / np.asarray(problem.free.start.probs), dtype=float))
         centred = shifts - shifts.groupby(np.asarray(problem.free.rows.of_cell)).transform("mean")
-        terms.append(penalty * (centred**2).sum() / (2 * float(problem.batch.weights.sum())))
+        terms.append(problem.penalty * (centred**2).sum() / (2 * float(problem.batch.weights.sum())))
         return probs, losses
 
     monkeypatch.setattr(guarded, "tuned", recording)

@@ -7,11 +7,12 @@ from jax.scipy.stats import rankdata
 from jaxtyping import Array, Float
 
 from jaxbn.numerics.chunks import chunk_size, map_chunks
+from jaxbn.numerics.compiling import kept_jit
 
 Chains = Float[Array, "chains draws"]
 
 
-@jax.jit
+@kept_jit
 def r_hats_and_sizes(values: Float[Array, "chains draws items"]) -> tuple[Float[Array, "items"], Float[Array, "items"]]:
     """Each item's R-hat and effective sample size. One that never moved has an infinite R-hat and a size of 0."""
 

@@ -94,13 +94,13 @@ def _empty(table: TrainingSet, prior: float, draws: int, seed: int, bias: Depend
 
 def _log_linear_fit(table: TrainingSet, final: bool, grow: int, progress: Progress) -> Fitted:
     """The network has a hidden variable only if its graph is ours to grow, and it is `final`: not tuned further."""
-    from jaxbn.loglinear.mccl import Fitted
+    from jaxbn.loglinear.mccl import fitted_to
     from jaxbn.loglinear.terms import Options
 
     weights = _fitting_weights(table, final)
     hidden = final and grow > 0
     options = Options(table.positions, table.monotone, grow, hidden, progress, groups=table.interacting)
-    return Fitted.to(table.structure, table.target, table.data, weights, options)
+    return fitted_to(table.structure, table.target, table.data, weights, options)
 
 
 def _fitting_weights(table: TrainingSet, final: bool) -> Float[np.ndarray, "rows"] | None:
@@ -170,22 +170,22 @@ def _tuned_from(
 
     frozen = [start.target] if fitted else []  # An empty row then keeps getting the class shares.
     network = Network(structure, jnp.asarray(start.probs))
-    problem = Problem.build(network, start.target, table.data, objective, weights, frozen, 0.0)
-    penalty = guarded.choose_penalty(problem, table.people, start_without, progress)
-    probs, losses = guarded.tuned(problem, penalty)
+    problem = Problem.build(network, start.target, table.data, objective, weights, frozen, np.float32(0))
+    problem = replace(problem, penalty=guarded.choose_penalty(problem, table.people, start_without, progress))
+    probs, losses = guarded.tuned(problem)
     refits = None
     if draws:
         refits_key = jax.random.fold_in(key, 1)
         row_weights = np.asarray(guarded.refit_weights(refits_key, problem, min(draws, settings.current.fewest_draws)))
         if fitted and isinstance(start, TunedModel):
-            starts = replace(start, errors=fitted.reweighted_laplace(key, row_weights)).drawn_tables(
-                settings.current.fewest_draws
-            )
+            with_errors = replace(start, errors=fitted.laplace(key, row_weights))
+            starts = with_errors.drawn_tables(len(row_weights))
         else:
             starts = np.asarray(
                 counted_starts(key, structure, start.target, table.data, problem.batch.weights, row_weights)
             )
-        refits = Refits.of(guarded.refits(refits_key, problem, penalty, starts, progress))
+        refits = Refits.of(np.asarray(guarded.refits(refits_key, problem, starts.astype(np.float32))))
+        progress(len(starts) * guarded.STEPS)
     return _tuned_model(
         table,
         structure,

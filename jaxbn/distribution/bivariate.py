@@ -17,6 +17,7 @@ from jaxbn.errors import JaxbnError, TooLargeError, check_count
 from jaxbn.learning.counts import check_n
 from jaxbn.numerics import binomial, safe
 from jaxbn.numerics.chunks import chunk_size, split
+from jaxbn.numerics.compiling import kept_jit
 from jaxbn.numerics.small_jobs import job_jit
 
 MAX_TABLE_N = 8000
@@ -75,7 +76,7 @@ def bivariate_binomial(r: Float[ArrayLike, ""], p: Float[ArrayLike, ""], n: int)
     return _table(r, p, n)
 
 
-@partial(jax.jit, static_argnames="n")
+@partial(kept_jit, static_argnames="n")
 def _table(r: Float[Array, ""], p: Float[Array, ""], n: int) -> Float[Array, "n+1 n+1"]:
     counts = jnp.arange(n + 1)
     return binomial.pmf(counts, n, p)[:, None] * binomial.pmf(counts[None], counts[:, None], r)
@@ -109,7 +110,7 @@ def bivariate_binomial_logpmf(k: ArrayLike, m: ArrayLike, r: ArrayLike, p: Array
     return _log_pmf(k, m, r, p, check_n(n))
 
 
-@jax.jit
+@kept_jit
 def _log_pmf(k: Array, m: Array, r: Array, p: Array, n: Int[Array, ""]) -> Float[Array, "..."]:
     k, m, r, p = jnp.broadcast_arrays(k, m, r, p)
     return binomial.log_pmf(k, n, p) + binomial.log_pmf(m, k, r)

@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
+
+from jaxbn.numerics.compiling import kept_jit
 
 Ends = tuple[Float[Array, "..."], Float[Array, "..."]]
 """A lower bound and an upper bound."""
@@ -41,7 +42,7 @@ class ErrorBound(NamedTuple):
     undefined: Ends
 
 
-@jax.jit
+@kept_jit
 def bounds_from_band(
     points: Float[Array, "points"],
     cdfs: tuple[Float[Array, "points"], Float[Array, "points"]],

@@ -29,6 +29,7 @@ from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
 from jaxbn.numerics.chunks import chunk_size, is_wide, join
+from jaxbn.numerics.compiling import kept_jit
 from jaxbn.numerics.small_jobs import job_jit
 
 
@@ -117,7 +118,7 @@ def simulate_plainly(
     return _simulate_plainly(key, network, estimator, n, draws)
 
 
-@partial(jax.jit, static_argnames=("n", "draws"))
+@partial(kept_jit, static_argnames=("n", "draws"))
 def _simulate_plainly(key: PRNGKeyArray, network: Network, estimator: Estimator, n: int, draws: int) -> Array:
     size = chunk_size(draws, network.structure.cells)
 

@@ -19,6 +19,7 @@ from jaxbn.distribution.result import SamplingDistribution
 from jaxbn.distribution.training_sets import CountSampler
 from jaxbn.numerics import devices
 from jaxbn.numerics.chunks import Progress
+from jaxbn.numerics.compiling import kept_jit
 
 BINS = 4096
 """More bins would take more memory for each case. With these, a central bin is 1/256 of a standard deviation wide."""
@@ -65,12 +66,12 @@ def summarise(
     return SamplingDistribution("simulation", *atoms, jnp.asarray(masses[..., UNDEFINED]))
 
 
-@jax.jit
+@kept_jit
 def _estimate_batch(key: Array, sampler: CountSampler, estimator: Any, number: Array) -> Float[Array, "batch ..."]:
     return estimator(sampler.draw(jax.random.fold_in(key, number)))
 
 
-@partial(jax.jit, static_argnames="mesh")
+@partial(kept_jit, static_argnames="mesh")
 def _bin_segment(
     key: Array, sampler: CountSampler, estimator: Any, grid: Any, first_batch: Array, wanted: Array, mesh: Mesh | None
 ) -> tuple[Int[Array, "histograms bins"], Float[Array, "histograms bins"]]:

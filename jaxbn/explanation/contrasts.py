@@ -16,6 +16,7 @@ from jaxbn.explanation.error_bars import FEW_ITEMS, Reading, bars_of_batch, batc
 from jaxbn.fitted.model import Data, Model
 from jaxbn.loglinear.shapes import padded
 from jaxbn.numerics.chunks import bucket
+from jaxbn.numerics.compiling import kept_jit
 
 SCALES = ("difference", "ratio", "odds_ratio")
 COLUMNS = ["estimate", "lower", "upper", "p_value", "probability", "reference_probability"]
@@ -133,7 +134,7 @@ def _compared(first: Any, second: Any, scale: str) -> Any:
     return sign * (probability(sign * first) - probability(sign * second))
 
 
-@partial(jax.jit, static_argnames="scale")
+@partial(kept_jit, static_argnames="scale")
 def _drawn_contrasts(log_odds: Float[Array, "rows draws"], pairs: int, scale: str) -> Float[Array, "size draws"]:
     """The padding is 0 in every draw, so it takes no part in simultaneous intervals."""
     first, second = jnp.split(log_odds, 2)

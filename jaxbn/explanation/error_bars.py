@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from jaxbn.fitted.model import Model
 from jaxbn.loglinear.shapes import padded
+from jaxbn.numerics.compiling import kept_jit
 from jaxbn.numerics.spread import Holding, Simultaneous, Spread, p_values, tail_of
 
 ROUNDING = 2e-5
@@ -63,7 +63,7 @@ def bars_of_batch(
     return bars
 
 
-@partial(jax.jit, static_argnames=("spread_of", "has_witnesses", "reading"))
+@partial(kept_jit, static_argnames=("spread_of", "has_witnesses", "reading"))
 def _read(
     fitted: Float[Array, "size"],
     drawn: Float[Array, "size draws"],

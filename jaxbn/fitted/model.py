@@ -35,6 +35,7 @@ from jaxbn.model.structure import Structure
 from jaxbn.model.values import find_columns, match, to_number
 from jaxbn.numerics import safe
 from jaxbn.numerics.chunks import Progress
+from jaxbn.numerics.compiling import kept_jit
 from jaxbn.numerics.spread import Spread
 
 Data = Int[np.ndarray, "rows variables"]
@@ -45,7 +46,7 @@ BATCH_ROWS, BATCH_WORK = 2**16, 2**31
 """The most rows and the most arithmetic in a batch. These bound its memory, and its time to a few seconds."""
 FEWEST_ROWS = 64
 """Where rows are cheap, a batch is padded to at least so many, so that small tables share a compiled kernel."""
-PLAUSIBLE_CELLS, FEWEST_PLAUSIBLE = 2**20, 32
+PLAUSIBLE_CELLS, FEWEST_PLAUSIBLE = 2**18, 31
 """Where networks are slow to draw, there are as many as have so many cells in all, but no fewer than so many."""
 
 
@@ -55,7 +56,7 @@ def integers_if_possible(counts: np.ndarray) -> np.ndarray:
     return counts.astype(np.int32 if are_integers else float)
 
 
-@partial(jax.jit, static_argnames="position")
+@partial(kept_jit, static_argnames="position")
 def log_odds_of(scores: Float[Any, "rows states networks"], position: int) -> Float[jax.Array, "rows networks"]:
     """The log-odds of the state at this position against the others."""
     if scores.shape[1] == 2:

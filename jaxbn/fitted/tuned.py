@@ -24,6 +24,7 @@ from jaxbn.loglinear.shapes import all_classes
 from jaxbn.model.layout import span
 from jaxbn.model.structure import Structure
 from jaxbn.numerics.chunks import is_wide
+from jaxbn.numerics.compiling import kept_jit
 from jaxbn.numerics.spread import Normal, Ranked, Spread
 
 FORMAT_2_SLACK = 10.0
@@ -208,7 +209,7 @@ class TunedModel(Model):
             yield chosen, networks, BATCH_SCORES // (max(self.draws, networks) * len(self.classes))
 
 
-@partial(jax.jit, static_argnames="position")
+@partial(kept_jit, static_argnames="position")
 def _shifted_log_odds(
     scores: Float[Any, "rows states 1"], shifts: Float[Any, "rows #states draws"], position: int
 ) -> Float[jax.Array, "rows draws"]:

@@ -17,6 +17,7 @@ from jaxbn.model.layout import span
 from jaxbn.model.network import Network, single
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
+from jaxbn.numerics.compiling import kept_jit
 
 STEP = 2.0**-9
 """The distance between the grid's log likelihood ratios. A finer grid gives tighter bounds, but needs more points."""
@@ -67,7 +68,7 @@ def _convolve(shifts: Int[Array, "features outcomes"], masses: Masses, saturate:
     return lax.scan(add_feature, all_at_zero, (shifts, masses))[0]
 
 
-@jax.jit
+@kept_jit
 def _bounds(masses: Masses, prior: Float[Array, "2"], costs: Float[Array, "2 2"]) -> tuple[Array, Array]:
     features, states, _ = masses.shape
     # An outcome that is impossible under one class settles the matter, so its mass is left out.

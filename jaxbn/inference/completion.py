@@ -4,7 +4,6 @@ from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -22,6 +21,7 @@ from jaxbn.model.network import Network, single
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import random, safe
 from jaxbn.numerics.chunks import chunk_size, map_chunks
+from jaxbn.numerics.compiling import kept_jit
 from jaxbn.numerics.scaled import Scaled
 
 Filled = tuple[Int[Array, "... rows variables"], Bool[Array, "... rows"]]
@@ -75,7 +75,7 @@ def most_probable(
     return rows
 
 
-@jax.jit
+@kept_jit
 def _most_probable(problem: Problem) -> Filled:
     problem = lax.stop_gradient(problem)
     circuit = problem.circuit
@@ -120,7 +120,7 @@ def _cases_of(structure: Structure, given: Any) -> Int[Any, "cases variables"]:
     return cases[None] if len(cases.shape) == 1 else cases
 
 
-@partial(jax.jit, static_argnames="n")
+@partial(kept_jit, static_argnames="n")
 def _draw(raw_key: random.RawKey, problem: Problem, n: int) -> Filled:
     problem = lax.stop_gradient(problem)
     circuit = problem.circuit

@@ -23,6 +23,7 @@ from jaxbn.model.layout import Lookup, strides_of
 from jaxbn.model.network import Network
 from jaxbn.numerics import safe
 from jaxbn.numerics.chunks import chunk_size
+from jaxbn.numerics.compiling import kept_jit
 from jaxbn.numerics.linear import dot
 from jaxbn.numerics.selection import take
 
@@ -124,7 +125,7 @@ def _evaluator(product: Product, inner_states: Int[Array, "variables rows"], log
     return evaluate
 
 
-@partial(jax.jit, static_argnames=("outer", "inner"))
+@partial(kept_jit, static_argnames=("outer", "inner"))
 def _enumerate(joint: Product, deciding: Product, costs: Costs, outer: tuple, inner: tuple) -> Confusion:
     """Adds each configuration's probability to its decision. `outer` and `inner` hold the features' sizes."""
     # The other side's features are given state 0. One more row gives look-ups something to read if there are none.

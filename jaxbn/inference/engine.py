@@ -29,7 +29,9 @@ def slot_count(instructions: Instructions | Products, inputs: int) -> int:
 
 def empty_slots(count: int, lanes: tuple[int, ...], dtype: DTypeLike) -> Float[Array, "slots ..."]:
     """Slots in which only the two constants are set."""
-    return jnp.zeros((count, *lanes), dtype).at[ZERO].set(-jnp.inf)
+    # With `at`, XLA would work the whole array out while it compiles, which takes seconds.
+    by_slot = jnp.where(jnp.arange(count, dtype=jnp.int32) == ZERO, -jnp.inf, 0).astype(dtype)
+    return lax.broadcast_in_dim(by_slot, (count, *lanes), [0])
 
 
 def upward(instructions: Instructions, slots: Slots, used: Int[Array, ""] | None = None) -> Slots:

@@ -26,6 +26,7 @@ from jaxbn.model.structure import Structure
 from jaxbn.model.values import match
 from jaxbn.numerics import safe
 from jaxbn.numerics.chunks import chunk_size
+from jaxbn.numerics.compiling import kept_jit
 from jaxbn.numerics.linear import dot
 
 METHODS = ("auto", "exact", "bounds", "monte_carlo")
@@ -243,7 +244,7 @@ def _as_network(deciding: list[Factor], truth: Structure) -> Network:
     return Network(structure, jnp.asarray(joined(tables)))
 
 
-@partial(jax.jit, static_argnames=("target", "draws"))
+@partial(kept_jit, static_argnames=("target", "draws"))
 def _simulate(
     key: PRNGKeyArray, truth: Network, decider: Network, costs: Costs, target: str, draws: int
 ) -> tuple[Confusion, Float[Array, ""]]:

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Collection, Sequence
 from functools import partial
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import ArrayLike, Float, Int
@@ -14,6 +13,7 @@ from jaxbn.inference.problem import pose, read_joint, read_marginals, report_imp
 from jaxbn.inference.soft import SoftEvidence
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
+from jaxbn.numerics.compiling import kept_jit
 
 
 def marginals(
@@ -134,7 +134,7 @@ def by_variable(structure: Structure, values: Float[Array, "... states"]) -> dic
     }
 
 
-@partial(jax.jit, static_argnames="size")
+@partial(kept_jit, static_argnames="size")
 def _slice(values: Float[Array, "... states"], start: int, size: int) -> Float[Array, "... size"]:
     """Variables of one size share this kernel. `jnp.split` took most of a minute to compile for 1,500 variables."""
     return lax.dynamic_slice_in_dim(values, start, size, -1)

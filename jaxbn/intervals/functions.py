@@ -22,6 +22,7 @@ from jaxbn.learning.counts import DEFAULT_PRIOR, check_prior
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
+from jaxbn.numerics.compiling import kept_jit
 from jaxbn.numerics.spread import Simultaneous, Spread, p_values, tail_of
 
 SIMULTANEOUS_DRAWS = 4000
@@ -90,7 +91,7 @@ def _broadcast_to(estimate: Array, null: Any) -> Array:
     return jnp.broadcast_to(jnp.asarray(null, estimate.dtype), estimate.shape)
 
 
-@partial(jax.jit, static_argnames="alternative")
+@partial(kept_jit, static_argnames="alternative")
 def _p_values(spread: Spread, nulls: Any, alternative: str) -> Any:
     # A spread's largest arrays have the items and one more axis, unless the result has come out of `vmap`.
     if max(map(np.ndim, jax.tree.leaves(spread))) > 2:
@@ -177,7 +178,7 @@ def function_interval(
     return FunctionInterval(estimate, lower, upper, undefined, spread)
 
 
-@partial(jax.jit, static_argnames="level")
+@partial(kept_jit, static_argnames="level")
 def _read(spread: Spread, level: float) -> tuple[Array, Array, Array]:
     return *spread.ends(tail_of(level)), spread.undefined
 

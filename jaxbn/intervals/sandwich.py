@@ -23,6 +23,7 @@ from jaxbn.intervals.tuned_estimators import counted_start, merged_rows, tuned_t
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
+from jaxbn.numerics.compiling import kept_jit
 from jaxbn.numerics.spread import ByItem, Normal, Spread, tail_of
 from jaxbn.tuning.built import Leaves
 from jaxbn.tuning.gradient import tune
@@ -70,7 +71,7 @@ class Optimum(Estimator):
         return Influences(Network(task.structure, probs), errors, math.inf if len(rows) <= PROBES else PROBES)
 
 
-@partial(jax.jit, static_argnames=("structure", "target", "missing"))
+@partial(kept_jit, static_argnames=("structure", "target", "missing"))
 def _with_errors(
     key: PRNGKeyArray,
     rows: Int[Array, "distinct variables"],

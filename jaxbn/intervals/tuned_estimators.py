@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -21,15 +21,19 @@ from jaxbn.intervals.refit_starts import counted_starts
 from jaxbn.learning.counts import count_quietly, estimate
 from jaxbn.loglinear import settings
 from jaxbn.loglinear.entries import decomposable
+from jaxbn.loglinear.features import Checks
+from jaxbn.loglinear.fit import Fit, WeightErrors, remainder_of, scores_of
 from jaxbn.loglinear.held import held_terms
 from jaxbn.loglinear.laplace import Remainder
+from jaxbn.loglinear.limit import unlimited_fit
+from jaxbn.loglinear.sample import Sample
 from jaxbn.loglinear.shapes import all_classes
 from jaxbn.loglinear.terms import Terms
-from jaxbn.loglinear.traced import TracedFit, scores_of, unlimited_fit
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
 from jaxbn.numerics.spread import ByItem, Holding, Normal, Ranked, Spread
+from jaxbn.numerics.sweep import Sweep
 from jaxbn.tuning import guarded
 from jaxbn.tuning.gradient import tune
 from jaxbn.tuning.objectives import member
@@ -41,6 +45,39 @@ LIMIT_STEPS = 3000
 """The most steps of L-BFGS toward a tuned estimator's limit."""
 LIMIT_TOLERANCE = 1e-11
 """It stops once a step gains less than this, which leaves the log-odds of common cases within about 1e-4."""
+
+
+class StudyFit(NamedTuple):
+    """A fit of the default model to one of a study's training sets."""
+
+    regression: Fit
+    network: Network | None
+    """None unless it was asked for. Complete cases need only the regression, which is far quicker to fit."""
+    checks: Checks | None
+    """Those of the network's fit."""
+
+    @classmethod
+    def to(cls, terms: Terms, task: Task, rows: Array, weights: Array, with_network: bool) -> "StudyFit":
+        """`rows` and `weights` are the task's, merged."""
+        classes = len(terms.structure.states[terms.target])
+        fit = Fit.to(terms, Sample.build(terms.states, classes, rows, weights, Sweep(), task.complete))
+        if not with_network:
+            return cls(fit, network=None, checks=None)
+        distribution = fit.distribution(terms)
+        return cls(fit, distribution.network(terms, fit.weights), distribution.checks)
+
+    @property
+    def weights(self) -> Array:
+        return self.regression.weights
+
+    def errors(self, key: PRNGKeyArray, terms: Terms, draws: Any) -> tuple[WeightErrors, Remainder]:
+        """`Fit.errors`, and what the model leaves out."""
+        estimates = self.regression.estimates(terms)
+        return self.regression.errors(key, terms, estimates, draws).errors, remainder_of(terms, estimates, self.checks)
+
+    def drawn_tables(self, key: PRNGKeyArray, terms: Terms, errors: WeightErrors) -> Float[Array, "draws cells"]:
+        assert self.network is not None
+        return self.regression.drawn_tables(key, terms, self.network, errors)
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,10 +130,10 @@ class LaplaceErrors:
     task: Task
     draws: int
     remainder: bool
-    fits: dict[bool, TracedFit] = field(default_factory=dict)
+    fits: dict[bool, StudyFit] = field(default_factory=dict)
     """The fit with its network or without, kept so that estimates and intervals share it."""
 
-    def _fit(self, with_network: bool) -> TracedFit:
+    def _fit(self, with_network: bool) -> StudyFit:
         if with_network not in self.fits:
             self.fits[with_network] = fit_distinct_rows(self.terms, self.task, with_network)
         return self.fits[with_network]
@@ -105,7 +142,8 @@ class LaplaceErrors:
         fit = self._fit(with_network=True)
         assert fit.network is not None
         weights_key, tables_key = jax.random.split(self.key)
-        drawn = fit.drawn_tables(tables_key, self.terms, fit.unshrunk_errors(weights_key, self.terms, self.draws))
+        errors, _ = fit.regression.unshrunk_errors(weights_key, self.terms, self.draws)
+        drawn = fit.drawn_tables(tables_key, self.terms, errors)
         value = function(fit.network)
         return value, Holding(Ranked(values_over(function, Network(fit.network.structure, drawn))), value[:, None])
 
@@ -199,7 +237,7 @@ class TunedTables(Estimator):
 
     def network(self, key: PRNGKeyArray, task: Task) -> Network:
         problem, _ = self._problem(task, self._start_terms(task))
-        return Network(problem.free.start.structure, guarded.traced_tables(problem))
+        return Network(problem.free.start.structure, guarded.tables(problem))
 
     def limit_network(self, key: PRNGKeyArray, task: Task) -> Network:
         """The objective's optimum. An annealed objective has no single one, so there it is where the steps end."""
@@ -214,7 +252,7 @@ class TunedTables(Estimator):
         frozen = [task.target] if terms else []
         if member(self.objective, "hard", None):
             problem = Problem.build(start, task.target, task.data, self.objective, task.weights, frozen, 0.0)
-            return Network(start.structure, guarded.traced_tables(problem, minibatches=False))
+            return Network(start.structure, guarded.tables(problem, minibatches=False))
         return tuned_to_limit(start, task, self.objective, self.name, frozen=frozen)
 
     def refits(self, key: PRNGKeyArray, training: Training, target: str, remainder: bool) -> Plausible:
@@ -234,8 +272,8 @@ class TunedTables(Estimator):
                 errors_key, terms, row_weights if is_merged else merged_rows(task, row_weights)[1]
             )
             starts = start.drawn_tables(starts_key, terms, errors)
-        network = Network(problem.free.start.structure, guarded.traced_tables(problem))
-        logs = jnp.log(jnp.maximum(guarded.traced_refits(refits_key, problem, starts), 1e-35))
+        network = Network(problem.free.start.structure, guarded.tables(problem))
+        logs = jnp.log(jnp.maximum(guarded.refits(refits_key, problem, starts), 1e-35))
         # The refits are centred on the fit, as `Refits` keeps them.
         around_fit = replace(problem.free, start=network, movable=np.ones_like(problem.free.movable))
         refits = jax.vmap(around_fit.network)(logs - logs.mean(0, keepdims=True)).probs
@@ -246,7 +284,7 @@ class TunedTables(Estimator):
         suits = decomposable(task.structure, task.target) and len(task.structure.variables) > 1
         return _terms_for(self.terms, task) if self.terms or (suits and self.start == "auto") else None
 
-    def _problem(self, task: Task, terms: Terms | None) -> tuple[Problem, TracedFit | None]:
+    def _problem(self, task: Task, terms: Terms | None) -> tuple[Problem, StudyFit | None]:
         """The problem, with its start and its penalty, and the default model's fit if that is the start."""
         labels = jnp.asarray(task.data)[:, task.structure.index(task.target)]
         weights = jnp.asarray(task.weights)[None]
@@ -259,7 +297,7 @@ class TunedTables(Estimator):
         distinct, merged_weights = merged_rows(task, weights)
         fit = None
         if terms:
-            fits = jax.lax.map(lambda some: TracedFit.to(terms, distinct, some, task.complete, True), merged_weights)
+            fits = jax.lax.map(lambda some: StudyFit.to(terms, task, distinct, some, True), merged_weights)
             fit = jax.tree.map(lambda leaf: leaf[0], fits)
             starts = fits.network
         else:
@@ -275,7 +313,7 @@ class TunedTables(Estimator):
             problem = replace(problem, batch=replace(problem.batch, route=None, gaps=frozenset(), countable=True))
         penalty: Any = self.penalty
         if penalty is None:
-            penalty = guarded.traced_penalty(problem, starts.probs[1:], weights[:1] - weights[1:])
+            penalty = guarded.best_penalty(problem, starts.probs[1:], weights[:1] - weights[1:])
         return replace(problem, penalty=penalty), fit
 
 
@@ -325,10 +363,10 @@ def merged_rows(task: Task, weights: Float[Array, "sets rows"]) -> tuple[Int[Arr
     return distinct, jax.ops.segment_sum(weights.T, position.ravel(), most).T
 
 
-def fit_distinct_rows(terms: Terms, task: Task, with_network: bool) -> TracedFit:
+def fit_distinct_rows(terms: Terms, task: Task, with_network: bool) -> StudyFit:
     """Fits the default model's terms to a task."""
     distinct, weights = merged_rows(task, jnp.asarray(task.weights)[None])
-    return TracedFit.to(terms, distinct, weights[0], task.complete, with_network)
+    return StudyFit.to(terms, task, distinct, weights[0], with_network)
 
 
 def counted_start(structure: Structure, rows: Any, weights: Float[ArrayLike, "rows"]) -> Network:

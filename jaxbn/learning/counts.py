@@ -21,6 +21,7 @@ from jaxbn.model.network import Network
 from jaxbn.model.structure import MAX_N, Structure
 from jaxbn.numerics import devices, safe
 from jaxbn.numerics.chunks import chunk_size, is_wide, map_chunks, split, starts
+from jaxbn.numerics.compiling import kept_jit
 from jaxbn.numerics.linear import dot
 from jaxbn.numerics.small_jobs import job_jit
 
@@ -208,7 +209,7 @@ def _count_by_table(lookup: Lookup, data: Array, weights: Array | None, cells: i
     return devices.over_parts(partial(_count, add, cells), mesh, data, weights, result="sum")
 
 
-@partial(jax.jit, static_argnames=("joint_cells", "cells", "mesh"))
+@partial(kept_jit, static_argnames=("joint_cells", "cells", "mesh"))
 def _count_jointly(
     joint: JointTables, joint_cells: int, data: Int[Array, "rows variables"], cells: int, mesh: Mesh | None
 ) -> tuple[Int[Array, "cells"], Int[Array, ""]]:

@@ -19,6 +19,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxbn.model.layout import strides_of
 from jaxbn.numerics import safe
+from jaxbn.numerics.compiling import kept_jit
 from jaxbn.numerics.selection import take
 from jaxbn.numerics.sums import sum_by_group
 
@@ -116,7 +117,7 @@ def pack(columns: Int[np.ndarray, "variables rows"], widths: Int[np.ndarray, "va
     return candidates, offset
 
 
-@partial(jax.jit, static_argnames=("cells", "widest", "joint_states", "complete", "lanes"))
+@partial(kept_jit, static_argnames=("cells", "widest", "joint_states", "complete", "lanes"))
 def score_families(
     rows: Rows,
     candidates: Candidates,

@@ -3,7 +3,6 @@
 from numbers import Real
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
@@ -14,6 +13,7 @@ from jaxbn.learning.graphs import MAX_TABLE
 from jaxbn.model.encoding import checked
 from jaxbn.model.structure import MAX_N, Structure
 from jaxbn.numerics.chunks import bucket, chunk_size, is_wide
+from jaxbn.numerics.compiling import kept_jit
 from jaxbn.numerics.linear import dot
 
 SCORES = ("bic", "bdeu")
@@ -222,7 +222,7 @@ def _merged(
     return codes[first], np.bincount(position, weights[kept])
 
 
-@jax.jit
+@kept_jit
 def _gap_charges(rows: Rows) -> Float[Array, "variables variables"]:
     """Returns the charge for each edge: √(log n) standard errors of a gain that is counted on m rows and scaled to n.
 

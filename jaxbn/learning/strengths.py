@@ -18,6 +18,7 @@ from jaxbn.learning.tabu import search
 from jaxbn.model.structure import MAX_N, Structure
 from jaxbn.numerics.binomial import draw_binomial
 from jaxbn.numerics.chunks import Progress, bucket
+from jaxbn.numerics.compiling import kept_jit
 from jaxbn.numerics.wilson import wilson_interval
 
 NUMBERS_TOGETHER = 2**25
@@ -112,7 +113,7 @@ def edge_strengths(
     return _as_frame(list(states), fixed, either, replicates)
 
 
-@partial(jax.jit, static_argnames=("room", "variables"))
+@partial(kept_jit, static_argnames=("room", "variables"))
 def _resample(
     key: PRNGKeyArray, start: int, count: int, cases: Float[Array, "rows"], room: int, variables: int
 ) -> tuple[Int[Array, "room rows"], Float[Array, "room variables"]]:

@@ -24,14 +24,12 @@ def admitted(
     for candidate in candidates:
         term = frozenset(names[variable] for variable in candidate.variables)
         expected = term in edges and candidate.plausible_gain > settings.current.edge_least_gain
-        if not expected and (
-            len(chosen) >= settings.current.most_round_terms or candidate.gain < _needed(candidate, noise)
-        ):
+        if not expected and candidate.gain <= _needed(candidate, noise):
             continue
         if not graph.holds(term) and tries_left > 0:
             tries_left -= 1
             gained_share = max(0, candidate.gain) / (loss * rows + settings.current.loss_offset)
-            graph.add(term, _allowed_cells(graph.structure.cells, gained_share, rows))
+            graph.add(term, _allowed_cells(graph.structure.cells, gained_share))
         if graph.holds(term):
             chosen.append(candidate)
     return chosen
@@ -43,13 +41,10 @@ def _needed(candidate: Candidate, noise: float) -> float:
     Under sharp scores there is little noise to mistake for a smooth term, so less is asked of one.
     """
     discount = 1 if candidate.rule else min(1, 2 * noise) ** 2
-    return max(settings.current.least_gain, discount * float(np.log(candidate.tried + 1)))
+    return discount * float(np.log(candidate.tried + 1))
 
 
-def _allowed_cells(cells: int, gained_share: float, rows: float) -> float:
+def _allowed_cells(cells: int, gained_share: float) -> float:
     """How large a graph of so many cells may become, for a term that gains this share of the log loss."""
-    cheap = cells + settings.current.free_table_cells + settings.current.cheap_cells_per_gain * gained_share
-    dear = cells + settings.current.dear_cells_per_gain * gained_share
-    earned = max(min(settings.current.cheap_graph_cells, cheap), dear)
-    supported = max(settings.current.always_allowed_cells, settings.current.graph_cells_per_row * rows)
-    return min(settings.current.most_graph_cells, supported, earned)
+    earned = settings.current.free_table_cells + settings.current.cells_per_gain * gained_share
+    return min(settings.current.most_graph_cells, cells + earned)

@@ -23,7 +23,7 @@ from jaxbn.loglinear.shapes import Weights, padded
 from jaxbn.model.layout import Lookup, strides_of
 from jaxbn.model.structure import Structure
 from jaxbn.numerics.chunks import bucket, join, split
-from jaxbn.numerics.linear import dot
+from jaxbn.numerics.linear import dot, einsum_of_many_axes
 
 
 class Clique(NamedTuple):
@@ -216,7 +216,7 @@ def log_total(
         clique = children_first[step]
         shared = tuple(member for member in clique.members if member not in clique.summed)
         operands = [operand for factor in bucket for operand in (factor.values, factor.scope)]
-        message = jnp.einsum(*operands, (lane, row, *shared), precision="highest") + settings.current.tiny
+        message = einsum_of_many_axes(*operands, (lane, row, *shared)) + settings.current.tiny
         # Each message is scaled to sum to 1, so that a long product cannot underflow. The scales multiply to the total.
         scale = lax.stop_gradient(message.sum(range(2, message.ndim), keepdims=True)) if shared else message
         scales.append(scale.reshape(scale.shape[:2]))

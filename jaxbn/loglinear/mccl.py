@@ -1,6 +1,5 @@
 """Fits the default model from end to end: MCCL with regularisation that needs no setting."""
 
-import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,26 +11,25 @@ from jax.sharding import Mesh
 from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray
 
 from jaxbn.errors import JaxbnError, listing, notify
-from jaxbn.loglinear import regression, settings, terms
+from jaxbn.loglinear import settings, terms
 from jaxbn.loglinear.basis import Positions
 from jaxbn.loglinear.canonical import Canonical, canonical, cell_positions, state_positions
 from jaxbn.loglinear.columns import renumbered
+from jaxbn.loglinear.distribution import Distribution, fit_distribution
+from jaxbn.loglinear.fit import Draws, Fit, remainder_of
 from jaxbn.loglinear.functions import Functions, WeightDraws
 from jaxbn.loglinear.laplace import Laplace, Remainder
 from jaxbn.loglinear.matrix import Matrix
 from jaxbn.loglinear.posterior import WeightsFit
-from jaxbn.loglinear.regression import RegressionRows
-from jaxbn.loglinear.remainder import Details, Estimates, estimated, gap_errors
+from jaxbn.loglinear.remainder import Estimates
 from jaxbn.loglinear.selection import NOT_FINITE
 from jaxbn.loglinear.shapes import Factors, RowWeights, padded
-from jaxbn.loglinear.traced import around_fit
-from jaxbn.loglinear.unshrunk import Normal, unshrunk
 from jaxbn.model.layout import normalised
 from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import devices
 from jaxbn.numerics.packing import Packed
-from jaxbn.numerics.sweep import Sweep, rows_at_once
+from jaxbn.numerics.sweep import Sweep
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,18 +43,6 @@ class Fitted:
     chosen: terms.Chosen
     posterior: WeightsFit
     """It is on the host. The rest of the fit is made from it, and from the rows in `chosen`, when it is asked for."""
-
-    @classmethod
-    def to(
-        cls,
-        structure: Structure,
-        target: str,
-        data: Int[ArrayLike, "rows variables"],
-        weights: Float[ArrayLike, "rows"] | None,
-        options: terms.Options,
-    ) -> "Fitted":
-        """Fits the model. The arguments are as for `choose_terms`."""
-        return _fit(structure, target, data, weights, options)
 
     @property
     def losses(self) -> Float[np.ndarray, "turns"]:
@@ -73,8 +59,8 @@ class Fitted:
             # Equal rows were merged, so each distinct row loses the share of its weight that is left out.
             lost = np.bincount(self.table.row[left_out], weights[left_out], len(self.chosen.sample.counts))
             sample = self.chosen.sample.reweighted(np.maximum(1 - lost / padded(self.table.weights, len(lost), 1), 0))
-            fitted = terms.fit_regression(model, sample, self.posterior.mode.as_start()).posterior.sharpened
-            distribution = terms.fit_distribution(model, sample, fitted)
+            refit = Fit.to(model, sample, self.posterior.mode.as_start())
+            fitted, distribution = refit.weights, refit.distribution(model)
         else:
             fitted = self.posterior.sharpened
             distribution = self._distribution
@@ -85,8 +71,8 @@ class Fitted:
         return normalised(self.structure, np.log(probs[cell_positions(model.structure, self.structure)]))
 
     @cached_property
-    def _distribution(self) -> terms.Distribution:
-        return terms.fit_distribution(self.chosen.terms, self.chosen.sample, self.posterior.sharpened)
+    def _distribution(self) -> Distribution:
+        return fit_distribution(self.chosen.terms, self.chosen.sample, self.posterior.sharpened)
 
     def scores(self, visible: Structure) -> Float[np.ndarray, "visible_cells"]:
         """A number for each cell of the structure without its hidden variable. A complete row's sum to its score."""
@@ -94,11 +80,11 @@ class Fitted:
         return functions.potentials(visible, self.target, columns, weights)[:, 0]
 
     @property
-    def details(self) -> Details:
+    def fit(self) -> Fit:
         """The regression's matrix is built anew each time, since it would be most of what a model holds."""
         sample = self.chosen.sample
         matrix = Matrix.build(self.chosen.terms.columns, sample.values, sample.gaps, sample.sweep)
-        return Details(RegressionRows(matrix, sample.counts, self.posterior.mode.damping), self.posterior)
+        return Fit(sample, matrix, self.posterior)
 
     def contradicted(self, monotone: Mapping[str, int]) -> list[str]:
         """The constrained features along which the fit's residuals clearly run the other way, by a score test."""
@@ -123,65 +109,29 @@ class Fitted:
 
     @cached_property
     def _estimates(self) -> Estimates:
-        model = self.chosen.terms
-        return estimated(model.states, model.columns, model.prior, self.chosen.sample.values, self.details)
+        return self.fit.estimates(self.chosen.terms)
 
     def _as_given(self, name: str, values: np.ndarray, axis: int = 0) -> np.ndarray:
         """`values`, whose `axis` starts with a variable's canonical states, for its states as they were given."""
         return values.take(state_positions(self.table.structure, self.structure, name), axis)
 
-    def laplace(self, key: PRNGKeyArray, draws: int) -> Laplace:
-        """Draws of the weights' errors, for the intervals of predictions."""
-        return self._around_fit(*self._normal_draws(key, self._normal, draws))
+    def laplace(self, key: PRNGKeyArray, draws: int | Float[np.ndarray, "draws rows"]) -> Laplace:
+        """`Fit.errors`, for the intervals of predictions. Any weights are of the rows as they were given."""
+        model = self.chosen.terms
+        if not isinstance(draws, int):
+            room = len(self.chosen.sample.counts)
+            draws = np.stack([np.bincount(self.table.row, weights, room) for weights in draws])
+        drawn = self.fit.errors(key, model, self._estimates, draws)
+        return self._as_laplace(drawn, bounded=model.prior.signs is not None)
 
     def unshrunk_laplace(self, key: PRNGKeyArray, draws: int) -> Laplace:
-        """Draws of the weights under the weaker prior of `unshrunk`, less the fitted weights."""
-        rows, posterior = self.details
-        normal = unshrunk(rows, posterior, self.chosen.terms.prior)
-        deviations, converged = self._normal_draws(key, normal, draws)
-        # An interval is centred on the draws' mean, so that is made exact.
-        shift = np.asarray(normal.weights) - np.asarray(posterior.sharpened)
-        deviations = deviations - deviations.mean(-1, keepdims=True) + shift[..., None]
-        return self._as_laplace(deviations, converged, bounded=False)
+        """`Fit.unshrunk_errors`, for the intervals of effects and contrasts."""
+        return self._as_laplace(self.fit.unshrunk_errors(key, self.chosen.terms, draws), bounded=False)
 
-    @property
-    def _normal(self) -> Normal:
-        rows, posterior = self.details
-        return Normal(rows, posterior.mode.weights, self._estimates.variance, self._estimates.roots)
-
-    def _normal_draws(self, key: PRNGKeyArray, normal: Normal, draws: int) -> tuple[WeightDraws, bool]:
-        """Deviations, and whether they converged. A large regression with over two classes has fewer than `draws`."""
-        rows, weights, _, _ = normal
-        batch = draws
-        if weights.shape[1] > 1:
-            # Each draw then solves a system, whose products cost rows times weights. Together they get 2**31 of that.
-            affordable = 2**31 // (len(self.table.data) * weights.size)
-            draws = min(draws, max(1, affordable // settings.current.fewest_draws) * settings.current.fewest_draws)
-            # They go in equal batches, whose scores have about 2**24 numbers at most.
-            scores = rows_at_once(len(rows.counts), len(weights)) * weights.shape[1]
-            batch = math.ceil(draws / math.ceil(draws * scores / 2**24))
-        results = [
-            regression.normal_draws(key, number, *normal, draws=batch) for number in range(math.ceil(draws / batch))
-        ]
-        batches, converged = zip(*results, strict=True)
-        return np.concatenate(batches, -1)[..., :draws], all(converged)
-
-    def reweighted_laplace(self, key: PRNGKeyArray, row_weights: Float[np.ndarray, "draws rows"]) -> Laplace:
-        """A draw for each set of a Bayesian bootstrap's weights, which goes the way that those move the fit."""
-        normal = self._normal
-        cases = np.stack([np.bincount(self.table.row, weights, len(normal.rows.counts)) for weights in row_weights], 1)
-        deviations, converged = regression.reweighted_draws(key, *normal, cases.astype(np.float32))
-        return self._around_fit(np.asarray(deviations), bool(converged))
-
-    def _around_fit(self, deviations: WeightDraws, converged: bool) -> Laplace:
-        prior = self.chosen.terms.prior
-        moved, solved = around_fit(deviations, self.posterior, prior, self._estimates.roots)
-        return self._as_laplace(np.asarray(moved), converged and bool(solved), bounded=prior.signs is not None)
-
-    def _as_laplace(self, deviations: WeightDraws, converged: bool, bounded: bool) -> Laplace:
-        if not converged:
+    def _as_laplace(self, drawn: Draws, bounded: bool) -> Laplace:
+        if not drawn.converged:
             notify("The solver for the weights' errors had not converged, so the intervals may be too narrow.")
-        functions, columns, deviations = self._for_given_order(deviations)
+        functions, columns, deviations = self._for_given_order(drawn.errors)
         return Laplace(functions, columns, Packed.of(deviations, bounded))
 
     def _for_given_order(self, weights: WeightDraws) -> tuple[Functions, Factors, WeightDraws]:
@@ -205,31 +155,21 @@ class Fitted:
         return Functions(values, np.array(variables))
 
     def remainder(self, binned: Collection[str], for_gaps: bool = True) -> Remainder:
-        """What the model leaves out. The states of `binned` features are ranges, within which their effects vary.
-
-        Unless it is `for_gaps`, it serves only complete rows, and the features' distribution need not be fitted.
-        """
-        estimates = jax.device_get(self._estimates)
-        one_known = half_known = 0.0
-        if for_gaps:
-            errors = gap_errors(self.chosen.terms.states, self._distribution.checks, estimates.relevance)
-            one_known, half_known = map(float, errors)
+        """See `remainder_of`. Unless it is `for_gaps`, the features' distribution need not be fitted."""
+        checks = self._distribution.checks if for_gaps else None
+        found = remainder_of(self.chosen.terms, self._estimates, checks, binned)
         names = self.structure.variables[: len(self.table.structure.variables)]  # This leaves the hidden variable out.
         variables = [self.table.structure.index(name) for name in names]
-        by_state = []
-        for name, first in zip(names, self.chosen.terms.states.first[variables], strict=True):
-            variances = estimates.process + estimates.within_bins if name in binned else estimates.process
-            by_state.append(self._as_given(name, variances[first:]))
         return Remainder(
-            by_state=tuple(by_state),
-            relevance=estimates.relevance[variables],
-            one_known=one_known,
-            half_known=half_known,
-            surprises=self._as_given(self.target, estimates.surprises),
+            by_state=tuple(self._as_given(name, found.by_state[k]) for name, k in zip(names, variables, strict=True)),
+            relevance=found.relevance[variables],
+            one_known=float(found.one_known),
+            half_known=float(found.half_known),
+            surprises=self._as_given(self.target, found.surprises),
         )
 
 
-def _fit(
+def fitted_to(
     structure: Structure, target: str, data: ArrayLike, weights: ArrayLike | None, options: terms.Options
 ) -> Fitted:
     """Puts the table in its canonical order, chooses the terms, and fits them from where the search ended."""
@@ -237,9 +177,7 @@ def _fit(
     ordered = {*options.positions, *([target] if any(options.monotone.values()) else [])}
     table = canonical(structure, target, *terms.training_rows(structure, target, data, weights), ordered)
     chosen = terms.choose(table.structure, target, table.data, table.weights, options)
-    posterior = jax.device_get(
-        terms.fit_regression(chosen.terms, chosen.sample, chosen.last.fit.mode.as_start()).posterior
-    )
+    posterior = jax.device_get(Fit.to(chosen.terms, chosen.sample, chosen.last.fit.mode.as_start()).posterior)
     options.progress(int(np.isfinite(posterior.mode.losses).sum()))
     if not np.isfinite(posterior.sharpened).all():
         raise JaxbnError(NOT_FINITE)
@@ -319,6 +257,6 @@ def fit_mccl(
     """
     options = terms.Options(positions or {}, monotone or {}, grow, hidden, sweep=Sweep(devices.flat(mesh)))
     with jax.enable_x64(False):
-        fitted = _fit(structure, target, data, weights, options)
+        fitted = fitted_to(structure, target, data, weights, options)
         probs = fitted.tables()
     return Network(fitted.structure, jnp.asarray(probs))

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 from jax.scipy.sparse.linalg import cg
-from jaxtyping import Bool, Float, Int, PRNGKeyArray
+from jaxtyping import ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxbn.loglinear import settings
 from jaxbn.loglinear.matrix import Block, Matrix
@@ -286,9 +286,14 @@ def intercept_shift(rows: RegressionRows, scores: ByRow) -> Float[Array, "1 clas
     return jnp.linalg.solve(curvature, (rows.residuals(probs) * rows.damping).sum(0))[None]
 
 
-@partial(light_jit, static_argnames="draws")
 def normal_draws(
-    key: PRNGKeyArray, batch: int, rows: RegressionRows, weights: Weights, variance: Variances, roots: Roots, draws: int
+    key: PRNGKeyArray,
+    batch: ArrayLike,
+    rows: RegressionRows,
+    weights: Weights,
+    variance: Variances,
+    roots: Roots,
+    draws: int,
 ) -> tuple[Float[Array, "columns classes draws"], Bool[Array, ""]]:
     """Normal deviations whose covariance is the inverse of the curvature, and whether their solver converged.
 

@@ -47,17 +47,11 @@ class Estimates(NamedTuple):
     """The roots under that variance, from all rows."""
 
 
-class Details(NamedTuple):
-    """What intervals need of a fit."""
-
-    rows: RegressionRows
-    posterior: WeightsFit
-
-
 @light_jit
-def estimated(states: States, columns: Columns, prior: shrinkage.Prior, values: Values, details: Details) -> Estimates:
+def estimated(
+    states: States, columns: Columns, prior: shrinkage.Prior, values: Values, rows: RegressionRows, fit: WeightsFit
+) -> Estimates:
     """All the estimates, for a fit to the training rows `values`."""
-    rows, fit = details
     mode = fit.mode
     sweep = rows.matrix.sweep
     state_cases = sweep.sum(

@@ -63,6 +63,11 @@ class Sample(NamedTuple):
         mixture = fit_mixture(states, sample.values, sample.weights, settings.current.gap_components)
         return sample._replace(mixture=mixture, gaps=expected_gaps(states, mixture, sample.values, sweep))
 
+    @property
+    def used_rows(self) -> int:
+        """The number of rows, without any padding that a sweep skips."""
+        return len(self.counts) if self.sweep.used is None else int(self.sweep.used)
+
     def reweighted(self, factors: Float[np.ndarray, "rows"]) -> "Sample":
         """The same rows, with their weights multiplied by `factors`."""
         counts = np.asarray(self.counts) * factors[:, None].astype(np.float32)

@@ -62,14 +62,7 @@ class Settings:
     # The prior on the weights: `shrinkage`.
 
     effect_sds: Mapping[str, float] = field(
-        default_factory=lambda: {
-            "all": 2.0,
-            "order": 1.5,
-            "term": 1.5,
-            "column": 0.5,
-            "smoothness": 0.4,
-            "feature's smoothness": 0.3,
-        }
+        default_factory=lambda: {"all": 2.0, "order": 1.5, "term": 1.5, "smoothness": 0.4}
     )
     """Each grouping of the columns, with the standard deviation of its effects on their log variances.
 
@@ -150,24 +143,12 @@ class Settings:
 
     edge_least_gain: float = -3.0
     """A given graph's edge gets its interaction unless the log Bayes factor for a plausible one is below this."""
-    least_gain: float = 0.02
-    """Any other term needs at least this log Bayes factor, however little noise there is."""
-    most_round_terms: int = 64
-    """At most so many terms enter in a round, apart from a given graph's edges. Each was tested without the others."""
-    most_graph_cells: int = 2**18
+    most_graph_cells: int = 2**17
     """The search grows a graph to at most so many cells, which bounds the time of inference."""
-    graph_cells_per_row: int = 16
-    """A small table gets a smaller graph: past `always_allowed_cells`, no more than so many cells for each row."""
-    always_allowed_cells: int = 2**16
-    """A graph may have so many cells, however few the rows."""
-    cheap_graph_cells: int = 2**14
-    """Past so many cells, a graph leaves too little room for the hidden variable's states, so cells become dearer."""
     free_table_cells: int = 512
-    """While cells are cheap, a term may add a table of this size whatever it gains."""
-    cheap_cells_per_gain: int = 2**19
-    """While cells are cheap, a term may also add so many, times the share of the log loss that it gains."""
-    dear_cells_per_gain: int = 2**17
-    """The same once they are dear."""
+    """A term may add a table of this size whatever it gains."""
+    cells_per_gain: int = 2**19
+    """A term may also add this number of cells, times the share of the log loss that it gains."""
 
     # The hidden variable, and the edges between correlated features: `hidden` and `links`.
 

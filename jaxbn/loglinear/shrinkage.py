@@ -55,9 +55,7 @@ class Prior(NamedTuple):
             "all": (np.zeros_like(order), order > 0),
             "order": (np.where(is_rule, columns.shape[1] + 1, order), order > 0),
             "term": (term, order > 0),
-            "column": (np.arange(len(order)), order > 0),
             "smoothness": (np.minimum(order, 2), roughness),
-            "feature's smoothness": (term, roughness * (order == 1)),
         }
         group = np.zeros((len(groupings), width), np.int32)
         covariate = np.zeros((len(groupings), width), np.float32)

@@ -1,38 +1,29 @@
-"""Gives the default model as two functions: the host chooses its terms, and a pure function fits them."""
+"""Chooses the default model's terms on the host, and lays them out for `fit`."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import ArrayLike, Float, Int
 
 from jaxbn.errors import JaxbnError, check_count
 from jaxbn.learning.counts import checked_weights
-from jaxbn.loglinear import features, links, selection, settings
+from jaxbn.loglinear import links, selection, settings
 from jaxbn.loglinear.basis import Basis, Positions
 from jaxbn.loglinear.cliques import Clique, Entries, cliques_of
 from jaxbn.loglinear.columns import Columns
 from jaxbn.loglinear.entries import decomposable
 from jaxbn.loglinear.graph import Graph
 from jaxbn.loglinear.hidden import hidden_states, places_of_cells, with_hidden, without_hidden
-from jaxbn.loglinear.mixture import States, fit_mixture
-from jaxbn.loglinear.pool import pool_of, pooled_rows
-from jaxbn.loglinear.posterior import Start
-from jaxbn.loglinear.regression import RegressionRows
-from jaxbn.loglinear.remainder import Details
+from jaxbn.loglinear.mixture import States
 from jaxbn.loglinear.sample import Sample
-from jaxbn.loglinear.shapes import Data, RowWeights, Weights
+from jaxbn.loglinear.shapes import Data, RowWeights
 from jaxbn.loglinear.shrinkage import Prior
 from jaxbn.model.encoding import checked
-from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
-from jaxbn.numerics import devices
 from jaxbn.numerics.chunks import Progress
-from jaxbn.numerics.derivatives import refusing_derivatives
 from jaxbn.numerics.sweep import Sweep
 
 
@@ -78,34 +69,10 @@ class Terms:
     entries: Entries
     places: Int[np.ndarray, "cells"]
 
-
-class TermsFit(NamedTuple):
-    """The result of `fit_terms`: the network, and the regression behind it.
-
-    Attributes:
-        network: The fitted network, in float32.
-        weights: The regression's weights, `[columns, classes]`. Two classes have one column of weights, for the second
-            against the first. The columns are padded to a few sizes.
-        variances: The fitted prior variance of each column's weights, `[columns]`.
-        losses: The training log loss after each turn of fitting weights and prior, then NaN.
-        converged: Whether the weights settled, and the tables are finite.
-
-    Examples:
-        >>> import jax
-        >>> import jaxbn
-        >>> truth = jaxbn.example_network("fig1")
-        >>> data = jaxbn.sample(jax.random.key(0), truth, 500)
-        >>> naive = jaxbn.naive_bayes(truth.structure.states, "Payment")
-        >>> fit = jaxbn.fit_terms(jaxbn.choose_terms(naive, "Payment", data), data)
-        >>> bool(fit.converged), fit.network.structure == naive, fit.weights.shape
-        (True, True, (128, 1))
-    """
-
-    network: Network
-    weights: Weights
-    variances: Float[Array, "columns"]
-    losses: Float[Array, "turns"]
-    converged: Bool[Array, ""]
+    @property
+    def visible(self) -> Structure:
+        """The structure without any hidden variable."""
+        return without_hidden(self.structure) if self.components > 1 else self.structure
 
 
 class Options(NamedTuple):
@@ -192,70 +159,6 @@ def choose_terms(
         return choose(structure, target, rows, row_weights, options).terms
 
 
-def fit_terms(
-    terms: Terms,
-    data: Int[ArrayLike, "rows variables"],
-    weights: Float[ArrayLike, "rows"] | None = None,
-    *,
-    mesh: Mesh | None = None,
-) -> TermsFit:
-    r"""Fits the default model's weights, prior and tables, given its terms.
-
-    The regression's weights $w$ maximise the penalised conditional log likelihood
-
-    $$\sum_i n_i \log P(y_i \mid x_i) - \sum_{c,y} \frac{w_{cy}^2}{2\sigma_c^2}$$
-
-    where row $i$ stands for $n_i$ cases, and the prior variances $\sigma_c^2$ are fitted by marginal likelihood. The
-    weights are then multiplied by the factor that minimises the approximate leave-one-out log loss. The network is
-
-    $$P(y, h, x) \propto e^{f_y(x)}\, g(h, x)$$
-
-    where $f$ is the regression's score and $h$ is any hidden variable. $g$ does not change the prediction for a
-    complete row, and is fitted to predict rows with gaps. This function works under `jit` and `vmap`.
-
-    Args:
-        terms: The result of `choose_terms`, on these rows or on others with the same variables.
-        data: Encoded rows, `[rows, variables]`, with -1 for a gap, and without a column for the hidden variable.
-        weights: How many cases each row stands for. Folds and resamples can be given as weights.
-        mesh: The devices to spread the rows over. Each holds only its own.
-
-    Returns:
-        A `TermsFit`: the network, in float32, with the regression behind it and whether it `converged`.
-
-    Raises:
-        JaxbnError: If the rows or the weights do not suit the terms' variables.
-
-    Examples:
-        >>> import jax
-        >>> import jaxbn
-        >>> import numpy as np
-        >>> truth = jaxbn.example_network("fig1")
-        >>> data = jaxbn.sample(jax.random.key(0), truth, 500)
-        >>> naive = jaxbn.naive_bayes(truth.structure.states, "Payment")
-        >>> terms = jaxbn.choose_terms(naive, "Payment", data)
-        >>> even_rows = np.arange(500) % 2 == 0
-        >>> fit = jaxbn.fit_terms(terms, data, weights=even_rows)
-        >>> bool(fit.converged)
-        True
-
-    References:
-        MacKay (1992), for the prior's scales. Roos et al. (2005), for turning the regression into a network.
-    """
-    visible = without_hidden(terms.structure) if terms.components > 1 else terms.structure
-    rows = checked(visible, data)
-    row_weights = np.ones(len(rows)) if weights is None else checked_weights(weights, len(rows))
-    if isinstance(row_weights, jax.core.Tracer):
-        row_weights = refusing_derivatives(
-            "The default model's fit has no derivative; use tune, which has.", row_weights
-        )
-    classes = len(visible.states[terms.target])
-    sample = Sample.build(terms.states, classes, rows, row_weights, Sweep(devices.flat(mesh)))
-    posterior = fit_regression(terms, sample, Start.zeros(terms.prior, classes)).posterior
-    network = fit_distribution(terms, sample, posterior.sharpened).network(terms, posterior.sharpened)
-    converged = posterior.mode.converged & jnp.isfinite(network.probs).all()
-    return TermsFit(network, posterior.sharpened, posterior.variances, posterior.mode.losses, converged)
-
-
 def training_rows(
     structure: Structure, target: str, data: ArrayLike, weights: ArrayLike | None
 ) -> tuple[Data, RowWeights]:
@@ -317,43 +220,3 @@ def terms_of(
         entries=entries,
         places=places_of_cells(structure, target, components, entries.layout),
     )
-
-
-def fit_regression(terms: Terms, sample: Sample, start: Start) -> Details:
-    """Fits the weights and their prior, which is all that complete rows need."""
-    updates = settings.current.final_prior_updates
-    matrix, posterior = sample.fit(terms.states, terms.columns, terms.prior, start, updates, finish=True)
-    return Details(RegressionRows(matrix, sample.counts, posterior.mode.damping), posterior)
-
-
-class Distribution(NamedTuple):
-    """The features' distribution, as it was fitted beside a regression."""
-
-    joint: features.Joint
-    params: features.Parameters
-    class_shares: Float[Array, "classes"]
-    checks: features.Checks
-
-    def places(self, terms: Terms, weights: Weights) -> Float[Array, "places"]:
-        """See `features.probabilities`."""
-        return features.probabilities(self.joint, self.params, terms.columns, weights, self.class_shares)
-
-    def network(self, terms: Terms, weights: Weights) -> Network:
-        return Network(terms.structure, self.places(terms, weights)[terms.places])
-
-
-def fit_distribution(terms: Terms, sample: Sample, weights: Weights) -> Distribution:
-    """Fits the features' distribution beside the scores of these weights."""
-    states = terms.states
-    classes = sample.counts.shape[1]
-    class_totals = sample.class_totals
-    start = fit_mixture(states, sample.values, sample.weights, terms.components)
-    rows = pooled_rows(states, sample.values, sample.weights, sample.mixture, classes)
-    if terms.linked:
-        start = links.softened(states, start)
-        rows = links.smoothed_rows(states, rows, class_totals)
-    scores, pool = pool_of(states, terms.entries, terms.columns, weights, rows, class_totals, start, terms.linked)
-    joint = features.Joint(states, terms.entries, scores, start, pool.table_means, pool.dependence)
-    batch = features.batch_size(terms.cliques, len(states.variable), lanes=terms.components * classes)
-    params, checks = features.fit_features(terms.cliques, joint, pool, batch)
-    return Distribution(joint, params, pool.class_shares, checks)

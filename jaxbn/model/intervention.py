@@ -17,6 +17,7 @@ from jaxbn.model.network import Network
 from jaxbn.model.structure import Structure
 from jaxbn.model.values import match
 from jaxbn.numerics import safe
+from jaxbn.numerics.compiling import kept_jit
 
 
 def intervene(network: Network, settings: Mapping[str, Any]) -> Network:
@@ -110,7 +111,7 @@ def _one_state(state: Any, name: str, states: tuple[Any, ...]) -> Any:
     return state
 
 
-@jax.jit
+@kept_jit
 def _with_point_masses(
     probs: Float[Array, "... cells"], rows: TableRows, is_set: Bool[Array, "cells"], is_chosen: Bool[Array, "cells"]
 ) -> Float[Array, "... cells"]:

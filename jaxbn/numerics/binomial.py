@@ -14,6 +14,7 @@ from jaxtyping import ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxbn.numerics import random, safe
 from jaxbn.numerics.chunks import is_wide
+from jaxbn.numerics.compiling import kept_jit
 
 Floats = Float[Array, "*shape"]
 Ints = Int[Array, "*shape"]
@@ -106,7 +107,7 @@ def _pmf_jvp(primals: tuple[Floats, ...], tangents: tuple[Floats, ...]) -> tuple
     return value, safe.divide(value * _excess(k, n, p), p * (1 - p), slope_at_end) * tangents[-1]
 
 
-@jax.jit
+@kept_jit
 def draw_binomial(key: PRNGKeyArray, n: Ints, p: Float[Array, "..."]) -> Ints:
     """Returns draws in the shape of `n`, which may be of any size. `p` is broadcast to it."""
     p = jnp.broadcast_to(p, n.shape).astype(jnp.result_type(p, float))

@@ -17,7 +17,7 @@ import numpy as np
 
 Result = TypeVar("Result")
 
-CPU_OPTIONS: dict[str, Any] = {"xla_llvm_disable_expensive_passes": True}
+CPU_OPTIONS: dict[str, Any] = {"xla_llvm_disable_expensive_passes": True, "xla_cpu_parallel_codegen_split_count": 1}
 if jax.__version_info__ < (0, 11):  # Later versions have only the newer emitters, which take twice as long.
     CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 

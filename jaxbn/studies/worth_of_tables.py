@@ -14,6 +14,7 @@ from jaxbn.model.layout import TableRows, layout, span, table_of
 from jaxbn.model.network import Network, single_on_host
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import safe
+from jaxbn.numerics.compiling import kept_jit
 from jaxbn.studies.planning import log_odds_of_case, relevant_network
 
 USUAL_PRIORS = (DEFAULT_PRIOR, 0.0, 1.0)
@@ -105,7 +106,7 @@ def _mark_classes(structure: Structure, target: str, names: tuple[str, ...], str
         table[...] = np.indices(table.shape)[structure.family(name).index(target)]
 
 
-@jax.jit
+@kept_jit
 def _worst_design_effect(
     slopes: ByCell, counts: ByCell, rows: TableRows, table_of_cell: Int[Array, "cells"], strata: Int[Array, "cells"]
 ) -> Float[Array, ""]:

@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from jaxbn.errors import JaxbnError, check_count
 from jaxbn.model.layout import layout
 from jaxbn.model.network import Network
+from jaxbn.numerics.compiling import kept_jit
 from jaxbn.numerics.derivatives import refusing_derivatives
 from jaxbn.tuning.objectives import Objective
 from jaxbn.tuning.problem import Problem, Tuned
@@ -95,7 +96,7 @@ def anneal(
     return Tuned(best, lowest, converged=lowest[-1] == lowest[-1 - steps // 10])
 
 
-@jax.jit
+@kept_jit
 @partial(jax.vmap, in_axes=(0, None, None, None, None))
 def _run_chains(
     key: PRNGKeyArray, problem: Problem, table_rows: Int[Array, "tunable"], schedule: Float[Array, "steps"], jump: float

@@ -21,6 +21,7 @@ from jaxbn.learning.counts import checked_weights
 from jaxbn.model.network import Network, single
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import devices, safe
+from jaxbn.numerics.compiling import kept_jit
 from jaxbn.numerics.small_jobs import is_little, job_jit, job_of
 from jaxbn.numerics.sweep import Sweep
 
@@ -237,7 +238,7 @@ class Batch:
         )
 
 
-@jax.jit
+@kept_jit
 def _by_class(labels: Int[Array, "rows"], weights: Float[Array, "rows"]) -> dict[str, Array]:
     """The fields of a `Batch` that tell the rows with a class from those without."""
     labelled = labels >= 0

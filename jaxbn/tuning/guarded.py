@@ -18,6 +18,7 @@ from jaxbn.errors import notify
 from jaxbn.model.network import Network
 from jaxbn.numerics import random
 from jaxbn.numerics.chunks import Progress
+from jaxbn.numerics.compiling import kept_jit
 from jaxbn.tuning.problem import Problem, finite_at_start
 from jaxbn.tuning.steps import run_steps
 
@@ -51,90 +52,74 @@ def choose_penalty(
     groups: Int[np.ndarray, "rows"],
     start_without: Callable[[np.ndarray], np.ndarray],
     progress: Progress,
-) -> float:
-    """Returns the strongest penalty whose held-out objective is within a standard error of the best.
-
-    `start_without` gives the starting tables when the rows of those numbers are left out. It runs on the host, so
-    the folds are taken in turn.
-    """
+) -> np.float32:
+    """`best_penalty`, on folds of these groups. `start_without` gives the tables without the rows of some numbers."""
     finite_at_start(float(_merit(problem, problem.free.start.probs, problem.batch.weights)))
     fold_of_row = grouped_folds(np.asarray(problem.batch.labels), groups, FOLDS, seed=0)
-    weights = np.asarray(problem.batch.weights)
-    by_fold = []
-    for fold in np.unique(fold_of_row):
-        held_out = weights * (fold_of_row == fold)
-        start = start_without(np.flatnonzero(held_out)).astype(np.float32)
-        *_, held_out_merits = _run_each_penalty(problem, start, weights - held_out, held_out, PENALTIES)
-        by_fold.append(np.asarray(held_out_merits, float))
-        progress(len(PENALTIES) * STEPS)
-    merits = np.nan_to_num(by_fold, nan=1e30, posinf=1e30)  # A run that failed loses, but leaves the means finite.
-    return float(PENALTIES[_first_near_best(merits)])
+    held_out = np.asarray(problem.batch.weights) * (fold_of_row == np.unique(fold_of_row)[:, None])
+    starts = np.array([start_without(np.flatnonzero(weights)) for weights in held_out], np.float32)
+    penalty = np.float32(best_penalty(problem, starts, held_out))
+    progress(len(starts) * len(PENALTIES) * STEPS)
+    return penalty
 
 
-def _first_near_best(merits: Float[Any, "folds penalties"]) -> Int[Any, ""]:
-    """Finds the first penalty whose mean merit is within a standard error of the best."""
+def best_penalty(problem: Problem, starts: Float[Any, "folds cells"], held_out: Float[Any, "folds rows"]) -> Any:
+    """Returns the strongest penalty whose held-out objective is within a standard error of the best.
+
+    Each fold has its starting tables, and the weights that it holds out.
+    """
+
+    def merits_of(fold: tuple[Array, Array]) -> Float[Array, "penalties"]:
+        start, left_out = fold
+        kept = jax.device_get(problem.batch.all_weights) - left_out
+        return _run_each_penalty(problem, start, kept, left_out, PENALTIES)[-1]
+
+    if isinstance(starts, np.ndarray):  # A loop on the host compiles the one program that `tuned` uses too.
+        xp: Any = np
+        merits = np.array([merits_of(fold) for fold in zip(starts, held_out, strict=True)])
+    else:
+        xp = jnp
+        merits = jax.lax.map(merits_of, (starts, held_out))
+    merits = xp.nan_to_num(merits, nan=1e15, posinf=1e15)  # A run that failed loses, but leaves the variances finite.
     excess = merits - merits[:, merits.mean(0).argmin(), None]
     standard_errors = excess.std(0, ddof=1) / len(excess) ** 0.5
-    return (excess.mean(0) <= standard_errors).argmax()
+    return xp.asarray(PENALTIES)[(excess.mean(0) <= standard_errors).argmax()]
 
 
-def tuned(problem: Problem, penalty: float) -> tuple[Float[np.ndarray, "cells"], Float[np.ndarray, "steps"]]:
-    """Returns tables that are never worse on the training rows than the start, and the loss at each step."""
+def tuned(problem: Problem) -> tuple[Float[np.ndarray, "cells"], Float[np.ndarray, "steps"]]:
+    """Returns `tables` on the host, with the loss at each step, and gives a notice if that was not finite."""
     start = np.asarray(problem.free.start.probs)
     weights = np.asarray(problem.batch.weights)
-    # Repeating the penalty reuses the program of `choose_penalty`, and the spare runs cost less than compiling.
-    repeats = _run_each_penalty(problem, start, weights, weights, np.full_like(PENALTIES, penalty))
+    # Repeating the penalty reuses the program of `best_penalty`, and the spare runs cost less than compiling.
+    repeats = _run_each_penalty(problem, start, weights, weights, np.full_like(PENALTIES, problem.penalty))
     probs, losses, _ = (np.asarray(result)[0] for result in repeats)
     if not (np.isfinite(losses).all() and np.isfinite(probs).all()):
         notify("The loss stopped being finite, so the starting tables are kept; check the objective.")
         return start, losses[np.isfinite(losses)]
-    no_worse = _merit(problem, probs, weights) <= _merit(problem, start, weights)
-    return (probs if no_worse else start), losses
+    return np.asarray(_no_worse(problem, probs)), losses
 
 
-def refits(
-    key: PRNGKeyArray, problem: Problem, penalty: float, starts: Float[np.ndarray, "draws cells"], progress: Progress
-) -> Float[np.ndarray, "draws cells"]:
+def tables(problem: Problem, minibatches: bool = True) -> Float[Array, "cells"]:
+    """Returns the tables that are tuned under the problem's penalty."""
+    if minibatches:
+        return _no_worse(problem, _run(problem)[0])
+    return _no_worse(problem, problem.free.network(run_steps(problem, _ADAM, STEPS, None, None)[0]).probs)
+
+
+def _no_worse(problem: Problem, probs: Float[Any, "cells"]) -> Float[Array, "cells"]:
+    """Returns these tables, or the starting ones if those are better on the training rows."""
+    start = problem.free.start.probs
+    weights = problem.batch.all_weights
+    is_better = jnp.isfinite(probs).all() & (_merit(problem, probs, weights) <= _merit(problem, start, weights))
+    return jnp.where(is_better, probs, start)
+
+
+@kept_jit
+def refits(key: PRNGKeyArray, problem: Problem, starts: Float[ArrayLike, "draws cells"]) -> Float[Array, "draws cells"]:
     """Tunes each of `starts` with its own Exp(1) weight on every case that a row stands for: a Bayesian bootstrap.
 
     A refit that does not stay finite is replaced by its start.
     """
-    probs = np.asarray(traced_refits(key, replace(problem, penalty=np.float32(penalty)), starts.astype(np.float32)))
-    progress(len(starts) * STEPS)
-    return probs
-
-
-def traced_penalty(
-    problem: Problem, starts: Float[Array, "folds cells"], held_out: Float[Array, "folds rows"]
-) -> Float[Array, ""]:
-    """`choose_penalty` as a pure function, given each fold's starting tables and the weights that it holds out."""
-
-    def merits_of(fold: tuple[Array, Array]) -> Float[Array, "penalties"]:
-        start, left_out = fold
-        return _run_each_penalty(problem, start, problem.batch.all_weights - left_out, left_out, PENALTIES)[-1]
-
-    # A run that failed loses, but leaves the variances finite in float32.
-    merits = jnp.nan_to_num(jax.lax.map(merits_of, (starts, held_out)), nan=1e15, posinf=1e15)
-    return jnp.asarray(PENALTIES)[_first_near_best(merits)]
-
-
-def traced_tables(problem: Problem, minibatches: bool = True) -> Float[Array, "cells"]:
-    """`tuned` as a pure function, under the problem's own penalty."""
-    start = problem.free.start.probs
-    weights = problem.batch.all_weights
-    if minibatches:
-        probs = _run(problem)[0]
-    else:
-        probs = problem.free.network(run_steps(problem, _ADAM, STEPS, None, None)[0]).probs
-    no_worse = jnp.isfinite(probs).all() & (_merit(problem, probs, weights) <= _merit(problem, start, weights))
-    return jnp.where(no_worse, probs, start)
-
-
-@jax.jit
-def traced_refits(
-    key: PRNGKeyArray, problem: Problem, starts: Float[ArrayLike, "draws cells"]
-) -> Float[Array, "draws cells"]:
-    """`refits` as a pure function, under the problem's own penalty."""
 
     def run(draw: tuple[Float[Array, "cells"], PRNGKeyArray]) -> Float[Array, "cells"]:
         start, key = draw
@@ -145,7 +130,7 @@ def traced_refits(
     return jnp.where(jnp.isfinite(probs).all(1, keepdims=True), probs, starts)
 
 
-@partial(jax.jit, static_argnames="draws")
+@partial(kept_jit, static_argnames="draws")
 def refit_weights(key: PRNGKeyArray, problem: Problem, draws: int) -> Float[Array, "draws rows"]:
     """The row weights of `refits` under this key, from which each refit's start should be drawn too.
 
@@ -174,13 +159,13 @@ def _run(problem: Problem) -> tuple[Float[Array, "cells"], Float[Array, "steps"]
     return problem.free.network(shifts).probs, losses
 
 
-@jax.jit
+@kept_jit
 def _merit(problem: Problem, probs: Float[Array, "cells"], weights: Float[Array, "rows"]) -> Float[Array, ""]:
     """Judges tables on the weighted rows, with no penalty."""
     return _restated(problem, probs, weights, 0.0).merit(jnp.zeros_like(probs))
 
 
-@jax.jit
+@kept_jit
 def _run_each_penalty(problem: Problem, start: Array, weights: Array, held_out: Array, penalties: Array) -> Any:
     """Returns for each penalty the tables tuned under `weights`, their losses, and their merit under `held_out`."""
 

@@ -1,0 +1,46 @@
+"""Runs the stages that fit the features' own distribution, which turns the regression into a network."""
+
+from typing import NamedTuple
+
+from jaxtyping import Array, Float
+
+from jaxbn.loglinear import features, links
+from jaxbn.loglinear.mixture import fit_mixture
+from jaxbn.loglinear.pool import pool_of, pooled_rows
+from jaxbn.loglinear.sample import Sample
+from jaxbn.loglinear.shapes import Weights
+from jaxbn.loglinear.terms import Terms
+from jaxbn.model.network import Network
+
+
+class Distribution(NamedTuple):
+    """The features' distribution, as it was fitted beside a regression."""
+
+    joint: features.Joint
+    params: features.Parameters
+    class_shares: Float[Array, "classes"]
+    checks: features.Checks
+
+    def places(self, terms: Terms, weights: Weights) -> Float[Array, "places"]:
+        """See `features.probabilities`."""
+        return features.probabilities(self.joint, self.params, terms.columns, weights, self.class_shares)
+
+    def network(self, terms: Terms, weights: Weights) -> Network:
+        return Network(terms.structure, self.places(terms, weights)[terms.places])
+
+
+def fit_distribution(terms: Terms, sample: Sample, weights: Weights) -> Distribution:
+    """Fits the features' distribution beside the scores of these weights."""
+    states = terms.states
+    classes = sample.counts.shape[1]
+    class_totals = sample.class_totals
+    start = fit_mixture(states, sample.values, sample.weights, terms.components)
+    rows = pooled_rows(states, sample.values, sample.weights, sample.mixture, classes)
+    if terms.linked:
+        start = links.softened(states, start)
+        rows = links.smoothed_rows(states, rows, class_totals)
+    scores, pool = pool_of(states, terms.entries, terms.columns, weights, rows, class_totals, start, terms.linked)
+    joint = features.Joint(states, terms.entries, scores, start, pool.table_means, pool.dependence)
+    batch = features.batch_size(terms.cliques, len(states.variable), lanes=terms.components * classes)
+    params, checks = features.fit_features(terms.cliques, joint, pool, batch)
+    return Distribution(joint, params, pool.class_shares, checks)
