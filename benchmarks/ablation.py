@@ -12,28 +12,18 @@ import sys
 from contextlib import nullcontext
 from unittest.mock import patch
 
+import jax.numpy as jnp
 import numpy as np
 from common import header, row, table_names
-from folds import halves, log_loss, typed_table
-from scipy.special import expit, logit
-from sklearn.linear_model import LogisticRegression
+from folds import calibration_slope, halves, log_loss, typed_table
 from slices import wrong_slices
 
 import jaxbn
 from jaxbn.columns import binning
-from jaxbn.loglinear import admission, regression, search, settings
+from jaxbn.loglinear import admission, features, links, regression, search, settings
 
 MOST_ROWS = 4000
-GAP_TABLES = [
-    "breast_cancer",
-    "segment",
-    "vehicle",
-    "kr_vs_kp",
-    "german_credit",
-    "hawks",
-    "schooling",
-    "college_distance",
-]
+GAP_TABLES = ["breast_cancer", "segment", "vehicle", "german_credit", "hawks"]
 CHOICES = 6
 """The absent columns are chosen at random so many times."""
 
@@ -54,28 +44,42 @@ def unsharpened(rows, weights, roots):
     return np.float32(1) + 0 * weights[0, 0], rows.scores(weights)
 
 
+def frozen(name):
+    """Keeps one kind of the features' parameters at its start."""
+    potentials = features.Joint.potentials
+
+    def without(joint, params):
+        return potentials(joint, params._replace(**{name: 0 * getattr(params, name)}))
+
+    return replaced(features.Joint, "potentials", without)
+
+
 REGRESSION = {
     "All interactions": varied(search_rounds=0),
+    "All rounds of the search but one": varied(search_rounds=1),
     "Rules": replaced(search, "_rules", lambda *_: ()),
     "The lower bar where classes hardly overlap": replaced(admission, "_needed", lambda c, _: np.log(c.tried + 1)),
-    "Cheap cells": varied(cheap_graph_cells=2**18, cheap_cells_per_gain=2**17),
+    "Cheap cells": varied(cheap_cells_per_gain=settings.current.dear_cells_per_gain),
     "Finer bins in the tails": replaced(binning, "TAIL_SHARES", ()),
     "Sharpening": replaced(regression, "sharpness", unsharpened),
     "A scale for each term": without_effects("term"),
-    "A scale for each column": without_effects("column"),
-    "A smoothness for each feature": without_effects("feature's smoothness"),
+    "A fitted smoothness": without_effects("smoothness"),
+    "Fitting the prior at all": without_effects(*settings.current.effect_sds),
 }
 GAPS = {
-    "Links": varied(most_links=0),
+    "Nothing, with another seed": replaced(settings, "fixed_key", lambda: jnp.full(2, 7, jnp.uint32)),
     "The hidden variable": varied(hidden_sizes=(1,)),
     "More than 16 hidden states": varied(many_hidden_states=16),
+    "Links": varied(most_links=0),
+    "Smoothing the rows for links": replaced(links, "smoothed_rows", lambda states, rows, totals: rows),
+    "Adam's steps": varied(adam_rate=0.0),
     "The loss on one value": varied(one_value_weight=0.0),
     "The generative loss": varied(generative_weight=0.0),
-    "The loss on the class shares": varied(class_share_weight=0.0),
-    "The prior on the parameters": varied(parameter_precision=0.0),
-    "Half of Adam's steps": varied(adam_steps=100),
-    "Seeds by class": varied(seed_class_log_odds=0.0),
+    "The offsets": frozen("offsets"),
+    "A potential for each entry": frozen("entries"),
 }
+INTERVAL_DESIGNS = ["Independent rows", "Nearly separable", "A known network", "An absent column", "Gaps at random"]
+INTERVAL_TABLES = ["college_distance", "schooling", "wives_insurance", "arrests"]
 
 
 def split(name):
@@ -87,8 +91,10 @@ def split(name):
 
 def of_regression(training, held_out):
     """The log loss, and the number of wrong slices."""
-    X, y = held_out
-    proba = jaxbn.BNClassifier(gaps="state", draws=0).fit(*training).predict_proba(X)
+    model = jaxbn.BNClassifier(gaps="state", draws=0).fit(*training)
+    is_known = model._model.complete(model._encode(held_out[0]))  # A new category would be a gap.
+    X, y = (part[is_known] for part in held_out)
+    proba = model.predict_proba(X)
     return log_loss(proba, y), len(wrong_slices(X, y, proba))
 
 
@@ -101,14 +107,7 @@ def of_gaps(training, held_out):
     with_a_third = np.concatenate([model.predict_proba(X[columns]) for columns in thirds])
     with_one = np.concatenate([model.predict_proba(X[columns[:1]]) for columns in thirds])
     truth = np.tile(y, CHOICES)
-    return log_loss(with_a_third, truth), log_loss(with_one, truth), slope(with_a_third, truth)
-
-
-def slope(proba, truth):
-    """The calibration slope, over each class against the rest."""
-    log_odds = logit(np.clip(proba, expit(-12), expit(12))).reshape(-1, 1)
-    outcomes = np.eye(proba.shape[1])[truth].ravel()
-    return LogisticRegression(C=np.inf).fit(log_odds, outcomes).coef_[0, 0]
+    return log_loss(with_a_third, truth), log_loss(with_one, truth), calibration_slope(with_a_third, truth)
 
 
 def measured(judge, tables, change):

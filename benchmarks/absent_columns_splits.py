@@ -1,44 +1,43 @@
-"""Absent columns on the breast cancer table, over random splits on which no default was chosen.
+"""The calibration of predictions from a third of the columns, where the classes hardly overlap.
 
-Each split has 400 training rows, and four random choices of 10 of the 30 columns.
+Each table is split at random four times, with 70% of its rows for training. Each split has four random choices of
+columns. With "refits", the same figures are given for models that are fitted to those columns alone.
 """
 
+import sys
+
 import numpy as np
-from common import header, row, table
-from folds import log_loss
-from scipy.special import logit
-from sklearn.linear_model import LogisticRegression
+from common import header, row
+from folds import calibration_slope, log_loss, typed_table
 
 import jaxbn
 
+TABLES = ["breast_cancer", "segment", "vehicle"]
 SEEDS = range(10, 14)
-TRAINING_ROWS = 400
 
 
-def predictions(X, y, seed):
-    """The held-out classes, and their probabilities by summing out and by refitting, over all choices of columns."""
+def predictions(X, y, seed, refits):
+    """The held-out classes and their probabilities, over all choices of columns."""
     rng = np.random.default_rng(seed)
-    train, test = np.split(rng.permutation(len(y)), [TRAINING_ROWS])
-    choices = [list(rng.choice(X.columns, 10, replace=False)) for _ in range(4)]
-    model = jaxbn.BNClassifier(draws=0).fit(X.iloc[train], y.iloc[train])
-    summed_out = [model.predict_proba(X.iloc[test][kept]) for kept in choices]
-    refitted = [
-        jaxbn.BNClassifier(draws=0).fit(X.iloc[train][kept], y.iloc[train]).predict_proba(X.iloc[test])
-        for kept in choices
-    ]
-    return np.tile(y.iloc[test], len(choices)), np.concatenate(summed_out), np.concatenate(refitted)
+    train, test = np.split(rng.permutation(len(y)), [round(0.703 * len(y))])
+    choices = [list(rng.choice(X.columns, round(X.shape[1] / 3), replace=False)) for _ in range(4)]
+
+    def fitted(columns):
+        return jaxbn.BNClassifier(draws=0).fit(X.iloc[train][columns], y[train])
+
+    models = map(fitted, choices) if refits else [fitted(X.columns)] * len(choices)
+    proba = [model.predict_proba(X.iloc[test][kept]) for model, kept in zip(models, choices, strict=True)]
+    return np.concatenate(proba), np.tile(np.searchsorted(np.unique(y), y[test]), len(choices))
 
 
-def calibration_slope(proba, truth):
-    log_odds = logit(np.clip(proba[:, 1:], 1e-9, 1 - 1e-9))
-    return LogisticRegression(C=1e6).fit(log_odds, truth).coef_[0, 0]
+def figures(name, refits=False):
+    """The log loss and the calibration slope, over all splits."""
+    X, y = typed_table(name)
+    proba, truth = map(np.concatenate, zip(*(predictions(X, y, seed, refits) for seed in SEEDS), strict=True))
+    return f"{log_loss(proba, truth):.3f}", f"{calibration_slope(proba, truth):.2f}"
 
 
 if __name__ == "__main__":
-    X, y = table("breast_cancer")
-    splits = {f"Seed {seed}": predictions(X, y, seed) for seed in SEEDS}
-    splits["All"] = tuple(map(np.concatenate, zip(*splits.values(), strict=True)))
-    header("Split", "Log loss over the refits'", "Calibration slope", "The refits' calibration slope")
-    for name, (truth, summed_out, refitted) in splits.items():
-        ratio = log_loss(summed_out, truth) / log_loss(refitted, truth)
-        row(name, f"{ratio:.2f}", *(f"{calibration_slope(proba, truth):.2f}" for proba in (summed_out, refitted)))
+    header("Table", "Log loss", "Calibration slope")
+    for name in TABLES:
+        row(name, *figures(name, refits="refits" in sys.argv))

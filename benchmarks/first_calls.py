@@ -1,20 +1,31 @@
-"""Times a researcher's first calls, each in a fresh process with no cache on disk, and then warm.
+"""Times each public feature from a cold start, in a fresh process with no cache on disk, and then warm.
 
-Times are CPU seconds, without the imports. Any arguments name the jobs or the settings to run, as in
-`python benchmarks/first_calls.py interval study child`.
+    python benchmarks/first_calls.py [networks] [tables] [commands] [job ...] [small] [large] [alarm]
+
+Times are processor seconds. Those in Python leave out importing JAX, pandas and scikit-learn, and those of commands
+include it. A later command finds its kernels in the cache on disk. "small" and "large" are inputs on which no speed was
+tuned. "alarm" is the network on which the first calls were.
 """
 
+import os
 import subprocess
 import sys
+import tempfile
+import warnings
+from contextlib import chdir
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from common import compile_afresh, header, network, processor_seconds, row
+import pandas as pd
+from common import compile_afresh, header, network, processor_seconds, row, table
 
 import jaxbn
 from jaxbn import Batch, count, coverage_study, estimate, interval, mccl, sampling_distribution, tune
+
+SCRIPT = Path(__file__).resolve()
 
 
 class Setting(NamedTuple):
@@ -26,26 +37,72 @@ class Setting(NamedTuple):
 
 
 SETTINGS = {
-    "fig1": Setting("fig1", "Payment", 100),
-    "asia": Setting("asia", "bronc", 500),
-    "child": Setting("child", "BirthAsphyxia", 1000),
+    "small": Setting("survey", "E", 500),
+    "large": Setting("hepar2", "PBC", 20_000, scale=10),
     "alarm": Setting("alarm", "LVFAILURE", 2000),
-    "large": Setting("alarm", "LVFAILURE", 20_000, scale=25),
 }
+TABLES = {"small": "titanic", "large": "nass_crashes"}
 
 
-class Jobs:
+class NetworkJobs:
     """Each method is one job. What they share is prepared without JAX, so that it compiles nothing for them."""
 
-    def __init__(self, setting: Setting) -> None:
-        self.source = jaxbn.example_network("fig1") if setting.network == "fig1" else network(setting.network)
+    def __init__(self, size: str) -> None:
+        setting = SETTINGS[size]
+        self.source = network(setting.network)
         self.structure = self.source.structure
         _, self.target, self.n, self.scale = setting
         self.key = jax.random.key(0)
         self.rows = drawn_on_host(self.source, 2 * self.n)
+        self.with_gaps = np.where(np.random.default_rng(0).random(self.rows.shape) < 0.2, -1, self.rows)
         codes = zip(self.structure.variables, self.rows[0], strict=True)
         self.case = {name: self.structure.states[name][code] for name, code in codes}
         self.state = self.case.pop(self.target)
+
+    def sample(self) -> Any:
+        return jaxbn.sample(self.key, self.source, 10 * self.n)
+
+    def estimate(self) -> Any:
+        return estimate(count(self.structure, self.rows))
+
+    def predict(self) -> Any:
+        return jaxbn.predict_proba(self.source, self.target, self.rows)
+
+    def predict_with_gaps(self) -> Any:
+        return jaxbn.predict_proba(self.source, self.target, self.with_gaps)
+
+    def marginals(self) -> Any:
+        return jaxbn.marginals(self.source, self.with_gaps[: self.n])
+
+    def most_probable(self) -> Any:
+        return jaxbn.most_probable(self.source, self.with_gaps[: self.n])
+
+    def em(self) -> Any:
+        return jaxbn.em(self.source, self.with_gaps[: self.n // self.scale]).network
+
+    def learn_structure(self) -> Any:
+        return jaxbn.learn_structure(self.structure.states, self.rows[: self.n])
+
+    def error_rate(self) -> Any:
+        return float(jaxbn.error_rate(self.source, self.target, key=self.key))
+
+    def posterior(self) -> Any:
+        return jaxbn.bayes.posterior(self.structure, self.rows).interval(self.key, self.target, self.rows[:20])
+
+    def nuts(self) -> Any:
+        return jaxbn.bayes.nuts(self.key, self.structure, self.rows)
+
+    def function_interval(self) -> Any:
+        return jaxbn.function_interval(self.key, self.structure, self.rows, first_cell).lower
+
+    def sample_size(self) -> Any:
+        return jaxbn.required_sample_size(self.key, self.source, self.target, self.state, self.case, width=0.1)
+
+    def learning_curve(self) -> Any:
+        return jaxbn.learning_curve(self.key, self.source, self.target, [self.n // 10, self.n])
+
+    def tune(self) -> Any:
+        return tune(self.source, self.target, self.rows[: self.n]).network
 
     def _distribution(self, source: jaxbn.Network, **options: Any) -> Any:
         options |= {"key": self.key, "draws": 20_000 * self.scale}
@@ -86,8 +143,98 @@ class Jobs:
         return self.tune_gradient(gaps=0.2)
 
 
-JOBS = [name for name in vars(Jobs) if not name.startswith("_")]
-TOO_LONG = {("default_study", "large"), *(("tune_gradient_with_gaps", setting) for setting in ("alarm", "large"))}
+def first_cell(fitted: jaxbn.Network) -> Any:
+    return fitted.probs[0]
+
+
+class TableJobs:
+    """Each method is one job. Those that need a model load the default one, which `prepare` saved."""
+
+    def __init__(self, size: str) -> None:
+        self.X, self.y = table(TABLES[size])
+        self.complete = self.X.dropna()
+        self.with_gaps = self.X.mask(np.random.default_rng(0).random(self.X.shape) < 0.2)
+        self.model = jaxbn.BNClassifier.load("model.json")
+
+    def fit_and_predict(self) -> Any:
+        return jaxbn.BNClassifier().fit(self.X, self.y).predict_proba(self.complete[:1])
+
+    def fit_and_interval(self) -> Any:
+        return jaxbn.BNClassifier().fit(self.X, self.y).predict_interval(self.complete[:1])
+
+    def fit_and_save(self) -> Any:
+        return jaxbn.BNClassifier().fit(self.X, self.y).save("other.json")
+
+    def fit_counted(self) -> Any:
+        return jaxbn.BNClassifier(objective="likelihood").fit(self.X, self.y).predict_interval(self.complete[:1])
+
+    def fit_tuned(self) -> Any:
+        return jaxbn.BNClassifier(objective=jaxbn.Blend(0.1)).fit(self.X, self.y).predict_interval(self.complete[:1])
+
+    def intervals(self) -> Any:
+        return self.model.predict_interval(self.complete)
+
+    def intervals_with_gaps(self) -> Any:
+        return self.model.predict_interval(self.with_gaps)
+
+    def explain(self) -> Any:
+        return self.model.explain(self.X[:1000])
+
+    def effects(self) -> Any:
+        return self.model.effects()
+
+    def contrast(self) -> Any:
+        return self.model.contrast(self.complete[:500], self.complete[500:1000], state=self.model.classes_[0])
+
+    def drift(self) -> Any:
+        return self.model.drift(self.X)
+
+    def to_sql(self) -> Any:
+        return self.model.to_sql("cases")
+
+
+def commands(size: str) -> dict[str, str]:
+    """The arguments of each command, which runs in the folder that `prepare` filled."""
+    jobs = NetworkJobs(size)
+    cases = pd.read_csv("rows.csv").dropna()
+    column = cases.select_dtypes(exclude="number").columns[0]
+    first, second = cases[column].unique()[:2]
+    rows = f"rows.csv -t {cases.columns[-1]}"
+    source = f"network.bif -t {jobs.target}"
+    case = ",".join(f"{name}={state}" for name, state in jobs.case.items())
+    return {
+        "fit": f"fit {rows} -o other.json",
+        "predict": "predict model.json rows.csv -o out.csv",
+        "evaluate": f"evaluate {rows}",
+        "report": "report rows.csv --model model.json -o out.html",
+        "effects": "effects model.json",
+        "contrast": f"contrast model.json rows.csv --case {column}={first} --reference {column}={second} --average",
+        "export": "export model.json --table cases -o out.sql",
+        "drift": "drift model.json rows.csv",
+        "sample": f"sample network.bif -n {jobs.n} -o sampled.csv",
+        "learn": "learn drawn.csv -o learned.bif",
+        "query": f"query network.bif --case {jobs.target}={jobs.state}",
+        "distribution": f"distribution {source} --case {case} -n {jobs.n}",
+        "plan": f"plan {source} --case {case} --width 0.1",
+        "error-rate": f"error-rate {source}",
+        "compare": f"compare {source} -n {jobs.n // jobs.scale}",
+        "convert": "convert network.bif out.net",
+    }
+
+
+def prepare(size: str) -> None:
+    """Writes the jobs' files into the current folder."""
+    jobs = NetworkJobs(size)
+    jaxbn.write_network(jobs.source, "network.bif")
+    jaxbn.decode(jobs.structure, jobs.rows[: jobs.n]).to_csv("drawn.csv", index=False)
+    X, y = table(TABLES[size])
+    X.join(y).to_csv("rows.csv", index=False)
+    jaxbn.BNClassifier().fit(X, y).save("model.json")
+
+
+GROUPS = {"networks": NetworkJobs, "tables": TableJobs}
+TOO_LONG = {("tune_gradient_with_gaps", "alarm")}
+TOO_LONG |= {(job, "large") for job in ("default_study", "tune_gradient_with_gaps", "nuts", "fit_tuned", "compare")}
 """Each call of these runs for minutes, so compiling hardly shows."""
 
 
@@ -103,19 +250,52 @@ def drawn_on_host(source: jaxbn.Network, n: int) -> np.ndarray:
     return np.column_stack([columns[name] for name in structure.variables]).astype(np.int32)
 
 
-def time_here(job: str, setting: str) -> None:
+def time_here(group: str, job: str, size: str) -> None:
     compile_afresh()
-    work = partial(getattr(Jobs, job), Jobs(SETTINGS[setting]))
-    first, *later = (processor_seconds(work) for _ in range(3))
-    row(job, setting, f"{first:.1f}", f"{min(later):.3f}")
+    warnings.simplefilter("ignore", jaxbn.Notice)
+    work = partial(getattr(GROUPS[group], job), GROUPS[group](size))
+    print(*(processor_seconds(work) for _ in range(2)))
+
+
+def in_python(group: str, job: str, size: str) -> list[float]:
+    command = [sys.executable, SCRIPT, "--here", group, job, size]
+    return [float(word) for word in subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.split()]
+
+
+def as_command(*arguments: str) -> list[float]:
+    """The times of a Python process with an empty cache on disk, and of a second with the same cache."""
+    seconds = []
+    with tempfile.TemporaryDirectory() as cache:
+        environment = os.environ | {"XDG_CACHE_HOME": cache}
+        environment.pop("JAX_COMPILATION_CACHE_DIR", None)
+        for _ in range(2):
+            start = sum(os.times()[:4])
+            subprocess.run([sys.executable, *arguments], env=environment, check=True, capture_output=True)
+            seconds.append(sum(os.times()[:4]) - start)
+    return seconds
+
+
+def timers(group: str, size: str) -> dict[str, Any]:
+    if group in GROUPS:
+        return {job: partial(in_python, group, job, size) for job in vars(GROUPS[group]) if not job.startswith("_")}
+    importing = {"imports": partial(as_command, "-c", "import jax, pandas, sklearn")}
+    return importing | {job: partial(as_command, "-m", "jaxbn", *line.split()) for job, line in commands(size).items()}
 
 
 def main(names: list[str]) -> None:
-    header("Job", "Setting", "First call, s", "Later call, s")
-    for job in [name for name in names if name in JOBS] or JOBS:
-        for setting in [name for name in names if name in SETTINGS] or SETTINGS:
-            if (job, setting) not in TOO_LONG:
-                subprocess.run([sys.executable, __file__, "--here", job, setting], check=True)
+    groups = [name for name in names if name in (*GROUPS, "commands")] or [*GROUPS, "commands"]
+    sizes = [name for name in names if name in SETTINGS] or list(TABLES)
+    jobs = set(names) - {*groups, *sizes}
+    for size in sizes:
+        with tempfile.TemporaryDirectory() as folder, chdir(folder):
+            if groups != ["networks"]:
+                prepare(size)
+            for group in groups:
+                header(f"{group.capitalize()}, {size}", "First, s", "Later, s")
+                for job, timer in timers(group, size).items():
+                    if (job in jobs or not jobs) and (job, size) not in TOO_LONG:
+                        first, later = timer()
+                        row(job, f"{first:.1f}", f"{later:.2g}")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 from common import table
 from peers import Fold
+from scipy.special import logit
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold
 
 import jaxbn
@@ -49,3 +51,10 @@ def folds(name):
         codes = model.encode(ordered)[:, :-1].astype(int)
         codes = np.where(codes < 0, codes.max(0) + 1, codes)  # a gap becomes a state of its own
         yield Fold(ordered, codes, y[~held], y.max() + 1), y[held]
+
+
+def calibration_slope(proba, truth):
+    """The slope of the outcomes on the predicted log-odds, over each class against the rest."""
+    log_odds = logit(np.clip(proba, 1e-9, 1 - 1e-9)).reshape(-1, 1)
+    outcomes = np.eye(proba.shape[1])[truth].ravel()
+    return LogisticRegression(C=1e6).fit(log_odds, outcomes).coef_[0, 0]

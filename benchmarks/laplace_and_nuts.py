@@ -15,8 +15,8 @@ from jaxbn.inference.percentile import ranked_ends
 from jaxbn.intervals.estimators import Task
 from jaxbn.intervals.tuned_estimators import fit_distinct_rows
 from jaxbn.loglinear import regression
-from jaxbn.loglinear.matrix import Matrix
 from jaxbn.loglinear.fit import scores_of
+from jaxbn.loglinear.matrix import Matrix
 
 WARMUP = 200
 DRAWS = 1000

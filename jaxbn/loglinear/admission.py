@@ -29,7 +29,7 @@ def admitted(
         if not graph.holds(term) and tries_left > 0:
             tries_left -= 1
             gained_share = max(0, candidate.gain) / (loss * rows + settings.current.loss_offset)
-            graph.add(term, _allowed_cells(graph.structure.cells, gained_share))
+            graph.add(term, _allowed_cells(graph.structure.cells, gained_share, rows))
         if graph.holds(term):
             chosen.append(candidate)
     return chosen
@@ -44,7 +44,10 @@ def _needed(candidate: Candidate, noise: float) -> float:
     return discount * float(np.log(candidate.tried + 1))
 
 
-def _allowed_cells(cells: int, gained_share: float) -> float:
+def _allowed_cells(cells: int, gained_share: float, rows: float) -> float:
     """How large a graph of so many cells may become, for a term that gains this share of the log loss."""
-    earned = settings.current.free_table_cells + settings.current.cells_per_gain * gained_share
-    return min(settings.current.most_graph_cells, cells + earned)
+    cheap = cells + settings.current.free_table_cells + settings.current.cheap_cells_per_gain * gained_share
+    dear = cells + settings.current.dear_cells_per_gain * gained_share
+    earned = max(min(settings.current.cheap_graph_cells, cheap), dear)
+    supported = max(settings.current.always_allowed_cells, settings.current.graph_cells_per_row * rows)
+    return min(settings.current.most_graph_cells, supported, earned)

@@ -48,7 +48,9 @@ def blank_evidence(
     sample = Sample.build(states, classes, data, weights, Sweep())
     most = selection.most_columns(basis, classes)
     columns = selection.main_effects(basis, search.worth_alone(basis, sample), most)
-    fit = selection.fitted_round(basis, states, sample, columns, earlier=None, updates=2).fit
+    fit = selection.fitted_round(
+        basis, states, sample, columns, earlier=None, updates=settings.current.round_prior_updates
+    ).fit
 
     # Test each blank's indicator as a further column, with the intercept taken out of it.
     slopes = np.asarray(fit.slopes, float)[: len(data)]
@@ -74,4 +76,4 @@ def _enough_rows(blank: Bool[np.ndarray, "rows features"]) -> Int[np.ndarray, "k
     """The rows to judge on. They are chosen without looking at the class, so the comparison stays fair."""
     order = np.random.default_rng(0).permutation(len(blank))
     has_early_blank = (blank[order] & (blank[order].cumsum(0) <= settings.current.blank_extra_rows)).any(1)
-    return np.sort(order[has_early_blank | (np.arange(len(blank)) < settings.current.blank_test_rows)])
+    return np.sort(order[has_early_blank | (np.arange(len(blank)) < settings.current.sample_rows)])

@@ -35,12 +35,11 @@ def fit_distribution(terms: Terms, sample: Sample, weights: Weights) -> Distribu
     classes = sample.counts.shape[1]
     class_totals = sample.class_totals
     start = fit_mixture(states, sample.values, sample.weights, terms.components)
-    rows = pooled_rows(states, sample.values, sample.weights, sample.mixture, classes)
+    rows = pooled_rows(states, sample.values, sample.weights, sample.mixture)
     if terms.linked:
-        start = links.softened(states, start)
         rows = links.smoothed_rows(states, rows, class_totals)
     scores, pool = pool_of(states, terms.entries, terms.columns, weights, rows, class_totals, start, terms.linked)
-    joint = features.Joint(states, terms.entries, scores, start, pool.table_means, pool.dependence)
+    joint = features.Joint(states, terms.entries, scores, start, pool.dependence)
     batch = features.batch_size(terms.cliques, len(states.variable), lanes=terms.components * classes)
     params, checks = features.fit_features(terms.cliques, joint, pool, batch)
     return Distribution(joint, params, pool.class_shares, checks)

@@ -37,14 +37,12 @@ class Parameters(NamedTuple):
 
     components: Float[Array, "components"]
     """A change in each log share."""
-    curves: Float[Array, "variables curves components"]
-    """A smooth change in the log potential of an ordered feature, as coefficients of `_curves`."""
     states: ByComponent
     """A change in each state's log potential."""
     entries: Float[Array, "entries"]
     """A change in the log potential of each entry of a small clique."""
     offsets: Float[Array, "variables classes components"]
-    """A change in what stands for the other tables' scores: see `Joint.potentials`."""
+    """What stands for the other tables' scores: see `Joint.potentials`."""
 
 
 class Joint(NamedTuple):
@@ -54,9 +52,8 @@ class Joint(NamedTuple):
     entries: Entries
     scores: Float[Array, "entries classes"]
     start: Mixture
-    table_means: Float[Array, "variables classes components"]
-    """See `Pool`, also for `dependence`."""
     dependence: Float[Array, "entries"]
+    """See `Pool`."""
 
     def zeros(self) -> Parameters:
         """The parameters at the start."""
@@ -64,10 +61,9 @@ class Joint(NamedTuple):
         components = len(self.start.shares)
         return Parameters(
             components=zeros(components),
-            curves=zeros((len(self.states.first), _curves(self.states).shape[1], components)),
             states=zeros(self.start.probs.shape),
             entries=zeros(len(self.scores)),
-            offsets=zeros(self.table_means.shape),
+            offsets=zeros((len(self.states.first), self.scores.shape[1], components)),
         )
 
     def potentials(self, params: Parameters) -> Float[Array, "entries classes components"]:
@@ -80,16 +76,13 @@ class Joint(NamedTuple):
         entries = self.entries
         scores = self.scores[..., None]
 
-        # Ordered states move mostly by their curves, and entries are many: both would overfit at the full rate.
-        curves = (look_up(params.curves, states.variable) * _curves(states)[..., None]).sum(1)
-        by_state = jnp.log(self.start.probs) + curves + params.states * jnp.where(states.on_scale, 0.1, 1)[:, None]
+        # Ordered states start from a smooth bell, and entries are many: both would overfit at the full rate.
+        by_state = jnp.log(self.start.probs) + params.states * jnp.where(states.on_scale, 0.1, 1)[:, None]
         by_entry = look_up(by_state.at[-1].set(0), entries.summed_states).sum(0)
         in_small_clique = entries.small_states[0] < states.gap
         by_entry += jnp.where(in_small_clique, self.dependence + 0.5 * params.entries, 0)[:, None]
 
-        # The other tables' scores vary within a component, so their mean is tempered.
-        other_tables = self.table_means.sum(0, keepdims=True) - self.table_means
-        offsets = jax.nn.log_softmax(0.3 * other_tables + params.offsets, 1)
+        offsets = jax.nn.log_softmax(params.offsets, 1)
         normaliser = jax.nn.logsumexp(scores + look_up(offsets, entries.table), 1)
         return scores + (by_entry - normaliser)[:, None]
 
@@ -129,14 +122,6 @@ class Joint(NamedTuple):
         by_component = by_lane.reshape(self.scores.shape[1], -1, values.shape[1]) + self.scores[0, :, None, None]
         log_weights = self.log_shares(params) - jax.nn.logsumexp(by_component[..., 0], 0)
         return jax.nn.logsumexp(by_component + log_weights[None, :, None], 1)
-
-
-def _curves(states: States) -> Float[Array, "states curves"]:
-    """Smooth functions of the standard scale. The first two move and widen a bell, and the cosines bend it."""
-    z = jnp.asarray(states.scale)
-    angle = jnp.pi * jax.nn.sigmoid(1.5 * z)  # The sigmoid is near the normal distribution function.
-    curves = jnp.stack([z, z**2 / 2, *(jnp.cos(k * angle) / 2 for k in (2, 3, 4, 5))], 1)
-    return curves * states.on_scale[:, None]
 
 
 class Checks(NamedTuple):
@@ -183,15 +168,11 @@ def fit_features(cliques: tuple[Clique, ...], joint: Joint, pool: Pool, batch: i
         logs = joint.log_probs(cliques, params, jnp.concatenate([empty, masked, single], 1))
         _, given_masked, given_single = jnp.split(jax.nn.log_softmax(logs, 0), [1, 1 + len(rows)], 1)
 
-        # The five parts are those of the table of losses in docs/model.md.
+        # The three parts are those of the table of losses in docs/model.md.
         total = -masked_weight * (targets * given_masked).sum(0).mean()
         total -= settings.current.one_value_weight * (state_targets * given_single).sum(0).mean()
         generative = -(targets * logs[:, 1 : 1 + len(rows)]).sum(0).mean()
-        share_error = dot((logs[:, 0] - jnp.log(pool.class_shares)) ** 2, pool.class_shares + 1 / len(logs)) / 2
-        squared_change = sum((change**2).sum() for change in params) / (2 * pool.cases)
         total += settings.current.generative_weight * generative
-        total += settings.current.class_share_weight * (step / settings.current.adam_steps) ** 2 * share_error
-        total += settings.current.parameter_precision * squared_change
         return total, Checks(masked, targets, jnp.exp(given_masked), state_targets, jnp.exp(given_single))
 
     def improve(carry: tuple[Parameters, Any], step: Array) -> tuple[tuple[Parameters, Any], Checks]:

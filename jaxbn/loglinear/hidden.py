@@ -19,12 +19,8 @@ def hidden_states(visible: Structure, target: str, rows: float, noise: float, li
 
     `noise` is the log loss as a share of the classes' entropy, and `linked` is the result of `add_links`.
     """
-    unlinked = (
-        settings.current.many_hidden_states
-        if noise < settings.current.sharp_noise
-        else settings.current.few_hidden_states
-    )
-    needed = settings.current.linked_hidden_states if linked else unlinked
+    is_sharp = noise < settings.current.sharp_noise and not linked
+    needed = settings.current.many_hidden_states if is_sharp else settings.current.few_hidden_states
     allowed = min(
         settings.current.most_network_cells // visible.cells, int(rows) // settings.current.rows_per_hidden_state
     )

@@ -15,7 +15,7 @@ from jaxbn.learning.graphs import spanning_forest
 from jaxbn.loglinear import settings
 from jaxbn.loglinear.basis import Basis
 from jaxbn.loglinear.graph import Graph
-from jaxbn.loglinear.mixture import Mixture, States
+from jaxbn.loglinear.mixture import States
 from jaxbn.loglinear.shapes import Data, RowWeights, Values
 from jaxbn.numerics import random
 from jaxbn.numerics.compiling import light_jit
@@ -27,11 +27,14 @@ def add_links(graph: Graph, basis: Basis, data: Data, weights: RowWeights, noise
     """Joins the most correlated ordered features in a forest, and says whether the graph gained an edge.
 
     `noise` is the log loss as a share of the classes' entropy. Where the classes overlap, the hidden variable does as
-    well alone. With more than two classes, the edges would take cells that serve better as its states.
+    well alone. With more than two classes a link takes many cells, which serve better as that variable's states
+    if there are rows enough for those.
     """
     structure = graph.structure
     ordered = np.flatnonzero(np.isfinite(basis.scale).any(1))
-    if noise >= settings.current.sharp_noise or len(structure.states[graph.target]) > 2 or len(ordered) < 2:
+    has_many_rows = weights.sum() >= settings.current.many_hidden_states * settings.current.rows_per_hidden_state
+    needs_its_cells = len(structure.states[graph.target]) > 2 and has_many_rows
+    if noise >= settings.current.sharp_noise or needs_its_cells or len(ordered) < 2:
         return False
     z = np.where(data[:, ordered] < 0, np.nan, basis.scale[ordered, data[:, ordered]])
     strength = np.abs(_correlations(z, data[:, structure.index(graph.target)], weights))
@@ -56,20 +59,11 @@ def _correlations(
 
 
 @light_jit
-def softened(states: States, start: Mixture) -> Mixture:
-    """The mixture with each component's ordered features drawn toward their overall distribution."""
-    overall = dot(start.probs, start.shares)[:, None]
-    widened = start.probs**settings.current.softening_power * overall ** (1 - settings.current.softening_power)
-    is_ordered = states.totals(jnp.asarray(states.on_scale, widened.dtype)) > 0
-    return start._replace(probs=jnp.where(is_ordered[:, None], states.normalised(widened), start.probs))
-
-
-@light_jit
 def smoothed_rows(states: States, values: Values, class_totals: Float[Array, "classes"]) -> Values:
     """Complete rows, with their ordered features moved as in a kernel density estimate.
 
-    In normal scores, a row's distance r from its class's mean becomes sqrt(1 - b²) r + b e, where the noise e has that
-    class's covariance. So means and correlations stay as they are. `class_totals` is each class's training weight.
+    In normal scores, each row gains noise with a share of its class's covariance. So correlations stay as they are,
+    and the classes widen, as is due to so few rows. `class_totals` is each class's training weight.
     """
     dtype = class_totals.dtype
     numbers = states.numbers(values)
@@ -91,8 +85,8 @@ def smoothed_rows(states: States, values: Values, class_totals: Float[Array, "cl
     residuals = jnp.where(on_scale, z - means, 0)
     first, second, third, fourth = (residuals[:, others] for others in _classmates(labels, in_class.sum(0), 4))
     noise = (first - second + third - fourth) / 2
-    blend = jnp.minimum(1, (settings.current.fully_smoothed_rows / class_totals.sum()) ** 0.25)
-    moved = means + jnp.sqrt(1 - blend**2) * residuals + blend * noise
+    bandwidth = jnp.minimum(1, (settings.current.fully_smoothed_rows / class_totals.sum()) ** 0.25)
+    moved = z + bandwidth * noise
 
     # Turn them back into states. A value stays as it was if rounding carries it into another feature's stretch.
     drawn = jnp.searchsorted(ends, offsets + jnp.clip(ndtr(moved), 1e-4, 1 - 1e-4))

@@ -15,7 +15,7 @@ from jaxtyping import Bool, Float, Int
 
 from jaxbn.loglinear import settings
 from jaxbn.loglinear.basis import Basis
-from jaxbn.loglinear.shapes import Scalar, Values, padded
+from jaxbn.loglinear.shapes import Values, padded
 from jaxbn.model.structure import Structure
 from jaxbn.numerics import random
 from jaxbn.numerics.chunks import bucket, is_wide
@@ -123,7 +123,7 @@ def evenly_spaced(weights: Float[Array, "items"], size: int) -> Int[Array, "size
 def fit_mixture(states: States, values: Values, weights: Float[Array, "rows"], components: int) -> Mixture:
     """The mixture for these weighted rows, after a fixed number of steps of EM."""
     # With many states the sample is smaller, so that the indicators have about 2**23 numbers at most.
-    size = bucket(min(settings.current.em_rows, 2**23 // len(states.variable)), 256)
+    size = bucket(min(settings.current.sample_rows, 2**23 // len(states.variable)), 256)
     if len(weights) > size:
         values = values[:, evenly_spaced(weights, size)]
         weights = jnp.full(size, weights.sum() / size)
@@ -131,17 +131,14 @@ def fit_mixture(states: States, values: Values, weights: Float[Array, "rows"], c
     labels = jnp.asarray(values)[states.target]
     overall = states.normalised(dot(indicators, weights) + 0.5)[:, None]
 
-    def maximise(counts: ByComponent, sizes: Float[Array, "components"], least_sd: Scalar) -> Mixture:
+    def maximise(counts: ByComponent, sizes: Float[Array, "components"]) -> Mixture:
         """The M step. Each component gets one more case, which is distributed like all rows."""
-        return Mixture(sizes / sizes.sum(), states.normalised(_smoothed(states, counts, overall, least_sd) + overall))
+        return Mixture(sizes / sizes.sum(), states.normalised(_smoothed(states, counts, overall) + overall))
 
-    def em_step(step: Array, expected: tuple[Array, Array]) -> tuple[Array, Array]:
+    def em_step(_: Array, expected: tuple[Array, Array]) -> tuple[Array, Array]:
         """From the expected counts and sizes of the components to the next ones."""
-        mixture = maximise(
-            *expected, jnp.where(step == 0, settings.current.seed_sd, settings.current.least_component_sd)
-        )
+        mixture = maximise(*expected)
         log_joint = dot(jnp.log(mixture.probs).T, indicators) + jnp.log(mixture.shares)[:, None]
-        log_joint += jnp.where(step == 0, settings.current.seed_class_log_odds * same_class, 0)
         members = jax.nn.softmax(log_joint, 0) * weights[None]
         return dot(indicators, members.T), members.sum(1) + 0.01  # No component's share may reach zero.
 
@@ -149,13 +146,12 @@ def fit_mixture(states: States, values: Values, weights: Float[Array, "rows"], c
     class_sizes = sum_by_group(weights, labels, len(overall))[labels]
     by_class = jnp.argsort(labels + random.uniform(settings.fixed_key(), 0, weights.shape, weights.dtype))
     seeds = by_class[evenly_spaced((weights / jnp.sqrt(class_sizes + 1e-30))[by_class], components)]
-    same_class = (labels[seeds][:, None] == labels[None]).astype(weights.dtype)
     start = indicators[:, seeds], jnp.ones(components, weights.dtype)
     counts, sizes = lax.fori_loop(0, settings.current.em_steps, em_step, start)
-    return maximise(counts, sizes, jnp.asarray(settings.current.least_component_sd, weights.dtype))
+    return maximise(counts, sizes)
 
 
-def _smoothed(states: States, counts: ByComponent, overall: Float[Array, "states 1"], least_sd: Scalar) -> ByComponent:
+def _smoothed(states: States, counts: ByComponent, overall: Float[Array, "states 1"]) -> ByComponent:
     """The counts, with those of ordered states replaced by a bell of the same mean and variance.
 
     A component of a few rows then has no holes between the bins that they happen to fall in.
@@ -165,10 +161,9 @@ def _smoothed(states: States, counts: ByComponent, overall: Float[Array, "states
     ordered_counts = jnp.where(on_scale, counts, 0)
     rows, sum_z, sum_zz = (states.totals(ordered_counts * z**power) for power in range(3))
     mean = sum_z / (rows + 1e-6)
-    variance = jnp.maximum(sum_zz / (rows + 1e-6) - mean**2, 0) + least_sd**2
+    variance = jnp.maximum(sum_zz / (rows + 1e-6) - mean**2, 0) + settings.current.least_component_sd**2
     # A bin gets its width times the density N(z; mean, variance). Its width is its overall share over N(z; 0, 1).
     log_ratio = jnp.clip(z**2 / 2 - (z - mean) ** 2 / (2 * variance), -30, 8)
     bell = jnp.where(on_scale, overall * jnp.exp(log_ratio), 0)
     bell *= rows / (states.totals(bell) + 1e-30)
-    has_many_states = states.totals(jnp.asarray(on_scale, counts.dtype)) > settings.current.unsmoothed_states
-    return jnp.where(on_scale & has_many_states, bell, counts)
+    return jnp.where(on_scale, bell, counts)

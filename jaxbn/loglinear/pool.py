@@ -1,22 +1,22 @@
 """Prepares what the features' distribution is fitted to: training rows with some values masked, and their targets."""
 
-from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from jaxbn.loglinear import settings
 from jaxbn.loglinear.cliques import Entries
 from jaxbn.loglinear.columns import Columns
 from jaxbn.loglinear.mixture import Mixture, States, evenly_spaced
-from jaxbn.loglinear.shapes import ByRow, Scalar, Values, Weights, all_classes
+from jaxbn.loglinear.shapes import ByRow, Values, Weights, all_classes
 from jaxbn.numerics import random
+from jaxbn.numerics.chunks import bucket
 from jaxbn.numerics.compiling import light_jit
 from jaxbn.numerics.linear import dot
-from jaxbn.numerics.selection import take
+from jaxbn.numerics.selection import sum_taken, take
 
 GOLDEN_STRIDE = 0.6180339887
 """Stepping through a list by this share of its length, the golden ratio's, spreads every run of steps evenly."""
@@ -31,26 +31,19 @@ class Pool(NamedTuple):
     state_targets: Float[Array, "states classes"]
     """The mean target of the rows with each state."""
     asked: Int[Array, "rows"]
-    """The states to predict from alone, each repeated by its importance."""
+    """The states to predict from alone, each repeated by the square root of its rows."""
     class_shares: Float[Array, "classes"]
-    cases: Scalar
-    """The weight of all training rows."""
-    table_means: Float[Array, "variables classes components"]
-    """Each table's mean score in each component of the starting mixture."""
     dependence: Float[Array, "entries"]
     """In a small clique, the log of an entry's cases over those that the starting mixture expects."""
 
 
-@partial(light_jit, static_argnames="classes")
-def pooled_rows(
-    states: States, values: Values, weights: Float[Array, "rows"], mixture: Mixture | None, classes: int
-) -> Values:
+@light_jit
+def pooled_rows(states: States, values: Values, weights: Float[Array, "rows"], mixture: Mixture | None) -> Values:
     """The training rows, repeated or sampled in proportion to their weights, with their gaps filled.
 
     The loss is an expectation over what a row's gaps may hold. Each copy of the row takes one draw from the `mixture`.
     """
-    room = 2**24 // (len(values) * classes)  # `pool_of` holds a score for every row, table and class.
-    size = min(settings.current.pool_rows, 2 ** (room.bit_length() - 1))
+    size = min(settings.current.pool_rows, 2**23 // bucket(len(values), 1))  # A wide table has fewer rows.
     rows = values[:, _mixed(evenly_spaced(weights, size))]
     return rows if mixture is None else _completed(states, mixture, rows)
 
@@ -74,13 +67,8 @@ def pool_of(
     size = values.shape[1]
     scores = entries.scores(columns, all_classes(weights))
     row_entries = entries.lookup.find(values, 0)
-    table_scores = take(scores, row_entries)
     class_shares = (class_totals + 0.5) / (class_totals + 0.5).sum()
-    targets = _with_shares(jax.nn.softmax(table_scores.sum(0), 1), class_shares)
-
-    memberships = start.memberships(states, values) + 1e-9
-    memberships /= memberships.sum(1, keepdims=True)
-    table_means = jnp.einsum("hr,trk->tkh", memberships, table_scores, precision="highest")
+    targets = jax.nn.softmax(sum_taken(scores, row_entries), 1)
 
     observed = jnp.zeros(len(scores), jnp.int32).at[row_entries].add(1).astype(scores.dtype) * cases / size
     expected = cases * dot(take(start.probs.at[-1].set(1), entries.small_states).prod(0), start.shares)
@@ -92,15 +80,13 @@ def pool_of(
     is_variable = states.first < states.first[-1]  # Padding starts where the states end.
     features = jnp.where(is_variable[:, None], values, -1).at[states.target].set(-1)
     target_sums = states.sum_by_state(features, targets)
-    state_cases = jnp.round(target_sums.sum(1)) * cases / size  # The targets of each row sum to 1, up to rounding.
+    state_cases = jnp.round(target_sums.sum(1))  # The targets of each row sum to 1, up to rounding.
     return scores, Pool(
         values=features,
         targets=targets,
         state_targets=target_sums / (target_sums.sum(1, keepdims=True) + 1e-30),
-        asked=_mixed(evenly_spaced(state_cases / jnp.sqrt(state_cases + settings.current.rare_state_rows), size)),
+        asked=_mixed(evenly_spaced(jnp.sqrt(state_cases), size)),
         class_shares=class_shares,
-        cases=cases,
-        table_means=table_means,
         dependence=dependence,
     )
 
@@ -141,13 +127,3 @@ def _completed(states: States, mixture: Mixture, values: Values) -> Values:
     points = jnp.pad(ends, (1, 0))[first] + random.uniform(raw_key, 1, values.shape, ends.dtype)
     drawn = jnp.clip(jnp.searchsorted(ends, points), first, last) - first
     return jnp.where(values < 0, drawn.astype(values.dtype), values)
-
-
-def _with_shares(targets: ByRow, shares: Float[Array, "classes"]) -> ByRow:
-    """The targets, with each class's odds scaled so that their mean is `shares`, by iterative proportional fitting."""
-
-    def rescale(_: int, targets: ByRow) -> ByRow:
-        scaled = targets * (shares / (targets.mean(0) + 1e-30))[None]
-        return scaled / scaled.sum(1, keepdims=True)
-
-    return lax.fori_loop(0, 5, rescale, targets)

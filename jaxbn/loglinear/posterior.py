@@ -11,8 +11,8 @@ from jaxtyping import Bool, Float, Int
 
 from jaxbn.loglinear import regression, settings, shrinkage
 from jaxbn.loglinear.matrix import Matrix
-from jaxbn.loglinear.regression import RegressionRows, Step, probs_of
-from jaxbn.loglinear.shapes import ByRow, Effects, Roots, Scalar, Variances, Weights, free_classes
+from jaxbn.loglinear.regression import RegressionRows, probs_of
+from jaxbn.loglinear.shapes import ByRow, Effects, Roots, Scalar, Weights, free_classes
 from jaxbn.loglinear.shrinkage import Prior
 from jaxbn.numerics.compiling import light_jit
 
@@ -86,13 +86,14 @@ def fit_weights(
     updates: Int[Array, ""],
     finish: Bool[Array, ""],
 ) -> WeightsFit:
-    """Takes Newton steps and updates the prior by turns, until the loss is steady or the prior has had its `updates`.
+    """Takes a Newton step and updates the prior by turns, until the loss is steady or the prior has had its `updates`.
 
-    With `finish`, the weights are then fitted closely under that last prior, and their sharpness is estimated. If rows
-    have gaps, `gap_variance(weights)` is the variance that those give their scores.
+    The steps then go on until they gain little. With `finish` they go on longer, and the sharpness is estimated.
+    If rows have gaps, `gap_variance(weights)` is the variance that those give their scores.
     """
     undamped = RegressionRows(matrix, counts, damping=jnp.ones_like(counts[:, :1]))
     leverage = regression.leverages(undamped, prior.variances(start.effects))
+    tolerance = jnp.where(finish, settings.current.final_tolerance, settings.current.rough_tolerance)
 
     def take_turn(loop: _Loop) -> _Loop:
         turn, prior_moves, old = loop
@@ -104,8 +105,7 @@ def fit_weights(
 
         # Fit the weights under the prior, and then the prior to the weights.
         roots = regression.inverse_roots(rows, old.weights, variance, leverage)
-        tolerance = jnp.where(prior_moves, settings.current.rough_tolerance, settings.current.final_tolerance)
-        weights, loss, close = _descend(rows, old.weights, variance, roots, prior.signs, tolerance)
+        weights, loss, gain = regression.newton_step(rows, old.weights, variance, roots, prior.signs)
         update = partial(shrinkage.update, prior, old.effects, weights, roots)
         effects = lax.cond(prior_moves, update, lambda: old.effects)
 
@@ -115,7 +115,8 @@ def fit_weights(
             jnp.abs(losses[turn] - losses[turn - 1]) < settings.current.prior_tolerance * losses[turn]
         )
         still_moves = prior_moves & ~steady & (turn + 1 < updates)
-        converged = jnp.where(finish, close & ~prior_moves, ~still_moves)
+        is_close = gain < tolerance * (loss + settings.current.loss_offset)  # A NaN is not.
+        converged = is_close & ~jnp.where(finish, prior_moves, still_moves)
         worth = shrinkage.worth(variance, weights, roots)
         new = Mode(weights, effects, roots, damping=rows.damping, losses=losses, converged=converged, worth=worth)
         return _Loop(turn + 1, still_moves, new)
@@ -170,26 +171,3 @@ def _damping(variance: ByRow, probs: ByRow) -> Float[Array, "rows 1"]:
         doubt = probs * (1 - probs) + 1e-12
         variance = 2 * (doubt * variance).sum(1, keepdims=True) / doubt.sum(1, keepdims=True)
     return lax.rsqrt(1 + jnp.pi / 8 * variance)
-
-
-def _descend(
-    rows: RegressionRows, weights: Weights, variance: Variances, roots: Roots, signs: Any, tolerance: Scalar
-) -> tuple[Weights, Scalar, Bool[Array, ""]]:
-    """Takes Newton steps. Returns the weights, their summed log loss, and whether the last gained under `tolerance`."""
-
-    def gaining(step: Step) -> Bool[Array, ""]:
-        return ~(
-            step.gain < tolerance * (step.loss + settings.current.loss_offset)
-        )  # A NaN does not count as converged.
-
-    def unfinished(carry: tuple[Array, Step]) -> Bool[Array, ""]:
-        taken, step = carry
-        return (taken < settings.current.newton_steps) & gaining(step)
-
-    def descend(carry: tuple[Array, Step]) -> tuple[Array, Step]:
-        taken, step = carry
-        return taken + 1, regression.newton_step(rows, step.weights, variance, roots, signs)
-
-    zero = jnp.zeros((), weights.dtype)
-    _, last = lax.while_loop(unfinished, descend, (jnp.int32(0), Step(weights, loss=zero, gain=zero + jnp.inf)))
-    return last.weights, last.loss, ~gaining(last)

@@ -224,7 +224,7 @@ def mode(rows: RegressionRows, start: Weights, variance: Variances, signs: Signs
 
     def unfinished(carry: tuple[Array, Step]) -> Bool[Array, ""]:
         taken, step = carry
-        return (taken < settings.current.mode_steps) & (step.gain >= least_gain)
+        return (taken < settings.current.most_turns) & (step.gain >= least_gain)
 
     def descend(carry: tuple[Array, Step]) -> tuple[Array, Step]:
         taken, step = carry

@@ -36,17 +36,10 @@ class Settings:
     """The mixture that says what gaps are likely to hold has so many components. More are finer, and slower."""
     em_steps: int = 30
     """EM takes this fixed number of steps, which bounds its time."""
-    em_rows: int = 2**13
-    """A larger table is represented by a sample of so many rows, which bounds the time of a step."""
+    sample_rows: int = 2**13
+    """EM, and the test of blanks, see a sample of this size from a larger table, which bounds their time."""
     least_component_sd: float = 0.15
     """An ordered feature's least standard deviation in a component, on the standard scale, so that none collapses."""
-    seed_sd: float = 0.7
-    """The same in the first step. It is wide, since a component then has only its seed row."""
-    seed_class_log_odds: float = 10.0
-    """In the first step, the log-odds for a row to join a seed of its own class, so that components start in one
-    class."""
-    unsmoothed_states: int = 4
-    """An ordered feature with at most so many states keeps its counts, which a bell would distort."""
 
     # Whether a column's blank is evidence: `blanks`.
 
@@ -54,8 +47,6 @@ class Settings:
     """The prior variance of a blank's effect on the log-odds, if it has one."""
     blank_prior_odds: float = 0.2
     """The odds that some column of a table has gaps that are evidence. They are shared among the columns with gaps."""
-    blank_test_rows: int = 2**13
-    """A large table is judged on so many rows, which bounds the time."""
     blank_extra_rows: int = 2**10
     """Up to so many of each column's blanks are judged as well, so that rare ones are not sampled away."""
 
@@ -87,17 +78,14 @@ class Settings:
     fading_share: float = 0.25
     """In the sample of rows for the curvature, this share of the draws fades out. More is steadier, and less
     efficient."""
-    most_turns: int = 24
-    """A fit that needs more turns is reported as not converged."""
+    most_turns: int = 40
+    """A turn takes one Newton step. A fit that needs more is reported as not converged."""
     final_prior_updates: int = 12
     """The final fit updates the prior in at most so many turns, which leaves the rest for the weights to settle."""
-    newton_steps: int = 4
-    """A turn takes at most so many steps, before the preconditioner and the prior are renewed."""
     rough_tolerance: float = 0.02
-    """While the prior still moves, Newton steps stop at a gain of this share of the loss, since the optimum moves
-    too."""
+    """A round of the search ends with a step that gains less than this share of the loss."""
     final_tolerance: float = 2e-4
-    """The same under the last prior, whose weights are kept."""
+    """The same for the final fit, whose weights are kept."""
     prior_tolerance: float = 1e-3
     """The prior is settled when an update changes the loss by less than this share."""
     loss_offset: int = 25
@@ -143,23 +131,29 @@ class Settings:
 
     edge_least_gain: float = -3.0
     """A given graph's edge gets its interaction unless the log Bayes factor for a plausible one is below this."""
-    most_graph_cells: int = 2**17
+    most_graph_cells: int = 2**18
     """The search grows a graph to at most so many cells, which bounds the time of inference."""
+    graph_cells_per_row: int = 16
+    """A small table gets a smaller graph: past `always_allowed_cells`, no more than so many cells for each row."""
+    always_allowed_cells: int = 2**16
+    """A graph may have so many cells, however few the rows."""
+    cheap_graph_cells: int = 2**14
+    """Past so many cells, a graph leaves too little room for the hidden variable's states, so cells become dearer."""
     free_table_cells: int = 512
-    """A term may add a table of this size whatever it gains."""
-    cells_per_gain: int = 2**19
-    """A term may also add this number of cells, times the share of the log loss that it gains."""
+    """While cells are cheap, a term may add a table of this size whatever it gains."""
+    cheap_cells_per_gain: int = 2**19
+    """While cells are cheap, a term may also add so many, times the share of the log loss that it gains."""
+    dear_cells_per_gain: int = 2**17
+    """The same once they are dear."""
 
     # The hidden variable, and the edges between correlated features: `hidden` and `links`.
 
     sharp_noise: float = 0.35
     """The classes count as hardly overlapping if the log loss is below this share of their entropy."""
     few_hidden_states: int = 16
-    """So many states do where the classes overlap."""
+    """This number of states will do where the classes overlap, or where links join the most correlated features."""
     many_hidden_states: int = 64
     """So many are needed where they hardly overlap."""
-    linked_hidden_states: int = 8
-    """Where edges join the most correlated features, more states gain nothing."""
     hidden_sizes: tuple[int, ...] = (1, 4, 8, 16, 32, 64)
     """The hidden variable has one of these few sizes, so that tables share compiled kernels."""
     most_network_cells: int = 2**19
@@ -170,18 +164,14 @@ class Settings:
     """A link needs this correlation within the classes. The hidden variable can carry a weaker one."""
     most_links: int = 24
     """Each link adds to the time that compiling takes."""
-    fully_smoothed_rows: int = 300
-    """Up to so many rows, smoothing makes each class normal. With more, it falls with their fourth root."""
-    softening_power: float = 0.3
-    """This power widens the starting components, which would otherwise repeat what the links say."""
+    fully_smoothed_rows: int = 100
+    """Up to this number of rows, the noise is as wide as each class. With more, it falls with their fourth root."""
 
     # Fitting the features' distribution, g in docs/model.md: `pool`, `cliques` and `features`.
 
     pool_rows: int = 2**15
     """A training table is represented by so many rows, repeated or sampled, so that all sizes share compiled
     kernels."""
-    rare_state_rows: int = 30
-    """States are asked about in proportion to their rows up to about so many, and beyond that to the square root."""
     entry_prior_rows: int = 5
     """So many rows are added to both sides of an entry's ratio, so that a thin one starts near independence."""
     small_clique: int = 3
@@ -201,13 +191,8 @@ class Settings:
     """The weight of the rows that know one value. Their targets have no noise, and users look them up."""
     masked_weight_without_hidden: float = 0.3
     """The weight of the rows that keep a random share, if g has no hidden variable and so cannot suit every loss."""
-    generative_weight: float = 0.03
+    generative_weight: float = 0.1
     """The weight of the rows' own log likelihood beside that of their classes. More costs accuracy on the classes."""
-    class_share_weight: float = 3.0
-    """The weight of the class shares, which an empty row must get. It is reached gradually, or it would stall the
-    rest."""
-    parameter_precision: float = 0.02
-    """The precision of a weak normal prior on every parameter, which holds g near its start."""
     tilt_steps: int = 4
     """The tables are worked out so often, with a step of Newton's method toward the class shares between each two."""
     least_entry_log: float = -40.0
@@ -228,9 +213,6 @@ class Settings:
     """The factor for the centre of an interaction's interval, whose width is that of the weaker prior."""
     unshrunk_tolerance: float = 0.05
     """That fit stops after a step that gains less log likelihood. Such a step is under a third of a standard error."""
-    mode_steps: int = 40
-    """A fit under a fixed prior takes at most this many Newton steps. Once it is near, each cuts the error to a
-    quarter."""
     projection_steps: int = 1000
     """Draws are moved inside monotone constraints in at most so many steps. Millions of rows need a few hundred."""
     projection_tolerance: float = 0.01

@@ -2,6 +2,7 @@
 
 XLA's usual effort costs such a program far more time than it saves. And each compiled kernel holds up to a few hundred
 memory maps, of the 65,530 that Linux allows a process, so JAX's own unbounded caches would end in a crash.
+Generating a kernel's code in one part, and not in 32, halves its maps.
 """
 
 import inspect
@@ -24,8 +25,8 @@ if jax.__version_info__ < (0, 11):  # Later versions have only the newer emitter
 SMALL_JOB = 2**16
 """A fit to a table with at most so many cells times classes spends far longer compiling than running."""
 
-MOST_KERNELS = 64
-"""So many compiled kernels are kept, which is enough for all the work on tables of three or four shapes."""
+MOST_KERNELS = 160
+"""The number of compiled kernels that are kept. That is enough for all the work on about 15 unlike tables."""
 
 _job_size = ContextVar("job_size", default=sys.maxsize)
 
