@@ -3,6 +3,9 @@ BIN := .venv/bin
 # The tests that matter most: exact inference, intervals, the default model's fit, the estimator and its files.
 CORE := inference intervals loglinear classifier model_file learning model tables bif numerics
 
+# Without bytecode, each process that a test starts would spend six seconds compiling its imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: check demo docs test test-all lint
 
 demo: .venv/demo.ready

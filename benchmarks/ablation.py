@@ -1,26 +1,36 @@
 """What each part of the default model earns: its log loss without that part, over its log loss with it.
 
-    python benchmarks/ablation.py [regression] [gaps] [part ...]
+    python benchmarks/ablation.py [regression] [gaps] [intervals] [part ...]
 
 Each development table is split in two, and at most 4,000 rows of one half predict the other half.
 
 "regression" judges the parts that decide a complete row's prediction, with a state for every blank. "gaps" judges those
 that decide what absent columns are likely to hold, with two thirds of the columns absent and with all but one.
+"intervals" gives the coverage of the true probability and the interval score, with simulated classes as in the audit.
 """
 
 import sys
+import warnings
 from contextlib import nullcontext
+from dataclasses import replace
+from functools import cache, partial
 from unittest.mock import patch
 
 import jax.numpy as jnp
 import numpy as np
+from audit import Trial, judged
+from audit_designs import DESIGNS, Design
+from audit_tables import TRUTHS, of_tables
 from common import header, row, table_names
 from folds import calibration_slope, halves, log_loss, typed_table
 from slices import wrong_slices
 
 import jaxbn
+from jaxbn.classifier import training
 from jaxbn.columns import binning
-from jaxbn.loglinear import admission, features, links, regression, search, settings
+from jaxbn.fitted.tuned import TunedModel
+from jaxbn.loglinear import admission, features, fit, links, regression, settings
+from jaxbn.loglinear.fit import Fit
 
 MOST_ROWS = 4000
 GAP_TABLES = ["breast_cancer", "segment", "vehicle", "german_credit", "hawks"]
@@ -57,7 +67,6 @@ def frozen(name):
 REGRESSION = {
     "All interactions": varied(search_rounds=0),
     "All rounds of the search but one": varied(search_rounds=1),
-    "Rules": replaced(search, "_rules", lambda *_: ()),
     "The lower bar where classes hardly overlap": replaced(admission, "_needed", lambda c, _: np.log(c.tried + 1)),
     "Cheap cells": varied(cheap_cells_per_gain=settings.current.dear_cells_per_gain),
     "Finer bins in the tails": replaced(binning, "TAIL_SHARES", ()),
@@ -78,8 +87,33 @@ GAPS = {
     "The offsets": frozen("offsets"),
     "A potential for each entry": frozen("entries"),
 }
-INTERVAL_DESIGNS = ["Independent rows", "Nearly separable", "A known network", "An absent column", "Gaps at random"]
+
+
+def with_estimates(change):
+    """Changes the `Estimates` of a fit, which `change` is given along with them."""
+    estimates = Fit.estimates
+    return replaced(Fit, "estimates", lambda fit, terms: change(estimates(fit, terms), fit.posterior))
+
+
+def scaled(name, factor):
+    return with_estimates(lambda found, _: found._replace(**{name: factor * getattr(found, name)}))
+
+
+INTERVALS = {
+    "Nothing": nullcontext,
+    "The Gaussian process": scaled("process", 0),
+    "Half of the Gaussian process": scaled("process", 0.5),
+    "The spread within bins": scaled("within_bins", 0),
+    "The doubt about the prior's scales": with_estimates(
+        lambda found, posterior: found._replace(variance=posterior.variances[:, None], roots=posterior.mode.roots)
+    ),
+    "The cap on confident predictions": replaced(TunedModel, "bound", None),
+    "The error in the features' distribution": replaced(fit, "gap_errors", lambda *_: (0.0, 0.0)),
+    "Balancing the drawn networks": replaced(settings, "current", replace(settings.current, balancing_steps=0)),
+}
 INTERVAL_TABLES = ["college_distance", "schooling", "wives_insurance", "arrests"]
+INTERVAL_DESIGNS = ["Independent rows", "Nearly separable classes", "A known network", "An absent column"]
+REPLICATES = 3
 
 
 def split(name):
@@ -89,19 +123,19 @@ def split(name):
     return (X.iloc[train], y[train]), (X.iloc[test], np.searchsorted(np.unique(y[train]), y[test]))
 
 
-def of_regression(training, held_out):
+def of_regression(rows, held_out):
     """The log loss, and the number of wrong slices."""
-    model = jaxbn.BNClassifier(gaps="state", draws=0).fit(*training)
+    model = jaxbn.BNClassifier(gaps="state", draws=0).fit(*rows)
     is_known = model._model.complete(model._encode(held_out[0]))  # A new category would be a gap.
     X, y = (part[is_known] for part in held_out)
     proba = model.predict_proba(X)
     return log_loss(proba, y), len(wrong_slices(X, y, proba))
 
 
-def of_gaps(training, held_out):
+def of_gaps(rows, held_out):
     """The log loss with a third of the columns and with one, and the calibration slope with a third."""
     X, y = held_out[0][:1000], held_out[1][:1000]
-    model = jaxbn.BNClassifier(draws=0).fit(*training)
+    model = jaxbn.BNClassifier(draws=0).fit(*rows)
     rng = np.random.default_rng(0)
     thirds = [rng.choice(X.columns, round(X.shape[1] / 3), replace=False) for _ in range(CHOICES)]
     with_a_third = np.concatenate([model.predict_proba(X[columns]) for columns in thirds])
@@ -151,8 +185,46 @@ def gaps_table(wanted):
         )
 
 
+def judged_intervals(trial):
+    """For each part, the coverage and the interval score without it. The regression is fitted only once."""
+    first_fit = cache(lambda: fit_anew(*arguments))
+    fit_anew = training._log_linear_fit
+    arguments = []
+
+    def same_fit(*given):
+        arguments[:] = given
+        return replace(first_fit())
+
+    for change in INTERVALS.values():
+        with change(), patch.object(training, "_log_linear_fit", same_fit):
+            model = trial.estimator("Default").fit(trial.rows.X, trial.rows.y)
+            found = judged(trial.fresh.truth, *model.predict_interval(trial.cases))
+        yield found["coverage"], found["score"]
+
+
+def intervals_table(_):
+    on_tables = {
+        f"{name}, {truth}": Design(partial(of_tables, name=name, truth=truth), graph=None)
+        for name in INTERVAL_TABLES
+        for truth in TRUTHS
+    }
+    groups = {"Real features": on_tables} | {name: {name: DESIGNS[name]} for name in INTERVAL_DESIGNS}
+    cells = []
+    for designs in groups.values():
+        replicates = range(REPLICATES if len(designs) > 1 else 3 * REPLICATES)
+        trials = (Trial(name, design, replicate) for name, design in designs.items() for replicate in replicates)
+        coverages, scores = np.mean([list(judged_intervals(trial)) for trial in trials], 0).T
+        cells.append(
+            [f"{covered:.0%}, {ratio:.2f}" for covered, ratio in zip(coverages, scores / scores[0], strict=True)]
+        )
+    header("Without", *groups)
+    for line in zip(INTERVALS, *cells, strict=True):
+        row(*line)
+
+
 if __name__ == "__main__":
-    sections = {"regression": regression_table, "gaps": gaps_table}
+    sections = {"regression": regression_table, "gaps": gaps_table, "intervals": intervals_table}
+    warnings.simplefilter("ignore", jaxbn.Notice)
     parts = [argument for argument in sys.argv[1:] if argument not in sections]
     for section in [argument for argument in sys.argv[1:] if argument in sections] or sections:
         sections[section](parts)

@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit, logit
-from scipy.stats import binom
 from sklearn.datasets import load_breast_cancer
 from sklearn.metrics import log_loss
 
@@ -14,7 +13,7 @@ import jaxbn
 from jaxbn import BNClassifier, JaxbnError, Notice
 from jaxbn.columns import binning
 from jaxbn.learning import graphs
-from jaxbn.loglinear import features, links, search
+from jaxbn.loglinear import features, links
 from jaxbn.loglinear.basis import Basis
 from jaxbn.loglinear.canonical import canonical
 from jaxbn.loglinear.mixture import States
@@ -39,13 +38,6 @@ def test_a_tail_gets_its_own_rate(side):
     found = risk(fitted({"x": amounts}, np.where(rank >= 19_800, 0.7, 0.005), draws=0), x=amounts)
     assert found[rank >= 19_800].mean() == pytest.approx(0.7, abs=0.09)
     assert found[(rank >= 19_000) & (rank < 19_800)].mean() < 0.02
-
-
-@given(st.integers(1, 500), st.floats(0.001, 0.5), st.floats(0, 1))
-def test_a_rules_surprise_never_overstates_the_binomial_tail(rows, chance, excess):
-    events = np.ceil(rows * (chance + excess * (1 - chance)) - 1e-9)
-    surprise = search.surprise_of(events - rows * chance, rows * chance * (1 - chance))
-    assert surprise + 1e-4 >= 0 and surprise <= -binom.logsf(events - 1, rows, chance) + 1e-4
 
 
 def test_one_unexpected_outcome_makes_no_interaction():
@@ -232,7 +224,7 @@ def test_complete_rows_keep_their_prediction_where_a_hidden_state_rules_their_va
 
     def with_a_narrow_state(*arguments):
         free, checks = fit_features(*arguments)
-        return free._replace(curves=free.curves.at[:, 1, 0].set(-100)), checks
+        return free._replace(states=free.states.at[::2, 0].set(-1000)), checks
 
     monkeypatch.setattr(features, "fit_features", with_a_narrow_state)
     model = BNClassifier(draws=0).fit(*loans)

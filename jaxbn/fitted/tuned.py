@@ -85,7 +85,7 @@ class TunedModel(Model):
             return self.errors.networks(self.structure, self.probs)
         steps = settings.current.balancing_steps
         if self.remainder is not None:  # Format 2 has no limit for large networks.
-            steps = int(np.clip(BALANCED_CELLS // self.structure.cells, FEWEST_STEPS, settings.current.balancing_steps))
+            steps = int(np.clip(BALANCED_CELLS // self.structure.cells, FEWEST_STEPS, steps))
         key = public_key(self.seed)
         return self.errors.networks(key, self.structure, self.target, self.probs, self.table_rows, most, steps)
 

@@ -38,9 +38,9 @@ def admitted(
 def _needed(candidate: Candidate, noise: float) -> float:
     """The log Bayes factor that a candidate needs, to stand out among all that were tried.
 
-    Under sharp scores there is little noise to mistake for a smooth term, so less is asked of one.
+    Under sharp scores there is little noise to mistake for a term, so less is asked of one.
     """
-    discount = 1 if candidate.rule else min(1, 2 * noise) ** 2
+    discount = min(1, 2 * noise) ** 2
     return discount * float(np.log(candidate.tried + 1))
 
 

@@ -2,7 +2,8 @@
 
 A column of the regression is a product of a few functions, each of another feature, and its term is that set of
 features. There are two kinds. Smooth functions average zero over the training rows, and together span every effect
-of their feature. Conditions, such as "age is over 40", lie between 0 and 1, and a product of them is a rule.
+of their feature. Conditions, such as "age is over 40", lie between 0 and 1, and a product of them is a rule. Only
+monotone constraints need those.
 
 Three arrays describe a feature's states here. `shares` are their frequencies. `places` are the numbers that the user
 gave them: NaN for a state with no order, and an infinity for one that is ordered but has no distance from the rest.
@@ -38,7 +39,6 @@ class _Function(NamedTuple):
     rank: int = 0
     condition: bool = False
     sign: int = 0
-    coarse: bool = False
 
 
 class Basis(NamedTuple):
@@ -60,8 +60,6 @@ class Basis(NamedTuple):
     """Whether the function is a condition, and not smooth."""
     sign: Int[np.ndarray, "functions"]
     """The sign that a weight must have for the feature's effect to be monotone; 0 if it is free."""
-    coarse: Bool[np.ndarray, "functions"]
-    """Whether the function is among the few conditions that outline its feature: see `monotone_rules`."""
     scale: Float[np.ndarray, "variables states"]
     """Each state's place on its feature's standard scale; NaN if it has none."""
 
@@ -91,13 +89,14 @@ class Basis(NamedTuple):
             scales[variable, : len(states)] = scale
             direction = monotone.get(name, 0)
             smooth = _monotone(shares, places, scale) if direction else _smooth(shares, scale)
-            for function in (*smooth, *_conditions(places, scale, ramps=bool(direction))):
+            conditions = _conditions(places, scale, ramps=bool(direction)) if any(monotone.values()) else ()
+            for function in (*smooth, *conditions):
                 values = padded(function.values, widest)
                 mean = shares @ function.values
                 sign = function.sign * direction  # So far it said whether the function rises or falls.
                 functions.append(function._replace(values=values, variable=variable, mean=mean, sign=sign))
 
-        dtypes = {"variable": np.int32, "rank": np.int32, "sign": np.int32, "condition": bool, "coarse": bool}
+        dtypes = {"variable": np.int32, "rank": np.int32, "sign": np.int32, "condition": bool}
         by_field = zip(_Function._fields, zip(*functions, strict=True), strict=True)
         return cls(**{field: np.array(items, dtypes.get(field, np.float32)) for field, items in by_field}, scale=scales)
 
@@ -113,9 +112,9 @@ class Basis(NamedTuple):
     def monotone_rules(self, pair: tuple[int, ...]) -> Factors:
         """Rules that together give a constrained feature an effect of its own at each level of another feature.
 
-        They are the products of the pair's coarse conditions that some sign keeps monotone.
+        They are the products of the pair's conditions that some sign keeps monotone.
         """
-        first, second = (np.flatnonzero(self.coarse & (self.variable == variable)) for variable in pair)
+        first, second = (np.flatnonzero(self.condition & (self.variable == variable)) for variable in pair)
         columns = as_columns(np.tile(second, len(first)))
         columns[:, -2] = np.repeat(first, len(second))
         signs, possible = self.signs(columns)
@@ -234,20 +233,18 @@ def _line(places: ByState, scale: ByState) -> ByState:
 
 
 def _conditions(places: ByState, scale: ByState, ramps: bool) -> Iterator[_Function]:
-    """The conditions of a feature: being in a category or not, and being above or below each cut.
+    """The conditions of a feature: being in a category, and being above or below each of a few cuts.
 
     A constrained feature interacts only through these, so it also gets `ramps`, which rise or fall along its scale.
     """
     ranked = _ranked(places)
     indicators = np.eye(len(places))
     for indicator in indicators[np.isnan(places)]:
-        yield _Function(indicator, condition=True, coarse=True)
-        if len(places) > 2:
-            yield _Function(1 - indicator, condition=True)
-    coarse_cuts = np.linspace(0, len(ranked), settings.current.coarse_cuts + 2).round()
-    for cut in range(1, len(ranked)):
-        yield _Function(indicators[ranked[cut:]].sum(0), condition=True, sign=1, coarse=cut in coarse_cuts)
-        yield _Function(indicators[ranked[:cut]].sum(0), condition=True, sign=-1, coarse=cut in coarse_cuts)
+        yield _Function(indicator, condition=True)
+    cuts = np.linspace(0, len(ranked), settings.current.coarse_cuts + 2).round().astype(int)
+    for cut in np.setdiff1d(cuts, [0, len(ranked)]):
+        yield _Function(indicators[ranked[cut:]].sum(0), condition=True, sign=1)
+        yield _Function(indicators[ranked[:cut]].sum(0), condition=True, sign=-1)
     if ramps and np.isfinite(scale).any():
         ordered = ~np.isnan(places)
         line = _line(places, scale)
@@ -262,4 +259,4 @@ def _conditions(places: ByState, scale: ByState, ramps: bool) -> Iterator[_Funct
 
 def _ramp(distances: ByState, length: float, sign: int) -> _Function:
     """`distances` of up to `length`, as a condition. The prior is on its slope, so a longer ramp may rise further."""
-    return _Function(distances / length, log_share=2 * np.log(length), condition=True, sign=sign, coarse=True)
+    return _Function(distances / length, log_share=2 * np.log(length), condition=True, sign=sign)

@@ -86,5 +86,6 @@ class Sample(NamedTuple):
 def _totals(counts: Any, sweep: Sweep) -> tuple[ByRow, Float[Array, "rows"], Float[Array, "classes"]]:
     """The counts on their devices, with their sums by row and by class."""
     # NumPy adds rows one after another, which in float32 would stall at 2**24.
-    by_class = counts.sum(0, dtype=float).astype(np.float32) if isinstance(counts, np.ndarray) else counts.sum(0)
+    with np.errstate(over="ignore"):  # An infinite total shows as a fit that has not converged.
+        by_class = counts.sum(0, dtype=float).astype(np.float32) if isinstance(counts, np.ndarray) else counts.sum(0)
     return devices.spread(sweep.mesh, counts), devices.spread(sweep.mesh, counts.sum(1)), jax.device_put(by_class)

@@ -101,7 +101,7 @@ def select(graph: Graph, basis: Basis, states: States, sample: Sample, most: int
             sample.values, sample.gaps, current.fit.slopes, current.fit.curvatures, sample.sweep
         )
         ranked = current.columns[np.argsort(-current.worth, kind="stable")]
-        candidates = search.candidates(basis, states, residuals, ranked, alone, graph.allows)
+        candidates = search.candidates(basis, states, residuals, ranked, graph.allows)
         chosen = admitted(graph, candidates, edges, current.noise, current.losses[-1], cases)
         if not chosen:
             break
@@ -132,9 +132,6 @@ def _best_columns(basis: Basis, current: Round, chosen: list[search.Candidate], 
     """The next round's columns: the intercept, the essential main effects, and then the others by their worth."""
     columns = np.concatenate([current.columns, *(candidate.columns for candidate in chosen)])
     worth = np.concatenate([current.worth, *(candidate.worth for candidate in chosen)])
-    if basis.sign.any():  # A pair's rule and its smooth term can then both bring the same columns.
-        distinct = np.unique(groups_of(columns), return_index=True)[1]
-        columns, worth = columns[distinct], worth[distinct]
     main_effect = (columns[:, -2] == 0) & ~basis.condition[columns[:, -1]]
     essential = main_effect & (basis.rank[columns[:, -1]] < 2)
     useful = int((essential | (worth > settings.current.least_worth)).sum())

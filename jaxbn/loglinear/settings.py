@@ -65,8 +65,6 @@ class Settings:
     """The base of a whole main effect, which is shared among its functions."""
     further_feature_log_variance: float = -3.0
     """This is added to a smooth term's base for each feature after the first, so that deeper terms start smaller."""
-    rule_log_variance: float = 0.0
-    """The base of a rule, however many conditions it has. A term's constrained rules share it."""
     most_log_variance: float = 9.0
     """This cap keeps the weights finite for separable classes."""
 
@@ -118,9 +116,9 @@ class Settings:
     """A constrained feature's interaction has so many cuts of each ordered feature. Its columns grow with their
     square."""
     parent_columns: int = 128
-    """So many smooth columns are tried as parents, and as many rules. A round's work grows with parents times
+    """This number of columns is tried as parents. A round's work grows with parents times
     partners."""
-    partner_functions: int = 1024
+    partner_functions: int = 512
     """So many functions are tried as a parent's next factor."""
     tried_log_variances: tuple[float, ...] = (-7, -5.5, -4, -2.5, -1, 0.5, 2, 3.5, 5)
     """A new term's size is unknown, so it is tried at each of these logs of its prior variance."""
@@ -164,8 +162,8 @@ class Settings:
     """A link needs this correlation within the classes. The hidden variable can carry a weaker one."""
     most_links: int = 24
     """Each link adds to the time that compiling takes."""
-    fully_smoothed_rows: int = 100
-    """Up to this number of rows, the noise is as wide as each class. With more, it falls with their fourth root."""
+    fully_smoothed_rows: int = 300
+    """Up to this number of rows, smoothing makes each class normal. With more, it falls with their fourth root."""
 
     # Fitting the features' distribution, g in docs/model.md: `pool`, `cliques` and `features`.
 

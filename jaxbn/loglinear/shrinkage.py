@@ -43,14 +43,12 @@ class Prior(NamedTuple):
 
         base = basis.log_share[columns].sum(1) + settings.current.main_effect_log_variance
         base = base + settings.current.further_feature_log_variance * (order - 1)
-        base[is_rule] = settings.current.rule_log_variance
-        # A constrained feature's rules come many to a term, so they share a rule's variance.
+        # Rules come many to a term, and share a variance of 1.
+        base[is_rule] = (basis.log_share[columns].sum(1) - np.log(np.bincount(term)[term]))[is_rule]
         column_signs, _ = basis.signs(columns)
-        shared = is_rule & (column_signs != 0)
-        base[shared] += (basis.log_share[columns].sum(1) - np.log(np.bincount(term)[term]))[shared]
         base[order == 0] = settings.current.intercept_log_variance
 
-        # Each grouping has the columns' groups, and their covariates. Rules of all orders share one group.
+        # Each grouping has the columns' groups, and their covariates. Rules count as an order of their own.
         groupings = {
             "all": (np.zeros_like(order), order > 0),
             "order": (np.where(is_rule, columns.shape[1] + 1, order), order > 0),

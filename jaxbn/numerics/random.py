@@ -46,14 +46,15 @@ LEFT_AFTER_THOSE, SPARE_ROOM = 16, 64
 def threefry(raw_key: RawKey, a: UInt32[Array, "..."], b: UInt32[Array, "..."]) -> tuple[Array, Array]:
     """Returns two random 32-bit words for each pair of counters `a` and `b`."""
     keys = (raw_key[0], raw_key[1], raw_key[0] ^ raw_key[1] ^ _PARITY)
-    a = a + keys[0]
-    b = b + keys[1]
+    a, b = jnp.broadcast_arrays(a + keys[0], b + keys[1])
+    # The functions of lax are traced several times faster than the operators are.
     for group in range(1, 6):
         for bits in _ROTATIONS[(group - 1) % 2]:
-            a = a + b
-            b = ((b << bits) | (b >> (32 - bits))) ^ a
+            a = lax.add(a, b)
+            high, low = lax.shift_left(b, np.uint32(bits)), lax.shift_right_logical(b, np.uint32(32 - bits))
+            b = lax.bitwise_xor(lax.bitwise_or(high, low), a)
         a = a + keys[group % 3]
-        b = b + keys[(group + 1) % 3] + np.uint32(group)
+        b = b + (keys[(group + 1) % 3] + np.uint32(group))
     return a, b
 
 
