@@ -89,14 +89,15 @@ GAPS = {
 }
 
 
-def with_estimates(change):
-    """Changes the `Estimates` of a fit, which `change` is given along with them."""
-    estimates = Fit.estimates
-    return replaced(Fit, "estimates", lambda fit, terms: change(estimates(fit, terms), fit.posterior))
-
-
 def scaled(name, factor):
-    return with_estimates(lambda found, _: found._replace(**{name: factor * getattr(found, name)}))
+    """Multiplies one of a fit's `Estimates`."""
+    estimates = Fit.estimates
+
+    def changed(*arguments):
+        found = estimates(*arguments)
+        return found._replace(**{name: factor * getattr(found, name)})
+
+    return replaced(Fit, "estimates", changed)
 
 
 INTERVALS = {
@@ -104,15 +105,12 @@ INTERVALS = {
     "The Gaussian process": scaled("process", 0),
     "Half of the Gaussian process": scaled("process", 0.5),
     "The spread within bins": scaled("within_bins", 0),
-    "The doubt about the prior's scales": with_estimates(
-        lambda found, posterior: found._replace(variance=posterior.variances[:, None], roots=posterior.mode.roots)
-    ),
     "The cap on confident predictions": replaced(TunedModel, "bound", None),
     "The error in the features' distribution": replaced(fit, "gap_errors", lambda *_: (0.0, 0.0)),
     "Balancing the drawn networks": replaced(settings, "current", replace(settings.current, balancing_steps=0)),
 }
 INTERVAL_TABLES = ["college_distance", "schooling", "wives_insurance", "arrests"]
-INTERVAL_DESIGNS = ["Independent rows", "Nearly separable classes", "A known network", "An absent column"]
+INTERVAL_DESIGNS = ["Independent rows", "Nearly separable classes", "A rare finding", "Most columns absent"]
 REPLICATES = 3
 
 
@@ -186,10 +184,14 @@ def gaps_table(wanted):
 
 
 def judged_intervals(trial):
-    """For each part, the coverage and the interval score without it. The regression is fitted only once."""
+    """For each part, the coverage and the interval score without it. The regression is fitted only once.
+
+    A design that has unusual cases is judged on those.
+    """
     first_fit = cache(lambda: fit_anew(*arguments))
     fit_anew = training._log_linear_fit
     arguments = []
+    cases = np.asarray(trial.design.unusual(trial.cases)) if trial.design.unusual else slice(None)
 
     def same_fit(*given):
         arguments[:] = given
@@ -198,17 +200,20 @@ def judged_intervals(trial):
     for change in INTERVALS.values():
         with change(), patch.object(training, "_log_linear_fit", same_fit):
             model = trial.estimator("Default").fit(trial.rows.X, trial.rows.y)
-            found = judged(trial.fresh.truth, *model.predict_interval(trial.cases))
+            found = judged(trial.fresh.truth[cases], *model.predict_interval(trial.cases[cases]))
         yield found["coverage"], found["score"]
 
 
-def intervals_table(_):
-    on_tables = {
-        f"{name}, {truth}": Design(partial(of_tables, name=name, truth=truth), graph=None)
-        for name in INTERVAL_TABLES
-        for truth in TRUTHS
-    }
-    groups = {"Real features": on_tables} | {name: {name: DESIGNS[name]} for name in INTERVAL_DESIGNS}
+def intervals_table(wanted):
+    def on_tables(*names):
+        return {
+            f"{name}, {truth}": Design(partial(of_tables, name=name, truth=truth), graph=None)
+            for name in names
+            for truth in TRUTHS
+        }
+
+    groups = {"Everyday features": on_tables(*INTERVAL_TABLES), "Those of mushroom": on_tables("mushroom")}
+    groups = chosen(groups | {name: {name: DESIGNS[name]} for name in INTERVAL_DESIGNS}, wanted)
     cells = []
     for designs in groups.values():
         replicates = range(REPLICATES if len(designs) > 1 else 3 * REPLICATES)

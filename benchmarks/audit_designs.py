@@ -110,6 +110,18 @@ def plain(rng, n, shift=0.0, scale=1.0):
     return with_classes(rng, X, expit(scale * log_odds_of(X) + shift))
 
 
+def near_copies(rng, n, correlation=0.7):
+    """Eight correlated columns have the same effect. The truth is that of a case which shows only the first two."""
+    values = np.sqrt(correlation) * rng.normal(size=(n, 1)) + np.sqrt(1 - correlation) * rng.normal(size=(n, 8))
+    X = as_set(rng, pd.DataFrame(values.round(2)).add_prefix("x"))
+    covariance = np.full((8, 8), correlation) + (1 - correlation) * np.eye(8)
+    with_known = covariance[:2].sum(1)  # These are the covariances of the sum with the known columns.
+    slopes = np.linalg.solve(covariance[:2, :2], with_known)
+    spread = np.sqrt(covariance.sum() - with_known @ slopes)
+    shown = averaged(0.6 * X[["x0", "x1"]].to_numpy() @ slopes, 0.6 * spread)
+    return with_classes(rng, X, expit(0.6 * X.sum(axis=1).to_numpy()), shown)
+
+
 # Rows that are not independent, or do not count alike.
 
 
@@ -254,6 +266,9 @@ DESIGNS = {
     "Gaps by the class": gap_design(lambda X, y: np.where(y == 1, 0.35, 0.15)),
     "Rare gaps by the class": gap_design(lambda X, y: np.where(y == 1, 0.027, 0.016), 6000),
     "An absent column": Design(partial(with_gaps, chance_of_gap=lambda X, y: 1.0, hidden=False), absent=("score",)),
+    "Most columns absent": Design(
+        near_copies, absent=tuple(f"x{k}" for k in range(2, 8)), changes=(({"x0": 0.8}, {"x0": -0.4}),)
+    ),
     "A rare class": Design(partial(plain, shift=-3.7), 2000),
     "An unusual subgroup": Design(
         with_a_subgroup,

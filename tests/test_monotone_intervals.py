@@ -10,7 +10,7 @@ import jaxbn
 from jaxbn import BNClassifier
 from jaxbn.explanation.anova import anova_of
 from jaxbn.explanation.error_bars import Reading, error_bars
-from jaxbn.loglinear import settings, shrinkage
+from jaxbn.loglinear import settings
 from jaxbn.loglinear.projection import projected
 from jaxbn.numerics.packing import Packed
 from jaxbn.storage import draws_file
@@ -53,19 +53,6 @@ def test_projection_agrees_with_scipy_and_brings_no_draw_further_away():
     assert converged and (signs[:, None] * (weights[:, None] + found) >= 0).all()
     assert (lengths(found - expected) < 0.02 * lengths(expected)).all()
     assert (lengths(found) < lengths(drawn)).all()
-
-
-def test_the_least_size_of_a_constrained_weight_is_no_evidence_about_its_scale():
-    groupings = len(settings.current.effect_sds)
-    covariate = np.array(list(settings.current.effect_sds.values()), np.float32)[:, None].repeat(30, 1)
-    signs = np.ones((30, 1), np.float32)
-    prior = shrinkage.Prior(np.full(30, np.log(1e-7), np.float32), np.zeros((groupings, 30), int), covariate, signs)
-    effects = np.zeros((groupings, 30), np.float32)
-    roots = (np.eye(30, dtype=np.float32) * 1e-7**0.5)[None]
-    at_bound = shrinkage.averaged_variances(prior, effects, signs * settings.current.least_signed_weight, roots)
-    np.testing.assert_allclose(
-        at_bound, shrinkage.averaged_variances(prior._replace(signs=None), effects, 0 * signs, roots)
-    )
 
 
 def test_bounded_draws_are_not_rounded_past_their_limits():

@@ -80,7 +80,7 @@ class Fit(NamedTuple):
 
     def estimates(self, terms: Terms) -> Estimates:
         """What both the `errors` and the remainder are made from."""
-        return estimated(terms.states, terms.columns, terms.prior, self.sample.values, self.rows, self.posterior)
+        return estimated(terms.states, terms.columns, self.sample.values, self.rows, self.posterior)
 
     def errors(
         self, key: PRNGKeyArray, terms: Terms, estimates: Estimates, draws: int | Float[Any, "draws rows"]
@@ -89,7 +89,7 @@ class Fit(NamedTuple):
 
         `draws` is their number, or for each a Bayesian bootstrap's row weights, which it is to follow.
         """
-        normal = Normal(self.rows, self.posterior.mode.weights, estimates.variance, estimates.roots)
+        normal = Normal(self.rows, self.posterior.mode.weights, self.posterior.variances[:, None], estimates.roots)
         if isinstance(draws, int):
             deviations, converged = self._normal_draws(key, normal, draws)
         else:

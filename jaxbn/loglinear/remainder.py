@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from jaxbn.loglinear import regression, settings, shrinkage
+from jaxbn.loglinear import regression, settings
 from jaxbn.loglinear.columns import Columns
 from jaxbn.loglinear.features import Checks
 from jaxbn.loglinear.matrix import Block
@@ -35,24 +35,19 @@ Waves = Callable[[Int[Array, "rows variables"]], Float[Array, "rows waves"]]
 
 
 class Estimates(NamedTuple):
-    """The parts of a `Remainder` for complete rows, and the weights' posterior if the prior's scales are uncertain."""
+    """The parts of a `Remainder` for complete rows, and the weights' posterior covariance."""
 
     process: ByState
     within_bins: ByState
     relevance: Relevance
     surprises: Float[Array, "classes"]
-    variance: Variances
-    """See `shrinkage.averaged_variances`."""
     roots: Roots
-    """The roots under that variance, from all rows."""
+    """The exact roots, from all rows."""
 
 
 @light_jit
-def estimated(
-    states: States, columns: Columns, prior: shrinkage.Prior, values: Values, rows: RegressionRows, fit: WeightsFit
-) -> Estimates:
+def estimated(states: States, columns: Columns, values: Values, rows: RegressionRows, fit: WeightsFit) -> Estimates:
     """All the estimates, for a fit to the training rows `values`."""
-    mode = fit.mode
     sweep = rows.matrix.sweep
     state_cases = sweep.sum(
         lambda data, cases: states.sum_by_state(data.T, cases), values.T, rows.cases, width=len(states.variable)
@@ -63,15 +58,13 @@ def estimated(
     relevance = effect_sds / (effect_sds.sum() + 1e-30)
 
     angles = _angles(states, relevance)
-    averaged = shrinkage.averaged_variances(prior, mode.effects, mode.weights, mode.roots)
     waves = _waves(states, angles, values, rows.cases, sweep)
-    roots, evidence = _score_test(rows, values, mode.weights, fit.variances[:, None], averaged, waves)
+    roots, evidence = _score_test(rows, values, fit.mode.weights, fit.variances[:, None], waves)
     return Estimates(
         process=_process(states, shares, take(relevance, states.variable), evidence),
         within_bins=_within_bins(states, main_effects),
         relevance=relevance,
         surprises=_surprises(rows.counts, fit.left_out),
-        variance=averaged,
         roots=roots,
     )
 
@@ -120,12 +113,12 @@ def _waves(states: States, angles: Angles, values: Values, cases: Float[Array, "
 
 
 def _score_test(
-    rows: RegressionRows, values: Values, weights: Weights, fitted: Variances, averaged: Variances, waves: Waves
+    rows: RegressionRows, values: Values, weights: Weights, fitted: Variances, waves: Waves
 ) -> tuple[Roots, Float[Array, "3"]]:
-    """Exact roots under the `averaged` prior variances, and the evidence about the process. They share a Gram matrix.
+    """Exact roots under the `fitted` prior variances, and the evidence about the process. They share a Gram matrix.
 
     That evidence is a moment estimate of its variance, the estimate's standard error, and the share of the process
-    that the model's own columns, under the `fitted` prior variances, cannot absorb.
+    that the model's own columns cannot absorb.
 
     Let u be the log likelihood's slope in the waves' weights, and S its curvature, both with the model's columns taken
     out. If the process has the variance a, then |u|² has the mean tr S + a tr S² / waves. If a is 0, it has the
@@ -163,7 +156,7 @@ def _score_test(
         signal = (trace_of_square - (jnp.diag(s) ** 2).sum()) / (n - 1)
         excess = (u**2).sum() - dispersion * trace
         sums = jnp.stack([excess, signal, 2 * trace_of_square, trace / n, curvature.sum()])
-        return regression.inverse_root(gram[:width, :width], averaged), sums
+        return root, sums
 
     roots, sums = lax.map(of_class, (rows.curvatures(probs).T, (rows.residuals(probs) * rows.damping).T, weights.T))
     excess, signal, null_variance, unabsorbed, total = sums.sum(0) + 1e-12

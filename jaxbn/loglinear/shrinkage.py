@@ -6,7 +6,6 @@ does not support shrinks toward the model without it, and an ordered feature's e
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -134,34 +133,3 @@ def update(prior: Prior, effects: Effects, weights: Weights, roots: Roots) -> Ef
         return effects.at[k].add((slope - effects[k]) / (curvature + 1))
 
     return lax.fori_loop(0, 100 * len(effects), improve, effects)  # That is a hundred steps for each grouping.
-
-
-def averaged_variances(prior: Prior, effects: Effects, weights: Weights, roots: Roots) -> Variances:
-    """Prior variances that allow for what the data leaves unknown about each term's scale.
-
-    The scale's posterior is taken on a grid, with the weights as independent measurements. The result gives each
-    weight its posterior variance averaged over that grid.
-    """
-    if prior.signs is not None:
-        # A constrained weight has its least size whatever the data says, so only the rest is a measurement. Under a
-        # small prior variance, that size would pass for strong evidence that the term's scale is larger.
-        weights = weights - prior.signs * settings.current.least_signed_weight
-    variance = prior.variances(effects)
-    k = list(settings.current.effect_sds).index("term")
-    term = jnp.asarray(prior.group)[k]
-    shifts = jnp.linspace(-3, 3, 25, dtype=weights.dtype)[None]  # These move a term's effect, in standard deviations.
-
-    # A weight is `shrinkage` times a measurement, whose variance is the prior's times (1 - shrinkage) / shrinkage.
-    shrinkage = jnp.clip(1 - _posterior_variances(roots).mean(1, keepdims=True) / variance, 1e-4, 1 - 1e-4)
-    multiples = jnp.exp(jnp.asarray(prior.covariate)[k, :, None] * shifts)
-    signal_to_noise = multiples * shrinkage / (1 - shrinkage)
-    z_squared = (weights**2).sum(1, keepdims=True) / (variance * shrinkage * (1 - shrinkage))
-
-    # With signal-to-noise ratio t, a measurement's log evidence is (z² t / (1 + t) - log(1 + t)) / 2.
-    explained = z_squared * signal_to_noise / (1 + signal_to_noise)
-    evidence = (explained - max(1, len(roots) - 1) * jnp.log1p(signal_to_noise)) / 2
-    log_posterior = sum_by_group(evidence, term, len(term)) - (effects[k, :, None] + shifts) ** 2 / 2
-
-    # A prior variance v gives the posterior variance v / (1 + t). This mean of v gives the mean of that.
-    mix = jax.nn.softmax(log_posterior)[term] / (1 + signal_to_noise)
-    return variance * (mix * multiples).sum(1, keepdims=True) / mix.sum(1, keepdims=True)
