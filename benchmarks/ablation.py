@@ -84,6 +84,7 @@ GAPS = {
     "Adam's steps": varied(adam_rate=0.0),
     "The loss on one value": varied(one_value_weight=0.0),
     "The generative loss": varied(generative_weight=0.0),
+    "The loss on the class shares": varied(class_share_weight=0.0),
     "The offsets": frozen("offsets"),
     "A potential for each entry": frozen("entries"),
 }

@@ -6,7 +6,6 @@ columns. Name tables on the command line to run those instead of the usual six.
 
 import sys
 
-import jax
 import numpy as np
 from common import header, kind_of_table, row
 from folds import halves, log_loss, typed_table
@@ -42,7 +41,6 @@ def ratios(name):
             refit_loss += log_loss(refit.predict_proba(cases), truth)
             summed_out_loss += log_loss(with_all_columns.predict_proba(cases[columns]), truth)
         yield summed_out_loss / refit_loss
-    jax.clear_caches()
 
 
 if __name__ == "__main__":

@@ -10,7 +10,6 @@ import argparse
 import zlib
 from functools import cache
 
-import jax
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
@@ -23,7 +22,6 @@ from sklearn.base import clone
 import jaxbn
 
 CASES = 1500
-KEPT_REPLICATES = 20
 PAIRS = 32
 """Each of a design's changes is made to this many fresh cases."""
 POPULATION = 60_000
@@ -198,9 +196,6 @@ def audit(designs, models, statements, replicates):
                         {"design": name, "model": model, "replicate": replicate} | line
                         for line in STATEMENTS[statement](trial, model)
                     ]
-            # Compiled kernels hold memory maps, of which a process may have only so many.
-            if replicate % KEPT_REPLICATES == KEPT_REPLICATES - 1 or replicate == replicates - 1:
-                jax.clear_caches()
     return pd.DataFrame(lines).groupby(["design", "model", "statement", "replicate"], as_index=False, sort=False).mean()
 
 

@@ -44,11 +44,11 @@ def best_seconds(work, repeats):
 
 
 def python_seconds(arguments, cache):
-    """The time of a Python process that keeps its compiled kernels in the folder `cache`."""
+    """The processor time of a Python process that keeps its compiled kernels in the folder `cache`."""
     environment = os.environ | {"XDG_CACHE_HOME": str(cache)}
     environment.pop("JAX_COMPILATION_CACHE_DIR", None)
     run = partial(subprocess.run, [sys.executable, *arguments], env=environment, capture_output=True, check=True)
-    return best_seconds(lambda: run().returncode, 0)
+    return cpu_seconds(run)
 
 
 def cpu_seconds(work):

@@ -12,7 +12,6 @@ DESIGNS = ["Repeated people", "Survey weights", "An undersampled class", "Gaps b
 @pytest.fixture
 def audit(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parent.parent / "benchmarks")
-    monkeypatch.setattr("jax.clear_caches", lambda: None)  # The designs share kernels, and are too few to need it.
     import audit
 
     return audit

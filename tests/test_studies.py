@@ -21,8 +21,12 @@ import jaxbn
 from jaxbn import BNClassifier, JaxbnError, Network, Structure, TooLargeError, bayes
 from jaxbn.cli.app import app
 from jaxbn.intervals.estimators import Task
+from jaxbn.intervals.tuned_estimators import StudyFit
 from jaxbn.loglinear import regression
+from jaxbn.loglinear.fit import remainder_of
 from jaxbn.loglinear.matrix import Matrix
+from jaxbn.loglinear.mccl import fitted_to
+from jaxbn.loglinear.terms import Options
 from jaxbn.numerics.sweep import Sweep
 from jaxbn.studies import limits
 from jaxbn.studies.learned_tree import with_stand_in_columns, with_stand_ins
@@ -312,6 +316,29 @@ def test_the_default_models_fit_and_interval_are_the_classifiers(classes, parent
     without = jaxbn.interval_method("laplace", remainder=False)
     ends = jaxbn.interval(KEY, graph, "y", data, cases[:16], method=without, draws=2000)
     np.testing.assert_allclose(ends, model.predict_interval(X[:16], method=without), atol=0.03 if parents else 0.015)
+
+
+def test_a_traced_fit_has_the_classifiers_weights_and_errors():
+    data = np.asarray(jaxbn.sample(KEY, SOURCE, 600))
+    fitted = fitted_to(NAIVE, "y", data, None, Options({}, {}, grow=0, hidden=False))
+    terms = fitted.chosen.terms
+    task = Task(fitted.table.structure, "y", fitted.table.data, fitted.table.weights, complete=True, prior=0.5)
+
+    @jax.jit
+    def traced(rows, weights):
+        found = StudyFit.to(terms, task, rows, weights, with_network=False)
+        return found.weights, found.errors(KEY, terms, 50)
+
+    weights, (errors, remainder) = traced(task.data, task.weights)
+    fit = fitted.fit
+    estimates = fit.estimates(terms)
+    np.testing.assert_allclose(weights, fit.weights, atol=0.01)
+    # The classifier starts where its search ended, so its prior's scales stop at a slightly different place.
+    used = len(fitted.chosen.last.columns)
+    expected = fit.errors(KEY, terms, estimates, 50).errors
+    np.testing.assert_allclose(errors[:used].std(-1), expected[:used].std(-1), rtol=0.05)
+    by_state = remainder_of(terms, estimates, None).by_state
+    np.testing.assert_allclose(np.concatenate(remainder.by_state), np.concatenate(by_state), rtol=0.05, atol=1e-6)
 
 
 @pytest.mark.slow

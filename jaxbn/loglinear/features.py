@@ -168,12 +168,14 @@ def fit_features(cliques: tuple[Clique, ...], joint: Joint, pool: Pool, batch: i
         logs = joint.log_probs(cliques, params, jnp.concatenate([empty, masked, single], 1))
         _, given_masked, given_single = jnp.split(jax.nn.log_softmax(logs, 0), [1, 1 + len(rows)], 1)
 
-        # The three parts are those of the table of losses in docs/model.md.
+        # The four parts are those of the table of losses in docs/model.md.
         of_classes = -(targets * given_masked).sum(0).mean()
         generative = -(targets * logs[:, 1 : 1 + len(rows)]).sum(0).mean()
         of_one_value = -(state_targets * given_single).sum(0).mean()
         total = masked_weight * (of_classes + settings.current.generative_weight * generative)
         total += settings.current.one_value_weight * of_one_value
+        share_error = dot((logs[:, 0] - jnp.log(pool.class_shares)) ** 2, pool.class_shares + 1 / len(logs)) / 2
+        total += settings.current.class_share_weight * (step / settings.current.adam_steps) ** 2 * share_error
         return total, Checks(masked, targets, jnp.exp(given_masked), state_targets, jnp.exp(given_single))
 
     def improve(carry: tuple[Parameters, Any], step: Array) -> tuple[tuple[Parameters, Any], Checks]:

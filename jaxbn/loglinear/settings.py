@@ -191,6 +191,9 @@ class Settings:
     """The weight of the rows that keep a random share, if g has no hidden variable and so cannot suit every loss."""
     generative_weight: float = 0.1
     """The weight of the rows' own log likelihood beside that of their classes. More costs accuracy on the classes."""
+    class_share_weight: float = 3.0
+    """The weight of the class shares, which an empty row must get. It is reached gradually, or it would stall the
+    rest. Without it, a rare class can be further from its share than the tilt mends."""
     tilt_steps: int = 4
     """The tables are worked out so often, with a step of Newton's method toward the class shares between each two."""
     least_entry_log: float = -40.0
