@@ -160,6 +160,7 @@ def test_simulation_takes_few_steps_and_no_branch(set_chunk):
     assert drawing_order.one_by_one(network.structure).stages.shape == (2, 199)
 
 
+@pytest.mark.slow
 def test_convolution_and_its_gradient_are_the_same_in_chunks_of_any_size(set_chunk):
     network = random_tables(jaxbn.naive_bayes(dict.fromkeys("cvwxyz", range(2)), "c"))
 

@@ -33,6 +33,7 @@ def test_the_default_model_grows_its_graph_in_the_design_with_an_interaction(aud
 
 
 @pytest.mark.parametrize("design", ["Repeated people", "Copied rows"])
+@pytest.mark.slow
 def test_the_counted_model_covers_and_evaluate_reports_the_loss_on_fresh_rows(audit, design):
     results = audit.audit({design: audit.DESIGNS[design]}, ["Counted"], ["probability", "evaluate"], replicates=3)
     coverage = results.groupby("statement").coverage.mean()

@@ -196,6 +196,7 @@ def test_the_model_composes():
     assert trace["defaults"]["fn"].probs == trace["credit/probs"]["value"][3]
 
 
+@pytest.mark.slow
 def test_chains_that_did_not_converge_are_refused():
     draws = bayes.posterior(PAIR, CREDIT).sample(KEY, 1000).probs.reshape(2, 500, -1)
     calm = jnp.zeros((2, 500), bool)

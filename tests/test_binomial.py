@@ -76,6 +76,7 @@ def test_gradients_equal_those_of_the_mean(r, p):
     assert slope == pytest.approx(4 / 0.2 - 6 / 0.8)
 
 
+@pytest.mark.slow
 def test_the_histogram_at_a_million_rows():
     below = stats.norm.cdf((0.5 - 0.5005) / np.sqrt(0.25 / 300_000))
     np.testing.assert_allclose(ratio_histogram(0.5005, 0.3, 10**6, 2), [below, 1 - below], atol=5e-4)

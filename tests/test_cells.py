@@ -61,6 +61,7 @@ def german(number, digits=2):
 
 @in_one_folder
 @given(st.integers(0, 2**16))
+@pytest.mark.slow
 def test_every_form_of_a_table_gives_the_same_model(seed):
     rng = np.random.default_rng(seed)
     typed = pd.DataFrame(
@@ -253,6 +254,7 @@ def test_booleans_are_zeros_and_ones(trained, asked):
 
 
 @pytest.mark.parametrize("cut", ["2021-01-01", pd.Timestamp("2021-01-01")])
+@pytest.mark.slow
 def test_dates_are_kept_with_cut_points(cut):
     days = pd.Series(pd.date_range("2020-06-01", periods=ROWS))
     counted(cuts={"day": [cut]}).fit(X.assign(day=days), Y).save("model.json")

@@ -36,6 +36,7 @@ def test_the_delta_variance_is_the_posteriors_when_that_is_narrow():
     np.testing.assert_allclose(jaxbn.delta_variance(belief, "y", cases), np.var(draws, 0), rtol=0.15)
 
 
+@pytest.mark.slow
 def test_a_study_of_a_coin_equals_the_exact_sums(compilations):
     def beta(k, n):
         return stats.beta(k + 0.5, n - k + 0.5)

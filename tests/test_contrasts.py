@@ -97,6 +97,7 @@ def test_an_average_compares_the_weighted_mean_probabilities(objective, scale):
 
 @pytest.mark.parametrize("objective", KINDS)
 @given(st.integers(0, 1099))
+@pytest.mark.slow
 def test_a_pair_does_not_depend_on_the_others_and_swapping_it_mirrors_it(objective, row):
     model = fitted(objective)
     cases, references = (pd.concat([side] * 3, ignore_index=True)[:1100] for side in (DRUG, PLACEBO))
@@ -201,6 +202,7 @@ def test_a_change_in_a_column_that_the_model_lacks_gets_a_notice():
         fitted("likelihood").contrast(X.assign(treatment="drug"), X.assign(treatment="placebo"), average=True)
 
 
+@pytest.mark.slow
 def test_a_flat_effect_under_a_constraint_is_not_rejected_and_stays_inside_it():
     lines = []
     for seed in range(10):

@@ -142,6 +142,7 @@ def test_grouped_folds_do_not_reward_remembering_a_customer():
     assert grouped.accuracy < 0.7 and grouped.accuracy_error > 0.05 and grouped.model.n_features_in_ == 1
 
 
+@pytest.mark.slow
 def test_intervals_are_checked_against_outcomes():
     network = jaxbn.example_network("fig1")
     table = jaxbn.decode(network.structure, jaxbn.sample(jax.random.key(0), network, 2000))

@@ -304,3 +304,11 @@ def test_too_many_draws_are_refused_before_the_fit(loans, compilations):
     with pytest.raises(jaxbn.TooLargeError, match="10,000,000 draws is past the limit"):
         BNClassifier(draws=10**7).fit(*loans)
     assert not compilations
+
+
+def test_an_empty_row_gets_the_shares_of_rare_classes_too(corpus):
+    table = jaxbn.read_table(next(corpus.glob("tables/car.csv*")))
+    X, y = table.iloc[::2, :-1], table.iloc[::2, -1]
+    model = BNClassifier("naive", draws=0).fit(X, y)
+    cases = y.value_counts()[model.classes_].to_numpy() + 0.5
+    np.testing.assert_allclose(model.predict_proba(X[:1].mask(X[:1].notna()))[0], cases / cases.sum(), rtol=0.02)

@@ -79,6 +79,7 @@ def test_em_has_no_gradient_if_it_stops_short():
 
 
 @pytest.mark.parametrize(("counts", "prior"), [((0, 10), 0.5), ((0, 2), 0.05), ((2, 8), 1.0), ((300, 2000), 1.0)])
+@pytest.mark.slow
 def test_the_gradient_of_a_posteriors_draws_has_no_bias(counts, prior):
     def draws(prior):
         return bayes.posterior(COIN, jaxbn.Counts(COIN, jnp.array(counts)), prior).sample(KEY, 100_000).probs[:, 0]

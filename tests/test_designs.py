@@ -97,6 +97,7 @@ def test_sums_in_float32_keep_the_mean_and_a_tiny_variance(seed, spread):
         pytest.param("refits", {"estimator": jaxbn.study_estimator("mccl", start="counted")}, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_a_cell_depends_on_nothing_else_of_the_design(method, options):
     options = {"cases": 3, "replicates": 4, "draws": 50} | options
     alone = jaxbn.coverage_study(KEY, Network(CHAIN, CHAINS.probs[2]), "w", n=60, methods=method, **options)
@@ -193,6 +194,7 @@ def test_a_checkpoint_is_extended_by_replicates_cells_and_methods(tmp_path, opti
         study(Network(COIN, COINS.probs[1]), *large[1:], checkpoint=path)
 
 
+@pytest.mark.slow
 def test_in_an_accelerators_shape_a_study_copies_each_methods_sums_once(monkeypatch):
     arguments = KEY, Network(COIN, COINS.probs[0]), "y", {}, 300, ["delta", "delta_beta"], 3000
     expected = jaxbn.coverage_study(*arguments)

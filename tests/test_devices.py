@@ -53,6 +53,7 @@ def assert_same(found, alone):
     np.testing.assert_allclose(found["tuned"], alone["tuned"], atol=1e-3)
 
 
+@pytest.mark.slow
 def test_four_devices(alone, tmp_path):
     assert_same(finish(start(tmp_path, devices=4)), alone)
 

@@ -26,7 +26,12 @@ CODE_BLOCK = re.compile(r"```(python|sh)\n(.*?)```\n(?:\n```text\n(.*?)```)?", r
 """A block's language, its code, and any output that is shown below it."""
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+LONG_PAGES = {"compare-intervals.md", "simulation.md", "tuning.md"}
+
+
+@pytest.mark.parametrize(
+    "page", [pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name in LONG_PAGES)) for page in PAGES]
+)
 def test_a_page_runs_in_an_empty_folder_and_prints_what_it_shows(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     namespace = {}

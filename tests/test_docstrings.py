@@ -53,7 +53,13 @@ def test_a_docstring_has_an_example(name):
     assert ">>> " in section(inspect.getdoc((PUBLIC | METHODS)[name]), "Examples")
 
 
-@pytest.mark.parametrize("name", WITH_EXAMPLES)
+LONG = ("fit", "approximate", "functions", "result", "error_bound", "threshold", "planning", "comparison", "em")
+"""The examples of the modules with these names take long to compile."""
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name.split(".")[-1] in LONG)) for name in WITH_EXAMPLES]
+)
 def test_the_examples_print_what_they_claim(name, tmp_path, monkeypatch):
     """An example starts with no names defined, as it does for a reader who pastes it."""
     monkeypatch.chdir(tmp_path)

@@ -40,6 +40,7 @@ def test_every_case_and_class_is_simulated_as_itself(codes):
     assert all(holds(result.error_bound(KEY, 0.999), true_distances(result, *every_estimate(8, 0, *codes))).values())
 
 
+@pytest.mark.slow
 def test_many_states_many_classes_and_a_case_with_gaps_agree_with_plain_refits():
     states = {"far": range(2), "x": range(3), "y": range(3), "z": range(4), "leaf": range(2)}
     network = random_tables(Structure(states, {"x": ["far"], "y": ["x"], "z": ["x", "y"], "leaf": ["y"]}), 1)
@@ -52,6 +53,7 @@ def test_many_states_many_classes_and_a_case_with_gaps_agree_with_plain_refits()
 
 
 @pytest.mark.parametrize("confidence", [0.5, 0.95])
+@pytest.mark.slow
 def test_the_stated_confidence_holds(confidence):
     result = in_chain("convolution")
     bounds = jax.lax.map(lambda key: result.error_bound(key, confidence, 500), jax.random.split(KEY, 400))
@@ -66,6 +68,7 @@ def test_if_no_draw_is_defined_the_bounds_say_nothing():
     assert bound.gap == (0, 1) and bound.shift[0] == 0 and bound.shift[1] >= 0.5
 
 
+@pytest.mark.slow
 def test_a_result_is_still_a_pytree_and_its_bound_works_under_jit_vmap_and_grad():
     def shift(result):
         return jnp.stack(result.error_bound(KEY, draws=20_000).shift)

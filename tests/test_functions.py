@@ -52,6 +52,7 @@ def test_the_same_by_numpyro(method):
 
 
 @pytest.mark.parametrize("method", ["laplace", pytest.param("refits", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_the_same_for_tuned_tables(method):
     naive = jaxbn.naive_bayes(ARMS.states, "event")
     cases = np.array([[0, -1], [1, -1]])
@@ -222,6 +223,7 @@ GROUPS = Structure({"group": range(30), "event": ["no", "yes"]}, {"event": ["gro
 
 
 @pytest.mark.parametrize("rate", [0.05, 0.25])
+@pytest.mark.slow
 def test_the_default_interval_covers_an_unusual_group(rate):
     source = Network.from_tables(GROUPS, {"group": [1 / 30] * 30, "event": [[0.5, 0.5]] * 29 + [[1 - rate, rate]]})
     study = jaxbn.coverage_study(KEY, source, "event", {"group": 29}, 600, "weighted_rows", 300)

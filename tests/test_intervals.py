@@ -27,6 +27,7 @@ def test_ends_are_quantiles_of_brute_force_posteriors(seed, level):
     np.testing.assert_allclose(ends, special.expit(expected), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_huge_elimination_takes_the_draws_a_few_at_a_time(monkeypatch):
     network = random_network(4)
     batch = jaxbn.plausible_networks(KEY, network.structure, "v2", jaxbn.sample(KEY, network, 100), draws=50)
@@ -75,6 +76,7 @@ def test_a_sparse_row_is_pulled_toward_the_rows_that_share_a_parent_with_it():
         np.testing.assert_allclose(pull[a, b] / pull[a, b].sum(), odds / odds.sum(), rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_case_that_sums_over_empty_table_rows_is_covered():
     # Good drivers have almost no accidents, and are spread over 12 rows of the table, most of them rare.
     structure = Structure({"good": range(2), "car": range(12), "crash": range(4)}, {"crash": ["good", "car"]})

@@ -72,6 +72,7 @@ def check_every_query(network, codes, data):
 
 @pytest.mark.filterwarnings("ignore:The settings may lead")
 @given(st.integers(0, 10_000))
+@pytest.mark.slow
 def test_every_query_equals_brute_force_on_the_mutilated_graph(seed):
     rng = np.random.default_rng(seed)
     network = random_network(seed, variables=5, zeros=0.2)

@@ -66,6 +66,7 @@ def test_bounded_draws_are_not_rounded_past_their_limits():
     assert (np.abs(bounded.unpack() - values) <= 1.001 * plain.scale[:, None]).all()
 
 
+@pytest.mark.slow
 def test_true_constraints_narrow_the_intervals_and_keep_their_coverage():
     def measures(shape, seed, directions):
         X, y, truth = table(shape, seed)
@@ -98,6 +99,7 @@ def test_effects_and_reasons_stay_inside_the_constraints_after_loading(tmp_path,
             assert safest.lower < safest.upper <= 0 <= riskiest.lower < riskiest.upper
 
 
+@pytest.mark.slow
 def test_a_blank_and_a_code_stay_free_while_every_draw_rises_over_the_bins():
     X, y, _ = table("linear", 0)
     rng = np.random.default_rng(1)

@@ -41,6 +41,7 @@ def test_eq_29_and_its_combination():
 @pytest.mark.parametrize(
     ("case", "n", "printed"), [(FIRST, 100, 0.0072), (FIRST, 500, 0.0225), (SECOND, 100, 0.0667), (SECOND, 500, 0.0328)]
 )
+@pytest.mark.slow
 def test_convolution_is_far_closer_than_table_1(case, n, printed):
     simulated = sampling_distribution(FIG1, "Payment", "c", case, n, key=jax.random.key(0), draws=1_000_000)
     convolved = sampling_distribution(FIG1, "Payment", "c", case, n, "convolution")

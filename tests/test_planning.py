@@ -40,6 +40,7 @@ def test_the_threshold_test_of_a_proportion_is_jeffreys(heads, threshold):
     assert float(result.p_value) == pytest.approx(stats.beta.cdf(threshold, heads + 0.5, 273.5 - heads), abs=0.01)
 
 
+@pytest.mark.slow
 def test_the_threshold_test_holds_its_size():
     def rejects(key):
         fitted = jaxbn.estimate(jaxbn.count(FIG1.structure, jaxbn.sample(key, FIG1, 500)), 0)
@@ -68,6 +69,7 @@ def test_the_prior_is_found_though_the_arms_are_equal(prior):
     assert found.p_value == given.p_value
 
 
+@pytest.mark.slow
 def test_the_threshold_test_holds_its_size_on_a_wrong_graph():
     """Naive Bayes on four copies of one feature, whose tables all err together."""
     pair = Structure({"c": [0, 1], "x": [0, 1]}, {"x": ["c"]})

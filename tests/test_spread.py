@@ -29,7 +29,9 @@ SPREADS = {
 }
 
 
-@pytest.mark.parametrize("name", SPREADS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * name.startswith("simultaneous")) for name in SPREADS]
+)
 @given(st.integers(0, 1000), st.sampled_from([0.001, 0.025, 0.1]))
 def test_the_p_value_at_an_end_is_its_tail(name, seed, tail):
     spread = SPREADS[name](skewed_draws(seed))

@@ -85,6 +85,7 @@ def hide_b_where_a(key, rows):
     return jnp.zeros(rows.shape, bool).at[:, 2].set((rows[:, 1] == 1) & (jax.random.uniform(key, len(rows)) < 0.8))
 
 
+@pytest.mark.slow
 def test_a_tuned_method_under_a_wrong_graph_is_judged_against_its_own_limit():
     mccl = jaxbn.study_estimator("mccl", start="counted")
     methods = {
@@ -151,6 +152,7 @@ def test_the_counted_limit_by_marginals_enumeration_and_sample_is_that_of_brute_
             limits.Limits(KEY, population, 10**8).of(jaxbn.study_estimator(own), CASES)
 
 
+@pytest.mark.slow
 def test_the_default_models_interval_covers_its_limit_which_is_a_logistic_regression():
     study = jaxbn.coverage_study(
         KEY, SOURCE, "y", CASES, 500, None, 200, structure="naive", estimator="default", truth="limit"

@@ -91,6 +91,7 @@ def blend_gradient(parameters, lacking):
 
 @pytest.mark.parametrize("lacking", ["classes", pytest.param("any", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("strength", [0.2, 3, 1000])
+@pytest.mark.slow
 def test_the_implicit_gradient_in_float32_with_incomplete_rows(strength, lacking):
     rows = ROWS[lacking]
 

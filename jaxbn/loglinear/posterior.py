@@ -93,6 +93,7 @@ def fit_weights(
     """
     undamped = RegressionRows(matrix, counts, damping=jnp.ones_like(counts[:, :1]))
     leverage = regression.leverages(undamped, prior.variances(start.effects))
+    signs = None if prior.signs is None else jnp.asarray(prior.signs)
     tolerance = jnp.where(finish, settings.current.final_tolerance, settings.current.rough_tolerance)
 
     def take_turn(loop: _Loop) -> _Loop:
@@ -105,7 +106,7 @@ def fit_weights(
 
         # Fit the weights under the prior, and then the prior to the weights.
         roots = regression.inverse_roots(rows, old.weights, variance, leverage)
-        weights, loss, gain = regression.newton_step(rows, old.weights, variance, roots, prior.signs)
+        weights, loss, gain = regression.newton_step(rows, old.weights, variance, roots, signs)
         update = partial(shrinkage.update, prior, old.effects, weights, roots)
         effects = lax.cond(prior_moves, update, lambda: old.effects)
 
@@ -121,7 +122,7 @@ def fit_weights(
         new = Mode(weights, effects, roots, damping=rows.damping, losses=losses, converged=converged, worth=worth)
         return _Loop(turn + 1, still_moves, new)
 
-    weights = start.weights if prior.signs is None else regression.within_signs(start.weights, jnp.asarray(prior.signs))
+    weights = start.weights if signs is None else regression.within_signs(start.weights, signs)
     # The first turn overwrites the roots and the worth, so only their shapes matter here.
     first = Mode(
         weights=weights,

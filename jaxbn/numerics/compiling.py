@@ -2,7 +2,7 @@
 
 XLA's usual effort costs such a program far more time than it saves. And each compiled kernel holds up to a few hundred
 memory maps, of the 65,530 that Linux allows a process, so JAX's own unbounded caches would end in a crash.
-Generating a kernel's code in one part, and not in 32, halves its maps.
+A kernel has fewer maps if its code is generated in four parts, and not in the usual 32.
 """
 
 import inspect
@@ -18,7 +18,7 @@ import numpy as np
 
 Result = TypeVar("Result")
 
-CPU_OPTIONS: dict[str, Any] = {"xla_llvm_disable_expensive_passes": True, "xla_cpu_parallel_codegen_split_count": 1}
+CPU_OPTIONS: dict[str, Any] = {"xla_llvm_disable_expensive_passes": True, "xla_cpu_parallel_codegen_split_count": 4}
 if jax.__version_info__ < (0, 11):  # Later versions have only the newer emitters, which take twice as long.
     CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 
@@ -64,7 +64,7 @@ def kept_jit(
         if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
             return nested(*arguments, **keywords)
         shapes = tuple((np.shape(leaf), getattr(leaf, "dtype", None)) for leaf in leaves)
-        return _kernel(function, static, level_now(), (tree, shapes))(**given)
+        return _kernel(function, static, level_now(), (tree, shapes))(*arguments, **keywords)
 
     return call
 
@@ -74,8 +74,12 @@ def _kernel(
     function: Callable[..., Any], static: tuple[Any, ...], level: int | None, shapes: Hashable
 ) -> Callable[..., Any]:
     """A new function for arguments of these `shapes` alone. JAX frees its kernel once nothing refers to it."""
-    own = wraps(function)(partial(function, **dict(static)))
-    return jax.jit(own, compiler_options=None if level is None else light_options(level))
+    own = wraps(function)(partial(function))
+    return jax.jit(
+        own,
+        static_argnames=[name for name, _ in static],
+        compiler_options=None if level is None else light_options(level),
+    )
 
 
 def forget_kernels() -> None:

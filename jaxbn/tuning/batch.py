@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -239,7 +240,7 @@ class Batch:
 
 
 @kept_jit
-def _by_class(labels: Int[Array, "rows"], weights: Float[Array, "rows"]) -> dict[str, Array]:
+def _by_class(labels: Int[Array, "rows"], weights: Float[Array, "rows"]) -> dict[str, Any]:
     """The fields of a `Batch` that tell the rows with a class from those without."""
     labelled = labels >= 0
     return {
