@@ -2,6 +2,7 @@
 
 Each table is split at random four times, with 70% of its rows for training. Each split has four random choices of
 columns. With "refits", the same figures are given for models that are fitted to those columns alone.
+Other arguments name the tables to run.
 """
 
 import sys
@@ -39,5 +40,5 @@ def figures(name, refits=False):
 
 if __name__ == "__main__":
     header("Table", "Log loss", "Calibration slope")
-    for name in TABLES:
+    for name in [name for name in TABLES if name in sys.argv] or TABLES:
         row(name, *figures(name, refits="refits" in sys.argv))

@@ -232,7 +232,7 @@ def test_complete_rows_keep_their_prediction_where_a_hidden_state_rules_their_va
     np.testing.assert_allclose(by_tables, model.predict_proba(loans[0]), atol=1e-4)
 
 
-def test_smoothed_rows_keep_each_classs_means_and_correlation():
+def test_smoothed_rows_widen_each_class_and_keep_its_middle_and_correlation():
     rng = np.random.default_rng(0)
     y = rng.integers(2, size=200)
     numbers = y + rng.normal(size=200) + 0.4 * rng.normal(size=(2, 200))
@@ -245,7 +245,10 @@ def test_smoothed_rows_keep_each_classs_means_and_correlation():
     assert (moved[2:] == rows[2:]).all()
     assert np.unique(moved[:2], axis=1).shape[1] > 1.5 * np.unique(rows[:2], axis=1).shape[1]
     for own in rows[2] == 0, rows[2] == 1:
-        np.testing.assert_allclose(moved[:2, own].mean(1), rows[:2, own].mean(1), atol=0.4)
+        # Noise of the class's own variance widens it by up to √2, and by less where the bins end.
+        widening = moved[:2, own].std(1) / rows[:2, own].std(1)
+        assert (widening > 1.1).all() and (widening < 2**0.5).all()
+        np.testing.assert_allclose(np.median(moved[:2, own], 1), np.median(rows[:2, own], 1), atol=1)
         np.testing.assert_allclose(np.corrcoef(moved[:2, own]), np.corrcoef(rows[:2, own]), atol=0.04)
 
 

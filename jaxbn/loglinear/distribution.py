@@ -1,5 +1,6 @@
 """Runs the stages that fit the features' own distribution, which turns the regression into a network."""
 
+from functools import partial
 from typing import NamedTuple
 
 from jaxtyping import Array, Float
@@ -36,9 +37,12 @@ def fit_distribution(terms: Terms, sample: Sample, weights: Weights) -> Distribu
     class_totals = sample.class_totals
     start = fit_mixture(states, sample.values, sample.weights, terms.components)
     rows = pooled_rows(states, sample.values, sample.weights, sample.mixture)
+    pooled = partial(pool_of, states, terms.entries, terms.columns, weights, class_totals=class_totals, start=start)
+    scores, pool = pooled(rows, smoothed=False)
     if terms.linked:
-        rows = links.smoothed_rows(states, rows, class_totals)
-    scores, pool = pool_of(states, terms.entries, terms.columns, weights, rows, class_totals, start, terms.linked)
+        # Smoothing would blur what one value says, so those targets stay the training rows' own.
+        _, smoothed = pooled(links.smoothed_rows(states, rows, class_totals), smoothed=True)
+        pool = smoothed._replace(state_targets=pool.state_targets, asked=pool.asked)
     joint = features.Joint(states, terms.entries, scores, start, pool.dependence)
     batch = features.batch_size(terms.cliques, len(states.variable), lanes=terms.components * classes)
     params, checks = features.fit_features(terms.cliques, joint, pool, batch)

@@ -62,9 +62,8 @@ def _correlations(
 def smoothed_rows(states: States, values: Values, class_totals: Float[Array, "classes"]) -> Values:
     """Complete rows, with their ordered features moved as in a kernel density estimate.
 
-    In normal scores, a row's distance r from its class's mean becomes sqrt(1 - b²) r + b e, where the noise e has that
-    class's covariance. So means and correlations stay as they are. A new row lies further out than the training rows
-    do, and so the variances grow by the features over the class's rows. `class_totals` has those rows' weight.
+    In normal scores, each row gains noise with a share of its class's covariance. So correlations stay as they are,
+    and the classes widen, the more so the fewer the rows. `class_totals` is each class's training weight.
     """
     dtype = class_totals.dtype
     numbers = states.numbers(values)
@@ -86,10 +85,8 @@ def smoothed_rows(states: States, values: Values, class_totals: Float[Array, "cl
     residuals = jnp.where(on_scale, z - means, 0)
     first, second, third, fourth = (residuals[:, others] for others in _classmates(labels, in_class.sum(0), 4))
     noise = (first - second + third - fourth) / 2
-    blend = jnp.minimum(1, (settings.current.fully_smoothed_rows / class_totals.sum()) ** 0.25)
-    features = on_scale.any(1).sum(dtype=dtype)
-    widening = jnp.sqrt(1 + features / jnp.maximum(class_totals, features))[labels]
-    moved = means + widening[None] * (jnp.sqrt(1 - blend**2) * residuals + blend * noise)
+    bandwidth = jnp.minimum(1, settings.current.fully_smoothed_rows / class_totals.sum()) ** 0.5
+    moved = z + bandwidth * noise
 
     # Turn them back into states. A value stays as it was if rounding carries it into another feature's stretch.
     drawn = jnp.searchsorted(ends, offsets + jnp.clip(ndtr(moved), 1e-4, 1 - 1e-4))

@@ -162,8 +162,8 @@ class Settings:
     """A link needs this correlation within the classes. The hidden variable can carry a weaker one."""
     most_links: int = 24
     """Each link adds to the time that compiling takes."""
-    fully_smoothed_rows: int = 300
-    """Up to this number of rows, smoothing makes each class normal. With more, it falls with their fourth root."""
+    fully_smoothed_rows: int = 400
+    """Up to this number of rows, the noise has each class's whole variance. With more, it falls in proportion."""
 
     # Fitting the features' distribution, g in docs/model.md: `pool`, `cliques` and `features`.
 
