@@ -4,18 +4,55 @@ from collections.abc import Collection
 
 import numpy as np
 
+from jaxbn.learning.dependence import pair_gains
+from jaxbn.learning.graphs import naive_bayes, spanning_forest
 from jaxbn.loglinear import settings
+from jaxbn.loglinear.basis import Basis
 from jaxbn.loglinear.graph import Graph, Term
 from jaxbn.loglinear.search import Candidate
+from jaxbn.loglinear.shapes import Data, RowWeights, padded
+from jaxbn.numerics.chunks import bucket
+
+
+def likely_pairs(graph: Graph, basis: Basis, data: Data, weights: RowWeights) -> set[Term]:
+    """The features that the graph joins, and if it may grow, the unordered ones that depend most on one another.
+
+    Few rows have the rare combinations of two such features, so a test can miss a large interaction between them. A
+    contrast asks about just those combinations, and without the term its interval would be short and wrong.
+    """
+    structure = graph.structure
+    target = graph.target
+    joined = {frozenset(edge) for edge in structure.edges if target not in edge}
+    names = [
+        name
+        for (name, states), scale in zip(structure.states.items(), basis.scale, strict=True)
+        if name != target and np.isnan(scale).all() and 1 < len(states) <= settings.current.likely_pair_states
+    ]
+    if not graph.most_parents or len(names) < 2:
+        return joined
+
+    naive = naive_bayes({name: structure.states[name] for name in (*names, target)}, target)
+    rows = data[:, [structure.index(name) for name in naive.variables]]
+    size = bucket(len(data), 256)  # Tables of near sizes then share a compiled kernel.
+    gains = np.array(pair_gains(naive, target, padded(rows, size), padded(weights, size)))
+    # What chance gives is taken off, or features with many states would always win. Nominally that is half the degrees
+    # of freedom, and sparse tables give half of it.
+    freedom = np.array([len(structure.states[name]) - 1 for name in names])
+    gains -= len(structure.states[target]) * np.outer(freedom, freedom) / 4
+
+    edges = sorted(spanning_forest(gains, 0, np.arange(len(gains))), key=lambda edge: -gains[edge])
+    least = 1 + np.log(gains.size / 2)  # The largest of so many gains rarely reaches this by chance.
+    strongest = edges[: settings.current.most_links]
+    return joined | {frozenset((names[a], names[b])) for a, b in strongest if gains[a, b] > least}
 
 
 def admitted(
-    graph: Graph, candidates: list[Candidate], edges: Collection[Term], noise: float, loss: float, rows: float
+    graph: Graph, candidates: list[Candidate], likely: Collection[Term], noise: float, loss: float, rows: float
 ) -> list[Candidate]:
     """The candidates that enter the model. The graph grows to hold them.
 
     `candidates` come best first. `loss` is the mean log loss, and `noise` its share of the classes' entropy. The
-    `edges` of a graph that was given say that their features interact, so those enter unless the rows say otherwise.
+    `likely` pairs enter unless the rows speak against them.
     """
     names = graph.structure.variables
     # Each try plans the whole graph anew, so a wide table gets fewer.
@@ -23,7 +60,7 @@ def admitted(
     chosen: list[Candidate] = []
     for candidate in candidates:
         term = frozenset(names[variable] for variable in candidate.variables)
-        expected = term in edges and candidate.plausible_gain > settings.current.edge_least_gain
+        expected = term in likely and candidate.plausible_gain > settings.current.likely_pair_least_gain
         if not expected and candidate.gain <= _needed(candidate, noise):
             continue
         if not graph.holds(term) and tries_left > 0:

@@ -1,5 +1,6 @@
 """Chooses the regression's columns on the host, in rounds of fitting and searching."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from jaxbn.loglinear import search, settings
 from jaxbn.loglinear.admission import admitted
 from jaxbn.loglinear.basis import Basis, as_columns
 from jaxbn.loglinear.columns import Columns
-from jaxbn.loglinear.graph import Graph
+from jaxbn.loglinear.graph import Graph, Term
 from jaxbn.loglinear.mixture import States
 from jaxbn.loglinear.posterior import Start, WeightsFit
 from jaxbn.loglinear.sample import Sample
@@ -84,13 +85,14 @@ def searched_rows(rows: int) -> Int[np.ndarray, "searched"] | slice:
     return np.random.default_rng(0).permutation(rows)[: settings.current.search_rows]
 
 
-def select(graph: Graph, basis: Basis, states: States, sample: Sample, most: int, progress: Progress) -> Round:
+def select(
+    graph: Graph, basis: Basis, states: States, sample: Sample, most: int, likely: Collection[Term], progress: Progress
+) -> Round:
     """Starts from the main effects, adds interactions while they help, and returns the last round.
 
-    It has at `most` so many columns, and `graph` grows to hold them.
+    It has at `most` so many columns, and `graph` grows to hold them. The `likely` terms need less evidence than others.
     """
     cases = np.asarray(sample.class_totals).sum()
-    edges = {frozenset(edge) for edge in graph.structure.edges if graph.target not in edge}
     alone = search.worth_alone(basis, sample)
     current = fitted_round(
         basis, states, sample, main_effects(basis, alone, most), None, settings.current.round_prior_updates
@@ -102,10 +104,10 @@ def select(graph: Graph, basis: Basis, states: States, sample: Sample, most: int
         )
         ranked = current.columns[np.argsort(-current.worth, kind="stable")]
         candidates = search.candidates(basis, states, residuals, ranked, graph.allows)
-        chosen = admitted(graph, candidates, edges, current.noise, current.losses[-1], cases)
+        chosen = admitted(graph, candidates, likely, current.noise, current.losses[-1], cases)
         if not chosen:
             break
-        edges = set()  # They are favoured only in the first round.
+        likely = ()  # They are favoured only in the first round.
         earlier = current
         columns = _best_columns(basis, earlier, chosen, most)
         current = fitted_round(basis, states, sample, columns, earlier, settings.current.round_prior_updates)

@@ -127,8 +127,10 @@ class Settings:
 
     # Which candidates enter, and how large the graph may grow: `admission`.
 
-    edge_least_gain: float = -3.0
-    """A given graph's edge gets its interaction unless the log Bayes factor for a plausible one is below this."""
+    likely_pair_states: int = 32
+    """A feature with more categories is in no likely pair, since the table would be large and sparse."""
+    likely_pair_least_gain: float = -3.0
+    """A likely pair gets its interaction unless the log Bayes factor for a plausible one is below this."""
     most_graph_cells: int = 2**18
     """The search grows a graph to at most so many cells, which bounds the time of inference."""
     graph_cells_per_row: int = 16
@@ -161,7 +163,7 @@ class Settings:
     least_link_correlation: float = 0.5
     """A link needs this correlation within the classes. The hidden variable can carry a weaker one."""
     most_links: int = 24
-    """Each link adds to the time that compiling takes."""
+    """The most links, and the most likely pairs. Each needs a table, which adds to the time that compiling takes."""
     fully_smoothed_rows: int = 400
     """Up to this number of rows, the noise has each class's whole variance. With more, it falls in proportion."""
 

@@ -11,6 +11,7 @@ from jaxtyping import ArrayLike, Float, Int
 from jaxbn.errors import JaxbnError, check_count
 from jaxbn.learning.counts import checked_weights
 from jaxbn.loglinear import links, selection, settings
+from jaxbn.loglinear.admission import likely_pairs
 from jaxbn.loglinear.basis import Basis, Positions
 from jaxbn.loglinear.cliques import Clique, Entries, cliques_of
 from jaxbn.loglinear.columns import Columns
@@ -192,7 +193,8 @@ def choose(structure: Structure, target: str, data: Data, weights: RowWeights, o
     graph = Graph(
         structure, target, most_parents=check_count(options.grow, "parents to grow to", 0), groups=options.groups
     )
-    last = selection.select(graph, basis, states, sample, most, options.progress)
+    likely = likely_pairs(graph, basis, data[searched], weights[searched])
+    last = selection.select(graph, basis, states, sample, most, likely, options.progress)
 
     # Add what only describes the features: the links, and the hidden variable.
     linked = options.hidden and links.add_links(graph, basis, data[searched], weights[searched], last.noise)
