@@ -69,6 +69,7 @@ REGRESSION = {
     "All rounds of the search but one": varied(search_rounds=1),
     "The lower bar where classes hardly overlap": replaced(admission, "_needed", lambda c, _: np.log(c.tried + 1)),
     "Cheaper cells for a small graph": varied(cheap_cells_per_gain=settings.current.dear_cells_per_gain),
+    "Likely pairs": varied(likely_pair_states=0),
     "Finer bins in the tails": replaced(binning, "TAIL_SHARES", ()),
     "The factor that sharpens the weights": replaced(regression, "sharpness", unsharpened),
     "A scale for each term": without_effects("term"),
@@ -78,7 +79,7 @@ REGRESSION = {
 GAPS = {
     "Nothing, with another seed": replaced(settings, "fixed_key", lambda: jnp.full(2, 7, jnp.uint32)),
     "The hidden variable": varied(hidden_sizes=(1,)),
-    "Links": varied(most_links=0),
+    "Links": replaced(links, "add_links", lambda *_: False),
     "Smoothing the rows for links": replaced(links, "smoothed_rows", lambda states, rows, totals: rows),
     "Adam's steps": varied(adam_rate=0.0),
     "The loss on one value": varied(one_value_weight=0.0),
