@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # The tests that matter most: exact inference, intervals, the default model's fit, the estimator and its files.
-CORE := inference intervals loglinear classifier model_file learning model tables bif numerics
+CORE := core/test_inference methods/test_intervals methods/test_loglinear classifier/test_classifier \
+	classifier/test_model_file core/test_learning core/test_model tables/test_tables tables/test_bif core/test_numerics
 
 # Without bytecode, each process that a test starts would spend six seconds compiling its imports.
 unexport PYTHONDONTWRITEBYTECODE
@@ -15,7 +16,7 @@ docs: .venv/dev.ready
 	$(BIN)/python -m mkdocs build --strict
 
 check: lint
-	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not slow" $(CORE:%=tests/test_%.py)
+	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not slow" $(CORE:%=tests/%.py)
 
 test: .venv/dev.ready
 	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not slow"

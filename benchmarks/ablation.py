@@ -27,10 +27,10 @@ from slices import wrong_slices
 
 import jaxbn
 from jaxbn.classifier import training
-from jaxbn.columns import binning
-from jaxbn.fitted.tuned import TunedModel
-from jaxbn.loglinear import admission, features, fit, links, regression, settings
-from jaxbn.loglinear.fit import Fit
+from jaxbn.classifier.fitted.tuned import TunedModel
+from jaxbn.methods.loglinear import admission, features, fit, links, regression, settings
+from jaxbn.methods.loglinear.fit import Fit
+from jaxbn.tables.columns import binning
 
 MOST_ROWS = 4000
 GAP_TABLES = ["breast_cancer", "segment", "vehicle", "german_credit", "hawks"]

@@ -9,9 +9,9 @@ import jax
 import numpy as np
 import pandas as pd
 from common import header, row
-from exact_distribution import CASE, CHAIN, every_estimate, holds, true_distances
 
 import jaxbn
+from tests.support.exact_distribution import CASE, CHAIN, every_estimate, holds, true_distances
 
 METHODS = ("enumeration", "p_matrix", "convolution")
 NET1_CASES = {

@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-TESTS = ["tests/test_accelerator_shape.py", "tests/test_binomial.py", "tests/test_numerics.py"]
+TESTS = ["tests/core/test_accelerator_shape.py", "tests/core/test_binomial.py", "tests/core/test_numerics.py"]
 """These files may import no other package than those named above. So they cannot use `example_network` either."""
 SIZES = {
     "Table 2's query, N = 1e3": (10**6, 10**7),

@@ -20,11 +20,11 @@ from scipy.optimize import brentq
 from scipy.special import softmax
 
 import jaxbn
+from jaxbn.classifier.fitted.heaps import find_heaps
+from jaxbn.classifier.fitted.profile import Profile, column_counts
 from jaxbn.classifier.training_set import Binning, learn_columns
-from jaxbn.columns.account import Rules, account_of
-from jaxbn.columns.inputs import Source
-from jaxbn.fitted.heaps import find_heaps
-from jaxbn.fitted.profile import Profile, column_counts
+from jaxbn.tables.columns.account import Rules, account_of
+from jaxbn.tables.columns.inputs import Source
 
 SHIFT = 0.3
 NEW_ROWS = 1000

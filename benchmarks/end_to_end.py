@@ -246,7 +246,7 @@ def compiling(folder):
 
 
 def parquet(folder, rows=5 * 10**7):
-    from jaxbn.io.writing import table_writer
+    from jaxbn.tables.io.writing import table_writer
 
     rng = np.random.default_rng(0)
     y = rng.integers(2, size=10**6)

@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold
 
 import jaxbn
-from jaxbn.model.values import read_numbers
+from jaxbn.core.model.values import read_numbers
 
 
 def counted(structure="tan"):

@@ -12,10 +12,10 @@ import warnings
 from pathlib import Path
 
 import common  # noqa: F401  (puts the tests on the path)
-from test_bif import TEXT
-from test_network_files import NET, xdsl
 
 import jaxbn
+from tests.tables.test_bif import TEXT
+from tests.tables.test_network_files import NET, xdsl
 
 NOISY = (
     '<noisymax id="c"><state id="x"/><state id="y"/><parents>a</parents><strengths>0 1</strengths>'

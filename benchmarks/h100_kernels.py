@@ -17,7 +17,7 @@ from h100 import cost
 from jobs import TABLE_2
 
 import jaxbn
-from jaxbn.numerics.binomial import draw_binomial
+from jaxbn.core.numerics.binomial import draw_binomial
 
 KEY = jax.random.key(0)
 TARGETS = {"alarm": "LVFAILURE", "hepar2": "PBC", "insurance": "Accident"}

@@ -12,12 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from common import in_r, network, table, timed
-from oracles import in_pyagrum, pyagrum_marginals, pyagrum_posterior, random_tables
 
 import jaxbn
-from jaxbn.distribution.needed_counts import needed_counts
-from jaxbn.distribution.splitting import splits_needed
-from jaxbn.inference.marginals import family_marginals
+from jaxbn.core.inference.marginals import family_marginals
+from jaxbn.methods.distribution.needed_counts import needed_counts
+from jaxbn.methods.distribution.splitting import splits_needed
+from tests.support.oracles import in_pyagrum, pyagrum_marginals, pyagrum_posterior, random_tables
 
 KEY = jax.random.key(0)
 TABLE_2 = {"HISTORY": "FALSE", "HYPOVOLEMIA": "FALSE", "LVEDVOLUME": "LOW", "STROKEVOLUME": "LOW"}

@@ -11,12 +11,12 @@ from numpyro.infer.hmc import hmc
 from scipy.special import ndtri
 
 import jaxbn
-from jaxbn.inference.percentile import ranked_ends
-from jaxbn.intervals.estimators import Task
-from jaxbn.intervals.tuned_estimators import fit_distinct_rows
-from jaxbn.loglinear import regression
-from jaxbn.loglinear.fit import scores_of
-from jaxbn.loglinear.matrix import Matrix
+from jaxbn.core.inference.percentile import ranked_ends
+from jaxbn.methods.intervals.estimators import Task
+from jaxbn.methods.intervals.tuned_estimators import fit_distinct_rows
+from jaxbn.methods.loglinear import regression
+from jaxbn.methods.loglinear.fit import scores_of
+from jaxbn.methods.loglinear.matrix import Matrix
 
 WARMUP = 200
 DRAWS = 1000

@@ -11,7 +11,7 @@ import numpy as np
 from common import header, row, table
 
 import jaxbn
-from jaxbn.loglinear import sample
+from jaxbn.methods.loglinear import sample
 
 totals = sample._totals
 

@@ -20,7 +20,7 @@ import steps
 from common import compile_afresh, cores, row, timed
 from jobs import JOBS
 
-from jaxbn.numerics import random
+from jaxbn.core.numerics import random
 
 LABELS = {
     "Sample alarm rows": "Sampling from alarm (rows)",

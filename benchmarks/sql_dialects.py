@@ -16,7 +16,7 @@ TESTS = Path(__file__).parent.parent / "tests"
 
 def main() -> None:
     sys.path.append(str(TESTS))
-    from sql_engines import NAMES
+    from tests.support.sql_engines import NAMES
 
     engines = " ".join(sys.argv[1:] or NAMES)
     command = [sys.executable, "-m", "pytest", TESTS / "test_sql.py"]

@@ -20,9 +20,9 @@ import numpy as np
 import pandas as pd
 import psutil
 from common import header, row, table, table_names
-from sql_engines import started
 
 import jaxbn
+from tests.support.sql_engines import started
 
 TARGET = 1e-5
 """No probability or end of an interval may differ from Python's by more than this."""

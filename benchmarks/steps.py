@@ -10,10 +10,10 @@ import jax
 import jax.numpy as jnp
 from common import row
 from jax.extend.core import jaxprs_in_params
-from oracles import random_tables
 
 import jaxbn
-from jaxbn.numerics import chunks
+from jaxbn.core.numerics import chunks
+from tests.support.oracles import random_tables
 
 UNKNOWN_LENGTH = 10
 """A loop whose length depends on the data counts as so many turns."""

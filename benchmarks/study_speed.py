@@ -12,7 +12,7 @@ import numpy as np
 from common import compile_afresh, header, network, processor_seconds, row
 
 import jaxbn
-from jaxbn.studies import programs
+from jaxbn.methods.studies import programs
 
 SOURCES = {"fig1": "Payment", "alarm": "LVFAILURE"}
 SETS = 200

@@ -19,7 +19,12 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from slices import wrong_slices
-from validation_designs import (
+
+import jaxbn
+from jaxbn.evaluation.band_edges import band_edges
+from jaxbn.evaluation.peers import PEERS
+from jaxbn.evaluation.slices import disagreeing_slices
+from tests.support.validation_designs import (
     BAND_DESIGNS,
     COLUMNS,
     DESIGNS,
@@ -30,11 +35,6 @@ from validation_designs import (
     ks_coverage,
     shares_of_runs,
 )
-
-import jaxbn
-from jaxbn.evaluation.band_edges import band_edges
-from jaxbn.evaluation.peers import PEERS
-from jaxbn.evaluation.slices import disagreeing_slices
 
 REPLICATES = 1000
 KS_REPLICATES = 2000

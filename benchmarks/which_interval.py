@@ -17,7 +17,7 @@ from laplace_and_nuts import nuts, plain_laplace
 from matplotlib.figure import Figure
 
 import jaxbn
-from jaxbn.loglinear.held import held_terms
+from jaxbn.methods.loglinear.held import held_terms
 
 NETWORKS = {"fig1": "Payment", "alarm": "LVFAILURE", "insurance": "Accident", "child": "Disease", "hepar2": "PBC"}
 """Each network with its target."""

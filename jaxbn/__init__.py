@@ -1,7 +1,7 @@
 """Discrete Bayesian-network classifiers that say how sure they are.
 
-The public names are listed in `__init__.pyi`, which type checkers read too. Each loads on first use, so importing the
-package does not import JAX.
+The public names are listed in `__init__.pyi`, and in the groups that it imports, such as `networks.py`. Type checkers
+read those lists too. Each name loads on first use, so importing the package does not import JAX.
 """
 
 import ast
@@ -11,21 +11,30 @@ from typing import Any
 
 __version__ = "0.2.0"
 
-# This maps each public name to the module that defines it. A subpackage has None.
-_MODULES = {
-    name.name: statement.module
-    for statement in ast.parse(Path(__file__).with_suffix(".pyi").read_bytes()).body
-    if isinstance(statement, ast.ImportFrom)
-    for name in statement.names
-}
-__all__ = sorted(_MODULES)
+
+def _sources(file_name: str) -> dict[str, str]:
+    """Each name that one of the package's files imports, with the module that it comes from."""
+    sources = {}
+    for statement in ast.parse(Path(__file__).with_name(file_name).read_bytes()).body:
+        if isinstance(statement, ast.ImportFrom) and statement.module:
+            for imported in statement.names:
+                if imported.name == "*":
+                    sources |= _sources(statement.module.removeprefix("jaxbn.") + ".py")
+                else:
+                    sources[imported.name] = statement.module
+    return sources
+
+
+_SOURCES = _sources("__init__.pyi")
+__all__ = sorted(_SOURCES)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
+    if name not in _SOURCES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = import_module(f".{_MODULES[name] or name}", __name__)
-    return getattr(module, name) if _MODULES[name] else module
+    if _SOURCES[name] == __name__:
+        return import_module(f"{__name__}.{name}")
+    return getattr(import_module(_SOURCES[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jaxbn.studies import programs
+from jaxbn.methods.studies import programs
 
 # Nearly all of the suite's time is tracing and compiling. XLA aborts on a flag it does not know, hence the version.
 gc.set_threshold(200_000, 30, 100)

@@ -1,1 +1,1 @@
-"""The scikit-learn estimator: its settings, its training and its decisions."""
+"""The scikit-learn estimator, with its fitted models, their files, their reasons, drift checks and SQL."""

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from jaxbn.columns.classes import Labels
+from jaxbn.core.model.costs import cost_matrix, in_words, recoded_hint
+from jaxbn.core.model.values import distinct, match, recode
 from jaxbn.errors import JaxbnError, listing, not_found, notify, plural
-from jaxbn.model.costs import cost_matrix, in_words, recoded_hint
-from jaxbn.model.values import distinct, match, recode
+from jaxbn.tables.columns.classes import Labels
 
 Costs = Float[np.ndarray, "classes classes"]
 """The cost of each decision, with a row for each true class and a column for each decided class."""

@@ -7,11 +7,11 @@ import pandas as pd
 from jaxtyping import Bool
 
 from jaxbn.classifier import class_settings
-from jaxbn.columns import inputs
-from jaxbn.columns.weights import read_weights
+from jaxbn.classifier.explanation import contrasts
+from jaxbn.core.model.values import find_columns
 from jaxbn.errors import JaxbnError, listing, notify, plural
-from jaxbn.explanation import contrasts
-from jaxbn.model.values import find_columns
+from jaxbn.tables.columns import inputs
+from jaxbn.tables.columns.weights import read_weights
 
 if TYPE_CHECKING:
     from jaxbn.classifier.estimator import BNClassifier

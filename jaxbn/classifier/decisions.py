@@ -5,7 +5,7 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from jaxbn.classifier.class_settings import Costs
-from jaxbn.fitted.model import ByClass
+from jaxbn.classifier.fitted.model import ByClass
 
 BATCH_ELEMENTS = 2**22
 """`worst_regret` works on about so many combinations of row, rival and class at once, which is 32 MB an array."""

@@ -16,34 +16,34 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from jaxbn.classifier import class_settings, decisions, settings
-from jaxbn.columns import inputs
-from jaxbn.columns.account import Account, Rules
-from jaxbn.columns.classes import target_cells
-from jaxbn.columns.column import Column
-from jaxbn.columns.numerals import is_label
-from jaxbn.columns.plain_cells import PlainCells
-from jaxbn.columns.spelling import Known, as_trained, dialect_of, judged
-from jaxbn.columns.weights import Weighting, read_weights
+from jaxbn.classifier.fitted.counted import Batch, CountedModel
+from jaxbn.classifier.fitted.heaps import Heap, find_heaps
+from jaxbn.classifier.fitted.model import ByClass, Data, Model
+from jaxbn.classifier.fitted.profile import Profile, column_counts, incomplete_cases
+from jaxbn.classifier.fitted.score_bins import score_rows, with_score_bins
+from jaxbn.classifier.fitted.tuned import TunedModel
+from jaxbn.classifier.storage import model_file
+from jaxbn.core.learning.counts import check_n
+from jaxbn.core.model.encoding import Unknown, check_unknown, encode_states
+from jaxbn.core.model.frames import notice_misspelt, notice_other_order
+from jaxbn.core.model.network import Network
+from jaxbn.core.model.structure import Structure
+from jaxbn.core.model.values import distinct, find_columns, match, recode
+from jaxbn.core.numerics.chunks import Progress
+from jaxbn.core.numerics.compiling import effort_for
 from jaxbn.errors import JaxbnError, listing, notify, plural
-from jaxbn.fitted.counted import Batch, CountedModel
-from jaxbn.fitted.heaps import Heap, find_heaps
-from jaxbn.fitted.model import ByClass, Data, Model
-from jaxbn.fitted.profile import Profile, column_counts, incomplete_cases
-from jaxbn.fitted.score_bins import score_rows, with_score_bins
-from jaxbn.fitted.tuned import TunedModel
-from jaxbn.intervals.protocol import DEFAULT_DRAWS, Method
-from jaxbn.io.files import PathLike
-from jaxbn.io.tables import read_batches, read_table
-from jaxbn.learning.counts import check_n
-from jaxbn.model.encoding import Unknown, check_unknown, encode_states
-from jaxbn.model.frames import notice_misspelt, notice_other_order
-from jaxbn.model.network import Network
-from jaxbn.model.structure import Structure
-from jaxbn.model.values import distinct, find_columns, match, recode
-from jaxbn.numerics.chunks import Progress
-from jaxbn.numerics.compiling import effort_for
-from jaxbn.storage import model_file
-from jaxbn.tuning.objectives import Objective
+from jaxbn.methods.intervals.protocol import DEFAULT_DRAWS, Method
+from jaxbn.methods.tuning.objectives import Objective
+from jaxbn.tables.columns import inputs
+from jaxbn.tables.columns.account import Account, Rules
+from jaxbn.tables.columns.classes import target_cells
+from jaxbn.tables.columns.column import Column
+from jaxbn.tables.columns.numerals import is_label
+from jaxbn.tables.columns.plain_cells import PlainCells
+from jaxbn.tables.columns.spelling import Known, as_trained, dialect_of, judged
+from jaxbn.tables.columns.weights import Weighting, read_weights
+from jaxbn.tables.io.files import PathLike
+from jaxbn.tables.io.tables import read_batches, read_table
 
 if TYPE_CHECKING:
     from jaxbn.classifier.streaming import RareCategories
@@ -674,7 +674,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             3  petal length (cm)         -1.37
             4   petal width (cm)          0.50
         """
-        from jaxbn.explanation import reasons
+        from jaxbn.classifier.explanation import reasons
 
         data = self._encode(X)
         self._model.check_level(level)
@@ -737,7 +737,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             3  petal width (cm)  (1.15, 1.45]   -2.48
             4  petal width (cm)  (1.45, 1.95]    0.12
         """
-        from jaxbn.explanation import effects
+        from jaxbn.classifier.explanation import effects
 
         model = self._adjusted.for_effects
         model.check_level(level)
@@ -825,7 +825,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             1  petal width (cm)  <= 0.25      1         0.01
             2  petal width (cm)  <= 0.25      2         0.01
         """
-        from jaxbn.explanation import overview
+        from jaxbn.classifier.explanation import overview
 
         return overview.evidence(self._adjusted, most, level)
 
@@ -850,7 +850,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             0  petal length (cm)      1
             1  sepal length (cm)      1
         """
-        from jaxbn.explanation import overview
+        from jaxbn.classifier.explanation import overview
 
         return overview.thinnest_cells(self._adjusted, most)
 
@@ -877,7 +877,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         References:
             Egmont-Petersen, Feelders and Baesens (2005), who trust their interval only where this is above 5.
         """
-        from jaxbn.inference.evidence import expected_cases
+        from jaxbn.core.inference.evidence import expected_cases
 
         data = self._encode(X)
         with jax.enable_x64(True):
@@ -1086,7 +1086,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             1     70           1  0.0  0.78  0.22  None
             >>> database.close()
         """
-        from jaxbn.sql.statement import statement
+        from jaxbn.classifier.sql.statement import statement
 
         return statement(
             self._adjusted,

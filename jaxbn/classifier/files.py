@@ -9,14 +9,14 @@ from typing import Any, cast
 import pandas as pd
 
 from jaxbn.classifier.estimator import BNClassifier
-from jaxbn.columns.inputs import FROM_FILE, training_table
+from jaxbn.classifier.fitted.counted import CountedModel
+from jaxbn.classifier.fitted.profile import Profile, ScoreRows
+from jaxbn.core.model.values import distinct, find_columns
+from jaxbn.core.numerics.chunks import Progress
 from jaxbn.errors import JaxbnError, Notice, TableError, TooLargeError, not_found, notify, plural, quietly, recorded
-from jaxbn.fitted.counted import CountedModel
-from jaxbn.fitted.profile import Profile, ScoreRows
-from jaxbn.io.files import MAX_BYTES, PathLike, name_of
-from jaxbn.io.tables import read_cells, read_options
-from jaxbn.model.values import distinct, find_columns
-from jaxbn.numerics.chunks import Progress
+from jaxbn.tables.columns.inputs import FROM_FILE, training_table
+from jaxbn.tables.io.files import MAX_BYTES, PathLike, name_of
+from jaxbn.tables.io.tables import read_cells, read_options
 
 
 def split_target(frame: pd.DataFrame, target: str, ignore: Collection[str] = ()) -> tuple[pd.DataFrame, pd.Series]:

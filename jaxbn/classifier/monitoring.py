@@ -10,16 +10,16 @@ import numpy as np
 import pandas as pd
 
 from jaxbn.classifier import class_settings
-from jaxbn.columns import inputs
-from jaxbn.columns.account import Rules, account_of
-from jaxbn.columns.stray_rows import heading_rows
-from jaxbn.columns.weights import Weighting, check_weighting, checked_frequencies, read_weights
-from jaxbn.drift.counting import NewRows
-from jaxbn.drift.table import drift_table
+from jaxbn.classifier.drift.counting import NewRows
+from jaxbn.classifier.drift.table import drift_table
+from jaxbn.classifier.fitted.profile import ScoreRows
+from jaxbn.core.model.values import WEIGHTS, find_columns
 from jaxbn.errors import JaxbnError, TableError, check_share, not_found, notify, silenced
-from jaxbn.fitted.profile import ScoreRows
-from jaxbn.io.cells import EMPTY_ROWS
-from jaxbn.model.values import WEIGHTS, find_columns
+from jaxbn.tables.columns import inputs
+from jaxbn.tables.columns.account import Rules, account_of
+from jaxbn.tables.columns.stray_rows import heading_rows
+from jaxbn.tables.columns.weights import Weighting, check_weighting, checked_frequencies, read_weights
+from jaxbn.tables.io.cells import EMPTY_ROWS
 
 if TYPE_CHECKING:
     from jaxbn.classifier.estimator import BNClassifier

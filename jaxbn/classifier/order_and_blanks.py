@@ -11,11 +11,11 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from jaxbn.classifier.settings import Gaps, Recipe
+from jaxbn.core.learning.graphs import naive_bayes
+from jaxbn.core.model.values import loose_key, match
 from jaxbn.errors import JaxbnError, listing, notify
-from jaxbn.learning.graphs import naive_bayes
-from jaxbn.loglinear.blanks import blank_evidence
-from jaxbn.model.values import loose_key, match
-from jaxbn.tuning.objectives import mccl
+from jaxbn.methods.loglinear.blanks import blank_evidence
+from jaxbn.methods.tuning.objectives import mccl
 
 if TYPE_CHECKING:
     from jaxbn.classifier.training_set import TrainingSet

@@ -11,16 +11,16 @@ import pandas as pd
 
 from jaxbn.classifier import class_settings
 from jaxbn.classifier.decisions import or_unit
-from jaxbn.columns.dates import are_dates
-from jaxbn.columns.inputs import by_column_name
-from jaxbn.columns.weights import check_weighting
+from jaxbn.classifier.fitted.model import Model
+from jaxbn.core.learning.counts import DEFAULT_PRIOR
+from jaxbn.core.model.encoding import check_unknown
+from jaxbn.core.model.structure import Structure
+from jaxbn.core.model.values import match
 from jaxbn.errors import JaxbnError, TooLargeError, check_count, not_found, plural
-from jaxbn.fitted.model import Model
-from jaxbn.learning.counts import DEFAULT_PRIOR
-from jaxbn.model.encoding import check_unknown
-from jaxbn.model.structure import Structure
-from jaxbn.model.values import match
-from jaxbn.tuning.objectives import NAMED, Objective, WeightedError, looked_up, mccl
+from jaxbn.methods.tuning.objectives import NAMED, Objective, WeightedError, looked_up, mccl
+from jaxbn.tables.columns.dates import are_dates
+from jaxbn.tables.columns.inputs import by_column_name
+from jaxbn.tables.columns.weights import check_weighting
 
 UNSAVED_OBJECTIVE = "a function, which a model file does not hold"
 """What a model file says in place of an objective that the user wrote."""

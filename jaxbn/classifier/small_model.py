@@ -10,9 +10,9 @@ import pandas as pd
 
 from jaxbn.classifier.order_and_blanks import with_blanks
 from jaxbn.classifier.settings import Gaps
-from jaxbn.columns.inputs import column_names
+from jaxbn.core.learning.graphs import naive_bayes
 from jaxbn.errors import JaxbnError, quietly
-from jaxbn.learning.graphs import naive_bayes
+from jaxbn.tables.columns.inputs import column_names
 
 if TYPE_CHECKING:
     from jaxbn.classifier.training_set import TrainingSet
@@ -22,7 +22,7 @@ def with_best_features(table: TrainingSet, most: int | None, gaps: Gaps, tuned: 
     """The training set with at `most` so many of its columns. Each is judged with the blanks that it would have."""
     if most is None or most >= len(table.columns):
         return table
-    from jaxbn.loglinear.few_features import best_features
+    from jaxbn.methods.loglinear.few_features import best_features
 
     with quietly():  # The columns that are kept get their notices later.
         judged = with_blanks(table, gaps, tuned)

@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxbn.columns.account import Account
-from jaxbn.columns.column import Column
-from jaxbn.columns.identifiers import are_contact_details
-from jaxbn.columns.inputs import TrainingRows
-from jaxbn.columns.learning import all_categories, are_shared
+from jaxbn.classifier.fitted.counted import Batch, CountedModel, apart
+from jaxbn.classifier.fitted.heaps import are_measured
+from jaxbn.classifier.fitted.model import Data
+from jaxbn.core.learning.gaps import Dependence, biasing_gaps, notice_bias
+from jaxbn.core.model.encoding import encode_states
+from jaxbn.core.model.layout import table_of
+from jaxbn.core.model.structure import Structure
+from jaxbn.core.model.values import distinct, find_columns, match, recode, respellings, storable
 from jaxbn.errors import TableError, listing, silenced
-from jaxbn.fitted.counted import Batch, CountedModel, apart
-from jaxbn.fitted.heaps import are_measured
-from jaxbn.fitted.model import Data
-from jaxbn.learning.gaps import Dependence, biasing_gaps, notice_bias
-from jaxbn.model.encoding import encode_states
-from jaxbn.model.layout import table_of
-from jaxbn.model.structure import Structure
-from jaxbn.model.values import distinct, find_columns, match, recode, respellings, storable
+from jaxbn.tables.columns.account import Account
+from jaxbn.tables.columns.column import Column
+from jaxbn.tables.columns.identifiers import are_contact_details
+from jaxbn.tables.columns.inputs import TrainingRows
+from jaxbn.tables.columns.learning import all_categories, are_shared
 
 SAMPLE_CELLS = 2**21
 """Bins and graph are learned from a sample of this many values. More would find them better, and take more memory."""

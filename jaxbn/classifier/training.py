@@ -14,28 +14,28 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int, PRNGKeyArray
 
+from jaxbn.classifier.fitted.counted import CountedModel
+from jaxbn.classifier.fitted.later import Later
+from jaxbn.classifier.fitted.model import Model
+from jaxbn.classifier.fitted.tuned import TunedModel, tuned_support
 from jaxbn.classifier.settings import Recipe
 from jaxbn.classifier.training_set import TrainingSet
+from jaxbn.core.learning.counts import DEFAULT_PRIOR, count_quietly, estimate
+from jaxbn.core.learning.gaps import Dependence, biasing_gaps
+from jaxbn.core.model.layout import normalised
+from jaxbn.core.model.network import Network
+from jaxbn.core.model.structure import Structure
+from jaxbn.core.numerics.chunks import Progress
 from jaxbn.errors import JaxbnError, listing
-from jaxbn.fitted.counted import CountedModel
-from jaxbn.fitted.later import Later
-from jaxbn.fitted.model import Model
-from jaxbn.fitted.tuned import TunedModel, tuned_support
-from jaxbn.intervals.refit_starts import counted_starts
-from jaxbn.intervals.stored_draws import Refits, private_key
-from jaxbn.learning.counts import DEFAULT_PRIOR, count_quietly, estimate
-from jaxbn.learning.gaps import Dependence, biasing_gaps
-from jaxbn.loglinear import settings
-from jaxbn.loglinear.entries import decomposable
-from jaxbn.loglinear.hidden import without_hidden
-from jaxbn.model.layout import normalised
-from jaxbn.model.network import Network
-from jaxbn.model.structure import Structure
-from jaxbn.numerics.chunks import Progress
-from jaxbn.tuning.objectives import Objective, mccl
+from jaxbn.methods.intervals.refit_starts import counted_starts
+from jaxbn.methods.intervals.stored_draws import Refits, private_key
+from jaxbn.methods.loglinear import settings
+from jaxbn.methods.loglinear.entries import decomposable
+from jaxbn.methods.loglinear.hidden import without_hidden
+from jaxbn.methods.tuning.objectives import Objective, mccl
 
 if TYPE_CHECKING:
-    from jaxbn.loglinear.mccl import Fitted
+    from jaxbn.methods.loglinear.mccl import Fitted
 
 
 class Trained(NamedTuple):
@@ -94,8 +94,8 @@ def _empty(table: TrainingSet, prior: float, draws: int, seed: int, bias: Depend
 
 def _log_linear_fit(table: TrainingSet, final: bool, grow: int, progress: Progress) -> Fitted:
     """The network has a hidden variable only if its graph is ours to grow, and it is `final`: not tuned further."""
-    from jaxbn.loglinear.mccl import fitted_to
-    from jaxbn.loglinear.terms import Options
+    from jaxbn.methods.loglinear.mccl import fitted_to
+    from jaxbn.methods.loglinear.terms import Options
 
     weights = _fitting_weights(table, final)
     hidden = final and grow > 0
@@ -156,8 +156,8 @@ def _tuned_from(
     progress: Progress,
 ) -> TunedModel:
     """Tunes the tables of `start` by gradient. `fitted` is the log-linear fit behind it, unless it was counted."""
-    from jaxbn.tuning import guarded
-    from jaxbn.tuning.problem import Problem
+    from jaxbn.methods.tuning import guarded
+    from jaxbn.methods.tuning.problem import Problem
 
     structure = start.structure
     weights = table.weights_or_ones

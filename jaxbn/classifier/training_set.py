@@ -12,19 +12,19 @@ from jaxtyping import Float, Int
 from jaxbn.classifier.order_and_blanks import with_blanks, with_order
 from jaxbn.classifier.settings import Recipe, directions_of
 from jaxbn.classifier.small_model import interacting_groups, with_best_features
-from jaxbn.columns import learning as learn
-from jaxbn.columns.account import Account, Rules
-from jaxbn.columns.classes import Labels, class_array
-from jaxbn.columns.column import Column
-from jaxbn.columns.inputs import TrainingRows, by_column_name, column_names
+from jaxbn.core.learning import graphs
+from jaxbn.core.learning.dependence import relevances
+from jaxbn.core.learning.search import augmented_naive_bayes
+from jaxbn.core.model.precision import is_single
+from jaxbn.core.model.structure import MAX_STATES, Structure
+from jaxbn.core.model.values import distinct, find_columns, fold, match, recode, storable, to_number
 from jaxbn.errors import JaxbnError, TableError, listing, not_found, notify, plural, silenced
-from jaxbn.learning import graphs
-from jaxbn.learning.dependence import relevances
-from jaxbn.learning.search import augmented_naive_bayes
-from jaxbn.model.precision import is_single
-from jaxbn.model.structure import MAX_STATES, Structure
-from jaxbn.model.values import distinct, find_columns, fold, match, recode, storable, to_number
-from jaxbn.tuning.objectives import mccl
+from jaxbn.methods.tuning.objectives import mccl
+from jaxbn.tables.columns import learning as learn
+from jaxbn.tables.columns.account import Account, Rules
+from jaxbn.tables.columns.classes import Labels, class_array
+from jaxbn.tables.columns.column import Column
+from jaxbn.tables.columns.inputs import TrainingRows, by_column_name, column_names
 
 COPY_ROWS = 10
 """With fewer rows for each class, a column may agree with the target by chance."""

@@ -11,12 +11,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from jaxbn.columns.inputs import TrainingRows, TrainingTable, notice_unlabelled, unless_ones
-from jaxbn.columns.weights import read_weights
+from jaxbn.classifier.fitted.counted import Batch, CountedModel
+from jaxbn.core.learning.gaps import dependent_gaps
+from jaxbn.core.model.values import match, recode
 from jaxbn.errors import Notice, TableError, notify, plural, quietly
-from jaxbn.fitted.counted import Batch, CountedModel
-from jaxbn.learning.gaps import dependent_gaps
-from jaxbn.model.values import match, recode
+from jaxbn.tables.columns.inputs import TrainingRows, TrainingTable, notice_unlabelled, unless_ones
+from jaxbn.tables.columns.weights import read_weights
 
 Respell = Callable[[pd.DataFrame], pd.DataFrame]
 

@@ -8,14 +8,14 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from jaxbn.classifier.training_set import binning_of, learn_columns
-from jaxbn.columns.account import Rules, account_of
-from jaxbn.columns.column import Column
-from jaxbn.columns.inputs import column_names, features
-from jaxbn.columns.spelling import judged
-from jaxbn.columns.stray_rows import stray_rows
-from jaxbn.columns.weights import read_weights
+from jaxbn.core.model.values import WEIGHTS
 from jaxbn.errors import TableError, silenced
-from jaxbn.model.values import WEIGHTS
+from jaxbn.tables.columns.account import Rules, account_of
+from jaxbn.tables.columns.column import Column
+from jaxbn.tables.columns.inputs import column_names, features
+from jaxbn.tables.columns.spelling import judged
+from jaxbn.tables.columns.stray_rows import stray_rows
+from jaxbn.tables.columns.weights import read_weights
 
 
 class WholeTable(NamedTuple):

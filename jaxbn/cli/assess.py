@@ -146,7 +146,7 @@ def _validate(
     weighting = options.settings()["weighting"]
 
     from jaxbn.classifier.files import check_not_target, in_file
-    from jaxbn.model.values import find_columns
+    from jaxbn.core.model.values import find_columns
 
     model = jaxbn.BNClassifier.load(path)
     settings = {"costs": parse_costs(options.costs), "class_shares": parse_shares(options.class_shares)}

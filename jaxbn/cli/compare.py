@@ -62,10 +62,10 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Which interval to trust: coverage and width of each method, over many training sets."""
-    from jaxbn.io.files import extension
-    from jaxbn.io.writing import table_writer
-    from jaxbn.report.comparison import TRUTHS
-    from jaxbn.studies.entrants import default_methods
+    from jaxbn.evaluation.report.comparison import TRUTHS
+    from jaxbn.methods.studies.entrants import default_methods
+    from jaxbn.tables.io.files import extension
+    from jaxbn.tables.io.writing import table_writer
 
     check_plot_output(plot, *sources)
     check_table_output(output, *sources)
@@ -117,7 +117,7 @@ def compare(
             write(study)
     title = f"{100 * level:g}% intervals for {target}"
     if plot and cells > len(distinct_sizes):
-        from jaxbn.report.designs import inches_for
+        from jaxbn.evaluation.report.designs import inches_for
 
         save_figure(plot, title, partial(jaxbn.plot_design, study, "coverage"), inches_for(study))
     elif plot:
@@ -135,7 +135,7 @@ def _graph(structure: str | None) -> "jaxbn.Structure | None":
 
 def _summary(study: "pd.DataFrame") -> dict[str, Any]:
     """Each method's mean scores in each cell, with the best interval score first, and the class that they are about."""
-    from jaxbn.report.designs import without_mirrored_class
+    from jaxbn.evaluation.report.designs import without_mirrored_class
 
     study = without_mirrored_class(study)  # One class's misses below are the other's misses above.
     cell = [*(name for name in ("network", "prior") if study[name].nunique() > 1), "n"]

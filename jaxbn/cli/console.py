@@ -19,7 +19,7 @@ def say(message: str) -> None:
 
 def say_costs(model: Any) -> None:
     """Says how a classifier's costs were read, since they are easily given the wrong way round."""
-    from jaxbn.model.costs import cost_matrix, in_words
+    from jaxbn.core.model.costs import cost_matrix, in_words
 
     if model.costs is not None:
         classes = model.classes_.tolist()

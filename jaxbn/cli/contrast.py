@@ -44,8 +44,8 @@ def contrast(
     """Compare a class's probability between cases, with an interval and a p-value."""
     import pandas as pd
 
-    from jaxbn.io.writing import table_writer
-    from jaxbn.model.values import WEIGHTS, find_columns
+    from jaxbn.core.model.values import WEIGHTS, find_columns
+    from jaxbn.tables.io.writing import table_writer
 
     if not (data or case) or not (references or reference):
         raise JaxbnError(
@@ -79,7 +79,7 @@ def _with_values(
     rows: "pd.DataFrame", classifier: "jaxbn.BNClassifier", texts: list[str] | None, option: str
 ) -> "pd.DataFrame":
     """The rows with each "arm=drug" put in place of their own values."""
-    from jaxbn.model.values import find_columns
+    from jaxbn.core.model.values import find_columns
 
     for written, value in parse_case(classifier.network_.structure, classifier.target_, texts or [], option).items():
         column, state = classifier._adjusted.state_of(written, value)  # This refuses a misspelt name or value.

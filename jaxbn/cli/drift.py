@@ -46,8 +46,8 @@ def drift(
     as_json: Json = False,
 ) -> None:
     """Compare new rows with the training rows, column by column and for the score."""
-    from jaxbn.io.tables import read_cells, read_options
-    from jaxbn.io.writing import table_writer
+    from jaxbn.tables.io.tables import read_cells, read_options
+    from jaxbn.tables.io.writing import table_writer
 
     check_distinct(output, plot)
     check_table_output(output, model, data)

@@ -36,7 +36,7 @@ def effects(
     n: Annotated[int | None, n_option("For a network file, the rows behind it.")] = None,
 ) -> None:
     """Write the model as a table: each column's adjusted effect and each interaction, with intervals."""
-    from jaxbn.io.writing import table_writer
+    from jaxbn.tables.io.writing import table_writer
 
     check_distinct(output, plot)
     check_table_output(output, model)

@@ -31,9 +31,9 @@ def export(
     class_shares: Shares = None,
 ) -> None:
     """Write one SQL SELECT that scores a table in a database, without Python."""
-    from jaxbn.io.files import replacing
-    from jaxbn.sql.interval import has_interval
-    from jaxbn.sql.statement import unscored_in_words
+    from jaxbn.classifier.sql.interval import has_interval
+    from jaxbn.classifier.sql.statement import unscored_in_words
+    from jaxbn.tables.io.files import replacing
 
     if output:
         check_output(output, model)

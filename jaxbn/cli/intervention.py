@@ -15,7 +15,7 @@ def load_settings(
     structure: "jaxbn.Structure", model: "jaxbn.BNClassifier | None", texts: list[str], soft: Collection[str]
 ) -> dict[str, Any]:
     """Reads each "Income=a,Housing=e" of --set, and gives the network's own names and states."""
-    from jaxbn.model.intervention import setting_codes
+    from jaxbn.core.model.intervention import setting_codes
 
     values = parse_case(structure, None, texts, "--set")
     codes = setting_codes(structure, binned(model, values) if model else values)

@@ -52,10 +52,10 @@ def learn(
 
     from jaxbn.classifier.whole_table import encode_whole_table
     from jaxbn.cli.network_options import random_key
-    from jaxbn.intervals.plausible import fitted_network
-    from jaxbn.io.networks import check_network_name
-    from jaxbn.io.writing import table_writer
-    from jaxbn.learning.counts import check_prior
+    from jaxbn.core.learning.counts import check_prior
+    from jaxbn.methods.intervals.plausible import fitted_network
+    from jaxbn.tables.io.networks import check_network_name
+    from jaxbn.tables.io.writing import table_writer
 
     check_output(output, data)
     check_network_name(output)
@@ -105,7 +105,7 @@ def learn(
 
 def _edges(texts: list[str] | None, option: str, states: dict[str, Any]) -> list[list[str]]:
     """Reads edges whose names are matched as those of columns are. An unknown name is kept, for the search's error."""
-    from jaxbn.model.values import match
+    from jaxbn.core.model.values import match
 
     names = list(states)
     pairs = [parse_pair(text, "->", f"{option} 'parent->child'") for text in texts or ()]

@@ -83,9 +83,9 @@ def predict(
 ) -> None:
     """Give each row a class, and each class a probability with its interval."""
     from jaxbn.classifier.files import in_file
-    from jaxbn.columns.inputs import RESPELT
-    from jaxbn.io.cells import EMPTY_ROWS
-    from jaxbn.io.writing import table_writer
+    from jaxbn.tables.columns.inputs import RESPELT
+    from jaxbn.tables.io.cells import EMPTY_ROWS
+    from jaxbn.tables.io.writing import table_writer
 
     check_distinct(output, reasons)
     check_table_output(output, model, data)
@@ -116,7 +116,7 @@ def predict(
                     notify("A row of empty cells gets an empty result. For a case with no values, write ? in a cell.")
                 table = classifier.predict_table(batch, table_level, method, advance, decide=decide)
                 if explain:
-                    from jaxbn.explanation.reason_words import strongest
+                    from jaxbn.classifier.explanation.reason_words import strongest
 
                     for_decisions = classifier.explain(batch, table.prediction, level=level)
                     words = strongest(for_decisions, len(table), has_costs=classifier.costs is not None)
@@ -156,7 +156,7 @@ def _blank_rows(table: "pd.DataFrame", rows: list[int]) -> "pd.DataFrame":
 
 def _prepend_columns(table: "pd.DataFrame", source: "pd.DataFrame", names: list[str]) -> "pd.DataFrame":
     """Puts the named columns of `source`, which has a row for each of the table's, at the front of the table."""
-    from jaxbn.model.values import find_columns
+    from jaxbn.core.model.values import find_columns
 
     columns = find_columns(source, names)
     for name in reversed(dict.fromkeys(names)):

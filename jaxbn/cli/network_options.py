@@ -44,7 +44,7 @@ def is_network_file(path: Path) -> bool:
     """Whether the name is that of a network file, or of the built-in example."""
     if path.suffix == ".json":  # This is a model file, which needs none of the networks' readers.
         return False
-    from jaxbn.io.networks import is_network
+    from jaxbn.tables.io.networks import is_network
 
     return is_network(path) or str(path) == "fig1"
 
@@ -72,8 +72,8 @@ class Query(NamedTuple):
 
 def load_query(path: Path, target: str, state: str | None, case: list[str] | None, counted: bool = True) -> Query:
     """Reads the network, --target, --state and --case. If the answer is about `counted` tables, so must they be."""
-    from jaxbn.model.counted_tables import check_counted
-    from jaxbn.model.encoding import state_index
+    from jaxbn.core.model.counted_tables import check_counted
+    from jaxbn.core.model.encoding import state_index
 
     network, model = load_network(path)
     if counted:
@@ -87,7 +87,7 @@ def load_query(path: Path, target: str, state: str | None, case: list[str] | Non
 
 def load_case(structure: "jaxbn.Structure", model: "jaxbn.BNClassifier | None", texts: list[str]) -> "np.ndarray":
     """Reads --case as one encoded row, for a command that has no target."""
-    from jaxbn.model.encoding import encode_cases
+    from jaxbn.core.model.encoding import encode_cases
 
     values = parse_case(structure, None, texts)
     return encode_cases(structure, binned(model, values) if model else values)
@@ -119,7 +119,7 @@ def binned(model: "jaxbn.BNClassifier", case: dict[str, str]) -> dict[str, str]:
     """The case, with each number for one of the model's binned columns replaced by its bin."""
     import pandas as pd
 
-    from jaxbn.model.values import to_number
+    from jaxbn.core.model.values import to_number
 
     bins = {}
     for column in model._model.columns:

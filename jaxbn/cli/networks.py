@@ -151,7 +151,7 @@ def error_rate(
 def _read_test_set(path: Path, network: "jaxbn.Network", model: "jaxbn.BNClassifier | None") -> Any:
     """A table as encoded rows. A classifier, if there is one, bins its numbers and knows which blanks are evidence."""
     from jaxbn.classifier.files import split_target
-    from jaxbn.columns.spelling import Known
+    from jaxbn.tables.columns.spelling import Known
 
     if model:
         frame = model.read_table(path)
@@ -165,7 +165,7 @@ def sample(
     """Draw simulated rows from a network, as CSV."""
     import jax
 
-    from jaxbn.io.writing import table_writer
+    from jaxbn.tables.io.writing import table_writer
 
     check_table_output(output, network)
     loaded, _ = load_network(network)

@@ -70,7 +70,7 @@ class FileOptions:
 
     def read(self, path: Path) -> "pd.DataFrame":
         """Reads a whole file's cells. Their numbers are not yet respelt."""
-        from jaxbn.io.tables import read_cells, read_options
+        from jaxbn.tables.io.tables import read_cells, read_options
 
         return next(read_cells(path, read_options(**self.arguments()), whole=True))
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def check_output(output: Path, *inputs: Path) -> None:
     """Refuses an output that cannot be written, or that would overwrite one of the command's `inputs`."""
-    from jaxbn.io.files import check_writable
+    from jaxbn.tables.io.files import check_writable
 
     check_writable(output)
     if output.is_file() and any(path.exists() and output.samefile(path) for path in inputs):
@@ -26,7 +26,7 @@ def check_output(output: Path, *inputs: Path) -> None:
 
 def check_table_output(output: Path | None, *inputs: Path) -> None:
     """Does `check_output`, and refuses a name that is not that of a table format which can be written."""
-    from jaxbn.io.writing import check_table_name
+    from jaxbn.tables.io.writing import check_table_name
 
     if output:
         check_output(output, *inputs)
@@ -64,7 +64,7 @@ def save_figure(path: Path | None, title: str, draw: Callable[["Figure"], object
         return
     from matplotlib.figure import Figure
 
-    from jaxbn.io.files import replacing
+    from jaxbn.tables.io.files import replacing
 
     figure = Figure(figsize=inches, layout="constrained")
     draw(figure)

@@ -156,7 +156,7 @@ def query(
         visible = list((model._model.visible if model else structure).variables)
         names = [name for name in visible if most_probable or name not in evidence | settings] or visible
 
-    from jaxbn.intervals.priors import FAMILIES
+    from jaxbn.methods.intervals.priors import FAMILIES
 
     with progress("Computing"):
         plausible = None
@@ -164,7 +164,7 @@ def query(
         if train:
             import numpy as np
 
-            from jaxbn.intervals.plausible import fitted_network
+            from jaxbn.methods.intervals.plausible import fitted_network
 
             training = np.concatenate(list(_encoded_batches(train, structure, None)))
             loaded = fitted_network(structure, training)
@@ -191,7 +191,7 @@ def query(
 
 def _variable(structure: "jaxbn.Structure", name: str) -> str:
     """The variable that a user means, who may write it in another case, as in --case."""
-    from jaxbn.model.values import match
+    from jaxbn.core.model.values import match
 
     [position] = match([name], structure.variables)
     if position < 0:
@@ -217,9 +217,9 @@ def _plausible_from_size(network: "jaxbn.Network", n: int, draws: int, seed: int
     """The networks that are plausible if this one's tables were counted from `n` complete rows."""
     import jax.numpy as jnp
 
-    from jaxbn.fitted.counted import whole_counts
-    from jaxbn.intervals.weighted_rows import independent_networks
-    from jaxbn.learning.counts import check_n
+    from jaxbn.classifier.fitted.counted import whole_counts
+    from jaxbn.core.learning.counts import check_n
+    from jaxbn.methods.intervals.weighted_rows import independent_networks
 
     counts = jaxbn.Counts(network.structure, jnp.asarray(whole_counts(network, check_n(n), seed)))
     return independent_networks(random_key(seed), counts, None, draws)
@@ -245,9 +245,9 @@ def _encoded_batches(
 ) -> Iterator["np.ndarray"]:
     """A table as batches of encoded rows. A classifier bins the numbers, and knows which blanks are evidence."""
     from jaxbn.classifier.files import in_file
-    from jaxbn.columns.spelling import Known
-    from jaxbn.model.encoding import encode_on_host
-    from jaxbn.model.values import find_columns
+    from jaxbn.core.model.encoding import encode_on_host
+    from jaxbn.core.model.values import find_columns
+    from jaxbn.tables.columns.spelling import Known
 
     batches = model.read_batches(path) if model else jaxbn.read_batches(path, known=Known(structure.states, {}))
     shown_notices = set[Hashable]()
@@ -300,8 +300,8 @@ def _show_answer(
 
 def _write_answers(question: Question, batches: Iterator["np.ndarray"], output: Path | None) -> None:
     """Writes a row of answers for each row of a table."""
-    from jaxbn.inference.plan import cells_of
-    from jaxbn.io.writing import table_writer
+    from jaxbn.core.inference.plan import cells_of
+    from jaxbn.tables.io.writing import table_writer
 
     structure = question.network.structure
     has_joint = question.joint or (question.most_probable and question.sums_out)

@@ -7,13 +7,13 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxbn.classifier.estimator import BNClassifier
-from jaxbn.columns.classes import Labels
-from jaxbn.columns.column import Column
-from jaxbn.columns.inputs import TrainingRows
+from jaxbn.classifier.fitted.model import ByClass
 from jaxbn.errors import JaxbnError, notify, quietly
 from jaxbn.evaluation.cases import Cases, Split
 from jaxbn.evaluation.peers import peer_predictions
-from jaxbn.fitted.model import ByClass
+from jaxbn.tables.columns.classes import Labels
+from jaxbn.tables.columns.column import Column
+from jaxbn.tables.columns.inputs import TrainingRows
 
 THIS_MODEL = "This model"
 NAIVE_BAYES = "Counted naive Bayes"

@@ -10,14 +10,14 @@ from jaxtyping import Float, Int
 
 from jaxbn.classifier.class_settings import class_position
 from jaxbn.classifier.estimator import BNClassifier
-from jaxbn.columns.account import Account
-from jaxbn.columns.column import Column
-from jaxbn.columns.inputs import column_names, features
-from jaxbn.columns.learning import are_shared
+from jaxbn.core.model.values import distinct, find_columns, match, recode
 from jaxbn.errors import JaxbnError, Notice, quietly
 from jaxbn.evaluation.outcomes import ByRow, Groups
-from jaxbn.model.values import distinct, find_columns, match, recode
-from jaxbn.tuning.guarded import grouped_folds
+from jaxbn.methods.tuning.guarded import grouped_folds
+from jaxbn.tables.columns.account import Account
+from jaxbn.tables.columns.column import Column
+from jaxbn.tables.columns.inputs import column_names, features
+from jaxbn.tables.columns.learning import are_shared
 
 MOST_INTERVALS = 10_000
 """At most this many held-out rows, drawn at random, get intervals, which take far longer than probabilities."""

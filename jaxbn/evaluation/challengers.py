@@ -12,16 +12,16 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from jaxbn.classifier.estimator import BNClassifier
-from jaxbn.columns.account import Account
-from jaxbn.columns.inputs import NUMBERED, column_names, features
+from jaxbn.classifier.fitted.model import ByClass
+from jaxbn.core.model.values import WEIGHTS, find_columns, match
 from jaxbn.errors import JaxbnError, listing, notify, quietly
 from jaxbn.evaluation.baselines import CLASS_SHARES, NAIVE_BAYES, THIS_MODEL, for_shares
 from jaxbn.evaluation.cases import Cases, Split, notice_texts
 from jaxbn.evaluation.given_predictions import as_table, probabilities, with_classes
 from jaxbn.evaluation.peers import PEERS
 from jaxbn.evaluation.scores import scores
-from jaxbn.fitted.model import ByClass
-from jaxbn.model.values import WEIGHTS, find_columns, match
+from jaxbn.tables.columns.account import Account
+from jaxbn.tables.columns.inputs import NUMBERED, column_names, features
 
 
 class Peers(NamedTuple):

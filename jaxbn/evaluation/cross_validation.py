@@ -11,8 +11,8 @@ from jaxbn.classifier import class_settings
 from jaxbn.classifier.estimator import BNClassifier
 from jaxbn.classifier.settings import directions_of
 from jaxbn.classifier.small_model import interacting_groups
-from jaxbn.columns.column import Column
-from jaxbn.columns.inputs import by_column_name, training_table
+from jaxbn.core.model.values import match
+from jaxbn.core.numerics.chunks import Progress
 from jaxbn.errors import JaxbnError, notify, plural, quietly, recorded
 from jaxbn.evaluation.baselines import THIS_MODEL, baseline_predictions, column_settings, fold_rows
 from jaxbn.evaluation.cases import (
@@ -31,8 +31,8 @@ from jaxbn.evaluation.challengers import Inputs, Peers, given_challengers, refit
 from jaxbn.evaluation.result import Evaluation
 from jaxbn.evaluation.scores import compared_scores
 from jaxbn.evaluation.subgroups import subgroups_of
-from jaxbn.model.values import match
-from jaxbn.numerics.chunks import Progress
+from jaxbn.tables.columns.column import Column
+from jaxbn.tables.columns.inputs import by_column_name, training_table
 
 
 def evaluate(

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
+from jaxbn.classifier.fitted.model import ByClass
+from jaxbn.core.model.values import match
 from jaxbn.errors import JaxbnError, listing, plural
-from jaxbn.fitted.model import ByClass
-from jaxbn.model.values import match
 
 PREFIX = "p_"
 """`predict_table` writes this before the name of each class."""

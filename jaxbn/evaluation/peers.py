@@ -9,12 +9,12 @@ from jaxtyping import Bool, Float, Int
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from jaxbn.columns.column import Column
+from jaxbn.classifier.fitted.model import ByClass
 from jaxbn.errors import ignoring_warnings, notify
 from jaxbn.evaluation.cases import Cases, Split
 from jaxbn.evaluation.outcomes import SMALLEST_PROBABILITY, ByRow, Groups
-from jaxbn.fitted.model import ByClass
-from jaxbn.tuning.guarded import grouped_folds
+from jaxbn.methods.tuning.guarded import grouped_folds
+from jaxbn.tables.columns.column import Column
 
 MOST_LEVELS = 255
 """Scikit-learn's boosting takes this many categories in a column. The rarest of any more are pooled."""

@@ -8,10 +8,10 @@ from jaxtyping import Bool, Float, Int
 
 from jaxbn.classifier.class_settings import Costs
 from jaxbn.classifier.decisions import decisions, or_unit
+from jaxbn.classifier.fitted.model import ByClass
 from jaxbn.evaluation import calibration
 from jaxbn.evaluation.ks import ks
 from jaxbn.evaluation.outcomes import SMALLEST_PROBABILITY, ByRow, Estimate, Groups, Outcomes, weighted_mean
-from jaxbn.fitted.model import ByClass
 
 SCORE_LABELS = {"accuracy": "Accuracy", "log_loss": "Log loss", "brier": "Brier score", "auc": "AUC", "cost": "Cost"}
 """Each score's name in code and in JSON, with its label in printed tables."""

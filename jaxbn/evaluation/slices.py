@@ -8,10 +8,10 @@ import pandas as pd
 from jaxtyping import Int
 from scipy.special import expit, log_expit, logit
 
-from jaxbn.columns import dates
-from jaxbn.columns.column import FEW_VALUES, Column
 from jaxbn.evaluation import calibration
 from jaxbn.evaluation.outcomes import ByRow, Outcomes
+from jaxbn.tables.columns import dates
+from jaxbn.tables.columns.column import FEW_VALUES, Column
 
 Rows = Int[np.ndarray, " chosen"]
 

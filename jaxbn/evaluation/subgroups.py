@@ -7,14 +7,14 @@ import pandas as pd
 from jaxtyping import Int
 
 from jaxbn.classifier.class_settings import Costs
-from jaxbn.columns import dates
-from jaxbn.columns.spelling import dialect_of, judged
+from jaxbn.classifier.fitted.model import ByClass
+from jaxbn.core.model.values import commonest_spellings, distinct, read_numbers, recode, storable, to_number
 from jaxbn.errors import JaxbnError, TooLargeError, notify, plural
 from jaxbn.evaluation.outcomes import Outcomes
 from jaxbn.evaluation.scores import SCORE_LABELS, class_statistics, scores, with_errors
 from jaxbn.evaluation.slices import MISSING, range_label, ranges
-from jaxbn.fitted.model import ByClass
-from jaxbn.model.values import commonest_spellings, distinct, read_numbers, recode, storable, to_number
+from jaxbn.tables.columns import dates
+from jaxbn.tables.columns.spelling import dialect_of, judged
 
 MOST_NUMBERS = 50
 """A column with more different numbers or dates than this is a measurement, and is cut into ranges."""

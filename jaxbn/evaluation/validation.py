@@ -11,10 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxbn.classifier import class_settings
 from jaxbn.classifier.estimator import BNClassifier
-from jaxbn.columns.classes import Labels, target_cells
-from jaxbn.columns.inputs import features, training_table
-from jaxbn.columns.spelling import without_markers
-from jaxbn.columns.weights import Weighting
+from jaxbn.classifier.fitted.model import Data
+from jaxbn.core.model.values import find_columns, match
 from jaxbn.errors import JaxbnError, TableError, listing, notify, plural, quietly, recorded
 from jaxbn.evaluation.baselines import THIS_MODEL, baseline_predictions
 from jaxbn.evaluation.cases import (
@@ -34,8 +32,10 @@ from jaxbn.evaluation.challengers import Inputs, Peers, given_challengers, refit
 from jaxbn.evaluation.result import Evaluation
 from jaxbn.evaluation.scores import compared_scores
 from jaxbn.evaluation.subgroups import subgroups_of
-from jaxbn.fitted.model import Data
-from jaxbn.model.values import find_columns, match
+from jaxbn.tables.columns.classes import Labels, target_cells
+from jaxbn.tables.columns.inputs import features, training_table
+from jaxbn.tables.columns.spelling import without_markers
+from jaxbn.tables.columns.weights import Weighting
 
 
 def validate(

@@ -1,0 +1,1 @@
+"""Networks and the exact computations on them: arithmetic, the model, inference and learning."""

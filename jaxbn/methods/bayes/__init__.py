@@ -1,0 +1,1 @@
+"""Bayesian posteriors of a network's tables: in closed form, or by NumPyro."""
