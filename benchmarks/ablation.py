@@ -124,7 +124,7 @@ def split(name):
 def of_regression(rows, held_out):
     """The log loss, and the number of wrong slices."""
     model = jaxbn.BNClassifier(gaps="state", draws=0).fit(*rows)
-    is_known = model._model.complete(model._encode(held_out[0]))  # A new category would be a gap.
+    is_known = model.fitted_.model.complete(model._encode(held_out[0]))  # A new category would be a gap.
     X, y = (part[is_known] for part in held_out)
     proba = model.predict_proba(X)
     return log_loss(proba, y), len(wrong_slices(X, y, proba))

@@ -22,7 +22,8 @@ from scipy.special import softmax
 import jaxbn
 from jaxbn.classifier.fitted.heaps import find_heaps
 from jaxbn.classifier.fitted.profile import Profile, column_counts
-from jaxbn.classifier.training_set import Binning, learn_columns
+from jaxbn.classifier.preparing import Binning, learn_columns
+from jaxbn.classifier.state import FittedState
 from jaxbn.tables.columns.account import Rules, account_of
 from jaxbn.tables.columns.inputs import Source
 
@@ -48,12 +49,12 @@ class BinsOnly(jaxbn.BNClassifier):
         features = X.drop(columns=list(account.group_columns))
         columns = learn_columns(features, account, Binning(None, {}, set(), {}), is_tuned, True)
         structure = jaxbn.Structure({column.name: column.states for column in columns}, {})
-        self._model = SimpleNamespace(structure=structure, columns=columns, classes=[0, 1], is_tuned=True)
-        self._source = Source(list(X), True, {})
+        model = SimpleNamespace(structure=structure, columns=columns, classes=[0, 1], is_tuned=True)
+        self.fitted_ = FittedState(model, Source(list(X), True, {}))
         self.cuts_ = {column.name: column.cuts for column in columns if column.cuts is not None}
         data = np.column_stack([column.encode(X[column.name], "missing") for column in columns])
         heaps = find_heaps(columns, X, account.for_columns, False)
-        self._profile = Profile(column_counts(self._model, data, account.for_columns, False), (), heaps)
+        self.fitted_.profile = Profile(column_counts(self.fitted_.model, data, account.for_columns, False), (), heaps)
         return self
 
 

@@ -30,7 +30,7 @@ def seconds_of_stages(tables, folder):
 
     def give_intervals():
         for model, (X, _) in zip(models, tables, strict=True):
-            model.predict_interval(X[model._model.complete(model._encode(X))][:64])
+            model.predict_interval(X[model.fitted_.model.complete(model._encode(X))][:64])
 
     def save():
         for model in models:

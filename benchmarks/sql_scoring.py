@@ -31,8 +31,8 @@ KEY = "row key"
 
 def as_read(model, X):
     """The model's columns, with numbers in those that it bins."""
-    columns = model._model.columns
-    cases = model._values(X)[[column.name for column in columns]].reset_index(drop=True)
+    columns = model.fitted_.model.columns
+    cases = model.fitted_.respelt(model.fitted_.aligned(X))[[column.name for column in columns]].reset_index(drop=True)
     for column in columns:
         if column.cuts is not None:
             cases[column.name] = column.numbers(cases[column.name])
@@ -41,13 +41,13 @@ def as_read(model, X):
 
 
 def is_complete(model, cases):
-    return model._model.complete(model._encode(cases))
+    return model.fitted_.model.complete(model._encode(cases))
 
 
 def at_the_edges(model, cases):
     """Complete rows, whose numbers are the cuts, the floats beside them, and the special codes."""
     edges = {}
-    for column in model._model.columns:
+    for column in model.fitted_.model.columns:
         if column.cuts or column.codes:
             cuts = np.array(column.cuts)
             edges[column.name] = [*cuts, *np.nextafter(cuts, np.inf), *np.nextafter(cuts, -np.inf), *column.codes]

@@ -37,5 +37,10 @@ def __getattr__(name: str) -> Any:
     return getattr(import_module(_SOURCES[name]), name)
 
 
+def _construct(name: str, *arguments: Any) -> Any:
+    """Calls the public class of this name. Pickles name this function, so a class can move without breaking them."""
+    return __getattr__(name)(*arguments)
+
+
 def __dir__() -> list[str]:
     return list(__all__)

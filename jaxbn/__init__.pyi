@@ -25,3 +25,5 @@ from jaxbn.studies import *
 from jaxbn.tuning import *
 
 __version__: str
+
+def _construct(name: str, *arguments: object) -> object: ...

@@ -1,6 +1,6 @@
 """Reads the two tables of `BNClassifier.contrast`, and labels its result."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -8,19 +8,26 @@ from jaxtyping import Bool
 
 from jaxbn.classifier import class_settings
 from jaxbn.classifier.explanation import contrasts
+from jaxbn.classifier.fitted.model import Data, Model
+from jaxbn.classifier.state import FittedState
 from jaxbn.core.model.values import find_columns
 from jaxbn.errors import JaxbnError, listing, notify, plural
-from jaxbn.tables.columns import inputs
 from jaxbn.tables.columns.weights import read_weights
 
-if TYPE_CHECKING:
-    from jaxbn.classifier.estimator import BNClassifier
+
+class ComparedTables(NamedTuple):
+    """The two tables as the user gave them, and encoded."""
+
+    X: Any
+    reference: Any
+    encoded_X: Data
+    encoded_reference: Data
 
 
 def contrast(
-    classifier: "BNClassifier",
-    X: Any,
-    reference: Any,
+    fitted: FittedState,
+    predictor: Model,
+    tables: ComparedTables,
     scale: str,
     state: Any,
     level: float,
@@ -28,8 +35,9 @@ def contrast(
     simultaneous: bool,
     sample_weight: Any,
 ) -> pd.DataFrame:
-    cases, references = contrasts.paired(classifier._encode(X), classifier._encode(reference))
-    classes = classifier.classes_
+    X, reference, *encoded = tables
+    cases, references = contrasts.paired(*encoded)
+    classes = predictor.classes
     position = class_settings.class_position(state, classes)
     if position is None and len(classes) != 2:
         raise JaxbnError(f"Name the class whose probability is compared, as state: one of {listing(classes.tolist())}.")
@@ -40,20 +48,20 @@ def contrast(
         raise JaxbnError("There is nothing to average over, since no row has any weight.")
 
     question = contrasts.Question(1 if position is None else position, scale, level, simultaneous)
-    frame = contrasts.contrast(classifier._adjusted.for_effects, cases, references, question, weights)
-    _notice_alike(classifier, X, reference, (cases == references).all(1), average)
+    frame = contrasts.contrast(predictor.for_effects, cases, references, question, weights)
+    _notice_alike(fitted, X, reference, (cases == references).all(1), average)
     labelled = [side for side in (X, reference) if isinstance(side, pd.DataFrame) and len(side) == len(frame)]
     return frame.set_axis(labelled[0].index) if labelled and not average else frame
 
 
 def _notice_alike(
-    classifier: "BNClassifier", X: Any, reference: Any, look_alike: Bool[np.ndarray, "pairs"], average: bool
+    fitted: FittedState, X: Any, reference: Any, look_alike: Bool[np.ndarray, "pairs"], average: bool
 ) -> None:
     """Cases that differ may be the same to the model, which is no evidence that the difference has no effect."""
     if not look_alike.any() or (average and not look_alike.all()):
         return
-    first, second = (classifier._source.aligned(*inputs.features(side)) for side in (X, reference))
-    binned = [column.name for column in classifier._model.columns if column.cuts is not None]
+    first, second = (fitted.aligned(side) for side in (X, reference))
+    binned = [column.name for column in fitted.model.columns if column.cuts is not None]
     is_binned = {values.name for values in find_columns(first, binned).values()}
     for name in first.columns.intersection(second.columns):
         sides = [np.asarray(frame[name].astype(object).where(frame[name].notna(), None)) for frame in (first, second)]

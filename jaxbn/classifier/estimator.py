@@ -3,50 +3,41 @@
 The code for fitting and explaining is imported by the methods that use it, so that predicting does not wait for it.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, cast
+import copyreg
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self, TypeVar, cast
 
 import jax
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from jaxbn import _construct
 from jaxbn.classifier import class_settings, decisions, settings
-from jaxbn.classifier.fitted.counted import Batch, CountedModel
-from jaxbn.classifier.fitted.heaps import Heap, find_heaps
+from jaxbn.classifier.fitted.counted import CountedModel
 from jaxbn.classifier.fitted.model import ByClass, Data, Model
-from jaxbn.classifier.fitted.profile import Profile, column_counts, incomplete_cases
-from jaxbn.classifier.fitted.score_bins import score_rows, with_score_bins
 from jaxbn.classifier.fitted.tuned import TunedModel
+from jaxbn.classifier.state import FittedState
 from jaxbn.classifier.storage import model_file
 from jaxbn.core.learning.counts import check_n
-from jaxbn.core.model.encoding import Unknown, check_unknown, encode_states
-from jaxbn.core.model.frames import notice_misspelt, notice_other_order
+from jaxbn.core.model.encoding import Unknown, encode_states
+from jaxbn.core.model.frames import notice_other_order
 from jaxbn.core.model.network import Network
 from jaxbn.core.model.structure import Structure
-from jaxbn.core.model.values import distinct, find_columns, match, recode
+from jaxbn.core.model.values import distinct, match, recode
 from jaxbn.core.numerics.chunks import Progress
-from jaxbn.core.numerics.compiling import effort_for
 from jaxbn.errors import JaxbnError, listing, notify, plural
 from jaxbn.methods.intervals.protocol import DEFAULT_DRAWS, Method
-from jaxbn.methods.tuning.objectives import Objective
+from jaxbn.methods.tuning.objectives import Objective, mccl
 from jaxbn.tables.columns import inputs
-from jaxbn.tables.columns.account import Account, Rules
 from jaxbn.tables.columns.classes import target_cells
-from jaxbn.tables.columns.column import Column
-from jaxbn.tables.columns.numerals import is_label
-from jaxbn.tables.columns.plain_cells import PlainCells
-from jaxbn.tables.columns.spelling import Known, as_trained, dialect_of, judged
 from jaxbn.tables.columns.weights import Weighting, read_weights
-from jaxbn.tables.io.files import PathLike
+from jaxbn.tables.io.files import PathLike, read_bytes, replacing
 from jaxbn.tables.io.tables import read_batches, read_table
-
-if TYPE_CHECKING:
-    from jaxbn.classifier.streaming import RareCategories
 
 
 class BNClassifier(ClassifierMixin, BaseEstimator):
@@ -139,17 +130,16 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         its tables.
     """
 
-    _rows: Data | None = None
-    """The training rows, for the interval methods that resample them. They are never saved or pickled."""
-    _profile: Profile | None = None
-    """What `drift` compares new rows with. A model from a network or from an old file has none."""
-
-    _counts_cases = True
-    """Whether `n_rows_` is the plain number of rows in the last fit, and not what groups or weights left of it."""
-    _candidates: tuple[Column, ...] = ()
-    """The columns that the last fit chose among, for cross-validation to choose again. They are never saved."""
-    _rare: "RareCategories | None" = None
-    """The pooled categories that batches have brought. They too are never saved or pickled."""
+    fitted_: FittedState
+    """All that the fit left. It serves jaxbn's own evaluation and command line, and may change."""
+    classes_: np.ndarray
+    target_: str
+    losses_: np.ndarray
+    n_rows_: int
+    cuts_: dict[str, tuple[float, ...]]
+    used_features_: list[str]
+    n_features_in_: int
+    feature_names_in_: np.ndarray
 
     def __init__(
         self,
@@ -221,65 +211,18 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             >>> model.classes_.tolist(), model.n_rows_
             ([0, 1, 2], 150)
         """
+        from jaxbn.classifier import fitting
+
+        params = params_for_fitting(self)
         is_counted = hasattr(self, "partial_fit")
         table = inputs.training_table(X, y, sample_weight, groups, quiet=is_counted)
         may_use_unlabelled = is_counted and bool(table.unlabelled.any())
         # Rows without a class cannot be weighed by it.
-        rows = self._training_rows(table, by_class=not may_use_unlabelled)
-        self._fit(rows, progress=progress)
-        return self._with_unlabelled(table, rows) if may_use_unlabelled else self
-
-    def _training_rows(
-        self, table: inputs.TrainingTable, batch: bool = False, by_class: bool = True
-    ) -> inputs.TrainingRows:
-        """The table as it is fitted. A `batch` may lack some classes. Only `by_class` may weights set the shares."""
-        from jaxbn.classifier.training_set import rules_of
-
-        if isinstance(self.structure, Iterator):  # The edges are read more than once.
-            self.structure = list(self.structure)
-        if isinstance(self.interactions, Iterator):
-            self.interactions = list(self.interactions)
-        if not table.named and isinstance(self.structure, Structure):
-            # An array's columns are the structure's features, in order.
-            names = [name for name in self.structure.variables if name != table.labels.name]
-            if len(names) == table.frame.shape[1]:
-                table = table._replace(frame=table.frame.set_axis(names, axis=1))
-        rules = rules_of(table.frame, self.get_params(deep=False), table.labels.name)
-        rules = rules._replace(by_class=by_class and rules.by_class, needs_several_groups=True)
-        return table.rows(lambda frame: judged(frame, self._label_columns(frame)), rules, batch)
-
-    def _with_unlabelled(self, table: inputs.TrainingTable, rows: inputs.TrainingRows) -> Self:
-        from jaxbn.classifier.unlabelled import with_unlabelled
-
-        refitted = with_unlabelled(cast(CountedModel, self._model), table, rows, self._respeller(table))
-        if refitted is None:
-            return self
-        model, batch = refitted
-        self._rows = batch.data.astype(np.int16) if batch.weights is None else None
-        self._keep_profile(model, batch, rows.account, cast(Profile, self._profile).heaps)
-        return self._adopt(model, self._source)
-
-    def _keep_profile(self, model: Model, batch: Batch, account: Account, heaps: Mapping[str, Heap], *fit: Any) -> None:
-        """Summarises the training rows for `drift`. `fit` is the rest of a `training.Trained`."""
-        sampling = account.is_a_sample
-        columns = column_counts(model, *batch, sampling)
-        scores = score_rows(*batch, sampling, *fit)
-        self._profile = Profile(columns, scores, heaps, incomplete=incomplete_cases(model, *batch))
-
-    def _scored_profile(self) -> Profile | None:
-        """The profile, with its histogram of the score in place of any training rows."""
-        if self._profile is not None:
-            self._profile = with_score_bins(self._profile, self._model)
-        return self._profile
-
-    def _respeller(self, table: inputs.TrainingTable) -> Callable[[pd.DataFrame], pd.DataFrame]:
-        return lambda frame: as_trained(self._source.aligned(frame, table.named), self._known())
-
-    def _check_unlabelled(self, model: Model, table: inputs.TrainingTable, rows: inputs.TrainingRows) -> None:
-        from jaxbn.classifier.unlabelled import notice_selected_batch
-
-        if table.unlabelled.any():
-            notice_selected_batch(cast(CountedModel, model), table, rows, self._respeller(table))
+        rows = fitting.training_rows(params, table, by_class=not may_use_unlabelled)
+        fitted = fitting.fit_rows(params, rows, progress)
+        if may_use_unlabelled:
+            fitted = fitting.with_unlabelled(fitted, table, rows)
+        return adopt(self, fitted)
 
     @available_if(settings.counts_tables)
     def partial_fit(
@@ -314,60 +257,26 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             >>> model.partial_fit(X[1::2], y[1::2]).n_rows_
             150
         """
-        from jaxbn.classifier import streaming
+        from jaxbn.classifier import fitting, streaming
 
+        params = params_for_fitting(self)
         if sample_weight is not None and self.weighting == "sampling":
             raise JaxbnError(streaming.RELATIVE_WEIGHTS)
-        if not hasattr(self, "_model"):
+        if not hasattr(self, "fitted_"):
             if classes is not None:
                 y = pd.Series(y)
                 y = y.astype(pd.CategoricalDtype(sorted({*classes, *y.dropna()})))
             # If the classes are declared, this batch need not have them all.
             declared = classes is not None or target_cells(y).dtype == "category"
             table = inputs.training_table(X, y, sample_weight, groups, declared)
-            rows = self._training_rows(table, declared, by_class=False)
-            if table.weights is not None and rows.account.is_relative:
-                raise JaxbnError(streaming.RELATIVE_WEIGHTS)
-            self._fit(rows, streamed=True)
-            self._check_unlabelled(self._model, table, rows)
-            streaming.notice_biased_batch(self._model.bias)
-            return self
-        if not isinstance(self._model, CountedModel) or not self.n_rows_:
+            return adopt(self, fitting.first_batch(params, table, may_lack_classes=declared))
+        if self.fitted_.model.is_tuned or not self.n_rows_:
             raise JaxbnError("This model's tables were tuned or given, so it has no counts to add to; fit it again.")
-        if self._model.factors is not None:
+        if self.fitted_.model.factors is not None:
             raise JaxbnError("This model's weights set its class shares, so it cannot take more rows; fit it again.")
         table = inputs.training_table(X, y, sample_weight, groups, batch=True)
-        model, batch, profile = self._next_batch(table, independent=False)
-        self._adopt(streaming.counted(model, batch), self._source)
-        self._profile = profile  # This comes last, so that a batch which is refused leaves no trace.
-        return self
-
-    def _next_batch(self, table: inputs.TrainingTable, independent: bool) -> tuple[CountedModel, Batch, Profile | None]:
-        """The model with any new states of a batch; the rows, which it has yet to count; and the profile with them.
-
-        Rows that are known to be `independent` count once each, and are not searched for groups.
-        """
-        from jaxbn.classifier import streaming
-
-        weighting = "frequency" if independent or table.weights is not None else self.weighting
-        rows = self._later_rows(table, weighting, finds_groups=not independent)
-        if self._rare is None and not isinstance(self.structure, Structure):
-            self._rare = streaming.RareCategories(self._label_columns(pd.DataFrame(columns=self._source.inputs)))
-        model, data = streaming.encode_batch(cast(CountedModel, self._model).reopened(), rows, self._rare)
-        self._check_unlabelled(model, table, rows)
-        self._rows = None
-        batch = Batch(data, rows.cases)
-        labelled = rows.frame[rows.labels.codes >= 0]
-        return model, batch, self._profile and self._profile.with_batch(self._model, model, labelled, *batch)
-
-    def _later_rows(
-        self, table: inputs.TrainingTable, weighting: Weighting, finds_groups: bool = True
-    ) -> inputs.TrainingRows:
-        """A further table, with its cells read as the training table's were."""
-        features = find_columns(self._source.aligned(table.frame, table.named), self._known().states)
-        rules = Rules(weighting, [values.name for values in features.values()], finds_groups=finds_groups)
-        rules = rules._replace(by_class=self._model.factors is not None)
-        return table.rows(self._respeller(table), rules, batch=True)
+        widened, batch = fitting.next_batch(params, self.fitted_, table, independent=False)
+        return adopt(self, replace(widened, model=streaming.counted(cast(CountedModel, widened.model), batch)))
 
     @classmethod
     def from_network(cls, network: Network, target: str, n: int | None = None, **options: Any) -> Self:
@@ -394,41 +303,10 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             ['Income', 'Deposit', 'Security', 'Housing']
         """
         self = cls(network.structure, objective="likelihood", **options)
-        model = CountedModel.given(network, target, None if n is None else check_n(n), self.draws, self._seed())
-        return self._adopt(model, inputs.Source([column.name for column in model.columns], named=True, dialect={}))
-
-    def _seed(self) -> int:
-        return int(check_random_state(self.random_state).randint(2**31 - 1))
-
-    def _fit(self, rows: inputs.TrainingRows, progress: Progress | None = None, streamed: bool = False) -> Self:
-        """Fits the model. Rows that are `streamed` will be followed by more."""
-        from jaxbn.classifier import training
-        from jaxbn.classifier.training_set import prepare_training_set
-
-        frame, named, labels, account = rows
-        recipe = settings.Recipe.of(self.get_params(deep=False))
-        with effort_for(frame.size * len(labels.classes)):
-            table = prepare_training_set(rows, recipe, self.get_params(deep=False))
-            class_settings.check_costs(self.costs, table.classes, labels)
-            if self.class_shares is not None:  # Wrong shares are refused now, and not at the first prediction.
-                class_settings.shares_for(self.class_shares, table.classes)
-            model, *fit = training.trained(table, recipe, self.costs, self.draws, self._seed(), progress, streamed)
-        labelled = account.among(labels.codes >= 0)
-        model = model.with_factors(labelled.class_factors(table.values_of(table.target), len(table.classes)))
-        # The methods that resample rows take no weights.
-        self._rows = table.data.astype(np.int16) if table.weights is None else None
-        self._rare = None
-        self._candidates = table.candidates
-        self._counts_cases = account.counts_cases
-        heaps = find_heaps(model.columns, frame, account.for_columns, account.is_a_sample)
-        self._keep_profile(model, Batch(table.data, inputs.unless_ones(labelled.for_columns)), account, heaps, *fit)
-        return self._adopt(model, inputs.Source(list(frame.columns), named, dialect_of(frame)))
-
-    def _label_columns(self, frame: pd.DataFrame) -> list[str]:
-        """The columns whose cells the settings declare to be labels, though they may look like numbers."""
-        names = inputs.column_names(frame, () if self.categorical is None else self.categorical)
-        states = self.structure.states if isinstance(self.structure, Structure) else {}
-        return [*names, *(name for name in frame if any(map(is_label, states.get(name, ()))))]
+        rows = None if n is None else check_n(n)
+        model = CountedModel.given(network, target, rows, self.draws, settings.seed_of(self.random_state))
+        source = inputs.Source([column.name for column in model.columns], named=True, dialect={})
+        return adopt(self, FittedState(model, source))
 
     def predict_proba(self, X: Any) -> ByClass:
         """Predicts each class's probability, summing out any missing values.
@@ -448,7 +326,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             >>> model.predict_proba(X.loc[[0, 70]]).round(2).tolist()
             [[1.0, 0.0, 0.0], [0.0, 0.78, 0.22]]
         """
-        return self._adjusted.proba(self._encode(X))
+        return self.predictor_.proba(self._encode(X))
 
     def predict_log_proba(self, X: Any) -> ByClass:
         """Predicts the logarithm of each class's probability, which does not underflow as `predict_proba` can.
@@ -467,7 +345,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             >>> model.predict_log_proba(X.loc[[0]])[0, 1:].round(1).tolist()  # The two classes that it is not.
             [-7.7, -7.1]
         """
-        return self._adjusted.proba(self._encode(X), log=True)
+        return self.predictor_.proba(self._encode(X), log=True)
 
     def predict(self, X: Any) -> np.ndarray:
         """Predicts the most probable class or, with `costs`, the class of least expected cost.
@@ -551,7 +429,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             >>> (upper - lower < 0.2)[:, 1].tolist()  # The model is sure of the first flower, but not of the second.
             [True, False]
         """
-        _, lower, upper = self._adjusted.interval(self._encode(X), level, method, self._rows, None)
+        _, lower, upper = self.predictor_.interval(self._encode(X), level, method, self.fitted_.rows, None)
         return lower, upper
 
     def predict_table(
@@ -591,10 +469,10 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         data = self._encode(X)
         costs = class_settings.costs_for(self.costs, self.classes_)
         if level is None and not decide:
-            table = decisions.prediction_table(self.classes_, costs, p=self._adjusted.proba(data))
+            table = decisions.prediction_table(self.classes_, costs, p=self.predictor_.proba(data))
         else:
             level = 0.95 if level is None else level
-            proba, lower, upper = self._adjusted.interval(data, level, method, self._rows, progress)
+            proba, lower, upper = self.predictor_.interval(data, level, method, self.fitted_.rows, progress)
             table = decisions.prediction_table(self.classes_, costs, p=proba, lower=lower, upper=upper)
         if decide:
             decided = decisions.weighed(proba, lower, upper, costs)
@@ -677,9 +555,11 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         from jaxbn.classifier.explanation import reasons
 
         data = self._encode(X)
-        self._model.check_level(level)
+        self.fitted_.model.check_level(level)
         compared = [class_settings.class_of_each_row(names, self.classes_, len(data)) for names in (state, against)]
-        return reasons.explain(self._adjusted.for_effects, data, np.stack(compared, 1), level, self._source.inputs)
+        return reasons.explain(
+            self.predictor_.for_effects, data, np.stack(compared, 1), level, self.fitted_.source.inputs
+        )
 
     def effects(
         self,
@@ -739,7 +619,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         """
         from jaxbn.classifier.explanation import effects
 
-        model = self._adjusted.for_effects
+        model = self.predictor_.for_effects
         model.check_level(level)
         compared = [class_settings.class_position(name, self.classes_) for name in (state, against)]
         unit = effects.Scale(scale, points_to_double, base_score, base_odds)
@@ -797,7 +677,10 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         """
         from jaxbn.classifier import comparing
 
-        return comparing.contrast(self, X, reference, scale, state, level, average, simultaneous, sample_weight)
+        sides = comparing.ComparedTables(X, reference, self._encode(X), self._encode(reference))
+        return comparing.contrast(
+            self.fitted_, self.predictor_, sides, scale, state, level, average, simultaneous, sample_weight
+        )
 
     def evidence(self, most: int | None = None, level: float = 0.95) -> pd.DataFrame:
         """Shows what each value says on its own: the prediction for a case of which nothing else is known.
@@ -827,7 +710,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         """
         from jaxbn.classifier.explanation import overview
 
-        return overview.evidence(self._adjusted, most, level)
+        return overview.evidence(self.predictor_, most, level)
 
     def thinnest_cells(self, most: int = 10) -> pd.DataFrame:
         """Finds where the model rests on the fewest training rows.
@@ -852,7 +735,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         """
         from jaxbn.classifier.explanation import overview
 
-        return overview.thinnest_cells(self._adjusted, most)
+        return overview.thinnest_cells(self.predictor_, most)
 
     def expected_cases(self, X: Any) -> Float[np.ndarray, "rows"]:
         """Gives the number of training rows that are expected to be like each row.
@@ -930,7 +813,9 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         """
         from jaxbn.classifier import monitoring
 
-        return monitoring.drift(self, X, sample_weight, weighting or self.weighting, alpha, min_psi)
+        return monitoring.drift(
+            self._state, self.class_shares, X, sample_weight, weighting or self.weighting, alpha, min_psi
+        )
 
     def encode(self, X: Any, y: Any = None) -> Data:
         """Encodes rows as `data` for the functions that take `network_`, binned as the model bins them.
@@ -955,7 +840,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             [[3, 3, 2, 3, -1]]
         """
         data = self._encode(X).astype(np.int32, order="C")
-        structure = self._model.structure
+        structure = self.fitted_.model.structure
         if y is not None:
             notice_other_order(X, y=y)
             classes = encode_states(self.target_, pd.Series(y), structure.states[self.target_], "error")
@@ -986,7 +871,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             >>> model.predict(model.read_table("flowers.csv")).tolist()
             [0, 1, 2]
         """
-        return read_table(path, known=self._known(), **options)
+        return read_table(path, known=self._state.known, **options)
 
     def read_batches(self, path: PathLike, **options: Any) -> Iterator[pd.DataFrame]:
         """Reads a file of cases as `read_table` does, but a part at a time, for a file that is larger than memory.
@@ -1008,20 +893,13 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             ...     print(model.predict(batch).tolist())
             [0, 1, 2]
         """
-        return read_batches(path, known=self._known(), **options)
-
-    def _known(self) -> Known:
-        """What training showed of each column's spelling, by which later tables are read."""
-        check_is_fitted(self)
-        categories = {column.name: column.ordinary if column.cuts is None else () for column in self._model.columns}
-        ranges = {column.name: column.seen for column in self._model.columns}
-        return Known(categories, self._source.dialect, ranges)
+        return read_batches(path, known=self._state.known, **options)
 
     @property
     def network_(self) -> Network:
         """The fitted `Network`, in JAX's current default precision."""
         check_is_fitted(self)
-        return self._model.network()
+        return self.fitted_.model.network()
 
     def save(self, path: PathLike) -> None:
         """Writes a model file, which `load` reads. The write is atomic, so a failure leaves any earlier file as it was.
@@ -1039,8 +917,14 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             150
         """
         check_is_fitted(self)
-        saved = settings.to_json(self.get_params(deep=False), self._model)
-        model_file.write(path, self._model, self._scored_profile(), {"settings": saved, **self._source._asdict()})
+        text = self._file_text(settings.to_json(self.get_params(deep=False), self.fitted_.model))
+        with replacing(path) as file:
+            file.write(text)
+
+    def _file_text(self, saved_settings: Mapping[str, Any] | None) -> str:
+        fitted = self.fitted_
+        fields = {"settings": saved_settings, **fitted.source._asdict()}
+        return model_file.to_text(fitted.model, fitted.scored_profile(), fields)
 
     def to_sql(
         self,
@@ -1089,10 +973,10 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         from jaxbn.classifier.sql.statement import statement
 
         return statement(
-            self._adjusted,
+            self.predictor_,
             table,
-            inputs=self._source.inputs,
-            known=self._known(),
+            inputs=self.fitted_.source.inputs,
+            known=self._state.known,
             unknown=self.unknown,
             costs=class_settings.costs_for(self.costs, self.classes_),
             level=level,
@@ -1124,54 +1008,26 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             >>> bool((loaded.predict_proba(X) == model.predict_proba(X)).all())
             True
         """
-        model, profile, fields = model_file.read(path)
+        model, profile, fields = model_file.from_text(read_bytes(path), path)
         try:
-            source = inputs.Source(list(fields["inputs"]), fields["named"], dict(fields["dialect"]))
             self = cls(**settings.from_json(fields["settings"], model))
-            self._profile = profile
-            return self._adopt(model, source)
+            return adopt(self, FittedState(model, _source_of(fields), profile))
         except (LookupError, TypeError, ValueError) as error:
             raise model_file.damaged(path, error) from None
 
-    def _adopt(self, model: Model, source: inputs.Source) -> Self:
-        """Holds this model from now on, and sets the fitted attributes from it."""
-        self._model = model
-        self._source = source
-        self._plain_cells = PlainCells(model.columns, source.dialect)
-        self.classes_ = model.classes
-        self.target_ = model.target
-        self.n_features_in_ = len(source.inputs)
-        used = match([column.name for column in model.columns], source.inputs)
-        self.used_features_ = [source.inputs[position] for position in sorted(used)]
-        self.n_rows_ = round(model.n_rows)
-        self.losses_ = model.losses if isinstance(model, TunedModel) else np.zeros(0)
-        self.cuts_ = {column.name: column.cuts for column in model.columns if column.cuts is not None}
-        self.__dict__.pop("feature_names_in_", None)
-        if source.named:
-            self.feature_names_in_ = np.array(source.inputs, object)
-        return self
-
     def _encode(self, X: Any) -> Data:
-        check_is_fitted(self)
-        frame = self._source.aligned(*inputs.features(X))
-        if isinstance(X, list):  # A name that only some of the cases misspell leaves no column absent.
-            notice_misspelt(frame, self._source.inputs)
-        if encoded := self._plain_cells.encode(frame):
-            check_unknown(self.unknown)
-            data = self._model.data_of(encoded.items(), encoded, len(frame))
-        else:
-            data = self._model.encode(self._respelt(frame), self.unknown)
+        data = self._state.encode(X, self.unknown)
         if self.monotonic_cst is not None:
             self._notice_unconstrained(data)
         return data
 
     def _notice_unconstrained(self, data: Data) -> None:
         """Summing out a missing value can undo a monotone constraint on a value that the row does have."""
-        has_gap = ~self._model.complete(data)
+        has_gap = ~self.fitted_.model.complete(data)
         if not has_gap.any():
             return
-        constrained = settings.directions_of(pd.DataFrame(columns=self._source.inputs), self.monotonic_cst)
-        structure = self._model.structure
+        constrained = settings.directions_of(pd.DataFrame(columns=self.fitted_.source.inputs), self.monotonic_cst)
+        structure = self.fitted_.model.structure
         positions = [structure.index(name) for name in constrained if name in structure.states]
         if rows := int((has_gap & (data[:, positions] >= 0).any(1)).sum()):
             notify(
@@ -1180,36 +1036,82 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
                 kind="unconstrained_rows",
             )
 
-    def _values(self, X: Any) -> pd.DataFrame:
-        """X under the training table's column names, with its cells read as that table's were."""
-        return self._respelt(self._source.aligned(*inputs.features(X)))
-
-    def _respelt(self, frame: pd.DataFrame) -> pd.DataFrame:
-        # A reader finds columns by their names, so it has not respelt those that are matched by position.
-        return frame if frame.attrs.get(inputs.RESPELT) and self._source.named else as_trained(frame, self._known())
+    @property
+    def _state(self) -> FittedState:
+        """`fitted_`, or scikit-learn's error for an estimator that is not fitted."""
+        check_is_fitted(self)
+        return self.fitted_
 
     @property
-    def _adjusted(self) -> Model:
-        """The model that predicts: the fitted one, adjusted to any `class_shares`."""
+    def predictor_(self) -> Model:
+        """The fitted model, adjusted to any `class_shares`. It serves jaxbn's own reports, and may change."""
         check_is_fitted(self)
         if self.class_shares is None:
-            return self._model
-        return self._model.for_shares(class_settings.shares_for(self.class_shares, self.classes_))
+            return self.fitted_.model
+        return self.fitted_.model.for_shares(class_settings.shares_for(self.class_shares, self.classes_))
 
     def __getattr__(self, name: str) -> Any:
         if name == "partial_fit":  # A tuned model lacks this method, and the error should say why.
             settings.counts_tables(self)
         return object.__getattribute__(self, name)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        if type(self) is not BNClassifier:
+            return copyreg.__newobj__, (type(self),), self.__getstate__()  # type: ignore[attr-defined]
+        return _construct, ("BNClassifier",), self.__getstate__()
+
     def __getstate__(self) -> dict[str, Any]:
-        self._scored_profile()  # A pickle must not hold the rows that are waiting to be scored.
-        return {
-            name: value
-            for name, value in super().__getstate__().items()
-            if name not in ("_rows", "_rare", "_candidates")
-        }
+        """A pickle holds the text of the model file, so it has no training rows and names no class of the fit."""
+        state = dict(super().__getstate__())
+        if state["objective"] is mccl:
+            state["objective"] = "mccl"
+        if "fitted_" in state:
+            state["fitted_"] = self._file_text(saved_settings=None), self.fitted_.counts_cases
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "fitted_" in state:
+            text, counts_cases = state["fitted_"]
+            model, profile, fields = model_file.from_text(text.encode(), "The pickled classifier")
+            self.fitted_ = FittedState(replace(model, classes=self.classes_), _source_of(fields), profile, counts_cases)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.categorical = tags.input_tags.string = tags.input_tags.allow_nan = True
         return tags
+
+
+Classifier = TypeVar("Classifier", bound=BNClassifier)
+
+
+def params_for_fitting(classifier: BNClassifier) -> dict[str, Any]:
+    """The classifier's arguments by name. One that can be read only once is replaced by a list."""
+    for name in "structure", "interactions":
+        if isinstance(getattr(classifier, name), Iterator):
+            setattr(classifier, name, list(getattr(classifier, name)))
+    return dict(classifier.get_params(deep=False))
+
+
+def adopt(classifier: Classifier, fitted: FittedState) -> Classifier:
+    """Makes the classifier hold this fit, and sets its fitted attributes."""
+    model = fitted.model
+    names = fitted.source.inputs
+    classifier.fitted_ = fitted
+    classifier.classes_ = model.classes
+    classifier.target_ = model.target
+    classifier.n_features_in_ = len(names)
+    used = match([column.name for column in model.columns], names)
+    classifier.used_features_ = [names[position] for position in sorted(used)]
+    classifier.n_rows_ = round(model.n_rows)
+    classifier.losses_ = model.losses if isinstance(model, TunedModel) else np.zeros(0)
+    classifier.cuts_ = {column.name: column.cuts for column in model.columns if column.cuts is not None}
+    classifier.__dict__.pop("feature_names_in_", None)
+    if fitted.source.named:
+        classifier.feature_names_in_ = np.array(names, object)
+    return classifier
+
+
+def _source_of(fields: Mapping[str, Any]) -> inputs.Source:
+    """What the estimator's own fields in a model file say of the training table."""
+    return inputs.Source(list(fields["inputs"]), fields["named"], dict(fields["dialect"]))

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import pandas as pd
 
-from jaxbn.classifier.estimator import BNClassifier
+from jaxbn.classifier.estimator import BNClassifier, adopt, params_for_fitting
 from jaxbn.classifier.fitted.counted import CountedModel
 from jaxbn.classifier.fitted.profile import Profile, ScoreRows
 from jaxbn.core.model.values import distinct, find_columns
@@ -100,8 +100,9 @@ def fit_file(
     if second is None or not _can_stream(model, fit_arguments(first)):
         return fit_whole(batches)
 
-    from jaxbn.classifier import streaming
+    from jaxbn.classifier import fitting, streaming
 
+    params = params_for_fitting(model)
     # The first pass learns the bins and the graph from a sample, whose counts are then discarded.
     sample, n_rows = streaming.sample_of(batches, target_header)
     sample = _with_categories(sample, typed)
@@ -111,10 +112,10 @@ def fit_file(
     shown = set[Hashable]()
     with in_file(path, shown, prefix=f"a sample of {plural(n_rows, 'row')} of "):
         sampled_table = training_table(**fit_arguments(sample[sample[target_header].notna()]))
-        model._fit(model._training_rows(sampled_table, by_class=False), streamed=True)
-    model._model = cast(CountedModel, model._model).emptied()
-    sampled = cast(Profile, model._profile)
-    model._profile = sampled.emptied()
+        rows = fitting.training_rows(params, sampled_table, by_class=False)
+        fitted = fitting.fit_rows(params, rows, streamed=True)
+    sampled = cast(Profile, fitted.profile)
+    fitted = replace(fitted, model=cast(CountedModel, fitted.model).emptied(), profile=sampled.emptied())
 
     # The second pass counts every row. Those without a class get one notice at the end, with their total.
     shown.add(("unlabelled_rows", None))
@@ -125,8 +126,9 @@ def fit_file(
         arguments = fit_arguments(batch)
         unlabelled += int((distinct(arguments["y"])[0] < 0).sum())
         with in_file(path, shown, rows_before):
-            widened, rows, model._profile = model._next_batch(training_table(**arguments, batch=True), independent=True)
-            model._model = held.counted(widened, rows)
+            table = training_table(**arguments, batch=True)
+            fitted, encoded = fitting.next_batch(params, fitted, table, independent=True)
+            fitted.model = held.counted(cast(CountedModel, fitted.model), encoded)
         rows_before += len(batch)
         if progress:
             progress(1)
@@ -134,16 +136,19 @@ def fit_file(
         notify(f"Left out {plural(unlabelled, 'row')} without a class.", kind="unlabelled_rows")
     # The sample stands for all rows in the histogram of the score, and in the heaps.
     scores = cast(ScoreRows, sampled.scores)._replace(sampling=True)
-    model._profile = replace(cast(Profile, model._profile), scores=scores, heaps=sampled.heaps)
-    return model._adopt(held.fitted(cast(CountedModel, model._model)), model._source)
+    profile = replace(cast(Profile, fitted.profile), scores=scores, heaps=sampled.heaps)
+    return adopt(model, replace(fitted, model=held.fitted(cast(CountedModel, fitted.model)), profile=profile))
 
 
 def _can_stream(model: BNClassifier, some_rows: dict[str, Any]) -> bool:
     """Says whether the model counts its rows, and they are independent. Any others are weighed all at once."""
+    from jaxbn.classifier import fitting
+
     if not hasattr(model, "partial_fit") or some_rows["groups"] is not None:
         return False
     with quietly(), suppress(JaxbnError):  # The fit itself gives each notice and error.
-        return model._training_rows(training_table(**some_rows, batch=True), batch=True).account.counts_cases
+        table = training_table(**some_rows, batch=True)
+        return fitting.training_rows(params_for_fitting(model), table, batch=True).account.counts_cases
     return True
 
 

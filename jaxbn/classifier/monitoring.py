@@ -1,10 +1,8 @@
 """Takes the tables and weights that a user gives `BNClassifier.drift`, and has them counted and compared."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +11,7 @@ from jaxbn.classifier import class_settings
 from jaxbn.classifier.drift.counting import NewRows
 from jaxbn.classifier.drift.table import drift_table
 from jaxbn.classifier.fitted.profile import ScoreRows
+from jaxbn.classifier.state import FittedState
 from jaxbn.core.model.values import WEIGHTS, find_columns
 from jaxbn.errors import JaxbnError, TableError, check_share, not_found, notify, silenced
 from jaxbn.tables.columns import inputs
@@ -21,20 +20,23 @@ from jaxbn.tables.columns.stray_rows import heading_rows
 from jaxbn.tables.columns.weights import Weighting, check_weighting, checked_frequencies, read_weights
 from jaxbn.tables.io.cells import EMPTY_ROWS
 
-if TYPE_CHECKING:
-    from jaxbn.classifier.estimator import BNClassifier
-
 
 def drift(
-    classifier: BNClassifier, X: Any, sample_weight: Any, weighting: Weighting, alpha: float, min_psi: float
+    fitted: FittedState,
+    class_shares: Any,
+    X: Any,
+    sample_weight: Any,
+    weighting: Weighting,
+    alpha: float,
+    min_psi: float,
 ) -> pd.DataFrame:
     """See `BNClassifier.drift`."""
-    known = classifier._known()
+    known = fitted.known
     check_weighting(weighting)
     check_share(alpha, "alpha", 0.02)
     if not (isinstance(min_psi, Real) and min_psi >= 0):
         raise JaxbnError(f"The least PSI for an alarm must be 0 or more, such as 0.1, not {min_psi!r}.")
-    profile = classifier._scored_profile()
+    profile = fitted.scored_profile()
     if profile is None:
         raise JaxbnError(
             "This model has no summary of its training rows to compare with, since it was made from a network or "
@@ -43,7 +45,7 @@ def drift(
     assert not isinstance(profile.scores, ScoreRows)
     if isinstance(X, Iterator) and not isinstance(sample_weight, str | None):
         raise JaxbnError("With batches, give the weights as the name of a column.")
-    new = NewRows(classifier._model, profile.scores, profile.heaps, known, sampling=weighting == "sampling")
+    new = NewRows(fitted.model, profile.scores, profile.heaps, known, sampling=weighting == "sampling")
     empty_rows = 0
     unit = 0.0
     cases_per_weight = 1.0
@@ -55,7 +57,7 @@ def drift(
         if not new.rows and frame.size:
             is_case[: heading_rows([column for _, column in frame.items()], least_signs=1)] = False
             frame = frame if is_case.all() else frame.where(np.broadcast_to(is_case[:, None], frame.shape))
-        frame, given = _without_weights(frame, sample_weight, classifier._source.inputs)
+        frame, given = _without_weights(frame, sample_weight, fitted.source.inputs)
         try:
             weights = read_weights(given, is_case)
         except TableError as error:
@@ -67,13 +69,12 @@ def drift(
             cases = weights / (unit or 1)
         else:
             cases = checked_frequencies(weights * cases_per_weight)
-        new.add(classifier._source.aligned(frame, named), cases)
+        new.add(fitted.source.aligned(frame, named), cases)
         empty_rows += int((~is_case).sum())
     new.rows -= empty_rows
     if not new.has_cases:
         raise JaxbnError("The table has no rows to compare, or none with a weight above 0.")
-    shares = classifier.class_shares
-    shares = None if shares is None else class_settings.shares_for(shares, classifier.classes_)
+    shares = None if class_shares is None else class_settings.shares_for(class_shares, fitted.model.classes)
     return drift_table(profile, new, shares, alpha, min_psi)
 
 

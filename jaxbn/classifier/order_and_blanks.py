@@ -1,9 +1,6 @@
 """Adds to a training set what tuning needs to know: the order of states, and which blanks have a state."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
@@ -11,14 +8,12 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from jaxbn.classifier.settings import Gaps, Recipe
+from jaxbn.classifier.training_set import TrainingSet
 from jaxbn.core.learning.graphs import naive_bayes
 from jaxbn.core.model.values import loose_key, match
 from jaxbn.errors import JaxbnError, listing, notify
 from jaxbn.methods.loglinear.blanks import blank_evidence
 from jaxbn.methods.tuning.objectives import mccl
-
-if TYPE_CHECKING:
-    from jaxbn.classifier.training_set import TrainingSet
 
 LEAST_IN_COMMON = 0.2
 """Rows are not balanced if that would keep less than this share of their weight, since too little would be left

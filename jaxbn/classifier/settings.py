@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, cast, get_args
 
 import numpy as np
 import pandas as pd
+from sklearn.utils import check_random_state
 
 from jaxbn.classifier import class_settings
 from jaxbn.classifier.decisions import or_unit
@@ -130,6 +131,10 @@ def counts_tables(estimator: Any) -> bool:
     raise AttributeError("Only counted tables take their rows in batches; use objective='likelihood'.")
 
 
+def seed_of(random_state: Any) -> int:
+    return int(check_random_state(random_state).randint(2**31 - 1))
+
+
 def to_json(settings: Mapping[str, Any], model: Model) -> dict[str, Any]:
     """The settings as plain JSON values, for the file of this `model`."""
     saved = dict(settings)
@@ -183,4 +188,4 @@ def from_json(saved: Mapping[str, Any], model: Model) -> dict[str, Any]:
             settings[name] = dict(saved[name])
     if isinstance(saved.get("monotonic_cst"), dict):
         settings["monotonic_cst"] = dict(saved["monotonic_cst"]["by_column"])
-    return {"gaps": "random", "weighting": "frequency"} | settings  # A file of format 2 lacks these, and was fitted so.
+    return settings

@@ -1,21 +1,17 @@
 """Applies the two settings that keep a model small: `max_features` and `interactions`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import pandas as pd
 
 from jaxbn.classifier.order_and_blanks import with_blanks
 from jaxbn.classifier.settings import Gaps
+from jaxbn.classifier.training_set import TrainingSet
 from jaxbn.core.learning.graphs import naive_bayes
 from jaxbn.errors import JaxbnError, quietly
 from jaxbn.tables.columns.inputs import column_names
-
-if TYPE_CHECKING:
-    from jaxbn.classifier.training_set import TrainingSet
 
 
 def with_best_features(table: TrainingSet, most: int | None, gaps: Gaps, tuned: bool) -> TrainingSet:

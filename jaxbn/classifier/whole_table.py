@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from jaxbn.classifier.training_set import binning_of, learn_columns
+from jaxbn.classifier.preparing import binning_of, learn_columns
 from jaxbn.core.model.values import WEIGHTS
 from jaxbn.errors import TableError, silenced
 from jaxbn.tables.columns.account import Rules, account_of

@@ -82,7 +82,7 @@ def _with_values(
     from jaxbn.core.model.values import find_columns
 
     for written, value in parse_case(classifier.network_.structure, classifier.target_, texts or [], option).items():
-        column, state = classifier._adjusted.state_of(written, value)  # This refuses a misspelt name or value.
+        column, state = classifier.predictor_.state_of(written, value)  # This refuses a misspelt name or value.
         is_label = value == str(column.states[state])
         replaced = [found.name for found in find_columns(rows, [column.name]).values()]
         rows = rows.drop(columns=replaced).assign(**{column.name: column.example(state) if is_label else value})

@@ -64,7 +64,9 @@ def drift(
 
         def batches() -> Iterator["pd.DataFrame"]:
             # The cells are not respelt here, so that a column in other units gets a line, and not an error.
-            for batch in read_cells(data, read_options(known=classifier._known(), **reading.arguments()), whole=False):
+            for batch in read_cells(
+                data, read_options(known=classifier.fitted_.known, **reading.arguments()), whole=False
+            ):
                 yield batch
                 advance(len(batch))
 

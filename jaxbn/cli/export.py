@@ -43,9 +43,11 @@ def export(
     sql = classifier.to_sql(table, None if no_interval else level, keep=keep or (), columns=renamed, dialect=dialect)
     if costs:
         say_costs(classifier)
-    if not no_interval and not has_interval(classifier._model):
+    if not no_interval and not has_interval(classifier.fitted_.model):
         notify("The statement has no interval, which needs two classes and a model with draws.")
-    if warning := unscored_in_words(classifier._model, classifier._profile, with_interval=not no_interval):
+    if warning := unscored_in_words(
+        classifier.fitted_.model, classifier.fitted_.profile, with_interval=not no_interval
+    ):
         notify(warning)
     if output is None:
         print(sql)

@@ -29,7 +29,7 @@ def load_settings(
 def _check_causal(model: "jaxbn.BNClassifier", names: Collection[str]) -> None:
     """Refuses a model unless its tables are counted on a graph that its user gave."""
     remedy = "fit with --objective likelihood and a causal graph of your own, from --edge or --network"
-    if model._model.is_tuned:
+    if model.fitted_.model.is_tuned:
         raise JaxbnError(
             f"--set needs tables that say how each variable follows its causes, and this model's are tuned to predict "
             f"{model.target_!r}; {remedy}."
@@ -39,7 +39,7 @@ def _check_causal(model: "jaxbn.BNClassifier", names: Collection[str]) -> None:
             f"--set needs edges that point from causes to effects, and this model's graph, {model.structure!r}, was "
             f"chosen to predict {model.target_!r}; {remedy}."
         )
-    if model._model.structure.ancestors([model.target_]).isdisjoint(names):
+    if model.fitted_.model.structure.ancestors([model.target_]).isdisjoint(names):
         notify(f"No path of this graph leads from {listing(names)} to {model.target_!r}, so --set is no cause of it.")
 
 

@@ -50,8 +50,8 @@ def fit(
         )
     model.save(output)
     save_plot(plot, f"Tuning for {model.target_}", lambda ax: jaxbn.plot_losses(model.losses_, ax))
-    features = f"{plural(len(model._model.columns), 'feature')} ({len(model.cuts_)} numeric)"
-    size = plural(model.n_rows_, "row" if model._counts_cases else "independent case")
+    features = f"{plural(len(model.fitted_.model.columns), 'feature')} ({len(model.cuts_)} numeric)"
+    size = plural(model.n_rows_, "row" if model.fitted_.counts_cases else "independent case")
     say(f"Wrote {output}: {size}, {features}, classes {listing(model.classes_.tolist())}.")
     say_costs(model)
 

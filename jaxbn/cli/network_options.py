@@ -122,7 +122,7 @@ def binned(model: "jaxbn.BNClassifier", case: dict[str, str]) -> dict[str, str]:
     from jaxbn.core.model.values import to_number
 
     bins = {}
-    for column in model._model.columns:
+    for column in model.fitted_.model.columns:
         number = to_number(case.get(column.name))
         if column.cuts is not None and number is not None and not math.isnan(number):
             bins[column.name] = column.states[column.encode(pd.Series([number]), "missing")[0]]

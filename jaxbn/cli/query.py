@@ -153,7 +153,7 @@ def query(
     names = list(dict.fromkeys(_variable(structure, name) for name in variables or ()))
     sums_out = 0 < len(names) < len({*structure.variables} - {*evidence, *settings} | {*names})
     if not names:
-        visible = list((model._model.visible if model else structure).variables)
+        visible = list((model.fitted_.model.visible if model else structure).variables)
         names = [name for name in visible if most_probable or name not in evidence | settings] or visible
 
     from jaxbn.methods.intervals.priors import FAMILIES
@@ -174,7 +174,7 @@ def query(
             plausible = _plausible_from_size(loaded, n, draws, seed)
         elif model and not most_probable:
             plausible = _plausible_of(model)
-            families = getattr(model._model, "families", 1)
+            families = getattr(model.fitted_.model, "families", 1)
         if settings:
             # This comes last, since the plausible networks are drawn for the rows as they were observed.
             loaded = jaxbn.intervene(loaded, settings)
@@ -229,7 +229,7 @@ def _plausible_of(model: "jaxbn.BNClassifier") -> "jaxbn.Network | None":
     """A counted model's own plausible networks. A tuned model's describe only its predictions of the class."""
     import jax.numpy as jnp
 
-    fitted = model._model
+    fitted = model.fitted_.model
     if fitted.is_tuned:
         notify(
             f"The model is tuned to predict {model.target_!r}, so its answers on other variables are rough, and there "

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from jaxbn.classifier.estimator import BNClassifier
+from jaxbn.classifier import fitting
+from jaxbn.classifier.estimator import BNClassifier, adopt, params_for_fitting
 from jaxbn.classifier.fitted.model import ByClass
 from jaxbn.errors import JaxbnError, notify, quietly
 from jaxbn.evaluation.cases import Cases, Split
@@ -54,7 +55,7 @@ def baseline_predictions(
     try:
         with quietly():
             for training, held_out in splits:
-                naive._fit(fold_rows(model, cases, training))
+                fit_fold(naive, model, cases, training)
                 proba[held_out] = naive.predict_proba(cases.X.iloc[held_out])
         predictions[NAIVE_BAYES] = proba
     except JaxbnError as error:
@@ -87,7 +88,9 @@ def column_settings(columns: Sequence[Column]) -> dict[str, Any]:
     }
 
 
-def fold_rows(model: BNClassifier, cases: Cases, rows: np.ndarray) -> TrainingRows:
-    """Some of the cases, as a table to fit to. It keeps the classes that it has no row of."""
+def fit_fold(fold_model: BNClassifier, model: BNClassifier, cases: Cases, rows: np.ndarray) -> None:
+    """Fits `fold_model` to some of the cases. It keeps those of `model`'s classes that it has no row of."""
     labels = Labels(model.target_, model.classes_, cases.truth[rows])
-    return TrainingRows(cases.X.iloc[rows], True, labels, cases.account.among(rows)._replace(group_columns=()))
+    account = cases.account.among(rows)._replace(group_columns=())
+    table = TrainingRows(cases.X.iloc[rows], named=True, labels=labels, account=account)
+    adopt(fold_model, fitting.fit_rows(params_for_fitting(fold_model), table))

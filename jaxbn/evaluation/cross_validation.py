@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from jaxbn.classifier import class_settings
-from jaxbn.classifier.estimator import BNClassifier
+from jaxbn.classifier import class_settings, fitting
+from jaxbn.classifier.estimator import BNClassifier, adopt, params_for_fitting
 from jaxbn.classifier.settings import directions_of
 from jaxbn.classifier.small_model import interacting_groups
 from jaxbn.core.model.values import match
 from jaxbn.core.numerics.chunks import Progress
 from jaxbn.errors import JaxbnError, notify, plural, quietly, recorded
-from jaxbn.evaluation.baselines import THIS_MODEL, baseline_predictions, column_settings, fold_rows
+from jaxbn.evaluation.baselines import THIS_MODEL, baseline_predictions, column_settings, fit_fold
 from jaxbn.evaluation.cases import (
     MOST_INTERVALS,
     Cases,
@@ -102,18 +102,19 @@ def evaluate(
         table = training_table(X, y, sample_weight, groups)
         class_settings.class_position(positive, table.labels.classes)  # A wrong name is refused before any fitting.
         fitted = clone(model)
-        training_rows = fitted._training_rows(table)
+        params = params_for_fitting(fitted)
+        training_rows = fitting.training_rows(params, table)
         rows, account = expanded(training_rows.account)
         n_groups = int(account.people.max()) + 1
         check_folds(folds, n_groups, f"from 2 to the {n_groups:,} {'groups' if account.is_grouped else 'rows'}")
         subgroups = subgroups_of(by, len(table.frame), rows)
-        fitted._fit(training_rows)
+        adopt(fitted, fitting.fit_rows(params, training_rows))
     classes = fitted.classes_
     truth = np.array(match(table.labels.classes.tolist(), classes.tolist()))[table.labels.codes[rows]]
     frame = training_rows.frame.iloc[rows]
     # Every fold has the whole table's categories, so a rare one cannot change a column's kind or shape. It also has the
     # columns that `max_features` left out, since it must choose for itself.
-    columns = fitted._candidates
+    columns = fitted.fitted_.candidates
     cases = Cases(rows=rows, X=typed_features(columns, frame, account), truth=truth, account=account)
     splits = splits_of(cases, folds, seed)
     if splits is None:
@@ -136,7 +137,7 @@ def evaluate(
     for training, held_out in splits:
         chosen = held_out[gets_interval[held_out]]
         with quietly():
-            fold_model._fit(fold_rows(fitted, cases, training))
+            fit_fold(fold_model, fitted, cases, training)
             proba[held_out] = fold_model.predict_proba(cases.X.iloc[held_out])
             if len(chosen):
                 lower[chosen], upper[chosen] = fold_model.predict_interval(cases.X.iloc[chosen])
@@ -161,7 +162,7 @@ def evaluate(
     costs = class_settings.costs_for(model.costs, classes)
     return Evaluation(
         model=fitted,
-        X=cases.X[[column.name for column in fitted._model.columns]],
+        X=cases.X[[column.name for column in fitted.fitted_.model.columns]],
         truth=truth,
         proba=proba,
         lower=lower,

@@ -3,6 +3,7 @@
 import html
 import json
 import textwrap
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -14,7 +15,7 @@ from jaxtyping import Float, Int
 from jaxbn.classifier import class_settings
 from jaxbn.classifier.decisions import or_unit, weighed
 from jaxbn.classifier.estimator import BNClassifier
-from jaxbn.errors import check_share, quietly
+from jaxbn.errors import check_share, plural, quietly
 from jaxbn.evaluation import calibration, summary, thresholds
 from jaxbn.evaluation.outcomes import Outcomes
 from jaxbn.evaluation.scores import SCORE_LABELS, STATISTIC_LABELS, class_statistics
@@ -159,20 +160,20 @@ class Evaluation:
         return pd.DataFrame.from_dict(lines, orient="index", columns=["share", "cost"])
 
     @cached_property
-    def _possible(self) -> Int[np.ndarray, " possible"]:
+    def possible(self) -> Int[np.ndarray, " possible"]:
         """The rows that have probabilities. The figures about one class leave out those that were impossible."""
         return np.flatnonzero(~np.isnan(self.proba[:, 0]))
 
     @cached_property
-    def _outcomes(self) -> Outcomes:
-        rows = self._possible
+    def outcomes(self) -> Outcomes:
+        rows = self.possible
         happened = self.truth[rows] == self.positive_index
         return Outcomes.of(happened, self.proba[rows, self.positive_index], self.weights[rows], self.groups[rows])
 
     @cached_property
     def errors_in_95(self) -> float:
         """The standard errors that a 95% interval reaches to each side: 1.96, or with `groups` Student's t."""
-        return self._outcomes.critical_value(1)
+        return self.outcomes.critical_value(1)
 
     @cached_property
     def statistics(self) -> pd.DataFrame:
@@ -182,7 +183,7 @@ class Evaluation:
         which is above 0 if the predictions are too low; the `calibration_slope`, which is below 1 if they are too
         extreme; and `ks`, the Kolmogorov-Smirnov distance between the predictions for the class and for the rest.
         """
-        estimates = class_statistics(self._outcomes)
+        estimates = class_statistics(self.outcomes)
         return pd.DataFrame(list(estimates.values()), index=list(estimates))
 
     @cached_property
@@ -194,8 +195,8 @@ class Evaluation:
         `rate_high`. Those intervals hold for all bands together 95% of the time. A band `agrees` if its mean prediction
         is within the interval of its rate. There are up to seven bands, whose edges follow the predictions.
         """
-        lower, upper = (ends[self._possible, self.positive_index] for ends in (self.lower, self.upper))
-        return calibration.bands(self._outcomes, lower, upper)
+        lower, upper = (ends[self.possible, self.positive_index] for ends in (self.lower, self.upper))
+        return calibration.bands(self.outcomes, lower, upper)
 
     @property
     def calibrated(self) -> bool:
@@ -205,19 +206,19 @@ class Evaluation:
     @property
     def calibration_verdict(self) -> str:
         """What `calibrated` says, in words, with the worst band if any disagrees."""
-        return calibration.verdict(self._outcomes, self.bands, self.judged)
+        return calibration.verdict(self.outcomes, self.bands, self.judged)
 
     @property
-    def _usual_rate(self) -> float:
+    def usual_rate(self) -> float:
         """The class's rate, or its mean prediction if the rows all have it or all lack it. It is never 0 or 1."""
-        rate = self.rate if self._outcomes.has_both else np.nan_to_num(self.mean_prediction)
+        rate = self.rate if self.outcomes.has_both else np.nan_to_num(self.mean_prediction)
         half_a_row = 0.5 / self.rows
         return float(np.clip(rate, half_a_row, 1 - half_a_row))
 
     @cached_property
     def decision_curve(self) -> pd.DataFrame:
         """`net_benefit` at up to 100 round thresholds, which end at ten times the odds of the class's rate."""
-        return self.net_benefit(thresholds.thresholds_for(self._usual_rate))
+        return self.net_benefit(thresholds.thresholds_for(self.usual_rate))
 
     def net_benefit(self, at: Any) -> pd.DataFrame:
         r"""Weighs the true positives against the false ones, if rows are treated as `positive` from a threshold up.
@@ -242,7 +243,7 @@ class Evaluation:
         """
         for threshold in np.ravel(at).tolist():
             check_share(threshold, "threshold", 0.1)
-        return thresholds.decision_curve(self._outcomes, np.ravel(at))
+        return thresholds.decision_curve(self.outcomes, np.ravel(at))
 
     @cached_property
     def by_group(self) -> pd.DataFrame:
@@ -253,9 +254,9 @@ class Evaluation:
         `calibration_slope` and `ks`, each with its `_error`. The last three and the AUC are NaN for a group with under
         five events, or under five other rows. An error is NaN where the group's rows show no variance.
         """
-        rows = self._possible
+        rows = self.possible
         by = None if self.by is None else self.by.iloc[rows]
-        return results_by_group(by, self._outcomes, self.truth[rows], self.proba[rows], self.costs)
+        return results_by_group(by, self.outcomes, self.truth[rows], self.proba[rows], self.costs)
 
     @cached_property
     def slices(self) -> pd.DataFrame:
@@ -267,7 +268,7 @@ class Evaluation:
         is higher. A slice is `specific` if it would still disagree with the `calibration_intercept` added to all
         log-odds. Those come first, and the largest miss first among them.
         """
-        return disagreeing_slices(self.X.iloc[self._possible], self.model._model.columns, self._outcomes)
+        return disagreeing_slices(self.X.iloc[self.possible], self.model.fitted_.model.columns, self.outcomes)
 
     def evidence(self, most: int | None = None) -> pd.DataFrame:
         """Sets the rates in the table beside what the model says when only one value is known.
@@ -328,13 +329,48 @@ class Evaluation:
         # The round trip makes Python's numbers of NumPy's, and None of NaN and infinity, which JSON lacks.
         return dict(json.loads(json.dumps(results), parse_constant=lambda _: None))
 
+    def _sections(self) -> Iterator[str | pd.DataFrame]:
+        """The sentences and tables of the summary, in order. A table follows its title."""
+        method = "Validation" if self.validated else f"{self.folds}-fold cross-validation"
+        yield f"{method} on {plural(self.rows, 'row')}, ± one standard error"
+        yield self.table().T
+        if not np.isnan(self.gini):
+            yield f"This model's Gini coefficient is {summary.with_error(self.gini, self.gini_error, 4)}."
+        others = self.scores[1:].dropna(how="all")
+        yield f"Each other model's score minus this model's, on the same rows. {self.comparison}"
+        differences = {
+            label: summary.with_errors(others, f"{name}_difference", 4, "+") for name, label in SCORE_LABELS.items()
+        }
+        yield pd.DataFrame(differences, index=others.index)[["Log loss", "AUC", "Cost"]]
+
+        yield f"For the class {self.judged}"
+        statistics = [summary.with_error(value, error, 4) for value, error in self.statistics.to_numpy()]
+        yield pd.DataFrame({"": statistics}, index=list(STATISTIC_LABELS.values()))
+        yield self.calibration_verdict
+        bands = self.bands
+        if len(bands):
+            yield (
+                summary.rates_table(bands)
+                .assign(agrees=np.where(bands.agrees, "yes", "no"))
+                .set_axis(bands.band.tolist())
+            )
+
+        yield f"Net benefit of treating as {self.judged} from a threshold up; treating none has 0"
+        yield summary.net_benefits_table(self.decision_curve)
+        if len(self.referrals):
+            yield "Decisions that hold across the 95% interval, and those to refer"
+            yield self.referrals.round(3)
+        if self.by is not None:
+            yield from summary.groups_section(self.by_group, str(self.by.name))
+        yield from summary.slices_section(self.slices)
+
     def __repr__(self) -> str:
         pieces = [
             "\n" + textwrap.fill(part, 110) if isinstance(part, str) else part.to_string(header=any(part.columns))
-            for part in summary.sections(self)
+            for part in self._sections()
         ]
         return "\n".join(pieces).lstrip()
 
     def _repr_html_(self) -> str:
-        parts = summary.sections(self)
+        parts = self._sections()
         return "".join(f"<p>{html.escape(part)}</p>" if isinstance(part, str) else part.to_html() for part in parts)

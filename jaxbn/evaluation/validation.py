@@ -111,7 +111,7 @@ def validate(
         reserved = [model.target_, groups, *others.columns]
         inputs = training_inputs = Inputs.of(X, [y, sample_weight, *reserved])
         by = take_column(X, by, keep=True)[1]
-        X = others.without_predictions(X, keep=model._source.inputs)
+        X = others.without_predictions(X, keep=model.fitted_.source.inputs)
         cases, data = _read_cases(model, weighting, X, y, sample_weight, groups)
         subgroups = subgroups_of(by, len(data), cases.rows)
         given, caveat = given_challengers(others, model, inputs, cases, positive)
@@ -142,7 +142,7 @@ def validate(
         )
         baselines = baseline_predictions(
             model,
-            model._model.columns,
+            model.fitted_.model.columns,
             pool,
             splits,
             shares,
@@ -175,8 +175,8 @@ def validate(
 
 def _expected_shares(model: BNClassifier) -> Float[np.ndarray, " classes"]:
     """The class shares that the model expects: its prediction for a case of which nothing is known."""
-    nothing_known = np.full((1, len(model._model.structure.variables)), -1, np.int16)
-    return np.asarray(model._adjusted.proba(nothing_known)[0])
+    nothing_known = np.full((1, len(model.fitted_.model.structure.variables)), -1, np.int16)
+    return np.asarray(model.predictor_.proba(nothing_known)[0])
 
 
 def _read_cases(
@@ -189,20 +189,20 @@ def _read_cases(
         if target not in find_columns(frame, [target]):
             raise TableError(f"There is no column {target!r} with the true classes, among {listing(frame.columns)}.")
         X, y = take_column(X, target)
-    used = [column.name for column in model._model.columns]
+    used = [column.name for column in model.fitted_.model.columns]
     X, groups = take_column(X, groups, keep=isinstance(groups, str) and match([groups], used) != [-1])
     X, sample_weight = take_column(X, sample_weight)
     if not len(features(X)[0]):
         raise TableError("The table has no rows to score.")
-    cells = without_markers(target_cells(y), model._source.dialect.get("missing", ()))
+    cells = without_markers(target_cells(y), model.fitted_.source.dialect.get("missing", ()))
     table = training_table(X, cells, sample_weight, groups, batch=True)
-    frame, _, labels, of_table = model._later_rows(table, weighting)
+    frame, _, labels, of_table = model.fitted_.later_rows(table, weighting)
     rows, account = expanded(of_table)
     if not len(rows):
         raise TableError(f"No row has both a class in {labels.name or model.target_!r} and a weight above zero.")
     truth = _class_positions(model, labels)[labels.codes[rows]]
-    data = model._model.encode(frame, model.unknown)
-    X = typed_features(model._model.columns, frame, of_table).iloc[rows].reset_index(drop=True)
+    data = model.fitted_.model.encode(frame, model.unknown)
+    X = typed_features(model.fitted_.model.columns, frame, of_table).iloc[rows].reset_index(drop=True)
     return Cases(rows=rows, X=X, truth=truth, account=account), data
 
 
@@ -254,10 +254,10 @@ def _predictions(
     predictions = np.full((3, len(data), len(model.classes_)), np.nan)
     distinct_rows = np.unique(rows)
     with quietly():
-        predictions[0, distinct_rows] = model._adjusted.proba(data[distinct_rows])
+        predictions[0, distinct_rows] = model.predictor_.proba(data[distinct_rows])
         if model.draws and model.n_rows_:
             chosen = np.sort(np.random.default_rng(seed).permutation(distinct_rows)[:MOST_INTERVALS])
-            predictions[1:, chosen] = model._adjusted.interval(data[chosen], 0.95, "auto", None, None)[1:]
+            predictions[1:, chosen] = model.predictor_.interval(data[chosen], level=0.95)[1:]
     if impossible := int(np.isnan(predictions[0, distinct_rows, 0]).sum()):
         notify(f"{plural(impossible, 'row')} had probability zero, and count as errors.")
     return predictions[:, rows]

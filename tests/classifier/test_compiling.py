@@ -82,5 +82,5 @@ def test_complete_rows_do_not_need_the_features_distribution(loans, monkeypatch)
 @pytest.mark.slow
 def test_settings_can_be_varied_for_a_block(loans):
     with settings.varied(hidden_sizes=(1,)):
-        assert BNClassifier(draws=0).fit(*loans)._model.hidden is None
+        assert BNClassifier(draws=0).fit(*loans).fitted_.model.hidden is None
     assert settings.current == settings.Settings()

@@ -10,6 +10,7 @@ from sklearn.metrics import log_loss
 from typer.testing import CliRunner
 
 import jaxbn
+from jaxbn.classifier.fitting import training_rows
 from jaxbn.cli.app import app
 from jaxbn.tables.columns.inputs import training_table
 from tests.support.oracles import best_log_probability, in_pyagrum, pyagrum_marginals, pyagrum_posterior
@@ -125,7 +126,7 @@ def test_everyday_tables_are_independent_rows_and_their_copies_add_nothing(corpu
         frame = jaxbn.read_table(path)
         for rows in frame, pd.concat([frame] * 2):
             table = training_table(rows.iloc[:, :-1], rows.iloc[:, -1])
-            account = jaxbn.BNClassifier()._training_rows(table).account
+            account = training_rows(jaxbn.BNClassifier().get_params(), table).account
             assert not account.is_grouped and 0.9 * len(frame) < account.cases.sum() < len(frame) + 1, path.name
 
 

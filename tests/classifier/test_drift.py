@@ -149,7 +149,7 @@ def test_the_index_is_the_usual_one_and_chance_is_its_mean(model, new):
 
 
 def test_the_index_of_the_score_is_that_of_the_training_deciles(model, new):
-    [bins] = model._profile.scores
+    [bins] = model.fitted_.profile.scores
     edges = [0, *expit(bins.cuts), 1]
     new = new.assign(age=new.age + 3)
     p, q = (np.histogram(model.predict_proba(X)[:, 0], edges)[0] / 1000 for X in (rows(1000, 0)[0], new))
@@ -164,7 +164,7 @@ def test_a_shift_within_the_bins_is_found_by_the_rows_that_leave_the_heap(new, t
     X, y = rows(1000, 0)
     counted().fit(with_zeros(X).astype({"debt": "float32"}), y).save(tmp_path / "model.json")
     model = BNClassifier.load(tmp_path / "model.json")
-    assert list(model._profile.heaps) == ["debt"]  # No value of a column without a heap is kept.
+    assert list(model.fitted_.profile.heaps) == ["debt"]  # No value of a column without a heap is kept.
     new = with_zeros(new)
     line = lines(model, new).loc["debt"]
     assert not line.alarm and line.below_range == 0  # The 0.1 of float32 is a little above that of float64.
@@ -233,18 +233,17 @@ def test_bad_requests_are_refused(model, new):
 def test_held_out_scores_are_those_of_a_fit_without_the_row():
     X, y = rows(1000, 0)
     model = counted().fit(X, y)
-    held_out = model.predict_log_proba(X)[0] + _without_own_counts(model._model, model._profile.scores)[0]
+    held_out = model.predict_log_proba(X)[0] + _without_own_counts(model.fitted_.model, model.fitted_.profile.scores)[0]
     refit = counted(cuts=model.cuts_).fit(X[1:], y[1:])
     assert np.diff(held_out) == pytest.approx(np.diff(refit.predict_log_proba(X)[0]))
 
 
 def test_a_pickle_holds_no_rows_and_compares_as_the_file_does(model, new):
     copy = pickle.loads(pickle.dumps(counted().fit(*rows(1000, 0))))
-    assert [type(bins).__name__ for bins in copy._profile.scores] == ["ScoreBins"]
+    assert [type(bins).__name__ for bins in copy.fitted_.profile.scores] == ["ScoreBins"]
     pd.testing.assert_frame_equal(copy.drift(new), model.drift(new))
-    arrays = []  # This collects every array in a pickle.
-    pickle.dumps(counted().fit(*rows(1000, 0)), protocol=5, buffer_callback=arrays.append)
-    assert 0 < max(array.raw().nbytes for array in arrays) < 1000
+    sizes = [len(pickle.dumps(counted().fit(*rows(n, 0)))) for n in (4000, 40_000)]
+    assert sizes[1] < sizes[0] + 36_000  # A row would take several bytes.
 
 
 def test_batches_keep_the_columns_right_and_say_that_the_score_is_gone(new):
@@ -375,7 +374,7 @@ def test_the_default_model_keeps_no_counts_by_class(tmp_path, classes):
 
     X, y = table(0)
     model = BNClassifier().fit(X, y)
-    left_out = model._profile.scores.left_out[:, model._model.order]
+    left_out = model.fitted_.profile.scores.left_out[:, model.fitted_.model.order]
     assert np.mean(left_out.argmax(1) == model.predict_proba(X).argmax(1)) > 0.9
     model.save(tmp_path / "model.json")
     profile = json.loads((tmp_path / "model.json").read_text())["model"]["profile"]

@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 import jaxbn
 from jaxbn import BNClassifier, JaxbnError, Notice
+from jaxbn.classifier import fitting
 from jaxbn.cli.app import app
 from jaxbn.tables.columns.design_effect import design_effect
 
@@ -143,13 +144,13 @@ def test_rows_that_look_repeated_are_noticed_in_any_order_and_derived_columns_ar
 def test_evaluate_keeps_each_person_in_one_fold(monkeypatch):
     X, y, person = visits(people=60)
     trained_on = []
-    fit = BNClassifier._fit
+    fit = fitting.fit_rows
 
-    def spy(self, rows, **options):
+    def spy(params, rows):
         trained_on.append(person[rows.frame.index])
-        return fit(self, rows, **options)
+        return fit(params, rows)
 
-    monkeypatch.setattr(BNClassifier, "_fit", spy)
+    monkeypatch.setattr(fitting, "fit_rows", spy)
     with pytest.warns(Notice, match="'id' repeats"):
         found = jaxbn.evaluate(counted(draws=0), X.assign(id=person), y, folds=3)
     assert len(trained_on) == 7 and all(set(np.bincount(people)) <= {0, 8} for people in trained_on)

@@ -1,11 +1,14 @@
+import io
 import json
 import os
+import pickle
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
+import jaxbn
 from jaxbn import BNClassifier, JaxbnError, Structure
 from jaxbn.classifier.storage.model_file import _checksum
 
@@ -116,3 +119,40 @@ def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         model.save(path)
     assert path.read_bytes() == before and list(path.parent.iterdir()) == [path]
+
+
+class OnlyPublicNames(pickle.Unpickler):
+    """Refuses any module within jaxbn, as a release that had moved them all would."""
+
+    def find_class(self, module, name):
+        assert not module.startswith("jaxbn."), f"{module}.{name}"
+        return super().find_class(module, name)
+
+
+@pytest.mark.parametrize("labels", [["bad", "good"], [False, True], np.array([3, 7], np.int8), [1.0, 2.0]])
+def test_a_pickle_names_no_module_and_keeps_the_predictions(loans, labels):
+    X, y = loans
+    model = BNClassifier(objective="likelihood").fit(X, np.array(labels)[(y == "good").to_numpy(int)])
+    copy = OnlyPublicNames(io.BytesIO(pickle.dumps(model))).load()
+    pd.testing.assert_frame_equal(copy.predict_table(X), model.predict_table(X), check_exact=True)
+    assert copy.classes_.dtype == model.classes_.dtype and copy.get_params() == model.get_params()
+
+
+def test_a_pickle_of_a_graph_an_objective_or_a_network_names_no_module():
+    network = jaxbn.example_network("fig1")
+    models = [BNClassifier(network.structure, objective=objective) for objective in (jaxbn.mccl, jaxbn.Blend(0.3))]
+    (by_default, blended), copy = OnlyPublicNames(io.BytesIO(pickle.dumps((models, network)))).load()
+    assert by_default.objective == "mccl" and blended.objective.generative == 0.3
+    assert blended.structure == copy.structure == network.structure
+    np.testing.assert_array_equal(copy.probs, network.probs)
+
+
+def test_a_subclass_keeps_its_type_in_a_pickle(loans):
+    model = Subclass(objective="likelihood").fit(*loans)
+    copy = pickle.loads(pickle.dumps(model))
+    assert type(copy) is Subclass
+    np.testing.assert_array_equal(copy.predict_proba(loans[0]), model.predict_proba(loans[0]))
+
+
+class Subclass(BNClassifier):
+    pass

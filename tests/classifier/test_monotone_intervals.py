@@ -111,13 +111,13 @@ def test_a_blank_and_a_code_stay_free_while_every_draw_rises_over_the_bins():
     [blank], [code] = (list(effects[effects.kind == kind].itertuples()) for kind in ("blank", "code"))
     assert blank.upper < 0 and code.lower < 0 < code.upper
     for name in "up", "idle":
-        drawn = anova_of(model._model).drawn[(model._model.structure.index(name),)]
+        drawn = anova_of(model.fitted_.model).drawn[(model.fitted_.model.structure.index(name),)]
         assert (np.diff(drawn[:-1, 1], axis=0) >= 0).all()
 
 
 def test_an_interval_stops_at_zero_only_if_no_witness_passes_it():
     X, y, _ = table("flat", 0)
-    model = BNClassifier(monotonic_cst=DIRECTIONS).fit(X, y)._model.for_effects
+    model = BNClassifier(monotonic_cst=DIRECTIONS).fit(X, y).fitted_.model.for_effects
     drawn = np.linspace(-0.5, 1.5, 100) * np.ones((2, 1))
     drawn[0, 1::2] = 0.2
     held, free = error_bars(model, np.array([0.1, 0.1]), drawn, Reading(0.95))
@@ -125,7 +125,7 @@ def test_an_interval_stops_at_zero_only_if_no_witness_passes_it():
 
 
 def test_the_file_says_whether_its_draws_are_bounded():
-    model = BNClassifier(monotonic_cst=DIRECTIONS).fit(*table("flat", 0)[:2])._model
+    model = BNClassifier(monotonic_cst=DIRECTIONS).fit(*table("flat", 0)[:2]).fitted_.model
     fields = {"method": "laplace"} | draws_file.to_json(model.errors)
 
     def read(**more):

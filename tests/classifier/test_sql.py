@@ -21,6 +21,7 @@ from sqlglot import exp
 from typer.testing import CliRunner
 
 import jaxbn
+from jaxbn.classifier.estimator import adopt
 from jaxbn.classifier.sql import names, syntax
 from jaxbn.classifier.sql.dialects import DIALECTS, DISTRIBUTED, WITHDRAWN
 from jaxbn.classifier.sql.states import GAP, UNKNOWN, ColumnReader, ascii_lower, encoded
@@ -148,11 +149,16 @@ def has_singles(engine):
 @pytest.mark.slow
 def test_a_regression_wider_than_sqlite_allows_a_table_to_be(engine, cases):
     model = saved()
-    errors = model._model.errors
+    errors = model.fitted_.model.errors
     rng = np.random.default_rng(0)
     columns = errors.columns[rng.integers(len(errors.columns), size=2048)]
     deviations = Packed.of(rng.normal(0, 0.01, (2048, 1, 50)))
-    model._adopt(replace(model._model, errors=Laplace(errors.functions, columns, deviations)), model._source)
+    adopt(
+        model,
+        replace(
+            model.fitted_, model=replace(model.fitted_.model, errors=Laplace(errors.functions, columns, deviations))
+        ),
+    )
     check(engine, model, cases)
 
 
@@ -500,7 +506,7 @@ def test_too_many_numbers_are_refused_with_a_remedy(monkeypatch):
 
 def test_a_model_without_draws_has_no_interval(cases):
     model = saved()
-    model._adopt(replace(model._model, draws=0, errors=None, remainder=None), model._source)
+    adopt(model, replace(model.fitted_, model=replace(model.fitted_.model, draws=0, errors=None, remainder=None)))
     assert list(in_sqlite(model.to_sql("t"), cases)) == ["prediction", "p_bad", "p_good", "flag"]
 
 
@@ -555,8 +561,12 @@ def test_a_weighted_fit_with_dates_codes_and_gaps(engine, loans, parameters):
     training = X.mask(rng.random(X.shape) < 0.1)
     model = jaxbn.BNClassifier(cuts={"opened": ["2020-09-01", "2021-09-01"]}, **parameters)
     model.fit(training, y, sample_weight=rng.integers(1, 4, len(X)))
-    assert any(column.dated for column in model._model.columns)
-    assert any(column.codes for column in model._model.columns) if model._model.is_tuned else model._model.em
+    assert any(column.dated for column in model.fitted_.model.columns)
+    assert (
+        any(column.codes for column in model.fitted_.model.columns)
+        if model.fitted_.model.is_tuned
+        else model.fitted_.model.em
+    )
     check(engine, model, X.dropna()[:100])
 
 

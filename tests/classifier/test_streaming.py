@@ -63,7 +63,7 @@ def test_counts_are_exact_past_2_to_the_24():
 def test_a_file_in_batches_gives_the_same_model_and_predictions(tmp_path, monkeypatch, loans, name):
     monkeypatch.chdir(tmp_path)
     for setting, value in [("io.tables.LARGE", 10), ("io.tables.BATCH_CELLS", 400)]:
-        monkeypatch.setattr(f"jaxbn.{setting}", value)
+        monkeypatch.setattr(f"jaxbn.tables.{setting}", value)
     table = pd.concat(loans, axis=1).sort_values("outcome", ignore_index=True)
     table.loc[[5, 300], "outcome"] = None
     table.to_csv(name, index=False) if name.endswith("csv") else table.to_parquet(name)

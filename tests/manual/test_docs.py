@@ -27,7 +27,7 @@ CODE_BLOCK = re.compile(r"```(python|sh)\n(.*?)```\n(?:\n```text\n(.*?)```)?", r
 """A block's language, its code, and any output that is shown below it."""
 
 
-LONG_PAGES = {"compare-intervals.md", "simulation.md", "tuning.md"}
+LONG_PAGES = {"studies.md", "simulation.md", "tuning.md"}
 
 
 @pytest.mark.parametrize(

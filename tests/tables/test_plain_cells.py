@@ -1,6 +1,5 @@
 """A few plain rows, which are encoded a cell at a time, get the codes that the general way gives them."""
 
-import pickle
 import warnings
 
 import numpy as np
@@ -61,7 +60,6 @@ def test_ordinary_rows_are_plain(cells):
     plain_cells = PlainCells([COLUMNS[4]], {})
     frame = pd.DataFrame({"id": list("abcde"), "c": cells})
     assert plain_cells.encode(frame) == {"c": [0, 1, 4, 3, 2]}
-    assert pickle.loads(pickle.dumps(plain_cells)).encode(frame) == {"c": [0, 1, 4, 3, 2]}
 
 
 def test_a_column_is_absent_only_if_no_other_could_be_it():

@@ -53,7 +53,7 @@ def test_cuts_codes_and_categories_are_the_same_in_every_precision(dtype, rows):
 
 
 def test_a_code_that_is_found_in_single_precision_is_the_decimal():
-    from jaxbn.classifier.training_set import Binning, learn_columns
+    from jaxbn.classifier.preparing import Binning, learn_columns
     from jaxbn.tables.columns.account import Rules, account_of
 
     X = pd.DataFrame({"x": np.where(RNG.random(300) < 0.15, -999.9, RNG.gamma(2, 10, 300))}, dtype="float32")

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
@@ -125,6 +125,11 @@ class Model(ABC):
         """Whether every second draw only shows the signs that monotone constraints impose: see `Laplace`."""
         return False
 
+    @property
+    def has_remainder(self) -> bool:
+        """Whether its intervals allow for what the model leaves out."""
+        return False
+
     @cached_property
     def visible(self) -> Structure:
         """The structure without the hidden variable."""
@@ -156,10 +161,6 @@ class Model(ABC):
         with jax.enable_x64(False):
             tables = self.drawn_tables(max(FEWEST_PLAUSIBLE, PLAUSIBLE_CELLS // self.structure.cells))
         return self.weighted(tables.astype(np.float32))
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A pickle leaves out what is cached."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def network(self) -> Network:
         """The tables, in JAX's current default precision."""
@@ -301,7 +302,12 @@ class Model(ABC):
             check_enough_draws(level, self.draws)
 
     def interval(
-        self, data: Data, level: float, method: str | Method, rows: Data | None, progress: Progress | None
+        self,
+        data: Data,
+        level: float = 0.95,
+        method: str | Method = "auto",
+        rows: Data | None = None,
+        progress: Progress | None = None,
     ) -> tuple[ByClass, ByClass, ByClass]:
         """The probabilities, and their lower and upper ends. `rows` are the training rows, if they are still known."""
         check_level(level)

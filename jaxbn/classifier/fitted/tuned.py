@@ -36,8 +36,6 @@ from jaxbn.methods.loglinear.entries import decomposable
 from jaxbn.methods.loglinear.laplace import Laplace, Remainder
 from jaxbn.methods.loglinear.shapes import all_classes
 
-FORMAT_2_SLACK = 10.0
-"""A model file of format 2 has no `Remainder`. Its calibration is trusted to within this factor instead."""
 BALANCED_CELLS, FEWEST_STEPS = 2**19, 3
 """The steps of balancing times the cells stay near so many. A large network is thus balanced only roughly, which is
 quicker, and widens its intervals a little."""
@@ -62,7 +60,7 @@ class TunedModel(Model):
     losses: Float[np.ndarray, "steps"]
     scores: Float[np.ndarray, "visible_cells"] | None = None
     """The default model's regression, as a number for each cell of the `visible` structure. Those of a complete row add
-    up to its score, which the tables give too, up to rounding. Files before format 4 have none."""
+    up to its score, which the tables give too, up to rounding. An old file may lack them."""
     probs: Float[np.ndarray, "cells"] = when_needed()
     errors: Laplace | Refits | None = when_needed()
     """The draws behind its intervals, unless it has none."""
@@ -71,7 +69,7 @@ class TunedModel(Model):
     complete_remainder: Remainder | None = when_needed(None)
     """The same without the parts for gaps, which need the tables. Without it, the `remainder` serves."""
     unshrunk: Laplace | None = when_needed(None)
-    """The default model's draws under a weaker prior: see `loglinear.unshrunk`. Files before format 4 have none."""
+    """The default model's draws under a weaker prior: see `loglinear.unshrunk`. An old file may lack them."""
 
     @cached_property
     def for_effects(self) -> Model:
@@ -85,6 +83,10 @@ class TunedModel(Model):
         return isinstance(self.errors, Laplace) and self.errors.witnesses is not None
 
     @property
+    def has_remainder(self) -> bool:
+        return self.remainder is not None and any(map(np.any, self.remainder.by_state))
+
+    @property
     def own_method(self) -> str:
         return "refits" if isinstance(self.errors, Refits) else "laplace"
 
@@ -92,9 +94,7 @@ class TunedModel(Model):
         assert self.errors is not None
         if isinstance(self.errors, Refits):
             return self.errors.networks(self.structure, self.probs)
-        steps = settings.current.balancing_steps
-        if self.remainder is not None:  # Format 2 has no limit for large networks.
-            steps = int(np.clip(BALANCED_CELLS // self.structure.cells, FEWEST_STEPS, steps))
+        steps = int(np.clip(BALANCED_CELLS // self.structure.cells, FEWEST_STEPS, settings.current.balancing_steps))
         key = public_key(self.seed)
         return self.errors.networks(key, self.structure, self.target, self.probs, self.table_rows, most, steps)
 
@@ -178,14 +178,12 @@ class TunedModel(Model):
     @property
     def bound(self) -> MarkovBound | None:
         """The limit on the intervals of confident predictions. Only Laplace's method has one."""
-        if not isinstance(self.errors, Laplace):
-            return None
         remainder = self.complete_remainder or self.remainder
-        if remainder is None:
-            return MarkovBound(np.zeros(len(self.classes), np.float32), FORMAT_2_SLACK)
+        if remainder is None or not isinstance(self.errors, Laplace):
+            return None
         # Other class shares make a class's surprises more frequent by at most this ratio.
         ratios = 1 if self.factors is None else self.factors[np.argsort(self.order)] / self.factors.min()
-        return MarkovBound((remainder.surprises * ratios).astype(np.float32))
+        return MarkovBound((remainder.surprises * ratios).astype(np.float32), remainder.slack)
 
     def _class_ends(self, options: Mapping[str, Any], level: float) -> Callable[[Data], LogOdds]:
         if options.keys() - {"remainder"}:

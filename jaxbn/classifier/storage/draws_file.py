@@ -136,6 +136,7 @@ def remainder_from_json(fields: Fields, visible: Structure, target: str) -> Rema
         one_known=float(variances(fields["one_known"])),
         half_known=float(variances(fields["half_known"])),
         surprises=variances(fields["surprises"], len(visible.states[target])),
+        slack=float(variances(fields.get("slack", 1))),
     )
 
 

@@ -12,6 +12,7 @@ from jaxbn.classifier.fitted.model import Model, integers_if_possible
 from jaxbn.classifier.fitted.profile import Profile
 from jaxbn.classifier.fitted.tuned import TunedModel, tuned_support
 from jaxbn.classifier.storage import draws_file, profile_file
+from jaxbn.classifier.storage.migrations import migrated
 from jaxbn.core.learning.gaps import Dependence
 from jaxbn.core.model.layout import layout, span
 from jaxbn.core.model.structure import Structure
@@ -22,22 +23,20 @@ from jaxbn.methods.loglinear.entries import decomposable
 from jaxbn.methods.loglinear.hidden import with_hidden, without_hidden
 from jaxbn.tables.columns.classes import class_array
 from jaxbn.tables.columns.column import Column
-from jaxbn.tables.io.files import PathLike, read_bytes, replacing
+from jaxbn.tables.io.files import PathLike
 
 FORMAT = "jaxbn-model"
 """It comes first in the file, which tells a damaged model from a file of another kind."""
 VERSION = 4
-"""Version 3 lacks only pooled categories, class factors, scores, the profile's incomplete cases, and draws that are
-bounded, unshrunk or of two families. Version 2 also lacks special codes, blanks, dates, a hidden variable, fractional
-counts, EM, a remainder and a profile."""
+"""`migrations` says what the earlier versions lack."""
 
 
 def _checksum(content: Any) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 
-def write(path: PathLike, model: Model, profile: Profile | None, estimator: Mapping[str, Any]) -> None:
-    """Saves `model` with the estimator's own fields, which must be plain JSON values."""
+def to_text(model: Model, profile: Profile | None, estimator: Mapping[str, Any]) -> str:
+    """The file of `model`, with the estimator's own fields, which must be plain JSON values."""
     method = model.own_method if model.draws else None
     intervals: dict[str, Any] = {"draws": model.draws, "seed": model.seed, "method": method}
     losses = scores = remainder = expected = None
@@ -71,8 +70,7 @@ def write(path: PathLike, model: Model, profile: Profile | None, estimator: Mapp
         "profile": profile and profile_file.to_json(profile),
     }
     document = {"format": FORMAT, "version": VERSION, "sha256": _checksum(content), "model": content}
-    with replacing(path) as file:
-        file.write(json.dumps(document, allow_nan=False) + "\n")
+    return json.dumps(document, allow_nan=False) + "\n"
 
 
 def _variables_to_json(model: Model, counts: list[np.ndarray]) -> Iterator[dict[str, Any]]:
@@ -96,9 +94,8 @@ def _variables_to_json(model: Model, counts: list[np.ndarray]) -> Iterator[dict[
         }
 
 
-def read(path: PathLike) -> tuple[Model, Profile | None, dict[str, Any]]:
-    """The model, the profile of its training rows if the file has one, and the estimator's own fields."""
-    raw = read_bytes(path)
+def from_text(raw: bytes, path: PathLike) -> tuple[Model, Profile | None, dict[str, Any]]:
+    """The model, the profile of its training rows if it has one, and the estimator's own fields. Errors name `path`."""
     try:
         document = json.loads(raw)
     except (ValueError, RecursionError):
@@ -116,9 +113,9 @@ def read(path: PathLike) -> tuple[Model, Profile | None, dict[str, Any]]:
     try:
         if version not in (2, 3, VERSION) or document["sha256"] != _checksum(document["model"]):
             raise ValueError("its content does not match its checksum and version")
-        content = document["model"]
+        content = migrated(document["model"], version)
         model = _model(content)
-        profile = None if content.get("profile") is None else profile_file.from_json(content["profile"], model)
+        profile = None if content["profile"] is None else profile_file.from_json(content["profile"], model)
         return model, profile, dict(content["estimator"])
     except (LookupError, TypeError, ValueError, OverflowError) as error:
         raise damaged(path, error) from None
@@ -133,7 +130,7 @@ def _model(content: Mapping[str, Any]) -> Model:
     variables = content["variables"]
     target = content["target"]
     intervals = content["intervals"]
-    hidden = content.get("hidden")
+    hidden = content["hidden"]
     structure = Structure({v["name"]: v["states"] for v in variables}, {v["name"]: v["parents"] for v in variables})
     counts = [np.array(variable["counts"], float) for variable in variables]
     if any((table < 0).any() for table in counts):
@@ -155,7 +152,7 @@ def _model(content: Mapping[str, Any]) -> Model:
         "seed": int(intervals["seed"]),
         "hidden": hidden,
     }
-    if content.get("class_factors") is not None:
+    if content["class_factors"] is not None:
         fields["factors"] = np.array(content["class_factors"], float).reshape(len(states))
         if not (fields["factors"] > 0).all():
             raise ValueError("a class's factor is not above 0")
@@ -163,18 +160,18 @@ def _model(content: Mapping[str, Any]) -> Model:
     if content["losses"] is None:
         cells = integers_if_possible(np.hstack(counts).reshape(structure.cells))
         fields["families"] = draws_file.families_from_json(intervals)
-        if content.get("bias") is not None:
+        if content["bias"] is not None:
             fields["bias"] = Dependence(*(structure.variables[structure.index(name)] for name in content["bias"]))
-        if content.get("expected_counts") is not None:
+        if content["expected_counts"] is not None:
             em = draws_file.em_refits_from_json(intervals, structure, content["expected_counts"])
             return CountedModel.build(counts=cells, shared=SharedWeights.none(), em=em, **fields)
         shared = draws_file.shared_weights_from_json(intervals, structure, cells)
         return CountedModel.build(counts=cells, shared=shared, **fields)
     if any(rows.shape != (len(states),) for rows, states in zip(counts, visible.states.values(), strict=False)):
         raise ValueError("a table's counts have the wrong size")
-    remainder = content.get("remainder")
+    remainder = content["remainder"]
     errors = draws_file.errors_from_json(intervals, structure, target) if intervals["draws"] else None
-    if content.get("scores") is not None:
+    if content["scores"] is not None:
         fields["scores"] = np.array(content["scores"], float).reshape(visible.cells)
         if not (np.isfinite(fields["scores"]).all() and decomposable(visible, target)):
             raise ValueError("its scores do not fit its graph")
@@ -207,9 +204,9 @@ def _column(variable: Mapping[str, Any], structure: Structure) -> Column:
         states=structure.states[variable["name"]],
         cuts=None if cuts is None else tuple(map(float, cuts)),
         seen=None if seen is None else (float(seen[0]), float(seen[1])),
-        codes=tuple(map(float, variable.get("codes", ()))),
-        blank=bool(variable.get("blank")),
-        pooled=bool(variable.get("pooled")),
-        dated=bool(variable.get("dated")),
-        day_first=variable.get("day_first"),
+        codes=tuple(map(float, variable["codes"])),
+        blank=bool(variable["blank"]),
+        pooled=bool(variable["pooled"]),
+        dated=bool(variable["dated"]),
+        day_first=variable["day_first"],
     )

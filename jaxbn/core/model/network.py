@@ -11,6 +11,7 @@ import pandas as pd
 from jax import Array
 from jaxtyping import Float
 
+from jaxbn import _construct
 from jaxbn.core.model.frames import in_order
 from jaxbn.core.model.layout import table_of
 from jaxbn.core.model.structure import Structure
@@ -52,6 +53,9 @@ class Network:
 
     structure: Structure = field(metadata={"static": True})
     probs: Float[Array, "... cells"]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _construct, ("Network", self.structure, self.probs), vars(self)
 
     @classmethod
     def from_tables(cls, structure: Structure, tables: Mapping[str, Any]) -> "Network":

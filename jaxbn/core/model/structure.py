@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxbn import _construct
 from jaxbn.errors import JaxbnError, TooLargeError, listing, not_found
 
 MAX_CELLS = 2**26
@@ -225,8 +226,7 @@ class Structure:
         return self is other or (isinstance(other, Structure) and self._identity == other._identity)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # A MappingProxyType cannot be pickled.
-        return Structure, (dict(self.states), dict(self.parents))
+        return _construct, ("Structure", dict(self.states), dict(self.parents))
 
     def __repr__(self) -> str:
         return f"<Structure of {len(self.variables)} variables and {len(self.edges)} edges>"

@@ -183,7 +183,6 @@ def _boosted_gamma(raw_key: RawKey, stream: Array | int, shape: Floats) -> tuple
     first_stream = jnp.asarray(stream).astype(jnp.uint32) << 8
 
     def propose(offset: Array, places: Array, d: Floats) -> Floats:
-        # Model files of format 2 redraw their Gamma weights, so the streams that a proposal takes must not change.
         for_normal, _ = uniform_at(raw_key, first_stream + offset, places, d.dtype)
         u, _ = uniform_at(raw_key, first_stream + (offset + 1), places, d.dtype)
         t = _normal_quantile(for_normal) / jnp.sqrt(9 * d)

@@ -63,7 +63,7 @@ def effects_of(evaluation: Evaluation) -> Effects:
 
 def _reversed(evaluation: Evaluation, names: list[str], against: Any) -> dict[str, float]:
     """An effect averages over all values of the other columns, even those that hardly occur with the column's own."""
-    model = evaluation.model._adjusted.for_effects
+    model = evaluation.model.predictor_.for_effects
     data = evaluation.model.encode(as_inputs(evaluation, evaluation.X))
     pairs = np.tile([evaluation.positive_index, model.classes.tolist().index(against)], (len(data), 1))
     shares = {}

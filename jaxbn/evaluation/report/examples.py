@@ -53,11 +53,11 @@ def examples(evaluation: Evaluation, show_rows: bool) -> Iterator[Example]:
     model = evaluation.model
     rows = np.unique(np.linspace(0, evaluation.rows - 1, CANDIDATES).astype(int))
     X = evaluation.X.iloc[rows] if show_rows else _made_up_cases(evaluation)
-    data = model._model.encode(X, "missing")
-    predictions = model._adjusted.interval(data, 0.95, "auto", None, None)
+    data = model.fitted_.model.encode(X, "missing")
+    predictions = model.predictor_.interval(data, level=0.95)
     cases = weighed(*predictions, evaluation.costs)
     cases[["probability", "lower", "upper"]] = np.array(predictions)[..., evaluation.positive_index].T
-    has_gap = np.asarray((data[:, list(model._model.features)] < 0).any(1))
+    has_gap = np.asarray((data[:, list(model.fitted_.model.features)] < 0).any(1))
     titles = choose(cases.dropna(), has_gap, evaluation)
     if not titles:
         return
@@ -80,7 +80,7 @@ def examples(evaluation: Evaluation, show_rows: bool) -> Iterator[Example]:
 
 def as_inputs(evaluation: Evaluation, X: pd.DataFrame) -> pd.DataFrame:
     """Rows like `evaluation.X` as the model's methods take them: with every training column, and not to be respelt."""
-    frame = X.reindex(columns=evaluation.model._source.inputs)
+    frame = X.reindex(columns=evaluation.model.fitted_.source.inputs)
     frame.attrs[RESPELT] = True
     return frame
 
@@ -106,13 +106,13 @@ def _made_up_cases(evaluation: Evaluation) -> pd.DataFrame:
     model = evaluation.model
     with jax.enable_x64(False):  # Otherwise the draws would depend on the caller's precision.
         data = np.array(sample(jax.random.key(0), model.network_, CANDIDATES))
-    structure = model._model.structure
+    structure = model.fitted_.model.structure
     # A blank that is evidence is a state like any other, and is drawn as one.
-    shares = missing_shares(evaluation) * [not column.blank for column in model._model.columns]
+    shares = missing_shares(evaluation) * [not column.blank for column in model.fitted_.model.columns]
     if shares.max() > 0:
         data[-1, structure.index(shares.idxmax())] = -1
     cases = {}
-    for column in model._model.columns:
+    for column in model.fitted_.model.columns:
         # There is a value for each state, and last the one for a gap, which the code -1 picks.
         values = np.array([column.example(state) for state in (*range(len(column.states)), -1)], object)
         cases[column.name] = values[data[:, structure.index(column.name)]]
@@ -124,7 +124,7 @@ def choose(cases: pd.DataFrame, has_gap: Bool[np.ndarray, " candidates"], evalua
     if not len(cases):
         return {}
     cases = cases.sort_values("probability", kind="stable")
-    usual_log_odds = logit(evaluation._usual_rate)
+    usual_log_odds = logit(evaluation.usual_rate)
     clearly_high = expit(max(0, usual_log_odds) + np.log(CLEAR_ODDS))
     clearly_low = expit(min(0, usual_log_odds) - np.log(CLEAR_ODDS))
     is_chosen = cases.chosen == evaluation.positive_index

@@ -84,7 +84,7 @@ def write_report(evaluation: Evaluation, path: PathLike, *, source: str | None =
     page = _template().render(
         evaluation=evaluation,
         model=model,
-        structure=model._model.visible,
+        structure=model.fitted_.model.visible,
         source=source,
         version=__version__,
         today=date.today().isoformat(),
@@ -95,7 +95,7 @@ def write_report(evaluation: Evaluation, path: PathLike, *, source: str | None =
         events=int((evaluation.truth == evaluation.positive_index).sum()),
         is_weighted=not np.allclose(evaluation.weights, 1),
         n_groups=len(np.unique(evaluation.groups)),
-        is_effective=model.weighting == "sampling" or not model._counts_cases,
+        is_effective=model.weighting == "sampling" or not model.fitted_.counts_cases,
         accuracy_misleads=thresholds.accuracy_misleads(evaluation),
         findings=verdict.findings(evaluation, drift),
         pictures=_pictures(evaluation, groups),
@@ -154,7 +154,7 @@ def _pictures(evaluation: Evaluation, groups: pd.DataFrame) -> dict[str, Picture
             pictures[score] = picture(partial(plot_peers, evaluation, score=score), height=0.6 + 0.25 * n_rivals)
     if len(groups) > 2:  # Two groups are compared as easily in their table.
         pictures["groups"] = picture(partial(draw_groups, evaluation, groups), height=0.9 + 0.16 * len(groups))
-    if evaluation._outcomes.has_both:
+    if evaluation.outcomes.has_both:
         pictures["decision_curve"] = picture(partial(plot_decision_curve, evaluation), height=2.7)
         pictures["roc"] = picture(partial(plot_roc, evaluation, others=False), height=2.7)
     if n_classes > 2 or not thresholds.accuracy_misleads(evaluation):
@@ -162,7 +162,7 @@ def _pictures(evaluation: Evaluation, groups: pd.DataFrame) -> dict[str, Picture
         growth = min(FULL_WIDTH - HALF_WIDTH, 0.2 * max(0, n_classes - 6))
         pictures["confusion"] = picture(partial(plot_confusion, evaluation), HALF_WIDTH + growth, 2.5 + growth)
         pictures["referrals"] = picture(partial(plot_referrals, evaluation), height=2.5)
-    structure = evaluation.model._model.visible
+    structure = evaluation.model.fitted_.model.visible
     if len(structure.variables) <= MOST_DRAWN:
         height = HALF_WIDTH if len(structure.variables) - 1 > SMALL_RING else 2.0
         pictures["graph"] = picture(partial(plot_graph, structure, evaluation.model.target_), height=height)

@@ -39,7 +39,7 @@ def chosen_settings(model: BNClassifier) -> dict[str, str]:
 def constraints(model: BNClassifier) -> list[str]:
     """A sentence for each direction in which columns are constrained."""
     directions = directions_of(_inputs(model), model.monotonic_cst)
-    used = [column.name for column in model._model.columns]
+    used = [column.name for column in model.fitted_.model.columns]
     sentences = []
     for direction, verb in ((1, "falls"), (-1, "rises")):
         if names := [name for name in used if directions.get(name) == direction]:
@@ -49,7 +49,7 @@ def constraints(model: BNClassifier) -> list[str]:
 
 
 def _inputs(model: BNClassifier) -> pd.DataFrame:
-    return pd.DataFrame(columns=model._source.inputs)
+    return pd.DataFrame(columns=model.fitted_.source.inputs)
 
 
 def _text(value: Any, nested: bool = False) -> str:

@@ -36,7 +36,7 @@ def large_groups(evaluation: Evaluation) -> pd.DataFrame:
 def classes(evaluation: Evaluation) -> pd.DataFrame:
     """Each class's `rows`, its `rate` and its mean `predicted` probability, with the commonest first."""
     n_classes = len(evaluation.model.classes_)
-    rows = evaluation._possible
+    rows = evaluation.possible
     shares = evaluation.weights[rows] / evaluation.weights[rows].sum()
     figures = {
         "rows": np.bincount(evaluation.truth, minlength=n_classes),
@@ -53,7 +53,7 @@ def missing_shares(evaluation: Evaluation) -> pd.Series:
 
 def columns(evaluation: Evaluation, by_importance: list[str], drift: pd.DataFrame | None) -> pd.DataFrame:
     """Each column's `reading`, its `missing` share, and its line of any `drift`. Those that drifted come first."""
-    readings = {column.name: _reading(column) for column in evaluation.model._model.columns}
+    readings = {column.name: _reading(column) for column in evaluation.model.fitted_.model.columns}
     table = pd.DataFrame({"reading": readings, "missing": missing_shares(evaluation)})
     table = table.loc[list(dict.fromkeys([*by_importance, *readings]))]
     if drift is None:

@@ -15,12 +15,12 @@ ODDS_RANGE = (1 / 5, 8)
 
 def is_rare(evaluation: Evaluation) -> bool:
     """Whether the class has far less than an even share of the rows."""
-    return evaluation._usual_rate < RARE / len(evaluation.model.classes_)
+    return evaluation.usual_rate < RARE / len(evaluation.model.classes_)
 
 
 def accuracy_misleads(evaluation: Evaluation) -> bool:
     """Whether the class, or all the rest together, is rare, and no costs say what a mistake is worth."""
-    rest_is_rare = 1 - evaluation._usual_rate < RARE / 2
+    rest_is_rare = 1 - evaluation.usual_rate < RARE / 2
     return evaluation.model.costs is None and (is_rare(evaluation) or rest_is_rare)
 
 
@@ -50,12 +50,12 @@ def table(evaluation: Evaluation) -> pd.DataFrame:
     `sensitivity` is the share of the class that is flagged, `specificity` the share of the rest that is not, and
     `precision` the share of the flagged that has the class.
     """
-    thresholds = _round_thresholds(evaluation._usual_rate)
+    thresholds = _round_thresholds(evaluation.usual_rate)
     implied = cost_threshold(evaluation)
     if implied is not None:
         thresholds = np.sort([*thresholds[~np.isclose(thresholds, implied)], implied])
     lines = evaluation.net_benefit(thresholds)
-    outcomes = evaluation._outcomes
+    outcomes = evaluation.outcomes
     flagged = outcomes.predicted >= thresholds[:, None]
     of_events = outcomes.weights * outcomes.happened
     of_others = outcomes.weights * ~outcomes.happened

@@ -80,8 +80,8 @@ def _best_for_all(evaluation: Evaluation, costs: Costs | None) -> pd.Series:
 
 
 def _ranking(evaluation: Evaluation) -> Finding:
-    if not evaluation._outcomes.has_both:
-        which = "Every" if evaluation._outcomes.happened.any() else "No"
+    if not evaluation.outcomes.has_both:
+        which = "Every" if evaluation.outcomes.happened.any() else "No"
         return Finding(f"{which} row has {subject(evaluation)}, so there is no AUC, KS or calibration slope.", True)
     auc = _class_auc(evaluation)
     ks = with_interval(evaluation, evaluation.ks, evaluation.ks_error, is_share=True)
@@ -99,7 +99,7 @@ def _class_auc(evaluation: Evaluation) -> Estimate:
     """The AUC of the class against all the rest."""
     if len(evaluation.model.classes_) == 2:
         return Estimate(evaluation.auc, evaluation.auc_error)
-    outcomes = evaluation._outcomes
+    outcomes = evaluation.outcomes
     proba = np.column_stack([1 - outcomes.predicted, outcomes.predicted])
     figures = scores(outcomes.happened.astype(int), proba, None, outcomes.weights, outcomes.groups)
     return Estimate(figures["auc"], figures["auc_error"])
@@ -137,8 +137,8 @@ def _clauses(by_standing: dict[str, list[str]]) -> str:
 
 
 def _calibration(evaluation: Evaluation) -> Finding:
-    words = calibration.verdict(evaluation._outcomes, evaluation.bands, subject(evaluation))
-    return Finding(words, not evaluation.calibrated or bool(calibration.trends(evaluation._outcomes)))
+    words = calibration.verdict(evaluation.outcomes, evaluation.bands, subject(evaluation))
+    return Finding(words, not evaluation.calibrated or bool(calibration.trends(evaluation.outcomes)))
 
 
 def _where_wrong(evaluation: Evaluation) -> Finding:
@@ -178,7 +178,7 @@ def _costs(evaluation: Evaluation) -> Finding:
 
 
 def _useful_range(evaluation: Evaluation) -> Finding:
-    if not evaluation._outcomes.has_both:
+    if not evaluation.outcomes.has_both:
         return Finding("Rows of one kind cannot show what a threshold would gain.", False)
     useful = thresholds.useful_thresholds(evaluation)
     words = "At no threshold does it clearly beat flagging every case or none."
@@ -221,8 +221,8 @@ def cautions(evaluation: Evaluation) -> Iterator[str]:
     if len(class_rows) > 2 and (thin := model.classes_[class_rows < THIN_CLASS].tolist()):
         yield f"Little can be said of the classes with under {THIN_CLASS} rows here: {listing(thin)}."
 
-    rows_by_state = dict(zip(model._model.structure.variables, model._model.support, strict=True))
-    telling = [c.name for c in model._model.columns if c.blank and rows_by_state[c.name][..., -1].any()]
+    rows_by_state = dict(zip(model.fitted_.model.structure.variables, model.fitted_.model.support, strict=True))
+    telling = [c.name for c in model.fitted_.model.columns if c.blank and rows_by_state[c.name][..., -1].any()]
     if telling:
         yield f"A blank in {listing(telling)} is used as evidence. Check that new cases are blank for the same reasons."
     shares = missing_shares(evaluation).drop(telling)

@@ -26,7 +26,7 @@ from jaxbn.core.numerics.sums import sum_by_group
 JEFFREYS = 0.5
 """Jeffreys' prior adds this to every cell."""
 FAMILIES = 2
-"""The number of families of draws. A model that was saved in format 2 or 3 has only the one with the pull."""
+"""The number of families of draws. An old model file has only the one with the pull."""
 TO_OVERALL = 2 ** np.arange(-1, 6.5, 0.5)
 """The strengths that are considered for the pull on a table that is no child of the target, in training rows for
 each row of the table. They are evenly spaced in logs, so that averaging over them favours no scale."""

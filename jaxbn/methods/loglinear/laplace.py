@@ -97,6 +97,8 @@ class Remainder(NamedTuple):
     """The same for a row that knows half of what matters."""
     surprises: Float[Any, "classes"]
     """How much more often than predicted each class may occur where it is as good as ruled out."""
+    slack: Any = 1.0
+    """The predictions' calibration is trusted to within this factor."""
 
     def variances(self, data: Data) -> Float[np.ndarray, "rows"]:
         """Each row's variance in the log-odds, in float32. The estimates may be traced."""

@@ -65,8 +65,9 @@ class Sample(NamedTuple):
 
     @property
     def used_rows(self) -> int:
-        """The number of rows, without any padding that a sweep skips."""
-        return len(self.counts) if self.sweep.used is None else int(self.sweep.used)
+        """The number of rows that have some weight. It is the same on any device. If they are traced, all count."""
+        weights = safe.concrete(self.weights)
+        return len(self.counts) if weights is None else max(1, np.count_nonzero(weights))
 
     def reweighted(self, factors: Float[np.ndarray, "rows"]) -> "Sample":
         """The same rows, with their weights multiplied by `factors`."""

@@ -42,7 +42,7 @@ class Prior(NamedTuple):
 
         base = basis.log_share[columns].sum(1) + settings.current.main_effect_log_variance
         base = base + settings.current.further_feature_log_variance * (order - 1)
-        # Rules come many to a term, and share a variance of 1.
+        # A term's rules share a variance of 1 for their slopes, so a longer ramp has more in all.
         base[is_rule] = (basis.log_share[columns].sum(1) - np.log(np.bincount(term)[term]))[is_rule]
         column_signs, _ = basis.signs(columns)
         base[order == 0] = settings.current.intercept_log_variance

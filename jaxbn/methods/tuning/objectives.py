@@ -5,6 +5,7 @@ chosen. `fixes_prior = True` freezes the target's table. `cases(batch)` is the n
 that is not the weight of the rows with a class. Those here are pytrees, so their settings can be traced.
 """
 
+import copyreg
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
@@ -15,6 +16,7 @@ import numpy as np
 from jax.tree_util import Partial, register_dataclass
 from jaxtyping import Array, Float
 
+from jaxbn import _construct
 from jaxbn.core.learning.counts import count_quietly
 from jaxbn.core.model.costs import cost_array
 from jaxbn.core.model.network import Network
@@ -60,9 +62,18 @@ def _log_loss(network: Network, batch: Batch) -> Float[Array, ""]:
     return -batch.mean(batch.of_label(batch.log_proba(network)))
 
 
+class _PickledByName:
+    """A public objective is pickled under its public name, and not under that of this module."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if type(self).__module__ != __name__:  # This is a user's subclass.
+            return copyreg.__newobj__, (type(self),), vars(self)  # type: ignore[attr-defined]
+        return _construct, (type(self).__name__,), vars(self)
+
+
 @register_dataclass
 @dataclass(frozen=True, eq=False)
-class WeightedError:
+class WeightedError(_PickledByName):
     r"""An objective: the mean cost of deciding on the most probable class. Without costs it is the error rate.
 
     That has no gradient, so a call softens the decision, and gives the mean over the rows of
@@ -177,7 +188,7 @@ def ordinal_costs(classes: int) -> Float[np.ndarray, "classes classes"]:
 
 @register_dataclass
 @dataclass(frozen=True, eq=False)
-class Blend:
+class Blend(_PickledByName):
     r"""An objective that mixes the negative log likelihood, which counting and EM minimise, with the log loss.
 
     $$-g \operatorname{mean} \log P(x, y) - (1 - g) \operatorname{mean} \log P(y \mid x)$$
@@ -227,7 +238,7 @@ class Blend:
 
 @register_dataclass
 @dataclass(frozen=True, eq=False)
-class Margin:
+class Margin(_PickledByName):
     r"""An objective: a squared hinge on the true class's lead in log probability.
 
     It is the mean over the rows of

@@ -32,9 +32,6 @@ class PlainCells:
         self._columns = {column.name: column for column in columns}
         self._dialect = dialect
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return PlainCells, (tuple(self._columns.values()), self._dialect)  # The readers cannot be pickled.
-
     @cached_property
     def _readers(self) -> dict[str, CellReader]:
         known = Known({}, self._dialect)

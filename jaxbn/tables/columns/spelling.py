@@ -52,13 +52,15 @@ class Dialect(TypedDict, total=False):
     delimiter: str | None
     """The delimiter of a text file, or None for a worksheet. Other tables lack the key."""
     decimal: str
-    """The decimal mark that the user gave. A model file of format 2 has its whole table's mark here."""
+    """The decimal mark that the user gave."""
     encoding: str
     """The encoding that the user gave."""
     missing: Collection[str]
     """The markers of a missing value that the user gave."""
     columns: dict[str, list[Any]]
     """The `Spelling` of each column whose numbers have been respelt, as the list `[mark, unit]`."""
+    files_only: bool
+    """Whether those spellings apply only to files with the same delimiter, where a worksheet counts as a comma."""
 
 
 class Known(NamedTuple):
@@ -72,7 +74,7 @@ class Known(NamedTuple):
     """The range that training saw in each column of numbers."""
 
     def spelling(self, name: str) -> Spelling:
-        """Returns training's verdict on a column. A model file of format 2 has one mark for its whole table."""
+        """Returns training's verdict on a column."""
         return Spelling(*self.dialect.get("columns", {}).get(name, (self.dialect.get("decimal"), "")))
 
 
@@ -290,8 +292,7 @@ def _usual_mark(trained: Spelling, known: Known, dialect: Dialect) -> str | None
     delimiter = dialect.get("delimiter")
     trained_delimiter = known.dialect.get("delimiter")
     same_source = delimiter in (None, trained_delimiter)
-    # A model file of format 2 applied its mark to files only, and recorded a comma as a worksheet's delimiter.
-    if "columns" not in known.dialect:
+    if known.dialect.get("files_only"):
         same_source = "delimiter" in dialect and (delimiter or ",") == trained_delimiter
     if trained.mark and same_source:
         return trained.mark

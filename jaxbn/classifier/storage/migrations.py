@@ -1,0 +1,52 @@
+"""Brings the content of an older model file to today's format, so that no other code needs to know of old ones."""
+
+from typing import Any
+
+Content = dict[str, Any]
+
+FORMAT_2_SLACK = 10.0
+"""Format 2 kept no measure of a model's calibration, so it is trusted only to within this factor."""
+
+
+def migrated(content: Content, version: int) -> Content:
+    """The content of a file of this version, with every field that today's format has."""
+    if version < 3:
+        content = _from_format_2(content)
+    if version < 4:
+        content = _from_format_3(content)
+    return content
+
+
+def _from_format_2(content: Content) -> Content:
+    """Format 2 has no special codes, blanks, hidden variable or remainder."""
+    estimator = content["estimator"]
+    settings = {"gaps": "random", "weighting": "frequency"} | estimator["settings"]
+    # It has one decimal mark for its whole table, and applied that to files only.
+    spelling = [estimator["dialect"].get("decimal"), ""]
+    dialect = estimator["dialect"] | {"columns": dict.fromkeys(estimator["inputs"], spelling), "files_only": True}
+    return content | {
+        "estimator": estimator | {"settings": settings, "dialect": dialect},
+        "variables": [{"codes": [], "blank": False} | variable for variable in content["variables"]],
+        "hidden": None,
+        "remainder": _no_remainder(content) if content["intervals"]["method"] == "laplace" else None,
+    }
+
+
+def _no_remainder(content: Content) -> Content:
+    """A remainder that adds no variance to any row."""
+    variables = content["variables"]
+    return {
+        "by_state": [[0] * len(variable["states"]) for variable in variables],
+        "relevance": [1 / len(variables)] * len(variables),
+        "one_known": 0,
+        "half_known": 0,
+        "surprises": [0] * len(content["classes"]),
+        "slack": FORMAT_2_SLACK,
+    }
+
+
+def _from_format_3(content: Content) -> Content:
+    """Format 3 has no pooled categories, class factors or scores. It may also lack dates, EM and a profile."""
+    absent = dict.fromkeys(["class_factors", "scores", "expected_counts", "bias", "profile"])
+    plain = {"pooled": False, "dated": False, "day_first": None}
+    return absent | content | {"variables": [plain | variable for variable in content["variables"]]}
