@@ -67,7 +67,7 @@ class Sample(NamedTuple):
     def used_rows(self) -> int:
         """The number of rows that have some weight. It is the same on any device. If they are traced, all count."""
         weights = safe.concrete(self.weights)
-        return len(self.counts) if weights is None else max(1, np.count_nonzero(weights))
+        return len(self.counts) if weights is None else max(1, int(np.count_nonzero(weights)))
 
     def reweighted(self, factors: Float[np.ndarray, "rows"]) -> "Sample":
         """The same rows, with their weights multiplied by `factors`."""
