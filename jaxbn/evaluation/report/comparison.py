@@ -14,7 +14,8 @@ from jaxbn.core.inference.scoring import predict_proba
 from jaxbn.core.learning.counts import Counts
 from jaxbn.core.model.encoding import state_index
 from jaxbn.errors import not_found
-from jaxbn.evaluation.report.plots import GRAPHS, axes_or_new, literal
+from jaxbn.evaluation.report.drawing import axes_or_new, literal
+from jaxbn.evaluation.report.plots import GRAPHS
 from jaxbn.methods.bayes import conjugate
 from jaxbn.methods.distribution.cases import read_case
 from jaxbn.methods.intervals.bootstrap import bootstrap_networks, training_rows

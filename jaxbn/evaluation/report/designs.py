@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from jaxbn.errors import JaxbnError, listing, not_found
 from jaxbn.evaluation.report.comparison import MARKERS, size_axis
-from jaxbn.evaluation.report.plots import axes_or_new, literal
+from jaxbn.evaluation.report.drawing import axes_or_new, literal
 
 MEASURES = {
     "coverage": "Coverage",

@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from jaxbn.errors import JaxbnError, not_found
-from jaxbn.evaluation.report.plots import axes_or_new, literal
+from jaxbn.evaluation.report.drawing import axes_or_new, literal
 
 MOST_BARS = 40
 """More values than this could not be labelled. No numeric column has so many bins by default."""

@@ -9,10 +9,10 @@ from matplotlib.axes import Axes
 
 from jaxbn.classifier.explanation.anova import anova_of
 from jaxbn.classifier.explanation.contributions import are_reversed
+from jaxbn.evaluation.report.drawing import literal
 from jaxbn.evaluation.report.effect_plots import MOST_CATEGORIES, ON_THE_LINE, plot_effects
 from jaxbn.evaluation.report.examples import as_inputs
 from jaxbn.evaluation.report.pictures import Picture, picture
-from jaxbn.evaluation.report.plots import literal
 from jaxbn.evaluation.report.wording import subject_label
 from jaxbn.evaluation.result import Evaluation
 

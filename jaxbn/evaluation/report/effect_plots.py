@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 
 from jaxbn.core.model.values import match
 from jaxbn.errors import JaxbnError, listing, not_found
-from jaxbn.evaluation.report.plots import axes_or_new, literal
+from jaxbn.evaluation.report.drawing import axes_or_new, draw_dots_and_bars, draw_interval_rows, literal
 
 MOST_CATEGORIES = 20
 """Only this many categories are shown, the commonest, so that their labels stay legible."""
@@ -119,12 +119,8 @@ def _commonest(lines: pd.DataFrame) -> pd.DataFrame:
 
 def _draw_categories(ax: Axes, lines: pd.DataFrame) -> None:
     shown = _commonest(lines)
-    heights = np.arange(len(shown))
-    ax.hlines(heights, shown.lower, shown.upper, color="C0", linewidth=1.4)
-    ax.plot(shown.effect, heights, "o", color="C0", markersize=4)
     labels = [f"{literal(line.value, 24)} · {_percent(line.share)}" for line in shown.itertuples()]
-    ax.set_yticks(heights, labels, fontsize="small")
-    ax.set_ylim(len(shown) - 0.4, -0.6)
+    draw_interval_rows(ax, labels, shown.effect, shown.lower, shown.upper)
     suffix = f", the commonest {MOST_CATEGORIES} values" if len(shown) < len(lines) else ""
     ax.set_title(literal(lines.column.iloc[0], 36) + suffix, fontsize="medium", loc="right")
 
@@ -145,8 +141,7 @@ def _draw_curve(ax: Axes, lines: pd.DataFrame) -> None:
         ax.fill_between(places, bins.lower, bins.upper, color="C0", alpha=0.2, linewidth=0)
         ax.plot(places, bins.effect, "o-", color="C0", markersize=3, linewidth=1.4)
     else:  # A line from 0 to 1 would suggest that there are values between them.
-        ax.vlines(places, bins.lower, bins.upper, color="C0", linewidth=1.4)
-        ax.plot(places, bins.effect, "o", color="C0", markersize=4)
+        draw_dots_and_bars(ax, places, bins.effect, bins.lower, bins.upper, vertical=True)
         ax.margins(x=0.5)
     is_stretched = kind != "date" and _stretch_tails(ax, places, bins.share.to_numpy())
     if kind == "number" and len(bins) <= MOST_TICKS and not is_stretched:
@@ -198,8 +193,7 @@ def _draw_apart(ax: Axes, lines: pd.DataFrame) -> None:
     strip = (right - left) * (1 / line_share - 1)
     *places, end = to_screen.inverted().transform(right + strip * np.r_[(np.arange(len(lines)) + 0.5) / len(lines), 1])
     ax.axvspan(limits[1], end, color="0.95", zorder=0)
-    ax.vlines(places, lines.lower, lines.upper, color="C1", linewidth=1.4)
-    ax.plot(places, lines.effect, "o", color="C1", markersize=4)
+    draw_dots_and_bars(ax, places, lines.effect, lines.lower, lines.upper, vertical=True, color="C1")
     for place, value in zip(places, lines.value, strict=True):
         below_axis: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "ha": "center", "va": "top"}
         ax.text(place, -0.02, literal(value, 12), rotation=90, fontsize="small", color="C1", **below_axis)

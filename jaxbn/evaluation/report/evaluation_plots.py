@@ -8,7 +8,7 @@ from sklearn.metrics import roc_curve
 
 from jaxbn.classifier.decisions import decisions
 from jaxbn.errors import JaxbnError
-from jaxbn.evaluation.report.plots import axes_or_new, literal, percent_ticks
+from jaxbn.evaluation.report.drawing import axes_or_new, draw_dots_and_bars, literal, percent_ticks
 from jaxbn.evaluation.report.thresholds import is_rare
 from jaxbn.evaluation.report.wording import subject_label
 from jaxbn.evaluation.result import Evaluation
@@ -93,9 +93,18 @@ def plot_calibration(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
     top = max([*bands.rate_high, *bands.predicted], default=1)
     ax.plot([0, top], [0, top], color="0.6", linewidth=0.8, linestyle="--")
     for agrees, lines in bands.groupby("agrees"):
-        color, label = ("C0", "within chance") if agrees else ("C1", "off by more than chance")
-        ax.vlines(lines.predicted, lines.rate_low, lines.rate_high, color=color)
-        ax.plot(lines.predicted, lines.rate, "o" if agrees else "D", color=color, markersize=4, label=label)
+        color, marker, label = ("C0", "o", "within chance") if agrees else ("C1", "D", "off by more than chance")
+        draw_dots_and_bars(
+            ax,
+            lines.predicted,
+            lines.rate,
+            lines.rate_low,
+            lines.rate_high,
+            vertical=True,
+            color=color,
+            marker=marker,
+            label=label,
+        )
     ax.legend(frameon=False, fontsize="small", loc="best")
     ax.set(xlabel=f"Predicted for {subject_label(evaluation)}", ylabel="Observed rate")
     if is_rare(evaluation):

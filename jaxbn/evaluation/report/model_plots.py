@@ -11,7 +11,7 @@ from jaxbn.classifier.explanation.reasons import is_prior
 from jaxbn.core.model.structure import Structure
 from jaxbn.core.model.values import match
 from jaxbn.errors import JaxbnError, not_found
-from jaxbn.evaluation.report.plots import axes_or_new, literal
+from jaxbn.evaluation.report.drawing import axes_or_new, draw_crosses, draw_interval_rows, literal
 
 MOST_VALUES = 20
 """`plot_evidence` shows only this many of a column's values, the commonest, so that their labels stay legible."""
@@ -124,9 +124,9 @@ def plot_evidence(evidence: pd.DataFrame, column: str, ax: Axes | None = None, *
     title_suffix = f", the commonest {MOST_VALUES} values" if len(lines) > MOST_VALUES else ""
     lines = lines.loc[lines.cases.nlargest(MOST_VALUES).index.sort_values()]
     labels = [f"{literal(line.value, 24)} · n={line.cases:,}" for line in lines.itertuples()]
-    _draw_intervals(ax, lines.probability, lines, labels)
+    draw_interval_rows(ax, labels, lines.probability, lines.lower, lines.upper)
     if "observed" in lines:
-        ax.plot(lines.observed, np.arange(len(lines)), "x", color="C1", markersize=5, markeredgewidth=1.3)
+        draw_crosses(ax, lines.observed)
     ax.locator_params(axis="x", nbins=4)
     ax.axvline(lines.share.iloc[0], color="0.5", linewidth=0.8, linestyle="--")
     ax.set_xlabel(f"Probability of {literal(state, 30)}", loc="right")
@@ -170,17 +170,8 @@ def plot_reasons(reasons: pd.DataFrame, ax: Axes | None = None, *, row: int = 0)
     if len(rest):
         shown = pd.concat([shown, pd.DataFrame({"contribution": [rest.contribution.sum()]})])
         labels.append(f"the other {len(rest)} together")
-    _draw_intervals(ax, shown.contribution, shown, labels)
+    draw_interval_rows(ax, labels, shown.contribution, shown.lower, shown.upper)
     ax.axvline(0, color="0.5", linewidth=0.8)
     contrast = f"{literal(lines.state.iloc[0], 28)} against {literal(lines.against.iloc[0], 28)}"
     ax.set_xlabel(f"Log-odds of {contrast}", loc="right")
     return ax
-
-
-def _draw_intervals(ax: Axes, values: pd.Series, ends: pd.DataFrame, labels: list[str]) -> None:
-    """Draws each value as a dot on a bar from its `lower` to its `upper` end, with the first at the top."""
-    heights = np.arange(len(values))
-    ax.hlines(heights, ends.lower, ends.upper, color="C0", linewidth=1.4)
-    ax.plot(values, heights, "o", color="C0", markersize=4)
-    ax.set_yticks(heights, labels, fontsize="small")
-    ax.set_ylim(len(values) - 0.4, -0.6)

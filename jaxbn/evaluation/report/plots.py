@@ -1,39 +1,16 @@
-"""Plots a sampling distribution, a learning curve and a tuning run, and holds what all plots share."""
+"""Plots a sampling distribution, a learning curve and a tuning run."""
 
 import numpy as np
 import pandas as pd
 from jaxtyping import ArrayLike, Float
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter
 
 from jaxbn.errors import JaxbnError
+from jaxbn.evaluation.report.drawing import axes_or_new, literal
 from jaxbn.methods.distribution.result import SamplingDistribution
 
 GRAPHS = {"source": "source's graph", "given": "given graph", "naive": "naive Bayes", "tan": "learned TAN"}
 """These are the words for the values of a study's column `structure`."""
-
-
-def axes_or_new(ax: Axes | None) -> Axes:
-    """The given axes, or those of a new figure, without their top and right borders."""
-    if ax is None:
-        from matplotlib import pyplot  # Only a new figure needs pyplot, with its global state and its backend.
-
-        ax = pyplot.subplots(layout="constrained")[1]
-    ax.spines[["top", "right"]].set_visible(False)
-    return ax
-
-
-def percent_ticks() -> FuncFormatter:
-    """Labels an axis of shares with percentages that have no needless zeros."""
-    return FuncFormatter(lambda share, _: f"{100 * share:zg}%")
-
-
-def literal(text: object, longest: int = 60) -> str:
-    """The text as one line that Matplotlib shows as it is, and not as mathematics. A long one loses its middle."""
-    line = "".join(letter if letter.isprintable() else " " for letter in str(text))
-    if len(line) > longest:
-        line = line[: 2 * longest // 3] + "…" + line[-(longest // 3 - 1) :]
-    return line.replace("$", r"\$")
 
 
 def plot_distribution(

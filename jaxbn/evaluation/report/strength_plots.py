@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import shortest_path
 from jaxbn.core.learning.equivalence import CLEAR_DIRECTION
 from jaxbn.core.learning.strengths import check_strengths
 from jaxbn.errors import check_count, check_share
-from jaxbn.evaluation.report.plots import axes_or_new, literal
+from jaxbn.evaluation.report.drawing import axes_or_new, draw_crosses, draw_interval_rows, literal
 
 LAYOUT_STEPS = 200
 """After so many steps, a layout no longer moves visibly."""
@@ -94,13 +94,10 @@ def plot_edge_strengths(strengths: pd.DataFrame, ax: Axes | None = None, *, leas
         for parent, child, direction in zip(shown["from"], shown["to"], shown.direction, strict=True)
     ]
     ax = axes_or_new(ax)
-    heights = np.arange(len(shown))
-    ax.hlines(heights, shown.lower, shown.upper, color="C0", linewidth=1.4)
-    ax.plot(shown.strength, heights, "o", color="C0", markersize=4, label="strength")
-    ax.plot(shown.direction, heights, "x", color="C1", markersize=5, label="direction")
+    draw_interval_rows(ax, labels, shown.strength, shown.lower, shown.upper, label="strength")
+    draw_crosses(ax, shown.direction, label="direction")
     ax.axvline(0.5, color="0.5", linewidth=0.8, linestyle="--")
-    ax.set_yticks(heights, labels, fontsize="small" if len(shown) <= 20 else "x-small")
-    ax.set(xlim=(0, 1.03), ylim=(max(1, len(shown)) - 0.4, -0.6), xlabel="Share of replicates")
+    ax.set(xlim=(0, 1.03), xlabel="Share of replicates")
     ax.legend(loc="upper left", frameon=False, fontsize="small")
     if len(shown) < len(edges):
         ax.set_title(f"The {len(shown)} least certain of {len(edges)} edges", fontsize="medium", loc="right")

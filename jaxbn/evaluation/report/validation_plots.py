@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from jaxbn.errors import JaxbnError, not_found
 from jaxbn.evaluation.baselines import CLASS_SHARES, NAIVE_BAYES
-from jaxbn.evaluation.report.plots import axes_or_new, literal, percent_ticks
+from jaxbn.evaluation.report.drawing import axes_or_new, draw_crosses, draw_interval_rows, literal, percent_ticks
 from jaxbn.evaluation.report.wording import subject_label
 from jaxbn.evaluation.result import Evaluation
 from jaxbn.evaluation.scores import SCORE_LABELS
@@ -62,12 +62,9 @@ def plot_peers(evaluation: Evaluation, ax: Axes | None = None, *, score: str = "
     lead, error = lead_on(rivals, score)
     margin = evaluation.errors_in_95 * error
     ax = axes_or_new(ax)
-    heights = np.arange(len(rivals))
     ax.axvline(0, color="0.5", linewidth=0.8)
-    ax.hlines(heights, lead - margin, lead + margin, color="C0", linewidth=1.4)
-    ax.plot(lead, heights, "o", color="C0", markersize=4)
-    ax.set_yticks(heights, [literal(name, 28) for name in rivals.index], fontsize="small")
-    ax.set_ylim(len(rivals) - 0.4, -0.6)
+    names = [literal(name, 28) for name in rivals.index]
+    draw_interval_rows(ax, names, lead, lead - margin, lead + margin)
     ax.locator_params(axis="x", nbins=4)
     ax.set_xlabel(f"{SCORE_LABELS[score]}: this model's lead")
     return ax
@@ -164,13 +161,9 @@ def main_groups(groups: pd.DataFrame) -> pd.DataFrame:
 def draw_groups(evaluation: Evaluation, groups: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """Draws these lines of `Evaluation.by_group`."""
     ax = axes_or_new(ax)
-    heights = np.arange(len(groups))
-    ax.hlines(heights, groups.rate_low, groups.rate_high, color="C0", linewidth=1.4)
-    ax.plot(groups.rate, heights, "o", color="C0", markersize=4, label="observed rate")
-    ax.plot(groups.predicted, heights, "x", color="C1", markersize=6, markeredgewidth=1.4, label="mean prediction")
-    labels = [f"{literal(name, 24)} · n={rows:,}" for name, rows in groups.rows.items()]
-    ax.set_yticks(heights, labels, fontsize="small")
-    ax.set_ylim(len(groups) - 0.4, -0.6)
+    names = [f"{literal(name, 24)} · n={rows:,}" for name, rows in groups.rows.items()]
+    draw_interval_rows(ax, names, groups.rate, groups.rate_low, groups.rate_high, label="observed rate")
+    draw_crosses(ax, groups.predicted, label="mean prediction")
     ax.xaxis.set_major_formatter(percent_ticks())
     ax.legend(**LEGEND_ON_TOP)
     ax.locator_params(axis="x", nbins=5)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxbn.evaluation.report.plots import literal
+from jaxbn.evaluation.report.drawing import literal
 from jaxbn.evaluation.result import Evaluation
 
 DASH = "\N{EN DASH}"
