@@ -16,6 +16,7 @@ from jaxbn.core.model.encoding import encode_states
 from jaxbn.core.model.layout import table_of
 from jaxbn.core.model.structure import Structure
 from jaxbn.core.model.values import distinct, find_columns, match, recode, respellings, storable
+from jaxbn.core.model.weights import row_weights
 from jaxbn.errors import TableError, listing, silenced
 from jaxbn.tables.columns.account import Account
 from jaxbn.tables.columns.column import Column
@@ -93,7 +94,7 @@ class HeldRows:
     def fitted(self, model: CountedModel) -> CountedModel:
         """The model after the rows that were held back."""
         data = np.concatenate([held.data for held in self.batches])
-        weights = np.concatenate([np.ones(len(rows)) if cases is None else cases for rows, cases in self.batches])
+        weights = np.concatenate([row_weights(cases, len(rows)) for rows, cases in self.batches])
         return model.with_summed_rows(data, None if (weights == 1).all() else weights)
 
 

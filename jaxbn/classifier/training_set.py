@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxbn.core.model.structure import Structure
+from jaxbn.core.model.weights import row_weights
 from jaxbn.tables.columns.column import Column
 
 
@@ -34,7 +35,7 @@ class TrainingSet(NamedTuple):
 
     @property
     def weights_or_ones(self) -> Float[np.ndarray, "rows"]:
-        return np.ones(len(self.data)) if self.weights is None else self.weights
+        return row_weights(self.weights, len(self.data))
 
     def values_of(self, name: str) -> Int[np.ndarray, "rows"]:
         return self.data[:, self.structure.index(name)]

@@ -237,7 +237,7 @@ def wide_scoring(set_chunk):
 
 def test_scoring_neither_branches_nor_copies_rows_to_the_host(wide_scoring, monkeypatch):
     from jaxbn.core.inference import routing
-    from jaxbn.core.numerics import safe
+    from jaxbn.core.numerics import tracing
     from tests.support.oracles import random_tables
 
     # These settings give look-ups, the shortcut and the full route some rows each.
@@ -248,9 +248,9 @@ def test_scoring_neither_branches_nor_copies_rows_to_the_host(wide_scoring, monk
     network = random_tables(jaxbn.Structure({name: range(3) for name in "abcdefghy"}, parents), zeros=0.1)
     rows = random_rows(network.structure, 400, 0.1)
     on_device = jnp.asarray(rows)
-    concrete = safe.concrete
+    concrete = tracing.concrete
     monkeypatch.setattr(
-        safe, "concrete", lambda x: pytest.fail("The rows were copied.") if x is on_device else concrete(x)
+        tracing, "concrete", lambda x: pytest.fail("The rows were copied.") if x is on_device else concrete(x)
     )
 
     program = jax.make_jaxpr(lambda: jaxbn.predict_proba(network, "y", on_device))()

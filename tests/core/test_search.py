@@ -22,6 +22,7 @@ from jaxbn.cli.app import app
 from jaxbn.core.learning import scorer as scoring
 from jaxbn.core.learning import search
 from jaxbn.core.learning.equivalence import compelled, directed
+from jaxbn.core.numerics import hardware
 
 STATES = {"a": (0, 1), "b": (0, 1, 2), "c": (0, 1), "d": (0, 1, 2)}
 EMPTY = Structure(STATES, {})
@@ -167,7 +168,7 @@ def test_many_states_a_constant_and_several_lanes(monkeypatch):
     states = {"wide": range(200), "rest": range(3), "noise": range(300), "constant": [0]}
     expected = Structure(states, {"rest": ["wide", "constant"]})
     assert jaxbn.learn_structure(states, data, required=[("constant", "rest")]) == expected
-    monkeypatch.setattr(scoring, "is_wide", lambda: True)
+    monkeypatch.setattr(hardware, "is_wide", lambda: True)
     assert jaxbn.learn_structure(STATES, CASES, weights=frequencies(COLLIDER, 5000)) == COLLIDER
     with pytest.raises(jaxbn.TooLargeError, match="'rest' would have 180,000 cells"):
         jaxbn.learn_structure(states, data, required=[("wide", "rest"), ("noise", "rest")])

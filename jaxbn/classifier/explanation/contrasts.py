@@ -13,10 +13,9 @@ from scipy.special import expit, log_expit
 
 from jaxbn.classifier.explanation.error_bars import FEW_ITEMS, Reading, bars_of_batch, batches
 from jaxbn.classifier.fitted.model import Data, Model
-from jaxbn.core.numerics.chunks import bucket
+from jaxbn.core.numerics.chunks import bucket, padded
 from jaxbn.core.numerics.compiling import kept_jit
 from jaxbn.errors import JaxbnError, TooLargeError, not_found, notify, plural
-from jaxbn.methods.loglinear.shapes import padded
 
 SCALES = ("difference", "ratio", "odds_ratio")
 COLUMNS = ["estimate", "lower", "upper", "p_value", "probability", "reference_probability"]

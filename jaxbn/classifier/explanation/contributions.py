@@ -7,7 +7,6 @@ over those values. But the model sums a gap out given the rest of the row, and t
 
 import jax
 import numpy as np
-import pandas as pd
 from jaxtyping import Bool, Float, Int
 from scipy.special import ndtri
 
@@ -15,6 +14,7 @@ from jaxbn.classifier.explanation.anova import Anova, Scores, Term
 from jaxbn.classifier.explanation.error_bars import Reading, error_bars
 from jaxbn.classifier.fitted.model import Data, Model
 from jaxbn.classifier.fitted.tuned import TunedModel
+from jaxbn.core.numerics.chunks import slices
 
 BATCH_SCORES = 2**21
 """The most scores of rows, classes and draws that are held at once, which is 16 MB."""
@@ -25,26 +25,12 @@ Numbers = Float[np.ndarray, "rows 3"]
 """For each row, a contribution and the two ends of its interval."""
 
 
-def distinct_rows(codes: Int[np.ndarray, "rows columns"]) -> tuple[Int[np.ndarray, "kinds"], Int[np.ndarray, "rows"]]:
-    """One row of each kind, and each row's kind. The codes are -1 or more."""
-    kinds = np.zeros(len(codes), np.int64)
-    for column in codes.T:
-        if kinds.max(initial=0) >= 2**40:  # Numbering them afresh keeps the next product within 64 bits.
-            kinds = pd.factorize(kinds)[0]
-        kinds = kinds * (int(column.max(initial=0)) + 2) + column + 1
-    kinds, found = pd.factorize(kinds)
-    examples = np.empty(len(found), int)
-    examples[kinds] = np.arange(len(codes))
-    return examples, kinds
-
-
 def of_terms(model: Model, anova: Anova, terms: list[Term], data: Data, pairs: Pairs, level: float) -> Numbers:
     """One column's share of these `terms`, which all hold it. The baseline is not shared."""
     parts = {term: 1 / max(1, len(term)) for term in terms}
     numbers = np.empty((len(data), 3))
     size = max(1, BATCH_SCORES // max(1, anova.draws))
-    for start in range(0, len(data), size):
-        batch = slice(start, start + size)
+    for batch in slices(len(data), size):
         fitted = _sum(anova.fitted, parts, data[batch], pairs[batch], 1)
         drawn = _sum(anova.drawn, parts, data[batch], pairs[batch], anova.draws)
         numbers[batch] = error_bars(model, fitted[:, 0], drawn, Reading(level))
@@ -78,8 +64,8 @@ def of_gaps(
     networks = len(model.plausible)
     whole_terms = dict.fromkeys(anova.drawn, 1.0)
     size = max(1, 2 * BATCH_SCORES // ((1 + networks) * len(model.classes)))
-    for start in range(0, len(rows), size):
-        batch = rows[start : start + size]
+    for chunk in slices(len(rows), size):
+        batch = rows[chunk]
         log_odds = _drawn_log_odds(model, data[batch], pairs[batch])
         drawn = log_odds - _sum(anova.drawn, whole_terms, data[batch], pairs[batch], networks)
         numbers[batch] = error_bars(model, fitted[batch], drawn, Reading(level))

@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxbn.classifier.fitted.model import Model
+from jaxbn.core.numerics.chunks import padded, slices
 from jaxbn.core.numerics.compiling import kept_jit
 from jaxbn.core.numerics.spread import Holding, Simultaneous, Spread, p_values, tail_of
-from jaxbn.methods.loglinear.shapes import padded
 
 ROUNDING = 2e-5
 """Log-odds within this of 0 may be 0. Tables are fitted in float32, whose rounding leaves traces of nearly this size in
@@ -46,7 +46,7 @@ def error_bars(
 def batches(items: int) -> Iterator[tuple[slice, int]]:
     """The items of each batch, and the size to pad it to."""
     size = FEW_ITEMS if items <= FEW_ITEMS else MANY_ITEMS
-    return ((slice(start, start + size), size) for start in range(0, items, size))
+    return ((batch, size) for batch in slices(items, size))
 
 
 def bars_of_batch(

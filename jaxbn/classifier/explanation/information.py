@@ -5,6 +5,7 @@ from jaxtyping import Float
 from scipy.special import rel_entr
 
 from jaxbn.classifier.fitted.model import Data, Model
+from jaxbn.core.numerics.chunks import slices
 
 BATCH_VALUES = 2**21
 """A batch has about this many probabilities: one for each row, class, and state of each variable."""
@@ -29,8 +30,8 @@ def information(model: Model, data: Data) -> Float[np.ndarray, "rows variables"]
 
     nats = np.zeros(data.shape)
     size = max(1, BATCH_VALUES // (len(variable) * len(model.classes)))
-    for start in range(0, len(rows), size):
-        batch = rows[start : start + size]
+    for chunk in slices(len(rows), size):
+        batch = rows[chunk]
         # This is P(value, class) up to a factor for each variable, which the last line divides out.
         joint = model.joints(data[batch], is_gap[batch]) * is_result
         with np.errstate(all="ignore"):

@@ -10,10 +10,11 @@ from jaxtyping import Float
 
 from jaxbn.classifier.explanation import contributions
 from jaxbn.classifier.explanation.anova import Anova, Term, anova_of
-from jaxbn.classifier.explanation.contributions import Pairs, distinct_rows
+from jaxbn.classifier.explanation.contributions import Pairs
 from jaxbn.classifier.explanation.information import information
 from jaxbn.classifier.fitted.model import ByClass, Data, Model
 from jaxbn.core.model.values import match
+from jaxbn.core.numerics.distinct import distinct_as_they_come
 from jaxbn.errors import JaxbnError
 
 PRIOR = "(prior)"
@@ -110,7 +111,7 @@ def _lines(
 
 
 def _lines_of_prior(model: Model, anova: Anova, data: Data, pairs: Pairs, level: float) -> pd.DataFrame:
-    examples, kinds = distinct_rows(pairs)
+    examples, kinds = distinct_as_they_come(pairs)
     numbers = contributions.of_terms(model, anova, [()], data[examples], pairs[examples], level)
     return _lines(np.arange(len(data)), PRIOR, numbers[kinds], cases=round(model.n_rows))
 
@@ -128,7 +129,7 @@ def _lines_of_values(
         terms = terms_of[variable]
         partners = sorted({member for term in terms for member in term} - {variable}, key=variables.index)
         rows = np.flatnonzero(data[:, variable] >= 0)
-        examples, kinds = distinct_rows(np.hstack([data[:, [variable, *partners]][rows], pairs[rows]]))
+        examples, kinds = distinct_as_they_come(np.hstack([data[:, [variable, *partners]][rows], pairs[rows]]))
         distinct = data[rows[examples]]
         numbers = contributions.of_terms(model, anova, terms, distinct, pairs[rows[examples]], level)
         states = data[rows, variable]
@@ -156,7 +157,7 @@ def _missing_names(model: Model, variables: list[int], data: Data) -> np.ndarray
     """Which of these variables each row lacks, as "age, income"."""
     all_names = np.array(model.structure.variables, object)[variables]
     is_missing = data[:, variables] < 0
-    examples, kinds = distinct_rows(is_missing.astype(np.int8))
+    examples, kinds = distinct_as_they_come(is_missing.astype(np.int8))
     texts = []
     for pattern in is_missing[examples]:
         names = all_names[pattern]

@@ -19,7 +19,8 @@ from jaxbn.core.learning.gaps import needs_summing
 from jaxbn.core.model.layout import span, table_of
 from jaxbn.core.model.network import Network
 from jaxbn.core.model.structure import Structure
-from jaxbn.core.numerics.chunks import bucket
+from jaxbn.core.model.weights import row_weights
+from jaxbn.core.numerics.chunks import bucket, padded
 from jaxbn.core.numerics.spread import Spread, ranked_in
 from jaxbn.errors import JaxbnError, TooLargeError, listing
 from jaxbn.methods.intervals import em_refits, weighted_rows
@@ -144,13 +145,13 @@ class CountedModel(Model):
 
     def with_summed_rows(self, data: Data, weights: Float[np.ndarray, "rows"] | None) -> "CountedModel":
         """This model after the last of its rows: those whose gaps need summing out. They are fitted by EM."""
-        if not em_refits.is_worthwhile(self.structure, data, lambda: self.bias):
+        if not em_refits.uses_em(self.structure, data, find_bias=lambda: self.bias):
             return self.with_rows(data, weights) if len(data) else self
         rows, cases = _padded(data, weights)
         refits = np.zeros((0, self.structure.cells))
         with jax.enable_x64(False):
             plain = Counts(self.structure, jnp.asarray(self.counts.astype(np.float32)))
-            _, summed = split_rows(self.structure, rows, jnp.ones(len(rows)) if cases is None else jnp.asarray(cases))
+            _, summed = split_rows(self.structure, rows, jnp.asarray(row_weights(cases, len(rows))))
             expected = em_refits.fitted_counts(plain, summed, self.prior)
             if self.draws:
                 key = private_key(data, weights, self.seed + int(self.counts.sum()))
@@ -249,9 +250,8 @@ def _estimated(
 
 def _padded(data: Data, weights: Float[np.ndarray, "rows"] | None) -> tuple[Data, Float[np.ndarray, "rows"] | None]:
     """The rows and weights with empty rows added, so that batches of near sizes share a compiled kernel."""
-    spare = bucket(len(data), 256, 8) - len(data)
-    rows = np.pad(data, ((0, spare), (0, 0)), constant_values=-1)
-    return rows, None if weights is None else np.pad(weights, (0, spare))
+    size = bucket(len(data), 256, 8)
+    return padded(data, size, fill=-1), None if weights is None else padded(weights, size)
 
 
 def whole_counts(network: Network, n: int, seed: int) -> CellCounts:

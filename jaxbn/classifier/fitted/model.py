@@ -28,7 +28,7 @@ from jaxbn.core.model.network import Network
 from jaxbn.core.model.structure import Structure
 from jaxbn.core.model.values import find_columns, match, to_number
 from jaxbn.core.numerics import safe
-from jaxbn.core.numerics.chunks import Progress
+from jaxbn.core.numerics.chunks import Progress, slices
 from jaxbn.core.numerics.compiling import kept_jit
 from jaxbn.core.numerics.spread import Spread
 from jaxbn.errors import JaxbnError, TableError, check_level, listing, not_found, notify, plural
@@ -421,8 +421,8 @@ class Model(ABC):
         allowed = max(1, min(most, BATCH_ROWS, most_rows))
         needed = max(1 << (len(data) - 1).bit_length(), fewest_rows)
         size = min(1 << (allowed.bit_length() - 1), needed)
-        for start in range(0, max(1, len(data)), size):
-            rows = data[start : start + size]
-            padded = np.zeros((size, data.shape[1]), data.dtype)
-            padded[: len(rows)] = rows
-            yield padded, len(rows)
+        for batch in slices(max(1, len(data)), size):
+            rows = data[batch]
+            whole = np.zeros((size, data.shape[1]), data.dtype)  # For one row, `padded` would take far longer.
+            whole[: len(rows)] = rows
+            yield whole, len(rows)

@@ -11,6 +11,7 @@ from jaxtyping import Float, Int
 from jaxbn.classifier.fitted.heaps import Heap
 from jaxbn.classifier.fitted.model import Data, Model
 from jaxbn.core.model.values import find_columns, match
+from jaxbn.core.model.weights import row_weights
 from jaxbn.tables.columns.column import Column
 
 Cases = Float[np.ndarray, "rows"]
@@ -93,7 +94,7 @@ class Profile:
         The `frame` has the cells of the rows in `data`. The batch changes every score, and may change the heaps, so
         both are dropped.
         """
-        cases = np.ones(len(data)) if weights is None else weights
+        cases = row_weights(weights, len(data))
         columns = column_counts(new, data, cases, False)
         strays = dict(self.strays)
         few_valued = {column.name: column for column in new.columns if has_few_values(column)}

@@ -10,6 +10,7 @@ from jaxbn.classifier.fitted.counted import CountedModel
 from jaxbn.classifier.fitted.model import ByClass, Data, Model
 from jaxbn.classifier.fitted.profile import Cases, Profile, ScoreBins, ScoreRows, StateCounts
 from jaxbn.core.model.layout import table_of
+from jaxbn.core.model.weights import row_weights
 from jaxbn.errors import TooLargeError, quietly
 from jaxbn.tables.columns.binning import equal_frequency
 from jaxbn.tables.columns.weights import effective_cases
@@ -73,7 +74,7 @@ def _score_bins(model: Model, rows: ScoreRows) -> tuple[ScoreBins, ...]:
         correction[np.isnan(rows.left_out[:, 0])] = 0
     versions = [rounded_log_odds(softmax(scores, axis=1)) for scores in (fitted, fitted + correction)]
 
-    weights = np.ones(len(labels)) if rows.weights is None else rows.weights
+    weights = row_weights(rows.weights, len(labels))
     weights = effective_cases(weights) if rows.sampling else weights
     class_cases = np.bincount(labels + 1, weights, len(model.classes) + 1)[1:][model.order]
     commonest = np.argsort(-class_cases, kind="stable")
@@ -109,7 +110,7 @@ def _without_own_counts(model: CountedModel, rows: ScoreRows) -> Float[np.ndarra
     """How each row's log scores change when it is taken out of the counts. Only that of its own class does."""
     structure = model.structure
     counts = model.counts if model.em is None else model.em.expected
-    weights = np.ones(len(rows.data)) if rows.weights is None else rows.weights
+    weights = row_weights(rows.weights, len(rows.data))
     if model.factors is not None:  # The rows have the population's weights, and the counts are the sample's.
         weights = weights / model.factors[np.argsort(model.order)][rows.data[:, structure.index(model.target)]]
     own = weights if rows.sampling else np.minimum(weights, 1)  # A frequency stands for cases that leave one by one.

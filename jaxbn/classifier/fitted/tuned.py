@@ -25,7 +25,7 @@ from jaxbn.core.inference.percentile import LogOdds
 from jaxbn.core.learning.counts import Counts, count_quietly
 from jaxbn.core.model.layout import span
 from jaxbn.core.model.structure import Structure
-from jaxbn.core.numerics.chunks import is_wide
+from jaxbn.core.numerics import hardware
 from jaxbn.core.numerics.compiling import kept_jit
 from jaxbn.core.numerics.spread import Normal, Ranked, Spread
 from jaxbn.errors import JaxbnError
@@ -126,7 +126,8 @@ class TunedModel(Model):
         """The fitted network's tree, if it is to score these rows."""
         if self.scores is not None and self.complete(data).all():
             return self._complete_tree
-        return None if len(data) > TREE_ROWS and is_wide() else self._fitted_tree
+        most_rows = hardware.choose(cpu=len(data), accelerator=TREE_ROWS)
+        return self._fitted_tree if len(data) <= most_rows else None
 
     def fitted_scores(self, rows: Data) -> Any:
         tree = self._tree_for(rows)

@@ -18,7 +18,7 @@ from jaxbn.core.inference.traceback import Uniform
 from jaxbn.core.model.encoding import encode_cases
 from jaxbn.core.model.network import Network, single
 from jaxbn.core.model.structure import Structure
-from jaxbn.core.numerics import random, safe
+from jaxbn.core.numerics import random, tracing
 from jaxbn.core.numerics.chunks import chunk_size, map_chunks
 from jaxbn.core.numerics.compiling import kept_jit
 from jaxbn.core.numerics.scaled import Scaled
@@ -106,7 +106,7 @@ def sample_given(
             "for several draws from each row, repeat the rows or use jax.vmap."
         )
     rows, impossible = _draw(random.raw_key_of(key), problem, n)
-    if len(cases) == 1 and (host := safe.concrete(impossible)) is not None and host.any():
+    if len(cases) == 1 and tracing.fails_check(impossible, np.logical_not):
         raise JaxbnError("The given case (row 0) is impossible, since the tables give it probability zero.")
     report_impossible(impossible, "the gaps are left there")
     return rows

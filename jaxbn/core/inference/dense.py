@@ -15,7 +15,7 @@ from jaxtyping import Int
 
 from jaxbn.core.inference.messages import Factor
 from jaxbn.core.inference.plan import Plan
-from jaxbn.core.numerics import scaled
+from jaxbn.core.numerics import scaled, tracing
 from jaxbn.core.numerics.chunks import is_wide
 from jaxbn.core.numerics.scaled import Scaled
 
@@ -30,7 +30,7 @@ MOST_STEPS = 100
 def is_worth_unrolling(plan: Plan, rows: Any, networks: int = 1) -> bool:
     """Only a large job on an accelerator is, and only on traced rows, since their program is likely to run again."""
     is_large = len(rows) * networks * plan.cells >= LEAST_WORK
-    return is_wide() and isinstance(rows, jax.core.Tracer) and is_large and len(plan.steps) <= MOST_STEPS
+    return is_wide() and tracing.is_traced(rows) and is_large and len(plan.steps) <= MOST_STEPS
 
 
 def first_slot(factor: Factor) -> int:

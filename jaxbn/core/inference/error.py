@@ -23,7 +23,7 @@ from jaxbn.core.model.layout import table_of
 from jaxbn.core.model.network import Network, single_on_host
 from jaxbn.core.model.structure import Structure
 from jaxbn.core.model.values import match
-from jaxbn.core.numerics import safe
+from jaxbn.core.numerics import safe, tracing
 from jaxbn.core.numerics.chunks import chunk_size
 from jaxbn.core.numerics.compiling import kept_jit
 from jaxbn.core.numerics.linear import dot
@@ -190,7 +190,7 @@ def empirical_error_rate(
     costs = cost_array(costs, network.structure, target)
     labels = jnp.asarray(checked(network.structure, data))[:, network.structure.index(target)]
     labelled = (labels >= 0).sum()
-    if safe.concrete(labelled) == 0:
+    if tracing.concrete(labelled) == 0:
         raise JaxbnError(f"No row has a value of {target!r}, so there is nothing to compare decisions with.")
     scores = jnp.nan_to_num(predict_log_proba(network, target, data), nan=-jnp.inf, neginf=-jnp.inf)
     counts = jnp.zeros((len(costs), len(costs) + 1), jnp.int32)

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jaxtyping import ArrayLike, Float, Int
 
 from jaxbn.core.inference.gaps import GapCircuit, both_logs, gap_circuit, sum_gaps
@@ -19,8 +19,8 @@ from jaxbn.core.model.encoding import checked
 from jaxbn.core.model.layout import Lookup, TableRows, layout
 from jaxbn.core.model.network import Network, single
 from jaxbn.core.model.structure import Structure
-from jaxbn.core.numerics import safe
-from jaxbn.core.numerics.chunks import chunk_size, join, split
+from jaxbn.core.numerics import safe, tracing
+from jaxbn.core.numerics.chunks import chunk_size, map_padded_chunks
 from jaxbn.core.numerics.compiling import kept_jit
 from jaxbn.errors import JaxbnError
 
@@ -120,7 +120,7 @@ def log_joint_by(plan: Plan, network: Network, target: str, rows: Any) -> Float[
 
 def _plan_for(structure: Structure, target: str, data: ArrayLike, missing: Collection[str] | None) -> Plan:
     """Plans for the gaps that the rows have. Traced rows may have any, unless `missing` or the plan's size forbids."""
-    if (rows := safe.concrete(data)) is not None:
+    if (rows := tracing.concrete(data)) is not None:
         names = np.array(structure.variables, object)
         gaps = rows < 0
         return evidence_plan(structure, target, frozenset(names[gaps.any(0)]), frozenset(names[gaps.all(0)]))
@@ -174,10 +174,8 @@ def expected_cases(
 
 
 def _concrete(network: Network, data: Int[ArrayLike, "rows variables"]) -> Int[np.ndarray, "rows variables"]:
-    rows = safe.concrete(checked(network.structure, data))
-    if rows is None:
-        raise JaxbnError("The probability of a case is planned for its gaps, so the data must not be traced.")
-    return rows.astype(np.int32)
+    message = "The probability of a case is planned for its gaps, so the data must not be traced."
+    return tracing.require_concrete(checked(network.structure, data), message).astype(np.int32)
 
 
 @kept_jit
@@ -197,4 +195,4 @@ def _log_joint(
 
     # A circuit's slots count for an eighth, for the reason given in `scoring.score`.
     size = chunk_size(len(data), max(data.shape[1] * len(classes), circuit.slots // 8 if circuit else 1))
-    return join(lax.map(of_chunk, split(data, size)), len(data))
+    return map_padded_chunks(of_chunk, data, size)

@@ -25,7 +25,7 @@ from jaxbn.core.inference.circuit import FIRST_INPUT, ONE, Instructions, Recorde
 from jaxbn.core.inference.messages import Factor, pass_messages
 from jaxbn.core.model.layout import strides_of, table_of
 from jaxbn.core.model.structure import Structure
-from jaxbn.core.numerics.chunks import bucket, chunk_size, join, split
+from jaxbn.core.numerics.chunks import bucket, chunk_size, map_padded_chunks
 from jaxbn.core.numerics.compiling import light_jit
 from jaxbn.core.numerics.selection import sum_taken, take
 
@@ -262,7 +262,7 @@ def _run(entries: Entries, circuit: _Circuit) -> Float[Array, "networks rows cla
         return jax.nn.log_softmax(jax.nn.logsumexp(joint, 2)).swapaxes(0, 1)
 
     together = chunk_size(min(len(entries), NETWORKS_TOGETHER), size * math.prod(entries.shape[2:]))
-    return join(lax.map(of_networks, split(entries, together)), len(entries))
+    return map_padded_chunks(of_networks, entries, together)
 
 
 def _upward(circuit: _Circuit, inputs: Float[Array, "inputs lanes"]) -> Float[Array, "slots lanes"]:

@@ -26,8 +26,8 @@ from jaxbn.core.inference.soft import Likelihoods
 from jaxbn.core.inference.traceback import Traceback, traceback_of
 from jaxbn.core.model.layout import TableRows, layout
 from jaxbn.core.model.structure import Structure
-from jaxbn.core.numerics import safe
-from jaxbn.core.numerics.chunks import chunk_size, is_wide
+from jaxbn.core.numerics import hardware, safe
+from jaxbn.core.numerics.chunks import chunk_size
 from jaxbn.core.numerics.scaled import Scaled
 from jaxbn.core.numerics.selection import take
 
@@ -59,7 +59,7 @@ class Polynomial(NamedTuple):
         """How many of the `wanted` rows or networks to work on at once."""
         slots = engine.slot_count(self.instructions, len(self.tables.cell) + len(self.state))
         # The slots count for less. That takes more memory, but gives each instruction more lanes.
-        return chunk_size(wanted, slots // (16 if is_wide() else 4))
+        return chunk_size(wanted, slots // hardware.choose(cpu=4, accelerator=16))
 
     def load_tables(self, probs: Float[Array, "cells draws"]) -> Scaled:
         """The tables for a variable that is observed, and after them those for one that is missing."""

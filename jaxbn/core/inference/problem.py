@@ -21,7 +21,7 @@ from jaxbn.core.inference.soft import Likelihoods, SoftEvidence, likelihoods_of
 from jaxbn.core.model.encoding import checked
 from jaxbn.core.model.network import Network, single
 from jaxbn.core.model.structure import Structure
-from jaxbn.core.numerics import safe
+from jaxbn.core.numerics import safe, tracing
 from jaxbn.core.numerics.chunks import join, map_chunks, split
 from jaxbn.core.numerics.compiling import kept_jit
 from jaxbn.core.numerics.scaled import Scaled
@@ -101,7 +101,7 @@ def pose(
     needed = {*kept, *(soft or ())} if wanted == "joint" else set(structure.variables)
     plan, observed = _plan_for(structure, rows, math.prod(probs.shape[:-1]), missing, kept, needed, target)
     remedy = "observe some of these in every row, or ask `query` about a few variables"
-    if isinstance(rows, jax.core.Tracer):
+    if tracing.is_traced(rows):
         remedy = "name the only variables that the traced rows may lack in missing=[...]"
     plan.check_size("This query", remedy, MAX_QUERY_CELLS)
     dense = wanted != "cases" and is_worth_unrolling(plan, rows, math.prod(probs.shape[:-1]))
@@ -125,7 +125,7 @@ def _plan_for(
     everything = frozenset(structure.variables)
     features = everything.difference([target])
     may_lack = declared(structure, missing)
-    is_traced = isinstance(data, jax.core.Tracer)
+    is_traced = tracing.is_traced(data)
     if is_traced and missing is not None:
         require(structure, data, features - may_lack)
         return query_plan(structure, kept, features - may_lack, everything), features - may_lack
@@ -218,7 +218,7 @@ def read_log_joint(circuit: Polynomial, slots: Scaled) -> Float[Array, "results 
 
 def report_impossible(impossible: Bool[ArrayLike, "... rows"], outcome: str) -> None:
     """Names the rows that any network finds impossible in a notice, unless they are traced."""
-    host = safe.concrete(impossible)
+    host = tracing.concrete(impossible)
     if host is not None and host.any():
         rows = np.flatnonzero(host.reshape(-1, host.shape[-1]).any(0)).tolist()
         notify(

@@ -20,7 +20,7 @@ from jaxbn.core.inference.gaps import GapCircuit, gap_circuit
 from jaxbn.core.inference.plan import Plan, full_plan, inner, pruned_plan
 from jaxbn.core.model.layout import TableRows, layout, span
 from jaxbn.core.model.structure import Structure
-from jaxbn.core.numerics import safe
+from jaxbn.core.numerics import tracing
 from jaxbn.core.numerics.batches import in_any_of_batch
 from jaxbn.errors import JaxbnError, listing
 
@@ -113,7 +113,7 @@ def route_for(
     gaps = _gaps_in(data, is_feature, needs_sum) if on_host else summary(_gaps_in, data, is_feature, needs_sum)
     if not gaps.exist:
         return None
-    probs = None if tables is None else safe.concrete(tables)
+    probs = None if tables is None else tracing.concrete(tables)
     full = full_plan(structure, target)
     is_long = probs is not None and int(gaps.rows_to_sum) * len(np.atleast_2d(probs)) * full.cells > WORTH_COMPILING
     # A pruned plan can miss a zero that makes a row impossible, so it is taken for speed only if there are no zeros.
@@ -192,7 +192,7 @@ def require(structure: Structure, data: Any, variables: Iterable[str]) -> None:
 def declared_gaps(structure: Structure, data: Any, missing: Collection[str] | None) -> tuple[str, ...] | None:
     """The only variables that traced rows may lack, which the program will check, or None if not declared."""
     may_lack = declared(structure, missing)
-    if missing is None or not isinstance(data, jax.core.Tracer):
+    if missing is None or not tracing.is_traced(data):
         return None
     require(structure, data, set(structure.variables) - may_lack)
     return tuple(name for name in structure.variables if name in may_lack)

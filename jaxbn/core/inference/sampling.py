@@ -15,7 +15,7 @@ from jaxbn.core.inference.drawing_order import Draws, Factors, Order, in_groups,
 from jaxbn.core.inference.soft import SoftEvidence
 from jaxbn.core.model.layout import TableRows, layout
 from jaxbn.core.model.network import Network, single
-from jaxbn.core.numerics import alias, random
+from jaxbn.core.numerics import alias, hardware, random
 from jaxbn.core.numerics.chunks import is_wide, join, map_blocks
 from jaxbn.core.numerics.selection import take
 from jaxbn.core.numerics.small_jobs import job_jit
@@ -158,10 +158,7 @@ def _draw_groups(
     """Draws the codes of one block of rows. `pick(place, width, noise)` draws from the distributions at some places."""
 
     def draw_group(codes: Int[Array, "groups size"], draw: Draws, noise: Array) -> Int[Array, "size"]:
-        def unfused(values: Array) -> Array:
-            """A branch stops XLA fusing arithmetic into a gather or a slice update, which a CPU cannot vectorise."""
-            return values if is_wide() else lax.cond(draw.widths > 0, jnp.asarray, jnp.zeros_like, values)
-
+        unfused = partial(hardware.unfused, always_true=draw.widths > 0)
         place = jnp.asarray(draw.offsets)
         for group, shift, mask, stride in zip(*draw.parents, draw.strides, strict=True):
             code = lax.dynamic_index_in_dim(codes, group, keepdims=False).astype(jnp.int32)

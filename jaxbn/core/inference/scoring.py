@@ -23,7 +23,7 @@ from jaxbn.core.model.encoding import checked
 from jaxbn.core.model.layout import layout
 from jaxbn.core.model.network import Network, single
 from jaxbn.core.model.structure import Structure
-from jaxbn.core.numerics import safe
+from jaxbn.core.numerics import hardware, safe, tracing
 from jaxbn.core.numerics.chunks import bucket, chunk_size, is_wide, join, map_chunks, split
 from jaxbn.core.numerics.selection import counting_sort
 from jaxbn.core.numerics.small_jobs import job_jit
@@ -181,7 +181,7 @@ def _planned(
 ) -> tuple[tuple[Any, Blanket, Route | None], tuple[int, ...]]:
     """The last four arguments of `score`, with the static one apart."""
     rows, direct, route = prepared(structure, target, data, None if isinstance(probs, Logs) else probs, missing)
-    if route is None or not is_wide() or not _is_local(rows):
+    if route is None or not hardware.is_read_on_device(rows):
         return (rows, direct, route), ()
     # The counts are rounded up, so that batches with about as many gaps share a kernel.
     counts = summary(_rows_beyond_each_way, rows, route)
@@ -192,7 +192,7 @@ def _predicted(finish: Partial, network: Network, target: str, data: Any, missin
     """One network's `map_scores`, with a derivative that is right at a cell of 0 too."""
     probs = single(network)
     arguments, beyond = _planned(network.structure, probs, target, data, missing)
-    if not isinstance(probs, jax.core.Tracer):
+    if not tracing.is_traced(probs):
         return score(finish, probs, *arguments, beyond)
     return right_at_zeros(partial(score, finish, beyond=beyond), probs, layout(network.structure).rows, arguments)
 
@@ -203,11 +203,6 @@ def _rows_beyond_each_way(data: Int[Array, "rows variables"], route: Route) -> l
     return [(way_of_row > way).sum() for way in range(1 if route.shortcut is None else 2)]
 
 
-def _is_local(rows: Any) -> bool:
-    """Whether the rows' values are known, and are all on this host or its devices."""
-    return isinstance(rows, np.ndarray) or (not isinstance(rows, jax.core.Tracer) and rows.is_fully_addressable)
-
-
 def prepared(
     structure: Structure, target: str, data: ArrayLike, probs: ArrayLike | None, missing: Collection[str] | None
 ) -> tuple[Any, Blanket, Route | None]:
@@ -216,7 +211,7 @@ def prepared(
     if isinstance(data, Complete):
         return data.rows, blanket(structure, target), None
     rows = checked(structure, data)
-    known_rows = rows if is_wide() and _is_local(rows) else safe.concrete(rows)  # An accelerator keeps its rows.
+    known_rows = hardware.readable(rows)
     if known_rows is None:
         return rows, blanket(structure, target), route_for_traced(structure, target, rows, missing)
     return rows, blanket(structure, target), route_for(structure, target, known_rows, probs)
@@ -245,11 +240,9 @@ def score(
 
     def rule_out_and_finish(scores: Scores, columns: Columns) -> Any:
         if len(direct.others.offsets):
-            if is_wide():
-                impossible = direct.ruled_out(logs, columns)
-            else:  # The tables outside the blanket are read only if there is a zero somewhere.
-                all_possible = jnp.zeros((len(scores), draws), bool)
-                impossible = lax.cond(any_zero, lambda: direct.ruled_out(logs, columns), lambda: all_possible)
+            # The tables outside the blanket matter only if there is a zero somewhere.
+            all_possible = partial(jnp.zeros, (len(scores), draws), bool)
+            impossible = hardware.skip_unless(any_zero, partial(direct.ruled_out, logs, columns), all_possible)
             scores = jnp.where(impossible[:, None], -jnp.inf, scores)
         return finish(scores)
 
@@ -261,7 +254,7 @@ def score(
     cells_per_row = max(entries.shape[1] * draws, data.shape[1])
 
     def look_up_all(data: Int[Array, "rows variables"]) -> Any:
-        return _by_chunk(look_up, data, chunk_size(len(data), cells_per_row // (2 if draws == 1 else 1)))
+        return map_chunks(look_up, data, chunk_size(len(data), cells_per_row // (2 if draws == 1 else 1)))
 
     if route is None:
         return look_up_all(data)
@@ -287,7 +280,7 @@ def score(
         return chunk_size(rows, max(cells_per_row, route.circuit.slots * draws // 8))
 
     def sum_out_all(route: Route, data: Int[Array, "rows variables"]) -> Any:
-        return _by_chunk(by_route(route), data, chunk_rows(route, len(data)))
+        return map_chunks(by_route(route), data, chunk_rows(route, len(data)))
 
     if beyond[-1:] == (rows,) or (is_wide() and not beyond):
         return sum_out_all(route, data)
@@ -308,8 +301,3 @@ def score(
     chunks = split(way_of_row[order], size).max(1), split(data[order], size)
     results = lax.map(lambda chunk: lax.switch(chunk[0], ways, chunk[1]), chunks)
     return jax.tree.map(lambda result: join(result, rows)[inverse_order], results)
-
-
-def _by_chunk(work: Callable[[Array], Any], data: Int[Array, "rows variables"], size: int) -> Any:
-    """`map_chunks`, without a loop for a single chunk. A loop takes far longer to differentiate than its body."""
-    return work(data) if size == len(data) else map_chunks(work, data, size)

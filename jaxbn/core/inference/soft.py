@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -12,7 +11,7 @@ from jaxtyping import ArrayLike, Float, Int
 
 from jaxbn.core.model.frames import in_order
 from jaxbn.core.model.structure import Structure
-from jaxbn.core.numerics import safe
+from jaxbn.core.numerics import tracing
 from jaxbn.core.numerics.scaled import Scaled
 from jaxbn.errors import JaxbnError
 
@@ -54,7 +53,7 @@ def _checked(name: str, values: Any, states: Sequence[Any], rows: int) -> Float[
     if hasattr(values, "columns"):
         values = in_order(values, states, f"The soft evidence on {name!r}")
     try:
-        is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+        is_traced = tracing.any_traced(values)
         array = jnp.asarray(values) if is_traced or isinstance(values, Array) else np.asarray(values, float)
     except (TypeError, ValueError):
         raise JaxbnError(f"The soft evidence on {name!r} is not a rectangular array of numbers.") from None
@@ -63,7 +62,7 @@ def _checked(name: str, values: Any, states: Sequence[Any], rows: int) -> Float[
             f"The soft evidence on {name!r} has shape {array.shape}, but needs shape {shape}: "
             "a row for each row of the data, and a column for each state."
         )
-    host = safe.concrete(array)
+    host = tracing.concrete(array)
     if host is None:
         return array
     host = host.astype(float)

@@ -10,7 +10,7 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from jaxbn.core.model.layout import TableRows
-from jaxbn.core.numerics import safe
+from jaxbn.core.numerics import tracing
 from jaxbn.core.numerics.batches import in_any_of_batch
 
 
@@ -31,7 +31,7 @@ def _with_change(answer: Callable[..., Array], primals: Any, tangents: Any) -> t
     is_zero = (probs == 0) & (rows.total(lax.stop_gradient(probs)) > 0)
     value, change = change_at(probs, tangents[0])
     any_zero = in_any_of_batch(is_zero.any())
-    if safe.concrete(any_zero) is not None and not any_zero:
+    if tracing.is_concrete(any_zero) and not any_zero:
         return value, change
 
     def from_zeros(change: Array) -> Array:

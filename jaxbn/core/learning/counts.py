@@ -18,7 +18,8 @@ from jaxbn.core.model.encoding import as_codes, checked
 from jaxbn.core.model.layout import Lookup, TableRows, layout, table_of
 from jaxbn.core.model.network import Network
 from jaxbn.core.model.structure import MAX_N, Structure
-from jaxbn.core.numerics import devices, safe
+from jaxbn.core.model.weights import kernel_weights
+from jaxbn.core.numerics import devices, safe, tracing
 from jaxbn.core.numerics.chunks import chunk_size, is_wide, map_chunks, split, starts
 from jaxbn.core.numerics.compiling import kept_jit
 from jaxbn.core.numerics.linear import dot
@@ -75,8 +76,7 @@ class Counts:
         if other.structure != self.structure:
             raise JaxbnError("Counts can be added only if they have the same structure.")
         total = self.cells + other.cells
-        host = safe.concrete(total)
-        if host is not None and host.min() < 0:  # An integer that overflows turns negative.
+        if tracing.fails_check(total, lambda cells: ~(cells < 0)):  # An integer that overflows turns negative.
             raise TooLargeError("A cell's count is past the limit of 2**31 - 1 rows; count with weights, under x64.")
         return Counts(self.structure, total)
 
@@ -137,11 +137,11 @@ def count_quietly(
         cells, out_of_range = _count_jointly(*joint, _on_devices(mesh, rows), structure.cells, mesh)
         # That pass checks the codes too, unless its result is traced, or their type changed on the way in.
         changed = rows.dtype.kind == "u" or rows.dtype != jax.dtypes.canonicalize_dtype(rows.dtype)
-        if changed or safe.concrete(out_of_range) != 0:
+        if changed or tracing.concrete(out_of_range) != 0:
             checked(structure, rows)
         return Counts(structure, cells)
     checked(structure, rows)
-    weights = None if weights is None else _on_devices(mesh, checked_weights(weights, len(rows)), fill=0)
+    weights = None if weights is None else _on_devices(mesh, kernel_weights(weights, len(rows)), fill=0)
     cells = _count_by_table(layout(structure).lookup, _on_devices(mesh, rows), weights, structure.cells, mesh)
     return Counts(structure, cells)
 
@@ -152,17 +152,6 @@ def _on_devices(mesh: Mesh | None, by_row: Any, fill: int = -1) -> Any:
         return by_row
     # Unsigned codes cannot hold the padding.
     return devices.spread(mesh, by_row.astype(np.int32) if by_row.dtype.kind == "u" else by_row, fill=fill)
-
-
-def checked_weights(weights: ArrayLike, rows: int) -> Float[Array, "rows"]:
-    """Returns the weights as floats, or raises unless each row has one that is finite and not negative."""
-    weights = jnp.asarray(weights, float)
-    if weights.shape != (rows,):
-        raise JaxbnError(f"Expected one weight for each of {rows} rows, not shape {weights.shape}.")
-    host = safe.concrete(weights)
-    if host is not None and not (np.isfinite(host) & (host >= 0)).all():
-        raise JaxbnError("Weights must be finite and not negative.")
-    return weights
 
 
 def add_rows(totals: Real[Array, "cells ..."], lookup: Lookup, chunk: Array, weights: Real[Array, "rows ..."]) -> Array:
@@ -311,7 +300,7 @@ def check_draws(structure: Structure, draws: int) -> None:
 
 def check_n(n: Any) -> Any:
     """Returns a training set's size as an int, or as it is if traced. 1e6 will do for a million."""
-    host = safe.concrete(n)
+    host = tracing.concrete(n)
     if host is None:
         return n
     if host.ndim or host.dtype.kind not in "iuf" or not host >= 1 or host != np.floor(host):
@@ -323,8 +312,11 @@ def check_n(n: Any) -> Any:
 
 def check_prior(prior: ArrayLike) -> None:
     """Raises unless the prior is finite and not negative. A traced one passes."""
-    host = safe.concrete(prior)
-    if host is not None and (host.dtype.kind not in "iuf" or not (np.isfinite(host) & (host >= 0)).all()):
+
+    def is_allowed(value: np.ndarray) -> Any:
+        return value.dtype.kind in "iuf" and tracing.is_finite_and_not_negative(value)
+
+    if tracing.fails_check(prior, is_allowed):
         raise JaxbnError(f"The prior must be a finite number, 0 or more, not {prior!r}.")
 
 

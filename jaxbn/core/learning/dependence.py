@@ -12,9 +12,10 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 from scipy.special import rel_entr
 
-from jaxbn.core.learning.counts import checked_weights, count_quietly
+from jaxbn.core.learning.counts import count_quietly
 from jaxbn.core.model.layout import table_of
 from jaxbn.core.model.structure import MAX_CELLS, Structure
+from jaxbn.core.model.weights import kernel_weights
 from jaxbn.core.numerics import safe
 from jaxbn.core.numerics.compiling import light_jit
 from jaxbn.core.numerics.sums import sum_by_group
@@ -48,7 +49,7 @@ def pair_gains(
     feature_of_state = np.repeat(np.arange(len(features), dtype=np.int32), widths)
     starts = (np.cumsum(widths) - widths).astype(np.int32)
     row_count = np.shape(rows)[0]
-    weights = np.ones(row_count, np.int32) if weights is None else checked_weights(weights, row_count)
+    weights = kernel_weights(weights, row_count, np.int32)
     return _pair_gains(rows, weights, starts, feature_of_state, naive.index(target), classes, widest)
 
 

@@ -13,25 +13,20 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from jaxbn.core.learning.counts import (
-    DEFAULT_PRIOR,
-    Counts,
-    check_table_prior,
-    checked_weights,
-    count_quietly,
-    estimate,
-)
+from jaxbn.core.learning.counts import DEFAULT_PRIOR, Counts, check_table_prior, count_quietly, estimate
 from jaxbn.core.learning.expected import expect_unchecked
 from jaxbn.core.learning.gaps import needs_summing
 from jaxbn.core.model.encoding import checked
 from jaxbn.core.model.layout import layout
 from jaxbn.core.model.network import Network, single
 from jaxbn.core.model.structure import Structure
-from jaxbn.core.numerics import safe
+from jaxbn.core.model.weights import kernel_weights
+from jaxbn.core.numerics import safe, tracing
 from jaxbn.core.numerics.anderson import History
 from jaxbn.core.numerics.chunks import bucket
 from jaxbn.core.numerics.compiling import kept_jit
 from jaxbn.core.numerics.derivatives import without_derivative_at
+from jaxbn.core.numerics.distinct import distinct_rows
 from jaxbn.core.numerics.implicit import Reasons, at_optimum
 from jaxbn.core.numerics.linear import dot
 from jaxbn.errors import JaxbnError, check_count
@@ -157,15 +152,14 @@ def em(
     """
     structure = network.structure
     start = single(network)
-    on_host = safe.concrete(start)
-    if on_host is not None and not (np.isfinite(on_host) & (on_host >= 0)).all():
+    if tracing.fails_check(start, tracing.is_finite_and_not_negative):
         raise JaxbnError("The network to start from must hold probabilities; `random_network` gives one.")
     check_table_prior(structure, prior)
     steps = check_count(steps, "steps")
     if not isinstance(tolerance, jax.Array) and not (isinstance(tolerance, Real) and tolerance >= 0):
         raise JaxbnError(f"The tolerance must be a number, 0 or more, such as 1e-5, not {tolerance!r}.")
     rows = checked(structure, data)
-    cases = jnp.ones(len(rows)) if weights is None else checked_weights(weights, len(rows))
+    cases = jnp.asarray(kernel_weights(weights, len(rows)))
     plain_counts, summed = split_rows(structure, rows, cases)
     return _em(Network(structure, start), plain_counts, prior, summed, _total_cases(rows, cases), tolerance, steps)
 
@@ -200,15 +194,14 @@ def split_rows(
 
     If it is given, `missing` has the only variables that traced rows lack.
     """
-    on_host = safe.concrete(data)
-    rows = data if on_host is None else on_host
+    rows = tracing.host_if_concrete(data)
     is_summed = needs_summing(structure, rows)
     plain_counts = count_quietly(structure, rows, jnp.where(is_summed, 0, cases)).cells
     may_lack = np.array([missing is None or name in missing for name in structure.variables], np.int32)
     sizes = [len(states) + int(gap) for states, gap in zip(structure.states.values(), may_lack, strict=True)]
     numbers: Int[np.ndarray | Array, "rows"]
-    if on_host is not None:
-        distinct, numbers = _distinct(on_host, is_summed)
+    if tracing.is_concrete(rows):
+        distinct, numbers = _distinct(rows, is_summed)
     elif math.prod(sizes) <= len(rows):  # Traced rows cannot be told apart, but all possible rows can be listed.
         possible = np.indices(sizes, np.int32).reshape(len(sizes), -1).T - may_lack[None]
         distinct, number_of_possible = _distinct(possible, needs_summing(structure, possible))
@@ -231,8 +224,7 @@ def _distinct(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The distinct `chosen` rows, padded so that near sizes share a kernel; and each row's place among them, or -1."""
     rows = np.ascontiguousarray(data[chosen], np.int32)
-    as_bytes = rows.view(np.dtype((np.void, 4 * data.shape[1])))[:, 0]  # These sort far faster than rows do.
-    _, firsts, places = np.unique(as_bytes, return_index=True, return_inverse=True)
+    firsts, places = distinct_rows(rows)
     numbers = np.full(len(data), -1, np.int32)
     numbers[chosen] = places
     spare = bucket(len(firsts), 8, 8) - len(firsts) if len(firsts) else 0

@@ -10,8 +10,9 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from jaxbn.core.inference.plan import query_plan
 from jaxbn.core.inference.polynomial import polynomial
 from jaxbn.core.inference.problem import MAX_QUERY_CELLS, Problem, pose, report_impossible
-from jaxbn.core.learning.counts import Counts, checked_weights
+from jaxbn.core.learning.counts import Counts
 from jaxbn.core.model.network import Network
+from jaxbn.core.model.weights import kernel_weights
 from jaxbn.core.numerics.chunks import join, split
 from jaxbn.core.numerics.compiling import kept_jit
 
@@ -75,7 +76,7 @@ def counts_and_log_likelihoods(
     """
     problem = pose(network, data, None, missing, "counts")
     rows = len(problem.data)
-    cells, logs = _expect(problem, jnp.ones(rows) if weights is None else checked_weights(weights, rows))
+    cells, logs = _expect(problem, jnp.asarray(kernel_weights(weights, rows)))
     return Counts(network.structure, cells), logs
 
 

@@ -13,8 +13,7 @@ from jaxtyping import Bool, Float, Int
 from scipy.special import chdtrc, rel_entr
 
 from jaxbn.core.model.structure import Structure
-from jaxbn.core.numerics import safe
-from jaxbn.core.numerics.chunks import is_wide
+from jaxbn.core.numerics import hardware, tracing
 from jaxbn.errors import notify
 
 FALSE_ALARMS = 1e-4
@@ -91,10 +90,10 @@ class _Sample(NamedTuple):
 
 def _sample_with_gaps(data: Int[Any, "rows variables"], weights: Any, most_values: int) -> _Sample | None:
     """The rows to test. It is None if they have no gap, or if the rows or weights are traced and so show nothing."""
-    if is_wide() and (extremes := safe.code_range(data)) and extremes[0] >= 0:
-        return None  # Complete rows need not leave an accelerator.
-    on_host = safe.concrete(data)
-    cases = np.broadcast_to(1, len(data)) if weights is None else safe.concrete(weights)
+    if hardware.is_complete_on_accelerator(data):
+        return None
+    on_host = tracing.concrete(data)
+    cases = np.broadcast_to(1, len(data)) if weights is None else tracing.concrete(weights)
     if on_host is None or cases is None:
         return None
     most_rows = max(FEWEST_ROWS, most_values // data.shape[1])

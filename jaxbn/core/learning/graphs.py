@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxbn.core.learning.counts import checked_weights
 from jaxbn.core.learning.dependence import pair_gains, relevances
 from jaxbn.core.model.encoding import checked
 from jaxbn.core.model.structure import Structure
+from jaxbn.core.model.weights import kernel_weights
 from jaxbn.core.numerics.compiling import light_jit
 from jaxbn.errors import JaxbnError, check_count
 
@@ -149,7 +149,7 @@ def tan_parents(
     widths = np.array([len(naive.states[name]) for name in features])
     too_large = len(naive.states[target]) * np.outer(widths, widths) > MAX_TABLE
     columns = np.array([naive.index(name) for name in features], np.int32)
-    weights = np.ones(len(rows), np.int32) if weights is None else checked_weights(weights, len(rows))
+    weights = kernel_weights(weights, len(rows), np.int32)
     return _tree(gains, too_large, columns, rows, weights, None if root is None else features.index(root))
 
 

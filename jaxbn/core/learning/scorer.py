@@ -11,8 +11,11 @@ from jaxbn.core.learning.families import Candidates, Requests, Rows, Scores, pac
 from jaxbn.core.learning.graphs import MAX_TABLE
 from jaxbn.core.model.encoding import checked
 from jaxbn.core.model.structure import MAX_N, Structure
-from jaxbn.core.numerics.chunks import bucket, chunk_size, is_wide
+from jaxbn.core.model.weights import row_weights
+from jaxbn.core.numerics import hardware
+from jaxbn.core.numerics.chunks import bucket, chunk_size, padded, slices
 from jaxbn.core.numerics.compiling import kept_jit
+from jaxbn.core.numerics.distinct import distinct_rows
 from jaxbn.core.numerics.linear import dot
 from jaxbn.errors import JaxbnError, TooLargeError, not_found
 
@@ -60,7 +63,7 @@ class Scorer(NamedTuple):
         codes = np.asarray(checked(structure, data))
         # The narrowest type makes rows quick to compare. It must hold -1, and one more than the largest code.
         codes = np.ascontiguousarray(codes, np.min_scalar_type(-1 - int(widths.max())))
-        codes, cases = _merged(codes, _checked_weights(weights, len(codes)))
+        codes, cases = _merged(codes, row_weights(weights, len(codes)))
         total = float(cases.sum())
         if not total:
             raise JaxbnError("There are no rows to score a graph on; each needs a value and a weight above 0.")
@@ -68,11 +71,11 @@ class Scorer(NamedTuple):
             raise TooLargeError(f"The weights stand for {total:,.0f} rows and the limit is {MAX_N:,}; scale them down.")
         # A power of two keeps whole weights exact, and this one keeps every sum within 32 bits.
         unit = 2.0 ** (np.ceil(np.log2(total)) - 30)
-        padding = bucket(len(codes), 256, steps=8) - len(codes)  # Tables of near sizes then share their kernels.
+        room = bucket(len(codes), 256, steps=8)  # Tables of near sizes then share their kernels.
         rows = Rows(
-            columns=jnp.asarray(np.pad(codes, [(0, padding), (0, 0)]).T[None]),
+            columns=jnp.asarray(padded(codes, room).T[None]),
             widths=jnp.asarray(widths),
-            weights=jnp.asarray(np.pad(np.round(cases / unit).astype(np.int32), (0, padding))[None]),
+            weights=jnp.asarray(padded(np.round(cases / unit).astype(np.int32), room)[None]),
             unit=jnp.asarray(unit, float),
         )
         complete = bool(codes.min() >= 0)
@@ -85,7 +88,7 @@ class Scorer(NamedTuple):
             sample_size=jnp.asarray(sample_size, float) if score == "bdeu" else None,
             gap_charges=charges,
             complete=complete,
-            candidates=Candidates.none(len(codes) + padding),
+            candidates=Candidates.none(room),
         )
 
     def with_candidates(self) -> "Scorer":
@@ -132,7 +135,7 @@ class Scorer(NamedTuple):
         The child's own place holds the gain of the family as it is.
         """
         members, sizes = self._members(children, is_parent)
-        paddings = np.minimum(_padded(sizes), self.most_cells)
+        paddings = np.minimum(_padded_sizes(sizes), self.most_cells)
         gains = np.empty(is_parent.shape)
         for chosen, scores in self._in_batches(replicates, members, paddings):
             gains[chosen] = scores.added
@@ -145,7 +148,7 @@ class Scorer(NamedTuple):
         variables = np.arange(len(edges))
         members, sizes = self._members(np.tile(variables, 2), np.concatenate([edges.T, np.zeros_like(edges)]))
         # Without candidates, padding costs far less than another kernel.
-        paddings = np.full(len(sizes), _padded(sizes).max())
+        paddings = np.full(len(sizes), _padded_sizes(sizes).max())
         total = -self.gap_charges[edges].sum()
         for chosen, scores in self._in_batches(np.zeros(len(sizes), int), members, paddings):
             total += np.where(chosen < len(edges), scores.removed[:, 0], scores.alone).sum(dtype=float)
@@ -180,8 +183,8 @@ class Scorer(NamedTuple):
             alike = np.flatnonzero(paddings == cells)
             slots = cells.bit_length()  # Each parent at least doubles the table.
             numbers = self.rows.weights.shape[1] * len(self.names) + cells * (self.joint_states + slots)
-            for start in range(0, len(alike), BATCH):
-                chosen = alike[start : start + BATCH]
+            for batch in slices(len(alike), BATCH):
+                chosen = alike[batch]
                 filled = np.resize(chosen, BATCH)
                 scores = score_families(
                     self.rows,
@@ -192,23 +195,14 @@ class Scorer(NamedTuple):
                     widest=int(self.widths.max()),
                     joint_states=self.joint_states,
                     complete=self.complete,
-                    lanes=chunk_size(BATCH, numbers) if is_wide() else 1,
+                    lanes=hardware.choose(cpu=1, accelerator=chunk_size(BATCH, numbers)),
                 )
                 batches.append((chosen, scores))
         return [(chosen, Scores(*(np.asarray(part)[: len(chosen)] for part in scores))) for chosen, scores in batches]
 
 
-def _padded(sizes: Float[np.ndarray, "families"]) -> Int[np.ndarray, "families"]:
+def _padded_sizes(sizes: Float[np.ndarray, "families"]) -> Int[np.ndarray, "families"]:
     return PADDED_CELLS[np.searchsorted(PADDED_CELLS, sizes)]
-
-
-def _checked_weights(weights: ArrayLike | None, rows: int) -> Float[np.ndarray, "rows"]:
-    host = np.ones(rows) if weights is None else np.asarray(weights, float)
-    if host.shape != (rows,):
-        raise JaxbnError(f"Expected one weight for each of {rows} rows, not shape {host.shape}.")
-    if not (np.isfinite(host) & (host >= 0)).all():
-        raise JaxbnError("Weights must be finite and not negative.")
-    return host
 
 
 def _merged(
@@ -217,8 +211,7 @@ def _merged(
     """Returns the distinct rows that have a value and a weight, and the total weight of each."""
     kept = (weights > 0) & (codes >= 0).any(1)
     codes = codes[kept]
-    as_bytes = codes.view(f"V{codes.shape[1] * codes.itemsize}").ravel()  # These sort far faster than rows.
-    _, first, position = np.unique(as_bytes, return_index=True, return_inverse=True)
+    first, position = distinct_rows(codes)
     return codes[first], np.bincount(position, weights[kept])
 
 

@@ -9,11 +9,12 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real
 
-from jaxbn.core.learning.counts import DEFAULT_PRIOR, check_prior, checked_weights
+from jaxbn.core.learning.counts import DEFAULT_PRIOR, check_prior
 from jaxbn.core.learning.graphs import States, naive_bayes
 from jaxbn.core.model.encoding import checked
 from jaxbn.core.model.structure import MAX_CELLS, Structure
-from jaxbn.core.numerics import safe
+from jaxbn.core.model.weights import kernel_weights
+from jaxbn.core.numerics import safe, tracing
 from jaxbn.core.numerics.chunks import chunk_size, map_chunks
 from jaxbn.core.numerics.compiling import kept_jit
 from jaxbn.core.numerics.sums import sum_by_group
@@ -137,7 +138,7 @@ def count_tan(
             f"Tables padded to the {width:,} states of {widest!r} take more than {MAX_CELLS:,} cells; "
             "leave it out, or use tan and count."
         )
-    weights = np.ones(len(rows), np.int32) if weights is None else checked_weights(weights, len(rows))
+    weights = kernel_weights(weights, len(rows), np.int32)
     return TanCounts(naive, target, parents, _count(parents, rows, weights, naive.index(target), classes, width))
 
 
@@ -147,7 +148,7 @@ def _checked_parents(naive: Structure, target: str, parents: Int[ArrayLike, "var
     parents = jnp.asarray(parents)
     if parents.shape != (len(names),) or parents.dtype.kind != "i":
         raise JaxbnError(f"Expected {len(names)} integers as parents, not {parents.dtype} of shape {parents.shape}.")
-    if (host := safe.concrete(parents)) is not None:
+    if (host := tracing.concrete(parents)) is not None:
         column = naive.index(target)
         if host[column] != -1 or ((host < -1) | (host >= len(names)) | (host == column)).any():
             raise JaxbnError("Each parent must be -1 or a feature's column, and the target's own must be -1.")

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -12,6 +11,7 @@ from jaxtyping import Float
 
 from jaxbn.core.model.structure import Structure
 from jaxbn.core.model.values import match
+from jaxbn.core.numerics import tracing
 from jaxbn.errors import JaxbnError, listing
 
 
@@ -62,4 +62,4 @@ def cost_array(costs: Any, structure: Structure, target: str) -> Float[Array, "c
     states = structure.states[target]
     if costs is None:
         return 1 - jnp.eye(len(states))
-    return costs if isinstance(costs, jax.core.Tracer) else jnp.asarray(cost_matrix(costs, states))
+    return costs if tracing.is_traced(costs) else jnp.asarray(cost_matrix(costs, states))

@@ -18,7 +18,7 @@ from jaxbn.core.model.frames import as_frame, notice_misspelt
 from jaxbn.core.model.precision import is_single, snapped
 from jaxbn.core.model.structure import Structure
 from jaxbn.core.model.values import distinct, find_columns, match, recode
-from jaxbn.core.numerics.safe import code_range
+from jaxbn.core.numerics.hardware import code_range
 from jaxbn.errors import JaxbnError, TableError, listing, not_found, notify, plural
 
 Unknown = Literal["missing", "error"]

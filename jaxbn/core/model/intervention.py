@@ -3,7 +3,6 @@
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -15,7 +14,7 @@ from jaxbn.core.model.layout import TableRows, layout, table_of
 from jaxbn.core.model.network import Network
 from jaxbn.core.model.structure import Structure
 from jaxbn.core.model.values import match
-from jaxbn.core.numerics import safe
+from jaxbn.core.numerics import tracing
 from jaxbn.core.numerics.compiling import kept_jit
 from jaxbn.errors import JaxbnError, listing, not_found, notify
 
@@ -102,7 +101,7 @@ def setting_codes(structure: Structure, settings: Mapping[str, Any]) -> dict[str
 
 def _one_state(state: Any, name: str, states: tuple[Any, ...]) -> Any:
     """Returns a setting as a plain value, and refuses one that is traced or has several."""
-    if isinstance(state, jax.core.Tracer):
+    if tracing.is_traced(state):
         raise JaxbnError(f"The state to set {name!r} to must not be traced; loop over the states in Python.")
     if isinstance(state, np.ndarray | Array) and state.ndim == 0:
         state = state.item()
@@ -125,7 +124,7 @@ def _with_point_masses(
 
 def _notice_empty_rows(network: Network, codes: Mapping[str, int]) -> None:
     """Names the tables below the set variables that have a row of zeros which agrees with the settings."""
-    probs = safe.concrete(network.probs)
+    probs = tracing.concrete(network.probs)
     if probs is None or probs.all():
         return
     structure = network.structure

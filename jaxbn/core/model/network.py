@@ -16,7 +16,7 @@ from jaxbn.core.model.frames import in_order
 from jaxbn.core.model.layout import table_of
 from jaxbn.core.model.structure import Structure
 from jaxbn.core.model.values import match
-from jaxbn.core.numerics import safe
+from jaxbn.core.numerics import tracing
 from jaxbn.errors import JaxbnError, listing, not_found
 
 ROW_TOLERANCE = 0.011
@@ -134,7 +134,7 @@ def single(network: Network) -> Float[Array, "cells"]:
 
 def single_on_host(network: Network) -> Any:
     """Returns `single` as a NumPy array, which can be sliced without compiling, unless the tables are traced."""
-    host = safe.concrete(network.probs)
+    host = tracing.concrete(network.probs)
     return host if host is not None and host.ndim == 1 else single(network)
 
 
@@ -162,7 +162,7 @@ def _by_labels(structure: Structure, name: str, values: Any) -> Any:
 def _normalised(structure: Structure, name: str, values: Any) -> Float[np.ndarray | Array, "..."]:
     """Checks one of the user's tables, and divides each row by its sum."""
     values = _by_labels(structure, name, values)
-    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+    traced = tracing.any_traced(values)
     try:
         table = jnp.asarray(values) if traced else np.asarray(values, np.float64)
     except (TypeError, ValueError):

@@ -12,8 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from jaxbn.core.numerics import random, safe
-from jaxbn.core.numerics.chunks import is_wide
+from jaxbn.core.numerics import hardware, random, safe
 from jaxbn.core.numerics.compiling import kept_jit
 
 Floats = Float[Array, "*shape"]
@@ -134,7 +133,7 @@ def sample(raw_key: random.RawKey, n: Ints, p: Floats, q: Floats, ratios: tuple[
 
     def if_any(needed: Bool[Array, "*shape"], method: Callable[[], Ints]) -> Ints:
         """A CPU skips a method that no draw needs. An accelerator would lose more by waiting for the host to decide."""
-        return method() if is_wide() else lax.cond(needed.any(), method, lambda: jnp.zeros_like(n))
+        return hardware.skip_unless(needed.any(), method, lambda: jnp.zeros_like(n))
 
     k = jnp.where(small_mean, if_any(small_mean, invert), if_any(~small_mean, reject))
     return jnp.where(counts_failures, n - k, k)

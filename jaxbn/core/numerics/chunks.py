@@ -1,15 +1,17 @@
 """These functions cut rows into chunks, so that memory is bounded and work stays in the cache."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Int, Shaped
 
+from jaxbn.core.numerics import tracing
 from jaxbn.errors import JaxbnError
 
 Progress = Callable[[int], object]
@@ -52,14 +54,30 @@ def bucket(size: int, least: int, steps: int = 1) -> int:
     return max(1, -(-size // unit)) * unit
 
 
+def padded(array: Any, size: int, fill: float = 0, axis: int = 0) -> Any:
+    """Lengthens an axis to `size`, with `fill` at its end. An array on the host stays there."""
+    widths = [(0, 0)] * np.ndim(array)
+    widths[axis] = (0, size - np.shape(array)[axis])
+    return tracing.array_module(array).pad(array, widths, constant_values=fill)
+
+
+def padded_to_multiple(array: Any, parts: int, fill: float = 0, axis: int = 0) -> Any:
+    """Pads an axis so that its length divides by `parts`. If it does already, the array is not copied."""
+    length = np.shape(array)[axis]
+    spare = -length % parts
+    return padded(array, length + spare, fill, axis) if spare else array
+
+
+def slices(rows: int, size: int) -> Iterator[slice]:
+    """Yields the rows of each chunk, for a loop on the host. The last chunk may be shorter."""
+    for start in range(0, rows, size):
+        yield slice(start, start + size)
+
+
 def split(x: Shaped[Array, "rows ..."], size: int, fill: int = 0) -> Shaped[Array, "chunks size ..."]:
     """Cuts the rows into chunks of `size`, and pads the last chunk with `fill`."""
-    padded = pad_rows(x, -len(x) % size, fill)
-    return padded.reshape(len(padded) // size, size, *x.shape[1:])
-
-
-def pad_rows(x: Shaped[Array, "rows ..."], extra: int, fill: int) -> Shaped[Array, "rows+extra ..."]:
-    return jnp.pad(x, [(0, extra)] + [(0, 0)] * (x.ndim - 1), constant_values=fill)
+    whole = padded_to_multiple(jnp.asarray(x), size, fill)
+    return whole.reshape(len(whole) // size, size, *x.shape[1:])
 
 
 def join(x: Shaped[Array, "chunks size ..."], rows: int) -> Shaped[Array, "rows ..."]:
@@ -86,11 +104,18 @@ def map_blocks(work: Callable[..., Array], *blocks: Array, numbers_per_block: in
     return join(lax.map(lambda step: jax.vmap(work)(*(array[step] for array in blocks)), numbers), count)
 
 
+def map_padded_chunks(work: Callable[[Array], Any], x: Shaped[Array, "rows ..."], size: int) -> Any:
+    """Applies `work` to each chunk that `split` gives, and joins the results, which may be pytrees."""
+    return jax.tree.map(partial(join, rows=len(x)), lax.map(work, split(x, size)))
+
+
 def map_chunks(work: Callable[[Array], Any], x: Shaped[Array, "rows ..."], size: int) -> Any:
-    """Applies `work` to each chunk of rows, and joins the results, which may be pytrees."""
+    """Gives the result of `map_padded_chunks`, without its loop for one chunk or its copy of many."""
+    if size == len(x):  # A loop takes far longer to differentiate than its body.
+        return work(x)
     # Padding makes a copy. That costs little for a few chunks, and none is made if the chunks come out even.
     if len(x) < 16 * size or len(x) % size == 0:
-        return jax.tree.map(partial(join, rows=len(x)), lax.map(work, split(x, size)))
+        return map_padded_chunks(work, x, size)
 
     # Otherwise each chunk is read from `x` and written into the results in place. The last two chunks overlap.
     def write_chunk(results: Any, start: Array) -> tuple[Any, None]:

@@ -16,6 +16,8 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from jaxbn.core.numerics import tracing
+
 Result = TypeVar("Result")
 
 CPU_OPTIONS: dict[str, Any] = {"xla_llvm_disable_expensive_passes": True, "xla_cpu_parallel_codegen_split_count": 4}
@@ -55,13 +57,13 @@ def kept_jit(
 
     @wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Result:
-        # JAX refuses options for a part of a larger program. While one is traced, even a new array is a tracer.
-        if isinstance(jax.device_put(0), jax.core.Tracer):
+        # JAX refuses options for a part of a larger program.
+        if tracing.is_tracing():
             return nested(*arguments, **keywords)
         given = signature.bind(*arguments, **keywords).arguments
         static = tuple((name, given.pop(name)) for name in names if name in given)
         leaves, tree = jax.tree.flatten(given)
-        if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+        if any(map(tracing.is_traced, leaves)):
             return nested(*arguments, **keywords)
         shapes = tuple((np.shape(leaf), getattr(leaf, "dtype", None)) for leaf in leaves)
         return _kernel(function, static, level_now(), (tree, shapes))(*arguments, **keywords)

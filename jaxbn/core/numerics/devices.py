@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.typing import ArrayLike
 
-from jaxbn.core.numerics.chunks import pad_rows
+from jaxbn.core.numerics import tracing
+from jaxbn.core.numerics.chunks import padded_to_multiple
 from jaxbn.errors import JaxbnError, check_count
 
 AXIS = "jaxbn"
@@ -75,11 +75,9 @@ def spread(mesh: Mesh | None, array: ArrayLike, axis: int = 0, fill: int = 0) ->
     """Gives each device only its own rows, which lie along `axis`. They are padded with `fill` to divide evenly."""
     if mesh is None:
         return jax.device_put(array)
-    if padding := -np.shape(array)[axis] % mesh.size:
-        xp = jnp if isinstance(array, Array) else np  # An array on the host goes to no device before it is divided.
-        array = xp.pad(array, [(0, padding if k == axis else 0) for k in range(np.ndim(array))], constant_values=fill)
+    array = padded_to_multiple(array, mesh.size, fill, axis)
     sharding = NamedSharding(mesh, PartitionSpec(*[None] * axis, AXIS))
-    if isinstance(array, jax.core.Tracer):
+    if tracing.is_traced(array):
         return lax.with_sharding_constraint(array, sharding)
     if isinstance(array, Array) and array.committed:
         return jax.device_put(array, sharding)
@@ -99,9 +97,7 @@ def over_parts(work: Callable[..., Any], mesh: Mesh | None, *arrays: Any, result
     if mesh is None:
         return work(*arrays)
     rows = len(arrays[0])
-    padding = -rows % mesh.size
-    if padding:
-        arrays = tuple(pad_rows(x, padding, fill) for x in arrays)
+    arrays = tuple(padded_to_multiple(array, mesh.size, fill) for array in arrays)
 
     def on_one_device(*shards: Array) -> Any:
         output = work(*shards)
@@ -112,4 +108,13 @@ def over_parts(work: Callable[..., Any], mesh: Mesh | None, *arrays: Any, result
     sharded = PartitionSpec(AXIS)
     out_specs = sharded if result == "apart" else PartitionSpec()
     output = jax.shard_map(on_one_device, mesh=mesh, in_specs=sharded, out_specs=out_specs, check_vma=False)(*arrays)
-    return output if result == "sum" or not padding else jax.tree.map(lambda x: x[:rows], output)
+    return output if result == "sum" or rows == len(arrays[0]) else jax.tree.map(lambda x: x[:rows], output)
+
+
+def on_each_device(work: Callable[..., Any], mesh: Mesh, *arrays: Any) -> Any:
+    """Runs `work` on each device's rows, which must divide evenly. The results have a first axis for the devices.
+
+    Unlike `over_parts`, whose `shard_map` would refuse it, this lets `work` close over arrays that lie on the mesh.
+    """
+    shards = jax.tree.map(lambda array: spread(mesh, array.reshape(mesh.size, -1, *array.shape[1:])), arrays)
+    return jax.vmap(work)(*shards)

@@ -5,38 +5,11 @@ Masking only a result with `where` would still let a NaN into its gradient. So t
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.scipy.special import gammaln
-from jaxtyping import ArrayLike, Float
-
-from jaxbn.core.numerics.chunks import is_wide
+from jaxtyping import Float
 
 Floats = Float[Array, "..."]
-
-
-def concrete(x: object) -> np.ndarray | None:
-    """Returns the value of `x` on the host, or None while it is being traced or if other hosts hold parts of it."""
-    if isinstance(x, jax.core.Tracer):
-        return None
-    on_other_hosts = isinstance(x, Array) and not (x.is_fully_addressable or x.is_fully_replicated)
-    return None if on_other_hosts else np.asarray(x)
-
-
-def code_range(codes: ArrayLike) -> tuple[int, np.ndarray] | None:
-    """Returns the least of `codes[rows, columns]` and each column's largest, or None where `concrete` gives None.
-
-    An array on an accelerator is reduced there, since copying it to the host would take longer than most kernels.
-    """
-    if isinstance(codes, Array) and not isinstance(codes, jax.core.Tracer) and codes.is_fully_addressable and is_wide():
-        with jax.ensure_compile_time_eval():
-            return jax.device_get((codes.min(initial=0), codes.max(0, initial=0)))
-    if (host := concrete(codes)) is None:
-        return None
-    # NumPy reduces long rows many times faster than short ones, so every 64 rows are first folded into one.
-    folded_rows = len(host) // 64 * 64
-    maxima = host[:folded_rows].reshape(-1, 64 * host.shape[1]).max(0, initial=0).reshape(64, -1)
-    return host.min(initial=0), np.concatenate([maxima, host[folded_rows:]]).max(0)
 
 
 def log(x: Floats) -> Floats:

@@ -22,6 +22,7 @@ from jax.custom_derivatives import SymbolicZero, zero_from_primal
 from jax.extend.core import Jaxpr, Primitive
 from jax.interpreters import ad, batching, mlir
 
+from jaxbn.core.numerics import tracing
 from jaxbn.core.numerics.chunks import is_wide
 from jaxbn.core.numerics.compiling import effort_for, kept_jit, light_jit, light_options
 
@@ -63,15 +64,14 @@ def job_jit(function: Callable[..., Result], static_argnames: str | Sequence[str
 
     @wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Result:
-        # While a larger program is traced, even a new array is a tracer.
-        if not _is_small.get() or _is_traced(jax.device_put(0)):
+        if not _is_small.get() or tracing.is_tracing():
             return usual(*arguments, **keywords)
         given = signature.bind(*arguments, **keywords)
         given.apply_defaults()
         # Tracing lists all that the function reads, also what a user's function closes over.
         traced, result = trace(*given.args)
         inputs = [*traced.consts, *jax.tree.leaves([value for k, value in enumerate(given.args) if k not in static])]
-        outputs = (_differentiable_run if _is_traced(inputs) else _light_run)(traced.jaxpr, inputs)
+        outputs = (_differentiable_run if tracing.any_traced(inputs) else _light_run)(traced.jaxpr, inputs)
         return jax.tree.unflatten(jax.tree.structure(result), outputs)
 
     return call
@@ -79,10 +79,6 @@ def job_jit(function: Callable[..., Result], static_argnames: str | Sequence[str
 
 def _unoptimised(function: Callable[..., Result], static_argnames: Sequence[str] = ()) -> Callable[..., Result]:
     return effort_for(0)(light_jit(function, static_argnames))
-
-
-def _is_traced(tree: Any) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
 def _run(program: Jaxpr, inputs: list[Any]) -> list[Array]:
@@ -103,7 +99,7 @@ def _run_with_change(program: Jaxpr, primals: Any, tangents: Any) -> tuple[list[
     [inputs], [all_changes] = primals, tangents
     changes = {k: change for k, change in enumerate(all_changes) if not isinstance(change, SymbolicZero)}
     outputs, linear = _linearised(program, tuple(changes), inputs)
-    if _is_traced(linear):  # This is a higher derivative or a batch, which JAX must see into.
+    if tracing.any_traced(linear):  # This is a higher derivative or a batch, which JAX must see into.
         moved = _applied(linear, list(changes.values()))
     else:
         derivative = _Derivative(linear, [inputs[k] for k in changes], _floats(outputs))

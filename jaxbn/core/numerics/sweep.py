@@ -11,7 +11,7 @@ from jax import lax
 from jax.sharding import Mesh
 from jaxtyping import Array
 
-from jaxbn.core.numerics import devices
+from jaxbn.core.numerics import devices, hardware
 from jaxbn.core.numerics.chunks import chunk_size, join, split
 
 NUMBERS_AT_ONCE = 2**25
@@ -37,6 +37,11 @@ class Sweep:
     """If this number is given, the rows after so many are padding, and most are skipped. It is traced, so one kernel
     serves any number of rows that the arrays have room for. `map` gives zeros for the rows that it skips."""
 
+    @classmethod
+    def of_first(cls, rows: int) -> "Sweep":
+        """The sweep on one device, where all after the first `rows` are padding. Only a CPU gains by skipping it."""
+        return cls(used=hardware.choose(cpu=np.int32(rows), accelerator=None))
+
     def map(self, work: Callable[..., Array], *arrays: Array | None, width: int) -> Array:
         """Joins the results of `work`, which has one for each row."""
 
@@ -57,7 +62,7 @@ class Sweep:
             return lax.fori_loop(0, self._blocks, write_block, jnp.zeros((rows, *shape.shape[1:]), shape.dtype))
         if self.mesh is None:
             return on_one_device(*arrays)
-        results = jax.vmap(on_one_device)(*self._by_device(arrays))
+        results = devices.on_each_device(on_one_device, self.mesh, *arrays)
         return devices.spread(self.mesh, results.reshape(-1, *results.shape[2:]))
 
     def sum(self, work: Callable[..., Any], *arrays: Array | None, width: int) -> Any:
@@ -88,16 +93,11 @@ class Sweep:
             return lax.fori_loop(0, self._blocks, add_block, zeros)
         if self.mesh is None:
             return on_one_device(*arrays)
-        return jax.tree.map(lambda totals: totals.sum(0), jax.vmap(on_one_device)(*self._by_device(arrays)))
+        return jax.tree.map(lambda totals: totals.sum(0), devices.on_each_device(on_one_device, self.mesh, *arrays))
 
     @property
     def _blocks(self) -> Array:
         return lax.div(self.used + (BLOCK_ROWS - 1), np.int32(BLOCK_ROWS))
-
-    def _by_device(self, arrays: tuple[Array | None, ...]) -> tuple[Array | None, ...]:
-        """Gives each array a first axis for the devices. `shard_map` would refuse what `work` closes over."""
-        count = devices.size_of(self.mesh)
-        return jax.tree.map(lambda array: devices.spread(self.mesh, array.reshape(count, -1, *array.shape[1:])), arrays)
 
 
 def rows_at_once(rows: int, width: int) -> int:

@@ -16,8 +16,7 @@ from jaxbn.core.learning.counts import Counts, check_draws
 from jaxbn.core.model.layout import layout, table_of
 from jaxbn.core.model.network import Network
 from jaxbn.core.model.structure import Structure
-from jaxbn.core.numerics import safe
-from jaxbn.core.numerics.chunks import is_wide
+from jaxbn.core.numerics import hardware, tracing
 from jaxbn.core.numerics.derivatives import refusing_derivatives
 from jaxbn.errors import JaxbnError, TooLargeError, check_count, notify, plural
 from jaxbn.methods.bayes.diagnostics import r_hats_and_sizes
@@ -197,7 +196,7 @@ def nuts(
 
     def together(run_chain: Any) -> Any:
         """Runs the chains in one compiled program: side by side on an accelerator, and in turn on a CPU."""
-        return jax.jit(jax.vmap(run_chain) if is_wide() else partial(jax.lax.map, run_chain))
+        return jax.jit(hardware.mapped(run_chain))
 
     run = MCMC(
         kernel, num_warmup=warmup, num_samples=draws, num_chains=chains, chain_method=together, progress_bar=False
@@ -220,7 +219,7 @@ def diagnosed(structure: Structure, probs: Array, strength: Array | None, diverg
     draws = diverging.size
     r_hats, sizes = r_hats_and_sizes(values)
     figures: Any = r_hats.max(), sizes.min(), diverging.sum()
-    is_traced = safe.concrete(r_hats) is None
+    is_traced = not tracing.is_concrete(r_hats)
     r_hat, size, divergences = figures if is_traced else (figure.item() for figure in figures)
     samples = Samples(
         structure, probs, strength, r_hat=r_hat, effective_size=size, divergences=divergences, diverging=diverging
@@ -289,7 +288,7 @@ def svi(
     # It may still rise by four standard errors, and by a little more that grows with the tables.
     allowance = 4 * last_quarter.std() / len(last_quarter) ** 0.5 + 1 + structure.cells / 50
     converged = steady & (third_quarter.mean() - last_quarter.mean() < allowance) & jnp.isfinite(samples.probs).all()
-    if safe.concrete(converged) is None:
+    if not tracing.is_concrete(converged):
         return _only_if(converged, samples)
     if not converged:
         raise NotConvergedError(f"The bound had not settled after {steps:,} steps; allow more, or use nuts.", samples)
@@ -301,7 +300,7 @@ def _program(structure: Structure, data: Any, options: dict[str, Any]) -> Callab
 
     def constant(leaf: Any) -> Any:
         message = "The draws of nuts and svi have no derivative; differentiate those of bayes.posterior."
-        return refusing_derivatives(message, leaf) if isinstance(leaf, jax.core.Tracer) else leaf
+        return refusing_derivatives(message, leaf) if tracing.is_traced(leaf) else leaf
 
     data, options = jax.tree.map(constant, (with_merged_rows(structure, data), options))
     return partial(model, structure, data, **options)

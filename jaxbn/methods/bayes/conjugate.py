@@ -19,7 +19,7 @@ from jaxbn.core.model.encoding import checked
 from jaxbn.core.model.layout import TableRows, layout, table_of
 from jaxbn.core.model.network import Network
 from jaxbn.core.model.structure import Structure
-from jaxbn.core.numerics import random, safe
+from jaxbn.core.numerics import random, safe, tracing
 from jaxbn.core.numerics.beta import beta_ends
 from jaxbn.core.numerics.small_jobs import job_jit
 from jaxbn.core.numerics.spread import tail_of
@@ -167,7 +167,7 @@ class Posterior:
         drawn = percentile.ends_over(structure, Logs(self.log_sample(key, draws)), target, data, level, kind)
         cases = checked(structure, rows_of(data))
         # Only the cases' gaps matter to which of them are rows of the table.
-        known = np.zeros(cases.shape, int) if isinstance(data, Complete) else safe.concrete(cases)
+        known = np.zeros(cases.shape, int) if isinstance(data, Complete) else tracing.concrete(cases)
         if kind == "hdi" or known is None or not (is_a_row := _is_a_table_row(structure, target, known)).any():
             return drawn
         parents = tuple(cases[:, structure.index(name)] for name in structure.parents[target])
@@ -288,7 +288,7 @@ def _counts_of(structure: Structure, data: Int[ArrayLike, "rows variables"] | Co
         if data.structure != structure or data.cells.shape != (structure.cells,):
             raise JaxbnError("Expected one set of counts with the posterior's own structure; use jax.vmap for a batch.")
         return data.cells
-    host = safe.concrete(checked(structure, data))
+    host = tracing.concrete(checked(structure, data))
     rows: Any = np.flatnonzero(needs_summing(structure, host)) if host is not None and host.min(initial=0) < 0 else []
     if len(rows):
         raise JaxbnError(

@@ -11,7 +11,7 @@ from jaxbn.core.inference.marginals import family_marginals, joined
 from jaxbn.core.model.layout import layout
 from jaxbn.core.model.network import Network
 from jaxbn.core.model.structure import Structure
-from jaxbn.core.numerics import safe
+from jaxbn.core.numerics import tracing
 from jaxbn.errors import JaxbnError, not_found
 
 
@@ -54,8 +54,7 @@ def pseudo_counts(
     if sample_size is not None:
         if not (isinstance(prior, Network) or (isinstance(prior, str) and prior.lower() == "bdeu")):
             raise JaxbnError("A sample_size goes with the 'bdeu' prior or an expert's network; leave it out.")
-        size = safe.concrete(sample_size)
-        if size is not None and not (isinstance(size[()], Real) and 0 < size < np.inf):
+        if tracing.fails_check(sample_size, lambda size: isinstance(size[()], Real) and 0 < size < np.inf):
             raise JaxbnError(f"The prior's sample_size must be a finite number above 0, not {sample_size!r}.")
     values = _expected_counts(structure, prior, sample_size) if isinstance(prior, Network) else prior
     if isinstance(prior, str):
@@ -64,7 +63,7 @@ def pseudo_counts(
         if prior.lower() not in by_name:
             raise not_found("prior", prior, by_name)
         values = by_name[prior.lower()]
-    host = safe.concrete(values)
+    host = tracing.concrete(values)
     if np.shape(values) not in ((), (structure.cells,)) or (host is not None and host.dtype.kind not in "iuf"):
         raise JaxbnError(f"A prior is a name, a number, {structure.cells} numbers or a Network, not {prior!r}.")
     if host is not None and not (np.isfinite(host) & (host > 0)).all():

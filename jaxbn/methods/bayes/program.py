@@ -16,7 +16,8 @@ from jaxbn.core.model.encoding import checked
 from jaxbn.core.model.layout import layout, span
 from jaxbn.core.model.network import Network
 from jaxbn.core.model.structure import Structure
-from jaxbn.core.numerics import safe
+from jaxbn.core.numerics import safe, tracing
+from jaxbn.core.numerics.distinct import distinct_rows, traced_distinct_rows
 from jaxbn.errors import JaxbnError
 from jaxbn.methods.bayes.priors import pseudo_counts
 
@@ -131,14 +132,14 @@ def with_merged_rows(structure: Structure, data: Any) -> Any:
     if isinstance(data, MergedRows | Counts):
         return data
     rows = checked(structure, rows_of(data))
-    host = safe.concrete(rows)
+    host = tracing.concrete(rows)
     if host is not None:
-        distinct, repeats = np.unique(host, axis=0, return_counts=True)
-        return MergedRows(distinct, repeats.astype(np.float32))
+        first, of_row = distinct_rows(host, rising=True)
+        return MergedRows(host[first], np.bincount(of_row).astype(np.float32))
     is_complete = isinstance(data, Complete)
     most = min(len(rows), possible_rows(structure, is_complete))
-    merged, occurrences = jnp.unique(rows, axis=0, return_counts=True, size=most)
-    return MergedRows(merged, occurrences.astype(float), is_complete)
+    merged, position = traced_distinct_rows(jnp.asarray(rows), most)
+    return MergedRows(merged, jnp.bincount(position, length=most).astype(float), is_complete)
 
 
 def _log_likelihood(network: Network, data: MergedRows | Counts) -> Float[Array, ""]:

@@ -14,7 +14,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from jaxbn.core.learning.counts import check_n
-from jaxbn.core.numerics import binomial, safe
+from jaxbn.core.numerics import binomial, safe, tracing
 from jaxbn.core.numerics.chunks import chunk_size, split
 from jaxbn.core.numerics.compiling import kept_jit
 from jaxbn.core.numerics.small_jobs import job_jit
@@ -28,8 +28,7 @@ MAX_BINNED = 10**8
 
 def check_probabilities(what: str, values: ArrayLike) -> None:
     """Raises unless the values lie from 0 to 1. Traced values pass."""
-    host = safe.concrete(values)
-    if host is not None and not ((host >= 0) & (host <= 1)).all():
+    if tracing.fails_check(values, lambda value: (value >= 0) & (value <= 1)):
         raise JaxbnError(f"{what} must lie from 0 to 1, not {values!r}.")
 
 

@@ -14,7 +14,8 @@ from jaxbn.core.model.encoding import checked, encode_on_host
 from jaxbn.core.model.network import Network
 from jaxbn.core.model.structure import Structure
 from jaxbn.core.model.values import match
-from jaxbn.core.numerics import safe
+from jaxbn.core.numerics import tracing
+from jaxbn.core.numerics.distinct import distinct_rows
 from jaxbn.core.numerics.small_jobs import job_of
 from jaxbn.errors import JaxbnError, not_found
 
@@ -27,10 +28,8 @@ def read_cases(network: Network, target: str, case: Any) -> tuple[Int[np.ndarray
     structure = network.structure
     single = isinstance(case, Mapping | pd.Series) and not any(pd.api.types.is_list_like(v) for _, v in case.items())
     if isinstance(case, np.ndarray | jax.Array):
-        host = safe.concrete(checked(structure, case))
-        if host is None:
-            raise JaxbnError("The work is planned for the cases, so they must not be traced; close over them.")
-        data = host.astype(np.int32)
+        message = "The work is planned for the cases, so they must not be traced; close over them."
+        data = tracing.require_concrete(checked(structure, case), message).astype(np.int32)
     else:
         cases = [dict(case)] if single else case
         names = {name for mapping in cases for name in mapping} if isinstance(cases, list) else ()
@@ -41,7 +40,7 @@ def read_cases(network: Network, target: str, case: Any) -> tuple[Int[np.ndarray
     if not len(data):
         raise JaxbnError("There are no cases; give at least one.")
     data[:, structure.index(target)] = -1
-    probs = safe.concrete(network.probs)
+    probs = tracing.concrete(network.probs)
     if probs is not None and not probs.all():  # Only a network with zeros can rule a case out.
         with jax.ensure_compile_time_eval(), job_of(work_to_score(structure, target, data)):
             impossible = np.flatnonzero(np.isnan(predict_proba(network, target, data)[:, 0]))
@@ -70,7 +69,8 @@ def relevant_tables(structure: Structure, target: str, row: Int[np.ndarray, "var
 
 def relevance_masks(structure: Structure, target: str, data: np.ndarray) -> Bool[np.ndarray, "cases variables"]:
     """Marks the `relevant_tables` of each case. Each pattern of missing values is planned once."""
-    patterns, pattern_of_case = np.unique(data < 0, axis=0, return_inverse=True)
+    first, pattern_of_case = distinct_rows(data < 0)
+    patterns = data[first] < 0
     by_pattern = (set(relevant_tables(structure, target, -missing.astype(int))) for missing in patterns)
     masks = np.array([[name in tables for name in structure.variables] for tables in by_pattern])
-    return masks[pattern_of_case.ravel()]
+    return masks[pattern_of_case]

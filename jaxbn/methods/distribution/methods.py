@@ -14,7 +14,7 @@ from jaxbn.core.learning.counts import check_n, check_prior
 from jaxbn.core.model.counted_tables import check_counted
 from jaxbn.core.model.encoding import state_index
 from jaxbn.core.model.network import Network
-from jaxbn.core.numerics import devices, safe
+from jaxbn.core.numerics import devices, tracing
 from jaxbn.core.numerics.chunks import Progress
 from jaxbn.core.numerics.small_jobs import job_jit, job_of
 from jaxbn.errors import JaxbnError, check_count, not_found
@@ -139,7 +139,7 @@ def sampling_distribution(
 
     if state is None:
         raise JaxbnError(f"Method {method!r} takes one state; simulation takes every class at once.")
-    if method != "convolution" and safe.concrete(prior) != 0:
+    if method != "convolution" and tracing.concrete(prior) != 0:
         raise JaxbnError(f"Method {method!r} has no prior, as in the paper; use simulation or convolution.")
     terms = ordered_terms(network, target, state, case)
     with job_of(independent.work_of(method, terms, n, bins, draws)):

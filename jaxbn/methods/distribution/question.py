@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxbn.core.model.layout import table_of
 from jaxbn.core.model.network import Network, single_on_host
-from jaxbn.core.numerics import safe
+from jaxbn.core.numerics import tracing
 from jaxbn.errors import check_count
 from jaxbn.methods.distribution import simulation
 from jaxbn.methods.distribution.training_sets import check_results
@@ -61,11 +61,10 @@ class Question:
 
 def _as_float(number: Any) -> Any:
     """Returns the number as an array of JAX's default float. It stays on the host unless it is traced."""
-    host = safe.concrete(number)
-    return number.astype(float) if host is None else host.astype(jnp.result_type(float))
+    return tracing.host_if_concrete(number).astype(jnp.result_type(float))
 
 
 def _constant(leaf: Any) -> Any:
     """Returns the leaf's value on the host, or if it is traced, the leaf without its gradient."""
-    host = safe.concrete(leaf)
+    host = tracing.concrete(leaf)
     return jax.lax.stop_gradient(leaf) if host is None else host

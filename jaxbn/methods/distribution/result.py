@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from jaxbn.core.numerics import safe
+from jaxbn.core.numerics import safe, tracing
 from jaxbn.core.numerics.small_jobs import job_jit, job_of
 from jaxbn.errors import JaxbnError, check_count, check_level, check_share
 from jaxbn.methods.distribution.bivariate import check_probabilities
@@ -104,7 +104,7 @@ class SamplingDistribution:
             JaxbnError: If `q` does not lie from 0 to 1.
         """
         check_probabilities("A quantile", q)
-        quantile = _smooth_quantile if isinstance(self.masses, jax.core.Tracer) else _quantile
+        quantile = _smooth_quantile if tracing.is_traced(self.masses) else _quantile
         return self._summary(quantile, jnp.asarray(q, self.values.dtype))
 
     def interval(self, level: float = 0.95) -> tuple[Float[Array, "..."], Float[Array, "..."]]:

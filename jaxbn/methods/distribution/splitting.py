@@ -24,8 +24,8 @@ from jaxbn.core.inference.plan import cells_of
 from jaxbn.core.model.layout import span, strides_of
 from jaxbn.core.model.network import Network
 from jaxbn.core.model.structure import Structure
-from jaxbn.core.numerics import binomial, random
-from jaxbn.core.numerics.chunks import chunk_size, is_wide
+from jaxbn.core.numerics import binomial, hardware, random, tracing
+from jaxbn.core.numerics.chunks import chunk_size, is_wide, padded_to_multiple
 from jaxbn.methods.distribution.needed_counts import NeededCounts
 
 MAX_SPLITS = 2**21
@@ -129,8 +129,10 @@ def splitter(network: Network, needed: NeededCounts, n: Any, draws: int) -> Spli
         program = _sorted(program, levels, _sides(part_of_state, joints).min(0))
     # A block's draws are worked on many times, so they weigh far more in a chunk than the slots, which mostly rest.
     # That matters most on a CPU, where all of their working arrays should stay in the cache.
-    batch = chunk_size(draws, max((2 if is_wide() else 64) * width, slots // 16))
-    ratios = random.GATHER_TWICE if draws * program.splits.size >= MANY_DRAWS and not is_wide() else random.GATHER_ONCE
+    batch = chunk_size(draws, max(hardware.choose(cpu=64, accelerator=2) * width, slots // 16))
+    ratios: tuple[int, ...] = random.GATHER_ONCE
+    if draws * program.splits.size >= MANY_DRAWS:
+        ratios = hardware.choose(cpu=random.GATHER_TWICE, accelerator=ratios)
     return Splitter(needed.structure.cells, slots, batch, ratios, program=program, chances=chances, n=jnp.asarray(n))
 
 
@@ -152,7 +154,7 @@ def _sorted(program: Program, levels: Int[np.ndarray, "blocks"], shares: Float[A
 
     Small and large means need different samplers. In this order, most blocks need only one of them, whatever N is.
     """
-    xp: Any = np if isinstance(shares, np.ndarray) else jnp
+    xp = tracing.array_module(shares)
     # Near shares tie, so that the order is the same in float32 as in float64. The odd factor avoids round shares.
     _, magnitudes = xp.frexp(shares * math.e + 1e-30)
     blocks, width = program.splits.shape
@@ -238,7 +240,7 @@ def _pack(
     # An accelerator needs few turns of the loop. A CPU needs little padding, and blocks whose splits are alike.
     width = min(64, 1 << int(math.log2(max(1, level_sizes.mean() / (1 if wide else 8)))))
     by_level = np.split(np.argsort(levels, kind="stable"), np.cumsum(level_sizes)[:-1])
-    filled = [np.pad(splits, (0, -len(splits) % width), constant_values=len(levels)) for splits in by_level]
+    filled = [padded_to_multiple(splits, width, fill=len(levels)) for splits in by_level]
     splits = np.concatenate(filled).reshape(-1, width).astype(np.int32)
     program = Program(splits, sources[splits].astype(np.int32), all_targets[:, splits].swapaxes(0, 1).astype(np.int32))
     return program, levels[splits[:, 0]]

@@ -13,7 +13,7 @@ from jaxbn.core.model.counted_tables import check_counted
 from jaxbn.core.model.encoding import state_index
 from jaxbn.core.model.network import Network
 from jaxbn.core.model.structure import Structure
-from jaxbn.core.numerics import safe
+from jaxbn.core.numerics import safe, tracing
 from jaxbn.core.numerics.small_jobs import job_jit, job_of
 from jaxbn.errors import JaxbnError, listing, probability_of
 from jaxbn.methods.distribution.bivariate import ratio_histogram
@@ -112,7 +112,7 @@ def ordered_terms(network: Network, target: str, state: Any, case: Any) -> Order
     labels = [label(target, c, *(f"not {classes[other]}" for other in order[:k])) for k, c in enumerate(order[:-1])]
     labels += [label(name, c) for c in order for name in children]
     states = [len(classes)] * (len(classes) - 1) + [len(structure.states[name]) for name in children] * len(classes)
-    values_of = _traced_values if isinstance(network.probs, jax.core.Tracer) else _values
+    values_of = _traced_values if tracing.is_traced(network.probs) else _values
     with job_of(sum(junction_tree(structure, names).plan.sizes)):
         r, p = values_of(network, target, names, row, np.array(order))
     return OrderedTerms(tuple(labels), tuple(states), classes=len(classes), r=r, p=p)

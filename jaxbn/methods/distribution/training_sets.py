@@ -14,7 +14,7 @@ from jaxbn.core.inference.marginals import joined, tables_of
 from jaxbn.core.inference.sampling import sample
 from jaxbn.core.learning.counts import Counts, check_n, count
 from jaxbn.core.model.network import Network
-from jaxbn.core.numerics import devices
+from jaxbn.core.numerics import devices, tracing
 from jaxbn.core.numerics.chunks import chunk_size, join
 from jaxbn.core.numerics.small_jobs import job_jit, job_of
 from jaxbn.errors import JaxbnError, TooLargeError, check_count
@@ -88,7 +88,7 @@ def count_sampler(network: Network, needed: NeededCounts, n: Any, draws: int) ->
 
 def to_draw_from(network: Network) -> Network:
     """Returns the network, but refuses a gradient in it. Drawn counts are whole numbers, so JAX would give 0."""
-    return _without_gradient(network) if isinstance(network.probs, jax.core.Tracer) else network
+    return _without_gradient(network) if tracing.is_traced(network.probs) else network
 
 
 @jax.custom_jvp

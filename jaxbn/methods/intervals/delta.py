@@ -17,9 +17,9 @@ from jaxbn.core.inference.routing import Route
 from jaxbn.core.inference.scoring import Logs, predict_log_proba, prepared, score
 from jaxbn.core.model.layout import TableRows, layout
 from jaxbn.core.model.network import Network
-from jaxbn.core.numerics import safe
+from jaxbn.core.numerics import safe, tracing
 from jaxbn.core.numerics.beta import beta_ends, concentration_of
-from jaxbn.core.numerics.chunks import chunk_size, join, split
+from jaxbn.core.numerics.chunks import chunk_size, map_padded_chunks
 from jaxbn.core.numerics.small_jobs import job_jit
 from jaxbn.core.numerics.spread import ByItem, Normal, Spread, tail_of
 from jaxbn.errors import JaxbnError, check_level, not_found
@@ -93,7 +93,7 @@ class Linearised:
         normal = Normal(value, jax.vmap(errors_of)(jnp.eye(len(value), dtype=value.dtype)))
         if self.shape == "normal":
             return value, normal
-        if (known := safe.concrete(value)) is not None and ((known < 0) | (known > 1)).any():
+        if tracing.fails_check(value, lambda known: ~((known < 0) | (known > 1))):
             raise JaxbnError("The method 'delta_beta' is for probabilities, and this function is none; use 'delta'.")
         return value, Beta(normal)
 
@@ -154,4 +154,4 @@ def _linearised(
         return log_odds, lax.map(variance, jnp.eye(len(log_odds), dtype=log_odds.dtype))
 
     size = chunk_size(len(data), len(mean) + (route.circuit.slots if route else 0))
-    return jax.tree.map(lambda chunks: join(chunks, len(data)), lax.map(jax.vmap(moments_of), split(data, size)))
+    return map_padded_chunks(jax.vmap(moments_of), data, size)

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,11 +20,11 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from jaxbn.core.inference.plan import possible_rows, query_plan
 from jaxbn.core.learning.counts import Counts, count_quietly
 from jaxbn.core.learning.em import DEFAULT_STEPS, DEFAULT_TOLERANCE, ByCell, SummedRows, maximise, with_gaps
-from jaxbn.core.learning.gaps import Dependence, notice_bias
+from jaxbn.core.learning.gaps import Dependence, biasing_gaps, needs_summing, notice_bias
 from jaxbn.core.model.layout import layout
 from jaxbn.core.model.network import Network
 from jaxbn.core.model.structure import Structure
-from jaxbn.core.numerics import random, safe
+from jaxbn.core.numerics import random, safe, tracing
 from jaxbn.core.numerics.chunks import bucket
 from jaxbn.core.numerics.linear import dot
 from jaxbn.core.numerics.small_jobs import job_jit
@@ -61,7 +62,28 @@ def can_sum(structure: Structure, missing: tuple[str, ...] | None = None) -> boo
     return bool(structure.edges) and _cells_per_row(structure, missing) <= MOST_CELLS_PER_ROW
 
 
-def is_worthwhile(
+def uses_em(
+    structure: Structure,
+    data: Int[Any, "rows variables"],
+    missing: tuple[str, ...] | None = None,
+    find_bias: Callable[[], Dependence | None] | None = None,
+) -> bool:
+    """Whether the rows are fitted by EM, and not by counting. Traced rows are if their gaps could need summing out.
+
+    If it is given, no row lacks a variable but the `missing`. `find_bias` takes the place of testing these rows' gaps.
+    """
+    if missing is not None and not any(structure.children[name] for name in missing):
+        return False  # Only a gap in a parent needs summing out.
+    rows = tracing.concrete(data)
+    if rows is None:
+        return can_sum(structure, missing)
+    if rows.min(initial=0) >= 0:
+        return False
+    summed_rows = rows[needs_summing(structure, rows)]
+    return _is_worthwhile(structure, summed_rows, find_bias or partial(biasing_gaps, structure, rows))
+
+
+def _is_worthwhile(
     structure: Structure, summed_rows: Int[np.ndarray, "rows variables"], find_bias: Callable[[], Dependence | None]
 ) -> bool:
     """Whether to fit by EM, given the rows that need summing. If it is costly, only where counting is biased."""
@@ -78,8 +100,7 @@ def is_worthwhile(
 def fitted_counts(plain: Counts, summed: SummedRows, prior: float) -> ByCell:
     """The `summed` rows' expected counts at the end of EM. `plain` counts all other rows."""
     expected, converged = _fitted_counts(plain, summed, prior)
-    on_host = safe.concrete(converged)
-    if on_host is not None and not on_host:
+    if tracing.fails_check(converged, bool):
         notify(
             f"EM had not converged after {DEFAULT_STEPS:,} steps, since the rows with gaps say very little about some "
             "table; use a larger prior or a simpler graph."
@@ -130,8 +151,8 @@ def refits(
 
 def _share_of(summed: SummedRows, plain: Counts) -> float:
     """The summed rows' share of all cases, or 1 if they are traced."""
-    cases = safe.concrete(summed.cases)
-    counts = safe.concrete(plain.cells)
+    cases = tracing.concrete(summed.cases)
+    counts = tracing.concrete(plain.cells)
     if cases is None or counts is None:
         return 1
     return float(cases.sum() / (cases.sum() + np.add.reduceat(counts, plain.structure.offsets).max()))

@@ -21,7 +21,7 @@ from jaxbn.core.learning.counts import count_quietly, estimate
 from jaxbn.core.learning.em import em
 from jaxbn.core.model.network import Network, single
 from jaxbn.core.model.structure import MAX_N, Structure
-from jaxbn.core.numerics import safe
+from jaxbn.core.numerics import tracing
 from jaxbn.core.numerics.spread import ByItem, Normal, Spread
 from jaxbn.errors import JaxbnError
 from jaxbn.methods.intervals.normal import normal_ends
@@ -48,7 +48,7 @@ class Task:
     @classmethod
     def of(cls, training: Training, target: str) -> "Task":
         rows = training.rows("Fitting a model")
-        xp: Any = np if isinstance(training.n, int) else jnp
+        xp = tracing.array_module(training.n)
         weights = (xp.arange(len(rows)) < training.n).astype(np.float32)
         return cls(training.structure, target, rows, weights, complete=training.complete, prior=training.prior)
 
@@ -146,7 +146,7 @@ def scores_under(network: Network, task: Task, cases: Int[ArrayLike, "cases vari
     given = task.structure
     names = network.structure.variables
     if names != given.variables:
-        xp: Any = np if isinstance(cases, np.ndarray) else jnp
+        xp = tracing.array_module(cases)
         columns = np.array([given.index(name) if name in given.states else -1 for name in names])
         cases = xp.where(columns[None] >= 0, xp.asarray(cases)[:, columns], -1)
     if hidden := [name for name in names if name not in given.states]:
@@ -158,7 +158,7 @@ def scores_by_network(
     structure: Structure, probs: Float[Array, "networks cells"], target: str, cases: Int[ArrayLike, "cases variables"]
 ) -> Float[Array, "cases classes networks"]:
     """Scores the cases under each network. Traced cases must be complete, so that look-ups suffice."""
-    if safe.concrete(cases) is None:
+    if not tracing.is_concrete(cases):
         return score(Partial(jnp.asarray), probs, cases, blanket(structure, target), None)
     return map_scores(Partial(jnp.asarray), structure, probs, target, cases)
 

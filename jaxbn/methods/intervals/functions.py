@@ -17,7 +17,7 @@ from jaxbn.core.inference.percentile import check_enough_draws
 from jaxbn.core.learning.counts import DEFAULT_PRIOR, check_prior
 from jaxbn.core.model.network import Network
 from jaxbn.core.model.structure import Structure
-from jaxbn.core.numerics import safe
+from jaxbn.core.numerics import tracing
 from jaxbn.core.numerics.compiling import kept_jit
 from jaxbn.core.numerics.spread import Simultaneous, Spread, p_values, tail_of
 from jaxbn.errors import JaxbnError, notify, plural, silenced
@@ -223,7 +223,7 @@ def plausible_by(method: Method, key: PRNGKeyArray, training: Training, target: 
 
 
 def _notice_undefined(results: Float[Array, "3 items"], undefined: Float[Array, "items"]) -> None:
-    values, shares = safe.concrete(results), safe.concrete(undefined)
+    values, shares = tracing.concrete(results), tracing.concrete(undefined)
     if values is None or shares is None or not (is_affected := (shares > 0) | ~np.isfinite(values).all(0)).any():
         return
     where = "where a cell that no row reached is 0, which the rows do not rule out"

@@ -21,8 +21,7 @@ from jaxbn.core.learning.counts import DEFAULT_PRIOR, count_quietly, estimate
 from jaxbn.core.learning.gaps import Dependence, biasing_gaps, notice_bias
 from jaxbn.core.model.encoding import checked
 from jaxbn.core.model.structure import Structure
-from jaxbn.core.numerics import safe
-from jaxbn.core.numerics.chunks import is_wide
+from jaxbn.core.numerics import hardware, tracing
 from jaxbn.core.numerics.small_jobs import job_of
 from jaxbn.errors import JaxbnError, check_level, not_found
 from jaxbn.methods.intervals.drawn import DrawnNetworks
@@ -158,7 +157,7 @@ def by_sampler(
     data = training.counts
     if conditional or not training.complete:
         data = training.rows("The conditional likelihood" if conditional else "Summing out the training set's gaps")
-        if training.complete and safe.concrete(data) is None:
+        if training.complete and not tracing.is_concrete(data):
             data = Complete(data)
     options = {"prior": training.prior, "target": target if conditional else None} | options
     draw = getattr(approximate, sampler) if isinstance(sampler, str) else sampler
@@ -286,7 +285,7 @@ def interval(
 
 def is_complete(rows: Int[ArrayLike, "rows variables"], but: int | tuple[()] = ()) -> bool:
     """Whether the rows are on the host, or in its memory, and have no gap outside the column `but`."""
-    on_host = None if is_wide() else safe.concrete(rows)
+    on_host = hardware.concrete_on_cpu(rows)
     return on_host is not None and bool(np.delete(on_host, but, 1).min(initial=0) >= 0)
 
 
@@ -312,7 +311,7 @@ def training_for(
     rows = checked(structure, data)
     if not len(rows):
         raise JaxbnError("There are no training rows.")
-    on_host = safe.concrete(rows)
+    on_host = tracing.concrete(rows)
     gaps = declared_gaps(structure, rows, missing)
     complete = gaps == () if on_host is None else bool(on_host.min(initial=0) >= 0)
     notice_biased_counts(method, lambda: biasing_gaps(structure, rows))

@@ -11,11 +11,12 @@ from jaxtyping import ArrayLike, Int, PRNGKeyArray
 from jaxbn.core.inference.routing import declared_gaps
 from jaxbn.core.learning.counts import DEFAULT_PRIOR, Counts, count_quietly, estimate
 from jaxbn.core.learning.em import split_rows
-from jaxbn.core.learning.gaps import biasing_gaps, needs_summing
+from jaxbn.core.learning.gaps import needs_summing
 from jaxbn.core.model.encoding import checked
 from jaxbn.core.model.network import Network
 from jaxbn.core.model.structure import Structure
-from jaxbn.core.numerics import safe
+from jaxbn.core.model.weights import kernel_weights
+from jaxbn.core.numerics import tracing
 from jaxbn.core.numerics.derivatives import refusing_derivatives
 from jaxbn.methods.intervals import em_refits, weighted_rows
 from jaxbn.methods.intervals.priors import FAMILIES
@@ -104,12 +105,7 @@ def drawn_and_fitted(
     def by_counting(shared: weighted_rows.Weights) -> tuple[Network, Network]:
         return weighted_rows.complete(for_cells, counts, target, shared, prior), estimate(counts, prior)
 
-    on_host = safe.concrete(data)
-    # Only a gap in a parent needs summing out.
-    may_need_sums = missing is None or any(structure.children[name] for name in missing)
-    if not may_need_sums or not (
-        em_refits.can_sum(structure, missing) if on_host is None else _uses_em(structure, on_host)
-    ):
+    if not em_refits.uses_em(structure, data, missing):
         return by_counting(weighted_rows.shared_weights(for_rows, counts, data, draws, n))
 
     prior = refusing_derivatives("Refits by EM have no derivative; differentiate em, or use method='dirichlet'.", prior)
@@ -126,7 +122,7 @@ def drawn_and_fitted(
         em_refits.networks_of(for_mixing, refits, all_counts, target, prior, int(draws)),
         estimate(all_counts, prior),
     )
-    if on_host is not None:
+    if tracing.is_concrete(data):
         return by_em
     # Traced rows may turn out to need no summing. EM has then made no pass, and the result is that of counting.
     return jax.tree.map(lambda a, b: jnp.where(is_summed.any(), a, b), by_em, by_counting(shared))
@@ -136,15 +132,8 @@ def fitted_network(
     structure: Structure, data: Int[np.ndarray, "rows variables"], weights: Any = None, prior: float = DEFAULT_PRIOR
 ) -> Network:
     """Returns just the fitted network of `drawn_and_fitted`, for concrete rows that may have weights."""
-    if not _uses_em(structure, data):
+    if not em_refits.uses_em(structure, data):
         return estimate(count_quietly(structure, data, weights), prior)
-    plain_counts, summed = split_rows(structure, data, np.ones(len(data)) if weights is None else weights)
+    plain_counts, summed = split_rows(structure, data, kernel_weights(weights, len(data)))
     expected = em_refits.fitted_counts(Counts(structure, plain_counts), summed, prior)
     return estimate(Counts(structure, plain_counts + expected), prior)
-
-
-def _uses_em(structure: Structure, data: Int[np.ndarray, "rows variables"]) -> bool:
-    if data.min(initial=0) >= 0:
-        return False
-    summed_rows = data[needs_summing(structure, data)]
-    return em_refits.is_worthwhile(structure, summed_rows, lambda: biasing_gaps(structure, data))

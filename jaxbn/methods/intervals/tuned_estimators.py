@@ -15,7 +15,8 @@ from jaxbn.core.inference.scoring import Complete, rows_of
 from jaxbn.core.learning.counts import count_quietly, estimate
 from jaxbn.core.model.network import Network
 from jaxbn.core.model.structure import Structure
-from jaxbn.core.numerics import safe
+from jaxbn.core.numerics import tracing
+from jaxbn.core.numerics.distinct import traced_distinct_rows
 from jaxbn.core.numerics.spread import ByItem, Holding, Normal, Ranked, Spread
 from jaxbn.core.numerics.sweep import Sweep
 from jaxbn.errors import JaxbnError, notify, quietly
@@ -341,12 +342,12 @@ def _terms_for(terms: Terms | None, task: Task) -> Terms:
                 f"The default model needs a fixed graph with {task.target!r} as a parent of every other variable, and "
                 "each one's parents joined to one another; give structure='naive' or a graph from tan, or use 'refits'."
             )
-        if safe.concrete(task.data) is None:
+        if not tracing.is_concrete(task.data):
             raise JaxbnError(
                 "The default model's terms cannot be built from traced rows; give them as an option, such as "
                 "interval_method('laplace', terms=choose_terms(structure, target, some_rows))."
             )
-        return held_terms(task.structure, task.target, np.asarray(task.data), safe.concrete(task.weights))
+        return held_terms(task.structure, task.target, np.asarray(task.data), tracing.concrete(task.weights))
     if not isinstance(terms, Terms):
         raise JaxbnError(f"The terms must come from choose_terms, and not be {terms!r}.")
     if terms.target != task.target or list(terms.structure.states.items()) != list(task.structure.states.items()):
@@ -359,8 +360,8 @@ def merged_rows(task: Task, weights: Float[Array, "sets rows"]) -> tuple[Int[Arr
     most = min(len(task.data), possible_rows(task.structure, task.complete))
     # The padding joins the rows that have state 0 throughout, to which it adds no weight.
     data = jnp.maximum(task.data, 0) if task.complete else task.data
-    distinct, position = jnp.unique(data, axis=0, size=most, fill_value=0, return_inverse=True)
-    return distinct, jax.ops.segment_sum(weights.T, position.ravel(), most).T
+    distinct, position = traced_distinct_rows(data, most, fill=0)
+    return distinct, jax.ops.segment_sum(weights.T, position, most).T
 
 
 def fit_distinct_rows(terms: Terms, task: Task, with_network: bool) -> StudyFit:
@@ -378,12 +379,8 @@ def _planned(cases: Cases) -> Cases:
     """The cases on the host, where their gaps can be seen, unless they are known to have none."""
     if isinstance(cases, Complete):
         return cases.rows
-    host = safe.concrete(cases)
-    if host is None:
-        raise JaxbnError(
-            "The default model's intervals are planned for the cases, so close over them; do not trace them."
-        )
-    return host
+    message = "The default model's intervals are planned for the cases, so close over them; do not trace them."
+    return tracing.require_concrete(cases, message)
 
 
 def _variances(remainder: Remainder | None, cases: Cases) -> Float[Any, "cases"]:
@@ -392,7 +389,7 @@ def _variances(remainder: Remainder | None, cases: Cases) -> Float[Any, "cases"]
 
 def _has_gaps(task: Task, cases: Any) -> np.ndarray:
     """Whether each case lacks a feature. Traced cases are complete."""
-    host = safe.concrete(cases)
+    host = tracing.concrete(cases)
     if host is None:
         return np.zeros(len(cases), bool)
     return np.asarray((np.delete(host, task.structure.index(task.target), 1) < 0).any(1))

@@ -6,12 +6,12 @@ import numpy as np
 
 from jaxbn.core.learning.dependence import pair_gains
 from jaxbn.core.learning.graphs import naive_bayes, spanning_forest
-from jaxbn.core.numerics.chunks import bucket
+from jaxbn.core.numerics.chunks import bucket, padded
 from jaxbn.methods.loglinear import settings
 from jaxbn.methods.loglinear.basis import Basis
 from jaxbn.methods.loglinear.graph import Graph, Term
 from jaxbn.methods.loglinear.search import Candidate
-from jaxbn.methods.loglinear.shapes import Data, RowWeights, padded
+from jaxbn.methods.loglinear.shapes import Data, RowWeights
 
 
 def likely_pairs(graph: Graph, basis: Basis, data: Data, weights: RowWeights) -> set[Term]:

@@ -18,10 +18,10 @@ from jaxtyping import ArrayLike, Bool, Float, Int
 from scipy.special import ndtri
 
 from jaxbn.core.model.structure import Structure
-from jaxbn.core.numerics.chunks import bucket
+from jaxbn.core.numerics.chunks import bucket, padded
 from jaxbn.errors import JaxbnError, not_found
 from jaxbn.methods.loglinear import settings
-from jaxbn.methods.loglinear.shapes import Data, Factors, RowWeights, padded
+from jaxbn.methods.loglinear.shapes import Data, Factors, RowWeights
 
 Positions = Mapping[str, Float[ArrayLike, "states"]]
 """For each ordered feature, the places of its states."""

@@ -14,6 +14,7 @@ from pandas.util import hash_array
 
 from jaxbn.core.model.layout import span
 from jaxbn.core.model.structure import Structure
+from jaxbn.core.numerics.distinct import distinct_rows
 from jaxbn.methods.loglinear import settings
 from jaxbn.methods.loglinear.shapes import Data, RowWeights
 
@@ -35,7 +36,7 @@ def canonical(
     structure: Structure, target: str, data: Data, weights: RowWeights, ordered: Collection[str]
 ) -> Canonical:
     """Sorts the table. The states of the `ordered` variables keep their order, and the target comes last."""
-    distinct, distinct_row = _distinct_rows(data)
+    distinct, distinct_row = _sorted_rows(data)
     totals = np.bincount(distinct_row, weights)
     colours = _state_colours(structure, target, distinct, totals, ordered)
     features = [name for name in structure.variables if name != target]
@@ -47,7 +48,7 @@ def canonical(
         states[name] = [structure.states[name][position] for position in order]
         new_code = np.append(np.argsort(order), -1)  # A gap's -1 picks the last item, and so stays -1.
         columns.append(new_code[distinct[:, structure.index(name)]])
-    rows, sorted_row = _distinct_rows(np.stack(columns, 1))
+    rows, sorted_row = _sorted_rows(np.stack(columns, 1))
     reordered = Structure(states, structure.parents)
     return Canonical(reordered, data=rows, weights=np.bincount(sorted_row, totals), row=sorted_row[distinct_row])
 
@@ -68,11 +69,10 @@ def cell_positions(source: Structure, wanted: Structure) -> Int[np.ndarray, "cel
     return np.concatenate(tables)
 
 
-def _distinct_rows(data: Data) -> tuple[Data, Int[np.ndarray, "rows"]]:
+def _sorted_rows(data: Data) -> tuple[Data, Int[np.ndarray, "rows"]]:
     """The distinct rows, sorted by their bytes, and each row's position among them."""
     codes = np.ascontiguousarray(data, "<i2")
-    as_bytes = codes.view(f"V{2 * codes.shape[1]}")[:, 0]
-    _, first, position = np.unique(as_bytes, return_index=True, return_inverse=True)
+    first, position = distinct_rows(codes)
     return codes[first].astype(np.int32), position
 
 

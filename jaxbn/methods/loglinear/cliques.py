@@ -17,13 +17,13 @@ from jaxbn.core.inference.messages import Factor, pass_messages
 from jaxbn.core.inference.plan import elimination_steps
 from jaxbn.core.model.layout import Lookup, strides_of
 from jaxbn.core.model.structure import Structure
-from jaxbn.core.numerics.chunks import bucket, join, split
+from jaxbn.core.numerics.chunks import bucket, join, padded, split
 from jaxbn.core.numerics.linear import dot, einsum_of_many_axes
 from jaxbn.methods.loglinear import settings
 from jaxbn.methods.loglinear.columns import Columns, column_values
 from jaxbn.methods.loglinear.entries import EntryLayout, entry_layout
 from jaxbn.methods.loglinear.mixture import States
-from jaxbn.methods.loglinear.shapes import Weights, padded
+from jaxbn.methods.loglinear.shapes import Weights
 
 
 class Clique(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from jaxbn.core.numerics.chunks import bucket
+from jaxbn.core.numerics.chunks import bucket, padded
 from jaxbn.core.numerics.compiling import light_jit
 from jaxbn.core.numerics.linear import dot
 from jaxbn.core.numerics.selection import take
@@ -16,7 +16,7 @@ from jaxbn.core.numerics.sums import sum_by_group
 from jaxbn.core.numerics.sweep import Sweep
 from jaxbn.methods.loglinear.basis import Basis
 from jaxbn.methods.loglinear.mixture import ByComponent, Mixture, States
-from jaxbn.methods.loglinear.shapes import ByRow, Factors, Values, Weights, padded
+from jaxbn.methods.loglinear.shapes import ByRow, Factors, Values, Weights
 
 
 class Gaps(NamedTuple):

@@ -17,10 +17,9 @@ from jaxbn.core.inference.circuit import FIRST_INPUT, ONE, Instructions, record
 from jaxbn.core.inference.messages import Factor
 from jaxbn.core.model.layout import span
 from jaxbn.core.model.structure import Structure
-from jaxbn.core.numerics.chunks import bucket
+from jaxbn.core.numerics.chunks import bucket, padded
 from jaxbn.core.numerics.selection import take
 from jaxbn.core.numerics.sums import sum_by_group
-from jaxbn.methods.loglinear.shapes import padded
 
 ByEntry = Float[Array, "entries classes draws"]
 """The last axis may also stand for the hidden variable's states."""

@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from jaxbn.core.learning.counts import checked_weights
 from jaxbn.core.model.encoding import checked
 from jaxbn.core.model.layout import layout
 from jaxbn.core.model.network import Network
-from jaxbn.core.numerics import devices
+from jaxbn.core.model.weights import kernel_weights
+from jaxbn.core.numerics import devices, tracing
+from jaxbn.core.numerics.chunks import padded
 from jaxbn.core.numerics.compiling import light_jit
 from jaxbn.core.numerics.derivatives import refusing_derivatives
 from jaxbn.core.numerics.linear import dot
@@ -177,7 +177,7 @@ def scores_of(
 ) -> Float[Array, "cases ..."]:
     """The regression's scores of complete cases, under one set of weights or under draws of them."""
     values = jnp.asarray(cases).T
-    values = jnp.pad(values, ((0, len(terms.states.first) - len(values)), (0, 0)))
+    values = padded(jnp.asarray(values), len(terms.states.first))
     matrix = column_values(terms.columns, values).astype(weights.dtype)
     return dot(matrix, weights.reshape(len(weights), -1)).reshape(len(matrix), *weights.shape[1:])
 
@@ -261,13 +261,11 @@ def fit_terms(
         MacKay (1992), for the prior's scales. Roos et al. (2005), for turning the regression into a network.
     """
     rows = checked(terms.visible, data)
-    row_weights = np.ones(len(rows)) if weights is None else checked_weights(weights, len(rows))
-    if isinstance(row_weights, jax.core.Tracer):
-        row_weights = refusing_derivatives(
-            "The default model's fit has no derivative; use tune, which has.", row_weights
-        )
+    cases = kernel_weights(weights, len(rows))
+    if tracing.is_traced(cases):
+        cases = refusing_derivatives("The default model's fit has no derivative; use tune, which has.", cases)
     classes = len(terms.structure.states[terms.target])
-    fit = Fit.to(terms, Sample.build(terms.states, classes, rows, row_weights, Sweep(devices.flat(mesh))))
+    fit = Fit.to(terms, Sample.build(terms.states, classes, rows, cases, Sweep(devices.flat(mesh))))
     network = fit.distribution(terms).network(terms, fit.weights)
     mode = fit.posterior.mode
     converged = mode.converged & jnp.isfinite(network.probs).all()

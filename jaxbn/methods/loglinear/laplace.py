@@ -5,19 +5,19 @@ from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxbn.core.model.structure import Structure
-from jaxbn.core.numerics.chunks import bucket
+from jaxbn.core.numerics import tracing
+from jaxbn.core.numerics.chunks import bucket, padded
 from jaxbn.core.numerics.compiling import light_jit
 from jaxbn.core.numerics.linear import dot
 from jaxbn.core.numerics.packing import Packed
 from jaxbn.core.numerics.selection import take
 from jaxbn.methods.loglinear.drawn_networks import shifted_tables
 from jaxbn.methods.loglinear.functions import Functions
-from jaxbn.methods.loglinear.shapes import Data, Factors, padded
+from jaxbn.methods.loglinear.shapes import Data, Factors
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +102,7 @@ class Remainder(NamedTuple):
 
     def variances(self, data: Data) -> Float[np.ndarray, "rows"]:
         """Each row's variance in the log-odds, in float32. The estimates may be traced."""
-        xp: Any = np if isinstance(self.relevance, np.ndarray) else jnp
+        xp = tracing.array_module(self.relevance)
         values = data[:, : len(self.by_state)]
         starts = np.cumsum([0, *map(len, self.by_state[:-1])])
         total = xp.concatenate(self.by_state)[starts + values].sum(1, dtype=float, where=values >= 0)

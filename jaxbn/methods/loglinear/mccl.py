@@ -14,6 +14,7 @@ from jaxbn.core.model.layout import normalised
 from jaxbn.core.model.network import Network
 from jaxbn.core.model.structure import Structure
 from jaxbn.core.numerics import devices
+from jaxbn.core.numerics.chunks import padded
 from jaxbn.core.numerics.packing import Packed
 from jaxbn.core.numerics.sweep import Sweep
 from jaxbn.errors import JaxbnError, listing, notify
@@ -29,7 +30,7 @@ from jaxbn.methods.loglinear.matrix import Matrix
 from jaxbn.methods.loglinear.posterior import WeightsFit
 from jaxbn.methods.loglinear.remainder import Estimates
 from jaxbn.methods.loglinear.selection import NOT_FINITE
-from jaxbn.methods.loglinear.shapes import Factors, RowWeights, padded
+from jaxbn.methods.loglinear.shapes import Factors, RowWeights
 
 
 @dataclass(frozen=True, eq=False)

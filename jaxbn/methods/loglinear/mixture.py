@@ -15,14 +15,14 @@ from jaxtyping import Bool, Float, Int
 
 from jaxbn.core.model.structure import Structure
 from jaxbn.core.numerics import random
-from jaxbn.core.numerics.chunks import bucket, is_wide
+from jaxbn.core.numerics.chunks import bucket, is_wide, padded
 from jaxbn.core.numerics.compiling import light_jit
 from jaxbn.core.numerics.linear import dot
 from jaxbn.core.numerics.selection import sum_taken, take
 from jaxbn.core.numerics.sums import sum_by_group
 from jaxbn.methods.loglinear import settings
 from jaxbn.methods.loglinear.basis import Basis
-from jaxbn.methods.loglinear.shapes import Values, padded
+from jaxbn.methods.loglinear.shapes import Values
 
 ByComponent = Float[Array, "states components"]
 

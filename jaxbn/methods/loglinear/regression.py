@@ -17,6 +17,7 @@ from jax.scipy.sparse.linalg import cg
 from jaxtyping import ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxbn.core.numerics import random
+from jaxbn.core.numerics.chunks import padded
 from jaxbn.core.numerics.compiling import light_jit
 from jaxbn.core.numerics.linear import dot
 from jaxbn.methods.loglinear import settings
@@ -333,7 +334,7 @@ def reweighted_draws(
     raw_key = random.raw_key_of(key)
     draws = cases.shape[1]
     standard = random.normal(raw_key, 0, (*weights.shape, draws), weights.dtype)
-    changes = jnp.pad(cases, ((0, len(rows.counts) - len(cases)), (0, 0))) - rows.cases
+    changes = padded(jnp.asarray(cases), len(rows.counts)) - rows.cases
 
     def of_block(block: Block, probs: ByRow, counts: ByRow, damping: Array, changes: Array, streams: Array) -> Array:
         row_noise = _row_noise(raw_key, streams, probs, draws) * jnp.sqrt(counts.sum(1))[:, None, None]

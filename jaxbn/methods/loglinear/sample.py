@@ -3,13 +3,12 @@
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from jaxbn.core.numerics import devices, safe
-from jaxbn.core.numerics.chunks import bucket, is_wide
+from jaxbn.core.numerics import devices, tracing
+from jaxbn.core.numerics.chunks import bucket
 from jaxbn.core.numerics.sweep import Sweep
 from jaxbn.methods.loglinear import settings
 from jaxbn.methods.loglinear.columns import Columns, Gaps, expected_gaps, gap_variance
@@ -47,18 +46,18 @@ class Sample(NamedTuple):
 
         Traced rows may have gaps, unless the caller knows that all with some weight are `complete`.
         """
-        host_data = safe.concrete(data)
-        xp = np if host_data is not None and safe.concrete(weights) is not None else jnp  # NumPy needs no compiling.
+        host_data = tracing.host_if_concrete(data)
+        xp = tracing.array_module(host_data, tracing.host_if_concrete(weights))
         rows, variables = np.shape(data)
         room = room_for(rows, classes) if xp is np and sweep.mesh is None else None
-        if room and not is_wide():  # An accelerator does better to work on the padding than to loop.
-            sweep = Sweep(used=np.int32(rows))
+        if room:
+            sweep = Sweep.of_first(rows)
         spare_rows = (room or bucket(rows, 512, 4)) - rows
         values = xp.pad(xp.asarray(data, np.int16).T, ((0, len(states.first) - variables), (0, spare_rows)))
         in_class = values[states.target][:, None] == np.arange(classes, dtype=np.int16)[None]
         counts = xp.where(in_class, xp.pad(xp.asarray(weights, np.float32), (0, spare_rows))[:, None], np.float32(0))
         sample = cls(devices.spread(sweep.mesh, values, axis=1), *_totals(counts, sweep), sweep)
-        if complete or (host_data is not None and host_data.min() >= 0):
+        if complete or (tracing.is_concrete(data) and host_data.min() >= 0):
             return sample
         mixture = fit_mixture(states, sample.values, sample.weights, settings.current.gap_components)
         return sample._replace(mixture=mixture, gaps=expected_gaps(states, mixture, sample.values, sweep))
@@ -66,7 +65,7 @@ class Sample(NamedTuple):
     @property
     def used_rows(self) -> int:
         """The number of rows that have some weight. It is the same on any device. If they are traced, all count."""
-        weights = safe.concrete(self.weights)
+        weights = tracing.concrete(self.weights)
         return len(self.counts) if weights is None else max(1, int(np.count_nonzero(weights)))
 
     def reweighted(self, factors: Float[np.ndarray, "rows"]) -> "Sample":

@@ -12,10 +12,12 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 from pandas.util import hash_array
 
+from jaxbn.core.numerics.chunks import padded
 from jaxbn.core.numerics.compiling import light_jit
+from jaxbn.core.numerics.distinct import distinct_as_they_come
 from jaxbn.core.numerics.linear import dot
 from jaxbn.core.numerics.sweep import Sweep
 from jaxbn.methods.loglinear import settings
@@ -24,8 +26,7 @@ from jaxbn.methods.loglinear.columns import Columns, Gaps
 from jaxbn.methods.loglinear.matrix import whole_matrix
 from jaxbn.methods.loglinear.mixture import States
 from jaxbn.methods.loglinear.sample import Sample
-from jaxbn.methods.loglinear.shapes import ByRow, Factors, Values, padded
-from jaxbn.methods.loglinear.shrinkage import groups_of
+from jaxbn.methods.loglinear.shapes import ByRow, Factors, Values
 
 ByFunction = Float[np.ndarray, "functions"]
 ByVariance = Float[np.ndarray, "columns variances"]
@@ -83,7 +84,7 @@ def candidates(
     columns = np.sort(np.column_stack([parents[parent, 1:], partners[partner]]), 1)
 
     # Keep each new column once.
-    new = _first_of_each(np.concatenate([ranked, columns]))[len(ranked) :] - len(ranked)
+    new = distinct_as_they_come(np.concatenate([ranked, columns])).first[len(ranked) :] - len(ranked)
     new = new[allows(basis.variable[columns[new]])]
     # A constrained feature's line times a smooth function would break the constraint. Such a pair is tested all the
     # same, and `_made_monotone` then puts rules in its place.
@@ -108,7 +109,7 @@ def _made_monotone(basis: Basis, candidates: list[Candidate], fitted: Factors) -
             yield candidate
             continue
         columns = np.concatenate([fitted, candidate.columns[possible], basis.monotone_rules(candidate.variables)])
-        new = columns[_first_of_each(columns)[len(fitted) :]]
+        new = columns[distinct_as_they_come(columns).first[len(fitted) :]]
         if len(new):
             # The columns that were tested keep their worth, and the others share as much again.
             tested = (new[:, None] == candidate.columns).all(-1) @ candidate.worth
@@ -127,11 +128,6 @@ def tie_breakers(columns: Factors) -> Float[np.ndarray, "columns"]:
     return 1 + settings.current.tie_break * hashes / 2.0**64
 
 
-def _first_of_each(rows: Int[np.ndarray, "rows items"]) -> Int[np.ndarray, "distinct"]:
-    """Where each distinct row first appears, in rising order."""
-    return np.unique(groups_of(rows), return_index=True)[1]
-
-
 def _may_interact(basis: Basis) -> Bool[np.ndarray, "functions"]:
     """Whether each function is smooth enough for a product. Of a constrained feature's, the steps are not."""
     is_smooth = np.where(basis.sign == 0, basis.rank < settings.current.interacting_functions, basis.roughness == 0)
@@ -142,7 +138,7 @@ def _terms(basis: Basis, columns: Factors, gains: ByVariance, worth: ByVariance)
     """A candidate for each term, with all its columns at the variance that suits them together."""
     if not len(columns):
         return
-    term = groups_of(basis.variable[columns])
+    term = distinct_as_they_come(basis.variable[columns]).of_row
     by_term = np.argsort(term, kind="stable")
     starts = np.flatnonzero(np.diff(term[by_term], prepend=-1))
     term_gains = np.add.reduceat(gains[by_term], starts)

@@ -8,6 +8,7 @@ from jaxtyping import Float, Int
 from scipy.stats import entropy
 
 from jaxbn.core.numerics.chunks import Progress, bucket
+from jaxbn.core.numerics.distinct import distinct_as_they_come
 from jaxbn.errors import JaxbnError
 from jaxbn.methods.loglinear import search, settings
 from jaxbn.methods.loglinear.admission import admitted
@@ -18,7 +19,7 @@ from jaxbn.methods.loglinear.mixture import States
 from jaxbn.methods.loglinear.posterior import Start, WeightsFit
 from jaxbn.methods.loglinear.sample import Sample
 from jaxbn.methods.loglinear.shapes import Factors, free_classes
-from jaxbn.methods.loglinear.shrinkage import Prior, groups_of
+from jaxbn.methods.loglinear.shrinkage import Prior
 
 NOT_FINITE = "The loss stopped being finite while tuning; fit with objective='likelihood'."
 
@@ -56,7 +57,7 @@ def fitted_round(
     start = Start.zeros(prior, classes=sample.counts.shape[1])
     if earlier:
         # The earlier columns are distinct and come first, so a column's group is its position there, if it has one.
-        position = groups_of(np.concatenate([earlier.columns, columns]))[len(earlier.columns) :]
+        position = distinct_as_they_come(np.concatenate([earlier.columns, columns])).of_row[len(earlier.columns) :]
         kept = np.flatnonzero(position < len(earlier.columns))
         start.weights[kept] = np.asarray(earlier.fit.mode.weights)[position[kept]]
         effects = np.take_along_axis(np.asarray(earlier.fit.mode.effects), earlier.prior.group[:, position[kept]], 1)

@@ -1,4 +1,4 @@
-"""Names for the arrays that recur in this package, and the padding that lets tables share compiled kernels.
+"""Names for the arrays that recur in this package, and the sizes that tables are padded to.
 
 With two classes, the regression has one score, for the second class against the first. The axis `classes` of its
 weights and scores then has length 1. Counts always have every class.
@@ -43,11 +43,6 @@ def room_for(rows: int, classes: int) -> int | None:
     """
     sizes = [2**12, 2**15] if classes == 2 else [2**12] if classes <= 8 else []
     return next((size for size in sizes if rows <= size), None)
-
-
-def padded(array: np.ndarray, size: int, fill: float = 0) -> np.ndarray:
-    """The array with its first axis lengthened to `size`."""
-    return np.pad(array, [(0, size - len(array))] + [(0, 0)] * (array.ndim - 1), constant_values=fill)
 
 
 def all_classes(scores: ByRow) -> ByRow:

@@ -8,14 +8,15 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
+from jaxbn.core.numerics.chunks import padded
+from jaxbn.core.numerics.distinct import distinct_as_they_come
 from jaxbn.core.numerics.sums import sum_by_group
 from jaxbn.methods.loglinear import settings
 from jaxbn.methods.loglinear.basis import Basis
-from jaxbn.methods.loglinear.shapes import Effects, Factors, Roots, Variances, Weights, padded
+from jaxbn.methods.loglinear.shapes import Effects, Factors, Roots, Variances, Weights
 
 
 class Prior(NamedTuple):
@@ -38,7 +39,7 @@ class Prior(NamedTuple):
         order = (columns > 0).sum(1)  # This counts a column's features. Only the intercept has none.
         roughness = basis.roughness[columns].sum(1)
         is_rule = basis.condition[columns[:, -1]]
-        term = groups_of(np.column_stack([basis.variable[columns], is_rule]))
+        term = distinct_as_they_come(np.column_stack([basis.variable[columns], is_rule])).of_row
 
         base = basis.log_share[columns].sum(1) + settings.current.main_effect_log_variance
         base = base + settings.current.further_feature_log_variance * (order - 1)
@@ -79,14 +80,6 @@ class Prior(NamedTuple):
     def variances(self, effects: Effects) -> Variances:
         """Each column's variance, capped."""
         return jnp.exp(jnp.minimum(self.log_variance(effects), settings.current.most_log_variance))[:, None]
-
-
-def groups_of(rows: Int[np.ndarray, "rows items"]) -> Int[np.ndarray, "rows"]:
-    """A number for each row of an integer array, the same for equal rows, counting up in order of appearance."""
-    codes = np.zeros(len(rows), np.int64)
-    for column in rows.T:
-        codes = pd.factorize(codes * 2**32 + column)[0]
-    return codes
 
 
 def _posterior_variances(roots: Roots) -> Weights:

@@ -8,9 +8,9 @@ import jax
 import numpy as np
 from jaxtyping import ArrayLike, Float, Int
 
-from jaxbn.core.learning.counts import checked_weights
 from jaxbn.core.model.encoding import checked
 from jaxbn.core.model.structure import Structure
+from jaxbn.core.model.weights import kernel_weights, row_weights
 from jaxbn.core.numerics.chunks import Progress
 from jaxbn.core.numerics.sweep import Sweep
 from jaxbn.errors import JaxbnError, check_count
@@ -154,10 +154,10 @@ def choose_terms(
         >>> terms.structure == naive  # Without `grow` or `hidden`, the graph stays as it is.
         True
     """
-    rows, row_weights = training_rows(structure, target, data, weights)
+    rows, cases = training_rows(structure, target, data, weights)
     options = Options(positions or {}, monotone or {}, grow, hidden)
     with jax.enable_x64(False):
-        return choose(structure, target, rows, row_weights, options).terms
+        return choose(structure, target, rows, cases, options).terms
 
 
 def training_rows(
@@ -165,10 +165,9 @@ def training_rows(
 ) -> tuple[Data, RowWeights]:
     """The rows that have a class and some weight, and their weights. Raises if the graph does not suit this model."""
     rows = np.asarray(checked(structure, data))
-    if weights is not None:
-        checked_weights(weights, len(rows))
-    row_weights = np.ones(len(rows)) if weights is None else np.asarray(weights, float)
-    kept = (rows[:, structure.index(target)] >= 0) & (row_weights > 0)
+    kernel_weights(weights, len(rows))  # This also refuses a weight that is finite only in float64.
+    cases = row_weights(weights, len(rows))
+    kept = (rows[:, structure.index(target)] >= 0) & (cases > 0)
     if not kept.any():
         raise JaxbnError(f"No row has both a value of {target!r} and some weight, so there is nothing to tune on.")
     if not decomposable(structure, target) or len(structure.variables) < 2:
@@ -176,7 +175,7 @@ def training_rows(
             f"This needs {target!r} as a parent of every other variable, and each one's parents joined to one "
             "another, as in naive Bayes and TAN; use tune for other graphs."
         )
-    return rows[kept], row_weights[kept]
+    return rows[kept], cases[kept]
 
 
 def choose(structure: Structure, target: str, data: Data, weights: RowWeights, options: Options) -> Chosen:

@@ -13,8 +13,8 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxbn.core.numerics import devices
-from jaxbn.core.numerics.chunks import Progress, chunk_size, is_wide
+from jaxbn.core.numerics import devices, hardware
+from jaxbn.core.numerics.chunks import Progress, chunk_size
 from jaxbn.methods.studies import tally
 from jaxbn.methods.studies.checkpoint import Tallies
 from jaxbn.methods.studies.design import Cell
@@ -58,8 +58,9 @@ class Runner:
         longest = max(self.sizes)
         numbers = max(scorer.numbers_per_set(scorer.rows_for(longest, self.sizes)) for scorer in scorers.values())
         numbers = max(numbers, *(scorer.estimand.population.numbers_per_step for scorer in scorers.values()))
-        most = chunk_size(self.replicates, numbers) if is_wide() else np.clip(CPU_NUMBERS // numbers, 1, MOST_CPU_SETS)
-        batches = -(-self.replicates // int(most))
+        most_on_cpu = int(np.clip(CPU_NUMBERS // numbers, 1, MOST_CPU_SETS))
+        most = hardware.choose(cpu=most_on_cpu, accelerator=chunk_size(self.replicates, numbers))
+        batches = -(-self.replicates // most)
         return -(-self.replicates // batches)
 
     def _run_between(
@@ -88,7 +89,7 @@ class Runner:
             wanted = min(at_once, numbers.stop - first)
             sets = {form: draw(first) for form, draw in draws.items()}
             # Timing makes an accelerator wait for the host, so there only the turns 0, 1, 2, 4, 8 and so on are timed.
-            is_timed = not is_wide() or turn.bit_count() <= 1
+            is_timed = hardware.choose(cpu=True, accelerator=turn.bit_count() <= 1)
             judged = {}
             new = {label: tallies.of(cell, label) for label in behind}
             for label, scorer in scorers.items():

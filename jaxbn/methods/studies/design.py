@@ -3,12 +3,12 @@
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jaxbn.core.learning.counts import check_n, check_prior
 from jaxbn.core.model.network import Network
 from jaxbn.core.model.structure import Structure
+from jaxbn.core.numerics import tracing
 from jaxbn.errors import JaxbnError, listing
 
 Networks = Network | Iterable[Network] | Mapping[Any, Network]
@@ -24,7 +24,7 @@ class Cell(NamedTuple):
 
 def sources_of(network: Networks | Structure) -> dict[Hashable, Any]:
     """Each source of training sets, by its name or number. A lone one has the number 0."""
-    if isinstance(getattr(network, "probs", None), jax.core.Tracer):
+    if tracing.is_traced(getattr(network, "probs", None)):
         raise JaxbnError("A study cannot run under jit or vmap; give it a batch of networks, and it compiles itself.")
     if isinstance(network, Structure) or (isinstance(network, Network) and np.ndim(network.probs) == 1):
         return {0: network}

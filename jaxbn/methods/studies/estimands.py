@@ -17,6 +17,7 @@ from jaxbn.core.learning.counts import estimate
 from jaxbn.core.model.network import Network
 from jaxbn.core.numerics import safe
 from jaxbn.core.numerics.chunks import is_wide
+from jaxbn.core.numerics.distinct import distinct_rows
 from jaxbn.core.numerics.spread import tail_of
 from jaxbn.errors import JaxbnError
 from jaxbn.methods.intervals.estimators import Counted, Task, scores_by_network
@@ -57,10 +58,10 @@ class ClassProbabilities:
         features = [name for name in graph.variables if name != population.target]
         if entrant.is_own or not entrant.traceable or (cases[:, list(map(graph.index, features))] < 0).any():
             return replace(self, population=population, cases=cases)
-        distinct, places = np.unique(cases, axis=0, return_inverse=True)
+        first, places = distinct_rows(cases, rising=True)
         # They are padded to the most that there could be, so that all networks of a graph have the same number.
-        spare = min(len(cases), cells_of(graph, features)) - len(distinct)
-        traced = np.pad(distinct, ((0, spare), (0, 0)), mode="edge"), places.ravel().astype(np.int32)
+        spare = min(len(cases), cells_of(graph, features)) - len(first)
+        traced = np.pad(cases[first], ((0, spare), (0, 0)), mode="edge"), places.astype(np.int32)
         return replace(self, population=population, cases=cases, traced=traced)
 
     @property
@@ -80,9 +81,9 @@ class ClassProbabilities:
         """About how many numbers one drawn network needs. An accelerator sums over all gaps at once."""
         graph = self.population.graph
         has_gaps = (np.delete(self.cases, graph.index(self.population.target), 1) < 0).any()
-        return self.real.values.size * (
-            1 + full_plan(graph, self.population.target).cells if has_gaps and is_wide() else 1
-        )
+        if has_gaps and is_wide():
+            return self.real.values.size * (1 + full_plan(graph, self.population.target).cells)
+        return self.real.values.size
 
     def limit(self, label: str, entrant: Entrant, limits: Limits, pilot: Callable[[], Task]) -> Truth:
         return limit_of(label, entrant, limits, self.cases, pilot)

@@ -18,8 +18,8 @@ from jaxbn.core.learning.counts import DEFAULT_PRIOR, Counts, estimate
 from jaxbn.core.model.counted_tables import check_counted
 from jaxbn.core.model.network import Network
 from jaxbn.core.model.structure import Structure
-from jaxbn.core.numerics import safe
-from jaxbn.core.numerics.chunks import Progress, chunk_size, is_wide
+from jaxbn.core.numerics import hardware, safe
+from jaxbn.core.numerics.chunks import Progress, chunk_size
 from jaxbn.core.numerics.compiling import light_options
 from jaxbn.errors import check_count
 from jaxbn.methods.distribution.needed_counts import needed_counts
@@ -228,7 +228,8 @@ def _from_rows(
             return np.array([error_of_fit(key, traced, n, prior, n, number) for number in range(replicates)])
         rows = padded_length(longest) if estimator.takes_padding(population.structure, population.complete) else n
         # An accelerator takes many sets side by side, and a CPU takes them in turn.
-        together = chunk_size(replicates, max(rows, TEST_CASES) * population.structure.cells) if is_wide() else None
+        sets_that_fit = chunk_size(replicates, max(rows, TEST_CASES) * population.structure.cells)
+        together = hardware.choose(cpu=None, accelerator=sets_that_fit)
 
         def errors_of_fits(key: PRNGKeyArray, traced: Any, n: Array, prior: Array) -> Float[Array, "replicates"]:
             of_number = partial(error_of_fit, key, traced, n, prior, rows)

@@ -15,6 +15,7 @@ from jaxbn.core.learning.counts import DEFAULT_PRIOR, Counts, estimate
 from jaxbn.core.learning.graphs import tan
 from jaxbn.core.model.network import Network
 from jaxbn.core.model.structure import Structure
+from jaxbn.core.numerics.distinct import distinct_rows
 from jaxbn.errors import TooLargeError
 from jaxbn.methods.intervals.estimators import Counted, Estimator, Task, scores_under
 from jaxbn.methods.intervals.protocol import Cases
@@ -134,5 +135,5 @@ def probabilities(population: Population, rows: Int[np.ndarray, "rows variables"
 
 
 def _distinct(rows: Int[np.ndarray, "rows variables"]) -> tuple[np.ndarray, Float[np.ndarray, "distinct"]]:
-    distinct, counts = np.unique(rows, axis=0, return_counts=True)
-    return distinct, counts / len(rows)
+    first, of_row = distinct_rows(rows, rising=True)
+    return rows[first], np.bincount(of_row) / len(rows)

@@ -18,8 +18,8 @@ from jaxbn.core.model.encoding import checked
 from jaxbn.core.model.layout import span
 from jaxbn.core.model.network import Network, single_on_host
 from jaxbn.core.model.structure import Structure
-from jaxbn.core.numerics import random
-from jaxbn.core.numerics.chunks import bucket, is_wide
+from jaxbn.core.numerics import hardware, random
+from jaxbn.core.numerics.chunks import bucket
 from jaxbn.core.numerics.selection import take
 from jaxbn.errors import JaxbnError, TooLargeError, listing, not_found
 from jaxbn.methods.distribution.needed_counts import needed_counts
@@ -225,7 +225,7 @@ def padded_length(longest: int) -> int:
 
 def _step() -> int:
     """The number of a training set's rows that are drawn at once."""
-    return BLOCK_ROWS * (4 if is_wide() else 1)
+    return hardware.choose(cpu=BLOCK_ROWS, accelerator=4 * BLOCK_ROWS)
 
 
 def _graph(source: Structure, target: str, given: Any) -> tuple[Structure, str]:

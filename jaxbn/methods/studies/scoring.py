@@ -13,8 +13,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
 from jaxbn.core.learning.counts import Counts
-from jaxbn.core.numerics import devices
-from jaxbn.core.numerics.chunks import is_wide
+from jaxbn.core.numerics import devices, hardware
 from jaxbn.core.numerics.compiling import light_options
 from jaxbn.errors import JaxbnError
 from jaxbn.methods.bayes.approximate import NotConvergedError
@@ -97,8 +96,8 @@ class Scorer:
             def on_one_device(*parts: Any) -> Array:
                 batch = jax.tree.unflatten(jax.tree.structure(sets), parts)
                 # Side by side, every set would take the most steps and each branch that any takes, and leave the cache.
-                if (entrant.fits_rows or sets.tree is not None) and not is_wide():
-                    return jax.lax.map(answer, batch)
+                if entrant.fits_rows or sets.tree is not None:
+                    return hardware.mapped(answer)(batch)
                 return jax.vmap(answer)(batch)
 
             return devices.over_parts(on_one_device, self.mesh, *jax.tree.leaves(sets), result="gathered").swapaxes(

@@ -12,7 +12,7 @@ from jaxbn.core.learning.counts import DEFAULT_PRIOR, Counts, estimate
 from jaxbn.core.model.layout import TableRows, layout, span, table_of
 from jaxbn.core.model.network import Network, single_on_host
 from jaxbn.core.model.structure import Structure
-from jaxbn.core.numerics import safe
+from jaxbn.core.numerics import safe, tracing
 from jaxbn.core.numerics.compiling import kept_jit
 from jaxbn.methods.distribution.cases import relevant_tables
 from jaxbn.methods.studies.planning import log_odds_of_case, relevant_network
@@ -85,7 +85,7 @@ def _unsmoothed(network: Network, names: tuple[str, ...], n: int, prior: float |
     ancestors = sorted(structure.ancestors(names), key=structure.index)
     tables = {name: table_of(structure, single_on_host(network), name) for name in structure.variables}
     smoothed = {factor.scope[-1]: factor.values for factor in tables_of(network, ancestors)}
-    added = prior if safe.concrete(prior) is None else float(prior)
+    added = prior if not tracing.is_concrete(prior) else float(prior)
     for _ in range(UNSMOOTHING_PASSES):
         for name, joint in family_marginals(network, ancestors).items():
             table = smoothed[name]

@@ -18,10 +18,10 @@ from jaxbn.core.inference.evidence import log_joint, log_joint_by
 from jaxbn.core.inference.plan import evidence_plan, inner
 from jaxbn.core.inference.routing import FULL_PLAN_CELLS, Route, declared_gaps
 from jaxbn.core.inference.scoring import log_proba_of, prepared, score
-from jaxbn.core.learning.counts import checked_weights
 from jaxbn.core.model.network import Network, single
 from jaxbn.core.model.structure import Structure
-from jaxbn.core.numerics import devices, safe
+from jaxbn.core.model.weights import kernel_weights
+from jaxbn.core.numerics import devices, safe, tracing
 from jaxbn.core.numerics.compiling import kept_jit
 from jaxbn.core.numerics.small_jobs import is_little, job_jit, job_of
 from jaxbn.core.numerics.sweep import Sweep
@@ -110,8 +110,8 @@ class Batch:
         # Labels and weights are not padded, so they are divided only if they come out even.
         put = partial(devices.spread, None if len(rows) % devices.size_of(mesh) else mesh)
         labels = put(rows[:, structure.index(target)])
-        weights = put(np.ones(len(rows)) if weights is None else checked_weights(weights, len(rows)))
-        host = safe.concrete(rows)
+        weights = put(kernel_weights(weights, len(rows)))
+        host = tracing.concrete(rows)
         lacking = declared_gaps(structure, rows, missing)
         if host is not None:
             lacking = tuple(itertools.compress(structure.variables, np.asarray((host < 0).any(0))))

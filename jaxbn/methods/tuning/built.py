@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxbn.core.model.layout import layout
 from jaxbn.core.model.network import Network, single
-from jaxbn.core.numerics import safe
+from jaxbn.core.numerics import tracing
 from jaxbn.errors import JaxbnError
 from jaxbn.methods.tuning.free import FreeTables
 
@@ -99,7 +99,7 @@ class BuiltTables:
     def check(self, shifts: Float[Array, "size"], when: str) -> None:
         """Raises unless the tables at these shifts are probabilities. Traced ones pass."""
         structure = self.start.structure
-        probs = safe.concrete(self.network(shifts).probs)
+        probs = tracing.concrete(self.network(shifts).probs)
         if probs is None:
             return
         _, rows, table_of_cell = layout(structure)

@@ -12,10 +12,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxbn.core.numerics.chunks import Progress, is_wide
+from jaxbn.core.numerics import hardware, tracing
+from jaxbn.core.numerics.chunks import Progress
 from jaxbn.core.numerics.small_jobs import job_jit
 from jaxbn.errors import notify
 from jaxbn.methods.tuning.problem import Problem, Tuned, finite_at_start
@@ -55,16 +55,16 @@ class Descent:
 
     def on_host(self, progress: Progress | None) -> Tuned | None:
         """Descends in a Python loop, or returns None if anything that the descent depends on is traced."""
-        if _is_traced(self.problem, self.key, self.scale):
+        if tracing.any_traced(self.problem, self.key, self.scale):
             return None
         iterate, record = self._begin()
-        if _is_traced(record):  # The objective closes over a traced value.
+        if tracing.any_traced(record):  # The objective closes over a traced value.
             return None
         start_merit = finite_at_start(float(record.best_merit))
         losses = []
         for done in range(0, self.steps, STRIDE):
             iterate, record, stride_losses = self._stride(done, iterate, record)
-            if _is_traced(record):  # The optimiser does.
+            if tracing.any_traced(record):  # The optimiser does.
                 return None
             losses.append(np.asarray(stride_losses)[: self.steps - done])
             if progress:
@@ -127,11 +127,7 @@ def _on_device(descent: Descent) -> Any:
     # Tracing lists all that the descent reads, also what a user's function closes over.
     traced = jax.make_jaxpr(descent._in_one_loop)()
     run = partial(jax.core.eval_jaxpr, traced.jaxpr)
-    return (run if is_wide() else sequential_vmap(lambda arrays: run(arrays)))(lax.stop_gradient(traced.consts))
-
-
-def _is_traced(*trees: Any) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+    return hardware.in_turn_on_cpu(run)(lax.stop_gradient(traced.consts))
 
 
 _merit = job_jit(Problem.merit)

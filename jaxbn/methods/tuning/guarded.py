@@ -15,7 +15,7 @@ import optax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from jaxbn.core.model.network import Network
-from jaxbn.core.numerics import random
+from jaxbn.core.numerics import random, tracing
 from jaxbn.core.numerics.chunks import Progress
 from jaxbn.core.numerics.compiling import kept_jit
 from jaxbn.errors import notify
@@ -34,7 +34,7 @@ _ADAM = optax.adam(optax.cosine_decay_schedule(0.15, STEPS))
 
 def folds_of(labels: Int[Any, "rows"], folds: int, seed: int) -> Int[Any, "rows"]:
     """Assigns each row a fold at random, with every class spread evenly."""
-    xp: Any = np if isinstance(labels, np.ndarray) else jnp
+    xp = tracing.array_module(labels)
     shuffled_within_class = xp.lexsort((np.random.default_rng(seed).random(len(labels)), labels))
     return xp.argsort(shuffled_within_class) % folds
 

@@ -20,7 +20,7 @@ from jaxbn import _construct
 from jaxbn.core.learning.counts import count_quietly
 from jaxbn.core.model.costs import cost_array
 from jaxbn.core.model.network import Network
-from jaxbn.core.numerics import safe
+from jaxbn.core.numerics import safe, tracing
 from jaxbn.core.numerics.small_jobs import job_jit, job_of
 from jaxbn.errors import JaxbnError, check_count, not_found
 from jaxbn.methods.tuning.batch import Batch, work_of
@@ -291,10 +291,8 @@ def resolve(objective: Any, network: Network, target: str) -> Any:
         return replace(objective, costs=cost_array(objective.costs, network.structure, target))
     if isinstance(objective, SmoothError):
         return SmoothError(resolve(objective.error, network, target))
-    if isinstance(objective, Blend):
-        share = safe.concrete(objective.generative)
-        if share is not None and not 0 <= share <= 1:
-            raise JaxbnError(f"A blend's generative share must lie from 0 to 1, not {objective.generative!r}.")
+    if isinstance(objective, Blend) and tracing.fails_check(objective.generative, lambda share: 0 <= share <= 1):
+        raise JaxbnError(f"A blend's generative share must lie from 0 to 1, not {objective.generative!r}.")
     # To JAX a plain function is a leaf, which `jit` refuses. `Partial` makes it a pytree.
     return Partial(objective) if jax.tree_util.all_leaves([objective]) else objective
 

@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxbn.core.learning.counts import count_quietly
 from jaxbn.core.model.network import Network
-from jaxbn.core.numerics import safe
+from jaxbn.core.numerics import tracing
 from jaxbn.core.numerics.small_jobs import job_jit, job_of
 from jaxbn.errors import JaxbnError, listing
 from jaxbn.methods.tuning.batch import Batch, work_of
@@ -99,10 +99,10 @@ class Problem:
         batch = Batch.build(network.structure, target, data, weights, mesh, missing)
         penalty = _checked_penalty(penalty, free.zeros())
         problem = cls(free, batch, objective, penalty)
-        if safe.concrete(problem.cases()) == 0:
+        if tracing.concrete(problem.cases()) == 0:
             raise JaxbnError(f"No row has both a value of {target!r} and some weight, so there is nothing to tune on.")
         with job_of(work_of(batch)):
-            log_proba = safe.concrete(_log_proba_of_labels(network, batch))
+            log_proba = tracing.concrete(_log_proba_of_labels(network, batch))
         if log_proba is not None and not np.isfinite(log_proba).all():
             rows = (np.flatnonzero(~np.isfinite(log_proba)) + 1).tolist()
             raise JaxbnError(
@@ -154,7 +154,7 @@ def finite_at_start(merit: float) -> float:
 
 def _checked_penalty(penalty: Any, shifts: Float[Array, "cells"]) -> Float[Array, "*cells"]:
     """Returns the penalty in the tables' precision. A traced one has only its shape checked."""
-    host = safe.concrete(penalty)
+    host = tracing.concrete(penalty)
     cells = len(shifts)
     if np.shape(penalty) not in [(), (cells,)]:
         raise JaxbnError(f"The penalty must be one number or one for each of {cells} cells, not {np.shape(penalty)}.")
