@@ -7,7 +7,7 @@ CORE := core/test_inference methods/test_intervals methods/test_loglinear classi
 # Without bytecode, each process that a test starts would spend six seconds compiling its imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: check demo docs test test-all lint
+.PHONY: check demo docs test test-long test-all lint
 
 demo: .venv/demo.ready
 	$(BIN)/python examples/breast_cancer.py
@@ -16,10 +16,13 @@ docs: .venv/dev.ready
 	$(BIN)/python -m mkdocs build --strict
 
 check: lint
-	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not slow" $(CORE:%=tests/%.py)
+	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not slow and not long" $(CORE:%=tests/%.py)
 
 test: .venv/dev.ready
-	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not slow"
+	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not slow and not long"
+
+test-long: .venv/dev.ready
+	$(BIN)/python -m pytest -n 2 --dist loadfile -m "long and not slow"
 
 test-all: .venv/dev.ready
 	$(BIN)/python -m pytest -n 2 --dist loadfile

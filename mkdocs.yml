@@ -5,7 +5,7 @@ use_directory_urls: false  # so that the pages also open from the disk
 exclude_docs: |
   *.py
   __pycache__/
-hooks: [docs/mathml.py]
+hooks: [docs/mathml.py, docs/commands.py]
 extra_css: [style.css]
 
 validation:
@@ -48,44 +48,36 @@ plugins:
 
 nav:
   - Home: index.md
-  - First steps:
+  - For analysts:
       - first-model.md
-  - How-to:
       - classifier.md
+      - cli.md
+      - columns.md
+      - rows.md
+      - reasons.md
       - contrasts.md
+      - validation.md
       - deploy.md
-      - sql.md
       - drift.md
-      - functions.md
-      - queries.md
-      - graphs.md
+      - files.md
+  - For researchers:
+      - networks.md
+      - learning.md
       - simulation.md
-      - incomplete-data.md
       - tuning.md
       - bayes.md
-      - compare-intervals.md
+      - studies.md
       - scale.md
-      - contributing.md
-  - Explanation:
+  - Methods and measurements:
       - model.md
-      - reasons.md
       - intervals.md
-      - which-interval.md
+      - methods.md
       - accuracy.md
       - coverage.md
       - performance.md
-      - architecture.md
   - Reference:
-      - settings.md
-      - columns.md
-      - rows.md
-      - results.md
-      - validation.md
-      - report.md
-      - interval-methods.md
-      - cli.md
-      - files.md
-      - methods.md
+      - contributing.md
+      - commands.md
       - API:
           - api.md
           - api-classifier.md

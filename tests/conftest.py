@@ -13,7 +13,8 @@ from jaxbn.methods.studies import programs
 # Nearly all of the suite's time is tracing and compiling. XLA aborts on a flag it does not know, hence the version.
 gc.set_threshold(200_000, 30, 100)
 emitters = "--xla_cpu_use_fusion_emitters=false " if jax.__version__.startswith("0.10.") else ""
-os.environ.setdefault("XLA_FLAGS", emitters + "--xla_backend_optimization_level=0 --xla_gpu_autotune_level=0")
+least_effort = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+os.environ.setdefault("XLA_FLAGS", emitters + least_effort + " --xla_gpu_autotune_level=0")
 # Compiled kernels are kept on disk for later runs, for pytest's other workers, and for the processes that tests start.
 KERNELS = os.environ.get("JAX_COMPILATION_CACHE_DIR", Path(__file__).parent.parent / ".cache" / "jax")
 for name, value in [("compilation_cache_dir", str(KERNELS)), ("persistent_cache_min_compile_time_secs", 0)]:

@@ -18,6 +18,12 @@ def test_estimator_checks(estimator, check):
     check(estimator)
 
 
+@pytest.mark.filterwarnings("ignore::jaxbn.errors.Notice")
+@parametrize_with_checks([BNClassifier("naive", objective="likelihood", draws=0)])
+def test_estimator_checks_of_a_counted_model(estimator, check):
+    check(estimator)
+
+
 def test_pipeline_search_and_pickle(loans):
     X, y = loans
     pipeline = make_pipeline(FunctionTransformer(), BNClassifier("naive", draws=40))

@@ -116,8 +116,13 @@ def test_gaps_in_training_leave_complete_rows_right():
             assert found.lower_1 < 0.8 < found.upper_1 < found.lower_1 + 0.06
 
 
-@pytest.mark.parametrize("structure", ["auto", list(itertools.combinations(["class", *"uvwxyz"], 2))])
-@pytest.mark.slow
+@pytest.mark.parametrize(
+    "structure",
+    [
+        pytest.param("auto", marks=pytest.mark.long),
+        pytest.param(list(itertools.combinations(["class", *"uvwxyz"], 2)), marks=pytest.mark.slow),
+    ],
+)
 def test_a_model_file_does_not_give_the_rows_away(tmp_path, structure):
     areas = []
     for seed in range(4):  # The area differs by about 0.03 from one training set to another.

@@ -98,7 +98,7 @@ def test_children_are_pulled_together_only_if_the_classes_look_alike(second, lea
     np.testing.assert_allclose(rows[1] / rows[1].sum(-1, keepdims=True), table.sum(0) / 200, atol=0.02)
 
 
-def coverage(train, structure, target, cases, truth):
+def coverage(train, structure, target, cases, truth, sets=200):
     def covered(key):
         first, second = jax.random.split(key)
         batch = jaxbn.plausible_networks(first, structure, target, train(second), draws=200)
@@ -107,11 +107,14 @@ def coverage(train, structure, target, cases, truth):
 
     # With gaps, every draw is a fit by EM. Without the optimiser, which the tests switch off, that is ten times slower.
     study = jax.jit(lambda keys: jax.lax.map(covered, keys), compiler_options={"xla_backend_optimization_level": 2})
-    return float(study(jax.random.split(KEY, 200)).mean())
+    return float(study(jax.random.split(KEY, sets)).mean())
 
 
-@pytest.mark.slow
-def test_intervals_cover_with_missing_values():
+@pytest.mark.parametrize(
+    ("sets", "least", "most"),
+    [pytest.param(40, 0.9, 0.995, marks=pytest.mark.long), pytest.param(200, 0.92, 0.98, marks=pytest.mark.slow)],
+)
+def test_intervals_cover_with_missing_values(sets, least, most):
     network = random_network(4)
     cases = random_rows(network.structure, 40, 0.3)
 
@@ -119,7 +122,7 @@ def test_intervals_cover_with_missing_values():
         data = jaxbn.sample(key, network, 1000)
         return jax.numpy.where(jax.random.uniform(jax.random.fold_in(key, 1), data.shape) < 0.1, -1, data)
 
-    assert 0.92 < coverage(train, network.structure, "v2", cases, posterior(network, "v2", cases)) < 0.98
+    assert least < coverage(train, network.structure, "v2", cases, posterior(network, "v2", cases), sets) < most
 
 
 @pytest.mark.slow
