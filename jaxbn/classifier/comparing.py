@@ -8,8 +8,9 @@ from jaxtyping import Bool
 
 from jaxbn.classifier import class_settings
 from jaxbn.classifier.explanation import contrasts
-from jaxbn.classifier.fitted.model import Data, Model
+from jaxbn.classifier.fitted.model import Model
 from jaxbn.classifier.state import FittedState
+from jaxbn.core.model.shapes import Data
 from jaxbn.core.model.values import find_columns
 from jaxbn.errors import JaxbnError, listing, notify, plural
 from jaxbn.tables.columns.weights import read_weights
@@ -47,7 +48,7 @@ def contrast(
     if weights is not None and not weights.any():
         raise JaxbnError("There is nothing to average over, since no row has any weight.")
 
-    question = contrasts.Question(1 if position is None else position, scale, level, simultaneous)
+    question = contrasts.ContrastQuestion(1 if position is None else position, scale, level, simultaneous)
     frame = contrasts.contrast(predictor.for_effects, cases, references, question, weights)
     _notice_alike(fitted, X, reference, (cases == references).all(1), average)
     labelled = [side for side in (X, reference) if isinstance(side, pd.DataFrame) and len(side) == len(frame)]

@@ -19,7 +19,7 @@ from sklearn.utils.validation import check_is_fitted
 from jaxbn import _construct
 from jaxbn.classifier import class_settings, decisions, settings
 from jaxbn.classifier.fitted.counted import CountedModel
-from jaxbn.classifier.fitted.model import ByClass, Data, Model
+from jaxbn.classifier.fitted.model import ByClass, Model
 from jaxbn.classifier.fitted.tuned import TunedModel
 from jaxbn.classifier.state import FittedState
 from jaxbn.classifier.storage import model_file
@@ -27,6 +27,7 @@ from jaxbn.core.learning.counts import check_n
 from jaxbn.core.model.encoding import Unknown, encode_states
 from jaxbn.core.model.frames import notice_other_order
 from jaxbn.core.model.network import Network
+from jaxbn.core.model.shapes import Data
 from jaxbn.core.model.structure import Structure
 from jaxbn.core.model.values import distinct, match, recode
 from jaxbn.core.numerics.chunks import Progress

@@ -12,13 +12,14 @@ import numpy as np
 import pandas as pd
 
 from jaxbn.classifier import class_settings, settings, streaming, training, unlabelled
-from jaxbn.classifier.fitted.counted import Batch, CountedModel
+from jaxbn.classifier.fitted.counted import CountedModel, RowsToCount
 from jaxbn.classifier.fitted.heaps import Heap, find_heaps
-from jaxbn.classifier.fitted.model import Data, Model
+from jaxbn.classifier.fitted.model import Model
 from jaxbn.classifier.fitted.profile import Profile, column_counts, incomplete_cases
 from jaxbn.classifier.fitted.score_bins import score_rows
 from jaxbn.classifier.preparing import prepare_training_set, rules_of
 from jaxbn.classifier.state import FittedState
+from jaxbn.core.model.shapes import Data
 from jaxbn.core.model.structure import Structure
 from jaxbn.core.numerics.chunks import Progress
 from jaxbn.core.numerics.compiling import effort_for
@@ -30,10 +31,12 @@ from jaxbn.tables.columns.numerals import is_label
 from jaxbn.tables.columns.spelling import dialect_of, judged
 from jaxbn.tables.columns.weights import Weighting
 
-Params = Mapping[str, Any]
+EstimatorParams = Mapping[str, Any]
 
 
-def training_rows(params: Params, table: TrainingTable, batch: bool = False, by_class: bool = True) -> TrainingRows:
+def training_rows(
+    params: EstimatorParams, table: TrainingTable, batch: bool = False, by_class: bool = True
+) -> TrainingRows:
     """The table as it is fitted. A `batch` may lack some classes. Only with `by_class` may weights set their shares."""
     structure = params["structure"]
     if not table.named and isinstance(structure, Structure):
@@ -46,7 +49,7 @@ def training_rows(params: Params, table: TrainingTable, batch: bool = False, by_
     return table.rows(lambda frame: judged(frame, _label_columns(params, frame)), rules, batch)
 
 
-def _label_columns(params: Params, frame: pd.DataFrame) -> list[str]:
+def _label_columns(params: EstimatorParams, frame: pd.DataFrame) -> list[str]:
     """The columns whose cells are declared to be labels, though they may look like numbers."""
     names = inputs.column_names(frame, () if params["categorical"] is None else params["categorical"])
     states = params["structure"].states if isinstance(params["structure"], Structure) else {}
@@ -54,7 +57,7 @@ def _label_columns(params: Params, frame: pd.DataFrame) -> list[str]:
 
 
 def fit_rows(
-    params: Params, rows: TrainingRows, progress: Progress | None = None, streamed: bool = False
+    params: EstimatorParams, rows: TrainingRows, progress: Progress | None = None, streamed: bool = False
 ) -> FittedState:
     """Fits the model to the rows that have a class. Rows that are `streamed` will be followed by more."""
     frame, named, labels, account = rows
@@ -69,13 +72,13 @@ def fit_rows(
     labelled = account.among(labels.codes >= 0)
     model = model.with_factors(labelled.class_factors(table.values_of(table.target), len(table.classes)))
     heaps = find_heaps(model.columns, frame, account.for_columns, account.is_a_sample)
-    batch = Batch(table.data, inputs.unless_ones(labelled.for_columns))
+    batch = RowsToCount(table.data, inputs.unless_ones(labelled.for_columns))
     return FittedState(
         model,
         source=inputs.Source(list(frame.columns), named, dialect_of(frame)),
         profile=_profile(model, batch, account, heaps, *fit),
         counts_cases=account.counts_cases,
-        rows=_to_resample(Batch(table.data, table.weights)),
+        rows=_to_resample(RowsToCount(table.data, table.weights)),
         candidates=table.candidates,
     )
 
@@ -91,19 +94,19 @@ def with_unlabelled(fitted: FittedState, table: TrainingTable, rows: TrainingRow
     return replace(fitted, model=model, profile=profile, rows=_to_resample(batch))
 
 
-def _profile(model: Model, batch: Batch, account: Account, heaps: Mapping[str, Heap], *fit: Any) -> Profile:
+def _profile(model: Model, batch: RowsToCount, account: Account, heaps: Mapping[str, Heap], *fit: Any) -> Profile:
     """The summary of the training rows for `drift`. `fit` is the rest of a `training.Trained`."""
     columns = column_counts(model, *batch, account.is_a_sample)
     scores = score_rows(*batch, account.is_a_sample, *fit)
     return Profile(columns, scores, heaps, incomplete=incomplete_cases(model, *batch))
 
 
-def _to_resample(batch: Batch) -> Data | None:
+def _to_resample(batch: RowsToCount) -> Data | None:
     """The rows for the interval methods that resample them, which take no weights."""
     return batch.data.astype(np.int16) if batch.weights is None else None
 
 
-def first_batch(params: Params, table: TrainingTable, may_lack_classes: bool) -> FittedState:
+def first_batch(params: EstimatorParams, table: TrainingTable, may_lack_classes: bool) -> FittedState:
     """Learns the bins and the graph from the first batch of `partial_fit`, and counts it."""
     rows = training_rows(params, table, batch=may_lack_classes, by_class=False)
     if table.weights is not None and rows.account.is_relative:
@@ -115,8 +118,8 @@ def first_batch(params: Params, table: TrainingTable, may_lack_classes: bool) ->
 
 
 def next_batch(
-    params: Params, fitted: FittedState, table: TrainingTable, independent: bool
-) -> tuple[FittedState, Batch]:
+    params: EstimatorParams, fitted: FittedState, table: TrainingTable, independent: bool
+) -> tuple[FittedState, RowsToCount]:
     """The state with any new categories and classes of a batch, and the batch's rows, which it has yet to count.
 
     Rows that are known to be `independent` count once each, and are not searched for groups.
@@ -128,7 +131,7 @@ def next_batch(
         rare = streaming.RareCategories(_label_columns(params, pd.DataFrame(columns=fitted.source.inputs)))
     model, data = streaming.encode_batch(cast(CountedModel, fitted.model).reopened(), rows, rare)
     _check_unlabelled(fitted, model, table, rows)
-    batch = Batch(data, rows.cases)
+    batch = RowsToCount(data, rows.cases)
     labelled = rows.frame[rows.labels.codes >= 0]
     profile = fitted.profile and fitted.profile.with_batch(fitted.model, model, labelled, *batch)
     return replace(fitted, model=model, profile=profile, rows=None, rare=rare), batch

@@ -232,7 +232,7 @@ def learn_columns(
     """Each column's bins or categories. Empty columns, and any identifiers, are left out with a notice."""
     learned: dict[str, Column | None] = {}
     for name, values in frame.items():
-        wanted = learn.Wanted(binning.bins, tuned, binning.codes.get(name), is_single(values.dtype))
+        wanted = learn.ColumnRequest(binning.bins, tuned, binning.codes.get(name), is_single(values.dtype))
         if name in binning.cuts:
             learned[name] = learn.with_codes(learn.with_cuts(name, values, binning.cuts[name]), values, account, wanted)
         elif name in binning.categorical:

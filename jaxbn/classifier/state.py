@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from jaxbn.classifier.fitted.model import Data, Model
+from jaxbn.classifier.fitted.model import Model
 from jaxbn.classifier.fitted.profile import Profile
 from jaxbn.classifier.fitted.score_bins import with_score_bins
 from jaxbn.core.model.encoding import Unknown, check_unknown
 from jaxbn.core.model.frames import notice_misspelt
+from jaxbn.core.model.shapes import Data
 from jaxbn.core.model.values import find_columns
 from jaxbn.tables.columns import inputs
 from jaxbn.tables.columns.account import Rules

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxbn.classifier.fitted.counted import Batch, CountedModel, apart
+from jaxbn.classifier.fitted.counted import CountedModel, RowsToCount, apart
 from jaxbn.classifier.fitted.heaps import are_measured
-from jaxbn.classifier.fitted.model import Data
 from jaxbn.core.learning.gaps import Dependence, biasing_gaps, notice_bias
 from jaxbn.core.model.encoding import encode_states
 from jaxbn.core.model.layout import table_of
+from jaxbn.core.model.shapes import Data
 from jaxbn.core.model.structure import Structure
 from jaxbn.core.model.values import distinct, find_columns, match, recode, respellings, storable
 from jaxbn.core.model.weights import row_weights
@@ -66,7 +66,7 @@ def sample_of(batches: Iterable[pd.DataFrame], target: str) -> tuple[pd.DataFram
     return sample, rows
 
 
-def counted(model: CountedModel, batch: Batch) -> CountedModel:
+def counted(model: CountedModel, batch: RowsToCount) -> CountedModel:
     """The model after a batch that is counted table by table, with a notice if the batch shows that this is biased."""
     bias = biasing_gaps(model.structure, *batch)
     notice_biased_batch(bias)
@@ -81,9 +81,9 @@ class HeldRows:
     """Keeps a file's rows whose gaps need summing out, until the others are counted and EM can fit them."""
 
     def __init__(self) -> None:
-        self.batches: list[Batch] = []
+        self.batches: list[RowsToCount] = []
 
-    def counted(self, model: CountedModel, batch: Batch) -> CountedModel:
+    def counted(self, model: CountedModel, batch: RowsToCount) -> CountedModel:
         """The model after those rows of the batch that are not held back."""
         if sum(held.data.size for held in self.batches) > MOST_HELD_VALUES:
             return counted(model, batch)

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from jaxbn.classifier.fitted.counted import Batch, CountedModel
+from jaxbn.classifier.fitted.counted import CountedModel, RowsToCount
 from jaxbn.core.learning.gaps import dependent_gaps
 from jaxbn.core.model.values import match, recode
 from jaxbn.errors import Notice, TableError, notify, plural, quietly
@@ -23,7 +23,7 @@ Respell = Callable[[pd.DataFrame], pd.DataFrame]
 
 def with_unlabelled(
     model: CountedModel, table: TrainingTable, rows: TrainingRows, respell: Respell
-) -> tuple[CountedModel, Batch] | None:
+) -> tuple[CountedModel, RowsToCount] | None:
     """The model fitted again to all rows, and those rows, if leaving some out is biased. Either way, it says so."""
     with quietly() as notices:  # The rows with a class have had theirs.
         batch = _all_rows(model, table, rows, respell)
@@ -60,7 +60,7 @@ def _notice_unknown_values(notices: list[Notice]) -> None:
             notify(f"{notice} No row with a class has that, so such cases are judged by their other values alone.")
 
 
-def _all_rows(model: CountedModel, table: TrainingTable, rows: TrainingRows, respell: Respell) -> Batch | None:
+def _all_rows(model: CountedModel, table: TrainingTable, rows: TrainingRows, respell: Respell) -> RowsToCount | None:
     """The rows with a class and without. It is None if the latter have cells or weights that cannot be read."""
     try:
         weights = read_weights(table.weights, (table.labels.codes >= 0) | table.unlabelled)
@@ -71,4 +71,4 @@ def _all_rows(model: CountedModel, table: TrainingTable, rows: TrainingRows, res
         return None
     state_of_class = match(table.labels.classes.tolist(), model.structure.states[model.target])
     data[:, model.structure.index(model.target)] = recode(table.labels.codes[cases > 0], state_of_class)
-    return Batch(data, unless_ones(cases[cases > 0]))
+    return RowsToCount(data, unless_ones(cases[cases > 0]))

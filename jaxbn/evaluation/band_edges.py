@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Float
 
-from jaxbn.evaluation.outcomes import ByRow
+from jaxbn.core.model.shapes import ByRow
 
 MOST_BANDS = 7
 """More bands would show more detail, but each would have fewer rows and a wider interval."""

@@ -10,7 +10,7 @@ from jaxbn.classifier import fitting
 from jaxbn.classifier.estimator import BNClassifier, adopt, params_for_fitting
 from jaxbn.classifier.fitted.model import ByClass
 from jaxbn.errors import JaxbnError, notify, quietly
-from jaxbn.evaluation.cases import Cases, Split
+from jaxbn.evaluation.cases import LabelledRows, Split
 from jaxbn.evaluation.peers import peer_predictions
 from jaxbn.tables.columns.classes import Labels
 from jaxbn.tables.columns.column import Column
@@ -24,7 +24,7 @@ CLASS_SHARES = "Class shares alone"
 def baseline_predictions(
     model: BNClassifier,
     columns: Sequence[Column],
-    cases: Cases,
+    cases: LabelledRows,
     splits: Sequence[Split] | None,
     shares: Float[np.ndarray, " classes"],
     *,
@@ -69,7 +69,7 @@ def baseline_predictions(
 
 
 def for_shares(
-    proba: ByClass, shares: Float[np.ndarray, " classes"] | None, cases: Cases, splits: Sequence[Split]
+    proba: ByClass, shares: Float[np.ndarray, " classes"] | None, cases: LabelledRows, splits: Sequence[Split]
 ) -> ByClass:
     """Moves probabilities from the class shares of the cases that they were fitted to, to any other `shares`."""
     if shares is None:
@@ -88,7 +88,7 @@ def column_settings(columns: Sequence[Column]) -> dict[str, Any]:
     }
 
 
-def fit_fold(fold_model: BNClassifier, model: BNClassifier, cases: Cases, rows: np.ndarray) -> None:
+def fit_fold(fold_model: BNClassifier, model: BNClassifier, cases: LabelledRows, rows: np.ndarray) -> None:
     """Fits `fold_model` to some of the cases. It keeps those of `model`'s classes that it has no row of."""
     labels = Labels(model.target_, model.classes_, cases.truth[rows])
     account = cases.account.among(rows)._replace(group_columns=())

@@ -5,8 +5,9 @@ import pandas as pd
 from scipy.optimize import brentq, minimize
 from scipy.special import expit, log_expit
 
+from jaxbn.core.model.shapes import ByRow
 from jaxbn.evaluation.band_edges import band_edges
-from jaxbn.evaluation.outcomes import ByRow, Estimate, Outcomes, standard_error
+from jaxbn.evaluation.outcomes import Estimate, Outcomes, standard_error
 
 LARGEST_SHIFT = 100.0
 """A shift of the log-odds by this much takes any prediction to 0 or 1, so the intercept is sought within it."""

@@ -10,9 +10,10 @@ from jaxtyping import Float, Int
 
 from jaxbn.classifier.class_settings import class_position
 from jaxbn.classifier.estimator import BNClassifier
+from jaxbn.core.model.shapes import ByRow
 from jaxbn.core.model.values import distinct, find_columns, match, recode
 from jaxbn.errors import JaxbnError, Notice, quietly
-from jaxbn.evaluation.outcomes import ByRow, Groups
+from jaxbn.evaluation.outcomes import GroupNumbers
 from jaxbn.methods.tuning.guarded import grouped_folds
 from jaxbn.tables.columns.account import Account
 from jaxbn.tables.columns.column import Column
@@ -36,7 +37,7 @@ class Split(NamedTuple):
     held_out: Int[np.ndarray, " held_out"]
 
 
-class Cases(NamedTuple):
+class LabelledRows(NamedTuple):
     """The rows of a table that have a class and a weight. A row with a frequency is repeated."""
 
     rows: Int[np.ndarray, " rows"]
@@ -51,7 +52,7 @@ class Cases(NamedTuple):
         return self.account.weights
 
     @property
-    def groups(self) -> Groups:
+    def groups(self) -> GroupNumbers:
         """A number that is the same for the cases whose errors are not independent."""
         return np.arange(len(self.truth)) if self.account.counts_cases else self.account.people
 
@@ -130,7 +131,7 @@ def check_folds(folds: Any, most: float, limit: str) -> None:
         raise JaxbnError(f"The number of folds must be {limit}, not {folds!r}.")
 
 
-def splits_of(cases: Cases, folds: int, seed: int) -> list[Split] | None:
+def splits_of(cases: LabelledRows, folds: int, seed: int) -> list[Split] | None:
     """Stratified folds that keep each group whole, or None if one would be trained on fewer than two classes."""
     fold_of = grouped_folds(cases.truth, cases.account.people, folds, seed)
     splits = [Split(np.flatnonzero(fold_of != fold), np.flatnonzero(fold_of == fold)) for fold in np.unique(fold_of)]

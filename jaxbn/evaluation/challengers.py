@@ -16,7 +16,7 @@ from jaxbn.classifier.fitted.model import ByClass
 from jaxbn.core.model.values import WEIGHTS, find_columns, match
 from jaxbn.errors import JaxbnError, listing, notify, quietly
 from jaxbn.evaluation.baselines import CLASS_SHARES, NAIVE_BAYES, THIS_MODEL, for_shares
-from jaxbn.evaluation.cases import Cases, Split, notice_texts
+from jaxbn.evaluation.cases import LabelledRows, Split, notice_texts
 from jaxbn.evaluation.given_predictions import as_table, probabilities, with_classes
 from jaxbn.evaluation.peers import PEERS
 from jaxbn.evaluation.scores import scores
@@ -117,7 +117,7 @@ def _is_unfitted(peer: Any) -> bool:
 
 
 def given_challengers(
-    peers: Peers, model: BNClassifier, inputs: Inputs, cases: Cases, positive: Any
+    peers: Peers, model: BNClassifier, inputs: Inputs, cases: LabelledRows, positive: Any
 ) -> tuple[dict[str, ByClass], str]:
     """The probabilities of the challengers that need no fitting, and the sentences that say how they were read."""
     classes = model.classes_.tolist()
@@ -158,7 +158,7 @@ def _given_table(peer: Any, inputs: Inputs, rows: Int[np.ndarray, " rows"]) -> p
     return as_table(peer, len(inputs.frame), inputs.row_labels).iloc[rows]
 
 
-def _notice_if_backwards(proba: ByClass, cases: Cases, of_class: Any) -> None:
+def _notice_if_backwards(proba: ByClass, cases: LabelledRows, of_class: Any) -> None:
     """A single column is easily given for the wrong class. It then ranks clearly worse than chance."""
     figures = scores(cases.truth, proba, None, cases.weights, cases.groups)
     if figures["auc"] + 2 * figures["auc_error"] < 0.5:
@@ -173,7 +173,7 @@ def refitted_challengers(
     model: BNClassifier,
     training_inputs: Inputs,
     inputs: Inputs,
-    cases: Cases,
+    cases: LabelledRows,
     splits: Sequence[Split] | None,
     shares: Float[np.ndarray, " classes"] | None,
 ) -> dict[str, ByClass | None]:

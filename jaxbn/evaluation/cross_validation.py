@@ -17,7 +17,7 @@ from jaxbn.errors import JaxbnError, notify, plural, quietly, recorded
 from jaxbn.evaluation.baselines import THIS_MODEL, baseline_predictions, column_settings, fit_fold
 from jaxbn.evaluation.cases import (
     MOST_INTERVALS,
-    Cases,
+    LabelledRows,
     check_folds,
     check_model,
     expanded,
@@ -115,7 +115,7 @@ def evaluate(
     # Every fold has the whole table's categories, so a rare one cannot change a column's kind or shape. It also has the
     # columns that `max_features` left out, since it must choose for itself.
     columns = fitted.fitted_.candidates
-    cases = Cases(rows=rows, X=typed_features(columns, frame, account), truth=truth, account=account)
+    cases = LabelledRows(rows=rows, X=typed_features(columns, frame, account), truth=truth, account=account)
     splits = splits_of(cases, folds, seed)
     if splits is None:
         raise JaxbnError("A fold would be trained on one class, since the others have too few rows to cross-validate.")

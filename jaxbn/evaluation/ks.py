@@ -49,7 +49,7 @@ def ks(outcomes: Outcomes) -> Estimate:
     ends = np.unique(np.searchsorted(below.mean(0), np.arange(1, RANGES) / RANGES))
     ranges = np.searchsorted(ends, rank)
     inflation = _design_effect(shares, rank <= gaps.argmax(), outcomes.groups)
-    population = Population.smoothed(shares, ranges, inflation)
+    population = PredictionDistributions.smoothed(shares, ranges, inflation)
     half_width = 0.0
     for _ in range(MOST_STEPS):
         misses = population.with_statistic(largest - half_width).misses()
@@ -59,7 +59,7 @@ def ks(outcomes: Outcomes) -> Estimate:
     return Estimate(largest, half_width / float(ndtri((1 + LEVEL) / 2)))
 
 
-class Population(NamedTuple):
+class PredictionDistributions(NamedTuple):
     """Two distributions of the predictions that the rows might have come from."""
 
     masses: BySide

@@ -3,11 +3,12 @@
 from typing import NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Int
 from scipy.special import betaincinv, logit, ndtri, stdtrit
 
-ByRow = Float[np.ndarray, " rows"]
-Groups = Int[np.ndarray, " rows"]
+from jaxbn.core.model.shapes import ByRow
+
+GroupNumbers = Int[np.ndarray, " rows"]
 
 FALSE_ALARMS = 0.05
 """The chance that any line of a table is said to disagree, if the predictions are right."""
@@ -22,7 +23,7 @@ class Estimate(NamedTuple):
     error: float = np.nan
 
 
-def standard_error(deviations: ByRow, groups: Groups) -> float:
+def standard_error(deviations: ByRow, groups: GroupNumbers) -> float:
     """The cluster-robust standard error of an estimate, from what each row adds to the estimate's deviation."""
     n_groups = np.count_nonzero(np.bincount(groups))
     if n_groups < 2:
@@ -30,7 +31,7 @@ def standard_error(deviations: ByRow, groups: Groups) -> float:
     return float(np.sqrt((np.bincount(groups, deviations) ** 2).sum() * n_groups / (n_groups - 1)))
 
 
-def weighted_mean(values: ByRow | Bool[np.ndarray, " rows"], weights: ByRow, groups: Groups) -> Estimate:
+def weighted_mean(values: ByRow | Bool[np.ndarray, " rows"], weights: ByRow, groups: GroupNumbers) -> Estimate:
     """The weighted mean of a value for each row."""
     if not len(values):
         return Estimate()
@@ -39,7 +40,7 @@ def weighted_mean(values: ByRow | Bool[np.ndarray, " rows"], weights: ByRow, gro
     return Estimate(mean, standard_error(shares * (values - mean), groups))
 
 
-def _correlation(residuals: ByRow, groups: Groups) -> float:
+def _correlation(residuals: ByRow, groups: GroupNumbers) -> float:
     """The correlation of two residuals in the same group, or 0 if it is negative or there are no such pairs."""
     sizes = np.bincount(groups)
     n_pairs = sizes @ (sizes - 1)
@@ -56,7 +57,7 @@ class Outcomes(NamedTuple):
     happened: Bool[np.ndarray, " rows"]
     predicted: ByRow
     weights: ByRow
-    groups: Groups
+    groups: GroupNumbers
     correlation: float
     """How alike the residuals of two rows in one group are. It is the whole table's, as a few rows cannot show it."""
     usual_weights: tuple[float, float]
@@ -65,7 +66,7 @@ class Outcomes(NamedTuple):
     """One less than the whole table's number of groups. It is infinite if the rows are independent."""
 
     @classmethod
-    def of(cls, happened: Bool[np.ndarray, " rows"], predicted: ByRow, weights: ByRow, groups: Groups) -> Self:
+    def of(cls, happened: Bool[np.ndarray, " rows"], predicted: ByRow, weights: ByRow, groups: GroupNumbers) -> Self:
         """The outcomes of a whole table."""
         usual_weights = (1.0, 1.0)
         if happened.any() and not happened.all():

@@ -10,9 +10,10 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from jaxbn.classifier.fitted.model import ByClass
+from jaxbn.core.model.shapes import ByRow
 from jaxbn.errors import ignoring_warnings, notify
-from jaxbn.evaluation.cases import Cases, Split
-from jaxbn.evaluation.outcomes import SMALLEST_PROBABILITY, ByRow, Groups
+from jaxbn.evaluation.cases import LabelledRows, Split
+from jaxbn.evaluation.outcomes import SMALLEST_PROBABILITY, GroupNumbers
 from jaxbn.methods.tuning.guarded import grouped_folds
 from jaxbn.tables.columns.column import Column
 
@@ -42,7 +43,7 @@ class Table(NamedTuple):
     is_category: Bool[np.ndarray, " columns"]
     truth: Int[np.ndarray, " rows"]
     weights: ByRow
-    groups: Groups
+    groups: GroupNumbers
 
     def among(self, rows: Any) -> Self:
         return self._replace(**{name: getattr(self, name)[rows] for name in self._fields if name != "is_category"})
@@ -61,7 +62,12 @@ Peer = Callable[[Table, Table, int], ByClass]
 
 
 def peer_predictions(
-    names: Sequence[str], cases: Cases, columns: Sequence[Column], splits: Sequence[Split], n_classes: int, seed: int
+    names: Sequence[str],
+    cases: LabelledRows,
+    columns: Sequence[Column],
+    splits: Sequence[Split],
+    n_classes: int,
+    seed: int,
 ) -> dict[str, ByClass | None]:
     """Each named peer's probabilities for the cases that the `splits` hold out. One that cannot be fitted has None."""
     table = Table(*_matrix(cases.X, columns), cases.truth, cases.weights, cases.account.people)

@@ -9,9 +9,10 @@ from jaxtyping import Bool, Float, Int
 from jaxbn.classifier.class_settings import Costs
 from jaxbn.classifier.decisions import decisions, or_unit
 from jaxbn.classifier.fitted.model import ByClass
+from jaxbn.core.model.shapes import ByRow
 from jaxbn.evaluation import calibration
 from jaxbn.evaluation.ks import ks
-from jaxbn.evaluation.outcomes import SMALLEST_PROBABILITY, ByRow, Estimate, Groups, Outcomes, weighted_mean
+from jaxbn.evaluation.outcomes import SMALLEST_PROBABILITY, Estimate, GroupNumbers, Outcomes, weighted_mean
 
 SCORE_LABELS = {"accuracy": "Accuracy", "log_loss": "Log loss", "brier": "Brier score", "auc": "AUC", "cost": "Cost"}
 """Each score's name in code and in JSON, with its label in printed tables."""
@@ -26,7 +27,7 @@ STATISTIC_LABELS = {
 
 
 def scores(
-    truth: Int[np.ndarray, " rows"], proba: ByClass, costs: Costs | None, weights: ByRow, groups: Groups
+    truth: Int[np.ndarray, " rows"], proba: ByClass, costs: Costs | None, weights: ByRow, groups: GroupNumbers
 ) -> dict[str, float]:
     """Each score of `SCORE_LABELS`, and under its name with "_error" its standard error."""
     by_row = _by_row(truth, proba, costs, weights)
@@ -38,7 +39,7 @@ def compared_scores(
     predictions: Mapping[str, ByClass | None],
     costs: Costs | None,
     weights: ByRow,
-    groups: Groups,
+    groups: GroupNumbers,
 ) -> pd.DataFrame:
     """A line of `scores` for each model, with its paired differences from the first. Without predictions, it is NaN."""
     by_model = {name: _by_row(truth, proba, costs, weights) for name, proba in predictions.items() if proba is not None}

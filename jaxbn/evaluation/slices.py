@@ -8,12 +8,13 @@ import pandas as pd
 from jaxtyping import Int
 from scipy.special import expit, log_expit, logit
 
+from jaxbn.core.model.shapes import ByRow
 from jaxbn.evaluation import calibration
-from jaxbn.evaluation.outcomes import ByRow, Outcomes
+from jaxbn.evaluation.outcomes import Outcomes
 from jaxbn.tables.columns import dates
 from jaxbn.tables.columns.column import FEW_VALUES, Column
 
-Rows = Int[np.ndarray, " chosen"]
+RowPositions = Int[np.ndarray, " chosen"]
 
 MISSING = "(missing)"
 """This names the rows that have no value in a column."""
@@ -78,7 +79,7 @@ def _z(outcomes: Outcomes) -> float:
     return float(np.sign(gap) * np.sqrt(max(0, deviance)))
 
 
-def _slices(column: Column, values: pd.Series) -> Iterator[tuple[str, Rows]]:
+def _slices(column: Column, values: pd.Series) -> Iterator[tuple[str, RowPositions]]:
     """The label and the rows of each of a column's slices that is large enough to test, and is not the whole table."""
     if column.cuts is None:
         found = [(str(level), rows) for level, rows in values.groupby(values, observed=True).indices.items()]
@@ -88,7 +89,7 @@ def _slices(column: Column, values: pd.Series) -> Iterator[tuple[str, Rows]]:
     return ((label, rows) for label, rows in found if FEWEST_ROWS <= len(rows) < len(values))
 
 
-def _numeric_slices(column: Column, numbers: ByRow) -> Iterator[tuple[str, Rows]]:
+def _numeric_slices(column: Column, numbers: ByRow) -> Iterator[tuple[str, RowPositions]]:
     """Each special code, and then each value if there are few, or else the tails and the ranges."""
     ordinary = ~np.isnan(numbers) & ~np.isin(numbers, column.codes)
     values = np.unique(numbers[ordinary])

@@ -11,13 +11,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxbn.classifier import class_settings
 from jaxbn.classifier.estimator import BNClassifier
-from jaxbn.classifier.fitted.model import Data
+from jaxbn.core.model.shapes import Data
 from jaxbn.core.model.values import find_columns, match
 from jaxbn.errors import JaxbnError, TableError, listing, notify, plural, quietly, recorded
 from jaxbn.evaluation.baselines import THIS_MODEL, baseline_predictions
 from jaxbn.evaluation.cases import (
     MOST_INTERVALS,
-    Cases,
+    LabelledRows,
     Split,
     check_folds,
     check_model,
@@ -181,7 +181,7 @@ def _expected_shares(model: BNClassifier) -> Float[np.ndarray, " classes"]:
 
 def _read_cases(
     model: BNClassifier, weighting: Weighting, X: Any, y: Any, sample_weight: Any = None, groups: Any = None
-) -> tuple[Cases, Data]:
+) -> tuple[LabelledRows, Data]:
     """A table's cases, read as the model's training table was, and each of the table's rows encoded."""
     if y is None or isinstance(y, str):
         frame = features(X)[0]
@@ -203,7 +203,7 @@ def _read_cases(
     truth = _class_positions(model, labels)[labels.codes[rows]]
     data = model.fitted_.model.encode(frame, model.unknown)
     X = typed_features(model.fitted_.model.columns, frame, of_table).iloc[rows].reset_index(drop=True)
-    return Cases(rows=rows, X=X, truth=truth, account=account), data
+    return LabelledRows(rows=rows, X=X, truth=truth, account=account), data
 
 
 def _class_positions(model: BNClassifier, labels: Labels) -> Int[np.ndarray, " classes"]:
@@ -224,7 +224,7 @@ def _class_positions(model: BNClassifier, labels: Labels) -> Int[np.ndarray, " c
     return positions
 
 
-def _training_cases(model: BNClassifier, training: tuple[Any, ...], groups: Any, scored: pd.DataFrame) -> Cases:
+def _training_cases(model: BNClassifier, training: tuple[Any, ...], groups: Any, scored: pd.DataFrame) -> LabelledRows:
     """The cases of the training table, without the columns in which the `scored` rows have no value.
 
     The model sums such a column out, whereas the other models must be fitted without it. If `groups` names a column

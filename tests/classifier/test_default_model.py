@@ -15,7 +15,7 @@ from jaxbn.core.learning import graphs
 from jaxbn.methods.loglinear import features, links
 from jaxbn.methods.loglinear.basis import Basis
 from jaxbn.methods.loglinear.canonical import canonical
-from jaxbn.methods.loglinear.mixture import States
+from jaxbn.methods.loglinear.mixture import NumberedStates
 from jaxbn.tables.columns import binning
 
 N = 5000
@@ -239,7 +239,7 @@ def test_smoothed_rows_widen_each_class_and_keep_its_middle_and_correlation():
     data = np.array([*(numbers.argsort().argsort() // 10), y, rng.integers(3, size=200)])
     structure = jaxbn.naive_bayes({"a": range(20), "b": range(20), "y": range(2), "kind": range(3)}, "y")
     basis = Basis.build(structure, "y", data.T, np.ones(200), {"a": np.arange(20), "b": np.arange(20)}, {})
-    states = States.build(structure, "y", basis)
+    states = NumberedStates.build(structure, "y", basis)
     rows = np.pad(np.tile(data, 40), ((0, len(states.first) - 4), (0, 0))).astype(np.int16)
     moved = np.asarray(links.smoothed_rows(states, rows, np.bincount(y).astype(np.float32)))
     assert (moved[2:] == rows[2:]).all()

@@ -20,7 +20,7 @@ from tests.support.oracles import random_network, random_rows, tally
 def inferred(name, values):
     ones = np.ones(len(values))
     independent = Account(ones, ones, np.arange(len(values)), ones)
-    return learning.infer(name, values, independent, learning.Wanted(bins=None, tuned=False), find_ids=True)
+    return learning.infer(name, values, independent, learning.ColumnRequest(bins=None, tuned=False), find_ids=True)
 
 
 COIN = Structure({"toss": ["heads", "tails"]}, {})

@@ -81,7 +81,9 @@ def test_the_means_their_errors_and_the_paired_differences_are_those_of_the_repl
 def test_sums_in_float32_keep_the_mean_and_a_tiny_variance(seed, spread):
     widths = (0.5 + spread * np.random.default_rng(seed).normal(size=(20_000, 1))).astype(np.float32)
     judged = tally.Judged(jnp.stack([widths, 0 * widths, widths]), jnp.zeros(1))
-    sums = tally.added(tally.no_sums(judged, False), judged, None, 19_990, tally.Scale(jnp.asarray, 1.0), 0.95, 20)
+    sums = tally.added(
+        tally.no_sums(judged, False), judged, None, 19_990, tally.ScoringScale(jnp.asarray, 1.0), 0.95, 20
+    )
     found = results.measures(tally.Tally(19_990, sums=sums).on_host())
     assert found["bias"] == pytest.approx(widths[:19_990].mean(dtype=float), rel=1e-7)
     assert found["bias_error"] == pytest.approx(stats.sem(widths[:19_990].astype(float)), rel=1e-3)

@@ -17,12 +17,12 @@ from jaxbn.core.numerics.sweep import Sweep
 from jaxbn.methods.loglinear import features, regression, sample, shrinkage
 from jaxbn.methods.loglinear.basis import Basis
 from jaxbn.methods.loglinear.cliques import Clique, cliques_of, log_total
-from jaxbn.methods.loglinear.columns import Columns
+from jaxbn.methods.loglinear.columns import RegressionColumns
 from jaxbn.methods.loglinear.entries import decomposable
 from jaxbn.methods.loglinear.graph import Graph
 from jaxbn.methods.loglinear.hidden import places_of_cells, with_hidden
 from jaxbn.methods.loglinear.matrix import Matrix
-from jaxbn.methods.loglinear.mixture import Mixture, States
+from jaxbn.methods.loglinear.mixture import Mixture, NumberedStates
 from jaxbn.methods.loglinear.settings import current
 from jaxbn.methods.loglinear.shapes import free_classes
 from tests.support.oracles import joint, posterior, random_rows, random_tables
@@ -95,11 +95,11 @@ def test_any_scores_on_a_grown_graph_convert_to_tables(seed):
 
     data = random_rows(structure, 40, 0, seed)
     basis = Basis.build(structure, "y", data, np.ones(40), {}, {})
-    numbered = States.build(structure, "y", basis)
+    numbered = NumberedStates.build(structure, "y", basis)
     singles = [np.flatnonzero(basis.variable == variable)[:1] for variable in range(6)]
     terms = [np.concatenate([singles[structure.index(v)] for v in term]) for term in graph.terms if term]
     products = np.array([np.pad(np.sort(term), (current.most_factors - len(term), 0)) for term in terms])
-    columns, weights = Columns.build(basis, numbered, products, 128), noise(128, 3)
+    columns, weights = RegressionColumns.build(basis, numbered, products, 128), noise(128, 3)
     cliques, entries = cliques_of(structure, "y", numbered, columns)
     start = Mixture(np.float32([0.3, 0.7]), np.exp(noise(len(numbered.variable), 2)))
     scores = jax.jit(entries.scores)(columns, weights)
@@ -129,8 +129,10 @@ def test_graphs_of_one_shape_share_their_cliques():
         states = {name: range(size) for name, size in sizes.items()} | {"y": range(2)}
         structure = Structure(states, {name: ["y", *parents.get(name, "")] for name in sizes})
         basis = Basis.build(structure, "y", random_rows(structure, 9), np.ones(9), {}, {})
-        numbered = States.build(structure, "y", basis)
-        return cliques_of(structure, "y", numbered, Columns.build(basis, numbered, np.zeros((1, 2), int), 128))[0]
+        numbered = NumberedStates.build(structure, "y", basis)
+        return cliques_of(
+            structure, "y", numbered, RegressionColumns.build(basis, numbered, np.zeros((1, 2), int), 128)
+        )[0]
 
     chain = cliques({"a": 2, "b": 3, "c": 4, "lone": 5}, {"b": "a", "c": "b"})
     assert len(chain) == 2 and chain == cliques({"lone": 9, "c": 4, "a": 2, "b": 3}, {"a": "b", "b": "c"})

@@ -10,9 +10,10 @@ import pandas as pd
 
 from jaxbn.classifier.drift.chance import Histogram
 from jaxbn.classifier.fitted.heaps import Heap, are_at, are_measured
-from jaxbn.classifier.fitted.model import Data, Model
-from jaxbn.classifier.fitted.profile import Cases, ScoreBins, are_strays, has_few_values
+from jaxbn.classifier.fitted.model import Model
+from jaxbn.classifier.fitted.profile import ScoreBins, are_strays, has_few_values
 from jaxbn.classifier.fitted.score_bins import rounded_log_odds
+from jaxbn.core.model.shapes import ByRow, Data
 from jaxbn.core.model.values import distinct, find_columns
 from jaxbn.errors import TableError, listing, silenced
 from jaxbn.tables.columns.column import Column
@@ -55,7 +56,7 @@ class NewRows:
         self.columns = {c.name: NewColumn(Histogram.empty(len(c.states) - GAP)) for c in model.columns}
         self.scores = [Histogram.empty(len(bins.cuts) + 1) for bins in scores]
 
-    def add(self, frame: pd.DataFrame, weights: Cases) -> None:
+    def add(self, frame: pd.DataFrame, weights: ByRow) -> None:
         """Counts a batch, whose columns have the training table's names and are not yet respelt."""
         present = find_columns(frame, self.columns)
         if not present:
@@ -107,7 +108,7 @@ class NewRows:
             place = f" (counting rows after the first {self.rows:,})" if self.rows else ""
             self.columns[name].fault = self.columns[name].fault or str(error).rstrip(".") + place
 
-    def _count_column(self, column: Column, cells: pd.Series, states: np.ndarray, weights: Cases) -> None:
+    def _count_column(self, column: Column, cells: pd.Series, states: np.ndarray, weights: ByRow) -> None:
         """A blank is counted as a gap, even if it is evidence and so has a state."""
         counts = self.columns[column.name]
         if column.cuts is None:
@@ -122,14 +123,14 @@ class NewRows:
         self._count(counts.histogram, places, weights)
         _count_unseen(counts, cells, np.where(places == UNSEEN, weights, 0))
 
-    def _count_scores(self, data: Data, weights: Cases) -> None:
+    def _count_scores(self, data: Data, weights: ByRow) -> None:
         log_odds = rounded_log_odds(self.model.proba(data))
         is_scored = ~np.isnan(log_odds[:, 0])
         for bins, histogram in zip(self.bins, self.scores, strict=True):
             places = np.searchsorted(bins.cuts, log_odds[is_scored, bins.position])
             self._count(histogram, places, weights[is_scored])
 
-    def _count(self, histogram: Histogram, places: np.ndarray, weights: Cases) -> None:
+    def _count(self, histogram: Histogram, places: np.ndarray, weights: ByRow) -> None:
         size = len(histogram.cases)
         histogram.cases[:] += np.bincount(places % size, weights, size)
         histogram.squares[:] += np.bincount(places % size, weights**2 if self.sampling else weights, size)
@@ -148,7 +149,7 @@ def _places_of_numbers(column: Column, numbers: np.ndarray, states: np.ndarray) 
     return np.select([is_below, is_above], [BELOW, ABOVE], places)
 
 
-def _count_unseen(counts: NewColumn, cells: pd.Series, weights: Cases) -> None:
+def _count_unseen(counts: NewColumn, cells: pd.Series, weights: ByRow) -> None:
     """Adds up the `weights` of each value. Those of the values that training saw are 0."""
     is_unseen = weights > 0
     if not is_unseen.any():

@@ -21,7 +21,7 @@ NAMED_VALUES = 5
 UNSEEN_LABEL = "(unseen)"
 
 
-class Finding(NamedTuple):
+class DriftFinding(NamedTuple):
     """The outcome of one test."""
 
     test: str
@@ -33,7 +33,7 @@ class Line(NamedTuple):
     """A line of the result, before the number of lines is allowed for."""
 
     fields: dict[str, Any]
-    findings: list[Finding]
+    findings: list[DriftFinding]
     """Each p-value allows for the line's other tests. They are in the order in which they are worth telling."""
     shares: dict[str, Any]
     """Each bin's `value`, and its `training` and `new` shares. A score also says which probability it is `of`."""
@@ -48,13 +48,13 @@ def column_line(column: Column, old: Histogram, new: NewColumn, heap: Heap | Non
     counts = new.histogram
     fields = {"column": column.name, "gaps_training": old.shares[GAP]}
     if new.fault:
-        return Line(fields, [Finding("reading", 0, f"cannot be read: {new.fault}")], {})
+        return Line(fields, [DriftFinding("reading", 0, f"cannot be read: {new.fault}")], {})
     fields["gaps_new"] = counts.shares[GAP]
     labels = [str(state) for state in column.filled]
     before, after = (_as_scored(column, sample) for sample in (old, counts))
     shares = _shares([*labels, BLANK, UNSEEN_LABEL], before, after)
     if not new.present:
-        return Line(fields, [Finding("reading", 0, "absent from the table")], shares)
+        return Line(fields, [DriftFinding("reading", 0, "absent from the table")], shares)
 
     fields["psi"], fields["psi_by_chance"] = chance.stability_index(before, after)
     fields["unseen"] = counts.shares[UNSEEN]
@@ -104,7 +104,7 @@ def score_line(name: str, labels: list[str], fitted: Histogram, held_out: Histog
     correction is trusted only to within its own size, and the tests take the nearest histogram in that band.
     """
     if not new.total:
-        return Line({}, [Finding("reading", 0, "no row has a score")], {})
+        return Line({}, [DriftFinding("reading", 0, "no row has a score")], {})
     centre = np.cumsum(held_out.shares)
     doubt = np.abs(centre - np.cumsum(fitted.shares))
     # Clipped cumulative shares must still rise, and end at 1.
@@ -118,20 +118,20 @@ def score_line(name: str, labels: list[str], fitted: Histogram, held_out: Histog
     return Line(fields, _allowing_for_each_other(findings), _shares(labels, fitted, new) | {"of": name})
 
 
-def _allowing_for_each_other(findings: list[Finding]) -> list[Finding]:
+def _allowing_for_each_other(findings: list[DriftFinding]) -> list[DriftFinding]:
     """Bonferroni's correction, with unequal shares."""
     total = sum(SHARES_OF_ALPHA[finding.test] for finding in findings)
     return [found._replace(p_value=found.p_value * total / SHARES_OF_ALPHA[found.test]) for found in findings]
 
 
-def _gaps(old: Histogram, new: Histogram, gap: int) -> Finding:
+def _gaps(old: Histogram, new: Histogram, gap: int) -> DriftFinding:
     before = old.shares[gap]
     after = new.shares[gap]
     words = "all blank" if after == 1 else f"{'more' if after > before else 'fewer'} gaps ({_moved(before, after)})"
-    return Finding("gaps", chance.each_bin(old, new)[gap], words)
+    return DriftFinding("gaps", chance.each_bin(old, new)[gap], words)
 
 
-def _ordered(old: Histogram, new: Histogram, suspicion: str) -> list[Finding]:
+def _ordered(old: Histogram, new: Histogram, suspicion: str) -> list[DriftFinding]:
     """The tests that use the order of the bins."""
     if not (old.total and new.total):
         return []
@@ -142,10 +142,10 @@ def _ordered(old: Histogram, new: Histogram, suspicion: str) -> list[Finding]:
     # The spread only chooses the words, and raises no alarm of its own.
     shape = "differently shaped" if spread_p_value > 0.01 else f"{'more' if widening > 0 else 'less'} spread out"
     direction = "higher" if rise > 0 else "lower"
-    return [Finding("trend", p_value, direction + suspicion), Finding("shape", shape_p_value, shape)]
+    return [DriftFinding("trend", p_value, direction + suspicion), DriftFinding("shape", shape_p_value, shape)]
 
 
-def _trend_of_few_values(old: Histogram, new: Histogram, last: int) -> Finding:
+def _trend_of_few_values(old: Histogram, new: Histogram, last: int) -> DriftFinding:
     """The test of a shift, which must hold whether the unseen numbers are all lowest or all highest.
 
     Leaving those out would bias it, since a small training set lacks most of the values in a long tail.
@@ -155,11 +155,11 @@ def _trend_of_few_values(old: Histogram, new: Histogram, last: int) -> Finding:
     for end in (0, last):
         samples = [sample.part(used).merged([*range(last + 1), end]) for sample in (old, new)]
         if not all(sample.total for sample in samples):  # One of them holds only special codes.
-            return Finding("trend", 1, "")
+            return DriftFinding("trend", 1, "")
         results.append(chance.trend(samples[0], samples[1], chance.midranks(*samples)))
     rises, p_values = zip(*results, strict=True)
     p_value = max(p_values) if rises[0] * rises[1] > 0 else 1
-    return Finding("trend", p_value, "higher" if rises[0] > 0 else "lower")
+    return DriftFinding("trend", p_value, "higher" if rises[0] > 0 else "lower")
 
 
 def _units(old: Histogram, new: Histogram, last: int) -> str:
@@ -183,7 +183,7 @@ def _index_of_unseen(old: Histogram) -> float:
     return float(singles / old.total * np.log(max(singles / 0.5, 1)))
 
 
-def _unseen(old: Histogram, new: Histogram, values: str) -> Finding:
+def _unseen(old: Histogram, new: Histogram, values: str) -> DriftFinding:
     """Chance alone brings about as large a share of new categories as training had of single ones (Good, 1953).
 
     As an estimate, that count errs with about the variance of the cases seen once or twice (Esty, 1983). Training has
@@ -196,10 +196,12 @@ def _unseen(old: Histogram, new: Histogram, values: str) -> Finding:
         singles / old_effect, old.total / old_effect, new.cases[-1] / new_effect, new.total / new_effect
     )
     is_more = new.shares[-1] > singles / old.total
-    return Finding("unseen", p_value if is_more else 1, f"{_percent(new.shares[-1])} unseen values, such as {values}")
+    return DriftFinding(
+        "unseen", p_value if is_more else 1, f"{_percent(new.shares[-1])} unseen values, such as {values}"
+    )
 
 
-def _shape(labels: list[str], old: Histogram, new: Histogram) -> Finding:
+def _shape(labels: list[str], old: Histogram, new: Histogram) -> DriftFinding:
     """The categories' shares. The unseen ones come last, and are pooled with all the rare ones.
 
     Training has the rare categories that it happened to draw, so only that pool as a whole is a fair comparison.
@@ -210,10 +212,10 @@ def _shape(labels: list[str], old: Histogram, new: Histogram) -> Finding:
     p_value = chance.homogeneity(old.merged(group_of_bin), new.merged(group_of_bin))
     # Of a rise and an equal fall, as two categories have, the rise is told.
     state = int(np.abs((new.shares - old.shares)[:-1] + 1e-9).argmax())
-    return Finding("shape", p_value, _state_words(labels, old, new, state))
+    return DriftFinding("shape", p_value, _state_words(labels, old, new, state))
 
 
-def _single_state(labels: list[str], old: Histogram, new: Histogram, unseen_values: int) -> Finding:
+def _single_state(labels: list[str], old: Histogram, new: Histogram, unseen_values: int) -> DriftFinding:
     """The bin that moved most clearly. This finds a surge in one that is too rare for the chi-square test.
 
     The unseen values, which come last, have their own test. They stay in the totals, as training's rare values do.
@@ -222,10 +224,10 @@ def _single_state(labels: list[str], old: Histogram, new: Histogram, unseen_valu
     p_values = chance.each_bin(old, new)[:-1]
     state = int(p_values.argmin())
     tests = len(labels) + unseen_values
-    return Finding("state", p_values[state] * tests, _state_words(labels, old, new, state))
+    return DriftFinding("state", p_values[state] * tests, _state_words(labels, old, new, state))
 
 
-def _range(old: Histogram, new: Histogram, last: int) -> Finding:
+def _range(old: Histogram, new: Histogram, last: int) -> DriftFinding:
     """By chance, k new numbers all lie beyond training's largest as often as Fisher's test gives for 0 against k."""
     old_total, new_total = (sample.total - sample.cases[GAP] for sample in (old, new))
     old_effects = old.design_effects[[0, last]]
@@ -234,10 +236,10 @@ def _range(old: Histogram, new: Histogram, last: int) -> Finding:
     p_values = chance.two_shares(0, old_total / old_effects, beyond.cases / new_effects, new_total / new_effects)
     side = int(p_values.argmin())
     words = f"{_percent(beyond.cases[side] / new_total)} {('below', 'above')[side]} the training range"
-    return Finding("range", 2 * p_values[side], words)
+    return DriftFinding("range", 2 * p_values[side], words)
 
 
-def _heap(column: Column, heap: Heap, new: Histogram) -> Finding:
+def _heap(column: Column, heap: Heap, new: Histogram) -> DriftFinding:
     """Whether the commonest number has lost over half of its share of its bin.
 
     A smaller fall is not tested, since the number was chosen for being common in this very sample.
@@ -248,7 +250,7 @@ def _heap(column: Column, heap: Heap, new: Histogram) -> Finding:
     has_fallen = new.shares[0] < half / heap.cases_in_bin
     value = dates.spelt(heap.value) if column.dated else f"{heap.value:.7g}"
     moved = _moved(heap.cases / heap.cases_in_bin, new.shares[0])
-    return Finding("heap", p_value if has_fallen else 1, f"fewer at exactly {value} ({moved} of its bin)")
+    return DriftFinding("heap", p_value if has_fallen else 1, f"fewer at exactly {value} ({moved} of its bin)")
 
 
 def _state_words(labels: list[str], old: Histogram, new: Histogram, state: int) -> str:

@@ -10,7 +10,7 @@ from scipy.special import expit
 
 from jaxbn.classifier.drift.chance import Histogram
 from jaxbn.classifier.drift.counting import GAP, UNSEEN, NewRows
-from jaxbn.classifier.drift.lines import Finding, Line, column_line, score_line
+from jaxbn.classifier.drift.lines import DriftFinding, Line, column_line, score_line
 from jaxbn.classifier.fitted.model import Model
 from jaxbn.classifier.fitted.profile import Profile, StateCounts
 from jaxbn.errors import notify
@@ -67,7 +67,7 @@ def _verdict(line: Line, tested: int, alpha: float, min_psi: float) -> dict[str,
     }
 
 
-def _words(found: list[Finding]) -> str:
+def _words(found: list[DriftFinding]) -> str:
     """What the tests found. A shift also changes the shape, single bins and heaps, so only the first is told."""
     of_values = [finding for finding in found if finding.test in ("trend", "shape", "state", "heap")]
     return "; ".join(finding.words for finding in found if finding not in of_values[1:])

@@ -27,10 +27,10 @@ from jaxbn.methods.loglinear.laplace import Laplace
 
 Term = tuple[int, ...]
 """Some variables, by their positions in encoded data, in rising order. The baseline has none."""
-Scores = Float[np.ndarray, "*states classes networks"]
+TermScores = Float[np.ndarray, "*states classes networks"]
 """An axis for each variable of a term, and then the classes in the order of `Model.classes`."""
 Zeros = Bool[np.ndarray, "*states classes"]
-Shares = dict[int, Float[np.ndarray, "states"]]
+StateShares = dict[int, Float[np.ndarray, "states"]]
 
 MOST_NUMBERS = 2**28
 """The most cells of all terms, times the classes and the draws. In float32 they take 1 GB."""
@@ -42,11 +42,11 @@ MOST_TERMS = 2**15
 class Anova:
     """The terms of a model's scores. It has a main effect for each column that shares a table with the class."""
 
-    cases: Shares
+    cases: StateShares
     """For each feature, the training rows with each state."""
-    shares: Shares
-    fitted: dict[Term, Scores]
-    drawn: dict[Term, Scores]
+    shares: StateShares
+    fitted: dict[Term, TermScores]
+    drawn: dict[Term, TermScores]
     """The same terms in each of the model's draws, of which there may be none."""
     ruled_out: dict[Term, Zeros]
     """Where a table has an exact zero. The terms are those of a table that says nothing there."""
@@ -76,7 +76,7 @@ def _anova(model: Model) -> Anova:
     shares = _shares(model, cases)
     children_first = [model.structure.index(name) for name in reversed(model.structure.order)]
 
-    def terms_of(tables: Iterable[tuple[Term, Scores]]) -> dict[Term, Scores]:
+    def terms_of(tables: Iterable[tuple[Term, TermScores]]) -> dict[Term, TermScores]:
         return _within_limit(_pure_terms(list(tables), (), children_first, shares), model.draws)
 
     tables = list(_class_tables(model, model.weighted(model.probs)[None].astype(float)))
@@ -110,7 +110,7 @@ def _by_last_axis(table: np.ndarray) -> Float[np.ndarray, "states"]:
     return table.reshape(-1, table.shape[-1]).sum(0, dtype=float)
 
 
-def _shares(model: Model, cases: Shares) -> Shares:
+def _shares(model: Model, cases: StateShares) -> StateShares:
     """The shares of the training rows. Where there were none, as in a given network, they are its marginals."""
     counts = dict(cases)
     if unseen := [feature for feature, rows in cases.items() if not rows.any()]:
@@ -122,7 +122,7 @@ def _shares(model: Model, cases: Shares) -> Shares:
     return {feature: rows / rows.sum() for feature, rows in counts.items()}
 
 
-def _class_tables(model: Model, probs: Float[np.ndarray, "networks cells"]) -> Iterator[tuple[Term, Scores]]:
+def _class_tables(model: Model, probs: Float[np.ndarray, "networks cells"]) -> Iterator[tuple[Term, TermScores]]:
     """The tables that hold the class. Every state of the hidden variable predicts alike, so the first is taken."""
     structure = model.structure
     for name in (model.target, *structure.children[model.target]):
@@ -136,7 +136,7 @@ def _class_tables(model: Model, probs: Float[np.ndarray, "networks cells"]) -> I
         yield tuple(map(structure.index, members)), table.take(model.order, -2)
 
 
-def _logs(table: Scores, is_zero: Bool[np.ndarray, "*states classes 1"]) -> Scores:
+def _logs(table: TermScores, is_zero: Bool[np.ndarray, "*states classes 1"]) -> TermScores:
     """A table's logs, less their mean over the classes. A class that is ruled out gets that mean, and so 0."""
     logs = np.where(is_zero, 0, np.log(np.maximum(table, np.finfo(table.dtype).tiny)))
     possible_classes = np.maximum((~is_zero).sum(-2, keepdims=True), 1).astype(table.dtype)
@@ -159,7 +159,7 @@ def _causes(family: Term, is_zero: Zeros) -> Iterator[tuple[Term, Zeros]]:
             yield term, needs_all
 
 
-def _deviations(model: Model, laplace: Laplace) -> Iterator[tuple[Term, Scores]]:
+def _deviations(model: Model, laplace: Laplace) -> Iterator[tuple[Term, TermScores]]:
     """How far each draw of the regression's weights moves the scores, for each term of the regression."""
     functions = laplace.functions
     weights = for_all_classes(laplace.unpack())[:, model.order]
@@ -173,8 +173,8 @@ def _deviations(model: Model, laplace: Laplace) -> Iterator[tuple[Term, Scores]]
 
 
 def _pure_terms(
-    tables: list[tuple[Term, Scores]], centred: Term, variables: list[int], shares: Shares
-) -> Iterator[tuple[Term, Scores]]:
+    tables: list[tuple[Term, TermScores]], centred: Term, variables: list[int], shares: StateShares
+) -> Iterator[tuple[Term, TermScores]]:
     """The terms of a sum of tables, which all average zero over each of the `centred` variables already.
 
     Each of the other `variables` in turn splits the tables that hold it into their means over it, and the rest. The
@@ -199,9 +199,9 @@ def _pure_terms(
         yield term, scores
 
 
-def _merged(tables: list[tuple[Term, Scores]]) -> list[tuple[Term, Scores]]:
+def _merged(tables: list[tuple[Term, TermScores]]) -> list[tuple[Term, TermScores]]:
     """The same sum in fewer tables: each is added to one that has all of its variables, if there is such a one."""
-    merged: dict[Term, Scores] = {}
+    merged: dict[Term, TermScores] = {}
     for term, scores in sorted(tables, key=lambda table: -len(table[0])):
         home = next((other for other in merged if set(term) <= set(other)), term)
         new_axes = [axis for axis, variable in enumerate(home) if variable not in term]
@@ -209,7 +209,7 @@ def _merged(tables: list[tuple[Term, Scores]]) -> list[tuple[Term, Scores]]:
     return list(merged.items())
 
 
-def _within_limit(terms: Iterable[tuple[Term, Scores]], draws: int) -> dict[Term, Scores]:
+def _within_limit(terms: Iterable[tuple[Term, TermScores]], draws: int) -> dict[Term, TermScores]:
     kept = {}
     numbers = 0
     for term, scores in terms:

@@ -12,7 +12,8 @@ from jaxtyping import Array, Bool, Float, Int
 from scipy.special import expit, log_expit
 
 from jaxbn.classifier.explanation.error_bars import FEW_ITEMS, Reading, bars_of_batch, batches
-from jaxbn.classifier.fitted.model import Data, Model
+from jaxbn.classifier.fitted.model import Model
+from jaxbn.core.model.shapes import Data
 from jaxbn.core.numerics.chunks import bucket, padded
 from jaxbn.core.numerics.compiling import kept_jit
 from jaxbn.errors import JaxbnError, TooLargeError, not_found, notify, plural
@@ -23,7 +24,7 @@ MOST_SIMULTANEOUS = 2**12
 """Simultaneous intervals need the draws of all their pairs at once."""
 
 
-class Question(NamedTuple):
+class ContrastQuestion(NamedTuple):
     state: int
     """The class's position in `Model.classes`."""
     scale: str
@@ -31,7 +32,7 @@ class Question(NamedTuple):
     simultaneous: bool
 
 
-class Sides(NamedTuple):
+class PairedLogOdds(NamedTuple):
     """The log-odds of one class against all others, in some cases and in their references."""
 
     fitted: Float[np.ndarray, "2 pairs"]
@@ -40,7 +41,7 @@ class Sides(NamedTuple):
 
 
 def contrast(
-    model: Model, cases: Data, references: Data, question: Question, weights: Float[np.ndarray, "pairs"] | None
+    model: Model, cases: Data, references: Data, question: ContrastQuestion, weights: Float[np.ndarray, "pairs"] | None
 ) -> pd.DataFrame:
     """The frame of `BNClassifier.contrast`. With `weights`, it has one line, for the weighted means of both sides."""
     if question.scale not in SCALES:
@@ -85,15 +86,15 @@ def _batches(has_gap: Bool[np.ndarray, "pairs"], together: bool) -> Iterator[tup
         yield from ((pairs[items], size) for items, size in batches(len(pairs)))
 
 
-def _of_pairs(model: Model, cases: Data, references: Data, state: int, with_gaps: Any, size: int) -> Sides:
+def _of_pairs(model: Model, cases: Data, references: Data, state: int, with_gaps: Any, size: int) -> PairedLogOdds:
     both = np.concatenate([padded(cases, size), padded(references, size)])
     fitted, drawn = model.log_odds_in_draws(both, state, bool(with_gaps))
-    return Sides(fitted.reshape(2, size)[:, : len(cases)], drawn)
+    return PairedLogOdds(fitted.reshape(2, size)[:, : len(cases)], drawn)
 
 
 def _of_means(
     model: Model, cases: Data, references: Data, state: int, with_gaps: Any, weights: Float[np.ndarray, "pairs"]
-) -> Sides:
+) -> PairedLogOdds:
     """The log-odds of each side's mean probability."""
     # The class and the others are summed apart, so that neither loses its digits where the other is near 1.
     totals = np.zeros((2, 2, 1))
@@ -104,10 +105,10 @@ def _of_means(
     with np.errstate(divide="ignore"):
         of_class, of_others = np.log(totals)
     log_odds = of_class - of_others
-    return Sides(log_odds[:, :1], log_odds[:, 1:].astype(np.float32))
+    return PairedLogOdds(log_odds[:, :1], log_odds[:, 1:].astype(np.float32))
 
 
-def _lines(model: Model, sides: Sides, question: Question) -> Float[np.ndarray, "pairs columns"]:
+def _lines(model: Model, sides: PairedLogOdds, question: ContrastQuestion) -> Float[np.ndarray, "pairs columns"]:
     """The `COLUMNS` of each pair. The two ratios are worked out as their logarithms."""
     scale = question.scale
     with np.errstate(invalid="ignore", over="ignore"):

@@ -10,10 +10,11 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.special import ndtri
 
-from jaxbn.classifier.explanation.anova import Anova, Scores, Term
+from jaxbn.classifier.explanation.anova import Anova, Term, TermScores
 from jaxbn.classifier.explanation.error_bars import Reading, error_bars
-from jaxbn.classifier.fitted.model import Data, Model
+from jaxbn.classifier.fitted.model import Model
 from jaxbn.classifier.fitted.tuned import TunedModel
+from jaxbn.core.model.shapes import Data
 from jaxbn.core.numerics.chunks import slices
 
 BATCH_SCORES = 2**21
@@ -21,11 +22,11 @@ BATCH_SCORES = 2**21
 
 Pairs = Int[np.ndarray, "rows 2"]
 """For each row, the two classes that it compares, as positions in `Model.classes`."""
-Numbers = Float[np.ndarray, "rows 3"]
+EstimatesAndEnds = Float[np.ndarray, "rows 3"]
 """For each row, a contribution and the two ends of its interval."""
 
 
-def of_terms(model: Model, anova: Anova, terms: list[Term], data: Data, pairs: Pairs, level: float) -> Numbers:
+def of_terms(model: Model, anova: Anova, terms: list[Term], data: Data, pairs: Pairs, level: float) -> EstimatesAndEnds:
     """One column's share of these `terms`, which all hold it. The baseline is not shared."""
     parts = {term: 1 / max(1, len(term)) for term in terms}
     numbers = np.empty((len(data), 3))
@@ -54,7 +55,7 @@ def are_reversed(anova: Anova, variable: int, data: Data, pairs: Pairs, least: f
 
 def of_gaps(
     model: Model, anova: Anova, data: Data, pairs: Pairs, fitted: Float[np.ndarray, "rows"], level: float
-) -> Numbers:
+) -> EstimatesAndEnds:
     """The gaps' `fitted` share, which is what the known terms leave of the log-odds, with its interval."""
     numbers = np.full((len(data), 3), np.nan)
     numbers[:, 0] = fitted
@@ -78,7 +79,7 @@ def of_gaps(
 
 
 def _sum(
-    scores: dict[Term, Scores], parts: dict[Term, float], data: Data, pairs: Pairs, networks: int
+    scores: dict[Term, TermScores], parts: dict[Term, float], data: Data, pairs: Pairs, networks: int
 ) -> Float[np.ndarray, "rows networks"]:
     """The log-odds from these `parts` of the terms that a row knows, under the first so many `networks`."""
     total = np.zeros((len(data), networks), scores[()].dtype)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
-from jaxbn.classifier.explanation.anova import Anova, Scores, Term, anova_of
+from jaxbn.classifier.explanation.anova import Anova, Term, TermScores, anova_of
 from jaxbn.classifier.explanation.error_bars import Reading, error_bars
 from jaxbn.classifier.fitted.model import Model
 from jaxbn.errors import JaxbnError, not_found
@@ -98,7 +98,7 @@ def _reference_states(model: Model, anova: Anova, reference: Mapping[Any, Any]) 
 def _against(anova: Anova, references: dict[int, int]) -> Anova:
     """The same sum of terms, in which the baseline has taken over the main effect of each reference."""
 
-    def moved(terms: dict[Term, Scores]) -> dict[Term, Scores]:
+    def moved(terms: dict[Term, TermScores]) -> dict[Term, TermScores]:
         terms = dict(terms)
         for variable, state in references.items():
             of_reference = terms[variable,][state]

@@ -4,7 +4,8 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import rel_entr
 
-from jaxbn.classifier.fitted.model import Data, Model
+from jaxbn.classifier.fitted.model import Model
+from jaxbn.core.model.shapes import Data
 from jaxbn.core.numerics.chunks import slices
 
 BATCH_VALUES = 2**21

@@ -12,7 +12,8 @@ from jaxbn.classifier.explanation import contributions
 from jaxbn.classifier.explanation.anova import Anova, Term, anova_of
 from jaxbn.classifier.explanation.contributions import Pairs
 from jaxbn.classifier.explanation.information import information
-from jaxbn.classifier.fitted.model import ByClass, Data, Model
+from jaxbn.classifier.fitted.model import ByClass, Model
+from jaxbn.core.model.shapes import Data
 from jaxbn.core.model.values import match
 from jaxbn.core.numerics.distinct import distinct_as_they_come
 from jaxbn.errors import JaxbnError

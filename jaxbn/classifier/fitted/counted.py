@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from jaxbn.classifier.fitted.model import BATCH_ROWS, Chosen, Data, Model, integers_if_possible
+from jaxbn.classifier.fitted.model import BATCH_ROWS, Model, RowSelection, integers_if_possible
 from jaxbn.core.inference.marginals import family_marginals, joined
 from jaxbn.core.inference.percentile import LogOdds
 from jaxbn.core.inference.sampling import sample
@@ -18,6 +18,7 @@ from jaxbn.core.learning.em import split_rows
 from jaxbn.core.learning.gaps import needs_summing
 from jaxbn.core.model.layout import span, table_of
 from jaxbn.core.model.network import Network
+from jaxbn.core.model.shapes import Data
 from jaxbn.core.model.structure import Structure
 from jaxbn.core.model.weights import row_weights
 from jaxbn.core.numerics.chunks import bucket, padded
@@ -34,7 +35,7 @@ SAMPLED_ROWS = 2**18
 """If a given network is too tangled for exact marginals, so many rows estimate them to about 0.001."""
 
 
-class Batch(NamedTuple):
+class RowsToCount(NamedTuple):
     """Some training rows, with the cases that each stands for, unless all stand for one."""
 
     data: Data
@@ -210,14 +211,18 @@ class CountedModel(Model):
         """The counts that the tables are estimated from."""
         return self._counts(None) if self.em is None else Counts(self.structure, jnp.asarray(self.em.expected))
 
-    def _own_batches(self, data: Data) -> Iterator[tuple[Chosen, int, int]]:
+    def _own_batches(self, data: Data) -> Iterator[tuple[RowSelection, int, int]]:
         yield slice(None), self.draws, BATCH_ROWS
 
 
-def apart(structure: Structure, data: Data, weights: Float[np.ndarray, "rows"] | None) -> tuple[Batch, Batch]:
+def apart(
+    structure: Structure, data: Data, weights: Float[np.ndarray, "rows"] | None
+) -> tuple[RowsToCount, RowsToCount]:
     """The rows for `with_rows`, and those for `with_summed_rows`."""
     is_summed = needs_summing(structure, data)
-    plain, summed = (Batch(data[part], None if weights is None else weights[part]) for part in (~is_summed, is_summed))
+    plain, summed = (
+        RowsToCount(data[part], None if weights is None else weights[part]) for part in (~is_summed, is_summed)
+    )
     return plain, summed
 
 

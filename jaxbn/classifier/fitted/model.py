@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jax.tree_util import Partial
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
 from scipy.special import expit
 
@@ -25,6 +25,7 @@ from jaxbn.core.model.counted_tables import marked_as_tuned
 from jaxbn.core.model.encoding import Unknown
 from jaxbn.core.model.layout import span
 from jaxbn.core.model.network import Network
+from jaxbn.core.model.shapes import Data
 from jaxbn.core.model.structure import Structure
 from jaxbn.core.model.values import find_columns, match, to_number
 from jaxbn.core.numerics import safe
@@ -38,9 +39,8 @@ from jaxbn.methods.intervals.stored_draws import public_key
 from jaxbn.methods.loglinear.hidden import without_hidden
 from jaxbn.tables.columns.column import Column
 
-Data = Int[np.ndarray, "rows variables"]
 ByClass = Float[np.ndarray, "rows classes"]
-Chosen = Bool[np.ndarray, "rows"] | slice
+RowSelection = Bool[np.ndarray, "rows"] | slice
 
 BATCH_ROWS, BATCH_WORK = 2**16, 2**31
 """The most rows and the most arithmetic in a batch. These bound its memory, and its time to a few seconds."""
@@ -112,7 +112,7 @@ class Model(ABC):
         """The counts for an interval method, given the training `rows` if the estimator still has them."""
 
     @abstractmethod
-    def _own_batches(self, data: Data) -> Iterator[tuple[Chosen, int, int]]:
+    def _own_batches(self, data: Data) -> Iterator[tuple[RowSelection, int, int]]:
         """The rows that its own method takes together, with the `draws` and the `most` rows for `in_batches`."""
 
     @property

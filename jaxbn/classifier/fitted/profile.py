@@ -9,12 +9,11 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from jaxbn.classifier.fitted.heaps import Heap
-from jaxbn.classifier.fitted.model import Data, Model
+from jaxbn.classifier.fitted.model import Model
+from jaxbn.core.model.shapes import ByRow, Data
 from jaxbn.core.model.values import find_columns, match
 from jaxbn.core.model.weights import row_weights
 from jaxbn.tables.columns.column import Column
-
-Cases = Float[np.ndarray, "rows"]
 
 
 class StateCounts(NamedTuple):
@@ -31,7 +30,7 @@ class StateCounts(NamedTuple):
         labels: Int[np.ndarray, "rows"],
         states: Int[np.ndarray, "rows"],
         shape: tuple[int, int],
-        weights: Cases | None,
+        weights: ByRow | None,
         sampling: bool,
     ) -> "StateCounts":
         """Counts rows, given the `shape` as the numbers of classes and states. A label or state may be -1."""
@@ -61,7 +60,7 @@ class ScoreRows(NamedTuple):
     """Some training rows, from which the `ScoreBins` are made when they are first needed. They are never saved."""
 
     data: Data
-    weights: Cases | None
+    weights: ByRow | None
     sampling: bool
     start: Model | None
     """The fit from which the model was tuned further, if it was. Rows are left out of that fit."""
@@ -88,7 +87,7 @@ class Profile:
         """The profile before any row is counted."""
         return Profile({name: StateCounts(0 * counts.cases) for name, counts in self.columns.items()}, (), incomplete=0)
 
-    def with_batch(self, old: Model, new: Model, frame: pd.DataFrame, data: Data, weights: Cases | None) -> "Profile":
+    def with_batch(self, old: Model, new: Model, frame: pd.DataFrame, data: Data, weights: ByRow | None) -> "Profile":
         """The profile after a batch, which may have given the `old` model further states and classes.
 
         The `frame` has the cells of the rows in `data`. The batch changes every score, and may change the heaps, so
@@ -111,18 +110,18 @@ class Profile:
         return Profile(columns, (), strays=strays, incomplete=incomplete)
 
 
-def incomplete_cases(model: Model, data: Data, weights: Cases | None) -> float:
+def incomplete_cases(model: Model, data: Data, weights: ByRow | None) -> float:
     """The `Profile.incomplete` of these rows."""
     has_gap = ~model.complete(data)
     return float(has_gap.sum() if weights is None else weights @ has_gap)
 
 
-def column_counts(model: Model, data: Data, weights: Cases | None, sampling: bool) -> dict[str, StateCounts]:
+def column_counts(model: Model, data: Data, weights: ByRow | None, sampling: bool) -> dict[str, StateCounts]:
     """The `Profile.columns` of these rows."""
     return {column.name: _counts_of(model, column, data, weights, sampling) for column in model.columns}
 
 
-def _counts_of(model: Model, column: Column, data: Data, weights: Cases | None, sampling: bool) -> StateCounts:
+def _counts_of(model: Model, column: Column, data: Data, weights: ByRow | None, sampling: bool) -> StateCounts:
     """A tuned model's file has no column's counts by class, so its profile has none either."""
     labels = np.full(len(data), -1) if model.is_tuned else data[:, model.structure.index(model.target)]
     states = data[:, model.structure.index(column.name)]

@@ -7,9 +7,10 @@ from jaxtyping import Float
 from scipy.special import logit, softmax
 
 from jaxbn.classifier.fitted.counted import CountedModel
-from jaxbn.classifier.fitted.model import ByClass, Data, Model
-from jaxbn.classifier.fitted.profile import Cases, Profile, ScoreBins, ScoreRows, StateCounts
+from jaxbn.classifier.fitted.model import ByClass, Model
+from jaxbn.classifier.fitted.profile import Profile, ScoreBins, ScoreRows, StateCounts
 from jaxbn.core.model.layout import table_of
+from jaxbn.core.model.shapes import ByRow, Data
 from jaxbn.core.model.weights import row_weights
 from jaxbn.errors import TooLargeError, quietly
 from jaxbn.tables.columns.binning import equal_frequency
@@ -30,7 +31,7 @@ LEAST_PRIOR = 1e-6
 
 
 def score_rows(
-    data: Data, weights: Cases | None, sampling: bool, start: Model | None = None, left_out: np.ndarray | None = None
+    data: Data, weights: ByRow | None, sampling: bool, start: Model | None = None, left_out: np.ndarray | None = None
 ) -> ScoreRows:
     """The training rows, or a sample of them if they are many. A sample's weights are no longer frequencies."""
     chosen = np.arange(len(data))

@@ -14,9 +14,8 @@ from jaxbn.classifier.fitted.model import (
     BATCH_WORK,
     FEWEST_ROWS,
     ByClass,
-    Chosen,
-    Data,
     Model,
+    RowSelection,
     integers_if_possible,
     log_odds_of,
 )
@@ -24,6 +23,7 @@ from jaxbn.core.inference.feature_tree import FeatureTree
 from jaxbn.core.inference.percentile import LogOdds
 from jaxbn.core.learning.counts import Counts, count_quietly
 from jaxbn.core.model.layout import span
+from jaxbn.core.model.shapes import Data
 from jaxbn.core.model.structure import Structure
 from jaxbn.core.numerics import hardware
 from jaxbn.core.numerics.compiling import kept_jit
@@ -203,7 +203,7 @@ class TunedModel(Model):
 
         return class_ends
 
-    def _own_batches(self, data: Data) -> Iterator[tuple[Chosen, int, int]]:
+    def _own_batches(self, data: Data) -> Iterator[tuple[RowSelection, int, int]]:
         """Complete rows go apart from the others, since Laplace's method needs no whole networks for them."""
         by_networks = np.ones(len(data), bool)
         if isinstance(self.errors, Laplace):

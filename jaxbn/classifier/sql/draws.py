@@ -37,7 +37,7 @@ def drawn_tables(tables: Tables, logs: Float[np.ndarray, "draws cells"]) -> Draw
     return {name: in_units(second - first, DRAW_UNIT) for name, (first, second) in by_class.items()}
 
 
-class Function(NamedTuple):
+class FeatureFunction(NamedTuple):
     """A function of one feature, by the feature's position in the network and a value for each of its states."""
 
     variable: int
@@ -52,7 +52,7 @@ class Regression(NamedTuple):
     scales: Float[np.ndarray, "columns"]
     factors: Int[np.ndarray, "columns factors"]
     """A column is its scale times these `functions`. Function 0 is the constant 1."""
-    functions: dict[int, Function]
+    functions: dict[int, FeatureFunction]
 
     @classmethod
     def of(cls, laplace: Laplace) -> "Regression":
@@ -64,7 +64,9 @@ class Regression(NamedTuple):
         for number in np.unique(factors[factors > 0]).tolist():
             values = laplace.functions.values[number][1:]  # The first is its value at a gap.
             units[number] = (float(np.abs(values).max()) or 1) / FUNCTION_STEPS
-            functions[number] = Function(int(laplace.functions.variable[number]), in_units(values, units[number]))
+            functions[number] = FeatureFunction(
+                int(laplace.functions.variable[number]), in_units(values, units[number])
+            )
         lines = [line[: np.flatnonzero(line).max(initial=0) + 1] for line in root]
         return cls(lines, scales * units[factors].prod(1), factors, functions)
 

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from jaxbn.core.inference.dense import Product, Products, first_slot
+from jaxbn.core.inference.dense import FactorTriple, Products, first_slot
 from jaxbn.core.inference.messages import Factor, pass_messages
 
 ONE, ZERO = 0, 1
@@ -99,7 +99,7 @@ class Recorder:
         # An instruction depends only on those of lower levels. Inputs are on level 0.
         self.levels: dict[int, list[tuple[np.ndarray, np.ndarray]]] = {}
         self.level_of_first_slot: dict[int, int] = {}
-        self.products: list[Product] = []
+        self.products: list[FactorTriple] = []
 
     def level(self, factor: Factor) -> int:
         return self.level_of_first_slot.get(first_slot(factor), 0)

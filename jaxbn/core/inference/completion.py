@@ -12,7 +12,7 @@ from jaxtyping import ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxbn.core.inference.blanket import Columns
 from jaxbn.core.inference.polynomial import Polynomial
-from jaxbn.core.inference.problem import Problem, map_rows, pose, report_impossible
+from jaxbn.core.inference.problem import QueryProblem, map_rows, pose, report_impossible
 from jaxbn.core.inference.soft import Likelihoods, SoftEvidence
 from jaxbn.core.inference.traceback import Uniform
 from jaxbn.core.model.encoding import encode_cases
@@ -76,7 +76,7 @@ def most_probable(
 
 
 @kept_jit
-def _most_probable(problem: Problem) -> Filled:
+def _most_probable(problem: QueryProblem) -> Filled:
     problem = lax.stop_gradient(problem)
     circuit = problem.circuit
     size = circuit.lanes(len(problem.data))
@@ -121,7 +121,7 @@ def _cases_of(structure: Structure, given: Any) -> Int[Any, "cases variables"]:
 
 
 @partial(kept_jit, static_argnames="n")
-def _draw(raw_key: random.RawKey, problem: Problem, n: int) -> Filled:
+def _draw(raw_key: random.RawKey, problem: QueryProblem, n: int) -> Filled:
     problem = lax.stop_gradient(problem)
     circuit = problem.circuit
     tables = circuit.load_tables(problem.probs[:, None])

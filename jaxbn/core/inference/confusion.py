@@ -30,7 +30,7 @@ from jaxbn.errors import TooLargeError
 MAX_CONFIGURATIONS = 2**30
 """Time grows in proportion to the configurations. Past this many, the error rate is bounded or estimated instead."""
 
-Costs = Float[Array, "classes classes"]
+DeviceCosts = Float[Array, "classes classes"]
 """The cost of each decision, with a row for each true class."""
 Confusion = Float[Array, "classes classes+1"]
 """P(true class, decision). The last column is for cases that are undecided, since their probabilities are 0/0."""
@@ -45,7 +45,7 @@ class Product(NamedTuple):
     mixed: Lookup
 
 
-def decide(scores: Float[Array, "classes rows"], costs: Costs) -> Int[Array, "rows"]:
+def decide(scores: Float[Array, "classes rows"], costs: DeviceCosts) -> Int[Array, "rows"]:
     """Returns the cheapest class for each row's log scores, or the number of classes where the scores are 0/0."""
     weights = jnp.exp(scores - safe.peak(scores, 0))
     # This is a matrix product, since jaxlib 0.10.2 and 0.11.0 crash on a summed product with seven axes or more, which
@@ -55,7 +55,7 @@ def decide(scores: Float[Array, "classes rows"], costs: Costs) -> Int[Array, "ro
 
 
 def exact_confusion(
-    truth: Network, target: str, features: Sequence[str], deciding: Sequence[Factor], costs: Costs
+    truth: Network, target: str, features: Sequence[str], deciding: Sequence[Factor], costs: DeviceCosts
 ) -> Confusion:
     """Returns the confusion matrix of cases from `truth`, where the product of `deciding` scores the classes."""
     structure = truth.structure
@@ -126,7 +126,7 @@ def _evaluator(product: Product, inner_states: Int[Array, "variables rows"], log
 
 
 @partial(kept_jit, static_argnames=("outer", "inner"))
-def _enumerate(joint: Product, deciding: Product, costs: Costs, outer: tuple, inner: tuple) -> Confusion:
+def _enumerate(joint: Product, deciding: Product, costs: DeviceCosts, outer: tuple, inner: tuple) -> Confusion:
     """Adds each configuration's probability to its decision. `outer` and `inner` hold the features' sizes."""
     # The other side's features are given state 0. One more row gives look-ups something to read if there are none.
     inner_states = jnp.pad(_states(jnp.arange(math.prod(inner), dtype=jnp.int32), inner), ((len(outer), 1), (0, 0)))

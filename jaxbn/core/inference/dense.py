@@ -19,7 +19,7 @@ from jaxbn.core.numerics import scaled, tracing
 from jaxbn.core.numerics.chunks import is_wide
 from jaxbn.core.numerics.scaled import Scaled
 
-Product = tuple[Factor, Factor, Factor]
+FactorTriple = tuple[Factor, Factor, Factor]
 """The slots of two factors, and those of their product, which is summed over the variables that it lacks."""
 LEAST_WORK = 2**30
 """The least number of clique cells, over all rows and networks. The loop takes an H100 about 0.1 s for them."""
@@ -43,11 +43,11 @@ def first_slot(factor: Factor) -> int:
 class Products:
     """A circuit's products in the order that they are computed, and those of them that are kept in slots."""
 
-    steps: tuple[Product, ...]
+    steps: tuple[FactorTriple, ...]
     kept: tuple[Factor, ...]
 
     @classmethod
-    def keeping(cls, steps: list[Product], wanted: Iterable[np.ndarray]) -> "Products":
+    def keeping(cls, steps: list[FactorTriple], wanted: Iterable[np.ndarray]) -> "Products":
         """Keeps the products that hold any of the `wanted` slots."""
         firsts = {int(slots.flat[0]) for slots in wanted}
         return cls(tuple(steps), tuple(product for *_, product in steps if first_slot(product) in firsts))

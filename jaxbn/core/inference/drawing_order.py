@@ -21,7 +21,7 @@ CANDIDATES = 64
 """A group takes its members from so many of the next variables, which keeps the search linear in their number."""
 
 
-class Fields(NamedTuple):
+class BitFields(NamedTuple):
     """Where variables' states are kept: each is `(codes[group] >> shift) & mask`."""
 
     groups: Int[np.ndarray, "..."]
@@ -29,11 +29,11 @@ class Fields(NamedTuple):
     masks: Int[np.ndarray, "..."]
 
 
-class Draws(NamedTuple):
+class GroupLookups(NamedTuple):
     """How each group finds its distribution, which is at `offset + sum(stride * state)` over its outside parents."""
 
     offsets: Int[np.ndarray, "groups"]
-    parents: Fields
+    parents: BitFields
     strides: Int[np.ndarray, "groups parents"]
     widths: Int[np.ndarray, "groups"]
     """The number of outcomes."""
@@ -42,13 +42,13 @@ class Draws(NamedTuple):
 class Order(NamedTuple):
     """The groups, with parents before their children."""
 
-    draws: Draws
-    variables: Fields
+    draws: GroupLookups
+    variables: BitFields
     stages: Int[np.ndarray, "stages width"]
     """Groups of one depth, which an accelerator draws together."""
 
 
-class Factors(NamedTuple):
+class GroupFactors(NamedTuple):
     """The cells whose product is the probability of a group's code, for each configuration of its outside parents.
 
     A member's cell is the sum of a part that goes by the configuration and a part that goes by the code. The first cell
@@ -70,7 +70,7 @@ def one_by_one(structure: Structure) -> Order:
 
 
 @lru_cache(maxsize=64)
-def in_groups(structure: Structure, most_cells: int) -> tuple[Order, Factors] | None:
+def in_groups(structure: Structure, most_cells: int) -> tuple[Order, GroupFactors] | None:
     """Joins variables into groups, unless a variable has too many states or the groups' tables too many cells."""
     bits = [_bits(structure, name) for name in structure.variables]
     if max(bits) > alias.BITS or sum(bits) // alias.BITS * alias.OUTCOMES > most_cells:
@@ -101,7 +101,7 @@ def in_groups(structure: Structure, most_cells: int) -> tuple[Order, Factors] | 
             by_configuration[member, offset : offset + size] = structure.offsets[structure.index(name)] + row_start
             by_code[member, number] = sum(stride * inside[axis] for axis, stride in axes if axis in inside)
         by_code[0, number, ~is_used] = structure.cells + 1
-    return order, Factors(by_configuration, by_code, np.repeat(np.arange(len(groups), dtype=np.int32), sizes))
+    return order, GroupFactors(by_configuration, by_code, np.repeat(np.arange(len(groups), dtype=np.int32), sizes))
 
 
 def _bits(structure: Structure, name: str) -> int:
@@ -151,8 +151,10 @@ def _order(
         members.append(list(zip(parents, strides[number], strict=True)))
         depths[number] = 1 + depths[fields[0, parents]].max(initial=-1)
     lookup = Lookup.build(offsets, members)
-    draws = Draws(lookup.offsets, Fields(*fields[:, lookup.columns]), lookup.strides, np.array(widths, np.int32))
-    return Order(draws, Fields(*fields), _stages(depths))
+    draws = GroupLookups(
+        lookup.offsets, BitFields(*fields[:, lookup.columns]), lookup.strides, np.array(widths, np.int32)
+    )
+    return Order(draws, BitFields(*fields), _stages(depths))
 
 
 def _stages(depths: Int[np.ndarray, "groups"]) -> Int[np.ndarray, "stages width"]:

@@ -12,7 +12,7 @@ from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray
 
 from jaxbn.core.inference import bounds
 from jaxbn.core.inference.blanket import blanket
-from jaxbn.core.inference.confusion import Confusion, Costs, decide, exact_confusion
+from jaxbn.core.inference.confusion import Confusion, DeviceCosts, decide, exact_confusion
 from jaxbn.core.inference.marginals import joined
 from jaxbn.core.inference.messages import Factor
 from jaxbn.core.inference.sampling import sample
@@ -201,7 +201,11 @@ def empirical_error_rate(
 
 
 def _summarise(
-    method: str, shares: Confusion, costs: Costs, standard_error: Array | float = 0.0, cost_bounds: Array | None = None
+    method: str,
+    shares: Confusion,
+    costs: DeviceCosts,
+    standard_error: Array | float = 0.0,
+    cost_bounds: Array | None = None,
 ) -> ErrorRate:
     confusion = shares[:, :-1]
     undecided = shares[:, -1]
@@ -246,7 +250,7 @@ def _as_network(deciding: list[Factor], truth: Structure) -> Network:
 
 @partial(kept_jit, static_argnames=("target", "draws"))
 def _simulate(
-    key: PRNGKeyArray, truth: Network, decider: Network, costs: Costs, target: str, draws: int
+    key: PRNGKeyArray, truth: Network, decider: Network, costs: DeviceCosts, target: str, draws: int
 ) -> tuple[Confusion, Float[Array, ""]]:
     """Estimates the confusion matrix from drawn cases, and gives the standard error of its error rate.
 

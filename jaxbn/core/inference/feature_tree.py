@@ -38,13 +38,13 @@ TWO_WAY_NUMBERS = 2**21
 LOG_FAINT = -60.0
 """A state whose probability is multiplied by the exponential of this changes no other's, even in float64."""
 
-Columns = Int[np.ndarray, "variables rows"]
+HostColumns = Int[np.ndarray, "variables rows"]
 ByTable = Bool[np.ndarray, "tables rows"]
-Scores = Float[np.ndarray, "rows classes networks"]
-Entries = Float[Array, "networks entries hidden classes"]
+HostScores = Float[np.ndarray, "rows classes networks"]
+EntryLogs = Float[Array, "networks entries hidden classes"]
 
 
-class _Table(NamedTuple):
+class _TreeTable(NamedTuple):
     """An entry is a state of each of the table's features. It has a log for each network, hidden state and class."""
 
     features: tuple[int, ...]
@@ -56,7 +56,7 @@ class _Table(NamedTuple):
 class _Message(NamedTuple):
     """What a table and those below it say of its parents, at the states of those that agree with each row."""
 
-    table: _Table
+    table: _TreeTable
     has_row: Bool[np.ndarray, "rows"]
     keys: Int[np.ndarray, "items"]
     """They rise, and number each item by its row and its parents' states. See `_keys`."""
@@ -74,7 +74,7 @@ class FeatureTree:
         self.features = [structure.index(name) for name in structure.variables if name not in (target, hidden)]
         self.networks = len(probs)
         lanes = (len(structure.states[hidden]) if hidden else 1, len(structure.states[target]))
-        self.tables: list[_Table] = []
+        self.tables: list[_TreeTable] = []
         entries = [np.zeros((len(probs), 1, *lanes), probs.dtype)]  # Entry 0 is log 1, which padding reads.
         used = 1
         for name in reversed(structure.order):  # Children come before their parents.
@@ -84,7 +84,7 @@ class FeatureTree:
             logs = Factor((..., *family), np.log(table_of(structure, probs, name)))
             arranged = np.broadcast_to(logs.over((..., *features, hidden, target)), (len(probs), *shape, *lanes))
             entries.append(arranged.reshape(len(probs), -1, *lanes))
-            self.tables.append(_Table(tuple(map(structure.index, features)), shape, used))
+            self.tables.append(_TreeTable(tuple(map(structure.index, features)), shape, used))
             used += math.prod(shape)
         # Networks, entries and tables are padded to a few sizes, so that models share their kernels.
         spare_networks = -len(probs) % NETWORKS_TOGETHER if len(probs) > 1 else 0
@@ -106,7 +106,7 @@ class FeatureTree:
         strides = np.array([stride for table in self.tables for stride in strides_of(table.shape)], np.int32)
         self.strides = csr_array((strides, self.members.indices.copy(), self.members.indptr), self.members.shape)
 
-    def scores(self, data: Int[np.ndarray, "rows variables"]) -> Scores:
+    def scores(self, data: Int[np.ndarray, "rows variables"]) -> HostScores:
         """The log probabilities of the classes. Tables in float64 need JAX to be in that precision."""
         columns = np.ascontiguousarray(data.T)
         has_gap = (columns[self.features] < 0).any(0)
@@ -117,17 +117,17 @@ class FeatureTree:
                 scores[rows] = score(columns[:, rows])[: self.networks].transpose(1, 2, 0)
         return scores
 
-    def _positions(self, columns: Columns) -> Int[np.ndarray, "tables rows"]:
+    def _positions(self, columns: HostColumns) -> Int[np.ndarray, "tables rows"]:
         """Each row's entry in each table whose features it knows."""
         return self.first_entries + self.strides @ columns
 
-    def _of_complete_rows(self, columns: Columns) -> Float[np.ndarray, "networks rows classes"]:
+    def _of_complete_rows(self, columns: HostColumns) -> Float[np.ndarray, "networks rows classes"]:
         rows = columns.shape[1]
         positions = np.zeros((self.padded_tables, bucket(rows, 64)), np.int32)
         positions[: len(self.tables), :rows] = self._positions(columns)
         return np.asarray(_look_up(self.entries, positions))[:, :rows]
 
-    def _of_rows_with_gaps(self, columns: Columns) -> Float[np.ndarray, "networks rows classes"]:
+    def _of_rows_with_gaps(self, columns: HostColumns) -> Float[np.ndarray, "networks rows classes"]:
         reached = (self.members @ (columns < 0)) & (self.below @ (columns >= 0))
         circuits = self._circuits(columns, reached, CHUNK_NUMBERS)
         results = [(_run(self.entries, circuit), rows.stop - rows.start) for rows, circuit in circuits]
@@ -162,7 +162,9 @@ class FeatureTree:
             np.add.at(joints, tuple(place[is_wanted] for place in places), shares[is_wanted])
         return joints.swapaxes(1, 2)
 
-    def _circuits(self, columns: Columns, reached: ByTable, most_numbers: int) -> Iterator[tuple[slice, "_Circuit"]]:
+    def _circuits(
+        self, columns: HostColumns, reached: ByTable, most_numbers: int
+    ) -> Iterator[tuple[slice, "_Circuit"]]:
         """Each chunk of rows, with the circuit that sums its `reached` tables."""
         gaps = columns < 0
         known = ~(self.members @ gaps)
@@ -180,7 +182,7 @@ class FeatureTree:
             yield rows, self._record(columns[:, rows], known[:, rows], reached[:, rows], size)
             start = stop
 
-    def _record(self, columns: Columns, known: ByTable, reached: ByTable, size: int) -> "_Circuit":
+    def _record(self, columns: HostColumns, known: ByTable, reached: ByTable, size: int) -> "_Circuit":
         """The circuit that looks up the `known` tables, and sums the `reached` ones. It has so many inputs."""
         recorder = Recorder(FIRST_INPUT + size, terms=4, rescale=False)
         inputs, row_of_input = np.zeros((2, size), np.int32)
@@ -245,17 +247,17 @@ class _Circuit(NamedTuple):
 
 
 @light_jit
-def _look_up(entries: Entries, positions: Int[Array, "tables rows"]) -> Float[Array, "networks rows classes"]:
+def _look_up(entries: EntryLogs, positions: Int[Array, "tables rows"]) -> Float[Array, "networks rows classes"]:
     """All hidden states give a complete row the same prediction, so the first one spares summing them out."""
     return jax.nn.log_softmax(sum_taken(entries[:, :, 0].swapaxes(0, 1), positions)).swapaxes(0, 1)
 
 
 @light_jit
-def _run(entries: Entries, circuit: _Circuit) -> Float[Array, "networks rows classes"]:
+def _run(entries: EntryLogs, circuit: _Circuit) -> Float[Array, "networks rows classes"]:
     """The log probabilities of the classes, for the rows of a circuit."""
     size = len(circuit.inputs)
 
-    def of_networks(entries: Entries) -> Float[Array, "networks rows classes"]:
+    def of_networks(entries: EntryLogs) -> Float[Array, "networks rows classes"]:
         inputs = take(entries.swapaxes(0, 1), circuit.inputs).reshape(size, -1)
         slots = _upward(circuit, inputs)
         joint = sum_taken(slots, circuit.factors).reshape(-1, len(entries), *entries.shape[2:])
@@ -272,7 +274,7 @@ def _upward(circuit: _Circuit, inputs: Float[Array, "inputs lanes"]) -> Float[Ar
 
 
 @light_jit
-def _shares(entries: Entries, circuit: _Circuit, offsets: Float[Array, "inputs"]) -> Float[Array, "inputs classes"]:
+def _shares(entries: EntryLogs, circuit: _Circuit, offsets: Float[Array, "inputs"]) -> Float[Array, "inputs classes"]:
     """The probability of each input's entry and each class, given its row. The `offsets` are added to the logs."""
     size = len(circuit.inputs)
     slots = _upward(circuit, take(entries[0], circuit.inputs).reshape(size, -1) + offsets[:, None])
@@ -291,7 +293,7 @@ def _marking(chosen: Sequence[Collection[int]], width: int) -> csr_array:
 
 
 def _agreeing(
-    table: _Table, columns: Columns, rows: Int[np.ndarray, "chosen"]
+    table: _TreeTable, columns: HostColumns, rows: Int[np.ndarray, "chosen"]
 ) -> tuple[Int[np.ndarray, "items"], dict[int, Int[np.ndarray, "items"]]]:
     """An item for each row and each entry that agrees with it, in order: its row, and its state of each feature."""
     states: dict[int, np.ndarray] = {}
@@ -309,7 +311,7 @@ def _agreeing(
 
 
 def _keys(
-    table: _Table, rows: Int[np.ndarray, "items"], states: dict[int, Int[np.ndarray, "items"]]
+    table: _TreeTable, rows: Int[np.ndarray, "items"], states: dict[int, Int[np.ndarray, "items"]]
 ) -> Int[np.ndarray, "items"]:
     """One number for each item's row and its states of the table's parents."""
     keys = rows

@@ -29,7 +29,7 @@ BothLogs = Float[Array, "cells 2 draws"]
 """The log tables for a variable that is observed, and for one that is missing. See `both_logs`."""
 
 
-class Inputs(NamedTuple):
+class CircuitInputs(NamedTuple):
     """Which table cell each input of a circuit reads. The inputs whose cell differs by row come first."""
 
     lookup: Lookup
@@ -43,7 +43,7 @@ class Inputs(NamedTuple):
 
 
 class GapCircuit(NamedTuple):
-    inputs: Inputs
+    inputs: CircuitInputs
     instructions: Instructions
     result: Int[np.ndarray, "classes"]
 
@@ -68,7 +68,7 @@ def gap_circuit(structure: Structure, target: str, plan: Plan, rescale: bool = T
 
 def table_inputs(
     structure: Structure, names: Collection[str], free: set[str], target: str | None = None
-) -> tuple[Inputs, list[Factor]]:
+) -> tuple[CircuitInputs, list[Factor]]:
     """The inputs, and for each named table a factor over its `free` variables that holds their slots."""
     observed_members: list[list[tuple[int, int]]] = []
     tables = [np.zeros(0, np.int32)]
@@ -89,7 +89,7 @@ def table_inputs(
         factors.append(Factor(scope, np.arange(used, used + len(cells), dtype=np.int32).reshape(shape)))
         used += len(cells)
     lookup = Lookup.build([0] * len(observed_members), observed_members)
-    return Inputs(lookup, np.concatenate(tables), *np.concatenate(reads, 1, dtype=np.int32)), factors
+    return CircuitInputs(lookup, np.concatenate(tables), *np.concatenate(reads, 1, dtype=np.int32)), factors
 
 
 def both_logs(rows: TableRows, probs: Float[Array, "cells draws"]) -> BothLogs:

@@ -19,7 +19,7 @@ from jaxtyping import Bool, Float, Int
 from jaxbn.core.inference import engine
 from jaxbn.core.inference.blanket import Columns
 from jaxbn.core.inference.circuit import FIRST_INPUT, Instructions, record
-from jaxbn.core.inference.gaps import Inputs, table_inputs
+from jaxbn.core.inference.gaps import CircuitInputs, table_inputs
 from jaxbn.core.inference.messages import Factor
 from jaxbn.core.inference.plan import Plan
 from jaxbn.core.inference.soft import Likelihoods
@@ -40,7 +40,7 @@ TERMS = 2
 class Polynomial(NamedTuple):
     """A circuit whose inputs are the tables' cells, and then the likelihoods of all variables' states in order."""
 
-    tables: Inputs
+    tables: CircuitInputs
     rows: TableRows
     variable: Int[np.ndarray, "states"]
     state: Int[np.ndarray, "states"]

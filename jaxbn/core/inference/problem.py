@@ -36,7 +36,7 @@ Read = Callable[[Polynomial, Scaled], Array]
 """Given a circuit and its slots, it returns some values for each lane, as `[values, lanes]`."""
 
 
-class Problem(NamedTuple):
+class QueryProblem(NamedTuple):
     """All that a query's kernel takes."""
 
     circuit: Polynomial
@@ -79,7 +79,7 @@ def pose(
     wanted: Wanted,
     kept: tuple[str, ...] = (),
     target: str | None = None,
-) -> Problem:
+) -> QueryProblem:
     """Checks the arguments, and gives the circuit for what is `wanted`. A joint is over the variables `kept`.
 
     A classifier's `target` is kept too, but its column is ignored.
@@ -105,7 +105,7 @@ def pose(
         remedy = "name the only variables that the traced rows may lack in missing=[...]"
     plan.check_size("This query", remedy, MAX_QUERY_CELLS)
     dense = wanted != "cases" and is_worth_unrolling(plan, rows, math.prod(probs.shape[:-1]))
-    return Problem(polynomial(structure, plan, observed, wanted, kept, target, dense), probs, rows, likelihoods)
+    return QueryProblem(polynomial(structure, plan, observed, wanted, kept, target, dense), probs, rows, likelihoods)
 
 
 def _plan_for(
@@ -143,7 +143,7 @@ def _plan_for(
     return (pruned, observed) if is_better else (full, frozenset())
 
 
-def map_rows(work: Callable[..., Any], problem: Problem, size: int, *by_row: Array) -> Any:
+def map_rows(work: Callable[..., Any], problem: QueryProblem, size: int, *by_row: Array) -> Any:
     """Joins the results of `work(columns, soft, *by_row)` for each chunk of rows."""
 
     @jax.checkpoint  # A gradient recomputes each chunk's slots, and so need not keep those of all chunks.
@@ -156,7 +156,7 @@ def map_rows(work: Callable[..., Any], problem: Problem, size: int, *by_row: Arr
 
 
 @partial(kept_jit, static_argnames="read")
-def solve(problem: Problem, read: Read, finish: Partial | None = None) -> Any:
+def solve(problem: QueryProblem, read: Read, finish: Partial | None = None) -> Any:
     """Returns what is `read` from the slots, as `[..., rows, values]` with the networks' batch axes.
 
     If there is a `finish`, it takes each chunk's values as `[rows, values, networks]`, and its results are joined

@@ -71,7 +71,7 @@ class Shortcut(NamedTuple):
         return (in_danger & (data[:, self.gap] < 0)).any(1)
 
 
-class _Gaps(NamedTuple):
+class _GapSummary(NamedTuple):
     """What routing needs to know of some rows. Only those with a gap in the Markov blanket need a sum."""
 
     exist: Bool[Any, ""]
@@ -82,10 +82,10 @@ class _Gaps(NamedTuple):
     """Whether any, and whether all, of the rows to sum lack each variable."""
 
 
-def _gaps_in(data: Any, is_feature: Bool[Any, "variables"], needs_sum: Bool[Any, "variables"]) -> _Gaps:
+def _gaps_in(data: Any, is_feature: Bool[Any, "variables"], needs_sum: Bool[Any, "variables"]) -> _GapSummary:
     gaps = (data < 0) & is_feature[None]
     to_sum = (gaps & needs_sum[None]).any(1, keepdims=True)
-    return _Gaps(gaps.any(), to_sum.sum(), in_any=(gaps & to_sum).any(0), in_all=(gaps | ~to_sum).all(0))
+    return _GapSummary(gaps.any(), to_sum.sum(), in_any=(gaps & to_sum).any(0), in_all=(gaps | ~to_sum).all(0))
 
 
 def summary(reduce: Callable[..., Summary], data: ArrayLike, *arguments: Any) -> Summary:

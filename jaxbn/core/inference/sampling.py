@@ -11,7 +11,7 @@ from jax import Array, lax
 from jaxtyping import Float, Int, PRNGKeyArray, UInt32
 
 from jaxbn.core.inference.completion import sample_given
-from jaxbn.core.inference.drawing_order import Draws, Factors, Order, in_groups, one_by_one
+from jaxbn.core.inference.drawing_order import GroupFactors, GroupLookups, Order, in_groups, one_by_one
 from jaxbn.core.inference.soft import SoftEvidence
 from jaxbn.core.model.layout import TableRows, layout
 from jaxbn.core.model.network import Network, single
@@ -96,7 +96,7 @@ def sample(
 
 @partial(job_jit, static_argnames=("n", "widest"))
 def _sample(
-    key: PRNGKeyArray, probs: Array, rows: TableRows, order: Order, factors: Factors | None, n: int, widest: int
+    key: PRNGKeyArray, probs: Array, rows: TableRows, order: Order, factors: GroupFactors | None, n: int, widest: int
 ) -> Int[Array, "rows variables"]:
     """Draws groups by the alias method, or single variables by inversion. No variable has over `widest` states."""
     probs = rows.filled(lax.stop_gradient(probs))
@@ -157,7 +157,7 @@ def _draw_groups(
 ) -> Int[Array, "groups size"]:
     """Draws the codes of one block of rows. `pick(place, width, noise)` draws from the distributions at some places."""
 
-    def draw_group(codes: Int[Array, "groups size"], draw: Draws, noise: Array) -> Int[Array, "size"]:
+    def draw_group(codes: Int[Array, "groups size"], draw: GroupLookups, noise: Array) -> Int[Array, "size"]:
         unfused = partial(hardware.unfused, always_true=draw.widths > 0)
         place = jnp.asarray(draw.offsets)
         for group, shift, mask, stride in zip(*draw.parents, draw.strides, strict=True):
@@ -169,7 +169,7 @@ def _draw_groups(
         inputs = jax.tree.map(lambda values: take(values, stage), (order.draws, noise))
         return codes.at[stage].set(jax.vmap(partial(draw_group, codes))(*inputs)), None
 
-    def draw_next(codes: Int[Array, "groups size"], inputs: tuple[Array, Draws, Array]) -> tuple[Array, None]:
+    def draw_next(codes: Int[Array, "groups size"], inputs: tuple[Array, GroupLookups, Array]) -> tuple[Array, None]:
         group, draw, noise = inputs
         return lax.dynamic_update_index_in_dim(codes, draw_group(codes, draw, noise), group, 0), None
 
@@ -194,7 +194,7 @@ def _look_up(table: UInt32[Array, "configurations codes"], row: Array, _: Array,
 
 
 def _alias_table(
-    raw_key: random.RawKey, probs: Float[Array, "cells"], factors: Factors
+    raw_key: random.RawKey, probs: Float[Array, "cells"], factors: GroupFactors
 ) -> UInt32[Array, "configurations codes"]:
     """Returns the alias table of each group's codes, for each configuration of its outside parents."""
     padded = jnp.append(probs, jnp.array([1, 0], probs.dtype))

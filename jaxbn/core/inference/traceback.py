@@ -24,7 +24,7 @@ Uniform = Callable[[Int[Array, "width"]], Float[Array, "width cases"]]
 """Given the columns of some variables, it returns a uniform draw for each of them in each case."""
 
 
-class Steps(NamedTuple):
+class StagedSteps(NamedTuple):
     """The steps, in stages. Those of one stage depend only on earlier stages."""
 
     variable: Int[np.ndarray, "stages width"]
@@ -37,7 +37,7 @@ class Steps(NamedTuple):
 
 
 class Traceback(NamedTuple):
-    steps: Steps
+    steps: StagedSteps
     states: Int[np.ndarray, "states"]
     """The numbers of the states of the variable that has the most."""
 
@@ -48,7 +48,7 @@ class Traceback(NamedTuple):
         lane_count = slots.mantissa.shape[1]
         flat_slots = jax.tree.map(jnp.ravel, slots)
 
-        def choose_stage(columns: Columns, steps: Steps) -> tuple[Columns, None]:
+        def choose_stage(columns: Columns, steps: StagedSteps) -> tuple[Columns, None]:
             # A variable with fewer states than the widest reads its last one again, and that is masked.
             states = jnp.minimum(self.states[:, None], steps.size[None] - 1)
             offsets = steps.factors.find(columns, 0)[None] + (states[..., None] * steps.stride[None])[..., None]
@@ -90,7 +90,7 @@ def traceback_of(structure: Structure, plan: Plan, recorded: Sequence[tuple[Fact
     stages = _stages(plan)
     both_factors = 2 * stages[..., None] + np.arange(2)
     sizes = np.array([len(structure.states[name]) for name in plan.order], np.int32)
-    steps = Steps(
+    steps = StagedSteps(
         variable=np.array([structure.index(name) for name in plan.order], np.int32)[stages],
         size=sizes[stages],
         factors=Lookup.build(offsets, members).select(both_factors),

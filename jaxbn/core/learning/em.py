@@ -19,6 +19,7 @@ from jaxbn.core.learning.gaps import needs_summing
 from jaxbn.core.model.encoding import checked
 from jaxbn.core.model.layout import layout
 from jaxbn.core.model.network import Network, single
+from jaxbn.core.model.shapes import ByCell
 from jaxbn.core.model.structure import Structure
 from jaxbn.core.model.weights import kernel_weights
 from jaxbn.core.numerics import safe, tracing
@@ -50,8 +51,6 @@ _NO_DERIVATIVE = Reasons._make(
         "only the last of its losses has a gradient",
     )
 )
-
-ByCell = Float[Array, "cells"]
 
 
 class EMResult(NamedTuple):
@@ -273,7 +272,7 @@ def _em(
     return result._replace(network=network_at(shifts), losses=losses * (unit / total))
 
 
-class _Progress(NamedTuple):
+class _LoopState(NamedTuple):
     """The carry of EM's loop. Its `probs` are the best tables so far, and the next three fields belong to them."""
 
     probs: ByCell
@@ -321,7 +320,7 @@ def maximise(
         expected, logs = expect_unchecked(Network(structure, probs), summed.data, cases, summed.missing)
         return jnp.maximum(expected - left_out, 0), loss - (cases * jnp.where(cases > 0, logs, 0)).sum()
 
-    def step(before: _Progress) -> _Progress:
+    def step(before: _LoopState) -> _LoopState:
         expected, loss = expectation(before.candidate)
         # Square roots keep a leap's cells positive, and give a rare cell's error the same weight as a common one's.
         history = before.history.after(jnp.sqrt(before.candidate), jnp.sqrt(normalised(added + expected)))
@@ -346,7 +345,7 @@ def maximise(
         landing = jnp.maximum(landing, jnp.minimum(history.image, LEAST_ROOT))
         candidate = normalised(jnp.where(failed, added + expected, landing**2))
         smoothed = (1 - SMOOTHING) * rows.filled(probs) + SMOOTHING * rows.filled(jnp.zeros_like(probs))
-        return _Progress(
+        return _LoopState(
             probs=probs,
             loss=loss,
             expected=expected,
@@ -360,7 +359,7 @@ def maximise(
         )
 
     probs = normalised(start.probs)
-    first = _Progress(
+    first = _LoopState(
         probs=probs,
         loss=jnp.array(jnp.inf, dtype),
         expected=jnp.zeros_like(probs),

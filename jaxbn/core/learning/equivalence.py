@@ -6,14 +6,14 @@ They have the same links and the same colliders. A collider is a variable with t
 import numpy as np
 from jaxtyping import Bool, Float
 
-Matrix = Bool[np.ndarray, "variables variables"]
+Adjacency = Bool[np.ndarray, "variables variables"]
 """Edges, marked as `[parent, child]`."""
 
 CLEAR_DIRECTION = 2 / 3
 """A direction with less support is taken as open, since chance alone moves it somewhat away from one half."""
 
 
-def compelled(edges: Matrix, known: Matrix) -> Matrix:
+def compelled(edges: Adjacency, known: Adjacency) -> Adjacency:
     """Returns the edges that point the same way in every equivalent graph that has the `known` ones.
 
     Those are the edges into colliders, the known ones, and what follows by the four rules of Meek (1995).
@@ -39,7 +39,9 @@ def compelled(edges: Matrix, known: Matrix) -> Matrix:
     return fixed
 
 
-def directed(linked: Matrix, strengths: Float[np.ndarray, "variables variables"], directions: np.ndarray) -> Matrix:
+def directed(
+    linked: Adjacency, strengths: Float[np.ndarray, "variables variables"], directions: np.ndarray
+) -> Adjacency:
     """Directs the links without a cycle. Clear directions are kept, and the others make no collider, if that can be.
 
     As in Dor and Tarsi (1992), a variable that can come last takes all its links as edges into it, and is set aside.

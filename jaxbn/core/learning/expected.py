@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxbn.core.inference.plan import query_plan
 from jaxbn.core.inference.polynomial import polynomial
-from jaxbn.core.inference.problem import MAX_QUERY_CELLS, Problem, pose, report_impossible
+from jaxbn.core.inference.problem import MAX_QUERY_CELLS, QueryProblem, pose, report_impossible
 from jaxbn.core.learning.counts import Counts
 from jaxbn.core.model.network import Network
 from jaxbn.core.model.weights import kernel_weights
@@ -90,11 +90,11 @@ def expect_unchecked(
     plan = query_plan(structure, (), observed, everything)
     plan.check_size("EM", "use a simpler graph, or rows with gaps in fewer variables", MAX_QUERY_CELLS)
     circuit = polynomial(structure, plan, observed, "counts", (), None)
-    return _expect(Problem(circuit, network.probs, data, None), weights)
+    return _expect(QueryProblem(circuit, network.probs, data, None), weights)
 
 
 @kept_jit
-def _expect(problem: Problem, weights: Float[Array, "rows"]) -> tuple[Float[Array, "... cells"], Array]:
+def _expect(problem: QueryProblem, weights: Float[Array, "rows"]) -> tuple[Float[Array, "... cells"], Array]:
     circuit = problem.circuit
     size = circuit.lanes(len(weights))
     varying = len(circuit.tables.table)

@@ -51,7 +51,7 @@ class Candidates(NamedTuple):
         return cls(jnp.zeros((1, 0, rows), jnp.int32), empty, empty, variable_of_state=empty, widths=empty)
 
 
-class Rows(NamedTuple):
+class ReplicateRows(NamedTuple):
     """The distinct rows of each replicate, with their weights."""
 
     columns: Int[Array, "replicates variables rows"]
@@ -71,7 +71,7 @@ class Requests(NamedTuple):
     used: Int[Array | np.int32, ""]
 
 
-class Scores(NamedTuple):
+class FamilyScores(NamedTuple):
     """Gains in score over a child with no parents. With gaps, each is counted on the rows that have its family."""
 
     added: Float[Array | np.ndarray, "... variables"]
@@ -119,7 +119,7 @@ def pack(columns: Int[np.ndarray, "variables rows"], widths: Int[np.ndarray, "va
 
 @partial(kept_jit, static_argnames=("cells", "widest", "joint_states", "complete", "lanes"))
 def score_families(
-    rows: Rows,
+    rows: ReplicateRows,
     candidates: Candidates,
     requests: Requests,
     sample_size: Float[Array, ""] | None,
@@ -129,7 +129,7 @@ def score_families(
     joint_states: int,
     complete: bool,
     lanes: int,
-) -> Scores:
+) -> FamilyScores:
     """Scores each request, `lanes` at a time. The loop ends at their count, so batches of any size share the kernel.
 
     Args:
@@ -152,7 +152,7 @@ def score_families(
     targets = jnp.concatenate([candidates.targets, states + slots])
     family_of_table = jnp.concatenate([candidates.variable_of_state, variables + slots])
 
-    def score_one(replicate: Int[Array, ""], members: Int[Array, "members"]) -> Scores:
+    def score_one(replicate: Int[Array, ""], members: Int[Array, "members"]) -> FamilyScores:
         weights = rows.weights[replicate]
         widths = jnp.where(members < 0, 1, rows.widths[members])
         counts = _count(
@@ -174,12 +174,12 @@ def score_families(
         table_rows = jnp.concatenate([parent_states * candidates.widths, parent_states // widths.at[0].set(1)])
         shapes = _Shapes(family_of_table, table_rows, width=widths[0], cells=parent_states * widths[0])
         gains, alone = _score(tables_from, shapes, block, weights.sum(dtype=jnp.int32), rows.unit, sample_size)
-        return Scores(added=gains[:variables], removed=gains[variables:], alone=alone[variables])
+        return FamilyScores(added=gains[:variables], removed=gains[variables:], alone=alone[variables])
 
     replicates = requests.replicates.reshape(-1, lanes)
     members = requests.members.reshape(len(replicates), lanes, -1)
 
-    def score_step(step: Int[Array, ""], results: Scores) -> Scores:
+    def score_step(step: Int[Array, ""], results: FamilyScores) -> FamilyScores:
         if lanes == 1:  # Under vmap, even of one lane, the loops over members would copy their tables at each turn.
             scores = score_one(replicates[step, 0], members[step, 0])
         else:
@@ -187,7 +187,7 @@ def score_families(
         return jax.tree.map(lambda result, new: result.at[step].set(new), results, scores)
 
     shapes = (variables,), members.shape[2:], ()
-    empty = Scores(*(jnp.zeros((*replicates.shape, *shape), rows.unit.dtype) for shape in shapes))
+    empty = FamilyScores(*(jnp.zeros((*replicates.shape, *shape), rows.unit.dtype) for shape in shapes))
     results = lax.fori_loop(0, (requests.used + lanes - 1) // lanes, score_step, empty)
     return jax.tree.map(lambda result: result.reshape(replicates.size, *result.shape[2:]), results)
 

@@ -82,13 +82,13 @@ def dependent_gaps(
     return None
 
 
-class _Sample(NamedTuple):
+class _TestedRows(NamedTuple):
     columns: Int[np.ndarray, "variables rows"]
     """A gap is 0 here, and a state is one more than its position."""
     cases: Float[np.ndarray, "rows"]
 
 
-def _sample_with_gaps(data: Int[Any, "rows variables"], weights: Any, most_values: int) -> _Sample | None:
+def _sample_with_gaps(data: Int[Any, "rows variables"], weights: Any, most_values: int) -> _TestedRows | None:
     """The rows to test. It is None if they have no gap, or if the rows or weights are traced and so show nothing."""
     if hardware.is_complete_on_accelerator(data):
         return None
@@ -105,10 +105,10 @@ def _sample_with_gaps(data: Int[Any, "rows variables"], weights: Any, most_value
     cases = cases[chosen].astype(float)
     if (cases != np.round(cases)).any():  # These are not frequencies, so they count as the effective number of rows.
         cases = cases * min(1, cases.sum() / (cases**2).sum())
-    return _Sample(np.ascontiguousarray(rows.T, np.intp) + 1, cases)
+    return _TestedRows(np.ascontiguousarray(rows.T, np.intp) + 1, cases)
 
 
-def _followed(sample: _Sample, groups: Int[np.ndarray, "rows"], suspects: int) -> int | None:
+def _followed(sample: _TestedRows, groups: Int[np.ndarray, "rows"], suspects: int) -> int | None:
     """The column that best explains the gaps in these `groups`, if any clearly does, among so many variables tested."""
     p_values, gains = np.array([_g_test(groups, values, sample.cases) for values in sample.columns]).T
     is_clear = p_values < FALSE_ALARMS / (suspects * len(sample.columns))

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Int
 from jaxbn.core.learning.constraints import Constraints
 from jaxbn.core.learning.scorer import Scorer
 
-Chosen = Int[np.ndarray, "chosen"]
+ChosenPositions = Int[np.ndarray, "chosen"]
 """Some of the replicates, or a variable for each of them."""
 
 
@@ -29,21 +29,21 @@ class Graphs(NamedTuple):
     def copy(self) -> "Graphs":
         return Graphs(*(array.copy() for array in self))
 
-    def take(self, other: "Graphs", replicates: Chosen) -> None:
+    def take(self, other: "Graphs", replicates: ChosenPositions) -> None:
         """Replaces these replicates' graphs by those of `other`."""
         for array, source in zip(self, other, strict=True):
             array[replicates] = source[replicates]
 
-    def totals(self, replicates: Chosen) -> Float[np.ndarray, "chosen"]:
+    def totals(self, replicates: ChosenPositions) -> Float[np.ndarray, "chosen"]:
         return self.scores[replicates].sum(1)
 
 
 class Moves(NamedTuple):
     """One move for each of some replicates. It reverses the edge, or else adds or removes it."""
 
-    replicates: Chosen
-    parents: Chosen
-    children: Chosen
+    replicates: ChosenPositions
+    parents: ChosenPositions
+    children: ChosenPositions
     reverses: Bool[np.ndarray, "chosen"]
     gains: Float[np.ndarray, "chosen"]
 
@@ -82,7 +82,9 @@ class Walkers:
             self.toggle(self.everyone, np.full(len(ranks), parent), np.full(len(ranks), child))
         self.rescore()
 
-    def best_moves(self, replicates: Chosen, is_tabu: np.ndarray, unless_over: np.ndarray | None = None) -> Moves:
+    def best_moves(
+        self, replicates: ChosenPositions, is_tabu: np.ndarray, unless_over: np.ndarray | None = None
+    ) -> Moves:
         """Finds each one's best move that leaves no cycle. A tabu edge stays, unless its gain is over `unless_over`."""
         gains = self.graphs.gains[replicates]
         paths = self.graphs.paths[replicates]
@@ -105,7 +107,7 @@ class Walkers:
         reversals = moves.where(moves.reverses)
         self.toggle(reversals.replicates, reversals.children, reversals.parents)
 
-    def toggle(self, replicates: Chosen, parents: Chosen, children: Chosen) -> None:
+    def toggle(self, replicates: ChosenPositions, parents: ChosenPositions, children: ChosenPositions) -> None:
         """Adds an edge to each graph, or removes it if it is there."""
         if not len(replicates):
             return
@@ -116,7 +118,9 @@ class Walkers:
         edges[replicates, parents, children] ^= True
         self._is_stale[replicates, children] = True
 
-    def addable(self, replicates: Chosen, children: Chosen, most_cells: int) -> Bool[np.ndarray, "chosen variables"]:
+    def addable(
+        self, replicates: ChosenPositions, children: ChosenPositions, most_cells: int
+    ) -> Bool[np.ndarray, "chosen variables"]:
         """Which parents the constraints let each child gain, within a table of `most_cells`. Cycles are not checked."""
         widths = self.scorer.widths
         is_parent = self.graphs.edges[replicates, :, children]
@@ -141,7 +145,7 @@ class Walkers:
         self.graphs.scores[replicates, children] = current - (charges * is_parent).sum(1)
 
     def _scores_when_toggled(
-        self, replicates: Chosen, children: Chosen, is_parent: Bool[np.ndarray, "chosen variables"]
+        self, replicates: ChosenPositions, children: ChosenPositions, is_parent: Bool[np.ndarray, "chosen variables"]
     ) -> Float[np.ndarray, "chosen variables"]:
         """Returns `Scorer.neighbours`, and asks the device only for families that a replicate has not met before."""
         numbers = np.stack([replicates, children], 1).view(np.uint8)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxbn.core.learning.families import Candidates, Requests, Rows, Scores, pack, score_families
+from jaxbn.core.learning.families import Candidates, FamilyScores, ReplicateRows, Requests, pack, score_families
 from jaxbn.core.learning.graphs import MAX_TABLE
 from jaxbn.core.model.encoding import checked
 from jaxbn.core.model.structure import MAX_N, Structure
@@ -37,7 +37,7 @@ class Scorer(NamedTuple):
 
     names: tuple[str, ...]
     widths: Int[np.ndarray, "variables"]
-    rows: Rows
+    rows: ReplicateRows
     total: float
     """The sum of the weights."""
     sample_size: Float[Array, ""] | None
@@ -72,7 +72,7 @@ class Scorer(NamedTuple):
         # A power of two keeps whole weights exact, and this one keeps every sum within 32 bits.
         unit = 2.0 ** (np.ceil(np.log2(total)) - 30)
         room = bucket(len(codes), 256, steps=8)  # Tables of near sizes then share their kernels.
-        rows = Rows(
+        rows = ReplicateRows(
             columns=jnp.asarray(padded(codes, room).T[None]),
             widths=jnp.asarray(widths),
             weights=jnp.asarray(padded(np.round(cases / unit).astype(np.int32), room)[None]),
@@ -176,7 +176,7 @@ class Scorer(NamedTuple):
         replicates: Int[np.ndarray, "families"],
         members: Int[np.ndarray, "families members"],
         paddings: Int[np.ndarray, "families"],
-    ) -> list[tuple[Int[np.ndarray, "chosen"], Scores]]:
+    ) -> list[tuple[Int[np.ndarray, "chosen"], FamilyScores]]:
         """Returns each batch's positions among the families, and its scores. All are sent before any is awaited."""
         batches = []
         for cells in set(paddings.tolist()):
@@ -198,7 +198,9 @@ class Scorer(NamedTuple):
                     lanes=hardware.choose(cpu=1, accelerator=chunk_size(BATCH, numbers)),
                 )
                 batches.append((chosen, scores))
-        return [(chosen, Scores(*(np.asarray(part)[: len(chosen)] for part in scores))) for chosen, scores in batches]
+        return [
+            (chosen, FamilyScores(*(np.asarray(part)[: len(chosen)] for part in scores))) for chosen, scores in batches
+        ]
 
 
 def _padded_sizes(sizes: Float[np.ndarray, "families"]) -> Int[np.ndarray, "families"]:
@@ -216,7 +218,7 @@ def _merged(
 
 
 @kept_jit
-def _gap_charges(rows: Rows) -> Float[Array, "variables variables"]:
+def _gap_charges(rows: ReplicateRows) -> Float[Array, "variables variables"]:
     """Returns the charge for each edge: √(log n) standard errors of a gain that is counted on m rows and scaled to n.
 
     Two families that are counted on different rows differ by chance in proportion to √n, which BIC's log n cannot hold

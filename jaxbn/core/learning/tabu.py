@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from jaxbn.core.learning.constraints import Constraints
-from jaxbn.core.learning.moves import Chosen, Walkers
+from jaxbn.core.learning.moves import ChosenPositions, Walkers
 from jaxbn.core.learning.scorer import PADDED_CELLS, Scorer
 
 TENURE = 12
@@ -71,7 +71,7 @@ def _climb_and_turn(walkers: Walkers) -> None:
 
 
 def _turn_next(
-    walkers: Walkers, replicates: Chosen, untried: Bool[np.ndarray, "replicates variables 2"]
+    walkers: Walkers, replicates: ChosenPositions, untried: Bool[np.ndarray, "replicates variables 2"]
 ) -> Bool[np.ndarray, "chosen variables variables"]:
     """Makes each replicate's next untried turn, if it has one, and returns the pairs of variables that it changed.
 

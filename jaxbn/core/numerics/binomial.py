@@ -14,8 +14,8 @@ from jaxtyping import ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxbn.core.numerics import hardware, random, safe
 from jaxbn.core.numerics.compiling import kept_jit
+from jaxbn.core.numerics.random import Floats
 
-Floats = Float[Array, "*shape"]
 Ints = Int[Array, "*shape"]
 
 

@@ -60,7 +60,7 @@ class _Loss(NamedTuple):
     reasons: Reasons
 
 
-class _Optimum(NamedTuple):
+class _RefinedOptimum(NamedTuple):
     """A descent's result, once it is refined and checked. Nothing here has a derivative."""
 
     shifts: Vector
@@ -107,7 +107,7 @@ def _refined_with_change(loss: _Loss, primals: Any, tangents: Any) -> Any:
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _root(loss: _Loss, parameters: list[Any], optimum: _Optimum) -> tuple[Vector, Float[Array, ""]]:
+def _root(loss: _Loss, parameters: list[Any], optimum: _RefinedOptimum) -> tuple[Vector, Float[Array, ""]]:
     """The optimum's shifts and loss, as functions of the parameters."""
     return optimum.shifts, optimum.value
 
@@ -176,7 +176,9 @@ def _only_if_unused(changes: Vector, reason: str) -> Vector:
     return lax.custom_linear_solve(lambda x: x, changes, lambda _, changes: changes * jnp.nan, transposed)
 
 
-def _checked(loss: Callable[[Vector], Array], scale: Vector, found: Vector, last: Array, converged: Flag) -> _Optimum:
+def _checked(
+    loss: Callable[[Vector], Array], scale: Vector, found: Vector, last: Array, converged: Flag
+) -> _RefinedOptimum:
     """Takes Newton steps from what a descent found, and keeps the shifts with the least slope if they are an optimum.
 
     A descent stops when the loss is level, and rare cells can then be far from their optimum. These steps look only at
@@ -217,7 +219,7 @@ def _checked(loss: Callable[[Vector], Array], scale: Vector, found: Vector, last
     is_near = jnp.abs(at_found - end.value) <= allowed + rounding
     is_stationary = end.least_slope <= _precision(found)
     is_valid = is_near & is_stationary
-    return _Optimum(
+    return _RefinedOptimum(
         shifts=jnp.where(is_valid, end.best, found),
         value=jnp.where(is_valid, end.value.astype(last.dtype), last),
         scale=scale,

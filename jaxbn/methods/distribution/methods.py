@@ -20,7 +20,7 @@ from jaxbn.core.numerics.small_jobs import job_jit, job_of
 from jaxbn.errors import JaxbnError, check_count, not_found
 from jaxbn.methods.distribution import independent, simulation, summary
 from jaxbn.methods.distribution.cases import read_case, read_cases
-from jaxbn.methods.distribution.question import Question
+from jaxbn.methods.distribution.question import DistributionQuestion
 from jaxbn.methods.distribution.result import SamplingDistribution
 from jaxbn.methods.distribution.terms import DEFAULT_BINS, ordered_terms
 from jaxbn.methods.distribution.training_sets import check_results, to_draw_from
@@ -151,7 +151,9 @@ def sampling_distribution(
             check_results(draws, 1)
             result = independent.by_p_matrix(_required_key(key, method), terms, n, bins, draws)
     code = state_index(network.structure, target, state)
-    return replace(result, question=Question.of(network, target, code, read_case(network, target, case), n, prior))
+    return replace(
+        result, question=DistributionQuestion.of(network, target, code, read_case(network, target, case), n, prior)
+    )
 
 
 @partial(job_jit, static_argnames=("method", "dropped"))

@@ -18,7 +18,7 @@ from jaxbn.methods.distribution.training_sets import check_results
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
-class Question:
+class DistributionQuestion:
     """A network, a case, a class and an estimator.
 
     The network's states are renumbered so that the case and the class are state 0 of every variable. So the questions

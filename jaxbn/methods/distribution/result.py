@@ -15,7 +15,7 @@ from jaxbn.core.numerics.small_jobs import job_jit, job_of
 from jaxbn.errors import JaxbnError, check_count, check_level, check_share
 from jaxbn.methods.distribution.bivariate import check_probabilities
 from jaxbn.methods.distribution.error_bound import ErrorBound, bounds_from_band
-from jaxbn.methods.distribution.question import Question
+from jaxbn.methods.distribution.question import DistributionQuestion
 
 ROUNDING = 1e-6
 """Estimates such as 3/4 fall exactly on a bin's edge. This relative margin keeps rounding from moving them off it."""
@@ -59,7 +59,7 @@ class SamplingDistribution:
     values: Float[Array, "... atoms"]
     masses: Float[Array, "... atoms"] | None
     undefined: Float[Array, "..."]
-    question: Question | None = field(default=None, repr=False)
+    question: DistributionQuestion | None = field(default=None, repr=False)
 
     def mean(self) -> Float[Array, "..."]:
         """Computes the estimate's mean.

@@ -35,7 +35,7 @@ from jaxbn.methods.distribution.training_sets import CountSampler, check_rows, c
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
-class Estimator:
+class CaseEstimator:
     """The estimates of some classes' probabilities for some cases, as a function of a structure's counts."""
 
     structure: Structure = field(metadata={"static": True})
@@ -49,7 +49,7 @@ class Estimator:
     @classmethod
     def build(
         cls, structure: Structure, target: str, classes: np.ndarray, data: np.ndarray, masks: np.ndarray, prior: Any
-    ) -> "Estimator":
+    ) -> "CaseEstimator":
         # If the same tables bear on all the cases, they are scored together. Otherwise each is scored alone.
         groups = (masks[:1], data[None]) if (masks == masks[0]).all() else (masks, data[:, None])
         direct = blanket(structure, target)
@@ -83,7 +83,7 @@ def proba_of_classes(classes: Int[Array, "chosen"], scores: Float[Array, "cases 
 
 def prepare(
     network: Network, target: str, classes: np.ndarray, data: np.ndarray, n: Any, draws: int, prior: Any
-) -> tuple[CountSampler, Estimator]:
+) -> tuple[CountSampler, CaseEstimator]:
     """Returns a sampler of only the counts that the cases need, and the estimator that takes those counts."""
     structure = network.structure
     masks = relevance_masks(structure, target, data)
@@ -94,7 +94,9 @@ def prepare(
     needed = needed_counts(structure, tables, mentioned_states)
     masks = masks[:, [structure.index(name) for name in needed.structure.variables]]
     merged_prior = prior * needed.states_per_cell().astype(np.float32)
-    estimator = Estimator.build(needed.structure, target, classes, needed.recode(structure, data), masks, merged_prior)
+    estimator = CaseEstimator.build(
+        needed.structure, target, classes, needed.recode(structure, data), masks, merged_prior
+    )
     sampler = count_sampler(network, needed, n, draws)
     if is_wide():  # Batches are large there, and the estimates of many cases must fit in memory too.
         batches = -(-draws // chunk_size(sampler.batch, len(data) * len(classes)))
@@ -103,7 +105,9 @@ def prepare(
 
 
 @partial(job_jit, static_argnames=("draws", "mesh"))
-def simulate(key: PRNGKeyArray, sampler: CountSampler, estimator: Estimator, draws: int, mesh: Mesh | None) -> Array:
+def simulate(
+    key: PRNGKeyArray, sampler: CountSampler, estimator: CaseEstimator, draws: int, mesh: Mesh | None
+) -> Array:
     """Returns the estimates `[draws, cases, classes]` from so many training sets."""
     return over_training_sets(key, sampler, draws, estimator, mesh)
 
@@ -114,12 +118,12 @@ def simulate_plainly(
     """Samples whole rows, refits the whole network and queries it. This is the reference for `simulate`."""
     structure = network.structure
     check_rows(draws, n, len(structure.variables))
-    estimator = Estimator.build(structure, target, classes, data, relevance_masks(structure, target, data), prior)
+    estimator = CaseEstimator.build(structure, target, classes, data, relevance_masks(structure, target, data), prior)
     return _simulate_plainly(key, network, estimator, n, draws)
 
 
 @partial(kept_jit, static_argnames=("n", "draws"))
-def _simulate_plainly(key: PRNGKeyArray, network: Network, estimator: Estimator, n: int, draws: int) -> Array:
+def _simulate_plainly(key: PRNGKeyArray, network: Network, estimator: CaseEstimator, n: int, draws: int) -> Array:
     size = chunk_size(draws, network.structure.cells)
 
     def draw_counts(number: Int[Array, ""]) -> Int[Array, "cells"]:

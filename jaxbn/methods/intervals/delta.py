@@ -17,6 +17,7 @@ from jaxbn.core.inference.routing import Route
 from jaxbn.core.inference.scoring import Logs, predict_log_proba, prepared, score
 from jaxbn.core.model.layout import TableRows, layout
 from jaxbn.core.model.network import Network
+from jaxbn.core.model.shapes import ByRowAndClass
 from jaxbn.core.numerics import safe, tracing
 from jaxbn.core.numerics.beta import beta_ends, concentration_of
 from jaxbn.core.numerics.chunks import chunk_size, map_padded_chunks
@@ -27,10 +28,8 @@ from jaxbn.methods.bayes.conjugate import Posterior
 from jaxbn.methods.intervals.beta import Beta
 from jaxbn.methods.intervals.protocol import Cases, Function
 
-ByClass = Float[Array, "rows classes"]
 
-
-def delta_variance(posterior: Posterior, target: str, data: Int[ArrayLike, "rows variables"]) -> ByClass:
+def delta_variance(posterior: Posterior, target: str, data: Int[ArrayLike, "rows variables"]) -> ByRowAndClass:
     r"""Approximates the posterior variance of each class's probability, without drawing networks.
 
     The prediction $p = P(\text{class} \mid \text{row})$ is taken as linear in the tables about their posterior mean.
@@ -124,13 +123,13 @@ def _errors(slopes: Float[Array, "cells"], concentration: Float[Array, "cells"],
     return (slopes - mean * rows.total(slopes)) / jnp.sqrt(mean * (total + 1))
 
 
-def _moments(posterior: Posterior, target: str, data: ArrayLike) -> tuple[ByClass, ByClass]:
+def _moments(posterior: Posterior, target: str, data: ArrayLike) -> tuple[ByRowAndClass, ByRowAndClass]:
     """Each class's log-odds under the mean tables, and the variance of those log-odds."""
     cases, blanket, route = prepared(posterior.structure, target, data, None, None)
     return _linearised(posterior.concentration, layout(posterior.structure).rows, cases, blanket, route)
 
 
-def _log_odds(scores: Float[Array, "rows classes 1"]) -> ByClass:
+def _log_odds(scores: Float[Array, "rows classes 1"]) -> ByRowAndClass:
     return safe.log_odds(scores[..., 0], 1)
 
 

@@ -19,10 +19,11 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxbn.core.inference.plan import possible_rows, query_plan
 from jaxbn.core.learning.counts import Counts, count_quietly
-from jaxbn.core.learning.em import DEFAULT_STEPS, DEFAULT_TOLERANCE, ByCell, SummedRows, maximise, with_gaps
+from jaxbn.core.learning.em import DEFAULT_STEPS, DEFAULT_TOLERANCE, SummedRows, maximise, with_gaps
 from jaxbn.core.learning.gaps import Dependence, biasing_gaps, needs_summing, notice_bias
 from jaxbn.core.model.layout import layout
 from jaxbn.core.model.network import Network
+from jaxbn.core.model.shapes import ByCell
 from jaxbn.core.model.structure import Structure
 from jaxbn.core.numerics import random, safe, tracing
 from jaxbn.core.numerics.chunks import bucket
@@ -30,7 +31,7 @@ from jaxbn.core.numerics.linear import dot
 from jaxbn.core.numerics.small_jobs import job_jit
 from jaxbn.errors import notify
 from jaxbn.methods.intervals.priors import FAMILIES, JEFFREYS, groups, second_priors
-from jaxbn.methods.intervals.weighted_rows import UNSHARED, Weights, added_weights, gammas, tables_of, thinned
+from jaxbn.methods.intervals.weighted_rows import UNSHARED, CellWeights, added_weights, gammas, tables_of, thinned
 
 REFIT_WORK = 2**23
 """There are as many refits as sum over so many clique cells in one pass each. That takes a CPU a few seconds in all."""
@@ -136,7 +137,7 @@ def _has_hidden(structure: Structure, observed: ByCell, summed: SummedRows) -> B
 def refits(
     key: PRNGKeyArray,
     plain: Counts,
-    shared: Weights | np.ndarray,
+    shared: CellWeights | np.ndarray,
     summed: SummedRows,
     expected: ByCell,
 ) -> Float[Array, "refits cells"]:
@@ -162,7 +163,7 @@ def _share_of(summed: SummedRows, plain: Counts) -> float:
 def _refits(
     key: PRNGKeyArray,
     plain: Counts,
-    shared: Weights,
+    shared: CellWeights,
     summed: SummedRows,
     expected: ByCell,
     most_rows: int,
@@ -218,7 +219,7 @@ def _sample(key: PRNGKeyArray, summed: SummedRows, size: int) -> SummedRows:
     return replace(summed, data=summed.data[jnp.searchsorted(totals, marks)], cases=jnp.full(size, cases))
 
 
-def mixed(key: PRNGKeyArray, refits: Float[ArrayLike, "refits cells"], draws: int) -> Weights:
+def mixed(key: PRNGKeyArray, refits: Float[ArrayLike, "refits cells"], draws: int) -> CellWeights:
     """The `refits`, or if they are fewer than the `draws`, draws from a Student's t that is fitted to them.
 
     That is done on cube roots, since the cube root of a Gamma variable is nearly normal even if its count is small.

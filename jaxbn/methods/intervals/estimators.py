@@ -28,7 +28,7 @@ from jaxbn.methods.intervals.normal import normal_ends
 from jaxbn.methods.intervals.protocol import Cases, Function, Plausible, Training, traceable
 from jaxbn.methods.loglinear import settings
 
-Scores = Float[Array, "cases classes"]
+CaseScores = Float[Array, "cases classes"]
 """The logs of the class probabilities, up to a constant for each case."""
 
 
@@ -57,7 +57,7 @@ class Task:
         return replace(self, weights=self.weights * (MAX_N / self.weights.sum()))
 
 
-class Estimator:
+class StudyEstimator:
     """A way of fitting a graph, as `study_estimator` returns it."""
 
     name: str
@@ -74,11 +74,11 @@ class Estimator:
         """What shows it to be the same as in an earlier run, or None if nothing can."""
         return self.name
 
-    def prepared(self, pilot: Callable[[], Task]) -> "Estimator":
+    def prepared(self, pilot: Callable[[], Task]) -> "StudyEstimator":
         """The estimator with all that the host must decide for it, from rows like those that it will be given."""
         return self
 
-    def with_terms(self, terms: Any) -> "Estimator":
+    def with_terms(self, terms: Any) -> "StudyEstimator":
         """The same with other terms of the default model, such as traced ones, if it has any."""
         estimator: Any = self
         return self if getattr(self, "terms", None) is None else replace(estimator, terms=terms)
@@ -90,7 +90,7 @@ class Estimator:
     def network(self, key: PRNGKeyArray, task: Task) -> Network:
         raise NotImplementedError
 
-    def scores(self, key: PRNGKeyArray, task: Task, cases: Int[ArrayLike, "cases variables"]) -> Scores:
+    def scores(self, key: PRNGKeyArray, task: Task, cases: Int[ArrayLike, "cases variables"]) -> CaseScores:
         """Fits the rows, and scores the cases. Traced cases must be complete."""
         return scores_under(self.network(key, task), task, cases)
 
@@ -98,7 +98,7 @@ class Estimator:
         """The fit to unlimited rows, distributed as the task's are. It runs on the host."""
         return self.network(key, task.unlimited())
 
-    def limit(self, key: PRNGKeyArray, task: Task, cases: Cases) -> Scores:
+    def limit(self, key: PRNGKeyArray, task: Task, cases: Cases) -> CaseScores:
         """The scores under that fit."""
         return scores_under(self.limit_network(key, task), task, cases)
 
@@ -112,7 +112,7 @@ class Reweighted:
     """Normal errors around the fit, from refits with an Exp(1) weight on each row: a Bayesian bootstrap."""
 
     key: PRNGKeyArray
-    estimator: Estimator
+    estimator: StudyEstimator
     task: Task
     draws: int
 
@@ -125,7 +125,7 @@ class Reweighted:
         errors = refits - refits.mean(-1, keepdims=True)
         return normal_ends(scores, errors, jnp.zeros(len(cases), errors.dtype), None, level, self.draws)
 
-    def class_scores(self, target: str, cases: Cases) -> Scores:
+    def class_scores(self, target: str, cases: Cases) -> CaseScores:
         return self.estimator.scores(jax.random.split(self.key)[0], self.task, rows_of(cases))
 
     def _refitted(self, answer: Callable[[PRNGKeyArray, Task], Array]) -> tuple[Array, Float[Array, "... refits"]]:
@@ -141,7 +141,7 @@ class Reweighted:
         return answers[0], jnp.moveaxis(answers[1:], 0, -1)
 
 
-def scores_under(network: Network, task: Task, cases: Int[ArrayLike, "cases variables"]) -> Scores:
+def scores_under(network: Network, task: Task, cases: Int[ArrayLike, "cases variables"]) -> CaseScores:
     """Scores the task's cases under a network, which may lack some of their variables, and may have hidden ones."""
     given = task.structure
     names = network.structure.variables
@@ -163,7 +163,7 @@ def scores_by_network(
     return map_scores(Partial(jnp.asarray), structure, probs, target, cases)
 
 
-class Counted(Estimator):
+class Counted(StudyEstimator):
     """Counts each table from the rows that have all its variables."""
 
     name = "counted"
@@ -189,7 +189,7 @@ class ExpectationMaximisation(Counted):
 
 
 @dataclass(frozen=True, eq=False)
-class Own(Estimator):
+class Own(StudyEstimator):
     """A user's function `(key, structure, target, data, weights)`, which returns a `Network`."""
 
     function: Callable[..., Network]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxbn.errors import JaxbnError, listing, not_found
-from jaxbn.methods.intervals.estimators import Counted, Estimator, ExpectationMaximisation, Own
+from jaxbn.methods.intervals.estimators import Counted, ExpectationMaximisation, Own, StudyEstimator
 from jaxbn.methods.intervals.tuned_estimators import DefaultModel, TunedTables
 from jaxbn.methods.tuning.objectives import NAMED, looked_up
 
@@ -14,7 +14,7 @@ OPTIONS = {"counted": (), "em": (), "default": ("terms",), "tuned": ("objective"
 """Each estimator has these options."""
 
 
-def study_estimator(estimator: Any, **options: Any) -> Estimator:
+def study_estimator(estimator: Any, **options: Any) -> StudyEstimator:
     """Looks up a way of fitting a graph, for a study, and sets options of its own.
 
     | Estimator | What it fits | Its own interval |
@@ -46,13 +46,13 @@ def study_estimator(estimator: Any, **options: Any) -> Estimator:
         >>> estimator.name, estimator.method
         ('blend', 'refits')
     """
-    if isinstance(estimator, Estimator) and not options:
+    if isinstance(estimator, StudyEstimator) and not options:
         return estimator
     if (isinstance(estimator, str) and estimator in NAMED) or _objective_name(estimator):
         return study_estimator("tuned", **{"objective": estimator} | options)
     if isinstance(estimator, str) and estimator not in OPTIONS:
         raise not_found("estimator", estimator, [*OPTIONS, *NAMED])
-    if not (isinstance(estimator, str | Estimator) or callable(estimator)):
+    if not (isinstance(estimator, str | StudyEstimator) or callable(estimator)):
         raise JaxbnError(
             f"An estimator is a name or a function of (key, structure, target, data, weights), not {estimator!r}."
         )

@@ -102,7 +102,7 @@ def drawn_and_fitted(
     structure = counts.structure
     for_rows, for_cells = jax.random.split(key)
 
-    def by_counting(shared: weighted_rows.Weights) -> tuple[Network, Network]:
+    def by_counting(shared: weighted_rows.CellWeights) -> tuple[Network, Network]:
         return weighted_rows.complete(for_cells, counts, target, shared, prior), estimate(counts, prior)
 
     if not em_refits.uses_em(structure, data, missing):

@@ -20,6 +20,7 @@ from jax.scipy.special import gammaln
 from jaxtyping import ArrayLike, Bool, Float, Int
 
 from jaxbn.core.model.layout import TableRows, layout, table_of
+from jaxbn.core.model.shapes import ByCell
 from jaxbn.core.model.structure import Structure
 from jaxbn.core.numerics.sums import sum_by_group
 
@@ -35,10 +36,8 @@ TO_POOLED = 2 ** np.arange(-1, 8.5, 0.5)
 STIRLING_FROM = 300
 """Above this count, the difference of two log-gamma values cancels in float32, and Stirling's series is used."""
 
-ByCell = Float[Array, "cells"]
 
-
-class Groups(NamedTuple):
+class CellPools(NamedTuple):
     """How cells are pooled. A state is one state of one variable, numbered through all variables."""
 
     rows: TableRows
@@ -55,7 +54,7 @@ class Groups(NamedTuple):
 
 
 @lru_cache(maxsize=64)
-def groups(structure: Structure, target: str | None) -> Groups:
+def groups(structure: Structure, target: str | None) -> CellPools:
     if target is not None:
         structure.index(target)  # This refuses an unknown target.
     _, rows, table_of_cell = layout(structure)
@@ -73,7 +72,7 @@ def groups(structure: Structure, target: str | None) -> Groups:
         for parent in parents:
             first_of_others = tuple(slice(None if other == parent else 1) for other in parents)
             table_of(structure, margin_of_cell[parent], name)[...] = table_of(structure, cells, name)[first_of_others]
-    return Groups(
+    return CellPools(
         rows=rows,
         table_of_cell=table_of_cell,
         state_of_cell=cells - rows.starts[rows.of_cell] + first_state[table_of_cell],
@@ -85,13 +84,13 @@ def groups(structure: Structure, target: str | None) -> Groups:
     )
 
 
-def second_priors(groups: Groups, counts: ByCell, prior: ArrayLike, draws: int) -> Float[Array, "draws cells"]:
+def second_priors(groups: CellPools, counts: ByCell, prior: ArrayLike, draws: int) -> Float[Array, "draws cells"]:
     """The pseudo-counts of each draw of the second family."""
     prior = jnp.broadcast_to(jnp.asarray(prior, counts.dtype), counts.shape)
     return _spread_over_rows(groups, prior)[None] + spanning(pull(groups, counts), draws)
 
 
-def pull(groups: Groups, counts: ByCell, by_parents: bool = True) -> ByCell:
+def pull(groups: CellPools, counts: ByCell, by_parents: bool = True) -> ByCell:
     """The pseudo-counts that pull each table toward a simpler one, as strongly as the counts suggest.
 
     A child of the target is pulled toward its table pooled over the classes. Any other table is pulled toward the main
@@ -110,26 +109,26 @@ def spanning(pull: ByCell, draws: int) -> Float[Array, "draws cells"]:
     return 2 * positions**2 * pull[None]
 
 
-def _spread_over_rows(groups: Groups, prior: ByCell) -> ByCell:
+def _spread_over_rows(groups: CellPools, prior: ByCell) -> ByCell:
     """The prior, divided by the number of rows in each cell's table."""
     rows = sum_by_group(1 / _row_widths(groups.rows, prior), groups.table_of_cell, len(groups.is_child))
     return prior / jnp.round(rows)[groups.table_of_cell]
 
 
-def _overall(groups: Groups, counts: ByCell) -> ByCell:
+def _overall(groups: CellPools, counts: ByCell) -> ByCell:
     """The share of each cell's own state among all rows."""
     overall = sum_by_group(counts, groups.state_of_cell, len(groups.table_of_state)) + JEFFREYS
     overall /= sum_by_group(overall, groups.table_of_state, len(groups.is_child))[groups.table_of_state]
     return overall[groups.state_of_cell]
 
 
-def _strength(groups: Groups, counts: ByCell, overall: ByCell) -> ByCell:
+def _strength(groups: CellPools, counts: ByCell, overall: ByCell) -> ByCell:
     """How many training rows the pull on each table row is worth. That is few if the table's rows differ much."""
     log_likelihood = _log_likelihood(groups, counts, overall, jnp.asarray(TO_OVERALL, counts.dtype)[None])
     return jnp.where(groups.has_parents, _mean_strength(log_likelihood, TO_OVERALL), 0)[groups.table_of_cell]
 
 
-def _main_effects(groups: Groups, counts: ByCell, overall: ByCell) -> ByCell:
+def _main_effects(groups: CellPools, counts: ByCell, overall: ByCell) -> ByCell:
     """Predicts each table row from its parents one at a time, as naive Bayes does.
 
     So a sparse row follows the rows that share a parent's state with it, and a sum over such rows is hardly moved.
@@ -146,7 +145,7 @@ def _main_effects(groups: Groups, counts: ByCell, overall: ByCell) -> ByCell:
     return odds / groups.rows.total(odds)
 
 
-def _to_pooled(groups: Groups, counts: ByCell, to_overall: ByCell) -> ByCell:
+def _to_pooled(groups: CellPools, counts: ByCell, to_overall: ByCell) -> ByCell:
     # The pooled table is itself smoothed, by the pull to the overall distribution and one row spread evenly.
     smoothing = to_overall + 1 / _row_widths(groups.rows, counts)
     pooled = sum_by_group(counts, groups.first_class_cell, len(counts))[groups.first_class_cell]
@@ -170,7 +169,7 @@ def _row_widths(rows: TableRows, like: ByCell) -> ByCell:
 
 
 def _log_likelihood(
-    groups: Groups, counts: ByCell, mean: ByCell, strengths: Float[Array, "#cells strengths"]
+    groups: CellPools, counts: ByCell, mean: ByCell, strengths: Float[Array, "#cells strengths"]
 ) -> Float[Array, "variables strengths"]:
     """Each table's Dirichlet-multinomial log likelihood, under a prior of this `mean` and each of the `strengths`."""
     by_cell = _log_rise(mean[:, None] * strengths, counts[:, None])

@@ -22,7 +22,7 @@ from jaxbn.core.numerics import safe
 from jaxbn.core.numerics.compiling import kept_jit
 from jaxbn.core.numerics.spread import ByItem, Normal, Spread, tail_of
 from jaxbn.errors import JaxbnError
-from jaxbn.methods.intervals.estimators import Estimator, Scores, Task
+from jaxbn.methods.intervals.estimators import CaseScores, StudyEstimator, Task
 from jaxbn.methods.intervals.protocol import Cases, Function
 from jaxbn.methods.intervals.tuned_estimators import counted_start, merged_rows, tuned_to_limit
 from jaxbn.methods.tuning.built import Leaves
@@ -34,7 +34,7 @@ PROBES = 64
 
 
 @dataclass(frozen=True, eq=False)
-class Optimum(Estimator):
+class Optimum(StudyEstimator):
     """The result of `tune`: from the counted tables, or from any parameters if there is a `build`."""
 
     objective: Any = "mccl"
@@ -122,5 +122,5 @@ class Influences:
         lower, upper = spread.ends(tail_of(level))
         return LogOdds(lower.reshape(len(cases), -1), upper.reshape(len(cases), -1))
 
-    def class_scores(self, target: str, cases: Cases) -> Scores:
+    def class_scores(self, target: str, cases: Cases) -> CaseScores:
         return predict_log_proba(self.network, target, cases)

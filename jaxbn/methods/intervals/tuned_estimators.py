@@ -21,7 +21,7 @@ from jaxbn.core.numerics.spread import ByItem, Holding, Normal, Ranked, Spread
 from jaxbn.core.numerics.sweep import Sweep
 from jaxbn.errors import JaxbnError, notify, quietly
 from jaxbn.methods.intervals.drawn import values_over
-from jaxbn.methods.intervals.estimators import Estimator, Scores, Task, scores_by_network, scores_under
+from jaxbn.methods.intervals.estimators import CaseScores, StudyEstimator, Task, scores_by_network, scores_under
 from jaxbn.methods.intervals.normal import MarkovBound, ends_around_first, normal_ends
 from jaxbn.methods.intervals.protocol import Cases, Function, Plausible, Training
 from jaxbn.methods.intervals.refit_starts import counted_starts
@@ -82,7 +82,7 @@ class StudyFit(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class DefaultModel(Estimator):
+class DefaultModel(StudyEstimator):
     """The default model on a fixed graph."""
 
     terms: Terms | None = None
@@ -106,12 +106,12 @@ class DefaultModel(Estimator):
     def limit_network(self, key: PRNGKeyArray, task: Task) -> Network:
         return cast(Network, unlimited_fit(_terms_for(self.terms, task), task.data, task.unlimited().weights, True)[1])
 
-    def scores(self, key: PRNGKeyArray, task: Task, cases: Int[ArrayLike, "cases variables"]) -> Scores:
+    def scores(self, key: PRNGKeyArray, task: Task, cases: Int[ArrayLike, "cases variables"]) -> CaseScores:
         terms = _terms_for(self.terms, task)
         fit = fit_distinct_rows(terms, task, with_network=bool(_has_gaps(task, cases).any()))
         return _scores(terms, fit.weights, fit.network, task, cases)
 
-    def limit(self, key: PRNGKeyArray, task: Task, cases: Cases) -> Scores:
+    def limit(self, key: PRNGKeyArray, task: Task, cases: Cases) -> CaseScores:
         terms = _terms_for(self.terms, task)
         with_network = bool(_has_gaps(task, cases).any())
         return _scores(terms, *unlimited_fit(terms, task.data, task.unlimited().weights, with_network), task, cases)
@@ -167,7 +167,7 @@ class LaplaceErrors:
         by_networks = ends_around_first(_scores_with_draws(fit.network, drawn, target, cases), *rest)
         return LogOdds(*(jnp.where(has_gaps[:, None], *pair) for pair in zip(by_networks[:2], ends[:2], strict=True)))
 
-    def class_scores(self, target: str, cases: Cases) -> Scores:
+    def class_scores(self, target: str, cases: Cases) -> CaseScores:
         cases = _planned(cases)
         fit = self._fit(with_network=bool(_has_gaps(self.task, cases).any()))
         return _scores(self.terms, fit.weights, fit.network, self.task, cases)
@@ -192,7 +192,7 @@ class TunedRefits:
         scores = _scores_with_draws(self.network, self.refits, target, cases)
         return ends_around_first(scores, _variances(self.remainder, cases), None, level, self.draws)
 
-    def class_scores(self, target: str, cases: Cases) -> Scores:
+    def class_scores(self, target: str, cases: Cases) -> CaseScores:
         return scores_by_network(self.network.structure, self.network.probs[None], target, rows_of(cases))[..., 0]
 
 
@@ -210,7 +210,7 @@ class Afresh:
 
 
 @dataclass(frozen=True, eq=False)
-class TunedTables(Estimator):
+class TunedTables(StudyEstimator):
     """Tables that are tuned by gradient, under a penalty that is chosen on held-out rows unless it is given."""
 
     objective: Any
@@ -395,7 +395,7 @@ def _has_gaps(task: Task, cases: Any) -> np.ndarray:
     return np.asarray((np.delete(host, task.structure.index(task.target), 1) < 0).any(1))
 
 
-def _scores(terms: Terms, weights: Array, network: Network | None, task: Task, cases: Any) -> Scores:
+def _scores(terms: Terms, weights: Array, network: Network | None, task: Task, cases: Any) -> CaseScores:
     return all_classes(scores_of(terms, weights, cases)) if network is None else scores_under(network, task, cases)
 
 

@@ -28,7 +28,7 @@ from jaxbn.core.numerics.linear import dot
 from jaxbn.core.numerics.small_jobs import job_jit
 from jaxbn.core.numerics.spread import ByItem, Holding, Ranked, Spread, p_values
 from jaxbn.methods.intervals.drawn import values_over
-from jaxbn.methods.intervals.priors import FAMILIES, JEFFREYS, Groups, groups, pull, second_priors, spanning
+from jaxbn.methods.intervals.priors import FAMILIES, JEFFREYS, CellPools, groups, pull, second_priors, spanning
 from jaxbn.methods.intervals.protocol import Cases, Function
 
 NEAR = 0.01
@@ -48,7 +48,7 @@ A model file holds the shared part. Without this, a cell of one row would show t
 through them its other cells.
 """
 
-Weights = Float[Array, "draws cells"]
+CellWeights = Float[Array, "draws cells"]
 
 
 def gammas(raw_key: Array, shapes: Float[Array, "..."]) -> Float[Array, "..."]:
@@ -73,7 +73,7 @@ def shared_weights(
     n: ArrayLike | None = None,
     unshared: ArrayLike = UNSHARED,
     cases: Float[ArrayLike, "rows"] | None = None,
-) -> Weights:
+) -> CellWeights:
     """Each cell's sum of its rows' weights, less `unshared` rows' worth. Rows after the first `n` are empty.
 
     A row that stands for so many `cases` gets the sum of their weights, which is a Gamma draw.
@@ -173,7 +173,7 @@ def _shared_weights(
     unshared: Shaped[Array, "#cells"],
     cases: Float[Array, "rows"] | None,
     draws: int,
-) -> Weights:
+) -> CellWeights:
     dtype = jnp.result_type(float)
     for_rows, for_cells = jax.random.bits(key, (2, 2), jnp.uint32)
     n = counts.astype(dtype)
@@ -207,7 +207,9 @@ def _shared_weights(
     return thinned(for_cells, sums, n, jnp.broadcast_to(unshared, n.shape).astype(dtype))
 
 
-def thinned(raw_key: Array, weights: Weights, shapes: Float[Array, "cells"], less: Float[Array, "cells"]) -> Weights:
+def thinned(
+    raw_key: Array, weights: CellWeights, shapes: Float[Array, "cells"], less: Float[Array, "cells"]
+) -> CellWeights:
     """Turns Gamma draws of these `shapes` into draws of shapes that are so much `less`, by a Beta factor."""
     parts = jnp.stack([shapes - less, less])
     kept, dropped = gammas(raw_key, jnp.broadcast_to(parts[:, None], (2, *weights.shape)))
@@ -216,8 +218,13 @@ def thinned(raw_key: Array, weights: Weights, shapes: Float[Array, "cells"], les
 
 @partial(job_jit, static_argnames="families")
 def _complete(
-    key: PRNGKeyArray, groups: Groups, counts: Shaped[Array, "cells"], shared: Weights, prior: Array, families: int
-) -> Weights:
+    key: PRNGKeyArray,
+    groups: CellPools,
+    counts: Shaped[Array, "cells"],
+    shared: CellWeights,
+    prior: Array,
+    families: int,
+) -> CellWeights:
     n = counts.astype(shared.dtype)
     draws = len(shared)
     if families == 1:
@@ -228,12 +235,12 @@ def _complete(
     return tables_of(groups.rows, weights.reshape(families * draws, -1))
 
 
-def added_weights(key: PRNGKeyArray, pseudo_counts: Weights) -> Weights:
+def added_weights(key: PRNGKeyArray, pseudo_counts: CellWeights) -> CellWeights:
     """A Gamma draw for each pseudo-count, or 0 where that is not above 0."""
     return gammas(random.raw_key_of(key), pseudo_counts)
 
 
-def tables_of(rows: TableRows, weights: Weights) -> Weights:
+def tables_of(rows: TableRows, weights: CellWeights) -> CellWeights:
     """The weights as shares of their table rows. None is 0, though the draws of a tiny prior underflow."""
     by_cell = jnp.maximum(weights.T, math.sqrt(jnp.finfo(weights.dtype).tiny))
     return (by_cell / rows.total(by_cell)).T

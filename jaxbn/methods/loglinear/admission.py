@@ -6,15 +6,16 @@ import numpy as np
 
 from jaxbn.core.learning.dependence import pair_gains
 from jaxbn.core.learning.graphs import naive_bayes, spanning_forest
+from jaxbn.core.model.shapes import Data
 from jaxbn.core.numerics.chunks import bucket, padded
 from jaxbn.methods.loglinear import settings
 from jaxbn.methods.loglinear.basis import Basis
-from jaxbn.methods.loglinear.graph import Graph, Term
+from jaxbn.methods.loglinear.graph import Graph, TermVariables
 from jaxbn.methods.loglinear.search import Candidate
-from jaxbn.methods.loglinear.shapes import Data, RowWeights
+from jaxbn.methods.loglinear.shapes import RowWeights
 
 
-def likely_pairs(graph: Graph, basis: Basis, data: Data, weights: RowWeights) -> set[Term]:
+def likely_pairs(graph: Graph, basis: Basis, data: Data, weights: RowWeights) -> set[TermVariables]:
     """The features that the graph joins, and if it may grow, the unordered ones that depend most on one another.
 
     Few rows have the rare combinations of two such features, so a test can miss a large interaction between them. A
@@ -47,7 +48,7 @@ def likely_pairs(graph: Graph, basis: Basis, data: Data, weights: RowWeights) ->
 
 
 def admitted(
-    graph: Graph, candidates: list[Candidate], likely: Collection[Term], noise: float, loss: float, rows: float
+    graph: Graph, candidates: list[Candidate], likely: Collection[TermVariables], noise: float, loss: float, rows: float
 ) -> list[Candidate]:
     """The candidates that enter the model. The graph grows to hold them.
 

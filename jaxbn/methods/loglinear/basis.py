@@ -17,18 +17,19 @@ import numpy as np
 from jaxtyping import ArrayLike, Bool, Float, Int
 from scipy.special import ndtri
 
+from jaxbn.core.model.shapes import Data
 from jaxbn.core.model.structure import Structure
 from jaxbn.core.numerics.chunks import bucket, padded
 from jaxbn.errors import JaxbnError, not_found
 from jaxbn.methods.loglinear import settings
-from jaxbn.methods.loglinear.shapes import Data, Factors, RowWeights
+from jaxbn.methods.loglinear.shapes import Factors, RowWeights
 
 Positions = Mapping[str, Float[ArrayLike, "states"]]
 """For each ordered feature, the places of its states."""
 ByState = Float[np.ndarray, "states"]
 
 
-class _Function(NamedTuple):
+class _BasisLine(NamedTuple):
     """One line of a `Basis`, which describes the fields."""
 
     values: ByState
@@ -76,7 +77,7 @@ class Basis(NamedTuple):
         """The functions for these training rows. `positions` and `monotone` are as for `choose_terms`."""
         _check(structure, target, positions, monotone)
         widest = bucket(max(map(len, structure.states.values())), 64)
-        functions = [_Function(np.ones(widest))]
+        functions = [_BasisLine(np.ones(widest))]
         scales = np.full((len(structure.variables), widest), np.nan, np.float32)
         for variable, (name, states) in enumerate(structure.states.items()):
             if name == target or len(states) < 2:
@@ -97,7 +98,7 @@ class Basis(NamedTuple):
                 functions.append(function._replace(values=values, variable=variable, mean=mean, sign=sign))
 
         dtypes = {"variable": np.int32, "rank": np.int32, "sign": np.int32, "condition": bool}
-        by_field = zip(_Function._fields, zip(*functions, strict=True), strict=True)
+        by_field = zip(_BasisLine._fields, zip(*functions, strict=True), strict=True)
         return cls(**{field: np.array(items, dtypes.get(field, np.float32)) for field, items in by_field}, scale=scales)
 
     def signs(self, columns: Factors) -> tuple[Int[np.ndarray, "columns"], Bool[np.ndarray, "columns"]]:
@@ -168,14 +169,14 @@ def _standard_scale(shares: ByState, places: ByState) -> ByState:
     return scale
 
 
-def _centred(values: ByState, shares: ByState, prior_variance: float, sign: int = 0) -> _Function:
+def _centred(values: ByState, shares: ByState, prior_variance: float, sign: int = 0) -> _BasisLine:
     """`values` as a function of mean 0 and variance 1. `prior_variance` is that of a weight on `values` as given."""
     values = values - shares @ values
     variance = shares @ values**2
-    return _Function(values / np.sqrt(variance), log_share=np.log(variance * prior_variance), sign=sign)
+    return _BasisLine(values / np.sqrt(variance), log_share=np.log(variance * prior_variance), sign=sign)
 
 
-def _smooth(shares: ByState, scale: ByState) -> Iterator[_Function]:
+def _smooth(shares: ByState, scale: ByState) -> Iterator[_BasisLine]:
     """The smooth functions of a free feature.
 
     Categories have independent effects. Ordered states have the principal components of a line plus a random walk.
@@ -200,7 +201,7 @@ def _smooth(shares: ByState, scale: ByState) -> Iterator[_Function]:
         logs = np.log(np.maximum(variances[:0:-1] / variances[1:].sum(), 1e-12))
         for rank, component in enumerate(vectors.T[:0:-1] / np.sqrt(shares)):
             values = component @ indicators[on_scale]
-            yield _Function(values, log_share=logs[rank], roughness=logs[rank] - logs[0], rank=rank)
+            yield _BasisLine(values, log_share=logs[rank], roughness=logs[rank] - logs[0], rank=rank)
 
 
 def _ranked(places: ByState) -> Int[np.ndarray, "ordered"]:
@@ -208,7 +209,7 @@ def _ranked(places: ByState) -> Int[np.ndarray, "ordered"]:
     return np.argsort(places)[: (~np.isnan(places)).sum()]
 
 
-def _monotone(shares: ByState, places: ByState, scale: ByState) -> Iterator[_Function]:
+def _monotone(shares: ByState, places: ByState, scale: ByState) -> Iterator[_BasisLine]:
     """The line and the random walk's steps one by one, so that weights of one sign give a monotone effect."""
     ranked = _ranked(places)
     indicators = np.eye(len(shares))
@@ -232,7 +233,7 @@ def _line(places: ByState, scale: ByState) -> ByState:
     return np.where(np.isinf(places), ends, np.nan_to_num(scale))
 
 
-def _conditions(places: ByState, scale: ByState, ramps: bool) -> Iterator[_Function]:
+def _conditions(places: ByState, scale: ByState, ramps: bool) -> Iterator[_BasisLine]:
     """The conditions of a feature: being in a category, and being above or below each of a few cuts.
 
     A constrained feature interacts only through these, so it also gets `ramps`, which rise or fall along its scale.
@@ -240,11 +241,11 @@ def _conditions(places: ByState, scale: ByState, ramps: bool) -> Iterator[_Funct
     ranked = _ranked(places)
     indicators = np.eye(len(places))
     for indicator in indicators[np.isnan(places)]:
-        yield _Function(indicator, condition=True)
+        yield _BasisLine(indicator, condition=True)
     cuts = np.linspace(0, len(ranked), settings.current.coarse_cuts + 2).round().astype(int)
     for cut in np.setdiff1d(cuts, [0, len(ranked)]):
-        yield _Function(indicators[ranked[cut:]].sum(0), condition=True, sign=1)
-        yield _Function(indicators[ranked[:cut]].sum(0), condition=True, sign=-1)
+        yield _BasisLine(indicators[ranked[cut:]].sum(0), condition=True, sign=1)
+        yield _BasisLine(indicators[ranked[:cut]].sum(0), condition=True, sign=-1)
     if ramps and np.isfinite(scale).any():
         ordered = ~np.isnan(places)
         line = _line(places, scale)
@@ -257,6 +258,6 @@ def _conditions(places: ByState, scale: ByState, ramps: bool) -> Iterator[_Funct
             yield _ramp(ordered * np.maximum(end - line, 0), end - low, sign=-1)
 
 
-def _ramp(distances: ByState, length: float, sign: int) -> _Function:
+def _ramp(distances: ByState, length: float, sign: int) -> _BasisLine:
     """`distances` of up to `length`, as a condition. The prior is on its slope, so a longer ramp may rise further."""
-    return _Function(distances / length, log_share=2 * np.log(length), condition=True, sign=sign)
+    return _BasisLine(distances / length, log_share=2 * np.log(length), condition=True, sign=sign)

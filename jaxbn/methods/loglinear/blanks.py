@@ -5,15 +5,16 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int
 
+from jaxbn.core.model.shapes import Data
 from jaxbn.core.model.structure import Structure
 from jaxbn.core.numerics.compiling import light_jit
 from jaxbn.core.numerics.sweep import Sweep
 from jaxbn.methods.loglinear import search, selection, settings
 from jaxbn.methods.loglinear.basis import Basis, Positions
 from jaxbn.methods.loglinear.canonical import canonical
-from jaxbn.methods.loglinear.mixture import States
+from jaxbn.methods.loglinear.mixture import NumberedStates
 from jaxbn.methods.loglinear.sample import Sample
-from jaxbn.methods.loglinear.shapes import Data, RowWeights
+from jaxbn.methods.loglinear.shapes import RowWeights
 
 _log_bayes_factor = light_jit(search.log_bayes_factor)
 
@@ -43,7 +44,7 @@ def blank_evidence(
 
     # Fit the main effects roughly.
     basis = Basis.build(structure, target, data, weights, positions, {})
-    states = States.build(structure, target, basis)
+    states = NumberedStates.build(structure, target, basis)
     classes = len(structure.states[target])
     sample = Sample.build(states, classes, data, weights, Sweep())
     most = selection.most_columns(basis, classes)

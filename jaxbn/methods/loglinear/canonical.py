@@ -13,10 +13,11 @@ from jaxtyping import Int, UInt64
 from pandas.util import hash_array
 
 from jaxbn.core.model.layout import span
+from jaxbn.core.model.shapes import Data
 from jaxbn.core.model.structure import Structure
 from jaxbn.core.numerics.distinct import distinct_rows
 from jaxbn.methods.loglinear import settings
-from jaxbn.methods.loglinear.shapes import Data, RowWeights
+from jaxbn.methods.loglinear.shapes import RowWeights
 
 
 class Canonical(NamedTuple):

@@ -20,9 +20,9 @@ from jaxbn.core.model.structure import Structure
 from jaxbn.core.numerics.chunks import bucket, join, padded, split
 from jaxbn.core.numerics.linear import dot, einsum_of_many_axes
 from jaxbn.methods.loglinear import settings
-from jaxbn.methods.loglinear.columns import Columns, column_values
+from jaxbn.methods.loglinear.columns import RegressionColumns, column_values
 from jaxbn.methods.loglinear.entries import EntryLayout, entry_layout
-from jaxbn.methods.loglinear.mixture import States
+from jaxbn.methods.loglinear.mixture import NumberedStates
 from jaxbn.methods.loglinear.shapes import Weights
 
 
@@ -69,7 +69,7 @@ class Entries(NamedTuple):
     clique_states: Int[np.ndarray, "states"]
     """The state numbers of the cliques' features, likewise."""
 
-    def scores(self, columns: Columns, weights: Weights) -> Float[Array, "entries classes"]:
+    def scores(self, columns: RegressionColumns, weights: Weights) -> Float[Array, "entries classes"]:
         """Each entry's part of the scores. Their sum over a row's entries is its score under the weights."""
 
         def of_chunk(chunk: tuple[Array, Array]) -> Array:
@@ -83,7 +83,7 @@ class Entries(NamedTuple):
 
 
 def cliques_of(
-    structure: Structure, target: str, states: States, columns: Columns
+    structure: Structure, target: str, states: NumberedStates, columns: RegressionColumns
 ) -> tuple[tuple[Clique, ...], Entries]:
     """The cliques of more than one feature, parents first, and the entries of all tables."""
     layout = entry_layout(structure, target)
@@ -150,7 +150,7 @@ def cliques_of(
 
 
 def _in_standard_order(
-    tables: Mapping[frozenset[int], Factor], sizes: Sequence[int], states: States
+    tables: Mapping[frozenset[int], Factor], sizes: Sequence[int], states: NumberedStates
 ) -> tuple[tuple[Clique, ...], list[int], list[int]]:
     """The cliques of these tables of entries, with the `clique_entries` and `clique_states` that they refer to.
 

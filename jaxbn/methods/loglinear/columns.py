@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
+from jaxbn.core.model.shapes import ByRowAndClass
 from jaxbn.core.numerics.chunks import bucket, padded
 from jaxbn.core.numerics.compiling import light_jit
 from jaxbn.core.numerics.linear import dot
@@ -15,11 +16,11 @@ from jaxbn.core.numerics.selection import take
 from jaxbn.core.numerics.sums import sum_by_group
 from jaxbn.core.numerics.sweep import Sweep
 from jaxbn.methods.loglinear.basis import Basis
-from jaxbn.methods.loglinear.mixture import ByComponent, Mixture, States
-from jaxbn.methods.loglinear.shapes import ByRow, Factors, Values, Weights
+from jaxbn.methods.loglinear.mixture import ByComponent, Mixture, NumberedStates
+from jaxbn.methods.loglinear.shapes import Factors, Values, Weights
 
 
-class Gaps(NamedTuple):
+class ExpectedGaps(NamedTuple):
     """What the mixture expects of the training rows' gaps."""
 
     memberships: Float[Array, "rows components"]
@@ -29,16 +30,16 @@ class Gaps(NamedTuple):
 
 
 @light_jit
-def expected_gaps(states: States, mixture: Mixture, values: Values, sweep: Sweep) -> Gaps:
-    """The `Gaps` of these rows. The class is left out, or it would leak into the columns that predict it."""
+def expected_gaps(states: NumberedStates, mixture: Mixture, values: Values, sweep: Sweep) -> ExpectedGaps:
+    """The `ExpectedGaps` of these rows. The class is left out, or it would leak into the columns that predict it."""
 
     def memberships(data: Int[Array, "rows variables"]) -> Float[Array, "rows components"]:
         return mixture.memberships(states, data.T.at[states.target].set(-1)).T
 
-    return Gaps(sweep.map(memberships, values.T, width=len(values) + len(mixture.shares)), mixture.probs)
+    return ExpectedGaps(sweep.map(memberships, values.T, width=len(values) + len(mixture.shares)), mixture.probs)
 
 
-class Columns(NamedTuple):
+class RegressionColumns(NamedTuple):
     """Products of functions, with only the functions that they use. Function 0 is the constant.
 
     Functions and columns are padded to a few sizes, both with zeros.
@@ -49,12 +50,12 @@ class Columns(NamedTuple):
     variable: Int[np.ndarray, "functions"]
     """Each function's feature. The constant and the padding have the last variable, which is padding too."""
     state: Int[np.ndarray, "functions widest"]
-    """For each of `values`, the state's number in `States`, or the gap if the feature has fewer states."""
+    """For each of `values`, the state's number in `NumberedStates`, or the gap if the feature has fewer states."""
     mean: Float[np.ndarray, "functions"]
     factors: Factors
 
     @classmethod
-    def build(cls, basis: Basis, states: States, columns: Factors, width: int) -> "Columns":
+    def build(cls, basis: Basis, states: NumberedStates, columns: Factors, width: int) -> "RegressionColumns":
         """From `columns` that number the functions of `basis`, padded to `width` columns."""
         if not columns[:, :-2].any():  # Most tables need only two factors.
             columns = columns[:, -2:]
@@ -86,7 +87,9 @@ def renumbered(columns: Factors) -> tuple[Int[np.ndarray, "used"], Factors]:
     return used, positions[1:].reshape(columns.shape)
 
 
-def column_values(columns: Columns, values: Values, gaps: Gaps | None = None) -> Float[Array, "rows columns"]:
+def column_values(
+    columns: RegressionColumns, values: Values, gaps: ExpectedGaps | None = None
+) -> Float[Array, "rows columns"]:
     """The regression's matrix. A missing feature's function has its expected value under the mixture."""
     codes = take(values, columns.variable)
     first_values = np.arange(len(codes), dtype=np.int32)[:, None] * columns.values.shape[1]
@@ -108,7 +111,14 @@ def column_values(columns: Columns, values: Values, gaps: Gaps | None = None) ->
     return matrix.T
 
 
-def gap_variance(columns: Columns, states: States, values: Values, gaps: Gaps, sweep: Sweep, weights: Weights) -> ByRow:
+def gap_variance(
+    columns: RegressionColumns,
+    states: NumberedStates,
+    values: Values,
+    gaps: ExpectedGaps,
+    sweep: Sweep,
+    weights: Weights,
+) -> ByRowAndClass:
     """The variance that the main effects of a row's missing features give its scores.
 
     It is the mean variance within the mixture's components, plus the variance between their means.

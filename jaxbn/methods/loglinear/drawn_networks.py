@@ -22,7 +22,7 @@ from jaxbn.core.numerics.compiling import light_jit
 from jaxbn.methods.loglinear import settings
 from jaxbn.methods.loglinear.entries import ByEntry, EntryLayout, entry_layout
 
-ByClass = Float[Array, "classes draws"]
+ByClassAndDraw = Float[Array, "classes draws"]
 ByDraw = Float[Array, "draws"]
 
 einsum = partial(jnp.einsum, precision="highest")
@@ -96,7 +96,11 @@ class _Balancing(NamedTuple):
 
 
 def _balance(
-    layout: EntryLayout, potentials: ByEntry, goal: Float[Array, "entries draws"], log_shares: ByClass, steps: Array
+    layout: EntryLayout,
+    potentials: ByEntry,
+    goal: Float[Array, "entries draws"],
+    log_shares: ByClassAndDraw,
+    steps: Array,
 ) -> ByEntry:
     """Log tables with the scores of the `potentials`, in which each entry's probability is near its `goal`.
 
@@ -109,7 +113,7 @@ def _balance(
     weight = (jnp.exp(log_shares) + 1 / classes) / 2
     metric = identity[..., None] * weight - weight[:, None] * weight[None]
 
-    def penalty_and_slope(class_logs: ByClass) -> tuple[ByDraw, ByClass]:
+    def penalty_and_slope(class_logs: ByClassAndDraw) -> tuple[ByDraw, ByClassAndDraw]:
         slope = settings.current.balancing_class_share_weight * einsum("jkd,kd->jd", metric, class_logs - log_shares)
         return ((class_logs - log_shares) * slope).sum(0) / 2, slope
 

@@ -26,8 +26,8 @@ from jaxbn.core.numerics.selection import take
 from jaxbn.core.numerics.sums import look_up
 from jaxbn.methods.loglinear import settings
 from jaxbn.methods.loglinear.cliques import Clique, Entries, log_total
-from jaxbn.methods.loglinear.columns import Columns
-from jaxbn.methods.loglinear.mixture import ByComponent, Mixture, States
+from jaxbn.methods.loglinear.columns import RegressionColumns
+from jaxbn.methods.loglinear.mixture import ByComponent, Mixture, NumberedStates
 from jaxbn.methods.loglinear.pool import Pool, masked_at_random, rows_with_one_value
 from jaxbn.methods.loglinear.shapes import Scalar, Values, Weights, all_classes
 
@@ -48,7 +48,7 @@ class Parameters(NamedTuple):
 class Joint(NamedTuple):
     """The joint distribution, as a function of the `Parameters`."""
 
-    states: States
+    states: NumberedStates
     entries: Entries
     scores: Float[Array, "entries classes"]
     start: Mixture
@@ -192,7 +192,11 @@ def fit_features(cliques: tuple[Clique, ...], joint: Joint, pool: Pool, batch: i
 
 @light_jit
 def probabilities(
-    joint: Joint, params: Parameters, columns: Columns, weights: Weights, class_shares: Float[Array, "classes"]
+    joint: Joint,
+    params: Parameters,
+    columns: RegressionColumns,
+    weights: Weights,
+    class_shares: Float[Array, "classes"],
 ) -> Float[Array, "places"]:
     """The network's tables, at the precision of the `weights`, in the order that `hidden.places_of_cells` reads.
 

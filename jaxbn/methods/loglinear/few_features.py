@@ -5,14 +5,15 @@ from collections.abc import Mapping
 import numpy as np
 from jaxtyping import Float, Int
 
+from jaxbn.core.model.shapes import Data
 from jaxbn.core.model.structure import Structure
 from jaxbn.core.numerics.sweep import Sweep
 from jaxbn.methods.loglinear import search, selection, settings
 from jaxbn.methods.loglinear.basis import Basis, Positions
 from jaxbn.methods.loglinear.canonical import canonical
-from jaxbn.methods.loglinear.mixture import States
+from jaxbn.methods.loglinear.mixture import NumberedStates
 from jaxbn.methods.loglinear.sample import Sample
-from jaxbn.methods.loglinear.shapes import Data, RowWeights
+from jaxbn.methods.loglinear.shapes import RowWeights
 
 
 def best_features(
@@ -32,7 +33,7 @@ def best_features(
     structure, data, weights, _ = canonical(naive, target, data, weights, ordered)
     searched = selection.searched_rows(len(data))
     basis = Basis.build(structure, target, data, weights, positions, monotone)
-    states = States.build(structure, target, basis)
+    states = NumberedStates.build(structure, target, basis)
     classes = len(structure.states[target])
     sample = Sample.build(states, classes, data[searched], weights[searched], Sweep())
     columns = selection.main_effects(basis, search.worth_alone(basis, sample), selection.most_columns(basis, classes))

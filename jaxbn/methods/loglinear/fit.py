@@ -38,12 +38,12 @@ from jaxbn.methods.loglinear.remainder import Estimates, estimated, gap_errors
 from jaxbn.methods.loglinear.sample import Sample
 from jaxbn.methods.loglinear.shapes import Weights, all_classes
 from jaxbn.methods.loglinear.terms import Terms
-from jaxbn.methods.loglinear.unshrunk import Normal, unshrunk
+from jaxbn.methods.loglinear.unshrunk import NormalPosterior, unshrunk
 
 WeightErrors = Float[Any, "columns classes draws"]
 
 
-class Draws(NamedTuple):
+class DrawnDeviations(NamedTuple):
     """Draws of the weights, less the fitted weights."""
 
     errors: WeightErrors
@@ -84,12 +84,14 @@ class Fit(NamedTuple):
 
     def errors(
         self, key: PRNGKeyArray, terms: Terms, estimates: Estimates, draws: int | Float[Any, "draws rows"]
-    ) -> Draws:
+    ) -> DrawnDeviations:
         """The errors of predictions, by Laplace's approximation.
 
         `draws` is their number, or for each a Bayesian bootstrap's row weights, which it is to follow.
         """
-        normal = Normal(self.rows, self.posterior.mode.weights, self.posterior.variances[:, None], estimates.roots)
+        normal = NormalPosterior(
+            self.rows, self.posterior.mode.weights, self.posterior.variances[:, None], estimates.roots
+        )
         if isinstance(draws, int):
             deviations, converged = self._normal_draws(key, normal, draws)
         else:
@@ -97,19 +99,19 @@ class Fit(NamedTuple):
             deviations, converged = jax.device_get(regression.reweighted_draws(key, *normal, cases))
         deviations = deviations * self.posterior.sharpness**0.5
         if terms.prior.signs is None:
-            return Draws(deviations, converged)
+            return DrawnDeviations(deviations, converged)
         moved, solved = jax.device_get(projected(deviations, self.weights, terms.prior.signs, estimates.roots))
-        return Draws(moved, converged & solved)
+        return DrawnDeviations(moved, converged & solved)
 
-    def unshrunk_errors(self, key: PRNGKeyArray, terms: Terms, draws: int) -> Draws:
+    def unshrunk_errors(self, key: PRNGKeyArray, terms: Terms, draws: int) -> DrawnDeviations:
         """The errors of effects and contrasts, which are drawn under the weaker prior of `unshrunk`."""
         normal = unshrunk(self.rows, self.posterior, terms.prior)
         deviations, converged = self._normal_draws(key, normal, draws)
         # An interval is centred on the draws' mean, so that is made exact.
         shift = jax.device_get(normal.weights) - self.weights
-        return Draws(deviations - deviations.mean(-1, keepdims=True) + shift[..., None], converged)
+        return DrawnDeviations(deviations - deviations.mean(-1, keepdims=True) + shift[..., None], converged)
 
-    def _normal_draws(self, key: PRNGKeyArray, normal: Normal, draws: int) -> Draws:
+    def _normal_draws(self, key: PRNGKeyArray, normal: NormalPosterior, draws: int) -> DrawnDeviations:
         """A large regression with over two classes has fewer than `draws`."""
         columns, classes = normal.weights.shape
         batch = draws
@@ -145,12 +147,12 @@ class Fit(NamedTuple):
 
 
 @partial(light_jit, static_argnames=("draws", "batch"))
-def _in_batches(key: PRNGKeyArray, normal: Normal, draws: int, batch: int) -> Draws:
+def _in_batches(key: PRNGKeyArray, normal: NormalPosterior, draws: int, batch: int) -> DrawnDeviations:
     """So many `draws` of `regression.normal_draws`, a `batch` at a time."""
     numbers = jnp.arange(math.ceil(draws / batch), dtype=jnp.int32)
     batches, converged = jax.lax.map(lambda number: regression.normal_draws(key, number, *normal, batch), numbers)
     deviations = jnp.moveaxis(batches, 0, 2).reshape(*normal.weights.shape, -1)
-    return Draws(deviations[..., :draws], converged.all())
+    return DrawnDeviations(deviations[..., :draws], converged.all())
 
 
 def remainder_of(terms: Terms, estimates: Estimates, checks: Checks | None, binned: Collection[str] = ()) -> Remainder:

@@ -10,7 +10,7 @@ from jaxtyping import Bool, Int
 from jaxbn.core.inference.plan import elimination_steps
 from jaxbn.core.model.structure import Structure
 
-Term = frozenset[str]
+TermVariables = frozenset[str]
 """The features that interact in a column of the regression."""
 
 
@@ -28,7 +28,7 @@ class Graph:
     def __post_init__(self) -> None:
         self.terms = [self._features(name) for name in self.structure.variables]
 
-    def _features(self, name: str) -> Term:
+    def _features(self, name: str) -> TermVariables:
         """The features in a variable's table."""
         return frozenset(self.structure.family(name)) - {self.target}
 
@@ -40,11 +40,11 @@ class Graph:
             allowed |= np.isin(terms, [-1, *members]).all(1)
         return allowed
 
-    def holds(self, term: Term) -> bool:
+    def holds(self, term: TermVariables) -> bool:
         """Whether one table has all of the term's features."""
         return any(term <= self._features(name) for name in term)
 
-    def add(self, term: Term, cells_allowed: float) -> bool:
+    def add(self, term: TermVariables, cells_allowed: float) -> bool:
         """Grows to hold `term`, unless the tables would have more cells or parents than allowed. Says if it did."""
         states = self.structure.states
         sizes = {name: len(values) for name, values in states.items()}

@@ -11,8 +11,8 @@ from jaxbn.core.numerics.chunks import bucket
 from jaxbn.errors import TooLargeError
 from jaxbn.methods.loglinear import settings
 from jaxbn.methods.loglinear.basis import Basis
-from jaxbn.methods.loglinear.columns import Columns
-from jaxbn.methods.loglinear.mixture import States
+from jaxbn.methods.loglinear.columns import RegressionColumns
+from jaxbn.methods.loglinear.mixture import NumberedStates
 from jaxbn.methods.loglinear.shapes import Factors
 from jaxbn.methods.loglinear.shrinkage import Prior
 from jaxbn.methods.loglinear.terms import Terms, terms_of, training_rows
@@ -30,10 +30,10 @@ def held_terms(
     terms of `choose_terms`.
     """
     basis = Basis.build(structure, target, *training_rows(structure, target, data, weights), {}, {})
-    states = States.build(structure, target, basis)
+    states = NumberedStates.build(structure, target, basis)
     columns = _held_columns(structure, target, basis)
     width = bucket(len(columns), 16, 4)  # A study has a program of its own, so it needs little padding.
-    padded = Columns.build(basis, states, columns, width)
+    padded = RegressionColumns.build(basis, states, columns, width)
     return terms_of(structure, target, states, padded, Prior.build(basis, columns, width), components=1, linked=False)
 
 

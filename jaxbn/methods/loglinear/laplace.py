@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxbn.core.model.shapes import Data
 from jaxbn.core.model.structure import Structure
 from jaxbn.core.numerics import tracing
 from jaxbn.core.numerics.chunks import bucket, padded
@@ -17,7 +18,7 @@ from jaxbn.core.numerics.packing import Packed
 from jaxbn.core.numerics.selection import take
 from jaxbn.methods.loglinear.drawn_networks import shifted_tables
 from jaxbn.methods.loglinear.functions import Functions
-from jaxbn.methods.loglinear.shapes import Data, Factors
+from jaxbn.methods.loglinear.shapes import Factors
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,7 @@ from jax.scipy.special import ndtr, ndtri
 from jaxtyping import Array, Float, Int
 
 from jaxbn.core.learning.graphs import spanning_forest
+from jaxbn.core.model.shapes import Data
 from jaxbn.core.numerics import random
 from jaxbn.core.numerics.compiling import light_jit
 from jaxbn.core.numerics.linear import dot
@@ -19,8 +20,8 @@ from jaxbn.core.numerics.selection import take
 from jaxbn.methods.loglinear import settings
 from jaxbn.methods.loglinear.basis import Basis
 from jaxbn.methods.loglinear.graph import Graph
-from jaxbn.methods.loglinear.mixture import States
-from jaxbn.methods.loglinear.shapes import Data, RowWeights, Values
+from jaxbn.methods.loglinear.mixture import NumberedStates
+from jaxbn.methods.loglinear.shapes import RowWeights, Values
 
 
 def add_links(graph: Graph, basis: Basis, data: Data, weights: RowWeights, noise: float) -> bool:
@@ -59,7 +60,7 @@ def _correlations(
 
 
 @light_jit
-def smoothed_rows(states: States, values: Values, class_totals: Float[Array, "classes"]) -> Values:
+def smoothed_rows(states: NumberedStates, values: Values, class_totals: Float[Array, "classes"]) -> Values:
     """Complete rows, with their ordered features moved as in a kernel density estimate.
 
     In normal scores, each row gains noise with a share of its class's covariance. So correlations stay as they are,

@@ -11,7 +11,7 @@ from jaxbn.core.numerics import devices
 from jaxbn.core.numerics.compiling import light_jit
 from jaxbn.core.numerics.sweep import Sweep
 from jaxbn.methods.loglinear import settings
-from jaxbn.methods.loglinear.columns import Columns, Gaps, column_values
+from jaxbn.methods.loglinear.columns import ExpectedGaps, RegressionColumns, column_values
 from jaxbn.methods.loglinear.mixture import ByComponent
 from jaxbn.methods.loglinear.shapes import Values
 
@@ -30,7 +30,7 @@ class Matrix(NamedTuple):
         return cls(Partial(_as_it_is), (numbers,), sweep)
 
     @classmethod
-    def build(cls, columns: Columns, values: Values, gaps: Gaps | None, sweep: Sweep) -> "Matrix":
+    def build(cls, columns: RegressionColumns, values: Values, gaps: ExpectedGaps | None, sweep: Sweep) -> "Matrix":
         """The values of these columns on these rows."""
         if values.shape[1] * len(columns.factors) > settings.current.most_held_numbers * devices.size_of(sweep.mesh):
             return _to_be_built(columns, values, gaps, sweep)
@@ -60,17 +60,21 @@ def _as_it_is(block: Block) -> Block:
     return block
 
 
-def _block_of(columns: Columns, probs: ByComponent | None, data: Array, memberships: Array | None) -> Block:
-    return column_values(columns, data.T, None if probs is None or memberships is None else Gaps(memberships, probs))
+def _block_of(columns: RegressionColumns, probs: ByComponent | None, data: Array, memberships: Array | None) -> Block:
+    return column_values(
+        columns, data.T, None if probs is None or memberships is None else ExpectedGaps(memberships, probs)
+    )
 
 
-def _to_be_built(columns: Columns, values: Values, gaps: Gaps | None, sweep: Sweep) -> Matrix:
+def _to_be_built(columns: RegressionColumns, values: Values, gaps: ExpectedGaps | None, sweep: Sweep) -> Matrix:
     memberships, probs = gaps or (None, None)
     return Matrix(Partial(_block_of, columns, probs), (values.T, memberships), sweep)
 
 
 @light_jit
-def whole_matrix(columns: Columns, values: Values, gaps: Gaps | None, sweep: Sweep) -> Float[Array, "rows columns"]:
+def whole_matrix(
+    columns: RegressionColumns, values: Values, gaps: ExpectedGaps | None, sweep: Sweep
+) -> Float[Array, "rows columns"]:
     """`column_values` for many rows."""
     block, sources, _ = _to_be_built(columns, values, gaps, sweep)
     return sweep.map(block, *sources, width=8 * len(columns.values))  # A function takes about eight working arrays.

@@ -23,7 +23,7 @@ from jaxbn.methods.loglinear.basis import Positions
 from jaxbn.methods.loglinear.canonical import Canonical, canonical, cell_positions, state_positions
 from jaxbn.methods.loglinear.columns import renumbered
 from jaxbn.methods.loglinear.distribution import Distribution, fit_distribution
-from jaxbn.methods.loglinear.fit import Draws, Fit, remainder_of
+from jaxbn.methods.loglinear.fit import DrawnDeviations, Fit, remainder_of
 from jaxbn.methods.loglinear.functions import Functions, WeightDraws
 from jaxbn.methods.loglinear.laplace import Laplace, Remainder
 from jaxbn.methods.loglinear.matrix import Matrix
@@ -41,7 +41,7 @@ class Fitted:
     """The variables and states as they were given, with the grown graph and any hidden variable."""
     target: str
     table: Canonical
-    chosen: terms.Chosen
+    chosen: terms.ChosenTerms
     posterior: WeightsFit
     """It is on the host. The rest of the fit is made from it, and from the rows in `chosen`, when it is asked for."""
 
@@ -129,7 +129,7 @@ class Fitted:
         """`Fit.unshrunk_errors`, for the intervals of effects and contrasts."""
         return self._as_laplace(self.fit.unshrunk_errors(key, self.chosen.terms, draws), bounded=False)
 
-    def _as_laplace(self, drawn: Draws, bounded: bool) -> Laplace:
+    def _as_laplace(self, drawn: DrawnDeviations, bounded: bool) -> Laplace:
         if not drawn.converged:
             notify("The solver for the weights' errors had not converged, so the intervals may be too narrow.")
         functions, columns, deviations = self._for_given_order(drawn.errors)

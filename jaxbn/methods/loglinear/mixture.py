@@ -27,7 +27,7 @@ from jaxbn.methods.loglinear.shapes import Values
 ByComponent = Float[Array, "states components"]
 
 
-class States(NamedTuple):
+class NumberedStates(NamedTuple):
     """The states of all variables, numbered end to end and padded. The last number stands for a gap."""
 
     first: Int[np.ndarray, "variables"]
@@ -41,7 +41,7 @@ class States(NamedTuple):
     """The target's number among the variables."""
 
     @classmethod
-    def build(cls, structure: Structure, target: str, basis: Basis) -> "States":
+    def build(cls, structure: Structure, target: str, basis: Basis) -> "NumberedStates":
         """Numbers the states of these variables, and takes their scales from the basis."""
         sizes = np.array([len(states) for states in structure.states.values()])
         total = bucket(int(sizes.sum()) + 1, 256)
@@ -105,7 +105,7 @@ class Mixture(NamedTuple):
     probs: ByComponent
     """The probability of each state in each component."""
 
-    def memberships(self, states: States, values: Values) -> Float[Array, "components rows"]:
+    def memberships(self, states: NumberedStates, values: Values) -> Float[Array, "components rows"]:
         """The posterior of the component, given each row's observed values."""
         log_likelihoods = states.sum_by_row(values, jnp.log(self.probs))
         return jax.nn.softmax(log_likelihoods + jnp.log(self.shares)[None], 1).T
@@ -120,7 +120,7 @@ def evenly_spaced(weights: Float[Array, "items"], size: int) -> Int[Array, "size
 
 
 @partial(light_jit, static_argnames="components")
-def fit_mixture(states: States, values: Values, weights: Float[Array, "rows"], components: int) -> Mixture:
+def fit_mixture(states: NumberedStates, values: Values, weights: Float[Array, "rows"], components: int) -> Mixture:
     """The mixture for these weighted rows, after a fixed number of steps of EM."""
     # With many states the sample is smaller, so that the indicators have about 2**23 numbers at most.
     size = bucket(min(settings.current.sample_rows, 2**23 // len(states.variable)), 256)
@@ -151,7 +151,7 @@ def fit_mixture(states: States, values: Values, weights: Float[Array, "rows"], c
     return maximise(counts, sizes)
 
 
-def _smoothed(states: States, counts: ByComponent, overall: Float[Array, "states 1"]) -> ByComponent:
+def _smoothed(states: NumberedStates, counts: ByComponent, overall: Float[Array, "states 1"]) -> ByComponent:
     """The counts, with those of ordered states replaced by a bell of the same mean and variance.
 
     A component of a few rows then has no holes between the bins that they happen to fall in.

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
+from jaxbn.core.model.shapes import ByRowAndClass
 from jaxbn.core.numerics import random
 from jaxbn.core.numerics.chunks import bucket
 from jaxbn.core.numerics.compiling import light_jit
@@ -14,9 +15,9 @@ from jaxbn.core.numerics.linear import dot
 from jaxbn.core.numerics.selection import sum_taken, take
 from jaxbn.methods.loglinear import settings
 from jaxbn.methods.loglinear.cliques import Entries
-from jaxbn.methods.loglinear.columns import Columns
-from jaxbn.methods.loglinear.mixture import Mixture, States, evenly_spaced
-from jaxbn.methods.loglinear.shapes import ByRow, Values, Weights, all_classes
+from jaxbn.methods.loglinear.columns import RegressionColumns
+from jaxbn.methods.loglinear.mixture import Mixture, NumberedStates, evenly_spaced
+from jaxbn.methods.loglinear.shapes import Values, Weights, all_classes
 
 GOLDEN_STRIDE = 0.6180339887
 """Stepping through a list by this share of its length, the golden ratio's, spreads every run of steps evenly."""
@@ -27,7 +28,7 @@ class Pool(NamedTuple):
 
     values: Values
     """The rows, with the class and the padding left missing."""
-    targets: ByRow
+    targets: ByRowAndClass
     state_targets: Float[Array, "states classes"]
     """The mean target of the rows with each state."""
     asked: Int[Array, "rows"]
@@ -38,7 +39,9 @@ class Pool(NamedTuple):
 
 
 @light_jit
-def pooled_rows(states: States, values: Values, weights: Float[Array, "rows"], mixture: Mixture | None) -> Values:
+def pooled_rows(
+    states: NumberedStates, values: Values, weights: Float[Array, "rows"], mixture: Mixture | None
+) -> Values:
     """The training rows, repeated or sampled in proportion to their weights, with their gaps filled.
 
     The loss is an expectation over what a row's gaps may hold. Each copy of the row takes one draw from the `mixture`.
@@ -50,9 +53,9 @@ def pooled_rows(states: States, values: Values, weights: Float[Array, "rows"], m
 
 @light_jit
 def pool_of(
-    states: States,
+    states: NumberedStates,
     entries: Entries,
-    columns: Columns,
+    columns: RegressionColumns,
     weights: Weights,
     values: Values,
     class_totals: Float[Array, "classes"],
@@ -101,7 +104,7 @@ def masked_at_random(raw_key: Array, values: Values, alike: Bool[Array, ""]) -> 
     return jnp.where(jnp.where(alike, kept[:, :1], kept), values, -1)
 
 
-def rows_with_one_value(states: States, numbers: Int[Array, "rows"]) -> Values:
+def rows_with_one_value(states: NumberedStates, numbers: Int[Array, "rows"]) -> Values:
     """Rows that each know one state, given by its number."""
     variable = take(states.variable, numbers)
     is_known = jnp.arange(len(states.first), dtype=jnp.int32)[:, None] == variable[None]
@@ -114,7 +117,7 @@ def _mixed(items: Int[Array, "items"]) -> Int[Array, "items"]:
     return take(items, jnp.arange(len(items), dtype=jnp.int32) * stride % len(items))
 
 
-def _completed(states: States, mixture: Mixture, values: Values) -> Values:
+def _completed(states: NumberedStates, mixture: Mixture, values: Values) -> Values:
     """The rows, with each gap drawn from the mixture given the rest of its row."""
     raw_key = settings.fixed_key()
     cumulative = jnp.cumsum(mixture.memberships(states, values), 0)

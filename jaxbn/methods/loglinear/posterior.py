@@ -9,11 +9,12 @@ from jax import Array, lax
 from jax.tree_util import Partial
 from jaxtyping import Bool, Float, Int
 
+from jaxbn.core.model.shapes import ByRowAndClass
 from jaxbn.core.numerics.compiling import light_jit
 from jaxbn.methods.loglinear import regression, settings, shrinkage
 from jaxbn.methods.loglinear.matrix import Matrix
 from jaxbn.methods.loglinear.regression import RegressionRows, probs_of
-from jaxbn.methods.loglinear.shapes import ByRow, Effects, Roots, Scalar, Weights, free_classes
+from jaxbn.methods.loglinear.shapes import Roots, Scalar, VarianceEffects, Weights, free_classes
 from jaxbn.methods.loglinear.shrinkage import Prior
 
 
@@ -34,7 +35,7 @@ class Mode(NamedTuple):
     """The posterior mode of the weights, with all else that a turn of the fit updates."""
 
     weights: Weights
-    effects: Effects
+    effects: VarianceEffects
     roots: Roots
     damping: Float[Array, "rows 1"]
     """The factor on each row's scores that allows for its gaps."""
@@ -59,11 +60,11 @@ class WeightsFit(NamedTuple):
     """The weights times that factor, with the intercept fitted again."""
     variances: Float[Array, "columns"]
     """The prior variance of each column's weights."""
-    left_out: ByRow
+    left_out: ByRowAndClass
     """Each row's sharpened scores, had it been left out."""
-    slopes: ByRow
+    slopes: ByRowAndClass
     """The log likelihood's derivative in each row's undamped scores."""
-    curvatures: ByRow
+    curvatures: ByRowAndClass
     """The loss's second derivative in the same."""
 
 
@@ -79,7 +80,7 @@ class _Loop(NamedTuple):
 @light_jit
 def fit_weights(
     matrix: Matrix,
-    counts: ByRow,
+    counts: ByRowAndClass,
     prior: Prior,
     gap_variance: Partial | None,
     start: Start,
@@ -143,7 +144,7 @@ def fit_weights(
     scores = rows.scores(mode.weights)
     probs = probs_of(scores)
 
-    def finished() -> tuple[Scalar, ByRow, Weights]:
+    def finished() -> tuple[Scalar, ByRowAndClass, Weights]:
         sharpness, left_out = regression.sharpness(rows, mode.weights, mode.roots)
         shift = regression.intercept_shift(rows, sharpness * scores)
         return sharpness, left_out + shift * rows.damping, shift
@@ -162,7 +163,7 @@ def fit_weights(
     )
 
 
-def _damping(variance: ByRow, probs: ByRow) -> Float[Array, "rows 1"]:
+def _damping(variance: ByRowAndClass, probs: ByRowAndClass) -> Float[Array, "rows 1"]:
     """The factor k for which the mean of sigmoid(s), over normal log-odds s, is about sigmoid(k E[s]).
 
     It is (1 + pi v / 8) ** -0.5, where v is the variance of s.

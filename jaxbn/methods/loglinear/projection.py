@@ -17,7 +17,7 @@ from jaxbn.methods.loglinear import settings
 from jaxbn.methods.loglinear.regression import Signs, within_signs
 from jaxbn.methods.loglinear.shapes import Roots, Scalar, Weights
 
-Draws = Float[Array, "columns draws"]
+ColumnDraws = Float[Array, "columns draws"]
 
 
 @light_jit
@@ -41,10 +41,10 @@ def projected(
     system = stiffness * covariance * stiffness.T + identity
     pull = (stiffness * cho_solve(cho_factor(system), stiffness * covariance)).T
 
-    def clipped(draws: Draws) -> Draws:
+    def clipped(draws: ColumnDraws) -> ColumnDraws:
         return jnp.where(signs == 0, draws, within_signs(weights + draws, signs) - weights)
 
-    def step(carry: tuple[Int[Array, ""], Draws, Scalar]) -> tuple[Int[Array, ""], Draws, Scalar]:
+    def step(carry: tuple[Int[Array, ""], ColumnDraws, Scalar]) -> tuple[Int[Array, ""], ColumnDraws, Scalar]:
         taken, unclipped, _ = carry
         copy = clipped(unclipped)
         # What the clip took off is the multiplier, which puts the goal that far inside the bound.
@@ -52,7 +52,7 @@ def projected(
         change = drawn + dot(pull, goal - drawn) - copy
         return taken + 1, unclipped + change, jnp.abs(change * stiffness).max()
 
-    def unfinished(carry: tuple[Int[Array, ""], Draws, Scalar]) -> Bool[Array, ""]:
+    def unfinished(carry: tuple[Int[Array, ""], ColumnDraws, Scalar]) -> Bool[Array, ""]:
         taken, _, change = carry
         return (taken < settings.current.projection_steps) & (change > settings.current.projection_tolerance)
 

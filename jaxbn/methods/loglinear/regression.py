@@ -16,13 +16,14 @@ from jax.scipy.linalg import solve_triangular
 from jax.scipy.sparse.linalg import cg
 from jaxtyping import ArrayLike, Bool, Float, Int, PRNGKeyArray
 
+from jaxbn.core.model.shapes import ByRowAndClass
 from jaxbn.core.numerics import random
 from jaxbn.core.numerics.chunks import padded
 from jaxbn.core.numerics.compiling import light_jit
 from jaxbn.core.numerics.linear import dot
 from jaxbn.methods.loglinear import settings
 from jaxbn.methods.loglinear.matrix import Block, Matrix
-from jaxbn.methods.loglinear.shapes import ByRow, Roots, Scalar, Variances, Weights, all_classes
+from jaxbn.methods.loglinear.shapes import Roots, Scalar, Variances, Weights, all_classes
 
 Signs = Float[Array, "columns 1"]
 """The sign that each weight must have, or 0 if it is free."""
@@ -32,7 +33,7 @@ class RegressionRows(NamedTuple):
     """The data of a regression, with the parts of its likelihood."""
 
     matrix: Matrix
-    counts: ByRow
+    counts: ByRowAndClass
     """The row's weight under its own class, and zeros under the others."""
     damping: Float[Array, "rows 1"]
     """A factor on the row's scores, below 1 where gaps make them uncertain."""
@@ -42,23 +43,23 @@ class RegressionRows(NamedTuple):
         """How many cases each row stands for."""
         return self.counts.sum(1, keepdims=True)
 
-    def scores(self, weights: Weights) -> ByRow:
+    def scores(self, weights: Weights) -> ByRowAndClass:
         """Each row's damped scores."""
         return self.matrix.map(lambda block: dot(block, weights)) * self.damping
 
-    def pull_back(self, residuals: ByRow) -> Weights:
+    def pull_back(self, residuals: ByRowAndClass) -> Weights:
         """The transpose of `scores`, which turns a gradient in the scores into one in the weights."""
         return self.matrix.sum(_transposed_product, residuals * self.damping)
 
-    def loss(self, scores: ByRow) -> Scalar:
+    def loss(self, scores: ByRowAndClass) -> Scalar:
         """The log loss, summed over the cases."""
         return -(self.counts * jax.nn.log_softmax(all_classes(scores))).sum()
 
-    def residuals(self, probs: ByRow) -> ByRow:
+    def residuals(self, probs: ByRowAndClass) -> ByRowAndClass:
         """Observed less expected counts, which is the log likelihood's gradient in the scores."""
         return self.counts[:, -probs.shape[1] :] - self.cases * probs
 
-    def curvatures(self, probs: ByRow) -> ByRow:
+    def curvatures(self, probs: ByRowAndClass) -> ByRowAndClass:
         """The loss's second derivative in each class's own undamped score."""
         return self.cases * self.damping**2 * probs * (1 - probs)
 
@@ -67,7 +68,7 @@ def _transposed_product(block: Block, by_row: Float[Array, "some_rows k"]) -> Fl
     return dot(by_row.T, block).T
 
 
-def probs_of(scores: ByRow) -> ByRow:
+def probs_of(scores: ByRowAndClass) -> ByRowAndClass:
     """The probabilities of the classes that have weights."""
     return jax.nn.sigmoid(scores) if scores.shape[1] == 1 else jax.nn.softmax(scores)
 
@@ -135,7 +136,7 @@ class _Curvature(NamedTuple):
     """The Hessian of the penalised loss where the rows have these `probs`. It is never formed as a matrix."""
 
     rows: RegressionRows
-    probs: ByRow
+    probs: ByRowAndClass
     variance: Variances
     roots: Roots
 
@@ -155,7 +156,7 @@ class _Curvature(NamedTuple):
         def times_curvature(whitened: Weights) -> Weights:
             change = to_weights(whitened)
 
-            def of_block(block: Block, probs: ByRow, row_weights: Float[Array, "rows 1"]) -> Weights:
+            def of_block(block: Block, probs: ByRowAndClass, row_weights: Float[Array, "rows 1"]) -> Weights:
                 # A change s in a row's scores changes its probabilities by (diag(p) - p p') s.
                 prob_change = dot(block, change) * probs
                 prob_change -= probs * prob_change.sum(1, keepdims=True)
@@ -175,7 +176,7 @@ def within_signs(weights: Weights, signs: Signs) -> Weights:
     return jnp.where(signs == 0, weights, signs * jnp.maximum(signs * weights, settings.current.least_signed_weight))
 
 
-class Step(NamedTuple):
+class NewtonStep(NamedTuple):
     """The result of a Newton step."""
 
     weights: Weights
@@ -187,7 +188,7 @@ class Step(NamedTuple):
 
 def newton_step(
     rows: RegressionRows, weights: Weights, variance: Variances, roots: Roots, signs: Signs | None = None
-) -> Step:
+) -> NewtonStep:
     """Moves along Newton's direction, by the best of a few lengths. One of them is 0, so the loss cannot rise.
 
     With `signs` it is a projected Newton step: a weight that is pressed against its bound stays there.
@@ -216,28 +217,28 @@ def newton_step(
         losses = lax.map(lambda candidate: rows.loss(rows.scores(candidate)), tried)
     penalised = losses + (tried**2 / variance[None]).sum((1, 2)) / 2
     best = penalised.argmin()
-    return Step(tried[best], losses[best], gain=penalised[0] - penalised[best])
+    return NewtonStep(tried[best], losses[best], gain=penalised[0] - penalised[best])
 
 
 def mode(rows: RegressionRows, start: Weights, variance: Variances, signs: Signs | None, least_gain: float) -> Weights:
     """The posterior mode under a fixed prior, by Newton steps until one lowers the loss by less than `least_gain`."""
     leverage = leverages(rows, variance)
 
-    def unfinished(carry: tuple[Array, Step]) -> Bool[Array, ""]:
+    def unfinished(carry: tuple[Array, NewtonStep]) -> Bool[Array, ""]:
         taken, step = carry
         return (taken < settings.current.most_turns) & (step.gain >= least_gain)
 
-    def descend(carry: tuple[Array, Step]) -> tuple[Array, Step]:
+    def descend(carry: tuple[Array, NewtonStep]) -> tuple[Array, NewtonStep]:
         taken, step = carry
         roots = inverse_roots(rows, step.weights, variance, leverage)
         return taken + 1, newton_step(rows, step.weights, variance, roots, signs)
 
     zero = jnp.zeros((), start.dtype)
-    first = Step(start if signs is None else within_signs(start, signs), loss=zero, gain=zero + jnp.inf)
+    first = NewtonStep(start if signs is None else within_signs(start, signs), loss=zero, gain=zero + jnp.inf)
     return lax.while_loop(unfinished, descend, (jnp.int32(0), first))[1].weights
 
 
-def score_variances(rows: RegressionRows, roots: Roots) -> ByRow:
+def score_variances(rows: RegressionRows, roots: Roots) -> ByRowAndClass:
     """The posterior variance of each undamped score, x'L'L x, as the mean of (x'L'z)² over a few normal z."""
     classes, columns = roots.shape[:2]
     probes = max(16, 128 // classes)
@@ -246,7 +247,7 @@ def score_variances(rows: RegressionRows, roots: Roots) -> ByRow:
     return rows.matrix.map(lambda block: (dot(block, weight_draws).reshape(-1, classes, probes) ** 2).mean(-1))
 
 
-def _left_out_scores(rows: RegressionRows, weights: Weights, roots: Roots) -> ByRow:
+def _left_out_scores(rows: RegressionRows, weights: Weights, roots: Roots) -> ByRowAndClass:
     """Each row's scores had it been left out of the fit, by one Newton step.
 
     A score s with the posterior variance v and the residual r becomes s - r v / (1 - h). The leverage h is v p (1 - p).
@@ -261,7 +262,7 @@ def _left_out_scores(rows: RegressionRows, weights: Weights, roots: Roots) -> By
     return scores - residuals * variance / jnp.maximum(1 - leverage, 0.05)  # An estimated leverage can pass 1.
 
 
-def sharpness(rows: RegressionRows, weights: Weights, roots: Roots) -> tuple[Scalar, ByRow]:
+def sharpness(rows: RegressionRows, weights: Weights, roots: Roots) -> tuple[Scalar, ByRowAndClass]:
     """The factor on the weights that gives the least leave-one-out log loss, and the left-out scores times it.
 
     Marginal likelihood under Laplace's approximation shrinks too far where the classes are nearly separable.
@@ -278,7 +279,7 @@ def sharpness(rows: RegressionRows, weights: Weights, roots: Roots) -> tuple[Sca
     return factor, factor * left_out
 
 
-def intercept_shift(rows: RegressionRows, scores: ByRow) -> Float[Array, "1 classes"]:
+def intercept_shift(rows: RegressionRows, scores: ByRowAndClass) -> Float[Array, "1 classes"]:
     """What to add to the intercept for the mean prediction to be the class shares again, by one Newton step."""
     probs = probs_of(scores)
     weighted = rows.cases * rows.damping**2 * probs
@@ -307,7 +308,7 @@ def normal_draws(
     if weights.shape[1] == 1:
         return dot(roots[0].T, standard[:, 0])[:, None], jnp.array(True)
 
-    def of_block(block: Block, probs: ByRow, sds: Float[Array, "rows 1"], streams: Int[Array, "rows"]) -> Array:
+    def of_block(block: Block, probs: ByRowAndClass, sds: Float[Array, "rows 1"], streams: Int[Array, "rows"]) -> Array:
         row_noise = _row_noise(raw_key, streams, probs, draws)
         return _transposed_product(block, row_noise.reshape(len(block), -1) * sds).reshape(standard.shape)
 
@@ -336,7 +337,9 @@ def reweighted_draws(
     standard = random.normal(raw_key, 0, (*weights.shape, draws), weights.dtype)
     changes = padded(jnp.asarray(cases), len(rows.counts)) - rows.cases
 
-    def of_block(block: Block, probs: ByRow, counts: ByRow, damping: Array, changes: Array, streams: Array) -> Array:
+    def of_block(
+        block: Block, probs: ByRowAndClass, counts: ByRowAndClass, damping: Array, changes: Array, streams: Array
+    ) -> Array:
         row_noise = _row_noise(raw_key, streams, probs, draws) * jnp.sqrt(counts.sum(1))[:, None, None]
         is_own = (counts > 0).astype(probs.dtype)
         own_prob = (is_own * probs).sum(1, keepdims=True)
@@ -354,7 +357,9 @@ def reweighted_draws(
     return _deviations(_Curvature(rows, probs_of(scores), variance, roots), noise, standard)
 
 
-def _row_noise(raw_key: Array, streams: Int[Array, "rows"], probs: ByRow, draws: int) -> Float[Array, "rows k draws"]:
+def _row_noise(
+    raw_key: Array, streams: Int[Array, "rows"], probs: ByRowAndClass, draws: int
+) -> Float[Array, "rows k draws"]:
     """Each row's noise has the covariance diag(p) - p p'. Pulled back, it gives the data's part of the curvature."""
     row_noise = random.normal(raw_key, streams[:, None, None], (1, probs.shape[1], draws), probs.dtype)
     row_noise *= jnp.sqrt(probs)[..., None]

@@ -14,21 +14,22 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
+from jaxbn.core.model.shapes import ByRowAndClass
 from jaxbn.core.numerics import random
 from jaxbn.core.numerics.compiling import light_jit
 from jaxbn.core.numerics.linear import dot
 from jaxbn.core.numerics.selection import take
 from jaxbn.core.numerics.sweep import Sweep
 from jaxbn.methods.loglinear import regression, settings
-from jaxbn.methods.loglinear.columns import Columns
+from jaxbn.methods.loglinear.columns import RegressionColumns
 from jaxbn.methods.loglinear.features import Checks
 from jaxbn.methods.loglinear.matrix import Block
-from jaxbn.methods.loglinear.mixture import States
+from jaxbn.methods.loglinear.mixture import NumberedStates
 from jaxbn.methods.loglinear.posterior import WeightsFit
 from jaxbn.methods.loglinear.regression import RegressionRows, probs_of
-from jaxbn.methods.loglinear.shapes import ByRow, Roots, Scalar, Values, Variances, Weights, all_classes
+from jaxbn.methods.loglinear.shapes import Roots, Scalar, Values, Variances, Weights, all_classes
 
-ByState = Float[Array, "states"]
+ByPaddedState = Float[Array, "states"]
 Relevance = Float[Array, "variables"]
 Angles = Float[Array, "states waves"]
 Waves = Callable[[Int[Array, "rows variables"]], Float[Array, "rows waves"]]
@@ -37,8 +38,8 @@ Waves = Callable[[Int[Array, "rows variables"]], Float[Array, "rows waves"]]
 class Estimates(NamedTuple):
     """The parts of a `Remainder` for complete rows, and the weights' posterior covariance."""
 
-    process: ByState
-    within_bins: ByState
+    process: ByPaddedState
+    within_bins: ByPaddedState
     relevance: Relevance
     surprises: Float[Array, "classes"]
     roots: Roots
@@ -46,7 +47,9 @@ class Estimates(NamedTuple):
 
 
 @light_jit
-def estimated(states: States, columns: Columns, values: Values, rows: RegressionRows, fit: WeightsFit) -> Estimates:
+def estimated(
+    states: NumberedStates, columns: RegressionColumns, values: Values, rows: RegressionRows, fit: WeightsFit
+) -> Estimates:
     """All the estimates, for a fit to the training rows `values`."""
     sweep = rows.matrix.sweep
     state_cases = sweep.sum(
@@ -70,12 +73,12 @@ def estimated(states: States, columns: Columns, values: Values, rows: Regression
 
 
 @light_jit
-def gap_errors(states: States, checks: Checks, relevance: Relevance) -> tuple[Scalar, Scalar]:
+def gap_errors(states: NumberedStates, checks: Checks, relevance: Relevance) -> tuple[Scalar, Scalar]:
     """`Remainder.one_known` and `Remainder.half_known`."""
     return _one_known(checks), _half_known(states, checks, relevance, _angles(states, relevance))
 
 
-def _angles(states: States, relevance: Relevance) -> Angles:
+def _angles(states: NumberedStates, relevance: Relevance) -> Angles:
     """Each state's part in the angles of a row's random cosines.
 
     An ordered feature has a normal slope along its scale, and any other state a normal level of its own.
@@ -89,7 +92,9 @@ def _angles(states: States, relevance: Relevance) -> Angles:
     return angles * jnp.sqrt(settings.current.kernel_precision * take(relevance, states.variable))[:, None]
 
 
-def _waves(states: States, angles: Angles, values: Values, cases: Float[Array, "rows 1"], sweep: Sweep) -> Waves:
+def _waves(
+    states: NumberedStates, angles: Angles, values: Values, cases: Float[Array, "rows 1"], sweep: Sweep
+) -> Waves:
     """A function for rows' random cosines. The mean of two rows' products approximates the kernel between them.
 
     Complete rows and the others are centred apart, so that having a gap is not itself a wave.
@@ -163,7 +168,9 @@ def _score_test(
     return roots, jnp.stack([excess / signal, jnp.sqrt(null_variance) / signal, jnp.clip(unabsorbed / total, 0, 1)])
 
 
-def _process(states: States, shares: ByState, relevance: ByState, evidence: Float[Array, "3"]) -> ByState:
+def _process(
+    states: NumberedStates, shares: ByPaddedState, relevance: ByPaddedState, evidence: Float[Array, "3"]
+) -> ByPaddedState:
     """The process's most probable variance, shared out among the states so that it grows away from the bulk."""
     estimate, error, unabsorbed = evidence
     categorical = dot(relevance, shares * (1 - shares) * ~states.on_scale)
@@ -177,7 +184,7 @@ def _process(states: States, shares: ByState, relevance: ByState, evidence: Floa
     return unabsorbed * variance * relevance * (1 + distance) / 2
 
 
-def _within_bins(states: States, main_effects: Float[Array, "states classes"]) -> ByState:
+def _within_bins(states: NumberedStates, main_effects: Float[Array, "states classes"]) -> ByPaddedState:
     """The variance Δ² / 12 of a uniform over Δ, which is the mean of the effect's two steps beside each bin."""
     neighbours = states.on_scale[1:] & states.on_scale[:-1] & (jnp.diff(states.variable) == 0)
     steps = jnp.pad(jnp.diff(main_effects, axis=0) * neighbours[:, None], ((1, 1), (0, 0)))
@@ -197,7 +204,7 @@ def _one_known(checks: Checks) -> Scalar:
     return ((checks.state_targets - checks.state_predictions) ** 2 / curvatures).sum() / curvatures.sum()
 
 
-def _half_known(states: States, checks: Checks, relevance: Relevance, angles: Angles) -> Scalar:
+def _half_known(states: NumberedStates, checks: Checks, relevance: Relevance, angles: Angles) -> Scalar:
     """`Remainder.half_known`, by regressing the products of pairs of residuals on a kernel.
 
     Where a prediction misses, rows that are alike in what they know have residuals of one sign.
@@ -222,7 +229,7 @@ def _half_known(states: States, checks: Checks, relevance: Relevance, angles: An
     return jnp.maximum(excess, 0) / (signal + 1e-6)
 
 
-def _surprises(counts: ByRow, left_out: ByRow) -> Float[Array, "classes"]:
+def _surprises(counts: ByRowAndClass, left_out: ByRowAndClass) -> Float[Array, "classes"]:
     """`Remainder.surprises`, from the left-out scores, with half a case added as in Jeffreys's prior."""
     probs = jax.nn.softmax(all_classes(left_out), 1)
     ruled_out = counts.sum(1, keepdims=True) * (probs < settings.current.ruled_out)

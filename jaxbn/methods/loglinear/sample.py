@@ -7,15 +7,16 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from jaxbn.core.model.shapes import ByRowAndClass
 from jaxbn.core.numerics import devices, tracing
 from jaxbn.core.numerics.chunks import bucket
 from jaxbn.core.numerics.sweep import Sweep
 from jaxbn.methods.loglinear import settings
-from jaxbn.methods.loglinear.columns import Columns, Gaps, expected_gaps, gap_variance
+from jaxbn.methods.loglinear.columns import ExpectedGaps, RegressionColumns, expected_gaps, gap_variance
 from jaxbn.methods.loglinear.matrix import Matrix
-from jaxbn.methods.loglinear.mixture import Mixture, States, fit_mixture
+from jaxbn.methods.loglinear.mixture import Mixture, NumberedStates, fit_mixture
 from jaxbn.methods.loglinear.posterior import Start, WeightsFit, fit_weights
-from jaxbn.methods.loglinear.shapes import ByRow, Values, room_for
+from jaxbn.methods.loglinear.shapes import Values, room_for
 from jaxbn.methods.loglinear.shrinkage import Prior
 
 
@@ -23,19 +24,19 @@ class Sample(NamedTuple):
     """Training rows. Variables and rows are padded to a few sizes, so that most tables share compiled kernels."""
 
     values: Values
-    counts: ByRow
+    counts: ByRowAndClass
     """The row's weight under its own class, and zeros under the others."""
     weights: Float[Array, "rows"]
     class_totals: Float[Array, "classes"]
     sweep: Sweep
     mixture: Mixture | None = None
     """What the gaps are likely to hold. This and `gaps` are None if no row has a gap."""
-    gaps: Gaps | None = None
+    gaps: ExpectedGaps | None = None
 
     @classmethod
     def build(
         cls,
-        states: States,
+        states: NumberedStates,
         classes: int,
         data: Int[ArrayLike, "rows variables"],
         weights: Float[ArrayLike, "rows"],
@@ -75,7 +76,7 @@ class Sample(NamedTuple):
         return self._replace(counts=counts, weights=weights, class_totals=class_totals)
 
     def fit(
-        self, states: States, columns: Columns, prior: Prior, start: Start, updates: int, finish: bool
+        self, states: NumberedStates, columns: RegressionColumns, prior: Prior, start: Start, updates: int, finish: bool
     ) -> tuple[Matrix, WeightsFit]:
         """The regression's matrix for these rows, and its fit. See `fit_weights` for the last three arguments."""
         matrix = Matrix.build(columns, self.values, self.gaps, self.sweep)
@@ -83,7 +84,7 @@ class Sample(NamedTuple):
         return matrix, fit_weights(matrix, self.counts, prior, variance, start, np.int32(updates), np.bool_(finish))
 
 
-def _totals(counts: Any, sweep: Sweep) -> tuple[ByRow, Float[Array, "rows"], Float[Array, "classes"]]:
+def _totals(counts: Any, sweep: Sweep) -> tuple[ByRowAndClass, Float[Array, "rows"], Float[Array, "classes"]]:
     """The counts on their devices, with their sums by row and by class."""
     # NumPy adds rows one after another, which in float32 would stall at 2**24.
     with np.errstate(over="ignore"):  # An infinite total shows as a fit that has not converged.

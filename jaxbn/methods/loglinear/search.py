@@ -15,6 +15,7 @@ from jax import Array, lax
 from jaxtyping import Bool, Float
 from pandas.util import hash_array
 
+from jaxbn.core.model.shapes import ByRowAndClass
 from jaxbn.core.numerics.chunks import padded
 from jaxbn.core.numerics.compiling import light_jit
 from jaxbn.core.numerics.distinct import distinct_as_they_come
@@ -22,11 +23,11 @@ from jaxbn.core.numerics.linear import dot
 from jaxbn.core.numerics.sweep import Sweep
 from jaxbn.methods.loglinear import settings
 from jaxbn.methods.loglinear.basis import Basis, as_columns
-from jaxbn.methods.loglinear.columns import Columns, Gaps
+from jaxbn.methods.loglinear.columns import ExpectedGaps, RegressionColumns
 from jaxbn.methods.loglinear.matrix import whole_matrix
-from jaxbn.methods.loglinear.mixture import States
+from jaxbn.methods.loglinear.mixture import NumberedStates
 from jaxbn.methods.loglinear.sample import Sample
-from jaxbn.methods.loglinear.shapes import ByRow, Factors, Values
+from jaxbn.methods.loglinear.shapes import Factors, Values
 
 ByFunction = Float[np.ndarray, "functions"]
 ByVariance = Float[np.ndarray, "columns variances"]
@@ -52,14 +53,14 @@ class Residuals(NamedTuple):
     """A fit's training rows, with the `slopes` and `curvatures` of its `WeightsFit`."""
 
     values: Values
-    gaps: Gaps | None
-    slopes: ByRow
-    curvatures: ByRow
+    gaps: ExpectedGaps | None
+    slopes: ByRowAndClass
+    curvatures: ByRowAndClass
     sweep: Sweep
 
 
 def candidates(
-    basis: Basis, states: States, rows: Residuals, ranked: Factors, allows: Callable[[Factors], np.ndarray]
+    basis: Basis, states: NumberedStates, rows: Residuals, ranked: Factors, allows: Callable[[Factors], np.ndarray]
 ) -> list[Candidate]:
     """The columns one feature deeper than the fit's most useful ones, best first.
 
@@ -74,8 +75,8 @@ def candidates(
         return []
 
     # Test the product of every parent with every partner.
-    left = whole_matrix(Columns.build(basis, states, parents, height), rows.values, rows.gaps, rows.sweep)
-    right = Columns.build(basis, states, as_columns(partners), width)
+    left = whole_matrix(RegressionColumns.build(basis, states, parents, height), rows.values, rows.gaps, rows.sweep)
+    right = RegressionColumns.build(basis, states, as_columns(partners), width)
     log_shares = padded(basis.log_share[parents].sum(1), height), padded(basis.log_share[partners], width)
     gains, worth = np.asarray(_score_tests(left, right, states, rows._replace(gaps=None), log_shares))
 
@@ -191,7 +192,11 @@ def log_bayes_factor(slope: Array, curvature: Array, variance: Array | float) ->
 
 @partial(light_jit, always_long=True)
 def _score_tests(
-    parents: Float[Array, "rows left"], right: Columns, states: States, rows: Residuals, log_shares: tuple[Array, Array]
+    parents: Float[Array, "rows left"],
+    right: RegressionColumns,
+    states: NumberedStates,
+    rows: Residuals,
+    log_shares: tuple[Array, Array],
 ) -> Float[Array, "2 left right variances"]:
     """The gain and the worth of each product of a left column and a `right` one.
 

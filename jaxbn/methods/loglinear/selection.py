@@ -13,9 +13,9 @@ from jaxbn.errors import JaxbnError
 from jaxbn.methods.loglinear import search, settings
 from jaxbn.methods.loglinear.admission import admitted
 from jaxbn.methods.loglinear.basis import Basis, as_columns
-from jaxbn.methods.loglinear.columns import Columns
-from jaxbn.methods.loglinear.graph import Graph, Term
-from jaxbn.methods.loglinear.mixture import States
+from jaxbn.methods.loglinear.columns import RegressionColumns
+from jaxbn.methods.loglinear.graph import Graph, TermVariables
+from jaxbn.methods.loglinear.mixture import NumberedStates
 from jaxbn.methods.loglinear.posterior import Start, WeightsFit
 from jaxbn.methods.loglinear.sample import Sample
 from jaxbn.methods.loglinear.shapes import Factors, free_classes
@@ -29,7 +29,7 @@ class Round(NamedTuple):
 
     columns: Factors
     """The columns, numbering the functions of the basis."""
-    padded: Columns
+    padded: RegressionColumns
     """The same, as the kernels take them."""
     prior: Prior
     fit: WeightsFit
@@ -45,14 +45,14 @@ class Round(NamedTuple):
 
 
 def fitted_round(
-    basis: Basis, states: States, sample: Sample, columns: Factors, earlier: Round | None, updates: int
+    basis: Basis, states: NumberedStates, sample: Sample, columns: Factors, earlier: Round | None, updates: int
 ) -> Round:
     """Fits these columns roughly, with at most so many `updates` of the prior.
 
     Columns that the `earlier` round had start from their weights and prior there.
     """
     width = bucket(len(columns), 128, 1 if len(columns) <= 512 else 2)
-    padded = Columns.build(basis, states, columns, width)
+    padded = RegressionColumns.build(basis, states, columns, width)
     prior = Prior.build(basis, columns, width)
     start = Start.zeros(prior, classes=sample.counts.shape[1])
     if earlier:
@@ -87,7 +87,13 @@ def searched_rows(rows: int) -> Int[np.ndarray, "searched"] | slice:
 
 
 def select(
-    graph: Graph, basis: Basis, states: States, sample: Sample, most: int, likely: Collection[Term], progress: Progress
+    graph: Graph,
+    basis: Basis,
+    states: NumberedStates,
+    sample: Sample,
+    most: int,
+    likely: Collection[TermVariables],
+    progress: Progress,
 ) -> Round:
     """Starts from the main effects, adds interactions while they help, and returns the last round.
 

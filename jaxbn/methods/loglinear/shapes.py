@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from jaxbn.core.model.shapes import ByRowAndClass
+
 Scalar = Float[Array, ""]
 
-Data = Int[np.ndarray, "rows variables"]
-"""Encoded rows on the host, with -1 for a gap."""
 RowWeights = Float[np.ndarray, "rows"]
 """How many cases each row stands for."""
 Values = Int[Array, "variables rows"]
@@ -19,13 +19,11 @@ Values = Int[Array, "variables rows"]
 Factors = Int[np.ndarray, "columns factors"]
 """For each column of the regression, the numbers of the functions that it multiplies, rising. 0 is the constant."""
 
-ByRow = Float[Array, "rows classes"]
-"""A number for each row and class, such as a score or a probability."""
 Weights = Float[Array, "columns classes"]
 """The regression's coefficients."""
 Variances = Float[Array, "columns 1"]
 """The prior variance of each column's weights."""
-Effects = Float[Array, "groupings columns"]
+VarianceEffects = Float[Array, "groupings columns"]
 """The parameters of those variances: see `shrinkage.Prior`."""
 Roots = Float[Array, "classes columns columns"]
 """For each class, a triangular L such that L'L is the posterior covariance of its weights."""
@@ -45,6 +43,6 @@ def room_for(rows: int, classes: int) -> int | None:
     return next((size for size in sizes if rows <= size), None)
 
 
-def all_classes(scores: ByRow) -> ByRow:
+def all_classes(scores: ByRowAndClass) -> ByRowAndClass:
     """A score for every class. Two classes share their one score s as -s / 2 and s / 2."""
     return jnp.concatenate([-scores, scores], 1) / 2 if scores.shape[1] == 1 else scores

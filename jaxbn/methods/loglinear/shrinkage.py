@@ -16,7 +16,7 @@ from jaxbn.core.numerics.distinct import distinct_as_they_come
 from jaxbn.core.numerics.sums import sum_by_group
 from jaxbn.methods.loglinear import settings
 from jaxbn.methods.loglinear.basis import Basis
-from jaxbn.methods.loglinear.shapes import Effects, Factors, Roots, Variances, Weights
+from jaxbn.methods.loglinear.shapes import Factors, Roots, VarianceEffects, Variances, Weights
 
 
 class Prior(NamedTuple):
@@ -73,11 +73,11 @@ class Prior(NamedTuple):
         """Whether a column bends an ordered feature's effect away from its smoothest function."""
         return self.covariate[list(settings.current.effect_sds).index("smoothness")] != 0
 
-    def log_variance(self, effects: Effects) -> Float[Array, "columns"]:
+    def log_variance(self, effects: VarianceEffects) -> Float[Array, "columns"]:
         """Each column's log variance, before the cap."""
         return self.base + (self.covariate * jnp.take_along_axis(effects, self.group, 1)).sum(0)
 
-    def variances(self, effects: Effects) -> Variances:
+    def variances(self, effects: VarianceEffects) -> Variances:
         """Each column's variance, capped."""
         return jnp.exp(jnp.minimum(self.log_variance(effects), settings.current.most_log_variance))[:, None]
 
@@ -100,7 +100,7 @@ def worth(variance: Variances, weights: Weights, roots: Roots) -> Float[Array, "
     return _determined(variance, roots) + (weights**2 / _posterior_variances(roots)).sum(1)
 
 
-def update(prior: Prior, effects: Effects, weights: Weights, roots: Roots) -> Effects:
+def update(prior: Prior, effects: VarianceEffects, weights: Weights, roots: Roots) -> VarianceEffects:
     """Effects under which each group's variance matches its squared weights for each one that is well determined.
 
     The log marginal likelihood's slope in a column's log variance is (|w|² / variance - determined) / 2. With w and
@@ -114,7 +114,7 @@ def update(prior: Prior, effects: Effects, weights: Weights, roots: Roots) -> Ef
         is_free = (prior.signs == 0) | (prior.signs * weights > 1.01 * settings.current.least_signed_weight)
         determined = jnp.where(is_free[:, 0], determined, determined / 2)
 
-    def improve(step: Array, effects: Effects) -> Effects:
+    def improve(step: Array, effects: VarianceEffects) -> VarianceEffects:
         k = step % len(effects)
         standardised = squares * jnp.exp(-prior.log_variance(effects))
         covariate = jnp.asarray(prior.covariate)[k]

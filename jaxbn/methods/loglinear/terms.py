@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import ArrayLike, Float, Int
 
 from jaxbn.core.model.encoding import checked
+from jaxbn.core.model.shapes import Data
 from jaxbn.core.model.structure import Structure
 from jaxbn.core.model.weights import kernel_weights, row_weights
 from jaxbn.core.numerics.chunks import Progress
@@ -18,13 +19,13 @@ from jaxbn.methods.loglinear import links, selection, settings
 from jaxbn.methods.loglinear.admission import likely_pairs
 from jaxbn.methods.loglinear.basis import Basis, Positions
 from jaxbn.methods.loglinear.cliques import Clique, Entries, cliques_of
-from jaxbn.methods.loglinear.columns import Columns
+from jaxbn.methods.loglinear.columns import RegressionColumns
 from jaxbn.methods.loglinear.entries import decomposable
 from jaxbn.methods.loglinear.graph import Graph
 from jaxbn.methods.loglinear.hidden import hidden_states, places_of_cells, with_hidden, without_hidden
-from jaxbn.methods.loglinear.mixture import States
+from jaxbn.methods.loglinear.mixture import NumberedStates
 from jaxbn.methods.loglinear.sample import Sample
-from jaxbn.methods.loglinear.shapes import Data, RowWeights
+from jaxbn.methods.loglinear.shapes import RowWeights
 from jaxbn.methods.loglinear.shrinkage import Prior
 
 
@@ -64,8 +65,8 @@ class Terms:
     components: int = field(metadata={"static": True})
     cliques: tuple[Clique, ...] = field(metadata={"static": True})
     linked: bool = field(metadata={"static": True})
-    states: States
-    columns: Columns
+    states: NumberedStates
+    columns: RegressionColumns
     prior: Prior
     entries: Entries
     places: Int[np.ndarray, "cells"]
@@ -91,7 +92,7 @@ class Options(NamedTuple):
     """If these are given, only the features of one group may interact."""
 
 
-class Chosen(NamedTuple):
+class ChosenTerms(NamedTuple):
     """`Terms`, with what the search knew of them."""
 
     terms: Terms
@@ -178,12 +179,12 @@ def training_rows(
     return rows[kept], cases[kept]
 
 
-def choose(structure: Structure, target: str, data: Data, weights: RowWeights, options: Options) -> Chosen:
+def choose(structure: Structure, target: str, data: Data, weights: RowWeights, options: Options) -> ChosenTerms:
     """`choose_terms`, for rows that all have a class and some weight."""
     classes = len(structure.states[target])
     basis = Basis.build(structure, target, data, weights, options.positions, options.monotone)
     most = selection.most_columns(basis, classes)
-    states = States.build(structure, target, basis)
+    states = NumberedStates.build(structure, target, basis)
 
     # Search for the columns, on some of the rows if there are many. The graph grows as it goes.
     is_large = len(data) > settings.current.search_rows
@@ -201,11 +202,17 @@ def choose(structure: Structure, target: str, data: Data, weights: RowWeights, o
     terms = terms_of(graph.structure, target, states, last.padded, last.prior, components, linked)
     if is_large or options.sweep.mesh is not None:
         sample = Sample.build(states, classes, data, weights, options.sweep)
-    return Chosen(terms, basis, last, sample)
+    return ChosenTerms(terms, basis, last, sample)
 
 
 def terms_of(
-    structure: Structure, target: str, states: States, columns: Columns, prior: Prior, components: int, linked: bool
+    structure: Structure,
+    target: str,
+    states: NumberedStates,
+    columns: RegressionColumns,
+    prior: Prior,
+    components: int,
+    linked: bool,
 ) -> Terms:
     """Lays these columns out in the tables of a graph that holds them."""
     cliques, entries = cliques_of(structure, target, states, columns)

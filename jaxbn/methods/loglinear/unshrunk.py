@@ -21,7 +21,7 @@ from jaxbn.methods.loglinear.shapes import Roots, Variances, Weights
 from jaxbn.methods.loglinear.shrinkage import Prior
 
 
-class Normal(NamedTuple):
+class NormalPosterior(NamedTuple):
     """A normal approximation to the weights' posterior. The fields are the arguments of `regression.normal_draws`."""
 
     rows: RegressionRows
@@ -32,7 +32,7 @@ class Normal(NamedTuple):
 
 
 @light_jit
-def unshrunk(rows: RegressionRows, fit: WeightsFit, prior: Prior) -> Normal:
+def unshrunk(rows: RegressionRows, fit: WeightsFit, prior: Prior) -> NormalPosterior:
     """The posterior under the weaker prior. `fit` is that under the model's own."""
     fitted = fit.variances[:, None]
     # A main effect is set free even if the fit shrank it to nothing.
@@ -50,7 +50,7 @@ def unshrunk(rows: RegressionRows, fit: WeightsFit, prior: Prior) -> Normal:
     # The added cases make a rare class commoner, which the intercept takes back.
     excess = jnp.log((adjusted.counts.sum(0) + 0.5) / (rows.counts.sum(0) + 0.5))
     excess = jnp.diff(excess) if weights.shape[1] == 1 else excess - excess.mean()
-    return Normal(adjusted, weights.at[0].add(-excess), variance, roots)
+    return NormalPosterior(adjusted, weights.at[0].add(-excess), variance, roots)
 
 
 def _with_firths_cases(rows: RegressionRows, weights: Weights, variance: Variances) -> RegressionRows:

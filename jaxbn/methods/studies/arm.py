@@ -16,7 +16,7 @@ from jaxbn.methods.studies.design import Cell
 from jaxbn.methods.studies.entrants import Entrant
 from jaxbn.methods.studies.estimands import Estimand
 from jaxbn.methods.studies.limits import EXACT, FEWEST_SAMPLED, Limits
-from jaxbn.methods.studies.scoring import Scorer
+from jaxbn.methods.studies.scoring import MethodScorer
 from jaxbn.methods.studies.truths import Truth
 
 LIMIT_SAMPLE_FACTOR = 100
@@ -44,9 +44,9 @@ class Arm:
             population.check_size(max(sizes))
             entrant.check_prior(population.structure, min(priors))
 
-    def scorers(self, level: float, draws: int, mesh: Mesh | None) -> dict[str, Scorer]:
+    def scorers(self, level: float, draws: int, mesh: Mesh | None) -> dict[str, MethodScorer]:
         return {
-            label: Scorer(
+            label: MethodScorer(
                 label=label,
                 entrant=entrant.prepared(self._pilot, self.truth),
                 estimand=self._questions[label],
@@ -57,7 +57,7 @@ class Arm:
             for label, entrant in self.entrants.items()
         }
 
-    def truth_of(self, scorer: Scorer, n: int) -> Truth:
+    def truth_of(self, scorer: MethodScorer, n: int) -> Truth:
         """What a method should cover at this size. Only a limit that has to be sampled differs between sizes."""
         if self.truth == "network":
             return self.question.real
@@ -71,7 +71,7 @@ class Arm:
             self._truths[scorer.label, None if truth.basis == EXACT else rows] = truth
         return truth
 
-    def block(self, cell: Cell, scorer: Scorer, tallies: Tallies) -> dict[str, Any]:
+    def block(self, cell: Cell, scorer: MethodScorer, tallies: Tallies) -> dict[str, Any]:
         """The result's rows for one method in one cell."""
         tally = tallies.on_host(cell, scorer.label)
         truth = self.truth_of(scorer, cell.n)

@@ -18,9 +18,9 @@ from jaxbn.core.numerics.chunks import Progress, chunk_size
 from jaxbn.methods.studies import tally
 from jaxbn.methods.studies.checkpoint import Tallies
 from jaxbn.methods.studies.design import Cell
-from jaxbn.methods.studies.population import Population, TrainingSet
+from jaxbn.methods.studies.population import DrawnSet, Population
 from jaxbn.methods.studies.programs import Programs
-from jaxbn.methods.studies.scoring import Scorer
+from jaxbn.methods.studies.scoring import MethodScorer
 from jaxbn.methods.studies.tally import Judged, Tally
 from jaxbn.methods.studies.truths import Truth
 
@@ -43,7 +43,7 @@ class Runner:
     progress: Progress | None
     programs: Programs = field(default_factory=Programs)
 
-    def run(self, cell: Cell, scorers: dict[str, Scorer], truths: dict[str, Truth], tallies: Tallies) -> None:
+    def run(self, cell: Cell, scorers: dict[str, MethodScorer], truths: dict[str, Truth], tallies: Tallies) -> None:
         """Brings every method up to the study's replicates. A checkpoint may have left them at different numbers."""
         batch_size = self._batch_size(scorers)
         done = {label: tallies.of(cell, label).done for label in scorers}
@@ -53,7 +53,7 @@ class Runner:
             needed = {label: scorer for label, scorer in scorers.items() if label in (*behind, self.baseline)}
             self._run_between(range(start, stop), batch_size, cell, needed, behind, truths, tallies)
 
-    def _batch_size(self, scorers: dict[str, Scorer]) -> int:
+    def _batch_size(self, scorers: dict[str, MethodScorer]) -> int:
         """On an accelerator a batch fills a chunk. Its size does not depend on the number of devices."""
         longest = max(self.sizes)
         numbers = max(scorer.numbers_per_set(scorer.rows_for(longest, self.sizes)) for scorer in scorers.values())
@@ -68,7 +68,7 @@ class Runner:
         numbers: range,
         batch_size: int,
         cell: Cell,
-        scorers: dict[str, Scorer],
+        scorers: dict[str, MethodScorer],
         behind: list[str],
         truths: dict[str, Truth],
         tallies: Tallies,
@@ -109,7 +109,7 @@ class Runner:
             if self.progress:
                 self.progress(len(behind) * wanted)
 
-    def _with(self, old: Tally, scorer: Scorer, judged: dict[str, Judged], wanted: int, batch_size: int) -> Tally:
+    def _with(self, old: Tally, scorer: MethodScorer, judged: dict[str, Judged], wanted: int, batch_size: int) -> Tally:
         """The tally after a further batch."""
         own = judged[scorer.label]
         scale = scorer.estimand.scale
@@ -122,11 +122,11 @@ class Runner:
         sums = tally.added(sums, own, baseline, wanted, scale, scorer.level, batch_size)
         return old._replace(done=old.done + wanted, sums=sums)
 
-    def _drawing(self, population: Population, n: int, rows: int, sets: int) -> Callable[[int], TrainingSet]:
+    def _drawing(self, population: Population, n: int, rows: int, sets: int) -> Callable[[int], DrawnSet]:
         """The function from a replicate's number to the batch of training sets that starts there."""
         mesh = self.mesh
 
-        def draw(key: PRNGKeyArray, source: Any, n: Array, first: Array) -> TrainingSet:
+        def draw(key: PRNGKeyArray, source: Any, n: Array, first: Array) -> DrawnSet:
             draw_one = partial(population.with_source(source).draw, key, n, rows=rows)
             return devices.over_parts(jax.vmap(draw_one), mesh, first + jnp.arange(sets), result="apart")
 

@@ -9,7 +9,7 @@ from jaxbn.core.model.structure import Structure
 from jaxbn.errors import JaxbnError
 from jaxbn.methods.bayes.priors import pseudo_counts
 from jaxbn.methods.intervals.em_refits import can_sum
-from jaxbn.methods.intervals.estimators import Counted, Estimator, Task
+from jaxbn.methods.intervals.estimators import Counted, StudyEstimator, Task
 from jaxbn.methods.intervals.methods import (
     by_bootstrap,
     by_delta,
@@ -34,7 +34,7 @@ class Entrant:
     """An interval method, with the estimator whose limit it should cover."""
 
     method: Method
-    estimator: Estimator
+    estimator: StudyEstimator
     limit: Any = None
     """The limit that a user's own method states, which takes the place of the estimator's."""
 
@@ -145,14 +145,14 @@ def entrants(methods: Any, estimator: Any, population: Population) -> dict[str, 
     return by_label
 
 
-def _are_alike(given: Estimator, other: Estimator, population: Population) -> bool:
+def _are_alike(given: StudyEstimator, other: StudyEstimator, population: Population) -> bool:
     """On complete rows, EM and counting are the same."""
     if isinstance(given, Counted) and isinstance(other, Counted):
         return population.complete or given.name == other.name
     return given is other or (isinstance(other, Optimum) and other.objective is getattr(given, "objective", None))
 
 
-def _entrant(method: Any, given: Estimator | None, population: Population) -> Entrant:
+def _entrant(method: Any, given: StudyEstimator | None, population: Population) -> Entrant:
     counted = study_estimator("counted")
     method = interval_method((given or counted).method if isinstance(method, str) and method == "auto" else method)
     if not isinstance(method, NamedMethod):

@@ -25,8 +25,8 @@ from jaxbn.methods.intervals.functions import FlatFunction, plausible_by
 from jaxbn.methods.intervals.protocol import Cases, NamedMethod, Training, run
 from jaxbn.methods.studies.entrants import Entrant
 from jaxbn.methods.studies.limits import EXACT, Limits
-from jaxbn.methods.studies.population import Population, TrainingSet
-from jaxbn.methods.studies.tally import Scale
+from jaxbn.methods.studies.population import DrawnSet, Population
+from jaxbn.methods.studies.tally import ScoringScale
 from jaxbn.methods.studies.truths import StudyCases, Truth, limit_of
 
 
@@ -42,7 +42,7 @@ class ClassProbabilities:
     traced: Any = None
     """The distinct complete cases and each case's place among them, if a method takes them as a program's arguments."""
 
-    scale = Scale(jax.nn.sigmoid, worst_width=1.0)
+    scale = ScoringScale(jax.nn.sigmoid, worst_width=1.0)
     is_users = False
 
     @classmethod
@@ -89,7 +89,7 @@ class ClassProbabilities:
         return limit_of(label, entrant, limits, self.cases, pilot)
 
     def answers(
-        self, entrant: Entrant, training_set: TrainingSet, training: Training, level: float
+        self, entrant: Entrant, training_set: DrawnSet, training: Training, level: float
     ) -> Float[Array, "3 items"]:
         """The method's estimates, lower ends and upper ends."""
         method = entrant.method
@@ -138,7 +138,7 @@ class FunctionValues:
 
     traced: None = None
 
-    scale = Scale(jnp.asarray, worst_width=np.nan)
+    scale = ScoringScale(jnp.asarray, worst_width=np.nan)
     is_users = True
     identity = None
 
@@ -170,7 +170,7 @@ class FunctionValues:
         return Truth(np.asarray(self.function(entrant.limit)), "given")
 
     def answers(
-        self, entrant: Entrant, training_set: TrainingSet, training: Training, level: float
+        self, entrant: Entrant, training_set: DrawnSet, training: Training, level: float
     ) -> Float[Array, "3 items"]:
         check_enough_draws(level, training.draws)
         estimates, spread = plausible_by(entrant.method, training_set.key, training, self.target).spread(self.function)

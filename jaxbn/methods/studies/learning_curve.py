@@ -24,7 +24,7 @@ from jaxbn.core.numerics.compiling import light_options
 from jaxbn.errors import check_count
 from jaxbn.methods.distribution.needed_counts import needed_counts
 from jaxbn.methods.distribution.training_sets import check_results, count_sampler, draw_counts
-from jaxbn.methods.intervals.estimators import Counted, Estimator, Scores, Task, scores_by_network
+from jaxbn.methods.intervals.estimators import CaseScores, Counted, StudyEstimator, Task, scores_by_network
 from jaxbn.methods.intervals.named_estimators import study_estimator
 from jaxbn.methods.studies.checkpoint import fingerprint
 from jaxbn.methods.studies.design import Networks, Targets, priors_of, sizes_of, sources_of, targets_of
@@ -174,7 +174,7 @@ class _Test(NamedTuple):
     shares: Float[Any, "cases classes"]
     """The share of the population that is this case with this class."""
 
-    def error(self, scores: Scores) -> Float[Array, ""]:
+    def error(self, scores: CaseScores) -> Float[Array, ""]:
         """The error rate of deciding on the highest score. A case whose scores are 0/0 counts as an error."""
         is_right = jax.nn.one_hot(scores.argmax(1), scores.shape[1], dtype=bool) & (scores > -jnp.inf)
         return jnp.where(is_right, 0, self.shares).sum()
@@ -202,7 +202,7 @@ def _drawn_test(key: PRNGKeyArray, population: Population, size: int) -> _Test:
 def _from_rows(
     key: PRNGKeyArray,
     population: Population,
-    estimator: Estimator,
+    estimator: StudyEstimator,
     exact_test: _Test | None,
     longest: int,
     replicates: int,

@@ -17,7 +17,7 @@ from jaxbn.core.model.network import Network
 from jaxbn.core.model.structure import Structure
 from jaxbn.core.numerics.distinct import distinct_rows
 from jaxbn.errors import TooLargeError
-from jaxbn.methods.intervals.estimators import Counted, Estimator, Task, scores_under
+from jaxbn.methods.intervals.estimators import Counted, StudyEstimator, Task, scores_under
 from jaxbn.methods.intervals.protocol import Cases
 from jaxbn.methods.studies.population import MAX_VALUES, Population
 
@@ -44,7 +44,7 @@ class Limits:
     sample_rows: int
     """How many rows stand for unlimited ones, if they must be sampled."""
 
-    def of(self, estimator: Estimator, cases: Cases) -> Limit:
+    def of(self, estimator: StudyEstimator, cases: Cases) -> Limit:
         """The limit for cases of the graph's variables. A learned tree is learned from the unlimited rows too."""
         if isinstance(estimator, Counted) and self._expected_counts is not None:
             task = self._task(self.population.graph, cases[:0], np.zeros(0))
@@ -52,7 +52,7 @@ class Limits:
         task, basis = self._unlimited
         return Limit(np.asarray(estimator.limit(jax.random.fold_in(self.key, 1), task, cases)), basis)
 
-    def network_of(self, estimator: Estimator) -> tuple[Network, str]:
+    def network_of(self, estimator: StudyEstimator) -> tuple[Network, str]:
         """The limit as a whole network, and how it was found."""
         if isinstance(estimator, Counted) and self._expected_counts is not None:
             return estimate(self._expected_counts, 0), EXACT

@@ -33,16 +33,16 @@ PILOT_ROWS = 2**14
 BLOCK_ROWS = 256
 """The function that hides values is given this many of a training set's rows at a time, each block with its own key."""
 
-Rows = Int[Array, "rows variables"]
-Hide = Callable[[PRNGKeyArray, Rows], Any]
+DrawnRows = Int[Array, "rows variables"]
+Hide = Callable[[PRNGKeyArray, DrawnRows], Any]
 
 
-class TrainingSet(NamedTuple):
+class DrawnSet(NamedTuple):
     """One replicate of a study, in the variables of `Population.structure`."""
 
     key: PRNGKeyArray
     """The key for whatever is fitted to it."""
-    rows: Rows
+    rows: DrawnRows
     tree: Int[Array, "graph_variables"] | None
     """The tree that was learned from it, if any, as `tan_parents` gives it."""
     cells: Int[Array, "cells"]
@@ -151,7 +151,7 @@ class Population:
                 f"{MAX_VALUES // width:,} here; use sampling_distribution for larger N."
             )
 
-    def rows(self, key: PRNGKeyArray, number: int) -> Rows:
+    def rows(self, key: PRNGKeyArray, number: int) -> DrawnRows:
         """Draws this many rows of the graph's variables, with their gaps."""
         if self.table is None:
             data = sample(key, self.network, number)
@@ -159,7 +159,7 @@ class Population:
             data = jnp.asarray(self.table)[jax.random.randint(key, (number,), 0, len(self.table))]
         return self._with_gaps(jax.random.fold_in(key, 1), data)[:, self.columns]
 
-    def draw(self, key: PRNGKeyArray, n: Array | int, number: Array | int, rows: int) -> TrainingSet:
+    def draw(self, key: PRNGKeyArray, n: Array | int, number: Array | int, rows: int) -> DrawnSet:
         """Draws training set `number` of size `n`, which depends on nothing else of the study.
 
         The rows are drawn and counted a few at a time, so `n` may be traced. They are kept in an array of this many
@@ -170,7 +170,7 @@ class Population:
         draw_rows = row_sampler(self.network, self.streams) if self.table is None else self._resampled
         step = _step()
 
-        def add_rows(turn: Array, so_far: tuple[Rows, Array]) -> tuple[Rows, Array]:
+        def add_rows(turn: Array, so_far: tuple[DrawnRows, Array]) -> tuple[DrawnRows, Array]:
             data, cells = so_far
             numbers = turn * step + jnp.arange(step, dtype=turn.dtype)
             blocks = draw_rows(raw_key, numbers.astype(jnp.uint32)).reshape(step // BLOCK_ROWS, BLOCK_ROWS, -1)
@@ -185,17 +185,17 @@ class Population:
         no_counts = jnp.zeros(self.graph.cells, jnp.int32)
         data, cells = jax.lax.fori_loop(0, -(-jnp.asarray(n) // step), add_rows, (no_rows, no_counts))
         if not self.learns_tree:
-            return TrainingSet(fit_key, data[:rows], None, cells)
+            return DrawnSet(fit_key, data[:rows], None, cells)
         tree = tan_parents(self.graph.states, self.target, data[:rows])
         data = self.for_tree(tree, data[:rows])
-        return TrainingSet(fit_key, data, tree, count_quietly(self.structure, data).cells)
+        return DrawnSet(fit_key, data, tree, count_quietly(self.structure, data).cells)
 
-    def _resampled(self, raw_key: random.RawKey, numbers: UInt32[Array, "rows"]) -> Rows:
+    def _resampled(self, raw_key: random.RawKey, numbers: UInt32[Array, "rows"]) -> DrawnRows:
         table = jnp.asarray(self.table)
         words, _ = random.threefry(raw_key, numbers, jnp.zeros_like(numbers))
         return take(table, words % np.uint32(len(table)))
 
-    def _with_gaps(self, key: PRNGKeyArray, data: Rows) -> Rows:
+    def _with_gaps(self, key: PRNGKeyArray, data: DrawnRows) -> DrawnRows:
         if self.hide is None:
             return data
         hidden = jnp.asarray(self.hide(key, data))

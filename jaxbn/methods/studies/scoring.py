@@ -23,13 +23,13 @@ from jaxbn.methods.intervals.weighted_rows import CHUNK_ROWS, MANY_ROWS
 from jaxbn.methods.studies.checkpoint import fingerprint
 from jaxbn.methods.studies.entrants import Entrant
 from jaxbn.methods.studies.estimands import ClassProbabilities, Estimand
-from jaxbn.methods.studies.population import TrainingSet, padded_length
+from jaxbn.methods.studies.population import DrawnSet, padded_length
 from jaxbn.methods.studies.programs import Programs
 from jaxbn.methods.studies.tally import Answers
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Scorer:
+class MethodScorer:
     """Its program takes the size, the prior, complete cases and the default model's terms as arguments."""
 
     label: str
@@ -80,8 +80,8 @@ class Scorer:
         return max(self.draws * per_draw, rows * (cells if is_fitted else len(population.structure.variables)))
 
     def ready(
-        self, programs: Programs, sets: TrainingSet, n: int, prior: float, only_prior: bool
-    ) -> Callable[[TrainingSet, int], Answers]:
+        self, programs: Programs, sets: DrawnSet, n: int, prior: float, only_prior: bool
+    ) -> Callable[[DrawnSet, int], Answers]:
         """The function from a batch like `sets`, and the number of them that are wanted, to the method's answers."""
         entrant = self.entrant
         if not entrant.traceable:
@@ -90,7 +90,7 @@ class Scorer:
         fixed_prior = prior if entrant.is_own and only_prior else None
         arguments = np.int32(n), np.asarray(prior), self._traced
 
-        def answers(sets: TrainingSet, n: Array, traced_prior: Array, traced: Any) -> Answers:
+        def answers(sets: DrawnSet, n: Array, traced_prior: Array, traced: Any) -> Answers:
             answer = partial(self._answer, n, traced_prior if fixed_prior is None else fixed_prior, traced)
 
             def on_one_device(*parts: Any) -> Array:
@@ -121,7 +121,7 @@ class Scorer:
         identity = self.entrant.with_terms(None).identity
         return self.label if identity is None else None, fingerprint(identity, self.entrant.terms is None)
 
-    def _answers_on_host(self, n: int, prior: float, sets: TrainingSet, wanted: int) -> Answers:
+    def _answers_on_host(self, n: int, prior: float, sets: DrawnSet, wanted: int) -> Answers:
         answers = []
         for number in range(wanted):
             training_set = jax.tree.map(lambda batch, number=number: batch[number], sets)
@@ -129,7 +129,7 @@ class Scorer:
             answers.append(self._answer(n, prior, (self.estimand.traced, self.entrant.terms), training_set))
         return jnp.pad(jnp.stack(answers, 1), ((0, 0), (0, len(sets.cells) - wanted), (0, 0)))
 
-    def _answer(self, n: Any, prior: Any, traced: Any, training_set: TrainingSet) -> Float[Array, "3 items"]:
+    def _answer(self, n: Any, prior: Any, traced: Any, training_set: DrawnSet) -> Float[Array, "3 items"]:
         about_cases, terms = traced
         estimand = replace(self.estimand, traced=about_cases)
         population = estimand.population

@@ -24,7 +24,7 @@ Answers = Float[Array, "3 sets items"]
 """A method's estimates, lower ends and upper ends."""
 
 
-class Scale(NamedTuple):
+class ScoringScale(NamedTuple):
     """How an estimand's intervals are scored."""
 
     of: Callable[[Array], Array]
@@ -65,7 +65,7 @@ class Tally(NamedTuple):
         return self.sums if self.records is None else self.records[0][0]
 
 
-def _scores(judged: Judged, scale: Scale, level: float) -> dict[str, Float[Array, "sets items"]]:
+def _scores(judged: Judged, scale: ScoringScale, level: float) -> dict[str, Float[Array, "sets items"]]:
     _, lower, upper = judged.answers
     truth = judged.truth[None]
     undefined = ~(lower <= upper)
@@ -90,7 +90,7 @@ def _scores(judged: Judged, scale: Scale, level: float) -> dict[str, Float[Array
 
 
 @partial(job_jit, static_argnames=("scale", "level"))
-def recorded(judged: Judged, scale: Scale, level: float) -> Float[Array, "recorded sets items"]:
+def recorded(judged: Judged, scale: ScoringScale, level: float) -> Float[Array, "recorded sets items"]:
     scores = _scores(judged, scale, level)
     return jnp.stack([scores[name] for name in RECORDED])
 
@@ -101,7 +101,13 @@ def no_sums(judged: Judged, has_baseline: bool) -> np.ndarray:
 
 @partial(job_jit, static_argnames=("scale", "level", "batch_size"))
 def added(
-    sums: Array, judged: Judged, baseline: Judged | None, wanted: Array, scale: Scale, level: float, batch_size: int
+    sums: Array,
+    judged: Judged,
+    baseline: Judged | None,
+    wanted: Array,
+    scale: ScoringScale,
+    level: float,
+    batch_size: int,
 ) -> Array:
     """Adds the first `wanted` sets a batch at a time, so that the sums do not depend on the number of devices."""
     scores = _scores(judged, scale, level)

@@ -11,6 +11,7 @@ from jaxbn.core.inference.marginals import family_marginals, joined, tables_of
 from jaxbn.core.learning.counts import DEFAULT_PRIOR, Counts, estimate
 from jaxbn.core.model.layout import TableRows, layout, span, table_of
 from jaxbn.core.model.network import Network, single_on_host
+from jaxbn.core.model.shapes import ByCell
 from jaxbn.core.model.structure import Structure
 from jaxbn.core.numerics import safe, tracing
 from jaxbn.core.numerics.compiling import kept_jit
@@ -21,8 +22,6 @@ USUAL_PRIORS = (DEFAULT_PRIOR, 0.0, 1.0)
 """Tables whose prior is not given are tried under these, in this order."""
 UNSMOOTHING_PASSES = 3
 """Each pass corrects the rows behind one more generation of tables. Past a few, the corrections are far below a row."""
-
-ByCell = Float[Array, "cells"]
 
 
 def independent_counts(

@@ -21,14 +21,14 @@ from jaxbn.methods.tuning.free import FreeTables
 from jaxbn.methods.tuning.objectives import Objective, looked_up, member, resolve
 
 
-class _Tuned(NamedTuple):
+class _UnpackedFields(NamedTuple):
     network: Network
     losses: Float[Array, "steps"]
     converged: Any
 
 
 @jax.tree_util.register_pytree_node_class
-class Tuned(_Tuned):
+class Tuned(_UnpackedFields):
     """The result of tuning. It is a pytree, and unpacks as its first three attributes.
 
     Attributes:

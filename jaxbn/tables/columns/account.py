@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
+from jaxbn.core.model.shapes import ByRow
 from jaxbn.errors import JaxbnError, notify, plural
 from jaxbn.tables.columns import identifiers
 from jaxbn.tables.columns.copies import FEW_ROWS, DistinctRows
@@ -34,8 +35,7 @@ GROUP = "(group)"
 BY_ROW = ("cases", "weights", "people", "heads")
 """The fields of an `Account` that have an entry for each row."""
 
-ByRow = Float[np.ndarray, "rows"]
-Numbers = Int[np.ndarray, "rows"]
+RowNumbers = Int[np.ndarray, "rows"]
 
 
 class Account(NamedTuple):
@@ -45,7 +45,7 @@ class Account(NamedTuple):
     """How many independent cases the row counts as in a fit."""
     weights: ByRow
     """The same for a figure of the whole population. They differ from `cases` where weights follow the class."""
-    people: Numbers
+    people: RowNumbers
     """A number that is the same for the rows of one group, and for the copies of one row."""
     heads: ByRow
     """How many different people the row stands for. It is above 1 only in a table of counts."""
@@ -86,12 +86,12 @@ class Account(NamedTuple):
             return self.weights
         return self.weights / max(1, weight_of_a_case(np.bincount(self.people + 1, self.weights)))
 
-    def people_by_value(self, codes: Numbers, n_values: int) -> Float[np.ndarray, "values"]:
+    def people_by_value(self, codes: RowNumbers, n_values: int) -> Float[np.ndarray, "values"]:
         """How many different people have each value of a column. A gap has the code -1."""
         rows = self.one_row_each(codes)
         return np.bincount(codes[rows], self.heads[rows], n_values)
 
-    def one_row_each(self, codes: Numbers) -> Bool[np.ndarray, "rows"]:
+    def one_row_each(self, codes: RowNumbers) -> Bool[np.ndarray, "rows"]:
         """Marks one row for each person and value."""
         counted = (codes >= 0) & (self.cases > 0)
         repeated = np.flatnonzero(counted & (np.bincount(self.people + 1) > 1)[self.people + 1])
@@ -99,7 +99,7 @@ class Account(NamedTuple):
         counted[repeated] = ~pd.Series(pairs).duplicated().to_numpy()
         return counted
 
-    def class_factors(self, classes: Numbers, n_classes: int) -> Float[np.ndarray, "classes"] | None:
+    def class_factors(self, classes: RowNumbers, n_classes: int) -> Float[np.ndarray, "classes"] | None:
         """What turns each class's share of the cases into its share of the population, unless they are the same."""
         if np.array_equal(self.cases, self.weights):
             return None
@@ -120,7 +120,7 @@ class Rules(NamedTuple):
     """A model cannot be fitted to one group, whereas a later batch or a table to score may be just one."""
 
 
-def account_of(frame: pd.DataFrame, classes: Numbers, weights: ByRow, groups: Any, rules: Rules) -> Account:
+def account_of(frame: pd.DataFrame, classes: RowNumbers, weights: ByRow, groups: Any, rules: Rules) -> Account:
     """The account of a table, with a notice of each choice that the user did not make. A row without a class has -1."""
     check_weighting(rules.weighting)
     used = (classes >= 0) & (weights > 0)
@@ -149,7 +149,7 @@ def account_of(frame: pd.DataFrame, classes: Numbers, weights: ByRow, groups: An
 
 
 def _distinct_rows(
-    frame: pd.DataFrame, classes: Numbers, weights: ByRow, groups: Groups | None, features: Collection[str]
+    frame: pd.DataFrame, classes: RowNumbers, weights: ByRow, groups: Groups | None, features: Collection[str]
 ) -> DistinctRows:
     """The distinct rows, without regard to a column that merely numbers them.
 
@@ -166,7 +166,7 @@ def _distinct_rows(
     return rows
 
 
-def _by_weights(rows: DistinctRows, classes: Numbers, weights: ByRow, rules: Rules) -> Account:
+def _by_weights(rows: DistinctRows, classes: RowNumbers, weights: ByRow, rules: Rules) -> Account:
     """The account before any groups."""
     each_row = np.arange(len(weights))
     if _weigh_single_rows(rows, weights, rules.weighting):
@@ -215,7 +215,7 @@ class _Scales(NamedTuple):
 
 
 def _scales(
-    totals: Float[np.ndarray, "people"], class_of_person: Int[np.ndarray, "people"], classes: Numbers
+    totals: Float[np.ndarray, "people"], class_of_person: Int[np.ndarray, "people"], classes: RowNumbers
 ) -> _Scales:
     """The scales that these people's weights show. A class that none of them has takes the overall one."""
     overall = weight_of_a_case(totals)
@@ -230,7 +230,7 @@ def _scales(
     return _Scales(overall, by_class, follow_class=bool(differ and is_beyond_chance))
 
 
-def _scales_of_copies(rows: DistinctRows, weights: ByRow, classes: Numbers) -> _Scales | None:
+def _scales_of_copies(rows: DistinctRows, weights: ByRow, classes: RowNumbers) -> _Scales | None:
     """The scales of weights that could be counts, or None if they are."""
     if rows.are_relative(weights):
         # A detailed row is one person's, so those rows show what a person weighs.
@@ -243,7 +243,7 @@ def _scales_of_copies(rows: DistinctRows, weights: ByRow, classes: Numbers) -> _
     )
 
 
-def _people(rows: DistinctRows, among_equals: Numbers, merged: Bool[np.ndarray, "rows"]) -> Numbers:
+def _people(rows: DistinctRows, among_equals: RowNumbers, merged: Bool[np.ndarray, "rows"]) -> RowNumbers:
     """Numbers the people. Equal rows are one person's if they are `merged`, or have the same number `among_equals`."""
     if len(rows.classes) == len(merged):
         return np.arange(len(merged))
@@ -268,7 +268,7 @@ def _notice_weighting(account: Account, is_weighted: bool) -> None:
 
 
 def _by_groups(
-    account: Account, frame: pd.DataFrame, classes: Numbers, groups: Groups, features: Collection[str]
+    account: Account, frame: pd.DataFrame, classes: RowNumbers, groups: Groups, features: Collection[str]
 ) -> Account:
     """The account once every row's cases are divided by the design effect."""
     n_groups = groups.numbers.max() + 1

@@ -7,6 +7,7 @@ import pandas as pd
 from jaxtyping import Float, Int
 from scipy.special import ndtri, stdtrit
 
+from jaxbn.core.model.shapes import ByRow
 from jaxbn.core.model.values import distinct, read_numbers
 from jaxbn.tables.columns.column import FEW_VALUES
 
@@ -14,8 +15,6 @@ MOST_NUMBERS = 2**23
 """A larger table is represented by some of its groups, so that the regression's matrix has about this many numbers."""
 MOST_TERMS = 512
 """The columns share about this many terms of the regression, and each has at least one."""
-
-ByRow = Float[np.ndarray, "rows"]
 
 
 def design_effect(

@@ -31,7 +31,7 @@ LONGEST_SCALE = 30
 """Ordered categories are a scale that the user wrote out, and are all kept, if there are at most this many."""
 
 
-class Wanted(NamedTuple):
+class ColumnRequest(NamedTuple):
     """What the settings ask of one column."""
 
     bins: int | None
@@ -73,7 +73,7 @@ def with_cuts(name: str, values: pd.Series, cuts: Any, states: Sequence[Any] | N
     return replace(column, seen=_finite_range(column.numbers(values)))
 
 
-def with_codes(column: Column, values: pd.Series, account: Account, wanted: Wanted) -> Column:
+def with_codes(column: Column, values: pd.Series, account: Account, wanted: ColumnRequest) -> Column:
     """Gives a column that has the user's cut points a further state for each special code."""
     if column.dated and wanted.codes:
         raise JaxbnError(f"Column {column.name!r} holds dates, so it cannot have special codes, which are numbers.")
@@ -83,7 +83,7 @@ def with_codes(column: Column, values: pd.Series, account: Account, wanted: Want
     return replace(column, states=(*column.states, *map(storable, codes)), seen=_finite_range(levels), codes=codes)
 
 
-def infer(name: str, values: pd.Series, account: Account, wanted: Wanted, find_ids: bool) -> Column | None:
+def infer(name: str, values: pd.Series, account: Account, wanted: ColumnRequest, find_ids: bool) -> Column | None:
     """Makes a column of categories or of bins, according to what the values hold.
 
     Returns None for contact details, and with `find_ids` also for an identifier.
@@ -164,7 +164,7 @@ def _number_people(name: str, numbers: Float[np.ndarray, "rows"], values: pd.Ser
 
 
 def _shared_categories(
-    name: str, states: Sequence[Any], values: pd.Series, account: Account, wanted: Wanted, find_ids: bool
+    name: str, states: Sequence[Any], values: pd.Series, account: Account, wanted: ColumnRequest, find_ids: bool
 ) -> Column | None:
     """The column with only the categories that enough people share, and a pool for the rest.
 
@@ -196,7 +196,7 @@ def are_shared(
 
 
 def _scale_and_codes(
-    numbers: Float[np.ndarray, "rows"], cases: Float[np.ndarray, "rows"], wanted: Wanted
+    numbers: Float[np.ndarray, "rows"], cases: Float[np.ndarray, "rows"], wanted: ColumnRequest
 ) -> tuple[binning.PerValue, binning.PerValue, tuple[float, ...]]:
     """The distinct numbers that are on the column's scale, the cases of each, and the special codes."""
     finite = np.isfinite(numbers)
@@ -213,7 +213,9 @@ def _scale_and_codes(
     return levels[on_scale], counts[on_scale], tuple(np.unique(codes).tolist())
 
 
-def _binned(name: str, numbers: Float[np.ndarray, "rows"], cases: Float[np.ndarray, "rows"], wanted: Wanted) -> Column:
+def _binned(
+    name: str, numbers: Float[np.ndarray, "rows"], cases: Float[np.ndarray, "rows"], wanted: ColumnRequest
+) -> Column:
     """Makes equal-frequency bins, and a state for each special code. A tuned model gets finer bins in the tails."""
     bins = wanted.bins
     tuned = wanted.tuned
