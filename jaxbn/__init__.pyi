@@ -11,6 +11,7 @@ from jaxbn.classifier.estimator import BNClassifier as BNClassifier
 from jaxbn.classifier.files import fit_file as fit_file
 from jaxbn.errors import JaxbnError as JaxbnError
 from jaxbn.errors import Notice as Notice
+from jaxbn.errors import TableError as TableError
 from jaxbn.errors import TooLargeError as TooLargeError
 from jaxbn.evaluation.cross_validation import evaluate as evaluate
 from jaxbn.evaluation.report.page import write_report as write_report

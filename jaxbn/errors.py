@@ -25,7 +25,18 @@ class JaxbnError(ValueError):
 
 
 class TableError(JaxbnError):
-    """A mistake in a table's columns or cells. Code that knows which file the table came from adds the file's name."""
+    """A mistake in a table's columns or cells. It is a `JaxbnError`.
+
+    Code that knows which file the table came from adds the file's name to the message.
+
+    Examples:
+        >>> import jaxbn
+        >>> try:
+        ...     jaxbn.BNClassifier().fit([["a"], ["b"]], [None, None])
+        ... except jaxbn.TableError as error:
+        ...     print(error)
+        No row has a class: every value of the target y is empty or NaN.
+    """
 
 
 class TooLargeError(JaxbnError):

@@ -11,11 +11,12 @@ from jaxbn.methods.distribution.bivariate import (
 from jaxbn.methods.distribution.error_bound import ErrorBound
 from jaxbn.methods.distribution.methods import sampling_distribution
 from jaxbn.methods.distribution.result import SamplingDistribution
-from jaxbn.methods.distribution.terms import ordered_terms, p_matrix
+from jaxbn.methods.distribution.terms import OrderedTerms, ordered_terms, p_matrix
 from jaxbn.methods.distribution.training_sets import simulate_counts
 
 __all__ = [
     "ErrorBound",
+    "OrderedTerms",
     "SamplingDistribution",
     "bivariate_binomial",
     "bivariate_binomial_logpmf",

@@ -10,6 +10,7 @@ from jaxbn.methods.tuning.free import FreeTables
 from jaxbn.methods.tuning.gradient import tune, tune_fixed
 from jaxbn.methods.tuning.objectives import Blend, Margin, WeightedError, mccl, ordinal_costs
 from jaxbn.methods.tuning.parametrisations import noisy_or, tied_tables
+from jaxbn.methods.tuning.problem import Tuned
 
 __all__ = [
     "Batch",
@@ -18,6 +19,7 @@ __all__ = [
     "Margin",
     "Terms",
     "TermsFit",
+    "Tuned",
     "WeightedError",
     "anneal",
     "choose_terms",

@@ -37,6 +37,13 @@ class OrderedTerms:
         classes: The number of classes.
         r: Each term's value.
         p: The probability of what each term is conditioned on.
+
+    Examples:
+        >>> import jaxbn
+        >>> case = {"Income": "a", "Deposit": "not_b", "Security": "not_d", "Housing": "e"}
+        >>> terms = jaxbn.ordered_terms(jaxbn.example_network("fig1"), "Payment", "c", case)
+        >>> round(float(terms.posterior(terms.r)), 2)
+        0.8
     """
 
     labels: tuple[str, ...] = field(metadata={"static": True})
@@ -46,7 +53,14 @@ class OrderedTerms:
     p: Float[Array, "terms"]
 
     def posterior(self, values: Float[Array, "terms ..."]) -> Float[Array, "..."]:
-        """Computes P(state | case) by eq. 14, with `values` in place of the terms."""
+        """Computes P(state | case) by eq. 14, with `values` in place of the terms.
+
+        Args:
+            values: A value for each term, along the first axis. Any further axes hold a batch.
+
+        Returns:
+            The probability, with the batch's shape.
+        """
         class_terms = values[: self.classes - 1]
         child_terms = values[self.classes - 1 :]
         zero = jnp.zeros_like(class_terms[:1])

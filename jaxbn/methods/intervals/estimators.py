@@ -58,11 +58,24 @@ class Task:
 
 
 class StudyEstimator:
-    """A way of fitting a graph, as `study_estimator` returns it."""
+    """A way of fitting a graph, as `study_estimator` returns it.
+
+    Pass it to `coverage_study` or `learning_curve` as their `estimator`. They call its methods, which may change
+    between releases.
+
+    Attributes:
+        name: Its name in a study's result.
+        method: The name of its own interval method.
+
+    Examples:
+        >>> import jaxbn
+        >>> estimator = jaxbn.study_estimator("tuned", objective=jaxbn.Blend(0.2), penalty=3)
+        >>> isinstance(estimator, jaxbn.StudyEstimator), estimator.name, estimator.method
+        (True, 'blend', 'refits')
+    """
 
     name: str
     method: ClassVar[str] = "refits"
-    """The name of its own interval method."""
 
     @property
     def traceable(self) -> bool:
@@ -75,35 +88,102 @@ class StudyEstimator:
         return self.name
 
     def prepared(self, pilot: Callable[[], Task]) -> "StudyEstimator":
-        """The estimator with all that the host must decide for it, from rows like those that it will be given."""
+        """Decides all that the host must, from rows like those that the estimator will be given.
+
+        Args:
+            pilot: A function that gives a task with such rows. It is called only if they are needed.
+
+        Returns:
+            The estimator with those decisions made.
+        """
         return self
 
     def with_terms(self, terms: Any) -> "StudyEstimator":
-        """The same with other terms of the default model, such as traced ones, if it has any."""
+        """Puts in other terms of the default model, such as traced ones.
+
+        Args:
+            terms: The other terms.
+
+        Returns:
+            The estimator with those terms, or itself if it has none.
+        """
         estimator: Any = self
         return self if getattr(self, "terms", None) is None else replace(estimator, terms=terms)
 
     def takes_padding(self, structure: Structure, complete: bool) -> bool:
-        """Whether rows of no weight change nothing, so that training sets of all sizes can share one program."""
+        """Says whether training sets of all sizes can be padded, and so share one program.
+
+        Args:
+            structure: The graph to fit.
+            complete: Whether no training row has a gap.
+
+        Returns:
+            Whether rows of no weight change nothing.
+        """
         return True
 
     def network(self, key: PRNGKeyArray, task: Task) -> Network:
+        """Fits the rows.
+
+        Args:
+            key: A random key.
+            task: The graph, the target, and the training rows with their weights.
+
+        Returns:
+            The fitted network.
+        """
         raise NotImplementedError
 
     def scores(self, key: PRNGKeyArray, task: Task, cases: Int[ArrayLike, "cases variables"]) -> CaseScores:
-        """Fits the rows, and scores the cases. Traced cases must be complete."""
+        """Fits the rows, and scores the cases. Traced cases must be complete.
+
+        Args:
+            key: A random key.
+            task: The graph, the target, and the training rows with their weights.
+            cases: The encoded rows to score.
+
+        Returns:
+            Each case's log probability of each class, up to a constant.
+        """
         return scores_under(self.network(key, task), task, cases)
 
     def limit_network(self, key: PRNGKeyArray, task: Task) -> Network:
-        """The fit to unlimited rows, distributed as the task's are. It runs on the host."""
+        """Fits unlimited rows, distributed as the task's are. It runs on the host.
+
+        Args:
+            key: A random key.
+            task: The graph, the target, and the training rows with their weights.
+
+        Returns:
+            The fitted network.
+        """
         return self.network(key, task.unlimited())
 
     def limit(self, key: PRNGKeyArray, task: Task, cases: Cases) -> CaseScores:
-        """The scores under that fit."""
+        """Scores the cases under the fit to unlimited rows.
+
+        Args:
+            key: A random key.
+            task: The graph, the target, and the training rows with their weights.
+            cases: The encoded rows to score.
+
+        Returns:
+            Each case's log probability of each class, up to a constant.
+        """
         return scores_under(self.limit_network(key, task), task, cases)
 
     def refits(self, key: PRNGKeyArray, training: Training, target: str, remainder: bool) -> Plausible:
-        """What the method "refits" leaves plausible."""
+        """Runs the interval method "refits" for this estimator.
+
+        Args:
+            key: A random key.
+            training: The training set.
+            target: The name of the class variable.
+            remainder: Whether to allow for what the model leaves out, if the estimator can.
+
+        Returns:
+            What that method leaves plausible.
+        """
         return Reweighted(key, self, Task.of(training, target), training.draws)
 
 

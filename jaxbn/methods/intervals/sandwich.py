@@ -24,7 +24,8 @@ from jaxbn.core.numerics.spread import ByItem, Normal, Spread, tail_of
 from jaxbn.errors import JaxbnError
 from jaxbn.methods.intervals.estimators import CaseScores, StudyEstimator, Task
 from jaxbn.methods.intervals.protocol import Cases, Function
-from jaxbn.methods.intervals.tuned_estimators import counted_start, merged_rows, tuned_to_limit
+from jaxbn.methods.intervals.tuned_estimators import merged_rows
+from jaxbn.methods.intervals.tuned_tables import counted_start, tuned_to_limit
 from jaxbn.methods.tuning.built import Leaves
 from jaxbn.methods.tuning.gradient import tune
 from jaxbn.methods.tuning.objectives import looked_up, member

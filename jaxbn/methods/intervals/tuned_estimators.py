@@ -1,7 +1,7 @@
-"""The classifier's two tuned models, with their intervals, as pure functions of the training rows."""
+"""The default model, with its intervals, as pure functions of the training rows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
 import jax
@@ -10,21 +10,18 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from jaxbn.core.inference.percentile import LogOdds
-from jaxbn.core.inference.plan import cells_of, possible_rows
-from jaxbn.core.inference.scoring import Complete, rows_of
-from jaxbn.core.learning.counts import count_quietly, estimate
+from jaxbn.core.inference.plan import possible_rows
+from jaxbn.core.inference.scoring import Complete
 from jaxbn.core.model.network import Network
-from jaxbn.core.model.structure import Structure
 from jaxbn.core.numerics import tracing
 from jaxbn.core.numerics.distinct import traced_distinct_rows
-from jaxbn.core.numerics.spread import ByItem, Holding, Normal, Ranked, Spread
+from jaxbn.core.numerics.spread import ByItem, Holding, Ranked, Spread
 from jaxbn.core.numerics.sweep import Sweep
-from jaxbn.errors import JaxbnError, notify, quietly
+from jaxbn.errors import JaxbnError
 from jaxbn.methods.intervals.drawn import values_over
 from jaxbn.methods.intervals.estimators import CaseScores, StudyEstimator, Task, scores_by_network, scores_under
 from jaxbn.methods.intervals.normal import MarkovBound, ends_around_first, normal_ends
 from jaxbn.methods.intervals.protocol import Cases, Function, Plausible, Training
-from jaxbn.methods.intervals.refit_starts import counted_starts
 from jaxbn.methods.loglinear import settings
 from jaxbn.methods.loglinear.entries import decomposable
 from jaxbn.methods.loglinear.features import Checks
@@ -35,17 +32,6 @@ from jaxbn.methods.loglinear.limit import unlimited_fit
 from jaxbn.methods.loglinear.sample import Sample
 from jaxbn.methods.loglinear.shapes import all_classes
 from jaxbn.methods.loglinear.terms import Terms
-from jaxbn.methods.tuning import guarded
-from jaxbn.methods.tuning.gradient import tune
-from jaxbn.methods.tuning.objectives import member
-from jaxbn.methods.tuning.problem import Problem
-
-MOST_MERGED_ROWS = 2048
-"""Tuning takes minibatches from more rows than this, which would be noisy if the rows had very unequal weights."""
-LIMIT_STEPS = 3000
-"""The most steps of L-BFGS toward a tuned estimator's limit."""
-LIMIT_TOLERANCE = 1e-11
-"""It stops once a step gains less than this, which leaves the log-odds of common cases within about 1e-4."""
 
 
 class StudyFit(NamedTuple):
@@ -98,28 +84,28 @@ class DefaultModel(StudyEstimator):
         ]
 
     def prepared(self, pilot: Callable[[], Task]) -> "DefaultModel":
-        return DefaultModel(_terms_for(self.terms, pilot()))
+        return DefaultModel(terms_for(self.terms, pilot()))
 
     def network(self, key: PRNGKeyArray, task: Task) -> Network:
-        return cast(Network, fit_distinct_rows(_terms_for(self.terms, task), task, with_network=True).network)
+        return cast(Network, fit_distinct_rows(terms_for(self.terms, task), task, with_network=True).network)
 
     def limit_network(self, key: PRNGKeyArray, task: Task) -> Network:
-        return cast(Network, unlimited_fit(_terms_for(self.terms, task), task.data, task.unlimited().weights, True)[1])
+        return cast(Network, unlimited_fit(terms_for(self.terms, task), task.data, task.unlimited().weights, True)[1])
 
     def scores(self, key: PRNGKeyArray, task: Task, cases: Int[ArrayLike, "cases variables"]) -> CaseScores:
-        terms = _terms_for(self.terms, task)
+        terms = terms_for(self.terms, task)
         fit = fit_distinct_rows(terms, task, with_network=bool(_has_gaps(task, cases).any()))
         return _scores(terms, fit.weights, fit.network, task, cases)
 
     def limit(self, key: PRNGKeyArray, task: Task, cases: Cases) -> CaseScores:
-        terms = _terms_for(self.terms, task)
+        terms = terms_for(self.terms, task)
         with_network = bool(_has_gaps(task, cases).any())
         return _scores(terms, *unlimited_fit(terms, task.data, task.unlimited().weights, with_network), task, cases)
 
     def laplace(self, key: PRNGKeyArray, training: Training, target: str, remainder: bool) -> Plausible:
         """What the method "laplace" leaves plausible."""
         task = Task.of(training, target)
-        return LaplaceErrors(key, _terms_for(self.terms, task), task, int(training.draws), remainder)
+        return LaplaceErrors(key, terms_for(self.terms, task), task, int(training.draws), remainder)
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,189 +138,28 @@ class LaplaceErrors:
         """Only cases with gaps need whole networks for their errors."""
         task = self.task
         terms = self.terms
-        cases = _planned(cases)
+        cases = planned_cases(cases)
         has_gaps = _has_gaps(task, cases)
         fit = self._fit(with_network=bool(has_gaps.any()))
         weights_key, tables_key = jax.random.split(self.key)
         errors, left_out = fit.errors(weights_key, terms, self.draws)
-        variances = _variances(left_out if self.remainder else None, cases)
+        variances = remainder_variances(left_out if self.remainder else None, cases)
         rest = variances, MarkovBound(left_out.surprises), level, self.draws
         scores = all_classes(scores_of(terms, fit.weights, cases))
         ends = normal_ends(scores, scores_of(terms, errors, cases), *rest)
         if fit.network is None:
             return ends
         drawn = fit.drawn_tables(tables_key, terms, errors[..., : settings.current.fewest_draws])
-        by_networks = ends_around_first(_scores_with_draws(fit.network, drawn, target, cases), *rest)
+        by_networks = ends_around_first(scores_with_draws(fit.network, drawn, target, cases), *rest)
         return LogOdds(*(jnp.where(has_gaps[:, None], *pair) for pair in zip(by_networks[:2], ends[:2], strict=True)))
 
     def class_scores(self, target: str, cases: Cases) -> CaseScores:
-        cases = _planned(cases)
+        cases = planned_cases(cases)
         fit = self._fit(with_network=bool(_has_gaps(self.task, cases).any()))
         return _scores(self.terms, fit.weights, fit.network, self.task, cases)
 
 
-@dataclass(frozen=True, eq=False)
-class TunedRefits:
-    """Normal errors around tuned tables, from their refits."""
-
-    network: Network
-    refits: Float[Array, "refits cells"]
-    remainder: Remainder | None
-    draws: int
-
-    def spread(self, function: Function) -> tuple[ByItem, Spread]:
-        value = function(self.network)
-        refits = values_over(function, Network(self.network.structure, self.refits))
-        return value, replace(Normal.of_draws(refits), centre=value)
-
-    def class_ends(self, target: str, cases: Cases, level: float) -> LogOdds:
-        cases = rows_of(cases) if self.remainder is None else _planned(cases)
-        scores = _scores_with_draws(self.network, self.refits, target, cases)
-        return ends_around_first(scores, _variances(self.remainder, cases), None, level, self.draws)
-
-    def class_scores(self, target: str, cases: Cases) -> CaseScores:
-        return scores_by_network(self.network.structure, self.network.probs[None], target, rows_of(cases))[..., 0]
-
-
-@dataclass(frozen=True, eq=False)
-class Afresh:
-    """A user's function as a new object. JAX then traces it again, in case a value that it reads has changed."""
-
-    objective: Any
-
-    def __call__(self, *arguments: Any) -> Array:
-        return self.objective(*arguments)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.objective, name)
-
-
-@dataclass(frozen=True, eq=False)
-class TunedTables(StudyEstimator):
-    """Tables that are tuned by gradient, under a penalty that is chosen on held-out rows unless it is given."""
-
-    objective: Any
-    name: str
-    is_own: bool
-    """Whether the objective is the user's."""
-    penalty: float | None = None
-    start: str = "auto"
-    """With "auto", tuning starts from the default model if the graph suits it. With "counted" it never does."""
-    terms: Terms | None = None
-
-    @property
-    def identity(self) -> Any:
-        if self.is_own:
-            return None
-        return [self.name, vars(self.objective), self.penalty, self.start, DefaultModel(self.terms).identity]
-
-    def prepared(self, pilot: Callable[[], Task]) -> "TunedTables":
-        terms = self._start_terms(pilot())
-        objective = Afresh(self.objective) if self.is_own else self.objective
-        return replace(self, objective=objective, terms=terms, start=self.start if terms else "counted")
-
-    def takes_padding(self, structure: Structure, complete: bool) -> bool:
-        return complete and cells_of(structure, structure.variables) <= MOST_MERGED_ROWS
-
-    def network(self, key: PRNGKeyArray, task: Task) -> Network:
-        problem, _ = self._problem(task, self._start_terms(task))
-        return Network(problem.free.start.structure, guarded.tables(problem))
-
-    def limit_network(self, key: PRNGKeyArray, task: Task) -> Network:
-        """The objective's optimum. An annealed objective has no single one, so there it is where the steps end."""
-        task = task.unlimited()
-        terms = self._start_terms(task)
-        start = (
-            unlimited_fit(terms, task.data, task.weights, True)[1]
-            if terms
-            else counted_start(task.structure, task.data, task.weights)
-        )
-        assert start is not None
-        frozen = [task.target] if terms else []
-        if member(self.objective, "hard", None):
-            problem = Problem.build(start, task.target, task.data, self.objective, task.weights, frozen, 0.0)
-            return Network(start.structure, guarded.tables(problem, minibatches=False))
-        return tuned_to_limit(start, task, self.objective, self.name, frozen=frozen)
-
-    def refits(self, key: PRNGKeyArray, training: Training, target: str, remainder: bool) -> Plausible:
-        """Each refit starts from a draw of the starting model's own errors, as the classifier's do."""
-        task = Task.of(training, target)
-        terms = self._start_terms(task)
-        problem, start = self._problem(task, terms)
-        errors_key, starts_key, refits_key = jax.random.split(key, 3)
-        batch = problem.batch
-        row_weights = guarded.refit_weights(refits_key, problem, settings.current.fewest_draws)
-        left_out = None
-        if terms is None or start is None:
-            starts = counted_starts(starts_key, task.structure, target, batch.data, batch.all_weights, row_weights)
-        else:
-            is_merged = self.takes_padding(task.structure, task.complete)
-            errors, left_out = start.errors(
-                errors_key, terms, row_weights if is_merged else merged_rows(task, row_weights)[1]
-            )
-            starts = start.drawn_tables(starts_key, terms, errors)
-        network = Network(problem.free.start.structure, guarded.tables(problem))
-        logs = jnp.log(jnp.maximum(guarded.refits(refits_key, problem, starts), 1e-35))
-        # The refits are centred on the fit, as `Refits` keeps them.
-        around_fit = replace(problem.free, start=network, movable=np.ones_like(problem.free.movable))
-        refits = jax.vmap(around_fit.network)(logs - logs.mean(0, keepdims=True)).probs
-        return TunedRefits(network, refits, left_out if remainder else None, training.draws)
-
-    def _start_terms(self, task: Task) -> Terms | None:
-        """The terms of the default model that tuning starts from, or None if it starts from counts."""
-        suits = decomposable(task.structure, task.target) and len(task.structure.variables) > 1
-        return _terms_for(self.terms, task) if self.terms or (suits and self.start == "auto") else None
-
-    def _problem(self, task: Task, terms: Terms | None) -> tuple[Problem, StudyFit | None]:
-        """The problem, with its start and its penalty, and the default model's fit if that is the start."""
-        labels = jnp.asarray(task.data)[:, task.structure.index(task.target)]
-        weights = jnp.asarray(task.weights)[None]
-        if self.penalty is None:
-            # Rows without a class are dealt last, so that padding moves no row to another fold.
-            fold_of_row = guarded.folds_of(jnp.where(labels < 0, labels.max() + 1, labels), guarded.FOLDS, seed=0)
-            weights = jnp.concatenate([weights, weights * (fold_of_row[None] != np.arange(guarded.FOLDS)[:, None])])
-
-        # The first of these weights are those of all rows, and each of the others lacks a fold.
-        distinct, merged_weights = merged_rows(task, weights)
-        fit = None
-        if terms:
-            fits = jax.lax.map(lambda some: StudyFit.to(terms, task, distinct, some, True), merged_weights)
-            fit = jax.tree.map(lambda leaf: leaf[0], fits)
-            starts = fits.network
-        else:
-            starts = jax.lax.map(lambda some: counted_start(task.structure, distinct, some), merged_weights)
-        data = jnp.maximum(task.data, 0) if task.complete else task.data
-        if self.takes_padding(task.structure, task.complete):
-            data, weights = distinct, merged_weights
-
-        frozen = [task.target] if terms else []  # An empty row then keeps getting the class shares.
-        start = Network(starts.structure, starts.probs[0])
-        problem = Problem.build(start, task.target, data, self.objective, weights[0], frozen, 0.0)
-        if task.complete:  # Traced rows are otherwise taken to have gaps, which cost far more to score.
-            problem = replace(problem, batch=replace(problem.batch, route=None, gaps=frozenset(), countable=True))
-        penalty: Any = self.penalty
-        if penalty is None:
-            penalty = guarded.best_penalty(problem, starts.probs[1:], weights[:1] - weights[1:])
-        return replace(problem, penalty=penalty), fit
-
-
-def tuned_to_limit(start: Any, task: Task, objective: Any, name: str, **options: Any) -> Network:
-    """Tunes a network, or the parameters of a `build`, with no penalty and in float64."""
-    with jax.enable_x64(True), quietly():
-        start = jax.tree.map(lambda leaf: jnp.asarray(leaf, float) if _is_float32(leaf) else leaf, start)
-        options |= {"weights": task.weights, "steps": LIMIT_STEPS, "tolerance": LIMIT_TOLERANCE}
-        result = tune(start, task.target, task.data, objective, **options)
-        probs = np.asarray(result.network.probs)
-    if not result.converged:
-        notify(f"Tuning toward the limit of {name!r} had not converged, so that limit is only approximate.")
-    return Network(result.network.structure, jnp.asarray(probs))
-
-
-def _is_float32(leaf: Any) -> bool:
-    return getattr(leaf, "dtype", None) == np.float32
-
-
-def _terms_for(terms: Terms | None, task: Task) -> Terms:
+def terms_for(terms: Terms | None, task: Task) -> Terms:
     """The given terms, checked; or else those that the graph holds, which the host builds from the task's rows."""
     if terms is None:
         if not decomposable(task.structure, task.target):
@@ -370,12 +195,7 @@ def fit_distinct_rows(terms: Terms, task: Task, with_network: bool) -> StudyFit:
     return StudyFit.to(terms, task, distinct, weights[0], with_network)
 
 
-def counted_start(structure: Structure, rows: Any, weights: Float[ArrayLike, "rows"]) -> Network:
-    """The counted tables that tuning starts from."""
-    return estimate(count_quietly(structure, rows, weights))
-
-
-def _planned(cases: Cases) -> Cases:
+def planned_cases(cases: Cases) -> Cases:
     """The cases on the host, where their gaps can be seen, unless they are known to have none."""
     if isinstance(cases, Complete):
         return cases.rows
@@ -383,7 +203,7 @@ def _planned(cases: Cases) -> Cases:
     return tracing.require_concrete(cases, message)
 
 
-def _variances(remainder: Remainder | None, cases: Cases) -> Float[Any, "cases"]:
+def remainder_variances(remainder: Remainder | None, cases: Cases) -> Float[Any, "cases"]:
     return np.zeros(len(cases), np.float32) if remainder is None else remainder.variances(cases)
 
 
@@ -399,7 +219,7 @@ def _scores(terms: Terms, weights: Array, network: Network | None, task: Task, c
     return all_classes(scores_of(terms, weights, cases)) if network is None else scores_under(network, task, cases)
 
 
-def _scores_with_draws(
+def scores_with_draws(
     network: Network, drawn: Float[Array, "draws cells"], target: str, cases: Cases
 ) -> Float[Array, "cases classes networks"]:
     """The scores under the fitted network, and then under each drawn one."""

@@ -21,7 +21,8 @@ from jaxbn.methods.intervals.methods import (
 from jaxbn.methods.intervals.named_estimators import study_estimator
 from jaxbn.methods.intervals.protocol import Method, NamedMethod, attribute_of, traceable
 from jaxbn.methods.intervals.sandwich import Optimum
-from jaxbn.methods.intervals.tuned_estimators import Afresh, DefaultModel, TunedTables
+from jaxbn.methods.intervals.tuned_estimators import DefaultModel
+from jaxbn.methods.intervals.tuned_tables import Afresh, TunedTables
 from jaxbn.methods.studies.checkpoint import built_in
 from jaxbn.methods.studies.population import Population
 

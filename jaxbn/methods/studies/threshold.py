@@ -17,7 +17,22 @@ from jaxbn.methods.studies.worth_of_tables import independent_counts
 
 
 class ThresholdTest(NamedTuple):
-    """The result of a one-sided test of "the probability is at most the threshold"."""
+    """The result of a one-sided test of "the probability is at most the threshold".
+
+    Attributes:
+        probability: The probability of the class under the network itself.
+        p_value: The one-sided p-value. A small one is evidence that the probability is above the threshold.
+
+    Examples:
+        >>> import jax
+        >>> import jaxbn
+        >>> network = jaxbn.example_network("fig1")
+        >>> case = {"Income": "a", "Deposit": "not_b", "Security": "not_d", "Housing": "e"}
+        >>> key = jax.random.key(0)
+        >>> probability, p_value = jaxbn.threshold_test(key, network, "Payment", "c", case, n=100, threshold=0.5)
+        >>> round(float(probability), 2), bool(p_value < 0.05)
+        (0.8, True)
+    """
 
     probability: Float[Array, ""]
     p_value: Float[Array, ""]

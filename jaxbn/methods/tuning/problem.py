@@ -36,6 +36,16 @@ class Tuned(_UnpackedFields):
         losses: The loss at each step.
         converged: Whether the loss had stopped falling.
         params: The tuned parameters, in the form in which they were given. Without a `build`, that is the network.
+
+    Examples:
+        >>> import jax
+        >>> import jaxbn
+        >>> network = jaxbn.example_network("fig1")
+        >>> data = jaxbn.sample(jax.random.key(0), network, 500)
+        >>> result = jaxbn.tune(network, "Payment", data, penalty=10)
+        >>> tuned, losses, converged = result
+        >>> isinstance(result, jaxbn.Tuned), tuned is result.network
+        (True, True)
     """
 
     _params: Leaves | None = None
@@ -45,10 +55,23 @@ class Tuned(_UnpackedFields):
         return self.network if self._params is None else self._params.restored()
 
     def tree_flatten(self) -> tuple[tuple[Any, ...], None]:
+        """Takes the result apart, for JAX's pytree functions.
+
+        Returns:
+            The result's children, and None, since nothing in it is static.
+        """
         return (*self, self._params), None
 
     @classmethod
     def tree_unflatten(cls, _: None, children: tuple[Any, ...]) -> "Tuned":
+        """Puts a result together again, for JAX's pytree functions.
+
+        Args:
+            children: The children that `tree_flatten` gave.
+
+        Returns:
+            The result.
+        """
         result = cls(*children[:3])
         result._params = children[3]
         return result
