@@ -54,14 +54,16 @@ def plot_coverage(study: pd.DataFrame, ax: Axes | None = None, *, by: str = "n")
         >>> jaxbn.plot_coverage(study, by="probability").get_xlabel()
         'True probability'
     """
-    axes = [name for name in ("n", "probability") if name in study]  # A study of an estimand has no probabilities.
-    if by not in axes:
-        raise not_found("axis", by, axes)
+    choices = [name for name in ("n", "probability") if name in study]  # A study of an estimand has no probabilities.
+    if by not in choices:
+        raise not_found("axis", by, choices)
     ax = axes_or_new(ax)
-    # The edges of the bands are drawn evenly spaced, at 0, 1, 2 and so on, with each band's point between two of them.
-    study = study.assign(
-        x=study.n if by == "n" else np.searchsorted(BAND_EDGES[1:-1], study.probability, "right") + 0.5
-    )
+    if by == "n":
+        study = study.assign(x=study.n)
+    else:
+        # The bands' edges are drawn evenly spaced, at 0, 1, 2 and so on, with each band's point between two of them.
+        bands = np.searchsorted(BAND_EDGES[1:-1], study.probability, side="right")
+        study = study.assign(x=bands + 0.5)
     truths = list(study.truth.unique()) if "truth" in study else []
     ax.axhline(100 * study.level.iloc[0], color="0.4", linewidth=1, linestyle="--")
     lines = []
@@ -69,7 +71,7 @@ def plot_coverage(study: pd.DataFrame, ax: Axes | None = None, *, by: str = "n")
     for k, (_, results) in enumerate(study.groupby(labels, sort=False)):
         means = 100 * results.groupby("x")[["coverage", "coverage_error"]].mean()
         style: dict[str, Any] = {"marker": MARKERS[k % len(MARKERS)], "markersize": 4, "elinewidth": 0.8}
-        lines.append(ax.errorbar(means.index, means.coverage, means.coverage_error, **style))
+        lines.append(ax.errorbar(means.index, means.coverage, yerr=means.coverage_error, **style))
     if by == "n":
         size_axis(ax, study.n)
     else:
@@ -157,7 +159,8 @@ def plot_bootstrap_and_posterior(
     position = state_index(counts.structure, target, state)
     probabilities = jax.vmap(lambda network: predict_proba(network, target, data)[0, position])
     complete = np.ptp(np.asarray(training_rows(counts))) == 0  # No table lost rows to missing values.
-    bootstrap_draws = np.asarray(probabilities(bootstrap_networks(bootstrap_key, counts, 0.0, draws, complete)))
+    refits = bootstrap_networks(bootstrap_key, counts, prior=0.0, draws=draws, complete=complete)
+    bootstrap_draws = np.asarray(probabilities(refits))
     bootstrap_draws = bootstrap_draws[~np.isnan(bootstrap_draws)]
     posterior_draws = np.asarray(probabilities(posterior.sample(posterior_key, draws)))
 

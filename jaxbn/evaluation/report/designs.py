@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from jaxbn.errors import JaxbnError, listing, not_found
 from jaxbn.evaluation.report.comparison import MARKERS, size_axis
-from jaxbn.evaluation.report.drawing import axes_or_new, literal
+from jaxbn.evaluation.report.drawing import axes_or_new, hide_borders, literal
 
 MEASURES = {
     "coverage": "Coverage",
@@ -22,7 +22,7 @@ MEASURES = {
 """The measures of a study, with their words on an axis."""
 MOST_PANELS = 100
 """A figure of more panels could not be read."""
-ABOUT = ("network", "prior", "method", "n", "case", "state", "item")
+SUBJECT_COLUMNS = ("network", "prior", "method", "n", "case", "state", "item")
 """These columns say what an interval is about."""
 
 
@@ -65,28 +65,28 @@ def plot_design(study: pd.DataFrame, measure: str = "coverage", figure: Figure |
         figure = pyplot.figure(figsize=inches_for(study), layout="constrained")
     axes = figure.subplots(len(priors), len(networks), sharex=True, sharey=True, squeeze=False)
     reference = study.level.iloc[0] if measure == "coverage" else 0
+    is_difference = measure.endswith("_difference")
     lines = {}
     for (network, prior), panel in without_mirrored_class(study).groupby(["network", "prior"], sort=False):
         ax = axes[priors.index(prior), networks.index(network)]
-        if measure in ("coverage", "bias") or measure.endswith("_difference"):
+        if measure in ("coverage", "bias") or is_difference:
             ax.axhline(reference, color="0.4", linewidth=1, linestyle="--")
         for method, results in panel.groupby("method", sort=False):
             means = results.groupby("n")[[measure, f"{measure}_error"]].mean()
             k = methods.index(method)
             style = {"color": f"C{k}", "marker": MARKERS[k % len(MARKERS)], "markersize": 4, "elinewidth": 0.8}
-            lines[method] = ax.errorbar(means.index, *means.to_numpy().T, **style)
+            lines[method] = ax.errorbar(means.index, means[measure], yerr=means[f"{measure}_error"], **style)
         name = network if isinstance(network, str) else f"Network {network}"
-        ax.set_title(
-            literal(f"{name}, prior {prior:g}" if len(networks) > 1 else f"Prior {prior:g}"), fontsize="medium"
-        )
+        title = f"{name}, prior {prior:g}" if len(networks) > 1 else f"Prior {prior:g}"
+        ax.set_title(literal(title), fontsize="medium")
     for ax in axes[-1]:
         size_axis(ax, study.n)
     for ax in axes.ravel():
-        axes_or_new(ax)
+        hide_borders(ax)
     words = MEASURES.get(measure.removesuffix("_difference"), measure)
-    figure.supylabel(
-        literal(words + (", less the baseline's" if measure.endswith("_difference") else "")), fontsize="medium"
-    )
+    if is_difference:
+        words += ", less the baseline's"
+    figure.supylabel(literal(words), fontsize="medium")
     figure.legend(lines.values(), map(literal, lines), loc="outside right upper", frameon=False, fontsize="small")
     return figure
 
@@ -101,7 +101,9 @@ def without_mirrored_class(study: pd.DataFrame) -> pd.DataFrame:
     if "state" not in study:
         return study
     states = study.groupby("network", sort=False).state
-    return study[(states.transform("nunique") != 2) | (study.state == states.transform("first"))]
+    has_two = states.transform("nunique") == 2
+    is_first = study.state == states.transform("first")
+    return study[~has_two | is_first]
 
 
 def plot_replicates(replicates: pd.DataFrame, ax: Axes | None = None) -> Axes:
@@ -133,7 +135,7 @@ def plot_replicates(replicates: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """
     if "replicate" not in replicates or not len(replicates):
         raise JaxbnError("This plots replicates; give it rows of a study with per_replicate=True.")
-    if mixed := [name for name in ABOUT if name in replicates and replicates[name].nunique() > 1]:
+    if mixed := [name for name in SUBJECT_COLUMNS if name in replicates and replicates[name].nunique() > 1]:
         raise JaxbnError(f"The rows differ in {listing(mixed)}; select those of one, as in study[study.case == 0].")
     first = replicates.iloc[0]
     truth = first["probability" if "probability" in replicates else "true_value"]
@@ -142,14 +144,16 @@ def plot_replicates(replicates: pd.DataFrame, ax: Axes | None = None) -> Axes:
     is_defined = lower <= upper
     # This is how far the truth is outside the nearer end. It is negative for an interval that covers.
     miss = np.where(is_defined, np.maximum(lower - truth, truth - upper), np.inf)
-    heights = 100 * (np.lexsort((miss, ~is_covered)).argsort() + 0.5) / len(miss)
+    ranks = np.lexsort((miss, ~is_covered)).argsort()  # Those that cover come first, and then the misses by size.
+    heights = 100 * (ranks + 0.5) / len(miss)
+    # An infinite end is drawn at the furthest finite one.
     finite = np.concatenate([lower, upper, [truth]])
     finite = finite[np.isfinite(finite)]
     lower, upper = (np.clip(ends, finite.min(initial=np.inf), finite.max(initial=-np.inf)) for ends in (lower, upper))
     ax = axes_or_new(ax)
     for chosen, colour, word in [(is_covered, "C0", "covered"), (~is_covered & is_defined, "C3", "missed")]:
         label = f"{word}: {chosen.mean():.1%}"
-        ax.hlines(heights[chosen], lower[chosen], upper[chosen], colour, linewidth=0.8, label=label)
+        ax.hlines(heights[chosen], lower[chosen], upper[chosen], colors=colour, linewidth=0.8, label=label)
         is_point = chosen & (lower == upper)
         ax.plot(lower[is_point], heights[is_point], ".", color=colour, markersize=2)
     ax.axvline(truth, color="0.1", linewidth=1, label=f"truth: {truth:.3g}")

@@ -14,8 +14,13 @@ def axes_or_new(ax: Axes | None) -> Axes:
         from matplotlib import pyplot  # Only a new figure needs pyplot, with its global state and its backend.
 
         ax = pyplot.subplots(layout="constrained")[1]
-    ax.spines[["top", "right"]].set_visible(False)
+    hide_borders(ax)
     return ax
+
+
+def hide_borders(ax: Axes) -> None:
+    """Hides the top and right borders."""
+    ax.spines[["top", "right"]].set_visible(False)
 
 
 def percent_ticks() -> FuncFormatter:
@@ -23,11 +28,13 @@ def percent_ticks() -> FuncFormatter:
     return FuncFormatter(lambda share, _: f"{100 * share:zg}%")
 
 
-def literal(text: object, longest: int = 60) -> str:
+def literal(text: object, *, longest: int = 60) -> str:
     """The text as one line that Matplotlib shows as it is, and not as mathematics. A long one loses its middle."""
     line = "".join(letter if letter.isprintable() else " " for letter in str(text))
     if len(line) > longest:
-        line = line[: 2 * longest // 3] + "…" + line[-(longest // 3 - 1) :]
+        head = 2 * longest // 3
+        tail = longest // 3 - 1
+        line = line[:head] + "…" + line[-tail:]
     return line.replace("$", r"\$")
 
 

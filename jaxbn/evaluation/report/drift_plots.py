@@ -46,16 +46,18 @@ def plot_drift(drift: pd.DataFrame, column: str | None = None, ax: Axes | None =
         raise not_found("column", column, lines["column"])
     line = lines[lines["column"] == column].iloc[0]
     shares = pd.DataFrame(by_column[column], columns=["value", "training", "new"])
-    shares = shares.loc[(shares["new"] - shares["training"]).abs().nlargest(MOST_BARS).index].sort_index()
+    moves = (shares["new"] - shares["training"]).abs()
+    shares = shares.loc[moves.nlargest(MOST_BARS).index].sort_index()
     places = np.arange(len(shares))
     ax = axes_or_new(ax)
-    ax.barh(places - 0.2, shares["training"], 0.4, color="0.65", label=drift.attrs["reference"])
-    ax.barh(places + 0.2, shares["new"], 0.4, color="C0", label="new rows")
-    ax.set_yticks(places, [literal(value, 30) for value in shares["value"]], fontsize=min(10, 220 / len(shares)))
+    ax.barh(places - 0.2, shares["training"], height=0.4, color="0.65", label=drift.attrs["reference"])
+    ax.barh(places + 0.2, shares["new"], height=0.4, color="C0", label="new rows")
+    names = [literal(value, longest=30) for value in shares["value"]]
+    ax.set_yticks(places, names, fontsize=min(10, 220 / len(shares)))
     subject = by_column[column].get("of", column)
-    ax.set(ylim=(len(shares) - 0.4, -0.6), xlabel="Share of rows", ylabel=literal(subject, 40))
-    ax.xaxis.set_major_formatter(PercentFormatter(1))
-    index = "" if np.isnan(line["psi"]) else f"PSI {line['psi']:.3f}: "
-    ax.set_title(index + literal(line["change"] or "within chance"), fontsize="medium", loc="left")
+    ax.set(ylim=(len(shares) - 0.4, -0.6), xlabel="Share of rows", ylabel=literal(subject, longest=40))
+    ax.xaxis.set_major_formatter(PercentFormatter(xmax=1))
+    psi = "" if np.isnan(line["psi"]) else f"PSI {line['psi']:.3f}: "
+    ax.set_title(psi + literal(line["change"] or "within chance"), fontsize="medium", loc="left")
     ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     return ax

@@ -17,9 +17,9 @@ from jaxbn.evaluation.report.wording import subject_label
 from jaxbn.evaluation.result import Evaluation
 
 MOST_EFFECTS = 8
-"""This many columns have their effects drawn, which fills a printed page."""
+"""The largest number of columns whose effects are drawn. They fill a printed page."""
 MOST_INTERACTIONS = 2
-"""This many interactions are drawn, side by side."""
+"""The largest number of interactions that are drawn. They stand side by side."""
 NEGLIGIBLE = 0.01
 """A term with less importance moves the odds by about 1%, and is not drawn."""
 LEAST_RANGE = (0.5, 2)
@@ -52,20 +52,25 @@ def effects_of(evaluation: Evaluation) -> Effects:
     against = effects.against.iloc[0]
     subject = subject_label(evaluation)
     if len(evaluation.model.classes_) > 2:
-        subject += f"\nagainst {literal(against, 18)}"
+        subject += f"\nagainst {literal(against, longest=18)}"
     panels = {name: _panel(effects, name, subject) for name in drawn.term[drawn.order == 1][:MOST_EFFECTS]}
-    interactions = {
-        name: picture(partial(_draw_interaction, by_term.get_group((2, name)).iloc[0], effects, subject), height=3.1)
-        for name in drawn.term[drawn.order == 2][:MOST_INTERACTIONS]
-    }
+    interactions = {}
+    for name in drawn.term[drawn.order == 2][:MOST_INTERACTIONS]:
+        first_line = by_term.get_group((2, name)).iloc[0]
+        interactions[name] = picture(partial(_draw_interaction, first_line, effects, subject), height=3.1)
     return Effects(against, terms, panels, interactions, _reversed(evaluation, list(panels), against))
 
 
 def _reversed(evaluation: Evaluation, names: list[str], against: Any) -> dict[str, float]:
-    """An effect averages over all values of the other columns, even those that hardly occur with the column's own."""
+    """The named columns whose effect is `OFTEN` reversed by their interactions, each with that share of the rows.
+
+    An effect averages over all values of the other columns, even those that hardly occur with the column's own. So it
+    can point the other way from what the column does in the rows themselves.
+    """
     model = evaluation.model.predictor_.for_effects
     data = evaluation.model.encode(as_inputs(evaluation, evaluation.X))
-    pairs = np.tile([evaluation.positive_index, model.classes.tolist().index(against)], (len(data), 1))
+    compared_classes = [evaluation.positive_index, model.classes.tolist().index(against)]
+    pairs = np.tile(compared_classes, (len(data), 1))
     shares = {}
     for name in names:
         is_reversed = are_reversed(anova_of(model), model.structure.index(name), data, pairs, NOTABLE)
@@ -74,6 +79,7 @@ def _reversed(evaluation: Evaluation, names: list[str], against: Any) -> dict[st
 
 
 def _panel(effects: pd.DataFrame, name: str, subject: str) -> Picture:
+    """The picture of one column's odds ratios."""
     lines = effects[(effects.order == 1) & (effects.term == name)]
     is_curve = lines.kind.iloc[0] in ON_THE_LINE
     ratios = lines[["effect", "lower", "upper"]].to_numpy()
@@ -81,7 +87,8 @@ def _panel(effects: pd.DataFrame, name: str, subject: str) -> Picture:
     limits = (ratios.min() / 1.15, ratios.max() * 1.15)
 
     def draw(ax: Axes) -> None:
-        ax.set(**{"ylim" if is_curve else "xlim": limits})
+        set_limits = ax.set_ylim if is_curve else ax.set_xlim
+        set_limits(limits)
         plot_effects(lines, name, ax)
         # The column's name moves to the same corner in both kinds of plot.
         heading = ax.get_xlabel() if is_curve else ax.get_title("right")
@@ -90,7 +97,8 @@ def _panel(effects: pd.DataFrame, name: str, subject: str) -> Picture:
         ax.set_xlabel("" if is_curve else f"Odds ratio for {subject}", fontsize="small")
         ax.set_ylabel(f"Odds ratio for\n{subject}" if is_curve else "", fontsize="small")
 
-    return picture(draw, height=2.1 if is_curve else max(2.1, 0.8 + 0.14 * min(MOST_CATEGORIES, len(lines))))
+    n_categories = 0 if is_curve else min(MOST_CATEGORIES, len(lines))
+    return picture(draw, height=max(2.1, 0.8 + 0.14 * n_categories))
 
 
 def _draw_interaction(line: pd.Series, effects: pd.DataFrame, subject: str, ax: Axes) -> None:

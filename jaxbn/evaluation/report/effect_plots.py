@@ -8,17 +8,18 @@ import pandas as pd
 from jaxtyping import Float
 from matplotlib import colors, dates, ticker
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 
 from jaxbn.core.model.values import match
 from jaxbn.errors import JaxbnError, listing, not_found
 from jaxbn.evaluation.report.drawing import axes_or_new, draw_dots_and_bars, draw_interval_rows, literal
 
 MOST_CATEGORIES = 20
-"""Only this many categories are shown, the commonest, so that their labels stay legible."""
+"""The largest number of categories that are shown, so that their labels stay legible. The commonest are chosen."""
 MOST_TICKS = 12
-"""A heat map labels at most this many of a column's bins, and a number line this many of its own values."""
+"""The largest number of a column's bins that a heat map labels, or of its own values that a number line labels."""
 LONG_TAIL = 5
-"""A number line is logarithmic away from zero if it is this many times as long as its middle 80% of the rows."""
+"""A number line has a long tail if its length is over this multiple of the span of its middle 80% of the rows."""
 UNITS = {"log_odds": "Log-odds of {}", "odds_ratio": "Odds ratio for {}", "points": "Points for {}"}
 """The label of the effect's axis on each scale, with a place for the classes."""
 ON_THE_LINE = ["bin", "number", "date"]
@@ -58,12 +59,12 @@ def plot_effects(
     position = 0 if state is None else match([state], classes)[0]
     if position < 0:
         raise not_found("class", state, classes)
-    effects = effects[effects.state == classes[position]].replace(
-        {name: {np.inf: np.nan, -np.inf: np.nan} for name in ("effect", "lower", "upper")}
-    )
+    infinite_to_nan = {name: {np.inf: np.nan, -np.inf: np.nan} for name in ("effect", "lower", "upper")}
+    effects = effects[effects.state == classes[position]].replace(infinite_to_nan)
     lines = _lines_of(effects, column)
     first = lines.iloc[0]
-    unit = UNITS[first.scale].format(f"{literal(first.state, 20)} against {literal(first.against, 20)}")
+    compared = f"{literal(first.state, longest=20)} against {literal(first.against, longest=20)}"
+    unit = UNITS[first.scale].format(compared)
     ax = axes_or_new(ax)
     if first.order == 2:
         _draw_pair(ax, lines, effects[effects.order == 1], unit)
@@ -77,6 +78,7 @@ def plot_effects(
 
 
 def _lines_of(effects: pd.DataFrame, column: str | Sequence[str]) -> pd.DataFrame:
+    """The lines of `effects` for a column or an interaction, named as for `plot_effects`."""
     if not isinstance(column, list | tuple):
         terms = effects[effects.order.isin([1, 2])]
         lines = terms[terms.term == str(column)]
@@ -107,8 +109,11 @@ def _effect_axis(ax: Axes, which: str, scale: str, unit: str) -> None:
 def _ratio_ticks(axis: Any) -> None:
     """Gives a logarithmic axis plain numbers, and enough of them even if it spans less than a factor of ten."""
     low, high = sorted(axis.get_view_interval())
-    steps = (1, 2, 5) if high / low < 300 else (1,)
-    axis.set_major_locator(ticker.MaxNLocator(5) if high / low < 5 else ticker.LogLocator(subs=steps))
+    span = high / low
+    if span < 5:
+        axis.set_major_locator(ticker.MaxNLocator(nbins=5))
+    else:
+        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if span < 300 else (1,)))
     axis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
     axis.set_minor_locator(ticker.NullLocator())
 
@@ -119,10 +124,10 @@ def _commonest(lines: pd.DataFrame) -> pd.DataFrame:
 
 def _draw_categories(ax: Axes, lines: pd.DataFrame) -> None:
     shown = _commonest(lines)
-    labels = [f"{literal(line.value, 24)} · {_percent(line.share)}" for line in shown.itertuples()]
+    labels = [f"{literal(line.value, longest=24)} · {_percent(line.share)}" for line in shown.itertuples()]
     draw_interval_rows(ax, labels, shown.effect, shown.lower, shown.upper)
     suffix = f", the commonest {MOST_CATEGORIES} values" if len(shown) < len(lines) else ""
-    ax.set_title(literal(lines.column.iloc[0], 36) + suffix, fontsize="medium", loc="right")
+    ax.set_title(literal(lines.column.iloc[0], longest=36) + suffix, fontsize="medium", loc="right")
 
 
 def _percent(share: float) -> str:
@@ -134,6 +139,7 @@ def _draw_curve(ax: Axes, lines: pd.DataFrame) -> None:
     kind = bins.kind.iloc[0]
     places = _places(bins)
     if kind == "date":
+        # The edges are in days since 1970, and Matplotlib may count from another day.
         places = places + dates.date2num(np.datetime64(0, "D"))
         locator = dates.AutoDateLocator(minticks=3, maxticks=7)
         ax.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))
@@ -143,15 +149,23 @@ def _draw_curve(ax: Axes, lines: pd.DataFrame) -> None:
     else:  # A line from 0 to 1 would suggest that there are values between them.
         draw_dots_and_bars(ax, places, bins.effect, bins.lower, bins.upper, vertical=True)
         ax.margins(x=0.5)
-    is_stretched = kind != "date" and _stretch_tails(ax, places, bins.share.to_numpy())
-    if kind == "number" and len(bins) <= MOST_TICKS and not is_stretched:
-        ax.set_xticks(places)
-    elif kind != "date" and not is_stretched:
-        ax.locator_params(axis="x", nbins=4 if np.abs(places).max() >= 1e4 else 6, steps=[1, 2, 5, 10])
+    is_stretched = False
     if kind != "date":
-        ax.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:,.10g}" if places.max() >= 1e4 else "{x:.10g}"))
-    ax.set_xlabel(literal(bins.column.iloc[0], 36) + (" (log scale)" if is_stretched else ""))
+        is_stretched = _stretch_tails(ax, places, bins.share.to_numpy())
+        if not is_stretched:
+            _number_ticks(ax, places, are_own_values=kind == "number")
+        tick_format = "{x:,.10g}" if places.max() >= 1e4 else "{x:.10g}"
+        ax.xaxis.set_major_formatter(ticker.StrMethodFormatter(tick_format))
+    ax.set_xlabel(literal(bins.column.iloc[0], longest=36) + (" (log scale)" if is_stretched else ""))
     _draw_apart(ax, lines.drop(bins.index))
+
+
+def _number_ticks(ax: Axes, places: Float[np.ndarray, "bins"], are_own_values: bool) -> None:
+    """Puts the ticks at a column's few own values, or else at round numbers, with fewer if those are long."""
+    if are_own_values and len(places) <= MOST_TICKS:
+        ax.set_xticks(places)
+    else:
+        ax.locator_params(axis="x", nbins=4 if np.abs(places).max() >= 1e4 else 6, steps=[1, 2, 5, 10])
 
 
 def _places(bins: pd.DataFrame) -> Float[np.ndarray, "bins"]:
@@ -161,19 +175,29 @@ def _places(bins: pd.DataFrame) -> Float[np.ndarray, "bins"]:
     cuts = bins.up_to.to_numpy(float)[:-1]
     if not len(cuts):
         return np.zeros(1)
-    widths = np.diff(cuts) if len(cuts) > 1 else np.array([1.0 if bins.kind.iloc[0] == "date" else abs(cuts[0]) or 1])
+    if len(cuts) > 1:
+        widths = np.diff(cuts)
+    elif bins.kind.iloc[0] == "date" or cuts[0] == 0:
+        widths = np.ones(1)
+    else:
+        widths = np.abs(cuts)
     lowest = cuts[0] - widths[0]
-    edges = np.array([max(lowest, 0) if cuts[0] > 0 else lowest, *cuts, cuts[-1] + widths[-1]])
+    if cuts[0] > 0:  # The column may have no negative values.
+        lowest = max(lowest, 0)
+    edges = np.array([lowest, *cuts, cuts[-1] + widths[-1]])
     return edges[:-1] / 2 + edges[1:] / 2
 
 
 def _stretch_tails(ax: Axes, places: Float[np.ndarray, "bins"], shares: Float[np.ndarray, "bins"]) -> bool:
     """Makes the number line logarithmic away from zero, if a long tail would squeeze most bins. Says whether it did."""
     low, high = np.quantile(places, [0.1, 0.9], weights=shares + 1e-12, method="inverted_cdf")
-    sizes = np.abs(places[places != 0])
-    if len(places) < 4 or np.ptp(places) <= LONG_TAIL * (high - low) or sizes.max() < 10 * np.quantile(sizes, 0.25):
+    if len(places) < 4 or np.ptp(places) <= LONG_TAIL * (high - low):
         return False
-    linear_part = 10 ** np.floor(np.log10(np.quantile(sizes, 0.25)))
+    sizes = np.abs(places[places != 0])
+    small_size = np.quantile(sizes, 0.25)
+    if sizes.max() < 10 * small_size:  # Within a factor of ten, a logarithm would change little.
+        return False
+    linear_part = 10 ** np.floor(np.log10(small_size))
     ax.set_xscale("symlog", linthresh=linear_part, linscale=0.7)
     ax.xaxis.get_major_locator().set_params(numticks=6)  # type: ignore[call-arg]
     ax.autoscale_view()
@@ -184,50 +208,66 @@ def _draw_apart(ax: Axes, lines: pd.DataFrame) -> None:
     """Draws special codes and blanks in a strip of their own, to the right of the number line."""
     if not len(lines):
         return
-    line_share = max(0.5, 1 - 0.1 * len(lines))
+    line_share = max(0.5, 1 - 0.1 * len(lines))  # The number line keeps this share of the width.
     to_screen = ax.xaxis.get_transform()
     limits = ax.get_xlim()
     left, right = to_screen.transform(np.array(limits))
     ax.set_xticks([tick for tick in ax.get_xticks() if limits[0] <= tick <= limits[1]])
     ax.set_xticks([], minor=True)
-    strip = (right - left) * (1 / line_share - 1)
-    *places, end = to_screen.inverted().transform(right + strip * np.r_[(np.arange(len(lines)) + 0.5) / len(lines), 1])
+    # The strip is laid out as it appears on the screen, since the number line may be logarithmic.
+    strip_width = (right - left) * (1 / line_share - 1)
+    middles = (np.arange(len(lines)) + 0.5) / len(lines)
+    *places, end = to_screen.inverted().transform(right + strip_width * np.append(middles, 1))
     ax.axvspan(limits[1], end, color="0.95", zorder=0)
     draw_dots_and_bars(ax, places, lines.effect, lines.lower, lines.upper, vertical=True, color="C1")
     for place, value in zip(places, lines.value, strict=True):
         below_axis: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "ha": "center", "va": "top"}
-        ax.text(place, -0.02, literal(value, 12), rotation=90, fontsize="small", color="C1", **below_axis)
+        ax.text(place, -0.02, literal(value, longest=12), rotation=90, fontsize="small", color="C1", **below_axis)
     ax.set_xlim(limits[0], end)
 
 
 def _draw_pair(ax: Axes, lines: pd.DataFrame, main_effects: pd.DataFrame, unit: str) -> None:
-    """A heat map of the interaction alone. A dot marks each cell whose interval excludes no effect."""
+    """A heat map of the interaction alone. A dot marks each cell whose interval is wholly to one side of no effect."""
     first = lines.iloc[0]
     across, down = (main_effects[main_effects.column == name] for name in (first.column, first.column_2))
     is_ratio = first.scale == "odds_ratio"
     no_effect = 1 if is_ratio else 0
-    grids = {
-        name: pd.DataFrame(values.to_numpy().reshape(len(across), len(down)), across.index, down.index)
-        for name, values in [("effect", lines.effect), ("clear", (lines.lower > no_effect) | (lines.upper < no_effect))]
-    }
-    across, down = (side if side.kind.iloc[0] in ON_THE_LINE else _commonest(side) for side in (across, down))
-    effect, is_clear = (grid.loc[across.index, down.index].to_numpy().T for grid in grids.values())
+    is_clear = (lines.lower > no_effect) | (lines.upper < no_effect)
+    shown_across, shown_down = _shown_in_map(across), _shown_in_map(down)
+
+    def as_grid(values: pd.Series) -> np.ndarray:
+        """The values of the cells that are shown, as `[down, across]`."""
+        grid = pd.DataFrame(values.to_numpy().reshape(len(across), len(down)), index=across.index, columns=down.index)
+        return np.asarray(grid.loc[shown_across.index, shown_down.index]).T
+
+    effect = as_grid(lines.effect)
+    # The colours reach equally far on both sides of no effect.
     log_effect = np.log(effect, where=effect > 0, out=np.zeros_like(effect)) if is_ratio else np.nan_to_num(effect)
     reach = np.abs(log_effect).max() or 1
     norm = colors.LogNorm(np.exp(-reach), np.exp(reach)) if is_ratio else colors.Normalize(-reach, reach)
     image = ax.imshow(effect, cmap="RdBu_r", norm=norm, aspect="auto", origin="lower", interpolation="nearest")
-    ax.plot(*np.nonzero(is_clear.T), ".", color="0.1", markersize=2)
-    for axis, side in ((ax.xaxis, across), (ax.yaxis, down)):
-        is_bin = side.kind.isin(ON_THE_LINE).to_numpy()
-        step = np.ceil(len(side) / MOST_TICKS)
-        positions = np.arange(len(side))
-        # A bin that is nearer than a step to a special code or a blank would have its label overlap theirs.
-        has_room = is_bin.all() | (positions + step <= is_bin.sum())
-        ticks = np.flatnonzero(~is_bin | ((positions % step == 0) & has_room))
-        axis.set_ticks(ticks, [literal(value, 24) for value in side.value.iloc[ticks]], fontsize="small")
-        axis.set_label_text(literal(side.column.iloc[0], 36))
+    ax.plot(*np.nonzero(as_grid(is_clear).T), ".", color="0.1", markersize=2)
+    _label_map_axis(ax.xaxis, shown_across)
+    _label_map_axis(ax.yaxis, shown_down)
     for label in ax.get_xticklabels():
         label.set(rotation=45, ha="right", rotation_mode="anchor")
     bar = ax.figure.colorbar(image, ax=ax, label=unit)
     if is_ratio:
         _ratio_ticks(bar.ax.yaxis)
+
+
+def _shown_in_map(lines: pd.DataFrame) -> pd.DataFrame:
+    """The lines of a column that a heat map shows: all its bins, or its commonest categories."""
+    return lines if lines.kind.iloc[0] in ON_THE_LINE else _commonest(lines)
+
+
+def _label_map_axis(axis: Axis, lines: pd.DataFrame) -> None:
+    """Names a heat map's axis after its column, and labels every category and evenly spaced bins."""
+    is_bin = lines.kind.isin(ON_THE_LINE).to_numpy()
+    step = np.ceil(len(lines) / MOST_TICKS)
+    positions = np.arange(len(lines))
+    # A bin that is nearer than a step to a special code or a blank would have its label overlap theirs.
+    has_room = is_bin.all() | (positions + step <= is_bin.sum())
+    ticks = np.flatnonzero(~is_bin | ((positions % step == 0) & has_room))
+    axis.set_ticks(ticks, [literal(value, longest=24) for value in lines.value.iloc[ticks]], fontsize="small")
+    axis.set_label_text(literal(lines.column.iloc[0], longest=36))

@@ -14,7 +14,7 @@ from jaxbn.evaluation.report.wording import subject_label
 from jaxbn.evaluation.result import Evaluation
 
 FEW_CLASSES = 8
-"""Past this many classes, a legend of them, or a 0 in every empty cell of the confusion matrix, would crowd a plot."""
+"""With more classes, a legend of them, or a 0 in every empty cell of the confusion matrix, would crowd a plot."""
 
 
 def plot_roc(evaluation: Evaluation, ax: Axes | None = None, *, others: bool = True) -> Axes:
@@ -45,7 +45,7 @@ def plot_roc(evaluation: Evaluation, ax: Axes | None = None, *, others: bool = T
     if len(present) < 2 or not len(plotted):
         raise JaxbnError(f"A ROC curve needs rows with the class {evaluation.positive!r} and rows without it.")
     ax = axes_or_new(ax)
-    few = len(plotted) <= FEW_CLASSES
+    are_few = len(plotted) <= FEW_CLASSES
     legend = {}
     for k in plotted:
         proba = np.nan_to_num(evaluation.proba[:, k])
@@ -53,13 +53,15 @@ def plot_roc(evaluation: Evaluation, ax: Axes | None = None, *, others: bool = T
         # A point is kept for each 1/200 along the curve, so that the picture does not grow with the rows.
         kept = np.unique(np.round(200 * (false_rate + true_rate)), return_index=True)[1]
         is_positive = k == evaluation.positive_index
-        is_named = few or is_positive
+        is_named = are_few or is_positive
         style: dict[str, Any] = {"color": None if is_named else ("0.5", 0.4), "linewidth": 1.8 if is_positive else 0.8}
-        name = subject_label(evaluation) if len(plotted) == 1 else literal(classes[k], 24)
+        name = subject_label(evaluation) if len(plotted) == 1 else literal(classes[k], longest=24)
         label = name if is_named else "each other class"
-        legend[k if is_named else None] = (*ax.plot([*false_rate[kept], 1], [*true_rate[kept], 1], **style), label)
+        [curve] = ax.plot([*false_rate[kept], 1], [*true_rate[kept], 1], **style)
+        legend[k if is_named else None] = (curve, label)  # The unnamed classes share one entry.
     ax.plot([0, 1], [0, 1], color="0.6", linewidth=0.8, linestyle="--")
-    ax.legend(*zip(*legend.values(), strict=True), edgecolor="none", fontsize="small", loc="lower right")
+    curves, labels = zip(*legend.values(), strict=True)
+    ax.legend(curves, labels, edgecolor="none", fontsize="small", loc="lower right")
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_formatter(percent_ticks())
     ax.set(xlabel="False positive rate", ylabel="True positive rate")
@@ -120,10 +122,10 @@ def _root_scales(ax: Axes, top: float) -> None:
     ax.set_xscale("function", functions=functions)
     ax.set_yscale("function", functions=functions)
     ticks = [0.0]
-    for tick in np.outer(10.0 ** np.arange(-6, 0), [2.5, 5, 10]).ravel():
-        has_room = np.sqrt(tick) - np.sqrt(ticks[-1]) >= 0.095 * np.sqrt(
-            top
-        )  # A label takes about a tenth of the axis.
+    label_room = 0.095 * np.sqrt(top)  # A label takes about a tenth of the axis.
+    round_numbers = np.outer(10.0 ** np.arange(-6, 0), [2.5, 5, 10]).ravel()
+    for tick in round_numbers:
+        has_room = np.sqrt(tick) - np.sqrt(ticks[-1]) >= label_room
         if has_room and tick <= top:
             ticks.append(tick)
     limits = (-top / 2000, 1.04 * top)
@@ -150,11 +152,12 @@ def plot_confusion(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
         150
     """
     ax = axes_or_new(ax)
-    names = [literal(name, 18) for name in evaluation.model.classes_]
+    names = [literal(name, longest=18) for name in evaluation.model.classes_]
     n_classes = len(names)
     possible = ~np.isnan(evaluation.proba[:, 0])
     counts = np.zeros((n_classes, n_classes), int)
-    np.add.at(counts, (evaluation.truth[possible], decisions(evaluation.proba[possible], evaluation.costs)), 1)
+    decided = decisions(evaluation.proba[possible], evaluation.costs)
+    np.add.at(counts, (evaluation.truth[possible], decided), 1)
     shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
     font_size = float(np.clip(170 / n_classes, 2, 10))
     ax.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none", aspect="auto")

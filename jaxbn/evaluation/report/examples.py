@@ -19,11 +19,11 @@ from jaxbn.evaluation.result import Evaluation
 from jaxbn.tables.columns.inputs import RESPELT
 
 CANDIDATES = 500
-"""The examples are chosen among this many cases. Each needs an interval, so more would take longer."""
+"""The number of cases among which the examples are chosen. Each needs an interval, so more would take longer."""
 CLEAR_ODDS = 4
 """A case is clear only if its whole interval has these odds, both outright and as a multiple of the usual odds."""
 MOST_REASONS = 5
-"""A case lists this many reasons beside the prior, and adds up the rest."""
+"""The number of reasons that a case lists beside the prior. The rest are added up."""
 
 
 class Example(NamedTuple):
@@ -53,11 +53,12 @@ def examples(evaluation: Evaluation, show_rows: bool) -> Iterator[Example]:
     model = evaluation.model
     rows = np.unique(np.linspace(0, evaluation.rows - 1, CANDIDATES).astype(int))
     X = evaluation.X.iloc[rows] if show_rows else _made_up_cases(evaluation)
-    data = model.fitted_.model.encode(X, "missing")
+    data = model.fitted_.model.encode(X, unknown="missing")
     predictions = model.predictor_.interval(data, level=0.95)
     cases = weighed(*predictions, evaluation.costs)
     cases[["probability", "lower", "upper"]] = np.array(predictions)[..., evaluation.positive_index].T
-    has_gap = np.asarray((data[:, list(model.fitted_.model.features)] < 0).any(1))
+    features = list(model.fitted_.model.features)
+    has_gap = np.asarray((data[:, features] < 0).any(axis=1))
     titles = choose(cases.dropna(), has_gap, evaluation)
     if not titles:
         return
@@ -88,7 +89,7 @@ def as_inputs(evaluation: Evaluation, X: pd.DataFrame) -> pd.DataFrame:
 def _largest(lines: pd.DataFrame) -> pd.DataFrame:
     """One case's prior, its largest reasons, and the sum of the others."""
     lines = lines[lines.information.isna()]  # Only a missing value's line has an `information`.
-    sizes = lines.contribution.abs().mask(is_prior(lines), np.inf)
+    sizes = lines.contribution.abs().mask(is_prior(lines), np.inf)  # The prior always comes first.
     # One reason that is left over takes no more room than the line for the rest would.
     n_shown = len(lines) if len(lines) <= MOST_REASONS + 2 else MOST_REASONS + 1
     lines = lines.loc[sizes.sort_values(ascending=False, kind="stable").index]
@@ -108,7 +109,8 @@ def _made_up_cases(evaluation: Evaluation) -> pd.DataFrame:
         data = np.array(sample(jax.random.key(0), model.network_, CANDIDATES))
     structure = model.fitted_.model.structure
     # A blank that is evidence is a state like any other, and is drawn as one.
-    shares = missing_shares(evaluation) * [not column.blank for column in model.fitted_.model.columns]
+    can_have_gap = [not column.blank for column in model.fitted_.model.columns]
+    shares = missing_shares(evaluation) * can_have_gap
     if shares.max() > 0:
         data[-1, structure.index(shares.idxmax())] = -1
     cases = {}

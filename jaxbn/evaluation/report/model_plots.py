@@ -14,11 +14,11 @@ from jaxbn.errors import JaxbnError, not_found
 from jaxbn.evaluation.report.drawing import axes_or_new, draw_crosses, draw_interval_rows, literal
 
 MOST_VALUES = 20
-"""`plot_evidence` shows only this many of a column's values, the commonest, so that their labels stay legible."""
+"""The largest number of values that `plot_evidence` shows, so that their labels stay legible."""
 MOST_REASONS = 8
-"""`plot_reasons` shows this many reasons beside the prior, and adds up the rest, to keep the picture short."""
+"""The number of reasons that `plot_reasons` shows beside the prior. It adds up the rest, to keep the picture short."""
 SMALL_RING = 12
-"""Past this many variables on the ring, level names would overlap, so they point outwards like spokes."""
+"""With more variables on the ring, horizontal names would overlap, so they point outwards like spokes."""
 
 
 def plot_graph(structure: Structure, target: str | None = None, ax: Axes | None = None) -> Axes:
@@ -40,14 +40,9 @@ def plot_graph(structure: Structure, target: str | None = None, ax: Axes | None 
         ['Deposit', 'Housing', 'Income', 'Payment', 'Security']
     """
     ax = axes_or_new(ax)
-    hub = target if target and len(structure.children[target]) == len(structure.variables) - 1 else None
-    ring: list[str] = []
-    stack = [name for name in reversed(structure.order) if name != hub and set(structure.parents[name]) <= {hub}]
-    while stack:  # The order is depth first, so that joined variables tend to be neighbours.
-        name = stack.pop()
-        if name not in ring:
-            ring.append(name)
-            stack += structure.children[name]
+    is_parent_of_all = target and len(structure.children[target]) == len(structure.variables) - 1
+    hub = target if is_parent_of_all else None
+    ring = _ring_order(structure, hub)
     # The ring runs clockwise from a quarter of a step past the top, so that no name is exactly above or below the hub.
     angles = np.pi / 2 - 2 * np.pi * (np.arange(len(ring)) + 0.25) / max(1, len(ring))
     points = {name: (np.cos(angle), np.sin(angle)) for name, angle in zip(ring, angles, strict=True)}
@@ -62,20 +57,34 @@ def plot_graph(structure: Structure, target: str | None = None, ax: Axes | None 
         side = np.sign(parent_x * y - parent_y * x)
         nearness = (1 + parent_x * x + parent_y * y) / 2
         bend = -side * 0.3 * nearness
-        ax.annotate("", (x, y), points[parent], arrowprops=arrow | {"connectionstyle": f"arc3,rad={bend}"})
+        ax.annotate("", xy=(x, y), xytext=points[parent], arrowprops=arrow | {"connectionstyle": f"arc3,rad={bend}"})
     for name, (x, y) in points.items():
         rotation = np.degrees(np.arctan(y / x)) if len(ring) > SMALL_RING else 0
         font_size = float(np.clip(450 / len(ring), 3, 9))
         ax.plot(x, y, "o", color="C1" if name == target else "0.25", markersize=4)
-        text = ax.text(1.05 * x, 1.05 * y, literal(name, 26), rotation=rotation, fontsize=font_size)
+        text = ax.text(1.05 * x, 1.05 * y, literal(name, longest=26), rotation=rotation, fontsize=font_size)
         text.set(rotation_mode="anchor", va="center", ha="left" if x > 0 else "right")
     if hub:
-        ax.text(0, 0, literal(hub, 26), ha="center", va="center", bbox={"boxstyle": "round", "fc": "white", "ec": "C1"})
+        box = {"boxstyle": "round", "fc": "white", "ec": "C1"}
+        ax.text(0, 0, literal(hub, longest=26), ha="center", va="center", bbox=box)
     half_width = 1.1 + 0.035 * min(26, max(map(len, ring), default=0))  # This leaves room for the longest name.
     half_height = half_width if len(ring) > SMALL_RING else 1.15
     ax.set(xlim=(-half_width, half_width), ylim=(-half_height, half_height), aspect="equal")
     ax.set_axis_off()
     return ax
+
+
+def _ring_order(structure: Structure, hub: str | None) -> list[str]:
+    """The variables other than the hub, depth first from the roots, so that joined ones tend to be neighbours."""
+    roots = [name for name in structure.order if name != hub and set(structure.parents[name]) <= {hub}]
+    ring: list[str] = []
+    stack = roots[::-1]
+    while stack:
+        name = stack.pop()
+        if name not in ring:
+            ring.append(name)
+            stack += structure.children[name]
+    return ring
 
 
 def plot_evidence(evidence: pd.DataFrame, column: str, ax: Axes | None = None, *, state: Any = None) -> Axes:
@@ -123,14 +132,14 @@ def plot_evidence(evidence: pd.DataFrame, column: str, ax: Axes | None = None, *
     ax = axes_or_new(ax)
     title_suffix = f", the commonest {MOST_VALUES} values" if len(lines) > MOST_VALUES else ""
     lines = lines.loc[lines.cases.nlargest(MOST_VALUES).index.sort_values()]
-    labels = [f"{literal(line.value, 24)} · n={line.cases:,}" for line in lines.itertuples()]
+    labels = [f"{literal(line.value, longest=24)} · n={line.cases:,}" for line in lines.itertuples()]
     draw_interval_rows(ax, labels, lines.probability, lines.lower, lines.upper)
     if "observed" in lines:
         draw_crosses(ax, lines.observed)
     ax.locator_params(axis="x", nbins=4)
     ax.axvline(lines.share.iloc[0], color="0.5", linewidth=0.8, linestyle="--")
-    ax.set_xlabel(f"Probability of {literal(state, 30)}", loc="right")
-    ax.set_title(f"{literal(column, 36)} alone, unadjusted{title_suffix}", fontsize="medium", loc="right")
+    ax.set_xlabel(f"Probability of {literal(state, longest=30)}", loc="right")
+    ax.set_title(f"{literal(column, longest=36)} alone, unadjusted{title_suffix}", fontsize="medium", loc="right")
     return ax
 
 
@@ -166,12 +175,12 @@ def plot_reasons(reasons: pd.DataFrame, ax: Axes | None = None, *, row: int = 0)
     rest = lines.drop(shown.index)
     ax = axes_or_new(ax)
     counts = ["" if pd.isna(cases) else f" · n={cases:,}" for cases in shown.cases]
-    labels = [literal(label(line), 52) + count for line, count in zip(shown.itertuples(), counts, strict=True)]
+    labels = [literal(label(line), longest=52) + count for line, count in zip(shown.itertuples(), counts, strict=True)]
     if len(rest):
         shown = pd.concat([shown, pd.DataFrame({"contribution": [rest.contribution.sum()]})])
         labels.append(f"the other {len(rest)} together")
     draw_interval_rows(ax, labels, shown.contribution, shown.lower, shown.upper)
     ax.axvline(0, color="0.5", linewidth=0.8)
-    contrast = f"{literal(lines.state.iloc[0], 28)} against {literal(lines.against.iloc[0], 28)}"
+    contrast = f"{literal(lines.state.iloc[0], longest=28)} against {literal(lines.against.iloc[0], longest=28)}"
     ax.set_xlabel(f"Log-odds of {contrast}", loc="right")
     return ax

@@ -32,11 +32,11 @@ from jaxbn.tables.columns.weights import weight_of_a_case
 from jaxbn.tables.io.files import PathLike, check_writable, replacing
 
 MOST_LISTED = 12
-"""A table shows this many terms, slices or classes, so that the report stays a few pages."""
+"""The largest number of terms, slices or classes in a table, so that the report stays a few pages."""
 MOST_COLUMNS = 25
-"""The table of columns shows this many."""
+"""The largest number of lines in the table of columns."""
 MOST_THIN_CELLS = 5
-"""So many of the thinnest cells show whether the model has any to worry about."""
+"""The number of thinnest cells that are listed. It is enough to show whether the model has any to worry about."""
 MOST_DRAWN = 30
 """A graph of more variables is not drawn, as its names could not be read in a small picture."""
 
@@ -49,7 +49,8 @@ def write_report(evaluation: Evaluation, path: PathLike, *, source: str | None =
     It opens with the date, jaxbn's version and the model's settings, and then a verdict and cautions in plain words.
     Then come the comparison with other models, calibration, the adjusted effects, the slices and groups where the model
     is wrong, decisions with example cases, and the data with its drift. It speaks of the evaluation's `positive` class
-    throughout. For another class, give it `evaluation.about(name)`. docs/report.md has the rules behind the verdict.
+    throughout. For another class, give it `evaluation.about(name)`.
+    docs/validation.md has the rules behind the verdict.
 
     Args:
         evaluation: The result of `evaluate` or `validate`.
@@ -127,9 +128,10 @@ def _drift(evaluation: Evaluation) -> pd.DataFrame | None:
     if not evaluation.validated:
         return None
     rows = as_inputs(evaluation, evaluation.X)
-    of_groups = np.bincount(evaluation.groups, evaluation.weights)
-    if len(of_groups) < evaluation.rows:  # A column may be the same throughout a group, so each is one case.
-        return evaluation.model.drift(rows, evaluation.weights / weight_of_a_case(of_groups), weighting="frequency")
+    group_weights = np.bincount(evaluation.groups, evaluation.weights)
+    if len(group_weights) < evaluation.rows:  # A column may be the same throughout a group, so each is one case.
+        frequencies = evaluation.weights / weight_of_a_case(group_weights)
+        return evaluation.model.drift(rows, frequencies, weighting="frequency")
     return evaluation.model.drift(rows, evaluation.weights, weighting="sampling")
 
 
@@ -160,7 +162,9 @@ def _pictures(evaluation: Evaluation, groups: pd.DataFrame) -> dict[str, Picture
     if n_classes > 2 or not thresholds.accuracy_misleads(evaluation):
         # Past six classes, the confusion matrix grows with them, up to the full width.
         growth = min(FULL_WIDTH - HALF_WIDTH, 0.2 * max(0, n_classes - 6))
-        pictures["confusion"] = picture(partial(plot_confusion, evaluation), HALF_WIDTH + growth, 2.5 + growth)
+        pictures["confusion"] = picture(
+            partial(plot_confusion, evaluation), width=HALF_WIDTH + growth, height=2.5 + growth
+        )
         pictures["referrals"] = picture(partial(plot_referrals, evaluation), height=2.5)
     structure = evaluation.model.fitted_.model.visible
     if len(structure.variables) <= MOST_DRAWN:

@@ -95,15 +95,16 @@ def plot_learning_curve(curve: pd.DataFrame, ax: Axes | None = None) -> Axes:
     limit_label: str | None = "with unlimited rows"
     for k, ((estimator, graph, prior), points) in enumerate(fits):
         points = points.sort_values("n")
-        colour = f"C{k + (k > 0)}"  # The second colour is the Bayes error's.
+        colour = "C0" if k == 0 else f"C{k + 1}"  # C1 is the Bayes error's.
         is_plain = fits.ngroups == 1 and (estimator, graph) == ("counted", "source")
-        name = literal(
-            f"{estimator}, {GRAPHS.get(graph, graph)}" + (f", prior {prior:g}" if curve.prior.nunique() > 1 else "")
-        )
-        band_label = None if k else "middle 90% of refits"
+        name = f"{estimator}, {GRAPHS.get(graph, graph)}"
+        if curve.prior.nunique() > 1:
+            name += f", prior {prior:g}"
+        band_label = "middle 90% of refits" if k == 0 else None
         ax.fill_between(points.n, points.low, points.high, color=colour, alpha=0.2, linewidth=0, label=band_label)
-        ax.plot(points.n, points.error, "o-", color=colour, label="expected error" if is_plain else name)
-        if not np.isclose(limit := points.limit_error.iloc[0], bayes_error, atol=1e-5):
+        ax.plot(points.n, points.error, "o-", color=colour, label="expected error" if is_plain else literal(name))
+        limit = points.limit_error.iloc[0]
+        if not np.isclose(limit, bayes_error, atol=1e-5):
             ax.axhline(limit, color=colour, linestyle="--", linewidth=1, label=limit_label)
             limit_label = None
     ax.axhline(bayes_error, color="C1", label="Bayes error")

@@ -15,7 +15,7 @@ from jaxbn.core.model.structure import Structure
 from jaxbn.tables.columns.inputs import by_column_name
 
 MOST_VALUES = 30
-"""A setting shows this many of its values, and counts the rest."""
+"""The largest number of a setting's values that are shown. The rest are counted."""
 
 
 def chosen_settings(model: BNClassifier) -> dict[str, str]:
@@ -49,6 +49,7 @@ def constraints(model: BNClassifier) -> list[str]:
 
 
 def _inputs(model: BNClassifier) -> pd.DataFrame:
+    """An empty frame with the training table's columns."""
     return pd.DataFrame(columns=model.fitted_.source.inputs)
 
 
@@ -61,12 +62,13 @@ def _text(value: Any, nested: bool = False) -> str:
     if value is None or isinstance(value, str | Number | np.generic) or hasattr(value, "isoformat"):
         return str(value)
     if is_dataclass(value) and type(value).__module__.startswith("jaxbn."):
-        return f"{type(value).__name__} {_text({f.name: getattr(value, f.name) for f in fields(value)}, True)}"
+        members = {field.name: getattr(value, field.name) for field in fields(value)}
+        return f"{type(value).__name__} {_text(members, nested=True)}"
     if isinstance(value, Mapping):
-        items = [f"{_text(key, True)}: {_text(item, True)}" for key, item in value.items()]
+        items = [f"{_text(key, nested=True)}: {_text(item, nested=True)}" for key, item in value.items()]
     elif isinstance(value, list | tuple | set | frozenset | range) or hasattr(value, "__array__"):
         values = np.atleast_1d(value) if hasattr(value, "__array__") else value
-        items = [_text(item, True) for item in values]
+        items = [_text(item, nested=True) for item in values]
     else:
         return f"given as {getattr(value, '__name__', type(value).__name__)}"
     more = f" and {len(items) - MOST_VALUES:,} more" if len(items) > MOST_VALUES else ""

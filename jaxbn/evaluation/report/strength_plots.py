@@ -12,7 +12,7 @@ from jaxbn.errors import check_count, check_share
 from jaxbn.evaluation.report.drawing import axes_or_new, draw_crosses, draw_interval_rows, literal
 
 LAYOUT_STEPS = 200
-"""After so many steps, a layout no longer moves visibly."""
+"""The number of steps that a layout takes. After them, it no longer moves visibly."""
 
 
 def plot_strength_graph(strengths: pd.DataFrame, ax: Axes | None = None, *, least: float = 0.2) -> Axes:
@@ -46,7 +46,7 @@ def plot_strength_graph(strengths: pd.DataFrame, ax: Axes | None = None, *, leas
     box = {"boxstyle": "round,pad=0.2", "fc": "white", "ec": "0.7", "lw": 0.5}
     font_size = float(np.clip(42 / np.sqrt(max(1, len(names))), 3, 9))
     labels = [
-        ax.text(x, y, literal(name, 20), ha="center", va="center", fontsize=font_size, bbox=box, zorder=4)
+        ax.text(x, y, literal(name, longest=20), ha="center", va="center", fontsize=font_size, bbox=box, zorder=4)
         for name, (x, y) in zip(names, points, strict=True)
     ]
     for parent, child, strength, direction in zip(parents, children, edges.strength, edges.direction, strict=True):
@@ -59,9 +59,9 @@ def plot_strength_graph(strengths: pd.DataFrame, ax: Axes | None = None, *, leas
             "patchA": labels[parent].get_bbox_patch(),
             "patchB": labels[child].get_bbox_patch(),
         }
-        ax.annotate("", points[child], points[parent], arrowprops=line, zorder=5)
+        ax.annotate("", xy=points[child], xytext=points[parent], arrowprops=line, zorder=5)
     ax.update_datalim(points)
-    ax.margins(0.1, 0.05)
+    ax.margins(x=0.1, y=0.05)
     ax.autoscale_view()
     ax.set_axis_off()
     return ax
@@ -88,9 +88,11 @@ def plot_edge_strengths(strengths: pd.DataFrame, ax: Axes | None = None, *, leas
     """
     check_strengths(strengths, "lower", "upper")
     edges = _edges(strengths, least)
-    shown = edges.loc[(edges.strength - 0.5).abs().nsmallest(check_count(most, "edges")).index.sort_values()]
+    certainty = (edges.strength - 0.5).abs()
+    least_certain = certainty.nsmallest(check_count(most, "edges")).index
+    shown = edges.loc[least_certain.sort_values()]
     labels = [
-        f"{literal(parent, 20)} {'→' if direction >= CLEAR_DIRECTION else '—'} {literal(child, 20)}"
+        f"{literal(parent, longest=20)} {'→' if direction >= CLEAR_DIRECTION else '—'} {literal(child, longest=20)}"
         for parent, child, direction in zip(shown["from"], shown["to"], shown.direction, strict=True)
     ]
     ax = axes_or_new(ax)
@@ -106,7 +108,7 @@ def plot_edge_strengths(strengths: pd.DataFrame, ax: Axes | None = None, *, leas
 
 def _edges(strengths: pd.DataFrame, least: float) -> pd.DataFrame:
     """One line for each linked pair, in its commoner direction, strongest first."""
-    check_share(least, "least strength", 0.2)
+    check_share(least, "least strength", example=0.2)
     lines = strengths[strengths.strength >= least].sort_values(["strength", "direction"], ascending=False)
     pairs = pd.Series(map(frozenset, zip(lines["from"], lines["to"], strict=True)), dtype=object)
     return lines[~pairs.duplicated().to_numpy()].reset_index(drop=True)
@@ -121,10 +123,12 @@ def _layout(is_linked: Bool[np.ndarray, "variables variables"]) -> Float[np.ndar
     weights = np.divide(1, wanted**2, out=np.zeros_like(wanted), where=wanted > 0)
     inverse = np.linalg.pinv(np.diag(weights.sum(1)) - weights)
 
-    # Classical scaling gives the start. The noise parts variables that have the same neighbours.
+    # Classical scaling gives the start. The noise separates variables that have the same neighbours.
     centring = np.eye(len(wanted)) - 1 / len(wanted)
-    axes = np.linalg.eigh(-centring @ wanted**2 @ centring)[1][:, [-1, -min(2, len(wanted))]]
-    points = axes + np.random.default_rng(0).normal(0, 0.01, axes.shape)
+    _, eigenvectors = np.linalg.eigh(-centring @ wanted**2 @ centring)
+    two_largest = [-1, -min(2, len(wanted))]  # A single variable has only one eigenvector.
+    start = eigenvectors[:, two_largest]
+    points = start + np.random.default_rng(0).normal(scale=0.01, size=start.shape)
     for _ in range(LAYOUT_STEPS):
         distances = np.linalg.norm(points[:, None] - points, axis=2)
         pulls = weights * wanted / np.maximum(distances, 1e-9)

@@ -13,7 +13,7 @@ from jaxbn.tables.columns.column import Column
 FEWEST_FOR_A_RATE = 10
 """A smaller group is not shown, since its rate would all but reveal its rows' classes."""
 MOST_VALUES = 6
-"""A column's description lists this many of its categories or cut points, which fit on a line or two."""
+"""The largest number of categories or cut points that a column's description lists. They fit on a line or two."""
 
 
 def peers(evaluation: Evaluation) -> pd.DataFrame:
@@ -40,7 +40,7 @@ def classes(evaluation: Evaluation) -> pd.DataFrame:
     shares = evaluation.weights[rows] / evaluation.weights[rows].sum()
     figures = {
         "rows": np.bincount(evaluation.truth, minlength=n_classes),
-        "rate": np.bincount(evaluation.truth[rows], shares, n_classes),
+        "rate": np.bincount(evaluation.truth[rows], weights=shares, minlength=n_classes),
         "predicted": shares @ evaluation.proba[rows],
     }
     return pd.DataFrame(figures, evaluation.model.classes_).sort_values("rate", ascending=False, kind="stable")

@@ -39,9 +39,10 @@ def cost_threshold(evaluation: Evaluation) -> float | None:
 def useful_thresholds(evaluation: Evaluation) -> pd.Series:
     """The longest run of the decision curve's thresholds at which the model clearly beats flagging all or none."""
     curve = evaluation.decision_curve
-    gains = curve.gain > evaluation.errors_in_95 * curve.gain_error
-    run_numbers = (~gains).cumsum()[gains]
-    return curve.threshold[gains][run_numbers == run_numbers.mode().min()]
+    is_useful = curve.gain > evaluation.errors_in_95 * curve.gain_error
+    run_numbers = (~is_useful).cumsum()[is_useful]  # Each threshold that is not useful starts a new run.
+    longest_run = run_numbers.mode().min()
+    return curve.threshold[is_useful][run_numbers == longest_run]
 
 
 def table(evaluation: Evaluation) -> pd.DataFrame:
@@ -57,13 +58,13 @@ def table(evaluation: Evaluation) -> pd.DataFrame:
     lines = evaluation.net_benefit(thresholds)
     outcomes = evaluation.outcomes
     flagged = outcomes.predicted >= thresholds[:, None]
-    of_events = outcomes.weights * outcomes.happened
-    of_others = outcomes.weights * ~outcomes.happened
+    event_weights = outcomes.weights * outcomes.happened
+    other_weights = outcomes.weights * ~outcomes.happened
     with np.errstate(invalid="ignore"):  # A share of no rows is NaN.
         return lines.assign(
-            sensitivity=flagged @ of_events / of_events.sum(),
-            specificity=~flagged @ of_others / of_others.sum(),
-            precision=flagged @ of_events / (flagged @ outcomes.weights),
+            sensitivity=flagged @ event_weights / event_weights.sum(),
+            specificity=~flagged @ other_weights / other_weights.sum(),
+            precision=flagged @ event_weights / (flagged @ outcomes.weights),
             implied=thresholds == implied,
         )
 

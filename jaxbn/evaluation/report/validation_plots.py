@@ -14,7 +14,7 @@ from jaxbn.evaluation.result import Evaluation
 from jaxbn.evaluation.scores import SCORE_LABELS
 
 MOST_GROUPS = 20
-"""This many groups are shown, so that their labels stay legible: those that disagree, and then the largest."""
+"""The largest number of groups that are shown, so that their labels stay legible."""
 HIGHER_IS_BETTER = ("accuracy", "auc")
 """The other scores are losses."""
 LEGEND_ON_TOP: dict[str, Any] = {
@@ -63,7 +63,7 @@ def plot_peers(evaluation: Evaluation, ax: Axes | None = None, *, score: str = "
     margin = evaluation.errors_in_95 * error
     ax = axes_or_new(ax)
     ax.axvline(0, color="0.5", linewidth=0.8)
-    names = [literal(name, 28) for name in rivals.index]
+    names = [literal(name, longest=28) for name in rivals.index]
     draw_interval_rows(ax, names, lead, lead - margin, lead + margin)
     ax.locator_params(axis="x", nbins=4)
     ax.set_xlabel(f"{SCORE_LABELS[score]}: this model's lead")
@@ -72,7 +72,8 @@ def plot_peers(evaluation: Evaluation, ax: Axes | None = None, *, score: str = "
 
 def rivals_of(evaluation: Evaluation, score: str) -> pd.DataFrame:
     """The lines of `Evaluation.scores` for the peers that have this score, or failing those for naive Bayes."""
-    fitted = evaluation.scores[1:].drop(CLASS_SHARES).dropna(subset=score)
+    others = evaluation.scores[1:]  # The first line is the model's own.
+    fitted = others.drop(CLASS_SHARES).dropna(subset=score)
     peers = fitted.drop(NAIVE_BAYES, errors="ignore")
     return peers if len(peers) else fitted
 
@@ -153,7 +154,7 @@ def plot_groups(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
 
 
 def main_groups(groups: pd.DataFrame) -> pd.DataFrame:
-    """Up to `MOST_GROUPS` of these lines of `Evaluation.by_group`, in their own order."""
+    """Up to `MOST_GROUPS` lines of `Evaluation.by_group`, in their own order: those that disagree, then the largest."""
     kept = groups.sort_values(["agrees", "rows"], ascending=[True, False]).index[:MOST_GROUPS]
     return groups[groups.index.isin(kept)]
 
@@ -161,12 +162,12 @@ def main_groups(groups: pd.DataFrame) -> pd.DataFrame:
 def draw_groups(evaluation: Evaluation, groups: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """Draws these lines of `Evaluation.by_group`."""
     ax = axes_or_new(ax)
-    names = [f"{literal(name, 24)} · n={rows:,}" for name, rows in groups.rows.items()]
+    names = [f"{literal(name, longest=24)} · n={rows:,}" for name, rows in groups.rows.items()]
     draw_interval_rows(ax, names, groups.rate, groups.rate_low, groups.rate_high, label="observed rate")
     draw_crosses(ax, groups.predicted, label="mean prediction")
     ax.xaxis.set_major_formatter(percent_ticks())
     ax.legend(**LEGEND_ON_TOP)
     ax.locator_params(axis="x", nbins=5)
     ax.set_xlabel(f"Rate of {subject_label(evaluation)}")
-    ax.set_ylabel(literal(groups.index.name, 18))
+    ax.set_ylabel(literal(groups.index.name, longest=18))
     return ax

@@ -20,7 +20,7 @@ from jaxbn.evaluation.result import Evaluation
 from jaxbn.evaluation.scores import compared_scores, scores
 
 FEWEST_EVENTS = 100
-"""A validation needs about this many rows with the class and without it (Collins, Ogundimu and Altman, 2016)."""
+"""The rows that a validation needs, both with the class and without it (Collins, Ogundimu and Altman, 2016)."""
 THIN_CLASS = 30
 """A class with fewer rows gets a caution, since its scores rest on little."""
 NEARLY_PERFECT = 0.995
@@ -34,7 +34,7 @@ SAME_SHARES = 1e-9
 SAME_SCORE = 1e-6
 """A smaller difference in a score is only rounding, as between a model and its own predictions read from a file."""
 MOST_NAMED = 4
-"""A sentence names this many columns or groups, and counts the rest."""
+"""The largest number of columns or groups that a sentence names. It counts the rest."""
 
 
 class Finding(NamedTuple):
@@ -74,7 +74,7 @@ def _best_for_all(evaluation: Evaluation, costs: Costs | None) -> pd.Series:
 
     The class shares of training can point to another decision, which would be too easy to beat.
     """
-    totals = np.bincount(evaluation.truth, evaluation.weights, len(evaluation.model.classes_))
+    totals = np.bincount(evaluation.truth, weights=evaluation.weights, minlength=len(evaluation.model.classes_))
     predictions = {"model": evaluation.proba, "shares": np.tile(totals / totals.sum(), (evaluation.rows, 1))}
     return compared_scores(evaluation.truth, predictions, costs, evaluation.weights, evaluation.groups).loc["shares"]
 
@@ -82,17 +82,19 @@ def _best_for_all(evaluation: Evaluation, costs: Costs | None) -> pd.Series:
 def _ranking(evaluation: Evaluation) -> Finding:
     if not evaluation.outcomes.has_both:
         which = "Every" if evaluation.outcomes.happened.any() else "No"
-        return Finding(f"{which} row has {subject(evaluation)}, so there is no AUC, KS or calibration slope.", True)
+        return Finding(
+            f"{which} row has {subject(evaluation)}, so there is no AUC, KS or calibration slope.", is_concern=True
+        )
     auc = _class_auc(evaluation)
     ks = with_interval(evaluation, evaluation.ks, evaluation.ks_error, is_share=True)
     opening = "The" if len(evaluation.model.classes_) == 2 else f"For {subject(evaluation)} against the rest, the"
     area = with_interval(evaluation, *auc, digits=3, is_share=True)
     words = f"{opening} AUC is {area}, the Gini is {gini(evaluation, *auc)}, and the KS statistic is {ks}."
     if np.isnan(auc.error):
-        return Finding(f"{words} The rows are all of one group, so no figure has an interval.", True)
+        return Finding(f"{words} The rows are all of one group, so no figure has an interval.", is_concern=True)
     if auc.value - evaluation.errors_in_95 * auc.error > 0.5:
-        return Finding(words, False)
-    return Finding(f"{words} That is not clearly better than chance.", True)
+        return Finding(words, is_concern=False)
+    return Finding(f"{words} That is not clearly better than chance.", is_concern=True)
 
 
 def _class_auc(evaluation: Evaluation) -> Estimate:
@@ -101,7 +103,7 @@ def _class_auc(evaluation: Evaluation) -> Estimate:
         return Estimate(evaluation.auc, evaluation.auc_error)
     outcomes = evaluation.outcomes
     proba = np.column_stack([1 - outcomes.predicted, outcomes.predicted])
-    figures = scores(outcomes.happened.astype(int), proba, None, outcomes.weights, outcomes.groups)
+    figures = scores(outcomes.happened.astype(int), proba, costs=None, weights=outcomes.weights, groups=outcomes.groups)
     return Estimate(figures["auc"], figures["auc_error"])
 
 
@@ -110,7 +112,8 @@ def _against_peers(evaluation: Evaluation) -> Finding:
     by_loss = _by_standing(evaluation, rivals, "log_loss")
     sentences = [f"By log loss, it is {_clauses(by_loss)}." if by_loss else "No other model could be fitted."]
     # A model that ranks better may lose by log loss only because its probabilities are too high or too low.
-    by_auc = _by_standing(evaluation, rivals_of(evaluation, "auc").index.intersection(evaluation.challengers), "auc")
+    challengers = rivals_of(evaluation, "auc").index.intersection(evaluation.challengers)
+    by_auc = _by_standing(evaluation, challengers, "auc")
     if by_auc:
         sentences.append(f"By AUC and Gini, it is {_clauses(by_auc)}.")
     standings = {*by_loss, *by_auc}
@@ -120,7 +123,7 @@ def _against_peers(evaluation: Evaluation) -> Finding:
     has_skill = against_shares == "better than"
     if not has_skill:
         sentences.append(f"It is {against_shares} knowing only how common each class is.")
-    return Finding(" ".join(sentences), "worse than" in standings or not has_skill)
+    return Finding(" ".join(sentences), is_concern="worse than" in standings or not has_skill)
 
 
 def _by_standing(evaluation: Evaluation, names: pd.Index, score: str) -> dict[str, list[str]]:
@@ -138,7 +141,7 @@ def _clauses(by_standing: dict[str, list[str]]) -> str:
 
 def _calibration(evaluation: Evaluation) -> Finding:
     words = calibration.verdict(evaluation.outcomes, evaluation.bands, subject(evaluation))
-    return Finding(words, not evaluation.calibrated or bool(calibration.trends(evaluation.outcomes)))
+    return Finding(words, is_concern=not evaluation.calibrated or bool(calibration.trends(evaluation.outcomes)))
 
 
 def _where_wrong(evaluation: Evaluation) -> Finding:
@@ -162,7 +165,7 @@ def _where_wrong(evaluation: Evaluation) -> Finding:
         words += f" By {groups.index.name}, it is off for {listing(off, MOST_NAMED)}."
     elif len(groups) and groups.index.name not in slices.column.tolist():
         words += f" By {groups.index.name}, no group is off by more than chance."
-    return Finding(words, len(slices) + len(off) > 0)
+    return Finding(words, is_concern=len(slices) + len(off) > 0)
 
 
 def _costs(evaluation: Evaluation) -> Finding:
@@ -173,13 +176,15 @@ def _costs(evaluation: Evaluation) -> Finding:
         f"for giving every case the same decision. {costliest}"
     )
     if _standing(evaluation, *lead_on(same_for_all, "cost")) == "better than":
-        return Finding(words, False)
-    return Finding(f"{words} There is no clear saving, so check that the costs are the right way round.", True)
+        return Finding(words, is_concern=False)
+    return Finding(
+        f"{words} There is no clear saving, so check that the costs are the right way round.", is_concern=True
+    )
 
 
 def _useful_range(evaluation: Evaluation) -> Finding:
     if not evaluation.outcomes.has_both:
-        return Finding("Rows of one kind cannot show what a threshold would gain.", False)
+        return Finding("Rows of one kind cannot show what a threshold would gain.", is_concern=False)
     useful = thresholds.useful_thresholds(evaluation)
     words = "At no threshold does it clearly beat flagging every case or none."
     if len(useful):
@@ -188,23 +193,26 @@ def _useful_range(evaluation: Evaluation) -> Finding:
         words = f"It clearly beats flagging every case or none at {span} {round_percent(useful.max())}{end}."
     if not thresholds.accuracy_misleads(evaluation):
         words += f" {accuracy(evaluation)}"
-    return Finding(words, not len(useful))
+    return Finding(words, is_concern=not len(useful))
 
 
 def _stability(evaluation: Evaluation, drift: pd.DataFrame) -> Finding:
-    if evaluation.rows == evaluation.model.n_rows_ and (drift.psi[1:] < SAME_SHARES).all():
-        return Finding("These seem to be the training rows themselves, so every figure here flatters the model.", True)
+    column_psi = drift.psi[1:]  # The first line of the drift is the score's.
+    if evaluation.rows == evaluation.model.n_rows_ and (column_psi < SAME_SHARES).all():
+        return Finding(
+            "These seem to be the training rows themselves, so every figure here flatters the model.", is_concern=True
+        )
     moved = drift[drift.alarm]
     if not len(moved):
-        return Finding("These rows differ from the training rows by no more than chance.", False)
+        return Finding("These rows differ from the training rows by no more than chance.", is_concern=False)
     moved_far = moved[moved.magnitude.isin(MARKED_CHANGES)].sort_values("psi", ascending=False)
     if not len(moved_far):
-        return Finding("These rows differ from the training rows, but every change is small.", False)
-    columns = moved_far.column.drop(0, errors="ignore")  # The first line of the drift is the score's.
+        return Finding("These rows differ from the training rows, but every change is small.", is_concern=False)
+    columns = moved_far.column.drop(0, errors="ignore")
     parts = ["the model's score"] if len(columns) < len(moved_far) else []
     if len(columns):
         parts.append(listing(columns, MOST_NAMED))
-    return Finding(f"These rows differ markedly from the training rows in {' and in '.join(parts)}.", True)
+    return Finding(f"These rows differ markedly from the training rows in {' and in '.join(parts)}.", is_concern=True)
 
 
 def cautions(evaluation: Evaluation) -> Iterator[str]:
@@ -221,11 +229,16 @@ def cautions(evaluation: Evaluation) -> Iterator[str]:
     if len(class_rows) > 2 and (thin := model.classes_[class_rows < THIN_CLASS].tolist()):
         yield f"Little can be said of the classes with under {THIN_CLASS} rows here: {listing(thin)}."
 
-    rows_by_state = dict(zip(model.fitted_.model.structure.variables, model.fitted_.model.support, strict=True))
-    telling = [c.name for c in model.fitted_.model.columns if c.blank and rows_by_state[c.name][..., -1].any()]
-    if telling:
-        yield f"A blank in {listing(telling)} is used as evidence. Check that new cases are blank for the same reasons."
-    shares = missing_shares(evaluation).drop(telling)
+    fitted = model.fitted_.model
+    rows_by_state = dict(zip(fitted.structure.variables, fitted.support, strict=True))
+    # A blank's state is its column's last, and is evidence only if some training row had it.
+    with_blanks = [
+        column.name for column in fitted.columns if column.blank and rows_by_state[column.name][..., -1].any()
+    ]
+    if with_blanks:
+        names = listing(with_blanks)
+        yield f"A blank in {names} is used as evidence. Check that new cases are blank for the same reasons."
+    shares = missing_shares(evaluation).drop(with_blanks)
     if often_missing := shares.index[shares > OFTEN_MISSING].tolist():
         yield f"Over a fifth of {listing(often_missing, MOST_NAMED)} is missing. Being missing is not used as evidence."
 
@@ -263,7 +276,7 @@ def accuracy(evaluation: Evaluation) -> str:
     """Says how often the most probable class was the true one."""
     return (
         f"The most probable class was right {percent(evaluation.accuracy)} of the time, against "
-        f"{percent(_best_for_all(evaluation, None).accuracy)} for always choosing the commonest in these rows."
+        f"{percent(_best_for_all(evaluation, costs=None).accuracy)} for always choosing the commonest in these rows."
     )
 
 

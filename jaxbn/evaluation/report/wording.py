@@ -39,36 +39,38 @@ def number(value: float, digits: int = 2) -> str:
 
 
 def significant(value: float, digits: int = 3) -> str:
-    """A number to this many significant digits, without an exponent."""
+    """A number rounded to its first `digits` significant digits, without an exponent."""
     if value == 0 or not np.isfinite(value):
-        return number(value, 0)
+        return number(value, digits=0)
     decimals = digits - 1 - int(np.floor(np.log10(abs(value))))
-    return number(round(value, decimals), max(0, decimals))
+    return number(round(value, decimals), digits=max(0, decimals))
 
 
 def ratio(value: float) -> str:
     """An odds ratio. Those just above 1 get a third digit, to be as exact as those just below it."""
     if LARGEST_RATIO < value < np.inf:
-        return f">{number(LARGEST_RATIO, 0)}"
+        return f">{number(LARGEST_RATIO, digits=0)}"
     if 0 < value < 1 / LARGEST_RATIO:
-        return f"<{significant(1 / LARGEST_RATIO, 1)}"
-    return significant(value, 3 if 1 <= value < 2 else 2)
+        return f"<{significant(1 / LARGEST_RATIO, digits=1)}"
+    return significant(value, digits=3 if 1 <= value < 2 else 2)
 
 
 def with_interval(evaluation: Evaluation, value: float, error: float, digits: int = 2, is_share: bool = False) -> str:
     """An estimate with its 95% interval, if it has one. The ends for a share stay within 0 and 1."""
-    return _between(evaluation, value, error, digits, (0, 1) if is_share else (-np.inf, np.inf))
+    limits = (0, 1) if is_share else (-np.inf, np.inf)
+    return _between(evaluation, value, error, digits, limits)
 
 
 def gini(evaluation: Evaluation, auc: float, error: float) -> str:
     """The Gini coefficient of this AUC, with its 95% interval."""
-    return _between(evaluation, 2 * auc - 1, 2 * error, 3, (-1, 1))
+    return _between(evaluation, 2 * auc - 1, 2 * error, digits=3, limits=(-1, 1))
 
 
 def _between(evaluation: Evaluation, value: float, error: float, digits: int, limits: tuple[float, float]) -> str:
     if np.isnan(value) or not error > NO_ERROR:
         return number(value, digits)
-    lower, upper = np.clip(value + evaluation.errors_in_95 * error * np.array([-1, 1]), *limits)
+    margin = evaluation.errors_in_95 * error
+    lower, upper = np.clip([value - margin, value + margin], *limits)
     return f"{number(value, digits)} ({number(lower, digits)} to {number(upper, digits)})"
 
 
@@ -79,4 +81,4 @@ def subject(evaluation: Evaluation) -> str:
 
 def subject_label(evaluation: Evaluation) -> str:
     """The `subject`, short enough for an axis, and safe from Matplotlib's mathematics."""
-    return f"{literal(evaluation.model.target_, 15)} = {literal(evaluation.judged, 18)}"
+    return f"{literal(evaluation.model.target_, longest=15)} = {literal(evaluation.judged, longest=18)}"
