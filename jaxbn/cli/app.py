@@ -12,6 +12,7 @@ from typing import Annotated, Any
 
 import typer
 from platformdirs import user_cache_path
+from typer.core import TyperCommand, TyperGroup
 
 import jaxbn
 from jaxbn.cli.assess import evaluate, report
@@ -27,10 +28,30 @@ from jaxbn.cli.networks import convert, distribution, error_rate, plan, sample
 from jaxbn.cli.query import query
 
 OBJECTS_PER_COLLECTION = 100_000
-"""Garbage is collected after so many new objects. At Python's default, importing JAX, pandas and scikit-learn sets off
-hundreds of collections, which find next to nothing."""
+"""The number of new objects between garbage collections. At Python's default, importing JAX, pandas and scikit-learn
+sets off hundreds of collections, which find next to nothing."""
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+def _without_flag_types(parameters: list[Any]) -> list[Any]:
+    """Keeps the help from showing `<bool>` beside a flag, as if the flag took a value."""
+    for parameter in parameters:
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    return parameters
+
+
+# Typer adds the flag --help itself, so the only place to reach every flag is a command's `get_params`.
+class _Command(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _without_flag_types(super().get_params(ctx))
+
+
+class _Group(TyperGroup):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _without_flag_types(super().get_params(ctx))
+
+
+app = typer.Typer(cls=_Group, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 
 def _add_command(command: Callable[..., None], panel: str) -> None:
@@ -59,7 +80,8 @@ def _add_command(command: Callable[..., None], panel: str) -> None:
     keywords = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
     run.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    app.command(rich_help_panel=panel)(run)
+    summary = (command.__doc__ or "").partition("\n")[0]  # Left to itself, Typer cuts this short in the manual.
+    app.command(cls=_Command, rich_help_panel=panel, short_help=summary)(run)
 
 
 for _table_command in (fit, predict, evaluate, report, effects, contrast, export, drift, learn):
@@ -87,7 +109,7 @@ def keep_compiled_kernels() -> None:
         return
     folder = user_cache_path("jaxbn")
     with suppress(OSError):  # Without a home to write in, commands compile each time.
-        folder.mkdir(0o700, parents=True, exist_ok=True)
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if os.access(folder, os.W_OK):
             os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
             # By default, JAX does not keep a kernel that took under a second to compile.

@@ -32,15 +32,24 @@ class AssessOptions:
         Path | None, Option(help="A model file from `jaxbn fit`, to score on DATA in place of cross-validating.")
     ] = None
     training: Annotated[
-        Path | None, Option(help="With --model, its training table, to fit the models that it is compared with.")
+        Path | None,
+        Option(
+            help="With --model, its training table, to fit the models that it is compared with. "
+            "--weights and --groups apply to it too, if it has those columns."
+        ),
     ] = None
     folds: Annotated[int, Option(help="The number of folds. With --model, they are for the other models.")] = 5
     by: Annotated[str | None, Option(help="A column to give results for each value of, such as a site.")] = None
     positive: Annotated[str | None, Option(help="The class that the results speak of; by default the rarer.")] = None
-    peers: Annotated[bool, Option(help="Compare with logistic regression and boosting.")] = True
+    peers: Annotated[
+        bool, Option(help="Compare with logistic regression and boosting. Leaving them out saves time.")
+    ] = True
     against: Annotated[
         list[Path] | None,
-        Option(metavar="MODEL_FILE", help="A model file from `jaxbn fit`, to compare with as it is. Repeat it."),
+        Option(
+            metavar="MODEL_FILE",
+            help="A model file, to compare with as it is. Its line has the file's name. Repeat it.",
+        ),
     ] = None
 
 
@@ -63,7 +72,7 @@ def report(
     ] = False,
 ) -> None:
     """Write a report on the model, as one HTML file that works offline."""
-    check_output(output, data, *filter(None, (options.network, assess.model, assess.training)), *assess.against or ())
+    check_output(output, data, options.network, assess.model, assess.training, *(assess.against or ()))
     if output.suffix.lower() not in (".html", ".htm"):
         raise JaxbnError(f"The report is a web page, so end {output} in .html; a browser can print it as PDF.")
     evaluation = _evaluation(data, assess, options, reading)
@@ -101,7 +110,9 @@ def _peers(assess: AssessOptions, table: "pd.DataFrame", data: Path, reading: Fi
             with quietly():
                 rows = model.read_table(data, **reading.arguments()) if data.is_file() else table
             peers[name] = model.predict_table(rows, level=None)
-    return peers | dict.fromkeys(PEERS if assess.peers else (), True)
+    if assess.peers:
+        peers |= {name: True for name in PEERS}  # True asks for the built-in peer of that name.
+    return peers
 
 
 def _cross_validate(
@@ -124,9 +135,9 @@ def _cross_validate(
                 options.classifier(),
                 X,
                 y,
-                assess.folds,
-                options.seed,
-                advance,
+                folds=assess.folds,
+                seed=options.seed,
+                progress=advance,
                 groups=options.groups,
                 sample_weight=options.weights,
                 positive=assess.positive,
@@ -138,11 +149,7 @@ def _cross_validate(
 def _validate(
     path: Path, data: Path, assess: AssessOptions, options: ModelOptions, reading: FileOptions
 ) -> "jaxbn.Evaluation":
-    given = [field.name for field in fields(options) if getattr(options, field.name) != field.default]
-    if refused := [
-        "-k" if name == "k" else f"--{name.replace('_', '-')}" for name in given if name not in WITH_A_MODEL
-    ]:
-        raise JaxbnError(f"The --model is already fitted, so leave out {', '.join(refused)}.")
+    _refuse_fitting_options(options)
     weighting = options.settings()["weighting"]
 
     from jaxbn.classifier.files import check_not_target, in_file
@@ -175,7 +182,7 @@ def _validate(
                 model,
                 table,
                 target,
-                options.weights,
+                sample_weight=options.weights,
                 weighting=None if options.sampling_weights is None else weighting,
                 groups=options.groups,
                 positive=assess.positive,
@@ -185,3 +192,12 @@ def _validate(
                 folds=assess.folds,
                 seed=options.seed,
             )
+
+
+def _refuse_fitting_options(options: ModelOptions) -> None:
+    """Refuses the options that were given with --model, and could only affect fitting."""
+    given = [field.name for field in fields(options) if getattr(options, field.name) != field.default]
+    refused = [name for name in given if name not in WITH_A_MODEL]
+    if refused:
+        flags = ["-k" if name == "k" else f"--{name.replace('_', '-')}" for name in refused]
+        raise JaxbnError(f"The --model is already fitted, so leave out {', '.join(flags)}.")

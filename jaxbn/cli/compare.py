@@ -18,9 +18,9 @@ if TYPE_CHECKING:
 
 SHOWN = (
     "coverage", "coverage_error", "truth_below", "truth_above", "undefined", "width", "interval_score", "bias", "rmse",
-    "seconds",
+    "seconds", "coverage_difference", "coverage_difference_error", "width_difference", "width_difference_error",
 )  # fmt: skip
-"""The columns whose means are printed. The file of -o has all."""
+"""The columns whose means are printed, if the study has them. The file of -o has every column."""
 
 
 def compare(
@@ -42,26 +42,40 @@ def compare(
     level: Level = 0.95,
     draws: Annotated[int, Option(help="Draws behind each interval.")] = 400,
     structure: Annotated[
-        str | None, Option(help="The graph to fit: naive, tan or a network file; for a table also kdb or search.")
+        str | None,
+        Option(
+            help="The graph to fit: naive, tan or a network file. From a network, tan is learned from each training "
+            "set. A table has naive by default, and its tan, kdb or search is learned once."
+        ),
     ] = None,
     relearn: Annotated[bool, Option("--relearn", help="For a table: learn TAN from each training set.")] = False,
     estimator: Annotated[
         str | None, Option(help="counted, em, default, or an objective to tune: mccl, weighted_error, blend, margin.")
     ] = None,
     truth: Annotated[
-        str | None, Option(help="network, the real probability; or limit, each estimator's own, as for a table.")
+        str | None,
+        Option(
+            help="What the intervals should cover: network, the real probability; or limit, each estimator's own "
+            "with unlimited rows, as for a table."
+        ),
     ] = None,
     ignore: Ignore = None,
     output: Annotated[
-        Path | None, Option("--output", "-o", help="Write a row for each cell, method, case and class.")
+        Path | None,
+        Option("--output", "-o", help="A table to write, with the results for every method, case and class."),
     ] = None,
-    per_replicate: Annotated[bool, Option("--per-replicate", help="With -o, write every replicate.")] = False,
+    per_replicate: Annotated[
+        bool, Option("--per-replicate", help="With -o, write every replicate's interval.")
+    ] = False,
     plot: Plot = None,
     checkpoint: Annotated[Path | None, Option(help="Keep the work in this file, to resume or extend it.")] = None,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
-    """Which interval to trust: coverage and width of each method, over many training sets."""
+    """Which interval to trust: coverage and width of each method, over many training sets.
+
+    With several networks or priors, --plot has a panel for each pair of them.
+    """
     from jaxbn.evaluation.report.comparison import TRUTHS
     from jaxbn.methods.studies.entrants import default_methods
     from jaxbn.tables.io.files import extension
@@ -84,38 +98,36 @@ def compare(
     distinct_priors = list(dict.fromkeys(parse_numbers(priors, "--priors")))
     cells = len(set(sources)) * len(distinct_priors) * len(distinct_sizes)
     with progress("Comparing", cells * len(method_names) * replicates) as advance:
-        # The population holds the arguments of `coverage_study` that say where training sets and cases come from.
-        population: dict[str, Any]
         if is_network:
             if ignore:
                 raise JaxbnError("--ignore is for a table; to fit some of a network's variables, use --structure.")
             counted = not (methods or estimator or structure)
-            queries = {str(source): load_query(source, target, None, case, counted=counted) for source in sources}
-            query, *others = queries.values()
-            if case and any(other.case != query.case for other in others):
-                raise JaxbnError("These networks read --case differently; compare them one at a time.")
-            networks = {name: each.network for name, each in queries.items()}
-            population = {"network": networks if others else query.network, "cases": query.case if case else cases}
-            population["structure"] = _graph(structure) or structure
+            population = _from_networks(sources, target, case, structure, counted=counted)
         else:
             X, y = reading.read_training(sources[0], target, ignore or ())
-            first_graph = "naive" if relearn else _graph(structure) or structure or "naive"
-            model = jaxbn.BNClassifier(first_graph, objective="likelihood", draws=0).fit(X, y)
-            target = model.target_
-            graph = model.network_.structure
-            population = {"network": graph, "table": model.encode(X, y)[y.notna()]}
-            population["structure"] = "tan" if relearn else None
-            population["cases"] = model.encode(parse_case(graph, target, case)) if case else cases
+            population = _from_table(X, y, case, structure, relearn=relearn)
+        if not case:
+            population["cases"] = cases
         study = jaxbn.coverage_study(
-            random_key(seed), target=target, n=distinct_sizes, methods=method_names, replicates=replicates,
-            estimator=estimator, truth=truth, level=level, draws=draws,
-            prior=distinct_priors, baseline=baseline, per_replicate=per_replicate,
-            checkpoint=checkpoint, progress=advance, **population,
-        )  # fmt: skip
+            random_key(seed),
+            n=distinct_sizes,
+            methods=method_names,
+            replicates=replicates,
+            estimator=estimator,
+            truth=truth,
+            level=level,
+            draws=draws,
+            prior=distinct_priors,
+            baseline=baseline,
+            per_replicate=per_replicate,
+            checkpoint=checkpoint,
+            progress=advance,
+            **population,
+        )
     if output:
         with table_writer(output) as write:
             write(study)
-    title = f"{100 * level:g}% intervals for {target}"
+    title = f"{100 * level:g}% intervals for {population['target']}"
     if plot and cells > len(distinct_sizes):
         from jaxbn.evaluation.report.designs import inches_for
 
@@ -124,6 +136,44 @@ def compare(
         save_plot(plot, title, *(partial(jaxbn.plot_coverage, study, by=by) for by in ("n", "probability")))
     against = TRUTHS[study.truth.iloc[0]]
     show(f"{title}, against {against}, {replicates:,} training sets", _summary(study), as_json)
+
+
+def _from_networks(
+    paths: list[Path], target: str, case: list[str] | None, structure: str | None, *, counted: bool
+) -> dict[str, Any]:
+    """The arguments of `coverage_study` that draw training sets from networks, with the one case if it is given."""
+    queries = {str(path): load_query(path, target, state=None, case=case, counted=counted) for path in paths}
+    first, *others = queries.values()
+    if case and any(other.case != first.case for other in others):
+        raise JaxbnError("These networks read --case differently; compare them one at a time.")
+    networks = {name: query.network for name, query in queries.items()}
+    population: dict[str, Any] = {
+        "network": networks if others else first.network,
+        "target": target,
+        "structure": _graph(structure) or structure,
+    }
+    if case:
+        population["cases"] = first.case
+    return population
+
+
+def _from_table(
+    X: "pd.DataFrame", y: "pd.Series", case: list[str] | None, structure: str | None, *, relearn: bool
+) -> dict[str, Any]:
+    """The arguments of `coverage_study` that resample a table's rows, with the one case if it is given."""
+    # A counted model bins the columns and gives the graph. With --relearn, only its variables and states matter.
+    first_graph = "naive" if relearn or not structure else _graph(structure) or structure
+    model = jaxbn.BNClassifier(first_graph, objective="likelihood", draws=0).fit(X, y)
+    graph = model.network_.structure
+    population: dict[str, Any] = {
+        "network": graph,
+        "target": model.target_,
+        "table": model.encode(X, y)[y.notna()],
+        "structure": "tan" if relearn else None,
+    }
+    if case:
+        population["cases"] = model.encode(parse_case(graph, model.target_, case))
+    return population
 
 
 def _graph(structure: str | None) -> "jaxbn.Structure | None":
@@ -138,9 +188,9 @@ def _summary(study: "pd.DataFrame") -> dict[str, Any]:
     from jaxbn.evaluation.report.designs import without_mirrored_class
 
     study = without_mirrored_class(study)  # One class's misses below are the other's misses above.
-    cell = [*(name for name in ("network", "prior") if study[name].nunique() > 1), "n"]
-    differences = [f"{name}_difference{part}" for name in ("coverage", "width") for part in ("", "_error")]
-    shown = [name for name in (*SHOWN, *differences) if name in study]
+    varying = [name for name in ("network", "prior") if study[name].nunique() > 1]
+    cell = [*varying, "n"]
+    shown = [name for name in SHOWN if name in study]
     means = study.groupby([*cell, "method", "estimator", "truth_from"], sort=False)[shown].mean().reset_index()
     return {
         "state": str(study.state.iloc[0]) if study.state.nunique() == 1 else "all",

@@ -58,8 +58,10 @@ def plain_messages() -> Iterator[None]:
             # The reader has seen enough, as `head` does. Python's flush at exit must not meet the closed pipe again.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         except (JaxbnError, OSError) as error:
-            reason = f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and error.filename else error
-            say(f"Error: {reason}")
+            if isinstance(error, OSError) and error.filename:
+                say(f"Error: {error.filename}: {error.strerror}.")
+            else:
+                say(f"Error: {error}")
             raise typer.Exit(2) from None
 
 
@@ -69,7 +71,7 @@ def progress(
 ) -> Iterator[Callable[[int], None]]:
     """Shows a progress bar, if standard error is a terminal, and yields the function that advances it.
 
-    Without a `total`, the bar gives the number of `unit` done and the time so far, in place of the time left.
+    Without a `total`, the bar gives the count so far in its `unit`, and the time taken in place of the time left.
     """
     if not (shown and sys.stderr.isatty()):
         yield lambda _: None

@@ -24,7 +24,10 @@ def contrast(
     references: Annotated[
         Path | None, Argument(help="A table to compare them with; by default the same cases.", show_default=False)
     ] = None,
-    case: Annotated[list[str] | None, Option(help="Values to give every case, as 'arm=drug,age=60'.")] = None,
+    case: Annotated[
+        list[str] | None,
+        Option(help="Values to give every case, as 'arm=drug,age=60'. Without a table, they are the one case."),
+    ] = None,
     reference: Annotated[
         list[str] | None, Option(help="Values that the cases compared with have instead, as 'arm=placebo'.")
     ] = None,
@@ -33,7 +36,7 @@ def contrast(
         str | None, Option(help="The class whose probability is meant; by default the second of two.")
     ] = None,
     average: Annotated[bool, Option("--average", help="Compare the mean probabilities, in one line.")] = False,
-    weights: Annotated[str | None, Option(help="With --average, the column of the rows' weights.")] = None,
+    weights: Annotated[str | None, Option(help="With --average, the first table's column of weights.")] = None,
     simultaneous: Annotated[bool, Option("--simultaneous", help="Make all the intervals hold together.")] = False,
     level: Level = 0.95,
     class_shares: Shares = None,
@@ -41,7 +44,10 @@ def contrast(
     target: Annotated[str | None, Option("--target", "-t", help="For a network file, the class variable.")] = None,
     n: Annotated[int | None, n_option("For a network file, the rows behind it.")] = None,
 ) -> None:
-    """Compare a class's probability between cases, with an interval and a p-value."""
+    """Compare a class's probability between cases, with an interval and a p-value.
+
+    Its tables are read whole.
+    """
     import pandas as pd
 
     from jaxbn.core.model.values import WEIGHTS, find_columns
@@ -51,15 +57,16 @@ def contrast(
         raise JaxbnError(
             "Say what to compare, as in: jaxbn contrast model.json --case arm=drug --reference arm=placebo"
         )
-    check_table_output(output, *(path for path in (model, data, references) if path))
+    check_table_output(output, model, data, references)
     classifier = load_classifier(model, target, n)
     if class_shares:
         classifier.set_params(class_shares=parse_shares(class_shares))
     rows = classifier.read_table(data, **reading.arguments()) if data else pd.DataFrame(index=[0])
     cases = _with_values(rows, classifier, case, "--case")
     others = classifier.read_table(references, **reading.arguments()) if references else cases
-    columns = find_columns(rows, [weights or WEIGHTS])
-    if weights and not columns:
+    weights_name = weights or WEIGHTS
+    weights_column = find_columns(rows, [weights_name]).get(weights_name)
+    if weights and weights_column is None:
         raise not_found("column", weights, rows.columns)
     table = classifier.contrast(
         cases,
@@ -69,7 +76,7 @@ def contrast(
         level=level,
         average=average,
         simultaneous=simultaneous,
-        sample_weight=next(iter(columns.values()), None) if average or weights else None,
+        sample_weight=weights_column if average or weights else None,
     )
     with table_writer(output) as write:
         write(table)
@@ -83,7 +90,7 @@ def _with_values(
 
     for written, value in parse_case(classifier.network_.structure, classifier.target_, texts or [], option).items():
         column, state = classifier.predictor_.state_of(written, value)  # This refuses a misspelt name or value.
-        is_label = value == str(column.states[state])
+        is_label = value == str(column.states[state])  # A label, such as a bin's, becomes a value that has that state.
         replaced = [found.name for found in find_columns(rows, [column.name]).values()]
         rows = rows.drop(columns=replaced).assign(**{column.name: column.example(state) if is_label else value})
     return rows

@@ -35,17 +35,28 @@ def drift(
     data: Data,
     reading: FileOptions,
     output: Annotated[Path | None, Option("--output", "-o", help="Write the whole result to this table.")] = None,
-    weights: Annotated[str | None, column_option("A column of weights.")] = None,
+    weights: Annotated[
+        str | None, column_option("A column of weights. By default, they are read by the model's weighting.")
+    ] = None,
     sampling_weights: SamplingWeights = None,
     class_shares: Shares = None,
     alpha: Annotated[float, Option(help="The chance of any false alarm that is allowed.")] = 0.02,
-    min_psi: Annotated[float, Option(help="An alarm needs this much PSI beyond chance, such as 0.1.")] = 0.0,
-    fail_on_alarm: Annotated[bool, Option("--fail-on-alarm", help="Exit with status 3 if there is an alarm.")] = False,
+    min_psi: Annotated[
+        float, Option(help="How far a PSI must exceed what chance gives for an alarm, such as 0.1.")
+    ] = 0.0,
+    fail_on_alarm: Annotated[
+        bool, Option("--fail-on-alarm", help="Exit with status 3 if there is an alarm, after writing every result.")
+    ] = False,
     plot: Plot = None,
-    plot_column: Annotated[str | None, Option(help="The column to plot; by default the one that moved most.")] = None,
+    plot_column: Annotated[
+        str | None, Option(help="The column whose shares to plot, or '(score)'; by default the one that moved most.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Compare new rows with the training rows, column by column and for the score."""
+    """Compare new rows with the training rows, column by column and for the score.
+
+    --json gives the numbers of rows, training_rows and alarms, the reference, and the result's lines as drift.
+    """
     from jaxbn.tables.io.tables import read_cells, read_options
     from jaxbn.tables.io.writing import table_writer
 
@@ -64,9 +75,8 @@ def drift(
 
         def batches() -> Iterator["pd.DataFrame"]:
             # The cells are not respelt here, so that a column in other units gets a line, and not an error.
-            for batch in read_cells(
-                data, read_options(known=classifier.fitted_.known, **reading.arguments()), whole=False
-            ):
+            options = read_options(known=classifier.fitted_.known, **reading.arguments())
+            for batch in read_cells(data, options, whole=False):
                 yield batch
                 advance(len(batch))
 
@@ -88,7 +98,8 @@ def drift(
     else:
         rows = f"{plural(table.attrs['rows'], 'new row')} against {plural(classifier.n_rows_, 'training row')}"
         weighted = ", weighted to the class shares" if table.attrs["reference"] == "population" else ""
-        print(f"{plural(alarms, 'alarm') if alarms else 'No alarm'} in {rows}{weighted}.\n\n{_as_text(table)}")
+        found = plural(alarms, "alarm") if alarms else "No alarm"
+        print(f"{found} in {rows}{weighted}.\n\n{_as_text(table)}")
     if fail_on_alarm and alarms:
         raise Exit(ALARM_STATUS)
 

@@ -50,7 +50,8 @@ def effects(
     references = parse_case(classifier.network_.structure, classifier.target_, reference or [], "--reference")
     table = classifier.effects(state, against, reference=references, level=level, scale=scale, **scorecard)
     if plot:
-        names = plot_column or table.term[table.order == 1][:1].tolist()
+        main_effects = table.term[table.order == 1].tolist()  # The most important comes first.
+        names = plot_column or main_effects[:1]
         if not names:
             raise JaxbnError("No column of this model bears on the class, so there is no effect to plot.")
         column = names[0] if len(names) == 1 else names

@@ -40,14 +40,15 @@ def export(
     classifier = jaxbn.BNClassifier.load(model)
     classifier.set_params(**without_none({"costs": parse_costs(costs), "class_shares": parse_shares(class_shares)}))
     renamed = dict(parse_pair(pair, "=", "--column 'Age=age_years'") for pair in column or ())
-    sql = classifier.to_sql(table, None if no_interval else level, keep=keep or (), columns=renamed, dialect=dialect)
+    sql = classifier.to_sql(
+        table, level=None if no_interval else level, keep=keep or (), columns=renamed, dialect=dialect
+    )
     if costs:
         say_costs(classifier)
-    if not no_interval and not has_interval(classifier.fitted_.model):
+    fitted = classifier.fitted_
+    if not no_interval and not has_interval(fitted.model):
         notify("The statement has no interval, which needs two classes and a model with draws.")
-    if warning := unscored_in_words(
-        classifier.fitted_.model, classifier.fitted_.profile, with_interval=not no_interval
-    ):
+    if warning := unscored_in_words(fitted.model, fitted.profile, with_interval=not no_interval):
         notify(warning)
     if output is None:
         print(sql)

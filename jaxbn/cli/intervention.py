@@ -17,7 +17,7 @@ def load_settings(
     """Reads each "Income=a,Housing=e" of --set, and gives the network's own names and states."""
     from jaxbn.core.model.intervention import setting_codes
 
-    values = parse_case(structure, None, texts, "--set")
+    values = parse_case(structure, target=None, texts=texts, option="--set")
     codes = setting_codes(structure, binned(model, values) if model else values)
     if both := [name for name in codes if name in soft]:
         raise JaxbnError(f"--set fixes {listing(both)}, so soft evidence can say nothing of it; leave one of them out.")

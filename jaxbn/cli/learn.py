@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 REPLICATES = 200
-"""With so many replicates, the standard error of a strength is at most 0.035."""
+"""The default number of resamples. With it, the standard error of a strength is at most 0.035."""
 
 
 def learn(
@@ -33,21 +33,31 @@ def learn(
     ] = None,
     require: Annotated[list[str] | None, model_option("An edge to keep, as 'parent->child'. Repeat it.")] = None,
     forbid: Annotated[list[str] | None, model_option("An edge to rule out, as 'parent->child'. Repeat it.")] = None,
-    max_parents: Annotated[int | None, model_option("The most parents of a variable.")] = None,
+    max_parents: Annotated[int | None, model_option("The most parents that the search gives a variable.")] = None,
     prior: Annotated[float, model_option("What is added to every count of the tables.")] = 0.5,
     strengths: Annotated[
         Path | None, Option(help="Write how often each edge is learned from resampled rows to this table.")
     ] = None,
-    replicates: Annotated[int | None, Option(min=1, help=f"Resample so many times; {REPLICATES} by default.")] = None,
+    replicates: Annotated[int | None, Option(min=1, help=f"The number of resamples; {REPLICATES} by default.")] = None,
     average: Annotated[
-        bool, Option("--average", help="Write the graph of the edges that most resamples have.")
+        bool,
+        Option("--average", help="Write the graph of the edges that most resamples have. It may exceed --max-parents."),
     ] = False,
     plot: Annotated[
-        Path | None, Option(help="Draw the graph, with any strengths, to this .png, .svg or .pdf file.")
+        Path | None,
+        Option(
+            help="Draw the graph to this .png, .svg or .pdf file. "
+            "With --strengths, --average or --replicates, it shows the strengths."
+        ),
     ] = None,
     seed: Seed = 0,
 ) -> None:
-    """Learn a network's graph and tables from a table."""
+    """Learn a network's graph and tables from a table.
+
+    There is no target: every column becomes a variable, binned as for a counted classifier.
+
+    The network file has a numeric column's bins as labels only.
+    """
     import jax
 
     from jaxbn.classifier.whole_table import encode_whole_table
@@ -79,26 +89,26 @@ def learn(
         "equivalent_sample_size": 1.0 if equivalent_sample_size is None else equivalent_sample_size,
     }
     with jax.enable_x64(True):  # In float32, the probabilities and the scores of large tables would lose digits.
-        frame = None
+        strength_table = None
         if strengths or average or replicates:
             replicates = replicates or REPLICATES
             with progress("Resampling", replicates) as advance:
-                frame = jaxbn.edge_strengths(
+                strength_table = jaxbn.edge_strengths(
                     random_key(seed), states, table.data, replicates=replicates, progress=advance, **search
                 )
         if average:
-            structure = jaxbn.average_structure(states, frame)
+            structure = jaxbn.average_structure(states, strength_table)
         else:
             with progress("Searching"):
                 structure = jaxbn.learn_structure(states, table.data, **search)
         jaxbn.write_network(fitted_network(structure, table.data, table.weights, prior), output)
     if strengths:
         with table_writer(strengths) as write:
-            write(frame)
+            write(strength_table)
     if plot:
-        _plot(plot, f"Learned from {data.name}", structure, frame)
+        _plot(plot, f"Learned from {data.name}", structure, strength_table)
     if binned := [column.name for column in table.columns if column.cuts and not column.has_a_state_for_each_value()]:
-        notify(f"Numbers in {listing(binned, 3)} were put in bins, which the network file has as labels only.")
+        notify(f"Numbers in {listing(binned, most=3)} were put in bins, which the network file has as labels only.")
     size = f"{plural(len(states), 'variable')} and {plural(len(structure.edges), 'edge')}"
     say(f"Wrote {output}: {size}, from {plural(round(table.weights.sum()), 'row')}.")
 
@@ -108,8 +118,12 @@ def _edges(texts: list[str] | None, option: str, states: dict[str, Any]) -> list
     from jaxbn.core.model.values import match
 
     names = list(states)
-    pairs = [parse_pair(text, "->", f"{option} 'parent->child'") for text in texts or ()]
-    return [[end if at < 0 else names[at] for end, at in zip(pair, match(pair, names), strict=True)] for pair in pairs]
+    edges = []
+    for text in texts or ():
+        ends = parse_pair(text, "->", f"{option} 'parent->child'")
+        positions = match(ends, names)  # An unknown name has a negative position.
+        edges.append([end if position < 0 else names[position] for end, position in zip(ends, positions, strict=True)])
+    return edges
 
 
 def _plot(path: Path, title: str, structure: "jaxbn.Structure", strengths: "pd.DataFrame | None") -> None:

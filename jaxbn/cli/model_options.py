@@ -16,13 +16,16 @@ from jaxbn.errors import JaxbnError
 class ColumnOptions:
     """The options that say how columns become variables, and what each row weighs."""
 
-    bins: Annotated[int | None, column_option("The most bins for a numeric column; by default, by size.")] = None
+    bins: Annotated[
+        int | None, column_option("The most bins for a numeric column. The default depends on the number of rows.")
+    ] = None
     cuts: Annotated[
         list[str] | None, column_option("Cut points, as 'age=25,40,60' or 'opened=2020-01-01'. Repeat it.")
     ] = None
     categorical: Annotated[list[str] | None, column_option("A column whose values are categories. Repeat it.")] = None
     special_codes: Annotated[
-        list[str] | None, column_option("Numbers that are no measurements, as 'months=-1,-9'. Repeat it.")
+        list[str] | None,
+        column_option("Numbers that are codes and not measurements, as 'months=-1,-9', or 'months=none'. Repeat it."),
     ] = None
     weights: Annotated[str | None, column_option("A column of weights: counts of cases, or a survey's.")] = None
     sampling_weights: options.SamplingWeights = None
@@ -57,7 +60,7 @@ class ModelOptions(ColumnOptions):
     objective: Annotated[
         str | None,
         model_option(
-            "What the tables are tuned for: mccl (the default), weighted_error, blend or margin. "
+            "What the tables are tuned for: mccl (the default), weighted_error (with --costs), blend or margin. "
             "Or likelihood, to count them."
         ),
     ] = None
@@ -107,7 +110,8 @@ class ModelOptions(ColumnOptions):
             raise JaxbnError("Give --interactions or --no-interactions, not both.")
         if not self.interactions:
             return not self.no_interactions
-        return [[name.strip() for name in group] for group in csv.reader(self.interactions, skipinitialspace=True)]
+        groups = csv.reader(self.interactions, skipinitialspace=True)  # A name that holds a comma may be quoted.
+        return [[name.strip() for name in group] for group in groups]
 
     def _directions(self) -> dict[str, int]:
         """Each column of --monotone, with its direction."""

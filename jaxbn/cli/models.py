@@ -11,7 +11,18 @@ import jaxbn
 from jaxbn.cli.console import progress, say, say_costs
 from jaxbn.cli.model_options import ModelOptions
 from jaxbn.cli.network_options import is_network_file, load_network, n_option
-from jaxbn.cli.options import Costs, Data, FileOptions, Level, Output, Shares, Target, parse_costs, parse_shares
+from jaxbn.cli.options import (
+    Costs,
+    Data,
+    FileOptions,
+    Level,
+    Output,
+    Shares,
+    Target,
+    parse_costs,
+    parse_shares,
+    without_none,
+)
 from jaxbn.cli.outputs import check_distinct, check_output, check_plot_output, check_table_output, save_plot
 from jaxbn.errors import JaxbnError, listing, not_found, notify, plural
 
@@ -26,11 +37,17 @@ def fit(
     options: ModelOptions,
     reading: FileOptions,
     # With fewer than 40 draws, less than one would lie in each tail of a 95% interval.
-    draws: Annotated[int | None, Option(min=40, help="Draws behind the intervals; 400 by default.")] = None,
+    draws: Annotated[
+        int | None,
+        Option(
+            min=40,
+            help="Draws behind the intervals; 400 by default. More give steadier intervals and allow higher levels.",
+        ),
+    ] = None,
     plot: Annotated[Path | None, Option(help="Draw the loss at each step of tuning: a .png, .svg or .pdf.")] = None,
 ) -> None:
     """Learn a model from a table and save it."""
-    check_output(output, data, options.network or data)
+    check_output(output, data, options.network)
     check_distinct(output, plot)
     check_plot_output(plot, data)
     ignore = options.ignore or ()
@@ -64,13 +81,16 @@ def predict(
     keep: Annotated[
         list[str] | None, Option(help="A column to carry through, such as an identifier. Repeat it.")
     ] = None,
-    decide: Annotated[
-        bool, Option("--decide", help="Add the expected cost, and whether the decision is settled.")
-    ] = False,
+    decide: Annotated[bool, Option("--decide", help="Add the columns expected_cost and settled.")] = False,
     explain: Annotated[
-        bool, Option("--explain", help="Add three reasons for the decision, and what to find out.")
+        bool,
+        Option(
+            "--explain", help="Add three reasons for the decision, in log-odds, and the best missing value to find_out."
+        ),
     ] = False,
-    reasons: Annotated[Path | None, Option(help="Write every reason, with its interval, to this table.")] = None,
+    reasons: Annotated[
+        Path | None, Option(help="Write every reason, with its interval, to this table. Its rows count from 1.")
+    ] = None,
     costs: Costs = None,
     class_shares: Shares = None,
     level: Level = 0.95,
@@ -78,7 +98,7 @@ def predict(
     target: Annotated[str | None, Option("--target", "-t", help="For a network file, the class variable.")] = None,
     n: Annotated[int | None, n_option("For a network file, the rows behind it.")] = None,
     unknown: Annotated[
-        str | None, Option(help="What a category that training never saw is: missing (the default) or error.")
+        str | None, Option(help="How to treat a category that training never saw: missing (the default) or error.")
     ] = None,
 ) -> None:
     """Give each row a class, and each class a probability with its interval."""
@@ -92,12 +112,13 @@ def predict(
     check_table_output(reasons, model, data)
     classifier = load_classifier(model, target, n)
     settings = {"unknown": unknown, "costs": parse_costs(costs), "class_shares": parse_shares(class_shares)}
-    classifier.set_params(**{name: value for name, value in settings.items() if value is not None})
+    classifier.set_params(**without_none(settings))
     if costs:
         say_costs(classifier)
     no_intervals = method == "auto" and not (classifier.n_rows_ and classifier.draws)
     if no_intervals:
-        notify("There are no intervals" + (" without -n, the rows behind the network." if target else ": draws=0."))
+        why = " without -n, the rows behind the network" if target else ": draws=0"
+        notify(f"There are no intervals{why}.")
     # --decide cannot do without intervals, so it asks for them anyway, and gets the classifier's error.
     table_level = None if no_intervals and not decide else level
 
@@ -114,7 +135,9 @@ def predict(
             with in_file(data, shown_notices, rows_before):
                 if empty_rows:
                     notify("A row of empty cells gets an empty result. For a case with no values, write ? in a cell.")
-                table = classifier.predict_table(batch, table_level, method, advance, decide=decide)
+                table = classifier.predict_table(
+                    batch, level=table_level, method=method, progress=advance, decide=decide
+                )
                 if explain:
                     from jaxbn.classifier.explanation.reason_words import strongest
 

@@ -19,7 +19,10 @@ NetworkFile = Annotated[
 ]
 Variable = Annotated[str, Option("--target", "-t", help="The class variable.", show_default=False)]
 State = Annotated[str | None, Option(help="The class whose probability is meant; by default the first.")]
-Case = Annotated[list[str] | None, Option(help="Observed values, as 'Income=a,Housing=e'. It can be repeated.")]
+Case = Annotated[
+    list[str] | None,
+    Option(help="Observed values, as 'Income=a,Housing=e'. All other variables are missing. Repeat it."),
+]
 
 
 def n_option(help_text: str) -> Any:
@@ -53,7 +56,8 @@ def load_network(path: Path) -> tuple["jaxbn.Network", "jaxbn.BNClassifier | Non
     """The network that a command's argument names, and the classifier that it belongs to if that is a model file."""
     if ".json" not in path.suffixes:
         is_example = str(path) == "fig1" and not path.exists()
-        return jaxbn.example_network("fig1") if is_example else jaxbn.read_network(path), None
+        network = jaxbn.example_network("fig1") if is_example else jaxbn.read_network(path)
+        return network, None
     model = jaxbn.BNClassifier.load(path)
     return model.network_, model
 
@@ -71,7 +75,7 @@ class Query(NamedTuple):
 
 
 def load_query(path: Path, target: str, state: str | None, case: list[str] | None, counted: bool = True) -> Query:
-    """Reads the network, --target, --state and --case. If the answer is about `counted` tables, so must they be."""
+    """Reads the network, --target, --state and --case. With `counted`, a tuned model is refused."""
     from jaxbn.core.model.counted_tables import check_counted
     from jaxbn.core.model.encoding import state_index
 
@@ -89,7 +93,7 @@ def load_case(structure: "jaxbn.Structure", model: "jaxbn.BNClassifier | None", 
     """Reads --case as one encoded row, for a command that has no target."""
     from jaxbn.core.model.encoding import encode_cases
 
-    values = parse_case(structure, None, texts)
+    values = parse_case(structure, target=None, texts=texts)
     return encode_cases(structure, binned(model, values) if model else values)
 
 
@@ -105,7 +109,8 @@ def parse_case(
     separator = re.compile(rf",(?=\s*(?:{names}|\w+)\s*=)", re.IGNORECASE)
     assignment = re.compile(rf"\s*(?P<name>{names}|[^=]+?)\s*=\s*(?P<value>\S.*?)\s*", re.IGNORECASE)
     case = {}
-    for pair in (pair for text in texts for pair in separator.split(text)):
+    pairs = [pair for text in texts for pair in separator.split(text)]
+    for pair in pairs:
         match = assignment.fullmatch(pair)
         if not match or match["name"] in case:
             raise JaxbnError(f"Cannot read {pair!r}; give each variable once, like {option} 'Income=a,Housing=e'.")
@@ -125,5 +130,6 @@ def binned(model: "jaxbn.BNClassifier", case: dict[str, str]) -> dict[str, str]:
     for column in model.fitted_.model.columns:
         number = to_number(case.get(column.name))
         if column.cuts is not None and number is not None and not math.isnan(number):
-            bins[column.name] = column.states[column.encode(pd.Series([number]), "missing")[0]]
+            [code] = column.encode(pd.Series([number]), unknown="missing")
+            bins[column.name] = column.states[code]
     return case | bins

@@ -13,7 +13,7 @@ from jaxbn.cli.outputs import check_output, check_plot_output, check_table_outpu
 from jaxbn.errors import JaxbnError, TooLargeError, check_count, check_level, listing, notify
 
 SAMPLE_CELLS = 2**21
-"""`sample` draws and writes about this many values at a time, so that its memory does not grow with the rows."""
+"""The number of values that `sample` draws and writes at a time, so that its memory does not grow with the rows."""
 
 
 def distribution(
@@ -27,7 +27,12 @@ def distribution(
     bins: Annotated[int, Option(help="Bins of the histogram and of the P matrix.")] = 40,
     prior: Annotated[float, Option(help="Added to every count by the estimator; 0 is maximum likelihood.")] = 0.0,
     error_bound: Annotated[
-        bool, Option("--error-bound", help="Bound an approximate method's distance from the exact distribution.")
+        bool,
+        Option(
+            "--error-bound",
+            help="Bound the error of convolution, p_matrix or enumeration, from --draws simulated training sets and "
+            "with the confidence --level. It adds largest_gap, mean_shift and undefined_error.",
+        ),
     ] = False,
     level: Level = 0.95,
     plot: Plot = None,
@@ -41,10 +46,13 @@ def distribution(
         raise JaxbnError(f"--error-bound is for --method convolution, p_matrix or enumeration; {method} needs none.")
     with progress("Computing"):
         query = load_query(network, target, state, case)
-        estimates = jaxbn.sampling_distribution(*query, n, method, random_key(seed), draws, bins, prior)
+        estimates = jaxbn.sampling_distribution(
+            *query, n, method=method, key=random_key(seed), draws=draws, bins=bins, prior=prior
+        )
         structure = query.network.structure
         data = jaxbn.encode(structure, [query.case])
-        truth = float(jaxbn.predict_proba(query.network, target, data)[0, structure.states[target].index(query.state)])
+        position = structure.states[target].index(query.state)
+        truth = float(jaxbn.predict_proba(query.network, target, data)[0, position])
         lower, upper = estimates.interval(level)
         results: dict[str, Any] = {"method": method, "n": n, "probability": truth}
         results |= {"mean": estimates.mean(), "std": estimates.std()}
@@ -54,7 +62,7 @@ def distribution(
         except TooLargeError:
             notify("P(x) N is left out, since the network is too tangled for exact inference.")
         if error_bound:
-            bound = estimates.error_bound(random_key(seed), level, draws)
+            bound = estimates.error_bound(random_key(seed), confidence=level, draws=draws)
             results |= {"largest_gap": bound.gap, "mean_shift": bound.shift, "undefined_error": bound.undefined}
     title = f"{query} from N = {n:,}, by {method}"
     save_plot(plot, title, lambda ax: jaxbn.plot_distribution(estimates, ax, bins=bins, level=level, truth=truth))
@@ -73,15 +81,20 @@ def plan(
     case: Case = None,
     width: Annotated[float | None, Option(help="Find the N at which the case's interval is this narrow.")] = None,
     threshold: Annotated[float | None, Option(help="Test whether the case's probability exceeds this.")] = None,
-    n: Annotated[int | None, n_option("For the test: the rows behind the network.")] = None,
+    n: Annotated[int | None, n_option("For --threshold, the rows behind the network.")] = None,
     sizes: Annotated[str | None, Option(help="Training sizes for a learning curve, as '100,1000'.")] = None,
-    prior: Annotated[float | None, Option(help="The estimator's; 0 for --width and 0.5 for the curve.")] = None,
+    prior: Annotated[
+        float | None, Option(help="What is added to every count; by default 0 for --width and 0.5 for the curve.")
+    ] = None,
     level: Level = 0.95,
     plot: Plot = None,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
-    """The rows that a case needs and where its variance comes from, or the learning curve."""
+    """The rows that a case needs and where its variance comes from, or the learning curve.
+
+    Without a case, it gives the learning curve. That is also what --plot draws.
+    """
     if (threshold is None) != (n is None):
         raise JaxbnError("The test needs both --threshold and -n.")
     about_case = case is not None or width is not None or threshold is not None
@@ -162,7 +175,10 @@ def _read_test_set(path: Path, network: "jaxbn.Network", model: "jaxbn.BNClassif
 def sample(
     network: NetworkFile, n: Annotated[int, n_option("The number of rows.")], output: Output = None, seed: Seed = 0
 ) -> None:
-    """Draw simulated rows from a network, as CSV."""
+    """Draw simulated rows from a network, as CSV.
+
+    If a tuned model has a hidden variable, that is written as a column too.
+    """
     import jax
 
     from jaxbn.tables.io.writing import table_writer
@@ -197,5 +213,5 @@ def convert(
         loaded, model = load_network(network)
         jaxbn.write_network(loaded, path)
     if model and model.cuts_:
-        columns = listing(model.cuts_, 3)
+        columns = listing(model.cuts_, most=3)
         notify(f"A network file has the bins of {columns} as labels only; use the model file on numbers.")

@@ -35,7 +35,9 @@ Costs = Annotated[
     str | None,
     model_option("Costs such as '0,5;1,0': a row for each true class, a column for each decision, classes sorted."),
 ]
-Shares = Annotated[str | None, model_option("The population's, as 'bad=0.05,good=0.95', if the sample's differ.")]
+Shares = Annotated[
+    str | None, model_option("The population's class shares, as 'bad=0.05,good=0.95', if the sample's differ.")
+]
 Ignore = Annotated[list[str] | None, column_option("A column to leave out. Repeat it.")]
 SamplingWeights = Annotated[
     bool | None,
@@ -60,9 +62,9 @@ class FileOptions:
         list[str] | None, column_option("A further marker of a missing value, such as -999. Repeat it.")
     ] = None
     sheet: Annotated[str | None, column_option("A workbook's sheet; by default the first.")] = None
-    encoding: Annotated[str | None, column_option("The code page of text that is not UTF-8, such as windows-1251.")] = (
-        None
-    )
+    encoding: Annotated[
+        str | None, column_option("The code page of text that is not Unicode, such as windows-1251.")
+    ] = None
 
     def arguments(self) -> dict[str, Any]:
         """The options as keyword arguments of `read_table`."""

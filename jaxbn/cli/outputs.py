@@ -1,6 +1,6 @@
 """Checks the names of a command's output files before the work begins, and saves plots.
 
-None stands for an output that was not asked for, and is passed over.
+None stands for an input or output that was not given, and is passed over.
 """
 
 import io
@@ -15,16 +15,16 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def check_output(output: Path, *inputs: Path) -> None:
+def check_output(output: Path, *inputs: Path | None) -> None:
     """Refuses an output that cannot be written, or that would overwrite one of the command's `inputs`."""
     from jaxbn.tables.io.files import check_writable
 
     check_writable(output)
-    if output.is_file() and any(path.exists() and output.samefile(path) for path in inputs):
+    if output.is_file() and any(path and path.exists() and output.samefile(path) for path in inputs):
         raise JaxbnError(f"The output {output} is also an input; give it another name.")
 
 
-def check_table_output(output: Path | None, *inputs: Path) -> None:
+def check_table_output(output: Path | None, *inputs: Path | None) -> None:
     """Does `check_output`, and refuses a name that is not that of a table format which can be written."""
     from jaxbn.tables.io.writing import check_table_name
 
@@ -33,7 +33,7 @@ def check_table_output(output: Path | None, *inputs: Path) -> None:
         check_table_name(output)
 
 
-def check_plot_output(output: Path | None, *inputs: Path) -> None:
+def check_plot_output(output: Path | None, *inputs: Path | None) -> None:
     """Does `check_output`, and refuses a name that is not that of a picture."""
     if output:
         check_output(output, *inputs)
@@ -52,10 +52,12 @@ def save_plot(path: Path | None, title: str, *panels: Callable[..., object], sca
     """Saves a figure whose panels stand side by side. Each panel is a function that draws on the `ax` it is given."""
 
     def draw_panels(figure: "Figure") -> None:
-        for draw, ax in zip(panels, figure.subplots(1, len(panels), squeeze=False)[0], strict=True):
+        [axes] = figure.subplots(nrows=1, ncols=len(panels), squeeze=False)
+        for draw, ax in zip(panels, axes, strict=True):
             draw(ax=ax)
 
-    save_figure(path, title, draw_panels, (scale * (2 + 5 * len(panels)), scale * 4.2))
+    width = 2 + 5 * len(panels)
+    save_figure(path, title, draw_panels, inches=(scale * width, scale * 4.2))
 
 
 def save_figure(path: Path | None, title: str, draw: Callable[["Figure"], object], inches: tuple[float, float]) -> None:
@@ -68,7 +70,7 @@ def save_figure(path: Path | None, title: str, draw: Callable[["Figure"], object
 
     figure = Figure(figsize=inches, layout="constrained")
     draw(figure)
-    figure.suptitle(textwrap.fill(title, 80, max_lines=4), parse_math=False, fontsize="medium")
+    figure.suptitle(textwrap.fill(title, width=80, max_lines=4), parse_math=False, fontsize="medium")
     picture = io.BytesIO()
     figure.savefig(picture, format=path.suffix[1:].lower(), dpi=130)
     with replacing(path) as file:

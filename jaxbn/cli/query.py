@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 BATCH_VALUES = 2**21
-"""A table's rows are answered about so many probabilities at a time, so that memory does not grow with the rows."""
+"""The number of probabilities that are computed at a time for a table, so that memory does not grow with the rows."""
 
 
 class Question(NamedTuple):
@@ -83,7 +83,8 @@ class Question(NamedTuple):
         by_row = joint.reshape(len(rows), -1)
         is_possible = ~np.isnan(by_row[:, 0])
         cases = np.array(rows, np.int32)
-        for name, states in zip(self.variables, np.unravel_index(by_row.argmax(1), joint.shape[1:]), strict=True):
+        best_states = np.unravel_index(by_row.argmax(axis=1), joint.shape[1:])
+        for name, states in zip(self.variables, best_states, strict=True):
             cases[is_possible, structure.index(name)] = states[is_possible]
         return jaxbn.decode(structure, cases)[self.variables]
 
@@ -104,22 +105,45 @@ class Question(NamedTuple):
 def query(
     network: NetworkFile,
     variables: Annotated[
-        list[str] | None, Argument(help="The variables to ask about; by default all.", show_default=False)
+        list[str] | None,
+        Argument(
+            help="The variables to ask about; by default all that --case and --set leave open.", show_default=False
+        ),
     ] = None,
     case: Case = None,
-    data: Annotated[Path | None, Option(help="A table of cases, in place of --case. The answers are CSV.")] = None,
+    data: Annotated[
+        Path | None,
+        Option(
+            help="A table of cases, in place of --case. The answers are CSV, with columns such as p_Income=a, "
+            "lower_Income=a and upper_Income=a. A notice names the impossible rows."
+        ),
+    ] = None,
     soft: Annotated[
-        list[str] | None, Option(help="A likelihood for each state of a variable, as 'Income=0.9,0.3'. Repeat it.")
+        list[str] | None,
+        Option(
+            help="A likelihood for each state of a variable, in the network's order, as 'Income=0.9,0.3'. "
+            "It applies to every case. Repeat it."
+        ),
     ] = None,
     set_to: Annotated[
         list[str] | None,
-        Option("--set", help="Variables to set from outside, as 'Deposit=b'. The graph must be causal."),
+        Option(
+            "--set",
+            help="Variables to set from outside, as 'Deposit=b', for every case and for the intervals. "
+            "The graph must be causal, so a model file must be counted on a graph from --edge or --network. "
+            "A set variable can have no soft evidence, and no other state in a case.",
+        ),
     ] = None,
     joint: Annotated[bool, Option("--joint", help="Give the variables' joint distribution.")] = False,
     most_probable: Annotated[
-        bool, Option("--most-probable", help="Give the variables' most probable states, taken together.")
+        bool,
+        Option(
+            "--most-probable",
+            help="Give the named variables' states that are together the most probable, with the others summed out. "
+            "Without names, give the most probable complete case.",
+        ),
     ] = False,
-    n: Annotated[int | None, n_option("For intervals: the rows behind the network.")] = None,
+    n: Annotated[int | None, n_option("For intervals: the number of complete rows behind the network.")] = None,
     train: Annotated[Path | None, Option(help="For intervals: count the network's tables from this table.")] = None,
     level: Level = 0.95,
     draws: Annotated[int, Option(help="With -n or --train, the networks drawn under each family of priors.")] = 400,
@@ -127,7 +151,12 @@ def query(
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
-    """The probabilities of any variables given some evidence, or the most probable case."""
+    """The probabilities of any variables given some evidence, or the most probable case.
+
+    A counted model file gives intervals from its own draws. A tuned one gives none.
+
+    An impossible --case is an error.
+    """
     check_level(level)
     for conflict, message in [
         (case and data, "Give the evidence with --case or with --data, not both."),
@@ -140,7 +169,7 @@ def query(
     ]:
         if conflict:
             raise JaxbnError(message)
-    check_table_output(output, *(path for path in (network, data, train) if path))
+    check_table_output(output, network, data, train)
     loaded, model = load_network(network)
     if model and (n is not None or train):
         raise JaxbnError("-n and --train are for a network file; a model file has its own training rows.")
@@ -151,10 +180,12 @@ def query(
     settings = load_settings(structure, model, set_to or [], likelihoods)
     check_case(evidence, settings)
     names = list(dict.fromkeys(_variable(structure, name) for name in variables or ()))
-    sums_out = 0 < len(names) < len({*structure.variables} - {*evidence, *settings} | {*names})
+    left_out = set(structure.variables) - {*names, *evidence, *settings}
+    sums_out = bool(names and left_out)
     if not names:
-        visible = list((model.fitted_.model.visible if model else structure).variables)
-        names = [name for name in visible if most_probable or name not in evidence | settings] or visible
+        visible = model.fitted_.model.visible if model else structure  # This has no hidden variable.
+        open_names = [name for name in visible.variables if name not in evidence | settings]
+        names = list(visible.variables) if most_probable or not open_names else open_names
 
     from jaxbn.methods.intervals.priors import FAMILIES
 
@@ -166,10 +197,12 @@ def query(
 
             from jaxbn.methods.intervals.plausible import fitted_network
 
-            training = np.concatenate(list(_encoded_batches(train, structure, None)))
+            training = np.concatenate(list(_encoded_batches(train, structure, model=None)))
             loaded = fitted_network(structure, training)
             if not most_probable:
-                plausible = jaxbn.plausible_networks(random_key(seed), structure, None, training, FAMILIES * draws)
+                plausible = jaxbn.plausible_networks(
+                    random_key(seed), structure, target=None, data=training, draws=FAMILIES * draws
+                )
         elif n is not None:
             plausible = _plausible_from_size(loaded, n, draws, seed)
         elif model and not most_probable:
@@ -179,7 +212,17 @@ def query(
             # This comes last, since the plausible networks are drawn for the rows as they were observed.
             loaded = jaxbn.intervene(loaded, settings)
             plausible = jaxbn.intervene(plausible, settings) if plausible else None
-    question = Question(loaded, plausible, families, level, names, likelihoods, joint, most_probable, sums_out)
+    question = Question(
+        network=loaded,
+        plausible=plausible,
+        families=families,
+        level=level,
+        variables=names,
+        soft=likelihoods,
+        joint=joint,
+        most_probable=most_probable,
+        sums_out=sums_out,
+    )
     if data:
         if settings:
             say(f"After setting {_label(settings)} in every row.")
@@ -190,7 +233,7 @@ def query(
 
 
 def _variable(structure: "jaxbn.Structure", name: str) -> str:
-    """The variable that a user means, who may write it in another case, as in --case."""
+    """The variable that a user means, who may capitalise it differently, as in --case."""
     from jaxbn.core.model.values import match
 
     [position] = match([name], structure.variables)
@@ -222,7 +265,7 @@ def _plausible_from_size(network: "jaxbn.Network", n: int, draws: int, seed: int
     from jaxbn.methods.intervals.weighted_rows import independent_networks
 
     counts = jaxbn.Counts(network.structure, jnp.asarray(whole_counts(network, check_n(n), seed)))
-    return independent_networks(random_key(seed), counts, None, draws)
+    return independent_networks(random_key(seed), counts, target=None, draws=draws)
 
 
 def _plausible_of(model: "jaxbn.BNClassifier") -> "jaxbn.Network | None":
@@ -257,7 +300,7 @@ def _encoded_batches(
             if model:
                 rows = model.encode(batch, find_columns(batch, [model.target_]).get(model.target_))
             else:
-                rows = encode_on_host(structure, batch, "missing")
+                rows = encode_on_host(structure, batch, unknown="missing")
         rows_before += len(rows)
         yield rows
 
@@ -290,7 +333,9 @@ def _show_answer(
     if impossible:
         when = f" after setting {_label(settings)}" if settings else ""
         raise JaxbnError(f"The evidence is impossible, since the tables give it probability zero{when}.")
-    given = ", ".join(filter(None, [_label(evidence), *(f"soft evidence on {name}" for name in question.soft)]))
+    parts = [_label(evidence)] if evidence else []
+    parts += [f"soft evidence on {name}" for name in question.soft]
+    given = ", ".join(parts)
     opening = f"After setting {_label(settings)}, given" if settings else "Given"
     results: dict[str, Any] = {"set": settings} if settings and as_json else {}
     if question.plausible:
@@ -306,11 +351,13 @@ def _write_answers(question: Question, batches: Iterator["np.ndarray"], output: 
     structure = question.network.structure
     has_joint = question.joint or (question.most_probable and question.sums_out)
     joint_cells = cells_of(structure, question.variables) if has_joint else 0
-    size = 1 + BATCH_VALUES // max(joint_cells, sum(map(len, structure.states.values())))
+    marginal_cells = sum(len(states) for states in structure.states.values())
+    size = 1 + BATCH_VALUES // max(joint_cells, marginal_cells)
+    chunks = (batch[start : start + size] for batch in batches for start in range(0, len(batch), size))
     done = 0
     impossible: list[int] = []
     with progress("Computing", shown=output is not None, unit="rows") as advance, table_writer(output) as write:
-        for rows in (batch[start : start + size] for batch in batches for start in range(0, len(batch), size)):
+        for rows in chunks:
             # The library's notice counts rows from 0 within the batch, so it gives way to one for the whole file.
             with quietly() as notices:
                 write(question.filled(rows) if question.most_probable else _by_event(question, rows))
@@ -333,4 +380,5 @@ def _by_event(question: Question, rows: "np.ndarray") -> "pd.DataFrame":
     numbers = question.probabilities(rows)
     prefixes = ["p", "lower", "upper"][: len(numbers)]
     columns = [f"{prefix}_{_label(event)}" for event in question.events() for prefix in prefixes]
-    return pd.DataFrame(np.stack(list(numbers.values()), 2).reshape(len(rows), -1), columns=columns)
+    by_event = np.stack(list(numbers.values()), axis=2)  # [rows, events, prefixes]
+    return pd.DataFrame(by_event.reshape(len(rows), -1), columns=columns)

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from typer.main import get_command
 from typer.testing import CliRunner
 
 import jaxbn
@@ -131,6 +132,12 @@ def run_apart(*arguments):
 def test_help_does_not_import_jax():
     printed, imported = run_apart("--help")
     assert "evaluate" in printed and "typer" in imported and not {"jax", "pandas", "sklearn"} & imported
+
+
+@pytest.mark.parametrize("command", ["", *get_command(app).commands])
+def test_help_shows_no_type_beside_a_flag(command):
+    result = run(f"{command} --help")
+    assert result.exit_code == 0 and "Show this message" in result.stdout and "bool" not in result.stdout.lower()
 
 
 def test_fit_and_predict_load_only_what_they_use():
