@@ -9,7 +9,7 @@ from jaxbn.errors import JaxbnError, not_found
 from jaxbn.evaluation.report.drawing import axes_or_new, literal
 
 MOST_BARS = 40
-"""More values than this could not be labelled. No numeric column has so many bins by default."""
+"""The largest number of values that can be labelled. By default, every numeric column has fewer bins."""
 
 
 def plot_drift(drift: pd.DataFrame, column: str | None = None, ax: Axes | None = None) -> Axes:
