@@ -1,0 +1,68 @@
+"""Predictions with absent columns summed out: their log loss beside a refit's, and their calibration."""
+
+import numpy as np
+
+import jaxbn
+from benchmarks.accuracy.folds import calibration_slope, halves, log_loss
+from benchmarks.corpus import typed_table
+from benchmarks.registry import published
+
+TABLES = ["breast_cancer", "satimage", "segment", "vehicle", "kr_vs_kp", "caravan", "spam7", "telco_churn"]
+SHARES = [0.15, 0.33, 0.66]
+"""The shares of the columns that are kept."""
+CHOICES = 3
+HELD_OUT_ROWS = 1500
+SHARPLY_SEPARATED = ["breast_cancer", "segment", "vehicle"]
+SEEDS = range(10, 14)
+
+
+def split_and_choose(name):
+    """Returns the training rows, the held-out rows, and the random choices of columns for each share."""
+    X, y = typed_table(name)
+    rng = np.random.default_rng(0)
+    train, test = halves(y)[0]
+    test = rng.permutation(test)[:HELD_OUT_ROWS]
+    sizes = [max(1, round(share * X.shape[1])) for share in SHARES]
+    kept = [[rng.choice(X.columns, size, replace=False).tolist() for _ in range(CHOICES)] for size in sizes]
+    return (X.iloc[train], y[train]), (X.iloc[test], y[test]), kept
+
+
+def ratios(name):
+    """Yields the ratio of log losses for each share."""
+    (X, y), (cases, truth), kept = split_and_choose(name)
+    with_all_columns = jaxbn.BNClassifier(draws=0).fit(X, y)
+    for choices in kept:
+        summed_out_loss = refit_loss = 0
+        for columns in choices:
+            refit = jaxbn.BNClassifier(draws=0).fit(X[columns], y)
+            refit_loss += log_loss(refit.predict_proba(cases), truth)
+            summed_out_loss += log_loss(with_all_columns.predict_proba(cases[columns]), truth)
+        yield summed_out_loss / refit_loss
+
+
+@published("absent-columns", 7)
+def absent_columns(quick):
+    """The models are fitted to half of a table. Each figure pools three random choices of columns."""
+    yield "Columns kept", *(f"{share:.0%}" for share in SHARES)
+    for name in ["titanic"] if quick else TABLES:
+        yield name, *(f"{ratio:.2f}" for ratio in ratios(name))
+
+
+def from_a_third(X, y, seed):
+    """The probabilities and classes of the held-out rows of one split, under four choices of a third of the columns."""
+    rng = np.random.default_rng(seed)
+    train, test = np.split(rng.permutation(len(y)), [round(0.703 * len(y))])
+    choices = [list(rng.choice(X.columns, round(X.shape[1] / 3), replace=False)) for _ in range(4)]
+    model = jaxbn.BNClassifier(draws=0).fit(X.iloc[train], y[train])
+    proba = [model.predict_proba(X.iloc[test][kept]) for kept in choices]
+    return np.concatenate(proba), np.tile(y[test], len(choices))
+
+
+@published("absent-calibration", 4)
+def absent_calibration(quick):
+    yield "Table", "Log loss", "Calibration slope"
+    for name in ["titanic"] if quick else SHARPLY_SEPARATED:
+        X, y = typed_table(name)
+        splits = [from_a_third(X, y, seed) for seed in SEEDS[: 1 if quick else None]]
+        proba, truth = map(np.concatenate, zip(*splits, strict=True))
+        yield name, f"{log_loss(proba, truth):.3f}", f"{calibration_slope(proba, truth):.2f}"

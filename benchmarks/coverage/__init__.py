@@ -1,0 +1,1 @@
+"""The tables of docs/coverage.md, and the audit behind them."""

@@ -1,0 +1,58 @@
+"""The line under each table that says which commit and machine it is from."""
+
+import platform
+import re
+import subprocess
+from pathlib import Path
+
+from benchmarks.processes import ROOT
+
+UNCOMMITTED = "+"
+"""This follows the commit if jaxbn/ had changes that were not committed."""
+
+
+def _git(*arguments: str) -> str:
+    return subprocess.run(["git", *arguments], cwd=ROOT, capture_output=True, text=True, check=True).stdout.strip()
+
+
+def _has_uncommitted_changes() -> bool:
+    return bool(_git("status", "--porcelain", "--", "jaxbn"))
+
+
+def current_commit() -> str:
+    return _git("rev-parse", "--short", "HEAD") + (UNCOMMITTED if _has_uncommitted_changes() else "")
+
+
+def jaxbn_has_changed(commit: str) -> bool:
+    """Whether jaxbn/ may differ from what was measured at this commit."""
+    if commit.endswith(UNCOMMITTED) or _has_uncommitted_changes():
+        return True
+    try:
+        return bool(_git("diff", "--name-only", commit, "HEAD", "--", "jaxbn"))
+    except subprocess.CalledProcessError:  # This clone lacks the commit.
+        return True
+
+
+def _processor() -> str:
+    description = Path("/proc/cpuinfo")
+    named = description.exists() and re.search(r"model name\s*: (.*)", description.read_text())
+    if not named:
+        return platform.processor() or platform.machine()
+    return re.sub(r"( \d+-Core)? Processor$", "", named[1].strip())
+
+
+def machine() -> str:
+    import jax
+
+    hardware = _processor() if jax.default_backend() == "cpu" else jax.devices()[0].device_kind
+    return f"{hardware}, jax {jax.__version__}"
+
+
+def stamp(commit: str, machine: str) -> str:
+    return f"*Commit {commit}, {machine}.*"
+
+
+def commit_in(block: str) -> str | None:
+    """The first commit in a block's stamp. A stamp that names a range of commits starts with the oldest."""
+    found = re.search(rf"^\*Commit ([0-9a-f]+{re.escape(UNCOMMITTED)}?)", block, re.MULTILINE)
+    return found[1] if found else None
