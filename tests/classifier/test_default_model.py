@@ -315,3 +315,14 @@ def test_an_empty_row_gets_the_shares_of_rare_classes_too(corpus):
     model = BNClassifier("naive", draws=0).fit(X, y)
     cases = y.value_counts()[model.classes_].to_numpy() + 0.5
     np.testing.assert_allclose(model.predict_proba(X[:1].mask(X[:1].notna()))[0], cases / cases.sum(), rtol=0.02)
+
+
+def test_one_unusual_category_among_many_is_not_shrunk_toward_the_others():
+    clinic = np.arange(900) % 30
+    visit = np.arange(900) // 30
+    y = np.where(clinic == 0, visit < 1, visit < np.random.default_rng(0).binomial(30, 0.5, 30)[clinic])
+    X = pd.DataFrame({"clinic": [f"clinic {number}" for number in clinic]})
+    table = BNClassifier(weighting="frequency").fit(X, y.astype(int)).predict_table(X[:30])
+    assert table.p_1[0] < 0.15 and table.lower_1[0] < 0.05 < table.upper_1[0] < 0.4
+    rates = np.bincount(clinic, y) / 30
+    assert table.p_1[1:].std() < 0.8 * rates[1:].std()  # The others differ only by chance, and are still shrunk.

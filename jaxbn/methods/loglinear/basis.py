@@ -40,6 +40,7 @@ class _BasisLine(NamedTuple):
     rank: int = 0
     condition: bool = False
     sign: int = 0
+    one_of_many: bool = False
 
 
 class Basis(NamedTuple):
@@ -57,6 +58,8 @@ class Basis(NamedTuple):
     """For an ordered feature, how far `log_share` lies below that of its smoothest function; otherwise 0."""
     rank: Int[np.ndarray, "functions"]
     """For an ordered feature, the function's place from the smoothest; otherwise 0."""
+    one_of_many: Bool[np.ndarray, "functions"]
+    """Whether the function marks one category of a feature that has many."""
     condition: Bool[np.ndarray, "functions"]
     """Whether the function is a condition, and not smooth."""
     sign: Int[np.ndarray, "functions"]
@@ -97,7 +100,7 @@ class Basis(NamedTuple):
                 sign = function.sign * direction  # So far it said whether the function rises or falls.
                 functions.append(function._replace(values=values, variable=variable, mean=mean, sign=sign))
 
-        dtypes = {"variable": np.int32, "rank": np.int32, "sign": np.int32, "condition": bool}
+        dtypes = {"variable": np.int32, "rank": np.int32, "sign": np.int32, "condition": bool, "one_of_many": bool}
         by_field = zip(_BasisLine._fields, zip(*functions, strict=True), strict=True)
         return cls(**{field: np.array(items, dtypes.get(field, np.float32)) for field, items in by_field}, scale=scales)
 
@@ -188,8 +191,10 @@ def _smooth(shares: ByState, scale: ByState) -> Iterator[_BasisLine]:
     if len(shares) == 2:
         yield _centred(indicators[1], shares, 2 / impurity)
         return
+    variance = settings.current.off_scale_variance if on_scale.any() else 1 / impurity
+    has_many = bool((~on_scale).sum() >= settings.current.many_categories)
     for indicator in indicators[~on_scale]:
-        yield _centred(indicator, shares, settings.current.off_scale_variance if on_scale.any() else 1 / impurity)
+        yield _centred(indicator, shares, variance)._replace(one_of_many=has_many)
     if on_scale.any():
         z = scale[on_scale]
         shares = shares[on_scale] / shares[on_scale].sum()

@@ -53,11 +53,16 @@ class Settings:
     # The prior on the weights: `shrinkage`.
 
     effect_sds: Mapping[str, float] = field(
-        default_factory=lambda: {"all": 2.0, "order": 1.5, "term": 1.5, "smoothness": 0.4}
+        default_factory=lambda: {"all": 2.0, "order": 1.5, "term": 1.5, "category": 2.5, "smoothness": 0.4}
     )
     """Each grouping of the columns, with the standard deviation of its effects on their log variances.
 
     A larger one lets the data move a group further from its base. These are u and v in docs/model.md.
+    """
+    many_categories: int = 8
+    """In a feature with this number of categories or more, each one's weight has a scale of its own.
+
+    One exception among many alike would otherwise be shrunk toward them. Among a few, the term's scale follows it.
     """
     intercept_log_variance: float = 3.0
     """It is large, so that the class shares are hardly shrunk."""

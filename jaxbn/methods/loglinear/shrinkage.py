@@ -53,6 +53,7 @@ class Prior(NamedTuple):
             "all": (np.zeros_like(order), order > 0),
             "order": (np.where(is_rule, columns.shape[1] + 1, order), order > 0),
             "term": (term, order > 0),
+            "category": (np.arange(len(columns)), (order == 1) & basis.one_of_many[columns[:, -1]]),
             "smoothness": (np.minimum(order, 2), roughness),
         }
         group = np.zeros((len(groupings), width), np.int32)
