@@ -270,7 +270,7 @@ def first_and_later(timers: Any, quick: bool, needs_files: bool = True) -> Any:
         with tempfile.TemporaryDirectory() as folder, chdir(folder):
             if needs_files:
                 prepare(size)
-            for job, timer in list(timers(size).items())[-1 if quick else 0 :]:
+            for job, timer in list(timers(size).items())[: 2 if quick else None]:
                 is_left_out = size == "large" and job in TOO_LONG
                 cells[job] += ["", ""] if is_left_out else map(rounded, timer())
     yield "Job", *(heading for size in sizes for heading in (f"{size.capitalize()}, first", "Later"))

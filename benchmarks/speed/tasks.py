@@ -91,4 +91,5 @@ def tasks(quick):
     if not quick:
         yield gaps("adult", 20_000)
     yield bootstrap(1000 if quick else 100_000)
-    yield reading("hepar2" if quick else "diabetes")
+    if not quick:
+        yield reading("diabetes")
