@@ -21,7 +21,7 @@ for name, value in [("compilation_cache_dir", str(KERNELS)), ("persistent_cache_
     jax.config.update(f"jax_{name}", value)
     os.environ[f"JAX_{name.upper()}"] = str(value)
 os.environ["MPLBACKEND"] = "Agg"
-if find_spec("hypothesis"):  # The tests that benchmarks/device.py runs must do without it.
+if find_spec("hypothesis"):  # The tests that benchmarks/checks/device.py runs must do without it.
     from hypothesis import settings
 
     settings.register_profile("quick", max_examples=8, deadline=None, derandomize=True, database=None)

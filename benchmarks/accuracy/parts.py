@@ -77,6 +77,7 @@ REGRESSION = {
     "Finer bins in the tails": replaced(binning, "TAIL_SHARES", ()),
     "Sharpening the weights": replaced(regression, "sharpness", unsharpened),
     "A scale for each term": without_effects("term"),
+    "A scale for each category": without_effects("category"),
     "A fitted smoothness": without_effects("smoothness"),
     "Fitting the prior's scales": without_effects(*settings.current.effect_sds),
 }

@@ -1,7 +1,7 @@
 """The statement of `to_sql` gives what `predict_table` gives, or else a flag.
 
 The engines are SQLite, DuckDB, and PostgreSQL if it is installed. The variable JAXBN_SQL_ENGINES names others instead,
-as benchmarks/sql_dialects.py does.
+as benchmarks/checks/sql_dialects.py does.
 """
 
 import math
