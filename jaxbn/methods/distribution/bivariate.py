@@ -21,7 +21,7 @@ from jaxbn.core.numerics.small_jobs import job_jit
 from jaxbn.errors import JaxbnError, TooLargeError, check_count
 
 MAX_TABLE_N = 8000
-"""The whole table has (n + 1)**2 entries, which at this n take 256 MB in float32."""
+"""The largest n for the whole table. It has (n + 1)**2 entries, which then take 256 MB in float32."""
 MAX_BINNED = 10**8
 """This limits n times the terms, and so the time: binning one term visits about 36 n pairs of k and m."""
 

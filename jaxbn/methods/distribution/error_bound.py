@@ -1,4 +1,4 @@
-"""Bounds on the distance from an approximate sampling distribution to the exact one, from a simulation of that."""
+"""Bounds on the distance from an approximate sampling distribution to the exact one, which is simulated."""
 
 from typing import NamedTuple
 

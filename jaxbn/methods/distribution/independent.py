@@ -26,9 +26,10 @@ MAX_COMBINATIONS = 2**27
 SLICES = 128
 """Enumeration merges the combinations that fall in the same one of this many slices of a bin, to bound its memory."""
 GRID = 2**15
-"""Convolution uses this many log-odds. More would resolve them more finely, but each term costs an FFT this long."""
+"""The number of points on convolution's grid of log-odds. More would be finer, but each term costs an FFT this long."""
 WINDOW = 128
-"""Convolution lets at most this many values stand for a count. A term costs its square, whatever N is."""
+"""The number of values that stand for a count's distribution in convolution. A term costs the square of this number,
+whatever N is."""
 
 
 def work_of(method: str, terms: OrderedTerms, n: int, bins: int, draws: int) -> int:

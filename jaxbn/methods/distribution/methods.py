@@ -28,7 +28,8 @@ from jaxbn.methods.distribution.training_sets import check_results, to_draw_from
 METHODS = ("simulation", "convolution", "p_matrix", "enumeration", "plain")
 """The first and the last simulate whole training sets. The other three take the terms as independent."""
 DEFAULT_DRAWS = 20_000
-"""This leaves 500 draws beyond each end of a 95% interval. Time grows with it, and the error falls as its root."""
+"""The default number of training sets, which leaves 500 beyond each end of a 95% interval. The time grows in proportion
+to it, and the error falls as its square root."""
 MOST_KEPT = 2**24
 """Past this many estimates, which take 64 MB in float32, a simulation keeps a histogram in their place."""
 
@@ -59,8 +60,9 @@ def sampling_distribution(
     | "p_matrix" | Draws from each row of `p_matrix`, as in the paper | Bins, independence, Monte Carlo |
     | "enumeration" | Visits every combination of bins, as in the paper | Bins, independence |
 
-    The last method and "convolution" are differentiable in the network's tables. The others draw whole counts, and
-    refuse that gradient. A result of the last three has an `error_bound`, on its distance from the exact distribution.
+    "enumeration" and "convolution" are differentiable in the network's tables. The others draw whole counts, and
+    refuse that gradient. A result of the table's last three methods has an `error_bound`, on its distance from the
+    exact distribution.
 
     Args:
         network: The network that is taken as the truth.
@@ -151,9 +153,8 @@ def sampling_distribution(
             check_results(draws, 1)
             result = independent.by_p_matrix(_required_key(key, method), terms, n, bins, draws)
     code = state_index(network.structure, target, state)
-    return replace(
-        result, question=DistributionQuestion.of(network, target, code, read_case(network, target, case), n, prior)
-    )
+    question = DistributionQuestion.of(network, target, code, read_case(network, target, case), n, prior)
+    return replace(result, question=question)
 
 
 @partial(job_jit, static_argnames=("method", "dropped"))
@@ -161,7 +162,7 @@ def _of_estimates(
     method: str, estimates: Float[Array, "draws cases classes"], dropped: tuple[int, ...]
 ) -> SamplingDistribution:
     values = jnp.moveaxis(estimates, 0, -1).squeeze(dropped)
-    return SamplingDistribution(method, values, None, jnp.isnan(values).mean(-1))
+    return SamplingDistribution(method, values, masses=None, undefined=jnp.isnan(values).mean(-1))
 
 
 def _required_key(key: PRNGKeyArray | None, method: str) -> PRNGKeyArray:

@@ -1,6 +1,6 @@
 """The counts that a question needs: only some tables, with the states that no case mentions merged into one."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -44,7 +44,9 @@ def needed_counts(
     for name in (name for name in source.variables if name in members):
         original = range(len(source.states[name]))
         # Merging gains nothing unless at least two states are left over.
-        distinct = sorted(kept[name]) if kept and name in kept and len(kept[name]) + 1 < len(original) else original
+        distinct: Sequence[int] = original
+        if kept and name in kept and len(kept[name]) + 1 < len(original):
+            distinct = sorted(kept[name])
         codes.append(tuple(distinct.index(state) if state in distinct else len(distinct) for state in original))
         states[name] = source.states[name] if len(distinct) == len(original) else range(len(distinct) + 1)
     parents = {name: source.parents[name] for name in source.variables if name in tables}

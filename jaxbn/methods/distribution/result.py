@@ -22,9 +22,9 @@ ROUNDING = 1e-6
 QUANTILE_BAND = 0.1
 """A quantile's gradient is averaged over this share of its tail, to either side. More is smoother, but less local."""
 SORTING_WORK = 2**8
-"""Summaries count this much work for each value, since most of them sort the values."""
+"""The work that a summary is taken to do for each value. Most summaries sort the values."""
 BOUND_DRAWS = 200_000
-"""An error bound simulates this many training sets, which puts its ends 0.0033 from the distance that they show."""
+"""The default number of training sets for an error bound. At 95% confidence, it gives a margin of 0.0033."""
 
 
 @jax.tree_util.register_dataclass
@@ -180,11 +180,10 @@ class SamplingDistribution:
             return jax.lax.map(lambda result: result.error_bound(key, confidence, draws), self)
         estimates = self.question.simulate(key, draws).astype(self.values.dtype)
         is_defined = ~jnp.isnan(estimates)
-        exact = SamplingDistribution("simulation", estimates, None, jnp.isnan(estimates).mean())
+        exact = SamplingDistribution("simulation", estimates, masses=None, undefined=jnp.isnan(estimates).mean())
         fixed = jax.lax.stop_gradient(self)
-        points = jnp.sort(
-            jnp.pad(jnp.nan_to_num(jnp.concatenate([fixed.values, estimates]), nan=1), 1, constant_values=(0, 1))
-        )
+        steps = jnp.nan_to_num(jnp.concatenate([fixed.values, estimates]), nan=1)  # Where either cdf steps up.
+        points = jnp.sort(jnp.pad(steps, 1, constant_values=(0, 1)))
         return bounds_from_band(points, (fixed.cdf(points), exact.cdf(points)), fixed.undefined, is_defined, confidence)
 
     def _repr_html_(self) -> str:

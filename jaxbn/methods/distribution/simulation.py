@@ -59,9 +59,8 @@ class CaseEstimator:
     def work(self) -> int:
         """The work of estimating from one training set."""
         _, cases = self.groups
-        return cases.size + len(cases) * (
-            self.structure.cells + (cases.shape[1] * self.route.circuit.slots if self.route else 0)
-        )
+        summing_gaps = cases.shape[1] * self.route.circuit.slots if self.route else 0
+        return cases.size + len(cases) * (self.structure.cells + summing_gaps)
 
     def __call__(self, counts: Int[Array, "draws cells"]) -> Float[Array, "draws cases classes"]:
         probs = estimate(Counts(self.structure, counts), self.prior).probs.T  # The draws stay along the last axis.
@@ -108,7 +107,7 @@ def prepare(
 def simulate(
     key: PRNGKeyArray, sampler: CountSampler, estimator: CaseEstimator, draws: int, mesh: Mesh | None
 ) -> Array:
-    """Returns the estimates `[draws, cases, classes]` from so many training sets."""
+    """Returns the estimates `[draws, cases, classes]`, where each draw is one training set."""
     return over_training_sets(key, sampler, draws, estimator, mesh)
 
 

@@ -31,7 +31,7 @@ from jaxbn.methods.distribution.needed_counts import NeededCounts
 MAX_SPLITS = 2**21
 """Each split is an instruction that is built on the host and kept. Past this many, rows are drawn instead."""
 MANY_DRAWS = 2**22
-"""From so many binomial draws on, a CPU takes the sampler that is slower to compile and faster to run."""
+"""The number of binomial draws from which a CPU takes the sampler that is slower to compile and faster to run."""
 VALUES_PER_SPLIT = 20
 """One binomial draw costs about as much as drawing and counting this many values."""
 NOWHERE = 2**31 - 1
@@ -223,7 +223,8 @@ def _program(source: Structure, needed: NeededCounts, wide: bool) -> tuple[Progr
         sources.append(np.concatenate([margins[tree.above[k]][tree.steps[k].given], remainders]))
         levels.append(level_after[tree.above[k]] + np.repeat(np.arange(parts - 1), configurations))
         level_after[k] = level_after[tree.above[k]] + parts - 1
-    return *_pack(np.concatenate(levels), np.concatenate([*sources, [zero_slot]]), targets, wide), slots_used
+    program, block_levels = _pack(np.concatenate(levels), np.concatenate([*sources, [zero_slot]]), targets, wide)
+    return program, block_levels, slots_used
 
 
 def _pack(
@@ -238,7 +239,9 @@ def _pack(
     all_targets = np.concatenate([*padded, np.full((2, 1, most), NOWHERE)], 1)
     level_sizes = np.bincount(levels)
     # An accelerator needs few turns of the loop. A CPU needs little padding, and blocks whose splits are alike.
-    width = min(64, 1 << int(math.log2(max(1, level_sizes.mean() / (1 if wide else 8)))))
+    blocks_per_level = 1 if wide else 8
+    wanted_width = max(1, level_sizes.mean() / blocks_per_level)
+    width = min(64, 2 ** int(math.log2(wanted_width)))
     by_level = np.split(np.argsort(levels, kind="stable"), np.cumsum(level_sizes)[:-1])
     filled = [padded_to_multiple(splits, width, fill=len(levels)) for splits in by_level]
     splits = np.concatenate(filled).reshape(-1, width).astype(np.int32)

@@ -22,7 +22,7 @@ from jaxbn.methods.distribution.result import SamplingDistribution
 from jaxbn.methods.distribution.training_sets import CountSampler
 
 BINS = 4096
-"""More bins would take more memory for each case. With these, a central bin is 1/256 of a standard deviation wide."""
+"""The number of bins for each case and class. A central bin is then 1/256 of a standard deviation wide."""
 REACH = 8.0
 """The bins span sinh(REACH), or about 1,500, standard deviations each way, so a scale that is far off does no harm."""
 ZERO, ONE, UNDEFINED = range(BINS, BINS + 3)

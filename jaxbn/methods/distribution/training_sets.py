@@ -22,9 +22,9 @@ from jaxbn.methods.distribution.needed_counts import NeededCounts, needed_counts
 from jaxbn.methods.distribution.splitting import MAX_SPLITS, VALUES_PER_SPLIT, Splitter, splits_needed, splitter
 
 MAX_RESULTS = 2**27
-"""This bounds the memory of a result: so many numbers take 512 MB in 32 bits."""
+"""The most numbers in a result. They take 512 MB in 32 bits."""
 MAX_VALUES = 2**36
-"""This bounds the time of drawing rows, which grows as the training sets times their rows times the variables."""
+"""The most values that are drawn row by row, which bounds the time: the training sets times rows times variables."""
 
 
 @jax.tree_util.register_dataclass
@@ -127,7 +127,8 @@ def over_training_sets(key: PRNGKeyArray, sampler: CountSampler, draws: int, sta
     A batch's key goes by its number, not by its device, so the draws are the same with any mesh.
     """
     of_batches = partial(jax.lax.map, lambda number: statistic(sampler.draw(jax.random.fold_in(key, number))))
-    return join(devices.over_parts(of_batches, mesh, jnp.arange(-(-draws // sampler.batch)), result="gathered"), draws)
+    batch_numbers = jnp.arange(-(-draws // sampler.batch))
+    return join(devices.over_parts(of_batches, mesh, batch_numbers, result="gathered"), draws)
 
 
 def simulate_counts(key: PRNGKeyArray, network: Network, n: int, draws: int, *, mesh: Mesh | None = None) -> Counts:

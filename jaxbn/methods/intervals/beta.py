@@ -1,4 +1,4 @@
-"""The Beta distribution as a spread, and the Dirichlet posterior as what a training set leaves plausible."""
+"""Intervals from a Beta distribution of given moments, and from draws of the Dirichlet posterior."""
 
 from dataclasses import dataclass
 
@@ -34,10 +34,13 @@ class Beta:
         b = (1 - mean) * concentration
         inside = jnp.clip(null, 0, 1)
         by_beta = betainc(a, b, inside), betainc(b, a, 1 - inside)
-        greater, less = (
-            jnp.where(jnp.isfinite(concentration), jnp.where(concentration > 0, tail, 0.5), of_a_point)
-            for tail, of_a_point in zip(by_beta, self.normal.tails(null), strict=True)
-        )
+
+        def tail(of_beta: ByItem, of_normal: ByItem) -> ByItem:
+            # A variance too large for any Beta makes the concentration 0 or less. A variance of 0 makes it infinite.
+            of_beta = jnp.where(concentration > 0, of_beta, 0.5)
+            return jnp.where(jnp.isfinite(concentration), of_beta, of_normal)
+
+        greater, less = map(tail, by_beta, self.normal.tails(null))
         return greater, less
 
     @property

@@ -13,7 +13,7 @@ from jaxbn.methods.distribution.training_sets import simulate_counts
 
 
 def training_rows(counts: Counts) -> Shaped[Array, "variables"]:
-    """For each table, the rows that it was counted from."""
+    """For each table, the number of rows that it was counted from."""
     structure = counts.structure
     return jax.ops.segment_sum(jnp.asarray(counts.cells), layout(structure).table_of_cell, len(structure.variables))
 

@@ -18,6 +18,8 @@ from jaxbn.methods.intervals.protocol import Cases, Function
 
 @dataclass(frozen=True, eq=False)
 class DrawnNetworks:
+    """A `Plausible` whose intervals are quantiles over drawn tables. The `kind` is "equal_tailed" or "hdi"."""
+
     fitted: Network
     tables: Float[Array, "draws cells"] | Logs
     kind: str = "equal_tailed"
@@ -43,6 +45,7 @@ class DrawnNetworks:
 
 
 def values_over(function: Function, networks: Network) -> Float[Array, "items draws"]:
+    """The function's values at each network of a batch."""
     return jax.vmap(function, out_axes=1)(networks)
 
 

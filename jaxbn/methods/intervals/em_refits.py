@@ -34,17 +34,20 @@ from jaxbn.methods.intervals.priors import FAMILIES, JEFFREYS, groups, second_pr
 from jaxbn.methods.intervals.weighted_rows import UNSHARED, CellWeights, added_weights, gammas, tables_of, thinned
 
 REFIT_WORK = 2**23
-"""There are as many refits as sum over so many clique cells in one pass each. That takes a CPU a few seconds in all."""
+"""The number of clique cells that one EM pass of all refits may sum over. It sets the number of refits, which then take
+a CPU a few seconds in all."""
 FEWEST_REFITS = 40
-"""With so few refits, an interval's width has a Monte Carlo error of 11%, and Student's t adds 3% to allow for it."""
-SAMPLED_ROWS, FEWEST_SAMPLED_ROWS = 2048, 128
-"""Past `REFIT_WORK` the refits read a sample of the summed rows. It has as many as so many training rows would hold,
-since the more of the information they carry, the finer it must be; but no fewer than so many."""
+"""The least number of refits. A width then has a Monte Carlo error of 11%, and Student's t adds 3% to allow for it."""
+SAMPLED_ROWS = 2048
+"""Past `REFIT_WORK`, the refits read only a sample of the rows that need summing. Its size is this number times those
+rows' share of the training set, since a larger share carries more of the information."""
+FEWEST_SAMPLED_ROWS = 128
+"""The least size of that sample."""
 REFIT_TOLERANCE = 0.1
 """A refit stops this many standard errors from its limit, which changes the draws' variance by about 1%."""
 FEWEST_STEPS, MOST_STEPS = 8, 100
-"""A refit may take the fewest steps if a pass of all refits costs `REFIT_WORK`, and more if it costs less. Most need
-about five, and one that is cut short started with about the right spread."""
+"""The range of the limit on a refit's EM steps. The limit is lowest if a pass of all refits costs `REFIT_WORK`, and
+rises as that cost falls. Most refits need about five steps, and they all start with about the right spread."""
 MOST_CELLS_PER_ROW = 2**18
 """A graph whose cliques hold more cells than this is too tangled for EM by default: refits would take hours."""
 COSTLY_PASS = 2**24
@@ -53,13 +56,12 @@ COSTLY_PASS = 2**24
 
 def _cells_per_row(structure: Structure, missing: tuple[str, ...] | None) -> int:
     everything = frozenset(structure.variables)
-    return query_plan(
-        structure, (), everything.difference(everything if missing is None else missing), everything
-    ).cells
+    always_known = frozenset() if missing is None else everything.difference(missing)
+    return query_plan(structure, (), always_known, everything).cells
 
 
 def can_sum(structure: Structure, missing: tuple[str, ...] | None = None) -> bool:
-    """Whether rows can have gaps that need summing out, and the graph is simple enough to do it for those `missing`."""
+    """Whether the graph has edges, so that gaps may need summing out, and is simple enough to sum out the `missing`."""
     return bool(structure.edges) and _cells_per_row(structure, missing) <= MOST_CELLS_PER_ROW
 
 
@@ -71,7 +73,8 @@ def uses_em(
 ) -> bool:
     """Whether the rows are fitted by EM, and not by counting. Traced rows are if their gaps could need summing out.
 
-    If it is given, no row lacks a variable but the `missing`. `find_bias` takes the place of testing these rows' gaps.
+    If `missing` is given, it names the only variables that a row may lack. If `find_bias` is given, it is called in
+    place of testing whether these rows' gaps bias the counts.
     """
     if missing is not None and not any(structure.children[name] for name in missing):
         return False  # Only a gap in a parent needs summing out.
@@ -87,7 +90,7 @@ def uses_em(
 def _is_worthwhile(
     structure: Structure, summed_rows: Int[np.ndarray, "rows variables"], find_bias: Callable[[], Dependence | None]
 ) -> bool:
-    """Whether to fit by EM, given the rows that need summing. If it is costly, only where counting is biased."""
+    """Whether to fit by EM, given the rows that need summing. Costly EM is used only if counting would be biased."""
     if not len(summed_rows):
         return False
     missing = with_gaps(structure, summed_rows)
@@ -116,16 +119,15 @@ def _fitted_counts(plain: Counts, summed: SummedRows, prior: Array) -> tuple[ByC
     observed = counts + count_quietly(structure, summed.data, summed.cases).cells
     # Counting table by table gives the start. It cannot tell a hidden variable's states apart, but any fixed noise can.
     noise = random.uniform(jnp.zeros(2, jnp.uint32), 0, counts.shape, counts.dtype)
-    smoothing = jnp.where(
-        _has_hidden(structure, observed, summed), 1 + 2 * noise, jnp.where(prior > 0, prior, JEFFREYS)
-    )
+    positive_prior = jnp.where(prior > 0, prior, JEFFREYS)
+    smoothing = jnp.where(_has_hidden(structure, observed, summed), 1 + 2 * noise, positive_prior)
     start = Network(structure, observed + smoothing)
     result, expected = maximise(start, counts + prior, summed, DEFAULT_TOLERANCE, DEFAULT_STEPS, summed.cases.any())
     return expected, result.converged
 
 
 def _has_hidden(structure: Structure, observed: ByCell, summed: SummedRows) -> Bool[Array, "cells"]:
-    """Marks the tables that no row has all variables of, though their own variable or a descendant is observed."""
+    """Marks the cells of each table that counted no row, although its variable or a descendant is observed."""
     names = structure.variables
     table_of_cell = layout(structure).table_of_cell
     is_ancestor = np.array([np.isin(names, list(structure.ancestors([name]))) for name in names])
@@ -206,7 +208,8 @@ def _refits(
     drawn = lax.map(refit, (raw_keys, shared))
     if not is_sampled:
         return drawn
-    # A sample's refits have the right spread about the wrong centre. A square root's is the same at any centre.
+    # A sample's refits have the right spread about the wrong centre. They are moved as square roots, because the spread
+    # of a count's square root is the same at any centre.
     roots = jnp.sqrt(drawn)
     return (roots - roots.mean(0, keepdims=True) + jnp.sqrt(fitted + JEFFREYS)[None]) ** 2
 

@@ -53,7 +53,7 @@ class Task:
         return cls(training.structure, target, rows, weights, complete=training.complete, prior=training.prior)
 
     def unlimited(self) -> "Task":
-        """The same rows, standing for so many cases that no prior or penalty matters."""
+        """The same rows, with weights that add up to `MAX_N` cases, so that no prior or penalty matters."""
         return replace(self, weights=self.weights * (MAX_N / self.weights.sum()))
 
 
@@ -84,11 +84,11 @@ class StudyEstimator:
 
     @property
     def identity(self) -> Any:
-        """What shows it to be the same as in an earlier run, or None if nothing can."""
+        """A value by which a checkpoint recognises it, or None if it runs a function of the user's."""
         return self.name
 
     def prepared(self, pilot: Callable[[], Task]) -> "StudyEstimator":
-        """Decides all that the host must, from rows like those that the estimator will be given.
+        """Makes the decisions that cannot be traced, from rows like those that the estimator will be given.
 
         Args:
             pilot: A function that gives a task with such rows. It is called only if they are needed.
@@ -182,7 +182,7 @@ class StudyEstimator:
             remainder: Whether to allow for what the model leaves out, if the estimator can.
 
         Returns:
-            What that method leaves plausible.
+            The uncertainty of the fit, from which intervals are read.
         """
         return Reweighted(key, self, Task.of(training, target), training.draws)
 
@@ -212,7 +212,8 @@ class Reweighted:
         """The answer from the rows as they are, and from each reweighting of them."""
         task = self.task
         fit_key, weights_key = jax.random.split(self.key)
-        factors = jax.random.exponential(weights_key, (1 + settings.current.fewest_draws, len(task.data))).at[0].set(1)
+        factors = jax.random.exponential(weights_key, (1 + settings.current.fewest_draws, len(task.data)))
+        factors = factors.at[0].set(1)  # The first fit is to the rows as they are.
 
         def refit(factors: Float[Array, "rows"]) -> Array:
             return answer(fit_key, replace(task, weights=task.weights * factors))
@@ -222,7 +223,7 @@ class Reweighted:
 
 
 def scores_under(network: Network, task: Task, cases: Int[ArrayLike, "cases variables"]) -> CaseScores:
-    """Scores the task's cases under a network, which may lack some of their variables, and may have hidden ones."""
+    """Scores cases of the task's variables under a network, which may lack some of those and may have hidden ones."""
     given = task.structure
     names = network.structure.variables
     if names != given.variables:

@@ -26,7 +26,7 @@ from jaxbn.methods.intervals.methods import interval_method, training_for
 from jaxbn.methods.intervals.protocol import DEFAULT_DRAWS, Method, NamedMethod, Plausible, Training, attribute_of
 
 SIMULTANEOUS_DRAWS = 4000
-"""Simultaneous intervals reach further into the tails, so by default they have this many draws."""
+"""The default number of draws for simultaneous intervals, which reach further into the tails."""
 
 
 @jax.tree_util.register_dataclass
@@ -67,7 +67,8 @@ class FunctionInterval:
         """Tests whether the function's true value is `null`.
 
         The two-sided p-value is below 1 - level just when the interval of that level excludes `null`. If the intervals
-        are simultaneous, the p-values allow for the number of tests too.
+        are simultaneous, the p-values allow for the number of tests too. For a Bayesian method, a one-sided p-value is
+        the posterior probability beyond `null`, on the side away from the alternative.
 
         Args:
             null: The value under the null hypothesis: one number, or one for each of the function's.
@@ -116,8 +117,10 @@ def function_interval(
 ) -> FunctionInterval:
     """Estimates any function of a network from training rows, with an interval and a test.
 
-    The method draws plausible networks, or finds a variance, just as it does for `interval`. It works under `jit` and
-    `vmap`.
+    The method draws plausible networks, or finds a variance, just as it does for `interval`. Under "weighted_rows", the
+    interval is widened to hold the function's value at the fitted tables and at the unsmoothed ones.
+
+    It works under `jit` and `vmap`, unless the method has a sampler of your own that runs on the host.
 
     Args:
         key: A JAX random key.
@@ -129,8 +132,8 @@ def function_interval(
             `networks`: a function `(key, training)` that returns a batch of plausible networks.
         level: The chance that an interval should have of holding the function's true value.
         simultaneous: Whether that is the chance that all the intervals hold together.
-        target: The class variable, which the methods that tune tables need. Given it, the default method has the draws
-            of `interval`.
+        target: The class variable, which the methods that tune tables need. If it is given, the default method makes
+            the same draws as it does in `interval`.
         prior: What the estimator adds to every count.
         draws: How many random draws the method makes: by default 400, or 4,000 if the intervals are simultaneous.
         missing: The only variables that traced rows may lack, as in `interval`.
@@ -172,14 +175,14 @@ def function_interval(
     with silenced("impossible_rows"):  # A draw may find a row impossible, and the notice below covers that.
         estimate, spread = plausible.spread(flat)
     spread = Simultaneous(spread) if simultaneous else spread
-    lower, upper, undefined = _read(spread, level)
+    lower, upper, undefined = _ends_and_undefined(spread, level)
     _notice_undefined(jnp.stack([estimate, lower, upper]), undefined)
     estimate, lower, upper, undefined = map(flat.unflatten, (estimate, lower, upper, undefined))
     return FunctionInterval(estimate, lower, upper, undefined, spread)
 
 
 @partial(kept_jit, static_argnames="level")
-def _read(spread: Spread, level: float) -> tuple[Array, Array, Array]:
+def _ends_and_undefined(spread: Spread, level: float) -> tuple[Array, Array, Array]:
     return *spread.ends(tail_of(level)), spread.undefined
 
 
@@ -187,7 +190,7 @@ class FlatFunction:
     """A user's function of a network, with its result laid out as one vector of floats."""
 
     unflatten: Callable[[Float[Array, "items"]], Any]
-    """It gives a vector the shape of the result, once the function has been called."""
+    """Turns a vector back into the shape of the function's result. It is set when the function is called."""
 
     def __init__(self, function: Callable[[Network], Any]) -> None:
         if not callable(function):
@@ -210,7 +213,7 @@ class FlatFunction:
 
 
 def plausible_by(method: Method, key: PRNGKeyArray, training: Training, target: str | None) -> Plausible:
-    """What one of our methods leaves plausible, or one of the user's that can draw networks."""
+    """Runs a method for its `Plausible`. A user's method has one only if it can draw networks."""
     if isinstance(method, NamedMethod):
         return method.plausible(key, training, target)
     draw = attribute_of(method, "networks")
@@ -223,8 +226,12 @@ def plausible_by(method: Method, key: PRNGKeyArray, training: Training, target: 
 
 
 def _notice_undefined(results: Float[Array, "3 items"], undefined: Float[Array, "items"]) -> None:
-    values, shares = tracing.concrete(results), tracing.concrete(undefined)
-    if values is None or shares is None or not (is_affected := (shares > 0) | ~np.isfinite(values).all(0)).any():
+    values = tracing.concrete(results)
+    shares = tracing.concrete(undefined)
+    if values is None or shares is None:
+        return
+    is_affected = (shares > 0) | ~np.isfinite(values).all(0)
+    if not is_affected.any():
         return
     where = "where a cell that no row reached is 0, which the rows do not rule out"
     if shares.any():

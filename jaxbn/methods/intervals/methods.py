@@ -1,6 +1,6 @@
 """Every interval method, by name. To add one, write a function that returns a `Plausible`, and register it here.
 
-A method that no model has as its own imports what it needs when it runs, so that predicting does not load it.
+Most methods import what they need only when they run, so that a program that only predicts does not load it.
 """
 
 import math
@@ -34,11 +34,11 @@ if TYPE_CHECKING:
     from jaxbn.methods.bayes.conjugate import Posterior
 
 METHODS: dict[str, NamedMethod] = {}
-"""`register` fills this."""
+"""Every method by its name. `register` fills this."""
 CELL_WORK = 80
 """Drawing one cell of a plausible network is about as much work as looking up this many values."""
 SIDE_BY_SIDE = 1 / 4
-"""A value that is looked up for all draws side by side takes this share of the usual work for each."""
+"""The work of one look-up when a value is looked up for all draws at once, as a share of the usual work."""
 
 
 def register(name: str, *, tuned: bool = False, is_default: bool = False, **options: Any) -> Callable[[Any], Any]:
@@ -290,7 +290,7 @@ def is_complete(rows: Int[ArrayLike, "rows variables"], but: int | tuple[()] = (
 
 
 def work_of(method: Method, structure: Structure, target: str, rows: int, complete: bool, draws: int) -> float:
-    """About how much work a method does for so many training rows and cases. It is infinite where that is not known."""
+    """About how much work a method does, or infinity if that is not known. `rows` counts training rows and cases."""
     if not isinstance(method, NamedMethod) or method.tuned or method.function is by_sampler:
         return math.inf
     if method.function is by_delta:  # It takes a gradient for each case, and draws nothing.
@@ -315,4 +315,5 @@ def training_for(
     gaps = declared_gaps(structure, rows, missing)
     complete = gaps == () if on_host is None else bool(on_host.min(initial=0) >= 0)
     notice_biased_counts(method, lambda: biasing_gaps(structure, rows))
-    return Training(count_quietly(structure, rows), rows, len(rows), complete, prior, draws, gaps)
+    counts = count_quietly(structure, rows)
+    return Training(counts, data=rows, n=len(rows), complete=complete, prior=prior, draws=draws, missing=gaps)

@@ -12,7 +12,7 @@ from jaxbn.methods.intervals.tuned_tables import TunedTables
 from jaxbn.methods.tuning.objectives import NAMED, looked_up
 
 OPTIONS = {"counted": (), "em": (), "default": ("terms",), "tuned": ("objective", "penalty", "start", "terms")}
-"""Each estimator has these options."""
+"""The names of each estimator's options."""
 
 
 def study_estimator(estimator: Any, **options: Any) -> StudyEstimator:
@@ -71,7 +71,10 @@ def _objective_name(objective: Any) -> str | None:
     """The name of one of this package's objectives, whatever its settings."""
     if objective is NAMED["mccl"]:
         return "mccl"
-    return next((name for name, known in NAMED.items() if name != "mccl" and type(objective) is type(known)), None)
+    for name, known in NAMED.items():
+        if name != "mccl" and type(objective) is type(known):
+            return name
+    return None
 
 
 def _tuned(objective: Any = "mccl", penalty: Any = None, start: str = "auto", terms: Any = None) -> TunedTables:

@@ -48,9 +48,9 @@ def normal_ends(
 ) -> LogOdds:
     """The interval around the `scores`, from a few draws of their `errors`. Student's t allows for how few they are.
 
-    The `remainder` is a further variance of the log-odds between any two classes. With more than two classes the
-    log-odds are not normal, so the ends are ranks among so many `draws`, each a random mixture of the errors. With two,
-    the errors may be those of the second class against the first.
+    The `remainder` is a further variance of the log-odds between any two classes. With two classes, the errors may be
+    those of the second class against the first. With more, the log-odds are not normal. The ends are then quantiles of
+    random mixtures of the errors, and `draws` is the number of those mixtures.
     """
     classes = scores.shape[1]
     few = errors.shape[2]

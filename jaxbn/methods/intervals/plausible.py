@@ -83,7 +83,7 @@ def plausible_networks(
     gaps = declared_gaps(structure, rows, missing)
     counts = count_quietly(structure, rows)
     networks, _ = drawn_and_fitted(key, counts, target, rows, DEFAULT_PRIOR, draws, missing=gaps)
-    # Each family keeps every other draw, so the second still spans its priors.
+    # Each family has made all the draws, and keeps every other one. So the second family still spans its priors.
     numbers = np.arange(draws)
     return Network(structure, networks.probs[np.sort(numbers + draws * (numbers % FAMILIES))])
 
@@ -98,7 +98,10 @@ def drawn_and_fitted(
     n: ArrayLike | None = None,
     missing: tuple[str, ...] | None = None,
 ) -> tuple[Network, Network]:
-    """Returns each family's networks, and the fitted one. If it is given, no row lacks a variable but the `missing`."""
+    """Returns the drawn networks of every family, and the fitted network.
+
+    Any rows after the first `n` are padding. If `missing` is given, it names the only variables that a row may lack.
+    """
     structure = counts.structure
     for_rows, for_cells = jax.random.split(key)
 

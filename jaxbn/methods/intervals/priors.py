@@ -27,7 +27,7 @@ from jaxbn.core.numerics.sums import sum_by_group
 JEFFREYS = 0.5
 """Jeffreys' prior adds this to every cell."""
 FAMILIES = 2
-"""The number of families of draws. An old model file has only the one with the pull."""
+"""The number of families of draws. An old model file has only the family with the pull."""
 TO_OVERALL = 2 ** np.arange(-1, 6.5, 0.5)
 """The strengths that are considered for the pull on a table that is no child of the target, in training rows for
 each row of the table. They are evenly spaced in logs, so that averaging over them favours no scale."""
@@ -47,7 +47,8 @@ class CellPools(NamedTuple):
     first_class_cell: Int[np.ndarray, "cells"]
     """In a child of the target, the cell that differs at most in having the first class. Elsewhere, the cell itself."""
     margin_of_cell: Int[np.ndarray, "most_parents cells"]
-    """For each of its parents, the first cell with the same states of that parent and of its own. Otherwise -1."""
+    """For each parent of a cell's variable, the first cell with the same state of that parent and of the variable.
+    It is -1 past the variable's last parent."""
     has_parents: Bool[np.ndarray, "variables"]
     is_child: Bool[np.ndarray, "variables"]
     """Whether the target is among each variable's parents."""
@@ -55,6 +56,7 @@ class CellPools(NamedTuple):
 
 @lru_cache(maxsize=64)
 def groups(structure: Structure, target: str | None) -> CellPools:
+    """Works out which cells are pooled with which, for the pulls toward simpler tables."""
     if target is not None:
         structure.index(target)  # This refuses an unknown target.
     _, rows, table_of_cell = layout(structure)
@@ -159,7 +161,7 @@ def _to_pooled(groups: CellPools, counts: ByCell, to_overall: ByCell) -> ByCell:
 
 
 def _effective_strength(strength: Array, rows: Array) -> Array:
-    """The strength of a pull toward a distribution that is itself estimated from so many rows."""
+    """The strength of a pull toward a distribution that is itself estimated, from a number of training `rows`."""
     return strength * rows / (strength + rows)
 
 

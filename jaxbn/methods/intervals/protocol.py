@@ -1,12 +1,13 @@
 """What an interval method is given, and what it gives.
 
-Each of this package's methods is a function `(key, training, target)`, which says what the training set leaves
-`Plausible`. Every interval and test is read from that, whatever it is about.
+Each of this package's methods is a function `(key, training, target)` that returns a `Plausible`: the uncertainty of
+the fit, as draws or as a variance. Every interval and test is read from that object.
 
-A user's own method, and one of ours when it is called, is a function `(key, training, target, cases, level)`. It
-returns the lower and upper ends of the class probabilities, each `[cases, classes]`, as probabilities or as `LogOdds`.
-Probabilities may be followed by its estimates, for a study's bias and RMSE.
-The `cases` and the `level` are concrete. The rest may be traced, unless the function has the attribute
+A user's own method is a function `(key, training, target, cases, level)`, and a `NamedMethod` can be called in the same
+way. It returns the lower and upper ends of the class probabilities, each `[cases, classes]`, either as two arrays of
+probabilities or as one `LogOdds`. The two arrays may be followed by a third, of estimates, for a study's bias and RMSE.
+
+The `cases` and the `level` are concrete. The other arguments may be traced, unless the function has the attribute
 `traceable = False`. In a study that learns a tree from each training set, the cases are traced too.
 """
 
@@ -29,7 +30,8 @@ from jaxbn.core.numerics.spread import Spread
 from jaxbn.errors import JaxbnError
 
 DEFAULT_DRAWS = 400
-"""With this many networks, an end's Monte Carlo error is about 3% of the width in log-odds, and levels reach 0.995."""
+"""The default number of drawn networks. It allows levels up to 0.995, and gives each end a Monte Carlo error of about
+3% of the interval's width in log-odds."""
 
 Cases = Any
 """Encoded rows, `[cases, variables]`. A study may trace them, marked as `Complete`."""
@@ -123,11 +125,11 @@ class NamedMethod:
     tuned: bool
     """Whether it describes tuned tables, and not counted ones."""
     is_default: bool
-    """Whether it is the own method of one kind of model, which keeps its draws when it is fitted."""
+    """Whether it is the default method of some kind of model. Such a model stores the draws when it is fitted."""
 
     @property
     def traceable(self) -> bool:
-        """A sampler of the user's own runs on the host."""
+        """Whether it works under `jit` and `vmap`. Only a sampler of the user's own does not, and runs on the host."""
         return not callable(self.options.get("sampler"))
 
     @property
@@ -152,7 +154,9 @@ def traceable(method: Method) -> bool:
 
 def attribute_of(method: Method, name: str, default: Any = None) -> Any:
     """An attribute of a user's function, which `interval_method` may have wrapped to give it options."""
-    return getattr(method, name, attribute_of(method.func, name, default) if isinstance(method, partial) else default)
+    if isinstance(method, partial):
+        default = attribute_of(method.func, name, default)
+    return getattr(method, name, default)
 
 
 def run(

@@ -18,10 +18,10 @@ def counted_starts(
     weights: Float[ArrayLike, "rows"],
     row_weights: Float[ArrayLike, "draws rows"],
 ) -> Float[Array, "draws cells"]:
-    """The pulled family of `weighted_rows`' networks, each under a given Bayesian bootstrap of the rows."""
+    """Draws tables as "weighted_rows" does, one for each set of `row_weights`, under the priors that have a pull."""
     counts = count_quietly(structure, data, weights)
     resampled = jax.lax.map(lambda drawn: count_quietly(structure, data, drawn).cells, jnp.asarray(row_weights))
-    # The shared part of a cell's weight has the same mean and variance, which is its count less the unshared rows.
+    # The shared part of a cell's weight must have a mean and a variance of its count less the unshared rows.
     total = counts.cells[None]
     shared = jnp.maximum(total - weighted_rows.UNSHARED, 0)
     drawn = shared + (resampled - total) * jnp.sqrt(safe.divide(shared, total))

@@ -31,7 +31,8 @@ from jaxbn.methods.tuning.gradient import tune
 from jaxbn.methods.tuning.objectives import looked_up, member
 
 PROBES = 64
-"""Up to this many distinct rows, each gets its own derivative. Past it, this many random sums of the rows do."""
+"""The most derivatives that are taken. Each distinct row gets its own if that is enough, and otherwise each is taken
+along a random sum of the rows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +88,11 @@ def _with_errors(
     """The tuned tables, and changes of them whose squares sum to their variance."""
 
     def tuned(weights: Float[Array, "distinct"]) -> Float[Array, "cells"]:
-        start, build = (counted_start(structure, rows, weights), None) if own is None else (own[0].restored(), own[1])
+        if own is None:
+            start, build = counted_start(structure, rows, weights), None
+        else:
+            params, build = own
+            start = params.restored()
         options: Any = {"build": build, "penalty": penalty, "weights": weights, "missing": missing}
         network = tune(start, target, rows, objective.restored(), **options).network
         if network.structure != structure:
@@ -105,11 +110,12 @@ def _with_errors(
 
 @dataclass(frozen=True, eq=False)
 class Influences:
-    """Normal errors around a tuned network. Any function has them to first order."""
+    """Normal errors around a tuned network, which the delta method carries over to any function of it."""
 
     network: Network
     errors: Float[Array, "errors cells"]
     freedom: float
+    """The degrees of freedom of the variance."""
 
     def spread(self, function: Function) -> tuple[ByItem, Spread]:
         def along(change: Float[Array, "cells"]) -> tuple[ByItem, ByItem]:

@@ -15,7 +15,7 @@ from jaxbn.methods.intervals.priors import JEFFREYS
 from jaxbn.methods.intervals.weighted_rows import UNSHARED
 
 STEPS = 16
-"""A byte has so many steps to a standard deviation, which leaves it a range of eight either way."""
+"""The number of a byte's steps in one standard deviation. A byte then spans eight standard deviations either way."""
 LEAST_RATIO = 1e-8
 """A refit's count is kept as at least this share of the fitted one, so that one tiny draw cannot coarsen the steps."""
 
@@ -59,7 +59,7 @@ class EMRefits:
     expected: Float[np.ndarray, "cells"]
     """The expected counts of all training rows, from which its tables are estimated."""
     deviations: Packed
-    """`[cells, refits]`: the log of each of `em_refits.refits`, over the expected count under Jeffreys' prior."""
+    """`[cells, refits]`: the log ratio of each refit's count to the expected count, both with Jeffreys' prior."""
 
     @classmethod
     def of(cls, refits: Float[np.ndarray, "refits cells"], expected: Float[np.ndarray, "cells"]) -> "EMRefits":
@@ -75,7 +75,7 @@ class Refits:
     """A tuned model's refits, each with random weights on the rows."""
 
     deviations: Packed
-    """`[cells, draws]`: their log tables, less the mean of those."""
+    """`[cells, draws]`: the refits' log tables, less their mean over the refits."""
 
     @classmethod
     def of(cls, probs: Float[np.ndarray, "draws cells"]) -> "Refits":

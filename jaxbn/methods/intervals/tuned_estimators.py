@@ -41,11 +41,11 @@ class StudyFit(NamedTuple):
     network: Network | None
     """None unless it was asked for. Complete cases need only the regression, which is far quicker to fit."""
     checks: Checks | None
-    """Those of the network's fit."""
+    """The checks of the network's fit, or None if there is no network."""
 
     @classmethod
     def to(cls, terms: Terms, task: Task, rows: Array, weights: Array, with_network: bool) -> "StudyFit":
-        """`rows` and `weights` are the task's, merged."""
+        """Fits the terms. The `rows` and `weights` are the task's, as `merged_rows` returns them."""
         classes = len(terms.structure.states[terms.target])
         fit = Fit.to(terms, Sample.build(terms.states, classes, rows, weights, Sweep(), task.complete))
         if not with_network:
@@ -90,7 +90,8 @@ class DefaultModel(StudyEstimator):
         return cast(Network, fit_distinct_rows(terms_for(self.terms, task), task, with_network=True).network)
 
     def limit_network(self, key: PRNGKeyArray, task: Task) -> Network:
-        return cast(Network, unlimited_fit(terms_for(self.terms, task), task.data, task.unlimited().weights, True)[1])
+        _, network = unlimited_fit(terms_for(self.terms, task), task.data, task.unlimited().weights, with_network=True)
+        return cast(Network, network)
 
     def scores(self, key: PRNGKeyArray, task: Task, cases: Int[ArrayLike, "cases variables"]) -> CaseScores:
         terms = terms_for(self.terms, task)
@@ -100,17 +101,22 @@ class DefaultModel(StudyEstimator):
     def limit(self, key: PRNGKeyArray, task: Task, cases: Cases) -> CaseScores:
         terms = terms_for(self.terms, task)
         with_network = bool(_has_gaps(task, cases).any())
-        return _scores(terms, *unlimited_fit(terms, task.data, task.unlimited().weights, with_network), task, cases)
+        weights, network = unlimited_fit(terms, task.data, task.unlimited().weights, with_network)
+        return _scores(terms, weights, network, task, cases)
 
     def laplace(self, key: PRNGKeyArray, training: Training, target: str, remainder: bool) -> Plausible:
-        """What the method "laplace" leaves plausible."""
+        """Runs the interval method "laplace"."""
         task = Task.of(training, target)
         return LaplaceErrors(key, terms_for(self.terms, task), task, int(training.draws), remainder)
 
 
 @dataclass(frozen=True, eq=False)
 class LaplaceErrors:
-    """The default model's errors. A function gets those of the classifier's effects, and a class its predictions'."""
+    """The default model's errors.
+
+    A function of the network gets the errors that the classifier uses for its effects. A class probability gets the
+    errors that the classifier uses for its predictions.
+    """
 
     key: PRNGKeyArray
     terms: Terms
@@ -144,14 +150,17 @@ class LaplaceErrors:
         weights_key, tables_key = jax.random.split(self.key)
         errors, left_out = fit.errors(weights_key, terms, self.draws)
         variances = remainder_variances(left_out if self.remainder else None, cases)
-        rest = variances, MarkovBound(left_out.surprises), level, self.draws
+        bound = MarkovBound(left_out.surprises)
         scores = all_classes(scores_of(terms, fit.weights, cases))
-        ends = normal_ends(scores, scores_of(terms, errors, cases), *rest)
+        ends = normal_ends(scores, scores_of(terms, errors, cases), variances, bound, level, self.draws)
         if fit.network is None:
             return ends
         drawn = fit.drawn_tables(tables_key, terms, errors[..., : settings.current.fewest_draws])
-        by_networks = ends_around_first(scores_with_draws(fit.network, drawn, target, cases), *rest)
-        return LogOdds(*(jnp.where(has_gaps[:, None], *pair) for pair in zip(by_networks[:2], ends[:2], strict=True)))
+        network_scores = scores_with_draws(fit.network, drawn, target, cases)
+        by_networks = ends_around_first(network_scores, variances, bound, level, self.draws)
+        lower = jnp.where(has_gaps[:, None], by_networks.lower, ends.lower)
+        upper = jnp.where(has_gaps[:, None], by_networks.upper, ends.upper)
+        return LogOdds(lower, upper)
 
     def class_scores(self, target: str, cases: Cases) -> CaseScores:
         cases = planned_cases(cases)

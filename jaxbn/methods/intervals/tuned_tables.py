@@ -42,11 +42,12 @@ from jaxbn.methods.tuning.objectives import member
 from jaxbn.methods.tuning.problem import Problem
 
 MOST_MERGED_ROWS = 2048
-"""Tuning takes minibatches from more rows than this, which would be noisy if the rows had very unequal weights."""
+"""Equal rows are merged only if there can be at most this many distinct ones. With more, tuning takes minibatches,
+which the unequal weights of merged rows would make noisy."""
 LIMIT_STEPS = 3000
 """The most steps of L-BFGS toward a tuned estimator's limit."""
 LIMIT_TOLERANCE = 1e-11
-"""It stops once a step gains less than this, which leaves the log-odds of common cases within about 1e-4."""
+"""L-BFGS stops once a step gains less than this, which leaves the log-odds of common cases within about 1e-4."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,15 +121,14 @@ class TunedTables(StudyEstimator):
         """The objective's optimum. An annealed objective has no single one, so there it is where the steps end."""
         task = task.unlimited()
         terms = self._start_terms(task)
-        start = (
-            unlimited_fit(terms, task.data, task.weights, True)[1]
-            if terms
-            else counted_start(task.structure, task.data, task.weights)
-        )
+        if terms:
+            _, start = unlimited_fit(terms, task.data, task.weights, with_network=True)
+        else:
+            start = counted_start(task.structure, task.data, task.weights)
         assert start is not None
         frozen = [task.target] if terms else []
         if member(self.objective, "hard", None):
-            problem = Problem.build(start, task.target, task.data, self.objective, task.weights, frozen, 0.0)
+            problem = Problem.build(start, task.target, task.data, self.objective, task.weights, frozen, penalty=0.0)
             return Network(start.structure, guarded.tables(problem, minibatches=False))
         return tuned_to_limit(start, task, self.objective, self.name, frozen=frozen)
 
@@ -145,9 +145,8 @@ class TunedTables(StudyEstimator):
             starts = counted_starts(starts_key, task.structure, target, batch.data, batch.all_weights, row_weights)
         else:
             is_merged = self.takes_padding(task.structure, task.complete)
-            errors, left_out = start.errors(
-                errors_key, terms, row_weights if is_merged else merged_rows(task, row_weights)[1]
-            )
+            merged_weights = row_weights if is_merged else merged_rows(task, row_weights)[1]
+            errors, left_out = start.errors(errors_key, terms, merged_weights)
             starts = start.drawn_tables(starts_key, terms, errors)
         network = Network(problem.free.start.structure, guarded.tables(problem))
         logs = jnp.log(jnp.maximum(guarded.refits(refits_key, problem, starts), 1e-35))
@@ -168,13 +167,14 @@ class TunedTables(StudyEstimator):
         if self.penalty is None:
             # Rows without a class are dealt last, so that padding moves no row to another fold.
             fold_of_row = guarded.folds_of(jnp.where(labels < 0, labels.max() + 1, labels), guarded.FOLDS, seed=0)
-            weights = jnp.concatenate([weights, weights * (fold_of_row[None] != np.arange(guarded.FOLDS)[:, None])])
+            is_outside_fold = fold_of_row[None] != np.arange(guarded.FOLDS)[:, None]
+            weights = jnp.concatenate([weights, weights * is_outside_fold])
 
         # The first of these weights are those of all rows, and each of the others lacks a fold.
         distinct, merged_weights = merged_rows(task, weights)
         fit = None
         if terms:
-            fits = jax.lax.map(lambda some: StudyFit.to(terms, task, distinct, some, True), merged_weights)
+            fits = jax.lax.map(lambda some: StudyFit.to(terms, task, distinct, some, with_network=True), merged_weights)
             fit = jax.tree.map(lambda leaf: leaf[0], fits)
             starts = fits.network
         else:
@@ -185,7 +185,7 @@ class TunedTables(StudyEstimator):
 
         frozen = [task.target] if terms else []  # An empty row then keeps getting the class shares.
         start = Network(starts.structure, starts.probs[0])
-        problem = Problem.build(start, task.target, data, self.objective, weights[0], frozen, 0.0)
+        problem = Problem.build(start, task.target, data, self.objective, weights[0], frozen, penalty=0.0)
         if task.complete:  # Traced rows are otherwise taken to have gaps, which cost far more to score.
             problem = replace(problem, batch=replace(problem.batch, route=None, gaps=frozenset(), countable=True))
         penalty: Any = self.penalty

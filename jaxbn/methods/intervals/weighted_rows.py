@@ -34,7 +34,7 @@ from jaxbn.methods.intervals.protocol import Cases, Function
 NEAR = 0.01
 """An interval's end this close to 0 or 1 is moved there if the unsmoothed counts allow it, since no draw is ever 0."""
 MANY_ROWS = 2**16
-"""Past so many rows, random groups of them share a weight, so that the cost of a row does not grow with the draws."""
+"""With more rows than this, random groups of rows share a weight, so that a row's cost does not grow with the draws."""
 GROUPS = 2048
 """The number of those groups. More would follow the rows' own weights more closely, and take more memory."""
 MOST_GROUP_COUNTS = 2**27
@@ -42,10 +42,10 @@ MOST_GROUP_COUNTS = 2**27
 CHUNK_ROWS = 512
 """Rows get their weights this many at a time, which bounds the memory. Changing it changes the draws."""
 UNSHARED = 3
-"""This many rows' worth of each cell's weight is drawn apart from all other cells.
+"""The number of rows' worth of each cell's weight that is drawn independently of all other cells.
 
-A model file holds the shared part. Without this, a cell of one row would show that row's weights, and
-through them its other cells.
+The rest of the weight is the shared part, which a model file holds. If all of it were shared, a cell of one row would
+show that row's weights, and through them the row's other cells.
 """
 
 CellWeights = Float[Array, "draws cells"]
@@ -76,7 +76,7 @@ def shared_weights(
 ) -> CellWeights:
     """Each cell's sum of its rows' weights, less `unshared` rows' worth. Rows after the first `n` are empty.
 
-    A row that stands for so many `cases` gets the sum of their weights, which is a Gamma draw.
+    `cases` is the number of cases that each row stands for. A row gets the sum of their weights, which is a Gamma draw.
     """
     structure = counts.structure
     check_draws(structure, draws)
@@ -93,7 +93,7 @@ def complete(
     prior: ArrayLike = JEFFREYS,
     families: int = FAMILIES,
 ) -> Network:
-    """Makes networks of `shared_weights`, by adding the unshared weight and the priors: all draws, for each family."""
+    """Turns `shared_weights` into networks, by adding the unshared weight and the priors. Each family has all draws."""
     tables = _complete(key, groups(counts.structure, target), counts.cells, shared, prior, families)
     return Network(counts.structure, tables)
 
@@ -102,8 +102,9 @@ def complete(
 class WeightedNetworks:
     """The plausible networks of the default method. Its intervals hold the fitted network's answer too.
 
-    No draw has a cell of exactly 0, but a cell that no row has reached may truly be 0. So they also reach the answer
-    of the unsmoothed counts. A class's probability may rest on many sparse tables, and does so only if it is `NEAR`.
+    No draw has a cell of exactly 0, but a cell that no row has reached may truly be 0. So the intervals also hold the
+    answer of the unsmoothed counts. A class's probability may rest on many sparse tables, so its interval is widened
+    less: an end moves to 0 or 1 only if it is within `NEAR` of that, and the unsmoothed counts allow it.
     """
 
     networks: Network
@@ -111,7 +112,7 @@ class WeightedNetworks:
     counts: Counts
     families: int = FAMILIES
     factors: ArrayLike = 1
-    """What the networks' cells have been multiplied by, and the others have not."""
+    """What the cells of `networks` have already been multiplied by. Those of `fitted` and `counts` have not."""
 
     def spread(self, function: Function) -> tuple[ByItem, Spread]:
         # A table row that no training row reached has no unsmoothed estimate, and keeps the fitted one.
@@ -178,7 +179,7 @@ def _shared_weights(
     for_rows, for_cells = jax.random.bits(key, (2, 2), jnp.uint32)
     n = counts.astype(dtype)
     grouped = cases is None and len(data) > MANY_ROWS and GROUPS * len(n) <= MOST_GROUP_COUNTS
-    # A row's group goes by its number alone, so there the chunks may follow the device.
+    # A row's group depends on its number alone, so with groups the chunks' size may depend on the device.
     chunk_rows = chunk_size(*data.shape) if grouped else max(1, min(len(data), CHUNK_ROWS))
     chunks = split(data, chunk_rows, fill=-1)
 
@@ -210,7 +211,7 @@ def _shared_weights(
 def thinned(
     raw_key: Array, weights: CellWeights, shapes: Float[Array, "cells"], less: Float[Array, "cells"]
 ) -> CellWeights:
-    """Turns Gamma draws of these `shapes` into draws of shapes that are so much `less`, by a Beta factor."""
+    """Turns draws of Gamma(`shapes`) into draws of Gamma(`shapes - less`), by multiplying them by Beta draws."""
     parts = jnp.stack([shapes - less, less])
     kept, dropped = gammas(raw_key, jnp.broadcast_to(parts[:, None], (2, *weights.shape)))
     return weights * jnp.where(less[None] > 0, safe.divide(kept, kept + dropped), 1)

@@ -20,12 +20,14 @@ from jaxbn.methods.studies.scoring import MethodScorer
 from jaxbn.methods.studies.truths import Truth
 
 LIMIT_SAMPLE_FACTOR = 100
-"""A sampled limit has this many times a cell's N. Its error then has a hundredth of the variance of an estimate's,
-which lowers the coverage of a 95% interval by about 0.1 points."""
+"""The size of the sample for a limit, as a multiple of the cell's N. The limit then has a hundredth of an estimate's
+variance, which lowers the coverage of a 95% interval by about 0.1 points."""
 
 
 @dataclass(eq=False)
 class Arm:
+    """One network's question and methods. The `truth` is "network" or "limit", as in `coverage_study`."""
+
     limits_key: PRNGKeyArray
     question: Estimand
     entrants: dict[str, Entrant]

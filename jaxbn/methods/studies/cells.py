@@ -25,8 +25,9 @@ from jaxbn.methods.studies.tally import Judged, Tally
 from jaxbn.methods.studies.truths import Truth
 
 CPU_NUMBERS = 2**22
+"""About how many numbers a batch holds on a CPU."""
 MOST_CPU_SETS = 25
-"""On a CPU a batch holds about `CPU_NUMBERS` numbers, and at most this many training sets."""
+"""The most training sets in a batch on a CPU."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -36,6 +37,7 @@ class Runner:
     key: PRNGKeyArray
     sizes: list[int]
     only_prior: bool
+    """Whether the study has just one prior."""
     replicates: int
     per_replicate: bool
     baseline: str | None
@@ -104,12 +106,14 @@ class Runner:
                     answers = answer_of[label](batch, wanted)
                 judged[label] = Judged(answers, truth_of[label])
             for label in behind:
-                new[label] = self._with(new[label], scorers[label], judged, wanted, batch_size)
+                new[label] = self._updated(new[label], scorers[label], judged, wanted, batch_size)
             tallies.update(cell, new)
             if self.progress:
                 self.progress(len(behind) * wanted)
 
-    def _with(self, old: Tally, scorer: MethodScorer, judged: dict[str, Judged], wanted: int, batch_size: int) -> Tally:
+    def _updated(
+        self, old: Tally, scorer: MethodScorer, judged: dict[str, Judged], wanted: int, batch_size: int
+    ) -> Tally:
         """The tally after a further batch."""
         own = judged[scorer.label]
         scale = scorer.estimand.scale
@@ -118,7 +122,7 @@ class Runner:
             records.append((tally.recorded(own, scale, scorer.level), wanted))
             return old._replace(done=old.done + wanted, records=records)
         baseline = None if self.baseline is None else judged[self.baseline]
-        sums = old.sums if old.done else tally.no_sums(own, baseline is not None)
+        sums = old.sums if old.done else tally.no_sums(own, has_baseline=baseline is not None)
         sums = tally.added(sums, own, baseline, wanted, scale, scorer.level, batch_size)
         return old._replace(done=old.done + wanted, sums=sums)
 
@@ -132,7 +136,9 @@ class Runner:
 
         arguments = self.key, jax.device_put(population.source), np.int32(n)
         identity = "draw", population.identity, rows, sets, mesh
-        program = self.programs.of(draw, (*arguments, np.int32(0)), identity, population.hide is not None)
+        program = self.programs.of(
+            draw, (*arguments, np.int32(0)), identity, runs_users_code=population.hide is not None
+        )
         return lambda first: program(*arguments, np.int32(first))
 
 

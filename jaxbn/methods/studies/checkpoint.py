@@ -25,7 +25,7 @@ from jaxbn.methods.studies.tally import Tally
 from jaxbn.tables.io.files import PathLike, check_writable, read_bytes, replacing
 
 SAVE_EVERY = 5.0
-"""These are the least seconds between two saves. Fewer would lose less work to a crash, but rewrite the file more."""
+"""The least number of seconds between two saves. Fewer would lose less work to a crash, but rewrite the file more."""
 MOST_SAVING = 0.05
 """A large file is saved less often, so that saving takes at most this share of the time."""
 
@@ -37,7 +37,7 @@ class Tallies:
     path: PathLike | None
     """Where this process saves them, if it does."""
     fingerprints: dict[str, str]
-    """Those of the settings, of each network and of each method, under the words that a message has for them."""
+    """The fingerprints of the settings, of each network and of each method, by the names that an error gives them."""
     by_name: dict[str, Tally] = field(default_factory=dict)
     is_saved: bool = True
     next_save: float = field(default_factory=lambda: time.monotonic() + SAVE_EVERY)
@@ -124,7 +124,8 @@ def checkpointed(path: PathLike | None, parts: Mapping[str, Any], shared: bool) 
         check_writable(path)
         if Path(path).exists():
             tallies.load(path)
-    if shared and np.ptp(process_allgather(np.array(sum(tally.done for tally in tallies.by_name.values())))):
+    done = sum(tally.done for tally in tallies.by_name.values())
+    if shared and np.ptp(process_allgather(np.array(done))):
         raise JaxbnError(f"The processes see different checkpoints at {path}; put it on a disk that they share.")
     try:
         yield tallies
@@ -133,10 +134,10 @@ def checkpointed(path: PathLike | None, parts: Mapping[str, Any], shared: bool) 
 
 
 def identities(known: Mapping[str, Any], versions: Mapping[str, str], path: PathLike | None) -> dict[str, Any]:
-    """Returns what shows each of a study's functions to be the same as in an earlier run.
+    """Returns an identity for each of a study's functions, by which a checkpoint recognises it from an earlier run.
 
-    `known` has that for the functions of this package, and None for a user's own. Nothing can show it of those, which
-    may read any value in the program. So each is known by the version that the user gives, or matches no other run.
+    `known` has the identities of this package's functions, and None for a user's own. A user's function may read any
+    value in the program. So its identity is the version that the user gives, and without one it matches no other run.
     """
     if unknown := [name for name in versions if name not in known]:
         raise not_found("method", unknown[0], known)

@@ -72,6 +72,10 @@ def coverage_study(
     attribute `estimator`, or its limit in an attribute `limit`: a `Network`, or probabilities `[cases, classes]`.
     Otherwise it is taken to describe the study's `estimator`, or else counted tables.
 
+    A method of your own returns the lower and upper ends as probabilities, or as one `LogOdds`. Unless a tree is
+    learned, it is given the cases as a NumPy array, so it compiles again for each network whose cases are drawn. A run
+    of NUTS or SVI that does not converge counts as `undefined`.
+
     The default model widens its intervals by a remainder, for the distance from its limit to the real probability.
     Against the limit, "laplace" and "refits" leave that out, unless they have the option `remainder=True`.
 
@@ -159,7 +163,7 @@ def coverage_study(
     replicates = check_count(replicates, "replicates", 2)
     mesh = devices.flat(mesh)
     cases_key, sets_key = jax.random.split(key)
-    if isinstance(methods, Iterator):  # Each network reads them.
+    if isinstance(methods, Iterator):  # They are read once for each network.
         methods = list(methods)
 
     arms = {}
@@ -182,7 +186,7 @@ def coverage_study(
     if baseline is not None and per_replicate:
         raise JaxbnError("A baseline is for the means; leave it out, and subtract the replicates' own rows.")
 
-    # The versions stand for the user's functions. Whatever else those are given is fingerprinted as it is.
+    # A checkpoint knows the user's functions by their versions, and every other input by its fingerprint.
     known = {label: entrant.identity for label, entrant in by_label.items()}
     functions = [name for name, function in [("hide", hide), ("estimand", estimand)] if function is not None]
     known |= {name if name not in known else f"{name}=": None for name in functions}
@@ -223,9 +227,8 @@ def coverage_study(
         for name, arm in arms.items():
             scorers = arm.scorers(level, int(draws), mesh)
             # Networks of one graph share their programs, and so the whole design is one job.
-            work = (
-                len(arms) * replicates * sum(scorer.work(cell.n) for cell in cells[name] for scorer in scorers.values())
-            )
+            work_per_replicate = sum(scorer.work(cell.n) for cell in cells[name] for scorer in scorers.values())
+            work = len(arms) * replicates * work_per_replicate
             for cell in cells[name]:
                 truths = {label: arm.truth_of(scorer, cell.n) for label, scorer in scorers.items()}
                 with job_of(work):

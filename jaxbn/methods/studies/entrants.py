@@ -54,7 +54,7 @@ class Entrant:
 
     @property
     def identity(self) -> Any:
-        """What shows it to be the same as in an earlier run, or None if it runs a function of the user's."""
+        """A value by which a checkpoint recognises it, or None if it runs a function of the user's."""
         parts = [built_in(self.method), self.estimator.identity]
         return None if None in parts else parts
 
@@ -64,7 +64,7 @@ class Entrant:
         return getattr(self.estimator, "terms", None) if self.fits_rows else None
 
     def with_terms(self, terms: Any) -> "Entrant":
-        """The same with other terms, such as traced ones."""
+        """This entrant with other terms, such as traced ones."""
         return self if self.terms is None else self._running(self.estimator.with_terms(terms))
 
     def reads_rows(self, complete: bool) -> bool:
@@ -81,7 +81,7 @@ class Entrant:
         if self.is_own or reads_only_counts(self.method):
             return True
         if self.fits_rows and isinstance(self.estimator, TunedTables):
-            # Each distinct row gets a random weight, and the length then does not limit their number.
+            # Each distinct row gets a random weight, so padding must not change how many distinct rows there can be.
             return self.estimator.takes_padding(structure, complete) and n >= cells_of(structure, structure.variables)
         if self.fits_rows:
             return _name(self.method) == "laplace"
@@ -95,7 +95,7 @@ class Entrant:
             pseudo_counts(structure, prior)
 
     def prepared(self, pilot: Callable[[], Task], truth: str) -> "Entrant":
-        """The same, ready to be traced.
+        """This entrant, ready to be traced.
 
         The default model's remainder is its estimate of how far the real probability lies from its limit. So an
         interval for the limit has none, unless the method was given that option.
@@ -105,13 +105,13 @@ class Entrant:
         if _name(self.method) == "sandwich":
             options = getattr(self.method, "options", {})
             functions = {name: Afresh(options[name]) for name in ("objective", "build") if callable(options.get(name))}
-            return replace(
-                self, method=interval_method(self.method, **functions), estimator=Optimum(**options | functions)
-            )
+            method = interval_method(self.method, **functions)
+            return replace(self, method=method, estimator=Optimum(**options | functions))
         remainder = getattr(self.method, "options", {}).get("remainder", truth == "network")
         return self._running(self.estimator.prepared(pilot), remainder=remainder)
 
     def _running(self, estimator: Any, **options: Any) -> "Entrant":
+        """This entrant, with its method set to run the `estimator`."""
         options |= {"terms": estimator.terms} if _name(self.method) == "laplace" else {"estimator": estimator}
         return replace(self, method=interval_method(self.method, **options), estimator=estimator)
 
@@ -147,7 +147,7 @@ def entrants(methods: Any, estimator: Any, population: Population) -> dict[str, 
 
 
 def _are_alike(given: StudyEstimator, other: StudyEstimator, population: Population) -> bool:
-    """On complete rows, EM and counting are the same."""
+    """Whether two estimators fit the same model. On complete rows, EM and counting do."""
     if isinstance(given, Counted) and isinstance(other, Counted):
         return population.complete or given.name == other.name
     return given is other or (isinstance(other, Optimum) and other.objective is getattr(given, "objective", None))

@@ -32,7 +32,10 @@ from jaxbn.methods.studies.truths import StudyCases, Truth, limit_of
 
 @dataclass(frozen=True, eq=False)
 class ClassProbabilities:
-    """Coverage is judged in log-odds, where ends very near 0 and 1 can still be told from the truth."""
+    """The class probabilities of some cases, as a study's estimand.
+
+    Coverage is judged in log-odds, where ends very near 0 and 1 can still be told from the truth.
+    """
 
     population: Population
     source_cases: StudyCases
@@ -56,10 +59,11 @@ class ClassProbabilities:
         graph = population.graph
         cases = self.cases[:, list(map(self.population.graph.index, graph.variables))]
         features = [name for name in graph.variables if name != population.target]
-        if entrant.is_own or not entrant.traceable or (cases[:, list(map(graph.index, features))] < 0).any():
+        has_gaps = (cases[:, list(map(graph.index, features))] < 0).any()
+        if entrant.is_own or not entrant.traceable or has_gaps:
             return replace(self, population=population, cases=cases)
         first, places = distinct_rows(cases, rising=True)
-        # They are padded to the most that there could be, so that all networks of a graph have the same number.
+        # The distinct cases are padded to the most that there could be, so all networks of a graph have as many.
         spare = min(len(cases), cells_of(graph, features)) - len(first)
         traced = np.pad(cases[first], ((0, spare), (0, 0)), mode="edge"), places.astype(np.int32)
         return replace(self, population=population, cases=cases, traced=traced)
@@ -129,7 +133,10 @@ def _counted_estimates(
 
 @dataclass(frozen=True, eq=False)
 class FunctionValues:
-    """It has the members of `ClassProbabilities`. An undefined interval has no width."""
+    """The values of a user's function, as a study's estimand.
+
+    It has the same members as `ClassProbabilities`. The width of an undefined interval is NaN.
+    """
 
     population: Population
     function: FlatFunction

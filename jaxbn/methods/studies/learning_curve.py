@@ -33,13 +33,14 @@ from jaxbn.methods.studies.population import MAX_VALUES, Hide, Population, padde
 from jaxbn.methods.studies.programs import Programs
 
 MAX_EXACT = 2**18
-"""An exact error rate visits every configuration of the Markov blanket, for every refit. Past this many it is drawn."""
+"""The most configurations of the Markov blanket for which the error rate is exact. Each refit visits them all."""
 TEST_CASES = 4096
-"""Otherwise each refit is judged on this many fresh cases, which gives its error rate a standard error below 0.008."""
+"""The number of test cases that are otherwise drawn for each refit. They give a standard error below 0.008."""
 LIMIT_TEST_CASES = 2**17
-"""The limit is judged only once, so it gets this many, and a standard error below 0.0014."""
+"""The number of test cases for the limit, which is judged only once. They give a standard error below 0.0014."""
 LIMIT_SAMPLE_FACTOR = 10
-"""A sampled limit has so many times the largest N, if memory allows. Its excess error is then a tenth of that N's."""
+"""The size of the sample for a limit, as a multiple of the largest N, if memory allows. The limit's excess error is
+then a tenth of that at the largest N."""
 
 ErrorsAt = Callable[[int, float], Float[Any, "replicates"]]
 """Gives the error rate of the fit to each training set of a size, under a prior."""
@@ -104,8 +105,9 @@ def learning_curve(
         source = sources[name]
         if estimator is None and structure is None:  # The curve would pass for that of the model behind the network.
             check_counted(source)
-        population = Population.build(source, its_target, None, structure, hide)
-        chosen = study_estimator(("counted" if hide is None else "em") if estimator is None else estimator)
+        population = Population.build(source, its_target, table=None, structure=structure, hide=hide)
+        default_estimator = "counted" if hide is None else "em"
+        chosen = study_estimator(default_estimator if estimator is None else estimator)
         bayes_error = float(error_rate(source, its_target, key=key))
         if isinstance(chosen, Counted) and population.graph == source.structure == population.structure and not hide:
             errors_at = _from_counts(key, source, its_target, replicates, programs)

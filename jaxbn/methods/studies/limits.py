@@ -22,9 +22,9 @@ from jaxbn.methods.intervals.protocol import Cases
 from jaxbn.methods.studies.population import MAX_VALUES, Population
 
 MOST_CONFIGURATIONS = 2**16
-"""A population is enumerated if it has at most so many configurations. Each is a row in every step of a fit."""
+"""The most configurations for which a population is enumerated. Each is a row in every step of a fit."""
 FEWEST_SAMPLED = 100_000
-"""Any other is sampled, with at least so many rows, so that rare states are in it even if N is small."""
+"""The least number of rows in the sample of any other population, so that rare states are in it even if N is small."""
 EXACT = "exact"
 """A study's result says this of a truth that has only rounding errors."""
 

@@ -82,7 +82,7 @@ def required_sample_size(
         sampler, estimator = prepare(network, target, classes, data, jnp.int32(n), draws, prior)
         values = simulate(key, sampler, estimator, draws, None)[:, 0, 0]
         undefined = jnp.isnan(values).mean()
-        lower, upper = SamplingDistribution("simulation", values, None, undefined).interval(level)
+        lower, upper = SamplingDistribution("simulation", values, masses=None, undefined=undefined).interval(level)
         return float(upper - lower) if undefined <= 1 - level else math.inf
 
     too_few = MAX_N
@@ -96,7 +96,10 @@ def required_sample_size(
         last_width = width_at(too_few) if too_few else math.inf
     while enough - too_few > max(1, enough // 200):  # Bisect to 0.5%, which is well within the simulation's error.
         middle = (enough + too_few) // 2
-        too_few, enough = (middle, enough) if width_at(middle) > width else (too_few, middle)
+        if width_at(middle) > width:
+            too_few = middle
+        else:
+            enough = middle
     return enough
 
 
@@ -161,7 +164,7 @@ def log_odds_of_case(network: Network, target: str, state: int, case: Int[np.nda
 def relevant_network(
     network: Network, source: Network, target: str, row: Int[np.ndarray, "variables"]
 ) -> tuple[Network, Network, Int[np.ndarray, "1 kept"]]:
-    """Cuts a network down to the tables that bear on a case. A parent whose own table does not is made uniform.
+    """Cuts a network down to the tables that bear on a case. Any other parent of those gets a uniform table.
 
     It returns that network, each family's joint probabilities in the same layout, and the case encoded for it.
     The joint probabilities are those of `source`, which has the same graph.

@@ -29,7 +29,8 @@ from jaxbn.methods.studies.learned_tree import with_stand_in_columns, with_stand
 MAX_VALUES = 2**28
 """A training set's rows are held in memory, so it may have at most this many values, which take 1 GB."""
 PILOT_ROWS = 2**14
-"""The default model's functions are centred on so many rows. Their shares are then within 0.01 of the population's."""
+"""The number of rows on which the default model's functions are centred. Shares among them are within 0.01 of the
+population's."""
 BLOCK_ROWS = 256
 """The function that hides values is given this many of a training set's rows at a time, each block with its own key."""
 
@@ -121,7 +122,7 @@ class Population:
 
     @property
     def identity(self) -> Hashable:
-        """All else that such a program depends on, but for the function that hides values."""
+        """What a compiled program depends on, apart from the `source` and the function that hides values."""
         return self.network.structure, self.graph, self.graph_name, self.target, self.complete, self.streams.tobytes()
 
     @property
@@ -140,7 +141,7 @@ class Population:
 
     @property
     def numbers_per_step(self) -> int:
-        """The numbers that are held while one training set is drawn."""
+        """How many numbers are held at once while one training set is drawn."""
         return _step() * len(self.network.structure.variables)
 
     def check_size(self, rows: int) -> None:
@@ -162,8 +163,8 @@ class Population:
     def draw(self, key: PRNGKeyArray, n: Array | int, number: Array | int, rows: int) -> DrawnSet:
         """Draws training set `number` of size `n`, which depends on nothing else of the study.
 
-        The rows are drawn and counted a few at a time, so `n` may be traced. They are kept in an array of this many
-        `rows`, padded with wholly missing ones. If that is 0, only their counts are kept.
+        The rows are drawn and counted a few at a time, so `n` may be traced. They are kept in an array whose length
+        is `rows`, padded with wholly missing ones. If `rows` is 0, only their counts are kept.
         """
         rows_key, gaps_key, fit_key = jax.random.split(jax.random.fold_in(jax.random.fold_in(key, n), number), 3)
         raw_key = random.raw_key_of(rows_key)
@@ -185,7 +186,7 @@ class Population:
         no_counts = jnp.zeros(self.graph.cells, jnp.int32)
         data, cells = jax.lax.fori_loop(0, -(-jnp.asarray(n) // step), add_rows, (no_rows, no_counts))
         if not self.learns_tree:
-            return DrawnSet(fit_key, data[:rows], None, cells)
+            return DrawnSet(fit_key, data[:rows], tree=None, cells=cells)
         tree = tan_parents(self.graph.states, self.target, data[:rows])
         data = self.for_tree(tree, data[:rows])
         return DrawnSet(fit_key, data, tree, count_quietly(self.structure, data).cells)
@@ -207,7 +208,7 @@ class Population:
         return jnp.where(hidden if hidden.dtype == bool else hidden < 0, -1, data)
 
     def for_tree(self, tree: Array | None, rows: Any) -> Any:
-        """Rows or cases of the graph's variables, as those of `structure` under a training set's tree."""
+        """Converts rows of the graph's variables to rows of `structure`, by adding the stand-ins of a learned tree."""
         return rows if tree is None else with_stand_in_columns(self.graph, self.target, tree, rows)
 
     def pilot(self) -> Task:
@@ -219,8 +220,8 @@ class Population:
 
 
 def padded_length(longest: int) -> int:
-    """The rows of an array that holds any of a study's training sets. Each is padded, so that all are treated alike."""
-    return bucket(longest + 1, 1, 4)
+    """The length of an array that holds any of a study's training sets. Even the longest is padded, like the rest."""
+    return bucket(longest + 1, least=1, steps=4)
 
 
 def _step() -> int:

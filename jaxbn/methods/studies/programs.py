@@ -25,7 +25,8 @@ def forget() -> None:
 
 
 def _kept_or_new(key: Hashable, new: Callable[[], Compiled]) -> Compiled:
-    program = _kept[key] = _kept.pop(key) if key in _kept else new()
+    program = _kept.pop(key) if key in _kept else new()
+    _kept[key] = program
     for oldest in list(_kept)[:-MOST_KEPT]:
         _kept.pop(oldest, None)
     return program
@@ -48,7 +49,7 @@ class Programs:
         """Returns the `function`, compiled for arguments like these. The `identity` holds all that it closes over.
 
         A user's code may read any value in the program, and so may have changed since an earlier study. It is traced
-        again in each study, and is known by the result.
+        again in each study, and its compiled program is looked up by the text that the tracing gives.
         """
         leaves, tree = jax.tree.flatten(arguments)
         types = tuple((jax.typeof(leaf), getattr(leaf, "sharding", None)) for leaf in leaves)

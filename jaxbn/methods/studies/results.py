@@ -15,7 +15,7 @@ MAX_REPLICATES = 2**24
 
 
 def check_size(lines: int, replicates: int, per_replicate: bool) -> None:
-    """Refuses a design whose result would not fit in memory. It has this many `lines` of means."""
+    """Refuses a design whose result would not fit in memory. `lines` is the number of rows in a result of means."""
     if replicates > MAX_REPLICATES:
         raise TooLargeError(
             f"A study takes at most {MAX_REPLICATES:,} replicates, not {replicates:,}; pool studies with other keys."
@@ -77,8 +77,8 @@ def _means(tally: Tally) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
     count, total, lost, squares = tally.values.astype(float)
     names = [*SCORES, *BESIDE_BASELINE][: len(count)]
     # An estimate that is 0/0 is left out. But a mean width would flatter a method that often gives no interval.
-    is_whole = np.array([name.startswith(("width", "interval_score")) for name in names])
-    count = np.where(is_whole[:, None] & (count < tally.done), np.nan, count)
+    needs_every_replicate = np.array([name.startswith(("width", "interval_score")) for name in names])
+    count = np.where(needs_every_replicate[:, None] & (count < tally.done), np.nan, count)
     means = (total + lost) / count
     variances = squares / (count * (count - 1))
     return dict(zip(names, means, strict=True)), dict(zip(names, variances, strict=True))

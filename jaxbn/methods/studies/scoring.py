@@ -30,7 +30,11 @@ from jaxbn.methods.studies.tally import Answers
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MethodScorer:
-    """Its program takes the size, the prior, complete cases and the default model's terms as arguments."""
+    """Runs one method on one network's training sets.
+
+    The size, the prior, complete cases and the default model's terms are arguments of its compiled program, so cells
+    that differ only in those share the program.
+    """
 
     label: str
     entrant: Entrant
@@ -95,14 +99,14 @@ class MethodScorer:
 
             def on_one_device(*parts: Any) -> Array:
                 batch = jax.tree.unflatten(jax.tree.structure(sets), parts)
-                # Side by side, every set would take the most steps and each branch that any takes, and leave the cache.
+                # Under `vmap`, every set would take the steps of the slowest and every branch that any set takes. The
+                # batch would not fit in the processor's cache either.
                 if entrant.fits_rows or sets.tree is not None:
                     return hardware.mapped(answer)(batch)
                 return jax.vmap(answer)(batch)
 
-            return devices.over_parts(on_one_device, self.mesh, *jax.tree.leaves(sets), result="gathered").swapaxes(
-                0, 1
-            )
+            by_set = devices.over_parts(on_one_device, self.mesh, *jax.tree.leaves(sets), result="gathered")
+            return by_set.swapaxes(0, 1)
 
         identity = self._method_identity, self.estimand.program_identity, self.level, self.draws, fixed_prior, self.mesh
         runs_users_code = entrant.identity is None or self.estimand.is_users

@@ -15,10 +15,12 @@ from jaxbn.core.numerics.small_jobs import job_jit
 SCORES = ("coverage", "truth_below", "truth_above", "undefined", "width", "interval_score", "bias", "squared_error")
 """Each interval gets these scores, in this order."""
 PAIRED = ("coverage", "width", "interval_score", "bias", "squared_error")
+"""The scores whose paired differences from a baseline are kept."""
 BESIDE_BASELINE = (*(f"{name}_difference" for name in PAIRED), "own_squares", "baselines_squares")
-"""If a study has a baseline, these follow. The last two are the squared errors where both estimates are defined."""
+"""The scores that follow `SCORES` if a study has a baseline. The last two are the method's and the baseline's squared
+errors, where both estimates are defined."""
 RECORDED = ("estimate", "lower", "upper", "coverage", "width", "interval_score")
-"""These are kept of each replicate, if a study is asked for them."""
+"""What is kept of each replicate in a study with `per_replicate`."""
 
 Answers = Float[Array, "3 sets items"]
 """A method's estimates, lower ends and upper ends."""
@@ -28,12 +30,14 @@ class ScoringScale(NamedTuple):
     """How an estimand's intervals are scored."""
 
     of: Callable[[Array], Array]
-    """It takes an answer to the scale on which widths and errors are measured."""
+    """Converts an answer to the scale on which widths and errors are measured."""
     worst_width: float
     """The width and the score of an undefined interval."""
 
 
 class Judged(NamedTuple):
+    """A method's answers, with the truth that they are judged against."""
+
     answers: Answers
     truth: Float[Array, "items"]
 
@@ -53,7 +57,7 @@ class Tally(NamedTuple):
     """In place of the sums, each batch's `[recorded, sets, items]`, with its number of replicates."""
 
     def on_host(self) -> "Tally":
-        """The same in NumPy arrays, with all records in one batch."""
+        """This tally in NumPy arrays, with all records in one batch."""
         if self.records is None:
             return self._replace(sums=np.asarray(self.sums))
         batches = [batch[:, :wanted] for batch, wanted in jax.device_get(self.records)]
@@ -96,6 +100,7 @@ def recorded(judged: Judged, scale: ScoringScale, level: float) -> Float[Array, 
 
 
 def no_sums(judged: Judged, has_baseline: bool) -> np.ndarray:
+    """The `Tally.sums` of no replicates."""
     return np.zeros((4, len(SCORES) + has_baseline * len(BESIDE_BASELINE), len(judged.truth)), judged.answers.dtype)
 
 

@@ -100,7 +100,7 @@ def threshold_test(
     probability = predict_proba(network, target, cases)[0, chosen]
     if data is not None and n is None:
         prior = DEFAULT_PRIOR if prior is None else prior
-        training = training_for(interval_method("auto"), network.structure, data, prior, draws, None)
+        training = training_for(interval_method("auto"), network.structure, data, prior, draws, missing=None)
         plausible = by_weighted_rows(key, training, target)
     elif n is not None and data is None:
         counts, tables, cases = independent_counts(network, target, chosen, cases[0], check_n(n), prior)

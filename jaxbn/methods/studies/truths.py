@@ -28,7 +28,7 @@ class Truth(NamedTuple):
     values: Float[np.ndarray, "..."]
     """The log-odds of each case and class, or the values of a function."""
     basis: str
-    """How it was found: `EXACT`, from a sample of so many rows, or "given" by the method."""
+    """How it was found: `EXACT`, the size of a sample in words, or "given" if the method stated it."""
 
 
 class StudyCases(NamedTuple):
@@ -107,7 +107,7 @@ def _traced_log_odds(scores: Float[Any, "cases classes"]) -> Float[Any, "cases c
 
 
 def _draw_cases(key: PRNGKeyArray, population: Population, number: int) -> Any:
-    """Draws cases from the network, or picks up to so many rows of the table.
+    """Draws cases from the network, or picks at most `number` rows of the table.
 
     A row with gaps can be impossible under tables counted without it, so twice as many are drawn to choose from.
     """

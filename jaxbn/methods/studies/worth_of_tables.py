@@ -19,7 +19,7 @@ from jaxbn.methods.distribution.cases import relevant_tables
 from jaxbn.methods.studies.planning import log_odds_of_case, relevant_network
 
 USUAL_PRIORS = (DEFAULT_PRIOR, 0.0, 1.0)
-"""Tables whose prior is not given are tried under these, in this order."""
+"""The priors that are tried, in this order, for tables whose prior is not given."""
 UNSMOOTHING_PASSES = 3
 """Each pass corrects the rows behind one more generation of tables. Past a few, the corrections are far below a row."""
 
@@ -52,7 +52,8 @@ def independent_counts(
 def _prior_of(network: Network, n: int) -> Float[Array, ""]:
     """The first of the `USUAL_PRIORS` that gives whole counts, or else 0.
 
-    The rows behind a table row are known exactly only for a variable without parents, or with one such as its parent.
+    The number of training rows behind a table row is known exactly only for a root, or for a variable whose one parent
+    is a root. So only those tables are tested.
     """
     structure = network.structure
     probs = jnp.asarray(network.probs)
