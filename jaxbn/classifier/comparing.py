@@ -36,8 +36,9 @@ def contrast(
     simultaneous: bool,
     sample_weight: Any,
 ) -> pd.DataFrame:
-    X, reference, *encoded = tables
-    cases, references = contrasts.paired(*encoded)
+    """Does the work of `BNClassifier.contrast`. The `predictor` is the fitted model under any `class_shares`."""
+    X, reference, encoded_X, encoded_reference = tables
+    cases, references = contrasts.paired(encoded_X, encoded_reference)
     classes = predictor.classes
     position = class_settings.class_position(state, classes)
     if position is None and len(classes) != 2:
@@ -48,7 +49,9 @@ def contrast(
     if weights is not None and not weights.any():
         raise JaxbnError("There is nothing to average over, since no row has any weight.")
 
-    question = contrasts.ContrastQuestion(1 if position is None else position, scale, level, simultaneous)
+    if position is None:
+        position = 1  # The second of two classes.
+    question = contrasts.ContrastQuestion(position, scale, level, simultaneous)
     frame = contrasts.contrast(predictor.for_effects, cases, references, question, weights)
     _notice_alike(fitted, X, reference, (cases == references).all(1), average)
     labelled = [side for side in (X, reference) if isinstance(side, pd.DataFrame) and len(side) == len(frame)]
@@ -58,7 +61,7 @@ def contrast(
 def _notice_alike(
     fitted: FittedState, X: Any, reference: Any, look_alike: Bool[np.ndarray, "pairs"], average: bool
 ) -> None:
-    """Cases that differ may be the same to the model, which is no evidence that the difference has no effect."""
+    """Gives notice of pairs that differ but are encoded alike, since their contrast of 0 is no evidence."""
     if not look_alike.any() or (average and not look_alike.all()):
         return
     first, second = (fitted.aligned(side) for side in (X, reference))

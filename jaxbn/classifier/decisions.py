@@ -8,7 +8,7 @@ from jaxbn.classifier.class_settings import Costs
 from jaxbn.classifier.fitted.model import ByClass
 
 BATCH_ELEMENTS = 2**22
-"""`worst_regret` works on about so many combinations of row, rival and class at once, which is 32 MB an array."""
+"""The rough number of combinations of row, rival and class in a batch of `worst_regret`. An array of them is 32 MB."""
 
 
 def or_unit(costs: Costs | None, classes: int) -> Costs:
@@ -17,7 +17,7 @@ def or_unit(costs: Costs | None, classes: int) -> Costs:
 
 
 def decisions(proba: ByClass, costs: Costs | None) -> Int[np.ndarray, "rows"]:
-    """Each row's class of least expected cost: without costs, the most probable (eq. 1)."""
+    """Each row's class of least expected cost: without costs, the most probable."""
     return proba.argmax(1) if costs is None else (proba @ costs).argmin(1)
 
 

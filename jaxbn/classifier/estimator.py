@@ -132,7 +132,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
     """
 
     fitted_: FittedState
-    """All that the fit left. It serves jaxbn's own evaluation and command line, and may change."""
+    """The whole result of the fit. It is for jaxbn's own evaluation and command line, and may change."""
     classes_: np.ndarray
     target_: str
     losses_: np.ndarray
@@ -218,7 +218,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         is_counted = hasattr(self, "partial_fit")
         table = inputs.training_table(X, y, sample_weight, groups, quiet=is_counted)
         may_use_unlabelled = is_counted and bool(table.unlabelled.any())
-        # Rows without a class cannot be weighed by it.
+        # Weights cannot set the class shares if some rows have no class.
         rows = fitting.training_rows(params, table, by_class=not may_use_unlabelled)
         fitted = fitting.fit_rows(params, rows, progress)
         if may_use_unlabelled:
@@ -269,7 +269,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
                 y = y.astype(pd.CategoricalDtype(sorted({*classes, *y.dropna()})))
             # If the classes are declared, this batch need not have them all.
             declared = classes is not None or target_cells(y).dtype == "category"
-            table = inputs.training_table(X, y, sample_weight, groups, declared)
+            table = inputs.training_table(X, y, sample_weight, groups, batch=declared)
             return adopt(self, fitting.first_batch(params, table, may_lack_classes=declared))
         if self.fitted_.model.is_tuned or not self.n_rows_:
             raise JaxbnError("This model's tables were tuned or given, so it has no counts to add to; fit it again.")
@@ -277,7 +277,8 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             raise JaxbnError("This model's weights set its class shares, so it cannot take more rows; fit it again.")
         table = inputs.training_table(X, y, sample_weight, groups, batch=True)
         widened, batch = fitting.next_batch(params, self.fitted_, table, independent=False)
-        return adopt(self, replace(widened, model=streaming.counted(cast(CountedModel, widened.model), batch)))
+        model = streaming.counted(cast(CountedModel, widened.model), batch)
+        return adopt(self, replace(widened, model=model))
 
     @classmethod
     def from_network(cls, network: Network, target: str, n: int | None = None, **options: Any) -> Self:
@@ -398,7 +399,8 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         if (truth < 0).all():
             raise JaxbnError(f"No value of y is one of the classes {listing(self.classes_.tolist())}.")
         codes, predicted = distinct(pd.Series(self.predict(X)))
-        is_right = (truth >= 0) & (recode(codes, match(predicted, self.classes_.tolist())) == truth)
+        decided = recode(codes, match(predicted, self.classes_.tolist()))
+        is_right = (truth >= 0) & (decided == truth)
         return float(np.average(is_right, weights=read_weights(table.weights, labels.codes >= 0)))
 
     def predict_interval(self, X: Any, level: float = 0.95, method: str | Method = "auto") -> tuple[ByClass, ByClass]:
@@ -412,14 +414,16 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             X: The cases to predict.
             level: How often an interval is meant to cover that probability.
             method: "auto" for the model's own method, or the name of another, or a function as for `interval`.
-                docs/interval-methods.md describes the methods.
+                docs/intervals.md describes the methods.
 
         Returns:
             The lower ends and the upper ends, each an array `[rows, classes]` in the order of `classes_`.
 
         Raises:
             JaxbnError: If the method does not fit this kind of model, or there are too few `draws` for the level. A
-                model from `from_network` has no intervals unless it was given `n`.
+                model from `from_network` has no intervals unless it was given `n`. With `class_shares` and more than
+                two classes, only the model's own method applies. Methods that need the training rows do not apply to a
+                fit with sample weights.
 
         Examples:
             >>> import jaxbn
@@ -430,7 +434,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             >>> (upper - lower < 0.2)[:, 1].tolist()  # The model is sure of the first flower, but not of the second.
             [True, False]
         """
-        _, lower, upper = self.predictor_.interval(self._encode(X), level, method, self.fitted_.rows, None)
+        _, lower, upper = self.predictor_.interval(self._encode(X), level, method, rows=self.fitted_.rows)
         return lower, upper
 
     def predict_table(
@@ -529,12 +533,16 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             level: The level of each contribution's interval.
 
         Returns:
-            A frame with a line for each reason. `row` is the case's position, and `state` and `against` are the classes
-            compared. `column` and `value` name the reason, and `given` has the values that it interacts with. The
-            `contribution` has `lower` and `upper` ends, and the training `cases` behind it. A row's first line is the
-            "(prior)". If it has missing values, the line "(gaps)" has what the model infers about them from the rest.
-            A missing value's own line has the `information`, in bits, that the value is expected to bring, and
-            `find_out` marks the best of a row's.
+            A frame with a line for each reason. `row` is the case's position. It counts from 0, whereas
+            `jaxbn predict --reasons` counts from 1. `state` and `against` are the classes compared. `column` and
+            `value` name the reason, and `given` has the values that it interacts with. The `contribution` has `lower`
+            and `upper` ends, and the training `cases` behind it. A counted model's `cases` leave out the rows that
+            lacked one of the column's parents. A row's first line is the "(prior)".
+
+            If a row has missing values, the line "(gaps)" has what the model infers about them from the rest, and its
+            `value` names their columns. A missing value's own line has the `information`, in bits, that the value is
+            expected to bring, and `find_out` marks the most informative in each row. A blank that has a state gets
+            such a line beside the line of its contribution.
 
         Raises:
             JaxbnError: If `state` or `against` is not a class, or they are the same.
@@ -598,9 +606,20 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
 
         Returns:
             A frame with the baseline, then a line for each value of each column, then one for each cell of each
-            interaction. `term` names these groups, which come in order of `importance`. `column` and `value` say which
-            cases a line is for, with `column_2`, `value_2` and so on in an interaction. A bin holds the numbers `above`
-            one edge and `up_to` the other. The `effect` has `lower` and `upper` ends. docs/results.md has the rest.
+            interaction. Interactions under 0.00002 in log-odds are left out as rounding error.
+
+            `state` and `against` are the classes compared. `term` names the line's term, and `order` is that term's
+            number of columns. `column` and `value` say which cases a line is for, with `column_2`, `value_2` and so
+            on in an interaction. The `effect` has `lower` and `upper` ends, and `scale` names their scale.
+
+            `kind` is "baseline", "interaction", "category", "bin", "date", "number" for a bin named by its one value,
+            "code" for a special code, "pool" for the rare categories, or "blank". A bin holds the numbers `above` one
+            edge and `up_to` the other. The edges of dates are in days since 1970.
+
+            `cases` is the number of training rows with the value. `share` is the value's share of the training rows,
+            and in an interaction the product of its values' shares. `importance` is the standard deviation of the
+            term's log-odds under those shares. Among the columns, and among the interactions, the most important
+            terms come first.
 
         Raises:
             JaxbnError: If `state` or `against` is not a class, they are the same, the scale is not valid, or a
@@ -794,10 +813,16 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
 
         Returns:
             A frame with a line for "(score)" and for each `column` that the model uses. It has the `alarm`, the
-            `magnitude` of the change and the `change` in words, then `psi`, `psi_by_chance` and `p_value`. The shares
-            of rows with a gap are `gaps_training` and `gaps_new`. The share with a value that training never saw is
-            `unseen`, and `unseen_values` names the commonest. `below_range` and `above_range` are the shares of
-            numbers beyond training's. docs/drift.md has the method.
+            `magnitude` of the change, which is "none" for a change within chance, and the `change` in words, which
+            may differ between releases. Then come `psi`, `psi_by_chance` and `p_value`, which is the smallest of the
+            line's p-values, corrected for all the tests.
+
+            The shares of rows with a gap are `gaps_training` and `gaps_new`. The share with a value that training
+            never saw is `unseen`, and `unseen_values` names the commonest. `below_range` and `above_range` are the
+            shares of numbers beyond the training range.
+
+            The frame's `attrs` hold the number of `rows`, the `reference` ("training" or "population") and each line's
+            `shares` by bin. docs/drift.md has the method.
 
         Raises:
             JaxbnError: If the model came from a network or from a file of format 2, or `X` has none of its columns.
@@ -936,7 +961,9 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         columns: Mapping[str, str] | None = None,
         dialect: str | None = None,
     ) -> str:
-        """Writes one SELECT that scores a table in a database, as `predict_table` would. docs/sql.md has the details.
+        """Writes one SELECT that scores a table in a database, as `predict_table` would.
+
+        docs/deploy.md has the details.
 
         Args:
             table: The table or view, as "loans" or "schema.loans". A name that holds a dot is given in a tuple.
@@ -944,7 +971,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
                 `draws=0`, has none in SQL.
             keep: Columns of the table to carry through, such as its key.
             columns: The table's name for each column that had another name in training.
-            dialect: One of the dialects in docs/sql.md, such as "postgres". By default, the statement runs in both
+            dialect: One of the dialects in docs/deploy.md, such as "postgres". By default, the statement runs in both
                 SQLite and DuckDB.
 
         Returns:
@@ -1087,7 +1114,7 @@ Classifier = TypeVar("Classifier", bound=BNClassifier)
 
 
 def params_for_fitting(classifier: BNClassifier) -> dict[str, Any]:
-    """The classifier's arguments by name. One that can be read only once is replaced by a list."""
+    """The classifier's arguments by name. An iterator is replaced by a list, so that it can be read again."""
     for name in "structure", "interactions":
         if isinstance(getattr(classifier, name), Iterator):
             setattr(classifier, name, list(getattr(classifier, name)))

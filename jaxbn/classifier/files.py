@@ -1,4 +1,4 @@
-"""Fits a classifier to a file of any size, and places the errors and notices of a file that is read in batches."""
+"""Fits a classifier to a file of any size, and says where in the file each error and notice arose."""
 
 import itertools
 from collections.abc import Collection, Hashable, Iterable, Iterator
@@ -53,6 +53,8 @@ def fit_file(
     then to count every row. It keeps only the rows whose gaps need EM. A tuned model needs all rows in memory, and so
     does one whose rows have relative weights, copies or groups.
 
+    As in pandas, the classes become whole numbers or booleans if all of them are spelt that way.
+
     Args:
         model: The classifier, which is fitted in place.
         path: Any table that `read_table` reads.
@@ -90,11 +92,11 @@ def fit_file(
         return {"X": X, "y": y, "sample_weight": sample_weight, "groups": groups}
 
     def fit_whole(batches: Iterable[pd.DataFrame]) -> BNClassifier:
-        table = _with_categories(_joined(batches, path), typed)
+        table = _with_categories(_joined(batches, path), column_types)
         with in_file(path, shown=set()):
             return model.fit(**fit_arguments(table), progress=progress)
 
-    typed = first.iloc[:0].copy()
+    column_types = first.iloc[:0].copy()  # A table with no rows, which keeps each column's type.
     second = next(batches, None)
     batches = itertools.chain([first] if second is None else [first, second], batches)
     if second is None or not _can_stream(model, fit_arguments(first)):
@@ -105,7 +107,7 @@ def fit_file(
     params = params_for_fitting(model)
     # The first pass learns the bins and the graph from a sample, whose counts are then discarded.
     sample, n_rows = streaming.sample_of(batches, target_header)
-    sample = _with_categories(sample, typed)
+    sample = _with_categories(sample, column_types)
     del first, second
     if not _can_stream(model, fit_arguments(sample)):  # Repeats that lie far apart show only now.
         return fit_whole(read_cells(path, reading, whole=False))
@@ -124,7 +126,8 @@ def fit_file(
     held = streaming.HeldRows()
     for batch in read_cells(path, reading, whole=False):
         arguments = fit_arguments(batch)
-        unlabelled += int((distinct(arguments["y"])[0] < 0).sum())
+        class_codes, _ = distinct(arguments["y"])
+        unlabelled += int((class_codes < 0).sum())
         with in_file(path, shown, rows_before):
             table = training_table(**arguments, batch=True)
             fitted, encoded = fitting.next_batch(params, fitted, table, independent=True)
@@ -137,11 +140,12 @@ def fit_file(
     # The sample stands for all rows in the histogram of the score, and in the heaps.
     scores = cast(ScoreRows, sampled.scores)._replace(sampling=True)
     profile = replace(cast(Profile, fitted.profile), scores=scores, heaps=sampled.heaps)
-    return adopt(model, replace(fitted, model=held.fitted(cast(CountedModel, fitted.model)), profile=profile))
+    with_held_rows = held.fitted(cast(CountedModel, fitted.model))
+    return adopt(model, replace(fitted, model=with_held_rows, profile=profile))
 
 
 def _can_stream(model: BNClassifier, some_rows: dict[str, Any]) -> bool:
-    """Says whether the model counts its rows, and they are independent. Any others are weighed all at once."""
+    """Says whether the fit can take batches, which needs counted tables and independent rows."""
     from jaxbn.classifier import fitting
 
     if not hasattr(model, "partial_fit") or some_rows["groups"] is not None:
@@ -170,7 +174,7 @@ def _joined(batches: Iterable[pd.DataFrame], path: PathLike) -> pd.DataFrame:
 
 
 def _with_categories(joined: pd.DataFrame, batch: pd.DataFrame) -> pd.DataFrame:
-    """Makes the columns that are categorical in a `batch` so again in the `joined` table.
+    """The `joined` table, in which each column that is categorical in the `batch` is categorical again.
 
     When pandas joins batches whose categories differ, it turns that column into plain values.
     """

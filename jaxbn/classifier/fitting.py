@@ -37,7 +37,10 @@ EstimatorParams = Mapping[str, Any]
 def training_rows(
     params: EstimatorParams, table: TrainingTable, batch: bool = False, by_class: bool = True
 ) -> TrainingRows:
-    """The table as it is fitted. A `batch` may lack some classes. Only with `by_class` may weights set their shares."""
+    """The table as it is fitted: with its cells respelt, and its rows weighed.
+
+    A `batch` may lack some classes. The weights may set the class shares only if `by_class` is true.
+    """
     structure = params["structure"]
     if not table.named and isinstance(structure, Structure):
         # An array's columns are the structure's features, in order.
@@ -53,7 +56,8 @@ def _label_columns(params: EstimatorParams, frame: pd.DataFrame) -> list[str]:
     """The columns whose cells are declared to be labels, though they may look like numbers."""
     names = inputs.column_names(frame, () if params["categorical"] is None else params["categorical"])
     states = params["structure"].states if isinstance(params["structure"], Structure) else {}
-    return [*names, *(name for name in frame if any(map(is_label, states.get(name, ()))))]
+    with_label_states = [name for name in frame if any(is_label(state) for state in states.get(name, ()))]
+    return [*names, *with_label_states]
 
 
 def fit_rows(
@@ -68,7 +72,9 @@ def fit_rows(
         if params["class_shares"] is not None:  # Wrong shares are refused now, and not at the first prediction.
             class_settings.shares_for(params["class_shares"], table.classes)
         seed = settings.seed_of(params["random_state"])
-        model, *fit = training.trained(table, recipe, params["costs"], params["draws"], seed, progress, streamed)
+        model, start, left_out = training.trained(
+            table, recipe, params["costs"], params["draws"], seed, progress, streamed
+        )
     labelled = account.among(labels.codes >= 0)
     model = model.with_factors(labelled.class_factors(table.values_of(table.target), len(table.classes)))
     heaps = find_heaps(model.columns, frame, account.for_columns, account.is_a_sample)
@@ -76,7 +82,7 @@ def fit_rows(
     return FittedState(
         model,
         source=inputs.Source(list(frame.columns), named, dialect_of(frame)),
-        profile=_profile(model, batch, account, heaps, *fit),
+        profile=_profile(model, batch, account, heaps, start, left_out),
         counts_cases=account.counts_cases,
         rows=_to_resample(RowsToCount(table.data, table.weights)),
         candidates=table.candidates,
@@ -94,15 +100,22 @@ def with_unlabelled(fitted: FittedState, table: TrainingTable, rows: TrainingRow
     return replace(fitted, model=model, profile=profile, rows=_to_resample(batch))
 
 
-def _profile(model: Model, batch: RowsToCount, account: Account, heaps: Mapping[str, Heap], *fit: Any) -> Profile:
-    """The summary of the training rows for `drift`. `fit` is the rest of a `training.Trained`."""
+def _profile(
+    model: Model,
+    batch: RowsToCount,
+    account: Account,
+    heaps: Mapping[str, Heap],
+    start: Model | None = None,
+    left_out: np.ndarray | None = None,
+) -> Profile:
+    """The summary of the training rows for `drift`. `ScoreRows` describes `start` and `left_out`."""
     columns = column_counts(model, *batch, account.is_a_sample)
-    scores = score_rows(*batch, account.is_a_sample, *fit)
+    scores = score_rows(*batch, account.is_a_sample, start, left_out)
     return Profile(columns, scores, heaps, incomplete=incomplete_cases(model, *batch))
 
 
 def _to_resample(batch: RowsToCount) -> Data | None:
-    """The rows for the interval methods that resample them, which take no weights."""
+    """The rows for the interval methods that resample them. It is None for weighted rows, which they cannot take."""
     return batch.data.astype(np.int16) if batch.weights is None else None
 
 
@@ -138,6 +151,7 @@ def next_batch(
 
 
 def _check_unlabelled(fitted: FittedState, model: Model, table: TrainingTable, rows: TrainingRows) -> None:
+    """Gives notice if leaving out the batch's rows without a class is biased."""
     if table.unlabelled.any():
         as_trained = partial(fitted.as_trained, named=table.named)
         unlabelled.notice_selected_batch(cast(CountedModel, model), table, rows, as_trained)

@@ -47,7 +47,7 @@ def drift(
         raise JaxbnError("With batches, give the weights as the name of a column.")
     new = NewRows(fitted.model, profile.scores, profile.heaps, known, sampling=weighting == "sampling")
     empty_rows = 0
-    unit = 0.0
+    weight_unit = 0.0
     cases_per_weight = 1.0
     for batch in X if isinstance(X, Iterator) else [X]:
         frame, named = inputs.features(batch)
@@ -63,10 +63,11 @@ def drift(
         except TableError as error:
             raise TableError(f"After the first {new.rows:,} rows: {error}" if new.rows else str(error)) from None
         if weighting == "auto" and not new.has_cases and weights.any():  # The first rows decide for all.
-            new.sampling, cases_per_weight = _reading(frame, weights, list(known.states))
-        if new.sampling:  # They are scaled later, over all batches. Until then, their squares must stay in range.
-            unit = unit or weights.max(initial=0)
-            cases = weights / (unit or 1)
+            new.sampling, cases_per_weight = _meaning_of_weights(frame, weights, list(known.states))
+        if new.sampling:
+            # Sampling weights are scaled later, over all batches. Until then, their squares must not overflow.
+            weight_unit = weight_unit or weights.max(initial=0)
+            cases = weights / (weight_unit or 1)
         else:
             cases = checked_frequencies(weights * cases_per_weight)
         new.add(fitted.source.aligned(frame, named), cases)
@@ -78,8 +79,8 @@ def drift(
     return drift_table(profile, new, shares, alpha, min_psi)
 
 
-def _reading(frame: pd.DataFrame, weights: np.ndarray, features: list[str]) -> tuple[bool, float]:
-    """Whether the weights are a sample's, and otherwise how many independent cases a weight of 1 is worth."""
+def _meaning_of_weights(frame: pd.DataFrame, weights: np.ndarray, features: list[str]) -> tuple[bool, float]:
+    """Whether these are sampling weights, and the number of independent cases that a weight of 1 is worth if not."""
     rules = Rules(features=[values.name for values in find_columns(frame, features).values()])
     with silenced("groups"):
         account = account_of(frame, np.zeros(len(frame), int), weights, None, rules)
@@ -96,4 +97,6 @@ def _without_weights(frame: pd.DataFrame, sample_weight: Any, features: list[str
     weights = find_columns(frame, [name]).get(name)
     if weights is None:
         raise not_found("column", name, frame.columns)
-    return frame if weights.name in features else frame.drop(columns=weights.name), weights
+    if weights.name not in features:
+        frame = frame.drop(columns=weights.name)
+    return frame, weights

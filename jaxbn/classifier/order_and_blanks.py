@@ -95,5 +95,7 @@ def _balanced_weights(
         return None
     factors = (common_shares / np.maximum(shares, 1e-300))[classes, has_blank.astype(int)]  # The floor avoids 0 / 0.
     # The classes keep their shares, so the effective rows are counted within each.
-    effective_rows = (np.bincount(classes, weights * factors) ** 2 / np.bincount(classes, weights * factors**2)).sum()
+    sums = np.bincount(classes, weights * factors)
+    squares = np.bincount(classes, weights * factors**2)
+    effective_rows = (sums**2 / squares).sum()
     return np.asarray(weights * factors * effective_rows / (weights @ factors))

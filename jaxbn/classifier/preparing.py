@@ -27,7 +27,7 @@ from jaxbn.tables.columns.column import Column
 from jaxbn.tables.columns.inputs import TrainingRows, by_column_name, column_names
 
 COPY_ROWS = 10
-"""With fewer rows for each class, a column may agree with the target by chance."""
+"""The fewest rows for each class that can show a column to be a copy of the target. Fewer may agree by chance."""
 
 
 def rules_of(frame: pd.DataFrame, settings: Mapping[str, Any], target: str | None) -> Rules:
@@ -37,8 +37,12 @@ def rules_of(frame: pd.DataFrame, settings: Mapping[str, Any], target: str | Non
     features = {*binning.categorical, *binning.cuts, *binning.codes, *directions_of(frame, settings["monotonic_cst"])}
     features.update(*interacting_groups(frame, settings["interactions"]) or ())
     graph = recipe.graph
-    edges = graph.edges if isinstance(graph, Structure) else _edges(graph) or []
-    variables = list(graph.variables) if isinstance(graph, Structure) else [name for edge in edges for name in edge]
+    if isinstance(graph, Structure):
+        edges = list(graph.edges)
+        variables = list(graph.variables)
+    else:
+        edges = _edges(graph) or []
+        variables = [name for edge in edges for name in edge]
     features |= {values.name for values in find_columns(frame, variables).values()}
     # Only the target's own table holds the class shares, and only if it has no parent. Other objectives than the
     # likelihoods weigh the classes against each other, so they must be fitted at the population's shares.
@@ -76,7 +80,8 @@ def prepare_training_set(rows: TrainingRows, recipe: Recipe, settings: Mapping[s
         frame = frame.drop(columns=unused)
     tuned = recipe.objective is not None
     # A column that the user's graph names, or the only one, is never left out as an identifier.
-    columns = learn_columns(frame, account, binning, tuned, edges is None and frame.shape[1] > 1)
+    find_identifiers = edges is None and frame.shape[1] > 1
+    columns = learn_columns(frame, account, binning, tuned, find_identifiers)
     if not columns:
         raise TableError("No column is left to learn from; a table needs at least one feature beside the target.")
     columns.sort(key=lambda column: fold(column.name))  # The order of the user's columns then changes no result.
@@ -152,7 +157,7 @@ def _checked_codes(name: str, given: Any) -> tuple[float, ...]:
 
 
 def _notice_copies_of_target(table: TrainingSet) -> None:
-    """A column that has one value for each class, and never another, was most likely made from the target."""
+    """Gives notice of any column whose values match the classes one to one. It was likely made from the target."""
     labels = table.values_of(table.target)
     classes = len(np.unique(labels))
     copies = []

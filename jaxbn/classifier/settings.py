@@ -30,7 +30,7 @@ COUNTED_PARENTS = 2
 TUNED_PARENTS = 40
 """The default `k` of a tuned model. It is high, since that model adds a parent only where it helps."""
 MOST_DRAWS = 100_000
-"""A tuned model holds this many draws of up to 2,048 weights, which take 800 MB."""
+"""The limit on `draws`. A tuned model's draws have up to 2,048 weights each, and at this limit they take 800 MB."""
 
 Gaps = Literal["auto", "random", "state"]
 
@@ -75,7 +75,12 @@ class Recipe(NamedTuple):
             raise JaxbnError("The setting k is for structure='kdb'; leave it out for other graphs.")
         default_parents = COUNTED_PARENTS if objective is None else TUNED_PARENTS
         parents = default_parents if k is None else check_count(k, "parents, k,")
-        return cls(objective, graph, parents if is_kdb else 0, DEFAULT_PRIOR if prior is None else float(prior))
+        return cls(
+            objective,
+            graph,
+            parents=parents if is_kdb else 0,
+            prior=DEFAULT_PRIOR if prior is None else float(prior),
+        )
 
     def goal(self, costs: Any, classes: np.ndarray, states: tuple[Any, ...]) -> Objective:
         """The objective to tune. Weighted error is made to judge the decisions that `predict` will take.
@@ -95,9 +100,12 @@ class Recipe(NamedTuple):
 
 
 def _without_interactions(graph: Any, k: int | None, interactions: Any) -> str:
-    """Only the default model chooses its interactions. In any other, each edge between features is one."""
-    is_free = isinstance(graph, str) and graph in ("auto", "naive") and k is None
-    if not is_free or interactions:
+    """The graph for `interactions=False` outside the default model, where each edge between features is an interaction.
+
+    Any other limit on the interactions is refused, since only the default model chooses them.
+    """
+    may_be_naive = isinstance(graph, str) and graph in ("auto", "naive") and k is None
+    if not may_be_naive or interactions:
         raise JaxbnError(
             "With this objective the graph decides what interacts, so interactions can only be False, which gives "
             "naive Bayes; use the default objective, or give the edges as the structure."
@@ -164,8 +172,12 @@ def to_json(settings: Mapping[str, Any], model: Model) -> dict[str, Any]:
         saved["monotonic_cst"] = {"by_column": list(settings["monotonic_cst"].items())}
     if not isinstance(settings["random_state"], Integral):
         saved["random_state"] = None
-    # The round trip makes plain values of NumPy's arrays and numbers, and lists of other collections.
-    return json.loads(json.dumps(saved, default=lambda v: v.tolist() if hasattr(v, "tolist") else list(v)))
+    return json.loads(json.dumps(saved, default=_plain_value))
+
+
+def _plain_value(value: Any) -> Any:
+    """A NumPy array or number as Python's own values, or any other collection as a list."""
+    return value.tolist() if hasattr(value, "tolist") else list(value)
 
 
 def _plain_cuts(cuts: Any) -> Any:

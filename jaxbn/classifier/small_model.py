@@ -15,7 +15,10 @@ from jaxbn.tables.columns.inputs import column_names
 
 
 def with_best_features(table: TrainingSet, most: int | None, gaps: Gaps, tuned: bool) -> TrainingSet:
-    """The training set with at `most` so many of its columns. Each is judged with the blanks that it would have."""
+    """The training set with only its best columns, of which `most` is the largest number.
+
+    Each column is judged with any state for a blank that it would have in the fit.
+    """
     if most is None or most >= len(table.columns):
         return table
     from jaxbn.methods.loglinear.few_features import best_features
@@ -41,8 +44,10 @@ def with_best_features(table: TrainingSet, most: int | None, gaps: Gaps, tuned: 
 
 def interacting_groups(frame: pd.DataFrame, interactions: Any) -> list[list[str]] | None:
     """The groups of columns that may interact, under the frame's names. None allows any."""
-    if interactions is None or pd.api.types.is_bool(interactions):
-        return None if interactions is None or interactions else []
+    if interactions is None:
+        return None
+    if pd.api.types.is_bool(interactions):
+        return None if interactions else []
     groups = list(interactions) if isinstance(interactions, Iterable) else [interactions]
     if isinstance(interactions, str) or not all(map(pd.api.types.is_list_like, groups)):
         raise JaxbnError(

@@ -1,4 +1,4 @@
-"""What a fitted `BNClassifier` holds, and how that reads later tables."""
+"""What a fitted `BNClassifier` holds, and how it reads later tables."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -33,7 +33,7 @@ class FittedState:
     profile: Profile | None = None
     """What `drift` compares new rows with. A model from a network has none, and an old file may lack it."""
     counts_cases: bool = True
-    """Whether the model's `n_rows` is the plain number of rows, and not what groups or weights left of it."""
+    """Whether the model's `n_rows` is a plain count, and not the effective number of grouped or weighted rows."""
     rows: Data | None = None
     """The training rows, for the interval methods that resample them."""
     candidates: tuple[Column, ...] = ()

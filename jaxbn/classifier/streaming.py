@@ -29,7 +29,7 @@ SAMPLE_CELLS = 2**21
 FEWEST_SAMPLE_ROWS = 20_000
 """The sample keeps this many rows however wide the table is, since bins and graph are only as good as their rows."""
 MOST_HELD_VALUES = 2**26
-"""A file's rows that need EM are held in memory up to so many values, which take about 1 GB while EM runs."""
+"""The most values that are held in memory for a file's rows that need EM. They take about 1 GB while EM runs."""
 RELATIVE_WEIGHTS = (
     "Sampling weights are scaled over all rows at once, so use fit, and not partial_fit. If the weights count cases, "
     "say so with weighting='frequency'."
@@ -38,9 +38,10 @@ RELATIVE_WEIGHTS = (
 
 
 def sample_of(batches: Iterable[pd.DataFrame], target: str) -> tuple[pd.DataFrame, int]:
-    """Rows drawn evenly from all batches, indexed by number, with every class among them; and how many there were.
+    """A sample of the rows of all batches, and the total number of rows.
 
-    This is reservoir sampling: every row gets a random rank, and those of the lowest ranks so far are kept.
+    The sample is indexed by row number, and holds every class. This is reservoir sampling: every row gets a random
+    rank, and the rows with the lowest ranks so far are kept.
     """
     rng = np.random.default_rng(0)
     rows = 0
@@ -52,7 +53,8 @@ def sample_of(batches: Iterable[pd.DataFrame], target: str) -> tuple[pd.DataFram
         batch = batch.set_axis(pd.RangeIndex(rows, rows + len(batch)))
         ranks = rng.random(len(batch))
         first_of_each_class = batch[target].reset_index(drop=True).dropna().drop_duplicates()
-        ranks[first_of_each_class.index[~first_of_each_class.isin(seen_classes)]] = -1  # These are always kept.
+        is_new_class = ~first_of_each_class.isin(seen_classes)
+        ranks[first_of_each_class.index[is_new_class]] = -1  # The first row of each class is always kept.
         seen_classes.update(first_of_each_class)
         sample = pd.concat([sample, batch[ranks < rank_limit]]) if rows else batch
         sample.attrs = batch.attrs
@@ -141,7 +143,7 @@ def encode_batch(model: CountedModel, rows: TrainingRows, rare: RareCategories |
 
 
 def _widened(model: CountedModel, rows: TrainingRows, rare: RareCategories) -> CountedModel:
-    """The model with a state for each category and class that the batch brings, and its counts moved to suit."""
+    """The model with a state for each category and class that the batch brings, and its counts moved to match."""
     old = model.structure
     labels = rows.labels
     present = find_columns(rows.frame, [column.name for column in model.columns])

@@ -49,21 +49,25 @@ class Trained(NamedTuple):
 def trained(
     table: TrainingSet, recipe: Recipe, costs: Any, draws: int, seed: int, progress: Progress | None, streamed: bool
 ) -> Trained:
-    """MCCL is fitted in log-linear form if the graph allows. Anything else is tuned from that fit, or from counts.
+    """Fits the model that the recipe asks for.
 
+    MCCL is fitted in log-linear form if the graph allows. Any other objective is tuned from that fit, or from counts.
     If the rows are `streamed`, more will follow, so a counted model counts them table by table.
     """
     if recipe.objective is None:
         empty = _empty(table, recipe.prior, draws, seed, bias=biasing_gaps(table.structure, table.data, table.weights))
-        return Trained((empty.with_rows if streamed else empty.fitted)(table.data, table.weights))
+        if streamed:
+            return Trained(empty.with_rows(table.data, table.weights))
+        return Trained(empty.fitted(table.data, table.weights))
     objective = recipe.goal(costs, table.classes, table.structure.states[table.target])
     progress = progress or (lambda _: None)
     with jax.enable_x64(False):
         if decomposable(table.structure, table.target):
-            fitted = _log_linear_fit(table, objective is mccl, recipe.parents, progress)
-            model = _log_linear_model(table, fitted, draws, seed, objective is mccl)
-            left_out = _left_out_scores(table, fitted, objective is mccl)
-            if objective is mccl:
+            final = objective is mccl  # Under any other objective, this fit is only where tuning starts.
+            fitted = _log_linear_fit(table, final, recipe.parents, progress)
+            model = _log_linear_model(table, fitted, draws, seed, final)
+            left_out = _left_out_scores(table, fitted, final)
+            if final:
                 return Trained(model, left_out=left_out)
             key = private_key(fitted.table.data, fitted.table.weights, seed)
             tuned = _tuned_from(key, table, model, fitted, objective, draws, progress)
@@ -81,9 +85,10 @@ def trained(
                 f"No row has a value of {listing(unseen)}, and tuning cannot learn how others depend on a variable "
                 "that it never sees; fit by EM, with objective='likelihood'."
             )
-        start = _empty(table, DEFAULT_PRIOR, 0, seed).with_rows(table.data, table.weights)
+        start = _empty(table, DEFAULT_PRIOR, draws=0, seed=seed).with_rows(table.data, table.weights)
         key = private_key(table.data, table.weights, seed)
-        return Trained(_tuned_from(key, table, start, None, objective, draws, progress), start)
+        tuned = _tuned_from(key, table, start, fitted=None, objective=objective, draws=draws, progress=progress)
+        return Trained(tuned, start)
 
 
 def _empty(table: TrainingSet, prior: float, draws: int, seed: int, bias: Dependence | None = None) -> CountedModel:
@@ -93,7 +98,10 @@ def _empty(table: TrainingSet, prior: float, draws: int, seed: int, bias: Depend
 
 
 def _log_linear_fit(table: TrainingSet, final: bool, grow: int, progress: Progress) -> Fitted:
-    """The network has a hidden variable only if its graph is ours to grow, and it is `final`: not tuned further."""
+    """Fits MCCL in log-linear form. `grow` is the most features that the fit may make parents of a feature.
+
+    The network may have a hidden variable only if its graph may grow and the fit is `final`: not tuned further.
+    """
     from jaxbn.methods.loglinear.mccl import fitted_to
     from jaxbn.methods.loglinear.terms import Options
 
@@ -117,7 +125,7 @@ def _left_out_scores(table: TrainingSet, fitted: Fitted, final: bool) -> Float[n
 
 
 def _log_linear_model(table: TrainingSet, fitted: Fitted, draws: int, seed: int, final: bool) -> TunedModel:
-    """The model has its regression, and leaves each other part until it is needed."""
+    """The model of a log-linear fit. It has its scores at once, and computes each other part when that is needed."""
 
     def key() -> PRNGKeyArray:
         return private_key(fitted.table.data, fitted.table.weights, seed)

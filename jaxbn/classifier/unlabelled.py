@@ -24,8 +24,11 @@ Respell = Callable[[pd.DataFrame], pd.DataFrame]
 def with_unlabelled(
     model: CountedModel, table: TrainingTable, rows: TrainingRows, respell: Respell
 ) -> tuple[CountedModel, RowsToCount] | None:
-    """The model fitted again to all rows, and those rows, if leaving some out is biased. Either way, it says so."""
-    with quietly() as notices:  # The rows with a class have had theirs.
+    """The model fitted again to all rows, and those rows. It is None if leaving out the unlabelled ones is unbiased.
+
+    A notice says which was done.
+    """
+    with quietly() as notices:  # The rows with a class have had their notices already.
         batch = _all_rows(model, table, rows, respell)
     bias = None if batch is None else dependent_gaps(model.structure, [model.target], *batch)
     if batch is None or bias is None:
@@ -65,7 +68,9 @@ def _all_rows(model: CountedModel, table: TrainingTable, rows: TrainingRows, res
     try:
         weights = read_weights(table.weights, (table.labels.codes >= 0) | table.unlabelled)
         # A weight is worth as many cases as it is among the rows with a class.
-        cases = weights * (rows.account.weights.sum() / (weights[~table.unlabelled].sum() or 1) or 1)
+        labelled_weight = weights[~table.unlabelled].sum() or 1
+        cases_per_weight = rows.account.weights.sum() / labelled_weight or 1
+        cases = weights * cases_per_weight
         data = model.encode(respell(table.frame[cases > 0]), "missing").astype(np.int32)
     except TableError:
         return None

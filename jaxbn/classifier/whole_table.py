@@ -35,9 +35,11 @@ def encode_whole_table(
 ) -> WholeTable:
     """Encodes a file's `cells`. The `settings` are those of `BNClassifier` for columns and weights."""
     frame, _ = features(cells)
-    weighing = column_names(frame, [weights] if weights else [WEIGHTS] if WEIGHTS in frame else [])
-    given_weights = frame[weighing[0]] if weighing else None
-    frame = frame.drop(columns=[*column_names(frame, ignore), *weighing, WEIGHTS], errors="ignore")
+    if not weights and WEIGHTS in frame:
+        weights = WEIGHTS
+    weight_columns = column_names(frame, [weights] if weights else [])
+    given_weights = frame[weight_columns[0]] if weight_columns else None
+    frame = frame.drop(columns=[*column_names(frame, ignore), *weight_columns, WEIGHTS], errors="ignore")
     if frame.empty:
         raise TableError("The table has no rows or no columns to learn from.")
     is_case = np.ones(len(frame), bool)

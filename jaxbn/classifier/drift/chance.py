@@ -12,8 +12,8 @@ from scipy.special import chdtrc, xlogy
 PerBin = Float[np.ndarray, "bins"]
 
 LEAST_EXPECTED = 10
-"""For the chi-square test, bins are merged until the smaller sample expects so many cases in each. The usual 5 is too
-few for p-values as small as a wide table needs."""
+"""The fewest cases that the smaller sample must expect in a bin of the chi-square test. Sparser bins are merged. The
+usual 5 is too few for p-values as small as a wide table needs."""
 
 
 class Histogram(NamedTuple):
@@ -92,8 +92,8 @@ def midranks(old: Histogram, new: Histogram) -> PerBin:
 def trend(old: Histogram, new: Histogram, values: PerBin) -> tuple[float, float]:
     """The rise in the mean of the bins' `values`, and its p-value. With `midranks`, this is Wilcoxon's test.
 
-    The variance is the larger of the pooled one and the samples' own. Where few rows lie outside one bin, each of those
-    is too small in one tail.
+    The variance is the larger of the pooled one and the samples' own. Where few rows lie outside one bin, either
+    estimate alone is too small in one tail.
     """
     pooled = (old.cases + new.cases) / (old.total + new.total)
 
@@ -102,7 +102,8 @@ def trend(old: Histogram, new: Histogram, values: PerBin) -> tuple[float, float]
 
     larger = max(variance(old, pooled) + variance(new, pooled), variance(old, old.shares) + variance(new, new.shares))
     rise = float((new.shares - old.shares) @ values)
-    return rise, float(chdtrc(1, rise**2 / larger)) if larger > 1e-30 else 1.0
+    p_value = float(chdtrc(1, rise**2 / larger)) if larger > 1e-30 else 1.0
+    return rise, p_value
 
 
 def expected_cases(old: Histogram, new: Histogram) -> PerBin:

@@ -22,7 +22,7 @@ from jaxbn.tables.columns.spelling import Known, as_trained
 GAP, UNSEEN, BELOW, ABOVE = range(-4, 0)
 """The bins that follow a column's states: gaps, values that have no state, and numbers beyond the training range."""
 KEPT_VALUES = 1000
-"""So many of a column's unseen values are tracked between batches, which bounds the memory for one of identifiers."""
+"""The most unseen values of a column that are kept between batches. It bounds the memory that identifiers take."""
 REPORTED = ("unknown_value", "pooled_value", "unseen_number", "out_of_range", "new_negative", "impossible_rows")
 """The kinds of notice that the result makes needless."""
 

@@ -15,9 +15,9 @@ from jaxbn.tables.columns.column import BLANK, Column
 SHARES_OF_ALPHA = {"trend": 10, "shape": 3, "state": 2, "gaps": 2, "unseen": 2, "range": 1, "heap": 1}
 """How a line divides its chance of a false alarm among its tests. A shift is the commonest change, so it gets most."""
 NEARLY_ALL, USUAL_END = 0.95, 0.5
-"""Other units are suspected if the first share of the numbers is at one end, where training had under the second."""
+"""Other units are suspected if `NEARLY_ALL` of the numbers are at one end, where training had under `USUAL_END`."""
 NAMED_VALUES = 5
-"""So many unseen values are named, the commonest first."""
+"""The number of unseen values that are named, the commonest first."""
 UNSEEN_LABEL = "(unseen)"
 
 
@@ -99,7 +99,7 @@ def _as_scored(column: Column, sample: Histogram) -> Histogram:
 def score_line(name: str, labels: list[str], fitted: Histogram, held_out: Histogram, new: Histogram) -> Line:
     """Compares one class's score with training's histograms of it: see `ScoreBins`.
 
-    The index is the customary one, from the `fitted` scores. Those flatter the model, so the tests use the `held_out`
+    The index is the customary one, from the `fitted` scores. Those are optimistic, so the tests use the `held_out`
     ones. Holding a row out is approximate, and does not undo its part in choosing the graph and the terms. So that
     correction is trusted only to within its own size, and the tests take the nearest histogram in that band.
     """
@@ -111,7 +111,7 @@ def score_line(name: str, labels: list[str], fitted: Histogram, held_out: Histog
     nearest = np.maximum.accumulate(np.clip(np.cumsum(new.shares), centre - doubt, centre + doubt))
     cases = held_out.total * np.diff(nearest, prepend=0).round(12)
     old = Histogram(cases, cases * np.maximum(fitted.design_effects, held_out.design_effects))
-    findings = [found._replace(words=f"{name} is {found.words}") for found in _ordered(old, new, "")]
+    findings = [found._replace(words=f"{name} is {found.words}") for found in _ordered(old, new, suspicion="")]
     index, from_sampling = chance.stability_index(fitted, new)
     from_overfitting, _ = chance.stability_index(fitted, held_out)
     fields = {"psi": index, "psi_by_chance": from_sampling + from_overfitting}
@@ -127,12 +127,13 @@ def _allowing_for_each_other(findings: list[DriftFinding]) -> list[DriftFinding]
 def _gaps(old: Histogram, new: Histogram, gap: int) -> DriftFinding:
     before = old.shares[gap]
     after = new.shares[gap]
-    words = "all blank" if after == 1 else f"{'more' if after > before else 'fewer'} gaps ({_moved(before, after)})"
+    direction = "more" if after > before else "fewer"
+    words = "all blank" if after == 1 else f"{direction} gaps ({_moved(before, after)})"
     return DriftFinding("gaps", chance.each_bin(old, new)[gap], words)
 
 
 def _ordered(old: Histogram, new: Histogram, suspicion: str) -> list[DriftFinding]:
-    """The tests that use the order of the bins."""
+    """The tests that use the order of the bins. The words of any `suspicion` are added to those of the trend."""
     if not (old.total and new.total):
         return []
     ranks = chance.midranks(old, new)
@@ -140,7 +141,12 @@ def _ordered(old: Histogram, new: Histogram, suspicion: str) -> list[DriftFindin
     widening, spread_p_value = chance.trend(old, new, (ranks - 0.5) ** 2)
     shape_p_value = chance.homogeneity(old, new)
     # The spread only chooses the words, and raises no alarm of its own.
-    shape = "differently shaped" if spread_p_value > 0.01 else f"{'more' if widening > 0 else 'less'} spread out"
+    if spread_p_value > 0.01:
+        shape = "differently shaped"
+    elif widening > 0:
+        shape = "more spread out"
+    else:
+        shape = "less spread out"
     direction = "higher" if rise > 0 else "lower"
     return [DriftFinding("trend", p_value, direction + suspicion), DriftFinding("shape", shape_p_value, shape)]
 
@@ -172,7 +178,7 @@ def _units(old: Histogram, new: Histogram, last: int) -> str:
 
 
 def _seen_so_often(old: Histogram, times: int) -> float:
-    """The cases in the categories that training saw so many times. The unseen values, which come last, are not one."""
+    """The cases in the categories that training saw this number of `times`. It leaves out the unseen values."""
     rows = np.maximum(np.round(old.cases / old.design_effects), 1)  # A light row is still one row.
     return float(old.cases[:-1] @ (rows[:-1] == times))
 
@@ -264,7 +270,8 @@ def _moved(before: float, after: float) -> str:
 
 
 def _percent(share: float) -> str:
-    return f"{100 * share:.{3 if share >= 0.1 else 2}g}%"
+    digits = 3 if share >= 0.1 else 2
+    return f"{100 * share:.{digits}g}%"
 
 
 def _shares(labels: list[str], old: Histogram, new: Histogram) -> dict[str, Any]:

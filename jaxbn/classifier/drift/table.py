@@ -33,11 +33,11 @@ def drift_table(
     profile: Profile, new: NewRows, class_shares: Float[np.ndarray, "classes"] | None, alpha: float, min_psi: float
 ) -> pd.DataFrame:
     """Compares the `new` rows with the `profile`, and with `class_shares` also with the population that those give."""
-    lines = _lines(profile, new, None)
+    lines = _lines(profile, new, class_shares=None)
     reference = "training"
     if class_shares is not None:
         as_population = _lines(profile, new, class_shares)
-        if _surprise(as_population) <= _surprise(lines):
+        if _excess_psi(as_population) <= _excess_psi(lines):
             lines = as_population
             reference = "population"
         else:
@@ -54,7 +54,7 @@ def drift_table(
 
 
 def _verdict(line: Line, tested: int, alpha: float, min_psi: float) -> dict[str, Any]:
-    """Judges one of so many `tested` lines, with Bonferroni's correction for their number."""
+    """Judges one line, with Bonferroni's correction for the number of lines that were `tested`."""
     found = [finding for finding in line.findings if finding.p_value * tested < alpha]
     # A column that is absent or cannot be read has no index, and is the largest change of all.
     excess = max(line.fields.get("psi", np.inf) - line.fields.get("psi_by_chance", 0), 0)
@@ -73,8 +73,8 @@ def _words(found: list[DriftFinding]) -> str:
     return "; ".join(finding.words for finding in found if finding not in of_values[1:])
 
 
-def _surprise(lines: list[Line]) -> float:
-    """How far all lines together are from their reference."""
+def _excess_psi(lines: list[Line]) -> float:
+    """The sum of the lines' stability indices, beyond what chance gives."""
     return sum(line.fields.get("psi", 0) - line.fields.get("psi_by_chance", 0) for line in lines)
 
 

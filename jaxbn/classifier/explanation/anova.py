@@ -35,7 +35,7 @@ StateShares = dict[int, Float[np.ndarray, "states"]]
 MOST_NUMBERS = 2**28
 """The most cells of all terms, times the classes and the draws. In float32 they take 1 GB."""
 MOST_TERMS = 2**15
-"""The most terms, which take some seconds to find. A table of the class and 15 other variables can have so many."""
+"""The most terms, which take some seconds to find. A table of the class and 15 other variables can reach it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +49,7 @@ class Anova:
     drawn: dict[Term, TermScores]
     """The same terms in each of the model's draws, of which there may be none."""
     ruled_out: dict[Term, Zeros]
-    """Where a table has an exact zero. The terms are those of a table that says nothing there."""
+    """Where a table has an exact zero. The `fitted` and `drawn` terms treat such a cell as no evidence."""
 
     @property
     def draws(self) -> int:
@@ -77,7 +77,8 @@ def _anova(model: Model) -> Anova:
     children_first = [model.structure.index(name) for name in reversed(model.structure.order)]
 
     def terms_of(tables: Iterable[tuple[Term, TermScores]]) -> dict[Term, TermScores]:
-        return _within_limit(_pure_terms(list(tables), (), children_first, shares), model.draws)
+        terms = _pure_terms(list(tables), centred=(), variables=children_first, shares=shares)
+        return _within_limit(terms, model.draws)
 
     tables = list(_class_tables(model, model.weighted(model.probs)[None].astype(float)))
     zeros = [table == 0 for _, table in tables]

@@ -21,7 +21,7 @@ from jaxbn.errors import JaxbnError, TooLargeError, not_found, notify, plural
 SCALES = ("difference", "ratio", "odds_ratio")
 COLUMNS = ["estimate", "lower", "upper", "p_value", "probability", "reference_probability"]
 MOST_SIMULTANEOUS = 2**12
-"""Simultaneous intervals need the draws of all their pairs at once."""
+"""The most intervals that can be simultaneous, since they need the draws of all their pairs at once."""
 
 
 class ContrastQuestion(NamedTuple):
@@ -114,7 +114,9 @@ def _lines(model: Model, sides: PairedLogOdds, question: ContrastQuestion) -> Fl
     with np.errstate(invalid="ignore", over="ignore"):
         fitted = _compared(sides.fitted[0], sides.fitted[1], scale)
         drawn = _drawn_contrasts(sides.drawn, len(fitted), scale)
-        reading = Reading(question.level, scale == "odds_ratio", tested=True, simultaneous=question.simultaneous)
+        reading = Reading(
+            question.level, is_log_odds=scale == "odds_ratio", tested=True, simultaneous=question.simultaneous
+        )
         bars = bars_of_batch(model, fitted, drawn, reading)
         bars[:, :3] = bars[:, :3].clip(-1, 1) if scale == "difference" else np.exp(bars[:, :3])
     return np.column_stack([bars, *expit(sides.fitted)])

@@ -32,7 +32,7 @@ def of_terms(model: Model, anova: Anova, terms: list[Term], data: Data, pairs: P
     numbers = np.empty((len(data), 3))
     size = max(1, BATCH_SCORES // max(1, anova.draws))
     for batch in slices(len(data), size):
-        fitted = _sum(anova.fitted, parts, data[batch], pairs[batch], 1)
+        fitted = _sum(anova.fitted, parts, data[batch], pairs[batch], networks=1)
         drawn = _sum(anova.drawn, parts, data[batch], pairs[batch], anova.draws)
         numbers[batch] = error_bars(model, fitted[:, 0], drawn, Reading(level))
     for term in anova.ruled_out.keys() & parts.keys():
@@ -46,10 +46,10 @@ def of_terms(model: Model, anova: Anova, terms: list[Term], data: Data, pairs: P
 
 
 def are_reversed(anova: Anova, variable: int, data: Data, pairs: Pairs, least: float) -> Bool[np.ndarray, "rows"]:
-    """Marks the rows in which a column's interactions turn its main effect round, where that is at `least` so large."""
+    """Marks the rows in which a column's interactions reverse its main effect. Effects under `least` do not count."""
     terms = {term: 1.0 for term in anova.fitted if variable in term}
-    main_effect = _sum(anova.fitted, {(variable,): 1.0}, data, pairs, 1)[:, 0]
-    whole_effect = _sum(anova.fitted, terms, data, pairs, 1)[:, 0]
+    main_effect = _sum(anova.fitted, {(variable,): 1.0}, data, pairs, networks=1)[:, 0]
+    whole_effect = _sum(anova.fitted, terms, data, pairs, networks=1)[:, 0]
     return (np.abs(main_effect) >= least) & (main_effect * whole_effect < 0)
 
 
@@ -81,7 +81,7 @@ def of_gaps(
 def _sum(
     scores: dict[Term, TermScores], parts: dict[Term, float], data: Data, pairs: Pairs, networks: int
 ) -> Float[np.ndarray, "rows networks"]:
-    """The log-odds from these `parts` of the terms that a row knows, under the first so many `networks`."""
+    """The log-odds from these `parts` of the terms that a row knows. Only the first `networks` networks are used."""
     total = np.zeros((len(data), networks), scores[()].dtype)
     for term, part in parts.items():
         states = data[:, term]
@@ -95,6 +95,7 @@ def _sum(
 def _drawn_log_odds(model: Model, data: Data, pairs: Pairs) -> Float[np.ndarray, "rows networks"]:
     """The log-odds under each plausible network, with the gaps summed out."""
     with jax.enable_x64(True), np.errstate(invalid="ignore"):
-        [scores] = model.in_batches(lambda rows: [model.drawn_scores(rows)], data, 1 + len(model.plausible), None)
+        networks = 1 + len(model.plausible)
+        [scores] = model.in_batches(lambda rows: [model.drawn_scores(rows)], data, networks, progress=None)
         compared = np.take_along_axis(scores[..., 1:], np.array(model.order)[pairs][:, :, None], 1)
         return compared[:, 0] - compared[:, 1]

@@ -40,8 +40,11 @@ class Scale:
     def of(
         self, log_odds: Float[np.ndarray, "lines 3"], is_baseline: Bool[np.ndarray, "lines"]
     ) -> Float[np.ndarray, "lines 3"]:
-        if self.name != "points":
-            return np.exp(log_odds) if self.name == "odds_ratio" else log_odds
+        """The log-odds on this scale."""
+        if self.name == "log_odds":
+            return log_odds
+        if self.name == "odds_ratio":
+            return np.exp(log_odds)
         offset = self.base_score - self.points_to_double * np.log2(self.base_odds)
         return self.points_to_double * log_odds / np.log(2) + offset * is_baseline[:, None]
 
@@ -64,7 +67,8 @@ def effects(
             lines = _with_tests(lines, model, references, p_values=numbers[:, 3])
         lines.insert(0, "state", model.classes[[state]].repeat(len(lines)))
         lines.insert(1, "against", model.classes[[against]].repeat(len(lines)))
-        frames.append(lines.take(np.lexsort((-lines.importance, np.minimum(lines.order, 2)))))
+        section = np.minimum(lines.order, 2)  # The baseline, then the main effects, then all the interactions.
+        frames.append(lines.take(np.lexsort((-lines.importance, section))))
     return pd.concat(frames, ignore_index=True).assign(scale=scale.name)
 
 
@@ -182,6 +186,11 @@ def _states(column: Column) -> dict[str, Any]:
         return {"kind": ["category"] * len(column.ordinary) + others}
     edges = [-np.inf, *column.cuts, np.inf]
     no_edges = [np.nan] * len(others)
-    kind = "date" if column.dated else "number" if column.is_named_by_its_values() else "bin"
+    if column.dated:
+        kind = "date"
+    elif column.is_named_by_its_values():
+        kind = "number"
+    else:
+        kind = "bin"
     kinds = [kind] * len(column.ordinary) + others
     return {"kind": kinds, "above": edges[:-1] + no_edges, "up_to": edges[1:] + no_edges}

@@ -76,7 +76,8 @@ def _read(
         spread = Simultaneous(spread)
     lower, upper = spread.ends(tail_of(reading.level))
     if has_witnesses:
-        # Constraints hold some effects to one side of zero, and so an interval stops there unless a witness passes it.
+        # Monotone constraints hold some effects to one side of zero. The witnesses are draws that obey the constraints,
+        # so an interval stops at zero unless one of them passes it.
         witnesses = drawn[:, 1::2]
         lower = jnp.where(witnesses.min(1) > -ROUNDING, jnp.maximum(lower, 0), lower)
         upper = jnp.where(witnesses.max(1) < ROUNDING, jnp.minimum(upper, 0), upper)

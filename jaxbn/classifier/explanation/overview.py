@@ -8,7 +8,7 @@ from jaxbn.classifier.fitted.model import Model
 
 
 def evidence(model: Model, most: int | None, level: float) -> pd.DataFrame:
-    """A line for each value and class of the `most` telling columns, with the prediction from that value alone."""
+    """The frame of `BNClassifier.evidence`: the prediction from each value alone, for the most informative columns."""
     structure = model.structure
     empty_row = np.full((1, len(structure.variables)), -1, np.int16)
     ranked = np.argsort(-information(model, empty_row)[0], kind="stable")
@@ -22,7 +22,7 @@ def evidence(model: Model, most: int | None, level: float) -> pd.DataFrame:
     # Each line has a row that knows only its value. A last row, which knows nothing, gives the class shares.
     data = empty_row.repeat(len(lines) + 1, 0)
     data[lines.index, lines.column.map(structure.index)] = lines.pop("code")
-    proba, lower, upper = model.interval(data, level, "auto", None, None)
+    proba, lower, upper = model.interval(data, level)
     numbers = {"probability": proba, "lower": lower, "upper": upper, "share": np.broadcast_to(proba[-1], proba.shape)}
     table = lines.loc[lines.index.repeat(len(model.classes))].reset_index(drop=True)
     table["state"] = np.tile(model.classes, len(lines))
@@ -30,7 +30,7 @@ def evidence(model: Model, most: int | None, level: float) -> pd.DataFrame:
 
 
 def thinnest_cells(model: Model, most: int) -> pd.DataFrame:
-    """Of the combinations that training had, the rarest in each table, and of those the `most` that are rarest."""
+    """The frame of `BNClassifier.thinnest_cells`: the rarest combination that training had in each table."""
     structure = model.structure
     records = []
     for name, support in zip(structure.variables, model.support, strict=True):

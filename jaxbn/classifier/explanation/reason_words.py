@@ -12,7 +12,7 @@ from jaxbn.errors import plural
 LEAST_CONTRIBUTION = 0.005
 """A smaller contribution is not given as a reason, since it would be printed as 0.00."""
 TIE_DIGITS = 5
-"""Contributions that agree to so many decimals are tied, so that rounding errors do not rank them."""
+"""The number of decimals to which contributions are compared, so that rounding errors do not rank them."""
 
 
 def label(line: Any) -> str:
@@ -56,7 +56,10 @@ def strongest(reasons: pd.DataFrame, rows: int, has_costs: bool, most: int = 3) 
 
 def _in_words(line: Any) -> str:
     """A reason such as "housing: rent favours bad by 0.62 (0.31 to 0.95, 130 cases)"."""
-    sign, favoured, other = (1, line.state, line.against) if line.contribution >= 0 else (-1, line.against, line.state)
+    if line.contribution >= 0:
+        sign, favoured, other = 1, line.state, line.against
+    else:
+        sign, favoured, other = -1, line.against, line.state
     if np.isinf(line.contribution):
         return f"{label(line)} rules out {_class_name(other)}"
     low, high = sorted([sign * line.lower, sign * line.upper])

@@ -21,7 +21,7 @@ from jaxbn.errors import JaxbnError
 PRIOR = "(prior)"
 """What the baseline's line has in place of a column's name."""
 GAPS = "(gaps)"
-"""The same for the line with what the model infers about a row's missing values."""
+"""The name of the line that has what the model infers about a row's missing values."""
 NUMBERS = ["contribution", "lower", "upper"]
 """The columns that hold a line's contribution and its interval."""
 LEAST_INFORMATION = 1e-9
@@ -29,7 +29,7 @@ LEAST_INFORMATION = 1e-9
 TIED = 1e-4
 """Amounts of information that differ by less than this share are tied, since they are worked out in float32."""
 MOST_NAMES = 3
-"""The line of the gaps names so many of the missing columns, and counts the rest."""
+"""The most missing columns that the line of the gaps names. It counts the rest."""
 
 
 def explain(model: Model, data: Data, compared: Pairs, level: float, inputs: list[str]) -> pd.DataFrame:
@@ -73,7 +73,7 @@ def is_prior(lines: Any) -> Any:
 
 
 def is_of_gaps(lines: Any) -> Any:
-    """The same for the line of the gaps."""
+    """Marks the line of the gaps, as `is_prior` marks the prior."""
     return (lines.column == GAPS) & pd.isna(lines.cases) & pd.isna(lines.information)
 
 

@@ -32,11 +32,11 @@ from jaxbn.tables.columns.classes import class_array
 from jaxbn.tables.columns.column import Column
 
 SAMPLED_ROWS = 2**18
-"""If a given network is too tangled for exact marginals, so many rows estimate them to about 0.001."""
+"""The number of sampled rows that estimate a network's marginals, to about 0.001, if exact ones would cost too much."""
 
 
 class RowsToCount(NamedTuple):
-    """Some training rows, with the cases that each stands for, unless all stand for one."""
+    """Some training rows, with the number of cases that each stands for. The weights are None if all are 1."""
 
     data: Data
     weights: Float[np.ndarray, "rows"] | None
@@ -128,7 +128,7 @@ class CountedModel(Model):
         return self.with_rows(*plain).with_summed_rows(*summed)
 
     def with_rows(self, data: Data, weights: Float[np.ndarray, "rows"] | None) -> "CountedModel":
-        """This model after further rows, counted table by table. Each stands for so many cases as its weight."""
+        """This model after further rows, counted table by table. A row's weight is its number of cases."""
         if self.draws:  # This comes first, since unpacking the stored weights takes a number for each draw and cell.
             check_draws(self.structure, self.draws)
         rows, cases = _padded(data, weights)
@@ -160,7 +160,8 @@ class CountedModel(Model):
                 refits = np.asarray(em_refits.refits(key, plain, shared, summed, expected))
         em = EMRefits.of(refits, self.counts + np.asarray(expected, float))
         probs = _estimated(self.structure, self.columns, em.expected, self.prior)
-        return self.recounted(self._counts_with(rows, cases)[1], SharedWeights.none(), probs=probs, em=em)
+        _, counts = self._counts_with(rows, cases)
+        return self.recounted(counts, SharedWeights.none(), probs=probs, em=em)
 
     def reopened(self) -> "CountedModel":
         """This model, ready for further rows. After EM, the expected counts take the place of the rows so far."""
@@ -229,9 +230,10 @@ def apart(
 def _estimated(
     structure: Structure, columns: Iterable[Column], counts: CellCounts, prior: float
 ) -> Float[np.ndarray, "cells"]:
-    """The smoothed frequencies, where a blank or a special code that no row has says nothing.
+    """The smoothed frequencies, in which a blank or a special code that no row has is no evidence.
 
-    Such a state is equally likely in every class. Its children follow their other parents, as if it were not one.
+    Such a state is equally likely in every class. Given that state, the column's children depend only on their other
+    parents.
     """
     unseen = {}
     for column in columns:
@@ -255,8 +257,9 @@ def _estimated(
 
 def _padded(data: Data, weights: Float[np.ndarray, "rows"] | None) -> tuple[Data, Float[np.ndarray, "rows"] | None]:
     """The rows and weights with empty rows added, so that batches of near sizes share a compiled kernel."""
-    size = bucket(len(data), 256, 8)
-    return padded(data, size, fill=-1), None if weights is None else padded(weights, size)
+    size = bucket(len(data), least=256, steps=8)
+    padded_weights = None if weights is None else padded(weights, size)
+    return padded(data, size, fill=-1), padded_weights
 
 
 def whole_counts(network: Network, n: int, seed: int) -> CellCounts:

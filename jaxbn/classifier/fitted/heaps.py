@@ -15,11 +15,11 @@ from jaxbn.tables.columns.column import Column
 from jaxbn.tables.columns.weights import effective_cases
 
 SAMPLE_ROWS = 2**12
-"""So many rows are plenty to find a heap in, and are quick to read."""
+"""The most rows that are searched for a heap. They are plenty, and quick to read."""
 LEAST_SHARE = 0.1
-"""Smaller heaps lie so close together, or among so many other values, that a shift moves rows between the bins."""
+"""The least share of a column's numbers in a heap. Where none is this large, a shift moves rows between the bins."""
 LEAST_CASES = 20
-"""A heap's value goes into the model file, so it must be that of many people."""
+"""The fewest cases in a heap. Its value goes into the model file, and must not be that of a few people."""
 
 
 class Heap(NamedTuple):
@@ -28,7 +28,7 @@ class Heap(NamedTuple):
     value: float
     cases: float
     cases_in_bin: float
-    """The cases in the bin that holds the value, with its own."""
+    """The cases in the bin that holds the value, including those at the value."""
 
 
 def find_heaps(

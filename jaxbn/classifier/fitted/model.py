@@ -45,9 +45,11 @@ RowSelection = Bool[np.ndarray, "rows"] | slice
 BATCH_ROWS, BATCH_WORK = 2**16, 2**31
 """The most rows and the most arithmetic in a batch. These bound its memory, and its time to a few seconds."""
 FEWEST_ROWS = 64
-"""Where rows are cheap, a batch is padded to at least so many, so that small tables share a compiled kernel."""
-PLAUSIBLE_CELLS, FEWEST_PLAUSIBLE = 2**18, 31
-"""Where networks are slow to draw, there are as many as have so many cells in all, but no fewer than so many."""
+"""The least size that a batch of cheap rows is padded to, so that small tables share a compiled kernel."""
+PLAUSIBLE_CELLS = 2**18
+"""The most cells in all the plausible networks together, where those are slow to draw."""
+FEWEST_PLAUSIBLE = 31
+"""The fewest plausible networks that `PLAUSIBLE_CELLS` may leave."""
 
 
 def integers_if_possible(counts: np.ndarray) -> np.ndarray:
@@ -76,7 +78,7 @@ class Model(ABC):
     columns: tuple[Column, ...]
     probs: Float[np.ndarray, "cells"]
     support: list[np.ndarray]
-    """For each table, the training rows of all classes together. An axis that is not told apart has length 1."""
+    """For each table, the training rows in each cell, over all classes. An axis that is summed over has length 1."""
     prior: float
     draws: int
     """How many draws are behind an interval. With 0, the model has none of its own."""
@@ -97,15 +99,18 @@ class Model(ABC):
 
     @abstractmethod
     def drawn_tables(self, most: int) -> Float[np.ndarray, "draws cells"]:
-        """The tables of plausible networks. Where they are slow to make, there are at `most` so many."""
+        """The tables of plausible networks. Where they are slow to make, `most` limits their number."""
 
     @abstractmethod
     def spread_of_draws(self, is_log_odds: bool) -> Callable[[jax.Array], Spread]:
-        """The function from any quantities' values in its draws to their spread. Log-odds are nearly normal."""
+        """The function that turns some quantities' values in the draws into their spread.
+
+        `is_log_odds` says that the quantities are log-odds, which are nearly normal.
+        """
 
     @abstractmethod
     def _class_ends(self, options: Mapping[str, Any], level: float) -> Callable[[Data], LogOdds]:
-        """The function from one of its `_own_batches` to the ends of its own method, which has these `options`."""
+        """The function that gives the interval ends of a batch of rows, by `own_method` with these `options`."""
 
     @abstractmethod
     def _counts(self, rows: Data | None) -> Counts:
@@ -113,7 +118,7 @@ class Model(ABC):
 
     @abstractmethod
     def _own_batches(self, data: Data) -> Iterator[tuple[RowSelection, int, int]]:
-        """The rows that its own method takes together, with the `draws` and the `most` rows for `in_batches`."""
+        """Each group of rows that `own_method` takes together, with the `draws` and `most` for `in_batches`."""
 
     @property
     def for_effects(self) -> "Model":
@@ -168,7 +173,10 @@ class Model(ABC):
         return marked_as_tuned(network) if self.is_tuned else network
 
     def with_factors(self, factors: Float[np.ndarray, "states"] | None) -> Self:
-        """This model for a population in which each state of the target, which has no parent, is so much commoner."""
+        """This model for a population in which each state of the target is commoner by its factor.
+
+        The target must have no parent.
+        """
         if factors is None:
             return self
         total = self.probs[span(self.structure, self.target)] @ factors
@@ -208,7 +216,7 @@ class Model(ABC):
         return self.data_of(encoded, present, len(frame))
 
     def data_of(self, encoded: Iterable[tuple[str, ArrayLike]], present: Collection[str], rows: int) -> Data:
-        """The rows that have these names and states of the `present` columns. The others are missing."""
+        """The data array, from the name and the encoded states of each `present` column. Other columns are missing."""
         if absent := [column.name for column in self.columns if column.name not in present]:
             notify(f"The table lacks {listing(absent)}, treated as missing in every row.")
         dtype = np.int8 if max(map(len, self.structure.states.values())) < 128 else np.int16
@@ -254,7 +262,8 @@ class Model(ABC):
         predict = predict_log_proba if log else predict_proba
         with jax.enable_x64(True):
             network = Network(self.structure, jax.device_put(self.weighted(self.probs)))
-            return self.in_batches(lambda rows: [predict(network, self.target, rows)], data, 1, None)[0]
+            [proba] = self.in_batches(lambda rows: [predict(network, self.target, rows)], data, draws=1, progress=None)
+            return proba
 
     def fitted_scores(self, rows: Data) -> Float[Any, "rows states 1"]:
         """A batch's log probabilities up to a constant, by the target's states, in JAX's current precision or more."""
@@ -262,7 +271,7 @@ class Model(ABC):
         return map_scores(Partial(jnp.asarray), self.structure, probs, self.target, rows)
 
     def drawn_scores(self, rows: Data) -> Float[Any, "rows states networks"]:
-        """The same in float32, under the fitted network and then under each plausible one."""
+        """The scores of `fitted_scores` in float32, under the fitted network and then under each plausible one."""
         probs = jax.device_put(self._fitted_and_plausible())
         return map_scores(Partial(jnp.asarray), self.structure, probs, self.target, rows)
 
@@ -296,7 +305,10 @@ class Model(ABC):
         return np.concatenate([self.weighted(self.probs)[None], self.plausible], dtype=np.float32)
 
     def check_level(self, level: float) -> None:
-        """Ends that are ranks among the draws need enough of them. A tuned model's for two classes are analytic."""
+        """Refuses a level that is not valid, or that needs more draws than the model has.
+
+        A tuned model of two classes needs no least number, since its ends come from a formula and not from ranks.
+        """
         check_level(level)
         if self.draws and not (self.is_tuned and len(self.classes) == 2):
             check_enough_draws(level, self.draws)
@@ -363,7 +375,10 @@ class Model(ABC):
     def _by_other_method(
         self, method: Method, data: Data, level: float, rows: Data | None, possible: Bool[np.ndarray, "rows classes"]
     ) -> Iterator[ByClass]:
-        """Such a method knows nothing of the class shares, but with two classes they only shift the log-odds."""
+        """The lower and the upper ends by a method other than the model's own.
+
+        Such a method knows nothing of the class shares, but with two classes they only shift the log-odds.
+        """
         if self.factors is not None and len(self.classes) > 2:
             raise JaxbnError(
                 "With class shares and over two classes, only the model's own intervals apply; use 'auto'."
@@ -390,15 +405,16 @@ class Model(ABC):
         work_per_row = len(self.classes) * len(self.columns)
         if route and len(data):
             work_per_row += int(route.circuit.slots * ((data < 0) & route.triggers).any(1).mean())
-        return 1 if route else FEWEST_ROWS, BATCH_WORK // (draws * work_per_row)
+        fewest_rows = 1 if route else FEWEST_ROWS
+        return fewest_rows, BATCH_WORK // (draws * work_per_row)
 
     def in_batches(
         self, score: Callable[[Data], Any], data: Data, draws: int, progress: Progress | None, most: int = BATCH_ROWS
     ) -> list[np.ndarray]:
-        """Each of `score`'s results for all rows, in float64. One of `[rows, classes]` gets the order of `classes`.
+        """Each of `score`'s results for all rows, in float64. A result with two axes is put in the order of `classes`.
 
-        `score` works on so many `draws` of the network. Batches have at `most` so many rows, and are padded to a power
-        of two, so that they reuse compiled kernels.
+        `draws` is the number of networks that `score` works on, and `most` is the most rows in a batch. Batches are
+        padded to a power of two, so that they reuse compiled kernels.
         """
         results: list[np.ndarray] = []
         start = 0
@@ -419,6 +435,7 @@ class Model(ABC):
             data[:, -1] = np.where(self.complete(data), 0, -1)
         fewest_rows, most_rows = self._batch_limits(data, draws)
         allowed = max(1, min(most, BATCH_ROWS, most_rows))
+        # The number of rows is rounded up to a power of two, and the limit is rounded down to one.
         needed = max(1 << (len(data) - 1).bit_length(), fewest_rows)
         size = min(1 << (allowed.bit_length() - 1), needed)
         for batch in slices(max(1, len(data)), size):

@@ -51,7 +51,7 @@ class ScoreBins(NamedTuple):
     """The class's position in `classes`."""
     cuts: tuple[float, ...]
     fitted: StateCounts
-    """From the scores that the model gives its own training rows, which flatter it."""
+    """From the scores that the model gives its own training rows, which are optimistic."""
     held_out: StateCounts
     """From each row's score had it been left out of the fit."""
 
@@ -75,7 +75,7 @@ class Profile:
 
     columns: Mapping[str, StateCounts]
     scores: tuple[ScoreBins, ...] | ScoreRows
-    """It is empty if the tables changed after the rows were gone."""
+    """The histograms of the scores. There are none if the tables changed after the rows were gone."""
     heaps: Mapping[str, Heap] = field(default_factory=dict)
     strays: Mapping[str, float] = field(default_factory=dict)
     """For a column with a state for each of a few whole numbers, the cases in later batches that had another number.
@@ -94,14 +94,14 @@ class Profile:
         both are dropped.
         """
         cases = row_weights(weights, len(data))
-        columns = column_counts(new, data, cases, False)
+        columns = column_counts(new, data, cases, sampling=False)
         strays = dict(self.strays)
         few_valued = {column.name: column for column in new.columns if has_few_values(column)}
         for name, values in find_columns(frame, few_valued).items():
             is_stray = are_strays(few_valued[name], few_valued[name].numbers(values))
             if is_stray.any():
                 strays[name] = strays.get(name, 0) + float(cases @ is_stray)
-                columns[name] = _counts_of(new, few_valued[name], data, cases * ~is_stray, False)
+                columns[name] = _counts_of(new, few_valued[name], data, cases * ~is_stray, sampling=False)
         classes = [*match(old.structure.states[old.target], new.structure.states[new.target]), -1]
         for name, counts in self.columns.items():
             states = [*match(old.structure.states[name], new.structure.states[name]), -1]

@@ -17,9 +17,9 @@ from jaxbn.tables.columns.binning import equal_frequency
 from jaxbn.tables.columns.weights import effective_cases
 
 SCORED_ROWS = 2**14
-"""So many training rows give each bin's share to about 0.002, and are quick to score."""
+"""The most training rows that are scored. They give each bin's share to about 0.002, and are quick to score."""
 MOST_BINS, BIN_ROWS = 10, 20
-"""The bins are deciles, as is usual for the stability index, unless they would have fewer rows than this."""
+"""The bins are deciles, as is usual for the stability index, unless each would have fewer rows than `BIN_ROWS`."""
 GRID = 0.05
 """Log-odds are rounded to this step before they are binned, so that no cut point is any row's score."""
 LARGEST_LOG_ODDS = 30
@@ -96,8 +96,9 @@ def _score_bins(model: Model, rows: ScoreRows) -> tuple[ScoreBins, ...]:
         ]
         return ScoreBins(position, tuple(map(float, cuts)), *counts)
 
-    # Of two classes, the rarer one's score says all.
-    return tuple(map(histogram, (commonest[1:] if len(commonest) == 2 else commonest[:MOST_CLASSES]).tolist()))
+    # Of two classes, only the rarer is kept, since the other's score mirrors it.
+    kept = commonest[1:] if len(commonest) == 2 else commonest[:MOST_CLASSES]
+    return tuple(histogram(position) for position in kept.tolist())
 
 
 def _log_proba(model: Model, data: Data) -> ByClass:
@@ -113,7 +114,8 @@ def _without_own_counts(model: CountedModel, rows: ScoreRows) -> Float[np.ndarra
     counts = model.counts if model.em is None else model.em.expected
     weights = row_weights(rows.weights, len(rows.data))
     if model.factors is not None:  # The rows have the population's weights, and the counts are the sample's.
-        weights = weights / model.factors[np.argsort(model.order)][rows.data[:, structure.index(model.target)]]
+        factor_of_state = model.factors[np.argsort(model.order)]
+        weights = weights / factor_of_state[rows.data[:, structure.index(model.target)]]
     own = weights if rows.sampling else np.minimum(weights, 1)  # A frequency stands for cases that leave one by one.
     prior = max(model.prior, LEAST_PRIOR)
 

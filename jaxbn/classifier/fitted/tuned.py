@@ -36,20 +36,22 @@ from jaxbn.methods.loglinear.entries import decomposable
 from jaxbn.methods.loglinear.laplace import Laplace, Remainder
 from jaxbn.methods.loglinear.shapes import all_classes
 
-BALANCED_CELLS, FEWEST_STEPS = 2**19, 3
-"""The steps of balancing times the cells stay near so many. A large network is thus balanced only roughly, which is
-quicker, and widens its intervals a little."""
+BALANCED_CELLS = 2**19
+"""The limit on the number of cells times the steps of balancing. A large network is thus balanced only roughly, which
+is quicker, and widens its intervals a little."""
+FEWEST_STEPS = 3
+"""The fewest steps of balancing, however large the network is."""
 BATCH_SCORES = 2**22
 """The most scores of rows, classes and draws that are held at once, which is 16 MB."""
 LARGEST_LOG = 600
 """The exponential of a score up to this, times a class's factor, stays within float64."""
 TREE_ROWS = 256
-"""Beside an accelerator, a `FeatureTree` scores at most so many rows, since the host records a circuit for each."""
+"""The most rows that a `FeatureTree` scores if there is an accelerator, since the host records a circuit for each."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TunedModel(Model):
-    """It keeps no counts, since those of its large tables would give the training rows away.
+    """A model with tuned tables. It keeps no counts, since those of its large tables would reveal the training rows.
 
     The default model leaves most of its fit until it is needed. Complete rows need only the `scores`, and for their
     intervals the `errors` and the `complete_remainder`.
@@ -67,7 +69,7 @@ class TunedModel(Model):
     remainder: Remainder | None = when_needed()
     """What the default model leaves out, which widens its intervals."""
     complete_remainder: Remainder | None = when_needed(None)
-    """The same without the parts for gaps, which need the tables. Without it, the `remainder` serves."""
+    """The `remainder` without its parts for gaps, which need the tables. If this is None, the `remainder` is used."""
     unshrunk: Laplace | None = when_needed(None)
     """The default model's draws under a weaker prior: see `loglinear.unshrunk`. An old file may lack them."""
 
@@ -160,16 +162,17 @@ class TunedModel(Model):
             return proba
         if self._tree_for(data) is None:
             return super()._proba(data, log)
-        [logs] = self.in_batches(lambda rows: [self.fitted_scores(rows)[..., 0]], data, 1, None)
+        [logs] = self.in_batches(lambda rows: [self.fitted_scores(rows)[..., 0]], data, draws=1, progress=None)
         return logs if log else np.exp(logs)
 
     def _batch_limits(self, data: Data, draws: int) -> tuple[int, int]:
         if not self._tree_for(data):
             return super()._batch_limits(data, draws)
-        # With over two classes, the ends are ranks among many draws, which are too dear to take for a row's padding.
+        # With over two classes, the ends are ranks among many draws. That is slow, so a single row is not padded.
         is_alone = len(data) == 1 and len(self.classes) > 2
         work_per_row = len(self.classes) * len(self.columns)
-        return 1 if is_alone else FEWEST_ROWS, BATCH_WORK // (draws * work_per_row)
+        fewest_rows = 1 if is_alone else FEWEST_ROWS
+        return fewest_rows, BATCH_WORK // (draws * work_per_row)
 
     def _counts(self, rows: Data | None) -> Counts:
         if rows is None:
@@ -192,7 +195,10 @@ class TunedModel(Model):
 
         def class_ends(cases: Data) -> LogOdds:
             are_complete = self.complete(cases).all()
-            remainder = (self.complete_remainder if are_complete else None) or self.remainder
+            if are_complete and self.complete_remainder is not None:
+                remainder: Remainder | None = self.complete_remainder
+            else:
+                remainder = self.remainder
             variances = np.zeros(len(cases), np.float32)
             if remainder is not None and options.get("remainder", True):
                 variances = remainder.variances(cases)
@@ -210,7 +216,8 @@ class TunedModel(Model):
             by_networks = ~self.complete(data)
             if not by_networks.all():
                 scores_per_row = max(self.draws * len(self.classes), len(self.errors.columns))
-                yield ~by_networks if by_networks.any() else slice(None), self.draws, BATCH_SCORES // scores_per_row
+                complete_rows = ~by_networks if by_networks.any() else slice(None)
+                yield complete_rows, self.draws, BATCH_SCORES // scores_per_row
         if by_networks.any():
             networks = 1 + len(self.plausible)
             chosen = slice(None) if by_networks.all() else by_networks

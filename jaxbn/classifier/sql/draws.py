@@ -18,7 +18,7 @@ from jaxbn.methods.loglinear.laplace import Laplace
 DRAW_UNIT = 1e-6
 """A drawn table's log-odds are rounded to multiples of this, which is near the rounding of their sum in float32."""
 FUNCTION_STEPS, ROOT_STEPS = 4e7, 4e6
-"""A function's largest value, and a column's in the covariance's root, are so many units: 8 and 7 digits."""
+"""The number of units in the largest value of a function, and of a column of the covariance's root: 8 and 7 digits."""
 
 DrawnTables = dict[str, Int[np.ndarray, "draws ..."]]
 """Each table's log-odds of the second class under each draw, in multiples of `DRAW_UNIT`."""

@@ -28,7 +28,7 @@ from jaxbn.methods.loglinear.laplace import Laplace
 VARIANCE_UNIT = 1e-10
 """The variance that each state adds is rounded to multiples of this."""
 LARGEST_EXPONENT = 700.0
-"""The exponential of more overflows, and that of less than its negative underflows, which PostgreSQL refuses."""
+"""The limit on the size of an exponent. Past it, EXP may overflow or underflow, which PostgreSQL refuses."""
 
 
 def add_interval(steps: Steps, tables: Tables, level: float) -> None:
@@ -55,19 +55,19 @@ def counted_networks(model: CountedModel) -> list[Float[np.ndarray, "cells"]]:
 def _normal_ends(steps: Steps, tables: Tables, model: TunedModel, level: float) -> tuple[Sql, Sql]:
     """The interval of `normal_ends`, in terms of the step `spans`."""
     assert model.errors is not None
-    few = model.errors.deviations.steps.shape[-1]
+    n_draws = model.errors.deviations.steps.shape[-1]
     steps.extend("by_row", {"variance": if_unflagged(_remainder(model))}, stored=True)
     if isinstance(model.errors, Laplace):
         _form(steps).add_regression_squares(steps, tables, Regression.of(model.errors))
     else:
-        check_drawn_tables(tables, few)
+        check_drawn_tables(tables, n_draws)
         shifts = drawn_tables(tables, _logs(model.plausible) - _logs(model.weighted(model.probs)))
         _form(steps).add_table_squares(steps, tables, shifts)
 
     z = -float(ndtri(tail_of(level)))
     half_width = fill(
         "SQRT(:per_square * squares + :per_variance * variance)",
-        per_square=float(student_of(z, few)) ** 2 / few,
+        per_square=float(student_of(z, n_draws)) ** 2 / n_draws,
         per_variance=z**2 * VARIANCE_UNIT,
     )
     steps.extend("widths", {"half": half_width}, without=["squares", "variance"])
@@ -102,7 +102,8 @@ def _ranked_ends(steps: Steps, tables: Tables, model: CountedModel, level: float
     are_zero = {name: tables.by_class(~(unsmoothed > 0), name).astype(int) for name in tables.names}
     for position in range(2):
         columns[f"zeros{position}"] = tables.sum_looked_up({name: are[position] for name, are in are_zero.items()})
-    steps.extend("by_row", {name: if_unflagged(value) for name, value in columns.items()}, ["odds"], stored=True)
+    by_row = {name: if_unflagged(value) for name, value in columns.items()}
+    steps.extend("by_row", by_row, without=["odds"], stored=True)
 
     rank = rank_of(tail_of(level), model.draws)
     ranks = _places(rank), _places(model.draws + 1 - rank)
@@ -112,7 +113,8 @@ def _ranked_ends(steps: Steps, tables: Tables, model: CountedModel, level: float
         "most_odds": greatest(field("high"), field("smoothed")),
     }
     steps.extend("widths", widened, without=["low", "high", "smoothed"])
-    steps.extend("spans", {"least_p": _sigmoid(field("least_odds")), "most_p": _sigmoid(field("most_odds"))}, widened)
+    ends = {"least_p": _sigmoid(field("least_odds")), "most_p": _sigmoid(field("most_odds"))}
+    steps.extend("spans", ends, without=widened)
     return (
         fill("CASE WHEN least_p < :near AND zeros1 > 0 THEN 0e0 ELSE least_p END", near=NEAR),
         fill("CASE WHEN most_p > 1 - :near AND zeros0 > 0 THEN 1e0 ELSE most_p END", near=NEAR),
@@ -125,8 +127,10 @@ def _form(steps: Steps) -> ModuleType:
 
 
 def _places(rank: float) -> Rank:
-    below, past = math.floor(rank), float(rank % 1)
-    return {below: 1 - past, below + 1: past} if past else {below: 1.0}
+    """The whole places beside a rank, with the weights that interpolate between them."""
+    below = math.floor(rank)
+    fraction = float(rank % 1)
+    return {below: 1 - fraction, below + 1: fraction} if fraction else {below: 1.0}
 
 
 def _logs(probs: Float[np.ndarray, "..."]) -> Float[np.ndarray, "..."]:

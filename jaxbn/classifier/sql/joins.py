@@ -17,7 +17,7 @@ from jaxbn.classifier.sql.syntax import CHAIN, Sql, carried, case, field, fill, 
 from jaxbn.classifier.sql.tables import Tables
 
 BLOCK = 800
-"""A step has at most so many of the regression's columns, since PostgreSQL allows a join of two steps 1,664."""
+"""The most columns of the regression in one step. PostgreSQL allows 1,664 columns in a join of two steps."""
 
 
 def add_regression_squares(steps: Steps, tables: Tables, regression: Regression) -> None:
@@ -36,7 +36,7 @@ def add_regression_squares(steps: Steps, tables: Tables, regression: Regression)
 
 
 def add_table_squares(steps: Steps, tables: Tables, drawn: DrawnTables) -> None:
-    _add_drawn_tables(steps, tables, drawn, 1)
+    _add_drawn_tables(steps, tables, drawn, families=1)
     _attach(steps, tables, {"squares": fill("SUM(e * e)")}, "drawn")
 
 

@@ -14,7 +14,7 @@ SOURCE = "source"
 ROW_IDS = ("rowid", "oid", "_rowid_")
 """If a table has no column of one of these names, SQLite reads the row's number for it. DuckDB does for the first."""
 POSTGRES_NAME_BYTES = 63
-"""PostgreSQL cuts every name to so many bytes."""
+"""The number of bytes that PostgreSQL keeps of a name."""
 
 
 def table_named(table: str | Sequence[str]) -> Sql:
@@ -27,12 +27,12 @@ def table_named(table: str | Sequence[str]) -> Sql:
 
 
 def cell_of(name: str) -> Sql:
-    """A column of the user's table. Unless it were qualified, SQLite would take a misspelt one for a string."""
+    """A column of the user's table. It is qualified, or SQLite would take a misspelt name for a string."""
     return exp.Column(this=identifier(name), table=exp.to_identifier(SOURCE))
 
 
 def requiring(source: Sql, columns: Collection[str], dialect: str) -> Sql:
-    """The user's table, such that it is an error if it lacks one of these `columns` that has the name of a row's id."""
+    """The user's table, written so that a missing column with one of the names in `ROW_IDS` is an error."""
     if dialect in RUN_BY_SQLITE and (ids := [name for name in columns if ascii_lower(name) in ROW_IDS]):
         nulls = exp.Select(expressions=[exp.Alias(this=exp.null(), alias=identifier(name)) for name in ids])
         # USING takes only real columns. The join matches no row, and so changes none.
@@ -41,7 +41,7 @@ def requiring(source: Sql, columns: Collection[str], dialect: str) -> Sql:
 
 
 def _as_compared(name: str, dialect: str) -> str | bytes:
-    """What an engine tells a name by."""
+    """The form in which an engine compares names."""
     if dialect == "postgres":
         return name.encode(errors="replace")[:POSTGRES_NAME_BYTES]
     return ascii_lower(name) if dialect in RUN_BY_SQLITE else name.lower()

@@ -58,7 +58,9 @@ def statement(
     in_table = names.names_in_table(inputs, tables.read, columns, dialect)
 
     readers = [
-        ColumnReader(column, model.structure.index(column.name), known, unknown == "error", dialect)
+        ColumnReader(
+            column, model.structure.index(column.name), known, refuses_unseen=unknown == "error", dialect=dialect
+        )
         for column in model.columns
         if column.name in tables.read
     ]
@@ -74,7 +76,7 @@ def statement(
 
 
 def unscored_in_words(model: Model, profile: Profile | None, with_interval: bool) -> str | None:
-    """Says how many of the training cases the statement would leave without a result, for their gaps, if any."""
+    """A sentence on how many training cases the statement would leave unscored for their gaps, or None if none."""
     if profile is None:
         return None
     tables = _tables(model, with_interval and has_interval(model))
@@ -86,9 +88,10 @@ def unscored_in_words(model: Model, profile: Profile | None, with_interval: bool
     incomplete = 1 if profile.incomplete is None else profile.incomplete / total_cases
     share = min(incomplete, sum(gap_shares[name] for name in names))
     is_exact = not tables.allows_gaps and profile.incomplete is not None
+    qualifier = "" if is_exact else "up to "
     return (
         f"The statement cannot sum out a missing value in {listing(names)}, so it would leave "
-        f"{'up to ' * (not is_exact)}{100 * share:.3g}% of the training rows unscored "
+        f"{qualifier}{100 * share:.3g}% of the training rows unscored "
         f"({round(share * total_cases):,} of {round(total_cases):,}). To score them all, fit with "
         "gaps='state' or --gaps state."
     )
@@ -171,4 +174,5 @@ def _labels(classes: np.ndarray) -> list[Any]:
     """The classes as values of one SQL type, which is text unless all are booleans or all are finite numbers."""
     labels = [plain(label) for label in classes]
     are_numbers = all(type(label) in (int, float) and np.isfinite(float(label)) for label in labels)
-    return labels if are_numbers or all(type(label) is bool for label in labels) else [*map(str, labels)]
+    are_booleans = all(type(label) is bool for label in labels)
+    return labels if are_numbers or are_booleans else [str(label) for label in labels]

@@ -51,7 +51,14 @@ def state_field(position: int) -> Sql:
 
 @dataclass(frozen=True)
 class ColumnReader:
-    """Writes the SQL that encodes one column."""
+    """Writes the SQL that encodes one column.
+
+    Each of its fields is named by a letter and the variable's position:
+
+    - `c` is the cell, `t` is its text, `k` is its key for loose comparisons, and `x` is its number.
+    - `b`, `g` and `w` say whether the cell is a boolean, a float, or text in SQLite.
+    - `r` is a third in the cell's precision, by which MySQL tells single precision from double.
+    """
 
     column: Column
     position: int
@@ -78,9 +85,9 @@ class ColumnReader:
                 folded=fold("İ"),
             )
         fields = self._named(t=text, k=fill("LOWER(:key)", key=key), c=cell)
-        return (
-            fields | self._named(r=a_third(cell)) if self.dialect == "mysql" and self._is_read_as_number() else fields
-        )
+        if self.dialect == "mysql" and self._is_read_as_number():
+            fields |= self._named(r=a_third(cell))
+        return fields
 
     def number_fields(self) -> dict[str, Sql]:
         """The text and the key again, and the number that the cell holds, if that can matter."""
@@ -214,9 +221,9 @@ class ColumnReader:
             return column.empty_state
         if value in column.codes:
             return len(column.ordinary) + column.codes.index(value)
-        if (value < 0 and column.was_never_negative) or (
-            self._takes_only_its_values() and value not in column.ordinary
-        ):
+        if value < 0 and column.was_never_negative:
+            return UNKNOWN
+        if self._takes_only_its_values() and value not in column.ordinary:
             return UNKNOWN
         return int(np.searchsorted(column.cuts or (), value))
 

@@ -34,7 +34,8 @@ class Steps:
     def extend(self, name: str, added: Mapping[str, Any], without: Collection[str] = (), stored: bool = False) -> None:
         """Adds a step to the chain. It has the columns of the last, `without` some of them, and those `added`."""
         columns = carried(*(column for column in self.columns if column not in without)) | dict(added)
-        (self.stored if stored else self.streamed)(name, select(columns, self.last))
+        add_step = self.stored if stored else self.streamed
+        add_step(name, select(columns, self.last))
         self.last, self.columns = self.table(name), list(columns)
 
     def attach(self, other: str, added: Sequence[str], without: Collection[str]) -> None:
@@ -54,7 +55,7 @@ class Steps:
 
     def streamed(self, name: str, query: Sql) -> None:
         """Adds a step that is read once. An engine is kept from copying its formulas into each use of them."""
-        if self.dialect not in DISTRIBUTED:  # Those need no limit, and would gather all rows to apply one.
+        if self.dialect not in DISTRIBUTED:  # A distributed engine needs no limit, and would gather all rows for one.
             query = query.limit(ALL_ROWS, copy=False)
         self._add(name, query)
 

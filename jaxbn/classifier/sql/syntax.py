@@ -21,9 +21,10 @@ Sql = Any
 """A node of sqlglot's syntax tree."""
 
 CHAIN = 32
-"""Operands are bracketed in groups of so many, since SQLite and DuckDB refuse an expression that is 1,000 deep."""
+"""The number of operands in a bracketed group, since SQLite and DuckDB refuse an expression that is 1,000 deep."""
 TINY, TINY_SHIFT = 1e-200, 600
-"""SQLite misreads some numbers near the smallest float, so those below the first are written times 2 to the second."""
+"""SQLite misreads some numbers near the smallest float. So one below `TINY` is written multiplied by 2**`TINY_SHIFT`,
+and the statement scales it back."""
 _UNWRITABLE = re.compile("[\0\ud800-\udfff]")
 """Matches the characters that the text of a statement cannot hold."""
 

@@ -1,4 +1,21 @@
-"""The parts of a model file that intervals need. Reading raises ValueError or LookupError if a part is damaged."""
+"""The parts of a model file that intervals need. Reading raises ValueError or LookupError if a part is damaged.
+
+In `intervals`, the draws are `deviations`, each a signed byte. `scales` has a float32 for each quantity, which
+multiplies all of that quantity's draws. Both are in base64. What the quantities are depends on the `method`:
+
+- "laplace": `deviations[columns, classes, draws]` are those of the regression's weights, with one weight to a column
+  for two classes. Each of `functions` has a variable's position and a value for each of its states. Each of `columns`
+  lists the functions that it multiplies, numbered from 1. `bounded` is present if the draws obey monotone constraints,
+  and `unshrunk` has the draws for effects.
+- "refits": `deviations[cells, draws]` are those of the log tables.
+- "weighted_rows": `deviations[draws, cells]` covers only the cells with a count n above 3, and has no scales. The byte
+  b stands for the shared weight m + b sqrt(m) / 16, where m = n - 3. `families` is 1 if it is absent.
+- "weighted_rows" after EM: `deviations[cells, refits]` is log(a refit's count / (the expected count + 1/2)).
+
+In `remainder`, `by_state` is the variance that each state adds, and `surprises` is each class's excess rate. A row with
+gaps also gets the variance (1 - k)(one_known + 4 k half_known), where k > 0 is the sum of `relevance` over the
+variables that it has. `slack` is the factor to within which the calibration is trusted, and is 1 if it is absent.
+"""
 
 import base64
 from collections.abc import Mapping
@@ -69,10 +86,8 @@ def em_refits_from_json(fields: Fields, structure: Structure, expected: Any) -> 
         return EMRefits.of(np.zeros((0, structure.cells)), counts)
     check_draws(structure, fields["draws"])
     deviations = _packed(fields, structure.cells)
-    if (
-        fields["method"] != "weighted_rows"
-        or not min(2, fields["draws"]) <= deviations.steps.shape[1] <= fields["draws"]
-    ):
+    n_refits = deviations.steps.shape[1]
+    if fields["method"] != "weighted_rows" or not min(2, fields["draws"]) <= n_refits <= fields["draws"]:
         raise ValueError(WRONG_METHOD)
     return EMRefits(counts, deviations)
 
@@ -93,9 +108,9 @@ def errors_from_json(fields: Fields, structure: Structure, target: str) -> Lapla
         states = structure.states[structure.variables[variable]]
         variables.append(int(variable))
         values.append(np.append(0, np.reshape(by_state, len(states))).astype(np.float32))
-    columns = np.array(
-        [[0] * (settings.current.most_factors - len(column)) + column for column in fields["columns"]], int
-    )
+    # Each column is padded with function 0, which is the constant 1.
+    width = settings.current.most_factors
+    columns = np.array([[0] * (width - len(column)) + column for column in fields["columns"]], int)
     if ((columns < 0) | (columns >= len(values))).any() or not decomposable(structure, target):
         raise ValueError("its intervals do not fit its graph")
     classes = free_classes(len(structure.states[target]))

@@ -21,7 +21,7 @@ def _from_format_2(content: Content) -> Content:
     """Format 2 has no special codes, blanks, hidden variable or remainder."""
     estimator = content["estimator"]
     settings = {"gaps": "random", "weighting": "frequency"} | estimator["settings"]
-    # It has one decimal mark for its whole table, and applied that to files only.
+    # Format 2 has one decimal mark for the whole table, and that mark applies only to files.
     spelling = [estimator["dialect"].get("decimal"), ""]
     dialect = estimator["dialect"] | {"columns": dict.fromkeys(estimator["inputs"], spelling), "files_only": True}
     return content | {

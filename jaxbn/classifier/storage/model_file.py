@@ -26,9 +26,9 @@ from jaxbn.tables.columns.column import Column
 from jaxbn.tables.io.files import PathLike
 
 FORMAT = "jaxbn-model"
-"""It comes first in the file, which tells a damaged model from a file of another kind."""
+"""The format's name. It comes first in the file, so a damaged model can be told from a file of another kind."""
 VERSION = 4
-"""`migrations` says what the earlier versions lack."""
+"""The version that is written. `migrations` says what the earlier versions lack."""
 
 
 def _checksum(content: Any) -> str:
@@ -53,6 +53,8 @@ def to_text(model: Model, profile: Profile | None, estimator: Mapping[str, Any])
         counts = [model.counts[span(model.structure, name)] for name in model.structure.variables]
         draws = model.em or model.shared
         expected = model.em and model.em.expected.tolist()
+    if model.draws:
+        intervals |= draws_file.to_json(draws)
     content = {
         "target": model.target,
         "hidden": model.hidden,
@@ -63,7 +65,7 @@ def to_text(model: Model, profile: Profile | None, estimator: Mapping[str, Any])
         "variables": list(_variables_to_json(model, counts)),
         "losses": losses,
         "scores": scores,
-        "intervals": intervals | draws_file.to_json(draws) if model.draws else intervals,
+        "intervals": intervals,
         "remainder": remainder,
         "expected_counts": expected,
         "bias": model.bias,

@@ -1,4 +1,12 @@
-"""The part of a model file that drift needs. Reading raises ValueError or LookupError if it is damaged."""
+"""The part of a model file that drift needs. Reading raises ValueError or LookupError if it is damaged.
+
+A histogram's `cases` has a row for each of the target's states, and a last row for the cases whose class is not kept.
+A tuned model's columns have only that last row. A row has a count for each state or bin, and then one for the gaps.
+Under sampling weights, `squares` has each bin's sum of squared weights.
+
+`incomplete` counts the cases with a gap in a column that has no state for it. `strays` counts the cases in later
+batches whose number was none of a column's few whole numbers.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -37,7 +45,9 @@ def _counts_to_json(counts: StateCounts) -> dict[str, Any]:
 
 def from_json(fields: Mapping[str, Any], model: Model) -> Profile:
     classes = len(model.classes)
-    columns = {c.name: _counts(fields["columns"][c.name], classes, len(c.states)) for c in model.columns}
+    columns = {
+        column.name: _counts(fields["columns"][column.name], classes, len(column.states)) for column in model.columns
+    }
     scores = []
     for score in fields["scores"]:
         cuts = tuple(map(float, score["cuts"]))
