@@ -23,9 +23,9 @@ from jaxbn.methods.bayes.diagnostics import r_hats_and_sizes
 from jaxbn.methods.bayes.program import model, pooled_tables, with_merged_rows
 
 MAX_CELLS = 20_000
-"""This bounds the time of a run, since every step of NUTS or SVI takes a gradient in all the cells."""
+"""The most table cells. This bounds a run's time, since each step of NUTS or SVI takes a gradient in all of them."""
 MAX_R_HAT = 1.05
-"""The worst of all cells is held to this. A limit nearer 1 would catch more, but refuse more good runs by chance."""
+"""The largest R-hat that any cell may have. A limit nearer 1 would catch more, but refuse more good runs by chance."""
 MIN_EFFECTIVE = 100
 """With fewer effective draws than this, each end of a 95% interval would rest on one or two of them."""
 MAX_DIVERGENT = 0.01
@@ -125,7 +125,7 @@ class NotConvergedError(JaxbnError):
         samples: The draws, which are kept as the attribute `samples` for finding out why.
 
     Examples:
-        Forty steps are too few for so many rows:
+        Forty steps are too few for 100,000 rows:
 
         >>> import jax
         >>> import jaxbn
@@ -277,7 +277,7 @@ def svi(
     program = _program(structure, data, options)
     fit_key, draw_key = jax.random.split(key)
     guide = AutoLowRankMultivariateNormal(program, init_loc_fn=init_to_mean, rank=min(8, structure.cells // 2))
-    # The rate stays high enough to the end that a bound which can still rise is seen to.
+    # The rate stays fairly high to the end, so that a bound which can still rise does so visibly.
     optimizer = optax.adam(optax.exponential_decay(0.05, check_count(steps, "steps", 40), decay_rate=0.04))
     result = SVI(program, guide, optimizer, Trace_ELBO()).run(fit_key, steps, progress_bar=False)
     sites = guide.sample_posterior(draw_key, result.params, sample_shape=(1, draws))
@@ -285,9 +285,10 @@ def svi(
     *_, third_quarter, last_quarter = jnp.array_split(result.losses - result.losses[-1], 4)
     # Near the posterior, the bound hardly varies from one draw to the next.
     steady = last_quarter.std() < 3 + 2 * structure.cells**0.5
-    # It may still rise by four standard errors, and by a little more that grows with the tables.
+    # The bound may still rise by four standard errors, and by a little more that grows with the tables.
     allowance = 4 * last_quarter.std() / len(last_quarter) ** 0.5 + 1 + structure.cells / 50
-    converged = steady & (third_quarter.mean() - last_quarter.mean() < allowance) & jnp.isfinite(samples.probs).all()
+    rise = third_quarter.mean() - last_quarter.mean()  # The losses are the negative bound.
+    converged = steady & (rise < allowance) & jnp.isfinite(samples.probs).all()
     if not tracing.is_concrete(converged):
         return _only_if(converged, samples)
     if not converged:
@@ -307,6 +308,7 @@ def _program(structure: Structure, data: Any, options: dict[str, Any]) -> Callab
 
 
 def _only_if(converged: Bool[Array, ""], samples: Samples) -> Samples:
+    """The samples, with tables of NaN unless they `converged`."""
     return replace(samples, probs=jnp.where(converged, samples.probs, jnp.nan))
 
 

@@ -93,7 +93,8 @@ class Posterior:
         check_level(level)
         alpha = np.asarray(table_of(self.structure, self.concentration, name), float)
         beta = alpha.sum(-1, keepdims=True) - alpha  # It is 0 for a variable with one state, whose cell is certain.
-        lower, upper = (np.where(beta > 0, betaincinv(alpha, beta, q), 1) for q in ((1 - level) / 2, (1 + level) / 2))
+        lower = np.where(beta > 0, betaincinv(alpha, beta, (1 - level) / 2), 1)
+        upper = np.where(beta > 0, betaincinv(alpha, beta, (1 + level) / 2), 1)
         return lower, upper
 
     def mean(self) -> Network:
@@ -136,7 +137,7 @@ class Posterior:
             draws: The number of networks.
 
         Returns:
-            A batched `Network`. No cell is exactly 0: one too small to hold becomes the least number that can be.
+            A batched `Network`. No cell is exactly 0: one that would underflow becomes the least normal float.
         """
         return Network(self.structure, _positive_exp(self.log_sample(key, draws)))
 
@@ -166,9 +167,12 @@ class Posterior:
         structure = self.structure
         drawn = percentile.ends_over(structure, Logs(self.log_sample(key, draws)), target, data, level, kind)
         cases = checked(structure, rows_of(data))
-        # Only the cases' gaps matter to which of them are rows of the table.
+        # Only a case's gaps decide whether its probabilities are one row of the target's table.
         known = np.zeros(cases.shape, int) if isinstance(data, Complete) else tracing.concrete(cases)
-        if kind == "hdi" or known is None or not (is_a_row := _is_a_table_row(structure, target, known)).any():
+        if kind == "hdi" or known is None:
+            return drawn
+        is_a_row = _is_a_table_row(structure, target, known)
+        if not is_a_row.any():
             return drawn
         parents = tuple(cases[:, structure.index(name)] for name in structure.parents[target])
         rows = jnp.broadcast_to(table_of(structure, self.concentration, target)[parents], drawn.lower.shape)
@@ -192,6 +196,9 @@ class Posterior:
         """Computes the credible interval of P(target | row), from drawn networks.
 
         A probability that is one cell of a table has a Beta distribution, and gets its exact equal-tailed ends.
+
+        The equal-tailed ends have gradients in the prior and the counts, by implicit reparametrisation (Figurnov,
+        Mohamed and Mnih 2018). The shortest interval has none.
 
         Args:
             key: A JAX random key.
@@ -289,7 +296,9 @@ def _counts_of(structure: Structure, data: Int[ArrayLike, "rows variables"] | Co
             raise JaxbnError("Expected one set of counts with the posterior's own structure; use jax.vmap for a batch.")
         return data.cells
     host = tracing.concrete(checked(structure, data))
-    rows: Any = np.flatnonzero(needs_summing(structure, host)) if host is not None and host.min(initial=0) < 0 else []
+    rows: Any = []
+    if host is not None and host.min(initial=0) < 0:
+        rows = np.flatnonzero(needs_summing(structure, host))
     if len(rows):
         raise JaxbnError(
             f"Row {rows[0] + 1} (counting from 1) lacks a parent of a variable that it has, so the posterior has no "

@@ -34,7 +34,7 @@ def _normal_scores(chains: Chains) -> Chains:
 
 
 def _variances(chains: Chains) -> tuple[Array, Array]:
-    """The mean variance within a chain, and the estimate of the posterior's that adds the variance between them."""
+    """The mean variance within a chain, and the pooled variance, which adds the variance between the chains."""
     draws = chains.shape[1]
     within = chains.var(1, ddof=1).mean()
     return within, within * (draws - 1) / draws + chains.mean(1).var(ddof=1)
@@ -47,7 +47,7 @@ def _split_r_hat(chains: Chains) -> Array:
 
 
 def _effective_size(chains: Chains) -> Array:
-    """The autocorrelations are summed in pairs, by the initial monotone sequence of Geyer (1992)."""
+    """The effective sample size. Autocorrelations are summed in pairs, by Geyer's (1992) initial monotone sequence."""
     draws = chains.shape[1]
     spectrum = jnp.fft.rfft(chains - chains.mean(1, keepdims=True), 2 * draws)
     covariances = jnp.fft.irfft(jnp.abs(spectrum) ** 2, 2 * draws)[:, :draws].mean(0) / draws

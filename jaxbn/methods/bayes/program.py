@@ -120,7 +120,7 @@ def _shared_pseudo_counts(structure: Structure) -> Float[Array, "cells"]:
 
 
 class MergedRows(NamedTuple):
-    """The distinct rows, and how often each occurs. Traced ones are padded with rows that never do."""
+    """The distinct rows, and how often each occurs. Traced rows are padded with rows that have no repeats."""
 
     rows: Int[Any, "distinct variables"]
     repeats: Float[Any, "distinct"]
@@ -155,10 +155,10 @@ def _log_likelihood(network: Network, data: MergedRows | Counts) -> Float[Array,
     with jax.ensure_compile_time_eval():
         counts = count_quietly(structure, rows, jnp.where(summed, 0, repeats)).cells
     total = (counts * logs).sum()
-    # Rows that are traced cannot be picked out, so the others among them get no weight.
-    rows, repeats = (
-        (rows[summed], repeats[summed]) if isinstance(rows, np.ndarray) else (rows, jnp.where(summed, repeats, 0))
-    )
+    if isinstance(rows, np.ndarray):
+        rows, repeats = rows[summed], repeats[summed]
+    else:  # Traced rows cannot be picked out, so those that were counted above get no weight here.
+        repeats = jnp.where(summed, repeats, 0)
     if len(rows) and not data.is_complete:
         # `log_joint` keeps one variable's states apart. A row gets the state that it has, or else the sum of them all.
         hub = max(structure.variables, key=lambda name: len(structure.children[name]))

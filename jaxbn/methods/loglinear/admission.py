@@ -36,13 +36,13 @@ def likely_pairs(graph: Graph, basis: Basis, data: Data, weights: RowWeights) ->
     rows = data[:, [structure.index(name) for name in naive.variables]]
     size = bucket(len(data), 256)  # Tables of near sizes then share a compiled kernel.
     gains = np.array(pair_gains(naive, target, padded(rows, size), padded(weights, size)))
-    # What chance gives is taken off, or features with many states would always win. Nominally that is half the degrees
-    # of freedom, and sparse tables give half of it.
+    # What chance gives is taken off, or features with many states would always win. In theory that is half the degrees
+    # of freedom, but sparse tables give only a quarter of them.
     freedom = np.array([len(structure.states[name]) - 1 for name in names])
     gains -= len(structure.states[target]) * np.outer(freedom, freedom) / 4
 
     edges = sorted(spanning_forest(gains, 0, np.arange(len(gains))), key=lambda edge: -gains[edge])
-    least = 1 + np.log(gains.size / 2)  # The largest of so many gains rarely reaches this by chance.
+    least = 1 + np.log(gains.size / 2)  # The largest of all the pairs' gains rarely reaches this by chance.
     strongest = edges[: settings.current.most_links]
     return joined | {frozenset((names[a], names[b])) for a, b in strongest if gains[a, b] > least}
 
@@ -76,14 +76,14 @@ def admitted(
 def _needed(candidate: Candidate, noise: float) -> float:
     """The log Bayes factor that a candidate needs, to stand out among all that were tried.
 
-    Under sharp scores there is little noise to mistake for a term, so less is asked of one.
+    Where the classes hardly overlap there is little noise to mistake for a term, so a term needs less evidence.
     """
     discount = min(1, 2 * noise) ** 2
     return discount * float(np.log(candidate.tried + 1))
 
 
 def _allowed_cells(cells: int, gained_share: float, rows: float) -> float:
-    """How large a graph of so many cells may become, for a term that gains this share of the log loss."""
+    """The size that a graph may grow to from its present `cells`, for a term that gains this share of the log loss."""
     cheap = cells + settings.current.free_table_cells + settings.current.cheap_cells_per_gain * gained_share
     dear = cells + settings.current.dear_cells_per_gain * gained_share
     earned = max(min(settings.current.cheap_graph_cells, cheap), dear)

@@ -3,7 +3,7 @@
 A column of the regression is a product of a few functions, each of another feature, and its term is that set of
 features. There are two kinds. Smooth functions average zero over the training rows, and together span every effect
 of their feature. Conditions, such as "age is over 40", lie between 0 and 1, and a product of them is a rule. Only
-monotone constraints need those.
+monotone constraints need conditions.
 
 Three arrays describe a feature's states here. `shares` are their frequencies. `places` are the numbers that the user
 gave them: NaN for a state with no order, and an infinity for one that is ordered but has no distance from the rest.
@@ -30,7 +30,7 @@ ByState = Float[np.ndarray, "states"]
 
 
 class _BasisLine(NamedTuple):
-    """One line of a `Basis`, which describes the fields."""
+    """One function of a `Basis`. That class describes the fields."""
 
     values: ByState
     variable: int = -1
@@ -97,12 +97,13 @@ class Basis(NamedTuple):
             for function in (*smooth, *conditions):
                 values = padded(function.values, widest)
                 mean = shares @ function.values
-                sign = function.sign * direction  # So far it said whether the function rises or falls.
+                sign = function.sign * direction  # A function's own sign says whether it rises or falls.
                 functions.append(function._replace(values=values, variable=variable, mean=mean, sign=sign))
 
         dtypes = {"variable": np.int32, "rank": np.int32, "sign": np.int32, "condition": bool, "one_of_many": bool}
         by_field = zip(_BasisLine._fields, zip(*functions, strict=True), strict=True)
-        return cls(**{field: np.array(items, dtypes.get(field, np.float32)) for field, items in by_field}, scale=scales)
+        arrays = {field: np.array(items, dtypes.get(field, np.float32)) for field, items in by_field}
+        return cls(**arrays, scale=scales)
 
     def signs(self, columns: Factors) -> tuple[Int[np.ndarray, "columns"], Bool[np.ndarray, "columns"]]:
         """The sign that each column's weight must have, or 0; and whether some sign keeps the column monotone."""
@@ -180,7 +181,7 @@ def _centred(values: ByState, shares: ByState, prior_variance: float, sign: int 
 
 
 def _smooth(shares: ByState, scale: ByState) -> Iterator[_BasisLine]:
-    """The smooth functions of a free feature.
+    """The smooth functions of a feature without a monotone constraint.
 
     Categories have independent effects. Ordered states have the principal components of a line plus a random walk.
     """

@@ -70,7 +70,10 @@ def blank_evidence(
     z_squared = slope**2 / (curvature + 1 / settings.current.blank_effect_variance)
     gains = (z_squared / 2 - 1).sum(1)
     is_better = is_telling | (gains > 0)
-    return BlankEvidence(*(sorted(structure.variables[k] for k in gappy[chosen]) for chosen in (is_better, is_telling)))
+    return BlankEvidence(
+        better_as_states=sorted(structure.variables[k] for k in gappy[is_better]),
+        telling=sorted(structure.variables[k] for k in gappy[is_telling]),
+    )
 
 
 def _enough_rows(blank: Bool[np.ndarray, "rows features"]) -> Int[np.ndarray, "kept"]:

@@ -86,7 +86,7 @@ def _state_colours(
         # At first, categories are all 0 and classes all 1. Ordered states are told apart by counting from 2.
         seeds = np.arange(2, len(states) + 2) if name in ordered else np.full(len(states), name == target)
         colours[name] = hash_array(seeds.astype(np.uint64))
-    # Weights are rounded to float32, so that the order in which those of equal rows were added does not show.
+    # Weights are rounded to float32, so that the order in which equal rows' weights were added does not show.
     row_colours = hash_array(weights.astype(np.float32).astype(float))
     columns = dict(zip(structure.variables, np.ascontiguousarray(data.T), strict=True))
     for _ in range(settings.current.colour_refinements):
@@ -94,7 +94,7 @@ def _state_colours(
         for name, values in columns.items():
             row_colours += np.append(colours[name], np.uint64(0))[values]
         row_colours = hash_array(row_colours)
-        # A state takes the colours of its rows, and those of its variable's states together.
+        # A state takes the colours of its rows, and a colour that all states of its variable make together.
         for name, values in columns.items():
             sums = np.append(colours[name], np.uint64(0))
             np.add.at(sums, values, row_colours)

@@ -44,7 +44,7 @@ class Clique(NamedTuple):
 class Entries(NamedTuple):
     """What each entry of an `EntryLayout` stands for, and which tables hold the scores.
 
-    A table is known by the variable whose family it is. Those that hold scores are a lone feature's or a clique's.
+    A table is known by the variable whose family it is. Only the tables of lone features and of cliques hold scores.
     """
 
     layout: EntryLayout
@@ -156,7 +156,8 @@ def _in_standard_order(
 
     Features are summed out in an order that follows from the graph's shape, and only in a tie from their numbers.
     """
-    steps = elimination_steps(tables, dict(enumerate(sizes)), sorted(set().union(*tables), key=sizes.__getitem__))
+    smallest_first = sorted(set().union(*tables), key=sizes.__getitem__)
+    steps = elimination_steps(tables, dict(enumerate(sizes)), smallest_first)
     first_state: dict[int, int] = {}
     numbers: list[int] = []
     families = []
@@ -169,8 +170,9 @@ def _in_standard_order(
     entries: list[int] = []
     for members, summed in _maximal_families(families):
         table = tables[frozenset(members)].over(members)
-        names, summed_names = (tuple(first_state[member] for member in group) for group in (members, summed))
-        cliques.append(Clique(len(entries), names, table.shape, summed_names))
+        names = tuple(first_state[member] for member in members)
+        summed_names = tuple(first_state[member] for member in summed)
+        cliques.append(Clique(start=len(entries), members=names, shape=table.shape, summed=summed_names))
         entries += table.ravel().tolist()
     return tuple(cliques), entries, numbers
 
@@ -181,10 +183,13 @@ def _maximal_families(families: list[list[int]]) -> list[tuple[list[int], list[i
     position: dict[frozenset[int], int] = {}
     for family in families:
         *parents, child = family
-        # A family whose parents are all of an earlier one takes its place. Any other is added at the end.
+        # A family whose parents make up a whole earlier family takes its place. Any other is added at the end.
         k = position.pop(frozenset(parents), len(maximal))
-        _, inherited = maximal[k] if k < len(maximal) else ([], [])
-        maximal[k : k + 1] = [(family, [*inherited, child])]
+        if k < len(maximal):
+            _, inherited = maximal[k]
+            maximal[k] = (family, [*inherited, child])
+        else:
+            maximal.append((family, [child]))
         position[frozenset(family)] = k
     return maximal
 

@@ -82,7 +82,7 @@ class RegressionColumns(NamedTuple):
 
 
 def renumbered(columns: Factors) -> tuple[Int[np.ndarray, "used"], Factors]:
-    """The functions that the columns use, with the constant first; and the columns as positions among those."""
+    """The functions that the columns use, with the constant first, and the columns as positions in that list."""
     used, positions = np.unique(np.append(0, columns), return_inverse=True)
     return used, positions[1:].reshape(columns.shape)
 
@@ -129,7 +129,7 @@ def gap_variance(
         variances = states.sum_by_variable(effects[:, None] ** 2 * gaps.probs) - means**2
 
         def of_rows(data: Int[Array, "rows variables"], memberships: Float[Array, "rows components"]) -> Array:
-            # Features are independent within a component, so both add up over a row's gaps.
+            # Features are independent within a component, so means and variances add up over a row's gaps.
             missing = (data < 0).astype(means.dtype)
             row_means = dot(missing, means)
             within = dot(missing, variances)

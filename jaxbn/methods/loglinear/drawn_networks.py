@@ -39,8 +39,8 @@ def shifted_tables(
 ) -> Float[np.ndarray, "draws cells"]:
     """Networks whose scores differ from those of `probs` by the `shifts`.
 
-    Their features are distributed as in `probs`, up to the sampling error of the rows that each table `counted`,
-    as nearly as so many `steps` of balancing bring them.
+    Their features are distributed as in `probs`, up to the sampling error of the rows that each table `counted`.
+    `steps` is the most steps of balancing that are taken toward that.
     """
     layout = entry_layout(structure, target)
     logs = layout.arrange(np.log(probs)[:, None]).astype(np.float32)
@@ -152,9 +152,9 @@ def _balance(
         )
 
     def unfinished(now: _Balancing) -> Bool[Array, ""]:
-        return (now.steps < steps) & (
-            (now.recent_gain > settings.current.balancing_tolerance) & (now.step_size > 1e-3)
-        ).any()
+        has_steps_left = now.steps < steps
+        still_gains = (now.recent_gain > settings.current.balancing_tolerance) & (now.step_size > 1e-3)
+        return has_steps_left & still_gains.any()
 
     ones = jnp.ones(draws, potentials.dtype)
     logs, marginals, _ = tables_for(potentials)

@@ -99,7 +99,7 @@ def entry_layout(structure: Structure, target: str) -> EntryLayout:
         used += numbers.size
 
     # Record the sums over the features, and note for each entry the slots of the step that sums its feature out.
-    order = structure.order[:0:-1]
+    order = structure.order[:0:-1]  # Children come first, and the target is left out.
     width = bucket(size // 128, 16)
     instructions, result, steps, _ = record(tables.values(), order, size, terms=4, rescale=False, width=width)
     conditional = np.full((3, size), ONE, np.int32)

@@ -53,7 +53,7 @@ class Joint(NamedTuple):
     scores: Float[Array, "entries classes"]
     start: Mixture
     dependence: Float[Array, "entries"]
-    """See `Pool`."""
+    """See `Pool.dependence`."""
 
     def zeros(self) -> Parameters:
         """The parameters at the start."""
@@ -138,14 +138,19 @@ class Checks(NamedTuple):
 def batch_size(cliques: tuple[Clique, ...], states: int, lanes: int) -> int:
     """The rows in one step of Adam: fewer for a larger network. `lanes` is components times classes."""
     work = lanes * (states + sum(math.prod(clique.shape) for clique in cliques))
-    return 256 if work <= 2**15 else 128 if work <= 2**16 else 64
+    if work <= 2**15:
+        return 256
+    if work <= 2**16:
+        return 128
+    return 64
 
 
 @partial(light_jit, static_argnames=("cliques", "batch"), always_long=True)
 def fit_features(cliques: tuple[Clique, ...], joint: Joint, pool: Pool, batch: int) -> tuple[Parameters, Checks]:
     """Fits g by Adam, and then checks it on further batches.
 
-    A batch has an empty row, rows with a random share of their values, and a quarter of rows with one value.
+    A batch has an empty row, rows with a random share of their values, and rows with one value, which are a quarter
+    of the batch.
     """
     singles = batch // 4
     masked_weight = 1.0 if len(joint.start.shares) > 1 else settings.current.masked_weight_without_hidden
@@ -168,7 +173,7 @@ def fit_features(cliques: tuple[Clique, ...], joint: Joint, pool: Pool, batch: i
         logs = joint.log_probs(cliques, params, jnp.concatenate([empty, masked, single], 1))
         _, given_masked, given_single = jnp.split(jax.nn.log_softmax(logs, 0), [1, 1 + len(rows)], 1)
 
-        # The four parts are those of the table of losses in docs/model.md.
+        # The four parts are those in the list of losses in docs/model.md.
         of_classes = -(targets * given_masked).sum(0).mean()
         generative = -(targets * logs[:, 1 : 1 + len(rows)]).sum(0).mean()
         of_one_value = -(state_targets * given_single).sum(0).mean()
@@ -201,7 +206,7 @@ def probabilities(
     """The network's tables, at the precision of the `weights`, in the order that `hidden.places_of_cells` reads.
 
     That is the flattened `[entries, classes, components]`, with the hidden variable's table in entry 0, and then the
-    target's table. An empty row must get the `class_shares`, which the fit of g leaves it only near. So g is tilted by
+    target's table. An empty row must get the `class_shares`, and the fit of g only comes near them. So g is tilted by
     a small multiple of each class's score, found by Newton's method. No complete row's prediction changes by that.
     """
     entries = joint.entries
@@ -235,9 +240,8 @@ def probabilities(
         return tilt + jnp.linalg.solve(curvature, dot(weighted, misses)), log_weights, logs, class_logs
 
     zeros = jnp.zeros_like(class_shares)
-    _, _, logs, class_logs = lax.fori_loop(
-        0, settings.current.tilt_steps, tilted, (zeros, log_shares, potentials, zeros)
-    )
+    untilted = zeros, log_shares, potentials, zeros
+    _, _, logs, class_logs = lax.fori_loop(0, settings.current.tilt_steps, tilted, untilted)
     # An entry's classes are lifted together. Their ratio is a complete row's prediction, however rare the entry is.
     logs += jnp.maximum(settings.current.least_entry_log - logs.max(1, keepdims=True), 0)
-    return jnp.exp(jnp.maximum(jnp.append(logs, class_logs), -80))  # None may be zero in float32.
+    return jnp.exp(jnp.maximum(jnp.append(logs, class_logs), -80))  # No probability may be zero in float32.

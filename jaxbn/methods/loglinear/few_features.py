@@ -25,11 +25,13 @@ def best_features(
     monotone: Mapping[str, int],
     most: int,
 ) -> list[str]:
-    """The names of at `most` so many features.
+    """The names of the best features. `most` limits their number.
 
-    Each round fits the main effects of those that are left, and drops half of the surplus.
+    Each round fits the main effects of the features that are left, and drops half of the surplus.
     """
-    ordered = {*positions, *([target] if monotone else [])}
+    ordered = set(positions)
+    if monotone:  # A monotone constraint is about the second class, so the classes must keep their order.
+        ordered.add(target)
     structure, data, weights, _ = canonical(naive, target, data, weights, ordered)
     searched = selection.searched_rows(len(data))
     basis = Basis.build(structure, target, data, weights, positions, monotone)
@@ -56,7 +58,7 @@ def _least_needed(
     feature: Int[np.ndarray, "columns"],
     count: int,
 ) -> list[int]:
-    """So many features that the fit can best do without, under Laplace's approximation.
+    """The `count` features that the fit can best do without, under Laplace's approximation.
 
     Setting a feature's weights w to zero raises the penalised loss by w' S⁻¹ w / 2, where S is their covariance. The
     other weights are then conditioned on that, so of two features that say the same, only one is dropped cheaply.

@@ -87,7 +87,8 @@ class Fit(NamedTuple):
     ) -> DrawnDeviations:
         """The errors of predictions, by Laplace's approximation.
 
-        `draws` is their number, or for each a Bayesian bootstrap's row weights, which it is to follow.
+        `draws` is the number of draws. It may instead hold a Bayesian bootstrap's row weights for each draw, and the
+        draw then goes the way that those weights move the fit.
         """
         normal = NormalPosterior(
             self.rows, self.posterior.mode.weights, self.posterior.variances[:, None], estimates.roots
@@ -112,15 +113,15 @@ class Fit(NamedTuple):
         return DrawnDeviations(deviations - deviations.mean(-1, keepdims=True) + shift[..., None], converged)
 
     def _normal_draws(self, key: PRNGKeyArray, normal: NormalPosterior, draws: int) -> DrawnDeviations:
-        """A large regression with over two classes has fewer than `draws`."""
+        """Draws from the `normal` posterior. A large regression with over two classes gets fewer than `draws`."""
         columns, classes = normal.weights.shape
         batch = draws
         if classes > 1:
-            # Each draw then solves a system, whose products cost rows times weights. Together they get 2**31 of that.
+            # Each draw then solves a system, at a cost of rows times weights. All draws together may cost 2**31.
             affordable = 2**31 // (self.sample.used_rows * columns * classes)
             fewest = settings.current.fewest_draws
             draws = min(draws, max(1, affordable // fewest) * fewest)
-            # They go in equal batches, whose scores have about 2**24 numbers at most.
+            # The draws go in equal batches, whose scores have about 2**24 numbers at most.
             scores = rows_at_once(len(self.sample.counts), columns) * classes
             batch = math.ceil(draws / math.ceil(draws * scores / 2**24))
         return jax.device_get(_in_batches(key, normal, draws, batch))
@@ -134,13 +135,13 @@ class Fit(NamedTuple):
         cases = self.rows.cases[:, 0]
         table_rows = dot((self.sample.values >= 0).astype(cases.dtype), cases)[layout(structure).table_of_cell]
         # The padding's entries point past the last cell, and get 0.
-        logs, rows = (
-            jnp.pad(by_cell, (0, 1))[entry_layout.cells][..., None] for by_cell in (jnp.log(network.probs), table_rows)
-        )
-        by_class = jax.vmap(all_classes, -1, -1)(errors)
+        logs = jnp.pad(jnp.log(network.probs), (0, 1))[entry_layout.cells][..., None]
+        rows = jnp.pad(table_rows, (0, 1))[entry_layout.cells][..., None]
+        by_class = jax.vmap(all_classes, in_axes=-1, out_axes=-1)(errors)
         shifts = terms.entries.scores(terms.columns, by_class.reshape(len(errors), -1)).reshape(-1, *by_class.shape[1:])
         shifts = jnp.where((entry_layout.cells < structure.cells)[..., None], shifts, 0)
-        shifted = shift_block(key, 0, 1, entry_layout, logs, shifts, rows, settings.current.balancing_steps)
+        block, blocks = 0, 1  # All draws go in one block.
+        shifted = shift_block(key, block, blocks, entry_layout, logs, shifts, rows, settings.current.balancing_steps)
         by_cell = jnp.zeros((structure.cells, errors.shape[-1]), shifted.dtype)
         probs = jnp.exp(jnp.maximum(by_cell.at[entry_layout.cells].set(shifted, mode="drop"), -80))
         return (probs / layout(structure).rows.total(probs)).T
@@ -148,7 +149,7 @@ class Fit(NamedTuple):
 
 @partial(light_jit, static_argnames=("draws", "batch"))
 def _in_batches(key: PRNGKeyArray, normal: NormalPosterior, draws: int, batch: int) -> DrawnDeviations:
-    """So many `draws` of `regression.normal_draws`, a `batch` at a time."""
+    """`regression.normal_draws`, in batches. `draws` is the number in all, and `batch` the number in each."""
     numbers = jnp.arange(math.ceil(draws / batch), dtype=jnp.int32)
     batches, converged = jax.lax.map(lambda number: regression.normal_draws(key, number, *normal, batch), numbers)
     deviations = jnp.moveaxis(batches, 0, 2).reshape(*normal.weights.shape, -1)

@@ -18,7 +18,7 @@ from jaxbn.methods.loglinear.shrinkage import Prior
 from jaxbn.methods.loglinear.terms import Terms, terms_of, training_rows
 
 MOST_COLUMNS = 2048
-"""The search never keeps more columns than this either. A fit's time grows with their cube."""
+"""The search never keeps more columns than this either. A fit's time grows with the cube of their number."""
 
 
 def held_terms(
@@ -29,7 +29,8 @@ def held_terms(
     The rows give only the states' shares, by which the functions are centred and scaled. On naive Bayes these are the
     terms of `choose_terms`.
     """
-    basis = Basis.build(structure, target, *training_rows(structure, target, data, weights), {}, {})
+    rows, cases = training_rows(structure, target, data, weights)
+    basis = Basis.build(structure, target, rows, cases, positions={}, monotone={})
     states = NumberedStates.build(structure, target, basis)
     columns = _held_columns(structure, target, basis)
     width = bucket(len(columns), 16, 4)  # A study has a program of its own, so it needs little padding.
@@ -38,7 +39,7 @@ def held_terms(
 
 
 def _held_columns(structure: Structure, target: str, basis: Basis) -> Factors:
-    """The constant, and each product of one smooth function from each of some features of a table."""
+    """The constant, and for each set of features that share a table, all products of a smooth function of each."""
     smooth = [np.flatnonzero((basis.variable == k) & ~basis.condition) for k in range(len(structure.variables))]
     terms: set[tuple[int, ...]] = set()
     for name in structure.variables:

@@ -15,25 +15,26 @@ from jaxbn.methods.loglinear.entries import EntryLayout
 
 
 def hidden_states(visible: Structure, target: str, rows: float, noise: float, linked: bool) -> int:
-    """As many states as the scores need, the rows and the tables' size allow, and could make a difference.
+    """The number of the hidden variable's states.
 
+    It is limited by what the scores need, by what the rows and the tables' size allow, and by what could be of use.
     `noise` is the log loss as a share of the classes' entropy, and `linked` is the result of `add_links`.
     """
     is_sharp = noise < settings.current.sharp_noise and not linked
     needed = settings.current.many_hidden_states if is_sharp else settings.current.few_hidden_states
-    allowed = min(
-        settings.current.most_network_cells // visible.cells, int(rows) // settings.current.rows_per_hidden_state
-    )
+    allowed_by_cells = settings.current.most_network_cells // visible.cells
+    allowed_by_rows = int(rows) // settings.current.rows_per_hidden_state
     # A state for each combination of all features but the largest can describe any distribution. Twice that is ample.
     sizes = sorted(len(states) for name, states in visible.states.items() if name != target)
     useful = 1 if len(sizes) < 2 else 2 * math.prod(sizes[:-1])
-    return max((size for size in settings.current.hidden_sizes if size <= min(needed, allowed, useful)), default=1)
+    most = min(needed, allowed_by_cells, allowed_by_rows, useful)
+    return max((size for size in settings.current.hidden_sizes if size <= most), default=1)
 
 
 def with_hidden(visible: Structure, target: str, states: int) -> Structure:
-    """The structure with a last variable of so many states, as a child of the target and a parent of the rest.
+    """The structure with a hidden variable last, as a child of the target and a parent of the rest.
 
-    A variable of one state would change nothing, so it is left out.
+    `states` is the number of its states. A variable of one state would change nothing, so it is left out.
     """
     if states == 1:
         return visible

@@ -31,10 +31,10 @@ class Laplace:
     deviations: Packed
     """Each draw less the fitted weights: `[columns, classes or 1, draws]`."""
     witnesses: Packed | None = None
-    """As many draws that obey monotone constraints. They show which effects those hold to one side of zero."""
+    """As many draws again, which obey the monotone constraints and so show the effects held to one side of zero."""
 
     def unpack(self) -> Float[np.ndarray, "columns classes draws"]:
-        """The deviations, each followed by a witness if there are any."""
+        """The deviations. If there are `witnesses`, the two kinds of draw alternate."""
         deviations = self.deviations.unpack()
         if self.witnesses is None:
             return deviations
@@ -95,7 +95,7 @@ class Remainder(NamedTuple):
     one_known: Any
     """The variance that a row with one known value has from the features' distribution."""
     half_known: Any
-    """The same for a row that knows half of what matters."""
+    """The same for a row whose known features have half of the `relevance`."""
     surprises: Float[Any, "classes"]
     """How much more often than predicted each class may occur where it is as good as ruled out."""
     slack: Any = 1.0

@@ -28,8 +28,8 @@ def add_links(graph: Graph, basis: Basis, data: Data, weights: RowWeights, noise
     """Joins the most correlated ordered features in a forest, and says whether the graph gained an edge.
 
     `noise` is the log loss as a share of the classes' entropy. Where the classes overlap, the hidden variable does as
-    well alone. With more than two classes a link takes many cells, which serve better as that variable's states
-    if there are rows enough for those.
+    well alone. With more than two classes a link takes many cells, which serve better as hidden states
+    if there are rows enough for many of them.
     """
     structure = graph.structure
     ordered = np.flatnonzero(np.isfinite(basis.scale).any(1))
@@ -79,17 +79,19 @@ def smoothed_rows(states: NumberedStates, values: Values, class_totals: Float[Ar
     quantiles = take(ends - shares / 2, numbers) - offsets
     z = jnp.where(on_scale, ndtri(jnp.clip(quantiles, 1e-5, 1 - 1e-5)), 0)
 
-    # Four classmates' residuals, with alternating signs and halved, have the class's covariance and are nearly normal.
+    # The noise is half the alternating sum of four residuals from the row's class. That has the class's covariance,
+    # and is nearly normal.
     labels = values[states.target].astype(jnp.int32)
     in_class = jax.nn.one_hot(labels, len(class_totals), dtype=dtype)
     means = (dot(z, in_class) / (dot(on_scale.astype(dtype), in_class) + 1e-30))[:, labels]
     residuals = jnp.where(on_scale, z - means, 0)
-    first, second, third, fourth = (residuals[:, others] for others in _classmates(labels, in_class.sum(0), 4))
+    classmates = _classmates(labels, in_class.sum(0), draws=4)
+    first, second, third, fourth = (residuals[:, others] for others in classmates)
     noise = (first - second + third - fourth) / 2
     bandwidth = jnp.minimum(1, settings.current.fully_smoothed_rows / class_totals.sum()) ** 0.5
     moved = z + bandwidth * noise
 
-    # Turn them back into states. A value stays as it was if rounding carries it into another feature's stretch.
+    # Turn the scores back into states. A value stays as it was if rounding carries it into another feature's stretch.
     drawn = jnp.searchsorted(ends, offsets + jnp.clip(ndtr(moved), 1e-4, 1 - 1e-4))
     usable = on_scale & (take(states.variable, drawn) == take(states.variable, numbers))
     return jnp.where(usable, (drawn - states.first[:, None]).astype(values.dtype), values)

@@ -27,6 +27,7 @@ class Matrix(NamedTuple):
 
     @classmethod
     def held(cls, numbers: Float[Array, "rows columns"], sweep: Sweep) -> "Matrix":
+        """A matrix that is kept whole in memory."""
         return cls(Partial(_as_it_is), (numbers,), sweep)
 
     @classmethod
@@ -61,12 +62,12 @@ def _as_it_is(block: Block) -> Block:
 
 
 def _block_of(columns: RegressionColumns, probs: ByComponent | None, data: Array, memberships: Array | None) -> Block:
-    return column_values(
-        columns, data.T, None if probs is None or memberships is None else ExpectedGaps(memberships, probs)
-    )
+    gaps = None if probs is None or memberships is None else ExpectedGaps(memberships, probs)
+    return column_values(columns, data.T, gaps)
 
 
 def _to_be_built(columns: RegressionColumns, values: Values, gaps: ExpectedGaps | None, sweep: Sweep) -> Matrix:
+    """A matrix whose blocks are computed from the rows each time that they are read."""
     memberships, probs = gaps or (None, None)
     return Matrix(Partial(_block_of, columns, probs), (values.T, memberships), sweep)
 

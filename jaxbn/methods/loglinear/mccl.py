@@ -43,7 +43,7 @@ class Fitted:
     table: Canonical
     chosen: terms.ChosenTerms
     posterior: WeightsFit
-    """It is on the host. The rest of the fit is made from it, and from the rows in `chosen`, when it is asked for."""
+    """The fitted weights and prior, on the host. The other parts are made from this and `chosen` when asked for."""
 
     @property
     def losses(self) -> Float[np.ndarray, "turns"]:
@@ -54,14 +54,19 @@ class Fitted:
     def tables(
         self, left_out: Int[np.ndarray, "some"] | None = None, weights: RowWeights | None = None
     ) -> Float[np.ndarray, "cells"]:
-        """The tables, in float64. Given the numbers of rows to leave out and all rows' `weights`, those of a refit."""
+        """The tables, in float64.
+
+        Given the row numbers in `left_out` and the `weights` of all rows, they are refitted without those rows.
+        """
         model = self.chosen.terms
         if left_out is not None and weights is not None:
             # Equal rows were merged, so each distinct row loses the share of its weight that is left out.
             lost = np.bincount(self.table.row[left_out], weights[left_out], len(self.chosen.sample.counts))
-            sample = self.chosen.sample.reweighted(np.maximum(1 - lost / padded(self.table.weights, len(lost), 1), 0))
+            kept_shares = np.maximum(1 - lost / padded(self.table.weights, len(lost), 1), 0)
+            sample = self.chosen.sample.reweighted(kept_shares)
             refit = Fit.to(model, sample, self.posterior.mode.as_start())
-            fitted, distribution = refit.weights, refit.distribution(model)
+            fitted = refit.weights
+            distribution = refit.distribution(model)
         else:
             fitted = self.posterior.sharpened
             distribution = self._distribution
@@ -76,13 +81,13 @@ class Fitted:
         return fit_distribution(self.chosen.terms, self.chosen.sample, self.posterior.sharpened)
 
     def scores(self, visible: Structure) -> Float[np.ndarray, "visible_cells"]:
-        """A number for each cell of the structure without its hidden variable. A complete row's sum to its score."""
+        """A number for each cell of the `visible` structure. Their sum over a complete row's cells is its score."""
         functions, columns, weights = self._for_given_order(np.asarray(self.posterior.sharpened, float)[..., None])
         return functions.potentials(visible, self.target, columns, weights)[:, 0]
 
     @property
     def fit(self) -> Fit:
-        """The regression's matrix is built anew each time, since it would be most of what a model holds."""
+        """The `Fit`. Its matrix is built anew each time, since that would be most of what a model holds."""
         sample = self.chosen.sample
         matrix = Matrix.build(self.chosen.terms.columns, sample.values, sample.gaps, sample.sweep)
         return Fit(sample, matrix, self.posterior)
@@ -106,18 +111,20 @@ class Fitted:
     def left_out_scores(self) -> Float[np.ndarray, "rows states"]:
         """Each training row's log probabilities up to a constant, had it been left out, by the target's states."""
         scores = np.asarray(self.posterior.left_out)[self.table.row]
-        return self._as_given(self.target, np.hstack([0 * scores, scores]) if scores.shape[1] == 1 else scores, axis=1)
+        if scores.shape[1] == 1:  # The one score is of the second class against the first.
+            scores = np.hstack([0 * scores, scores])
+        return self._as_given(self.target, scores, axis=1)
 
     @cached_property
     def _estimates(self) -> Estimates:
         return self.fit.estimates(self.chosen.terms)
 
     def _as_given(self, name: str, values: np.ndarray, axis: int = 0) -> np.ndarray:
-        """`values`, whose `axis` starts with a variable's canonical states, for its states as they were given."""
+        """Reorders `values` along an `axis`, from a variable's canonical states to its states as they were given."""
         return values.take(state_positions(self.table.structure, self.structure, name), axis)
 
     def laplace(self, key: PRNGKeyArray, draws: int | Float[np.ndarray, "draws rows"]) -> Laplace:
-        """`Fit.errors`, for the intervals of predictions. Any weights are of the rows as they were given."""
+        """`Fit.errors`, for the intervals of predictions. Row weights in `draws` follow the rows as given."""
         model = self.chosen.terms
         if not isinstance(draws, int):
             room = len(self.chosen.sample.counts)
@@ -175,10 +182,14 @@ def fitted_to(
 ) -> Fitted:
     """Puts the table in its canonical order, chooses the terms, and fits them from where the search ended."""
     # A monotone constraint is about the second class, so the classes must then keep their order.
-    ordered = {*options.positions, *([target] if any(options.monotone.values()) else [])}
-    table = canonical(structure, target, *terms.training_rows(structure, target, data, weights), ordered)
+    ordered = set(options.positions)
+    if any(options.monotone.values()):
+        ordered.add(target)
+    rows, cases = terms.training_rows(structure, target, data, weights)
+    table = canonical(structure, target, rows, cases, ordered)
     chosen = terms.choose(table.structure, target, table.data, table.weights, options)
-    posterior = jax.device_get(Fit.to(chosen.terms, chosen.sample, chosen.last.fit.mode.as_start()).posterior)
+    start = chosen.last.fit.mode.as_start()
+    posterior = jax.device_get(Fit.to(chosen.terms, chosen.sample, start).posterior)
     options.progress(int(np.isfinite(posterior.mode.losses).sum()))
     if not np.isfinite(posterior.sharpened).all():
         raise JaxbnError(NOT_FINITE)
@@ -228,7 +239,7 @@ def fit_mccl(
             A state with NaN is off that scale.
         monotone: For ordered features, 1 if the second of two classes must never get less likely as they rise, or -1
             if it must never get more likely.
-        grow: The graph gains the edges that the data supports, until a feature has so many others as parents.
+        grow: The graph gains the edges that the data supports, until a feature has this many others as parents.
         hidden: Whether the network may have a hidden variable, last among its variables, which improves predictions
             with absent columns. Rows for such a network need a last column of -1.
         mesh: The devices to spread the rows over, each of which holds only its own. The terms are chosen on one device,

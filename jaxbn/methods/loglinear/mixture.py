@@ -1,7 +1,8 @@
 """Fits a mixture of independent variables by EM: a latent class model.
 
-It says what a training row's gaps are likely to hold, and gives the network's hidden variable its start. The class is
-one of its variables, and gaps are summed out, so it is unbiased where gaps follow observed columns or the class.
+The mixture says what a training row's gaps are likely to hold, and gives the network's hidden variable its start. The
+class is among the mixture's variables, and gaps are summed out. So the mixture is unbiased where gaps follow observed
+columns or the class.
 """
 
 from functools import partial
@@ -142,7 +143,8 @@ def fit_mixture(states: NumberedStates, values: Values, weights: Float[Array, "r
         members = jax.nn.softmax(log_joint, 0) * weights[None]
         return dot(indicators, members.T), members.sum(1) + 0.01  # No component's share may reach zero.
 
-    # Each component starts from one row. A class gets these seeds by the root of its size, so rare ones have some.
+    # Each component starts from one row. A class gets these seeds in proportion to the square root of its size,
+    # so that rare classes have some.
     class_sizes = sum_by_group(weights, labels, len(overall))[labels]
     by_class = jnp.argsort(labels + random.uniform(settings.fixed_key(), 0, weights.shape, weights.dtype))
     seeds = by_class[evenly_spaced((weights / jnp.sqrt(class_sizes + 1e-30))[by_class], components)]
@@ -152,7 +154,7 @@ def fit_mixture(states: NumberedStates, values: Values, weights: Float[Array, "r
 
 
 def _smoothed(states: NumberedStates, counts: ByComponent, overall: Float[Array, "states 1"]) -> ByComponent:
-    """The counts, with those of ordered states replaced by a bell of the same mean and variance.
+    """The counts, with those of ordered states replaced by a normal curve of the same mean and variance.
 
     A component of a few rows then has no holes between the bins that they happen to fall in.
     """

@@ -32,7 +32,7 @@ class Pool(NamedTuple):
     state_targets: Float[Array, "states classes"]
     """The mean target of the rows with each state."""
     asked: Int[Array, "rows"]
-    """The states to predict from alone, each repeated by the square root of its rows."""
+    """The states that rows with one value know. Each is repeated in proportion to the square root of its count."""
     class_shares: Float[Array, "classes"]
     dependence: Float[Array, "entries"]
     """In a small clique, the log of an entry's cases over those that the starting mixture expects."""

@@ -19,14 +19,14 @@ from jaxbn.methods.loglinear.shrinkage import Prior
 
 
 class Start(NamedTuple):
-    """Where a fit begins. The arrays are on the host for a new fit, and on the device for one that goes on."""
+    """Where a fit begins. The arrays are on the host for a new fit, and on the device for a continued one."""
 
     weights: Float[Any, "columns classes"]
     effects: Float[Any, "groupings columns"]
 
     @classmethod
     def zeros(cls, prior: Prior, classes: int) -> "Start":
-        """No weights, and the prior at its base."""
+        """Weights of zero, and the prior at its base."""
         weights = np.zeros((len(prior.base), free_classes(classes)), np.float32)
         return cls(weights, effects=np.zeros(prior.group.shape, np.float32))
 
@@ -65,7 +65,7 @@ class WeightsFit(NamedTuple):
     slopes: ByRowAndClass
     """The log likelihood's derivative in each row's undamped scores."""
     curvatures: ByRowAndClass
-    """The loss's second derivative in the same."""
+    """The loss's second derivative in the same scores."""
 
 
 class _Loop(NamedTuple):
@@ -90,7 +90,7 @@ def fit_weights(
     """Takes a Newton step and updates the prior by turns, until the loss is steady or the prior has had its `updates`.
 
     The steps then go on until they gain little. With `finish` they go on longer, and the sharpness is estimated.
-    If rows have gaps, `gap_variance(weights)` is the variance that those give their scores.
+    If rows have gaps, `gap_variance(weights)` is the variance that the gaps give the rows' scores.
     """
     undamped = RegressionRows(matrix, counts, damping=jnp.ones_like(counts[:, :1]))
     leverage = regression.leverages(undamped, prior.variances(start.effects))
@@ -113,15 +113,18 @@ def fit_weights(
 
         # Decide whether the prior goes on moving, and whether the fit is done.
         losses = old.losses.at[turn].set(loss / counts.sum())
-        steady = (turn > 0) & (
-            jnp.abs(losses[turn] - losses[turn - 1]) < settings.current.prior_tolerance * losses[turn]
-        )
+        has_earlier_loss = turn > 0
+        loss_change = jnp.abs(losses[turn] - losses[turn - 1])
+        steady = has_earlier_loss & (loss_change < settings.current.prior_tolerance * losses[turn])
         still_moves = prior_moves & ~steady & (turn + 1 < updates)
-        is_close = gain < tolerance * (loss + settings.current.loss_offset)  # A NaN is not.
+        is_close = gain < tolerance * (loss + settings.current.loss_offset)  # A gain of NaN is not close.
         converged = is_close & ~jnp.where(finish, prior_moves, still_moves)
         worth = shrinkage.worth(variance, weights, roots)
         new = Mode(weights, effects, roots, damping=rows.damping, losses=losses, converged=converged, worth=worth)
         return _Loop(turn + 1, still_moves, new)
+
+    def unfinished(loop: _Loop) -> Bool[Array, ""]:
+        return (loop.turns < settings.current.most_turns) & ~loop.mode.converged
 
     weights = start.weights if signs is None else regression.within_signs(start.weights, signs)
     # The first turn overwrites the roots and the worth, so only their shapes matter here.
@@ -135,9 +138,7 @@ def fit_weights(
         worth=weights[:, 0],
     )
     loop = _Loop(turns=jnp.int32(0), prior_moves=updates > 0, mode=first)
-    loop = lax.while_loop(
-        lambda loop: (loop.turns < settings.current.most_turns) & ~loop.mode.converged, take_turn, loop
-    )
+    loop = lax.while_loop(unfinished, take_turn, loop)
     mode = loop.mode
 
     rows = undamped._replace(damping=mode.damping)

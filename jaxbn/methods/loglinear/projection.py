@@ -3,7 +3,7 @@
 Laplace's approximation is a normal distribution, which knows nothing of the signs that some weights must have. So each
 of its draws is replaced by the nearest one that has those signs. Distance is measured in the curvature, so a weight
 that must move takes its correlated neighbours with it, and the draw still fits the data. In that measure no draw ends
-further from the fitted weights than it began, since those have the signs too.
+further from the fitted weights than it began, since the fitted weights have the signs too.
 """
 
 import jax.numpy as jnp
@@ -34,8 +34,8 @@ def projected(
     identity = jnp.eye(len(drawn), dtype=drawn.dtype)
     covariance = dot(roots[0].T, roots[0])
     curvatures = (solve_triangular(roots[0], identity, lower=True) ** 2).sum(1)
-    # A constrained weight is pulled with a precision between its own and the one it would have if all others were
-    # known. That sets only the solver's speed. The free weights are not pulled, and follow the others.
+    # A constrained weight is pulled with a precision between its marginal one and the one it would have if all others
+    # were known. That sets only the solver's speed. The free weights are not pulled, and follow the others.
     stiffness = jnp.abs(signs) * (curvatures / jnp.diag(covariance))[:, None] ** 0.25
     # The precision P is the stiffness squared. With covariance C, a draw goes C (C + 1 / P)⁻¹ of the way to its goal.
     system = stiffness * covariance * stiffness.T + identity

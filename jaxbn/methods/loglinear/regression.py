@@ -329,8 +329,9 @@ def reweighted_draws(
 ) -> tuple[Float[Array, "columns classes draws"], Bool[Array, ""]]:
     """Deviations with the covariance of `normal_draws`, each of which goes the way that a bootstrap moves the fit.
 
-    In each draw, a row that stands for n cases is given so many `cases`, with the mean and the variance n. The padding
-    needs none. The row's noise toward its own class is that change, standardised, and the rest is drawn given that.
+    In each draw, a row that stands for n cases has a random weight in `cases`, whose mean and variance are both n.
+    The padding needs none. The row's noise toward its own class is the change in its weight, standardised. The rest of
+    its noise is drawn given that part.
     """
     raw_key = random.raw_key_of(key)
     draws = cases.shape[1]

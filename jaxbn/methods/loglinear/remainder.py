@@ -1,8 +1,12 @@
-"""Estimates what the default model leaves out from its residuals, and carries it as a variance in the log-odds.
+"""Estimates from the residuals what the default model leaves out, and carries that as a variance in the log-odds.
 
-It has three parts. The terms leave out a smooth function of all features, a Gaussian process with a radial kernel.
-A bin leaves out the change of its feature's effect within it. And for a row with gaps, the features' distribution
-is not exactly right. These are a d(x), Δ and m(x) in docs/model.md.
+This remainder has three parts.
+
+1. The terms leave out a smooth function of all features, a Gaussian process with a radial kernel.
+2. A bin leaves out the change of its feature's effect within it.
+3. For a row with gaps, the features' distribution is not exactly right.
+
+These are `a d(x)`, `Δ` and `m(x)` in docs/model.md.
 """
 
 from collections.abc import Callable
@@ -95,7 +99,7 @@ def _angles(states: NumberedStates, relevance: Relevance) -> Angles:
 def _waves(
     states: NumberedStates, angles: Angles, values: Values, cases: Float[Array, "rows 1"], sweep: Sweep
 ) -> Waves:
-    """A function for rows' random cosines. The mean of two rows' products approximates the kernel between them.
+    """A function that gives rows' random cosines. The mean product of two rows' cosines approximates their kernel.
 
     Complete rows and the others are centred apart, so that having a gap is not itself a wave.
     """
@@ -122,8 +126,8 @@ def _score_test(
 ) -> tuple[Roots, Float[Array, "3"]]:
     """Exact roots under the `fitted` prior variances, and the evidence about the process. They share a Gram matrix.
 
-    That evidence is a moment estimate of its variance, the estimate's standard error, and the share of the process
-    that the model's own columns cannot absorb.
+    The evidence is three numbers: a moment estimate of the process's variance, the estimate's standard error, and the
+    share of the process that the model's own columns cannot absorb.
 
     Let u be the log likelihood's slope in the waves' weights, and S its curvature, both with the model's columns taken
     out. If the process has the variance a, then |u|² has the mean tr S + a tr S² / waves. If a is 0, it has the
@@ -163,7 +167,8 @@ def _score_test(
         sums = jnp.stack([excess, signal, 2 * trace_of_square, trace / n, curvature.sum()])
         return root, sums
 
-    roots, sums = lax.map(of_class, (rows.curvatures(probs).T, (rows.residuals(probs) * rows.damping).T, weights.T))
+    by_class = rows.curvatures(probs).T, (rows.residuals(probs) * rows.damping).T, weights.T
+    roots, sums = lax.map(of_class, by_class)
     excess, signal, null_variance, unabsorbed, total = sums.sum(0) + 1e-12
     return roots, jnp.stack([excess / signal, jnp.sqrt(null_variance) / signal, jnp.clip(unabsorbed / total, 0, 1)])
 
@@ -185,7 +190,7 @@ def _process(
 
 
 def _within_bins(states: NumberedStates, main_effects: Float[Array, "states classes"]) -> ByPaddedState:
-    """The variance Δ² / 12 of a uniform over Δ, which is the mean of the effect's two steps beside each bin."""
+    """The variance Δ² / 12 of a uniform of width Δ, where Δ is the mean of the effect's two steps beside a bin."""
     neighbours = states.on_scale[1:] & states.on_scale[:-1] & (jnp.diff(states.variable) == 0)
     steps = jnp.pad(jnp.diff(main_effects, axis=0) * neighbours[:, None], ((1, 1), (0, 0)))
     mean_step = (steps[1:] + steps[:-1]) / 2

@@ -45,7 +45,7 @@ class Sample(NamedTuple):
     ) -> "Sample":
         """Pads the rows, and fits a mixture if they may have gaps. A row without a class gets no weight.
 
-        Traced rows may have gaps, unless the caller knows that all with some weight are `complete`.
+        Traced rows may have gaps, unless the caller knows that all rows with some weight are `complete`.
         """
         host_data = tracing.host_if_concrete(data)
         xp = tracing.array_module(host_data, tracing.host_if_concrete(weights))
@@ -65,7 +65,7 @@ class Sample(NamedTuple):
 
     @property
     def used_rows(self) -> int:
-        """The number of rows that have some weight. It is the same on any device. If they are traced, all count."""
+        """The number of rows that have some weight, on any device. If the weights are traced, all rows count."""
         weights = tracing.concrete(self.weights)
         return len(self.counts) if weights is None else max(1, int(np.count_nonzero(weights)))
 
@@ -80,7 +80,9 @@ class Sample(NamedTuple):
     ) -> tuple[Matrix, WeightsFit]:
         """The regression's matrix for these rows, and its fit. See `fit_weights` for the last three arguments."""
         matrix = Matrix.build(columns, self.values, self.gaps, self.sweep)
-        variance = self.gaps and Partial(gap_variance, columns, states, self.values, self.gaps, self.sweep)
+        variance = None
+        if self.gaps is not None:
+            variance = Partial(gap_variance, columns, states, self.values, self.gaps, self.sweep)
         return matrix, fit_weights(matrix, self.counts, prior, variance, start, np.int32(updates), np.bool_(finish))
 
 

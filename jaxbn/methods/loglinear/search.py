@@ -64,7 +64,7 @@ def candidates(
 ) -> list[Candidate]:
     """The columns one feature deeper than the fit's most useful ones, best first.
 
-    `ranked` has the fit's columns, the most useful first. `allows` is that of the `Graph`.
+    `ranked` has the fit's columns, the most useful first. `allows` is the method `Graph.allows`.
     """
     height = settings.current.parent_columns
     width = settings.current.partner_functions
@@ -112,7 +112,7 @@ def _made_monotone(basis: Basis, candidates: list[Candidate], fitted: Factors) -
         columns = np.concatenate([fitted, candidate.columns[possible], basis.monotone_rules(candidate.variables)])
         new = columns[distinct_as_they_come(columns).first[len(fitted) :]]
         if len(new):
-            # The columns that were tested keep their worth, and the others share as much again.
+            # The columns that were tested keep their worth, and none gets less than an equal share of the total.
             tested = (new[:, None] == candidate.columns).all(-1) @ candidate.worth
             worth = np.maximum(tested, candidate.worth.sum() / len(new) * tie_breakers(new))
             yield candidate._replace(columns=new, worth=worth)
@@ -130,7 +130,7 @@ def tie_breakers(columns: Factors) -> Float[np.ndarray, "columns"]:
 
 
 def _may_interact(basis: Basis) -> Bool[np.ndarray, "functions"]:
-    """Whether each function is smooth enough for a product. Of a constrained feature's, the steps are not."""
+    """Whether each function is smooth enough for a product. A constrained feature's steps are not."""
     is_smooth = np.where(basis.sign == 0, basis.rank < settings.current.interacting_functions, basis.roughness == 0)
     return is_smooth & ~basis.condition
 
@@ -167,7 +167,7 @@ def worth_alone(basis: Basis, sample: Sample) -> ByFunction:
     worth = np.zeros(len(basis.log_share))
     for variable in np.unique(basis.variable[1:]):
         functions = basis.variable == variable
-        # Count the cases by state and class. The first line has the gaps, and is dropped.
+        # Count the cases by state and class. The table's first row has the gaps, and is dropped.
         cells = (values[variable].astype(int) + 1) * classes + labels
         table = np.bincount(cells, weights, (basis.values.shape[1] + 1) * classes).reshape(-1, classes)[1:]
         cases = table.sum(1, keepdims=True)
@@ -201,7 +201,8 @@ def _score_tests(
     """The gain and the worth of each product of a left column and a `right` one.
 
     The fit already has the two factors alone, so only what their product adds is tested. `parents` has the left
-    columns' values, and `log_shares` has those of each side. Rows that lack the right feature count as having its mean.
+    columns' values, and `log_shares` has the `Basis.log_share` of each side's columns. A row that lacks the right
+    column's feature counts as having that column's mean.
 
     Below, a is a parent's value, b a partner's, r a row's slope and h its curvature. A name such as `h_aab` is the sum
     over the rows of h a² b.

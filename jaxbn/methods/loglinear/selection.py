@@ -47,9 +47,9 @@ class Round(NamedTuple):
 def fitted_round(
     basis: Basis, states: NumberedStates, sample: Sample, columns: Factors, earlier: Round | None, updates: int
 ) -> Round:
-    """Fits these columns roughly, with at most so many `updates` of the prior.
+    """Fits these columns roughly. `updates` is the most times that the prior is updated.
 
-    Columns that the `earlier` round had start from their weights and prior there.
+    A column that was in the `earlier` round starts from its weights and its prior there.
     """
     width = bucket(len(columns), 128, 1 if len(columns) <= 512 else 2)
     padded = RegressionColumns.build(basis, states, columns, width)
@@ -72,7 +72,7 @@ def fitted_round(
 
 
 def main_effects(basis: Basis, alone: search.ByFunction, most: int) -> Factors:
-    """The constant and the smooth functions as columns; of too many, those that are worth most `alone`."""
+    """The constant and the smooth functions, as columns. If there are over `most`, the best `alone` are kept."""
     functions = np.flatnonzero(~basis.condition)
     needed = (functions == 0) | (basis.sign[functions] != 0)
     best_first = functions[np.lexsort((-alone[functions], ~needed))]
@@ -97,13 +97,12 @@ def select(
 ) -> Round:
     """Starts from the main effects, adds interactions while they help, and returns the last round.
 
-    It has at `most` so many columns, and `graph` grows to hold them. The `likely` terms need less evidence than others.
+    `most` limits the number of columns, and `graph` grows to hold them. The `likely` terms need less evidence.
     """
     cases = np.asarray(sample.class_totals).sum()
     alone = search.worth_alone(basis, sample)
-    current = fitted_round(
-        basis, states, sample, main_effects(basis, alone, most), None, settings.current.round_prior_updates
-    )
+    columns = main_effects(basis, alone, most)
+    current = fitted_round(basis, states, sample, columns, earlier=None, updates=settings.current.round_prior_updates)
     progress(len(current.losses))
     for _ in range(settings.current.search_rounds):
         residuals = search.Residuals(
@@ -114,7 +113,7 @@ def select(
         chosen = admitted(graph, candidates, likely, current.noise, current.losses[-1], cases)
         if not chosen:
             break
-        likely = ()  # They are favoured only in the first round.
+        likely = ()  # Likely terms are favoured only in the first round.
         earlier = current
         columns = _best_columns(basis, earlier, chosen, most)
         current = fitted_round(basis, states, sample, columns, earlier, settings.current.round_prior_updates)
@@ -134,7 +133,8 @@ def most_columns(basis: Basis, classes: int) -> int:
     spare = 640 if basis.sign.any() else 128  # One constrained pair can bring 250 rules, so those need more.
     wanted = min(2048, bucket(essential + spare, 512))
     room = int(np.sqrt(2**26 / free_classes(classes)))  # The classes' roots may have 2**26 numbers.
-    return min(wanted, 2 ** (room.bit_length() - 1))
+    largest_power_of_two = 2 ** (room.bit_length() - 1)
+    return min(wanted, largest_power_of_two)
 
 
 def _best_columns(basis: Basis, current: Round, chosen: list[search.Candidate], most: int) -> Factors:
@@ -144,5 +144,6 @@ def _best_columns(basis: Basis, current: Round, chosen: list[search.Candidate], 
     main_effect = (columns[:, -2] == 0) & ~basis.condition[columns[:, -1]]
     essential = main_effect & (basis.rank[columns[:, -1]] < 2)
     useful = int((essential | (worth > settings.current.least_worth)).sum())
-    best_first = np.lexsort((-worth, ~essential, columns.any(1)))  # The last key comes first.
+    has_features = columns.any(1)  # Only the intercept has none.
+    best_first = np.lexsort((-worth, ~essential, has_features))  # The last key comes first.
     return columns[best_first[: min(most, bucket(useful, 128, 2))]]

@@ -21,9 +21,9 @@ class Settings:
     # The canonical order, and the functions of one feature: `canonical` and `basis`.
 
     colour_refinements: int = 3
-    """States that are still alike after so many passes are, in practice, interchangeable."""
+    """The number of passes of colour refinement. States that are still alike then are, in practice, interchangeable."""
     most_factors: int = 6
-    """A column is a product of at most so many functions. Each further one multiplies the size of its table."""
+    """The most functions that a column multiplies together. Each further one multiplies the size of its table."""
     off_scale_variance: float = 4.0
     """The prior variance of a state that is off its feature's scale, where that of the whole smooth effect is 1.
 
@@ -33,7 +33,7 @@ class Settings:
     # The mixture that describes the features: `mixture`.
 
     gap_components: int = 32
-    """The mixture that says what gaps are likely to hold has so many components. More are finer, and slower."""
+    """The number of components in the mixture that says what gaps are likely to hold. More are finer, and slower."""
     em_steps: int = 30
     """EM takes this fixed number of steps, which bounds its time."""
     sample_rows: int = 2**13
@@ -48,7 +48,7 @@ class Settings:
     blank_prior_odds: float = 0.2
     """The odds that some column of a table has gaps that are evidence. They are shared among the columns with gaps."""
     blank_extra_rows: int = 2**10
-    """Up to so many of each column's blanks are judged as well, so that rare ones are not sampled away."""
+    """The most blanks of each column that are judged beside the sample, so that rare blanks are not sampled away."""
 
     # The prior on the weights: `shrinkage`.
 
@@ -65,26 +65,26 @@ class Settings:
     One exception among many alike would otherwise be shrunk toward them. Among a few, the term's scale follows it.
     """
     intercept_log_variance: float = 3.0
-    """It is large, so that the class shares are hardly shrunk."""
+    """The log of the intercept's prior variance. It is large, so that the class shares are hardly shrunk."""
     main_effect_log_variance: float = -1.0
-    """The base of a whole main effect, which is shared among its functions."""
+    """The base log variance of a whole main effect. That variance is shared among the effect's functions."""
     further_feature_log_variance: float = -3.0
     """This is added to a smooth term's base for each feature after the first, so that deeper terms start smaller."""
     most_log_variance: float = 9.0
-    """This cap keeps the weights finite for separable classes."""
+    """The cap on a column's log variance, which keeps the weights finite for separable classes."""
 
     # Fitting the weights and their prior by turns: `regression` and `posterior`.
 
     most_held_numbers: int = 2**28
-    """A device holds a matrix of up to so many numbers, which take 1 GB. A larger one is built again for each
+    """The size of the largest matrix that a device holds, which takes 1 GB. A larger one is rebuilt for each
     product."""
     fading_share: float = 0.25
     """In the sample of rows for the curvature, this share of the draws fades out. More is steadier, and less
     efficient."""
     most_turns: int = 40
-    """A turn takes one Newton step. A fit that needs more is reported as not converged."""
+    """The most turns of a fit, each of which takes one Newton step. A fit that needs more has not converged."""
     final_prior_updates: int = 12
-    """The final fit updates the prior in at most so many turns, which leaves the rest for the weights to settle."""
+    """The most turns in which the final fit updates the prior. The other turns are left for the weights to settle."""
     rough_tolerance: float = 0.02
     """A round of the search ends with a step that gains less than this share of the loss."""
     final_tolerance: float = 2e-4
@@ -105,9 +105,9 @@ class Settings:
     search_rows: int = 2**16
     """Columns are chosen on at most this many rows, which bounds the time. The final fit has them all."""
     search_rounds: int = 6
-    """Each round can deepen a column by one feature, and costs a fit."""
+    """The most rounds of the search. Each can deepen a column by one feature, and costs a fit."""
     round_prior_updates: int = 4
-    """A round updates the prior at most so often, since its fit only has to guide the search."""
+    """The most updates of the prior in one round. A few will do, since that fit only has to guide the search."""
     least_round_progress: float = 0.03
     """The search ends with a round that lowers the log loss by less than this share."""
     least_worth: float = 0.05
@@ -118,13 +118,14 @@ class Settings:
     """Interactions use only this many of an ordered feature's functions, the smoothest, which have most of its
     variance."""
     coarse_cuts: int = 7
-    """A constrained feature's interaction has so many cuts of each ordered feature. Its columns grow with their
-    square."""
+    """The number of cuts of each ordered feature in a constrained feature's interaction.
+
+    The number of the interaction's columns grows with the square of this.
+    """
     parent_columns: int = 128
-    """This number of columns is tried as parents. A round's work grows with parents times
-    partners."""
+    """The number of columns that are tried as parents. A round's work grows with parents times partners."""
     partner_functions: int = 512
-    """So many functions are tried as a parent's next factor."""
+    """The number of functions that are tried as a parent's next factor."""
     tried_log_variances: tuple[float, ...] = (-7, -5.5, -4, -2.5, -1, 0.5, 2, 3.5, 5)
     """A new term's size is unknown, so it is tried at each of these logs of its prior variance."""
     plausible_variance_index: int = 4
@@ -137,19 +138,19 @@ class Settings:
     likely_pair_least_gain: float = -3.0
     """A likely pair gets its interaction unless the log Bayes factor for a plausible one is below this."""
     most_graph_cells: int = 2**18
-    """The search grows a graph to at most so many cells, which bounds the time of inference."""
+    """The most cells that the search grows a graph to, which bounds the time of inference."""
     graph_cells_per_row: int = 16
-    """A small table gets a smaller graph: past `always_allowed_cells`, no more than so many cells for each row."""
+    """The most cells for each training row, past `always_allowed_cells`, so that few rows get a smaller graph."""
     always_allowed_cells: int = 2**16
-    """A graph may have so many cells, however few the rows."""
+    """The number of cells that a graph may have, however few the rows."""
     cheap_graph_cells: int = 2**14
-    """Past so many cells, a graph leaves too little room for the hidden variable's states, so cells become dearer."""
+    """The size of graph at which cells become dearer, since a larger one leaves too little room for hidden states."""
     free_table_cells: int = 512
     """While cells are cheap, a term may add a table of this size whatever it gains."""
     cheap_cells_per_gain: int = 2**19
-    """While cells are cheap, a term may also add so many, times the share of the log loss that it gains."""
+    """While cells are cheap, a term may also add this number of cells times the share of the log loss that it gains."""
     dear_cells_per_gain: int = 2**17
-    """The same once they are dear."""
+    """The same number, once cells are dear."""
 
     # The hidden variable, and the edges between correlated features: `hidden` and `links`.
 
@@ -158,40 +159,42 @@ class Settings:
     few_hidden_states: int = 16
     """This number of states will do where the classes overlap, or where links join the most correlated features."""
     many_hidden_states: int = 64
-    """So many are needed where they hardly overlap."""
+    """The number of states that is needed where the classes hardly overlap."""
     hidden_sizes: tuple[int, ...] = (1, 4, 8, 16, 32, 64)
     """The hidden variable has one of these few sizes, so that tables share compiled kernels."""
     most_network_cells: int = 2**19
     """The hidden variable multiplies the tables' cells, up to this many."""
     rows_per_hidden_state: int = 12
-    """With fewer, the components would begin to show which rows were in training."""
+    """The fewest rows for each hidden state. With fewer, the states would begin to show which rows were in training."""
     least_link_correlation: float = 0.5
     """A link needs this correlation within the classes. The hidden variable can carry a weaker one."""
     most_links: int = 24
     """The most links, and the most likely pairs. Each needs a table, which adds to the time that compiling takes."""
     fully_smoothed_rows: int = 400
-    """Up to this number of rows, the noise has each class's whole variance. With more, it falls in proportion."""
+    """Up to this number of rows, the noise of `links.smoothed_rows` has each class's whole variance.
+
+    With more rows, its variance falls in proportion.
+    """
 
     # Fitting the features' distribution, g in docs/model.md: `pool`, `cliques` and `features`.
 
     pool_rows: int = 2**15
-    """A training table is represented by so many rows, repeated or sampled, so that all sizes share compiled
-    kernels."""
+    """The number of rows in the pool. Training rows are repeated or sampled, so all sizes share compiled kernels."""
     entry_prior_rows: int = 5
-    """So many rows are added to both sides of an entry's ratio, so that a thin one starts near independence."""
+    """The number of rows added to an entry's observed and expected counts, so a rare entry starts near independence."""
     small_clique: int = 3
     """The most features of a clique that has a free potential for each entry. A larger one could list the rows."""
     adam_steps: int = 200
     """Adam takes this fixed number of steps, which bounds its time, while its rate falls to zero."""
     adam_options: Mapping[str, float] = field(default_factory=lambda: {"b2": 0.95, "eps": 1e-4})
-    """The large epsilon keeps parameters that hardly matter from wandering."""
+    """Adam's other arguments. The large epsilon keeps parameters that hardly matter from wandering."""
     adam_rate: float = 0.1
     """The first learning rate, which is about the most that a log potential moves in one step.
 
     At twice this, the steps overshoot: the fit is no better, and it magnifies rounding errors up to 100,000 times.
     """
     check_batches: int = 24
-    """After the steps of Adam, so many more batches are only predicted, to measure the misfit that is left."""
+    """The number of further batches that are only predicted after Adam's steps, to measure the misfit that is left."""
     one_value_weight: float = 3.0
     """The weight of the rows that know one value. Their targets have no noise, and users look them up."""
     masked_weight_without_hidden: float = 0.3
@@ -202,7 +205,7 @@ class Settings:
     """The weight of the class shares, which an empty row must get. It is reached gradually, or it would stall the
     rest. Without it, a rare class can be further from its share than the tilt mends."""
     tilt_steps: int = 4
-    """The tables are worked out so often, with a step of Newton's method toward the class shares between each two."""
+    """The number of times that the tables are worked out, with a Newton step toward the class shares in between."""
     least_entry_log: float = -40.0
     """The least log probability of an entry in its likeliest class, which leaves float32 room for the other classes."""
     tiny: float = 1e-18
@@ -211,7 +214,7 @@ class Settings:
     # The intervals: `mccl`, `unshrunk`, `projection`, `drawn_networks` and `remainder`.
 
     fewest_draws: int = 50
-    """Where draws of the weights are too dear to make all that were asked for, their number is a multiple of this."""
+    """Where it costs too much to make all the draws of the weights, the number made is a multiple of this."""
     unshrunk_factor: float = 16.0
     """For effects and contrasts, the prior's fitted variances are multiplied by this."""
     free_factor: float = 32.0
@@ -220,21 +223,24 @@ class Settings:
     chosen_factor: float = 4.0
     """The factor for the centre of an interaction's interval, whose width is that of the weaker prior."""
     unshrunk_tolerance: float = 0.05
-    """That fit stops after a step that gains less log likelihood. Such a step is under a third of a standard error."""
+    """The fit under the weaker prior stops after a step that gains less log likelihood than this.
+
+    Such a step is under a third of a standard error.
+    """
     projection_steps: int = 1000
-    """Draws are moved inside monotone constraints in at most so many steps. Millions of rows need a few hundred."""
+    """The most steps that move draws inside the monotone constraints. Millions of rows need a few hundred."""
     projection_tolerance: float = 0.01
     """Those steps stop when none moves a weight by more than about this share of its standard error."""
     balancing_steps: int = 25
-    """A drawn network is balanced in at most so many steps, which bounds the time."""
+    """The most steps that balance a drawn network, which bounds the time."""
     balancing_tolerance: float = 1e-3
     """Balancing stops when a step gains less than this."""
     balancing_class_share_weight: float = 100.0
     """The weight of the class shares against the fit to the features, in balancing."""
     waves: int = 112
-    """The Gaussian process's kernel is represented by so many random cosines (Rahimi and Recht 2007)."""
+    """The number of random cosines that approximate the Gaussian process's kernel (Rahimi and Recht 2007)."""
     noise_columns: int = 16
-    """So many columns of white noise show what the residuals give where nothing is left out."""
+    """The number of columns of white noise, which show what the residuals give where nothing is left out."""
     kernel_precision: float = 2.0
     """The kernel's inverse squared length scale, in the standard units of the features that matter."""
     process_prior_mean: float = 0.1

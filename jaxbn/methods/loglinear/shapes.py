@@ -24,7 +24,7 @@ Weights = Float[Array, "columns classes"]
 Variances = Float[Array, "columns 1"]
 """The prior variance of each column's weights."""
 VarianceEffects = Float[Array, "groupings columns"]
-"""The parameters of those variances: see `shrinkage.Prior`."""
+"""The parameters of the prior variances: see `shrinkage.Prior`."""
 Roots = Float[Array, "classes columns columns"]
 """For each class, a triangular L such that L'L is the posterior covariance of its weights."""
 
@@ -35,11 +35,13 @@ def free_classes(classes: int) -> int:
 
 
 def room_for(rows: int, classes: int) -> int | None:
-    """The rows that a small or a middling table is padded to, so that all of its kind share their kernels.
+    """The number of rows that a small or a middling table is padded to, so that all such tables share their kernels.
 
     It is None for a table whose fit takes longer than compiling does.
     """
-    sizes = [2**12, 2**15] if classes == 2 else [2**12] if classes <= 8 else []
+    if classes > 8:
+        return None
+    sizes = [2**12, 2**15] if classes == 2 else [2**12]
     return next((size for size in sizes if rows <= size), None)
 
 

@@ -102,7 +102,7 @@ def worth(variance: Variances, weights: Weights, roots: Roots) -> Float[Array, "
 
 
 def update(prior: Prior, effects: VarianceEffects, weights: Weights, roots: Roots) -> VarianceEffects:
-    """Effects under which each group's variance matches its squared weights for each one that is well determined.
+    """Effects under which a group's variance matches its sum of squared weights, divided by its `_determined` count.
 
     The log marginal likelihood's slope in a column's log variance is (|w|² / variance - determined) / 2. With w and
     `determined` held fixed, the groupings take Newton steps in turn.

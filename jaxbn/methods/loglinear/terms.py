@@ -85,7 +85,7 @@ class Options(NamedTuple):
     grow: int
     hidden: bool
     progress: Progress = lambda _: None
-    """This is told how many turns of fitting each round took."""
+    """This is called after each round, with the number of turns of fitting that the round took."""
     sweep: Sweep = Sweep()
     """The devices that share the rows of the final fit."""
     groups: Sequence[Collection[str]] | None = None
@@ -134,7 +134,7 @@ def choose_terms(
             A state with NaN is off that scale.
         monotone: For ordered features, 1 if the second of two classes must never get less likely as they rise, or -1
             if it must never get more likely.
-        grow: The graph gains the edges that the data supports, until a feature has so many others as parents.
+        grow: The graph gains the edges that the data supports, until a feature has this many others as parents.
         hidden: Whether the network may have a hidden variable, last among its variables, which improves predictions
             with absent columns. Rows for such a network need a last column of -1.
 
@@ -190,9 +190,8 @@ def choose(structure: Structure, target: str, data: Data, weights: RowWeights, o
     is_large = len(data) > settings.current.search_rows
     searched = selection.searched_rows(len(data))
     sample = Sample.build(states, classes, data[searched], weights[searched], Sweep())
-    graph = Graph(
-        structure, target, most_parents=check_count(options.grow, "parents to grow to", 0), groups=options.groups
-    )
+    most_parents = check_count(options.grow, "parents to grow to", 0)
+    graph = Graph(structure, target, most_parents=most_parents, groups=options.groups)
     likely = likely_pairs(graph, basis, data[searched], weights[searched])
     last = selection.select(graph, basis, states, sample, most, likely, options.progress)
 

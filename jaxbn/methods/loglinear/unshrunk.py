@@ -4,7 +4,7 @@ Shrinking predicts well, but an interval around a shrunk effect covers only on a
 rare finding or one odd category, which is just what a reader looks up. The weaker prior leaves next to no bias. It
 keeps the terms that the fit chose, and a number's effect stays as smooth as the fit found it.
 
-It has no monotone constraints. Under those, every draw of a flat effect would rise a little, and so exclude the truth.
+This fit has no monotone constraints, under which every draw of a flat effect would rise and so exclude the truth.
 """
 
 from typing import NamedTuple
@@ -27,13 +27,13 @@ class NormalPosterior(NamedTuple):
     rows: RegressionRows
     weights: Weights
     variance: Variances
-    """The prior's."""
+    """The prior variance of each column's weights."""
     roots: Roots
 
 
 @light_jit
 def unshrunk(rows: RegressionRows, fit: WeightsFit, prior: Prior) -> NormalPosterior:
-    """The posterior under the weaker prior. `fit` is that under the model's own."""
+    """The posterior under the weaker prior. `fit` is the posterior under the model's own prior."""
     fitted = fit.variances[:, None]
     # A main effect is set free even if the fit shrank it to nothing.
     least = jnp.where(prior.is_interaction | prior.is_rough, 0, settings.current.free_factor * jnp.exp(prior.base))
@@ -41,7 +41,9 @@ def unshrunk(rows: RegressionRows, fit: WeightsFit, prior: Prior) -> NormalPoste
     # An interaction is in the model because it looked large, perhaps by chance. So its centre stays partly shrunk.
     for_centre = jnp.where(prior.is_interaction[:, None], settings.current.chosen_factor * fitted, variance)
     adjusted = _with_firths_cases(rows, fit.mode.weights, for_centre)
-    weights = regression.mode(adjusted, fit.mode.weights, for_centre, None, settings.current.unshrunk_tolerance)
+    weights = regression.mode(
+        adjusted, fit.mode.weights, for_centre, signs=None, least_gain=settings.current.unshrunk_tolerance
+    )
 
     def exact_root(curvature: Float[Array, "rows"]) -> Float[Array, "columns columns"]:
         return regression.inverse_root(rows.matrix.sum(regression.gram, curvature), variance)

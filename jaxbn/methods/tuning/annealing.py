@@ -75,7 +75,7 @@ def anneal(
     """
     if not (np.array([*temperature, jump]) > 0).all():
         raise JaxbnError(f"The temperatures and the jump must be above 0, not {temperature!r} and {jump!r}.")
-    problem = Problem.build(network, target, data, objective, weights, frozen, 0.0)
+    problem = Problem.build(network, target, data, objective, weights, frozen, penalty=0.0)
     structure = network.structure
     # With every value observed, only the tables of the target and its children change a prediction.
     matters = [problem.batch.route is not None or target in structure.family(name) for name in structure.variables]

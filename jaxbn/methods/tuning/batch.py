@@ -38,7 +38,7 @@ class Batch:
     """The rows that an objective is given beside the network. It is a pytree, made by `Batch.build`.
 
     `weights`, `log_proba` and `mean` leave out the rows without a class, so an objective that judges predictions need
-    not mind them. One that can learn from them has `log_joint`, `log_likelihood` and `all_weights`.
+    not mind them. One that can learn from those rows has `log_joint`, `log_likelihood` and `all_weights`.
 
     Attributes:
         target: The name of the class variable.
@@ -107,8 +107,9 @@ class Batch:
         """
         rows, direct, route = prepared(structure, target, data, None, missing)
         mesh = devices.flat(mesh)
-        # Labels and weights are not padded, so they are divided only if they come out even.
-        put = partial(devices.spread, None if len(rows) % devices.size_of(mesh) else mesh)
+        # Labels and weights are not padded, so they are spread only if the devices get equal shares.
+        divides_evenly = len(rows) % devices.size_of(mesh) == 0
+        put = partial(devices.spread, mesh if divides_evenly else None)
         labels = put(rows[:, structure.index(target)])
         weights = put(kernel_weights(weights, len(rows)))
         host = tracing.concrete(rows)
@@ -271,7 +272,10 @@ def _log_proba(batch: Batch, network: Network) -> Float[Array, "rows classes"]:
 
 
 def _gaps_to_plan_for(structure: Structure, target: str, with_gaps: Collection[str] | None) -> frozenset[str] | None:
-    """Returns the variables to sum over. If it is affordable, any gap gives them all, so that kernels are shared."""
+    """Returns the variables to sum over.
+
+    Where that is affordable, a gap in any of them gives the plan for all of them, so that kernels are shared.
+    """
     summable = inner(structure, target)
     if not summable:
         return summable

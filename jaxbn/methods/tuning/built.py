@@ -26,7 +26,7 @@ NUDGE = 0.05
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Leaves:
-    """Any pytree, as one whose leaves are all arrays or numbers. The others, such as functions, are static."""
+    """Any pytree, in a form that `jit` takes. Arrays and floats stay leaves. Others, such as functions, are static."""
 
     arrays: list[Any]
     """The leaves in order, with None for each static one."""
@@ -38,7 +38,8 @@ class Leaves:
         leaves, tree = jax.tree.flatten(pytree)
         is_array = [isinstance(leaf, Array | np.ndarray | np.floating | float) for leaf in leaves]
         arrays = [leaf if flag else None for leaf, flag in zip(leaves, is_array, strict=True)]
-        return cls(arrays, tuple(None if flag else leaf for leaf, flag in zip(leaves, is_array, strict=True)), tree)
+        static = tuple(None if flag else leaf for leaf, flag in zip(leaves, is_array, strict=True))
+        return cls(arrays, static, tree)
 
     def restored(self, arrays: list[Any] | None = None) -> Any:
         pairs = zip(self.arrays if arrays is None else arrays, self.static, strict=True)
@@ -48,7 +49,10 @@ class Leaves:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class BuiltTables:
-    """It has the members of `FreeTables` that tuning uses. There is a shift for each float among the parameters."""
+    """The tables that a user's `build` gives, with a shift for each float among the parameters.
+
+    This class has the members of `FreeTables` that tuning uses.
+    """
 
     start: Network
     movable: Bool[np.ndarray, "cells"]
@@ -86,7 +90,7 @@ class BuiltTables:
         return Network(built.structure, jnp.where(self.movable, built.probs, self.start.probs))
 
     def by_shift(self, penalty: Any) -> Any:
-        """A penalty that is a pytree like the parameters, or like the top of them, as one number for each shift."""
+        """A penalty that is a pytree like the parameters, or a prefix of that pytree, as one number for each shift."""
         if jax.tree_util.all_leaves([penalty]) and np.ndim(penalty) == 0:
             return penalty
         try:
@@ -104,7 +108,8 @@ class BuiltTables:
             return
         _, rows, table_of_cell = layout(structure)
         totals = np.add.reduceat(probs.astype(float), rows.starts)[rows.of_cell]
-        if (is_wrong := ~((probs >= 0) & (np.abs(totals - 1) <= TOLERANCE))).any():
+        is_wrong = ~((probs >= 0) & (np.abs(totals - 1) <= TOLERANCE))
+        if is_wrong.any():
             cell = is_wrong.argmax()
             fault = f"a cell of {probs[cell]:.3g}" if probs[cell] < 0 else f"a row that sums to {totals[cell]:.4g}"
             raise JaxbnError(

@@ -22,18 +22,18 @@ from jaxbn.methods.tuning.problem import Problem, Tuned, finite_at_start
 from jaxbn.methods.tuning.steps import Iterate, gradient_step
 
 STRIDE = 10
-"""`tune` makes this many steps between two looks at the loss. Fewer would stop sooner, but wait for the host more."""
+"""`tune` makes this many steps between checks of the loss. Fewer would stop sooner, but wait for the host more."""
 PATIENCE = 3
 """The loss must stay level for this many strides, so that one flat stride is not taken for convergence."""
 
 
 class Record(NamedTuple):
-    """What the looks at the loss have shown so far."""
+    """What the checks of the loss, one after each stride, have shown so far."""
 
     best_shifts: Float[Array, "cells"]
     best_merit: Float[Array, ""]
     recent_merits: Float[Array, "patience+1"]
-    """The latest is last. Looks that are yet to be taken are infinite."""
+    """The last few values of `Problem.merit`, with the latest last. Those not yet computed are infinite."""
     finite: Bool[Array, ""]
     converged: Bool[Array, ""]
 
@@ -46,7 +46,7 @@ class Descent:
     problem: Problem
     optimizer: Any = field(metadata={"static": True})
     scale: Float[Array, "cells"]
-    """The optimiser moves a position whose product with this is the shifts."""
+    """The shifts are this times the position that the optimiser moves."""
     steps: int = field(metadata={"static": True})
     key: Any
     batch_size: int | None = field(metadata={"static": True})
@@ -64,7 +64,7 @@ class Descent:
         losses = []
         for done in range(0, self.steps, STRIDE):
             iterate, record, stride_losses = self._stride(done, iterate, record)
-            if tracing.any_traced(record):  # The optimiser does.
+            if tracing.any_traced(record):  # The optimiser closes over a traced value.
                 return None
             losses.append(np.asarray(stride_losses)[: self.steps - done])
             if progress:
@@ -84,11 +84,12 @@ class Descent:
         result = self.problem.result(record.best_shifts, jnp.asarray(np.concatenate(losses)), bool(record.converged))
         # The start is kept as it is if nothing was better, since shifts of 0 may round its tables.
         if float(record.best_merit) >= start_merit:
-            return result.tree_unflatten(None, (self.problem.free.start, *result.tree_flatten()[0][1:]))
+            (_, *other_children), _ = result.tree_flatten()
+            return result.tree_unflatten(None, (self.problem.free.start, *other_children))
         return result
 
     def on_device(self) -> tuple[Float[Array, "cells"], Float[Array, "steps"], Bool[Array, ""]]:
-        """Returns the best shifts, the losses, and whether they became level. None of them has a derivative.
+        """Returns the best shifts, the losses, and whether the loss became level. None of them has a derivative.
 
         The last loss is repeated for the steps that were not made.
         """
@@ -107,7 +108,9 @@ class Descent:
         iterate, record = self._begin()
         losses = jnp.full(self.steps, record.best_merit)
         done, _, record, losses = lax.while_loop(goes_on, stride, (0, iterate, record, losses))
-        losses = losses[jnp.minimum(jnp.arange(self.steps), jnp.maximum(done - 1, 0))]
+        step_numbers = jnp.arange(self.steps)
+        last_step = jnp.maximum(done - 1, 0)
+        losses = losses[jnp.minimum(step_numbers, last_step)]
         return record.best_shifts, losses, record.converged
 
     def _begin(self) -> tuple[Iterate, Record]:
@@ -123,7 +126,10 @@ class Descent:
 
 @job_jit
 def _on_device(descent: Descent) -> Any:
-    """Under `vmap` a CPU takes the descents in turn. Side by side, each would take all branches and steps of any."""
+    """Runs the descent as one compiled loop.
+
+    Under `vmap`, a CPU takes the descents in turn. Side by side, each would pay for the others' branches and steps.
+    """
     # Tracing lists all that the descent reads, also what a user's function closes over.
     traced = jax.make_jaxpr(descent._in_one_loop)()
     run = partial(jax.core.eval_jaxpr, traced.jaxpr)
@@ -164,7 +170,7 @@ def _first_record(shifts: Float[Array, "cells"], merit: Float[Array, ""]) -> Rec
 
 @job_jit
 def _updated(record: Record, shifts: Array, merit: Array, losses: Array, tolerance: Array) -> Record:
-    """Adds a look at the loss to the record."""
+    """Adds a check of the loss to the record."""
     merit = merit.astype(shifts.dtype)
     finite = jnp.isfinite(merit) & jnp.isfinite(losses).all() & jnp.isfinite(shifts).all()
     is_best = finite & (merit < record.best_merit)

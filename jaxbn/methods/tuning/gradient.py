@@ -69,9 +69,9 @@ def tune(
 
     $$L(s) + \frac{1}{2W} \sum_i \lambda_i s_i^2$$
 
-    where $s_i$ is the shift of cell $i$'s log probability from the start (see `FreeTables`), $L$ is the objective,
-    $\lambda_i$ the penalty and $W$ the total weight of the rows that the objective averages over. With `build`,
-    $s_i$ is the shift of one float among the parameters.
+    where $s_i$ is the shift of cell $i$'s log probability from the start (see `FreeTables`), $L$ is the objective and
+    $\lambda_i$ the penalty. $W$ is the total weight of the rows with a class, or what the objective's method
+    `cases(batch)` returns, if it has one. With `build`, $s_i$ is the shift of one float among the parameters.
 
     It works under `jit`, `vmap`, `grad`, `jvp` and `hessian`. The derivatives are those of the optimum, by the implicit
     function theorem, and their memory does not grow with the steps. They can be taken in the start, the penalty, the
@@ -92,13 +92,14 @@ def tune(
         penalty: $\lambda$, the precision of a normal prior on each shift: one number, or one for each cell. With
             `build`, it may be a pytree like the parameters.
         weights: How many cases each row stands for.
-        frozen: The variables whose tables must not change.
+        frozen: The variables whose tables must not change. With `build`, a frozen table stays at what the start
+            builds, whatever the parameters then say, so it is no longer tied to any other.
         batch_size: The rows in a random minibatch. By default every step uses all rows.
         key: A JAX random key, which minibatches need.
         mesh: The devices to spread the rows over.
         missing: The only variables that traced rows may lack, as in `predict_proba`. `()` declares them complete, so
             that no step sums over gaps. Any other gap raises an error when the program runs.
-        tolerance: Tuning stops once the loss falls by less than this a step.
+        tolerance: Tuning stops once the loss falls by less than this in each step.
         progress: A function that is called with the number of steps just made. A traced run does not call it.
 
     Returns:
@@ -129,10 +130,16 @@ def tune(
     annealed = member(problem.objective, "hard", None) is not None
     use_lbfgs = optimizer is None and not annealed and batch_size is None
     with job_of(work_of(problem.batch)):
+        if use_lbfgs:
+            optimizer = LBFGS
+            scale = jax.lax.stop_gradient(problem).preconditioner()
+        else:
+            optimizer = optimizer or _ADAM
+            scale = problem.free.zeros() + 1
         descent = Descent(
             problem=problem,
-            optimizer=LBFGS if use_lbfgs else optimizer or _ADAM,
-            scale=jax.lax.stop_gradient(problem).preconditioner() if use_lbfgs else problem.free.zeros() + 1,
+            optimizer=optimizer,
+            scale=scale,
             steps=steps,
             key=key,
             batch_size=batch_size,
@@ -148,9 +155,8 @@ def _traced_result(descent: Descent, annealed: bool) -> Tuned:
     shifts, losses, converged = descent.on_device()
     if annealed:
         # The loss depends on all that the result does, so it carries any derivative to the guard.
-        shifts, losses, _ = refusing_derivatives(
-            _HARD_FORM, (shifts, losses, problem.loss(shifts, problem.batch.progress))
-        )
+        last_loss = problem.loss(shifts, problem.batch.progress)
+        shifts, losses, _ = refusing_derivatives(_HARD_FORM, (shifts, losses, last_loss))
     else:
         shifts, losses = _at_optimum(problem, shifts, losses, converged)
     return problem.result(shifts, losses, converged)
@@ -185,6 +191,9 @@ def tune_fixed(
     It works under `jit` and `vmap`, and is differentiable through the whole run: in the start, the penalty, the
     weights, the objective's settings and the optimiser's. So the run need not reach an optimum, but a gradient's memory
     grows with the steps.
+
+    Adam jumps when a cell that no row bore on gets its first row, however small that row's weight. There is no
+    derivative at that jump, and the gradient holds such a cell at its start.
 
     Args:
         network: The network to start from, usually a counted one. With `build`, it is the parameters: any pytree.

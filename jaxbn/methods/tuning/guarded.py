@@ -23,11 +23,11 @@ from jaxbn.methods.tuning.problem import Problem, finite_at_start
 from jaxbn.methods.tuning.steps import run_steps
 
 PENALTIES = np.array([300, 30, 3, 0.3], np.float32)
-"""These are the candidates, strongest first. They are a factor of ten apart, since each costs a run on every fold."""
+"""The penalties to try, strongest first. They are a factor of ten apart, since each costs a run on every fold."""
 FOLDS = 5
 """More folds would judge a penalty on more nearly all the rows, at the cost of a run for each."""
 STEPS = 100
-"""Every run is this long, so that runs can be mapped. In docs/methods.md, 100 steps match simulated annealing."""
+"""The number of steps in a run. It is the same for every run, so that runs can be mapped."""
 _ADAM = optax.adam(optax.cosine_decay_schedule(0.15, STEPS))
 """The rate decays to zero, so that the last network, which is the one kept, has settled."""
 
@@ -53,7 +53,10 @@ def choose_penalty(
     start_without: Callable[[np.ndarray], np.ndarray],
     progress: Progress,
 ) -> np.float32:
-    """`best_penalty`, on folds of these groups. `start_without` gives the tables without the rows of some numbers."""
+    """`best_penalty`, on folds of these groups.
+
+    `start_without` takes row numbers, and gives the starting tables as they would be without those rows.
+    """
     finite_at_start(float(_merit(problem, problem.free.start.probs, problem.batch.weights)))
     fold_of_row = grouped_folds(np.asarray(problem.batch.labels), groups, FOLDS, seed=0)
     held_out = np.asarray(problem.batch.weights) * (fold_of_row == np.unique(fold_of_row)[:, None])
@@ -83,7 +86,8 @@ def best_penalty(problem: Problem, starts: Float[Any, "folds cells"], held_out: 
     merits = xp.nan_to_num(merits, nan=1e15, posinf=1e15)  # A run that failed loses, but leaves the variances finite.
     excess = merits - merits[:, merits.mean(0).argmin(), None]
     standard_errors = excess.std(0, ddof=1) / len(excess) ** 0.5
-    return xp.asarray(PENALTIES)[(excess.mean(0) <= standard_errors).argmax()]
+    is_near_best = excess.mean(0) <= standard_errors
+    return xp.asarray(PENALTIES)[is_near_best.argmax()]  # The first of them is the strongest.
 
 
 def tuned(problem: Problem) -> tuple[Float[np.ndarray, "cells"], Float[np.ndarray, "steps"]]:
@@ -102,12 +106,15 @@ def tuned(problem: Problem) -> tuple[Float[np.ndarray, "cells"], Float[np.ndarra
 def tables(problem: Problem, minibatches: bool = True) -> Float[Array, "cells"]:
     """Returns the tables that are tuned under the problem's penalty."""
     if minibatches:
-        return _no_worse(problem, _run(problem)[0])
-    return _no_worse(problem, problem.free.network(run_steps(problem, _ADAM, STEPS, None, None)[0]).probs)
+        probs, _ = _run(problem)
+    else:
+        shifts, _ = run_steps(problem, _ADAM, STEPS, key=None, batch_size=None)
+        probs = problem.free.network(shifts).probs
+    return _no_worse(problem, probs)
 
 
 def _no_worse(problem: Problem, probs: Float[Any, "cells"]) -> Float[Array, "cells"]:
-    """Returns these tables, or the starting ones if those are better on the training rows."""
+    """Returns these tables, or the starting tables if they are better on the training rows."""
     start = problem.free.start.probs
     weights = problem.batch.all_weights
     is_better = jnp.isfinite(probs).all() & (_merit(problem, probs, weights) <= _merit(problem, start, weights))
@@ -162,7 +169,7 @@ def _run(problem: Problem) -> tuple[Float[Array, "cells"], Float[Array, "steps"]
 @kept_jit
 def _merit(problem: Problem, probs: Float[Array, "cells"], weights: Float[Array, "rows"]) -> Float[Array, ""]:
     """Judges tables on the weighted rows, with no penalty."""
-    return _restated(problem, probs, weights, 0.0).merit(jnp.zeros_like(probs))
+    return _restated(problem, probs, weights, penalty=0.0).merit(jnp.zeros_like(probs))
 
 
 @kept_jit

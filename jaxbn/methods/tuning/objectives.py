@@ -2,7 +2,8 @@
 
 It may have three more members. `hard(network, batch)` is the objective that it smooths, by which the result is then
 chosen. `fixes_prior = True` freezes the target's table. `cases(batch)` is the number of cases that its mean is over, if
-that is not the weight of the rows with a class. Those here are pytrees, so their settings can be traced.
+that is not the weight of the rows with a class. The objectives here are pytrees, so their settings can be
+traced.
 """
 
 import copyreg

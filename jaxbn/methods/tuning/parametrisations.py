@@ -66,7 +66,8 @@ def noisy_or(network: Network, variables: str | Collection[str]) -> tuple[Params
         without_causes = absent.ravel()[0]
         links = {}
         for axis, parent in enumerate(structure.parents[name]):
-            alone = absent[tuple(slice(1, None) if other == axis else 0 for other in range(absent.ndim))]
+            only_this_parent = tuple(slice(1, None) if other == axis else 0 for other in range(absent.ndim))
+            alone = absent[only_this_parent]
             links[parent] = _log_odds(1 - alone / without_causes)
         params[name] = {"leak": _log_odds(1 - without_causes), "links": links}
     return params, _Build(structure, noisy=names)
@@ -127,7 +128,7 @@ def _log_odds(chance: Float[Array, "..."]) -> Float[Array, "..."]:
 
 @dataclass(frozen=True)
 class _Build:
-    """Two that describe the same tables are equal, so they share their compiled steps."""
+    """A `build` function for `tune`. Two that describe the same tables are equal, so they share compiled steps."""
 
     structure: Structure
     noisy: tuple[str, ...] = ()
@@ -145,12 +146,12 @@ class _Build:
     def _noisy_or(self, name: str, leak: Array, links: dict[str, Array]) -> Float[Array, "... 2"]:
         log_absent = jax.nn.log_sigmoid(-leak)
         for parent in self.structure.parents[name]:
-            log_absent = log_absent[..., None] + jnp.expand_dims(
-                jnp.pad(jax.nn.log_sigmoid(-links[parent]), (1, 0)), range(log_absent.ndim)
-            )
+            # Each parent adds an axis. Its first state causes nothing, so the log of not causing is 0 there.
+            log_not_caused = jnp.pad(jax.nn.log_sigmoid(-links[parent]), (1, 0))
+            log_absent = log_absent[..., None] + jnp.expand_dims(log_not_caused, range(log_absent.ndim))
         return jnp.stack([jnp.exp(log_absent), -jnp.expm1(log_absent)], -1)
 
 
 def _softmax(logs: Float[Array, "... states"]) -> Float[Array, "... states"]:
-    """A row that no data reached is all zeros, and becomes uniform."""
+    """Turns log rows into probabilities. A row that no data reached has only logs of zero, and becomes uniform."""
     return jax.nn.softmax(jnp.where(jnp.isneginf(logs).all(-1, keepdims=True), 0, logs))

@@ -46,7 +46,7 @@ def gradient_step(
     def loss_at(position: Float[Array, "cells"]) -> Float[Array, ""]:
         return problem.loss(scale * position, progress, rows)
 
-    if optimizer is LBFGS:  # Its last line search ended here.
+    if optimizer is LBFGS:  # Its last line search ended at this position, and kept the loss and the gradient.
         loss, grad = optax.value_and_grad_from_state(loss_at)(position, state=optimizer_state)
     else:
         loss, grad = jax.value_and_grad(loss_at)(position)

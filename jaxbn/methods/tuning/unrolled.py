@@ -39,12 +39,11 @@ def differentiable(optimizer: optax.GradientTransformation) -> optax.GradientTra
                 exact,
             )
         is_zero = jnp.abs(gradient) < NUDGE
-        nudged = optimizer.update(
-            gradient + stop_gradient(jnp.where(is_zero, NUDGE - gradient, 0)), state, position, **extra
-        )
+        nudged_gradient = gradient + stop_gradient(jnp.where(is_zero, NUDGE - gradient, 0))
+        nudged = optimizer.update(nudged_gradient, state, position, **extra)
         change, state = jax.tree.map(_with_derivative_of, exact, nudged)
-        # At a cell that has never moved, Adam multiplies any disturbance by 1/eps at each step. There is none, but
-        # its factor would overflow, and infinity times zero is NaN. So such a cell is held where it is.
+        # At a cell that has never moved, Adam multiplies any perturbation by 1/eps at each step. The perturbation is
+        # zero, but that factor would overflow, and infinity times zero is NaN. So such a cell is held where it is.
         is_held = is_zero & (position == 0) & (jnp.abs(nudged[0]) > STEEP * NUDGE)
         return jnp.where(is_held, stop_gradient(change), change), state
 
