@@ -123,7 +123,7 @@ def handled_by(handler: Handler) -> Iterator[None]:
 
 @contextlib.contextmanager
 def recorded(repeat: Handler = _pass_on) -> Iterator[list[Notice]]:
-    """Collects a block's notices in a list. When it ends, each goes to `repeat`, which by default issues it."""
+    """Collects a block's notices in a list. At the end each goes to `repeat`, which by default issues it."""
     notices: list[Notice] = []
     try:
         with handled_by(notices.append):
@@ -150,7 +150,8 @@ _FILTERS_LOCK = threading.RLock()
 def ignoring_warnings(module: str = "", message: str = "") -> Iterator[None]:
     """Hides another library's warnings, by the start of their module's name or of their text.
 
-    The filters belong to the process, so threads take turns. Otherwise one could restore the other's for good.
+    The filters belong to the process, so threads take turns. Otherwise one thread could restore another's temporary
+    filters, and they would never be removed.
     """
     with _FILTERS_LOCK, warnings.catch_warnings():
         warnings.filterwarnings("ignore", message, module=module)

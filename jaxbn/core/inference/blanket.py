@@ -1,4 +1,4 @@
-"""Classes are scored by table look-up, where the variables of those tables are observed.
+"""Scores classes by table look-up, for rows that have all the variables of the tables that are read.
 
 Only the tables of the target and its children differ by class, and their variables are the target's Markov blanket.
 So a class's log score is a sum of one cell from each of them (eqs. 12-14 of Egmont-Petersen et al. 2005).
@@ -33,9 +33,9 @@ class Blanket(NamedTuple):
     cells: Int[np.ndarray, "entries classes"]
     """The entries' positions in the flat array of all tables."""
     lookup: Lookup
-    """It finds a row's entry in each table, as `[groups, tables, rows]`."""
+    """Finds a row's entry in each table, as `[groups, tables, rows]`."""
     others: Lookup
-    """It finds a row's cell in the remaining tables. Those cancel, unless they make the row impossible."""
+    """Finds a row's cell in the remaining tables. They cancel between classes, unless they make the row impossible."""
 
     def arrange(self, logs: Float[Array, "cells draws"]) -> Float[Array, "entries+1 classes draws"]:
         """Returns the entries of these log tables, each shifted to a largest value of 0, and then a neutral entry."""

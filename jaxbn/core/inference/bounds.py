@@ -22,7 +22,8 @@ from jaxbn.core.numerics.compiling import kept_jit
 STEP = 2.0**-9
 """The distance between the grid's log likelihood ratios. A finer grid gives tighter bounds, but needs more points."""
 POINTS = 2**15
-"""With so many points the grid spans ±32, beyond which a class is all but certain. Time grows in proportion."""
+"""The number of points on the grid. They span ±32, beyond which a class is all but certain. The time grows in
+proportion to this number."""
 
 Masses = Float[Array, "features outcomes 2"]
 """The probability of each outcome of each feature, under the two classes."""
@@ -53,7 +54,7 @@ def naive_bayes_bounds(network: Network, target: str, costs: Array) -> tuple[Flo
 def _convolve(shifts: Int[Array, "features outcomes"], masses: Masses, saturate: bool) -> Float[Array, "points 2"]:
     """Returns the distribution of the sum under each class, where each outcome adds its shift, in steps of the grid.
 
-    Mass that leaves the grid stays at its end with `saturate`, and is lost without.
+    With `saturate`, mass that would leave the grid stays at its end. Otherwise that mass is lost.
     """
     points = jnp.arange(POINTS, dtype=jnp.int32)
 
@@ -83,7 +84,8 @@ def _bounds(masses: Masses, prior: Float[Array, "2"], costs: Float[Array, "2 2"]
     under_first = masses[..., :1] * jnp.concatenate([1 - upper_share, upper_share], -1)
     shifts = below[..., None] + jnp.arange(2, dtype=jnp.int32)[None, None]
     pieces = jnp.stack([under_first, under_first * jnp.exp(shifts.astype(under_first.dtype) * STEP)], -1)
-    knows_more = _convolve(shifts.reshape(features, 2 * states), pieces.reshape(features, 2 * states, 2), False)
+    outcomes = 2 * states
+    knows_more = _convolve(shifts.reshape(features, outcomes), pieces.reshape(features, outcomes, 2), saturate=False)
     knows_less = _convolve(jnp.round(log_ratio / STEP).astype(jnp.int32), masses, saturate=True)
 
     # A regret is a cost less the class's least cost. Mass that was left out is decided with the class known, at no

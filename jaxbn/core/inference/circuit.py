@@ -51,12 +51,20 @@ def record(
     derivatives_in: Sequence[Factor] = (),
     dense: bool = False,
 ) -> Recording:
-    """The circuit that sums the variables of `order` out of `factors`, whose values are the slots of so many `inputs`.
+    """Records the circuit that sums some variables out of a product of factors.
 
-    An instruction adds so many `terms`. With `rescale`, the result is right only up to a constant, but its logs stay
-    near zero, where float32 is accurate. A block's `width` is chosen to suit the circuit, unless it is given.
-    A circuit that sums out every variable, and does not rescale, can also give its `derivatives_in` some factors.
-    If it is `dense`, it is given as whole products, and only the slots of the result and the derivatives are kept.
+    Args:
+        factors: The factors, whose values are the slots of inputs.
+        order: The variables to sum out, in order.
+        inputs: The number of input slots.
+        terms: The number of terms that one instruction adds.
+        rescale: Whether to keep the logs near zero, where float32 is accurate. The result is then right only up to a
+            constant.
+        width: The number of instructions in a block. By default it is chosen to suit the circuit.
+        derivatives_in: The factors in which to differentiate the result. The circuit must then sum out every variable,
+            and must not rescale.
+        dense: Whether to record whole products in place of instructions. Only the slots of the result and the
+            derivatives are then kept.
     """
     recorder = Recorder(FIRST_INPUT + inputs, terms, rescale)
     steps = []
@@ -132,9 +140,10 @@ class Recorder:
         return Factor(scope, sums)
 
     def differentiate(self, result: Factor, factors: Sequence[Factor]) -> list[Int[np.ndarray, "..."]]:
-        """The slots of a number's derivatives in each of some factors. These are the messages that go back down.
+        """The slots of a scalar result's derivatives in the `factors`. These are the messages that go back down.
 
-        Each factor enters one product. Its derivative is that product's, times the other factor, summed to its scope.
+        Each factor enters one product. The derivative in the factor is the derivative in that product times the other
+        factor, summed down to the first factor's scope.
         """
         products = list(self.products)
         needed = set(map(first_slot, factors))
@@ -181,9 +190,11 @@ class Recorder:
     def pack(self, width: int | None) -> tuple[Instructions, Int[np.ndarray, "slots"]]:
         """The instructions in blocks of one width, and each slot's new number, in the order that they are filled."""
         half_a_level = max(1, (self.used - self.first) // (2 * len(self.levels) or 1))
-        width = min(WIDEST, width or 1 << (half_a_level.bit_length() - 1))
+        default_width = 1 << (half_a_level.bit_length() - 1)  # This rounds down to a power of two.
+        width = min(WIDEST, width or default_width)
         renumbered = np.arange(self.used, dtype=np.int32)
-        blocks = sum(-(-sum(len(slots) for slots, _ in group) // width) for group in self.levels.values())
+        level_sizes = [sum(len(slots) for slots, _ in group) for group in self.levels.values()]
+        blocks = sum(-(-size // width) for size in level_sizes)
         packed = np.zeros((blocks, 2 * self.terms + 1, width), np.int32)
         block = 0
         for level in sorted(self.levels):

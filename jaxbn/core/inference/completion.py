@@ -48,7 +48,7 @@ def most_probable(
         network: A network, or a batch of them.
         data: Encoded rows, as from `encode`, with -1 for a missing value.
         soft: Soft evidence, as in `marginals`.
-        missing: The only variables that may be missing. It is needed just where it is in `marginals`.
+        missing: The only variables that may be missing. See `marginals` for when it is needed.
 
     Returns:
         Encoded rows, after any batch axes of the network. `decode` gives the states' names. A row of probability zero
@@ -68,7 +68,7 @@ def most_probable(
         >>> jaxbn.most_probable(network, np.array([[1, -1], [-1, -1]])).tolist()
         [[1, 1], [0, 0]]
     """
-    problem = pose(network, data, soft, missing, "cases")
+    problem = pose(network, data, soft, missing, wanted="cases")
     problem.check_result(len(network.structure.variables))
     rows, impossible = _most_probable(problem)
     report_impossible(impossible, "the gaps are left there")
@@ -99,7 +99,7 @@ def sample_given(
     """Does the work of `sample` where there is evidence."""
     single(network)  # This refuses a batch.
     cases = _cases_of(network.structure, given)
-    problem = pose(network, cases, soft, missing, "cases")
+    problem = pose(network, cases, soft, missing, wanted="cases")
     if len(cases) not in (1, n):
         raise JaxbnError(
             f"`given` has {len(cases):,} rows, but must be one case, or one for each of the {n:,} draws; "
@@ -128,7 +128,7 @@ def _draw(raw_key: random.RawKey, problem: QueryProblem, n: int) -> Filled:
     numbers = jnp.arange(n, dtype=jnp.int32)
 
     def uniform(draws: Int[Array, "cases"], variables: Int[Array, "width"]) -> Float[Array, "width cases"]:
-        # These go by the numbers of the draw and the variable, so they do not depend on the chunks.
+        # A uniform number depends only on the draw's number and the variable, and so not on the chunks.
         return random.uniform_at(raw_key, variables[:, None], draws.astype(jnp.uint32)[None], problem.probs.dtype)[0]
 
     if len(problem.data) == 1:  # One pass then serves all draws.

@@ -28,7 +28,8 @@ from jaxbn.core.numerics.selection import take
 from jaxbn.errors import TooLargeError
 
 MAX_CONFIGURATIONS = 2**30
-"""Time grows in proportion to the configurations. Past this many, the error rate is bounded or estimated instead."""
+"""The most configurations that are enumerated, since the time grows in proportion. With more, the error rate is bounded
+or estimated instead."""
 
 DeviceCosts = Float[Array, "classes classes"]
 """The cost of each decision, with a row for each true class."""
@@ -88,7 +89,12 @@ def _product(factors: Sequence[Factor], target: str, classes: int, features: lis
         scope = [name for name in factor.scope if name != target]
         table = factor.over([*scope, target]) * np.ones([1] * len(scope) + [classes], factor.values.dtype)
         columns = [features.index(name) for name in scope]
-        side = "inner" if min(columns, default=cut) >= cut else "outer" if max(columns) < cut else "mixed"
+        if min(columns, default=cut) >= cut:
+            side = "inner"
+        elif max(columns) < cut:
+            side = "outer"
+        else:
+            side = "mixed"
         offsets, members = groups[side]
         offsets.append(used)
         members.append(list(zip(columns, strides_of(table.shape[:-1]), strict=True)))
@@ -114,12 +120,12 @@ def _evaluator(product: Product, inner_states: Int[Array, "variables rows"], log
         values = jax.vmap(take, (0, None))(product.entries, positions)
         return values.sum(1) if logs else values.prod(1)
 
-    inner_values = read(product.inner.find(inner_states, 0))
-    inner_steps = product.mixed.find(inner_states, 0) - product.mixed.offsets[:, None]
+    inner_values = read(product.inner.find(inner_states, otherwise=0))
+    inner_steps = product.mixed.find(inner_states, otherwise=0) - product.mixed.offsets[:, None]
 
     def evaluate(outer_states: Int[Array, "variables 1"]) -> Float[Array, "classes rows"]:
-        outer_values = read(product.outer.find(outer_states, 0))
-        mixed_values = read(product.mixed.find(outer_states, 0) + inner_steps)
+        outer_values = read(product.outer.find(outer_states, otherwise=0))
+        mixed_values = read(product.mixed.find(outer_states, otherwise=0) + inner_steps)
         return inner_values + outer_values + mixed_values if logs else inner_values * outer_values * mixed_values
 
     return evaluate
@@ -128,8 +134,9 @@ def _evaluator(product: Product, inner_states: Int[Array, "variables rows"], log
 @partial(kept_jit, static_argnames=("outer", "inner"))
 def _enumerate(joint: Product, deciding: Product, costs: DeviceCosts, outer: tuple, inner: tuple) -> Confusion:
     """Adds each configuration's probability to its decision. `outer` and `inner` hold the features' sizes."""
-    # The other side's features are given state 0. One more row gives look-ups something to read if there are none.
-    inner_states = jnp.pad(_states(jnp.arange(math.prod(inner), dtype=jnp.int32), inner), ((len(outer), 1), (0, 0)))
+    inner_configurations = jnp.arange(math.prod(inner), dtype=jnp.int32)
+    # The outer features are given state 0 here. One more row gives look-ups something to read if there are no features.
+    inner_states = jnp.pad(_states(inner_configurations, inner), ((len(outer), 1), (0, 0)))
     masses_at = _evaluator(joint, inner_states, logs=False)
     scores_at = _evaluator(deciding._replace(entries=safe.log(deciding.entries)), inner_states, logs=True)
 

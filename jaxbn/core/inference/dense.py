@@ -22,26 +22,27 @@ from jaxbn.core.numerics.scaled import Scaled
 FactorTriple = tuple[Factor, Factor, Factor]
 """The slots of two factors, and those of their product, which is summed over the variables that it lacks."""
 LEAST_WORK = 2**30
-"""The least number of clique cells, over all rows and networks. The loop takes an H100 about 0.1 s for them."""
+"""The fewest clique cells, over all rows and networks, that are worth unrolling. On an H100 the loop takes about 0.1 s
+for that work."""
 MOST_STEPS = 100
 """A plan of more steps would take over a minute to compile."""
 
 
 def is_worth_unrolling(plan: Plan, rows: Any, networks: int = 1) -> bool:
-    """Only a large job on an accelerator is, and only on traced rows, since their program is likely to run again."""
+    """Whether the job is large, is on an accelerator, and has traced rows, whose program is likely to run again."""
     is_large = len(rows) * networks * plan.cells >= LEAST_WORK
     return is_wide() and tracing.is_traced(rows) and is_large and len(plan.steps) <= MOST_STEPS
 
 
 def first_slot(factor: Factor) -> int:
-    """This tells a factor from every other, since no two share a slot."""
+    """The factor's first slot. It identifies the factor, since no two share a slot."""
     return int(factor.values.flat[0])
 
 
 @jax.tree_util.register_static
 @dataclass(frozen=True, eq=False)
 class Products:
-    """A circuit's products in the order that they are computed, and those of them that are kept in slots."""
+    """A circuit's products in the order that they are computed, and the ones that are kept in slots."""
 
     steps: tuple[FactorTriple, ...]
     kept: tuple[Factor, ...]

@@ -16,9 +16,9 @@ from jaxbn.core.model.structure import Structure
 from jaxbn.core.numerics import alias
 
 MOST_CONFIGURATIONS = 48
-"""A group's outside parents may have so many configurations. More would make fewer groups, but with larger tables."""
+"""The most configurations of a group's outside parents. More would make fewer groups, but with larger tables."""
 CANDIDATES = 64
-"""A group takes its members from so many of the next variables, which keeps the search linear in their number."""
+"""The number of waiting variables from which a group picks its next member. This limit keeps the search linear."""
 
 
 class BitFields(NamedTuple):
@@ -51,7 +51,7 @@ class Order(NamedTuple):
 class GroupFactors(NamedTuple):
     """The cells whose product is the probability of a group's code, for each configuration of its outside parents.
 
-    A member's cell is the sum of a part that goes by the configuration and a part that goes by the code. The first cell
+    A member's cell is the sum of a part that the configuration gives and a part that the code gives. The first cell
     past the tables stands for 1, and pads the members. Any later cell stands for 0, and marks a code that is not used.
     """
 
@@ -62,7 +62,7 @@ class GroupFactors(NamedTuple):
 
 @lru_cache(maxsize=64)
 def one_by_one(structure: Structure) -> Order:
-    """Makes each variable a group. Its distribution is a row of its own table, at that place among all cells."""
+    """Makes each variable a group. Its distribution is a row of its own table, read from the flat array of cells."""
     offsets = [structure.offsets[structure.index(name)] for name in structure.order]
     widths = [len(structure.states[name]) for name in structure.order]
     strides = [strides_of(structure.shape(name))[:-1] for name in structure.order]
@@ -125,8 +125,11 @@ def _groups(structure: Structure) -> list[list[str]]:
             for name in waiting[:CANDIDATES]
             if _bits(structure, name) <= free_bits and placed.issuperset(structure.parents[name])
         }
-        # A group starts with the next variable in order, so that those with many parents are not all left to the end.
-        best = min(configurations, key=configurations.__getitem__, default=None) if group else waiting[0]
+        best = min(configurations, key=configurations.__getitem__, default=None)
+        if not group:
+            # A group starts with the next variable in order, or variables with many parents would all be left to the
+            # end.
+            best = waiting[0]
         if best is None or (group and configurations[best] > MOST_CONFIGURATIONS):
             groups.append([])
             continue

@@ -35,7 +35,10 @@ def empty_slots(count: int, lanes: tuple[int, ...], dtype: DTypeLike) -> Float[A
 
 
 def upward(instructions: Instructions, slots: Slots, used: Int[Array, ""] | None = None) -> Slots:
-    """Fills every slot after the inputs. If only so many blocks are `used`, it skips the rest, and has no gradient."""
+    """Fills every slot after the inputs.
+
+    If `used` is given, it is the number of blocks to run. The others are skipped, and the result has no gradient.
+    """
 
     def run_block(slots: Slots, block: tuple[Array, Array]) -> tuple[Slots, None]:
         positions, operands = block
@@ -54,7 +57,7 @@ def upward(instructions: Instructions, slots: Slots, used: Int[Array, ""] | None
 def upward_scaled(instructions: Instructions | Products, inputs: Scaled, maximum: bool = False) -> Scaled:
     """Returns all slots of a circuit that does not rescale, from its inputs `[inputs, lanes]` as scaled numbers.
 
-    With `maximum`, each sum gives way to its largest term.
+    With `maximum`, each sum is replaced by its largest term.
     """
 
     def run_block(slots: Scaled, block: tuple[Array, Array]) -> tuple[Scaled, None]:

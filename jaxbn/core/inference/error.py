@@ -46,7 +46,7 @@ class ErrorRate:
         cost: The expected cost of a case. Without costs it is the rate.
         confusion: The shares of all cases, `[true class, decision]`, in the order of the target's states.
         undecided: The share of cases whose probabilities are 0/0. They count as errors, at their class's highest cost.
-        standard_error: That of the rate. It is 0 unless the rate comes from a sample.
+        standard_error: The rate's standard error. It is 0 unless the rate comes from a sample.
         bounds: Under `"bounds"`, guaranteed lower and upper bounds on the cost, and otherwise None. The other fields
             describe a classifier that attains the upper bound.
 
@@ -235,7 +235,8 @@ def _deciding_tables(network: Network, target: str, truth: Structure) -> list[Fa
                     f"{member!r} has the states {listing(structure.states[member])} in the classifier but "
                     f"{listing(truth.states[member])} in the truth."
                 )
-            table = table if order == sorted(order) else table.take(np.array(order), axis)
+            if order != sorted(order):
+                table = table.take(np.array(order), axis)
         factors.append(Factor(structure.family(name), table))
     return factors
 
@@ -257,7 +258,7 @@ def _simulate(
     Each case adds its true class probabilities, which vary less than its drawn class does.
     """
     # Cases are drawn in equal blocks of at most 4,096 on a CPU, which bounds the memory.
-    blocks = -(-draws // chunk_size(draws, 64))
+    blocks = -(-draws // chunk_size(draws, cells_per_row=64))
     size = -(-draws // blocks)
     true_blanket = blanket(truth.structure, target)
     true_entries = true_blanket.arrange(safe.log(truth.probs)[:, None])

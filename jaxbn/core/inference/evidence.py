@@ -78,7 +78,7 @@ def log_joint(
         target: The name of the class variable. Its column is ignored.
         data: Encoded rows, as from `encode`, with -1 for a missing value.
         soft: Soft evidence, as in `marginals`: for some variables' names, each state's likelihood, `[rows, states]`.
-        missing: The only variables that may be missing. It is needed just where it is in `predict_proba`.
+        missing: The only variables that may be missing. See `predict_proba` for when it is needed.
 
     Returns:
         The log probabilities, with the classes in the order of the target's states. An impossible one is `-inf`.
@@ -119,14 +119,22 @@ def log_joint_by(plan: Plan, network: Network, target: str, rows: Any) -> Float[
 
 
 def _plan_for(structure: Structure, target: str, data: ArrayLike, missing: Collection[str] | None) -> Plan:
-    """Plans for the gaps that the rows have. Traced rows may have any, unless `missing` or the plan's size forbids."""
+    """Plans for the gaps that the rows have.
+
+    Traced rows get a plan for every pattern of gaps. If `missing` is given or that plan is too large, they may lack
+    only the variables in `missing`.
+    """
     if (rows := tracing.concrete(data)) is not None:
         names = np.array(structure.variables, object)
         gaps = rows < 0
-        return evidence_plan(structure, target, frozenset(names[gaps.any(0)]), frozenset(names[gaps.all(0)]))
+        in_any = frozenset(names[gaps.any(0)])
+        in_all = frozenset(names[gaps.all(0)])
+        return evidence_plan(structure, target, in_any, in_all)
     summable = inner(structure, target)
-    if missing is None and (full := evidence_plan(structure, target, summable, frozenset())).cells <= FULL_PLAN_CELLS:
-        return full
+    if missing is None:
+        full = evidence_plan(structure, target, summable, frozenset())
+        if full.cells <= FULL_PLAN_CELLS:
+            return full
     may_lack = declared(structure, missing)
     require(structure, data, summable - may_lack)
     return evidence_plan(structure, target, may_lack, frozenset())

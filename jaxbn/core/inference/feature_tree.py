@@ -4,8 +4,9 @@ It serves graphs like the default model's. There the target is a parent of every
 all of a feature's parents, so the tables form a junction tree. A hidden variable may be a parent of every feature too.
 
 A table whose features a row knows is looked up. A table with nothing known at or below it sums to 1, and is left out.
-Of any other table, only the entries that agree with the row are read, and messages sum its gaps out. How many those
-are differs from row to row. So the host records a circuit for each chunk of rows, and one small kernel runs them all.
+Of any other table, only the entries that agree with the row are read, and messages sum its gaps out. The number of such
+entries differs from row to row. So the host records a circuit for each chunk of rows, and one small kernel runs them
+all.
 """
 
 import math
@@ -30,13 +31,14 @@ from jaxbn.core.numerics.compiling import light_jit
 from jaxbn.core.numerics.selection import sum_taken, take
 
 CHUNK_NUMBERS = 2**19
-"""A circuit reads at most so many numbers of each network, unless one row needs more. More would leave the cache."""
+"""The most values that a circuit reads from each network, unless one row needs more. More would not fit the cache."""
 NETWORKS_TOGETHER = 16
-"""A small circuit runs for so many networks at once. A batch is padded to a multiple of this."""
+"""The number of networks for which a small circuit runs at once. A batch is padded to a multiple of this."""
 TWO_WAY_NUMBERS = 2**21
-"""The same limit as `CHUNK_NUMBERS` for a pass up and down. It reaches every gap, so it takes longer to record."""
+"""This replaces `CHUNK_NUMBERS` for a pass up and down, which reaches every gap and so takes longer to record."""
 LOG_FAINT = -60.0
-"""A state whose probability is multiplied by the exponential of this changes no other's, even in float64."""
+"""The log of the factor that makes a state faint. A faint state is too unlikely to change the probability of any other,
+even in float64."""
 
 HostColumns = Int[np.ndarray, "variables rows"]
 ByTable = Bool[np.ndarray, "tables rows"]
@@ -54,12 +56,12 @@ class _TreeTable(NamedTuple):
 
 
 class _Message(NamedTuple):
-    """What a table and those below it say of its parents, at the states of those that agree with each row."""
+    """The message from a table and those below it. An item is a row, with parent states that agree with that row."""
 
     table: _TreeTable
     has_row: Bool[np.ndarray, "rows"]
     keys: Int[np.ndarray, "items"]
-    """They rise, and number each item by its row and its parents' states. See `_keys`."""
+    """Rising numbers that identify each item by its row and its parents' states. See `_keys`."""
     slots: Int[np.ndarray, "items"]
     level: int
     """The level of the circuit at which those slots are filled."""
@@ -88,9 +90,9 @@ class FeatureTree:
             used += math.prod(shape)
         # Networks, entries and tables are padded to a few sizes, so that models share their kernels.
         spare_networks = -len(probs) % NETWORKS_TOGETHER if len(probs) > 1 else 0
-        padding = (0, spare_networks), (0, bucket(used, 512, 4) - used), (0, 0), (0, 0)
+        padding = (0, spare_networks), (0, bucket(used, least=512, steps=4) - used), (0, 0), (0, 0)
         self.entries = jax.device_put(np.pad(np.concatenate(entries, 1), padding))
-        self.padded_tables = bucket(len(self.tables), 8, 4)
+        self.padded_tables = bucket(len(self.tables), least=8, steps=4)
         self.first_entries = np.array([[table.first_entry] for table in self.tables], np.int32)
         self.sizes = np.array([len(states) for states in structure.states.values()])
 
@@ -123,7 +125,7 @@ class FeatureTree:
 
     def _of_complete_rows(self, columns: HostColumns) -> Float[np.ndarray, "networks rows classes"]:
         rows = columns.shape[1]
-        positions = np.zeros((self.padded_tables, bucket(rows, 64)), np.int32)
+        positions = np.zeros((self.padded_tables, bucket(rows, least=64)), np.int32)
         positions[: len(self.tables), :rows] = self._positions(columns)
         return np.asarray(_look_up(self.entries, positions))[:, :rows]
 
@@ -177,13 +179,13 @@ class FeatureTree:
         start = 0
         while start < len(needs):
             stop = max(start + 1, int(np.searchsorted(inputs_before, inputs_before[start] + most_inputs, "right")) - 1)
-            size = bucket(int(inputs_before[stop] - inputs_before[start]), 128)
+            size = bucket(int(inputs_before[stop] - inputs_before[start]), least=128)
             rows = slice(start, stop)
             yield rows, self._record(columns[:, rows], known[:, rows], reached[:, rows], size)
             start = stop
 
     def _record(self, columns: HostColumns, known: ByTable, reached: ByTable, size: int) -> "_Circuit":
-        """The circuit that looks up the `known` tables, and sums the `reached` ones. It has so many inputs."""
+        """The circuit that looks up the `known` tables, and sums the `reached` ones. It has `size` inputs."""
         recorder = Recorder(FIRST_INPUT + size, terms=4, rescale=False)
         inputs, row_of_input = np.zeros((2, size), np.int32)
         used = 0
@@ -209,17 +211,18 @@ class FeatureTree:
             lacks_parent = (columns[parents] < 0).any(0)
             incoming = [message for factor in bucket for message in factor.values]
             outgoing = []
-            for sums_own, goes_on in [(False, True), (True, True), (True, False)]:
-                in_group = reached[number] & (lacks_own == sums_own) & (lacks_parent == goes_on)
+            for sums_own, sends_message in [(False, True), (True, True), (True, False)]:
+                in_group = reached[number] & (lacks_own == sums_own) & (lacks_parent == sends_message)
                 if not in_group.any():
                     continue
                 rows, states = _agreeing(table, columns, np.flatnonzero(in_group))
                 slots = read(table.first_entry + np.ravel_multi_index(tuple(states.values()), table.shape), rows)
                 received, level = _product_of_messages(recorder, incoming, rows, states)
-                run = table.shape[-1] if sums_own else 1  # So many items in succession differ only in the own state.
+                # The items come in runs of this length, which differ only in the state of the table's own variable.
+                run = table.shape[-1] if sums_own else 1
                 if sums_own or (received != ONE).any():
                     slots, level = recorder.sum_products(slots.reshape(-1, run).T, received.reshape(-1, run).T, level)
-                if goes_on:
+                if sends_message:
                     outgoing.append(_Message(table, in_group, _keys(table, rows, states)[::run], slots, level))
                 else:  # Known parents cut the table off from the row's other gaps.
                     factors[number, in_group] = slots
@@ -228,17 +231,17 @@ class FeatureTree:
         pass_messages([], [self.tables[number].features[-1:] for number in numbers], send)
         instructions, renumbered = recorder.pack(width=size // 128)
         blocks = len(instructions)
-        instructions = np.pad(instructions, ((0, bucket(blocks, 64) - blocks), (0, 0), (0, 0)))
+        instructions = np.pad(instructions, ((0, bucket(blocks, least=64) - blocks), (0, 0), (0, 0)))
         return _Circuit(inputs, row_of_input, instructions, np.int32(blocks), factors=renumbered[all_factors])
 
 
 class _Circuit(NamedTuple):
-    """The sums for a chunk of rows. All its shapes follow from the number of inputs, but for that of the blocks."""
+    """The sums for a chunk of rows. Every shape except the number of blocks follows from the number of inputs."""
 
     inputs: Int[np.ndarray, "inputs"]
     """The entry that each input reads."""
     row: Int[np.ndarray, "inputs"]
-    """The row that it is read for."""
+    """The row that each input belongs to."""
     instructions: Instructions
     blocks: np.int32
     """How many blocks of instructions are not padding."""
@@ -248,7 +251,7 @@ class _Circuit(NamedTuple):
 
 @light_jit
 def _look_up(entries: EntryLogs, positions: Int[Array, "tables rows"]) -> Float[Array, "networks rows classes"]:
-    """All hidden states give a complete row the same prediction, so the first one spares summing them out."""
+    """Scores complete rows. All hidden states give such a row the same prediction, so only the first is read."""
     return jax.nn.log_softmax(sum_taken(entries[:, :, 0].swapaxes(0, 1), positions)).swapaxes(0, 1)
 
 

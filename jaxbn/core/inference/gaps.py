@@ -39,7 +39,7 @@ class CircuitInputs(NamedTuple):
     """The rest of the index."""
     column: Int[np.ndarray, "inputs"]
     state: Int[np.ndarray, "inputs"]
-    """An input is log 0 where its `column` is observed in another state than this. With -1, it is never masked."""
+    """An input is log 0 where its `column` is observed in a state other than this. A state of -1 is never masked."""
 
 
 class GapCircuit(NamedTuple):
@@ -101,7 +101,8 @@ def sum_gaps(circuit: GapCircuit, logs: BothLogs, columns: Columns) -> Float[Arr
     """What the circuit's tables add to each class's log score."""
     rows = columns.shape[1]
     draws = logs.shape[2]
-    together = chunk_size(draws, circuit.slots * rows // 128)  # This is fewer than all only for a huge circuit.
+    # The draws are taken all together, unless the circuit is huge.
+    together = chunk_size(draws, circuit.slots * rows // 128)
     if together == draws:
         return _run(circuit, logs, columns)
     scores = lax.map(lambda part: _run(circuit, part.T, columns), split(logs.T, together))
@@ -129,7 +130,7 @@ def _loaded(circuit: GapCircuit, logs: BothLogs, columns: Columns) -> Float[Arra
 
     if varying:
         # The start is -1 where the table's own variable is a missing leaf. Its table sums to 1, so it loads as log 1.
-        start = take(inputs.lookup.find(columns, -1), inputs.table)
+        start = take(inputs.lookup.find(columns, otherwise=-1), inputs.table)
         cells = jnp.maximum(start, 0) + inputs.cell[:varying, None]
         slots = load(slots, slice(0, varying), lambda table: jnp.where(start[..., None] < 0, 0, take(table, cells)))
     return load(slots, slice(varying, None), lambda table: take(table, inputs.cell[varying:])[:, None])

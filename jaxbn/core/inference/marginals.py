@@ -106,7 +106,7 @@ def family_marginals(network: Network, tables: Sequence[str]) -> dict[str, Any]:
 
 
 def clique_joints(tree: Tree, conditionals: list[Any]) -> dict[int | None, Factor]:
-    """The joint probability of each used step's clique: its conditional times the joint of what it is given."""
+    """The joint probability of each used step's clique, which is P(name | given) times P(given)."""
     joints: dict[int | None, Factor] = {}
     for number in tree.used:
         step = tree.steps[number]

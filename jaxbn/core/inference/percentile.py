@@ -84,9 +84,9 @@ def predict_interval(
         level: The share of the draws that the interval is to cover. Under `jit` it is static.
         kind: `"equal_tailed"`, or `"hdi"` for the shortest interval.
         soft: Soft evidence, as in `marginals`: for some variables' names, each state's likelihood, `[rows, states]`.
-        missing: The only variables that may be missing. It is needed just where it is in `predict_proba`.
-        families: The number of equal runs that the batch is in. The interval holds that of each. `plausible_networks`
-            makes 2.
+        missing: The only variables that may be missing. See `predict_proba` for when it is needed.
+        families: The number of equal runs in the batch, each drawn under different assumptions. The interval holds
+            every run's own interval. `plausible_networks` makes 2.
 
     Returns:
         The lower ends and the upper ends. A row that any of the networks finds impossible gives NaN.
@@ -111,7 +111,8 @@ def predict_interval(
         ends = ends_over(networks.structure, networks.probs, target, data, level, kind, missing, families)
     else:
         finish = ends_function(networks.probs, level, kind, families)
-        ends = solve(pose(networks, data, soft, missing, "joint", (target,), target), read_log_proba, finish)
+        problem = pose(networks, data, soft, missing, wanted="joint", kept=(target,), target=target)
+        ends = solve(problem, read_log_proba, finish)
     lower, upper = (jnp.where(ends.undefined, jnp.nan, end) for end in ends.probabilities())  # type: ignore[arg-type]
     return lower, upper
 
@@ -126,13 +127,13 @@ def ends_over(
     missing: Collection[str] | None = None,
     families: int = 1,
 ) -> LogOdds:
-    """Returns each row's interval over the draws. An equal-tailed one leaves out those that find the row impossible."""
+    """Returns each row's interval over the draws. If it is equal-tailed, draws that rule the row out are ignored."""
     tables = probs.values if isinstance(probs, Logs) else probs
     return map_scores(ends_function(tables, level, kind, families), structure, probs, target, data, missing)
 
 
 def ends_function(tables: Float[Array, "draws cells"], level: float, kind: str, families: int = 1) -> Partial:
-    """Checks what an interval is asked for, and returns the function from the `Scores` of these tables to its ends."""
+    """Checks an interval's settings, and returns the function from the `Scores` of these tables to its ends."""
     if tables.ndim != 2:
         raise JaxbnError("An interval needs a batch of networks, such as plausible_networks returns.")
     if kind not in KINDS:
@@ -174,8 +175,11 @@ def ranked_ends(scores: Scores, level: float, families: int = 1) -> LogOdds:
 
 
 def shortest(draws: Float[Array, "... draws"], level: float, scale: Callable[[Array], Array]) -> tuple[Array, Array]:
-    """Of the runs of sorted draws as long as the equal-tailed one, or one longer, returns the narrowest on a scale."""
-    # The slopes of its two draws would leave out how the run itself moves.
+    """Returns the ends of the shortest interval, with widths measured after applying `scale`.
+
+    The candidates are the runs of sorted draws that hold as many draws as the equal-tailed interval, or one more.
+    """
+    # The derivatives of the two end draws would leave out how the choice of the run moves.
     draws = refusing_derivatives("A shortest interval has no derivative; use kind='equal_tailed'.", draws)
     draws = jnp.sort(draws, -1)
     runs = math.floor(2 * rank_of(tail_of(level), draws.shape[-1])) - 1
@@ -192,4 +196,5 @@ def _shortest_ends(scores: Scores, level: float) -> LogOdds:
         return jax.nn.sigmoid(jnp.where(median > 0, -log_odds, log_odds))
 
     log_odds = safe.log_odds(scores, 1)
-    return LogOdds(*shortest(log_odds, level, smaller_probability), jnp.isnan(log_odds).mean(-1, dtype=log_odds.dtype))
+    lower, upper = shortest(log_odds, level, smaller_probability)
+    return LogOdds(lower, upper, undefined=jnp.isnan(log_odds).mean(-1, dtype=log_odds.dtype))

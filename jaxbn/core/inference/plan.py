@@ -14,7 +14,7 @@ Name = TypeVar("Name", str, int)
 MAX_PLAN_CELLS = 2**25
 """The most cells in all steps of a plan. A larger one would need gigabytes of instructions or tables."""
 MOST_NEIGHBOURS = 40
-"""A variable with more neighbours is far past that limit, so its fill-in is not worth the time that counting takes."""
+"""A variable with more neighbours is far past `MAX_PLAN_CELLS`, so its fill-in is not worth counting."""
 
 
 class Step(NamedTuple):
@@ -166,6 +166,6 @@ def query_plan(structure: Structure, kept: tuple[str, ...], observed: frozenset[
 
 @lru_cache(maxsize=64)
 def evidence_plan(structure: Structure, target: str, missing: frozenset[str], absent: frozenset[str]) -> Plan:
-    """Like `pruned_plan`, but it keeps what is cut off from the target, which the row's own probability needs."""
+    """Like `pruned_plan`, but keeps variables that are cut off from the target. A row's own probability needs them."""
     relevant = structure.ancestors({target} | set(structure.variables) - absent)
     return _plan_for_gaps(structure, target, missing & inner(structure, target) & relevant, relevant)

@@ -34,7 +34,7 @@ from jaxbn.core.numerics.selection import take
 Wanted = Literal["joint", "marginals", "counts", "cases"]
 """A circuit gives the joint of some variables, all marginals, the expected counts, or complete cases."""
 TERMS = 2
-"""An instruction adds so many terms. Most of those that go back down have only one, so more would be mostly padding."""
+"""The number of terms that an instruction adds. Most sums of the downward pass have one, so more would be padding."""
 
 
 class Polynomial(NamedTuple):
@@ -52,13 +52,13 @@ class Polynomial(NamedTuple):
     """The slots of the polynomial, for each combination of the states of the variables that are kept."""
     inputs: Int[np.ndarray, "derivatives"]
     derivatives: Int[np.ndarray, "derivatives"]
-    """The slots of some inputs, and those of the derivatives in them."""
+    """The slots of some inputs, and the slots of the polynomial's derivatives in those inputs."""
     traceback: Traceback | None
 
     def lanes(self, wanted: int) -> int:
         """How many of the `wanted` rows or networks to work on at once."""
         slots = engine.slot_count(self.instructions, len(self.tables.cell) + len(self.state))
-        # The slots count for less. That takes more memory, but gives each instruction more lanes.
+        # Only a fraction of the slots are counted. That takes more memory, but gives each instruction more lanes.
         return chunk_size(wanted, slots // hardware.choose(cpu=4, accelerator=16))
 
     def load_tables(self, probs: Float[Array, "cells draws"]) -> Scaled:
@@ -68,7 +68,7 @@ class Polynomial(NamedTuple):
     def varying_cells(self, columns: Columns) -> Int[Array, "varying_inputs rows"]:
         """The cell that each row reads, for the inputs whose cell differs by row."""
         tables = self.tables
-        return take(tables.lookup.find(columns, 0), tables.table) + tables.cell[: len(tables.table), None]
+        return take(tables.lookup.find(columns, otherwise=0), tables.table) + tables.cell[: len(tables.table), None]
 
     def run(self, tables: Scaled, columns: Columns, soft: Likelihoods | None = None, maximum: bool = False) -> Scaled:
         """Returns all slots, as `[slots, rows * draws]`. With `maximum`, they hold the best case in place of a sum."""

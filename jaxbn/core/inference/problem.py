@@ -28,7 +28,7 @@ from jaxbn.core.numerics.scaled import Scaled
 from jaxbn.errors import JaxbnError, TooLargeError, listing, notify
 
 MAX_QUERY_CELLS = 2**24
-"""The most cells in all steps of a query, and in its joint table. The circuit for so many takes about 1 GB."""
+"""The most cells in all steps of a query, and in its joint table. A circuit of this size takes about 1 GB."""
 MAX_RESULT = 2**29
 """The most numbers in a query's result, which is 2 GB in float32."""
 
@@ -45,15 +45,15 @@ class QueryProblem(NamedTuple):
     soft: Likelihoods | None
 
     def check_result(self, values: int) -> None:
-        """Refuses too large a result, of so many `values` for each row and network."""
+        """Refuses a result that is too large. `values` is its number of values for each row and network."""
         _check_numbers(values * len(self.data) * math.prod(self.probs.shape[:-1]))
 
     def check_ends(self, values: int) -> None:
-        """The same for intervals, which hold two ends for every row, and at least one row's values in every network."""
+        """Refuses intervals that are too large. They hold two ends for every row, and one row in every network."""
         _check_numbers(2 * values * (len(self.data) + len(self.probs)))
 
     def for_each_network(self, work: Callable[[Float[Array, "cells"]], Any], rows: int) -> Any:
-        """Applies `work` to each network, and gives its results the batch axes. It takes so many `rows` at once."""
+        """Applies `work` to each network, and gives the results the batch axes. `work` takes `rows` rows at once."""
         batch = self.probs.shape[:-1]
         if not batch:
             return work(self.probs)
@@ -88,7 +88,8 @@ def pose(
     probs = jnp.asarray(network.probs)
     if probs.shape[-1:] != (structure.cells,):
         raise JaxbnError(f"Expected tables of shape [..., {structure.cells}], not {probs.shape}.")
-    probs = probs if probs.dtype in (np.float32, np.float64) else probs.astype(float)
+    if probs.dtype not in (np.float32, np.float64):
+        probs = probs.astype(float)
     rows = checked(structure, data)
     likelihoods = likelihoods_of(structure, soft, len(rows), probs.dtype)
     for name in kept:
@@ -99,12 +100,13 @@ def pose(
             f"{MAX_QUERY_CELLS:,}; ask about fewer variables, or use marginals, most_probable or sample."
         )
     needed = {*kept, *(soft or ())} if wanted == "joint" else set(structure.variables)
-    plan, observed = _plan_for(structure, rows, math.prod(probs.shape[:-1]), missing, kept, needed, target)
+    networks = math.prod(probs.shape[:-1])
+    plan, observed = _plan_for(structure, rows, networks, missing, kept, needed, target)
     remedy = "observe some of these in every row, or ask `query` about a few variables"
     if tracing.is_traced(rows):
         remedy = "name the only variables that the traced rows may lack in missing=[...]"
     plan.check_size("This query", remedy, MAX_QUERY_CELLS)
-    dense = wanted != "cases" and is_worth_unrolling(plan, rows, math.prod(probs.shape[:-1]))
+    dense = wanted != "cases" and is_worth_unrolling(plan, rows, networks)
     return QueryProblem(polynomial(structure, plan, observed, wanted, kept, target, dense), probs, rows, likelihoods)
 
 
@@ -120,7 +122,7 @@ def _plan_for(
     """Returns the plan, and the variables that it takes to be observed in every row.
 
     The full plan serves all rows. A large or long job gets a plan for just the gaps at hand, if that is far smaller.
-    That one also leaves out the variables with nothing observed or `needed` below them, whose tables sum to 1.
+    Such a plan also leaves out the variables with nothing observed or `needed` below them, whose tables sum to 1.
     """
     everything = frozenset(structure.variables)
     features = everything.difference([target])
@@ -128,10 +130,12 @@ def _plan_for(
     is_traced = tracing.is_traced(data)
     if is_traced and missing is not None:
         require(structure, data, features - may_lack)
-        return query_plan(structure, kept, features - may_lack, everything), features - may_lack
+        observed = features - may_lack
+        return query_plan(structure, kept, observed, everything), observed
     full = query_plan(structure, kept, frozenset(), everything)
     is_large = full.cells > FULL_PLAN_CELLS
-    if is_traced or not (is_large or len(data) * networks * full.cells > WORTH_COMPILING):
+    is_long = len(data) * networks * full.cells > WORTH_COMPILING
+    if is_traced or not (is_large or is_long):
         return full, frozenset()
     names = np.array(structure.variables, object)
     with jax.ensure_compile_time_eval():  # Rows on a device stay there, even while a caller is being traced.
@@ -186,7 +190,8 @@ def solve_for_classes(
 ) -> Float[Array, "rows classes"]:
     """Returns what is `read` for each class of one network's target, whose column is ignored."""
     single(network)  # This refuses a batch.
-    return solve(pose(network, data, soft, missing, "joint", (target,), target), read)
+    problem = pose(network, data, soft, missing, wanted="joint", kept=(target,), target=target)
+    return solve(problem, read)
 
 
 def read_marginals(circuit: Polynomial, slots: Scaled) -> Float[Array, "states lanes"]:
@@ -206,7 +211,7 @@ def read_joint(circuit: Polynomial, slots: Scaled) -> Float[Array, "results lane
 def read_log_proba(circuit: Polynomial, slots: Scaled) -> Float[Array, "results lanes"]:
     """The logarithm of `read_joint`, without its underflow."""
     joint = slots.take(circuit.result)
-    # The total is summed before its logarithm is taken, so that a class of probability 0 has its derivative in it.
+    # The total is summed before its logarithm is taken, so that it includes the derivative of an impossible class.
     total = joint.relative(0).sum(0, keepdims=True)
     return jnp.where(total > 0, joint.log(joint.top(0)) - safe.finite(safe.log(total)), jnp.nan)
 

@@ -34,10 +34,12 @@ def marginals(
     Args:
         network: A network, or a batch of them.
         data: Encoded rows, as from `encode`, with -1 for a missing value.
-        soft: For some variables' names, the likelihood of each state in each row, `[rows, states]`. They are 0 or
-            more, and only their ratios within a row matter.
-        missing: The only variables that may be missing. It is needed just where `data` is traced, and the network is
-            too large to plan for every pattern of missing values.
+        soft: For some variables' names, the likelihood of each state in each row, `[rows, states]`. They are 0 or more,
+            and only their ratios within a row matter. A frame's columns are matched to the states by their labels. A
+            traced value that is negative or not finite makes its row impossible.
+        missing: The only variables that traced rows may lack, or `()` if they are complete. It is needed only if the
+            network is too large to plan for every pattern of missing values, but it also spares the sums over other
+            gaps. Any other gap raises an error when the program runs.
 
     Returns:
         For each variable's name, an array `[rows, states]`, after any batch axes of the network. An observed variable
@@ -59,7 +61,7 @@ def marginals(
         >>> {name: np.asarray(proba, float).round(3).tolist() for name, proba in found.items()}
         {'rain': [[0.5, 0.5], [0.8, 0.2]], 'wet': [[0.0, 1.0], [0.6, 0.4]]}
     """
-    problem = pose(network, data, soft, missing, "marginals")
+    problem = pose(network, data, soft, missing, wanted="marginals")
     problem.check_result(len(problem.circuit.state))
     return by_variable(network.structure, reported(solve(problem, read_marginals)))
 
@@ -82,7 +84,7 @@ def query(
         variables: The names of the variables, or one name. Under `jit` they are static.
         data: Encoded rows, as from `encode`, with -1 for a missing value.
         soft: Soft evidence, as in `marginals`.
-        missing: The only variables that may be missing. It is needed just where it is in `marginals`.
+        missing: The only variables that may be missing. See `marginals` for when it is needed.
 
     Returns:
         An array with any batch axes of the network, then the rows, then an axis for each variable in the order given.
@@ -104,7 +106,7 @@ def query(
         [[0.333, 0.333], [0.0, 0.333]]
     """
     names = checked_variables(variables)
-    problem = pose(network, data, soft, missing, "joint", names)
+    problem = pose(network, data, soft, missing, wanted="joint", kept=names)
     problem.check_result(len(problem.circuit.result))
     return by_state(network.structure, names, reported(solve(problem, read_joint)))
 
@@ -126,7 +128,7 @@ def reported(values: Float[Array, "... rows values"]) -> Float[Array, "... rows 
 
 
 def by_variable(structure: Structure, values: Float[Array, "... states"]) -> dict[str, Float[Array, "... own_states"]]:
-    """Cuts values for the states of all variables into those of each."""
+    """Splits the values for the states of all variables into an array for each variable."""
     sizes = [len(states) for states in structure.states.values()]
     starts = itertools.accumulate(sizes, initial=0)
     return {
@@ -136,7 +138,7 @@ def by_variable(structure: Structure, values: Float[Array, "... states"]) -> dic
 
 @partial(kept_jit, static_argnames="size")
 def _slice(values: Float[Array, "... states"], start: int, size: int) -> Float[Array, "... size"]:
-    """Variables of one size share this kernel. `jnp.split` took most of a minute to compile for 1,500 variables."""
+    """Variables of one size share this kernel. `jnp.split` takes most of a minute to compile for 1,500 variables."""
     return lax.dynamic_slice_in_dim(values, start, size, -1)
 
 

@@ -38,9 +38,9 @@ def marginal_intervals(
         level: The share of the draws that an interval is to cover. Under `jit` it is static.
         kind: `"equal_tailed"`, or `"hdi"` for the shortest interval.
         soft: Soft evidence, as in `marginals`.
-        missing: The only variables that may be missing. It is needed just where it is in `marginals`.
-        families: The number of equal runs that the batch is in. The interval holds that of each. `plausible_networks`
-            makes 2.
+        missing: The only variables that may be missing. See `marginals` for when it is needed.
+        families: The number of equal runs in the batch, each drawn under different assumptions. The interval holds
+            every run's own interval. `plausible_networks` makes 2.
 
     Returns:
         The lower ends and the upper ends. Each maps every variable's name to an array `[rows, states]`. A row that any
@@ -64,7 +64,7 @@ def marginal_intervals(
         (0.05, 0.95)
     """
     finish = Partial(_ends, ends_function(networks.probs, level, kind, families))
-    problem = pose(networks, data, soft, missing, "marginals")
+    problem = pose(networks, data, soft, missing, wanted="marginals")
     problem.check_ends(len(problem.circuit.state))
     lower, upper = solve(problem, read_marginals, finish)
     return by_variable(networks.structure, reported(lower)), by_variable(networks.structure, upper)
@@ -90,9 +90,9 @@ def query_interval(
         level: The share of the draws that an interval is to cover. Under `jit` it is static.
         kind: `"equal_tailed"`, or `"hdi"` for the shortest interval.
         soft: Soft evidence, as in `marginals`.
-        missing: The only variables that may be missing. It is needed just where it is in `marginals`.
-        families: The number of equal runs that the batch is in. The interval holds that of each. `plausible_networks`
-            makes 2.
+        missing: The only variables that may be missing. See `marginals` for when it is needed.
+        families: The number of equal runs in the batch, each drawn under different assumptions. The interval holds
+            every run's own interval. `plausible_networks` makes 2.
 
     Returns:
         The lower ends and the upper ends, each with an axis for the rows and then one for each variable. A row that any
@@ -116,14 +116,14 @@ def query_interval(
     """
     names = checked_variables(variables)
     finish = Partial(_ends, ends_function(networks.probs, level, kind, families))
-    problem = pose(networks, data, soft, missing, "joint", names)
+    problem = pose(networks, data, soft, missing, wanted="joint", kept=names)
     problem.check_ends(len(problem.circuit.result))
     lower, upper = solve(problem, read_joint, finish)
     return by_state(networks.structure, names, reported(lower)), by_state(networks.structure, names, upper)
 
 
 def _ends(ends_of_scores: Partial, proba: Float[Array, "rows values draws"]) -> list[Float[Array, "rows values"]]:
-    """Returns the ends of each probability, taken as that of the second of two classes."""
+    """Returns the ends of each probability, by treating it as the second class of a two-class prediction."""
     rest = jnp.maximum(1 - proba, 0)  # Rounding may take a probability just past 1.
     scores = safe.log(jnp.stack([rest, proba], 2).reshape(-1, 2, proba.shape[2]))
     ends = ends_of_scores(scores)

@@ -1,4 +1,4 @@
-"""Gives the joint of the class and each variable, with that variable's own value taken back, for all of them at once.
+"""Gives the joint of the class and each variable, with that variable's own evidence retracted, in one query.
 
 That is the derivative of the row's probability in each state's indicator (Darwiche 2003), so it takes one pass up and
 down for each class.
@@ -28,8 +28,8 @@ def joints_with_class(
     cases = data.repeat(classes, 0).astype(np.int16)
     cases[:, structure.index(target)] = np.tile(np.arange(classes), len(data))
     # The padding lacks every variable that is asked about, so that the plan takes none of them as fixed.
-    padding = np.tile(np.where(asked, -1, cases[0]), (bucket(len(cases) + 1, 16) - len(cases), 1))
-    problem = pose(network, np.vstack([cases, padding]), None, None, "marginals")
+    padding = np.tile(np.where(asked, -1, cases[0]), (bucket(len(cases) + 1, least=16) - len(cases), 1))
+    problem = pose(network, np.vstack([cases, padding]), soft=None, missing=None, wanted="marginals")
     derivatives = np.asarray(solve(problem, _read_derivatives), float)[: len(cases)]
     mantissas, exponents = np.split(derivatives.reshape(len(data), classes, -1), 2, -1)
 

@@ -25,11 +25,12 @@ from jaxbn.core.numerics.batches import in_any_of_batch
 from jaxbn.errors import JaxbnError, listing
 
 FULL_PLAN_CELLS = 2**21
-"""Up to this much work a row, the full plan is used, so that a new pattern of missing values compiles nothing."""
+"""The full plan is used if it has at most this many cells, so that a new pattern of gaps compiles nothing."""
 WORTH_COMPILING = 2**25
-"""Past this much work in all, a far smaller plan for just the gaps at hand repays the time that it takes to compile."""
+"""The number of plan cells, over all rows and networks, past which a far smaller plan for just the gaps at hand repays
+the time that it takes to compile."""
 FAR_SMALLER = 4
-"""A plan is far smaller than the full one if it is so many times smaller."""
+"""The factor by which a plan must be smaller than the full one to count as far smaller."""
 
 Summary = TypeVar("Summary")
 
@@ -46,7 +47,7 @@ class Route(NamedTuple):
     shortcut: "Shortcut | None" = None
 
     def ways(self, data: Int[Any, "rows variables"]) -> Int[Any, "rows"]:
-        """Each row's cheapest way: 0 for look-ups, then the shortcut if there is one, and last this route."""
+        """Numbers the cheapest way to score each row: 0 for look-ups, then any shortcut, and last this route."""
         if self.shortcut is None:
             return ((data < 0) & self.triggers[None]).any(1).astype(jnp.int32)
         return jnp.where(self.shortcut.fails(data), 2, self.shortcut.route.ways(data))
@@ -120,7 +121,7 @@ def route_for(
     if (probs is not None and is_long and probs.all()) or full.cells > FULL_PLAN_CELLS:
         names = np.array(structure.variables, object)
         pruned = pruned_plan(structure, target, frozenset(names[gaps.in_any]), frozenset(names[gaps.in_all]))
-        # It replaces a full plan that is too large, or that is far larger.
+        # The pruned plan replaces a full plan that is too large, or that is far larger.
         if full.cells > min(FULL_PLAN_CELLS, FAR_SMALLER * pruned.cells):
             return _route(structure, target, pruned, markov_blanket)
     # A gap outside the blanket matters only if it hides a zero that would make the row impossible.
@@ -153,7 +154,7 @@ def _shortcut(structure: Structure, target: str, probs: Float[np.ndarray, "... c
         if len(with_zero) and target not in family:
             for parent in structure.parents[name]:
                 dangers.append((structure.index(name), np.isin(numbers, with_zero), structure.index(parent)))
-    dangers = dangers or [(0, numbers < 0, 0)]  # This one is never met.
+    dangers = dangers or [(0, numbers < 0, 0)]  # The arrays need an entry, and no row meets this one.
     return Shortcut(route, *map(np.array, zip(*dangers, strict=True)))
 
 
@@ -210,7 +211,7 @@ def _columns(structure: Structure, names: Iterable[str]) -> Int[np.ndarray, "nam
 
 
 def _route(structure: Structure, target: str, plan: Plan, watched: Iterable[str]) -> Route | None:
-    """Returns the route for rows that lack a `watched` variable of the plan, or None if the plan has no such one."""
+    """Returns the route for rows that lack a `watched` variable of the plan, or None if the plan sums none of them."""
     triggers = np.zeros(len(structure.variables), bool)
     triggers[_columns(structure, set(plan.order).intersection(watched))] = True
     if not triggers.any():

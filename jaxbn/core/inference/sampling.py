@@ -22,12 +22,12 @@ from jaxbn.core.numerics.small_jobs import job_jit
 from jaxbn.errors import check_count
 
 BLOCK = 4160
-"""Each random stream gives so many rows. The number is fixed, so that a key gives the same rows in both shapes. It is
-not a power of two, which would make the variables of one row collide in the cache."""
+"""The number of rows that each random stream gives. It is fixed, so that a key gives the same rows on a CPU and on an
+accelerator. It is not a power of two, which would make the variables of one row collide in the cache."""
 MANY_VALUES = 2**21
-"""From so many values on, variables are drawn in groups. That runs faster, but takes longer to compile."""
+"""The fewest values for which variables are drawn in groups. That runs faster, but takes longer to compile."""
 VALUES_PER_CELL = 32
-"""The groups' tables must have at most one cell for so many values, or making them would cost more than it saves."""
+"""The fewest values to draw for each cell of the groups' tables. With fewer, the tables cost more than they save."""
 MOST_GROUP_CELLS = 2**22
 """This bounds the memory of the groups' tables, at 16 MB."""
 
@@ -52,8 +52,8 @@ def sample(
         n: How many rows to draw. Under `jit` it is static.
         given: A case that every draw agrees with: one encoded row, with -1 for the values to draw, or a mapping from
             names to states. With `n` rows, each row gets one draw, which fills its gaps.
-        soft: Soft evidence, as in `marginals`. It has as many rows as `given`, or one row without that.
-        missing: The only variables that `given` may lack. It is needed just where it is in `marginals`.
+        soft: Soft evidence, as in `marginals`. It has as many rows as `given`, or one row if there is no `given`.
+        missing: The only variables that `given` may lack. See `marginals` for when it is needed.
 
     Returns:
         Encoded rows, with a column for each variable. `decode` gives the states' names. An impossible row of
@@ -88,7 +88,9 @@ def sample(
         return sample_given(key, network, n, given, soft, missing)
     structure = network.structure
     values = n * len(structure.variables)
-    grouped = values >= MANY_VALUES and in_groups(structure, min(values // VALUES_PER_CELL, MOST_GROUP_CELLS))
+    grouped = None
+    if values >= MANY_VALUES:
+        grouped = in_groups(structure, min(values // VALUES_PER_CELL, MOST_GROUP_CELLS))
     order, factors = grouped or (one_by_one(structure), None)
     widest = max(map(len, structure.states.values()))
     return _sample(key, single(network), layout(structure).rows, order, factors, n, widest)

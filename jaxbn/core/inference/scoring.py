@@ -29,7 +29,7 @@ from jaxbn.core.numerics.selection import counting_sort
 from jaxbn.core.numerics.small_jobs import job_jit
 
 FEWEST_APART = 1024
-"""On an accelerator a way takes at least so many rows, since fewer would be no quicker."""
+"""The fewest rows that an accelerator scores apart from the others, since fewer would be no quicker."""
 
 
 class Logs(NamedTuple):
@@ -75,8 +75,9 @@ def predict_proba(
         target: The name of the class variable. Its column is ignored.
         data: Encoded rows, as from `encode`, with -1 for a missing value.
         soft: Soft evidence, as in `marginals`: for some variables' names, each state's likelihood, `[rows, states]`.
-        missing: The only variables that may be missing. It is needed just where `data` is traced, and the network is
-            too large to plan for every pattern of missing values.
+        missing: The only variables that traced rows may lack, or `()` if they are complete. It is needed only if the
+            network is too large to plan for every pattern of missing values, but it also spares the sums over other
+            gaps. Any other gap that would need a sum raises an error when the program runs.
 
     Returns:
         The probabilities, with the classes in the order of the target's states. A row of probability zero gives NaN.
@@ -119,7 +120,7 @@ def predict_log_proba(
         target: The name of the class variable. Its column is ignored.
         data: Encoded rows, as from `encode`. Missing values are summed out exactly.
         soft: Soft evidence, as in `marginals`: for some variables' names, each state's likelihood, `[rows, states]`.
-        missing: The only variables that may be missing. It is needed just where it is in `predict_proba`.
+        missing: The only variables that may be missing. See `predict_proba` for when it is needed.
 
     Returns:
         The log probabilities. An impossible class gives `-inf`, and a row of probability zero gives NaN.
@@ -149,7 +150,9 @@ def work_to_score(structure: Structure, target: str, data: Int[np.ndarray, "rows
     gaps = data < 0
     gaps[:, structure.index(target)] = False
     to_sum = int(gaps.any(1).sum())
-    return data.size + (to_sum and to_sum * full_plan(structure, target).cells)
+    if not to_sum:
+        return data.size
+    return data.size + to_sum * full_plan(structure, target).cells
 
 
 def _proba_of(scores: Float[Array, "rows classes 1"]) -> Float[Array, "rows classes"]:
@@ -179,7 +182,7 @@ def map_scores(
 def _planned(
     structure: Structure, probs: Any, target: str, data: Any, missing: Collection[str] | None
 ) -> tuple[tuple[Any, Blanket, Route | None], tuple[int, ...]]:
-    """The last four arguments of `score`, with the static one apart."""
+    """Returns the `data`, `direct` and `route` of `score` as one tuple, and then its static `beyond`."""
     rows, direct, route = prepared(structure, target, data, None if isinstance(probs, Logs) else probs, missing)
     if route is None or not hardware.is_read_on_device(rows):
         return (rows, direct, route), ()
@@ -228,9 +231,11 @@ def score(
 ) -> Any:
     """Does the work of `map_scores`. Rows that trigger the `route` take it, and `direct` looks up the others.
 
-    A CPU chooses the way for each chunk as it comes. On an accelerator each such choice would wait for the host, so
-    each way has a loop of its own. At most so many rows are `beyond` each way but the last. If that is not known, all
-    rows take the last way there. They do so on any device if all are `beyond`.
+    A way is one means of scoring a row, as numbered by `Route.ways`. A CPU chooses the way for each chunk as it comes.
+    On an accelerator each such choice would wait for the host, so each way has a loop of its own.
+
+    For each way but the last, `beyond` is an upper bound on the number of rows that need a later way. If it is empty,
+    an accelerator sends all rows the last way. So does any device if every row may need the last way.
     """
     logs = jnp.atleast_2d(probs.values).T if isinstance(probs, Logs) else safe.log(jnp.atleast_2d(probs).T)
     rows = len(data)
@@ -254,7 +259,8 @@ def score(
     cells_per_row = max(entries.shape[1] * draws, data.shape[1])
 
     def look_up_all(data: Int[Array, "rows variables"]) -> Any:
-        return map_chunks(look_up, data, chunk_size(len(data), cells_per_row // (2 if draws == 1 else 1)))
+        room_per_row = cells_per_row // 2 if draws == 1 else cells_per_row
+        return map_chunks(look_up, data, chunk_size(len(data), room_per_row))
 
     if route is None:
         return look_up_all(data)
@@ -285,7 +291,7 @@ def score(
     if beyond[-1:] == (rows,) or (is_wide() and not beyond):
         return sum_out_all(route, data)
 
-    # Each way serves the rows of those before it too. Rows are grouped by their way, so that few chunks are costly.
+    # A later way can score an earlier way's rows too. Rows are grouped by their way, so that few chunks are costly.
     routes = [route] if route.shortcut is None else [route.shortcut.route, route]
     way_of_row = route.ways(data)
     ways = [look_up, *map(by_route, routes)]

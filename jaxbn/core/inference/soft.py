@@ -22,7 +22,7 @@ class Likelihoods(NamedTuple):
     """The soft evidence on all variables that have some, side by side."""
 
     values: Scaled
-    """These are `[rows, states]`."""
+    """The likelihoods, as `[rows, states]`."""
     positions: Int[np.ndarray, "states"]
     """Each state's position among the states of all variables."""
 

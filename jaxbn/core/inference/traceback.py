@@ -31,7 +31,7 @@ class StagedSteps(NamedTuple):
     size: Int[np.ndarray, "stages width"]
     """Each step's variable, and its number of states."""
     factors: Lookup
-    """It finds the slots of the variable's first state in the step's two factors, as `[stages, width, 2]`."""
+    """Finds the slots of the variable's first state in the step's two factors, as `[stages, width, 2]`."""
     stride: Int[np.ndarray, "stages width 2"]
     """How far those slots move from one state to the next."""
 
@@ -39,7 +39,7 @@ class StagedSteps(NamedTuple):
 class Traceback(NamedTuple):
     steps: StagedSteps
     states: Int[np.ndarray, "states"]
-    """The numbers of the states of the variable that has the most."""
+    """The state numbers 0, 1, ... of the variable that has the most states."""
 
     def choose(
         self, slots: Scaled, lanes: Int[Array, "cases"], variables: int, uniform: Uniform | None = None
@@ -51,7 +51,8 @@ class Traceback(NamedTuple):
         def choose_stage(columns: Columns, steps: StagedSteps) -> tuple[Columns, None]:
             # A variable with fewer states than the widest reads its last one again, and that is masked.
             states = jnp.minimum(self.states[:, None], steps.size[None] - 1)
-            offsets = steps.factors.find(columns, 0)[None] + (states[..., None] * steps.stride[None])[..., None]
+            first_slots = steps.factors.find(columns, otherwise=0)
+            offsets = first_slots[None] + (states[..., None] * steps.stride[None])[..., None]
             left, right = (flat_slots.take(offsets[:, :, side] * lane_count + lanes[None, None]) for side in range(2))
             weights = left.times(right).only((states == self.states[:, None])[..., None]).relative(0)
             chosen = weights.argmax(0) if uniform is None else _drawn(weights, uniform(jnp.asarray(steps.variable)))

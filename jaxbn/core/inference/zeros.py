@@ -1,4 +1,4 @@
-"""The derivative of a prediction at a table cell of 0, which a sum of logarithms does not have."""
+"""Gives a prediction its derivative at a table cell of 0, which is lost when it is computed as a sum of logarithms."""
 
 from collections.abc import Callable
 from functools import partial

@@ -23,12 +23,14 @@ class Constraints(NamedTuple):
 
     @classmethod
     def of(cls, states: States, required: Edges, forbidden: Edges, max_parents: int | None) -> "Constraints":
-        """Checks the arguments of a public function."""
+        """Builds the constraints from a user's arguments, and refuses any that no graph can meet."""
         empty = Structure(states, {})
         names = empty.variables
         is_required = _as_matrix(empty, required, "required")
         is_forbidden = _as_matrix(empty, forbidden, "forbidden")
-        for parent, child in np.argwhere(is_required & is_forbidden)[:1]:
+        conflicts = np.argwhere(is_required & is_forbidden)
+        if len(conflicts):
+            parent, child = conflicts[0]
             raise JaxbnError(f"The edge {names[parent]} -> {names[child]} is both required and forbidden; choose one.")
         try:
             start = from_edges(states, [(names[parent], names[child]) for parent, child in np.argwhere(is_required)])

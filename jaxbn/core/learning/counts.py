@@ -29,11 +29,11 @@ from jaxbn.errors import JaxbnError, TooLargeError, check_count
 DEFAULT_PRIOR = 0.5
 """This is Jeffreys' prior. It moves an estimate little, but keeps a cell that no row reached from being impossible."""
 MAX_DRAWN_CELLS = 2**27
-"""This bounds the memory of a batch of drawn networks: so many cells take 512 MB in float32."""
+"""The most cells in a batch of drawn networks. They take 512 MB in float32."""
 MANY_VALUES = 2**21
-"""From so many values on, counting and estimating take ways that are faster, but cost more to set up."""
+"""The fewest values for which counting and estimating use methods that are faster, but cost more to set up."""
 ROWS_PER_SUM = 1024
-"""An accelerator adds at most so many weights into one sum. A longer float32 sum would lose more digits."""
+"""The most weights that an accelerator adds into one sum. A longer float32 sum would lose more digits."""
 
 
 @jax.tree_util.register_dataclass
@@ -93,8 +93,9 @@ def count(
 ) -> Counts:
     """Counts rows into a structure's tables.
 
-    Rows with gaps are counted table by table. That biases the tables if a variable's gaps follow one of its
-    descendants. If rows that are not traced show this, there is a notice. `em` is right in that case too.
+    Rows with gaps are counted table by table. That biases the tables if a variable's gaps depend on one of its
+    descendants. If the rows show such a dependence and are not traced, there is a notice. `em` is right in that case
+    too.
 
     Args:
         structure: The graph and its variables' states.
@@ -141,7 +142,8 @@ def count_quietly(
             checked(structure, rows)
         return Counts(structure, cells)
     checked(structure, rows)
-    weights = None if weights is None else _on_devices(mesh, kernel_weights(weights, len(rows)), fill=0)
+    if weights is not None:
+        weights = _on_devices(mesh, kernel_weights(weights, len(rows)), fill=0)
     cells = _count_by_table(layout(structure).lookup, _on_devices(mesh, rows), weights, structure.cells, mesh)
     return Counts(structure, cells)
 

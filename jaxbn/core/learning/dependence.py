@@ -1,6 +1,6 @@
 """Mutual information between features, and with the class, by which a graph's edges are chosen.
 
-Each score is multiplied by the rows that it was counted on, which makes it the edge's gain in log likelihood. Scores
+Each score is multiplied by its number of rows, which makes it the edge's gain in log likelihood. Scores
 are rounded, so that ties stay ties.
 """
 
@@ -26,7 +26,11 @@ def relevances(naive: Structure, target: str, rows: np.ndarray, weights: ArrayLi
     """Returns each feature's mutual information with the target, times the rows that have both."""
     cells = np.asarray(count_quietly(naive, rows, weights).cells)
     tables = (table_of(naive, cells, name) for name in naive.variables if name != target)
-    return np.round([rel_entr(n, np.outer(n.sum(1), n.sum(0)) / max(1, n.sum())).sum() for n in tables], 6)
+    scores = []
+    for observed in tables:
+        expected = np.outer(observed.sum(1), observed.sum(0)) / max(1, observed.sum())
+        scores.append(rel_entr(observed, expected).sum())
+    return np.round(scores, 6)
 
 
 def pair_gains(

@@ -37,11 +37,14 @@ DEFAULT_STEPS = 1000
 DEFAULT_TOLERANCE = 1e-5
 """This is about the least that float32 can resolve when 99% of the information is missing."""
 SETTLED_STEPS = 2
-"""So many steps in a row must be within the tolerance, since a slow direction shows only after the fast ones."""
+"""The number of successive steps that must be within the tolerance. One is too few, since a slow direction shows only
+after the fast ones."""
 SMOOTHING = 0.01
 """A start that makes some row impossible is mixed with this share of uniform tables."""
-LEAST_KEPT, LEAST_ROOT = 0.25, 1e-4
-"""A leap shrinks a cell's square root to no less than this share, or this size. EM is slow to revive a tiny cell."""
+LEAST_KEPT = 0.25
+"""A leap keeps at least this share of a cell's square root, since EM is slow to revive a tiny cell."""
+LEAST_ROOT = 1e-4
+"""For the same reason, a leap shrinks no cell's square root below this value."""
 _NO_DERIVATIVE = Reasons._make(
     f"The gradient through em is NaN, because {reason}."
     for reason in (
@@ -110,9 +113,9 @@ def em(
     The fit is consistent if values are missing at random: whether one is missing may depend on the row's observed
     values, but not further on the missing ones.
 
-    The first step is `estimate(expected_counts(network, data), prior)`, but for rows whose missing values have no
-    observed descendant, which are simply counted. Later steps also leap toward the point that the last ten are heading
-    for, and a leap that raises the loss is taken back. It works under `jit` and `vmap`.
+    The first step is `estimate(expected_counts(network, data), prior)`, except that rows whose missing values have no
+    observed descendant are simply counted. Later steps also leap toward the point that the last ten are heading for
+    (Anderson acceleration), and a leap that raises the loss is taken back. It works under `jit` and `vmap`.
 
     It has the derivatives of the optimum in the prior and the weights, in both modes and to any order, as `tune` has.
     With a prior of 0, a derivative in anything that could fill an empty cell is NaN.
@@ -189,7 +192,7 @@ def split_rows(
     cases: Float[ArrayLike, "rows"],
     missing: tuple[str, ...] | None = None,
 ) -> tuple[ByCell, SummedRows]:
-    """Returns the counts of the rows whose counts are all that they say, and the other rows, with repeats merged.
+    """Returns the counts of the rows that need no summing over gaps, and the other rows with their repeats merged.
 
     If it is given, `missing` has the only variables that traced rows lack.
     """
@@ -226,7 +229,7 @@ def _distinct(
     firsts, places = distinct_rows(rows)
     numbers = np.full(len(data), -1, np.int32)
     numbers[chosen] = places
-    spare = bucket(len(firsts), 8, 8) - len(firsts) if len(firsts) else 0
+    spare = bucket(len(firsts), least=8, steps=8) - len(firsts) if len(firsts) else 0
     return rows[np.pad(firsts, (0, spare))], numbers  # The padding repeats a row, so it brings no new gaps.
 
 
@@ -285,6 +288,7 @@ class _LoopState(NamedTuple):
     reach: Float[Array, ""]
     """The share of a leap to take. It shrinks when one fails."""
     settled: Int[Array, ""]
+    """The number of successive steps that were within the tolerance."""
     passes: Int[Array, ""]
     losses: Float[Array, "steps+1"]
 
@@ -337,7 +341,8 @@ def maximise(
         is_near = ((distance <= tolerance) & ~is_reviving).all()
         # A fixed point that lies behind the step is a saddle of the likelihood, so the leap goes away from it.
         leap = jnp.where(dot(history.residual + leap, history.residual) < 0, -leap, leap)
-        reach = jnp.where(failed, before.reach / 4, jnp.minimum(jnp.where(before.is_leap, 2, 1) * before.reach, 1))
+        regained_reach = jnp.minimum(jnp.where(before.is_leap, 2, 1) * before.reach, 1)
+        reach = jnp.where(failed, before.reach / 4, regained_reach)
         landing = history.image + reach * leap
         # Zero is a fixed point of every cell, but not one to leap to while the cell grows.
         held_back = jnp.where(history.residual > 0, history.image, LEAST_KEPT * history.image)

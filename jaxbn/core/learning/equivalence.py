@@ -51,6 +51,7 @@ def directed(
     edges = np.zeros_like(linked)
 
     def cost_of_coming_last(variable: int) -> tuple[float, int, float, int]:
+        """Compares first the clear directions that would be overruled, then new colliders, then the support lost."""
         others = np.flatnonzero(linked[variable])
         is_open = directions[others, variable] < CLEAR_DIRECTION
         new_colliders = (~linked[np.ix_(others[is_open], others)]).sum() - is_open.sum()

@@ -37,7 +37,7 @@ def expected_counts(
         network: A network, or a batch of them.
         data: Encoded rows, as from `encode`, with -1 for a missing value.
         weights: How many cases each row stands for.
-        missing: The only variables that may be missing. It is needed just where it is in `marginals`.
+        missing: The only variables that may be missing. See `marginals` for when it is needed.
 
     Returns:
         The `Counts`, with the network's batch axes. A row of probability zero counts nowhere, and outside `jit` a
@@ -74,7 +74,7 @@ def counts_and_log_likelihoods(
 
     The logs are not weighted. That of an impossible row is -inf, with a gradient of zero.
     """
-    problem = pose(network, data, None, missing, "counts")
+    problem = pose(network, data, soft=None, missing=missing, wanted="counts")
     rows = len(problem.data)
     cells, logs = _expect(problem, jnp.asarray(kernel_weights(weights, rows)))
     return Counts(network.structure, cells), logs
@@ -83,14 +83,17 @@ def counts_and_log_likelihoods(
 def expect_unchecked(
     network: Network, data: Int[Array, "rows variables"], weights: Float[Array, "rows"], missing: Collection[str] | None
 ) -> tuple[Float[Array, "cells"], Float[Array, "rows"]]:
-    """The same for EM's loop, which knows that only the `missing` variables have gaps, so no pass checks it."""
+    """Returns the expected counts and the rows' log probabilities, for EM's loop.
+
+    That loop knows that only the `missing` variables have gaps, so the rows are not checked.
+    """
     structure = network.structure
     everything = frozenset(structure.variables)
     observed = frozenset() if missing is None else everything.difference(missing)
     plan = query_plan(structure, (), observed, everything)
     plan.check_size("EM", "use a simpler graph, or rows with gaps in fewer variables", MAX_QUERY_CELLS)
     circuit = polynomial(structure, plan, observed, "counts", (), None)
-    return _expect(QueryProblem(circuit, network.probs, data, None), weights)
+    return _expect(QueryProblem(circuit, network.probs, data, soft=None), weights)
 
 
 @kept_jit

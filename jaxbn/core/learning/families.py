@@ -1,6 +1,6 @@
 """Counts and scores a family, which is a child with its parents, together with every family one parent away from it.
 
-One pass over the rows serves all of those. The variables that might be added are packed into a few joint variables, and
+One pass over the rows serves all these families. The candidate parents are packed into a few joint variables, and
 the family is counted against each. A single variable's table is then a margin of such a count.
 """
 
@@ -24,13 +24,14 @@ from jaxbn.core.numerics.selection import take
 from jaxbn.core.numerics.sums import sum_by_group
 
 ROWS_PER_JOINT_STATE = 256
-"""Larger joint variables are fewer to count, but their margins cost more. So their states grow with the rows."""
+"""The fewest rows for each state of a joint variable. Larger joint variables are fewer to count, but their margins cost
+more, so their size grows with the rows."""
 MOST_JOINT_STATES = 256
-"""Past so many states, a joint variable's counts would not stay in a CPU's cache."""
+"""The most states of a joint variable. With more, its counts would not stay in a CPU's cache."""
 BLOCK_CELLS = 32
-"""Tables are scored so many cells at a time, so that their padding costs little and few sizes need compiling."""
+"""The number of table cells that are scored at a time. So padding costs little, and few sizes need compiling."""
 STIRLING_FROM = 20
-"""From here on, the first terms of Stirling's series give log Γ to within 4e-7."""
+"""Above this argument, the first terms of Stirling's series give log Γ to within 4e-7."""
 
 
 class Candidates(NamedTuple):
@@ -63,7 +64,7 @@ class ReplicateRows(NamedTuple):
 
 
 class Requests(NamedTuple):
-    """The families to score. Those past `used` are padding."""
+    """The families to score. All but the first `used` are padding."""
 
     replicates: Int[Array | np.ndarray, "requests"]
     members: Int[Array | np.ndarray, "requests members"]
@@ -83,7 +84,10 @@ class FamilyScores(NamedTuple):
 
 
 def pack(columns: Int[np.ndarray, "variables rows"], widths: Int[np.ndarray, "variables"]) -> tuple[Candidates, int]:
-    """Packs the variables, widest first, each into the first joint variable with room. Also gives the joint states."""
+    """Packs the variables, widest first, each into the first joint variable with room.
+
+    Returns the candidates, and the number of states of all joint variables together.
+    """
     has_gaps = columns.min(1) < 0
     sizes = widths + has_gaps
     room = min(columns.shape[1] // ROWS_PER_JOINT_STATE, MOST_JOINT_STATES)
@@ -130,7 +134,7 @@ def score_families(
     complete: bool,
     lanes: int,
 ) -> FamilyScores:
-    """Scores each request, `lanes` at a time. The loop ends at their count, so batches of any size share the kernel.
+    """Scores each request, `lanes` at a time. The loop skips the padding, so batches of any size share the kernel.
 
     Args:
         rows: The rows and their weights.
@@ -139,7 +143,7 @@ def score_families(
         sample_size: BDeu's equivalent sample size, or None for BIC.
         cells: No family's table has more cells.
         widest: No variable has more states.
-        joint_states: The states of all joint variables together.
+        joint_states: The number of states of all joint variables together.
         complete: Whether the rows have no gaps.
         lanes: How many requests are scored side by side. It divides the padded number of requests.
     """
@@ -250,11 +254,11 @@ class _Shapes(NamedTuple):
 
     family_of_table: Int[Array, "tables"]
     table_rows: Int[Array, "families"]
-    """The combinations of each family's parents' states."""
+    """Each family's number of combinations of its parents' states."""
     width: Int[Array, ""]
     """The child's number of states."""
     cells: Int[Array, ""]
-    """The cells of each counted table, without its padding."""
+    """The number of cells of each counted table, without its padding."""
 
 
 def _score(
@@ -279,7 +283,7 @@ def _score(
         return counts.astype(unit.dtype) * unit
 
     def fit(counts: Array, row_totals: Array, table_rows: Array) -> Float[Array, "tables"]:
-        """The score of a block of each table, but for BIC's penalty."""
+        """The score of a block of each table, without BIC's penalty."""
         terms = _times_log(counts, safe.divide(counts, row_totals))
         if sample_size is not None:
             row_prior = sample_size / table_rows[None]

@@ -1,8 +1,9 @@
 """Finds the gaps that counting table by table cannot deal with.
 
 Each table counts the rows that have all its variables. That is exact maximum likelihood unless a missing variable has
-an observed descendant in its row. It is still unbiased if the gaps follow only non-descendants, since a variable is
-independent of those, given its parents. So the bias comes from gaps that follow a descendant.
+an observed descendant in its row. Gaps follow a column if the chance of a gap depends on that column's value. Counting
+is still unbiased if a variable's gaps follow only its non-descendants, since it is independent of them, given its
+parents. So the bias comes from gaps that follow a descendant.
 """
 
 from collections.abc import Sequence
@@ -18,12 +19,14 @@ from jaxbn.errors import notify
 
 FALSE_ALARMS = 1e-4
 """Gaps that fall completely at random are taken to follow a column about this often, over all pairs of columns."""
-MOST_VALUES, QUICK_VALUES = 2**23, 2**19
-"""The test reads a sample of so many values, which takes a second or two; or so many, to cost little beside `count`."""
+MOST_VALUES = 2**23
+"""The number of values that the test samples, which takes a second or two."""
+QUICK_VALUES = 2**19
+"""The number of values in a smaller sample, whose test costs little beside `count`."""
 FEWEST_ROWS = 4096
-"""The sample keeps so many rows however wide the table is, since the test's power lies in its rows."""
+"""The fewest rows that a sample keeps however wide the table is, since the test's power lies in its rows."""
 MOST_EXPLANATIONS = 3
-"""The test allows for so many harmless columns that a variable's gaps follow. Each leaves fewer rows in a stratum."""
+"""The most non-descendants by which the test stratifies a variable's gaps. Each leaves fewer rows in a stratum."""
 
 
 class Dependence(NamedTuple):
@@ -34,8 +37,9 @@ class Dependence(NamedTuple):
 
 
 def needs_summing(structure: Structure, data: Int[Any, "rows variables"]) -> Bool[Any, "rows"]:
-    """Marks the rows that lack a parent of a variable that they have. Any other row's likelihood is its counts'."""
-    parents, children = np.array([list(map(structure.index, edge)) for edge in structure.edges], int).reshape(-1, 2).T
+    """Marks the rows that lack a parent of a variable that they have. Any other row can simply be counted."""
+    edges = [list(map(structure.index, edge)) for edge in structure.edges]
+    parents, children = np.array(edges, int).reshape(-1, 2).T
     is_missing = data < 0
     return (is_missing[:, parents] & ~is_missing[:, children]).any(1)
 
@@ -57,7 +61,8 @@ def biasing_gaps(
     for name in suspects:
         strata = np.zeros(len(cases), np.intp)
         for _ in range(MOST_EXPLANATIONS + 1):
-            best = _followed(sample, 2 * strata + (columns[structure.index(name)] == 0), len(suspects))
+            is_gap = columns[structure.index(name)] == 0
+            best = _followed(sample, groups=2 * strata + is_gap, suspects=len(suspects))
             if best is None:
                 break
             if name in structure.ancestors([structure.variables[best]]):
@@ -97,8 +102,10 @@ def _sample_with_gaps(data: Int[Any, "rows variables"], weights: Any, most_value
     if on_host is None or cases is None:
         return None
     most_rows = max(FEWEST_ROWS, most_values // data.shape[1])
-    # Random places cannot fall in step with a pattern in the rows' order.
-    chosen = slice(None) if len(data) <= most_rows else np.random.default_rng(0).choice(len(data), most_rows, False)
+    chosen: slice | np.ndarray = slice(None)
+    if len(data) > most_rows:
+        # Random places cannot fall in step with a pattern in the rows' order.
+        chosen = np.random.default_rng(0).choice(len(data), most_rows, replace=False)
     rows = on_host[chosen]
     if rows.min(initial=0) >= 0:
         return None
@@ -109,7 +116,10 @@ def _sample_with_gaps(data: Int[Any, "rows variables"], weights: Any, most_value
 
 
 def _followed(sample: _TestedRows, groups: Int[np.ndarray, "rows"], suspects: int) -> int | None:
-    """The column that best explains the gaps in these `groups`, if any clearly does, among so many variables tested."""
+    """The column that best explains the gaps in these `groups`, or None if none clearly does.
+
+    The `groups` are as in `_g_test`. `suspects` is the number of variables whose gaps are tested.
+    """
     p_values, gains = np.array([_g_test(groups, values, sample.cases) for values in sample.columns]).T
     is_clear = p_values < FALSE_ALARMS / (suspects * len(sample.columns))
     return int(np.where(is_clear, gains, -np.inf).argmax()) if is_clear.any() else None
@@ -135,7 +145,7 @@ def _g_test(groups: Int[np.ndarray, "rows"], values: Int[np.ndarray, "rows"], ca
 
 
 def notice_bias(dependence: Dependence | None, counter: str, remedy: str) -> None:
-    """Says that the `counter` gives biased tables, if there is a `dependence`."""
+    """Gives a notice of biased tables if there is a `dependence`. `counter` names the function that counted them."""
     if dependence is not None:
         notify(
             f"The gaps in {dependence.variable!r} follow {dependence.column!r}, and {counter} counts each table from "

@@ -71,7 +71,7 @@ def tan(
         states: Each variable's states, by name. The target is among them.
         target: The name of the class variable.
         data: The encoded rows, with -1 for a missing value.
-        root: The feature that the tree is directed away from. The default is the first of the most complete.
+        root: The feature that the tree is directed away from. The default is the first with the fewest gaps.
         weights: How many cases each row stands for.
 
     Returns:
@@ -115,7 +115,7 @@ def tan_parents(
         target: The name of the class variable.
         data: The encoded rows, with -1 for a missing value. They may be traced. A row that is wholly missing changes
             nothing, so training sets of several sizes can be padded to one shape.
-        root: The feature that the tree is directed away from. The default is the first of the most complete.
+        root: The feature that the tree is directed away from. The default is the first with the fewest gaps.
         weights: How many cases each row stands for. They may be traced.
 
     Returns:
@@ -162,7 +162,7 @@ def _tree(
     weights: Array,
     root: Int[Array, ""] | None,
 ) -> Int[Array, "variables"]:
-    """Spans the features, which lie in `columns`, and returns the tree as `tan_parents` does."""
+    """Finds the maximum spanning tree of the features, which lie in `columns`. Returns it as `tan_parents` does."""
     is_gap = (rows < 0) & (rows >= 0).any(1, keepdims=True)
     gaps = jnp.where(is_gap, weights[:, None], 0).sum(0)
     most_complete_first = jnp.argsort(gaps[columns], stable=True).astype(jnp.int32)

@@ -18,7 +18,7 @@ from jaxbn.core.numerics.linear import dot
 from jaxbn.core.numerics.selection import take
 
 JOINT_CELLS = 2**12
-"""Tables are joined up to so many cells. Larger joint tables would be fewer, but their margins would cost more."""
+"""Tables are joined up to this number of cells. Larger joint tables would be fewer, but their margins cost more."""
 MOST_CELLS = 2**17
 """With more cells in all, the joint tables would not stay in a CPU's cache, so the tables are counted one by one."""
 MOST_VARIABLES = 256

@@ -20,7 +20,7 @@ class Graphs(NamedTuple):
 
     edges: Bool[np.ndarray, "replicates variables variables"]
     paths: Int[np.ndarray, "replicates variables variables"]
-    """The number of directed paths, with 1 from each variable to itself. It wraps around, which keeps updates exact."""
+    """The number of directed paths, with 1 from each variable to itself. Overflow wraps, so updates stay exact."""
     gains: Float[np.ndarray, "replicates variables variables"]
     """What adding the edge would gain, or removing it if it is there. It is -inf if the constraints rule that out."""
     scores: Float[np.ndarray, "replicates variables"]
@@ -85,7 +85,10 @@ class Walkers:
     def best_moves(
         self, replicates: ChosenPositions, is_tabu: np.ndarray, unless_over: np.ndarray | None = None
     ) -> Moves:
-        """Finds each one's best move that leaves no cycle. A tabu edge stays, unless its gain is over `unless_over`."""
+        """Finds each replicate's best move that leaves no cycle.
+
+        A tabu edge is not changed, unless the gain is over `unless_over`.
+        """
         gains = self.graphs.gains[replicates]
         paths = self.graphs.paths[replicates]
         toggles = np.where(paths.mT == 0, gains, -np.inf)

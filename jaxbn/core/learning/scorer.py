@@ -21,15 +21,15 @@ from jaxbn.errors import JaxbnError, TooLargeError, not_found
 
 SCORES = ("bic", "bdeu")
 BATCH = 64
-"""One call scores at most so many families. That hides the cost of a call, and leaves little padding to copy back."""
+"""The most families that one call scores. That hides the cost of a call, and leaves little padding to copy back."""
 PADDED_CELLS = 2 ** np.array([9, 11, 14, 17, 21])
 """Tables are padded to one of these sizes. Each size that is met compiles a kernel, and most searches meet just one."""
 MOST_MEMBERS = int(PADDED_CELLS[-1]).bit_length()
-"""No more variables fit in the largest of those tables."""
+"""The most variables in a family. No more fit in a table of the largest padded size."""
 MOST_COUNTS = 2**26
-"""Scoring one family holds at most so many counts in an array, which take 256 MiB."""
+"""The most counts in an array while one family is scored. They take 256 MiB."""
 GAP_NOISE = 0.25
-"""A typical standard deviation of one row's part in a gain. With less, simulated gaps gave false edges."""
+"""A typical standard deviation of one row's part in a gain. A smaller value lets gaps cause false edges."""
 
 
 class Scorer(NamedTuple):
@@ -53,7 +53,7 @@ class Scorer(NamedTuple):
     def of(
         cls, structure: Structure, data: ArrayLike, weights: ArrayLike | None, score: str, sample_size: float
     ) -> "Scorer":
-        """Checks the arguments of a public function, and merges rows that are alike. It ignores the graph's edges."""
+        """Checks a user's arguments, and merges rows that are alike. It ignores the graph's edges."""
         if score not in SCORES:
             raise not_found("score", score, SCORES)
         if not (isinstance(sample_size, Real) and 0 < sample_size < np.inf):
@@ -71,7 +71,7 @@ class Scorer(NamedTuple):
             raise TooLargeError(f"The weights stand for {total:,.0f} rows and the limit is {MAX_N:,}; scale them down.")
         # A power of two keeps whole weights exact, and this one keeps every sum within 32 bits.
         unit = 2.0 ** (np.ceil(np.log2(total)) - 30)
-        room = bucket(len(codes), 256, steps=8)  # Tables of near sizes then share their kernels.
+        room = bucket(len(codes), least=256, steps=8)  # Tables of near sizes then share their kernels.
         rows = ReplicateRows(
             columns=jnp.asarray(padded(codes, room).T[None]),
             widths=jnp.asarray(widths),

@@ -14,7 +14,7 @@ from jaxbn.core.model.structure import Structure
 from jaxbn.errors import notify
 
 MOST_PLAN_CELLS = 2**18
-"""A classifier's graph is kept so simple that summing out all of a row's values takes at most so many cells."""
+"""The most cells that summing out all of a row's values may take, in a graph that is learned for a classifier."""
 
 
 def learn_structure(
@@ -29,6 +29,9 @@ def learn_structure(
     equivalent_sample_size: float = 1.0,
 ) -> Structure:
     """Learns a graph by tabu search, which adds, removes and reverses edges to raise `score_structure`.
+
+    The search first climbs greedily. Then it reverses all edges into or out of each variable in turn, and climbs again.
+    Last it runs tabu search with a tenure of 12 moves, until 60 moves bring no better graph.
 
     The same arguments always give the same graph. It is the best one found, which need not be the best of all. The
     score cannot choose between graphs that state the same independences, so some directions mean nothing:
@@ -71,7 +74,7 @@ def learn_structure(
 
 
 def notice_dependent_gaps(states: States, data: Int[ArrayLike, "rows variables"], weights: ArrayLike | None) -> None:
-    """Says so if the rows show that their gaps do not fall completely at random, as the scores assume."""
+    """The scores assume that values are missing completely at random. Gives a notice if the rows show otherwise."""
     structure = Structure(states, {})
     dependence = dependent_gaps(structure, structure.variables, checked(structure, data), weights)
     if dependence is not None:
@@ -92,11 +95,11 @@ def augmented_naive_bayes(
     BIC judges the joint distribution, so a free search may leave the target few neighbours, or none. While the graph
     is too tangled for quick exact inference, the search is repeated with fewer parents.
     """
-    scorer = Scorer.of(naive, data, weights, "bic", 1.0).with_candidates()
+    scorer = Scorer.of(naive, data, weights, score="bic", sample_size=1.0).with_candidates()
     features = [name for name in naive.variables if name != target]
     most_parents = None
     while True:
-        constraints = Constraints.of(naive.states, naive.edges, (), most_parents)
+        constraints = Constraints.of(naive.states, required=naive.edges, forbidden=(), max_parents=most_parents)
         edges = search(scorer, constraints, ranks=np.arange(len(naive.variables))[None])[0]
         edges[naive.index(target)] = False  # These edges go first, so that the target is each table's first axis.
         graph = from_edges(naive.states, [*naive.edges, *from_matrix(naive.states, edges).edges])

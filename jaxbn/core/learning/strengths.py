@@ -22,7 +22,7 @@ from jaxbn.core.numerics.wilson import wilson_interval
 from jaxbn.errors import JaxbnError, check_count, check_share, listing
 
 NUMBERS_TOGETHER = 2**25
-"""The replicates that advance together hold about so many numbers, for their rows or for their pairs of variables."""
+"""About how many numbers the replicates that advance together may hold, for their rows or their pairs of variables."""
 
 
 def edge_strengths(
@@ -91,7 +91,8 @@ def edge_strengths(
     notice_dependent_gaps(states, data, weights)
     variables = len(states)
     cases = scorer.rows.weights[0].astype(float) * scorer.rows.unit
-    together = int(np.clip(NUMBERS_TOGETHER // (variables * max(len(cases) // 2, 16 * variables)), 1, BATCH))
+    numbers_per_replicate = variables * max(len(cases) // 2, 16 * variables)
+    together = int(np.clip(NUMBERS_TOGETHER // numbers_per_replicate, 1, BATCH))
     # Nearly every resample has fewer distinct rows than this, so all can share a compiled kernel.
     expected_rows = -np.expm1(-np.asarray(cases)).sum()
     usual_rows = int(expected_rows + 4 * np.sqrt(expected_rows))
@@ -102,7 +103,8 @@ def edge_strengths(
     for start in range(0, replicates, together):
         count = min(together, replicates - start)
         drawn, uniforms = jax.device_get(_resample(key, start, count, cases, together, variables))
-        room = bucket(max(usual_rows, int(np.count_nonzero(drawn, 1).max())), 256, steps=32)
+        most_drawn_rows = int(np.count_nonzero(drawn, 1).max())
+        room = bucket(max(usual_rows, most_drawn_rows), least=256, steps=32)
         for edges in search(scorer.resampled(drawn, room), constraints, ranks=np.argsort(uniforms[:count])):
             is_fixed = compelled(edges, known=~constraints.allowed.T | constraints.required)
             is_open = edges & ~is_fixed
@@ -121,7 +123,7 @@ def _resample(
 
     def draw(position: Int[Array, ""], results: tuple[Array, Array]) -> tuple[Array, Array]:
         for_rows, for_order = jax.random.split(jax.random.fold_in(key, start + position))
-        # With so many trials a binomial is as good as Poisson, and this sampler stays accurate for large weights.
+        # A binomial of `MAX_N` trials is as good as Poisson, and this sampler stays accurate for large weights.
         weights = draw_binomial(for_rows, jnp.full(len(cases), MAX_N, jnp.int32), cases / MAX_N).astype(jnp.int32)
         uniforms = jax.random.uniform(for_order, (variables,))
         return results[0].at[position].set(weights), results[1].at[position].set(uniforms)
@@ -157,8 +159,8 @@ def average_structure(states: States, strengths: pd.DataFrame, threshold: float 
 
     An edge points the way that at least two thirds of its replicates do, unless stronger edges would then form a cycle
     with it. Other edges are directed so as to give no variable two unlinked parents, where that is possible. An edge is
-    left out if it would have to point a way that no replicate supports, so none is forbidden. A variable may end up
-    with more parents than it had in any one replicate.
+    left out if it would have to point a way that no replicate supports, so no forbidden edge appears. A variable may
+    end up with more parents than it had in any one replicate.
 
     Args:
         states: Each variable's states, by name.

@@ -13,9 +13,10 @@ from jaxbn.core.learning.moves import ChosenPositions, Walkers
 from jaxbn.core.learning.scorer import PADDED_CELLS, Scorer
 
 TENURE = 12
-"""A pair of variables is tabu for so many moves. With fewer the walk circles, and with more it runs out of moves."""
+"""The number of moves for which a pair of variables stays tabu. With fewer the walk circles, and with more it runs out
+of moves."""
 PATIENCE = 60
-"""The tabu search stops after so many moves without a new best graph. Further moves seldom found one."""
+"""The number of moves without a new best graph after which the tabu search stops. Further moves seldom find one."""
 
 
 def search(
@@ -30,8 +31,9 @@ def search(
 def _climb_and_turn(walkers: Walkers) -> None:
     """Climbs greedily. Then it reverses all edges into a variable, or all out of it, and climbs again from there.
 
-    The reversed edges are tabu until that climb stops, and it then goes on without them being so. The result is kept
-    unless it is worse. Both turns are tried for every variable, and again for one whose neighbours a gain has changed.
+    Such a reversal is called a turn. The reversed edges are tabu until the climb stops, and the climb then goes on with
+    no tabu. The result is kept unless it is worse. Both turns are tried for every variable, and are tried again
+    whenever a better graph changes that variable's neighbours.
     """
     graphs = walkers.graphs
     best = graphs.copy()

@@ -27,7 +27,7 @@ def marked_as_tuned(network: Network) -> Network:
 
 
 def is_tuned(network: Network) -> bool:
-    """Whether the network has that mark."""
+    """Whether the network has the mark that `marked_as_tuned` gives."""
     return bool(vars(network).get("_is_tuned"))
 
 

@@ -52,9 +52,8 @@ def _restore_whole_numbers(frame: pd.DataFrame, table: Any) -> None:
         numbers = frame[name].to_numpy()
         if (np.abs(numbers) >= LARGEST_EXACT).any() and np.isnan(numbers).any():
             cells = [case.get(name) for case in table] if isinstance(table, list) else table[name]
-            frame[name] = pd.Series(
-                cells.to_pylist() if hasattr(cells, "to_pylist") else list(cells), frame.index, object
-            )
+            values = cells.to_pylist() if hasattr(cells, "to_pylist") else list(cells)
+            frame[name] = pd.Series(values, index=frame.index, dtype=object)
 
 
 def with_usual_types(frame: pd.DataFrame) -> pd.DataFrame:
@@ -78,7 +77,8 @@ def in_order(values: Any, states: Sequence[Any], what: str) -> Any:
 
     Anything without names is returned as it is. The numbers that pandas gives by default are not names.
     """
-    values = values.to_pandas() if hasattr(values, "columns") and hasattr(values, "to_pandas") else values
+    if hasattr(values, "columns") and hasattr(values, "to_pandas"):
+        values = values.to_pandas()
     if not isinstance(values, pd.DataFrame | pd.Series | Mapping):
         return values
     labels = values.keys()
@@ -102,7 +102,10 @@ def in_order(values: Any, states: Sequence[Any], what: str) -> Any:
 
 
 def notice_other_order(X: Any, **by_row: Any) -> None:
-    """Rows are paired by position, as in scikit-learn. That is likely a mistake if their labels pair them otherwise."""
+    """Gives a notice for each of `by_row` whose index is that of `X` in another order.
+
+    Rows are paired by position, as in scikit-learn. That is likely a mistake if their labels pair them otherwise.
+    """
     if not isinstance(X, pd.DataFrame):
         return
     for name, values in by_row.items():
@@ -118,11 +121,13 @@ def notice_other_order(X: Any, **by_row: Any) -> None:
 
 
 def notice_misspelt(frame: pd.DataFrame, names: Collection[str]) -> None:
-    """Gives a notice for an unused column that is spelt like one of the `names`, and fills only its gaps."""
+    """Gives a notice for an unused column that is spelt like one of the `names`, and fills only that one's gaps."""
     found = find_columns(frame, names)
     used = {column.name for column in found.values()}
     unused = [label for label in frame.columns if label not in used]
-    for label in unused if len(unused) <= MOST_SUSPECTS else ():
+    if len(unused) > MOST_SUSPECTS:
+        return
+    for label in unused:
         is_filled = frame[label].notna()
         for name in difflib.get_close_matches(str(label), names, cutoff=0.7):
             if is_filled.any() and (name not in found or found[name][is_filled].isna().all()):

@@ -115,7 +115,8 @@ def _with_point_masses(
     probs: Float[Array, "... cells"], rows: TableRows, is_set: Bool[Array, "cells"], is_chosen: Bool[Array, "cells"]
 ) -> Float[Array, "... cells"]:
     """Fills the rows of zeros, and then puts 1 in the chosen cells of the set tables and 0 in their others."""
-    probs = probs if jnp.issubdtype(probs.dtype, jnp.floating) else probs.astype(float)
+    if not jnp.issubdtype(probs.dtype, jnp.floating):
+        probs = probs.astype(float)
     # Left as zeros, such a row would be uniform to `query` but impossible to `predict_proba`.
     filled = rows.filled(probs.T).T
     point_masses = jnp.broadcast_to(is_chosen, probs.shape).astype(probs.dtype)

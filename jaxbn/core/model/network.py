@@ -61,7 +61,7 @@ class Network:
     def from_tables(cls, structure: Structure, tables: Mapping[str, Any]) -> "Network":
         """Builds a network from one table for each variable.
 
-        Rows that miss a sum of 1 by rounding are renormalised. Values are checked unless they are being traced.
+        Each row must sum to within 0.011 of 1, and is then renormalised. Values are checked unless they are traced.
 
         Args:
             structure: The graph and the states.
@@ -133,7 +133,7 @@ def single(network: Network) -> Float[Array, "cells"]:
 
 
 def single_on_host(network: Network) -> Any:
-    """Returns `single` as a NumPy array, which can be sliced without compiling, unless the tables are traced."""
+    """Returns one network's tables in NumPy, which slices without compiling. Traced tables stay as they are."""
     host = tracing.concrete(network.probs)
     return host if host is not None and host.ndim == 1 else single(network)
 
@@ -151,9 +151,11 @@ def _by_labels(structure: Structure, name: str, values: Any) -> Any:
         values = in_order(values.T, structure.states[parents[0]], f"The first axis of the table of {name!r}").T
     elif parents and not isinstance(values.index, pd.RangeIndex):
         labels = values.index.to_frame(index=False)
-        labels = labels[list(parents)] if set(labels) == set(parents) else labels
+        if set(labels) == set(parents):
+            labels = labels[list(parents)]
         codes = [match(labels[level], structure.states[parent]) for level, parent in zip(labels, parents, strict=False)]
-        if len(set(zip(*codes, strict=True))) < len(values) or np.min(codes) < 0 or labels.shape[1] != len(parents):
+        has_repeats = len(set(zip(*codes, strict=True))) < len(values)
+        if has_repeats or np.min(codes) < 0 or labels.shape[1] != len(parents):
             raise JaxbnError(f"The rows of the table of {name!r} must name each state of {listing(parents)} once.")
         values = values.take(np.lexsort(codes[::-1]))
     return values.to_numpy().reshape(shape)

@@ -38,7 +38,7 @@ def fold(text: str) -> str:
 def to_number(value: Any) -> float | None:
     """Returns the value as a number, NaN if it marks a missing number, or None if it is neither."""
     if isinstance(value, str):
-        text = value if _NUMBER.fullmatch(value) else fold(value)  # Folding is slow, and most need none.
+        text = value if _NUMBER.fullmatch(value) else fold(value)  # Folding is slow, and most numbers need none.
         if text in MISSING_NUMBER:
             return math.nan
         return float(text) if _NUMBER.fullmatch(text) else None

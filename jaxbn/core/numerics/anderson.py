@@ -9,7 +9,7 @@ from jaxbn.core.numerics import safe
 from jaxbn.core.numerics.linear import dot
 
 MEMORY = 10
-"""So many steps are remembered. Each accounts for one more slow direction, and costs two more copies of x."""
+"""The number of steps remembered. Each accounts for one more slow direction, and costs two more copies of x."""
 RIDGE = 1e-5
 """Successive steps are nearly parallel, so their normal equations need this much on the diagonal in float32."""
 

@@ -20,7 +20,7 @@ NEGLIGIBLE = 14
 """A sum ends where the log of the density has fallen by this much more than the log of the wanted tail."""
 NEWTON_STEPS = 4
 BISECTIONS = 14
-"""They find a distance from the mode to within 1%, which is enough to start Newton's method or to end a sum."""
+"""The number of bisections. They find a distance to within 1%, enough to start Newton's method or to end a sum."""
 
 
 @job_jit
@@ -52,7 +52,8 @@ def beta_ends(log_odds: Array, concentration: Array, tail: ArrayLike) -> tuple[A
     start = _distance_at(mode, total, log_wanted - log_mass)
     distance = lax.fori_loop(0, NEWTON_STEPS, newton_step, start)
     without_beta = jnp.where(jnp.isfinite(concentration), jnp.inf, 0)
-    below, above = jnp.where(is_beta[None], jnp.where(is_across, -distance, distance), without_beta[None])
+    signed_distance = jnp.where(is_across, -distance, distance)
+    below, above = jnp.where(is_beta[None], signed_distance, without_beta[None])
     is_everything = concentration <= 0
     return jnp.where(is_everything, -jnp.inf, log_odds - below), jnp.where(is_everything, jnp.inf, log_odds + above)
 

@@ -62,7 +62,7 @@ def _stirling_error(n: Floats) -> Floats:
 def _deviance(x: Floats, mean: Floats, gap: Floats) -> Floats:
     """Returns x log(x / mean) - gap, where `gap` is an accurate x - mean."""
     # The two terms cancel near the mean, so a series in v takes over there. Below |v| = 0.2, each of its terms is under
-    # 1/25 of the one before, and so few of them reach the precision of the floats.
+    # 1/25 of the one before, so a few terms reach the precision of the floats.
     v = gap / (x + mean)
     series = jnp.zeros_like(v)
     for j in range(11 if x.dtype == jnp.float64 else 5, 0, -1):
@@ -79,7 +79,8 @@ def _log_pmf(k: Floats, n: Floats, p: Floats) -> Floats:
     interior += jnp.log(n / (2 * math.pi * k * failures)) / 2
     interior -= _deviance(k, n * p, gap) + _deviance(failures, n * (1 - p), -gap)
     value = jnp.where(k == 0, n * jnp.log1p(-p), jnp.where(failures == 0, n * jnp.log(p), interior))
-    return jnp.where((k < 0) | (failures < 0), -jnp.inf, jnp.where(n == 0, 0, value))
+    is_impossible = (k < 0) | (failures < 0)
+    return jnp.where(is_impossible, -jnp.inf, jnp.where(n == 0, 0, value))
 
 
 @_log_pmf.defjvp

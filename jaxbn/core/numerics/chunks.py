@@ -17,7 +17,7 @@ from jaxbn.errors import JaxbnError
 Progress = Callable[[int], object]
 """A function that long work calls now and then, with the number of items just finished."""
 CACHE_NUMBERS = 2**18
-"""So many numbers of four bytes fit in the cache of a CPU's core."""
+"""The number of four-byte values that fit in the cache of a CPU's core."""
 
 
 @cache
@@ -34,7 +34,7 @@ def numbers_per_chunk() -> int:
 
 
 def is_wide() -> bool:
-    """Whether the kernels take an accelerator's shape, of few and large steps."""
+    """Whether chunks exceed a CPU's cache, so that kernels take the few, large steps that suit an accelerator."""
     return numbers_per_chunk() > CACHE_NUMBERS
 
 
@@ -99,7 +99,7 @@ def map_blocks(work: Callable[..., Array], *blocks: Array, numbers_per_block: in
     if not is_wide() or count < 2:
         return lax.map(lambda block: work(*block), blocks)
     steps = -(-count // chunk_size(count, numbers_per_block))
-    # The last step is filled up with the first blocks again, since any other filling might never be accepted.
+    # The last step is filled up with the first blocks again, since a rejection sampler might never accept padding.
     numbers = jnp.arange(steps * -(-count // steps)).reshape(steps, -1) % count
     return join(lax.map(lambda step: jax.vmap(work)(*(array[step] for array in blocks)), numbers), count)
 

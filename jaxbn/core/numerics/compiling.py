@@ -1,4 +1,4 @@
-"""Compiles long programs of small steps with little effort, and keeps only so many of them.
+"""Compiles long programs of small steps with little effort, and limits how many compiled kernels are kept.
 
 XLA's usual effort costs such a program far more time than it saves. And each compiled kernel holds up to a few hundred
 memory maps, of the 65,530 that Linux allows a process, so JAX's own unbounded caches would end in a crash.
@@ -25,7 +25,7 @@ if jax.__version_info__ < (0, 11):  # Later versions have only the newer emitter
     CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 
 SMALL_JOB = 2**16
-"""A fit to a table with at most so many cells times classes spends far longer compiling than running."""
+"""The largest small job, in a table's cells times its classes. Its fit spends far longer compiling than running."""
 
 MOST_KERNELS = 160
 """The number of compiled kernels that are kept. That is enough for all the work on about 15 unlike tables."""
@@ -42,7 +42,11 @@ def light_jit(
     there is none, which compiles three times faster and runs about as much slower. A kernel that is `always_long` keeps
     the first level.
     """
-    return kept_jit(function, static_argnames, lambda: 0 if job_size() <= SMALL_JOB and not always_long else 1)
+
+    def level_now() -> int:
+        return 0 if job_size() <= SMALL_JOB and not always_long else 1
+
+    return kept_jit(function, static_argnames, level_now)
 
 
 def kept_jit(
@@ -50,7 +54,10 @@ def kept_jit(
     static_argnames: str | Sequence[str] = (),
     level_now: Callable[[], int | None] = lambda: None,
 ) -> Callable[..., Result]:
-    """Returns `jax.jit(function)`, whose kernels count toward `MOST_KERNELS`. A level of None is XLA's usual effort."""
+    """Returns `jax.jit(function)`, whose kernels count toward `MOST_KERNELS`.
+
+    `level_now()` gives the level of optimisation for each call, or None for XLA's usual effort.
+    """
     nested = jax.jit(function, static_argnames=static_argnames)
     names = (static_argnames,) if isinstance(static_argnames, str) else tuple(static_argnames)
     signature = inspect.signature(function)
@@ -96,7 +103,7 @@ def light_options(level: int = 1) -> dict[str, Any] | None:
 
 @contextmanager
 def effort_for(size: int) -> Iterator[None]:
-    """Tells `light_jit` the size of the job at hand. The level changes rounding, so it depends on nothing else."""
+    """Tells `light_jit` the size of the job at hand. Only the size may set the effort, which changes rounding."""
     token = _job_size.set(size)
     try:
         yield

@@ -28,7 +28,7 @@ def cluster_mesh(coordinator: str, processes: int, process: int, *, timeout: int
             on a private network.
         processes: How many processes the cluster has.
         process: The number of this process, from 0.
-        timeout: If a process is silent for so many seconds, the others end with an error.
+        timeout: The number of seconds that a process may be silent before the others end with an error.
 
     Returns:
         A mesh with one axis, to pass as `mesh=` to functions such as `count` and `coverage_study`.
@@ -114,7 +114,7 @@ def over_parts(work: Callable[..., Any], mesh: Mesh | None, *arrays: Any, result
 def on_each_device(work: Callable[..., Any], mesh: Mesh, *arrays: Any) -> Any:
     """Runs `work` on each device's rows, which must divide evenly. The results have a first axis for the devices.
 
-    Unlike `over_parts`, whose `shard_map` would refuse it, this lets `work` close over arrays that lie on the mesh.
+    Here `work` may close over arrays that lie on the mesh, which the `shard_map` of `over_parts` would refuse.
     """
     shards = jax.tree.map(lambda array: spread(mesh, array.reshape(mesh.size, -1, *array.shape[1:])), arrays)
     return jax.vmap(work)(*shards)

@@ -29,17 +29,17 @@ from jaxbn.errors import notify
 NEWTON_STEPS = 30
 """A few steps refine a smooth optimum. The rest are for the long, curved valleys that a weak penalty leaves."""
 CG_STEPS = 1000
-"""This bounds the time spent on a system that has no solution. One that has takes tens of steps, or a few hundred."""
+"""The most conjugate-gradient steps. A system that has a solution takes tens of steps, or a few hundred."""
 ACCURACY = 0.01
 """A derivative is given only if the checks put its error below this share."""
 SHORTFALL = 0.01
-"""A descent that converged may lack this share of the fall from the start's loss to the optimum's."""
+"""A descent that converged may fall short by this share of the drop from the start's loss to the optimum's."""
 UNCONVERGED_SHORTFALL = 1e-5
-"""One that ran out of steps may lack only this share, since its user may have stopped it early on purpose."""
+"""The same share for a descent that ran out of steps. It is smaller, since the user may have stopped on purpose."""
 MOST_WRITTEN_OUT = 64
-"""A Hessian in up to this many shifts is written out. That costs about one solve, and serves all under `vmap`."""
+"""The most shifts whose Hessian is formed as a matrix. That costs about one solve, and serves a whole `vmap`."""
 PROBES = 4
-"""This many random directions show how large a derivative in some parameters usually is."""
+"""The number of random directions that show how large a derivative in some parameters usually is."""
 
 Vector = Float[Array, "size"]
 Flag = Bool[Array, ""]
@@ -189,7 +189,8 @@ def _checked(
     # A loss that is a sum and not a mean has larger slopes and rounding errors.
     scale = scale / jnp.sqrt(jnp.maximum(jnp.abs(at_start), 1)).astype(dtype)
     noise = jnp.maximum(2 * jnp.finfo(dtype).eps, 1e-12)
-    probes = random.normal(jnp.zeros(2, jnp.uint32), 0, (PROBES, len(found)), dtype) / len(found) ** 0.5
+    fixed_key = jnp.zeros(2, jnp.uint32)
+    probes = random.normal(fixed_key, stream=0, shape=(PROBES, len(found)), dtype=dtype) / len(found) ** 0.5
 
     def step(before: _Refining) -> _Refining:
         """A Newton step, or at the end a search for the flat part of a probe. So one Hessian is compiled for both."""
@@ -210,9 +211,25 @@ def _checked(
         is_best = is_last | (length < before.least_slope)
         best = jnp.where(is_best, shifts, before.best)
         least_slope = jnp.fmin(length, before.least_slope)
-        return _Refining(before.number + 1, shifts + scale * move, best, least_slope, value, move, is_last)
+        return _Refining(
+            number=before.number + 1,
+            shifts=shifts + scale * move,
+            best=best,
+            least_slope=least_slope,
+            value=value,
+            move=move,
+            is_done=is_last,
+        )
 
-    first = _Refining(jnp.int32(0), found, found, jnp.array(jnp.inf, dtype), at_found, found, jnp.array(False))
+    first = _Refining(
+        number=jnp.int32(0),
+        shifts=found,
+        best=found,
+        least_slope=jnp.array(jnp.inf, dtype),
+        value=at_found,
+        move=found,
+        is_done=jnp.array(False),
+    )
     end = lax.while_loop(lambda state: ~state.is_done, step, first)
     allowed = jnp.where(converged, SHORTFALL, UNCONVERGED_SHORTFALL) * (at_start - end.value)
     rounding = 16 * jnp.finfo(dtype).eps * jnp.abs(end.value)
@@ -235,8 +252,9 @@ class _Refining(NamedTuple):
     best: Vector
     least_slope: Float[Array, ""]
     value: Float[Array, ""]
-    """The loss before the latest step, and next that step's move."""
+    """The loss before the latest step."""
     move: Vector
+    """The latest step's move, in units of the scale."""
     is_done: Flag
 
 

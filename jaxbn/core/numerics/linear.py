@@ -17,7 +17,7 @@ def einsum_of_many_axes(*arguments: Any) -> Array:
 
 
 def _in_three_axes(left: Array, right: Array, dimensions: Any, *options: Any, **more_options: Any) -> Array:
-    """`lax.dot_general`, but eight axes or more are merged into those of the batch, the free and the summed."""
+    """Like `lax.dot_general`, but a product of eight axes or more is taken in three: batch, free and summed."""
     (summed, _), (batch, _) = dimensions
     if left.ndim + right.ndim - len(summed) - len(batch) < 8:
         return lax.dot_general(left, right, dimensions, *options, **more_options)

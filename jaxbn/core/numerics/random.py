@@ -26,11 +26,11 @@ RawKey = UInt32[Array, "2"]
 Floats = Float[Array, "*shape"]
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
-"""Threefry's definition rotates by so many bits in each round. Groups of four rounds take the two rows in turn."""
+"""The number of bits by which each round of Threefry rotates. Groups of four rounds take the two rows in turn."""
 _PARITY = np.uint32(0x1BD11BDA)
 """Threefry's definition makes a third word of the key with this constant."""
 GATHER_ONCE = (6,)
-"""Pending draws are gathered once they are at most one in so many. One round leaves about one binomial in eight."""
+"""Gathers the pending draws once at most one in six is left. One round leaves about one binomial draw in eight."""
 GATHER_TWICE = (4, 4)
 """Gathering earlier, and then again, runs about a tenth faster. It takes a second longer to compile."""
 NEARLY_NORMAL = 100
@@ -38,9 +38,11 @@ NEARLY_NORMAL = 100
 FEWEST_TO_GATHER = 1024
 """A smaller array is finished in place, since gathering takes longer to compile than it could save."""
 ROUNDS_AT_ONCE = 3
-"""An accelerator makes this many rounds in one kernel, with no wait for the host to say whether they are needed."""
-LEFT_AFTER_THOSE, SPARE_ROOM = 16, 64
-"""It then has room for one draw in 16, and 64 more. A round must accept 70%, and so three leave one in 37."""
+"""The number of rounds that an accelerator makes in one kernel, without asking the host whether they are needed."""
+LEFT_AFTER_THOSE = 16
+"""After those rounds, there is room to gather one draw in 16. A round must accept 70%, so three leave one in 37."""
+SPARE_ROOM = 64
+"""The number of further draws that there is room for, since the number left varies by chance."""
 
 
 def threefry(raw_key: RawKey, a: UInt32[Array, "..."], b: UInt32[Array, "..."]) -> tuple[Array, Array]:

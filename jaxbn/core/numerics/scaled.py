@@ -20,8 +20,8 @@ from jaxbn.core.numerics.selection import take
 LOWEST = -(2**29)
 """The exponent of a zero that has no derivative. No other number comes near it, and twice it still fits in int32."""
 HEADROOM = 40
-"""A scale stays so many doublings below the largest float. Only the derivative at a zero can need more, and it is then
-cut short, which keeps it finite when many rows' derivatives are added."""
+"""The number of doublings that a scale stays below the largest float. Only the derivative at a zero can need a larger
+scale. It is then capped, which keeps it finite when many rows' derivatives are added."""
 
 
 class Scaled(NamedTuple):

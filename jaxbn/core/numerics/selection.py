@@ -39,7 +39,7 @@ def places_of(flags: Bool[Array, "items"], room: int) -> Int[Array, "room"]:
 
 
 def counting_sort(groups: Int[Array, "items"], count: int) -> tuple[Int[Array, "items"], Int[Array, "items"]]:
-    """Returns the order that sorts items by their group, of which there are only so many, and that order's inverse."""
+    """Returns the order that sorts items by their group, and that order's inverse. `count` is the number of groups."""
     in_group = groups[None] == jnp.arange(count, dtype=groups.dtype)[:, None]
     ranks = jnp.cumsum(in_group.ravel(), dtype=jnp.int32).reshape(in_group.shape)
     places = jnp.where(in_group, ranks - 1, 0).sum(0, dtype=jnp.int32)
@@ -49,7 +49,7 @@ def counting_sort(groups: Int[Array, "items"], count: int) -> tuple[Int[Array, "
 @partial(jax.custom_jvp, nondiff_argnums=(1,))
 def largest(values: Float[Array, "items *lanes"], k: int) -> Float[Array, "k *lanes"]:
     """Returns the `k` largest along the first axis in falling order, or NaN if any is. A CPU sorts far more slowly."""
-    if is_wide() and len(values) > k:  # There the loop below would launch a kernel for each item.
+    if is_wide() and len(values) > k:  # On an accelerator the loop below would launch a kernel for each item.
         top, _ = lax.top_k(jnp.moveaxis(values, 0, -1), k)
         return jnp.where(jnp.isnan(values).any(0)[None], jnp.nan, jnp.moveaxis(top, -1, 0))
 

@@ -29,7 +29,7 @@ from jaxbn.core.numerics.compiling import effort_for, kept_jit, light_jit, light
 Result = TypeVar("Result")
 
 LITTLE_WORK = 2**26
-"""A job that works out at most so many values runs for about a second unoptimised. Optimising it takes several."""
+"""The most values that a small job computes. It runs for about a second unoptimised, and optimising takes several."""
 
 _is_small = ContextVar("is_small", default=False)
 
@@ -41,7 +41,7 @@ def is_little(work: float) -> bool:
 
 @contextmanager
 def job_of(work: float) -> Iterator[None]:
-    """Tells `job_jit` the work of the job at hand. Optimising changes rounding, so it depends on nothing else."""
+    """Tells `job_jit` the work of the job at hand. Only the work may set the effort, which changes rounding."""
     token = _is_small.set(is_little(work))
     try:
         yield
@@ -51,7 +51,9 @@ def job_of(work: float) -> Iterator[None]:
 
 def job_options() -> dict[str, Any] | None:
     """Returns the compiler's options for a whole program within a small job, and None in any other."""
-    return (light_options() or {}) | {"xla_backend_optimization_level": 0} if _is_small.get() else None
+    if not _is_small.get():
+        return None
+    return (light_options() or {}) | {"xla_backend_optimization_level": 0}
 
 
 def job_jit(function: Callable[..., Result], static_argnames: str | Sequence[str] = ()) -> Callable[..., Result]:
@@ -71,7 +73,8 @@ def job_jit(function: Callable[..., Result], static_argnames: str | Sequence[str
         # Tracing lists all that the function reads, also what a user's function closes over.
         traced, result = trace(*given.args)
         inputs = [*traced.consts, *jax.tree.leaves([value for k, value in enumerate(given.args) if k not in static])]
-        outputs = (_differentiable_run if tracing.any_traced(inputs) else _light_run)(traced.jaxpr, inputs)
+        run = _differentiable_run if tracing.any_traced(inputs) else _light_run
+        outputs = run(traced.jaxpr, inputs)
         return jax.tree.unflatten(jax.tree.structure(result), outputs)
 
     return call
@@ -136,7 +139,10 @@ def _applied(linear: Any, changes: list[Array]) -> list[Array]:
 
 @_unoptimised
 def _transposed(linear: Any, inputs: list[Array], weights: dict[int, Array]) -> list[Array]:
-    """An output that has no weight is left out, since even a weight of 0 would let its NaN into the gradient."""
+    """Applies the transpose of `linear` to the weights of some outputs.
+
+    An output that has no weight is left out, since even a weight of 0 would let its NaN into the gradient.
+    """
 
     def weighted_changes(changes: list[Array]) -> dict[int, Array]:
         return {k: change for k, change in enumerate(linear(changes)) if k in weights}

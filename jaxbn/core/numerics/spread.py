@@ -25,7 +25,7 @@ from jaxbn.errors import not_found
 HUGE = 1e30
 """This stands for an infinite draw. Infinity itself would give NaN when it is interpolated."""
 JOINT_DRAWS = 2000
-"""Simultaneous intervals simulate the largest error this many times, which gives their width to about 1%."""
+"""The number of times that simultaneous intervals simulate the largest error. It gives their width to about 1%."""
 ALTERNATIVES = ("two_sided", "greater", "less")
 
 ByItem = Float[Array, "items"]
@@ -35,7 +35,7 @@ Sides = tuple[ByItem, ByItem]
 
 class Spread(Protocol):
     def ends(self, tail: float, reduced: Array | None = None) -> Sides:
-        """The lower and upper ends. The `tail` is static. A smaller one, which may be traced, can take its place."""
+        """The lower and upper ends. The `tail` is static. `reduced` is a smaller tail to use, and may be traced."""
 
     def tails(self, null: ByItem) -> Sides:
         """The p-values for the alternatives that the truth is greater than `null`, and that it is less."""
@@ -74,7 +74,7 @@ class Ranked:
 
     draws: Float[Array, "items draws"]
     families: int = field(default=1, metadata={"static": True})
-    """The draws come in this many equal runs, each made under other assumptions. The interval holds each run's own."""
+    """The number of equal runs of draws, each made under different assumptions. The interval holds each run's own."""
 
     def ends(self, tail: float, reduced: Array | None = None) -> Sides:
         draws = self._by_family
@@ -280,6 +280,7 @@ class Simultaneous(Widened):
         """Draws of the largest of the items' errors, each in its own standard deviations."""
         errors = self.errors
         standardised = jnp.nan_to_num(errors / _lengths(errors)[:, None], posinf=0, neginf=0)
-        mixing = random.normal(jnp.zeros(2, jnp.uint32), 0, (errors.shape[1], JOINT_DRAWS), errors.dtype)
+        fixed_key = jnp.zeros(2, jnp.uint32)
+        mixing = random.normal(fixed_key, stream=0, shape=(errors.shape[1], JOINT_DRAWS), dtype=errors.dtype)
         drawn = dot(standardised, mixing)
         return Ranked(jnp.concatenate([drawn.max(0), -drawn.min(0)])[None])

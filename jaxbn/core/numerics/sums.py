@@ -1,7 +1,7 @@
 """Sums by group, which come out the same in whatever order their terms arrive.
 
 A CPU adds scattered floats in the order given. An accelerator adds them as its threads finish, so their rounding
-differs from run to run. In an accelerator's shape, these functions therefore scatter integers, whose sums are exact.
+differs from run to run. On an accelerator, these functions therefore scatter integers, whose sums are exact.
 """
 
 from functools import partial
@@ -16,7 +16,7 @@ from jaxbn.core.numerics.chunks import is_wide
 from jaxbn.core.numerics.selection import take
 
 SPARE_BITS = 8
-"""Terms are kept to so many more bits than their float type has, counted from the largest term of their group."""
+"""The number of bits that terms keep beyond those of their float type, counted from their group's largest term."""
 
 
 def sum_by_group(terms: Float[Array, "terms ..."], groups: Int[ArrayLike, "terms"], count: int) -> Float[Array, "..."]:
@@ -51,7 +51,7 @@ def _sum_in_integers(terms: Float[Array, "terms ..."], groups: Int[Array, "terms
     # The nearest power of two divides without rounding, so sums of whole numbers stay exact.
     scale = lax.reduce_precision(largest, floats.nexp, mantissa_bits=0)
     fractions = terms / take(scale, groups)
-    bits = max(1, 30 - len(terms).bit_length())  # Digits of so many bits cannot overflow a sum in int32.
+    bits = max(1, 30 - len(terms).bit_length())  # Digits of this width cannot overflow a sum in int32.
     total = jnp.zeros_like(largest)
     for place in range(bits, floats.nmant + SPARE_BITS + bits, bits):
         fractions *= 2.0**bits

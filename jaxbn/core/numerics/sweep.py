@@ -15,11 +15,11 @@ from jaxbn.core.numerics import devices, hardware
 from jaxbn.core.numerics.chunks import chunk_size, join, split
 
 NUMBERS_AT_ONCE = 2**25
-"""Work on up to so many numbers is not cut into chunks, since a loop takes longer to compile. They take 128 MB."""
+"""The most numbers that are worked on without chunks, since a loop takes longer to compile. They take 128 MB."""
 LEAST_CHUNK_ROWS = 1024
 """With fewer rows in a chunk, adding up the chunks' results would take as long as computing them."""
 BLOCK_ROWS = 512
-"""Where only the first rows are in use, they are taken so many at a time."""
+"""The number of rows that are taken at a time, where only the first rows are in use."""
 
 
 @jax.tree_util.register_dataclass
@@ -34,8 +34,9 @@ class Sweep:
 
     mesh: Mesh | None = field(default=None, metadata={"static": True})
     used: Any = None
-    """If this number is given, the rows after so many are padding, and most are skipped. It is traced, so one kernel
-    serves any number of rows that the arrays have room for. `map` gives zeros for the rows that it skips."""
+    """The number of rows in use, or None for all. Later rows are padding, and most of them are skipped. It is traced,
+    so one kernel serves any number of rows that the arrays have room for. `map` gives zeros for the rows that it
+    skips."""
 
     @classmethod
     def of_first(cls, rows: int) -> "Sweep":
