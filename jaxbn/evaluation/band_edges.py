@@ -30,7 +30,7 @@ def band_edges(predicted: ByRow, weights: ByRow) -> Float[np.ndarray, " edges"]:
     cell_weights = np.bincount(cell_of_row, weights)
     share_below = (cell_weights.cumsum() - cell_weights / 2) / cell_weights.sum()
 
-    # On this scale, a rate is equally uncertain at every probability.
+    # On the arcsine scale, a rate is equally uncertain at every probability.
     angles = np.arcsin(np.sqrt(predicted.clip(0, 1)))
     outliers = min(OUTLIERS, len(angles) // 4)
     ends = np.sort(angles)[[outliers, -1 - outliers]]

@@ -37,9 +37,9 @@ def baseline_predictions(
 
     Args:
         model: The fitted classifier, whose classes the baselines use.
-        columns: The columns that they use.
+        columns: The columns that the baselines use.
         cases: The cases to fit to and to predict.
-        splits: Which cases are which, or None if there are too few to fit to.
+        splits: The training and held-out cases of each fold, or None if there are too few cases to fit to.
         shares: The class shares that the model expects.
         adjust: Whether the model was adjusted to those shares, so that the baselines must be too.
         cuts: The user's cut points, by column name.
@@ -63,8 +63,9 @@ def baseline_predictions(
     if not peers:
         return predictions
 
-    for name, fitted in peer_predictions(peers, cases, columns, splits, len(shares), seed).items():
-        predictions[name] = None if fitted is None else for_shares(fitted, shares if adjust else None, cases, splits)
+    new_shares = shares if adjust else None
+    for name, of_peer in peer_predictions(peers, cases, columns, splits, len(shares), seed).items():
+        predictions[name] = None if of_peer is None else for_shares(of_peer, new_shares, cases, splits)
     return predictions
 
 
@@ -84,12 +85,14 @@ def column_settings(columns: Sequence[Column]) -> dict[str, Any]:
     """The settings under which a fold has the categories and the special codes of the whole table's `columns`."""
     return {
         "categorical": [column.name for column in columns if column.cuts is None],
-        "special_codes": {c.name: [*filter(np.isfinite, c.codes)] for c in columns if c.cuts is not None},
+        "special_codes": {
+            column.name: [*filter(np.isfinite, column.codes)] for column in columns if column.cuts is not None
+        },
     }
 
 
 def fit_fold(fold_model: BNClassifier, model: BNClassifier, cases: LabelledRows, rows: np.ndarray) -> None:
-    """Fits `fold_model` to some of the cases. It keeps those of `model`'s classes that it has no row of."""
+    """Fits `fold_model` to some of the cases. It has all of `model`'s classes, even any that these rows lack."""
     labels = Labels(model.target_, model.classes_, cases.truth[rows])
     account = cases.account.among(rows)._replace(group_columns=())
     table = TrainingRows(cases.X.iloc[rows], named=True, labels=labels, account=account)

@@ -14,7 +14,7 @@ LARGEST_SHIFT = 100.0
 ROUNDING = 1e-5
 """Log-odds that differ by less than this are the same but for the rounding of float32."""
 FALSE_TRENDS = 0.01
-"""The chance that right predictions are said to lean. It is small, as it comes on top of the bands' false alarms."""
+"""The chance of reporting a trend in calibrated predictions. It is small, as it adds to the bands' false alarms."""
 
 
 def shift(outcomes: Outcomes, rate: float) -> float:
@@ -88,7 +88,7 @@ def bands(outcomes: Outcomes, lower: ByRow, upper: ByRow) -> pd.DataFrame:
         bounded = rows & ~np.isnan(lower)
         line["lower"] = outcomes.among(bounded).mean(lower[bounded]).value
         line["upper"] = outcomes.among(bounded).mean(upper[bounded]).value
-        lines.append(line | outcomes.among(rows).against_rate(len(occupied)))
+        lines.append(line | outcomes.among(rows).against_rate(n_lines=len(occupied)))
     columns = ["band", "rows", "predicted", "lower", "upper", "rate", "rate_low", "rate_high", "agrees"]
     return pd.DataFrame(lines, columns=columns).astype({"agrees": bool})
 
@@ -112,12 +112,12 @@ def verdict(outcomes: Outcomes, table: pd.DataFrame, judged: str) -> str:
 
 def trends(outcomes: Outcomes) -> list[str]:
     """The ways in which the intercept and the slope are clearly off, such as "too high" and "too extreme"."""
-    bar = outcomes.critical_value(2, FALSE_TRENDS)
+    critical_value = outcomes.critical_value(n_tests=2, false_alarms=FALSE_TRENDS)
     found = []
     level = intercept(outcomes)
-    if abs(level.value) > bar * level.error:
+    if abs(level.value) > critical_value * level.error:
         found.append("too high" if level.value < 0 else "too low")
     spread = slope(outcomes)
-    if abs(spread.value - 1) > bar * spread.error:
+    if abs(spread.value - 1) > critical_value * spread.error:
         found.append("too extreme" if spread.value < 1 else "too cautious")
     return found

@@ -1,4 +1,4 @@
-"""Turns a table into the cases that an evaluation scores, deals them into folds, and picks the class to speak of."""
+"""Turns a table into the cases that an evaluation scores, deals them into folds, and picks the positive class."""
 
 from collections.abc import Iterable, Sequence
 from numbers import Integral
@@ -25,7 +25,7 @@ MOST_INTERVALS = 10_000
 MOST_CASES = 2**21
 """A table of frequencies is expanded to a row for each case. Past this many, a row holds several, to bound memory."""
 THIN_CLASS = 30
-"""Among more than two classes, one with fewer training rows is too thin to be spoken of by default."""
+"""Among more than two classes, one with fewer training rows than this is not made the positive class by default."""
 TIE = 0.01
 """Class shares within this fraction of each other are a tie, so that rounding does not choose the class."""
 
@@ -45,6 +45,7 @@ class LabelledRows(NamedTuple):
     X: pd.DataFrame
     """The model's columns, as numbers, dates and declared categories."""
     truth: Int[np.ndarray, " rows"]
+    """Each case's class, as a position in the model's classes."""
     account: Account
 
     @property
@@ -70,12 +71,16 @@ class LabelledRows(NamedTuple):
 
 
 def take_column(X: Any, values: Any, keep: bool = False) -> tuple[Any, Any]:
-    """If `values` names a column, gives X without it, unless it is to `keep` it, and that column."""
+    """Returns X and the `values`. If `values` is a column's name, that column takes its place and leaves X.
+
+    With `keep`, X keeps the column.
+    """
     if not isinstance(values, str):
         return X, values
     frame = features(X)[0]
     name = column_names(frame, [values])[0]
-    return X if keep else frame.drop(columns=name), frame[name]
+    rest = X if keep else frame.drop(columns=name)
+    return rest, frame[name]
 
 
 def expanded(account: Account) -> tuple[Int[np.ndarray, " cases"], Account]:
@@ -127,6 +132,7 @@ def check_model(model: Any) -> None:
 
 
 def check_folds(folds: Any, most: float, limit: str) -> None:
+    """Refuses a number of folds that is not from 2 to `most`. `limit` states that range in the error."""
     if not isinstance(folds, Integral) or not 2 <= int(folds) <= most:
         raise JaxbnError(f"The number of folds must be {limit}, not {folds!r}.")
 
@@ -163,7 +169,9 @@ def _typed(column: Column, values: pd.Series, account: Account) -> Any:
         is_new = (positions < 0) & are_shared(cells, account.people_by_value(codes, len(cells)), account.n_people)
         positions[is_new] = len(named) + np.arange(is_new.sum())
         named += [cell for cell, keep in zip(cells, is_new, strict=True) if keep]
-        named = [*column.with_categories(named, pooled=True).states[: len(named) + (positions < 0).any()]]
+        needs_pool = (positions < 0).any()
+        with_pool = column.with_categories(named, pooled=True).states
+        named = [*with_pool[: len(named) + needs_pool]]
     positions[positions < 0] = len(named) - 1
     ordered = values.dtype == "category" and values.cat.ordered and not column.pooled
     return pd.Categorical.from_codes(recode(codes, positions), named, ordered)

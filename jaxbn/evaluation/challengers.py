@@ -30,6 +30,7 @@ class Peers(NamedTuple):
     built_in: tuple[str, ...]
     """The names of the built-in `PEERS` to fit."""
     challengers: dict[str, Any]
+    """The user's own classifiers and predictions, by name."""
 
     @classmethod
     def of(cls, peers: Any) -> Self:
@@ -72,18 +73,20 @@ class Inputs(NamedTuple):
 
     frame: pd.DataFrame
     named: bool
+    """Whether the columns came with names."""
     row_labels: pd.Index | None
     """The index of X, if it is from pandas."""
     offered: list[str]
-    """The columns for a classifier that does not know its own."""
+    """The columns that are given to a classifier that has no `feature_names_in_`."""
 
     @classmethod
     def of(cls, X: Any, reserved: Iterable[Any]) -> Self:
-        """`reserved` has the arguments that may name a column which is no feature, such as the weights."""
+        """`reserved` has the arguments that may name a column which is not a feature, such as the weights."""
         frame, named = features(X)
         names = [name for name in (*reserved, WEIGHTS) if isinstance(name, str)]
         offered = frame.columns.drop([column.name for column in find_columns(frame, names).values()]).tolist()
-        return cls(frame, named, X.index if isinstance(X, pd.DataFrame) else None, offered)
+        row_labels = X.index if isinstance(X, pd.DataFrame) else None
+        return cls(frame, named, row_labels, offered)
 
     def for_peer(self, peer: Any, rows: Int[np.ndarray, " rows"]) -> Any:
         """These rows, with the columns that the peer was fitted to if it knows them."""
@@ -160,7 +163,7 @@ def _given_table(peer: Any, inputs: Inputs, rows: Int[np.ndarray, " rows"]) -> p
 
 def _notice_if_backwards(proba: ByClass, cases: LabelledRows, of_class: Any) -> None:
     """A single column is easily given for the wrong class. It then ranks clearly worse than chance."""
-    figures = scores(cases.truth, proba, None, cases.weights, cases.groups)
+    figures = scores(cases.truth, proba, costs=None, weights=cases.weights, groups=cases.groups)
     if figures["auc"] + 2 * figures["auc_error"] < 0.5:
         notify(
             f"As the probability of {of_class!r}, it has an AUC of only {figures['auc']:.2f}. If it is the other "
@@ -180,12 +183,12 @@ def refitted_challengers(
     """Each unfitted challenger's probabilities for the cases that the `splits` hold out, or None without splits.
 
     Args:
-        peers: The peers, of which those that are fitted already are passed over.
+        peers: The peers. Any that is fitted already is passed over.
         model: The evaluated classifier, whose classes the challengers learn.
         training_inputs: The table that the splits' training cases are from.
         inputs: The table that their held-out cases are from.
         cases: The cases to fit to and to predict.
-        splits: Which cases are which, or None if there are too few to fit to.
+        splits: The training and held-out cases of each fold, or None if there are too few cases to fit to.
         shares: The class shares that the model was adjusted to, if it was. The challengers then are too.
     """
     unfitted = {name: peer for name, peer in peers.challengers.items() if _is_unfitted(peer)}
@@ -200,7 +203,7 @@ def refitted_challengers(
         proba = np.full((len(cases.truth), len(classes)), np.nan)
         with about_peer(name):
             for training, held_out in splits:
-                X = training_inputs.for_peer(None, cases.rows[training])
+                X = training_inputs.for_peer(peer=None, rows=cases.rows[training])
                 y = labels[cases.truth[training]].set_axis(getattr(X, "index", range(len(X))))
                 fitted = _fitted(clone(peer), X, y, cases.account.among(training))
                 of_fold = np.full((len(held_out), len(classes)), 0.5 / len(training))  # An unseen class has half a row.
@@ -214,7 +217,7 @@ def refitted_challengers(
 
 
 def _last_step(peer: Any) -> tuple[str, Any]:
-    """What a pipeline puts before the arguments for its classifier, and that classifier."""
+    """The prefix, such as "model__", by which a pipeline passes arguments to its classifier, and that classifier."""
     if not isinstance(peer, Pipeline):
         return "", peer
     name, step = peer.steps[-1]

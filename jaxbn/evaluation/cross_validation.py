@@ -52,8 +52,8 @@ def evaluate(
     """Scores a classifier by stratified cross-validation.
 
     Bins, graph, tables and any choice of `max_features` are learned anew in each fold. Only the columns' kinds,
-    categories and special codes, and the weighing of the rows are the whole table's. For comparison, counted naive
-    Bayes, the class shares alone, logistic regression and boosting are scored on the same folds.
+    categories and special codes, and the weighing of the rows are decided on the whole table. For comparison, counted
+    naive Bayes, the class shares alone, logistic regression and boosting are scored on the same folds.
 
     Args:
         model: The classifier whose settings to use. It is cloned, and not changed.
@@ -63,18 +63,20 @@ def evaluate(
         seed: Seeds the split into folds, and the choice of the 10,000 rows that get intervals if there are more.
         progress: A function that is called with 1 after each fold.
         groups: A value for each row, or the name of a column, which is then not a feature. The rows of a group stay
-            in one fold, and are fitted as a group. So do those of the groups that `fit` finds for itself.
+            in one fold, and are fitted as a group. The same holds for any groups that `fit` finds for itself.
         sample_weight: Likewise a weight for each row, or a column's name. Weights count in both fitting and scoring.
             A table of counts is dealt into folds case by case, but the copies of a detailed row stay together.
         positive: The class that calibration, KS, net benefit and slices speak of. By default it is the rarer. Among
             more than two it is the rarest, passing over those with under 30 rows.
         by: A value for each row, or the name of a column, to give results for each of its values. A named column stays
             a feature.
-        peers: Whether to fit logistic regression and boosting. Or else a mapping from names to the models to compare
-            with in their place, such as `{"Champion": model, "Boosting": True}`. An unfitted classifier is cloned and
-            fitted as they would be. A fitted one is scored as it is. So are probabilities, as an array, a frame or the
-            name of a column. A single column is of the `positive` class, unless it is named for the other. True keeps
-            a built-in peer. docs/validation.md has the rules.
+        peers: Whether to fit the built-in peers, logistic regression and boosting. Or else a mapping from names to the
+            models to compare with in their place, such as `{"Champion": model, "Boosting": True}`, where True keeps a
+            built-in peer. An unfitted classifier is cloned and fitted in each fold. It gets X without the columns of
+            the weights, the groups and other peers' predictions. A fitted classifier is scored as it is. So are
+            probabilities, as an array, a frame or the name of a column. They have a line for each row of X, which may
+            be NaN for a row that is left out. A single column is of the `positive` class, unless it is named for the
+            other class. docs/validation.md has the rules.
 
     Returns:
         An `Evaluation`, with the held-out predictions, their scores, and the model fitted to all rows.
@@ -110,7 +112,8 @@ def evaluate(
         subgroups = subgroups_of(by, len(table.frame), rows)
         adopt(fitted, fitting.fit_rows(params, training_rows))
     classes = fitted.classes_
-    truth = np.array(match(table.labels.classes.tolist(), classes.tolist()))[table.labels.codes[rows]]
+    class_positions = np.array(match(table.labels.classes.tolist(), classes.tolist()))
+    truth = class_positions[table.labels.codes[rows]]
     frame = training_rows.frame.iloc[rows]
     # Every fold has the whole table's categories, so a rare one cannot change a column's kind or shape. It also has the
     # columns that `max_features` left out, since it must choose for itself.
@@ -129,11 +132,20 @@ def evaluate(
     # The challengers come first, so that a mistake in one does not wait for the folds.
     with recorded() as peer_notices:
         given, caveat = given_challengers(others, fitted, inputs, cases, positive)
-        refitted = refitted_challengers(others, fitted, inputs, inputs, cases, splits, shares if adjust else None)
+        refitted = refitted_challengers(
+            others,
+            fitted,
+            training_inputs=inputs,
+            inputs=inputs,
+            cases=cases,
+            splits=splits,
+            shares=shares if adjust else None,
+        )
 
     fold_model = _fold_model(fitted, frame, columns)
     proba, lower, upper = np.full((3, len(rows), len(classes)), np.nan)
-    gets_interval = np.random.default_rng(seed).permutation(len(rows)) < (MOST_INTERVALS if model.draws else 0)
+    most_intervals = MOST_INTERVALS if model.draws else 0
+    gets_interval = np.random.default_rng(seed).permutation(len(rows)) < most_intervals
     for training, held_out in splits:
         chosen = held_out[gets_interval[held_out]]
         with quietly():
@@ -181,7 +193,7 @@ def evaluate(
 
 def _fold_model(model: BNClassifier, frame: pd.DataFrame, columns: Sequence[Column]) -> BNClassifier:
     """A clone of the fitted `model` for the folds, which have only these `columns` of the user's `frame`."""
-    # Settings may give a column by its position, which is another in the folds. So they are restated by name.
+    # Settings may give a column by its position, which differs in the folds. So they are restated by name.
     names = [column.name for column in columns]
     directions = directions_of(frame, model.monotonic_cst)
     settings = column_settings(columns) | {

@@ -1,9 +1,11 @@
 """Computes the Kolmogorov-Smirnov (KS) statistic of the predictions, and its error.
 
-The largest of many noisy gaps tends to be too large. And the rows on which it is most too large show the sharpest peak
-and the least variance, so an error that is read from them is smallest just where it must be largest. So the error is
-simulated under smooth distributions, whose gap is the least that the rows leave plausible. Wilson's interval for a
+The largest of many noisy gaps tends to be too large. The samples that overstate it most also show the sharpest peak and
+the least variance. An error estimated from the sample is thus smallest just where it needs to be largest. So the error
+is simulated under smooth distributions, whose gap is the least that the rows leave plausible. Wilson's interval for a
 proportion does the same.
+
+The two sides are the rows without the class and the rows with it.
 """
 
 from functools import cache
@@ -20,9 +22,11 @@ RANGES = 400
 DRAWS = 1000
 """The number of draws of the noise. Each is used with both signs."""
 LEVEL = 0.95
-"""The error is scaled so that the usual normal interval of this level has it."""
-MOST_STEPS, TOLERANCE = 20, 0.005
-"""The search for the interval's lower end stops once a step widens the interval by less than this share."""
+"""The error is scaled so that the usual normal interval of this level has this coverage."""
+MOST_STEPS = 20
+"""The largest number of steps in the search for the interval's lower end."""
+TOLERANCE = 0.005
+"""That search stops once a step widens the interval by less than this share."""
 WEIGHT_STEPS = 3
 """The two factors of the rows' weights are fitted in turn this many times."""
 TINY = np.finfo(float).tiny
@@ -63,6 +67,7 @@ class PredictionDistributions(NamedTuple):
     """Two distributions of the predictions that the rows might have come from."""
 
     masses: BySide
+    """The probability of each range of predictions, on each side."""
     row_shares: BySide
     """The share of its side that a typical row in each range has. Times the mass, it is the variance of the mass."""
 
@@ -90,12 +95,12 @@ class PredictionDistributions(NamedTuple):
         return np.asarray((self.masses[0] - self.masses[1]).cumsum())
 
     def with_statistic(self, statistic: float) -> Self:
-        """Moves the sides toward each other until their largest gap is at most this. The less certain moves more."""
+        """Moves the sides toward each other until no gap is above `statistic`. The less certain side moves more."""
         largest = np.abs(self.gaps).max()
         if largest <= max(statistic, 0):
             return self
         variances = (self.masses * self.row_shares).sum(1)
-        pooled = np.average(self.masses, 0, 1 / variances)
+        pooled = np.average(self.masses, axis=0, weights=1 / variances)
         return self._replace(masses=pooled + max(statistic, 0) / largest * (self.masses - pooled))
 
     def misses(self) -> Float[np.ndarray, " draws"]:
@@ -133,7 +138,7 @@ def _row_shares(masses: BySide, squares: BySide, kernel: Float[np.ndarray, "rang
 def _design_effect(
     shares: Float[np.ndarray, "2 rows"], is_below: np.ndarray, groups: Int[np.ndarray, " rows"]
 ) -> float:
-    """How many times the groups multiply the variance of the gap at one threshold.
+    """The factor by which the groups multiply the variance of the gap at one threshold.
 
     A few groups may look steadier than independent rows by chance, so it is at least 1.
     """

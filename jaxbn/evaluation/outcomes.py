@@ -82,6 +82,7 @@ class Outcomes(NamedTuple):
         return self._replace(**{name: getattr(self, name)[rows] for name in by_row})
 
     def mean(self, values: ByRow | Bool[np.ndarray, " rows"]) -> Estimate:
+        """The weighted mean of a value for each row, with its standard error."""
         return weighted_mean(values, self.weights, self.groups)
 
     @property
@@ -103,7 +104,9 @@ class Outcomes(NamedTuple):
         return bool(self.happened.any() and not self.happened.all())
 
     def critical_value(self, n_tests: int, false_alarms: float = FALSE_ALARMS) -> float:
-        """The standard errors by which any of so many estimates misses, with the chance `false_alarms` at most.
+        """The critical value, in standard errors, for `n_tests` two-sided tests with Bonferroni's correction.
+
+        The chance that any of the estimates misses by more is at most `false_alarms`.
 
         Errors that rest on a few groups are uncertain themselves, so with groups it is a quantile of Student's t.
         """
@@ -131,8 +134,8 @@ class Outcomes(NamedTuple):
         if not self.has_both:
             return float(implied)
         error = standard_error(self.weights * (self.happened - fitted), self.groups)
-        shown = error**2 / max(self.weights @ (fitted * (1 - fitted)), SMALLEST_PROBABILITY)
-        return float(np.fmax(shown, implied))
+        observed = error**2 / max(self.weights @ (fitted * (1 - fitted)), SMALLEST_PROBABILITY)
+        return float(np.fmax(observed, implied))
 
     def against_rate(self, n_lines: int) -> dict[str, float]:
         """The mean prediction beside the rate, as one of `n_lines` whose intervals all hold together 95% of the time.

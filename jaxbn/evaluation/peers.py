@@ -18,7 +18,7 @@ from jaxbn.methods.tuning.guarded import grouped_folds
 from jaxbn.tables.columns.column import Column
 
 MOST_LEVELS = 255
-"""Scikit-learn's boosting takes this many categories in a column. The rarest of any more are pooled."""
+"""Scikit-learn's boosting takes this many categories in a column. If there are more, the rarest are pooled."""
 MOST_WORK = 2**23
 """A peer is fitted to a random sample of the rows if rows times columns times trees in a round would pass this."""
 FEWEST_SAMPLED = 2000
@@ -46,6 +46,7 @@ class Table(NamedTuple):
     groups: GroupNumbers
 
     def among(self, rows: Any) -> Self:
+        """Some of the rows, chosen by a mask or by their positions."""
         return self._replace(**{name: getattr(self, name)[rows] for name in self._fields if name != "is_category"})
 
     def with_columns(self, kept: Bool[np.ndarray, " columns"]) -> Self:
@@ -58,7 +59,7 @@ class Table(NamedTuple):
 
 
 Peer = Callable[[Table, Table, int], ByClass]
-"""From training rows, other rows and a seed, gives the others' probabilities of the classes that training has."""
+"""A function of training rows, held-out rows and a seed. It predicts the held-out rows, over training's classes."""
 
 
 def peer_predictions(
@@ -70,7 +71,8 @@ def peer_predictions(
     seed: int,
 ) -> dict[str, ByClass | None]:
     """Each named peer's probabilities for the cases that the `splits` hold out. One that cannot be fitted has None."""
-    table = Table(*_matrix(cases.X, columns), cases.truth, cases.weights, cases.account.people)
+    values, is_category = _matrix(cases.X, columns)
+    table = Table(values, is_category, cases.truth, cases.weights, groups=cases.account.people)
     trees = n_classes if n_classes > 2 else 1
     most_rows = max(FEWEST_SAMPLED, MOST_WORK // (table.values.shape[1] * trees))
     rng = np.random.default_rng(seed)
@@ -113,7 +115,8 @@ def _matrix(X: pd.DataFrame, columns: Sequence[Column]) -> tuple[Float[np.ndarra
         level_of_row = pd.factorize(values)[0] + 1  # A gap is a category too.
         rank_of_level = np.argsort(np.argsort(-np.bincount(level_of_row), kind="stable"))
         codes.append(np.minimum(rank_of_level, MOST_LEVELS - 1)[level_of_row])
-    return np.column_stack([*numbers, *codes]).astype(float), np.arange(len(numbers) + len(codes)) >= len(numbers)
+    is_category = np.arange(len(numbers) + len(codes)) >= len(numbers)
+    return np.column_stack([*numbers, *codes]).astype(float), is_category
 
 
 def _predict(peer: Peer, training: Table, held_out: Table, n_classes: int, seed: int) -> ByClass:
@@ -148,7 +151,7 @@ def _logistic_regression(training: Table, held_out: Table, seed: int) -> ByClass
         of_truth = model.predict_proba(design[part])[np.arange(part.sum()), training.truth[part]]
         return float(-training.weights[part] @ np.log(np.maximum(of_truth, SMALLEST_PROBABILITY)))
 
-    parts = _inner_folds(training, 3 if len(training.truth) < SMALL_TABLE else 1, seed)
+    parts = _inner_folds(training, n_used=3 if len(training.truth) < SMALL_TABLE else 1, seed=seed)
     chosen = 1.0  # This is scikit-learn's default, for rows that are too few to choose on.
     least_loss = np.inf
     for inverse_penalty in INVERSE_PENALTIES if parts else ():
@@ -162,7 +165,7 @@ def _logistic_regression(training: Table, held_out: Table, seed: int) -> ByClass
 
 
 def _designs(training: Table, held_out: Table) -> tuple[Any, Any]:
-    """Both tables as logistic regression takes them, with a flag for each category."""
+    """The design matrices of both tables for logistic regression, with a flag for each category."""
     from sklearn.preprocessing import OneHotEncoder
 
     n_training = len(training.truth)
@@ -213,7 +216,7 @@ def _boosting(training: Table, held_out: Table, seed: int) -> ByClass:
         early_stopping=False,
         random_state=seed,
     )
-    for part in _inner_folds(training, 1, seed):
+    for part in _inner_folds(training, n_used=1, seed=seed):
         rest = training.among(~part)
         stopping = training.among(part)
         model.set_params(early_stopping=True)

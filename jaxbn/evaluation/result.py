@@ -32,6 +32,8 @@ class Evaluation:
     `calibration_slope` and `ks`. So is the standard error of each, such as `accuracy_error`, which is over the held-out
     rows or groups, and leaves out how the fit itself varies. What the rows cannot give is NaN.
 
+    `cost` and `accuracy` use the decisions of least expected cost.
+
     Attributes:
         model: The classifier that was validated, or after cross-validation the one fitted to all rows.
         X: The features that the model uses, for each held-out row. A row with a frequency weight is repeated.
@@ -172,8 +174,8 @@ class Evaluation:
 
     @cached_property
     def errors_in_95(self) -> float:
-        """The standard errors that a 95% interval reaches to each side: 1.96, or with `groups` Student's t."""
-        return self.outcomes.critical_value(1)
+        """The number of standard errors that a 95% interval reaches to each side: 1.96, or with groups Student's t."""
+        return self.outcomes.critical_value(n_tests=1)
 
     @cached_property
     def statistics(self) -> pd.DataFrame:
@@ -281,7 +283,7 @@ class Evaluation:
         """
         evidence = self.model.evidence(most)
         structure = self.model.network_.structure
-        with quietly():  # They were given when the rows were read.
+        with quietly():  # The notices were given when the rows were read.
             data = self.model.encode(self.X)
         rates = []
         for name in evidence.column.unique():
@@ -299,7 +301,7 @@ class Evaluation:
         Returns:
             A line for each score and a column for each model. A cell is text: the score ± its standard error.
         """
-        cells = {label: summary.with_errors(self.scores, name, 4) for name, label in SCORE_LABELS.items()}
+        cells = {label: summary.with_errors(self.scores, name, digits=4) for name, label in SCORE_LABELS.items()}
         return pd.DataFrame(cells, index=self.scores.index).T
 
     def to_dict(self) -> dict[str, Any]:
@@ -326,7 +328,7 @@ class Evaluation:
             "by": None if self.by is None else self.by.name,
             "by_group": self.by_group.to_dict("index"),
         }
-        # The round trip makes Python's numbers of NumPy's, and None of NaN and infinity, which JSON lacks.
+        # The round trip turns NumPy's numbers into Python's, and turns NaN and infinity, which JSON lacks, into None.
         return dict(json.loads(json.dumps(results), parse_constant=lambda _: None))
 
     def _sections(self) -> Iterator[str | pd.DataFrame]:
@@ -335,16 +337,17 @@ class Evaluation:
         yield f"{method} on {plural(self.rows, 'row')}, ± one standard error"
         yield self.table().T
         if not np.isnan(self.gini):
-            yield f"This model's Gini coefficient is {summary.with_error(self.gini, self.gini_error, 4)}."
+            yield f"This model's Gini coefficient is {summary.with_error(self.gini, self.gini_error, digits=4)}."
         others = self.scores[1:].dropna(how="all")
         yield f"Each other model's score minus this model's, on the same rows. {self.comparison}"
         differences = {
-            label: summary.with_errors(others, f"{name}_difference", 4, "+") for name, label in SCORE_LABELS.items()
+            label: summary.with_errors(others, f"{name}_difference", digits=4, sign="+")
+            for name, label in SCORE_LABELS.items()
         }
         yield pd.DataFrame(differences, index=others.index)[["Log loss", "AUC", "Cost"]]
 
         yield f"For the class {self.judged}"
-        statistics = [summary.with_error(value, error, 4) for value, error in self.statistics.to_numpy()]
+        statistics = [summary.with_error(value, error, digits=4) for value, error in self.statistics.to_numpy()]
         yield pd.DataFrame({"": statistics}, index=list(STATISTIC_LABELS.values()))
         yield self.calibration_verdict
         bands = self.bands

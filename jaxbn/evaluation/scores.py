@@ -53,10 +53,12 @@ def compared_scores(
 
 def class_statistics(outcomes: Outcomes) -> dict[str, Estimate]:
     """Each figure of `STATISTIC_LABELS`."""
+    rate = outcomes.mean(outcomes.happened)
+    if not outcomes.has_both:  # Outcomes that are all alike show no variance, though their rate is uncertain.
+        rate = rate._replace(error=np.nan)
     return {
         "mean_prediction": outcomes.mean(outcomes.predicted),
-        # Outcomes that are all alike show no variance, though their rate is uncertain.
-        "rate": outcomes.mean(outcomes.happened)._replace(**({} if outcomes.has_both else {"error": np.nan})),
+        "rate": rate,
         "calibration_intercept": calibration.intercept(outcomes),
         "calibration_slope": calibration.slope(outcomes),
         "ks": ks(outcomes),
@@ -72,7 +74,7 @@ def with_errors(estimates: Mapping[str, Estimate]) -> dict[str, float]:
 
 
 def _by_row(truth: Int[np.ndarray, " rows"], proba: ByClass, costs: Costs | None, weights: ByRow) -> dict[str, ByRow]:
-    """For each score, a value for each row whose weighted mean it is.
+    """For each score, a value for each row. The score is the weighted mean of those values.
 
     A row that the model held to be impossible has NaN probabilities, and counts as a mistake of the highest cost.
     """

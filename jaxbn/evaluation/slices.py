@@ -25,9 +25,12 @@ TAILS = (0.01, 0.025, 0.1)
 RANGES = 5
 """A numeric column is also cut into this many ranges of equal size."""
 SMALLEST_GAP = 0.05
-"""A slice is listed only if its rate is this far from its mean prediction, or its odds are `SMALLEST_RATIO` times."""
+"""A slice is listed only if its rate is this far from its mean prediction, or it passes `SMALLEST_RATIO`."""
 SMALLEST_RATIO = 1.5
-"""This lets a miss count for a rare class. With many rows, misses below both are real but of no practical size."""
+"""The odds ratio between rate and prediction that is also enough, so that a miss can count for a rare class.
+
+With many rows, misses below both limits are real but of no practical size.
+"""
 
 
 def disagreeing_slices(X: pd.DataFrame, columns: Sequence[Column], outcomes: Outcomes) -> pd.DataFrame:
@@ -38,21 +41,23 @@ def disagreeing_slices(X: pd.DataFrame, columns: Sequence[Column], outcomes: Out
     names = ["column", "slice", "rows", "predicted", "rate", "rate_low", "rate_high", "z", "specific"]
     if not len(X):
         return pd.DataFrame(columns=names).astype({"specific": bool})
-    levelled = outcomes._replace(predicted=expit(outcomes.log_odds + calibration.shift(outcomes, outcomes.rate)))
+    intercept = calibration.shift(outcomes, outcomes.rate)
+    recalibrated = outcomes._replace(predicted=expit(outcomes.log_odds + intercept))
     tested = {
         column.name: [(_z(outcomes.among(rows)), label, rows) for label, rows in _slices(column, X[column.name])]
         for column in columns
     }
-    bar = outcomes.critical_value(max(1, sum(map(len, tested.values()))))
+    n_tests = sum(map(len, tested.values()))
+    critical_value = outcomes.critical_value(max(1, n_tests))
     lines = []
     for name, tests in tested.items():
         listed = np.zeros(len(X), bool)
         for z, label, rows in sorted(tests, key=lambda test: -abs(test[0])):
-            if abs(z) > bar and not listed[rows].any():
+            if abs(z) > critical_value and not listed[rows].any():
                 listed[rows] = True
                 line = {"column": name, "slice": label, "rows": len(rows), "z": z}
-                line["specific"] = _z(levelled.among(rows)) * np.sign(z) > bar
-                lines.append(line | outcomes.among(rows).against_rate(1))
+                line["specific"] = _z(recalibrated.among(rows)) * np.sign(z) > critical_value
+                lines.append(line | outcomes.among(rows).against_rate(n_lines=1))
     table = pd.DataFrame(lines, columns=names).astype({"z": float, "specific": bool})
     return table.sort_values(["specific", "z"], key=abs, ascending=False, ignore_index=True)
 
@@ -71,7 +76,7 @@ def _z(outcomes: Outcomes) -> float:
     log_odds = outcomes.log_odds
     dispersion = outcomes.dispersion(expit(log_odds + calibration.shift(outcomes, rate)))
     effective_rows = outcomes.weights.sum() / dispersion
-    # Events come whole, so half of one is forgiven. Otherwise a slice with no event at all would be listed too often.
+    # This is a continuity correction of half an event. Without it, a slice with no event would be listed too often.
     rate -= np.sign(gap) * min(abs(gap), 0.5 / effective_rows)
     shift = calibration.shift(outcomes, rate)
     normaliser = np.average(log_expit(-log_odds) - log_expit(-log_odds - shift), weights=outcomes.weights)
@@ -102,8 +107,10 @@ def _numeric_slices(column: Column, numbers: ByRow) -> Iterator[tuple[str, RowPo
         # A tail takes in its ties, unless they are most of it, as the zeros of an amount can be.
         for size in sizes:
             low, high = np.searchsorted(values, ordered[[size - 1, -size]])
-            low -= bool(low and (ordered <= values[low]).sum() > 2 * size)
-            high += bool(high < len(values) - 1 and (ordered >= values[high]).sum() > 2 * size)
+            if low > 0 and (ordered <= values[low]).sum() > 2 * size:
+                low -= 1
+            if high < len(values) - 1 and (ordered >= values[high]).sum() > 2 * size:
+                high += 1
             ends |= {(values[0], values[low]), (values[high], values[-1])}
         ends |= set(ranges(ordered))
     for low, high in sorted(ends):

@@ -41,7 +41,7 @@ def subgroups_of(by: Any, n_rows: int, rows: Int[np.ndarray, " cases"]) -> pd.Se
     is_dated = column.dtype.kind == "M"
     is_numeric = column.dtype != "category" and all(to_number(value) is not None for value in values)
     if len(values) > MOST_NUMBERS and (is_dated or is_numeric):
-        numbers = dates.read_days(name, column, None) if is_dated else read_numbers(column)[0]
+        numbers = dates.read_days(name, column) if is_dated else read_numbers(column)[0]
         ends = ranges(numbers[~np.isnan(numbers)])
         codes = np.where(np.isnan(numbers), -1, np.searchsorted([high for _, high in ends], numbers))
         labels = order = [range_label(low, high, is_dated) for low, high in ends]
@@ -73,7 +73,7 @@ def results_by_group(
         rows = members[label]
         own = outcomes.among(rows)
         events = int(own.happened.sum())
-        line = {"rows": len(rows), "events": events} | own.against_rate(len(labels))
+        line = {"rows": len(rows), "events": events} | own.against_rate(n_lines=len(labels))
         line |= scores(truth[rows], proba[rows], costs, own.weights, own.groups)
         if min(events, len(rows) - events) >= FEWEST_TO_RANK:
             line = with_errors(class_statistics(own)) | line
@@ -83,7 +83,8 @@ def results_by_group(
 
     figures = [name + suffix for name in dict.fromkeys([*SCORE_LABELS, *RANKING]) for suffix in ("", "_error")]
     columns = ["rows", "events", "predicted", "rate", "rate_low", "rate_high", "agrees", *figures]
-    table = pd.DataFrame(lines, pd.Index(labels, name=None if by is None else by.name), columns)
+    index = pd.Index(labels, name=None if by is None else by.name)
+    table = pd.DataFrame(lines, index=index, columns=columns)
     # A few rows that are all alike, or all ranked rightly, do not make their figure certain.
     errors = table[figures[1::2]].astype(float)
     return table.assign(**errors.mask(np.isclose(errors, 0))).astype({"agrees": bool})

@@ -28,6 +28,9 @@ def decision_curve(outcomes: Outcomes, thresholds: Float[np.ndarray, " threshold
         benefit = treated * if_treated
         treat_all = outcomes.mean(if_treated)
         gain = outcomes.mean(benefit - if_treated if treat_all.value > 0 else benefit)
-        lines.append((threshold, outcomes.mean(treated).value, *outcomes.mean(benefit), *treat_all, 0.0, *gain))
+        share_treated = outcomes.mean(treated).value
+        treat_none = 0.0
+        # Each estimate unpacks into its value and its error.
+        lines.append((threshold, share_treated, *outcomes.mean(benefit), *treat_all, treat_none, *gain))
     columns = ["threshold", "treated", "net_benefit", "net_benefit_error", "treat_all", "treat_all_error"]
     return pd.DataFrame(lines, columns=[*columns, "treat_none", "gain", "gain_error"])

@@ -59,6 +59,9 @@ def validate(
     not hold its training rows. So unless `training` gives them, the models that it is compared with are cross-validated
     on these rows.
 
+    A row that has probability zero under unsmoothed tables counts as a mistake in the scores, and is left out of the
+    figures about one class.
+
     Args:
         model: The fitted classifier. It is not changed.
         X: The features, as for `BNClassifier.predict`.
@@ -66,15 +69,18 @@ def validate(
             without a class are left out, with a notice.
         sample_weight: A weight for each row, or the name of a column.
         weighting: What the weights mean, as for the classifier. By default it is the model's own setting.
-        groups: Likewise each row's group, such as a customer. Standard errors allow for a group's rows being alike.
+        groups: Each row's group, such as a customer, or the name of a column. Standard errors allow for a group's rows
+            being alike.
         positive: The class that calibration, KS, net benefit and slices speak of. By default it is the rarer in
             training. Among more than two it is the rarest, passing over those that had under 30 rows.
         by: A value for each row, or the name of a column, to give results for each of its values.
-        peers: Whether to fit logistic regression and boosting. Or else a mapping from names to the models to compare
-            with in their place, such as `{"Champion": model, "Boosting": True}`. An unfitted classifier is cloned and
-            fitted as they would be. A fitted one is scored as it is. So are probabilities, as an array, a frame or the
-            name of a column. A single column is of the `positive` class, unless it is named for the other. True keeps
-            a built-in peer. docs/validation.md has the rules.
+        peers: Whether to fit the built-in peers, logistic regression and boosting. Or else a mapping from names to the
+            models to compare with in their place, such as `{"Champion": model, "Boosting": True}`, where True keeps a
+            built-in peer. An unfitted classifier is cloned and fitted to the same rows as a built-in peer. It gets X
+            without the columns of the target, the weights, the groups and other peers' predictions. A fitted classifier
+            is scored as it is. So are probabilities, as an array, a frame or the name of a column. They have a line for
+            each row of X, which may be NaN for a row that is left out. A single column is of the `positive` class,
+            unless it is named for the other class. docs/validation.md has the rules.
         training: The model's training table, as `(X, y)` or `(X, y, sample_weight)`, to fit the other models to.
         folds: Without `training`, the number of folds for the other models.
         seed: Seeds those folds, and the choice of the 10,000 rows that get intervals if there are more.
@@ -98,7 +104,7 @@ def validate(
     """
     check_model(model)
     check_is_fitted(model)
-    check_folds(folds, np.inf, "2 or more")
+    check_folds(folds, most=np.inf, limit="2 or more")
     if training is not None and not (isinstance(training, tuple) and len(training) in (2, 3)):
         raise JaxbnError("Give the training table as a tuple, (X, y) or (X, y, sample_weight).")
     others = Peers.of(peers)
@@ -190,7 +196,8 @@ def _read_cases(
             raise TableError(f"There is no column {target!r} with the true classes, among {listing(frame.columns)}.")
         X, y = take_column(X, target)
     used = [column.name for column in model.fitted_.model.columns]
-    X, groups = take_column(X, groups, keep=isinstance(groups, str) and match([groups], used) != [-1])
+    groups_are_a_feature = isinstance(groups, str) and match([groups], used) != [-1]
+    X, groups = take_column(X, groups, keep=groups_are_a_feature)
     X, sample_weight = take_column(X, sample_weight)
     if not len(features(X)[0]):
         raise TableError("The table has no rows to score.")
@@ -228,11 +235,11 @@ def _training_cases(model: BNClassifier, training: tuple[Any, ...], groups: Any,
     """The cases of the training table, without the columns in which the `scored` rows have no value.
 
     The model sums such a column out, whereas the other models must be fitted without it. If `groups` names a column
-    that training has too, they keep its groups whole when they choose their settings.
+    that training has too, those models keep each group whole when they choose their settings.
     """
     X, y, sample_weight = (*training, None)[:3]
     try:
-        with quietly():  # They were given when the model was fitted.
+        with quietly():  # The notices were given when the model was fitted.
             has_groups = isinstance(groups, str) and find_columns(features(X)[0], [groups])
             cases = _read_cases(model, model.weighting, X, y, sample_weight, groups if has_groups else None)[0]
     except JaxbnError as error:

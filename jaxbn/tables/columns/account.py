@@ -1,8 +1,8 @@
-"""This module keeps the one account of how much evidence a table's rows hold.
+"""This module works out how much evidence a table's rows hold, and records that in an `Account`.
 
 Rows may be weighted, copied, or share a person. The account turns all that into the number of independent cases that
 each row counts as, and says which rows are one person's. The bins, the fit, its intervals, the folds and the rules for
-identifiers all read it. docs/rows.md states the method.
+identifiers all read the account. docs/rows.md states the method.
 """
 
 from collections.abc import Collection
@@ -25,9 +25,9 @@ CLASS_WEIGHT_RATIO = 1.25
 STRAY_COPIES = 20
 """One person's row may have been copied this often, even where other rows were not."""
 STRAY_SHARE = 0.1
-"""Where most rows are detailed, such copies may also be this share of the table."""
+"""Where most rows are too detailed to recur by chance, one row's copies may also be this share of the table."""
 SMALL_COUNT = 3
-"""Whole weights on rows that repeat are taken for copies of them if any weight is this small."""
+"""Whole-number weights on rows that repeat are read as counts of copies if any weight is at most this."""
 WHOLE_TABLE = 0.95
 """A group with more than this share of the rows is as good as the only one."""
 GROUP = "(group)"
@@ -44,7 +44,7 @@ class Account(NamedTuple):
     cases: ByRow
     """How many independent cases the row counts as in a fit."""
     weights: ByRow
-    """The same for a figure of the whole population. They differ from `cases` where weights follow the class."""
+    """The row's weight in a figure about the whole population. It differs from `cases` if weights follow the class."""
     people: RowNumbers
     """A number that is the same for the rows of one group, and for the copies of one row."""
     heads: ByRow
@@ -52,14 +52,16 @@ class Account(NamedTuple):
     is_relative: bool = False
     """Whether the weights, or the copies, were read as only relative."""
     is_grouped: bool = False
+    """Whether the rows fall into groups, such as one patient's visits, that were given or found."""
     group_columns: tuple[str, ...] = ()
     """The columns that name the groups, and so are not features."""
 
     def among(self, rows: Any) -> "Account":
+        """The account of some of the rows, chosen by a mask or by their positions."""
         return self._replace(**{name: getattr(self, name)[rows] for name in BY_ROW})
 
     def followed_by(self, other: "Account") -> "Account":
-        """The account of these rows and then those of another table, whose people are others."""
+        """The account of these rows and then the rows of another table, which shares no person with this one."""
         other = other._replace(people=other.people + self.people.max() + 1)
         joined: dict[str, Any] = {name: np.append(getattr(self, name), getattr(other, name)) for name in BY_ROW}
         return self._replace(**joined)
@@ -76,12 +78,15 @@ class Account(NamedTuple):
 
     @property
     def n_people(self) -> float:
-        rows, heads = (np.bincount(self.people + 1, by_row)[1:] for by_row in (None, self.heads))
+        """The number of different people that the table stands for."""
+        # An unused row has the person -1, so it lands in the first bin, which is dropped.
+        rows = np.bincount(self.people + 1)[1:]
+        heads = np.bincount(self.people + 1, weights=self.heads)[1:]
         return float((heads / np.maximum(rows, 1)).sum())
 
     @property
     def for_columns(self) -> ByRow:
-        """The `weights` for a column's own distribution. It may be the same throughout a group, which is one case."""
+        """The `weights` for a column's own distribution. A group counts as one case, as its rows may share a value."""
         if not self.is_grouped:
             return self.weights
         return self.weights / max(1, weight_of_a_case(np.bincount(self.people + 1, self.weights)))
@@ -100,7 +105,7 @@ class Account(NamedTuple):
         return counted
 
     def class_factors(self, classes: RowNumbers, n_classes: int) -> Float[np.ndarray, "classes"] | None:
-        """What turns each class's share of the cases into its share of the population, unless they are the same."""
+        """The factors that turn each class's share of the cases into its share of the population, or None if equal."""
         if np.array_equal(self.cases, self.weights):
             return None
         cases, weights = (np.bincount(classes, by_row, n_classes) for by_row in (self.cases, self.weights))
@@ -116,6 +121,7 @@ class Rules(NamedTuple):
     by_class: bool = False
     """Whether the model can be fitted at one set of class shares, and then moved to another."""
     finds_groups: bool = True
+    """Whether to look for groups in the table, if the user gave none."""
     needs_several_groups: bool = False
     """A model cannot be fitted to one group, whereas a later batch or a table to score may be just one."""
 
@@ -137,7 +143,9 @@ def account_of(frame: pd.DataFrame, classes: RowNumbers, weights: ByRow, groups:
         _notice_weighting(account, is_weighted)
 
     is_original = ~pd.Series(distinct_rows.of_row).duplicated().to_numpy() | ~distinct_rows.is_copy
-    found = given or (found_groups(frame, account.heads * is_original, rules.features) if rules.finds_groups else None)
+    found = given
+    if found is None and rules.finds_groups:
+        found = found_groups(frame, account.heads * is_original, rules.features)
     if found is not None:
         if rules.needs_several_groups and np.bincount(found.numbers).max() > WHOLE_TABLE * len(frame):
             raise JaxbnError(
@@ -178,16 +186,18 @@ def _by_weights(rows: DistinctRows, classes: RowNumbers, weights: ByRow, rules: 
         scales = of_copies
         # A row that could recur is dealt out to as many people as its weight is worth.
         weight_before = pd.Series(weights).groupby(rows.of_row).cumsum().to_numpy() - weights
-        people = _people(
-            rows, (weight_before // np.maximum(scales.by_class[classes].round(), 1)).astype(int), merged=rows.is_copy
-        )
+        weight_per_person = np.maximum(scales.by_class[classes].round(), 1)
+        among_equals = (weight_before // weight_per_person).astype(int)
+        people = _people(rows, among_equals, merged=rows.is_copy)
     else:
         cases = checked_frequencies(weights)
-        # In a table that shows no copying, a row that stands apart and is very frequent is a kind of case.
-        most_copies = max(STRAY_COPIES, STRAY_SHARE * weights.sum() * (rows.is_detailed.mean() > 0.5))
-        is_copy = rows.is_copy & (rows.are_relative(weights) | (rows.totals(weights) <= most_copies)[rows.of_row])
+        # In a table that shows no copying, a detailed row that is very frequent stands for many different cases.
+        most_are_detailed = rows.is_detailed.mean() > 0.5
+        most_copies = max(STRAY_COPIES, STRAY_SHARE * weights.sum()) if most_are_detailed else STRAY_COPIES
+        has_few_copies = (rows.totals(weights) <= most_copies)[rows.of_row]
+        is_copy = rows.is_copy & (rows.are_relative(weights) | has_few_copies)
         heads = np.where(is_copy, 1, np.maximum(weights, 1))
-        return Account(cases, cases, _people(rows, each_row, merged=is_copy), heads)
+        return Account(cases, weights=cases, people=_people(rows, each_row, merged=is_copy), heads=heads)
 
     cases = of_population = weights / scales.overall
     if rules.by_class and scales.follow_class:
@@ -196,7 +206,7 @@ def _by_weights(rows: DistinctRows, classes: RowNumbers, weights: ByRow, rules: 
 
 
 def _weigh_single_rows(rows: DistinctRows, weights: ByRow, weighting: Weighting) -> bool:
-    """Says whether the weights are relative ones that are no copies, so that each row is one person."""
+    """Says whether the weights are relative and do not count copies, so that each row is one person."""
     if weighting != "auto":
         return weighting == "sampling" and bool((weights != 1).any())
     if (weights % 1).any():  # Fractions are counts only in a table that lists each of a few possible rows once.
@@ -212,6 +222,7 @@ class _Scales(NamedTuple):
     overall: float
     by_class: Float[np.ndarray, "classes"]
     follow_class: bool
+    """Whether that weight differs clearly between the classes, as it does in a case-control sample."""
 
 
 def _scales(
@@ -221,7 +232,8 @@ def _scales(
     overall = weight_of_a_case(totals)
     of_classes = [totals[class_of_person == label] for label in range(classes.max() + 1)]
     by_class = np.array([weight_of_a_case(part) if len(part) else overall for part in of_classes])
-    # Weights that vary at random differ between small classes too, so some class's mean must be three errors off.
+    # Weights that vary at random differ between small classes too. So some class's mean weight must be three standard
+    # errors from the overall mean.
     deviations = totals / overall - np.mean(totals / overall)
     errors = deviations.std() * np.sqrt(np.bincount(class_of_person))
     is_beyond_chance = (np.abs(np.bincount(class_of_person, deviations)) > 3 * errors).any()
@@ -231,7 +243,7 @@ def _scales(
 
 
 def _scales_of_copies(rows: DistinctRows, weights: ByRow, classes: RowNumbers) -> _Scales | None:
-    """The scales of weights that could be counts, or None if they are."""
+    """For weights that look like counts, the scales by which they seem multiplied. None if they are true counts."""
     if rows.are_relative(weights):
         # A detailed row is one person's, so those rows show what a person weighs.
         return _scales(rows.totals(weights)[rows.is_detailed], rows.classes[rows.is_detailed], classes)
@@ -239,7 +251,9 @@ def _scales_of_copies(rows: DistinctRows, weights: ByRow, classes: RowNumbers) -
     if (multiples == 1).all():
         return None
     return _Scales(
-        float(np.average(multiples[classes], weights=weights)), multiples.astype(float), bool(np.ptp(multiples))
+        overall=float(np.average(multiples[classes], weights=weights)),
+        by_class=multiples.astype(float),
+        follow_class=bool(np.ptp(multiples)),
     )
 
 
@@ -258,9 +272,10 @@ def _notice_weighting(account: Account, is_weighted: bool) -> None:
         )
     else:
         what = "The weights" if is_weighted else "Many rows are copies of others. The copies"
-        follows = not np.array_equal(account.cases, account.weights)
+        follow_class = not np.array_equal(account.cases, account.weights)
+        about_shares = ", which set the class shares" if follow_class else ""
         message = (
-            f"{what} are read as relative weights{', which set the class shares' * follows}, so "
+            f"{what} are read as relative weights{about_shares}, so "
             f"{plural(len(account.cases), 'row')} count as {plural(round(account.cases.sum()), 'case')}. If they are "
             "counts of different cases, use weighting='frequency' or --frequency-weights."
         )
@@ -276,10 +291,11 @@ def _by_groups(
     effect = design_effect(frame.drop(columns=list(columns)), classes, account.cases, groups.numbers)
     n_cases = round(account.cases.sum() / effect)
     if groups.reason or n_cases < FEW_ROWS:
+        remedy = " To keep an identifier, call it categorical." if groups.reason and columns else ""
         notify(
             f"{groups.reason or 'The groups are few.'} The {plural(len(frame), 'row')} of {plural(n_groups, 'group')} "
             f"count as {plural(n_cases, 'case')}, and predictions are for a new group. To choose the groups, use "
-            "groups= or --groups." + " To keep an identifier, call it categorical." * bool(groups.reason and columns),
+            f"groups= or --groups.{remedy}",
             kind="groups",
         )
     return account._replace(
@@ -300,5 +316,5 @@ def _for_all_rows(account: Account, used: Bool[np.ndarray, "rows"]) -> Account:
         result[used] = values
         return result
 
-    amounts: dict[str, Any] = {name: spread(getattr(account, name), 0) for name in ("cases", "weights", "heads")}
-    return account._replace(people=spread(account.people, -1), **amounts)
+    amounts: dict[str, Any] = {name: spread(getattr(account, name), fill=0) for name in ("cases", "weights", "heads")}
+    return account._replace(people=spread(account.people, fill=-1), **amounts)

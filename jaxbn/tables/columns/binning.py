@@ -81,7 +81,8 @@ def with_tails(values: PerValue, counts: PerValue, cuts: Sequence[float]) -> lis
     if not cuts:
         return []
     total = counts.sum()
-    # Gap i lies between values i and i + 1. A tail has its gaps, the rows beyond each of them, and its whole rows.
+    # Gap i lies between values i and i + 1. A tail is described by its gaps, the number of rows beyond each gap, and
+    # the number of rows in its end bin.
     rows_below = np.cumsum(counts)[:-1]
     first_gap, last_gap = np.searchsorted(values, [cuts[0], cuts[-1]], side="right") - 1
     lower_tail = np.arange(first_gap), rows_below[:first_gap], counts[: first_gap + 1].sum()
@@ -103,9 +104,9 @@ def with_tails(values: PerValue, counts: PerValue, cuts: Sequence[float]) -> lis
 
 
 def supported_bins(counts: PerValue, bins: int) -> int:
-    """Returns the number of `bins`, or fewer if those that the commonest values leave would have too few rows.
+    """Returns `bins`, or fewer if common values take so many rows that the remaining bins would be too small.
 
-    Values that are few enough for a bin each keep them, if the rows support at least half of those.
+    If there are no more values than bins, each value keeps its own bin, provided that the rows can fill half that many.
     """
     least_rows = min(TAIL_ROWS, counts.sum() / bins)
     supported = max(2, int(np.minimum(counts / least_rows, 1).sum() + 1e-6))
@@ -119,7 +120,7 @@ def equal_frequency(values: PerValue, counts: PerValue, bins: int) -> list[float
     """
     gaps = np.arange(len(values) - 1)
     if len(values) > bins:
-        # Entry k is what is left once the k commonest values have a bin each. The other bins share that.
+        # Entry k of `rows_left` counts the rows for the other bins, once the k commonest values have a bin each.
         largest = np.sort(counts)[::-1][:bins]
         rows_left = counts.sum() - np.cumsum(largest) + largest
         rows_per_bin = (rows_left / np.arange(bins, 0, -1)).min()

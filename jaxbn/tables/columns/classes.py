@@ -34,7 +34,7 @@ class Labels(NamedTuple):
     """Whether that order is declared to mean something, as that of a disease's stages does."""
 
     def weighted(self, weights: Float[np.ndarray, "rows"], batch: bool = False) -> "Labels":
-        """Takes the class from each row of no weight. Only a `batch` among others may keep one class, or none."""
+        """Removes the class of each row whose weight is 0. At least two classes must remain, except in a `batch`."""
         codes = np.where(weights > 0, self.codes, -1)
         kept = self.classes[np.unique(codes[codes >= 0])].tolist()
         if not kept and not batch:
@@ -58,13 +58,13 @@ def target_cells(y: Any) -> pd.Series:
 
 
 def labels_of(column: pd.Series, batch: bool = False, from_file: bool = False) -> Labels:
-    """Finds the classes that occur. A `batch` among others may have a single class, and keeps all declared ones.
+    """Finds the classes that occur. A `batch` of a larger table may have a single class, and keeps all declared ones.
 
     A file has no types, so text `from_file` becomes whole numbers or booleans if all of it can, as in pandas.
     """
     codes, values = distinct(column)
     if not values and batch:
-        return Labels(None, np.zeros(0, object), codes)
+        return Labels(name=None, classes=np.zeros(0, object), codes=codes)
     if not values:
         raise TableError("No row has a class: every value of the target y is empty or NaN.")
     _check_classes(values, len(codes))
@@ -75,7 +75,10 @@ def labels_of(column: pd.Series, batch: bool = False, from_file: bool = False) -
         notify(f"The class {listing(others)} is read as {kept!r}.")
         values = [kept if cell in others else cell for cell in values]
 
-    declared = tuple(map(storable, distinct(pd.Series(column.cat.categories))[1])) if is_declared else ()
+    declared: tuple[Any, ...] = ()
+    if is_declared:
+        _, categories = distinct(pd.Series(column.cat.categories))
+        declared = tuple(map(storable, categories))
     try:
         names = sorted({*map(storable, values), *(declared if batch else ())})
     except TypeError:

@@ -88,6 +88,7 @@ class Column:
         return column.with_blank() if self.blank else column
 
     def _unused(self, label: str) -> str:
+        """Adds brackets to the label until no state has that name."""
         while match([label], self.states) != [-1]:
             label = f"({label})"
         return label
@@ -122,7 +123,7 @@ class Column:
         return numbers
 
     def snapped(self, singles: Float[np.ndarray, "rows"]) -> Float[np.ndarray, "rows"]:
-        """Numbers of single precision, of which those that are a code, a cut or an end of the range become exact."""
+        """Where a float32 number is a rounded code, cut or end of the range, puts the exact value in its place."""
         return snapped(singles, [*self.codes, *(self.cuts or ()), *(self.seen or ())])
 
     def example(self, state: int) -> Any:

@@ -20,11 +20,11 @@ RARE_TWIN = 0.05
 MANY_COPIES = 0.25
 """A class's detailed rows are copied or weighted if their weights differ from 1 by this share of their total."""
 FEW_ROWS = 10
-"""Fewer distinct rows than this are no sign of anything."""
+"""Fewer distinct rows than this are too few to show that rows were copied."""
 MANY_ROWS = 100
 """It takes this many distinct rows to show that all were multiplied, since a short table of counts may be rounded."""
 MIXED_SHARE = 0.1
-"""Detailed rows are kinds of case, as districts are, if this share of them occur with more than one class."""
+"""Detailed rows stand for many cases each, as districts do, if this share of them occur with more than one class."""
 
 
 class DistinctRows(NamedTuple):
@@ -38,7 +38,10 @@ class DistinctRows(NamedTuple):
 
     @classmethod
     def of(cls, frame: pd.DataFrame, classes: Int[np.ndarray, "rows"], weighted: bool) -> "DistinctRows":
-        """Unless the rows are `weighted` or some repeat, it does not matter which are detailed, and all count so."""
+        """Finds a table's distinct rows.
+
+        Unless the rows are `weighted` or some repeat, it does not matter which are detailed, so all are marked.
+        """
         of_row = row_numbers(frame, classes)
         if not weighted and of_row.max(initial=-1) + 1 == len(of_row):
             return cls(of_row, classes, is_detailed=np.ones(len(of_row), bool))
@@ -48,10 +51,11 @@ class DistinctRows(NamedTuple):
 
     @property
     def is_copy(self) -> Bool[np.ndarray, "rows"]:
-        """Marks the table's rows that are one case with all that equal them."""
+        """Marks the table's rows that are detailed, so that any equal row is a copy of the same case."""
         return self.is_detailed[self.of_row]
 
     def totals(self, weights: Float[np.ndarray, "rows"]) -> Float[np.ndarray, "distinct"]:
+        """The total weight of each distinct row."""
         return np.bincount(self.of_row, weights)
 
     def are_relative(self, weights: Float[np.ndarray, "rows"]) -> bool:
@@ -60,7 +64,8 @@ class DistinctRows(NamedTuple):
         classes = self.classes[self.is_detailed]
         odd_rows = np.bincount(classes, totals != 1)
         excess = np.bincount(classes, np.abs(totals - 1))
-        return bool(((odd_rows >= FEW_ROWS) & (excess >= MANY_COPIES * np.bincount(classes, totals))).any())
+        class_totals = np.bincount(classes, totals)
+        return bool(((odd_rows >= FEW_ROWS) & (excess >= MANY_COPIES * class_totals)).any())
 
     def class_multiples(self, weights: Float[np.ndarray, "rows"]) -> Int[np.ndarray, "classes"]:
         """The number by which all of each class's whole weights seem to have been multiplied."""
@@ -77,7 +82,7 @@ class DistinctRows(NamedTuple):
     def repeat_unevenly(self) -> bool:
         """Says whether some rows are listed more often than most, as people's are.
 
-        A table of counts lists each row once, or if a column was dropped from it, once for each value of that.
+        A table of counts lists each row once. If a column was dropped, each row is listed once for each of its values.
         """
         listings = np.bincount(self.of_row)
         return bool(len(self.of_row) >= MANY_ROWS and np.bincount(listings).argmax() < listings.max())
@@ -112,10 +117,11 @@ def _are_detailed(frame: pd.DataFrame, classes: Int[np.ndarray, "distinct"]) -> 
     is_detailed = np.ones(len(frame), bool)
     for hashes in by_column[:-1]:
         is_detailed &= _twins_by_chance(row_hashes, hashes) < RARE_TWIN
-    # One person has one class. So features that occur with several do recur, however detailed they look.
+    # One person has one class. So features that occur with several classes do recur, however detailed they look.
     is_mixed = _others_alike(row_hashes - by_column[-1]) > 0
-    are_kinds = (is_detailed & is_mixed).sum() > max(FEW_ROWS, 2 * MIXED_SHARE * is_detailed.sum())  # Each is two rows.
-    return is_detailed & ~is_mixed & ~are_kinds
+    # The share is doubled, since features that occur with two classes make two distinct rows.
+    many_are_mixed = (is_detailed & is_mixed).sum() > max(FEW_ROWS, 2 * MIXED_SHARE * is_detailed.sum())
+    return is_detailed & ~is_mixed & ~many_are_mixed
 
 
 def _twins_by_chance(
@@ -123,17 +129,18 @@ def _twins_by_chance(
 ) -> Float[np.ndarray, "distinct"]:
     """About how many other cases would equal each distinct row, as the column with these `hashes` shows it.
 
-    It is the rows that differ only there, times the odds that another row has this row's value. Unlike a product of
-    the columns' shares, that holds where columns depend on one another.
+    The estimate is the number of rows that differ only in that column, times the odds that another row has this row's
+    value there. Unlike a product of the columns' shares, it holds where columns depend on one another.
     """
     with_value = _others_alike(hashes)
     odds = with_value / np.maximum(len(hashes) - 1 - with_value, 1)
-    # A value that no other row has could recur all the same, unless the column has very many and nearly all do not.
+    # A value that no other row has could still recur, unless the column has very many values and nearly all are unique.
     recurring_share = 1 - np.count_nonzero(with_value == 0) / (len(hashes) + 2 * FEW_ROWS)
     n_values = (1 / (with_value + 1)).sum()
     return _others_alike(row_hashes - hashes) * np.where(with_value > 0, odds, recurring_share / n_values)
 
 
 def _others_alike(hashes: UInt64[np.ndarray, "rows"]) -> Int[np.ndarray, "rows"]:
+    """For each row, the number of other rows with the same hash."""
     codes = pd.factorize(hashes)[0]
     return np.bincount(codes)[codes] - 1

@@ -26,7 +26,7 @@ def design_effect(
     features are independent enough. The result is at least 1, and at most what makes each group one case.
     """
     group_cases = np.bincount(groups, cases)
-    most = max(1.0, float(group_cases @ group_cases / group_cases.sum()))
+    largest_effect = max(1.0, float(group_cases @ group_cases / group_cases.sum()))
     terms_per_column = int(np.clip(MOST_TERMS // max(1, frame.shape[1]), 1, FEW_VALUES))
     stride = 1 + len(frame) * min(MOST_TERMS, frame.shape[1] * terms_per_column) // MOST_NUMBERS
     stride = min(stride, 1 + len(group_cases) // 100)  # A few large groups are all needed.
@@ -40,11 +40,17 @@ def design_effect(
     of_groups, of_rows = _variances(np.column_stack([constant, *terms]), outcomes, cases, groups)
     # Where the columns could fit every group's own rate, their residuals say little, and the class itself is the bound.
     of_groups = min(of_groups, _variances(constant, outcomes, cases, groups)[0])
-    return float(np.clip(of_groups / of_rows, 1, most)) if 1e-9 < of_rows / cases.sum() < 1 else most
+    if 1e-9 < of_rows / cases.sum() < 1:
+        return float(np.clip(of_groups / of_rows, 1, largest_effect))
+    return largest_effect
 
 
 def _terms(values: pd.Series, cases: ByRow, most: int) -> Iterator[ByRow]:
-    """A column of many numbers as its ranks and its gaps, and any other as flags for its `most` commonest values."""
+    """Yields a column's terms in the regression.
+
+    A column of many numbers gives its ranks, and a flag for its gaps. Any other gives a flag for each of its `most`
+    commonest values.
+    """
     numbers, is_word = read_numbers(values)
     levels, level_of_row = np.unique(numbers, return_inverse=True)
     if len(levels) > most and not is_word.any():
@@ -66,8 +72,8 @@ def _variances(
 ) -> tuple[float, float]:
     """The variance of the total residual, as the groups show it and as the rows do.
 
-    Each allows for the degrees of freedom that the regression has used. That of a few groups is uncertain itself, so it
-    is raised by as much as Student's t exceeds the normal in a 95% interval.
+    Each allows for the degrees of freedom that the regression has used. A variance from a few groups is uncertain
+    itself, so it is raised by as much as Student's t exceeds the normal in a 95% interval.
     """
     weighted = terms * cases[:, None]
     inverse = np.linalg.pinv(weighted.T @ terms, rcond=1e-10, hermitian=True)
@@ -76,9 +82,8 @@ def _variances(
     of_rows = cases @ (residuals**2).sum(1) / max(1 - rank / cases.sum(), 1e-9)
 
     group_cases = np.bincount(groups, cases)
-    group_terms, group_residuals = (
-        pd.DataFrame(by_row).groupby(groups).sum().to_numpy() for by_row in (weighted, residuals * cases[:, None])
-    )
+    group_terms = pd.DataFrame(weighted).groupby(groups).sum().to_numpy()
+    group_residuals = pd.DataFrame(residuals * cases[:, None]).groupby(groups).sum().to_numpy()
     leverages = (group_terms @ inverse * group_terms).sum(1) / group_cases
     # A group's part in the variance grows with the square of its size.
     parts = group_cases**2 / (group_cases @ group_cases)
@@ -86,4 +91,6 @@ def _variances(
     freedom = share_left * group_cases.sum() ** 2 / (group_cases @ group_cases)
     if freedom < 0.5:
         return np.inf, of_rows
-    return (group_residuals**2).sum() / share_left * (stdtrit(freedom, 0.975) / ndtri(0.975)) ** 2, of_rows
+    t_over_normal = stdtrit(freedom, 0.975) / ndtri(0.975)
+    of_groups = (group_residuals**2).sum() / share_left * t_over_normal**2
+    return of_groups, of_rows

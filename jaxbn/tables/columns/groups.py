@@ -16,15 +16,15 @@ from jaxbn.tables.columns.copies import row_numbers
 FEWEST_FOUND = 20
 """Groups that the user did not give must be at least this many. A column with fewer values is a category."""
 LARGEST_SHARE = 0.25
-"""Nor may one of them hold more than this share of the rows, as a placeholder such as "unknown" would."""
+"""A group that the user did not give holds at most this share of the rows. A value like "unknown" may hold more."""
 MOST_VISITS = 20
 """Rows that merely look repeated are taken for one person's only if there are at most this many on average."""
 SEARCHED_ROWS = 2**13
 """Rows that look repeated are sought among this many, which bounds the time."""
 SEARCHED_COLUMNS = 6
-"""They are sought by each one or two of this many columns of numbers, those with the most values."""
+"""The number of numeric columns, those with the most values, that are tried alone and in pairs as a person's key."""
 STEADY = 0.9
-"""A column stays the same within groups if rows of one group agree in it this much of the way from chance to always."""
+"""A column is steady if the agreement within groups is above this, on a scale where chance is 0 and always is 1."""
 BEYOND_CHANCE = 5
 """Rows of one person agree in two columns at least this many times as often as they would by chance."""
 LEAST_VARIED = 0.1
@@ -72,7 +72,9 @@ def _holds(cells: pd.Series, codes: Int[np.ndarray, "rows"], values: list[Any]) 
 def _numbered(codes: Int[np.ndarray, "rows"], values: list[Any]) -> Int[np.ndarray, "rows"]:
     """Numbers the groups, from the result of `distinct`. Spellings such as "P7" and "p7 " are one group."""
     first_spelling = {other: first for first, *others in respellings(values) for other in others}
-    codes = recode(codes, pd.factorize(pd.Series([first_spelling.get(v, v) for v in values], dtype=object))[0])
+    spellings = pd.Series([first_spelling.get(value, value) for value in values], dtype=object)
+    codes = recode(codes, pd.factorize(spellings)[0])
+    # Each row without a group gets a negative code of its own.
     return pd.factorize(np.where(codes < 0, -1 - np.arange(len(codes)), codes))[0]
 
 
@@ -85,10 +87,10 @@ def _without_placeholder(name: str, values: pd.Series) -> pd.Series:
 
 
 def found_groups(frame: pd.DataFrame, heads: Float[np.ndarray, "rows"], kept: Collection[str]) -> Groups | None:
-    """The groups that an identifier shows, or else those of rows that look repeated.
+    """The groups that an identifier shows, or else groups of rows that look like one person's. None if there are none.
 
-    Each row counts as its `heads`, which are 0 for a copy, since copies of a whole row are no group. The columns that
-    must be `kept` as features are no identifiers.
+    `heads` has the number of people that each row stands for. It is 0 for a copy, since copies of a whole row are not a
+    group. The columns that must be `kept` as features are never taken for identifiers.
     """
     originals = frame if heads.all() else frame[heads > 0]
     heads = heads[heads > 0]
@@ -106,7 +108,7 @@ def found_groups(frame: pd.DataFrame, heads: Float[np.ndarray, "rows"], kept: Co
 
 
 def _group_sizes(name: str, values: pd.Series, heads: Float[np.ndarray, "rows"]) -> Float[np.ndarray, "groups"]:
-    """The rows that have each value, if the column is an identifier that repeats. Otherwise it is empty."""
+    """The number of rows with each value, if the column is an identifier that repeats. Otherwise an empty array."""
     none = np.zeros(0)
     is_named = identifiers.named_as_identifier(name)
     if not is_named and not _starts_with_many_words(values):
@@ -141,41 +143,48 @@ def _steady_columns(frame: pd.DataFrame, heads: Float[np.ndarray, "rows"]) -> li
     """
     frame = frame.iloc[:SEARCHED_ROWS]
     codes = {name: pd.factorize(values)[0] + 1 for name, values in frame.items()}  # A gap is a value too.
-    detailed = sorted((name for name in codes if codes[name].max() >= FEWEST_FOUND), key=lambda n: -codes[n].max())
-    detailed = [name for name in detailed if codes[name].max() <= len(frame) / 2]
+    n_values = {name: codes[name].max() for name in codes}
+    detailed = [name for name in codes if FEWEST_FOUND <= n_values[name] <= len(frame) / 2]
+    detailed.sort(key=lambda name: -n_values[name])
     numbers = {name: read_numbers(frame[name])[0] for name in detailed[:SEARCHED_COLUMNS]}
     numbers = {name: values for name, values in numbers.items() if np.isfinite(values).mean() > 0.5}
-    for pair in itertools.chain(itertools.combinations(numbers, 1), itertools.combinations(numbers, 2)):
-        keys = pd.factorize(codes[pair[0]] * (len(frame) + 1) + codes[pair[-1]])[0]
+    for key_columns in itertools.chain(itertools.combinations(numbers, 1), itertools.combinations(numbers, 2)):
+        keys = pd.factorize(codes[key_columns[0]] * (len(frame) + 1) + codes[key_columns[-1]])[0]
         sizes = np.bincount(keys)[keys]
-        by_chance = len(pair) > 1 and len(frame) * np.prod([_chance_of_agreeing(codes[name]) for name in pair])
+        by_chance = 0.0
+        if len(key_columns) > 1:
+            by_chance = len(frame) * float(np.prod([_chance_of_agreeing(codes[name]) for name in key_columns]))
         others_alike = sizes.mean() - 1
         if np.median(sizes) < 2 or not BEYOND_CHANCE * by_chance < others_alike < MOST_VISITS / heads.mean():
             continue
-        others = [name for name in codes if name not in pair]
-        for key_column in pair:
+        others = [name for name in codes if name not in key_columns]
+        for key_column in key_columns:
             order = np.lexsort((keys, numbers[key_column]))
             is_same_key = np.diff(keys[order]) == 0
             others = [name for name in others if _is_steady(codes[name][order], is_same_key)]
             others = [name for name in others if _is_unrelated(frame[name].iloc[order], is_same_key)]
-        if len(pair) + len(others) >= 3:
-            return [name for name in codes if name in (*pair, *others)]
+        if len(key_columns) + len(others) >= 3:
+            return [name for name in codes if name in (*key_columns, *others)]
     return []
 
 
 def _chance_of_agreeing(codes: Int[np.ndarray, "rows"]) -> float:
+    """The chance that two different rows have the same code."""
     counts = np.bincount(codes)
     return float(counts @ (counts - 1) / len(codes) / (len(codes) - 1))
 
 
 def _is_steady(codes: Int[np.ndarray, "rows"], is_same_key: Bool[np.ndarray, "pairs"]) -> bool:
     """Says whether a column stays the same from row to row of one key."""
-    by_chance = 1 - _chance_of_agreeing(codes)
-    return bool(by_chance > LEAST_VARIED and (np.diff(codes) != 0)[is_same_key].mean() < (1 - STEADY) * by_chance)
+    chance_of_differing = 1 - _chance_of_agreeing(codes)
+    if chance_of_differing <= LEAST_VARIED:
+        return False
+    share_differing = (np.diff(codes) != 0)[is_same_key].mean()
+    return bool(share_differing < (1 - STEADY) * chance_of_differing)
 
 
 def _is_unrelated(values: pd.Series, is_same_key: Bool[np.ndarray, "pairs"]) -> bool:
-    """Says whether a column jumps about from key to key, where one that is worked out from them would move in steps."""
+    """Says whether a column jumps about from key to key. One that is derived from the keys would move in steps."""
     numbers, is_word = read_numbers(values)
     ranks = np.unique(values.astype(str).to_numpy(str) if is_word.any() else numbers, return_inverse=True)[1]
     by_chance = np.abs(ranks - np.random.default_rng(0).permutation(ranks)).mean()

@@ -76,6 +76,7 @@ def _words(name: str) -> list[str]:
 
 
 def named_as_person(name: str) -> bool:
+    """Says whether the name can only mean a person, as "patient_id" does."""
     return bool(_PERSON_NAME.fullmatch("".join(_words(name))))
 
 
@@ -85,13 +86,14 @@ def are_full_names(values: Sequence[Any]) -> bool:
 
 
 def named_as_identifier(name: str) -> bool:
+    """Says whether the name suggests a person, an identifier or an exported row index."""
     words = _words(name)
     is_person = named_as_person(name) or _MAYBE_PERSON_NAME.fullmatch("".join(words))
     return bool(is_person or _ID_WORDS.intersection(words) or " ".join(words) in _EXPORTED_INDEX)
 
 
 def is_key(name: str, values: pd.Series) -> bool:
-    """Says whether the column is an identifier that has another value in every row."""
+    """Says whether the column is an identifier that has a different value in every row."""
     start = values.iloc[:1000]  # Most columns are ruled out by their first rows, which is quicker.
     if not len(values) or (start.dtype.kind == "f" and (start % 1).any()) or len(distinct(start)[1]) < len(start):
         return False
@@ -99,14 +101,14 @@ def is_key(name: str, values: pd.Series) -> bool:
         return False
     numbers, is_word = read_numbers(values)
     if is_word.any():
-        return text_is_identifier(name, len(values), len(values))
+        return text_is_identifier(name, n_values=len(values), rows=len(values))
     return not np.isnan(numbers).any() and numbers_are_identifier(name, numbers, values.index)
 
 
 def text_is_identifier(name: str, n_values: int, rows: float, shrunk: bool = False) -> bool:
     """Says whether a column has too many different values for them to be categories.
 
-    `rows` leaves out copies. If the model's effects are `shrunk`, fewer will do.
+    `rows` leaves out copies. If the model's effects are `shrunk`, a category needs fewer rows.
     """
     named = named_as_identifier(name)
     rows_per_value = 4 if shrunk and not named and n_values < MAX_STATES else 10

@@ -45,7 +45,9 @@ def features(X: Any) -> tuple[pd.DataFrame, bool]:
     names = frame.columns.tolist()
     if set(names) != set(range(len(names))):
         are_text = all(type(name) is str for name in names)
-        return frame if are_text else as_frame(frame.set_axis([str(name) for name in names], axis=1)), True
+        if not are_text:
+            frame = as_frame(frame.set_axis([str(name) for name in names], axis=1))
+        return frame, True
     frame = frame.set_axis([f"x{int(number)}" for number in frame.columns], axis=1)
     frame.attrs[NUMBERED] = labelled
     return frame, False
@@ -90,6 +92,7 @@ class TrainingRows(NamedTuple):
 
 
 def unless_ones(weights: Float[np.ndarray, "rows"]) -> Float[np.ndarray, "rows"] | None:
+    """The weights, or None if all of them are 1."""
     return None if (weights == 1).all() else weights
 
 
@@ -126,7 +129,7 @@ class TrainingTable(NamedTuple):
 def training_table(
     X: Any, y: Any, sample_weight: Any = None, groups: Any = None, batch: bool = False, quiet: bool = False
 ) -> TrainingTable:
-    """Checks the arguments of `fit`, and finds the classes. A `batch` among others may have a single class.
+    """Checks the arguments of `fit`, and finds the classes. A `batch` of a larger table may have a single class.
 
     If `quiet`, the notice about rows without a class is left to the caller.
     """
@@ -151,7 +154,8 @@ def training_table(
     labels = labels_of(cells[is_case], batch, from_file=bool(cells.attrs.get(FROM_FILE)))
     codes = np.full(len(frame), -1, np.int32)
     codes[is_case] = labels.codes
-    table = TrainingTable(frame, named, labels._replace(codes=codes), sample_weight, is_case & (codes < 0), groups)
+    unlabelled = is_case & (codes < 0)
+    table = TrainingTable(frame, named, labels._replace(codes=codes), sample_weight, unlabelled, groups)
     if not quiet:
         notice_unlabelled(table)
     if not batch:
@@ -179,5 +183,5 @@ def column_names(frame: pd.DataFrame, chosen: Iterable[Any]) -> list[str]:
 
 
 def by_column_name(frame: pd.DataFrame, by_column: Mapping[Any, Any]) -> dict[str, Any]:
-    """The mapping under the frame's own names, where its keys may be positions or other spellings."""
+    """Replaces the mapping's keys, which may be positions or other spellings, by the frame's own column names."""
     return dict(zip(column_names(frame, by_column), by_column.values(), strict=True))

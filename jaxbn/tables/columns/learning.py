@@ -115,9 +115,10 @@ def infer(name: str, values: pd.Series, account: Account, wanted: ColumnRequest,
     if identifiers.are_contact_details(name, suspects):
         return None
 
-    is_numeric_id = find_ids and (levels == np.round(levels)).all() and _number_people(name, numbers, values, account)
+    are_integers = (levels == np.round(levels)).all()
+    is_numeric_id = find_ids and are_integers and _is_numeric_identifier(name, numbers, values, account)
     has_leading_zeros = any(isinstance(cell, str) and _LEADING_ZERO.fullmatch(cell) for cell in found)
-    are_codes = (has_leading_zeros and (levels == np.round(levels)).all()) or _are_long_codes(values, levels)
+    are_codes = (has_leading_zeros and are_integers) or _are_long_codes(values, levels)
     if len(levels) and not is_word.any() and not are_codes:
         return None if is_numeric_id else _binned(name, numbers, account.cases, wanted)
 
@@ -143,7 +144,7 @@ def infer(name: str, values: pd.Series, account: Account, wanted: ColumnRequest,
 
 
 def _are_lists(cells: Sequence[Any]) -> bool:
-    """Says whether cells with commas list options, most of which also occur alone, and so are no mistyped numbers."""
+    """Says whether cells with commas list options, most of which also occur alone, and so are not mistyped numbers."""
     answers = listed_options(cells)
     listed = {option for answer in answers if len(answer) > 1 for option in answer}
     return 2 * sum([option] in answers for option in listed) > len(listed)
@@ -157,7 +158,7 @@ def _are_long_codes(values: pd.Series, levels: binning.PerValue) -> bool:
     return len(levels) < len(numbers) <= len(values) / 2
 
 
-def _number_people(name: str, numbers: Float[np.ndarray, "rows"], values: pd.Series, account: Account) -> bool:
+def _is_numeric_identifier(name: str, numbers: Float[np.ndarray, "rows"], values: pd.Series, account: Account) -> bool:
     """Says whether whole numbers are an identifier, going by one row for each person and number."""
     rows = account.one_row_each(pd.factorize(numbers)[0])
     return identifiers.numbers_are_identifier(name, numbers[rows], values.index[rows])
@@ -172,9 +173,10 @@ def _shared_categories(
     """
     codes, cells = distinct(values)
     people = account.people_by_value(recode(codes, match(cells, states)), len(states))
-    # A few large groups can share very many categories, so there the rows count, and pooling deals with names.
+    # A few large groups can share very many categories. So with groups, rows are counted here and not people. Any
+    # names among the categories are still pooled below.
     rows = float(np.count_nonzero(codes >= 0) if account.is_grouped else people.sum())
-    is_thin = identifiers.text_is_identifier(name, int(np.count_nonzero(people)), rows, wanted.tuned)
+    is_thin = identifiers.text_is_identifier(name, int(np.count_nonzero(people)), rows, shrunk=wanted.tuned)
     if find_ids and (is_thin or identifiers.not_categories(cells)):
         return None
     everyone = account.n_people
@@ -190,7 +192,7 @@ def _shared_categories(
 def are_shared(
     states: Sequence[Any], people: Float[np.ndarray, "states"], everyone: float
 ) -> Bool[np.ndarray, "states"]:
-    """Marks the categories that have enough `people` to be named. True and False are nobody's words."""
+    """Marks the categories that have enough `people` to be named. True and False are always named."""
     least = np.clip(COMMON_SHARE * everyone, 2, FEWEST_PEOPLE)
     return (people >= least) | np.array([type(state) is bool for state in states], bool)
 
@@ -248,7 +250,7 @@ def _finite_range(numbers: Float[np.ndarray, "numbers"]) -> tuple[float, float] 
 def _mostly_numbers(level_counts: Int[np.ndarray, "levels"], word_codes: Int[np.ndarray, "word_rows"]) -> bool:
     """Says whether a column's words are strays among numbers, and not categories as in "2", "3", "4", "5more".
 
-    `level_counts` has the rows of each distinct number, and `word_codes` says which word each other row holds.
+    `level_counts` counts the rows of each distinct number, and `word_codes` says which word each other row holds.
     """
     if len(level_counts) > FEW_VALUES:
         # The words are strays if they fill at most a fifth of the rows, or there are ten numbers to each word.

@@ -139,9 +139,9 @@ def holds_numbers(cells: Sequence[Any]) -> bool:
 
 
 def listed_options(cells: Sequence[Any]) -> list[list[int]]:
-    """The options in each of a column's distinct cells, if those could be ticks in a survey, such as "2" and "1,4".
+    """The options in each of a column's distinct cells, if the cells could be ticks in a survey, such as "2" and "1,4".
 
-    They could if some have a comma, all numbers are whole, and no cell repeats an option. Otherwise this is empty.
+    They could if some have a comma, all numbers are whole, and no cell repeats an option. Otherwise the list is empty.
     """
     texts = [cell.strip() for cell in cells if isinstance(cell, str) and "," in cell]
     lists = [[*map(int, text.split(","))] for text in texts if _LIST.fullmatch(text)]

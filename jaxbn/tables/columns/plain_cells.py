@@ -1,7 +1,7 @@
-"""This module encodes a few rows a cell at a time, if no cell needs respelling, a notice or an error.
+"""This module encodes a few rows a cell at a time, if every cell is plain: it needs no respelling, notice or error.
 
 The general way, by `spelling.as_trained` and `Column.encode`, makes several calls to pandas for each column. On one row
-those take far longer than the prediction. Any table that is not plain is left to that way, which gives the same codes.
+those calls take far longer than the prediction. Any other table is left to the general way, which gives the same codes.
 """
 
 from bisect import bisect_left
@@ -22,7 +22,7 @@ MOST_ROWS = 64
 """On more rows, whole columns are soon quicker than single cells."""
 
 CellReader = Callable[[Any], int | None]
-"""It gives the state of a cell that is not empty, or None if the cell is not plain."""
+"""A function that gives the state of a cell that is not empty, or None if the cell is not plain."""
 
 
 class PlainCells:
@@ -34,7 +34,7 @@ class PlainCells:
 
     @cached_property
     def _readers(self) -> dict[str, CellReader]:
-        known = Known({}, self._dialect)
+        known = Known(states={}, dialect=self._dialect)
         return {name: _reader(column, known.spelling(name)) for name, column in self._columns.items()}
 
     def encode(self, frame: pd.DataFrame) -> dict[str, list[int]] | None:
@@ -64,12 +64,13 @@ class PlainCells:
 
     def _state(self, name: str, cell: Any) -> int | None:
         cell = cell if type(cell) in (str, int, float) else python_value(cell)
-        if cell is None or cell is pd.NA or (type(cell) is float and cell != cell):
+        if cell is None or cell is pd.NA or (type(cell) is float and cell != cell):  # Only NaN differs from itself.
             return self._columns[name].empty_state
         return self._readers[name](cell) if type(cell) in (str, int, float, bool) else None
 
 
 def _reader(column: Column, spelling: Spelling) -> CellReader:
+    """Makes the function that reads this column's cells."""
     if column.cuts is None:
         return {state: code for code, state in enumerate(column.ordinary) if _is_plain_category(state)}.get
     if column.dated or spelling.unit == "%":

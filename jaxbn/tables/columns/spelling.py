@@ -104,7 +104,7 @@ def judged(
         is_settled = name in verdicts and not any(reading.unit or "," in text for text, reading in numerals.items())
         plain = {}
         if numerals and _holds_lists(name, cells, len(column), dialect, verdicts.get(name) or earlier.get(name)):
-            verdicts[name] = list(Spelling(None, LISTS))
+            verdicts[name] = list(Spelling(mark=None, unit=LISTS))
         elif numerals and not is_settled and 2 * word_count < len(cells):
             earlier_mark = Spelling(*earlier[name]).mark if name in earlier else None
             mark = dialect.get("decimal") or _decimal_mark(name, numerals, dialect.get("delimiter"), earlier_mark)
@@ -172,14 +172,15 @@ def _text_as_trained(name: str, column: pd.Series, known: Known, dialect: Dialec
     """Respells the text of the model's column `name`, which comes from a table of this `dialect`."""
     states = known.states[name]
     trained = known.spelling(name)
-    verdict = dialect.get("columns", {}).get(column.name)  # A column that has one is already spelt plainly.
+    verdict = dialect.get("columns", {}).get(column.name)  # A column with a verdict is already spelt plainly.
     codes, cells = distinct(column)
     numerals = {} if trained.unit == LISTS or any(map(is_label, states)) else _numerals(_unusual(cells))
-    mark = "." if verdict else dialect.get("decimal") or _usual_mark(trained, known, dialect)
+    mark = "." if verdict else (dialect.get("decimal") or _usual_mark(trained, known, dialect))
     if not states:
         if not dialect.get("decimal"):
             _check_mark(name, numerals, mark)
-        _check_units(name, cells, numerals, mark, Spelling(*verdict).unit if verdict else "", known)
+        removed_unit = Spelling(*verdict).unit if verdict else ""
+        _check_units(name, cells, numerals, mark, removed_unit, known)
     plain = {}
     for text, reading in numerals.items():
         cell_mark = mark
@@ -193,12 +194,12 @@ def without_markers(column: pd.Series, markers: Collection[str]) -> pd.Series:
     """Makes missing the cells that hold one of the user's own markers. The marker -999 also covers -999.0."""
     if not markers:
         return column
-    # "NA" and "None" both read as NaN, but one being a marker does not make the other one.
+    # "NA" and "None" both read as NaN, but one of them being a marker does not make the other a marker.
     marked_numbers = {number for number in map(to_number, markers) if number is not None and not math.isnan(number)}
 
     def is_marked(cell: Any) -> bool:
         reading = numeral(cell) if isinstance(cell, str) else None
-        number = to_number(cell if reading is None or reading.ambiguous else reading.plain(None))
+        number = to_number(cell if reading is None or reading.ambiguous else reading.plain(mark=None))
         return str(cell).strip() in markers or number in marked_numbers
 
     marked = [cell for cell in column.dropna().unique() if is_marked(cell)]

@@ -28,11 +28,11 @@ MOST_TOTALS = 0.2
 FEWEST_ROWS = 10
 """In a smaller table, a number may be the sum of the others by chance."""
 MOST_HEADINGS = 2
-"""So many rows under the header may go on with it."""
+"""The largest number of rows under the header that may continue it, with units or a survey's questions."""
 TOP_ROWS = 100
-"""They are compared with this many rows."""
+"""The number of rows at the top of the table with which a possible heading is compared."""
 SENTENCE_WORDS = 4
-"""A text of so many words is more like a survey's question than like a category."""
+"""A text of at least this many words is more like a survey's question than like a category."""
 _ENDS_OF_HEADINGS = ("?", "Response")
 """A question ends in the first, and SurveyMonkey heads an answer with the second."""
 IMPORT_ID = '{"ImportId":'
@@ -49,19 +49,21 @@ def stray_rows(frame: pd.DataFrame, y: pd.Series) -> Int[np.ndarray, "strays"]:
         if _is_total(columns, row):
             totals.add(row)
     has_no_class = [_is_blank(y.iloc[row]) or _is_unique(y, row) for row in range(MOST_HEADINGS)]
-    headings = heading_rows(columns, most=[*has_no_class, False].index(False), least_signs=1, ends_in_target=True)
+    rows_before_a_class = [*has_no_class, False].index(False)
+    headings = heading_rows(columns, most=rows_before_a_class, least_signs=1, ends_in_target=True)
     totals -= set(range(headings))
-    _notice_left_out(sorted(totals), "totals", "totals_row")
+    _notice_left_out(sorted(totals), holding="totals", kind="totals_row")
     return np.array([*range(headings), *sorted(totals)], int)
 
 
 def heading_rows(
     columns: list[pd.Series], most: int = MOST_HEADINGS, least_signs: int = 2, ends_in_target: bool = False
 ) -> int:
-    """Counts the rows at the top that go on with the header, such as units or a survey's questions, with a notice.
+    """Counts the rows at the top that continue the header, such as units or a survey's questions, with a notice.
 
-    Such a row has no number in a column of numbers. Each word there is a sign of one, and so is each question or
-    sentence that no other row has in a column of categories. It needs more signs than it has ordinary categories.
+    Such a row has no number in any column of numbers. Each word in a column of numbers is a sign of a heading. So is
+    each question or sentence that no other row has in a column of categories. A heading needs `least_signs` signs, and
+    more signs than it has ordinary categories.
     """
     tops = [column.iloc[:TOP_ROWS].tolist() for column in columns]
     count = 0
@@ -70,7 +72,7 @@ def heading_rows(
             count = row + 1
         elif count == row and _is_heading(columns, tops, row, least_signs, ends_in_target):
             count += 1
-    _notice_left_out(range(count), "units or headings", "units_row")
+    _notice_left_out(range(count), holding="units or headings", kind="units_row")
     return count
 
 
@@ -88,7 +90,7 @@ def _notice_left_out(rows: Sequence[int], holding: str, kind: str) -> None:
 def _is_heading(
     columns: list[pd.Series], tops: list[list[Any]], row: int, least_signs: int, ends_in_target: bool
 ) -> bool:
-    """Judges one row, by the `tops` of the columns."""
+    """Says whether one row is a heading. `tops` has the first cells of each column."""
     signs = 0
     rare = 0
     ordinary = 0

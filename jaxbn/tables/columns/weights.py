@@ -63,7 +63,7 @@ def effective_cases(weights: Float[np.ndarray, "people"]) -> Float[np.ndarray, "
 
 
 def checked_frequencies(weights: Float[np.ndarray, "rows"]) -> Float[np.ndarray, "rows"]:
-    """Returns weights that are read as numbers of cases, unless they are too many."""
+    """Returns weights that are read as numbers of cases, and refuses them if their sum is too large."""
     if weights.sum() > MAX_N:
         raise TooLargeError(
             f"The weights stand for {weights.sum():,.0f} cases and the limit is {MAX_N:,}; if they are not "

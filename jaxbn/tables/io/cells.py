@@ -46,8 +46,11 @@ class ReadOptions(NamedTuple):
 
 def frame_of(names: Sequence[str], cells: Sequence[Cells], delimiter: str | None, options: ReadOptions) -> pd.DataFrame:
     """Builds a frame with None for each missing cell. A column with neither a name nor any cell is left out."""
-    numbered = enumerate(zip(names, cells, strict=True))
-    columns = {name or f"Unnamed: {k}": column for k, (name, column) in numbered if name or any(column.values)}
+    columns = {
+        name or f"Unnamed: {position}": column
+        for position, (name, column) in enumerate(zip(names, cells, strict=True))
+        if name or any(column.values)
+    }
     verbatim = options.verbatim_among(columns)
     # `spelling` blanks these too, but only in features. Here it is done for a file's other columns, such as the target.
     gaps = GAPS.difference(*options.known.states.values())
@@ -69,7 +72,7 @@ def frame_of(names: Sequence[str], cells: Sequence[Cells], delimiter: str | None
 
 
 def without_headings(batches: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
-    """Drops the rows at the top of a table that go on with its header, such as a survey's questions."""
+    """Drops the rows at the top of a table that continue its header, such as a survey's questions."""
     for first in itertools.islice(batches, 1):
         count = heading_rows([column for _, column in first.items()]) if first.size else 0
         rows = first.iloc[count:].reset_index(drop=True) if count else first

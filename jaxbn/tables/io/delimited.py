@@ -103,7 +103,7 @@ def _header(text: str) -> _Header:
     splits = {delimiter: _commonest_width(lines) for delimiter, lines in records.items()}
     delimiter = max(splits, key=lambda delimiter: splits[delimiter][0])
     agreeing, width = splits[delimiter]
-    if not agreeing:  # The table has one column, and the comma is taken if it can be.
+    if not agreeing:  # The table has one column. The last delimiter that parsed is taken, which is usually the comma.
         delimiter = list(records)[-1]
     line, names = find_header(records[delimiter], width)
     return _Header(delimiter, names, line)

@@ -165,7 +165,7 @@ def replacing(path: PathLike) -> Iterator[IO[Any]]:
 
 @contextmanager
 def _naming_in_errors(path: PathLike, draft: PathLike) -> Iterator[None]:
-    """Gives errors the file name that the user knows. A full disk's names no file, and others the draft."""
+    """Gives errors the file name that the user knows. A full disk's error names no file; others name the draft."""
     try:
         yield
     except OSError as error:

@@ -24,7 +24,7 @@ def find_header(records: Sequence[tuple[int, list[str]]], width: int) -> tuple[i
     usual_width = min(width, statistics.median_high(sum(map(bool, fields)) for fields in filled.values()))
 
     def is_header(line: int) -> bool:
-        """A title fills at most half of a line, or is a short line above a gap."""
+        """Rules out a title, which fills at most half of a line, or is a short line above a blank one."""
         name_count = 1 + sum(map(bool, filled[line][1:]))  # The first counts even if empty, as an index's name is.
         return 2 * name_count > usual_width and (len(filled[line]) >= width or line + 1 in filled)
 
@@ -44,7 +44,8 @@ def find_header(records: Sequence[tuple[int, list[str]]], width: int) -> tuple[i
 def _is_under_sparse_header(filled: dict[int, list[str]], line: int) -> bool:
     """Says whether the line above this one is the header, though it names few columns, as a survey's export may.
 
-    It is if it has several names, and this line is like the data, or lacks a name that the data needs and it has.
+    The line above must have several names. And this line must be like the data, or be empty in a column that has data
+    and that the line above names.
     """
     above = [fields for number, fields in filled.items() if number < line][-1:]
     fields = filled[line]
@@ -53,7 +54,9 @@ def _is_under_sparse_header(filled: dict[int, list[str]], line: int) -> bool:
     rows = [row for number, row in filled.items() if number > line and len(row) == len(fields) and row != fields]
     for position, (name, cell) in enumerate(zip(above[0], fields, strict=True)):
         cells = [row[position] for row in rows if row[position]]
-        if cell in cells or (is_number(cell) and holds_numbers(cells)) or (name and cells and position and not cell):
+        is_like_data = cell in cells or (is_number(cell) and holds_numbers(cells))
+        lacks_name = name and cells and position > 0 and not cell  # The first column may be an index without a name.
+        if is_like_data or lacks_name:
             return True
     return False
 

@@ -12,7 +12,7 @@ _ZONES = {
     "Z": 0, "GMT": 0, "UTC": 0, "WET": 0, "WEST": 1, "BST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9,
     "EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7,
 }  # fmt: skip
-"""These zones are known by name. Each is so many hours ahead of UTC."""
+"""The zones that are known by name, each with the number of hours by which it is ahead of UTC."""
 _ZONE = rf"(?:GMT)?[-+]\d\d?:?(?:\d\d)?|{'|'.join(_ZONES)}"
 _NUMERIC = set("yMdHkhKmsS")
 """These letters stand for numbers, except that three or more of M stand for a month's name."""
@@ -69,15 +69,17 @@ def parse(text: str, pattern: str) -> datetime:
             ahead = _offset(cell.upper())
 
     hour = numbers["H"] or numbers.get("k", 0) % 24
-    if on_the_dial := {"h", "K"} & numbers.keys():
-        if numbers[min(on_the_dial)] > 12:
+    if twelve_hour_fields := {"h", "K"} & numbers.keys():
+        clock_hour = numbers[min(twelve_hour_fields)]
+        if clock_hour > 12:
             raise ValueError
-        hour = numbers[min(on_the_dial)] % 12 + 12 * is_afternoon
+        hour = clock_hour % 12 + 12 * is_afternoon
     within_year = (numbers["M"], numbers["d"], hour, numbers["m"], numbers["s"])
     year = numbers["y"]
     if has_short_year:
         today = datetime.now()
-        first_year = today.year - YEARS_BACK + (within_year < today.timetuple()[1:6])
+        is_earlier_in_year = within_year < today.timetuple()[1:6]
+        first_year = today.year - YEARS_BACK + is_earlier_in_year
         year = first_year + (year - first_year) % 100
     return datetime(year, *within_year, microsecond=1000 * numbers["S"]) - ahead
 

@@ -36,6 +36,10 @@ def check_network_name(path: PathLike) -> None:
 def read_network(path: PathLike, *, encoding: str | None = None) -> Network:
     """Reads a network from a BIF, XMLBIF, Hugin NET or GeNIe XDSL file.
 
+    Hugin's nodes are known by their names, and XDSL's nodes and states by their identifiers, not by their labels. The
+    parameters of an XDSL noisy-max node are net of the leak, and its last state is the one that no cause has raised.
+    A probability between -0.00001 and 0 is read as 0.
+
     Args:
         path: The file. Its extension names the format: `.bif`; `.xml`, `.xmlbif` or `.bifxml`; `.net`; or `.xdsl`. A
             further `.gz` means that it is gzipped.
@@ -55,7 +59,8 @@ def read_network(path: PathLike, *, encoding: str | None = None) -> Network:
         ('Income', 'Deposit')
     """
     file_format = _format(path)
-    text = (read_xml if file_format in (xmlbif, xdsl) else read_text)(path, encoding)
+    read = read_xml if file_format in (xmlbif, xdsl) else read_text
+    text = read(path, encoding)
     try:
         return names.restored(file_format.parse(text), text)
     except JaxbnError as error:

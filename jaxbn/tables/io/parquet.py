@@ -43,7 +43,10 @@ def _frames(schema: Any, rows: int, read_all: Any, read_batches: Any, cells: int
         raise TooLargeError(f"the table unpacks to more than the limit of {MAX_BYTES:,} bytes; read it in batches.")
     if nested := [field.name for field in schema if pa.types.is_nested(field.type)]:
         raise JaxbnError(f"column {nested[0]!r} holds lists or records; flatten it or leave it out.")
-    for batch in [read_all()] if cells is None or not rows else read_batches(batch_size=max(1, cells // width)):
+    if cells is None or not rows:
+        yield _frame(read_all(), schema)
+        return
+    for batch in read_batches(batch_size=max(1, cells // width)):
         yield _frame(batch, schema)
 
 
@@ -89,4 +92,6 @@ def _frame(batch: Any, schema: Any) -> pd.DataFrame:
         if noted["pandas_type"] == "categorical" and name in frame and frame[name].dtype != "category":
             frame[name] = frame[name].astype(pd.CategoricalDtype(ordered=noted["metadata"]["ordered"]))
     index_names = [level for level in frame.index.names if level is not None]
-    return with_usual_types((frame.reset_index(index_names) if index_names else frame).reset_index(drop=True))
+    if index_names:
+        frame = frame.reset_index(index_names)
+    return with_usual_types(frame.reset_index(drop=True))

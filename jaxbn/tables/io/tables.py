@@ -44,6 +44,10 @@ def read_table(
     are empty, "?" or one of `missing`. Numbers are respelt plainly for `BNClassifier` to bin, so that "€1.234,50"
     becomes "1234.50" and "75%" becomes "0.75". Parquet and ARFF columns keep their types.
 
+    In a worksheet, cells that are merged down a column all get the merged value, and a formula without a saved value is
+    refused. The Parquet files of a folder are read in the order of their names, with 2 before 10. In ARFF, a date with
+    a zone is converted to UTC, and a year of two digits lies from 80 years back to 20 years ahead.
+
     Args:
         path: The file, which may be gzipped, or a folder of Parquet files. "-" is standard input.
         decimal: The decimal mark, "." or ",", for a file whose numbers leave it open.
@@ -134,7 +138,8 @@ def _parsed(path: PathLike, options: ReadOptions, whole: bool) -> Iterator[pd.Da
     if options.sheet is not None and kind not in WORKBOOKS:
         raise JaxbnError(f"{name_of(path)} is not a workbook, so it has no sheets.")
     usual_encoding = options.known.dialect.get("encoding")
-    large = not whole and os.path.isfile(path) and os.path.getsize(path) > LARGE // (8 if is_gzip(path) else 1)
+    largest_whole = LARGE // 8 if is_gzip(path) else LARGE
+    large = not whole and os.path.isfile(path) and os.path.getsize(path) > largest_whole
 
     if os.path.isdir(path):
         with _naming_file(path):
@@ -148,7 +153,8 @@ def _parsed(path: PathLike, options: ReadOptions, whole: bool) -> Iterator[pd.Da
             yield workbooks.parse(content, options)
     elif large and kind != ".arff":
         with text_stream(path, options.encoding, usual_encoding) as stream, _naming_file(path):
-            yield from delimited.batches(stream, options, characters=4 * BATCH_CELLS)  # A cell has about four.
+            # A cell has about four characters.
+            yield from delimited.batches(stream, options, characters=4 * BATCH_CELLS)
     else:
         text = read_text(path, options.encoding, usual_encoding)
         with _naming_file(path):
@@ -163,7 +169,7 @@ def _read_respelt(path: PathLike, options: ReadOptions, whole: bool) -> Iterator
             if options.known.states:
                 frame = as_trained(cells, options.known)
             else:
-                frame = judged(cells, options.verbatim_among(list(cells)), verdicts)
+                frame = judged(cells, skip=options.verbatim_among(list(cells)), earlier=verdicts)
         verdicts |= dialect_of(frame)["columns"]
         if extension(path) in WORKBOOKS:
             for name, column in frame.items():

@@ -100,14 +100,16 @@ def _sheet(content: bytes, sheet: str | None) -> tuple[list[list[Any]], list[Mer
             candidates = {page.title: page for page in book.worksheets if sheet or page.sheet_state == "visible"}
             if sheet is not None and sheet not in candidates:
                 raise not_found("sheet", sheet, candidates)
-            filled = [name for name in ([sheet] if sheet else candidates) if any(map(any, _rows(candidates[name])))]
+            wanted = [sheet] if sheet else list(candidates)
+            filled = [name for name in wanted if any(map(any, _rows(candidates[name])))]
             if not filled:
                 return [], []
             worksheet = candidates[filled[0]]
             rows = list(_rows(worksheet))
             merged = _merged(worksheet)
-            # Formulas without values look like empty cells, so a sheet without those needs no second reading.
-            if len(rows) * max(map(len, rows)) > sum(sum(map(bool, row)) for row in rows):
+            # Formulas without values look like empty cells, so a sheet with no empty cell needs no second reading.
+            filled_cells = sum(sum(map(bool, row)) for row in rows)
+            if len(rows) * max(map(len, rows)) > filled_cells:
                 _check_formulas(openpyxl.load_workbook(io.BytesIO(content), read_only=True)[filled[0]], worksheet)
     except JaxbnError:
         raise
@@ -151,7 +153,7 @@ def _check_size(cells: int) -> None:
 
 
 def _rows(worksheet: Any) -> Iterator[list[Any]]:
-    worksheet.reset_dimensions()  # Some programs record them wrongly.
+    worksheet.reset_dimensions()  # Some programs record a sheet's size wrongly.
     cells = 0
     for row in worksheet.iter_rows(values_only=True):
         cells += 1 + len(row)  # An empty row counts too.

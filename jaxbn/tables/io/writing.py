@@ -44,7 +44,9 @@ def table_writer(path: PathLike | None) -> Iterator[Callable[[pd.DataFrame], Non
 
             table = pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
             if writer is None:  # The first frame sets the types, and a column that is empty in it is taken as text.
-                schema = pa.schema(f.with_type(pa.string()) if f.type == pa.null() else f for f in table.schema)
+                schema = pa.schema(
+                    field.with_type(pa.string()) if field.type == pa.null() else field for field in table.schema
+                )
                 writer = stack.enter_context(parquet.ParquetWriter(file.buffer, schema, use_dictionary=False))
             writer.write_table(table.cast(writer.schema))
 

@@ -14,7 +14,7 @@ from jaxbn.core.model.structure import MAX_STATES, Structure
 from jaxbn.errors import JaxbnError, TooLargeError, plural
 
 MAX_PARENTS = 30
-"""A node has at most this many parents. Each is an axis of its table, and NumPy allows only so many axes."""
+"""A node has at most this many parents. Each is an axis of its table, and NumPy limits the number of axes."""
 MAX_NESTING = 64
 """Brackets or XML elements nest at most this deep, which is ample for a table with `MAX_PARENTS` parents."""
 ROUNDING = 1e-5

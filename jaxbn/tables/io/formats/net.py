@@ -100,7 +100,9 @@ def _states(attributes: dict[str, Any]) -> list[str]:
         return labels
     if kind == "interval":
         return interval_names(points)
-    return ["false", "true"] if kind == "boolean" else points or labels
+    if kind == "boolean":
+        return ["false", "true"]
+    return points or labels
 
 
 def render(network: Network) -> str:
