@@ -10,7 +10,7 @@ from typer import Option
 import jaxbn
 from jaxbn.cli.console import progress, say, say_costs
 from jaxbn.cli.model_options import ModelOptions
-from jaxbn.cli.options import Data, FileOptions, Json, parse_costs, parse_shares, without_none
+from jaxbn.cli.options import FileOptions, Json, TableFile, parse_costs, parse_shares, without_none
 from jaxbn.cli.outputs import check_output
 from jaxbn.errors import JaxbnError, listing, quietly, recorded
 
@@ -54,7 +54,7 @@ class AssessOptions:
 
 
 def evaluate(
-    data: Data, assess: AssessOptions, options: ModelOptions, reading: FileOptions, as_json: Json = False
+    data: TableFile, assess: AssessOptions, options: ModelOptions, reading: FileOptions, as_json: Json = False
 ) -> None:
     """Cross-validate, or score a fitted --model on other rows: scores, calibration, net benefit and wrong slices."""
     evaluation = _evaluation(data, assess, options, reading)
@@ -62,7 +62,7 @@ def evaluate(
 
 
 def report(
-    data: Data,
+    data: TableFile,
     output: Annotated[Path, Option("--output", "-o", help="The HTML file to write.", show_default=False)],
     assess: AssessOptions,
     options: ModelOptions,

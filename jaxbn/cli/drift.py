@@ -10,12 +10,12 @@ import jaxbn
 from jaxbn.cli.console import progress, say, show
 from jaxbn.cli.network_options import is_network_file
 from jaxbn.cli.options import (
-    Data,
     FileOptions,
     Json,
     Plot,
     SamplingWeights,
     Shares,
+    TableFile,
     column_option,
     parse_shares,
     weighting_of,
@@ -32,7 +32,7 @@ ALARM_STATUS = 3
 
 def drift(
     model: Annotated[Path, Argument(help="A model file from `jaxbn fit`.", show_default=False)],
-    data: Data,
+    data: TableFile,
     reading: FileOptions,
     output: Annotated[Path | None, Option("--output", "-o", help="Write the whole result to this table.")] = None,
     weights: Annotated[

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 import jaxbn
 from jaxbn.cli.console import say_costs
-from jaxbn.cli.options import Costs, Level, Output, Shares, parse_costs, parse_pair, parse_shares, without_none
+from jaxbn.cli.options import CostsOption, Level, Output, Shares, parse_costs, parse_pair, parse_shares, without_none
 from jaxbn.cli.outputs import check_output
 from jaxbn.errors import notify
 
@@ -27,7 +27,7 @@ def export(
     no_interval: Annotated[
         bool, Option("--no-interval", help="Leave out the interval, for a smaller and quicker statement.")
     ] = False,
-    costs: Costs = None,
+    costs: CostsOption = None,
     class_shares: Shares = None,
 ) -> None:
     """Write one SQL SELECT that scores a table in a database, without Python."""

@@ -9,7 +9,7 @@ from typer import Option
 import jaxbn
 from jaxbn.cli.console import progress, say
 from jaxbn.cli.model_options import ColumnOptions
-from jaxbn.cli.options import Data, FileOptions, Seed, model_option, parse_pair
+from jaxbn.cli.options import FileOptions, Seed, TableFile, model_option, parse_pair
 from jaxbn.cli.outputs import check_distinct, check_output, check_plot_output, check_table_output, save_plot
 from jaxbn.errors import JaxbnError, listing, notify, plural
 
@@ -21,7 +21,7 @@ REPLICATES = 200
 
 
 def learn(
-    data: Data,
+    data: TableFile,
     output: Annotated[
         Path, Option("--output", "-o", help="A .bif, .xmlbif, .net, .xdsl or .dot file to write.", show_default=False)
     ],

@@ -87,7 +87,7 @@ class ModelOptions(ColumnOptions):
             "that SQL can score every row; random always sums it out."
         ),
     ] = None
-    costs: options.Costs = None
+    costs: options.CostsOption = None
     class_shares: options.Shares = None
     seed: options.Seed = 0
 

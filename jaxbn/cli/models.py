@@ -12,12 +12,12 @@ from jaxbn.cli.console import progress, say, say_costs
 from jaxbn.cli.model_options import ModelOptions
 from jaxbn.cli.network_options import is_network_file, load_network, n_option
 from jaxbn.cli.options import (
-    Costs,
-    Data,
+    CostsOption,
     FileOptions,
     Level,
     Output,
     Shares,
+    TableFile,
     Target,
     parse_costs,
     parse_shares,
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 
 def fit(
-    data: Data,
+    data: TableFile,
     target: Target,
     output: Annotated[Path, Option("--output", "-o", help="The model file to write.", show_default=False)],
     options: ModelOptions,
@@ -75,7 +75,7 @@ def fit(
 
 def predict(
     model: Annotated[Path, Argument(help="A model file from `jaxbn fit`, or a network file.", show_default=False)],
-    data: Data,
+    data: TableFile,
     reading: FileOptions,
     output: Output = None,
     keep: Annotated[
@@ -91,7 +91,7 @@ def predict(
     reasons: Annotated[
         Path | None, Option(help="Write every reason, with its interval, to this table. Its rows count from 1.")
     ] = None,
-    costs: Costs = None,
+    costs: CostsOption = None,
     class_shares: Shares = None,
     level: Level = 0.95,
     method: Annotated[str, Option(help="The interval method; auto is the model's own.")] = "auto",

@@ -23,7 +23,7 @@ def column_option(help_text: str, *flags: str) -> Any:
     return Option(*flags, help=help_text, rich_help_panel="Columns")
 
 
-Data = Annotated[
+TableFile = Annotated[
     Path,
     Argument(
         help="A CSV, TSV, XLSX, Parquet or ARFF table, or a folder of Parquet; - for standard input.",
@@ -31,7 +31,7 @@ Data = Annotated[
     ),
 ]
 Target = Annotated[str, Option("--target", "-t", help="The column to predict.", show_default=False)]
-Costs = Annotated[
+CostsOption = Annotated[
     str | None,
     model_option("Costs such as '0,5;1,0': a row for each true class, a column for each decision, classes sorted."),
 ]

@@ -346,6 +346,7 @@ def _show_answer(
 def _write_answers(question: Question, batches: Iterator["np.ndarray"], output: Path | None) -> None:
     """Writes a row of answers for each row of a table."""
     from jaxbn.core.inference.plan import cells_of
+    from jaxbn.core.numerics.chunks import slices
     from jaxbn.tables.io.writing import table_writer
 
     structure = question.network.structure
@@ -353,7 +354,7 @@ def _write_answers(question: Question, batches: Iterator["np.ndarray"], output: 
     joint_cells = cells_of(structure, question.variables) if has_joint else 0
     marginal_cells = sum(len(states) for states in structure.states.values())
     size = 1 + BATCH_VALUES // max(joint_cells, marginal_cells)
-    chunks = (batch[start : start + size] for batch in batches for start in range(0, len(batch), size))
+    chunks = (batch[chunk] for batch in batches for chunk in slices(len(batch), size))
     done = 0
     impossible: list[int] = []
     with progress("Computing", shown=output is not None, unit="rows") as advance, table_writer(output) as write:
