@@ -1083,6 +1083,12 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             settings.counts_tables(self)
         return object.__getattribute__(self, name)
 
+    def __copy__(self) -> Self:
+        """A shallow copy shares the fit, where a pickle would write it out."""
+        copy = object.__new__(type(self))
+        copy.__dict__.update(self.__dict__)
+        return copy
+
     def __reduce__(self) -> tuple[Any, ...]:
         if type(self) is not BNClassifier:
             return copyreg.__newobj__, (type(self),), self.__getstate__()  # type: ignore[attr-defined]

@@ -1,3 +1,4 @@
+import copy
 import io
 import json
 import os
@@ -133,26 +134,42 @@ class OnlyPublicNames(pickle.Unpickler):
 def test_a_pickle_names_no_module_and_keeps_the_predictions(loans, labels):
     X, y = loans
     model = BNClassifier(objective="likelihood").fit(X, np.array(labels)[(y == "good").to_numpy(int)])
-    copy = OnlyPublicNames(io.BytesIO(pickle.dumps(model))).load()
-    pd.testing.assert_frame_equal(copy.predict_table(X), model.predict_table(X), check_exact=True)
-    assert copy.classes_.dtype == model.classes_.dtype and copy.get_params() == model.get_params()
+    loaded = OnlyPublicNames(io.BytesIO(pickle.dumps(model))).load()
+    pd.testing.assert_frame_equal(loaded.predict_table(X), model.predict_table(X), check_exact=True)
+    assert loaded.classes_.dtype == model.classes_.dtype and loaded.get_params() == model.get_params()
 
 
 def test_a_pickle_of_a_graph_an_objective_or_a_network_names_no_module():
     network = jaxbn.example_network("fig1")
     models = [BNClassifier(network.structure, objective=objective) for objective in (jaxbn.mccl, jaxbn.Blend(0.3))]
-    (by_default, blended), copy = OnlyPublicNames(io.BytesIO(pickle.dumps((models, network)))).load()
+    (by_default, blended), loaded = OnlyPublicNames(io.BytesIO(pickle.dumps((models, network)))).load()
     assert by_default.objective == "mccl" and blended.objective.generative == 0.3
-    assert blended.structure == copy.structure == network.structure
-    np.testing.assert_array_equal(copy.probs, network.probs)
+    assert blended.structure == loaded.structure == network.structure
+    np.testing.assert_array_equal(loaded.probs, network.probs)
 
 
 def test_a_subclass_keeps_its_type_in_a_pickle(loans):
     model = Subclass(objective="likelihood").fit(*loans)
-    copy = pickle.loads(pickle.dumps(model))
-    assert type(copy) is Subclass
-    np.testing.assert_array_equal(copy.predict_proba(loans[0]), model.predict_proba(loans[0]))
+    loaded = pickle.loads(pickle.dumps(model))
+    assert type(loaded) is Subclass
+    np.testing.assert_array_equal(loaded.predict_proba(loans[0]), model.predict_proba(loans[0]))
 
 
 class Subclass(BNClassifier):
     pass
+
+
+def test_a_model_of_format_2_that_was_saved_in_format_3_keeps_its_intervals(loans, tmp_path):
+    document = json.loads((DATA / "loans_v2_laplace.json").read_text())
+    content = document["model"] | {"hidden": None, "remainder": None}
+    content["variables"] = [variable | {"codes": [], "blank": False} for variable in content["variables"]]
+    path = tmp_path / "model.json"
+    path.write_text(json.dumps(document | {"version": 3, "model": content, "sha256": _checksum(content)}))
+    first, again = BNClassifier.load(DATA / "loans_v2_laplace.json"), BNClassifier.load(path)
+    assert again.predictor_.bound.slack == first.predictor_.bound.slack == 10
+    np.testing.assert_array_equal(again.predict_interval(loans[0]), first.predict_interval(loans[0]))
+
+
+def test_a_shallow_copy_shares_the_fit(loans):
+    model = BNClassifier(objective="likelihood", draws=0).fit(*loans)
+    assert copy.copy(model).fitted_ is model.fitted_

@@ -96,7 +96,9 @@ class TunedModel(Model):
         assert self.errors is not None
         if isinstance(self.errors, Refits):
             return self.errors.networks(self.structure, self.probs)
-        steps = int(np.clip(BALANCED_CELLS // self.structure.cells, FEWEST_STEPS, settings.current.balancing_steps))
+        steps = settings.current.balancing_steps
+        if self.has_remainder:  # Otherwise the drawn networks are the whole interval, so they are balanced in full.
+            steps = int(np.clip(BALANCED_CELLS // self.structure.cells, FEWEST_STEPS, steps))
         key = public_key(self.seed)
         return self.errors.networks(key, self.structure, self.target, self.probs, self.table_rows, most, steps)
 

@@ -14,6 +14,13 @@ def migrated(content: Content, version: int) -> Content:
         content = _from_format_2(content)
     if version < 4:
         content = _from_format_3(content)
+
+    # A model that was fitted under format 2 lacks these two parts, even if it was later saved in format 3.
+    if content["intervals"]["method"] == "laplace" and content["remainder"] is None:
+        content = content | {"remainder": _no_remainder(content)}
+    estimator = content["estimator"]
+    if "columns" not in estimator["dialect"]:
+        content = content | {"estimator": estimator | {"dialect": _spelt_by_column(estimator)}}
     return content
 
 
@@ -21,15 +28,19 @@ def _from_format_2(content: Content) -> Content:
     """Format 2 has no special codes, blanks, hidden variable or remainder."""
     estimator = content["estimator"]
     settings = {"gaps": "random", "weighting": "frequency"} | estimator["settings"]
-    # Format 2 has one decimal mark for the whole table, and that mark applies only to files.
-    spelling = [estimator["dialect"].get("decimal"), ""]
-    dialect = estimator["dialect"] | {"columns": dict.fromkeys(estimator["inputs"], spelling), "files_only": True}
     return content | {
-        "estimator": estimator | {"settings": settings, "dialect": dialect},
+        "estimator": estimator | {"settings": settings},
         "variables": [{"codes": [], "blank": False} | variable for variable in content["variables"]],
         "hidden": None,
-        "remainder": _no_remainder(content) if content["intervals"]["method"] == "laplace" else None,
+        "remainder": None,
     }
+
+
+def _spelt_by_column(estimator: Content) -> Content:
+    """Format 2 has one decimal mark for the whole table, and that mark applies only to files."""
+    dialect: Content = estimator["dialect"]
+    spelling = [dialect.get("decimal"), ""]
+    return dialect | {"columns": dict.fromkeys(estimator["inputs"], spelling), "files_only": True}
 
 
 def _no_remainder(content: Content) -> Content:

@@ -30,7 +30,7 @@ def best_features(
     Each round fits the main effects of the features that are left, and drops half of the surplus.
     """
     ordered = set(positions)
-    if monotone:  # A monotone constraint is about the second class, so the classes must keep their order.
+    if any(monotone.values()):  # A monotone constraint is about the second class, so the classes must keep their order.
         ordered.add(target)
     structure, data, weights, _ = canonical(naive, target, data, weights, ordered)
     searched = selection.searched_rows(len(data))
