@@ -1,5 +1,6 @@
 import gc
 import os
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -50,6 +51,13 @@ def forget_compiled_kernels():
     if not maps.exists() or maps.read_bytes().count(b"\n") > 25_000:  # of Linux's 65,530
         jax.clear_caches()
         programs.forget()
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::jaxbn.errors.Notice")
 DESIGNS = ["Repeated people", "Survey weights", "An undersampled class", "Gaps by another column", "A wrong graph"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("design", DESIGNS)
 def test_the_default_model_covers_and_predicts_as_well_as_the_regression(design):
     results = audit({design: designs.DESIGNS[design]}, ["Default", "Regression"], ["probability"], replicates=3)

@@ -105,6 +105,7 @@ def test_bad_codes_name_the_cause(loans, codes, message):
         BNClassifier(special_codes=codes).fit(*loans)
 
 
+@pytest.mark.long
 def test_a_column_of_nearly_all_zeros_has_the_bins_that_its_rows_support(arrears):
     X, y = arrears
     X = X.assign(months=np.where(np.arange(ROWS) < 27, 100 + 37 * np.arange(ROWS), 0))
@@ -112,6 +113,7 @@ def test_a_column_of_nearly_all_zeros_has_the_bins_that_its_rows_support(arrears
     assert cases.min() >= 5 and len(cases) >= 3
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("objective", ["mccl", "likelihood"])
 def test_with_states_for_blanks_every_row_is_scored_by_the_effects_and_in_sql(applicants, objective):
     X, y = applicants

@@ -58,6 +58,7 @@ def test_a_table_of_other_rows_and_columns_compiles_nothing_to_fit(loans, compil
     assert not compilations
 
 
+@pytest.mark.long
 def test_complete_rows_do_not_need_the_features_distribution(loans, monkeypatch):
     X, y = loans
     model = BNClassifier().fit(X, y)

@@ -46,6 +46,7 @@ def fitted(objective):
     return BNClassifier("naive", objective=objective).fit(X, Y)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("objective", KINDS)
 @pytest.mark.parametrize("scale", SCALES)
 def test_a_contrast_compares_the_predictions_and_its_test_agrees(objective, scale):

@@ -25,6 +25,7 @@ TARGETS = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("file", TARGETS)
 def test_posteriors_equal_pyagrums(corpus, file):
     pytest.importorskip("pyagrum")

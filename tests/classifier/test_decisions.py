@@ -43,6 +43,7 @@ def test_the_worst_regret_solves_the_linear_programme(seed):
     assert worst_regret(np.array([0]), lower[None], upper[None], costs)[0] == pytest.approx(best, abs=1e-7)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("objective", ["mccl", "likelihood"])
 def test_class_shares_shift_the_log_odds(loans, tmp_path, objective):
     X = pd.concat([loans[0][:5], pd.DataFrame({"age": [np.nan]})])
@@ -74,6 +75,7 @@ def test_reasons_are_centred_ratios_of_the_tables_in_the_users_words(loans):
     assert lines.upper["age"] - lines.lower["age"] == pytest.approx(3.92 * error, rel=0.15)
 
 
+@pytest.mark.long
 @settings(max_examples=4)
 @given(st.integers(0, 10_000))
 def test_reasons_add_up_and_gaps_are_ranked_on_any_network(seed):
@@ -94,6 +96,7 @@ def test_reasons_add_up_and_gaps_are_ranked_on_any_network(seed):
         assert line.find_out == (line.information == lines.information[lines.row == line.row].max())
 
 
+@pytest.mark.long
 def test_what_a_child_says_of_its_missing_parent_goes_to_the_gaps(loans):
     X, y = loans[0].assign(years=loans[0].age + np.arange(400) % 3), loans[1]
     model = BNClassifier(prior=0.5).fit(X, y)

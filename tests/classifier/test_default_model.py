@@ -112,6 +112,7 @@ def test_many_categories_are_shrunk_and_not_dropped():
         fitted(X[:600].assign(branch=branch[:600] % 2, noise=X.noise[:600] + "@example.com"), 0.5, draws=0)
 
 
+@pytest.mark.long
 def test_a_blank_is_evidence_but_an_absent_column_is_not(tmp_path):
     rng = np.random.default_rng(0)
     blank = rng.random(N) < 0.15
@@ -309,6 +310,7 @@ def test_too_many_draws_are_refused_before_the_fit(loans, compilations):
     assert not compilations
 
 
+@pytest.mark.long
 def test_an_empty_row_gets_the_shares_of_rare_classes_too(corpus):
     table = jaxbn.read_table(next(corpus.glob("tables/car.csv*")))
     X, y = table.iloc[::2, :-1], table.iloc[::2, -1]

@@ -84,6 +84,7 @@ def test_true_constraints_narrow_the_intervals_and_keep_their_coverage():
     assert held[:, 2].mean() > 0.93 and held[:, 2].min() > 0.85  # A sharp step is smoothed, and so is covered least.
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("level", [0.95, 0.9999])
 def test_effects_and_reasons_stay_inside_the_constraints_after_loading(tmp_path, level):
     X, y, _ = table("flat", 0)

@@ -107,6 +107,7 @@ def test_batches_name_a_category_once_enough_people_have_had_it(table, tmp_path)
     assert "Zq" not in all_text(model, tmp_path)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("validated", [False, True])
 def test_the_report_has_nobodys_text(table, validated, tmp_path):
     X, y = table

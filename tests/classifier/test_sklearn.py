@@ -24,6 +24,7 @@ def test_estimator_checks_of_a_counted_model(estimator, check):
     check(estimator)
 
 
+@pytest.mark.long
 def test_pipeline_search_and_pickle(loans):
     X, y = loans
     pipeline = make_pipeline(FunctionTransformer(), BNClassifier("naive", draws=40))

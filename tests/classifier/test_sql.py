@@ -110,6 +110,7 @@ def all_cases(states):
     return index.to_frame(index=False)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["v3", "v2_laplace", "v2_refits", "v2_counted"])
 def test_each_kind_of_model_agrees_with_python(engine, name, cases):
     model = saved(name).set_params(costs=[[0, 3], [1, 0]], class_shares=[0.02, 0.98])
@@ -120,6 +121,7 @@ def test_a_table_that_was_loaded_as_text(engine, cases):
     check(engine, saved(), cases.dropna().astype(str), level=0.9)
 
 
+@pytest.mark.long
 def test_booleans_dates_and_single_precision_in_one_table(engine):
     rng = np.random.default_rng(0)
     columns = {
@@ -411,6 +413,7 @@ HOSTILE = st.lists(st.sampled_from(PIECES), min_size=1, max_size=5).map("".join)
 CATEGORIES = st.lists(HOSTILE.filter(lambda text: text.strip() not in ("", "?")), min_size=2, max_size=2, unique=True)
 
 
+@pytest.mark.long
 @settings(max_examples=25, phases=[Phase.generate])  # Shrinking would take a server many minutes.
 @given(
     st.lists(HOSTILE | st.sampled_from(["flag", "prediction"]), min_size=2, max_size=2, unique_by=ascii_lower),

@@ -59,6 +59,7 @@ def test_counts_are_exact_past_2_to_the_24():
         sum([counts] * 128)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["rows.csv", "rows.parquet"])
 def test_a_file_in_batches_gives_the_same_model_and_predictions(tmp_path, monkeypatch, loans, name):
     monkeypatch.chdir(tmp_path)

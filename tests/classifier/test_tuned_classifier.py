@@ -83,6 +83,7 @@ def test_one_feature_gives_about_wilsons_interval():
         np.testing.assert_allclose([lower[row, 1], upper[row, 1]], wilson, atol=0.012)
 
 
+@pytest.mark.long
 def test_intervals_cover_the_true_probability():
     rng = np.random.default_rng(0)
     cases = pd.DataFrame({name: np.repeat(list("uvw"), 10) for name in "abc"}).apply(rng.permutation)
@@ -146,12 +147,13 @@ def test_a_copied_column_is_not_counted_twice(loans):
     assert np.abs(once - thrice).mean() < 0.02
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("structure", "objective"),
     [
         ("auto", "mccl"),
-        ("naive", "weighted_error"),
-        ("naive", jaxbn.Margin(2.0)),
+        pytest.param("naive", "weighted_error", marks=pytest.mark.slow),
+        pytest.param("naive", jaxbn.Margin(2.0), marks=pytest.mark.slow),
         ([("age", "outcome"), ("outcome", "housing"), ("outcome", "amount")], jaxbn.Blend(0.2)),
     ],
 )
@@ -174,6 +176,7 @@ def test_every_objective_has_its_own_intervals_and_saves_them(tmp_path, penalty_
     assert repr(loaded.objective) == repr(objective)
 
 
+@pytest.mark.long
 def test_weighted_error_keeps_the_prior_and_is_no_worse_than_its_start(loans):
     X, y = loans
     start, tuned, dearer = (

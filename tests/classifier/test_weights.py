@@ -18,6 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.* are read as (counts|relative 
 COUNTS = pd.DataFrame({"a": ["u", "u", "v", "v"], "y": [1, 0, 1, 0], "n": [31, 242, 100, 100]})
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("weighting", ["auto", "frequency"])
 @pytest.mark.parametrize("objective", ["mccl", "likelihood"])
 def test_whole_weights_are_repeated_rows(loans, objective, weighting):
@@ -41,6 +42,7 @@ def test_a_table_of_counts_gives_about_wilsons_interval(objective):
     )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("objective", ["mccl", "likelihood"])
 def test_sampling_weights_count_as_the_effective_rows(objective, tmp_path):
     rng = np.random.default_rng(0)
@@ -98,6 +100,7 @@ def counted(**settings):
     return BNClassifier("naive", objective="likelihood", **settings)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("copies", "weight"), [(10, None), (1, 5), (1, 1 / 400), (1, 1e12), (3, 2.5)])
 def test_copies_and_constant_weights_of_detailed_rows_add_nothing(loans, copies, weight):
     X, y = loans
@@ -141,6 +144,7 @@ def test_survey_weights_on_coarse_rows_are_relative_if_anything_shows_it(sign):
     assert account.cases.sum() == pytest.approx(weights.sum() ** 2 / (weights**2).sum())
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("objective", ["mccl", "likelihood"])
 def test_weights_that_follow_the_class_are_class_shares(loans, objective, tmp_path):
     X, y = loans

@@ -43,6 +43,7 @@ def test_options_reach_the_model():
     assert model.cuts_ == {"age": (30, 50)} and model.costs == [[0, 5], [1, 0]]
 
 
+@pytest.mark.long
 def test_decisions_reasons_and_identifiers(loans):
     run("fit loans.csv -t outcome -o model.json")
     text = "id;age;housing;amount\n007;22;rent;9000\n=1+1;70;own;\n"
@@ -85,6 +86,7 @@ def test_tuning_options():
         assert result.exit_code == 2 and message in result.stderr and not Path("other.json").exists()
 
 
+@pytest.mark.long
 def test_evaluate(loans):
     scores = jaxbn.evaluate(jaxbn.BNClassifier("naive", prior=1), *loans, folds=2)
     command = "evaluate loans.csv --target outcome --structure naive --prior 1 --folds 2"
@@ -140,6 +142,7 @@ def test_help_shows_no_type_beside_a_flag(command):
     assert result.exit_code == 0 and "Show this message" in result.stdout and "bool" not in result.stdout.lower()
 
 
+@pytest.mark.long
 def test_fit_and_predict_load_only_what_they_use():
     unused = {
         "optax",
@@ -175,6 +178,7 @@ def test_one_row_reads_as_it_did_in_the_training_file():
     assert one.stdout.splitlines() == whole.stdout.splitlines()[:2] and not one.stderr
 
 
+@pytest.mark.long
 def test_weights_constraints_and_gaps(loans):
     table = pd.concat(loans, axis=1).assign(n=1 + np.arange(400) % 2)
     table.to_csv("weighted.csv", index=False)

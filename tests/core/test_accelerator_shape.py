@@ -35,6 +35,7 @@ def set_chunk(monkeypatch):
     forget()
 
 
+@pytest.mark.slow
 def test_a_key_gives_the_same_draws_in_both_shapes(set_chunk):
     network = random_network(4)
     shapes = jnp.linspace(0.1, 50, 5000)
@@ -129,6 +130,7 @@ def test_sums_by_group_ignore_the_order_and_keep_whole_numbers_exact(set_chunk):
         np.testing.assert_array_equal(slopes, plainly(whole) - totals)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("numbers", [2**18, 2**25])
 def test_blocks_of_small_and_large_splits_give_multinomial_counts(set_chunk, numbers):
     set_chunk(numbers)
@@ -190,6 +192,7 @@ def test_rows_on_the_device_are_checked_and_scored(set_chunk):
             jaxbn.count(network.structure, on_device.at[3, 1].set(code))
 
 
+@pytest.mark.slow
 def test_nuts_runs_its_chains_side_by_side(set_chunk):
     set_chunk(2**25)
     coin = jaxbn.Structure({"toss": ["heads", "tails"]}, {})
@@ -260,6 +263,7 @@ def test_scoring_neither_branches_nor_copies_rows_to_the_host(wide_scoring, monk
     assert "cond[" not in str(jax.make_jaxpr(lambda rows: jaxbn.predict_proba(network, "y", rows))(rows))
 
 
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore:The monotone constraints need not hold")
 def test_the_default_model_predicts_the_same_by_the_whole_circuit(wide_scoring, monkeypatch):
     folder = Path(__file__).parents[1] / "data"

@@ -25,6 +25,7 @@ def chi_square(draws, law):
     return stats.chisquare(seen, expected).pvalue
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("n", [1, 2, 7, 20, 21, 100, 1000, 10**4, 10**5, 10**6, 10**7])
 def test_the_sampler_passes_chi_square(n):
     for k, p in enumerate(np.float32([1e-7, 1e-6, 1e-4, 0.01, 0.1, 0.3, 0.5, 0.77, 0.999, 1 - 1e-6])):

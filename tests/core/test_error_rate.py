@@ -27,6 +27,7 @@ def symmetric(features, accuracy):
     return Network.from_tables(structure, dict.fromkeys(structure.variables, table) | {"c": [0.5, 0.5]})
 
 
+@pytest.mark.long
 @settings(max_examples=8)
 @given(st.integers(0, 10_000), st.sampled_from([4, 2**20]))
 def test_exact_rates_equal_brute_force(seed, room):
@@ -85,6 +86,7 @@ def test_bounds_on_a_thousand_features(accuracy):
     assert result.method == "bounds" and result.bounds[0] <= exact <= result.bounds[1] < 1.01 * result.bounds[0]
 
 
+@pytest.mark.long
 def test_past_the_limit_it_estimates_and_says_so():
     network = random_tables(jaxbn.naive_bayes({name: range(3) for name in "cdefghijklmnopqrstuvwxyz"}, "c"))
     result = error_rate(network, "c", key=KEY, draws=200_000)

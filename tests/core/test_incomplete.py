@@ -139,6 +139,7 @@ def assert_right(lower, upper, rel=0.12):
     np.testing.assert_allclose((upper - lower)[:, 1], 3.92 * ERRORS, rtol=rel)
 
 
+@pytest.mark.long
 def test_the_default_interval_carries_the_missing_information():
     assert_right(*jaxbn.interval(KEY, PAIR, "B", ROWS, QUERIES))
 
@@ -162,6 +163,7 @@ def counted(**settings):
     return BNClassifier(PAIR, objective="likelihood", **settings)
 
 
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore:.* are read as (counts|relative weights)")
 def test_a_counted_classifier_is_right_with_gaps_in_a_feature(tmp_path):
     model = counted().fit(B.to_frame(), A)
@@ -251,6 +253,7 @@ def test_the_commands_that_fit_a_network_allow_for_gaps(tmp_path, monkeypatch):
     assert json.loads(answer.stdout)["marginals"][1]["probability"] == pytest.approx(TRUTH[0], abs=0.005)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Column 'ill' is empty")
 def test_a_variable_that_no_row_has_is_fitted_by_em_or_refused():
     rng = np.random.default_rng(0)

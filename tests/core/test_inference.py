@@ -25,6 +25,7 @@ def test_posteriors_equal_brute_force(seed, zeros):
     np.testing.assert_allclose(predict_proba(network, target, data), posterior(network, target, data), atol=2e-6)
 
 
+@pytest.mark.long
 @given(st.integers(0, 10_000))
 def test_pruned_plans_equal_brute_force(seed):
     network = random_network(seed, 8)
@@ -36,6 +37,7 @@ def test_pruned_plans_equal_brute_force(seed):
         np.testing.assert_allclose(predict_proba(network, target, data), posterior(network, target, data), atol=2e-6)
 
 
+@pytest.mark.long
 def test_jit_vmap_and_grad():
     network = random_network(4)
     structure, data = network.structure, random_rows(network.structure, 20, 0.3)
@@ -128,6 +130,7 @@ def test_no_rows():
     assert not jaxbn.count(network.structure, data).cells.any()
 
 
+@pytest.mark.long
 @given(st.integers(0, 10_000))
 def test_samples_follow_the_joint_distribution(seed):
     network = random_network(seed, 4, zeros=0.3, most_states=7)
@@ -184,6 +187,7 @@ def test_long_work_gets_a_plan_for_its_own_gaps(monkeypatch):
     np.testing.assert_allclose(predict_proba(network, "y", data), posterior(network, "y", data), atol=2e-6)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(4))
 def test_the_shortcut_through_the_blanket_equals_brute_force(monkeypatch, seed):
     """Each row is a chunk of its own here, so that it takes the cheapest way that it is thought to allow."""

@@ -159,6 +159,7 @@ def after_setting(corpus, name, settings, outcome, evidence):
     return network, found
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("name", "settings", "outcome", "evidence"), CONFOUNDED)
 def test_effects_equal_those_of_pyagrums_do_calculus(corpus, name, settings, outcome, evidence):
     gum = pytest.importorskip("pyagrum")
@@ -202,6 +203,7 @@ def save(rows, structure, **settings):
     jaxbn.BNClassifier(structure, **settings).fit(rows[["illness", "dose"]], rows.recovery).save("model.json")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["trial.bif -n 4000", "trial.bif --train rows.csv", "model.json"])
 def test_the_command_gives_an_effect_with_the_interval_of_the_adjustment_formula(files, source):
     save(files, TRIAL.structure.edges, objective="likelihood")

@@ -68,6 +68,7 @@ def test_estimates_and_their_gradient():
         estimate(counts, prior=-1)
 
 
+@pytest.mark.long
 @given(st.integers(0, 10_000))
 def test_tan_finds_the_best_tree(seed):
     network = random_network(seed)

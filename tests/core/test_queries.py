@@ -452,6 +452,7 @@ def test_the_command_answers_a_table_with_intervals(tmp_path, monkeypatch, loans
     close([bad["probability"], bad["lower"], bad["upper"]], predicted[["p_bad", "lower_bad", "upper_bad"]].tolist())
 
 
+@pytest.mark.long
 def test_a_circuit_of_whole_products_gives_what_the_loop_does(monkeypatch):
     structure = Structure({"a": range(2), "b": range(3), "c": range(2), "d": range(2)}, {"b": ["a"], "d": ["b", "c"]})
     network = random_tables(structure, 3)

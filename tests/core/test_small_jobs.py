@@ -70,6 +70,7 @@ def test_a_gradient_is_two_programs_and_a_second_one_compiles_nothing(compilatio
         assert len(compilations) <= most
 
 
+@pytest.mark.long
 def test_a_gradient_in_the_tables_is_not_taken_one_operation_at_a_time(compilations):
     case = {"Income": "a", "Deposit": "not_b", "Security": "not_d", "Housing": "e"}
 

@@ -29,6 +29,7 @@ SPREADS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.slow] * name.startswith("simultaneous")) for name in SPREADS]
 )
@@ -53,6 +54,7 @@ def test_a_held_estimate_is_never_rejected():
     assert (p_values(spread, jnp.full(5, -1.5)) < 1e-6).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [Ranked, Normal.of_draws, lambda draws: Simultaneous(Ranked(draws))])
 def test_a_constant_is_its_own_interval(make):
     spread = make(jnp.ones((2, 64)))

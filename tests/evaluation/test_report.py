@@ -104,6 +104,7 @@ def page(tmp_path_factory):
     return folder / "a.html"
 
 
+@pytest.mark.long
 def test_the_report_stands_alone_and_keeps_text_as_text(page):
     soup = BeautifulSoup(page.read_text("utf-8"), "html.parser")
     assert not soup.find_all(["script", "link", "a", "i"])
@@ -117,6 +118,7 @@ def test_the_report_stands_alone_and_keeps_text_as_text(page):
     assert champion in drawn and cells(soup, "peers")[1][0] == champion and champion in soup.find(id="verdict").text
 
 
+@pytest.mark.slow
 def test_the_report_states_its_version_date_settings_and_gini(soup, validation):
     origin = words(soup.find(id="origin"))
     assert f"jaxbn {jaxbn.__version__}" in origin and (date.today() - date.fromisoformat(origin[-10:])).days in (0, 1)
@@ -211,6 +213,7 @@ def test_calibration_has_one_verdict_which_wide_intervals_do_not_excuse(validati
     assert (f"off by more than chance in {off} of" if error else "In every band") in sentence
 
 
+@pytest.mark.slow
 def test_an_effect_that_rests_on_a_rare_combination_gets_a_caution(tmp_path):
     """Students are a little safer than others who earn as little. The few who earn much are far riskier."""
     groups = {("yes", "low"): (300, 20), ("no", "low"): (200, 20), ("no", "high"): (490, 49), ("yes", "high"): (10, 8)}
@@ -418,6 +421,7 @@ def test_default_models_of_public_tables_get_a_report(corpus, name, tmp_path):
     assert "A clear case against" in soup.text
 
 
+@pytest.mark.long
 def test_chromium_draws_every_picture_fits_a_narrow_window_and_prints(page, tmp_path):
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("Chromium is not installed")

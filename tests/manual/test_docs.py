@@ -29,6 +29,7 @@ CODE_BLOCK = re.compile(r"```(python|sh)\n(.*?)```\n(?:\n```text\n(.*?)```)?", r
 LONG_PAGES = {"studies.md", "simulation.md", "tuning.md"}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "page", [pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name in LONG_PAGES)) for page in PAGES]
 )
@@ -61,6 +62,7 @@ def test_links_from_outside_the_site_lead_somewhere(name):
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
 
 
+@pytest.mark.long
 def test_the_site_builds_with_its_api_and_formulas_and_needs_no_network(tmp_path):
     command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
     build = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)

@@ -57,6 +57,7 @@ LONG = ("fit", "approximate", "functions", "result", "error_bound", "threshold",
 """The examples of the modules with these names take long to compile."""
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.slow] * (name.split(".")[-1] in LONG)) for name in WITH_EXAMPLES]
 )

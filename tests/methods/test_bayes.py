@@ -143,6 +143,7 @@ def test_the_models_likelihood_sums_out_gaps(seed):
     assert float(likelihood(target=structure.variables[0])) == pytest.approx(chance(data) - chance(without), abs=1e-3)
 
 
+@pytest.mark.long
 def test_nuts_agrees_with_the_conjugate_posterior_and_goes_into_arviz():
     found, exact = (
         bayes.nuts(KEY, FIG1.structure, DATA, prior="uniform"),
@@ -174,6 +175,7 @@ def test_nuts_and_svi_with_gaps_agree_with_importance_sampling():
         np.testing.assert_allclose(draws.std(0), spread, rtol=slack)
 
 
+@pytest.mark.long
 def test_a_hierarchical_prior_fills_an_empty_row_from_the_others():
     structure = Structure({"x": range(6), "y": range(2)}, {"y": ["x"]})
     data = np.array([[x, k < 2] for x, k in itertools.product(range(5), range(20))])

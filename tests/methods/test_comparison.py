@@ -28,6 +28,7 @@ def wald(key, training, target, cases, level):
     return jnp.tile(p - half, (len(cases), 1)), jnp.tile(p + half, (len(cases), 1))
 
 
+@pytest.mark.long
 def test_the_delta_variance_is_the_posteriors_when_that_is_narrow():
     structure = Structure({name: range(3) for name in "abcy"}, {"y": ["a"], "b": ["y"], "c": ["y", "b"]})
     belief = bayes.posterior(structure, jaxbn.sample(KEY, random_tables(structure, 3), 50_000))

@@ -84,6 +84,7 @@ def test_the_commands_refuse_a_tuned_model_that_has_no_hidden_variable(tmp_path,
         assert "this model's are tuned" in run(f"{command} {tmp_path}/model.json -t outcome").stderr
 
 
+@pytest.mark.slow
 def test_a_counted_model_needs_about_the_rows_that_gave_its_own_interval(loans):
     X, y = loans
     model = BNClassifier("naive", objective="likelihood", cuts={"age": [45], "amount": [3000]}).fit(X, y)

@@ -41,6 +41,7 @@ def derivatives_of(fit):
 DERIVATIVES = {"tune": derivatives_of(by_tuning), "em": derivatives_of(by_em)}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["tune", pytest.param("em", marks=pytest.mark.slow)])
 @settings(max_examples=5)
 @given(st.integers(0, 1000))
@@ -92,6 +93,7 @@ def test_the_gradient_of_a_posteriors_draws_has_no_bias(counts, prior):
     assert bends.mean() == pytest.approx(-4 * exact / (sum(counts) + 2 * prior), abs=4 * stats.sem(bends))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("drawn", [False, True])
 def test_a_posteriors_interval_has_the_betas_gradient_in_the_prior_and_the_counts(drawn):
     # The second toss tells nothing of the first, but a case that shows it is not one row of a table.
@@ -125,6 +127,7 @@ def test_what_has_no_derivative_names_what_has():
             jax.eval_shape(jax.grad(run), 0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("predict", [jaxbn.predict_proba, jaxbn.predict_log_proba])
 def test_the_gradient_of_a_prediction_is_right_at_a_cell_of_zero(predict):
     tables = {name: np.array(SOURCE.table(name)) for name in GRAPH.variables}

@@ -156,6 +156,7 @@ def test_an_objective_of_ones_own_is_traced_again_in_each_study():
     assert limit() == pytest.approx(0.5, abs=0.01)
 
 
+@pytest.mark.long
 def test_the_rmses_difference_is_over_the_replicates_in_which_both_estimates_are_defined():
     arguments = KEY, FIRST_CHAIN, "x", {"w": 0, "y": 1}, 3, ["delta", "unsmoothed_bootstrap"], 60
     found = jaxbn.coverage_study(*arguments, draws=50, baseline="delta").rmse_difference.iloc[2]
@@ -269,6 +270,7 @@ def test_the_command_takes_a_design(tmp_path, monkeypatch):
     assert len(pd.read_csv("all.csv")) == 16 * 30 * 2
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("method", ["svi", pytest.param("nuts", marks=pytest.mark.slow)])
 def test_a_sampler_compiles_once_and_agrees_with_the_exact_posterior(compilations, method):
     def study(networks, sizes, replicates):
@@ -326,6 +328,7 @@ DECLARED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", DECLARED)
 def test_traced_rows_can_be_declared_complete(name):
     rows = np.array(jaxbn.sample(KEY, FIRST_CHAIN, 200))

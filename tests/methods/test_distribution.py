@@ -30,6 +30,7 @@ def assert_alike(first, second):
     assert min(stats.ks_2samp(x, y, method="asymp").pvalue for x, y in zip(a, b, strict=True)) > 1e-4
 
 
+@pytest.mark.long
 @given(st.integers(0, 10_000))
 def test_terms_equal_brute_force(seed):
     network = random_network(seed)
@@ -237,6 +238,7 @@ def test_impossible_cases_and_methods_that_do_not_apply():
         sampling_distribution(naive(20)[0], "c", 0, naive(20)[1], 10, "enumeration")
 
 
+@pytest.mark.long
 def test_the_estimators_bootstrap_is_eq_30():
     frame = jaxbn.decode(FIG1.structure, jaxbn.sample(KEY, FIG1, 1000))
     model = BNClassifier(FIG1.structure, objective="likelihood", prior=0, draws=20_000)

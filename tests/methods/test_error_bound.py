@@ -22,6 +22,7 @@ def in_chain(method, n=8, network=CHAIN, **options):
     return sampling_distribution(network, "y", "y1", CASE, n, method, KEY, **options)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("method", "prior"), [("enumeration", 0), ("p_matrix", 0), ("convolution", 0), ("convolution", 0.5)]
 )
@@ -33,6 +34,7 @@ def test_the_bounds_hold_the_true_distances_and_are_narrow(method, prior):
     assert distances["gap"] > 0.02 and all(upper - lower < 0.01 for lower, upper in bound)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("codes", [(0, 0, 1), (1, 0, 0), (0, 1, 0)])
 def test_every_case_and_class_is_simulated_as_itself(codes):
     x, y, z = codes
@@ -110,6 +112,7 @@ def test_wrong_requests_are_refused():
             result.error_bound(*arguments)
 
 
+@pytest.mark.slow
 def test_the_command_gives_the_bound():
     case = ",".join(f"{name}={state}" for name, state in FIRST.items())
     line = f"distribution fig1 -t Payment --case {case} -n 100 --error-bound"

@@ -58,6 +58,7 @@ def test_scores_equal_brute_force(seed, features, hidden_states, chunk):
     assert tree.scores(data[:0]).shape == (0, *expected.shape[1:])
 
 
+@pytest.mark.long
 @given(st.integers(0, 10**6), st.integers(1, 6), st.sampled_from([1, 3]))
 def test_joints_with_each_value_taken_back_equal_brute_force(seed, features, hidden_states):
     rng = np.random.default_rng(seed)

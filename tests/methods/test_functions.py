@@ -39,6 +39,7 @@ def check_against_woolf(method, draws, tolerance, **options):
     assert float(found.p_value(found.lower)) == pytest.approx(0.05, rel=0.01) and found.undefined == 0
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("method", ["weighted_rows", "parametric_bootstrap", "jeffreys", "delta"])
 def test_an_odds_ratio_has_woolfs_interval(method):
     # The default also holds the interval of a prior that pulls the arms together.
@@ -67,6 +68,7 @@ def test_the_same_for_tuned_tables(method):
         function_interval(KEY, naive, TRIAL, of_predictions, method=method)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("method", ["weighted_rows", "parametric_bootstrap", "dirichlet_hdi", "delta", "delta_beta"])
 def test_a_probability_has_the_interval_that_interval_gives_it(method):
     data = jaxbn.sample(KEY, FIG1, 800)
@@ -80,6 +82,7 @@ def test_a_probability_has_the_interval_that_interval_gives_it(method):
     np.testing.assert_allclose([found.lower, found.upper], expected, atol=2e-4)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("method", ["jeffreys", "delta"])
 def test_under_jit_and_vmap(method):
     sets = jnp.stack([TRIAL, TRIAL[:, ::-1]])
@@ -200,6 +203,7 @@ def test_a_parent_with_a_known_child_is_not_one_table_row():
     np.testing.assert_allclose([lower[1, 0], upper[1, 0]], stats.beta(300.5, 300.5).interval(0.95), 1e-5)
 
 
+@pytest.mark.long
 def test_the_coverages_of_brown_cai_and_dasgupta():
     """Wald's interval at p = 0.5 covers 95.1% with 17 rows, and only 91.9% with 40."""
 
@@ -240,6 +244,7 @@ def test_the_default_interval_covers_a_case_that_sums_over_many_sparse_rows():
     assert coverage["weighted_rows"] > 0.9 and coverage["jeffreys"] < 0.1
 
 
+@pytest.mark.slow
 def test_the_prior_acts_and_jeffreys_interval_is_still_held():
     rows = np.array([[group, int(k < (15 if group < 29 else 1))] for group in range(30) for k in range(30)])
     case = np.array([[29, -1]])

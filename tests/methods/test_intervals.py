@@ -15,6 +15,7 @@ from tests.support.oracles import posterior, random_network, random_rows
 KEY = jax.random.key(0)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("seed", "level"), [(0, 0.95), (5, 0.8), (7, 0.5)])
 def test_ends_are_quantiles_of_brute_force_posteriors(seed, level):
     network = random_network(seed, 5)
@@ -38,6 +39,7 @@ def test_a_huge_elimination_takes_the_draws_a_few_at_a_time(monkeypatch):
     np.testing.assert_allclose(jaxbn.predict_interval(batch, "v2", cases), together, atol=1e-6)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("heads", [0, 2, 31])
 def test_a_lone_table_has_jeffreys_posterior(heads):
     coin = Structure({"toss": ["heads", "tails"]}, {})
@@ -52,6 +54,7 @@ def test_one_feature_is_close_to_wilson():
     assert (lower[0, 0], upper[0, 0]) == pytest.approx((0.081, 0.157), abs=0.007)
 
 
+@pytest.mark.long
 def test_the_pull_follows_the_dirichlet_multinomial_likelihood():
     structure = Structure({"a": range(3), "b": range(2)}, {"b": ["a"]})
     table = np.array([[5, 1], [4e6, 2e6], [20, 15]])
@@ -63,6 +66,7 @@ def test_the_pull_follows_the_dirichlet_multinomial_likelihood():
     np.testing.assert_allclose(pull, np.r_[0, 0, 0, strength * centre.ravel()], rtol=2e-3)
 
 
+@pytest.mark.long
 def test_a_sparse_row_is_pulled_toward_the_rows_that_share_a_parent_with_it():
     structure = Structure({"c": range(2), "a": range(2), "b": range(3)}, {"c": ["a", "b"]})
     table = np.array([[[40, 0], [30, 1], [0, 0]], [[5, 20], [9, 30], [12, 14]]], float)
@@ -110,11 +114,23 @@ def coverage(train, structure, target, cases, truth, sets=200):
     return float(study(jax.random.split(KEY, sets)).mean())
 
 
-@pytest.mark.parametrize(
-    ("sets", "least", "most"),
-    [pytest.param(40, 0.9, 0.995, marks=pytest.mark.long), pytest.param(200, 0.92, 0.98, marks=pytest.mark.slow)],
-)
-def test_intervals_cover_with_missing_values(sets, least, most):
+@pytest.mark.long
+def test_intervals_of_a_small_network_cover_with_missing_values():
+    chain = Structure({"x": [0, 1], "c": [0, 1], "z": [0, 1]}, {"c": ["x"], "z": ["c"]})
+    network = Network.from_tables(
+        chain, {"x": [0.4, 0.6], "c": [[0.8, 0.2], [0.3, 0.7]], "z": [[0.7, 0.3], [0.2, 0.8]]}
+    )
+    cases = np.array([[x, -1, z] for x in (-1, 0, 1) for z in (-1, 0, 1)])
+
+    def train(key):
+        data = jaxbn.sample(key, network, 200)
+        return jax.numpy.where(jax.random.uniform(jax.random.fold_in(key, 1), data.shape) < 0.3, -1, data)
+
+    assert 0.91 < coverage(train, chain, "c", cases, posterior(network, "c", cases), sets=60) < 0.99
+
+
+@pytest.mark.slow
+def test_intervals_cover_with_missing_values():
     network = random_network(4)
     cases = random_rows(network.structure, 40, 0.3)
 
@@ -122,7 +138,7 @@ def test_intervals_cover_with_missing_values(sets, least, most):
         data = jaxbn.sample(key, network, 1000)
         return jax.numpy.where(jax.random.uniform(jax.random.fold_in(key, 1), data.shape) < 0.1, -1, data)
 
-    assert least < coverage(train, network.structure, "v2", cases, posterior(network, "v2", cases), sets) < most
+    assert 0.92 < coverage(train, network.structure, "v2", cases, posterior(network, "v2", cases)) < 0.98
 
 
 @pytest.mark.slow

@@ -38,6 +38,7 @@ def regression(penalty):
     return LogisticRegression(C=1 / penalty, tol=1e-10).fit(DATA[:, :2], DATA[:, 2], WEIGHTS)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "run",
     [
@@ -102,6 +103,7 @@ def test_free_tables_are_their_own_parameters():
     assert result.params is result.network
 
 
+@pytest.mark.long
 def test_a_noisy_or_is_the_maximum_of_its_likelihood():
     def absent(chances):
         leak, a, *b = chances
@@ -122,6 +124,7 @@ def test_a_noisy_or_is_the_maximum_of_its_likelihood():
     np.testing.assert_allclose(tune(params, "y", data, build=build).network.table("y")[..., 0], absent(best), atol=1e-3)
 
 
+@pytest.mark.long
 def test_tied_tables_pool_their_counts_and_a_frozen_one_stays():
     graph = jaxbn.naive_bayes({name: range(2) for name in "yabc"}, "y")
     start = jaxbn.random_network(KEY, graph)

@@ -25,6 +25,7 @@ def test_the_sample_size_for_a_proportion():
     assert n == pytest.approx(0.21 * (2 * 1.96 / 0.02) ** 2, rel=0.05)
 
 
+@pytest.mark.slow
 def test_the_sample_size_is_not_fooled_by_a_collapsed_distribution():
     """With two rows the estimate is nearly always 0, which is narrow but of no use."""
     n = jaxbn.required_sample_size(KEY, FIG1, "Payment", "c", SECOND, 0.05)
@@ -34,6 +35,7 @@ def test_the_sample_size_is_not_fooled_by_a_collapsed_distribution():
         jaxbn.required_sample_size(KEY, FIG1, "Payment", "c", SECOND, 1e-6)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("heads", "threshold"), [(31, 0.09), (0, 0.002), (273, 0.999)])
 def test_the_threshold_test_of_a_proportion_is_jeffreys(heads, threshold):
     result = jaxbn.threshold_test(KEY, coin(heads / 273), "toss", "heads", {}, 273, threshold, draws=20_000)
@@ -52,6 +54,7 @@ def test_the_threshold_test_holds_its_size():
 RARE = Structure({"x": [0, 1], "y": [0, 1]}, {"y": ["x"]})
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("prior", [0, 0.5, 1])
 def test_no_events_in_two_rows_are_no_evidence_whatever_the_prior(prior):
     rows = np.repeat([[0, 0], [0, 1], [1, 0]], [14, 14, 2], 0)
@@ -86,6 +89,7 @@ def test_the_threshold_test_holds_its_size_on_a_wrong_graph():
     assert size < 0.07 and power > 0.5
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("level", [0.8, 0.95])
 def test_the_threshold_test_of_rows_is_the_default_interval(level):
     rows = jaxbn.sample(KEY, FIG1, 300)
@@ -97,6 +101,7 @@ def test_the_threshold_test_of_rows_is_the_default_interval(level):
         jaxbn.threshold_test(KEY, fitted, "Payment", "c", FIRST, 300, 0.5, data=rows)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("case", [FIRST, {"Security": "d", "Deposit": "b"}])
 def test_variance_shares_add_up_to_the_simulated_variance(case):
     shares = jaxbn.variance_shares(FIG1, "Payment", "c", case)
@@ -114,6 +119,7 @@ def test_the_learning_curve_of_a_coin():
     assert (abs(curve.error - expected) < 4 * curve.standard_error).all() and curve.bayes_error[0] == pytest.approx(0.4)
 
 
+@pytest.mark.long
 def test_the_distribution_command(tmp_path):
     found = json.loads(run(f"distribution {QUESTION} -n 100 --method enumeration --bins 3 --json").stdout)
     assert np.round(found["histogram"], 4).tolist() == [0.0089, 0.2428, 0.7483]
@@ -122,6 +128,7 @@ def test_the_distribution_command(tmp_path):
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_the_plan_command(tmp_path):
     line = f"plan {QUESTION} --width 0.1 --threshold 0.5 -n 500 --sizes 50,5000 --plot {tmp_path}/a.svg --json"
     found = json.loads(run(line).stdout)

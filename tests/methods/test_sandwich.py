@@ -23,6 +23,7 @@ def closed_form(design, labels, at):
     return at @ weights, np.sqrt(((at @ covariance) * at).sum(1))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("features", "tolerance"), [(3, 0.01), pytest.param(7, 0.3, marks=pytest.mark.slow)])
 def test_tuned_naive_bayes_has_the_errors_of_logistic_regression_under_a_wrong_graph(features, tolerance):
     """Seven features have too many rows for a derivative each, so the widths have a Monte Carlo error of 9%."""
@@ -55,6 +56,7 @@ def slope(network):
 LINEAR = jaxbn.interval_method("sandwich", params=jnp.zeros(2), build=linear, penalty=0.0)
 
 
+@pytest.mark.long
 def test_a_function_of_ones_own_parameters_has_the_closed_form():
     data = np.asarray(jaxbn.sample(KEY, CURVED, 500))
     result = jaxbn.function_interval(KEY, DOSES, data, slope, method=LINEAR, target="y")

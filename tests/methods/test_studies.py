@@ -320,6 +320,7 @@ def test_the_default_models_fit_and_interval_are_the_classifiers(classes, parent
     np.testing.assert_allclose(ends, model.predict_interval(X[:16], method=without), atol=0.03 if parents else 0.015)
 
 
+@pytest.mark.long
 def test_a_traced_fit_has_the_classifiers_weights_and_errors():
     data = np.asarray(jaxbn.sample(KEY, SOURCE, 600))
     fitted = fitted_to(NAIVE, "y", data, None, Options({}, {}, grow=0, hidden=False))

@@ -37,6 +37,7 @@ def own_log_loss(network, data):
     return float(mccl(network, Batch.build(network.structure, "v2", data)))
 
 
+@pytest.mark.long
 def test_mccl_naive_bayes_is_logistic_regression(start, data):
     X, y = OneHotEncoder().fit_transform(np.delete(data, COLUMN, 1)), data[:, COLUMN]
     best = log_loss(y, LogisticRegression(C=1e8, tol=1e-10, max_iter=5000).fit(X, y).predict_proba(X))
@@ -64,6 +65,7 @@ def test_objectives_equal_their_definitions(data):
     assert float(generative) == pytest.approx(-np.log(joint(TRUTH)[tuple(data.T)]).mean(), rel=1e-5)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("objective", [mccl, WeightedError(COSTS), Blend(0.3), Margin()])
 def test_gradients_equal_finite_differences(objective, data):
     with jax.enable_x64(True):
@@ -103,6 +105,7 @@ def test_weights_are_repeated_rows(start, data):
     np.testing.assert_allclose(weighted.probs, repeated.probs, atol=2e-3)
 
 
+@pytest.mark.long
 def test_weighted_error_keeps_the_prior_and_is_never_worse(start, data):
     def cost(network):
         return float((jaxbn.empirical_error_rate(network, "v2", data).confusion * COSTS).sum())
@@ -120,6 +123,7 @@ def test_weighted_error_keeps_the_prior_and_is_never_worse(start, data):
     assert cost(uphill.network) <= cost(start)
 
 
+@pytest.mark.long
 def test_the_fixed_form_is_differentiable_and_batches(start, data):
     with jax.enable_x64(True):
         network, held = jaxbn.estimate(jaxbn.count(start.structure, data)), (np.arange(len(data)) % 2).astype(float)

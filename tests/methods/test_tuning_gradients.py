@@ -115,6 +115,7 @@ def test_the_implicit_gradient_in_float32_with_incomplete_rows(strength, lacking
         assert terms.sum() == pytest.approx((ends[0] - ends[1]) / 0.02, abs=0.01 * np.linalg.norm(terms))
 
 
+@pytest.mark.slow
 def test_a_penalty_of_zero_has_no_gradient_and_says_so():
     with pytest.warns(Notice, match="undetermined"):
         _, in_penalty, in_weights, _ = jax.device_get(blend_gradient([START, np.zeros(14), WEIGHTS, 0.3], "classes"))

@@ -15,6 +15,7 @@ from typer.testing import CliRunner
 
 import jaxbn
 from jaxbn import BNClassifier, JaxbnError, Notice
+from jaxbn.classifier.storage.migrations import migrated
 from jaxbn.cli.app import app
 from jaxbn.tables.columns.numerals import numeral
 from jaxbn.tables.columns.spelling import Known, as_trained
@@ -363,7 +364,9 @@ def test_a_column_that_was_replaced_after_reading_is_judged_again():
 
 
 def test_a_model_of_format_2_keeps_its_mark_for_files_only():
-    known = Known({"a": ()}, {"delimiter": ";", "decimal": ","})
+    document = json.loads((Path(__file__).parents[1] / "data" / "loans_v2_counted.json").read_text())
+    document["model"]["estimator"] |= {"inputs": ["a"], "dialect": {"delimiter": ";", "decimal": ","}}
+    known = Known({"a": ()}, migrated(document["model"], 2)["estimator"]["dialect"])
     Path("a.csv").write_text("a;b\n1.234;x\n")
     assert float(jaxbn.read_table("a.csv", known=known).a[0]) == 1234
     assert float(as_trained(pd.DataFrame({"a": ["1.234"]}), known).a[0]) == 1.234

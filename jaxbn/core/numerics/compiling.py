@@ -67,13 +67,14 @@ def kept_jit(
         # JAX refuses options for a part of a larger program.
         if tracing.is_tracing():
             return nested(*arguments, **keywords)
-        given = signature.bind(*arguments, **keywords).arguments
+        bound = signature.bind(*arguments, **keywords)
+        given = dict(bound.arguments)
         static = tuple((name, given.pop(name)) for name in names if name in given)
         leaves, tree = jax.tree.flatten(given)
         if any(map(tracing.is_traced, leaves)):
             return nested(*arguments, **keywords)
         shapes = tuple((np.shape(leaf), getattr(leaf, "dtype", None)) for leaf in leaves)
-        return _kernel(function, static, level_now(), (tree, shapes))(*arguments, **keywords)
+        return _kernel(function, static, level_now(), (tree, shapes))(*bound.args, **bound.kwargs)
 
     return call
 

@@ -15,11 +15,14 @@ from jaxbn.methods.loglinear.search import Candidate
 from jaxbn.methods.loglinear.shapes import RowWeights
 
 
-def likely_pairs(graph: Graph, basis: Basis, data: Data, weights: RowWeights) -> set[TermVariables]:
+def likely_pairs(graph: Graph, basis: Basis, data: Data, weights: RowWeights, noise: float) -> set[TermVariables]:
     """The features that the graph joins, and if it may grow, the unordered ones that depend most on one another.
 
     Few rows have the rare combinations of two such features, so a test can miss a large interaction between them. A
     contrast asks about just those combinations, and without the term its interval would be short and wrong.
+
+    Where the classes hardly overlap, which `noise` shows, a term needs little evidence anyway. Needless tables would
+    there help the hidden variable to learn which rows were in training.
     """
     structure = graph.structure
     target = graph.target
@@ -29,7 +32,7 @@ def likely_pairs(graph: Graph, basis: Basis, data: Data, weights: RowWeights) ->
         for (name, states), scale in zip(structure.states.items(), basis.scale, strict=True)
         if name != target and np.isnan(scale).all() and 1 < len(states) <= settings.current.likely_pair_states
     ]
-    if not graph.most_parents or len(names) < 2:
+    if not graph.most_parents or len(names) < 2 or noise < settings.current.sharp_noise:
         return joined
 
     naive = naive_bayes({name: structure.states[name] for name in (*names, target)}, target)

@@ -1,6 +1,6 @@
 """Chooses the regression's columns on the host, in rounds of fitting and searching."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -92,18 +92,20 @@ def select(
     states: NumberedStates,
     sample: Sample,
     most: int,
-    likely: Collection[TermVariables],
+    likely_terms: Callable[[float], Collection[TermVariables]],
     progress: Progress,
 ) -> Round:
     """Starts from the main effects, adds interactions while they help, and returns the last round.
 
-    `most` limits the number of columns, and `graph` grows to hold them. The `likely` terms need less evidence.
+    `most` limits the number of columns, and `graph` grows to hold them.
+    `likely_terms` takes the main effects' `noise`, and gives the terms that need less evidence.
     """
     cases = np.asarray(sample.class_totals).sum()
     alone = search.worth_alone(basis, sample)
     columns = main_effects(basis, alone, most)
     current = fitted_round(basis, states, sample, columns, earlier=None, updates=settings.current.round_prior_updates)
     progress(len(current.losses))
+    likely = likely_terms(current.noise)
     for _ in range(settings.current.search_rounds):
         residuals = search.Residuals(
             sample.values, sample.gaps, current.fit.slopes, current.fit.curvatures, sample.sweep

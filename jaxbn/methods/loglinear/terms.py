@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -192,7 +193,7 @@ def choose(structure: Structure, target: str, data: Data, weights: RowWeights, o
     sample = Sample.build(states, classes, data[searched], weights[searched], Sweep())
     most_parents = check_count(options.grow, "parents to grow to", 0)
     graph = Graph(structure, target, most_parents=most_parents, groups=options.groups)
-    likely = likely_pairs(graph, basis, data[searched], weights[searched])
+    likely = partial(likely_pairs, graph, basis, data[searched], weights[searched])
     last = selection.select(graph, basis, states, sample, most, likely, options.progress)
 
     # Add what only describes the features: the links, and the hidden variable.
