@@ -209,7 +209,6 @@ def replicates(n):
             lambda: jaxbn.sampling_distribution(net, "LVFAILURE", "FALSE", TABLE_2, n, key=KEY, draws=draws),
             lambda found: near(found.mean(), np.nanmean(multinomial(net, n, 20_000)), 0.05 * found.std()),
             [("NumPy", lambda: warm_seconds(lambda: multinomial(net, n, draws), 1))],
-            uniforms=2 * 15 * draws,
         )
 
     return job

@@ -126,8 +126,10 @@ def fit_mixture(states: NumberedStates, values: Values, weights: Float[Array, "r
     # With many states the sample is smaller, so that the indicators have about 2**23 numbers at most.
     size = bucket(min(settings.current.sample_rows, 2**23 // len(states.variable)), 256)
     if len(weights) > size:
-        values = values[:, evenly_spaced(weights, size)]
-        weights = jnp.full(size, weights.sum() / size)
+        # If the further rows are only padding, no sample is needed. So the padded size does not change the mixture.
+        all_fit = ~weights[size:].any()
+        values = values[:, jnp.where(all_fit, np.arange(size, dtype=np.int32), evenly_spaced(weights, size))]
+        weights = jnp.where(all_fit, weights[:size], weights.sum() / size)
     indicators = states.indicators(values)
     labels = jnp.asarray(values)[states.target]
     overall = states.normalised(dot(indicators, weights) + 0.5)[:, None]
