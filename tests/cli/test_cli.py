@@ -178,7 +178,7 @@ def test_one_row_reads_as_it_did_in_the_training_file():
     assert one.stdout.splitlines() == whole.stdout.splitlines()[:2] and not one.stderr
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_weights_constraints_and_gaps(loans):
     table = pd.concat(loans, axis=1).assign(n=1 + np.arange(400) % 2)
     table.to_csv("weighted.csv", index=False)

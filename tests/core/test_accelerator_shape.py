@@ -130,7 +130,7 @@ def test_sums_by_group_ignore_the_order_and_keep_whole_numbers_exact(set_chunk):
         np.testing.assert_array_equal(slopes, plainly(whole) - totals)
 
 
-@pytest.mark.long
+@pytest.mark.slow
 @pytest.mark.parametrize("numbers", [2**18, 2**25])
 def test_blocks_of_small_and_large_splits_give_multinomial_counts(set_chunk, numbers):
     set_chunk(numbers)

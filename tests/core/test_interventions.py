@@ -159,7 +159,7 @@ def after_setting(corpus, name, settings, outcome, evidence):
     return network, found
 
 
-@pytest.mark.long
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "settings", "outcome", "evidence"), CONFOUNDED)
 def test_effects_equal_those_of_pyagrums_do_calculus(corpus, name, settings, outcome, evidence):
     gum = pytest.importorskip("pyagrum")

@@ -175,7 +175,7 @@ def test_nuts_and_svi_with_gaps_agree_with_importance_sampling():
         np.testing.assert_allclose(draws.std(0), spread, rtol=slack)
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_hierarchical_prior_fills_an_empty_row_from_the_others():
     structure = Structure({"x": range(6), "y": range(2)}, {"y": ["x"]})
     data = np.array([[x, k < 2] for x, k in itertools.product(range(5), range(20))])

@@ -93,7 +93,7 @@ def test_the_gradient_of_a_posteriors_draws_has_no_bias(counts, prior):
     assert bends.mean() == pytest.approx(-4 * exact / (sum(counts) + 2 * prior), abs=4 * stats.sem(bends))
 
 
-@pytest.mark.long
+@pytest.mark.slow
 @pytest.mark.parametrize("drawn", [False, True])
 def test_a_posteriors_interval_has_the_betas_gradient_in_the_prior_and_the_counts(drawn):
     # The second toss tells nothing of the first, but a case that shows it is not one row of a table.

@@ -68,7 +68,7 @@ def test_the_same_for_tuned_tables(method):
         function_interval(KEY, naive, TRIAL, of_predictions, method=method)
 
 
-@pytest.mark.long
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["weighted_rows", "parametric_bootstrap", "dirichlet_hdi", "delta", "delta_beta"])
 def test_a_probability_has_the_interval_that_interval_gives_it(method):
     data = jaxbn.sample(KEY, FIG1, 800)
@@ -82,7 +82,7 @@ def test_a_probability_has_the_interval_that_interval_gives_it(method):
     np.testing.assert_allclose([found.lower, found.upper], expected, atol=2e-4)
 
 
-@pytest.mark.long
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["jeffreys", "delta"])
 def test_under_jit_and_vmap(method):
     sets = jnp.stack([TRIAL, TRIAL[:, ::-1]])

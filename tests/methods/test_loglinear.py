@@ -138,7 +138,7 @@ def test_graphs_of_one_shape_share_their_cliques():
     assert len(chain) == 2 and chain == cliques({"lone": 9, "c": 4, "a": 2, "b": 3}, {"a": "b", "b": "c"})
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_the_features_stay_distributed_like_the_data():
     structure = Structure({name: range(3) for name in "abcy"}, {"a": ["y"], "b": ["y", "a"], "c": ["y", "b"]})
     truth = random_tables(structure, 1)

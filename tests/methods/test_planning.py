@@ -54,7 +54,7 @@ def test_the_threshold_test_holds_its_size():
 RARE = Structure({"x": [0, 1], "y": [0, 1]}, {"y": ["x"]})
 
 
-@pytest.mark.long
+@pytest.mark.slow
 @pytest.mark.parametrize("prior", [0, 0.5, 1])
 def test_no_events_in_two_rows_are_no_evidence_whatever_the_prior(prior):
     rows = np.repeat([[0, 0], [0, 1], [1, 0]], [14, 14, 2], 0)

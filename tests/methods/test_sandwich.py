@@ -56,7 +56,7 @@ def slope(network):
 LINEAR = jaxbn.interval_method("sandwich", params=jnp.zeros(2), build=linear, penalty=0.0)
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_function_of_ones_own_parameters_has_the_closed_form():
     data = np.asarray(jaxbn.sample(KEY, CURVED, 500))
     result = jaxbn.function_interval(KEY, DOSES, data, slope, method=LINEAR, target="y")
