@@ -107,7 +107,7 @@ def errors_from_json(fields: Fields, structure: Structure, target: str) -> Lapla
     for variable, by_state in fields["functions"]:
         states = structure.states[structure.variables[variable]]
         variables.append(int(variable))
-        values.append(np.append(0, np.reshape(by_state, len(states))).astype(np.float32))
+        values.append(np.pad(np.reshape(by_state, len(states)), (1, 0)).astype(np.float32))
     # Each column is padded with function 0, which is the constant 1.
     width = settings.current.most_factors
     columns = np.array([[0] * (width - len(column)) + column for column in fields["columns"]], int)

@@ -213,7 +213,9 @@ def _summarised(
 
 
 def _mean(values: Float[Array, "atoms"], masses: Float[Array, "atoms"]) -> Float[Array, ""]:
-    return (values * masses).sum() / masses.sum()
+    # A long sum in float32 can be off by more than a narrow distribution's spread, so a second pass corrects it.
+    rough = (values * masses).sum() / masses.sum()
+    return rough + ((values - rough) * masses).sum() / masses.sum()
 
 
 def _std(values: Float[Array, "atoms"], masses: Float[Array, "atoms"]) -> Float[Array, ""]:

@@ -100,7 +100,7 @@ class Fitted:
         names = []
         for name, direction in monotone.items():
             variable = self.table.structure.index(name)
-            line = np.append(self.chosen.basis.scale[variable], np.nan)[self.table.data[:, variable]]
+            line = np.append(self.chosen.basis.scale[variable].astype(float), np.nan)[self.table.data[:, variable]]
             on_scale = ~np.isnan(line)
             weights = curvatures[on_scale]
             centred = line[on_scale] - line[on_scale] @ weights / (weights.sum() + 1e-30)
