@@ -341,10 +341,17 @@ def test_a_few_fractions_are_labelled_with_their_own_values(loans, values, tmp_p
 @pytest.mark.parametrize("name", ["german_credit", "adult", "telco_churn"])
 @pytest.mark.filterwarnings("ignore:.* are pooled", "ignore:.*rare or unknown")
 def test_reasons_agree_with_the_model_on_public_tables(corpus, name):
-    """Sharing an interaction evenly allows a correlation as low as 0.943; docs/reasons.md shows why."""
+    """Sharing an interaction evenly allows a correlation as low as 0.943; docs/reasons.md shows why.
+
+    That bound is for complete rows. In the others a value also moves the line `(gaps)`, which is no column's.
+    """
     frame = jaxbn.read_table(next(corpus.glob(f"*/{name}.csv*")))
     X, y = frame.iloc[:, :-1], frame.iloc[:, -1]
     train = np.random.default_rng(0).random(len(y)) < 0.7
-    columns = agreement(BNClassifier().fit(X[train], y[train]), X[train], X[~train][:3000])
-    correlations = columns.correlation[columns.spread >= MATTERS]
-    assert len(correlations) >= 10 and correlations.min() > 0.94 and correlations.median() > 0.98
+    model = BNClassifier().fit(X[train], y[train])
+    cases = X[~train][:3000]
+    in_all_rows = agreement(model, X[train], cases)
+    in_complete_rows = agreement(model, X[train], cases.dropna())
+    matters = in_all_rows.spread >= MATTERS
+    assert matters.sum() >= 10 and in_all_rows.correlation[matters].median() > 0.98
+    assert in_complete_rows.correlation[matters].min() > 0.94
