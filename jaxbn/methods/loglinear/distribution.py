@@ -43,7 +43,7 @@ def fit_distribution(terms: Terms, sample: Sample, weights: Weights) -> Distribu
         # Smoothing would blur what one value says, so those targets stay the training rows' own.
         _, smoothed = pooled(links.smoothed_rows(states, rows, class_totals), smoothed=True)
         pool = smoothed._replace(state_targets=pool.state_targets, asked=pool.asked)
-    joint = features.Joint(states, terms.entries, scores, start, pool.dependence)
+    joint = features.Joint(states, terms.entries, scores, start, pool.table_means, pool.dependence)
     batch = features.batch_size(terms.cliques, len(states.variable), lanes=terms.components * classes)
     params, checks = features.fit_features(terms.cliques, joint, pool, batch)
     return Distribution(joint, params, pool.class_shares, checks)

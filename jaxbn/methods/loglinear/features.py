@@ -42,7 +42,7 @@ class Parameters(NamedTuple):
     entries: Float[Array, "entries"]
     """A change in the log potential of each entry of a small clique."""
     offsets: Float[Array, "variables classes components"]
-    """What stands for the other tables' scores: see `Joint.potentials`."""
+    """A change in what stands for the other tables' scores: see `Joint.potentials`."""
 
 
 class Joint(NamedTuple):
@@ -52,6 +52,8 @@ class Joint(NamedTuple):
     entries: Entries
     scores: Float[Array, "entries classes"]
     start: Mixture
+    table_means: Float[Array, "variables classes components"]
+    """See `Pool.table_means`."""
     dependence: Float[Array, "entries"]
     """See `Pool.dependence`."""
 
@@ -63,7 +65,7 @@ class Joint(NamedTuple):
             components=zeros(components),
             states=zeros(self.start.probs.shape),
             entries=zeros(len(self.scores)),
-            offsets=zeros((len(self.states.first), self.scores.shape[1], components)),
+            offsets=zeros(self.table_means.shape),
         )
 
     def potentials(self, params: Parameters) -> Float[Array, "entries classes components"]:
@@ -71,6 +73,9 @@ class Joint(NamedTuple):
 
         Each table's scores are normalised over the classes. Otherwise the features would crowd toward the values where
         some class scores highest. They are normalised beside offsets that stand for the other tables.
+
+        That is exact for a row where all tables favour the same class. So the offsets start by giving each table an
+        equal share of the component's mean scores, as in dual decomposition (Komodakis et al. 2007).
         """
         states = self.states
         entries = self.entries
@@ -82,7 +87,10 @@ class Joint(NamedTuple):
         in_small_clique = entries.small_states[0] < states.gap
         by_entry += jnp.where(in_small_clique, self.dependence + 0.5 * params.entries, 0)[:, None]
 
-        offsets = jax.nn.log_softmax(params.offsets, 1)
+        tables = jnp.maximum(entries.holds_scores.sum(dtype=scores.dtype), 1)
+        equal_share = self.table_means.sum(0, keepdims=True) / tables
+        # Scores can be tens of times as large as log potentials, so the offsets move at a higher rate.
+        offsets = jax.nn.log_softmax(equal_share - self.table_means + 3 * params.offsets, 1)
         normaliser = jax.nn.logsumexp(scores + look_up(offsets, entries.table), 1)
         return scores + (by_entry - normaliser)[:, None]
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
 from jaxbn.core.model.shapes import ByRowAndClass
@@ -34,6 +34,8 @@ class Pool(NamedTuple):
     asked: Int[Array, "rows"]
     """The states that rows with one value know. Each is repeated in proportion to the square root of its count."""
     class_shares: Float[Array, "classes"]
+    table_means: Float[Array, "variables classes components"]
+    """Each table's mean score in each component of the starting mixture."""
     dependence: Float[Array, "entries"]
     """In a small clique, the log of an entry's cases over those that the starting mixture expects."""
 
@@ -73,6 +75,10 @@ def pool_of(
     class_shares = (class_totals + 0.5) / (class_totals + 0.5).sum()
     targets = jax.nn.softmax(sum_taken(scores, row_entries), 1)
 
+    memberships = start.memberships(states, values) + 1e-9
+    memberships /= memberships.sum(1, keepdims=True)
+    table_means = lax.map(lambda in_table: dot(memberships, take(scores, in_table)).T, row_entries)
+
     observed = jnp.zeros(len(scores), jnp.int32).at[row_entries].add(1).astype(scores.dtype) * cases / size
     expected = cases * dot(take(start.probs.at[-1].set(1), entries.small_states).prod(0), start.shares)
     # Smoothed rows all differ in their ordered features, so there the pool's rows count, and not the training rows.
@@ -90,6 +96,7 @@ def pool_of(
         state_targets=target_sums / (target_sums.sum(1, keepdims=True) + 1e-30),
         asked=_mixed(evenly_spaced(jnp.sqrt(state_cases), size)),
         class_shares=class_shares,
+        table_means=table_means,
         dependence=dependence,
     )
 
