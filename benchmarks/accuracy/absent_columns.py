@@ -14,6 +14,8 @@ CHOICES = 3
 HELD_OUT_ROWS = 1500
 SHARPLY_SEPARATED = ["breast_cancer", "segment", "vehicle"]
 SEEDS = range(10, 14)
+RULE_TABLES = ["car", "nursery", "tic_tac_toe"]
+"""Their classes follow from exact rules, so the scores are large, which is hardest for the features' distribution."""
 
 
 def split_and_choose(name):
@@ -56,6 +58,16 @@ def from_a_third(X, y, seed):
     model = jaxbn.BNClassifier(draws=0).fit(X.iloc[train], y[train])
     proba = [model.predict_proba(X.iloc[test][kept]) for kept in choices]
     return np.concatenate(proba), np.tile(y[test], len(choices))
+
+
+@published("scattered-gaps", 1)
+def scattered_gaps(quick):
+    yield "Table", "Default", "Counted"
+    for name in ["titanic"] if quick else RULE_TABLES:
+        (X, y), (cases, truth), _ = split_and_choose(name)
+        cases = cases.mask(np.random.default_rng(0).random(cases.shape) < 0.2)
+        models = (jaxbn.BNClassifier(objective=objective, draws=0).fit(X, y) for objective in ("mccl", "likelihood"))
+        yield name, *(f"{log_loss(model.predict_proba(cases), truth):.2f}" for model in models)
 
 
 @published("absent-calibration", 4)

@@ -11,10 +11,14 @@ import jax
 import numpy as np
 
 import jaxbn
-from benchmarks.corpus import network, table, typed_table
+from benchmarks.corpus import network, table, table_names, typed_table
 from benchmarks.processes import in_own_process
 from benchmarks.registry import published
+from benchmarks.speed.first_calls import NetworkJobs
 from benchmarks.timing import rounded, seconds_of, warm_seconds
+from jaxbn.core.numerics.chunks import map_padded_chunks
+from jaxbn.core.numerics.sweep import Sweep
+from jaxbn.methods.distribution.needed_counts import needed_counts
 
 KEY = jax.random.key(0)
 TARGET = "LVFAILURE"
@@ -30,19 +34,49 @@ def sampling():
     return partial(jaxbn.sample, KEY, network("alarm"), 10**6)
 
 
-def counting():
-    alarm, data = alarm_rows(10**6)
+def counting(missing=0.0):
+    alarm, data = alarm_rows(10**6, missing)
     return partial(jaxbn.count, alarm.structure, jax.device_put(data))
 
 
-def predicting():
-    alarm, data = alarm_rows(200_000, missing=0.2)
-    return partial(jaxbn.predict_proba, alarm, TARGET, data)
+def predicting(rows=200_000, missing=0.2):
+    alarm, data = alarm_rows(rows, missing)
+    return partial(jaxbn.predict_proba, alarm, TARGET, jax.device_put(data))
+
+
+def predicting_row_by_row():
+    alarm, data = alarm_rows(10, missing=0.3)
+    return lambda: [jaxbn.predict_proba(alarm, TARGET, row[None]) for row in data]
 
 
 def learning():
-    alarm, data = alarm_rows(20_000)
+    alarm, data = alarm_rows(200_000)
     return partial(jaxbn.learn_structure, alarm.structure.states, data)
+
+
+def tuning_a_blend():
+    alarm, data = alarm_rows(20_000)
+    start = jaxbn.estimate(jaxbn.count(alarm.structure, data))
+    return lambda: jaxbn.tune(start, TARGET, data, objective=jaxbn.Blend(0.1)).network
+
+
+def interval_with_gaps(rows):
+    alarm, data = alarm_rows(rows, missing=0.2)
+    return partial(jaxbn.interval, KEY, alarm.structure, TARGET, data, data[:20])
+
+
+def differentiating_a_width():
+    alarm, data = alarm_rows(100_000)
+
+    def width(prior):
+        lower, upper = jaxbn.interval(KEY, alarm.structure, TARGET, data, data[:20], method="dirichlet", prior=prior)
+        return (upper - lower).mean()
+
+    return partial(jax.grad(width), 0.5)
+
+
+def network_job(name, size):
+    return getattr(NetworkJobs(size), name)
 
 
 def em():
@@ -55,6 +89,18 @@ def simulating(draws, n=1000):
     case = {"HISTORY": "FALSE", "HYPOVOLEMIA": "FALSE", "LVEDVOLUME": "NORMAL", "STROKEVOLUME": "NORMAL"}
     alarm = network("alarm")
     return lambda: jaxbn.sampling_distribution(alarm, TARGET, "FALSE", case, n, key=KEY, draws=draws).mean()
+
+
+def simulating_many_states():
+    """Most variables of insurance have four or five states, of which a case mentions one."""
+    insurance = network("insurance")
+    [row] = jaxbn.decode(insurance.structure, jaxbn.sample(KEY, insurance, 1)).to_dict("records")
+    state = row.pop("Theft")
+    return lambda: jaxbn.sampling_distribution(insurance, "Theft", state, row, 10_000, key=KEY, draws=10_000).mean()
+
+
+def tuned_study():
+    return partial(jaxbn.coverage_study, KEY, network("fig1"), "Payment", 20, 2000, "sandwich", replicates=10)
 
 
 def study():
@@ -96,9 +142,56 @@ FAST_PATHS = {
         partial(simulating, 10_000), {"core.numerics.small_jobs.LITTLE_WORK": -1}, is_for_first_call=True
     ),
     "Small tables share their kernels": FastPath(
-        partial(fitting, "titanic", "wells", "slid"),
+        lambda: fitting(*table_names("everyday")),
         {"methods.loglinear.sample.room_for": nothing},
         is_for_first_call=True,
+    ),
+    "No loop over a middling table's rows": FastPath(
+        partial(fitting, "nass_crashes"), {"core.numerics.sweep.NUMBERS_AT_ONCE": 0}, is_for_first_call=True
+    ),
+    "One circuit serves every pattern of gaps": FastPath(
+        predicting_row_by_row, {"core.inference.routing.FULL_PLAN_CELLS": 0}, is_for_first_call=True
+    ),
+    "A small batch sums out all its rows": FastPath(
+        partial(network_job, "tune_gradient_with_gaps", "small"),
+        {"methods.tuning.batch.MOST_ROWS": inf},
+        is_for_first_call=True,
+    ),
+    "Complete rows get no circuit in a study": FastPath(
+        study, {"methods.studies.scoring.is_complete": nothing}, is_for_first_call=True
+    ),
+    "A fit skips its padding": FastPath(
+        partial(fitting, "titanic"), {"core.numerics.sweep.Sweep.of_first": lambda rows: Sweep()}
+    ),
+    "Chunks are written in place": FastPath(
+        partial(predicting, 10**6, 0), {"core.inference.scoring.map_chunks": map_padded_chunks}
+    ),
+    "Work that no row needs is skipped": FastPath(
+        partial(predicting, 10**6, 0), {"core.numerics.hardware.skip_unless": lambda needed, compute, _: compute()}
+    ),
+    "Arithmetic is not fused into gathers": FastPath(
+        predicting, {"core.numerics.hardware.unfused": lambda values, _: values}
+    ),
+    "Gaps are tested on a sample": FastPath(partial(counting, 0.1), {"core.learning.gaps.FEWEST_ROWS": inf}),
+    "The likelihood comes from counts": FastPath(
+        tuning_a_blend, {"methods.tuning.batch.Batch.countable": property(nothing, nothing)}
+    ),
+    "Equal rows are merged for tuning": FastPath(tuned_study, {"methods.intervals.tuned_tables.MOST_MERGED_ROWS": 0}),
+    "Counting replaces costly EM, if it is unbiased": FastPath(
+        partial(interval_with_gaps, 50_000), {"methods.intervals.em_refits.COSTLY_PASS": inf}
+    ),
+    "EM's refits are fewer than the draws": FastPath(
+        partial(interval_with_gaps, 300), {"methods.intervals.em_refits.REFIT_WORK": 2**40}
+    ),
+    "A large Gamma draw's derivative is approximated": FastPath(
+        differentiating_a_width, {"core.numerics.random.NEARLY_NORMAL": inf}
+    ),
+    "States that no case mentions are merged": FastPath(
+        simulating_many_states,
+        {"methods.distribution.simulation.needed_counts": lambda source, tables, *_: needed_counts(source, tables)},
+    ),
+    "Splits are sorted by their size": FastPath(
+        simulating_many_states, {"methods.distribution.splitting._sorted": lambda program, *_: program}
     ),
     "Variables are sampled in groups": FastPath(sampling, {"core.inference.sampling.MANY_VALUES": inf}),
     "Tables are counted jointly": FastPath(counting, {"core.learning.counts.MANY_VALUES": inf}),
@@ -130,7 +223,7 @@ def seconds(name, switched_off):
     path = FAST_PATHS[name]
     with ExitStack() as stack:
         for switch, value in path.switches.items() if switched_off else ():
-            stack.enter_context(patch(f"jaxbn.{switch}", value))
+            stack.enter_context(patch(f"jaxbn.{switch}", value, create=isinstance(value, property)))
         work = path.job()
         return seconds_of(work) if path.is_for_first_call else warm_seconds(work)
 

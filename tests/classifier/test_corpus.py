@@ -109,7 +109,7 @@ def test_tables_as_they_come(corpus, tmp_path, file, target, left_out):
     assert (table.prediction == truth[target]).mean() > truth[target].value_counts(normalize=True).max()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_default_finds_what_counting_misses(corpus):
     table = jaxbn.read_table(corpus / "tables/car.csv").sample(frac=1, random_state=0)
     X, y = table.drop(columns="class"), table["class"]
