@@ -24,7 +24,8 @@ import jaxbn
 from jaxbn.classifier.estimator import adopt
 from jaxbn.classifier.sql import names, syntax
 from jaxbn.classifier.sql.dialects import DIALECTS, DISTRIBUTED, WITHDRAWN
-from jaxbn.classifier.sql.states import GAP, UNKNOWN, ColumnReader, ascii_lower, encoded
+from jaxbn.classifier.sql.spellings import ascii_lower
+from jaxbn.classifier.sql.states import GAP, UNKNOWN, ColumnReader, encoded
 from jaxbn.cli.app import app
 from jaxbn.core.numerics.packing import Packed
 from jaxbn.methods.loglinear.laplace import Laplace
@@ -315,6 +316,16 @@ def test_categories_match_as_in_python_or_are_flagged(engine):
     readable = ["Own home", " own   HOME.\t", "Aa", "aa", "ÉTÉ", "été", "NA", "na", "A", "2020-01-31 00:00:00"]
     check_states(engine, column, [*readable, "nan", " ? ", "", None], ["AA", "Own", "İstanbul", "(blank)", "a.."])
     check_states(engine, column, ["NA", "Aa"], dialect={"missing": ["NA"]})
+
+
+def test_a_rare_spelling_of_a_named_category_is_flagged_and_not_pooled(engine):
+    column = Column("x", ()).with_categories(["New York", "São José", "東京", "a]^-\\", 7], pooled=True)
+    named = ["new york", "SÃO JOSÉ", "東京", "7.0"]
+    pooled = ["York", "Newark", "Kraków", "大阪", "京", "8", "Los\N{NO-BREAK SPACE}Gatos"]
+    spaced = [f"New{space}York" for space in ("\N{NO-BREAK SPACE}", "\t", " " * 12)]
+    other_forms = ["\N{FULLWIDTH LATIN CAPITAL LETTER N}ew York", "\N{FULLWIDTH DIGIT SEVEN}", "Sa\u0303o José"]
+    assert (column.encode(pd.Series(spaced + other_forms), "missing") < len(column.ordinary)).all()
+    check_states(engine, column, named + pooled, spaced + other_forms)
 
 
 def test_categories_that_are_numbers_or_booleans(engine):

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from sqlglot import exp
 
 from jaxbn.classifier.sql.dialects import RUN_BY_SQLITE
-from jaxbn.classifier.sql.states import ascii_lower
+from jaxbn.classifier.sql.spellings import ascii_lower
 from jaxbn.classifier.sql.syntax import Sql, identifier
 from jaxbn.errors import JaxbnError, not_found
 

@@ -1,12 +1,10 @@
 """Encodes a table's cells as states in SQL, as `jaxbn.tables.columns` does in Python.
 
 A cell gets a state only where Python is sure to give it the same one. Any other cell is `UNKNOWN`, and flags its row.
-The exception is a column with a pool, whose rare categories have no names to be compared with.
+In a column with a pool, a cell is pooled if it cannot be a spelling of a named category.
 """
 
 import math
-import string
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -19,6 +17,7 @@ from sqlglot import exp
 from jaxbn.classifier.sql import numbers
 from jaxbn.classifier.sql.dialects import EXACT_COLLATIONS, RUN_BY_SQLITE
 from jaxbn.classifier.sql.floats import a_third, is_float, is_single
+from jaxbn.classifier.sql.spellings import alphabets, keys_of
 from jaxbn.classifier.sql.steps import Steps
 from jaxbn.classifier.sql.syntax import Sql, all_of, among, case, field, fill, is_writable
 from jaxbn.core.model.values import MISSING, MISSING_NUMBER, fold, loose_key, to_number
@@ -33,15 +32,9 @@ LARGEST = 1e308
 """Text for a number past this may overflow to an infinity, which can have a state of its own."""
 BOOLEAN_WORDS = {"true": {"true", "t", "yes", "y"}, "false": {"false", "f", "no", "n"}}
 """DuckDB may read a file's column of such words as booleans, whose text is then the key here."""
-_ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
 Branch = tuple[Sql, int]
 """A condition, and the state of a cell that meets it."""
-
-
-def ascii_lower(text: str) -> str:
-    """The text as SQLite's LOWER gives it. SQLite and DuckDB also compare names in this form."""
-    return text.translate(_ASCII_LOWER)
 
 
 def state_field(position: int) -> Sql:
@@ -112,8 +105,9 @@ class ColumnReader:
     def state(self) -> Sql:
         """The cell's state, or `GAP` or `UNKNOWN`."""
         branches = self._categories() if self.column.cuts is None else self._bins()
-        is_pooled = self.column.pooled and not self.refuses_unseen
-        return case([*self._empty_cells(), *branches], len(self.column.ordinary) if is_pooled else UNKNOWN)
+        if not self.column.pooled or self.refuses_unseen:
+            return case([*self._empty_cells(), *branches], UNKNOWN)
+        return case([*self._empty_cells(), *branches, (self._may_be_misspelt(), UNKNOWN)], len(self.column.ordinary))
 
     def _field(self, letter: str) -> Sql:
         return field(f"{letter}{self.position}")
@@ -121,11 +115,22 @@ class ColumnReader:
     def _named(self, **values: Sql) -> dict[str, Sql]:
         return {f"{letter}{self.position}": value for letter, value in values.items()}
 
-    def _trimmed(self, text: Sql) -> Sql:
+    def _trimmed(self, text: Sql, characters: str = WHITE_SPACE) -> Sql:
         if self.dialect == "mysql":  # Its TRIM removes a whole string, and not a set of characters.
-            padding = f"^[{WHITE_SPACE}]+|[{WHITE_SPACE}]+$"
-            return fill("REGEXP_REPLACE(:text, :padding, '')", text=text, padding=padding)
-        return fill("TRIM(:text, :space)", text=text, space=WHITE_SPACE)
+            one_of = "".join(rf"\x{{{ord(character):x}}}" for character in characters)
+            return fill("REGEXP_REPLACE(:text, :padding, '')", text=text, padding=f"^[{one_of}]+|[{one_of}]+$")
+        return fill("TRIM(:text, :characters)", text=text, characters=characters)
+
+    def _may_be_misspelt(self) -> Sql:
+        """Whether the cell has only the characters of the named categories, and some in a form that SQL cannot fold."""
+        key = self._field("k")
+        plain, others = alphabets(self.column.ordinary)
+        return fill(
+            "(LENGTH(:not_plain) > 0 OR :key LIKE '%  %') AND LENGTH(:foreign) = 0",
+            not_plain=self._trimmed(key, plain),
+            key=key,
+            foreign=self._trimmed(key, plain + others),
+        )
 
     def _markers(self) -> list[str]:
         return [marker for marker in self.known.dialect.get("missing", ()) if is_writable(marker)]
@@ -268,21 +273,10 @@ class ColumnReader:
                 conditions.append(fill(":is_float OR NOT :key LIKE '%e%'", is_float=self._field("g"), key=key))
             yield all_of(conditions), state
         for state, value in self._unmistakable().items():
-            if keys := [k for k in _keys_of(value) if state not in numeric or to_number(k) is None]:
+            if keys := [k for k in keys_of(value) if state not in numeric or to_number(k) is None]:
                 yield among(key, keys), state
         for text, state in self._boolean_states().items():
             yield fill(":is_boolean AND :key = :text", is_boolean=self._field("b"), key=key, text=text), state
-
-
-def _keys_of(category: Any) -> list[str]:
-    """The keys that SQL makes of a category's usual spellings. SQLite lowers only the letters of ASCII."""
-    text = " ".join(str(category).split())
-    cased = [text, fold(text), text.lower(), text.upper(), text.title(), text.capitalize()]
-    cased += [unicodedata.normalize("NFD", spelling) for spelling in cased]
-    stems = {ascii_lower(spelling).removesuffix(".").removesuffix(" 00:00:00") for spelling in cased}
-    keys = {ascii_lower(text), "true", "false", *stems, *(f"{stem}." for stem in stems)}
-    keys |= {f"{stem} 00:00:00" for stem in stems if stem[:4].isdigit()}
-    return sorted(key for key in keys if is_writable(key) and loose_key(key) == loose_key(category))
 
 
 def encoded(table: Sql, cells: Mapping[int, Sql], readers: list[ColumnReader], kept: Mapping, dialect: str) -> Steps:
