@@ -5,6 +5,7 @@ read those lists too. Each name loads on first use, so importing the package doe
 """
 
 import ast
+import copyreg
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,14 @@ def __getattr__(name: str) -> Any:
 def _construct(name: str, *arguments: Any) -> Any:
     """Calls the public class of this name. Pickles name this function, so a class can move without breaking them."""
     return __getattr__(name)(*arguments)
+
+
+def _reduced(instance: Any, state: Any) -> tuple[Any, ...]:
+    """The result of `__reduce__`, which names a public class as `_construct` does, and a user's subclass as usual."""
+    kind = type(instance)
+    if kind.__name__ in _SOURCES and __getattr__(kind.__name__) is kind:
+        return _construct, (kind.__name__,), state
+    return copyreg.__newobj__, (kind,), state  # type: ignore[attr-defined]
 
 
 def __dir__() -> list[str]:

@@ -20,8 +20,8 @@ import jaxbn
 from benchmarks.registry import published
 from jaxbn import bayes
 from jaxbn.core.inference.percentile import ranked_ends
+from jaxbn.methods.intervals.default_model import fit_distinct_rows
 from jaxbn.methods.intervals.estimators import Task
-from jaxbn.methods.intervals.tuned_estimators import fit_distinct_rows
 from jaxbn.methods.loglinear import regression
 from jaxbn.methods.loglinear.fit import scores_of
 from jaxbn.methods.loglinear.held import held_terms

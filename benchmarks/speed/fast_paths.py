@@ -119,7 +119,7 @@ def scoring(rows, missing):
     return partial(model.predict_proba, cases)
 
 
-def nothing(*_):
+def nothing(*_, **__):
     return None
 
 
@@ -170,7 +170,7 @@ FAST_PATHS = {
         partial(predicting, 10**6, 0), {"core.numerics.hardware.skip_unless": lambda needed, compute, _: compute()}
     ),
     "Arithmetic is not fused into gathers": FastPath(
-        predicting, {"core.numerics.hardware.unfused": lambda values, _: values}
+        predicting, {"core.numerics.hardware.unfused": lambda values, always_true: values}
     ),
     "Gaps are tested on a sample": FastPath(partial(counting, 0.1), {"core.learning.gaps.FEWEST_ROWS": inf}),
     "The likelihood comes from counts": FastPath(

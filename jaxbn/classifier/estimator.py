@@ -3,7 +3,6 @@
 The code for fitting and explaining is imported by the methods that use it, so that predicting does not wait for it.
 """
 
-import copyreg
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self, TypeVar, cast
@@ -16,7 +15,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from jaxbn import _construct
+from jaxbn import _reduced
 from jaxbn.classifier import class_settings, decisions, settings
 from jaxbn.classifier.fitted.counted import CountedModel
 from jaxbn.classifier.fitted.model import ByClass, Model
@@ -924,8 +923,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
     @property
     def network_(self) -> Network:
         """The fitted `Network`, in JAX's current default precision."""
-        check_is_fitted(self)
-        return self.fitted_.model.network()
+        return self._state.model.network()
 
     def save(self, path: PathLike) -> None:
         """Writes a model file, which `load` reads. The write is atomic, so a failure leaves any earlier file as it was.
@@ -1073,10 +1071,10 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
     @property
     def predictor_(self) -> Model:
         """The fitted model, adjusted to any `class_shares`. It serves jaxbn's own reports, and may change."""
-        check_is_fitted(self)
+        model = self._state.model
         if self.class_shares is None:
-            return self.fitted_.model
-        return self.fitted_.model.for_shares(class_settings.shares_for(self.class_shares, self.classes_))
+            return model
+        return model.for_shares(class_settings.shares_for(self.class_shares, self.classes_))
 
     def __getattr__(self, name: str) -> Any:
         if name == "partial_fit":  # A tuned model lacks this method, and the error should say why.
@@ -1090,9 +1088,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         return copy
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if type(self) is not BNClassifier:
-            return copyreg.__newobj__, (type(self),), self.__getstate__()  # type: ignore[attr-defined]
-        return _construct, ("BNClassifier",), self.__getstate__()
+        return _reduced(self, self.__getstate__())
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the text of the model file, so it has no training rows and names no class of the fit."""

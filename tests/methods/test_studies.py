@@ -20,8 +20,8 @@ import jaxbn
 from jaxbn import BNClassifier, JaxbnError, Network, Structure, TooLargeError, bayes
 from jaxbn.cli.app import app
 from jaxbn.core.numerics.sweep import Sweep
+from jaxbn.methods.intervals.default_model import StudyFit
 from jaxbn.methods.intervals.estimators import Task
-from jaxbn.methods.intervals.tuned_estimators import StudyFit
 from jaxbn.methods.loglinear import regression
 from jaxbn.methods.loglinear.fit import remainder_of
 from jaxbn.methods.loglinear.matrix import Matrix

@@ -70,7 +70,7 @@ def by_laplace(
 
     The `remainder` is the variance that allows a class's probability for what the model leaves out.
     """
-    from jaxbn.methods.intervals.tuned_estimators import DefaultModel
+    from jaxbn.methods.intervals.default_model import DefaultModel
 
     return DefaultModel(terms).laplace(key, training, target, remainder)
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from jaxbn.errors import JaxbnError, listing, not_found
+from jaxbn.methods.intervals.default_model import DefaultModel
 from jaxbn.methods.intervals.estimators import Counted, ExpectationMaximisation, Own, StudyEstimator
-from jaxbn.methods.intervals.tuned_estimators import DefaultModel
 from jaxbn.methods.intervals.tuned_tables import TunedTables
 from jaxbn.methods.tuning.objectives import NAMED, looked_up
 

@@ -22,9 +22,9 @@ from jaxbn.core.numerics import safe
 from jaxbn.core.numerics.compiling import kept_jit
 from jaxbn.core.numerics.spread import ByItem, Normal, Spread, tail_of
 from jaxbn.errors import JaxbnError
+from jaxbn.methods.intervals.default_model import merged_rows
 from jaxbn.methods.intervals.estimators import CaseScores, StudyEstimator, Task
 from jaxbn.methods.intervals.protocol import Cases, Function
-from jaxbn.methods.intervals.tuned_estimators import merged_rows
 from jaxbn.methods.intervals.tuned_tables import counted_start, tuned_to_limit
 from jaxbn.methods.tuning.built import Leaves
 from jaxbn.methods.tuning.gradient import tune

@@ -17,12 +17,7 @@ from jaxbn.core.model.network import Network
 from jaxbn.core.model.structure import Structure
 from jaxbn.core.numerics.spread import ByItem, Normal, Spread
 from jaxbn.errors import notify, quietly
-from jaxbn.methods.intervals.drawn import values_over
-from jaxbn.methods.intervals.estimators import CaseScores, StudyEstimator, Task, scores_by_network
-from jaxbn.methods.intervals.normal import ends_around_first
-from jaxbn.methods.intervals.protocol import Cases, Function, Plausible, Training
-from jaxbn.methods.intervals.refit_starts import counted_starts
-from jaxbn.methods.intervals.tuned_estimators import (
+from jaxbn.methods.intervals.default_model import (
     DefaultModel,
     StudyFit,
     merged_rows,
@@ -31,6 +26,11 @@ from jaxbn.methods.intervals.tuned_estimators import (
     scores_with_draws,
     terms_for,
 )
+from jaxbn.methods.intervals.drawn import values_over
+from jaxbn.methods.intervals.estimators import CaseScores, StudyEstimator, Task, scores_by_network
+from jaxbn.methods.intervals.normal import ends_around_first
+from jaxbn.methods.intervals.protocol import Cases, Function, Plausible, Training
+from jaxbn.methods.intervals.refit_starts import counted_starts
 from jaxbn.methods.loglinear import settings
 from jaxbn.methods.loglinear.entries import decomposable
 from jaxbn.methods.loglinear.laplace import Remainder

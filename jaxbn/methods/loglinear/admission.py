@@ -46,7 +46,7 @@ def likely_pairs(graph: Graph, basis: Basis, data: Data, weights: RowWeights, no
 
     edges = sorted(spanning_forest(gains, 0, np.arange(len(gains))), key=lambda edge: -gains[edge])
     least = 1 + np.log(gains.size / 2)  # The largest of all the pairs' gains rarely reaches this by chance.
-    strongest = edges[: settings.current.most_links]
+    strongest = edges[: settings.current.most_likely_pairs]
     return joined | {frozenset((names[a], names[b])) for a, b in strongest if gains[a, b] > least}
 
 

@@ -133,6 +133,8 @@ class Settings:
 
     # Which candidates enter, and how large the graph may grow: `admission`.
 
+    most_likely_pairs: int = 24
+    """Each likely pair needs a table, which adds to the time that compiling takes."""
     likely_pair_states: int = 32
     """A feature with more categories is in no likely pair, since the table would be large and sparse."""
     likely_pair_least_gain: float = -3.0
@@ -169,7 +171,7 @@ class Settings:
     least_link_correlation: float = 0.5
     """A link needs this correlation within the classes. The hidden variable can carry a weaker one."""
     most_links: int = 24
-    """The most links, and the most likely pairs. Each needs a table, which adds to the time that compiling takes."""
+    """The most links. Each needs a table, which adds to the time that compiling takes."""
     fully_smoothed_rows: int = 400
     """Up to this number of rows, the noise of `links.smoothed_rows` has each class's whole variance.
 

@@ -8,6 +8,7 @@ from jaxbn.core.inference.plan import cells_of
 from jaxbn.core.model.structure import Structure
 from jaxbn.errors import JaxbnError
 from jaxbn.methods.bayes.priors import pseudo_counts
+from jaxbn.methods.intervals.default_model import DefaultModel
 from jaxbn.methods.intervals.em_refits import can_sum
 from jaxbn.methods.intervals.estimators import Counted, StudyEstimator, Task
 from jaxbn.methods.intervals.methods import (
@@ -21,7 +22,6 @@ from jaxbn.methods.intervals.methods import (
 from jaxbn.methods.intervals.named_estimators import study_estimator
 from jaxbn.methods.intervals.protocol import Method, NamedMethod, attribute_of, traceable
 from jaxbn.methods.intervals.sandwich import Optimum
-from jaxbn.methods.intervals.tuned_estimators import DefaultModel
 from jaxbn.methods.intervals.tuned_tables import Afresh, TunedTables
 from jaxbn.methods.studies.checkpoint import built_in
 from jaxbn.methods.studies.population import Population

@@ -6,7 +6,6 @@ that is not the weight of the rows with a class. The objectives here are pytrees
 traced.
 """
 
-import copyreg
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
@@ -17,7 +16,7 @@ import numpy as np
 from jax.tree_util import Partial, register_dataclass
 from jaxtyping import Array, Float
 
-from jaxbn import _construct
+from jaxbn import _reduced
 from jaxbn.core.learning.counts import count_quietly
 from jaxbn.core.model.costs import cost_array
 from jaxbn.core.model.network import Network
@@ -67,9 +66,7 @@ class _PickledByName:
     """A public objective is pickled under its public name, and not under that of this module."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if type(self).__module__ != __name__:  # This is a user's subclass.
-            return copyreg.__newobj__, (type(self),), vars(self)  # type: ignore[attr-defined]
-        return _construct, (type(self).__name__,), vars(self)
+        return _reduced(self, vars(self))
 
 
 @register_dataclass
