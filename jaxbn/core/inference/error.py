@@ -190,7 +190,7 @@ def empirical_error_rate(
     costs = cost_array(costs, network.structure, target)
     labels = jnp.asarray(checked(network.structure, data))[:, network.structure.index(target)]
     labelled = (labels >= 0).sum()
-    if tracing.concrete(labelled) == 0:
+    if tracing.fails_check(labelled, lambda rows: rows > 0):
         raise JaxbnError(f"No row has a value of {target!r}, so there is nothing to compare decisions with.")
     scores = jnp.nan_to_num(predict_log_proba(network, target, data), nan=-jnp.inf, neginf=-jnp.inf)
     counts = jnp.zeros((len(costs), len(costs) + 1), jnp.int32)

@@ -19,13 +19,13 @@ from jaxbn.core.inference.polynomial import Polynomial, Wanted, polynomial
 from jaxbn.core.inference.routing import FAR_SMALLER, FULL_PLAN_CELLS, WORTH_COMPILING, declared, require
 from jaxbn.core.inference.soft import Likelihoods, SoftEvidence, likelihoods_of
 from jaxbn.core.model.encoding import checked
-from jaxbn.core.model.network import Network, single
+from jaxbn.core.model.network import Network, single, single_or_batch
 from jaxbn.core.model.structure import Structure
 from jaxbn.core.numerics import safe, tracing
 from jaxbn.core.numerics.chunks import join, map_chunks, split
 from jaxbn.core.numerics.compiling import kept_jit
 from jaxbn.core.numerics.scaled import Scaled
-from jaxbn.errors import JaxbnError, TooLargeError, listing, notify
+from jaxbn.errors import TooLargeError, listing, notify
 
 MAX_QUERY_CELLS = 2**24
 """The most cells in all steps of a query, and in its joint table. A circuit of this size takes about 1 GB."""
@@ -85,9 +85,7 @@ def pose(
     A classifier's `target` is kept too, but its column is ignored.
     """
     structure = network.structure
-    probs = jnp.asarray(network.probs)
-    if probs.shape[-1:] != (structure.cells,):
-        raise JaxbnError(f"Expected tables of shape [..., {structure.cells}], not {probs.shape}.")
+    probs = single_or_batch(network)
     if probs.dtype not in (np.float32, np.float64):
         probs = probs.astype(float)
     rows = checked(structure, data)

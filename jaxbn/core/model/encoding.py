@@ -18,6 +18,7 @@ from jaxbn.core.model.frames import as_frame, notice_misspelt
 from jaxbn.core.model.precision import is_single, snapped
 from jaxbn.core.model.structure import Structure
 from jaxbn.core.model.values import distinct, find_columns, match, recode
+from jaxbn.core.numerics import tracing
 from jaxbn.core.numerics.hardware import code_range
 from jaxbn.errors import JaxbnError, TableError, listing, not_found, notify, plural
 
@@ -152,6 +153,12 @@ def decode(structure: Structure, data: Int[ArrayLike, "rows variables"]) -> pd.D
     for position, (name, states) in enumerate(structure.states.items()):
         columns[name] = pd.Categorical.from_codes(codes[:, position], list(states))
     return pd.DataFrame(columns)
+
+
+def is_known_complete(data: Int[ArrayLike, "rows variables"]) -> bool:
+    """Whether the encoded rows are concrete, and have no gap."""
+    host = tracing.concrete(data)
+    return host is not None and bool(host.min(initial=0) >= 0)
 
 
 def as_codes(structure: Structure, data: Int[ArrayLike, "rows variables"]) -> Int[Array | np.ndarray, "rows variables"]:

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float
 from jaxbn.core.model.counted_tables import is_tuned
 from jaxbn.core.model.encoding import state_index
 from jaxbn.core.model.layout import TableRows, layout, table_of
-from jaxbn.core.model.network import Network
+from jaxbn.core.model.network import Network, single_or_batch
 from jaxbn.core.model.structure import Structure
 from jaxbn.core.model.values import match
 from jaxbn.core.numerics import tracing
@@ -71,9 +71,7 @@ def intervene(network: Network, settings: Mapping[str, Any]) -> Network:
         )
     structure = network.structure
     codes = setting_codes(structure, settings)
-    probs = jnp.asarray(network.probs)
-    if probs.shape[-1:] != (structure.cells,):
-        raise JaxbnError(f"Expected tables of shape [..., {structure.cells}], not {probs.shape}.")
+    probs = single_or_batch(network)
     _notice_empty_rows(network, codes)
     is_set = np.zeros(structure.cells, bool)
     is_chosen = np.zeros(structure.cells, bool)

@@ -132,6 +132,14 @@ def single(network: Network) -> Float[Array, "cells"]:
     return jnp.asarray(network.probs)
 
 
+def single_or_batch(network: Network) -> Float[Array, "*batch cells"]:
+    """Returns the flat tables of one network or of a batch, after checking their number of cells."""
+    probs = jnp.asarray(network.probs)
+    if probs.shape[-1:] != (network.structure.cells,):
+        raise JaxbnError(f"Expected tables of shape [..., {network.structure.cells}], not {probs.shape}.")
+    return probs
+
+
 def single_on_host(network: Network) -> Any:
     """Returns one network's tables in NumPy, which slices without compiling. Traced tables stay as they are."""
     host = tracing.concrete(network.probs)

@@ -23,6 +23,13 @@ def sum_taken(values: Float[Array, "items ..."], chosen: Int[ArrayLike, "terms r
     return lax.scan(lambda total, items: (total + take(values, items), None), zeros, chosen)[0]
 
 
+def sum_taken_at_once(
+    values: Float[Array, "items ..."], chosen: Int[ArrayLike, "terms rows"]
+) -> Float[Array, "rows ..."]:
+    """Like `sum_taken`, but an accelerator adds all terms in one step, and so must have room for them."""
+    return take(values, chosen).sum(0) if is_wide() else sum_taken(values, chosen)
+
+
 def places_of(flags: Bool[Array, "items"], room: int) -> Int[Array, "room"]:
     """Returns the places of the first `room` true flags, padded with 0. It is a quicker `jnp.flatnonzero`."""
     # A running count over the flags is slow, so it runs over words of 32 flags. Counting bits does the rest.

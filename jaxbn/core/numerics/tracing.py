@@ -58,8 +58,8 @@ def fails_check(value: object, check: Callable[[np.ndarray], Any]) -> bool:
 
 
 def is_finite_and_not_negative(values: np.ndarray) -> np.ndarray:
-    """The check that weights, probabilities and priors must pass."""
-    return np.isfinite(values) & (values >= 0)
+    """The check that weights, probabilities, priors and penalties must pass."""
+    return (values >= 0) & (values < np.inf)
 
 
 def array_module(*arrays: object) -> Any:

@@ -24,8 +24,8 @@ from jaxbn.core.learning.counts import Counts, count, estimate
 from jaxbn.core.model.layout import layout
 from jaxbn.core.model.network import Network
 from jaxbn.core.model.structure import Structure
-from jaxbn.core.numerics import safe
-from jaxbn.core.numerics.chunks import chunk_size, is_wide, join
+from jaxbn.core.numerics import hardware, safe
+from jaxbn.core.numerics.chunks import chunk_size, join
 from jaxbn.core.numerics.compiling import kept_jit
 from jaxbn.core.numerics.small_jobs import job_jit
 from jaxbn.methods.distribution.cases import relevance_masks
@@ -97,10 +97,10 @@ def prepare(
         needed.structure, target, classes, needed.recode(structure, data), masks, merged_prior
     )
     sampler = count_sampler(network, needed, n, draws)
-    if is_wide():  # Batches are large there, and the estimates of many cases must fit in memory too.
-        batches = -(-draws // chunk_size(sampler.batch, len(data) * len(classes)))
-        sampler = replace(sampler, batch=-(-draws // batches))
-    return sampler, estimator
+    # An accelerator's batches are large, and the estimates of many cases must fit in its memory too.
+    batches = -(-draws // chunk_size(sampler.batch, len(data) * len(classes)))
+    batch = hardware.choose(cpu=sampler.batch, accelerator=-(-draws // batches))
+    return replace(sampler, batch=batch), estimator
 
 
 @partial(job_jit, static_argnames=("draws", "mesh"))

@@ -19,7 +19,7 @@ from jaxbn.core.inference.routing import declared_gaps
 from jaxbn.core.inference.scoring import Complete
 from jaxbn.core.learning.counts import DEFAULT_PRIOR, count_quietly, estimate
 from jaxbn.core.learning.gaps import Dependence, biasing_gaps, notice_bias
-from jaxbn.core.model.encoding import checked
+from jaxbn.core.model.encoding import checked, is_known_complete
 from jaxbn.core.model.structure import Structure
 from jaxbn.core.numerics import hardware, tracing
 from jaxbn.core.numerics.small_jobs import job_of
@@ -178,6 +178,14 @@ def notice_biased_counts(method: Method, find_bias: Callable[[], Dependence | No
 def interval_method(method: str | Method, **options: Any) -> Method:
     """Looks up an interval method, and sets options of its own.
 
+    The method "sandwich" takes a smooth `objective`, a `penalty`, which is 1 by default, and `params` with their
+    `build`. Without `params` and `build`, it tunes the counted tables. With a penalty of 0, ask only about what the
+    objective settles, such as predictions for complete rows.
+
+    Past 64 distinct rows, "sandwich" uses random sums of them, which gives a width a Monte Carlo error of 9%. If tuning
+    reaches no smooth optimum, its interval is NaN. It works in `interval`, `function_interval` and studies, but a
+    fitted classifier refuses it.
+
     Args:
         method: A name such as "weighted_rows", "parametric_bootstrap", "dirichlet", "delta" or "nuts", or a function
             `(key, training, target, cases, level)`. "auto" is "weighted_rows".
@@ -311,9 +319,8 @@ def training_for(
     rows = checked(structure, data)
     if not len(rows):
         raise JaxbnError("There are no training rows.")
-    on_host = tracing.concrete(rows)
     gaps = declared_gaps(structure, rows, missing)
-    complete = gaps == () if on_host is None else bool(on_host.min(initial=0) >= 0)
+    complete = gaps == () or is_known_complete(rows)
     notice_biased_counts(method, lambda: biasing_gaps(structure, rows))
     counts = count_quietly(structure, rows)
     return Training(counts, data=rows, n=len(rows), complete=complete, prior=prior, draws=draws, missing=gaps)

@@ -15,11 +15,11 @@ from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
 from jaxbn.core.model.structure import Structure
-from jaxbn.core.numerics import random
-from jaxbn.core.numerics.chunks import bucket, is_wide, padded
+from jaxbn.core.numerics import hardware, random
+from jaxbn.core.numerics.chunks import bucket, padded
 from jaxbn.core.numerics.compiling import light_jit
 from jaxbn.core.numerics.linear import dot
-from jaxbn.core.numerics.selection import sum_taken, take
+from jaxbn.core.numerics.selection import sum_taken_at_once, take
 from jaxbn.core.numerics.sums import sum_by_group
 from jaxbn.methods.loglinear import settings
 from jaxbn.methods.loglinear.basis import Basis
@@ -75,20 +75,23 @@ class NumberedStates(NamedTuple):
 
     def sum_by_state(self, values: Values, x: Float[Array, "rows ..."]) -> Float[Array, "states ..."]:
         """For each state, the sum of `x` over the rows that have it. The gap gets 0."""
-        if is_wide():  # A matrix product is one step, and adds in a fixed order.
-            return dot(self.indicators(values).astype(x.dtype), x).at[-1].set(0)
+        add_up = hardware.choose(cpu=self._sum_in_turn, accelerator=self._sum_by_product)
+        return add_up(values, x).at[-1].set(0)
+
+    def _sum_by_product(self, values: Values, x: Float[Array, "rows ..."]) -> Float[Array, "states ..."]:
+        """A matrix product is one step, and adds in a fixed order."""
+        return dot(self.indicators(values).astype(x.dtype), x)
+
+    def _sum_in_turn(self, values: Values, x: Float[Array, "rows ..."]) -> Float[Array, "states ..."]:
+        """Adds the rows to the states of one variable after another."""
         zeros = jnp.zeros((len(self.variable), *x.shape[1:]), x.dtype)
         numbers = self.numbers(values)
         variables = (self.first < self.first[-1]).sum()  # Padding starts where the states end.
-        sums = lax.fori_loop(0, variables, lambda variable, sums: sums.at[numbers[variable]].add(x), zeros)
-        return sums.at[-1].set(0)
+        return lax.fori_loop(0, variables, lambda variable, sums: sums.at[numbers[variable]].add(x), zeros)
 
     def sum_by_row(self, values: Values, x: Float[Array, "states ..."]) -> Float[Array, "rows ..."]:
         """For each row, the sum of `x` over its states. A gap adds nothing."""
-        x = x.at[-1].set(0)
-        if is_wide():
-            return take(x, self.numbers(values)).sum(0)
-        return sum_taken(x, self.numbers(values))
+        return sum_taken_at_once(x.at[-1].set(0), self.numbers(values))
 
     def totals(self, x: Float[Array, "states ..."]) -> Float[Array, "states ..."]:
         """For each state, the sum of `x` over all states of its variable."""

@@ -7,6 +7,7 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from jaxbn.core.model.encoding import is_known_complete
 from jaxbn.core.model.shapes import ByRowAndClass
 from jaxbn.core.numerics import devices, tracing
 from jaxbn.core.numerics.chunks import bucket
@@ -58,7 +59,7 @@ class Sample(NamedTuple):
         in_class = values[states.target][:, None] == np.arange(classes, dtype=np.int16)[None]
         counts = xp.where(in_class, xp.pad(xp.asarray(weights, np.float32), (0, spare_rows))[:, None], np.float32(0))
         sample = cls(devices.spread(sweep.mesh, values, axis=1), *_totals(counts, sweep), sweep)
-        if complete or (tracing.is_concrete(data) and host_data.min() >= 0):
+        if complete or is_known_complete(host_data):
             return sample
         mixture = fit_mixture(states, sample.values, sample.weights, settings.current.gap_components)
         return sample._replace(mixture=mixture, gaps=expected_gaps(states, mixture, sample.values, sweep))

@@ -15,8 +15,7 @@ from jaxbn.core.inference.plan import cells_of, full_plan
 from jaxbn.core.inference.scoring import Complete
 from jaxbn.core.learning.counts import estimate
 from jaxbn.core.model.network import Network
-from jaxbn.core.numerics import safe
-from jaxbn.core.numerics.chunks import is_wide
+from jaxbn.core.numerics import hardware, safe
 from jaxbn.core.numerics.distinct import distinct_rows
 from jaxbn.core.numerics.spread import tail_of
 from jaxbn.errors import JaxbnError
@@ -85,9 +84,8 @@ class ClassProbabilities:
         """About how many numbers one drawn network needs. An accelerator sums over all gaps at once."""
         graph = self.population.graph
         has_gaps = (np.delete(self.cases, graph.index(self.population.target), 1) < 0).any()
-        if has_gaps and is_wide():
-            return self.real.values.size * (1 + full_plan(graph, self.population.target).cells)
-        return self.real.values.size
+        summed_cells = full_plan(graph, self.population.target).cells if has_gaps else 0
+        return self.real.values.size * hardware.choose(cpu=1, accelerator=1 + summed_cells)
 
     def limit(self, label: str, entrant: Entrant, limits: Limits, pilot: Callable[[], Task]) -> Truth:
         return limit_of(label, entrant, limits, self.cases, pilot)

@@ -122,7 +122,7 @@ class Problem:
         batch = Batch.build(network.structure, target, data, weights, mesh, missing)
         penalty = _checked_penalty(penalty, free.zeros())
         problem = cls(free, batch, objective, penalty)
-        if tracing.concrete(problem.cases()) == 0:
+        if tracing.fails_check(problem.cases(), lambda cases: cases != 0):
             raise JaxbnError(f"No row has both a value of {target!r} and some weight, so there is nothing to tune on.")
         with job_of(work_of(batch)):
             log_proba = tracing.concrete(_log_proba_of_labels(network, batch))
@@ -177,11 +177,10 @@ def finite_at_start(merit: float) -> float:
 
 def _checked_penalty(penalty: Any, shifts: Float[Array, "cells"]) -> Float[Array, "*cells"]:
     """Returns the penalty in the tables' precision. A traced one has only its shape checked."""
-    host = tracing.concrete(penalty)
     cells = len(shifts)
     if np.shape(penalty) not in [(), (cells,)]:
         raise JaxbnError(f"The penalty must be one number or one for each of {cells} cells, not {np.shape(penalty)}.")
-    if host is not None and not ((host >= 0) & (host < np.inf)).all():
+    if tracing.fails_check(penalty, tracing.is_finite_and_not_negative):
         raise JaxbnError(f"The penalty must be a finite number, 0 or more, not {penalty!r}.")
     return jnp.asarray(penalty, shifts.dtype)
 
