@@ -56,6 +56,13 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
     `X` is a pandas or Polars frame, or an array, of categories and numbers. Missing values are summed out, unless
     training shows that a column's blanks are evidence.
 
+    The root of TAN's tree is the feature with the fewest gaps. Ties go to the one that tells most about the class, so
+    the order of the columns changes nothing.
+
+    `costs` may be a frame, whose labels are matched to the classes. Labels are required if more than two classes have a
+    declared order that is not sorted. scikit-learn's `cross_val_predict` replaces the classes by numbers. When you use
+    it, give `class_shares` and `costs` as lists, in the sorted order of the classes.
+
     Args:
         structure: The graph: "auto", "kdb", "tan", "naive", "search", a list of (parent, child) pairs, or a
             `Structure`. In the named graphs the class is a parent of every feature. "naive" has no other edge, "tan"
@@ -68,7 +75,8 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         k: For "kdb", the most features among a feature's parents. By default it is 2 in a counted model, and as many
             as help in a tuned one.
         max_features: The most columns that the model may use. The fit keeps those whose main effects together predict
-            best, and a later table needs no others.
+            best, and a later table needs no others. It finds them by backward elimination, so of two that say the same,
+            one stays. A column that matters only in an interaction is not found.
         interactions: True lets the fit find any interaction, and False none. Or give the only groups of columns that
             may interact, such as `[("age", "income")]`.
         prior: What is added to every count of a counted table: 0.5 by default, and 0 for maximum likelihood.
@@ -187,6 +195,8 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
     ) -> Self:
         """Learns the bins, the graph and the tables.
 
+        As in scikit-learn, `y` and the weights are paired with the rows of `X` by position, whatever their index.
+
         Args:
             X: The features, with a row for each case.
             y: Each row's class. Rows without one are left out, with a notice. If having a class follows a feature, a
@@ -233,6 +243,12 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         The first call learns the bins and the graph. Later calls keep them, but may bring new categories and classes.
         Rows are not kept, so those with gaps are counted table by table, and not fitted by EM as in `fit`. There is a
         notice if a batch shows that this is biased.
+
+        A rare category is named once enough people have had it, and its earlier rows stay in the pool. After a second
+        call, `drift` no longer compares the score.
+
+        Counts are exact up to $2^{31} - 1$ in a cell. Past 65,536 rows, groups of rows share their random weights,
+        which adds an error of about 2% to an interval's width. `fit_file` counts in the same way.
 
         Args:
             X: The batch's features.
@@ -282,6 +298,9 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
     @classmethod
     def from_network(cls, network: Network, target: str, n: int | None = None, **options: Any) -> Self:
         """Makes a classifier that predicts with a network's own tables, and needs no fitting.
+
+        Its intervals rest on the counts that a sample of `n` rows would be expected to give. It has no training rows,
+        so in `effects` and `explain` the network's marginals stand in for them.
 
         Args:
             network: The network, whose other variables are the features.
@@ -409,6 +428,19 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         model's terms and bins leave out. A counted model's bounds the probability that its bins and graph would give
         with unlimited training data.
 
+        A counted model's own interval is widened, if necessary, to hold the prediction. An end within 0.01 of 0 or 1
+        moves to that value if the estimates from the unsmoothed counts are exactly that value, or are 0/0, since the
+        data cannot rule it out then. The function `jaxbn.predict_interval` sees only networks, so it makes neither
+        adjustment.
+
+        That interval holds those of two families of priors, as in `plausible_networks`. In the second family, `prior`
+        takes the place of the 1/2. Where Jeffreys' interval is the wider on both sides, a small change of `prior` moves
+        neither end. A model file of format 2 or 3 holds only one family, and keeps the intervals that it had when it
+        was saved.
+
+        The method "conditional" needs the training rows, and so do the other NumPyro methods if those rows have gaps. A
+        saved model does not hold its rows.
+
         Args:
             X: The cases to predict.
             level: How often an interval is meant to cover that probability.
@@ -523,6 +555,10 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
 
         $$\log \frac{P(\text{state} \mid x)}{P(\text{against} \mid x)}$$
 
+        Changing one column alone moves its main effect $m$ and the whole of its pairs' interactions $i$, while its
+        contribution is $m + i/2$. If $m$ and $i$ are uncorrelated, the change and the contribution have a correlation
+        of at least 0.943. It can be lower where the interacting columns depend on one another, and in rows with gaps.
+
         Args:
             X: The cases to explain.
             state: The class whose odds are explained, or one for each row, such as `predict(X)`. By default it is the
@@ -590,6 +626,9 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
 
         Each term but the baseline $f_0$ averages zero over the training values of any one of its columns. So an effect
         compares a value with the training population, unless its column is given a `reference`.
+
+        A model may have $2^{15}$ interactions, with $2^{28}$ numbers over all their cells, classes and draws. Past
+        that, this method and `explain` raise `TooLargeError`.
 
         Args:
             state: The class whose odds are given. By default it is the second of two classes, or each in turn of more.
@@ -803,6 +842,10 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         where $p_k$ and $q_k$ are the shares of bin $k$ in training and in the new rows. An alarm needs a difference
         that chance does not explain, given the sizes of both samples and the number of columns.
 
+        Weighted training rows stand for the population. So new rows should be drawn from that population, or have a
+        `sample_weight` too. With `class_shares`, the training rows are weighted to those shares. New rows that are more
+        like the unweighted sample are compared with that instead, with a notice.
+
         Args:
             X: The new rows, or an iterator over batches of them, as `read_batches` gives.
             sample_weight: A weight for each row, or the name of a column of weights.
@@ -844,6 +887,8 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
 
     def encode(self, X: Any, y: Any = None) -> Data:
         """Encodes rows as `data` for the functions that take `network_`, binned as the model bins them.
+
+        The default model's hidden variable, named `(hidden)`, has no column in `X`, and is marked as missing.
 
         Args:
             X: The cases.
@@ -928,6 +973,10 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
     def save(self, path: PathLike) -> None:
         """Writes a model file, which `load` reads. The write is atomic, so a failure leaves any earlier file as it was.
 
+        A counted model's file stores the draws' random weights for each cell. A cell with a single row would reveal
+        that row's weights, and through them its other cells. So three rows' worth of each cell's weight is drawn
+        independently and is not stored. Each table's distribution is unchanged.
+
         Args:
             path: The file to write.
 
@@ -962,6 +1011,20 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         """Writes one SELECT that scores a table in a database, as `predict_table` would.
 
         docs/deploy.md has the details.
+
+        As in Python, a number on a cut point falls in the lower bin, and a single-precision cell is compared in single
+        precision. SQLite can misread a text's last digit, so there a text is flagged if that could change its bin. In a
+        column whose rare categories are pooled, a new category is scored as the pool. It is flagged if it could be a
+        rarer spelling of a named one.
+
+        A counted model scores a gap that needs no summing out. That is so if the column is not an ancestor of the
+        target, and the row lacks all of its descendants. So counted naive Bayes scores every gap.
+
+        In MySQL, a name or a class must not start or end with white space, or hold an emoji. MySQL and Trino take fewer
+        columns than jaxbn's limit: both run 130 and refuse 400.
+
+        In Spark, Trino and BigQuery, the statement has no join, sort or window. So the engine can score each row on the
+        machine that read it.
 
         Args:
             table: The table or view, as "loans" or "schema.loans". A name that holds a dot is given in a tuple.

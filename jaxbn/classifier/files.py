@@ -55,6 +55,9 @@ def fit_file(
 
     As in pandas, the classes become whole numbers or booleans if all of them are spelt that way.
 
+    Once the rows that need EM hold over $2^{26}$ values, later batches are counted table by table. `plausible_networks`
+    lists the other short cuts on large tables.
+
     Args:
         model: The classifier, which is fitted in place.
         path: Any table that `read_table` reads.

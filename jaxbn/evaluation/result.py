@@ -34,6 +34,10 @@ class Evaluation:
 
     `cost` and `accuracy` use the decisions of least expected cost.
 
+    With more than two classes, the AUC is the mean of each class against the rest, and the Brier score is summed over
+    the classes. With frequency weights that add up to more than $2^{21}$ cases, the standard errors are those of
+    $2^{21}$ rows, and so are too large.
+
     Attributes:
         model: The classifier that was validated, or after cross-validation the one fitted to all rows.
         X: The features that the model uses, for each held-out row. A row with a frequency weight is repeated.
@@ -196,6 +200,10 @@ class Evaluation:
         probability and mean `lower` and `upper` ends, and the held-out `rate` with its interval from `rate_low` to
         `rate_high`. Those intervals hold for all bands together 95% of the time. A band `agrees` if its mean prediction
         is within the interval of its rate. There are up to seven bands, whose edges follow the predictions.
+
+        The edges depend on the predictions $p$ alone. Equal shares of the rows would hide a thin tail of high risks.
+        Equal shares of the range would put most rows in the first band if the class is rare. So the edges follow a
+        mixture of the two: 40% by rows, and 60% by the range of the arcsine of the square root of $p$.
         """
         lower, upper = (ends[self.possible, self.positive_index] for ends in (self.lower, self.upper))
         return calibration.bands(self.outcomes, lower, upper)
@@ -269,6 +277,13 @@ class Evaluation:
         its 95% interval from `rate_low` to `rate_high`. `z` is the miss in standard errors, and is positive if the rate
         is higher. A slice is `specific` if it would still disagree with the `calibration_intercept` added to all
         log-odds. Those come first, and the largest miss first among them.
+
+        In a numeric column, each special code and each fifth is a slice, and so are the top and bottom 1%, 2.5% and
+        10%.
+
+        A slice is listed only if it has at least 20 rows, and no stronger slice of its column overlaps it. Its rate
+        must be at least 0.05 from its mean prediction, or their odds must differ by a factor of 1.5. A likelihood-ratio
+        test must also find the miss beyond chance, with 5% divided among all the slices tried.
         """
         return disagreeing_slices(self.X.iloc[self.possible], self.model.fitted_.model.columns, self.outcomes)
 

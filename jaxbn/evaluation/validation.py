@@ -62,6 +62,11 @@ def validate(
     A row that has probability zero under unsmoothed tables counts as a mistake in the scores, and is left out of the
     figures about one class.
 
+    A fitted peer is scored on the columns of X that it was fitted to. A frame of probabilities is matched to the
+    classes by name, and an array's columns are in the order of `classes_`. An unfitted peer is fitted with the weights
+    and moved to the model's `class_shares`, as the built-in peers are. Fitted peers and probabilities are never moved.
+    Every peer's decisions are taken at the model's `costs`.
+
     Args:
         model: The fitted classifier. It is not changed.
         X: The features, as for `BNClassifier.predict`.

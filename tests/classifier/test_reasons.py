@@ -341,7 +341,7 @@ def test_a_few_fractions_are_labelled_with_their_own_values(loans, values, tmp_p
 @pytest.mark.parametrize("name", ["german_credit", "adult", "telco_churn"])
 @pytest.mark.filterwarnings("ignore:.* are pooled", "ignore:.*rare or unknown")
 def test_reasons_agree_with_the_model_on_public_tables(corpus, name):
-    """Sharing an interaction evenly allows a correlation as low as 0.943; docs/reasons.md shows why.
+    """Sharing an interaction evenly allows a correlation as low as 0.943; the docstring of `explain` says why.
 
     That bound is for complete rows. In the others a value also moves the line `(gaps)`, which is no column's.
     """

@@ -79,6 +79,11 @@ def query(
     It works under `jit`, `vmap` and `grad`. Unlike the target of `predict_proba`, a variable that a row has observed
     stays evidence, so all the probability is at its observed state.
 
+    For a very large network, and for long jobs, the sums are planned only for the columns that the rows lack. A new
+    pattern of missing columns may then compile again. That plan drops whatever has no bearing on the question, so a
+    network that is too tangled for `marginals` may still answer a query. But a prediction can miss a contradiction in
+    the part that was dropped.
+
     Args:
         network: A network, or a batch of them.
         variables: The names of the variables, or one name. Under `jit` they are static.

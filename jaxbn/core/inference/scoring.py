@@ -70,6 +70,10 @@ def predict_proba(
 
     where the values that the row lacks are summed out of $P(c, x)$. It works under `jit`, `vmap` and `grad`.
 
+    A result that is NaN or `-inf` has a gradient of 0. At a cell of exactly 0, this function and `predict_log_proba`
+    take the derivative at a tiny value instead, and `log_joint` gives 0. Pass `soft={}` to any of the three for exact
+    first and second derivatives. The gradients of `marginals` and `query` are exact at such a cell.
+
     Args:
         network: One network. Use `jax.vmap` for a batch.
         target: The name of the class variable. Its column is ignored.

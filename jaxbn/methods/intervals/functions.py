@@ -122,6 +122,8 @@ def function_interval(
 
     It works under `jit` and `vmap`, unless the method has a sampler of your own that runs on the host.
 
+    The method "delta_beta" takes only probabilities, and "dirichlet_hdi" gives no test or simultaneous intervals.
+
     Args:
         key: A JAX random key.
         structure: The graph to fit.

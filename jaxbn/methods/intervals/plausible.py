@@ -49,6 +49,13 @@ def plausible_networks(
     If some row lacks a variable and has one of its descendants, each draw is an EM fit under its weights. So the
     networks are right when values are missing at random, and their spread includes the missing information.
 
+    Large tables get short cuts, here and in a counted classifier, but not in `em` itself. They depend on the *work* of
+    a pass of EM, which is the number of distinct rows that need it, times the cells summed for each.
+
+    If the draws together need over $2^{23}$ of work, as few as 40 refits are made, if need be on a sample of rows. A
+    width's Monte Carlo error then rises to 11%. If one pass needs over $2^{24}$, EM is used only if a test finds that
+    counting is biased. If a row needs over $2^{18}$ cells, the rows are counted table by table.
+
     Args:
         key: A JAX random key.
         structure: The variables and the graph.

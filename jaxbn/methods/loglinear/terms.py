@@ -125,6 +125,13 @@ def choose_terms(
     term. The search starts from the main effects. In up to six rounds, it adds the products that a score test finds
     evidence for, if the graph holds them or may grow to. It runs on the host, and not under `jit`.
 
+    Where the classes overlap, up to 24 *likely pairs* are accepted unless the rows speak against them. These are the
+    unordered features that depend most on one another. Few rows have their rare combinations, so a test could miss an
+    interaction that a contrast then asks about.
+
+    The regression keeps the 512 most useful columns, or up to 2,048 for a wide table or under constraints. The graph
+    has at most $2^{18}$ cells.
+
     Args:
         structure: The graph to start from. The target must be a parent of every other variable, and each one's parents
             must be joined to one another, as in naive Bayes and TAN.

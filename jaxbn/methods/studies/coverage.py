@@ -66,11 +66,11 @@ def coverage_study(
 
     and lower is better. An undefined interval counts as a miss, with a width and a score of 1.
 
-    Each method describes an estimator. "laplace" implies the default model, "refits" tuned tables, and "conditional"
-    the maximum of the conditional likelihood. The other methods of this package imply counted tables, or EM if they sum
-    out the rows' gaps. A method of your own is given every variable of the graph. It can state what it describes in an
-    attribute `estimator`, or its limit in an attribute `limit`: a `Network`, or probabilities `[cases, classes]`.
-    Otherwise it is taken to describe the study's `estimator`, or else counted tables.
+    Each method describes an estimator. "laplace" implies the default model, "refits" and "sandwich" tuned tables, and
+    "conditional" the maximum of the conditional likelihood. The other methods of this package imply counted tables, or
+    EM if they sum out the rows' gaps. A method of your own is given every variable of the graph. It can state what it
+    describes in an attribute `estimator`, or its limit in an attribute `limit`: a `Network`, or probabilities
+    `[cases, classes]`. Otherwise it is taken to describe the study's `estimator`, or else counted tables.
 
     A method of your own returns the lower and upper ends as probabilities, or as one `LogOdds`. Unless a tree is
     learned, it is given the cases as a NumPy array, so it compiles again for each network whose cases are drawn. A run
@@ -78,6 +78,12 @@ def coverage_study(
 
     The default model widens its intervals by a remainder, for the distance from its limit to the real probability.
     Against the limit, "laplace" and "refits" leave that out, unless they have the option `remainder=True`.
+
+    Tuning for MCCL settles only the predictions for complete cases. For a case with gaps, the limit depends on where
+    tuning starts. Tuning for weighted error settles only the decisions, so intervals need not cover its limit.
+
+    `structure="tan"` refuses the default model, the parametric bootstraps and "bdeu". For those, learn one tree with
+    `tan`. The column `seconds` leaves out compiling.
 
     Args:
         key: A JAX random key.

@@ -79,6 +79,10 @@ def tune(
     the result. A derivative is NaN, with a notice that says why, if the run ended away from a smooth optimum or the
     rows leave it undetermined.
 
+    Without a penalty, many networks have the same log loss, so their tables have no gradient. Their predictions for
+    complete rows do have one in the weights. Forward mode gives no NaN for such tables, but follows one of the equally
+    good paths.
+
     Args:
         network: The network to start from, usually a counted one. With `build`, it is the parameters: any pytree.
         target: The name of the class variable.

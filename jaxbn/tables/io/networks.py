@@ -40,6 +40,9 @@ def read_network(path: PathLike, *, encoding: str | None = None) -> Network:
     parameters of an XDSL noisy-max node are net of the leak, and its last state is the one that no cause has raised.
     A probability between -0.00001 and 0 is read as 0.
 
+    XDSL's deterministic and noisy-max nodes are expanded into full tables. Noisy-max is tested against the definition
+    of SMILE, GeNIe's engine, but not against GeNIe itself.
+
     Args:
         path: The file. Its extension names the format: `.bif`; `.xml`, `.xmlbif` or `.bifxml`; `.net`; or `.xdsl`. A
             further `.gz` means that it is gzipped.

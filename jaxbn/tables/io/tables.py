@@ -48,6 +48,8 @@ def read_table(
     refused. The Parquet files of a folder are read in the order of their names, with 2 before 10. In ARFF, a date with
     a zone is converted to UTC, and a year of two digits lies from 80 years back to 20 years ahead.
 
+    Delta Lake and Hudi tables are refused, since their files include deleted rows.
+
     Args:
         path: The file, which may be gzipped, or a folder of Parquet files. "-" is standard input.
         decimal: The decimal mark, "." or ",", for a file whose numbers leave it open.
