@@ -100,7 +100,7 @@ def simulating_many_states():
 
 
 def tuned_study():
-    return partial(jaxbn.coverage_study, KEY, network("fig1"), "Payment", 20, 2000, "sandwich", replicates=10)
+    return partial(jaxbn.coverage_study, KEY, network("fig1"), "Payment", 20, 2000, "refits", 2, estimator="mccl")
 
 
 def study():
@@ -178,10 +178,10 @@ FAST_PATHS = {
     ),
     "Equal rows are merged for tuning": FastPath(tuned_study, {"methods.intervals.tuned_tables.MOST_MERGED_ROWS": 0}),
     "Counting replaces costly EM, if it is unbiased": FastPath(
-        partial(interval_with_gaps, 50_000), {"methods.intervals.em_refits.COSTLY_PASS": inf}
+        partial(interval_with_gaps, 20_000), {"methods.intervals.em_refits.COSTLY_PASS": inf}, is_for_first_call=True
     ),
     "EM's refits are fewer than the draws": FastPath(
-        partial(interval_with_gaps, 300), {"methods.intervals.em_refits.REFIT_WORK": 2**40}
+        partial(interval_with_gaps, 100), {"methods.intervals.em_refits.REFIT_WORK": 2**40}
     ),
     "A large Gamma draw's derivative is approximated": FastPath(
         differentiating_a_width, {"core.numerics.random.NEARLY_NORMAL": inf}
