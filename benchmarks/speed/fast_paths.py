@@ -14,6 +14,7 @@ import jaxbn
 from benchmarks.corpus import network, table, table_names, typed_table
 from benchmarks.processes import in_own_process
 from benchmarks.registry import published
+from benchmarks.speed import jobs
 from benchmarks.speed.first_calls import NetworkJobs
 from benchmarks.timing import rounded, seconds_of, warm_seconds
 from jaxbn.core.numerics.chunks import map_padded_chunks
@@ -75,8 +76,18 @@ def differentiating_a_width():
     return partial(jax.grad(width), 0.5)
 
 
-def network_job(name, size):
-    return getattr(NetworkJobs(size), name)
+def kernel(name, size):
+    return getattr(jobs, name)(size, simulated=False).work
+
+
+def predicting_without_zeros():
+    alarm, data = alarm_rows(10**6)
+    smoothed = jaxbn.estimate(jaxbn.count(alarm.structure, data))
+    return partial(jaxbn.predict_proba, smoothed, TARGET, jax.device_put(data))
+
+
+def drawing_counts():
+    return partial(jaxbn.sample_counts, KEY, network("alarm"), 10**4, 10**4)
 
 
 def em():
@@ -92,11 +103,12 @@ def simulating(draws, n=1000):
 
 
 def simulating_many_states():
-    """Most variables of insurance have four or five states, of which a case mentions one."""
-    insurance = network("insurance")
-    [row] = jaxbn.decode(insurance.structure, jaxbn.sample(KEY, insurance, 1)).to_dict("records")
-    state = row.pop("Theft")
-    return lambda: jaxbn.sampling_distribution(insurance, "Theft", state, row, 10_000, key=KEY, draws=10_000).mean()
+    """The variables of pathfinder have up to 63 states, of which a case mentions one."""
+    source = network("pathfinder")
+    [row] = jaxbn.decode(source.structure, jaxbn.sample(KEY, source, 1)).to_dict("records")
+    state = row.pop("Fault")
+    case = dict(list(row.items())[:10])
+    return lambda: jaxbn.sampling_distribution(source, "Fault", state, case, 10**5, key=KEY, draws=5000).mean()
 
 
 def tuned_study():
@@ -131,6 +143,8 @@ class FastPath(NamedTuple):
     is_for_first_call: bool = False
 
 
+NO_SKIPPING = {"core.numerics.hardware.skip_unless": lambda needed, compute, _: compute()}
+
 FAST_PATHS = {
     "Less effort in compiling a fit": FastPath(
         partial(fitting, "titanic"), {"core.numerics.compiling.light_options": nothing}, is_for_first_call=True
@@ -147,30 +161,26 @@ FAST_PATHS = {
         is_for_first_call=True,
     ),
     "No loop over a middling table's rows": FastPath(
-        partial(fitting, "nass_crashes"), {"core.numerics.sweep.NUMBERS_AT_ONCE": 0}, is_for_first_call=True
+        partial(fitting, "adult"), {"core.numerics.sweep.NUMBERS_AT_ONCE": 0}, is_for_first_call=True
     ),
     "One circuit serves every pattern of gaps": FastPath(
         predicting_row_by_row, {"core.inference.routing.FULL_PLAN_CELLS": 0}, is_for_first_call=True
     ),
     "A small batch sums out all its rows": FastPath(
-        partial(network_job, "tune_gradient_with_gaps", "small"),
+        lambda: partial(NetworkJobs("small").tune_gradient, gaps=0.5),
         {"methods.tuning.batch.MOST_ROWS": inf},
         is_for_first_call=True,
-    ),
-    "Complete rows get no circuit in a study": FastPath(
-        study, {"methods.studies.scoring.is_complete": nothing}, is_for_first_call=True
     ),
     "A fit skips its padding": FastPath(
         partial(fitting, "titanic"), {"core.numerics.sweep.Sweep.of_first": lambda rows: Sweep()}
     ),
     "Chunks are written in place": FastPath(
-        partial(predicting, 10**6, 0), {"core.inference.scoring.map_chunks": map_padded_chunks}
+        partial(kernel, "scoring", 10**6), {"core.inference.scoring.map_chunks": map_padded_chunks}
     ),
-    "Work that no row needs is skipped": FastPath(
-        partial(predicting, 10**6, 0), {"core.numerics.hardware.skip_unless": lambda needed, compute, _: compute()}
-    ),
+    "Without zeros, only the Markov blanket is read": FastPath(predicting_without_zeros, NO_SKIPPING),
+    "A sampler that no draw needs is skipped": FastPath(drawing_counts, NO_SKIPPING),
     "Arithmetic is not fused into gathers": FastPath(
-        predicting, {"core.numerics.hardware.unfused": lambda values, always_true: values}
+        sampling, {"core.numerics.hardware.unfused": lambda values, always_true: values}
     ),
     "Gaps are tested on a sample": FastPath(partial(counting, 0.1), {"core.learning.gaps.FEWEST_ROWS": inf}),
     "The likelihood comes from counts": FastPath(
@@ -181,7 +191,7 @@ FAST_PATHS = {
         partial(interval_with_gaps, 20_000), {"methods.intervals.em_refits.COSTLY_PASS": inf}, is_for_first_call=True
     ),
     "EM's refits are fewer than the draws": FastPath(
-        partial(interval_with_gaps, 100), {"methods.intervals.em_refits.REFIT_WORK": 2**40}
+        partial(interval_with_gaps, 30), {"methods.intervals.em_refits.REFIT_WORK": 2**40}
     ),
     "A large Gamma draw's derivative is approximated": FastPath(
         differentiating_a_width, {"core.numerics.random.NEARLY_NORMAL": inf}
@@ -191,7 +201,7 @@ FAST_PATHS = {
         {"methods.distribution.simulation.needed_counts": lambda source, tables, *_: needed_counts(source, tables)},
     ),
     "Splits are sorted by their size": FastPath(
-        simulating_many_states, {"methods.distribution.splitting._sorted": lambda program, *_: program}
+        drawing_counts, {"methods.distribution.splitting._sorted": lambda program, *_: program}
     ),
     "Variables are sampled in groups": FastPath(sampling, {"core.inference.sampling.MANY_VALUES": inf}),
     "Tables are counted jointly": FastPath(counting, {"core.learning.counts.MANY_VALUES": inf}),
