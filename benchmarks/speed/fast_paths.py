@@ -15,7 +15,6 @@ from benchmarks.corpus import network, table, table_names, typed_table
 from benchmarks.processes import in_own_process
 from benchmarks.registry import published
 from benchmarks.speed import jobs
-from benchmarks.speed.first_calls import NetworkJobs
 from benchmarks.timing import rounded, seconds_of, warm_seconds
 from jaxbn.core.numerics.chunks import map_padded_chunks
 from jaxbn.core.numerics.sweep import Sweep
@@ -87,7 +86,7 @@ def predicting_without_zeros():
 
 
 def drawing_counts():
-    return partial(jaxbn.sample_counts, KEY, network("alarm"), 10**4, 10**4)
+    return partial(jaxbn.simulate_counts, KEY, network("alarm"), 10**4, 10**4)
 
 
 def em():
@@ -165,11 +164,6 @@ FAST_PATHS = {
     ),
     "One circuit serves every pattern of gaps": FastPath(
         predicting_row_by_row, {"core.inference.routing.FULL_PLAN_CELLS": 0}, is_for_first_call=True
-    ),
-    "A small batch sums out all its rows": FastPath(
-        lambda: partial(NetworkJobs("small").tune_gradient, gaps=0.5),
-        {"methods.tuning.batch.MOST_ROWS": inf},
-        is_for_first_call=True,
     ),
     "A fit skips its padding": FastPath(
         partial(fitting, "titanic"), {"core.numerics.sweep.Sweep.of_first": lambda rows: Sweep()}

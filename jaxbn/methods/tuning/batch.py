@@ -23,13 +23,11 @@ from jaxbn.core.model.structure import Structure
 from jaxbn.core.model.weights import kernel_weights
 from jaxbn.core.numerics import devices, safe, tracing
 from jaxbn.core.numerics.compiling import kept_jit
-from jaxbn.core.numerics.small_jobs import is_little, job_jit, job_of
+from jaxbn.core.numerics.small_jobs import job_jit, job_of
 from jaxbn.core.numerics.sweep import Sweep
 
 USUAL_PASSES = 512
 """Tuning and the gradient of its result usually score the rows about this many times."""
-MOST_ROWS = 0.75
-"""If this share of a small batch has gaps to sum out, setting the others apart is not worth compiling."""
 
 
 @jax.tree_util.register_dataclass
@@ -53,7 +51,6 @@ class Batch:
         gaps: The variables that `log_joint` is ready to sum out, or None if the rows may lack any.
         countable: Whether every row is known to have a class and no gap to sum out, so counts give the likelihood.
         mesh: The devices that share the rows, or None. Each holds only its own.
-        sums_all: Whether every row takes the `route`, as in a small batch where most rows need it.
 
     Examples:
         An objective of your own, one less the probability of the true class:
@@ -80,7 +77,6 @@ class Batch:
     gaps: frozenset[str] | None = field(metadata={"static": True})
     countable: bool = field(metadata={"static": True})
     mesh: Mesh | None = field(default=None, metadata={"static": True})
-    sums_all: bool = field(default=False, metadata={"static": True})
 
     @classmethod
     def build(
@@ -117,7 +113,7 @@ class Batch:
         if host is not None:
             lacking = tuple(itertools.compress(structure.variables, np.asarray((host < 0).any(0))))
         gaps = _gaps_to_plan_for(structure, target, lacking)
-        batch = cls(
+        return cls(
             target=target,
             padded=devices.spread(mesh, rows),
             **_by_class(labels, weights),
@@ -128,9 +124,6 @@ class Batch:
             countable=lacking is not None and not gaps and target not in lacking,
             mesh=mesh,
         )
-        if host is None or route is None or not is_little(work_of(batch)):
-            return batch
-        return replace(batch, sums_all=bool(route.ways(host).mean() >= MOST_ROWS))
 
     @property
     def data(self) -> Int[Array, "rows variables"]:
@@ -261,8 +254,7 @@ def work_of(batch: Batch) -> int:
 @job_jit
 def _log_proba(batch: Batch, network: Network) -> Float[Array, "rows classes"]:
     def score_rows(rows: Int[Array, "rows variables"]) -> Float[Array, "rows classes"]:
-        beyond = (len(rows),) if batch.sums_all else ()
-        return score(Partial(log_proba_of), single(network), rows, batch.direct, batch.route, beyond)
+        return score(Partial(log_proba_of), single(network), rows, batch.direct, batch.route)
 
     # `score` makes its own chunks. `over_parts` here would crash the compiler of jax 0.11.2 within a line search.
     log_proba = Sweep(batch.mesh).map(score_rows, batch.padded, width=0)[: len(batch.labels)]
