@@ -232,7 +232,7 @@ def seconds(name, switched_off):
         return seconds_of(work) if path.is_for_first_call else warm_seconds(work)
 
 
-@published("fast-paths", 8)
+@published("fast-paths", 16)
 def fast_paths(quick):
     yield "Fast path", "Call", "Speed-up"
     for name in ["Tables are counted jointly"] if quick else FAST_PATHS:

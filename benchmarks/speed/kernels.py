@@ -6,7 +6,7 @@ from pathlib import Path
 import jaxbn
 from benchmarks.checks import device
 from benchmarks.processes import figures_in_r, in_own_process
-from benchmarks.registry import ACCELERATOR, figures_of, published
+from benchmarks.registry import ACCELERATOR, published
 from benchmarks.speed.jobs import KERNELS, alarm, letter
 from benchmarks.timing import rounded, seconds_of, timed
 
@@ -28,7 +28,7 @@ def measure(name, size):
     return *first_and_warm_seconds(name, job, repeats=5), {peer: time_peer() for peer, time_peer in job.peers}
 
 
-def bnlearn_seconds(job, network, rows, target=""):
+def timed_in_r(job, network, rows, target=""):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "a.bif")
         jaxbn.write_network(network, path)
@@ -38,32 +38,28 @@ def bnlearn_seconds(job, network, rows, target=""):
         return figures_in_r(Path(__file__).with_suffix(".R"), job, path, rows, target)["seconds"]
 
 
-@published("bnlearn", 2, needs=["bnlearn"], measures_jaxbn=False)
-def bnlearn(quick):
-    """bnlearn refits the whole network for each training set, so its time for one is scaled up."""
+def seconds_of_bnlearn(name, size):
+    """None if bnlearn is no peer for the job. It refits the whole network for each set, so one set is scaled up."""
     network = alarm(simulated=False)
-    size = {name: kernel.size // (100 if quick else 1) for name, kernel in KERNELS.items()}
-    seconds = {
-        "Sampling": bnlearn_seconds("sample", network, size["Sampling"]),
-        "Counting": bnlearn_seconds("count", network, size["Counting"]),
-        "TAN probabilities": bnlearn_seconds("score", letter(simulated=False), size["TAN probabilities"], "class"),
-        "One query, N=10³": bnlearn_seconds("refit", network, 10**3) * size["One query, N=10³"],
-        "Refitting, N=10⁵": bnlearn_seconds("refit", network, 10**5) * size["Refitting, N=10⁵"],
+    jobs = {
+        "Sampling": lambda: timed_in_r("sample", network, size),
+        "Counting": lambda: timed_in_r("count", network, size),
+        "TAN probabilities": lambda: timed_in_r("score", letter(simulated=False), size, "class"),
+        "One query, N=10³": lambda: timed_in_r("refit", network, 10**3) * size,
+        "Refitting, N=10⁵": lambda: timed_in_r("refit", network, 10**5) * size,
     }
-    yield "Work", "bnlearn's seconds"
-    yield from zip(seconds, map(rounded, seconds.values()), strict=True)
+    return jobs[name]() if name in jobs else None
 
 
-@published("kernels", 5, needs=["pyAgrum"])
+@published("kernels", 7, needs=["pyAgrum", "bnlearn"])
 def kernels(quick):
-    of_bnlearn = figures_of("bnlearn").iloc[:, 0]
     yield "Work", "Size", "Warm, s", "Compiling, s", "First answer, s", "Speed-up, warm", "Speed-up, first"
     for name in QUICK_KERNELS if quick else KERNELS:
         kernel = KERNELS[name]
         size = kernel.size // (10 if quick else 1)
         first, warm, peers = in_own_process(measure, name, size)
-        if name in of_bnlearn:
-            peers["bnlearn"] = of_bnlearn[name] * size / kernel.size
+        if (of_bnlearn := seconds_of_bnlearn(name, size)) is not None:
+            peers["bnlearn"] = of_bnlearn
         when_warm = ", ".join(f"{rounded(seconds / warm)}x {peer}" for peer, seconds in peers.items())
         at_first = ", ".join(f"{rounded(seconds / first)}x" for seconds in peers.values())
         times = map(rounded, (warm, max(0, first - warm), first))

@@ -35,7 +35,14 @@ def everyday_tables(quick):
     return [typed_table(name) for name in (["arrests"] if quick else table_names("everyday"))]
 
 
-@published("many-tables", 4)
+def seconds_of_ebm(tables):
+    from interpret.glassbox import ExplainableBoostingClassifier
+
+    model = ExplainableBoostingClassifier(outer_bags=4, n_jobs=1)
+    return sum(seconds_of(partial(model.fit, X, y)) for X, y in tables)
+
+
+@published("many-tables", 7, needs=["EBM"])
 def many_tables(quick):
     """A fit leaves some work until it is needed, so each stage includes those before it."""
     tables = everyday_tables(quick)
@@ -43,15 +50,7 @@ def many_tables(quick):
     with tempfile.TemporaryDirectory() as folder:
         for words in "First round", "Second round":
             yield words, *(f"{seconds:.0f}" for seconds in seconds_of_stages(tables, folder))
-
-
-@published("many-tables-ebm", 3, needs=["EBM"], measures_jaxbn=False)
-def many_tables_ebm(quick):
-    from interpret.glassbox import ExplainableBoostingClassifier
-
-    model = ExplainableBoostingClassifier(outer_bags=4, n_jobs=1)
-    yield ["EBM's seconds to fit them"]
-    yield [f"{sum(seconds_of(partial(model.fit, X, y)) for X, y in everyday_tables(quick)):.0f}"]
+    yield "EBM", f"{seconds_of_ebm(tables):.0f}", "", ""
 
 
 def simulated_table(rng):
