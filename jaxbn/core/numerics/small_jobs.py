@@ -112,7 +112,7 @@ def _run_with_change(program: Jaxpr, primals: Any, tangents: Any) -> tuple[list[
 
 
 def _is_float(array: Array) -> bool:
-    return jnp.issubdtype(array.dtype, jnp.inexact)
+    return jnp.issubdtype(jax.typeof(array).dtype, jnp.inexact)  # A constant output is a Python number.
 
 
 def _floats(arrays: list[Array]) -> list[Array]:
