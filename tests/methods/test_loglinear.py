@@ -103,7 +103,7 @@ def test_any_scores_on_a_grown_graph_convert_to_tables(seed):
     cliques, entries = cliques_of(structure, "y", numbered, columns)
     start = Mixture(np.float32([0.3, 0.7]), np.exp(noise(len(numbered.variable), 2)))
     scores = jax.jit(entries.scores)(columns, weights)
-    fitted = features.Joint(numbered, entries, scores, start, noise(len(scores)))
+    fitted = features.Joint(numbered, entries, scores, start, noise(len(numbered.first), 3, 2), noise(len(scores)))
     free = jax.tree.map(lambda part: noise(*part.shape), fitted.zeros())
     nothing_known = np.full((len(numbered.first), 1), -1)
     shares = softmax(jax.jit(features.Joint.log_probs, static_argnums=1)(fitted, cliques, free, nothing_known)[:, 0])
