@@ -2,8 +2,11 @@
 
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 ROOT = Path(__file__).parents[2]
@@ -75,8 +78,11 @@ def test_soft_evidence_teaches_a_neural_network_digits_from_their_sums(capsys, t
 
 @pytest.mark.slow
 def test_the_example_of_a_design_makes_its_tables_and_figures(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    study = runpy.run_path(str(ROOT / "examples/error_bars.py"))["study"]
+    # A process of its own has XLA's optimiser, without which this design takes many times as long.
+    monkeypatch.delenv("XLA_FLAGS")
+    script = (ROOT / "examples/error_bars.py").read_text() + "study.to_csv('study.csv')"
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    study = pd.read_csv(tmp_path / "study.csv")
     assert study.groupby(["network", "prior", "n"]).ngroups == 54
     assert study.groupby("method").coverage.mean().idxmax() == "Default"
     assert len(list(tmp_path.glob("*.png"))) == 2

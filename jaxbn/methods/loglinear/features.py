@@ -74,8 +74,8 @@ class Joint(NamedTuple):
         Each table's scores are normalised over the classes. Otherwise the features would crowd toward the values where
         some class scores highest. They are normalised beside offsets that stand for the other tables.
 
-        That is exact for a row where all tables favour the same class. So the offsets start by giving each table an
-        equal share of the component's mean scores, as in dual decomposition (Komodakis et al. 2007).
+        That works best where all tables favour the same class. So the offsets start by giving each table an
+        equal share of the component's mean scores.
         """
         states = self.states
         entries = self.entries
