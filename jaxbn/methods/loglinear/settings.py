@@ -166,7 +166,7 @@ class Settings:
     """The hidden variable has one of these few sizes, so that tables share compiled kernels."""
     most_network_cells: int = 2**19
     """The hidden variable multiplies the tables' cells, up to this many."""
-    rows_per_hidden_state: int = 12
+    rows_per_hidden_state: int = 40
     """The fewest rows for each hidden state. With fewer, the states would begin to show which rows were in training."""
     least_link_correlation: float = 0.5
     """A link needs this correlation within the classes. The hidden variable can carry a weaker one."""
