@@ -1,5 +1,6 @@
 """The same results on one device, on four, and in two processes."""
 
+import io
 import json
 import os
 import socket
@@ -10,6 +11,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 
 import jaxbn
@@ -48,8 +50,13 @@ def alone(tmp_path_factory):
 
 def assert_same(found, alone):
     assert isinstance(found, dict), found
-    for name in ("study", "reduce=False", "reduce=True", "counts"):
+    for name in ("reduce=False", "reduce=True", "counts"):
         assert found[name] == alone[name], name
+    # The replicates are identical, and so are their means. XLA may round their sums of squares in another way.
+    study, expected = (pd.read_csv(io.StringIO(result["study"])) for result in (found, alone))
+    errors = list(study.filter(like="_error"))
+    pd.testing.assert_frame_equal(study.drop(columns=errors), expected.drop(columns=errors), check_exact=True)
+    np.testing.assert_allclose(study[errors], expected[errors], rtol=1e-6)
     np.testing.assert_allclose(found["tuned"], alone["tuned"], atol=1e-3)
 
 
