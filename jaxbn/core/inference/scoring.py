@@ -239,7 +239,7 @@ def score(
     On an accelerator each such choice would wait for the host, so each way has a loop of its own.
 
     For each way but the last, `beyond` is an upper bound on the number of rows that need a later way. If it is empty,
-    an accelerator sends all rows the last way. So does any device if every row may need the last way.
+    or if every row may need the last way, an accelerator sends all rows that way.
     """
     logs = jnp.atleast_2d(probs.values).T if isinstance(probs, Logs) else safe.log(jnp.atleast_2d(probs).T)
     rows = len(data)
