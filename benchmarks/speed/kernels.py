@@ -40,13 +40,12 @@ def timed_in_r(job, network, rows, target=""):
 
 def seconds_of_bnlearn(name, size):
     """None if bnlearn is no peer for the job. It refits the whole network for each set, so one set is scaled up."""
-    network = alarm(simulated=False)
     jobs = {
-        "Sampling": lambda: timed_in_r("sample", network, size),
-        "Counting": lambda: timed_in_r("count", network, size),
+        "Sampling": lambda: timed_in_r("sample", alarm(simulated=False), size),
+        "Counting": lambda: timed_in_r("count", alarm(simulated=False), size),
         "TAN probabilities": lambda: timed_in_r("score", letter(simulated=False), size, "class"),
-        "One query, N=10³": lambda: timed_in_r("refit", network, 10**3) * size,
-        "Refitting, N=10⁵": lambda: timed_in_r("refit", network, 10**5) * size,
+        "One query, N=10³": lambda: timed_in_r("refit", alarm(simulated=False), 10**3) * size,
+        "Refitting, N=10⁵": lambda: timed_in_r("refit", alarm(simulated=False), 10**5) * size,
     }
     return jobs[name]() if name in jobs else None
 
