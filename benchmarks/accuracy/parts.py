@@ -98,7 +98,7 @@ INTERVALS = {
     "Half of the Gaussian process": scaled("process", 0.5),
     "The spread within bins": scaled("within_bins", 0),
     "The cap on confidence": replaced(TunedModel, "bound", None),
-    "Error in the features' distribution": replaced(fit, "gap_errors", lambda *_: (0.0, 0.0)),
+    "Error in the features' distribution": replaced(fit, "gap_errors", lambda *_: (0.0, 0.0, 0.0)),
     "Balancing the drawn networks": replaced(settings, "current", replace(settings.current, balancing_steps=0)),
 }
 

@@ -33,7 +33,7 @@ from jaxbn.methods.intervals.normal import MarkovBound, ends_around_first, norma
 from jaxbn.methods.intervals.stored_draws import Refits, public_key
 from jaxbn.methods.loglinear import settings
 from jaxbn.methods.loglinear.entries import decomposable
-from jaxbn.methods.loglinear.laplace import Laplace, Remainder
+from jaxbn.methods.loglinear.laplace import Laplace, Remainder, remainder_of_rows
 from jaxbn.methods.loglinear.shapes import all_classes
 
 BALANCED_CELLS = 2**19
@@ -201,13 +201,13 @@ class TunedModel(Model):
                 remainder: Remainder | None = self.complete_remainder
             else:
                 remainder = self.remainder
-            variances = np.zeros(len(cases), np.float32)
-            if remainder is not None and options.get("remainder", True):
-                variances = remainder.variances(cases)
+            is_included = options.get("remainder", True)
+            variances, overconfidences = remainder_of_rows(remainder if is_included else None, cases)
             if isinstance(self.errors, Laplace) and are_complete:
                 scores = self.fitted_scores(cases)[..., 0].astype(np.float32)
                 return normal_ends(scores, self.errors.shifts(cases), variances, self.bound, level, self.draws)
-            return ends_around_first(self.drawn_scores(cases), variances, self.bound, level, self.draws)
+            drawn_scores = self.drawn_scores(cases)
+            return ends_around_first(drawn_scores, variances, overconfidences, self.bound, level, self.draws)
 
         return class_ends
 

@@ -27,7 +27,7 @@ from jaxbn.methods.loglinear.entries import decomposable
 from jaxbn.methods.loglinear.features import Checks
 from jaxbn.methods.loglinear.fit import Fit, WeightErrors, remainder_of, scores_of
 from jaxbn.methods.loglinear.held import held_terms
-from jaxbn.methods.loglinear.laplace import Remainder
+from jaxbn.methods.loglinear.laplace import Remainder, remainder_of_rows
 from jaxbn.methods.loglinear.limit import unlimited_fit
 from jaxbn.methods.loglinear.sample import Sample
 from jaxbn.methods.loglinear.shapes import all_classes
@@ -149,7 +149,7 @@ class LaplaceErrors:
         fit = self._fit(with_network=bool(has_gaps.any()))
         weights_key, tables_key = jax.random.split(self.key)
         errors, left_out = fit.errors(weights_key, terms, self.draws)
-        variances = remainder_variances(left_out if self.remainder else None, cases)
+        variances, overconfidences = remainder_of_rows(left_out if self.remainder else None, cases)
         bound = MarkovBound(left_out.surprises)
         scores = all_classes(scores_of(terms, fit.weights, cases))
         ends = normal_ends(scores, scores_of(terms, errors, cases), variances, bound, level, self.draws)
@@ -157,7 +157,7 @@ class LaplaceErrors:
             return ends
         drawn = fit.drawn_tables(tables_key, terms, errors[..., : settings.current.fewest_draws])
         network_scores = scores_with_draws(fit.network, drawn, target, cases)
-        by_networks = ends_around_first(network_scores, variances, bound, level, self.draws)
+        by_networks = ends_around_first(network_scores, variances, overconfidences, bound, level, self.draws)
         lower = jnp.where(has_gaps[:, None], by_networks.lower, ends.lower)
         upper = jnp.where(has_gaps[:, None], by_networks.upper, ends.upper)
         return LogOdds(lower, upper)
@@ -210,10 +210,6 @@ def planned_cases(cases: Cases) -> Cases:
         return cases.rows
     message = "The default model's intervals are planned for the cases, so close over them; do not trace them."
     return tracing.require_concrete(cases, message)
-
-
-def remainder_variances(remainder: Remainder | None, cases: Cases) -> Float[Any, "cases"]:
-    return np.zeros(len(cases), np.float32) if remainder is None else remainder.variances(cases)
 
 
 def _has_gaps(task: Task, cases: Any) -> np.ndarray:

@@ -77,9 +77,19 @@ def normal_ends(
 def ends_around_first(
     scores: Float[Array, "rows classes networks"],
     remainder: Float[ArrayLike, "rows"],
+    overconfidence: Float[ArrayLike, "rows"],
     bound: MarkovBound | None,
     level: float,
     draws: int,
 ) -> LogOdds:
-    """`normal_ends`, where the first network is the fitted one, and the others differ from it by their errors."""
-    return normal_ends(scores[..., 0], scores[..., 1:] - scores[..., :1], remainder, bound, level, draws)
+    """`normal_ends`, where the first network is the fitted one, and the others differ from it by their errors.
+
+    The `overconfidence` is the share by which a row's log-odds are too large. That excess counts as one standard
+    deviation of an error toward even odds, so the end on that side moves further out.
+    """
+    fitted = scores[..., 0]
+    ends = normal_ends(fitted, scores[..., 1:] - scores[..., :1], remainder, bound, level, draws)
+    z = -ndtri(tail_of(level)).astype(fitted.dtype)
+    share = jnp.asarray(overconfidence)[:, None]
+    shift = -z * share * jnp.where(share > 0, safe.log_odds(fitted, 1), 0)  # Log-odds can be infinite.
+    return LogOdds(ends.lower + jnp.minimum(shift, 0), ends.upper + jnp.maximum(shift, 0))

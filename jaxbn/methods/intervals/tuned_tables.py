@@ -22,7 +22,6 @@ from jaxbn.methods.intervals.default_model import (
     StudyFit,
     merged_rows,
     planned_cases,
-    remainder_variances,
     scores_with_draws,
     terms_for,
 )
@@ -33,7 +32,7 @@ from jaxbn.methods.intervals.protocol import Cases, Function, Plausible, Trainin
 from jaxbn.methods.intervals.refit_starts import counted_starts
 from jaxbn.methods.loglinear import settings
 from jaxbn.methods.loglinear.entries import decomposable
-from jaxbn.methods.loglinear.laplace import Remainder
+from jaxbn.methods.loglinear.laplace import Remainder, remainder_of_rows
 from jaxbn.methods.loglinear.limit import unlimited_fit
 from jaxbn.methods.loglinear.terms import Terms
 from jaxbn.methods.tuning import guarded
@@ -67,7 +66,7 @@ class TunedRefits:
     def class_ends(self, target: str, cases: Cases, level: float) -> LogOdds:
         cases = rows_of(cases) if self.remainder is None else planned_cases(cases)
         scores = scores_with_draws(self.network, self.refits, target, cases)
-        return ends_around_first(scores, remainder_variances(self.remainder, cases), None, level, self.draws)
+        return ends_around_first(scores, *remainder_of_rows(self.remainder, cases), None, level, self.draws)
 
     def class_scores(self, target: str, cases: Cases) -> CaseScores:
         return scores_by_network(self.network.structure, self.network.probs[None], target, rows_of(cases))[..., 0]

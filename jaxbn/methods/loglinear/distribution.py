@@ -3,6 +3,8 @@
 from functools import partial
 from typing import NamedTuple
 
+import jax
+import numpy as np
 from jaxtyping import Array, Float
 
 from jaxbn.core.model.network import Network
@@ -25,6 +27,11 @@ class Distribution(NamedTuple):
     def places(self, terms: Terms, weights: Weights) -> Float[Array, "places"]:
         """See `features.probabilities`."""
         return features.probabilities(self.joint, self.params, terms.columns, weights, self.class_shares)
+
+    def loss_over_shares(self) -> float:
+        """The log loss of the checks' masked rows, over that of predicting the class shares for them."""
+        targets, predictions, shares = jax.device_get((self.checks.targets, self.checks.predictions, self.class_shares))
+        return float((targets * np.log(predictions + 1e-30)).sum() / (targets * np.log(shares)[:, None]).sum())
 
     def network(self, terms: Terms, weights: Weights) -> Network:
         return Network(terms.structure, self.places(terms, weights)[terms.places])

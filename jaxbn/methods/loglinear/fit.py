@@ -161,9 +161,9 @@ def remainder_of(terms: Terms, estimates: Estimates, checks: Checks | None, binn
 
     Without the `checks` of the features' distribution, it serves only complete rows.
     """
-    one_known = half_known = 0.0
+    one_known = half_known = overconfidence = 0.0
     if checks is not None:
-        one_known, half_known = jax.device_get(gap_errors(terms.states, checks, estimates.relevance))
+        one_known, half_known, overconfidence = jax.device_get(gap_errors(terms.states, checks, estimates.relevance))
     estimates = jax.device_get(estimates)
     by_state = []
     first = 0
@@ -172,7 +172,7 @@ def remainder_of(terms: Terms, estimates: Estimates, checks: Checks | None, binn
         by_state.append(variances[first : first + len(states)])
         first += len(states)
     relevance = estimates.relevance[: len(by_state)]
-    return Remainder(tuple(by_state), relevance, one_known, half_known, surprises=estimates.surprises)
+    return Remainder(tuple(by_state), relevance, one_known, half_known, overconfidence, estimates.surprises)
 
 
 def scores_of(

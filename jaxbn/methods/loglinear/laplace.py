@@ -96,6 +96,8 @@ class Remainder(NamedTuple):
     """The variance that a row with one known value has from the features' distribution."""
     half_known: Any
     """The same for a row whose known features have half of the `relevance`."""
+    overconfidence: Any
+    """The share by which the log-odds of rows with gaps are too large."""
     surprises: Float[Any, "classes"]
     """How much more often than predicted each class may occur where it is as good as ruled out."""
     slack: Any = 1.0
@@ -116,3 +118,16 @@ class Remainder(NamedTuple):
         is_known = data[:, : len(self.by_state)] >= 0
         known = is_known @ self.relevance
         return (known > 0) * (~is_known @ self.relevance) * (self.one_known + 4 * known * self.half_known)
+
+    def overconfidences(self, data: Data) -> Float[np.ndarray, "rows"]:
+        """Each row's `overconfidence`, in float32. A complete row has none, and nor has an empty one."""
+        is_known = data[:, : len(self.by_state)] >= 0
+        is_partly_known = (is_known @ self.relevance > 0) & (~is_known @ self.relevance > 0)
+        return (is_partly_known * self.overconfidence).astype(np.float32)
+
+
+def remainder_of_rows(remainder: Remainder | None, data: Data) -> tuple[Float[Any, "rows"], Float[Any, "rows"]]:
+    """The rows' variances and overconfidences. Without a `remainder`, both are zero."""
+    if remainder is None:
+        return np.zeros(len(data), np.float32), np.zeros(len(data), np.float32)
+    return remainder.variances(data), remainder.overconfidences(data)

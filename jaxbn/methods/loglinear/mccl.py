@@ -78,7 +78,13 @@ class Fitted:
 
     @cached_property
     def _distribution(self) -> Distribution:
-        return fit_distribution(self.chosen.terms, self.chosen.sample, self.posterior.sharpened)
+        distribution = fit_distribution(self.chosen.terms, self.chosen.sample, self.posterior.sharpened)
+        if distribution.loss_over_shares() > settings.current.failed_loss_ratio:
+            notify(
+                "With values hidden, this model predicts its own training rows worse than the class shares do. So do "
+                "not trust its probability for a row with a missing value; for such rows, use objective='likelihood'."
+            )
+        return distribution
 
     def scores(self, visible: Structure) -> Float[np.ndarray, "visible_cells"]:
         """A number for each cell of the `visible` structure. Their sum over a complete row's cells is its score."""
@@ -173,6 +179,7 @@ class Fitted:
             relevance=found.relevance[variables],
             one_known=float(found.one_known),
             half_known=float(found.half_known),
+            overconfidence=float(found.overconfidence),
             surprises=self._as_given(self.target, found.surprises),
         )
 

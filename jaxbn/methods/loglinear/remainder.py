@@ -77,9 +77,10 @@ def estimated(
 
 
 @light_jit
-def gap_errors(states: NumberedStates, checks: Checks, relevance: Relevance) -> tuple[Scalar, Scalar]:
-    """`Remainder.one_known` and `Remainder.half_known`."""
-    return _one_known(checks), _half_known(states, checks, relevance, _angles(states, relevance))
+def gap_errors(states: NumberedStates, checks: Checks, relevance: Relevance) -> tuple[Scalar, Scalar, Scalar]:
+    """`Remainder.one_known`, `Remainder.half_known` and `Remainder.overconfidence`."""
+    half_known = _half_known(states, checks, relevance, _angles(states, relevance))
+    return _one_known(checks), half_known, _overconfidence(checks)
 
 
 def _angles(states: NumberedStates, relevance: Relevance) -> Angles:
@@ -232,6 +233,19 @@ def _half_known(states: NumberedStates, checks: Checks, relevance: Relevance, an
 
     excess, signal = lax.map(of_batch, (checks.values, checks.targets, checks.predictions)).sum(0)
     return jnp.maximum(excess, 0) / (signal + 1e-6)
+
+
+def _overconfidence(checks: Checks) -> Scalar:
+    """`Remainder.overconfidence`, which is how far the calibration slope of the masked rows is below 1."""
+    logs = jnp.log(checks.predictions + 1e-30)
+
+    def loss_derivative(slope: Scalar) -> Scalar:
+        return ((jax.nn.softmax(slope * logs, 1) - checks.targets) * logs).sum()
+
+    # The log loss is convex in the slope, so its derivative rises through zero once.
+    slopes = jnp.linspace(0, 1, 33, dtype=logs.dtype)
+    derivatives = lax.map(loss_derivative, slopes)
+    return 1 - jnp.interp(0, derivatives, slopes)
 
 
 def _surprises(counts: ByRowAndClass, left_out: ByRowAndClass) -> Float[Array, "classes"]:

@@ -197,6 +197,8 @@ class Settings:
     """
     check_batches: int = 24
     """The number of further batches that are only predicted after Adam's steps, to measure the misfit that is left."""
+    failed_loss_ratio: float = 1.1
+    """There is a notice if those batches have this times the log loss of the class shares. Noise gives about 1."""
     one_value_weight: float = 3.0
     """The weight of the rows that know one value. Their targets have no noise, and users look them up."""
     masked_weight_without_hidden: float = 0.3
