@@ -16,6 +16,8 @@ SHARPLY_SEPARATED = ["breast_cancer", "segment", "vehicle"]
 SEEDS = range(10, 14)
 RULE_TABLES = ["car", "nursery", "tic_tac_toe"]
 """Their classes follow from exact rules, so the scores are large, which is hardest for the features' distribution."""
+NEARLY = 0.02
+"""Most of their true probabilities are exactly 0 or 1, which an interval's end can only come near."""
 
 
 def split_and_choose(name):
@@ -60,14 +62,27 @@ def from_a_third(X, y, seed):
     return np.concatenate(proba), np.tile(y[test], len(choices))
 
 
-@published("scattered-gaps", 1)
+def share_of_each_class(X, y, cases):
+    """The class shares among the rows that match each case. They are its true probabilities if X is a population."""
+    matches = ((cases.to_numpy()[:, None] == X.to_numpy()[None]) | cases.isna().to_numpy()[:, None]).all(2)
+    return matches @ np.eye(y.max() + 1)[y] / matches.sum(1, keepdims=True)
+
+
+@published("scattered-gaps", 2)
 def scattered_gaps(quick):
-    yield "Table", "Default", "Counted"
-    for name in ["titanic"] if quick else RULE_TABLES:
-        (X, y), (cases, truth), _ = split_and_choose(name)
+    yield "Table", "Counted", "Default", "Coverage", "Width"
+    for name in ["car"] if quick else RULE_TABLES:
+        (X, y), (cases, classes), _ = split_and_choose(name)
         cases = cases.mask(np.random.default_rng(0).random(cases.shape) < 0.2)
-        models = (jaxbn.BNClassifier(objective=objective, draws=0).fit(X, y) for objective in ("mccl", "likelihood"))
-        yield name, *(f"{log_loss(model.predict_proba(cases), truth):.2f}" for model in models)
+        counted = jaxbn.BNClassifier(objective="likelihood", draws=0).fit(X, y)
+        default = jaxbn.BNClassifier().fit(X, y)
+        losses = (f"{log_loss(model.predict_proba(cases), classes):.2f}" for model in (counted, default))
+
+        with_gaps = cases[cases.isna().any(axis=1)]
+        truth = share_of_each_class(*typed_table(name), with_gaps)[:, default.classes_]
+        lower, upper = default.predict_interval(with_gaps)
+        is_covered = (lower - NEARLY <= truth) & (truth <= upper + NEARLY)
+        yield name, *losses, f"{100 * is_covered.mean():.0f}", f"{np.mean(upper - lower):.2f}"
 
 
 @published("absent-calibration", 4)
