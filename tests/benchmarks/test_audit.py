@@ -22,6 +22,7 @@ def test_the_default_model_covers_and_predicts_as_well_as_the_regression(design)
     assert (ours.width < 2 * cells.loc["Regression"].width).all()
 
 
+@pytest.mark.slow
 def test_the_default_model_grows_its_graph_in_the_design_with_an_interaction():
     trial = Trial("A wrong graph", designs.DESIGNS["A wrong graph"], 0)
     edges = trial.estimator("Default").fit(trial.rows.X, trial.rows.y).network_.structure.edges

@@ -386,6 +386,7 @@ def test_the_default_model_keeps_no_counts_by_class(tmp_path, classes):
     assert lines(loaded, new.assign(age=new.age + 10)).alarm[["(score)", "age"]].all()
 
 
+@pytest.mark.slow
 def test_rows_that_the_fit_gave_no_weight_are_still_compared(loans):
     """Only bad loans have gaps. To keep those from being evidence, the fit gives their rows the weight 0."""
     X, y = loans

@@ -192,6 +192,7 @@ def test_a_counted_classifier_is_right_with_gaps_in_a_feature(tmp_path):
             BNClassifier.load(path)
 
 
+@pytest.mark.slow
 def test_rows_without_a_class_are_used_only_if_having_one_follows_a_feature():
     with pytest.warns(Notice, match="Fitted 400 rows without a class by EM.*'A'"):
         model = counted().fit(X, B)

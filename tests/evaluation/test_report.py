@@ -149,6 +149,7 @@ def test_settings_are_named_and_objects_are_not_quoted(model):
     ]
 
 
+@pytest.mark.long
 def test_with_costs_the_decisions_lead_with_them(page):
     soup = BeautifulSoup(page.read_text("utf-8"), "html.parser")
     assert "deciding 'paid' when the truth is '_bad & $worse$', at 5" in soup.find(id="verdict").text

@@ -41,8 +41,8 @@ def derivatives_of(fit):
 DERIVATIVES = {"tune": derivatives_of(by_tuning), "em": derivatives_of(by_em)}
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("name", ["tune", pytest.param("em", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["tune", "em"])
 @settings(max_examples=5)
 @given(st.integers(0, 1000))
 def test_forward_reverse_and_second_derivatives_of_a_fit(name, seed):

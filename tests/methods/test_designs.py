@@ -270,8 +270,8 @@ def test_the_command_takes_a_design(tmp_path, monkeypatch):
     assert len(pd.read_csv("all.csv")) == 16 * 30 * 2
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("method", ["svi", pytest.param("nuts", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["svi", "nuts"])
 def test_a_sampler_compiles_once_and_agrees_with_the_exact_posterior(compilations, method):
     def study(networks, sizes, replicates):
         return jaxbn.coverage_study(KEY, networks, "y", {}, sizes, [method, "jeffreys"], replicates, per_replicate=True)

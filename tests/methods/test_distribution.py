@@ -257,6 +257,7 @@ def test_the_bootstrap_collapses_on_zeros_and_reports_0_over_0():
     assert lower.tolist() == upper.tolist() == [[1, 0]]
 
 
+@pytest.mark.slow
 def test_the_bootstrap_allows_for_gaps_in_training():
     rng = np.random.default_rng(0)
     X, y = pd.DataFrame({"x": rng.choice(["a", "b"], 4000)}), rng.integers(2, size=4000)

@@ -180,6 +180,7 @@ def test_a_study_of_a_function(tmp_path):
         jaxbn.coverage_study(KEY, arms([0.2, 0.3]))
 
 
+@pytest.mark.slow
 def test_a_function_is_judged_against_the_limit_of_a_wrong_graph():
     case = jaxbn.encode(FIG1.structure, FIRST)
     options = {"n": 300, "methods": "delta", "replicates": 20, "structure": "naive", "truth": "limit"}
