@@ -27,8 +27,8 @@ if jax.__version_info__ < (0, 11):  # Later versions have only the newer emitter
 SMALL_JOB = 2**16
 """The largest small job, in a table's cells times its classes. Its fit spends far longer compiling than running."""
 
-MOST_KERNELS = 160
-"""The number of compiled kernels that are kept. That is enough for all the work on about 15 unlike tables."""
+MOST_KERNELS = 256
+"""The number of compiled kernels that are kept. Fitting and saving a table of a new shape takes about 14 of them."""
 
 _job_size = ContextVar("job_size", default=sys.maxsize)
 
