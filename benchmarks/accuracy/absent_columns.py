@@ -44,7 +44,7 @@ def ratios(name):
         yield summed_out_loss / refit_loss
 
 
-@published("absent-columns", 7)
+@published("absent-columns", 8)
 def absent_columns(quick):
     """The models are fitted to half of a table. Each figure pools three random choices of columns."""
     yield "Columns kept", *(f"{share:.0%}" for share in SHARES)

@@ -75,7 +75,7 @@ def development_peers(quick):
         yield name, *(f"{loss:.3f}" for loss in losses)
 
 
-@published("development", 9)
+@published("development", 16)
 def development(quick):
     # These are rounded as the peers' published losses are.
     losses = pd.Series({name: five_fold_loss(name, default_model) for name in development_names(quick)}).round(3)
@@ -86,7 +86,7 @@ def development(quick):
         yield peer, f"{gmean(ratios):.2f}", worst, f"{(losses <= of_peer).sum()}/{len(losses)}"
 
 
-@published("groups", 3)
+@published("groups", 1)
 def groups(quick):
     yield "Table", "Groups", "Over logistic regression's", "Over boosting's"
     for path in sorted(corpus().glob("grouped/*.csv*"))[: 1 if quick else None]:

@@ -56,7 +56,7 @@ def losses_of(fold, truth):
     return [log_loss(proba, truth) for proba in predictions]
 
 
-@published("small-models", 4)
+@published("small-models", 5)
 def small_models(quick):
     names = ["titanic"] if quick else [name for name in table_names("practice") if typed_table(name)[1].max() == 1]
     losses = [np.mean([losses_of(*fold) for fold in folds(name)], 0) for name in names]

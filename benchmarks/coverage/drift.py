@@ -149,7 +149,7 @@ def model_alarms(kind, name, rows, runs):
         yield model.drift(new, weights).alarm.any()
 
 
-@published("drift-alarms", 6)
+@published("drift-alarms", 8)
 def false_alarms(quick):
     of_columns = [run for name in table_names_for(quick) for run in column_alarms(name, 1 if quick else RUNS)]
     fits = [("naive", "weights", 300, 1)] if quick else WHOLE_FITS
@@ -207,7 +207,7 @@ def shift_alarms(name, runs):
             yield from ((way, kinds[column], name, column, alarms[column]) for column in changed)
 
 
-@published("drift-power", 1.5)
+@published("drift-power", 2)
 def power(quick):
     lines = [line for name in table_names_for(quick) for line in shift_alarms(name, 1 if quick else RUNS)]
     alarms = pd.DataFrame(lines, columns=["way", "kind", "table", "column", "found"])

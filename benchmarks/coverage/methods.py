@@ -50,7 +50,7 @@ def mean_over_sources(lines, measure):
     return lines.groupby("source")[measure].mean().mean()
 
 
-@published("methods", 9)
+@published("methods", 20)
 def methods(quick):
     if quick:
         results = study("fig1", ["delta"], 4)
@@ -92,7 +92,7 @@ def well_matched_cases(source, target, n, unknown=()):
     return np.random.default_rng(0).permutation(cases)[:30]
 
 
-@published("worst-cases", 3)
+@published("worst-cases", 27)
 def worst_cases(quick):
     """The worst case, from enough training sets that it is not mostly chance, and with the default draws."""
     compared = ["weighted_rows", "jeffreys"]
@@ -111,7 +111,7 @@ def worst_cases(quick):
         yield f"`{method}`", *(f"{100 * of_source[method]:.0f}" for of_source in worst)
 
 
-@published("wrong-graphs", 5)
+@published("wrong-graphs", 2)
 def wrong_graphs(quick):
     """Counted and tuned models on graphs that are not the source's, against both truths."""
     from_counts = jaxbn.interval_method("refits", estimator=jaxbn.study_estimator("mccl", start="counted"))

@@ -73,7 +73,7 @@ def is_covered(key, statement, n, method):
     return (found.p_value(function(source)) >= 0.05).all()
 
 
-@published("functions", 3)
+@published("functions", 9)
 def functions(quick):
     methods = METHODS[-1:] if quick else METHODS
     yield "Statement", *(f"`{method}`" for method in methods)
@@ -120,7 +120,7 @@ def is_rejected(key, source, graph, question, n, threshold, with_rows):
     return jaxbn.threshold_test(for_draws, fitted, *question, threshold=threshold, draws=1000, **given).p_value < 0.05
 
 
-@published("thresholds", 1)
+@published("thresholds", 7)
 def threshold_sizes(quick):
     """The threshold is what the graph gives with unlimited rows, so every rejection at 5% is a false one."""
     yield "Design", "Given `n`", "Given `data`"
@@ -171,14 +171,14 @@ def error_bounds(quick):
             yield method, n, f"{distances['gap']:.3f}", f"{distances['shift']:.4f}", f"{100 * held:.1f}"
 
 
-@published("error-bounds", 1)
+@published("error-bounds", 2)
 def worst_error_bound(quick):
     _, *rows = error_bounds(quick)
     yield ["Least coverage"]
     yield [min((row[-1] for row in rows), key=float)]
 
 
-@published("sandwich", 2)
+@published("sandwich", 6)
 def sandwich(quick):
     """Naive Bayes is the wrong graph for both sources. Both methods tune it from counts, with a penalty of 1."""
     methods = ["sandwich", "refits"]

@@ -79,7 +79,7 @@ def nuts(key, training, target, cases, level, terms):
     return jaxbn.LogOdds(*(jnp.where(diverging[WARMUP:].mean() > 0.01, jnp.nan, end) for end in ends[:2]))
 
 
-@published("laplace-beside-nuts", 2)
+@published("laplace-beside-nuts", 1)
 def laplace_beside_nuts(quick):
     source = jaxbn.example_network()
     naive = jaxbn.naive_bayes(source.structure.states, "Payment")
@@ -95,7 +95,7 @@ def laplace_beside_nuts(quick):
         yield method, *(f"{100 * cell.coverage:.1f}/{cell.width:.3f}" for cell in means.loc[method].itertuples())
 
 
-@published("nuts", 2)
+@published("nuts", 5)
 def calibration(quick, n=40):
     """Ranks and coverage of the truth, for networks drawn from the prior with 30% of values hidden.
 

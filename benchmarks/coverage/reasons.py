@@ -61,7 +61,7 @@ def covered(model, network, X):
             yield kind, line.lower <= truth <= line.upper
 
 
-@published("reasons", 3)
+@published("reasons", 6)
 def coverage(quick):
     """Each replicate has a network and a sample of its own. The counted model is given the true graph."""
     kinds = ["Main effects", "Interactions", "Contributions", "Gaps"]

@@ -86,7 +86,7 @@ def of_each_model(lines):
     return [lines[lines.model == model] for model in OURS]
 
 
-@published("designs", 30)
+@published("designs", 42)
 def designs(quick):
     results = shared_results(DESIGNS, quick).query("statement == 'A probability'")
     yield "Designs", "Default", "Width", "Counted", "Width", "Default's log loss"
@@ -114,7 +114,7 @@ def contrasts(quick):
         yield statement, *map(mean_and_worst, of_each_model(results[results.statement == statement]))
 
 
-@published("evaluate", 6)
+@published("evaluate", 4)
 def evaluate(quick):
     chosen = {name: DESIGNS[name] for name in (["A known network"] if quick else EVALUATED)}
     results = audit(chosen, OURS, ["evaluate"], 1 if quick else 12)

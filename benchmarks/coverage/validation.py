@@ -12,7 +12,7 @@ ALARMS = {
 }
 
 
-@published("validation", 3)
+@published("validation", 16)
 def validation(quick):
     designs = list(DESIGNS)[: 1 if quick else None]
     shares = pd.DataFrame([shares_of_runs(design, 5 if quick else 1000) for design in designs])

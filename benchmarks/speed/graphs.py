@@ -36,7 +36,7 @@ def compare(name, seeds, replicates, path):
     return name, f"{min(gains):,.0f}", rounded(np.median(ours)), *(f"{rounded(ratio)}x" for ratio in speed_ups)
 
 
-@published("graphs", 2, needs=["bnlearn"])
+@published("graphs", 3, needs=["bnlearn"])
 def graphs(quick):
     seeds, replicates = (1, 4) if quick else (5, 20)
     yield "Network", "Least gain in BIC", "Search, s", "Speed-up", "Speed-up of strengths"

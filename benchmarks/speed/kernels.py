@@ -50,7 +50,7 @@ def seconds_of_bnlearn(name, size):
     return jobs[name]() if name in jobs else None
 
 
-@published("kernels", 7, needs=["pyAgrum", "bnlearn"])
+@published("kernels", 6, needs=["pyAgrum", "bnlearn"])
 def kernels(quick):
     yield "Work", "Size", "Warm, s", "Compiling, s", "First answer, s", "Speed-up, warm", "Speed-up, first"
     for name in QUICK_KERNELS if quick else KERNELS:

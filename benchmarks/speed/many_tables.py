@@ -62,7 +62,7 @@ def simulated_table(rng):
     return X, (np.outer(X.x0, rng.normal(size=classes)) + rng.gumbel(size=(rows, classes))).argmax(1)
 
 
-@published("many-shapes", 9)
+@published("many-shapes", 10)
 def many_shapes(quick):
     """Each simulated table has a shape of its own, and is asked for the intervals of rows with gaps."""
     rng = np.random.default_rng(0)
