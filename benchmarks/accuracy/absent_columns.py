@@ -1,11 +1,17 @@
 """Predictions with absent columns summed out: their log loss beside a refit's, and their calibration."""
 
+from functools import partial
+from unittest.mock import patch
+
 import numpy as np
+import pandas as pd
+from scipy.special import ndtr, xlogy
 
 import jaxbn
 from benchmarks.accuracy.folds import calibration_slope, halves, log_loss
 from benchmarks.corpus import typed_table
 from benchmarks.registry import published
+from jaxbn.methods.loglinear.laplace import Remainder
 
 TABLES = ["breast_cancer", "satimage", "segment", "vehicle", "kr_vs_kp", "caravan", "spam7", "telco_churn"]
 SHARES = [0.15, 0.33, 0.66]
@@ -68,21 +74,62 @@ def share_of_each_class(X, y, cases):
     return matches @ np.eye(y.max() + 1)[y] / matches.sum(1, keepdims=True)
 
 
+def blanked(cases):
+    return cases.mask(np.random.default_rng(0).random(cases.shape) < 0.2)
+
+
+def of_rule_table(name):
+    """The training rows, and the held-out rows that have gaps, with their true probabilities."""
+    training, (cases, _), _ = split_and_choose(name)
+    cases = blanked(cases)
+    cases = cases[cases.isna().any(axis=1)]
+    return training, cases, share_of_each_class(*typed_table(name), cases)
+
+
+def of_total_and_parts(rows=2000):
+    """The same for six normal columns. The fourth is the sum of the first three, plus what tells the class."""
+    mixing = np.eye(6)
+    mixing[3, :3] = 1
+    weights = 4 * np.array([-1, -1, -1, 1, 0, 0])
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(rows + 1000, 6)) @ mixing.T).add_prefix("x")
+    y = (X @ weights + rng.normal(size=len(X)) > 0).to_numpy(int)
+    cases = blanked(X[rows:])
+    cases = cases[cases.isna().any(axis=1)]
+
+    # The score X @ weights is normal given a row's known values. An identity stands in for the others' covariance.
+    covariance = mixing @ mixing.T
+    is_known = cases.notna().to_numpy()
+    of_known = np.where(is_known[:, None] & is_known[..., None], covariance, np.eye(6))
+    with_score = is_known * (covariance @ weights)
+    slopes = np.linalg.solve(of_known, with_score[..., None])[..., 0]
+    variances = weights @ covariance @ weights - (slopes * with_score).sum(1)
+    truth = ndtr((slopes * cases.fillna(0).to_numpy()).sum(1) / np.sqrt(1 + variances))
+    return (X[:rows], y[:rows]), cases, np.column_stack([1 - truth, truth])
+
+
+def coverage_and_width(model, cases, truth):
+    lower, upper = model.predict_interval(cases)
+    is_covered = (lower - NEARLY <= truth) & (truth <= upper + NEARLY)
+    return f"{100 * is_covered.mean():.0f}/{np.mean(upper - lower):.2f}"
+
+
 @published("scattered-gaps", 2)
 def scattered_gaps(quick):
-    yield "Table", "Counted", "Default", "Coverage", "Width"
-    for name in ["car"] if quick else RULE_TABLES:
-        (X, y), (cases, classes), _ = split_and_choose(name)
-        cases = cases.mask(np.random.default_rng(0).random(cases.shape) < 0.2)
-        counted = jaxbn.BNClassifier(objective="likelihood", draws=0).fit(X, y)
-        default = jaxbn.BNClassifier().fit(X, y)
-        losses = (f"{log_loss(model.predict_proba(cases), classes):.2f}" for model in (counted, default))
-
-        with_gaps = cases[cases.isna().any(axis=1)]
-        truth = share_of_each_class(*typed_table(name), with_gaps)[:, default.classes_]
-        lower, upper = default.predict_interval(with_gaps)
-        is_covered = (lower - NEARLY <= truth) & (truth <= upper + NEARLY)
-        yield name, *losses, f"{100 * is_covered.mean():.0f}", f"{np.mean(upper - lower):.2f}"
+    sources = {name: partial(of_rule_table, name) for name in RULE_TABLES} | {"A total": of_total_and_parts}
+    yield "Table", "Counted", "Default", "Interval", "Not widened"
+    for name in ["car"] if quick else sources:
+        training, cases, truth = sources[name]()
+        counted = jaxbn.BNClassifier(objective="likelihood", draws=0).fit(*training)
+        default = jaxbn.BNClassifier().fit(*training)
+        truth = truth[:, default.classes_]
+        losses = [f"{-xlogy(truth, model.predict_proba(cases)).sum(1).mean():.2f}" for model in (counted, default)]
+        if not default.fitted_.model.sums_out_gaps:
+            yield name, losses[0], "refused", "", ""
+            continue
+        widened = coverage_and_width(default, cases, truth)
+        with patch.object(Remainder, "overconfidences", lambda _, data: np.zeros(len(data), np.float32)):
+            yield name, *losses, widened, coverage_and_width(default, cases, truth)
 
 
 @published("absent-calibration", 4)

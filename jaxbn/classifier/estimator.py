@@ -336,7 +336,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
 
         Returns:
             An array `[rows, classes]`, in the order of `classes_`. A row that the tables find impossible is NaN, with
-            a notice.
+            a notice. So is a row with a missing value, in the rare model whose fit finds that it cannot sum one out.
 
         Examples:
             >>> import jaxbn
@@ -374,7 +374,7 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
             X: The cases to predict.
 
         Returns:
-            An array `[rows]` of classes. A row that the tables find impossible gets None.
+            An array `[rows]` of classes. A row that is NaN in `predict_proba` gets None.
 
         Examples:
             >>> import jaxbn

@@ -132,7 +132,7 @@ def given_challengers(
             continue
         with about_peer(name):
             table = with_classes(_given_table(peer, inputs, rows), classes, positive)
-            # A BNClassifier gives NaN for a row that it holds impossible. That counts as a mistake, as for the model.
+            # A BNClassifier gives NaN for a row that it cannot predict. That counts as a mistake, as for the model.
             possible = table.notna().all(axis=1).to_numpy() | (not isinstance(peer, BNClassifier))
             proba = np.full((len(rows), len(classes)), np.nan)
             proba[possible] = probabilities(table[possible], classes, rows[possible])

@@ -156,7 +156,7 @@ def evaluate(
         if progress:
             progress(1)
     if impossible := int(np.isnan(proba[:, 0]).sum()):
-        notify(f"{plural(impossible, 'held-out row')} had probability zero, and count as errors.")
+        notify(f"{plural(impossible, 'held-out row')} had no prediction, and count as errors.")
 
     with recorded() as baseline_notices:
         baselines = baseline_predictions(

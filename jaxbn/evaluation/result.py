@@ -167,7 +167,7 @@ class Evaluation:
 
     @cached_property
     def possible(self) -> Int[np.ndarray, " possible"]:
-        """The rows that have probabilities. The figures about one class leave out those that were impossible."""
+        """The rows that have probabilities. The figures about one class leave out those with no prediction."""
         return np.flatnonzero(~np.isnan(self.proba[:, 0]))
 
     @cached_property

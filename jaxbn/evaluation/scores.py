@@ -76,7 +76,7 @@ def with_errors(estimates: Mapping[str, Estimate]) -> dict[str, float]:
 def _by_row(truth: Int[np.ndarray, " rows"], proba: ByClass, costs: Costs | None, weights: ByRow) -> dict[str, ByRow]:
     """For each score, a value for each row. The score is the weighted mean of those values.
 
-    A row that the model held to be impossible has NaN probabilities, and counts as a mistake of the highest cost.
+    A row with no prediction has NaN probabilities, and counts as a mistake of the highest cost.
     """
     impossible = np.isnan(proba[:, 0])
     n_classes = proba.shape[1]

@@ -271,5 +271,5 @@ def _predictions(
             chosen = np.sort(np.random.default_rng(seed).permutation(distinct_rows)[:MOST_INTERVALS])
             predictions[1:, chosen] = model.predictor_.interval(data[chosen], level=0.95)[1:]
     if impossible := int(np.isnan(predictions[0, distinct_rows, 0]).sum()):
-        notify(f"{plural(impossible, 'row')} had probability zero, and count as errors.")
+        notify(f"{plural(impossible, 'row')} had no prediction, and count as errors.")
     return predictions[:, rows]

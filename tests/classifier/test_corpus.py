@@ -121,24 +121,6 @@ def test_the_default_finds_what_counting_misses(corpus):
     assert tuned[0] < counted[0] / 3 and tuned[1] < counted[1]
 
 
-@pytest.mark.slow
-def test_a_model_that_cannot_sum_out_gaps_says_so_and_its_intervals_cover(corpus, tmp_path):
-    # The table lists every final board, so a row's true probability is the share of wins among the boards that match.
-    table = jaxbn.read_table(corpus / "tables/tic_tac_toe.csv").sample(frac=1, random_state=1)
-    X, won = table.iloc[:, :-1], table.iloc[:, -1] == "positive"
-    hidden = X[700:].mask(np.random.default_rng(0).random(X[700:].shape) < 0.2).dropna(how="all")
-    hidden = hidden[hidden.isna().any(axis=1)]
-    truth = np.array([won[((row == X) | row.isna()).all(axis=1)].mean() for _, row in hidden.iterrows()])
-    model = jaxbn.BNClassifier().fit(X[:700], won[:700])
-    with pytest.warns(jaxbn.Notice, match="worse than the class shares"):
-        model.save(tmp_path / "model.json")
-    for fitted in model, jaxbn.BNClassifier.load(tmp_path / "model.json"):
-        lower, upper = (end[:, 1] for end in fitted.predict_interval(hidden))
-        assert ((lower - 0.02 <= truth) & (truth <= upper + 0.02)).mean() > 0.9  # Most truths are exactly 0 or 1.
-        lower, upper = fitted.predict_interval(X[700:])
-        assert np.median(upper - lower) < 0.2
-
-
 @pytest.mark.filterwarnings("ignore::jaxbn.errors.Notice")
 def test_everyday_tables_are_independent_rows_and_their_copies_add_nothing(corpus):
     for path in sorted(corpus.glob("everyday/*.csv*")):

@@ -1,4 +1,4 @@
-"""How the default model measures its overconfidence on rows with gaps, and widens their intervals for it."""
+"""How the default model measures its overconfidence on rows with gaps, and what it does about it."""
 
 import numpy as np
 import pytest
@@ -6,6 +6,7 @@ from scipy.special import softmax
 from scipy.stats import norm
 
 from jaxbn.methods.intervals.normal import ends_around_first
+from jaxbn.methods.loglinear.distribution import Distribution
 from jaxbn.methods.loglinear.features import Checks
 from jaxbn.methods.loglinear.laplace import Remainder
 from jaxbn.methods.loglinear.remainder import _overconfidence
@@ -16,6 +17,24 @@ def test_overconfidence_is_the_share_by_which_log_odds_are_too_large(factor, exp
     scores = np.random.default_rng(0).normal(size=(4, 3, 50)).astype(np.float32)
     checks = Checks(None, softmax(scores, 1), softmax(factor * scores, 1), None, None)
     assert _overconfidence(checks) == pytest.approx(expected, abs=0.005)
+
+
+def sums_out_gaps(targets, predictions, share):
+    """The check's verdict on one batch, given each row's probability of the second class."""
+    targets, predictions = (np.stack([1 - p, p])[None] for p in (targets, predictions))
+    checks = Checks(None, targets, predictions, None, None)
+    return Distribution(None, None, np.array([1 - share, share]), checks).sums_out_gaps()
+
+
+def test_the_check_fails_only_predictions_that_are_clearly_worse_than_the_class_shares():
+    rng = np.random.default_rng(0)
+    classes = rng.integers(2, size=1000).astype(float)
+    assert sums_out_gaps(classes, 0.2 + 0.6 * classes, 0.5)
+    assert not sums_out_gaps(classes, rng.choice([0.1, 0.9], 1000), 0.5)
+    # Where the features say nothing, a little noise in the predictions does no harm.
+    assert sums_out_gaps(np.full(1000, 0.5), rng.normal(0.5, 0.01, 1000), 0.5)
+    # One miss of a rare class doubles the loss, but is only one row.
+    assert sums_out_gaps(np.eye(1000)[0], np.full(1000, 1e-7), 0.001)
 
 
 def test_only_the_end_toward_even_odds_moves():

@@ -146,7 +146,7 @@ def _drawn_contrasts(log_odds: Float[Array, "rows draws"], pairs: int, scale: st
 def _notice_undefined(estimates: Float[np.ndarray, "lines"], scale: str) -> None:
     if lines := int((~np.isfinite(estimates)).sum()):
         notify(
-            f"The {scale.replace('_', ' ')} is not finite in {plural(lines, 'line')}, where the tables make a case "
-            "impossible or its probability exactly 0 or 1; tables without zeros, as a prior above 0 gives, avoid that.",
+            f"The {scale.replace('_', ' ')} is not finite in {plural(lines, 'line')}, where a case has no "
+            "prediction, or a probability of exactly 0 or 1; if the tables have zeros, a prior above 0 avoids that.",
             kind="undefined_contrast",
         )

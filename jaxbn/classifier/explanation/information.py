@@ -25,6 +25,8 @@ def information(model: Model, data: Data) -> Float[np.ndarray, "rows variables"]
         n_results[structure.index(column.name)] = len(column.filled)
     is_gap = ((data < 0) | (data == n_results)) & (n_results > 0)
     rows = np.flatnonzero(is_gap.any(1))
+    if len(rows) and not model.sums_out_gaps:  # Its tables still say what a first value would tell.
+        rows = rows[(data[rows] < 0).all(1)]
     first_state = np.cumsum(sizes) - sizes
     variable = np.arange(len(sizes)).repeat(sizes)
     is_result = np.arange(sizes.sum()) - first_state[variable] < n_results[variable]

@@ -15,6 +15,7 @@ from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
 from scipy.special import expit
 
+from jaxbn.classifier.fitted.later import when_needed
 from jaxbn.core.inference.percentile import LogOdds, check_enough_draws
 from jaxbn.core.inference.retraction import joints_with_class
 from jaxbn.core.inference.routing import route_for
@@ -91,6 +92,8 @@ class Model(ABC):
     training cases had. A fit has them if its weights follow the class, and `class_shares` adds to them."""
     bias: Dependence | None = None
     """Gaps in a counted model's training rows that were seen to bias counting table by table."""
+    sums_out_gaps: bool = when_needed(True)
+    """False if the fit found that the tables mislead on rows with gaps. Such rows then get no prediction."""
 
     @property
     @abstractmethod
@@ -246,8 +249,21 @@ class Model(ABC):
         """Whether each row has every feature."""
         return np.asarray(data[:, self.features].min(1, initial=0) >= 0)
 
+    def refused(self, data: Data) -> Bool[np.ndarray, "rows"]:
+        """Whether each row gets no prediction, because the model cannot sum out its gaps.
+
+        A row that knows one value or none is never refused, since the tables are fitted to just such rows.
+        """
+        has_gap = ~self.complete(data)
+        if not has_gap.any() or self.sums_out_gaps:  # Complete rows are not to wait for the tables.
+            return np.zeros(len(data), bool)
+        return np.asarray(has_gap & ((data[:, self.features] >= 0).sum(1) > 1))
+
     def proba(self, data: Data, log: bool = False) -> ByClass:
-        """The probabilities in float64, or their `log`, in the order of `classes`. An impossible row has NaN."""
+        """The probabilities in float64, or their `log`, in the order of `classes`.
+
+        A row that is impossible or `refused` has NaN.
+        """
         proba = self._proba(data, log)
         if impossible := (np.flatnonzero(np.isnan(proba[:, 0])) + 1).tolist():
             notify(
@@ -256,7 +272,18 @@ class Model(ABC):
                 "gives, score every row.",
                 kind="impossible_rows",
             )
-        return proba
+        return self._without_refused(proba, data)
+
+    def _without_refused(self, proba: ByClass, data: Data) -> ByClass:
+        is_refused = self.refused(data)
+        if not is_refused.any():
+            return proba
+        notify(
+            "No prediction for rows with a missing value, since this model would predict them worse than the class "
+            "shares do. For such rows, fit without the missing columns, or with objective='likelihood'.",
+            kind="refused_rows",
+        )
+        return np.where(is_refused[:, None], np.nan, proba)
 
     def _proba(self, data: Data, log: bool) -> ByClass:
         predict = predict_log_proba if log else predict_proba
@@ -290,7 +317,7 @@ class Model(ABC):
 
         Rows that are to be compared must agree on `with_gaps`, since a model may have fewer draws for rows with gaps.
         """
-        logs = self._proba(data, log=True)
+        logs = self._without_refused(self._proba(data, log=True), data)
         with np.errstate(invalid="ignore"):
             fitted = logs[:, state] - np.logaddexp.reduce(np.delete(logs, state, 1), 1)
         with jax.enable_x64(False):

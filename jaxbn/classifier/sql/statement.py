@@ -102,7 +102,8 @@ def _tables(model: Model, with_interval: bool) -> Tables:
     networks = [model.probs]
     if with_interval and isinstance(model, CountedModel):
         networks += counted_networks(model)
-    return Tables.of(model, networks, allows_gaps=not model.hidden and not (with_interval and model.is_tuned))
+    must_sum = model.hidden or (with_interval and model.is_tuned)
+    return Tables.of(model, networks, allows_gaps=model.sums_out_gaps and not must_sum)
 
 
 def _check_size(tables: Tables, kept: int) -> None:

@@ -14,8 +14,8 @@ multiplies all of that quantity's draws. Both are in base64. What the quantities
 
 In `remainder`, `by_state` is the variance that each state adds, and `surprises` is each class's excess rate. A row with
 gaps also gets the variance (1 - k)(one_known + 4 k half_known), where k > 0 is the sum of `relevance` over the
-variables that it has. `overconfidence` is the share by which such a row's log-odds are too large, and is 0 if it is
-absent. `slack` is the factor to within which the calibration is trusted, and is 1 if it is absent.
+variables that it has. `overconfidence` is the share by which such a row's log-odds are too large.
+`slack` is the factor to within which the calibration is trusted, and is 1 if it is absent.
 """
 
 import base64
@@ -151,7 +151,7 @@ def remainder_from_json(fields: Fields, visible: Structure, target: str) -> Rema
         relevance=variances(fields["relevance"], len(visible.variables)),
         one_known=float(variances(fields["one_known"])),
         half_known=float(variances(fields["half_known"])),
-        overconfidence=float(variances(fields.get("overconfidence", 0))),
+        overconfidence=float(variances(fields["overconfidence"])),
         surprises=variances(fields["surprises"], len(visible.states[target])),
         slack=float(variances(fields.get("slack", 1))),
     )

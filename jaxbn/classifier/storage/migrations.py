@@ -51,13 +51,22 @@ def _no_remainder(content: Content) -> Content:
         "relevance": [1 / len(variables)] * len(variables),
         "one_known": 0,
         "half_known": 0,
+        "overconfidence": 0,
         "surprises": [0] * len(content["classes"]),
         "slack": FORMAT_2_SLACK,
     }
 
 
 def _from_format_3(content: Content) -> Content:
-    """Format 3 has no pooled categories, class factors or scores. It may also lack dates, EM and a profile."""
+    """Format 3 has no pooled categories, class factors, scores or check on rows with gaps.
+
+    It may also lack dates, EM and a profile.
+    """
     absent = dict.fromkeys(["class_factors", "scores", "expected_counts", "bias", "profile"])
     plain = {"pooled": False, "dated": False, "day_first": None}
-    return absent | content | {"variables": [plain | variable for variable in content["variables"]]}
+    changed = {
+        "variables": [plain | variable for variable in content["variables"]],
+        "remainder": content["remainder"] and content["remainder"] | {"overconfidence": 0},
+        "sums_out_gaps": True,
+    }
+    return absent | content | changed

@@ -67,6 +67,7 @@ def to_text(model: Model, profile: Profile | None, estimator: Mapping[str, Any])
         "scores": scores,
         "intervals": intervals,
         "remainder": remainder,
+        "sums_out_gaps": model.sums_out_gaps,
         "expected_counts": expected,
         "bias": model.bias,
         "profile": profile and profile_file.to_json(profile),
@@ -153,6 +154,7 @@ def _model(content: Mapping[str, Any]) -> Model:
         "draws": check_count(intervals["draws"], "draws", 0),
         "seed": int(intervals["seed"]),
         "hidden": hidden,
+        "sums_out_gaps": bool(content["sums_out_gaps"]),
     }
     if content["class_factors"] is not None:
         fields["factors"] = np.array(content["class_factors"], float).reshape(len(states))

@@ -50,6 +50,7 @@ def write_report(evaluation: Evaluation, path: PathLike, *, source: str | None =
     Then come the comparison with other models, calibration, the adjusted effects, the slices and groups where the model
     is wrong, decisions with example cases, and the data with its drift. It speaks of the evaluation's `positive` class
     throughout. For another class, give it `evaluation.about(name)`.
+
     With more than two classes, the calibration, slices and thresholds are for that class against the rest, and the
     effects are against the commonest other class. If a class is rare and there are no costs, the report leaves out
     accuracy, since the most probable class then says little. The check of drift does not use the `groups` that you

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxbn.core.model.network import Network
-from jaxbn.methods.loglinear import features, links
+from jaxbn.methods.loglinear import features, links, settings
 from jaxbn.methods.loglinear.mixture import fit_mixture
 from jaxbn.methods.loglinear.pool import pool_of, pooled_rows
 from jaxbn.methods.loglinear.sample import Sample
@@ -28,10 +28,17 @@ class Distribution(NamedTuple):
         """See `features.probabilities`."""
         return features.probabilities(self.joint, self.params, terms.columns, weights, self.class_shares)
 
-    def loss_over_shares(self) -> float:
-        """The log loss of the checks' masked rows, over that of predicting the class shares for them."""
+    def sums_out_gaps(self) -> bool:
+        """False if the checks' masked rows are clearly predicted worse than by the class shares.
+
+        That happens where large effects cancel between columns that nearly determine one another.
+        """
         targets, predictions, shares = jax.device_get((self.checks.targets, self.checks.predictions, self.class_shares))
-        return float((targets * np.log(predictions + 1e-30)).sum() / (targets * np.log(shares)[:, None]).sum())
+        losses = -(targets * np.log(predictions + 1e-30)).sum(1)
+        losses_of_shares = -(targets * np.log(shares)[:, None]).sum(1)
+        excess = losses - settings.current.failed_loss_ratio * losses_of_shares
+        standard_error = excess.std() / np.sqrt(excess.size)
+        return bool(excess.mean() <= settings.current.failed_z * standard_error)
 
     def network(self, terms: Terms, weights: Weights) -> Network:
         return Network(terms.structure, self.places(terms, weights)[terms.places])

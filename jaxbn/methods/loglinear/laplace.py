@@ -115,15 +115,18 @@ class Remainder(NamedTuple):
         """The part of `variances` that comes from the features' distribution."""
         # A row that knows a share k of the relevance adds (1 - k) one_known + 4 k (1 - k) half_known. An empty row adds
         # nothing, since it gets the class shares.
-        is_known = data[:, : len(self.by_state)] >= 0
-        known = is_known @ self.relevance
-        return (known > 0) * (~is_known @ self.relevance) * (self.one_known + 4 * known * self.half_known)
+        known, missing = self._shares_of_relevance(data)
+        return (known > 0) * missing * (self.one_known + 4 * known * self.half_known)
 
     def overconfidences(self, data: Data) -> Float[np.ndarray, "rows"]:
         """Each row's `overconfidence`, in float32. A complete row has none, and nor has an empty one."""
+        known, missing = self._shares_of_relevance(data)
+        return ((known > 0) * (missing > 0) * self.overconfidence).astype(np.float32)
+
+    def _shares_of_relevance(self, data: Data) -> tuple[Float[Any, "rows"], Float[Any, "rows"]]:
+        """The share that each row knows, and the share that it lacks."""
         is_known = data[:, : len(self.by_state)] >= 0
-        is_partly_known = (is_known @ self.relevance > 0) & (~is_known @ self.relevance > 0)
-        return (is_partly_known * self.overconfidence).astype(np.float32)
+        return is_known @ self.relevance, ~is_known @ self.relevance
 
 
 def remainder_of_rows(remainder: Remainder | None, data: Data) -> tuple[Float[Any, "rows"], Float[Any, "rows"]]:

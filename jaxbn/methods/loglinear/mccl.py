@@ -79,12 +79,16 @@ class Fitted:
     @cached_property
     def _distribution(self) -> Distribution:
         distribution = fit_distribution(self.chosen.terms, self.chosen.sample, self.posterior.sharpened)
-        if distribution.loss_over_shares() > settings.current.failed_loss_ratio:
+        if not distribution.sums_out_gaps():
             notify(
-                "With values hidden, this model predicts its own training rows worse than the class shares do. So do "
-                "not trust its probability for a row with a missing value; for such rows, use objective='likelihood'."
+                "With values hidden, this model predicts its own training rows worse than the class shares do. So it "
+                "predicts no row with a missing value, and its network must not be asked about one."
             )
         return distribution
+
+    def sums_out_gaps(self) -> bool:
+        """See `Distribution.sums_out_gaps`."""
+        return self._distribution.sums_out_gaps()
 
     def scores(self, visible: Structure) -> Float[np.ndarray, "visible_cells"]:
         """A number for each cell of the `visible` structure. Their sum over a complete row's cells is its score."""

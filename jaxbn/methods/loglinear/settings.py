@@ -197,8 +197,13 @@ class Settings:
     """
     check_batches: int = 24
     """The number of further batches that are only predicted after Adam's steps, to measure the misfit that is left."""
-    failed_loss_ratio: float = 1.1
-    """There is a notice if those batches have this times the log loss of the class shares. Noise gives about 1."""
+    failed_loss_ratio: float = 1.02
+    """Gaps cannot be summed out if those batches have this times the log loss of the class shares.
+
+    A table whose features say nothing of the class gives 1.
+    """
+    failed_z: float = 3.0
+    """The loss must exceed that by this many standard errors, so that one or two rows of a rare class do not decide."""
     one_value_weight: float = 3.0
     """The weight of the rows that know one value. Their targets have no noise, and users look them up."""
     masked_weight_without_hidden: float = 0.3
