@@ -30,9 +30,9 @@ def with_gaps(X):
     return rows
 
 
-def test_the_network_does_mislead_on_rows_with_a_gap(fitted):
+def test_the_network_does_mislead_on_rows_with_gaps(fitted):
     model, _, X, y = fitted
-    data = model.encode(X.assign(a=np.nan))
+    data = model.encode(X.mask(np.random.default_rng(0).random(X.shape) < 0.5))
     proba = np.asarray(jaxbn.predict_proba(model.network_, model.target_, data))
     assert -np.log(proba[np.arange(len(y)), y]).mean() > np.log(2)
 
