@@ -18,7 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 from jaxbn import _reduced
 from jaxbn.classifier import class_settings, decisions, settings
 from jaxbn.classifier.fitted.counted import CountedModel
-from jaxbn.classifier.fitted.model import ByClass, Model
+from jaxbn.classifier.fitted.model import REFUSAL, ByClass, Model
 from jaxbn.classifier.fitted.tuned import TunedModel
 from jaxbn.classifier.state import FittedState
 from jaxbn.classifier.storage import model_file
@@ -968,6 +968,8 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
     @property
     def network_(self) -> Network:
         """The fitted `Network`, in JAX's current default precision."""
+        if not self._state.model.sums_out_gaps:
+            notify("This model's network gives wrong probabilities for rows with missing values.")
         return self._state.model.network()
 
     def save(self, path: PathLike) -> None:
@@ -993,6 +995,8 @@ class BNClassifier(ClassifierMixin, BaseEstimator):
         text = self._file_text(settings.to_json(self.get_params(deep=False), self.fitted_.model))
         with replacing(path) as file:
             file.write(text)
+        if not self.fitted_.model.sums_out_gaps:
+            notify(REFUSAL, kind="refused_rows")
 
     def _file_text(self, saved_settings: Mapping[str, Any] | None) -> str:
         fitted = self.fitted_

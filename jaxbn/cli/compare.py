@@ -164,7 +164,7 @@ def _from_table(
     # A counted model bins the columns and gives the graph. With --relearn, only its variables and states matter.
     first_graph = "naive" if relearn or not structure else _graph(structure) or structure
     model = jaxbn.BNClassifier(first_graph, objective="likelihood", draws=0).fit(X, y)
-    graph = model.network_.structure
+    graph = model.fitted_.model.structure
     population: dict[str, Any] = {
         "network": graph,
         "target": model.target_,

@@ -88,7 +88,9 @@ def _with_values(
     """The rows with each "arm=drug" put in place of their own values."""
     from jaxbn.core.model.values import find_columns
 
-    for written, value in parse_case(classifier.network_.structure, classifier.target_, texts or [], option).items():
+    for written, value in parse_case(
+        classifier.fitted_.model.structure, classifier.target_, texts or [], option
+    ).items():
         column, state = classifier.predictor_.state_of(written, value)  # This refuses a misspelt name or value.
         is_label = value == str(column.states[state])  # A label, such as a bin's, becomes a value that has that state.
         replaced = [found.name for found in find_columns(rows, [column.name]).values()]

@@ -47,7 +47,7 @@ def effects(
     if class_shares:
         classifier.set_params(class_shares=parse_shares(class_shares))
     scorecard = {"points_to_double": points_to_double, "base_score": base_score, "base_odds": base_odds}
-    references = parse_case(classifier.network_.structure, classifier.target_, reference or [], "--reference")
+    references = parse_case(classifier.fitted_.model.structure, classifier.target_, reference or [], "--reference")
     table = classifier.effects(state, against, reference=references, level=level, scale=scale, **scorecard)
     if plot:
         main_effects = table.term[table.order == 1].tolist()  # The most important comes first.

@@ -173,6 +173,8 @@ def query(
     loaded, model = load_network(network)
     if model and (n is not None or train):
         raise JaxbnError("-n and --train are for a network file; a model file has its own training rows.")
+    if model and not model.fitted_.model.sums_out_gaps:
+        raise JaxbnError("This model cannot sum out a variable; use jaxbn predict, or fit with --objective likelihood.")
     structure = loaded.structure
     likelihoods = _parse_soft(structure, soft or [])
     row = load_case(structure, model, case or [])

@@ -13,7 +13,7 @@ from jaxbn.classifier.settings import directions_of
 from jaxbn.classifier.small_model import interacting_groups
 from jaxbn.core.model.values import match
 from jaxbn.core.numerics.chunks import Progress
-from jaxbn.errors import JaxbnError, notify, plural, quietly, recorded
+from jaxbn.errors import JaxbnError, quietly, recorded
 from jaxbn.evaluation.baselines import THIS_MODEL, baseline_predictions, column_settings, fit_fold
 from jaxbn.evaluation.cases import (
     MOST_INTERVALS,
@@ -29,7 +29,7 @@ from jaxbn.evaluation.cases import (
 )
 from jaxbn.evaluation.challengers import Inputs, Peers, given_challengers, refitted_challengers
 from jaxbn.evaluation.result import Evaluation
-from jaxbn.evaluation.scores import compared_scores
+from jaxbn.evaluation.scores import compared_scores, notice_unpredicted
 from jaxbn.evaluation.subgroups import subgroups_of
 from jaxbn.tables.columns.column import Column
 from jaxbn.tables.columns.inputs import by_column_name, training_table
@@ -155,10 +155,9 @@ def evaluate(
                 lower[chosen], upper[chosen] = fold_model.predict_interval(cases.X.iloc[chosen])
         if progress:
             progress(1)
-    if impossible := int(np.isnan(proba[:, 0]).sum()):
-        notify(f"{plural(impossible, 'held-out row')} had no prediction, and count as errors.")
 
-    with recorded() as baseline_notices:
+    with recorded() as later_notices:
+        notice_unpredicted(proba)
         baselines = baseline_predictions(
             fitted,
             columns,
@@ -183,7 +182,7 @@ def evaluate(
         groups=cases.groups,
         folds=int(folds),
         scores=compared_scores(truth, predictions, costs, weights, cases.groups),
-        notices=notice_texts([*notices, *peer_notices, *baseline_notices]),
+        notices=notice_texts([*notices, *peer_notices, *later_notices]),
         positive=positive,
         by=subgroups,
         comparison=f"{caveat}The other models were fitted to the same folds as this one.",

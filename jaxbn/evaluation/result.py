@@ -297,7 +297,7 @@ class Evaluation:
             The model's `evidence`, with each class's `observed` rate among the rows that have the value.
         """
         evidence = self.model.evidence(most)
-        structure = self.model.network_.structure
+        structure = self.model.fitted_.model.structure
         with quietly():  # The notices were given when the rows were read.
             data = self.model.encode(self.X)
         rates = []

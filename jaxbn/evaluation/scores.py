@@ -10,6 +10,7 @@ from jaxbn.classifier.class_settings import Costs
 from jaxbn.classifier.decisions import decisions, or_unit
 from jaxbn.classifier.fitted.model import ByClass
 from jaxbn.core.model.shapes import ByRow
+from jaxbn.errors import notify, plural
 from jaxbn.evaluation import calibration
 from jaxbn.evaluation.ks import ks
 from jaxbn.evaluation.outcomes import SMALLEST_PROBABILITY, Estimate, GroupNumbers, Outcomes, weighted_mean
@@ -71,6 +72,15 @@ def with_errors(estimates: Mapping[str, Estimate]) -> dict[str, float]:
     for name, estimate in estimates.items():
         flat |= {name: estimate.value, f"{name}_error": estimate.error}
     return flat
+
+
+def notice_unpredicted(proba: ByClass) -> None:
+    """Says how many rows have no prediction, since `_by_row` counts them as mistakes."""
+    if rows := int(np.isnan(proba[:, 0]).sum()):
+        notify(
+            f"The model has no prediction for {plural(rows, 'row')}, which it finds impossible or whose missing values "
+            "it cannot sum out. The scores count each such row as a confident mistake, and calibration leaves it out."
+        )
 
 
 def _by_row(truth: Int[np.ndarray, " rows"], proba: ByClass, costs: Costs | None, weights: ByRow) -> dict[str, ByRow]:

@@ -30,7 +30,7 @@ from jaxbn.evaluation.cases import (
 )
 from jaxbn.evaluation.challengers import Inputs, Peers, given_challengers, refitted_challengers
 from jaxbn.evaluation.result import Evaluation
-from jaxbn.evaluation.scores import compared_scores
+from jaxbn.evaluation.scores import compared_scores, notice_unpredicted
 from jaxbn.evaluation.subgroups import subgroups_of
 from jaxbn.tables.columns.classes import Labels, target_cells
 from jaxbn.tables.columns.inputs import features, training_table
@@ -270,6 +270,5 @@ def _predictions(
         if model.draws and model.n_rows_:
             chosen = np.sort(np.random.default_rng(seed).permutation(distinct_rows)[:MOST_INTERVALS])
             predictions[1:, chosen] = model.predictor_.interval(data[chosen], level=0.95)[1:]
-    if impossible := int(np.isnan(predictions[0, distinct_rows, 0]).sum()):
-        notify(f"{plural(impossible, 'row')} had no prediction, and count as errors.")
+    notice_unpredicted(predictions[0, distinct_rows])
     return predictions[:, rows]

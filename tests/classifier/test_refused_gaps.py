@@ -3,8 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from typer.testing import CliRunner
 
 import jaxbn
+from jaxbn.cli.app import app
 
 pytestmark = pytest.mark.slow
 
@@ -18,7 +20,7 @@ def fitted(tmp_path_factory):
     X["total"] = X.sum(axis=1) + y
     model = jaxbn.BNClassifier(structure="naive", weighting="frequency").fit(X, y)
     path = tmp_path_factory.mktemp("refused") / "model.json"
-    with pytest.warns(jaxbn.Notice, match="its network must not be asked"):
+    with pytest.warns(jaxbn.Notice, match="no prediction for a row with a missing value"):
         model.save(path)
     return model, jaxbn.BNClassifier.load(path), X, y
 
@@ -33,7 +35,9 @@ def with_gaps(X):
 def test_the_network_does_mislead_on_rows_with_gaps(fitted):
     model, _, X, y = fitted
     data = model.encode(X.mask(np.random.default_rng(0).random(X.shape) < 0.5))
-    proba = np.asarray(jaxbn.predict_proba(model.network_, model.target_, data))
+    with pytest.warns(jaxbn.Notice, match="network gives wrong probabilities"):
+        network = model.network_
+    proba = np.asarray(jaxbn.predict_proba(network, model.target_, data))
     assert -np.log(proba[np.arange(len(y)), y]).mean() > np.log(2)
 
 
@@ -41,7 +45,7 @@ def test_only_rows_that_need_the_sum_are_refused_before_and_after_saving(fitted)
     *models, X, y = fitted
     for model in models:
         assert model.score(X, y) > 0.99
-        with pytest.warns(jaxbn.Notice, match="No prediction for rows with a missing value"):
+        with pytest.warns(jaxbn.Notice, match="no prediction for a row with a missing value"):
             table = model.predict_table(with_gaps(X))
         assert table.isna().all(axis=1).tolist() == table.isna().any(axis=1).tolist() == [False, True, False, False]
         assert table.p_1[3] == pytest.approx(y.mean(), abs=0.02)
@@ -61,7 +65,19 @@ def test_a_refused_row_has_no_reasons_contrast_or_score_in_sql(fitted):
     assert scored.flag.dropna().tolist() == ["missing value in a"]
 
 
-def test_validation_says_how_many_rows_had_no_prediction(fitted):
+@pytest.mark.filterwarnings("ignore::jaxbn.errors.Notice")
+def test_the_query_command_refuses_the_model(fitted, tmp_path):
+    model, *_ = fitted
+    model.save(tmp_path / "model.json")
+    result = CliRunner().invoke(app, ["query", str(tmp_path / "model.json"), "--case", "a=1", "--case", "b=1"])
+    assert result.exit_code and "cannot sum out a variable" in result.output
+
+
+@pytest.mark.filterwarnings("ignore::jaxbn.errors.Notice")
+def test_validation_says_how_many_rows_had_no_prediction(fitted, tmp_path):
     model, _, X, y = fitted
-    with pytest.warns(jaxbn.Notice, match="10 rows had no prediction"):
-        jaxbn.validate(model, X[:200].assign(a=X.a[10:200]), y[:200], peers=False)
+    some = jaxbn.validate(model, X[:200].assign(a=X.a[10:200]), y[:200], peers=False)
+    assert any("no prediction for 10 rows" in notice for notice in some.notices)
+    none = jaxbn.validate(model, X[:200].drop(columns="a"), y[:200], peers=False)
+    with pytest.raises(jaxbn.JaxbnError, match="A report needs predictions"):
+        jaxbn.write_report(none, tmp_path / "report.html")

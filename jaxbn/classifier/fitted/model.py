@@ -51,6 +51,10 @@ PLAUSIBLE_CELLS = 2**18
 """The most cells in all the plausible networks together, where those are slow to draw."""
 FEWEST_PLAUSIBLE = 31
 """The fewest plausible networks that `PLAUSIBLE_CELLS` may leave."""
+REFUSAL = (
+    "This model gives no prediction for a row with a missing value, since it would do worse than the class shares. "
+    "For such rows, fit without the missing columns, or with objective='likelihood'."
+)
 
 
 def integers_if_possible(counts: np.ndarray) -> np.ndarray:
@@ -278,11 +282,7 @@ class Model(ABC):
         is_refused = self.refused(data)
         if not is_refused.any():
             return proba
-        notify(
-            "No prediction for rows with a missing value, since this model would predict them worse than the class "
-            "shares do. For such rows, fit without the missing columns, or with objective='likelihood'.",
-            kind="refused_rows",
-        )
+        notify(REFUSAL, kind="refused_rows")
         return np.where(is_refused[:, None], np.nan, proba)
 
     def _proba(self, data: Data, log: bool) -> ByClass:

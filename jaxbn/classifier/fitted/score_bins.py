@@ -81,6 +81,8 @@ def _score_bins(model: Model, rows: ScoreRows) -> tuple[ScoreBins, ...]:
     commonest = np.argsort(-class_cases, kind="stable")
     bins = int(np.clip(weights.sum() // BIN_ROWS, 1, MOST_BINS))
     is_scored = ~np.isnan(fitted[:, 0])
+    if not is_scored.any():
+        return ()
     sampling = rows.sampling and rows.weights is not None
 
     def histogram(position: int) -> ScoreBins:

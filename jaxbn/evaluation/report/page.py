@@ -66,7 +66,7 @@ def write_report(evaluation: Evaluation, path: PathLike, *, source: str | None =
             default they are made up, by drawing from the model.
 
     Raises:
-        JaxbnError: If the model has no intervals, as with `draws=0`.
+        JaxbnError: If the model predicts none of the rows, or has no intervals, as with `draws=0`.
 
     Examples:
         >>> import jaxbn
@@ -79,6 +79,8 @@ def write_report(evaluation: Evaluation, path: PathLike, *, source: str | None =
         True
     """
     check_writable(path)
+    if np.isnan(evaluation.proba).all():
+        raise JaxbnError("A report needs predictions, and the model has none for these rows.")
     if not len(evaluation.decisions):
         raise JaxbnError("A report needs intervals, and no row has one. If the model has draws=0, fit it with draws.")
     model = evaluation.model

@@ -78,13 +78,7 @@ class Fitted:
 
     @cached_property
     def _distribution(self) -> Distribution:
-        distribution = fit_distribution(self.chosen.terms, self.chosen.sample, self.posterior.sharpened)
-        if not distribution.sums_out_gaps():
-            notify(
-                "With values hidden, this model predicts its own training rows worse than the class shares do. So it "
-                "predicts no row with a missing value, and its network must not be asked about one."
-            )
-        return distribution
+        return fit_distribution(self.chosen.terms, self.chosen.sample, self.posterior.sharpened)
 
     def sums_out_gaps(self) -> bool:
         """See `Distribution.sums_out_gaps`."""
