@@ -123,6 +123,12 @@ def fitting(*names):
     return lambda: [jaxbn.BNClassifier().fit(X, y).losses_ for X, y in tables]
 
 
+def fitting_many_sizes():
+    X, y = table("adult")
+    sizes = np.geomspace(300, 30_000, 12).astype(int)
+    return lambda: [jaxbn.BNClassifier().fit(X[:rows], y[:rows]).losses_ for rows in sizes]
+
+
 def scoring(rows, missing):
     X, y = typed_table("german_credit")
     model = jaxbn.BNClassifier().fit(X, y)
@@ -143,6 +149,7 @@ class FastPath(NamedTuple):
 
 
 NO_SKIPPING = {"core.numerics.hardware.skip_unless": lambda needed, compute, _: compute()}
+NO_SHARING = {"methods.loglinear.sample.room_for": nothing}
 
 FAST_PATHS = {
     "Less effort in compiling a fit": FastPath(
@@ -154,14 +161,10 @@ FAST_PATHS = {
     "No optimisation for a small simulation": FastPath(
         partial(simulating, 10_000), {"core.numerics.small_jobs.LITTLE_WORK": -1}, is_for_first_call=True
     ),
-    "Small tables share their kernels": FastPath(
-        lambda: fitting(*table_names("everyday")),
-        {"methods.loglinear.sample.room_for": nothing},
-        is_for_first_call=True,
+    "Small tables share their kernels: the 14 everyday tables": FastPath(
+        lambda: fitting(*table_names("everyday")), NO_SHARING, is_for_first_call=True
     ),
-    "No loop over a middling table's rows": FastPath(
-        partial(fitting, "adult"), {"core.numerics.sweep.NUMBERS_AT_ONCE": 0}, is_for_first_call=True
-    ),
+    "The same, for 12 sizes of one table": FastPath(fitting_many_sizes, NO_SHARING, is_for_first_call=True),
     "One circuit serves every pattern of gaps": FastPath(
         predicting_row_by_row, {"core.inference.routing.FULL_PLAN_CELLS": 0}, is_for_first_call=True
     ),
@@ -206,9 +209,6 @@ FAST_PATHS = {
     ),
     "Counts are split, and no rows drawn": FastPath(
         partial(simulating, 20_000), {"methods.distribution.training_sets.MAX_SPLITS": -1}
-    ),
-    "A faster sampler for many replicates": FastPath(
-        partial(simulating, 10**6), {"methods.distribution.splitting.MANY_DRAWS": inf}
     ),
     "Rejected draws are gathered": FastPath(partial(simulating, 10**6), {"core.numerics.random.FEWEST_TO_GATHER": inf}),
     "A study draws only the variables that it needs": FastPath(

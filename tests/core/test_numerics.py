@@ -74,10 +74,13 @@ def test_a_mass_below_one_unit_is_right_on_average():
 
 
 @pytest.mark.slow
-def test_gathering_twice_changes_no_binomial_draw():
-    n, p = jnp.arange(4000, dtype=jnp.int32), jnp.full(4000, 0.02, jnp.float32)
-    draw = jax.jit(binomial.sample, static_argnums=4)
-    assert (draw(RAW_KEY, n, p, 1 - p, ()) == draw(RAW_KEY, n, p, 1 - p, random.GATHER_TWICE)).mean() > 0.999
+def test_finishing_stragglers_apart_changes_no_binomial_draw(monkeypatch):
+    def draw():
+        return jax.jit(lambda n, p: binomial.sample(RAW_KEY, n, p, 1 - p))(jnp.arange(4000), jnp.full(4000, 0.02))
+
+    apart = draw()
+    monkeypatch.setattr(random, "FEWEST_TO_GATHER", 10**9)
+    assert (apart == draw()).mean() > 0.999
 
 
 def test_finishing_stragglers_apart_changes_no_draw(monkeypatch):

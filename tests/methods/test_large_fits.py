@@ -36,8 +36,7 @@ def interacting_rows(classes, rows):
     return naive, data
 
 
-def test_a_sweep_in_chunks_equals_one_step(monkeypatch):
-    monkeypatch.setattr(sweep, "NUMBERS_AT_ONCE", 1)
+def test_a_sweep_in_chunks_equals_one_step():
     numbers = np.random.default_rng(0).random((3_000_001, 2), np.float32)
     total = sweep.Sweep().sum(lambda rows, absent: rows.sum(0), numbers, None, width=512)
     np.testing.assert_allclose(total, numbers.sum(0, dtype=float), rtol=2e-7)
@@ -129,7 +128,6 @@ def test_columns_built_in_chunks_give_the_same_fit_and_errors(classes, monkeypat
 
     held = results()
     monkeypatch.setattr(settings, "current", settings.Settings(most_held_numbers=1))
-    monkeypatch.setattr(sweep, "NUMBERS_AT_ONCE", 1)
     for chunked, expected in zip(results(), held, strict=True):
         np.testing.assert_allclose(chunked, expected, atol=1e-3)
 

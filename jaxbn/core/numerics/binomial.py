@@ -118,11 +118,10 @@ def draw_binomial(key: PRNGKeyArray, n: Ints, p: Float[Array, "..."]) -> Ints:
     return random.in_blocks(draw_block, random.raw_key_of(key), n, p, size=4096)
 
 
-def sample(raw_key: random.RawKey, n: Ints, p: Floats, q: Floats, ratios: tuple[int, ...] = random.GATHER_ONCE) -> Ints:
+def sample(raw_key: random.RawKey, n: Ints, p: Floats, q: Floats) -> Ints:
     """Returns a draw for each `n` and `p`. `q` is 1 - p, which is given apart so that it keeps its digits.
 
     The arguments have one shape. Rounds repeat until the whole array is done, so keep it to a few thousand.
-    `ratios` is as in `random.until_accepted`.
     """
     # The rarer of success and failure is the one that is counted.
     counts_failures = q < p
@@ -130,7 +129,7 @@ def sample(raw_key: random.RawKey, n: Ints, p: Floats, q: Floats, ratios: tuple[
     # The rejection method needs a mean of 10 or more. Below that, inversion takes only a few rounds.
     small_mean = n.astype(rarer.dtype) * rarer < 10
     invert = partial(_by_inversion, raw_key, jnp.where(small_mean, n, 0), rarer)
-    reject = partial(_by_rejection, raw_key, n, rarer, skip=small_mean, ratios=ratios)
+    reject = partial(_by_rejection, raw_key, n, rarer, skip=small_mean)
 
     def if_any(needed: Bool[Array, "*shape"], method: Callable[[], Ints]) -> Ints:
         """A CPU skips a method that no draw needs. An accelerator would lose more by waiting for the host to decide."""
@@ -163,9 +162,7 @@ def _by_inversion(raw_key: random.RawKey, n: Ints, p: Floats) -> Ints:
     return jnp.minimum(k, n)
 
 
-def _by_rejection(
-    raw_key: random.RawKey, n: Ints, p: Floats, skip: Bool[Array, "*shape"], ratios: tuple[int, ...]
-) -> Ints:
+def _by_rejection(raw_key: random.RawKey, n: Ints, p: Floats, skip: Bool[Array, "*shape"]) -> Ints:
     """Draws by the transformed rejection of Hörmann (1993), whose fitted constants and letters these are.
 
     Proposals are whole steps from the mode, which float32 holds exactly, and they are tested against the exact pmf.
@@ -191,7 +188,7 @@ def _by_rejection(
 
     # The limit of 250 rounds only ends the loop where nothing can be accepted, as with a p of NaN.
     pending = jnp.where(skip, 0, jnp.full_like(n, -1))
-    return random.until_accepted(propose, pending, (n.astype(p.dtype), p), streams=500, ratios=ratios)
+    return random.until_accepted(propose, pending, (n.astype(p.dtype), p), streams=500)
 
 
 def _is_below_pmf(height: Floats, k: Floats, n: Floats, p: Floats) -> Bool[Array, "*shape"]:

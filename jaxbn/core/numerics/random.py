@@ -29,14 +29,12 @@ _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 """The number of bits by which each round of Threefry rotates. Groups of four rounds take the two rows in turn."""
 _PARITY = np.uint32(0x1BD11BDA)
 """Threefry's definition makes a third word of the key with this constant."""
-GATHER_ONCE = (6,)
-"""Gathers the pending draws once at most one in six is left. One round leaves about one binomial draw in eight."""
-GATHER_TWICE = (4, 4)
-"""Gathering earlier, and then again, runs about a tenth faster. It takes a second longer to compile."""
 NEARLY_NORMAL = 100
 """From this shape on, the exact derivative of a Gamma draw is slow, and its approximation is within 1e-4."""
 FEWEST_TO_GATHER = 1024
 """A smaller array is finished in place, since gathering takes longer to compile than it could save."""
+LEFT_ON_CPU = 6
+"""A CPU gathers the pending draws once at most one in six is left. A round leaves about one binomial draw in eight."""
 ROUNDS_AT_ONCE = 3
 """The number of rounds that an accelerator makes in one kernel, without asking the host whether they are needed."""
 LEFT_AFTER_THOSE = 16
@@ -103,20 +101,14 @@ def _normal_quantile(u: Floats) -> Floats:
     return math.sqrt(2) * lax.erf_inv(jnp.maximum(2 * u - 1, -1 + jnp.finfo(u.dtype).eps))
 
 
-def until_accepted(
-    propose: Callable[..., Array],
-    draws: Array,
-    parameters: tuple[Array, ...],
-    streams: int,
-    ratios: tuple[int, ...] = GATHER_ONCE,
-) -> Array:
+def until_accepted(propose: Callable[..., Array], draws: Array, parameters: tuple[Array, ...], streams: int) -> Array:
     """Fills the negative places of `draws` by rejection sampling. The `parameters` have its shape.
 
     `propose(stream, places, *parameters)` returns a draw for each of the `places`, or -1 if its proposal is rejected.
     It may use that stream and the next. Stream 0 is left to the caller, and the loop gives up at stream `streams`.
 
     Rounds cover the whole array only while many draws are pending. The stragglers are then gathered and finished
-    apart, once for each of the `ratios`. Each keeps its place in the streams, so this changes no draw.
+    apart. Each keeps its place in the streams, so this changes no draw.
     """
 
     def one_round(stream: Array, draws: Array, places: Array, parameters: Any) -> tuple[Array, Array]:
@@ -129,27 +121,27 @@ def until_accepted(
 
         return lax.while_loop(unfinished, lambda carry: one_round(*carry, places, parameters), (stream, draws))
 
-    def finish(stream: Array, draws: Array, places: Array, parameters: Any, ratios: tuple[int, ...]) -> Array:
-        if ratios and is_wide():
+    def in_place(stream: Array, draws: Array, places: Array, parameters: Any) -> Array:
+        return rounds(stream, draws, places, parameters, most_pending=0)[1]
+
+    def with_stragglers_apart(stream: Array, draws: Array, places: Array, parameters: Any) -> Array:
+        if is_wide():
             for _ in range(ROUNDS_AT_ONCE):
                 stream, draws = one_round(stream, draws, places, parameters)
             room = len(draws) // LEFT_AFTER_THOSE + SPARE_ROOM
-            ratios = ratios[:1]
         else:
-            room = len(draws) // ratios[0] if ratios else 0
+            room = len(draws) // LEFT_ON_CPU
             stream, draws = rounds(stream, draws, places, parameters, room)
-        if not room:
-            return draws
         # Spare room repeats the first place, which then gets the same draw more than once.
         stragglers = places_of(draws < 0, room)
         gathered = [take(values, stragglers) for values in parameters]
-        finished = finish(stream, take(draws, stragglers), take(places, stragglers), gathered, ratios[1:])
+        finished = in_place(stream, take(draws, stragglers), take(places, stragglers), gathered)
         return draws.at[stragglers].set(finished, mode="promise_in_bounds", wrap_negative_indices=False)
 
     flat = [values.ravel() for values in parameters]
     places = jnp.arange(draws.size, dtype=jnp.uint32)
-    ratios = ratios if draws.size >= FEWEST_TO_GATHER else ()
-    return finish(jnp.uint32(1), draws.ravel(), places, flat, ratios).reshape(draws.shape)
+    finish = with_stragglers_apart if draws.size >= FEWEST_TO_GATHER else in_place
+    return finish(jnp.uint32(1), draws.ravel(), places, flat).reshape(draws.shape)
 
 
 def in_blocks(sampler: Callable[..., Array], raw_key: RawKey, *parameters: Array, size: int = 2048) -> Array:

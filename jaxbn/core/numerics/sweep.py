@@ -14,8 +14,6 @@ from jaxtyping import Array
 from jaxbn.core.numerics import devices, hardware
 from jaxbn.core.numerics.chunks import chunk_size, join, split
 
-NUMBERS_AT_ONCE = 2**25
-"""The most numbers that are worked on without chunks, since a loop takes longer to compile. They take 128 MB."""
 LEAST_CHUNK_ROWS = 1024
 """With fewer rows in a chunk, adding up the chunks' results would take as long as computing them."""
 BLOCK_ROWS = 512
@@ -103,8 +101,6 @@ class Sweep:
 
 def rows_at_once(rows: int, width: int) -> int:
     """Returns how many of a device's rows a `Sweep` gives to its work in one call."""
-    if rows * width <= NUMBERS_AT_ONCE:
-        return rows
     return min(rows, max(LEAST_CHUNK_ROWS, chunk_size(rows, width)))
 
 

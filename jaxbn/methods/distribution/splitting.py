@@ -30,8 +30,6 @@ from jaxbn.methods.distribution.needed_counts import NeededCounts
 
 MAX_SPLITS = 2**21
 """Each split is an instruction that is built on the host and kept. Past this many, rows are drawn instead."""
-MANY_DRAWS = 2**22
-"""The number of binomial draws from which a CPU takes the sampler that is slower to compile and faster to run."""
 VALUES_PER_SPLIT = 20
 """One binomial draw costs about as much as drawing and counting this many values."""
 NOWHERE = 2**31 - 1
@@ -60,8 +58,6 @@ class Splitter:
     cells: int = field(metadata={"static": True})
     slots: int = field(metadata={"static": True})
     batch: int = field(metadata={"static": True})
-    ratios: tuple[int, ...] = field(metadata={"static": True})
-    """When the sampler gathers its pending draws, as in `random.until_accepted`."""
     program: Program
     chances: Float[Array, "2 splits+1"]
     """Each split's chances of success and of failure. Both are kept, since 1 - p would round a small one away."""
@@ -79,7 +75,7 @@ class Splitter:
             number, block = numbered
             n = slots[block.sources]
             p, q = jnp.broadcast_to(self.chances[:, block.splits, None], (2, *n.shape))
-            k = binomial.sample(random.derive(raw_key, number), n, p, q, self.ratios)
+            k = binomial.sample(random.derive(raw_key, number), n, p, q)
 
             def deliver(slots: Array, targets: Int[Array, "2 width"]) -> tuple[Array, None]:
                 return slots.at[targets[0]].add(k, mode="drop").at[targets[1]].add(n - k, mode="drop"), None
@@ -130,10 +126,7 @@ def splitter(network: Network, needed: NeededCounts, n: Any, draws: int) -> Spli
     # A block's draws are worked on many times, so they weigh far more in a chunk than the slots, which mostly rest.
     # That matters most on a CPU, where all of their working arrays should stay in the cache.
     batch = chunk_size(draws, max(hardware.choose(cpu=64, accelerator=2) * width, slots // 16))
-    ratios: tuple[int, ...] = random.GATHER_ONCE
-    if draws * program.splits.size >= MANY_DRAWS:
-        ratios = hardware.choose(cpu=random.GATHER_TWICE, accelerator=ratios)
-    return Splitter(needed.structure.cells, slots, batch, ratios, program=program, chances=chances, n=jnp.asarray(n))
+    return Splitter(needed.structure.cells, slots, batch, program=program, chances=chances, n=jnp.asarray(n))
 
 
 def _sides(part_of_state: dict[int, np.ndarray], probs: Any) -> Float[Any, "2 splits+1"]:
