@@ -34,11 +34,15 @@ def jaxbn_has_changed(commit: str) -> bool:
 
 
 def _processor() -> str:
+    """A virtual machine gives many generations of a processor the same name, so the family is added."""
     description = Path("/proc/cpuinfo")
-    named = description.exists() and re.search(r"model name\s*: (.*)", description.read_text())
-    if not named:
+    found = description.exists() and re.search(
+        r"(?s)cpu family\s*: (\d+).*?model name\s*: ([^\n]*)", description.read_text()
+    )
+    if not found:
         return platform.processor() or platform.machine()
-    return re.sub(r"( \d+-Core)? Processor$", "", named[1].strip())
+    family, name = found.groups()
+    return f"{re.sub(r'( [0-9]+-Core)? Processor$', '', name.strip())} of family {family}"
 
 
 def machine() -> str:
