@@ -57,6 +57,6 @@ def stamp(commit: str, machine: str) -> str:
 
 
 def commit_in(block: str) -> str | None:
-    """The first commit in a block's stamp. A stamp that names a range of commits starts with the oldest."""
+    """The commit in a block's stamp, or None if it has no stamp."""
     found = re.search(rf"^\*Commit ([0-9a-f]+{re.escape(UNCOMMITTED)}?)", block, re.MULTILINE)
     return found[1] if found else None
