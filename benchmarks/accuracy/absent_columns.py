@@ -9,6 +9,7 @@ from scipy.special import ndtr, xlogy
 
 import jaxbn
 from benchmarks.accuracy.folds import calibration_slope, halves, log_loss
+from benchmarks.accuracy.parts import GAPS, measured
 from benchmarks.corpus import typed_table
 from benchmarks.registry import published
 from jaxbn.methods.loglinear.laplace import Remainder
@@ -132,11 +133,18 @@ def scattered_gaps(quick):
             yield name, *losses, widened, coverage_and_width(default, cases, truth)
 
 
-@published("absent-calibration", 4)
+def loss_and_slope(name, seeds):
+    X, y = typed_table(name)
+    splits = [from_a_third(X, y, seed) for seed in seeds]
+    proba, truth = map(np.concatenate, zip(*splits, strict=True))
+    return log_loss(proba, truth), calibration_slope(proba, truth)
+
+
+@published("absent-calibration", 6)
 def absent_calibration(quick):
-    yield "Table", "Log loss", "Calibration slope"
-    for name in ["titanic"] if quick else SHARPLY_SEPARATED:
-        X, y = typed_table(name)
-        splits = [from_a_third(X, y, seed) for seed in SEEDS[: 1 if quick else None]]
-        proba, truth = map(np.concatenate, zip(*splits, strict=True))
-        yield name, f"{log_loss(proba, truth):.3f}", f"{calibration_slope(proba, truth):.2f}"
+    tables = [("titanic", SEEDS[:1])] if quick else [(name, SEEDS) for name in SHARPLY_SEPARATED]
+    with_all_parts = measured(loss_and_slope, tables)
+    unsmoothed = measured(loss_and_slope, tables, GAPS["Smoothing the rows for links"])
+    yield "Table", "Log loss", "Calibration slope", "Slope without smoothing"
+    for (name, _), (loss, slope), (_, unsmoothed_slope) in zip(tables, with_all_parts, unsmoothed, strict=True):
+        yield name, f"{loss:.3f}", f"{slope:.2f}", f"{unsmoothed_slope:.2f}"

@@ -114,10 +114,10 @@ def contrasts(quick):
         yield statement, *map(mean_and_worst, of_each_model(results[results.statement == statement]))
 
 
-@published("evaluate", 4)
+@published("evaluate", 16)
 def evaluate(quick):
     chosen = {name: DESIGNS[name] for name in (["A known network"] if quick else EVALUATED)}
-    results = audit(chosen, OURS, ["evaluate"], 1 if quick else 12)
+    results = audit(chosen, OURS, ["evaluate"], 1 if quick else 60)
     yield OURS
     yield list(map(mean_and_worst, of_each_model(results)))
 
