@@ -107,7 +107,8 @@ def evaluations(trial, model):
     found = jaxbn.evaluate(estimator, trial.rows.X, trial.rows.y, peers=False, **trial.arguments)
     truth = trial.log_loss(found.model.predict_proba(trial.cases))
     margin = found.errors_in_95 * found.log_loss_error
-    yield {"statement": "evaluate's log loss", **judged(truth, found.log_loss - margin, found.log_loss + margin)}
+    verdict = judged(truth, found.log_loss - margin, found.log_loss + margin)
+    yield {"statement": "evaluate's log loss", "estimate": found.log_loss, "margin": margin, **verdict}
 
 
 def contrasts(trial, model):
