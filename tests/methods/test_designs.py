@@ -304,8 +304,31 @@ def test_a_sampler_on_traced_rows_agrees_with_one_on_the_host(method, hide):
     np.testing.assert_allclose(jax.jit(ends)(rows), ends(rows), atol=0.04)
 
 
-def test_the_diagnostics_are_numpyros_on_normal_scores():
-    from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
+def geyers_size(chains):
+    """The effective sample size by Geyer's initial monotone sequence, one lag at a time.
+
+    NumPyro is no reference for this, since from version 0.23 it adds a further term, as Stan does.
+    """
+    draws = chains.shape[1]
+    centred = chains - chains.mean(1, keepdims=True)
+    within = chains.var(1, ddof=1).mean()
+    pooled = chains.var(1).mean() + chains.mean(1).var(ddof=1)
+
+    def correlation(lag):
+        covariance = (centred[:, lag:] * centred[:, : draws - lag]).sum() / chains.size
+        return 1 - (within - covariance) / pooled if lag else 1
+
+    total, least = 0, np.inf
+    for lag in range(0, draws - 1, 2):
+        least = min(least, correlation(lag) + correlation(lag + 1))
+        if least <= 0:
+            break
+        total += least
+    return chains.size / (2 * total - 1)
+
+
+def test_the_diagnostics_are_numpyros_r_hat_and_geyers_size_on_normal_scores():
+    from numpyro.diagnostics import split_gelman_rubin
 
     from jaxbn.methods.bayes.diagnostics import r_hats_and_sizes
 
@@ -318,7 +341,7 @@ def test_the_diagnostics_are_numpyros_on_normal_scores():
     folded = scores(np.abs(values - np.median(values, (0, 1))))
     r_hats, sizes = r_hats_and_sizes(values)
     np.testing.assert_allclose(r_hats, np.maximum(split_gelman_rubin(scores(values)), split_gelman_rubin(folded)), 1e-4)
-    np.testing.assert_allclose(sizes, effective_sample_size(scores(values)), rtol=1e-3)
+    np.testing.assert_allclose(sizes, [geyers_size(item) for item in np.moveaxis(scores(values), -1, 0)], rtol=1e-3)
 
 
 DECLARED = {
