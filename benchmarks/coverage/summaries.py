@@ -119,7 +119,7 @@ def evaluate(quick):
     chosen = {name: DESIGNS[name] for name in (["A known network"] if quick else EVALUATED)}
     results = audit(chosen, OURS, ["evaluate"], 1 if quick else 60)
     average = results.groupby(["design", "model"]).estimate.transform("mean")
-    of_average = results.assign(coverage=(results.estimate - average).abs() <= results.margin)
+    of_average = results.assign(coverage=(results.estimate - average).abs() <= results.width / 2)
     yield "Log loss", *OURS
     yield "Average over training sets", *map(mean_and_worst, of_each_model(of_average))
     yield "This fit's, on fresh rows", *map(mean_and_worst, of_each_model(results))

@@ -108,7 +108,7 @@ def evaluations(trial, model):
     truth = trial.log_loss(found.model.predict_proba(trial.cases))
     margin = found.errors_in_95 * found.log_loss_error
     verdict = judged(truth, found.log_loss - margin, found.log_loss + margin)
-    yield {"statement": "evaluate's log loss", "estimate": found.log_loss, "margin": margin, **verdict}
+    yield {"statement": "evaluate's log loss", "estimate": found.log_loss, **verdict}
 
 
 def contrasts(trial, model):
